@@ -1,0 +1,1 @@
+"""Times Mercer beside its peers: python -m benchmarks DATA_FOLDER."""

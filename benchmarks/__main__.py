@@ -1,0 +1,69 @@
+"""The command line of the benchmarks."""
+
+import argparse
+import importlib.util
+import json
+from pathlib import Path
+
+from benchmarks import startup, table
+from benchmarks.contenders import MODULES
+from benchmarks.measure import measure
+from benchmarks.suites import SUITES
+
+
+def _peer_result(peer, case, options, known):
+    # LSSVR's peer is KernelRidge, so one run serves both.
+    key = f"{peer} {case.model.replace('LSSVR', 'KernelRidge')} {case.data} {case.settings}"
+    if key not in known:
+        known[key] = measure(peer, case, options.data)
+        if options.peer_file:
+            options.peer_file.write_text(json.dumps(known))
+    return known[key]
+
+
+def _suite_table(name, options, known):
+    if name == "startup":
+        yield from startup.table()
+        return
+    yield table.HEADER
+    measured = []
+    for case in SUITES[name]():
+        if options.only in f"{case.data.name} {case.model}({case.settings})":
+            results = {"mercer": measure("mercer", case, options.data)}
+            for peer in case.peers:
+                if importlib.util.find_spec(MODULES[peer][0].partition(".")[0]):
+                    results[peer] = _peer_result(peer, case, options, known)
+            measured.append((case, results))
+            yield from table.rows(case, results)
+    yield from table.summary(measured)
+
+
+def main():
+    names = [*SUITES, "startup"]
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description="Time Mercer and its peers."
+    )
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    parser.add_argument("--suite", nargs="+", choices=names, default=names)
+    parser.add_argument(
+        "--only", default="", help="run the cases whose data or model has this text"
+    )
+    parser.add_argument("--output", type=Path, help="write each suite's table into this folder")
+    parser.add_argument("--peer-file", type=Path, help="keep peers' results here, and reuse them")
+    options = parser.parse_args()
+    if not options.data.is_dir():
+        parser.error(f"{options.data} is not a folder")
+    has_results = options.peer_file and options.peer_file.exists()
+    known = json.loads(options.peer_file.read_text()) if has_results else {}
+    for name in options.suite:
+        lines = [f"# Benchmark: {name}\n\n[Method and data](README.md)\n"]
+        print(f"\n# {name}\n")
+        for line in _suite_table(name, options, known):
+            print(line, flush=True)
+            lines.append(line)
+        if options.output:
+            (options.output / f"{name}.md").write_text("\n".join(lines) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""Loads, shuffles, splits and standardises the data sets named in docs/benchmarks/README.md."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_svmlight_file
+from sklearn.preprocessing import StandardScaler
+
+MOST_TEST_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class Data:
+    """A file in the data folder, or a name in GENERATORS, and how many rows to train on."""
+
+    name: str
+    max_rows: int = 40_000
+
+
+def wide(n_rows):
+    """1,000 noisy views of 10 hidden factors."""
+    random = np.random.default_rng(0)
+    factors = random.standard_normal((n_rows, 10))
+    X = factors @ random.standard_normal((10, 1000)) + random.standard_normal((n_rows, 1000))
+    return X, np.sin(factors[:, 0]) + factors[:, 1] * factors[:, 2] + random.normal(0, 0.3, n_rows)
+
+
+GENERATORS = {"wide": wide}
+
+
+def _read(folder: Path, data: Data):
+    if data.name in GENERATORS:
+        return GENERATORS[data.name](data.max_rows * 5 // 4)
+    if (folder / f"{data.name}.npz").exists():
+        with np.load(folder / f"{data.name}.npz") as arrays:
+            return arrays["X"], arrays["y"]
+    X, y = load_svmlight_file(folder / f"{data.name}.libsvm.gz")
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    return X, y
+
+
+def load(folder: Path, data: Data, is_regression: bool):
+    """Return X, y, X_test, y_test. Sparse rows are left as they are."""
+    X, y = _read(folder, data)
+    order = np.random.default_rng(0).permutation(len(y))
+    n_train = min(len(y) * 4 // 5, data.max_rows)
+    train, test = order[:n_train], order[n_train : n_train + MOST_TEST_ROWS]
+    X, X_test = X[train], X[test]
+    if isinstance(X, np.ndarray):
+        scaler = StandardScaler(copy=False).fit(X)
+        X, X_test = scaler.transform(X), scaler.transform(X_test)
+    if is_regression:
+        y = y.reshape(len(y), -1)[:, 0]
+        y = (y - y[train].mean()) / y[train].std()
+    return X, y[train], X_test, y[test]

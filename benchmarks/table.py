@@ -1,0 +1,59 @@
+"""Turns measurements into Markdown."""
+
+from collections import defaultdict
+from statistics import geometric_mean
+
+import numpy as np
+
+COLUMNS = (
+    "data|rows x columns|model|library|fit s|ratio|predict s|ratio|peak MB|test error|gap|differs"
+)
+HEADER = f"|{COLUMNS}|\n|{'-|' * len(COLUMNS.split('|'))}"
+
+
+def _cell(result, key, style):
+    return format(result[key], style) if key in result else ""
+
+
+def _ratio(peer, ours, key):
+    if peer is ours or key not in peer:
+        return ""
+    return f"{'>' * peer.get('stopped', False)}{peer[key] / ours[key]:.1f}"
+
+
+def rows(case, results):
+    """One line for Mercer, then one for each peer."""
+    ours = results["mercer"]
+    label = f"{case.data.name}|{ours['shape'][0]:,} x {ours['shape'][1]:,}"
+    label += f"|{case.model}({case.settings})"
+    for library, result in results.items():
+        differs = ""
+        if result is not ours and "predictions" in result and case.model != "LSSVR":
+            differs = f"{np.abs(np.subtract(result['predictions'], ours['predictions'])).max():.0e}"
+        cells = [
+            label if result is ours else "||",
+            library,
+            ">" * result.get("stopped", False) + _cell(result, "fit", ".3g"),
+            _ratio(result, ours, "fit"),
+            _cell(result, "predict", ".2g"),
+            _ratio(result, ours, "predict"),
+            _cell(result, "memory", ".0f"),
+            _cell(result, "error", ".4f"),
+            _cell(result, "gap", ".1e"),
+            differs,
+        ]
+        yield f"|{'|'.join(cells)}|"
+
+
+def summary(measured):
+    """For each group, the ratios to each case's fastest peer."""
+    ratios = defaultdict(list)
+    for case, results in measured:
+        for key in ("fit", "predict"):
+            times = [results[peer][key] for peer in case.peers if key in results.get(peer, ())]
+            if times:
+                ratios[case.group, key].append(min(times) / results["mercer"][key])
+    if ratios:
+        yield "\n|group|step|cases|geometric mean|worst|\n|-|-|-|-|-|"
+    for (group, key), values in ratios.items():
+        yield f"|{group}|{key}|{len(values)}|{geometric_mean(values):.1f}x|{min(values):.1f}x|"

@@ -1,0 +1,1 @@
+"""The scikit-learn classes: parameters, attributes, and which problem to pose."""

@@ -1,0 +1,148 @@
+"""The one fit sequence: check, solve, certify, and keep nothing from a fit that fails."""
+
+import dataclasses
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mercer.estimators.parameters import RULES, Rule, check_parameter
+from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.monitor import Monitor
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import serial_blas
+from mercer.solvers.report import Report
+
+INPUT_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+
+
+class UselessFitWarning(UserWarning):
+    """The fit is optimal, but its parameters do not suit the scale of the data."""
+
+
+@dataclass
+class Training:
+    """The checked input of one fit, and what it may use."""
+
+    X: Rows
+    y: Any
+    weights: Floats
+    resources: Resources
+    monitor: Monitor
+    advice: list[str] = field(default_factory=list)
+    """Each becomes a ``UselessFitWarning``."""
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> Floats:
+    """Return one finite, non-negative float64 weight for each row."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    if weights.shape != (n_rows,):
+        raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}.")
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight must not be negative, but row {weights.argmin()} is.")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row; at least one must be non-zero.")
+    return weights
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """Leave the threads to Mercer, and overflow to its own checks."""
+    with serial_blas(), np.errstate(all="ignore"):
+        yield
+
+
+class Estimator(BaseEstimator, ABC):
+    """What all of Mercer's estimators share."""
+
+    _rules: ClassVar[dict[str, Rule]] = RULES
+
+    tol: float
+    max_iter: int | None
+    max_time: float | None
+    cache_size: float | None
+    n_jobs: int | None
+    verbose: bool | int
+    warm_start: bool
+    model_: Any
+    report_: Report
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's arguments unchanged, as scikit-learn requires."""
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
+    @abstractmethod
+    def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Any]:
+        """Return X and y as arrays."""
+
+    @abstractmethod
+    def _solve(self, training: Training) -> tuple[Any, Report]:
+        """Return the model and its certificate."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model, and certify it in ``report_``.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_rows, n_features)
+            The training rows; with ``kernel="precomputed"``, their kernel matrix.
+        y : array of shape (n_rows,), or (n_rows, n_targets) for a regressor
+            The targets.
+        sample_weight : array of shape (n_rows,), optional
+            A weight of k counts as k copies of the row.
+        """
+        name, earlier_state = type(self).__name__, dict(vars(self))
+        for parameter in self._rules.keys() & earlier_state.keys():
+            check_parameter(name, parameter, earlier_state[parameter], self._rules[parameter])
+        monitor = Monitor(self.max_iter, self.max_time)
+        try:
+            X, y = self._check_training_data(X, y)
+            weights = check_weights(sample_weight, X.shape[0])
+            training = Training(X, y, weights, Resources(self.n_jobs, self.cache_size), monitor)
+            with computing(), monitor.progress_bar(name) if self.verbose else nullcontext():
+                self.model_, report = self._solve(training)
+            self.report_ = dataclasses.replace(report, seconds=monitor.seconds)
+        except BaseException:
+            self.__dict__ = earlier_state
+            raise
+        for advice in training.advice:
+            warnings.warn(advice, UselessFitWarning, stacklevel=2)
+        if not report.converged:
+            message = f"{name} stopped short, at a gap of {report.gap:.3g}: {report.reason}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    @property
+    def _fitted(self) -> Any:
+        if "model_" not in vars(self):
+            check_is_fitted(self, "model_")
+        return self.model_
+
+    @property
+    def n_iter_(self) -> Any:
+        """The solver's rounds, counting the first look at the data if that was enough."""
+        return max(1, self.report_.n_iter)
+
+    def _scores(self, X: Any) -> Floats:
+        """Return the model's raw scores, a row for each row of X."""
+        model = self._fitted
+        X = validate_data(self, X, reset=False, **INPUT_FORMAT)
+        with computing():
+            return model.scores(X, Resources(self.n_jobs, self.cache_size))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

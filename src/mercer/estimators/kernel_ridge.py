@@ -1,0 +1,152 @@
+"""Kernel ridge and LS-SVM regression: the squared loss, with a kernel."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from mercer.estimators.base import Training
+from mercer.estimators.kernel_machine import KernelMachine
+from mercer.estimators.regressor import Regressor
+from mercer.model.kernel_model import KernelModel
+from mercer.runtime.arrays import Floats, Rows
+from mercer.solvers.report import Report
+from mercer.solvers.ridge import solve_ridge
+
+
+class LeastSquaresMachine(KernelMachine):
+    """Solves (K + alpha / weights) beta + b = y for each row of ``training.y``."""
+
+    alpha: Any
+    fit_intercept: bool = False
+
+    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
+        n_targets = len(training.y)
+        if np.size(self.alpha) not in (1, n_targets):
+            raise ValueError(
+                f"alpha has {np.size(self.alpha)} values, but there are {n_targets} targets."
+            )
+        setup = self._set_up(training)
+        solution = solve_ridge(
+            setup.gram,
+            training.y[:, setup.kept],
+            training.weights[setup.kept],
+            np.full(n_targets, self.alpha, float),
+            self.fit_intercept,
+            self.tol,
+            training.monitor,
+            self._guess(setup, n_targets),
+        )
+        return setup.model(solution, is_sparse=False), solution.report
+
+    @property
+    def X_fit_(self) -> Rows:
+        """A copy of the training rows. Empty with a precomputed kernel."""
+        return self._fitted.vectors
+
+
+class _LeastSquaresRegressor(Regressor, LeastSquaresMachine):
+    @property
+    def dual_coef_(self) -> Floats:
+        """The coefficient of each training row, in the shape of y."""
+        return self._shaped(self._fitted.coef.T)
+
+
+class KernelRidge(_LeastSquaresRegressor):
+    """Kernel ridge regression: minimise alpha |w|^2 + sum (f(x) - y)^2, with no intercept.
+
+    Parameters
+    ----------
+    alpha : float, or one for each target, default=1
+        The strength of the penalty.
+    kernel : str or callable, default="linear"
+        A name, as in ``SVR``, or a function of two *rows* that returns a number.
+    gamma : float, "scale" or "auto", optional
+        By default 1 / n_features, or 1 for the chi-squared kernel.
+    degree : float, default=3
+        Of the polynomial kernel.
+    coef0 : float, default=1
+        The constant in the polynomial and sigmoid kernels.
+    tol : float, default=1e-7
+        The relative residual of the linear system at which the fit ends.
+    kernel_params, cache_size, max_iter, max_time, n_jobs, verbose, warm_start
+        As in ``SVR``.
+
+    Attributes
+    ----------
+    report_ : Report
+        The certificate: ``converged``, ``gap``, ``objective``, ``solver``, ``n_iter``, ``seconds``.
+    dual_coef_, X_fit_
+        As in scikit-learn.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1,
+        *,
+        kernel: str | Callable[..., Any] = "linear",
+        gamma: float | str | None = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        tol: float = 1e-7,
+        cache_size: float | None = None,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+        warm_start: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    def _matrix_function(self, function: Callable[..., Any]) -> Callable[[Rows, Rows], Floats]:
+        return partial(pairwise_kernels, metric=function, **(self.kernel_params or {}))
+
+
+class LSSVR(_LeastSquaresRegressor):
+    """Least-squares support vector regression: kernel ridge with an unpenalised intercept.
+
+    Parameters
+    ----------
+    alpha : float, or one for each target, default=1.0
+        The strength of the penalty. It is 1 / gamma in the LS-SVM literature.
+    fit_intercept : bool, default=True
+        Without an intercept the model is plain kernel ridge.
+    kernel, gamma, kernel_params, cache_size, max_iter, max_time, n_jobs, verbose, warm_start
+        As in ``SVR``.
+    degree, coef0, tol
+        As in ``KernelRidge``.
+
+    Attributes
+    ----------
+    report_, dual_coef_, X_fit_
+        As in ``KernelRidge``.
+    intercept_ : float, or one for each target
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        kernel: str | Callable[..., Any] = "rbf",
+        gamma: float | str | None = "scale",
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        fit_intercept: bool = True,
+        tol: float = 1e-7,
+        cache_size: float | None = None,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+        warm_start: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    @property
+    def intercept_(self) -> Any:
+        """The constant of each target."""
+        return self._shaped(self._fitted.intercept[None])[0]

@@ -1,0 +1,68 @@
+"""What each parameter accepts. A name means the same in every estimator."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from mercer.kernels.kernel import KERNEL_NAMES
+
+Rule = tuple[str, Callable[[Any], bool]]
+"""The accepted values in words, and as a test."""
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
+
+
+def one_of(*options: Any) -> Rule:
+    """Accept these strings, or None if it is among them."""
+    words = ", ".join(map(repr, options))
+    return words, lambda value: isinstance(value, str | None) and value in options
+
+
+def either(*rules: Rule) -> Rule:
+    """Accept what any of the rules does."""
+    words = " or ".join(words for words, _ in rules)
+    return words, lambda value: any(accepts(value) for _, accepts in rules)
+
+
+NONE = one_of(None)
+NUMBER: Rule = "a finite number", _is_finite
+POSITIVE: Rule = "a finite number > 0", lambda value: _is_finite(value) and value > 0
+NON_NEGATIVE: Rule = "a finite number >= 0", lambda value: _is_finite(value) and value >= 0
+COUNT: Rule = "an integer >= 0", lambda value: isinstance(value, Integral) and int(value) >= 0
+BOOLEAN: Rule = "True or False", lambda value: isinstance(value, bool | np.bool_)
+PER_TARGET: Rule = (
+    "a list of such numbers, one for each target",
+    lambda value: np.ndim(value) == 1 and all(map(NON_NEGATIVE[1], value)),
+)
+
+RULES: dict[str, Rule] = {
+    "C": POSITIVE,
+    "alpha": either(NON_NEGATIVE, PER_TARGET),
+    "cache_size": either(POSITIVE, NONE),
+    "coef0": NUMBER,
+    "degree": NON_NEGATIVE,
+    "epsilon": NON_NEGATIVE,
+    "fit_intercept": BOOLEAN,
+    "gamma": either(NON_NEGATIVE, one_of("scale", "auto", None)),
+    "kernel": either(one_of(*KERNEL_NAMES, "polynomial"), ("a function", callable)),
+    "kernel_params": either(("a dict", lambda value: isinstance(value, Mapping)), NONE),
+    "max_iter": either(COUNT, ("-1", lambda v: isinstance(v, Integral) and v == -1), NONE),
+    "max_time": either(POSITIVE, NONE),
+    "n_jobs": either(("a non-zero integer", lambda v: isinstance(v, Integral) and v != 0), NONE),
+    "shrinking": BOOLEAN,
+    "tol": POSITIVE,
+    "verbose": either(BOOLEAN, COUNT),
+    "warm_start": BOOLEAN,
+}
+
+
+def check_parameter(owner: str, name: str, value: Any, rule: Rule) -> None:
+    """Raise a ValueError that names the parameter and what it accepts."""
+    words, accepts = rule
+    if not accepts(value):
+        raise ValueError(f"The {name!r} parameter of {owner} must be {words}. Got {value!r}.")

@@ -1,0 +1,48 @@
+"""What the regressors share."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils import assert_all_finite
+from sklearn.utils.validation import validate_data
+
+from mercer.estimators.base import INPUT_FORMAT, Estimator
+from mercer.runtime.arrays import Floats, Rows, dense
+
+_LARGEST_TARGET = 1e140
+
+
+def weighted_spread(values: Floats, weights: Floats) -> float:
+    """Return the standard deviation; exactly 0 for a constant, and without underflow."""
+    values = values - values[0]
+    unit = np.abs(values).max() or 1.0
+    values, shares = values / unit, weights / weights.sum()
+    return float(unit * np.sqrt((values - values @ shares) ** 2 @ shares))
+
+
+class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
+    """Takes one target or many. Solvers see them as the rows of ``training.y``."""
+
+    def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Floats]:
+        X, y = validate_data(self, X, y, multi_output=True, **INPUT_FORMAT)
+        try:
+            targets = dense(y).astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"y must hold numbers for regression: {error}") from None
+        if not np.abs(targets).max() < _LARGEST_TARGET:
+            assert_all_finite(targets, input_name="y")
+            raise ValueError(f"y has values beyond {_LARGEST_TARGET:g}. Scale the target.")
+        self._has_flat_target = y.ndim == 1
+        return X, np.ascontiguousarray(targets.reshape(len(targets), -1).T)
+
+    def _shaped(self, columns: Floats) -> Floats:
+        """Give an array with a column for each target the shape that y had."""
+        return columns[:, 0] if self._has_flat_target else columns
+
+    def predict(self, X: Any) -> Floats:
+        """Return the predictions, of shape (n_rows,) or (n_rows, n_targets).
+
+        With ``kernel="precomputed"``, X is the kernel between the new rows and the training rows.
+        """
+        return self._shaped(self._scores(X))

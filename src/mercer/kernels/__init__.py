@@ -1,0 +1,1 @@
+"""Kernel formulas, the Gram operator and low-rank factors."""

@@ -1,0 +1,182 @@
+"""The Gram operator of a built-in kernel, whose entries are computed when needed."""
+
+import math
+import threading
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mercer.kernels import tiles
+from mercer.kernels.gram import Gram
+from mercer.kernels.points import PointSet
+from mercer.runtime.arrays import Floats, Indices, aligned_zeros, scatter, spans
+from mercer.runtime.resources import Resources
+from mercer.runtime.simd import MAX_LANES
+
+# Shorter tasks do not repay waking a thread, and longer ones delay Ctrl-C.
+_SHORTEST_TASK_NS = 60e3
+_LONGEST_TASK_NS = 20e6
+_MIRROR_NS = 0.03
+_NO_SUMS = np.zeros((0, 0))
+
+
+class _Sweeper:
+    """Runs ``tiles.sweep`` in one precision, with scratch space for each thread."""
+
+    def __init__(self, across: PointSet, down: PointSet) -> None:
+        self._formula = across.kernel.formula
+        self._across = across.arrays(down.prefers_norms)
+        self._down = self._across if down is across else down.arrays(down.prefers_norms)
+        self._points = across
+        self._local = threading.local()
+
+    def run(
+        self,
+        task: int,
+        across_rows: Indices,
+        down_rows: Indices,
+        part: slice,
+        matrix: Floats,
+        sums: Floats = _NO_SUMS,
+    ) -> None:
+        if not hasattr(self._local, "scratch"):
+            X = self._points.rows
+            lanes = MAX_LANES * 4 // X.dtype.itemsize
+            self._local.scratch = (
+                aligned_zeros(self._points.panel_vectors * lanes, X.dtype),
+                np.zeros(X.shape[1] * self._points.is_sparse, np.int64),
+                aligned_zeros((tiles.TILE_ROWS + 1) * lanes, X.dtype),
+            )
+        sides = (self._across, across_rows, self._down, down_rows)
+        scratch = self._local.scratch
+        tiles.sweep(task, self._formula, *sides, part.start, part.stop, matrix, sums, *scratch)
+
+
+class CompiledGram(Gram):
+    """K between two sets of points that are both dense or both sparse."""
+
+    float32_speedup = 2.3
+
+    def __init__(self, row_points: PointSet, column_points: PointSet, resources: Resources) -> None:
+        X = column_points.rows
+        self.shape = (row_points.rows.shape[0], X.shape[0])
+        self.resources = resources
+        self._rows, self._columns = row_points, column_points
+        self._kernel = column_points.kernel
+        metric = tiles.DOT if column_points.prefers_norms else self._kernel.formula[0]
+        term_ns = {tiles.DOT: 0.015, tiles.CHI_SQUARED: 0.15}.get(metric, 0.03)
+        self._n_terms = X.size / max(1, X.shape[0])
+        self.entry_ns = 0.3 + term_ns * self._n_terms * (1.5 if column_points.is_sparse else 1)
+
+    @cached_property
+    def _double(self) -> _Sweeper:
+        return _Sweeper(self._rows, self._columns)
+
+    @cached_property
+    def _float32_points(self) -> PointSet:
+        return self._rows.in_float32()
+
+    @cached_property
+    def _single(self) -> _Sweeper:
+        return _Sweeper(self._float32_points, self._float32_points)
+
+    @cached_property
+    def float32_error(self) -> float:
+        metric, _, scale, _, order = self._kernel.formula
+        points = self._float32_points
+        norm = float(points.norms.max())
+        if not 1e-20 < norm < 1e20 or not 1e-20 < abs(scale) < 1e20:
+            return math.inf
+        if metric == tiles.DOT:
+            in_range = 1e-12 < np.abs(self.diagonal).max() < 1e12
+            return 1e-7 * (1 + order) if in_range else math.inf
+        if metric != tiles.SQUARED_DISTANCE:
+            return 1e-7 * (1 + abs(scale) * math.sqrt(norm * self._n_terms))
+        if points.is_sparse and order == 0.5:  # A square root magnifies what cancels.
+            return math.inf
+        cancels = points.is_sparse or points.prefers_norms
+        return 1e-7 * (1 + (scale * norm if cancels else math.sqrt(scale * norm)))
+
+    def _compute_diagonal(self) -> Floats:
+        return np.ones(self.shape[0]) if self._kernel.decays else super()._compute_diagonal()
+
+    def _plan(self, dtype: DTypeLike, n_across: int, n_down: int) -> tuple[_Sweeper, list[slice]]:
+        """Choose the sweeper, and cut the panels into tasks."""
+        is_single = dtype == np.float32
+        work = n_across * n_down * self.entry_ns / (self.float32_speedup if is_single else 1)
+        n_threads = self.resources.n_threads
+        n_tasks = max(1, min(n_threads, int(work / _SHORTEST_TASK_NS)))
+        if work > 30 * _SHORTEST_TASK_NS * n_threads:  # Spare tasks even out the threads' shares.
+            n_tasks = n_threads * max(4, math.ceil(work / _LONGEST_TASK_NS / n_threads))
+        step = MAX_LANES * math.ceil(n_across / n_tasks / MAX_LANES)
+        return self._single if is_single else self._double, list(spans(n_across, step))
+
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        # The sweep stores the transpose of what it multiplies by; K is symmetric here.
+        sweeper, parts = self._plan(out.dtype, len(columns), len(rows))
+        self.resources.map(lambda part: sweeper.run(tiles.STORE, columns, rows, part, out), parts)
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        sweeper, parts = self._plan(dtype, len(rows), len(columns))
+        n_targets = len(weights)
+        padded = np.zeros((n_targets, len(columns) + MAX_LANES), dtype)
+        padded[:, : len(columns)] = weights
+        sums = np.zeros((n_targets, len(rows)))
+        if rows is columns and n_targets * _MIRROR_NS < self.entry_ns:
+            self._multiply_symmetric(sweeper, rows, padded, sums)
+        else:
+            self.resources.map(
+                lambda part: sweeper.run(tiles.MULTIPLY, rows, columns, part, padded, sums), parts
+            )
+        return sums
+
+    def _multiply_symmetric(
+        self, sweeper: _Sweeper, rows: Indices, weights: Floats, sums: Floats
+    ) -> None:
+        """Sum strips of the upper triangle, in the same order on any number of threads."""
+        n_rows = len(rows)
+        work = n_rows**2 * self.entry_ns / 2
+        n_strips = int(max(min(16, work / (4 * _SHORTEST_TASK_NS)), work / _LONGEST_TASK_NS))
+        n_strips = max(1, n_strips - n_strips % 2)
+        panels = math.ceil(n_rows / MAX_LANES)
+        edges = {round(panels * math.sqrt(k / n_strips)) * MAX_LANES for k in range(n_strips + 1)}
+        strips = [slice(start, min(stop, n_rows)) for start, stop in pairwise(sorted(edges))]
+
+        def multiply(strip: slice) -> Floats:
+            share = np.zeros((len(sums), strip.stop))
+            sweeper.run(tiles.MULTIPLY_SYMMETRIC, rows, rows, strip, weights, share)
+            return share
+
+        room = self.resources.grant(8 * self.resources.n_threads * sums.nbytes, 0.05)
+        for wave in spans(len(strips), max(self.resources.n_threads, room // max(1, sums.nbytes))):
+            for share in self.resources.map(multiply, strips[wave]):
+                sums[:, : share.shape[1]] += share
+
+
+class LinearGram(CompiledGram):
+    """K = X Z', whose product with a vector is two thin ones."""
+
+    float32_speedup = 1.0
+
+    def __init__(self, row_points: PointSet, column_points: PointSet, resources: Resources) -> None:
+        super().__init__(row_points, column_points, resources)
+        self.entry_ns = min(self.entry_ns, 1.0)  # Caching rows would not pay.
+
+    def _compute_diagonal(self) -> Floats:
+        return self._rows.norms
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        X, Z = self._rows.rows, self._columns.rows
+        if 3 * len(columns) < self.shape[1]:
+            normal = weights @ Z[columns]
+        else:
+            normal = scatter(weights, columns, self.shape[1]) @ Z
+        if 3 * len(rows) < self.shape[0]:
+            return (X[rows] @ normal.T).T
+        return np.ascontiguousarray((X @ normal.T)[rows].T)

@@ -1,0 +1,101 @@
+"""The Gram operator: all that a solver may ask about a kernel matrix."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mercer.runtime.arrays import Floats, Indices, spans
+from mercer.runtime.resources import Resources
+
+OVERFLOW = (
+    "The kernel's values are not finite, or too large to work with in float64. Scale the features "
+    "(with StandardScaler, say), or lower gamma or degree. A fractional degree also needs "
+    "gamma * x.z + coef0 >= 0."
+)
+_LARGEST_VALUE = 1e250
+
+
+class Gram(ABC):
+    """The matrix K[i, j] = kernel(row point i, column point j), which is never formed whole.
+
+    Solvers get one whose row points are its column points.
+    """
+
+    shape: tuple[int, int]
+    resources: Resources
+    entry_ns: float
+    """Roughly what one float64 entry costs. Choices between methods rest on such estimates, not
+    on the clock, so that a fit repeats exactly."""
+    float32_speedup = 1.0
+
+    @abstractmethod
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        """Write K[rows, columns] into a C-contiguous array, working in that array's precision."""
+
+    @abstractmethod
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        """Return K[rows, columns] times each row of ``weights``, as float64 rows.
+
+        ``dtype`` is the precision that K needs. Passing one array as both ``rows`` and ``columns``
+        lets a square operator use its symmetry.
+        """
+
+    def block(self, rows: Indices, columns: Indices) -> Floats:
+        """Return K[rows, columns] in float64."""
+        out = np.empty((len(rows), len(columns)))
+        self.fill(out, rows, columns)
+        return out
+
+    @cached_property
+    def everything(self) -> Indices:
+        """The index of every row."""
+        return np.arange(self.shape[0])
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        """K[i, i] for every i. It bounds the other entries, so overflow is caught here."""
+        diagonal = self._compute_diagonal()
+        if not np.abs(diagonal).max() < _LARGEST_VALUE:
+            raise ValueError(OVERFLOW)
+        return diagonal
+
+    def _compute_diagonal(self) -> Floats:
+        parts = (self.everything[part] for part in spans(self.shape[0], 64))
+        return np.concatenate([self.block(part, part).diagonal().copy() for part in parts])
+
+    @property
+    def float32_error(self) -> float:
+        """Roughly the error of a float32 entry, relative to the largest on the diagonal."""
+        return math.inf
+
+
+class SubsetGram(Gram):
+    """The Gram operator of some of another's points."""
+
+    def __init__(self, whole: Gram, kept: Indices) -> None:
+        self.shape = (len(kept), len(kept))
+        self.resources, self.entry_ns = whole.resources, whole.entry_ns
+        self.float32_speedup = whole.float32_speedup
+        self._whole, self._kept = whole, kept
+
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        self._whole.fill(out, self._kept[rows], self._kept[columns])
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        whole_rows = self._kept[rows]
+        whole_columns = whole_rows if columns is rows else self._kept[columns]
+        return self._whole.matvec(weights, whole_rows, whole_columns, dtype)
+
+    def _compute_diagonal(self) -> Floats:
+        return self._whole.diagonal[self._kept]
+
+    @property
+    def float32_error(self) -> float:
+        return self._whole.float32_error

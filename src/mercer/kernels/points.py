@@ -1,0 +1,86 @@
+"""Rows of data in the forms that the compiled kernels read."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from mercer.kernels import tiles
+from mercer.kernels.kernel import Kernel
+from mercer.runtime.arrays import Floats, Rows, dense, read_only
+from mercer.runtime.simd import MAX_LANES
+
+_NO_INDICES = read_only(np.zeros(0, np.int64))
+# Distances come from norms on rows this wide, if gamma |x|^2 stays under the bound: it is the
+# factor by which that form magnifies rounding.
+_NORMS_MIN_WIDTH = 14
+_NORMS_MAX_EXPONENT = 100.0
+
+
+def squared_norms(X: Rows) -> Floats:
+    """Return |x|^2 for each row."""
+    if sparse.issparse(X):
+        return np.asarray(X.multiply(X).sum(axis=1)).ravel()
+    return np.einsum("ij,ij->i", X, X)
+
+
+def unit_rows(X: Rows) -> Rows:
+    """Scale each row to length 1. A zero row stays zero."""
+    # Dividing by the largest entry first keeps the squares in range.
+    for size_of in (lambda X: abs(X).max(axis=1), lambda X: np.sqrt(squared_norms(X))):
+        sizes = dense(size_of(X)).ravel()
+        X = sparse.diags_array(1 / np.where(sizes > 1e-300, sizes, 1.0)) @ X
+    return X
+
+
+class PointSet:
+    """Rows made ready for one kernel: a C-contiguous array or canonical CSR, of one float type."""
+
+    def __init__(self, X: Rows, kernel: Kernel) -> None:
+        self.rows = X
+        self.kernel = kernel
+        self.is_sparse = sparse.issparse(X)
+
+    @cached_property
+    def norms(self) -> Floats:
+        """|x|^2 for each row."""
+        return squared_norms(self.rows)
+
+    @cached_property
+    def prefers_norms(self) -> bool:
+        """Whether distances to these points are quicker, and accurate enough, from norms."""
+        metric, profile, gamma, _, _ = self.kernel.formula
+        return (
+            (metric, profile) == (tiles.SQUARED_DISTANCE, tiles.DECAY)
+            and not self.is_sparse
+            and self.rows.shape[1] >= _NORMS_MIN_WIDTH
+            and gamma * self.norms.max(initial=0) <= _NORMS_MAX_EXPONENT
+        )
+
+    @cached_property
+    def panel_vectors(self) -> int:
+        """How many vectors a panel of these points can need."""
+        width = self.rows.shape[1]
+        if self.is_sparse:
+            width = min(width, int(np.sort(np.diff(self.rows.indptr))[-MAX_LANES:].sum()))
+        return width + 3
+
+    def in_float32(self) -> "PointSet":
+        """Return a float32 copy, centred first if the kernel sees only differences."""
+        X = self.rows
+        if self.is_sparse or self.kernel.formula[0] not in (
+            tiles.SQUARED_DISTANCE,
+            tiles.MANHATTAN,
+        ):
+            return PointSet(X.astype(np.float32), self.kernel)
+        centre = np.ones(len(X)) @ X / len(X)
+        return PointSet(np.subtract(X, centre, out=np.empty(X.shape, np.float32)), self.kernel)
+
+    def arrays(self, with_norms: bool) -> tiles.Points:
+        """Return the arguments of ``tiles.sweep``."""
+        X = self.rows
+        norms = read_only(self.norms if with_norms else np.zeros(0, X.dtype))
+        if not self.is_sparse:
+            return read_only(X), _NO_INDICES, _NO_INDICES, X.shape[1], norms
+        columns, starts = (read_only(a.astype(np.int64, copy=False)) for a in (X.indices, X.indptr))
+        return read_only(X.data), columns, starts, X.shape[1], norms

@@ -1,0 +1,159 @@
+"""Gram operators that read their entries from memory: a user's matrix, or a cache of rows."""
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mercer.kernels.gram import Gram
+from mercer.runtime.arrays import Floats, Indices, scatter, spans
+from mercer.runtime.resources import Resources
+
+_CHUNK_ENTRIES = 2**16
+# Below this cost in nanoseconds, computing an entry again is as quick as storing and reading it.
+_WORTH_STORING_NS = 2.0
+
+
+class MatrixGram(Gram):
+    """A precomputed kernel matrix of any float type and layout. It is never copied whole."""
+
+    entry_ns = 1.0
+
+    def __init__(self, matrix: Floats, resources: Resources) -> None:
+        self.shape = (matrix.shape[0], matrix.shape[1])
+        self.resources = resources
+        self._matrix = matrix
+
+    @property
+    def float32_error(self) -> float:
+        return 1e-7 if 1e-12 < np.abs(self.diagonal).max() < 1e12 else np.inf
+
+    def _compute_diagonal(self) -> Floats:
+        return self._matrix.diagonal().astype(np.float64)
+
+    def _chunks(self, n_rows: int) -> list[slice]:
+        return list(spans(n_rows, max(4, _CHUNK_ENTRIES // self.shape[1])))
+
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        def copy(part: slice) -> None:
+            if columns is self.everything:
+                out[part] = self._matrix[rows[part]]
+            elif self._matrix.flags.c_contiguous:
+                out[part] = self._matrix.take(rows[part, None] * self.shape[1] + columns)
+            else:
+                out[part] = self._matrix[rows[part, None], columns]
+
+        self.resources.map(copy, spans(len(rows), _CHUNK_ENTRIES // max(1, len(columns))))
+
+    def combine_rows(self, weights: Floats, rows: Indices, dtype: DTypeLike) -> Floats:
+        """Return ``weights @ matrix[rows]``, gathering a few rows at a time."""
+        weights = weights.astype(np.result_type(dtype, self._matrix.dtype), copy=False)
+        chunks = self._chunks(len(rows))
+
+        def combine(group: slice) -> Floats:
+            sums = np.zeros((len(weights), self.shape[1]))
+            for part in chunks[group]:
+                sums += weights[:, part] @ self._matrix[rows[part]]
+            return sums
+
+        groups = spans(len(chunks), max(4, -(-len(chunks) // 8)))
+        return sum(self.resources.map(combine, groups), np.zeros((len(weights), self.shape[1])))
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        if dtype == np.float32:  # A solver's step: by symmetry, read rows in place of columns.
+            return self.combine_rows(weights, columns, dtype).take(rows, axis=1)
+        spread = scatter(weights, columns, self.shape[1])
+        sums = np.empty((len(weights), self.shape[0]))
+
+        def multiply(part: slice) -> None:
+            sums[:, part] = spread @ self._matrix[part].T
+
+        self.resources.map(multiply, spans(self.shape[0], 4 * _CHUNK_ENTRIES // self.shape[1]))
+        return sums.take(rows, axis=1)
+
+
+class CachedGram(Gram):
+    """Keeps the most recently used rows of a costly square operator, in one precision."""
+
+    entry_ns = MatrixGram.entry_ns
+
+    def __init__(self, source: Gram, capacity: int, dtype: DTypeLike) -> None:
+        n_rows = source.shape[0]
+        self.shape, self.resources = source.shape, source.resources
+        self._source = source
+        self._rows = np.empty((capacity, n_rows), dtype)
+        self._store = MatrixGram(self._rows, source.resources)
+        self._slot_of_row = np.full(n_rows, -1)
+        self._row_in_slot = np.full(capacity, -1)
+        self._last_used = np.zeros(capacity, np.int64)
+        self._clock = 0
+
+    @property
+    def float32_error(self) -> float:
+        return self._source.float32_error
+
+    def _compute_diagonal(self) -> Floats:
+        return self._source.diagonal
+
+    def _serves(self, dtype: DTypeLike, n_rows: int) -> bool:
+        return np.dtype(dtype).itemsize <= self._rows.itemsize and n_rows <= len(self._rows)
+
+    def _load(self, rows: Indices) -> Indices:
+        """Return where these distinct rows are, after computing those that are missing."""
+        self._clock += 1
+        slots = self._slot_of_row[rows]
+        self._last_used[slots[slots >= 0]] = self._clock
+        missing = rows[slots < 0]
+        if not len(missing):
+            return slots
+        freed = np.argsort(self._last_used, kind="stable")[: len(missing)]
+        evicted = self._row_in_slot[freed]
+        self._slot_of_row[evicted[evicted >= 0]] = -1
+        self._slot_of_row[missing], self._row_in_slot[freed] = freed, missing
+        self._last_used[freed] = self._clock
+        batch = min(256, max(1, len(self._rows) // 16), len(missing))
+        buffer = np.empty((batch, self.shape[0]), self._rows.dtype)
+        for part in spans(len(missing), batch):
+            computed = buffer[: part.stop - part.start]
+            self._source.fill(computed, missing[part], self.everything)
+            self._rows[freed[part]] = computed
+        return self._slot_of_row[rows]
+
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        if self._serves(out.dtype, len(rows)):
+            self._store.fill(out, self._load(rows), columns)
+        else:
+            self._source.fill(out, rows, columns)
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        if not self._serves(dtype, len(columns)):
+            return self._source.matvec(weights, rows, columns, dtype)
+        return self._store.combine_rows(weights, self._load(columns), dtype).take(rows, axis=1)
+
+
+def stored(gram: Gram) -> Gram:
+    """Compute a costly square operator once, by symmetry, if the whole matrix has room."""
+    n_rows, everything = gram.shape[0], gram.everything
+    if gram.entry_ns < _WORTH_STORING_NS or not gram.resources.fits(8 * n_rows**2, 0.6):
+        return gram
+    gram.resources.take(8 * n_rows**2, "The kernel matrix")
+    matrix = np.empty((n_rows, n_rows))
+    for part in spans(n_rows, min(256, max(32, n_rows // 8))):
+        strip = gram.block(everything[part], everything[: part.stop])
+        matrix[part, : part.stop], matrix[: part.stop, part] = strip, strip.T
+    return MatrixGram(matrix, gram.resources)
+
+
+def with_cache(gram: Gram, dtype: DTypeLike, min_rows: int) -> Gram:
+    """Put a cache in front of a costly operator, if there is room for ``min_rows`` of its rows."""
+    if gram.entry_ns < _WORTH_STORING_NS:
+        return gram
+    n_rows = gram.shape[0]
+    row_bytes = n_rows * np.dtype(dtype).itemsize
+    capacity = int(gram.resources.grant(n_rows * row_bytes, 0.75) // row_bytes)
+    if capacity < min(min_rows, n_rows):
+        return gram
+    gram.resources.take(capacity * row_bytes, "The kernel cache")
+    return CachedGram(gram, capacity, dtype)

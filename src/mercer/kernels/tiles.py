@@ -1,0 +1,265 @@
+"""Every built-in kernel formula, evaluated a tile at a time.
+
+A kernel here is a *profile* of a *metric*: K(x, z) = profile(sum over features of a term in x and
+z). One vector's worth of points is transposed into a *panel*; other points stream past it, and
+their kernel values fill a *tile* that stays in the first-level cache until it is used. Distances
+are summed from differences, so points far from the origin lose nothing to cancellation, unless
+the points come with their norms: then |x|^2 + |z|^2 - 2 x.z does it in half the operations.
+
+The compiled call graph and its constants share this file because Numba's cache watches one file.
+"""
+
+import math
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.jit import compiled, inlined
+from mercer.runtime.simd import (
+    Vector,
+    exp2,
+    lane_count,
+    load,
+    magnitude,
+    splat,
+    sqrt,
+    store,
+    sum_of,
+)
+
+DOT, SQUARED_DISTANCE, MANHATTAN, CHI_SQUARED = range(4)
+AFFINE, DECAY, MATERN, POWER, TANH = range(5)
+STORE, MULTIPLY, MULTIPLY_SYMMETRIC = range(3)
+
+TILE_ROWS = 64
+_LOG2_E = 1 / math.log(2)
+
+Formula = tuple[int, int, float, float, float]
+"""Metric, profile, and the profile's scale, offset and order."""
+Points = tuple[Floats, Indices, Indices, int, Floats]
+"""CSR values, columns and row starts (dense rows have values alone), width, and squared norms."""
+
+
+@inlined
+def _add_term(metric: int, total: Vector, x: float, z: Vector) -> Vector:
+    if metric == DOT:
+        return total + z * x
+    difference = z - x
+    if metric == SQUARED_DISTANCE:
+        return total + difference * difference
+    if metric == MANHATTAN:
+        return total + magnitude(difference)
+    # 0/0 is NaN, which max() drops.
+    return total + max(difference * difference / (z + x), 0.0)
+
+
+@inlined
+def _apply_profile(formula: Formula, tile: Floats, count: int) -> None:
+    _, profile, scale, offset, order = formula
+    lanes = lane_count(tile)
+    if profile == DECAY:
+        for at in range(0, count * lanes, lanes):
+            store(tile, at, exp2(load(tile, at) * (-scale * _LOG2_E)))
+        return
+    whole_power = int(order) if profile == POWER else 0
+    for at in range(0, count * lanes, lanes):
+        value = load(tile, at) * scale + offset
+        if profile == MATERN:
+            radius = min(sqrt(value), 1e4)
+            linear, square = order > 1, (order > 2) / 3
+            value = ((radius * square + 1.0 * linear) * radius + 1.0) * exp2(radius * -_LOG2_E)
+        elif profile == TANH:
+            value = 1.0 - 2.0 / (exp2(min(value * (2 * _LOG2_E), 100.0)) + 1.0)
+        elif profile == POWER and whole_power == order:
+            base, value, bits = value, splat(tile, 1.0), whole_power
+            while bits:
+                if bits & 1:
+                    value = value * base
+                base, bits = base * base, bits >> 1
+        store(tile, at, value)
+    if profile == POWER and whole_power != order:
+        for at in range(count * lanes):
+            tile[at] = math.pow(tile[at], order)
+
+
+@inlined
+def _measure_dense(
+    metric: int, points: Points, rows: Indices, first: int, count: int, panel: Floats, tile: Floats
+) -> None:
+    """Four rows at a time, so that each vector of the panel is loaded once for four sums."""
+    values, _, _, width, _ = points
+    lanes, last = lane_count(tile), first + count - 1
+    for row in range(0, count, 4):
+        a, b = rows[first + row] * width, rows[min(first + row + 1, last)] * width
+        c, d = rows[min(first + row + 2, last)] * width, rows[min(first + row + 3, last)] * width
+        sum_a = sum_b = sum_c = sum_d = splat(tile, 0.0)
+        for feature in range(width):
+            z = load(panel, feature * lanes)
+            sum_a = _add_term(metric, sum_a, values[np.uint64(a + feature)], z)
+            sum_b = _add_term(metric, sum_b, values[np.uint64(b + feature)], z)
+            sum_c = _add_term(metric, sum_c, values[np.uint64(c + feature)], z)
+            sum_d = _add_term(metric, sum_d, values[np.uint64(d + feature)], z)
+        store(tile, row * lanes, sum_a)
+        store(tile, (row + 1) * lanes, sum_b)
+        store(tile, (row + 2) * lanes, sum_c)
+        store(tile, (row + 3) * lanes, sum_d)
+
+
+@inlined
+def _measure_sparse(
+    metric: int,
+    points: Points,
+    rows: Indices,
+    first: int,
+    count: int,
+    panel: Floats,
+    slots: Indices,
+    tile: Floats,
+) -> None:
+    """Sum over a row's entries, then add the terms of the panel's entries that the row lacks."""
+    values, columns, starts, _, _ = points
+    lanes = lane_count(tile)
+    for row in range(count):
+        total = shared = splat(tile, 0.0)
+        index = rows[first + row]
+        for at in range(np.uint64(starts[index]), np.uint64(starts[index + 1])):
+            z = load(panel, slots[np.uint64(columns[at])])
+            total = _add_term(metric, total, values[at], z)
+            if metric != DOT:
+                shared = _add_term(metric, shared, 0.0, z)
+        store(tile, row * lanes, total + max(load(panel, lanes) - shared, 0.0))
+
+
+@inlined
+def _pack_dense(points: Points, rows: Indices, first: int, count: int, panel: Floats) -> None:
+    values, _, _, width, _ = points
+    lanes = lane_count(panel)
+    for lane in range(count):
+        start = rows[first + lane] * width
+        for feature in range(width):
+            panel[np.uint64(feature * lanes + lane)] = values[np.uint64(start + feature)]
+
+
+@inlined
+def _pack_sparse(
+    metric: int,
+    points: Points,
+    rows: Indices,
+    first: int,
+    count: int,
+    panel: Floats,
+    slots: Indices,
+) -> None:
+    """Give each column in use a vector of the panel, and note in ``slots`` where it is.
+
+    The first vector is zero and serves all other columns. The second holds each point's metric
+    to the origin, summed as ``_measure_sparse`` does, so that equal rows are at distance 0. The
+    third is spare.
+    """
+    values, columns, starts, _, _ = points
+    lanes = lane_count(panel)
+    zero = splat(panel, 0.0)
+    store(panel, 0, zero)
+    used = 3 * lanes
+    for lane in range(count):
+        for at in range(starts[rows[first + lane]], starts[rows[first + lane] + 1]):
+            if slots[columns[at]] == 0:
+                slots[columns[at]] = used
+                store(panel, used, zero)
+                used += lanes
+            panel[slots[columns[at]] + lane] = values[at]
+    for lane in range(count if metric != DOT else 0):
+        to_origin = zero
+        for at in range(starts[rows[first + lane]], starts[rows[first + lane] + 1]):
+            to_origin = _add_term(metric, to_origin, 0.0, load(panel, slots[columns[at]]))
+        store(panel, 2 * lanes, to_origin)
+        panel[lanes + lane] = panel[2 * lanes + lane]
+
+
+@inlined
+def _accumulate(
+    tile: Floats, count: int, weights: Floats, first: int, sums: Floats, at: int, n_lanes: int
+) -> None:
+    """Add ``weights @ tile`` to the float64 sums. Only one tile's terms are summed in float32."""
+    lanes = lane_count(tile)
+    spare = TILE_ROWS * lanes
+    for target in range(len(weights)):
+        even = odd = splat(tile, 0.0)
+        for row in range(0, count - 1, 2):
+            even = even + load(tile, row * lanes) * weights[target, np.uint64(first + row)]
+            odd = odd + load(tile, (row + 1) * lanes) * weights[target, np.uint64(first + row + 1)]
+        if count & 1:
+            even = even + load(tile, (count - 1) * lanes) * weights[target, first + count - 1]
+        store(tile, spare, even + odd)
+        for lane in range(n_lanes):
+            sums[target, np.uint64(at + lane)] += tile[np.uint64(spare + lane)]
+
+
+@compiled
+def sweep(
+    task: int,
+    formula: Formula,
+    across: Points,
+    across_rows: Indices,
+    down: Points,
+    down_rows: Indices,
+    start: int,
+    stop: int,
+    matrix: Floats,
+    sums: Floats,
+    panel: Floats,
+    slots: Indices,
+    tile: Floats,
+) -> None:
+    """Do a task on columns ``start:stop`` of the kernel matrix K(down_rows, across_rows).
+
+    STORE writes them into ``matrix``. MULTIPLY adds those columns of ``matrix @ K`` to ``sums``.
+    MULTIPLY_SYMMETRIC evaluates them down to the diagonal only, and adds the mirror image's share
+    as well; it needs ``matrix`` padded with a vector of zeros. ``panel``, ``slots`` and ``tile``
+    are scratch space that starts as zeros.
+    """
+    _, columns, starts, width, norms = across
+    is_sparse, uses_norms = len(starts) > 0, len(norms) > 0
+    metric, lanes = DOT if uses_norms else formula[0], lane_count(tile)
+    for at in range(start, stop, lanes):
+        n_lanes = min(lanes, stop - at)
+        if is_sparse:
+            _pack_sparse(metric, across, across_rows, at, n_lanes, panel, slots)
+        else:
+            _pack_dense(across, across_rows, at, n_lanes, panel)
+        if uses_norms:
+            for lane in range(n_lanes):
+                panel[width * lanes + lane] = norms[across_rows[at + lane]]
+
+        depth = at + n_lanes if task == MULTIPLY_SYMMETRIC else len(down_rows)
+        for first in range(0, depth, TILE_ROWS):
+            count = min(TILE_ROWS, depth - first)
+            if is_sparse:
+                _measure_sparse(metric, down, down_rows, first, count, panel, slots, tile)
+            else:
+                _measure_dense(metric, down, down_rows, first, count, panel, tile)
+            if uses_norms:
+                for row in range(count):
+                    both = load(panel, width * lanes) + down[4][down_rows[first + row]]
+                    store(tile, row * lanes, max(both - load(tile, row * lanes) * 2.0, 0.0))
+            _apply_profile(formula, tile, count)
+            if task == STORE:
+                for row in range(count):
+                    if n_lanes == lanes:
+                        store(matrix, (first + row) * matrix.shape[1] + at, load(tile, row * lanes))
+                    else:
+                        for lane in range(n_lanes):
+                            matrix[first + row, at + lane] = tile[row * lanes + lane]
+                continue
+            _accumulate(tile, count, matrix, first, sums, at, n_lanes)
+            if task == MULTIPLY_SYMMETRIC:
+                for target in range(len(matrix)):
+                    weights = load(matrix, target * matrix.shape[1] + at)
+                    for row in range(min(count, at - first)):
+                        mirrored = sum_of(load(tile, row * lanes) * weights)
+                        sums[target, np.uint64(first + row)] += mirrored
+
+        if is_sparse:
+            for lane in range(at, at + n_lanes):
+                for entry in range(starts[across_rows[lane]], starts[across_rows[lane] + 1]):
+                    slots[columns[entry]] = 0

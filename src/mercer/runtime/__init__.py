@@ -1,0 +1,1 @@
+"""Compilation, threads, the memory budget, progress and cancellation."""

@@ -1,0 +1,48 @@
+"""Array types, and the few array helpers that every layer needs."""
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from scipy import sparse
+
+Floats: TypeAlias = NDArray[Any]
+Indices: TypeAlias = NDArray[np.int64]
+Rows: TypeAlias = Any
+"""A dense array or a CSR matrix, with one data point in each row."""
+
+CACHE_LINE = 64
+
+
+def aligned_zeros(size: int, dtype: DTypeLike) -> Floats:
+    """Return a flat array that starts on a cache line, where vector loads are twice as fast."""
+    n_bytes = size * np.dtype(dtype).itemsize
+    raw = np.zeros(n_bytes + CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % CACHE_LINE
+    return raw[start : start + n_bytes].view(dtype)
+
+
+def dense(matrix: Any) -> Floats:
+    """Return a sparse matrix, or anything like an array, as an array."""
+    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+
+
+def read_only(array: Floats) -> Floats:
+    """Return a flat read-only view, so that Numba compiles once for all of a user's arrays."""
+    view = array.reshape(-1)
+    view.flags.writeable = False
+    return view
+
+
+def spans(stop: int, step: float, start: int = 0) -> Iterator[slice]:
+    """Cut ``start:stop`` into slices of at most ``step`` items, and at least one."""
+    size = max(1, int(step))
+    return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
+
+
+def scatter(values: Floats, columns: Indices, width: int) -> Floats:
+    """Return rows of ``width`` zeros, but for ``values`` at ``columns``."""
+    spread = np.zeros((len(values), width))
+    spread[:, columns] = values
+    return spread

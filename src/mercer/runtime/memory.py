@@ -1,0 +1,35 @@
+"""How much memory a fit may use."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+MEGABYTE = 2**20
+SMALLEST_BUDGET = 16 * MEGABYTE
+
+_CGROUP = Path("/sys/fs/cgroup")
+# The limit, the usage, and the part of the usage that is only file cache: cgroup v2, then v1.
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
+)
+
+
+def free_memory() -> int:
+    """Return the bytes that this process could still use, within its container's limit."""
+    free = psutil.virtual_memory().available
+    for limit, usage, reclaimable in _CGROUP_FILES:
+        with suppress(OSError, ValueError):  # No such cgroup, or its limit is "max".
+            room = int((_CGROUP / limit).read_text()) - int((_CGROUP / usage).read_text())
+            stats = (_CGROUP / limit).with_name("memory.stat").read_text().split()
+            free = min(free, room + int(stats[stats.index(reclaimable) + 1]))
+    return free
+
+
+def memory_budget(cache_size: float | None) -> int:
+    """Return ``cache_size`` in bytes. It is half the free memory by default, and never more."""
+    budget = free_memory() / 2
+    if cache_size is not None:
+        budget = min(budget, cache_size * MEGABYTE)
+    return max(int(budget), SMALLEST_BUDGET)

@@ -1,0 +1,73 @@
+"""Limits on a fit's time and rounds, and its progress bar."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class Monitor:
+    """Solvers call it between rounds, which are short enough for Ctrl-C to feel immediate."""
+
+    def __init__(self, max_iter: int | None = None, max_time: float | None = None) -> None:
+        self._max_iter = math.inf if max_iter is None or max_iter < 0 else max_iter
+        self._max_time = math.inf if max_time is None else max_time
+        self._started = time.perf_counter()
+        self._bar: Any = None
+        self.begin(0.0)
+
+    @property
+    def seconds(self) -> float:
+        """Time since the fit began."""
+        return time.perf_counter() - self._started
+
+    @property
+    def limit_reached(self) -> str:
+        """The limit that ends this solve, or an empty string."""
+        if self.n_iter >= self._max_iter:
+            return f"max_iter={self._max_iter} was reached"
+        if self.seconds >= self._max_time:
+            return f"max_time={self._max_time} was reached"
+        return ""
+
+    def begin(self, tol: float) -> None:
+        """Start one of the fit's problems. Each has ``max_iter`` rounds; they share the time."""
+        self.n_iter = 0
+        self._tol = tol
+        self._worst_gap = tol
+
+    def advance(self, gap: float) -> None:
+        """Count a round."""
+        self.n_iter += 1
+        self.show(gap)
+
+    def show(self, gap: float) -> None:
+        """Move the bar: it measures the way from the worst gap to ``tol`` on a log scale."""
+        if self._bar is None:
+            return
+        self._worst_gap = max(self._worst_gap, gap)
+        left = 0.0
+        if gap > self._tol > 0:
+            left = math.log(gap / self._tol) / math.log(self._worst_gap / self._tol)
+        status = f"round {self.n_iter}, gap {max(gap, 0):.1e}"
+        self._bar.update(self._bar.task_ids[0], completed=1 - left, status=status)
+
+    @contextmanager
+    def progress_bar(self, title: str) -> Iterator[None]:
+        """Draw progress on standard error."""
+        from rich import console, progress
+
+        bar = progress.Progress(
+            "{task.description}",
+            progress.BarColumn(),
+            "{task.fields[status]}",
+            progress.TimeElapsedColumn(),
+            console=console.Console(stderr=True),
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        with bar:
+            bar.add_task(title, total=1, status="preparing")
+            self._bar = bar
+            yield

@@ -1,0 +1,51 @@
+"""Preconditioned conjugate gradients, on many right-hand sides at once."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats
+
+Operator = Callable[[Floats], Floats]
+"""A symmetric linear map, applied to each row."""
+
+
+def row_dots(a: Floats, b: Floats) -> Floats:
+    """Return the dot product of each pair of rows."""
+    return np.einsum("ij,ij->i", a, b)
+
+
+def conjugate_gradients(
+    apply: Operator,
+    precondition: Operator,
+    right_sides: Floats,
+    aims: Floats,
+    keep_going: Callable[[float], bool],
+) -> tuple[Floats, bool]:
+    """Solve for each row until its residual's norm is within its aim.
+
+    After each step ``keep_going`` gets the largest ratio of residual to aim. Returns the solutions
+    and whether all reached their aims. Negative curvature is no reason to stop: on an indefinite
+    system this is still the Lanczos method, and callers check the true residual.
+    """
+    solutions = np.zeros_like(right_sides)
+    open_rows = (np.linalg.norm(right_sides, axis=1) > aims).nonzero()[0]
+    residuals = right_sides[open_rows]
+    directions, energies = np.zeros_like(residuals), np.ones(len(open_rows))
+    while len(open_rows):
+        preconditioned = precondition(residuals)
+        new_energies = row_dots(residuals, preconditioned)
+        directions = preconditioned + (new_energies / energies)[:, None] * directions
+        images = apply(directions)
+        steps = (new_energies / row_dots(directions, images))[:, None]
+        if not np.isfinite(steps).all():
+            return solutions, False
+        solutions[open_rows] += steps * directions
+        residuals -= steps * images
+        excess = np.sqrt(row_dots(residuals, residuals)) / aims[open_rows]
+        unsolved = excess > 1
+        if not keep_going(float(excess.max())) and unsolved.any():
+            return solutions, False
+        open_rows, energies = open_rows[unsolved], new_energies[unsolved]
+        residuals, directions = residuals[unsolved], directions[unsolved]
+    return solutions, True

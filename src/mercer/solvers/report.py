@@ -1,0 +1,74 @@
+"""What a solver returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats
+
+SCALING_ADVICE = "Try scaling the features and the target (with StandardScaler, say)"
+ROUNDING = f"float64 rounding hides a gap as small as tol. {SCALING_ADVICE}, or a larger tol"
+
+
+@dataclass(frozen=True)
+class Report:
+    """The certificate of a fit.
+
+    Attributes
+    ----------
+    converged : bool
+        Whether ``gap`` is within the tolerance.
+    gap : float
+        The distance from optimality, measured in float64 on all rows; the worst of many targets.
+    objective : float
+        The value of the dual problem that was minimised, summed over the targets.
+    solver : str
+        The method that finished the fit.
+    n_iter : int
+        Its rounds; the most of many targets.
+    seconds : float
+        Wall-clock time.
+    reason : str
+        Why the fit stopped short. Empty if it converged.
+    """
+
+    converged: bool
+    gap: float
+    objective: float
+    solver: str
+    n_iter: int
+    seconds: float
+    reason: str = ""
+
+    @classmethod
+    def combined(cls, reports: Sequence["Report"]) -> "Report":
+        """Sum up the reports of one fit's problems."""
+        worst = max(reports, key=lambda report: (not report.converged, report.gap))
+        return cls(
+            converged=worst.converged,
+            gap=max(report.gap for report in reports),
+            objective=sum(report.objective for report in reports),
+            solver=worst.solver,
+            n_iter=max(report.n_iter for report in reports),
+            seconds=max(report.seconds for report in reports),
+            reason=worst.reason,
+        )
+
+
+@dataclass(frozen=True)
+class Solution:
+    """f(x) = sum_i coef[t, i] K(x_i, x) + intercept[t], for each target t."""
+
+    coef: Floats
+    intercept: Floats
+    report: Report
+
+    @classmethod
+    def stacked(cls, solutions: Sequence["Solution"]) -> "Solution":
+        """Join solutions on the same rows."""
+        return cls(
+            np.concatenate([solution.coef for solution in solutions]),
+            np.concatenate([solution.intercept for solution in solutions]),
+            Report.combined([solution.report for solution in solutions]),
+        )

@@ -1,0 +1,166 @@
+"""Block SMO for a ``BoxProblem``.
+
+A *round* solves the problem on some hundreds of variables, and updates the residual of the rows
+that can still matter, usually with float32 kernels. A *check* brings the residual of all rows up
+to date in float64. Only a check can end a fit, so rounding in the rounds costs time at worst.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mercer.kernels.gram import Gram
+from mercer.kernels.stored_gram import with_cache
+from mercer.runtime.arrays import Floats, Indices, aligned_zeros
+from mercer.runtime.monitor import Monitor
+from mercer.runtime.simd import MAX_LANES
+from mercer.solvers import smo_steps
+from mercer.solvers.box_problem import BoxProblem, Iterate
+from mercer.solvers.report import ROUNDING, SCALING_ADVICE, Report, Solution
+
+# The working set grows within these sizes with the number of free variables that keep moving.
+_SMALLEST_SET, _LARGEST_SET = 512, 1536
+_BYTES_PER_ROW = 160
+_ROUND_REDUCTION = 0.2
+_STEPS_PER_MEMBER = 8
+_SHRINKING_MARGIN = 0.1
+# Rounds go on until they have cost this many checks: a check undoes drift and wrong shrinking.
+_WORK_PER_CHECK = 12
+_FLOAT32_ERROR_LIMIT = 1e-4
+# A fit is given up once it has taken this many steps, and would need that many times more.
+_PATIENCE_STEPS, _HOPELESS_FACTOR = 4_000_000, 1000
+
+
+def _padded(size: int) -> int:
+    return -(-size // MAX_LANES) * MAX_LANES
+
+
+class BlockSMO:
+    """Solves any number of problems on one kernel matrix, sharing its cache."""
+
+    def __init__(self, gram: Gram, monitor: Monitor) -> None:
+        n_rows, resources = gram.shape[0], gram.resources
+        resources.take(_BYTES_PER_ROW * n_rows, f"SMO on {n_rows:,} rows")
+        room = resources.grant(8 * min(_LARGEST_SET, n_rows) ** 2, 0.3)
+        self._largest = min(n_rows, max(MAX_LANES, math.isqrt(int(room / 8))))
+        width = _padded(self._largest)
+        resources.take(8 * width**2, "SMO's working set")
+        self._buffer = aligned_zeros(width * (width + 3), np.float64)
+        self._first_dtype = np.float32 if gram.float32_error < _FLOAT32_ERROR_LIMIT else np.float64
+        self._gram = with_cache(gram, self._first_dtype, self._largest)
+        self._monitor = monitor
+        self._steps = 0
+
+    def solve(self, problem: BoxProblem, tol: float, guess: Floats | None = None) -> Solution:
+        """Return a solution whose gap is within ``tol``, or whose report says why not."""
+        monitor = self._monitor
+        monitor.begin(tol)
+        point = Iterate(self._gram, problem)
+        if guess is not None:
+            point.start_from(guess)
+        reason = self._minimise(point, tol)
+        report = Report(
+            converged=not reason,
+            gap=point.gap,
+            objective=point.objective,
+            solver="smo",
+            n_iter=monitor.n_iter,
+            seconds=monitor.seconds,
+            reason=reason,
+        )
+        return Solution(point.checked_beta[None], np.array([point.intercept]), report)
+
+    def _minimise(self, point: Iterate, tol: float) -> str:
+        """Alternate rounds and checks, and return the reason for stopping short, if any."""
+        dtype = self._first_dtype
+        self._steps = 0
+        next_review, reviewed_objective = _PATIENCE_STEPS // 2, math.inf
+        while True:
+            self._monitor.show(point.gap)
+            rounding = point.rounding
+            if point.gap <= max(tol, rounding):
+                return "" if rounding <= tol else ROUNDING
+            if self._monitor.limit_reached:
+                return self._monitor.limit_reached
+            if self._steps >= next_review:
+                gain = reviewed_objective - point.objective
+                if point.duality_gap > _HOPELESS_FACTOR * gain:
+                    return f"progress is too slow to finish. {SCALING_ADVICE}, or a smaller C"
+                next_review, reviewed_objective = 2 * self._steps, point.objective
+
+            gap, steps = point.gap, self._steps
+            active, estimate = self._descend(point, 0.9 * max(tol, rounding), dtype)
+            point.check()
+            drift = np.abs(point.residual[active] - estimate).max(initial=0)
+            if drift > gap / 4 or self._steps == steps:
+                if dtype == np.float64 and point.gap >= gap and not self._monitor.limit_reached:
+                    return ROUNDING
+                dtype = np.float64
+
+    def _descend(self, point: Iterate, aim: float, dtype: DTypeLike) -> tuple[Indices, Floats]:
+        """Run rounds until a check is due. Return the rows still active, and their residual."""
+        n_rows, epsilon = len(point.beta), point.problem.epsilon
+        active, residual = np.arange(n_rows), point.residual.copy()
+        is_carried = np.zeros(n_rows, np.int64)
+        size, work, check_due = min(_SMALLEST_SET, self._largest), 0, 0.0
+        while True:
+            n_active, highest, lowest = smo_steps.survey(
+                active, residual, point.state, epsilon, _SHRINKING_MARGIN, point.slopes
+            )
+            active, residual, gap = active[:n_active], residual[:n_active], highest - lowest
+            if not gap > aim or self._monitor.limit_reached:
+                break
+            if work > check_due:
+                n_moved = int(np.count_nonzero(point.beta != point.checked_beta))
+                check_due = _WORK_PER_CHECK * n_rows * max(n_moved, _SMALLEST_SET)
+                if work > check_due:
+                    break
+
+            places = np.empty(size, np.int64)
+            size = smo_steps.choose(active, point.slopes, highest, lowest, places, is_carried)
+            places = places[:size]
+            members, changes = active[places], np.empty(size)
+            block, scratch = self._form_block(members, dtype)
+            steps = smo_steps.solve_block(
+                block,
+                members,
+                residual[places],
+                point.state,
+                epsilon,
+                (highest + lowest) / 2,
+                gap,
+                # With every row in the block, the only use of stopping is to renew float32.
+                max(aim / 2, gap * (1e-4 if size == n_rows else _ROUND_REDUCTION)),
+                _STEPS_PER_MEMBER * max(size, _SMALLEST_SET),
+                scratch,
+                changes,
+            )
+            self._steps += steps
+            self._monitor.advance(gap)
+            moved = changes.nonzero()[0]
+            if not len(moved):
+                self._steps -= steps
+                break
+            members, changes = members[moved], changes[moved]
+            residual -= self._gram.matvec(changes[None], active, members, dtype)[0]
+            work += len(moved) * n_active + size * (size + 2 * steps)
+
+            # The free variables that moved most are the likeliest to move again.
+            beta, lower, upper = point.state[members].T
+            free = ((beta != 0) & (beta != lower) & (beta != upper)).nonzero()[0]
+            size = min(max(_SMALLEST_SET, _padded(3 * len(free))), self._largest)
+            if len(free) > size // 2:
+                free = free[np.argpartition(-np.abs(changes[free]), size // 2)[: size // 2]]
+            is_carried[members[free]] = 1
+        return active, residual
+
+    def _form_block(self, members: Indices, dtype: DTypeLike) -> tuple[Floats, Floats]:
+        """Return the members' kernel matrix, padded to whole vectors, and scratch space."""
+        size, width = len(members), _padded(len(members))
+        buffer = self._buffer.view(dtype)
+        block = buffer[3 * width : (3 + size) * width].reshape(size, width)
+        columns = np.full(width, members[0])
+        columns[:size] = members
+        self._gram.fill(block, members, columns)
+        return block, buffer[: 3 * width]
