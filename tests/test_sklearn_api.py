@@ -10,16 +10,35 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from mercer import LSSVR, SVR, KernelRidge
+from mercer import LSSVC, LSSVR, SVC, SVR, KernelRidge, NuSVC, NuSVR, OneClassSVM
 from tests.conftest import regression_data
 
 REGRESSORS = [SVR, KernelRidge, LSSVR]
 
 
+def expected_failures(estimator):
+    if isinstance(estimator, NuSVC):
+        return {"check_class_weight_classifiers": "weights of 1e7 to 1 make its nu infeasible"}
+    return {}
+
+
+@pytest.mark.filterwarnings("ignore:NuSVC stopped short.*leaves no margin")
 @pytest.mark.filterwarnings("ignore::mercer.UselessFitWarning")
 @pytest.mark.filterwarnings("ignore:Can't check dok sparse matrix")
 @parametrize_with_checks(
-    [SVR(tol=1e-10), KernelRidge(), KernelRidge(kernel="rbf"), LSSVR(), LSSVR(kernel="chi2")]
+    [
+        SVR(tol=1e-10),
+        SVC(tol=1e-10),
+        NuSVR(tol=1e-10),
+        NuSVC(nu=0.3, tol=1e-10),
+        OneClassSVM(tol=1e-10),
+        LSSVC(),
+        KernelRidge(),
+        KernelRidge(kernel="rbf"),
+        LSSVR(),
+        LSSVR(kernel="chi2"),
+    ],
+    expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)

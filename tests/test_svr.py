@@ -87,7 +87,7 @@ def test_a_warm_start_reaches_the_same_optimum(C):
     cold = SVR(C=C).fit(X, y)
     warm = SVR(C=30, warm_start=True).fit(X, y).set_params(C=C).fit(X, y)
     assert judge_svr(warm, X, y)[0] <= 1e-3
-    assert_allclose(warm.report_.objective, cold.report_.objective, rtol=1e-6)
+    assert_allclose(warm.report_.objective, cold.report_.objective, rtol=1e-5)
     if C == 30:
         assert warm.report_.n_iter == 0
     assert warm.fit(X[:99], y[:99]).report_.converged

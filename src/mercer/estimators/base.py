@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
@@ -87,6 +87,9 @@ class Estimator(BaseEstimator, ABC):
     def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Any]:
         """Return X and y as arrays."""
 
+    def _row_weights(self, y: Any, sample_weight: Floats) -> Floats:
+        return sample_weight
+
     @abstractmethod
     def _solve(self, training: Training) -> tuple[Any, Report]:
         """Return the model and its certificate."""
@@ -110,11 +113,13 @@ class Estimator(BaseEstimator, ABC):
         try:
             X, y = self._check_training_data(X, y)
             weights = check_weights(sample_weight, X.shape[0])
+            weights = self._row_weights(y, weights)
             training = Training(X, y, weights, Resources(self.n_jobs, self.cache_size), monitor)
             with computing(), monitor.progress_bar(name) if self.verbose else nullcontext():
                 self.model_, report = self._solve(training)
             self.report_ = dataclasses.replace(report, seconds=monitor.seconds)
         except BaseException:
+            monitor.cancel()
             self.__dict__ = earlier_state
             raise
         for advice in training.advice:
@@ -135,12 +140,12 @@ class Estimator(BaseEstimator, ABC):
         """The solver's rounds, counting the first look at the data if that was enough."""
         return max(1, self.report_.n_iter)
 
-    def _scores(self, X: Any) -> Floats:
-        """Return the model's raw scores, a row for each row of X."""
+    def _predict(self, X: Any, finish: Callable[[Floats], Floats] = np.asarray) -> Floats:
+        """Return ``finish`` of the model's raw scores, which have a row for each row of X."""
         model = self._fitted
         X = validate_data(self, X, reset=False, **INPUT_FORMAT)
         with computing():
-            return model.scores(X, Resources(self.n_jobs, self.cache_size))
+            return model.predict(X, Resources(self.n_jobs, self.cache_size), finish)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

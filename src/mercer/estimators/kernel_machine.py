@@ -12,9 +12,10 @@ from sklearn.utils import Tags
 
 from mercer.estimators.base import Estimator, Training
 from mercer.estimators.parameters import POSITIVE, check_parameter
-from mercer.kernels.gram import OVERFLOW, Gram, SubsetGram
+from mercer.kernels.gram import Gram, SubsetGram
 from mercer.kernels.kernel import MATERN_ORDERS, Kernel
 from mercer.kernels.operators import canonical, gram_operator
+from mercer.kernels.stored_gram import stored
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, Rows, scatter, spans
 from mercer.solvers.report import Solution
@@ -48,14 +49,18 @@ class KernelSetup:
 
     def model(self, solution: Solution, is_sparse: bool) -> KernelModel:
         """Return the model, with only its support vectors if ``is_sparse``."""
-        if not (np.isfinite(solution.coef).all() and np.isfinite(solution.intercept).all()):
-            raise ValueError(OVERFLOW)
         n_rows = self.X.shape[0]
         coef = scatter(solution.coef, self.kept, n_rows)
         support = np.flatnonzero(coef.any(axis=0)) if is_sparse else np.arange(n_rows)
+        return self.model_on(support, coef.take(support, axis=1), solution.intercept)
+
+    def model_on(
+        self, support: Indices, coef: Floats, intercept: Floats, class_sizes: tuple[int, ...] = ()
+    ) -> KernelModel:
+        """Return the model whose vectors are these training rows."""
         vectors = np.empty((0, 0)) if self.kernel.name == "precomputed" else self.X[support]
-        coef = coef.take(support, axis=1)
-        return KernelModel(self.kernel, vectors, support, coef, solution.intercept, n_rows)
+        n_rows = self.X.shape[0]
+        return KernelModel(coef, intercept, self.kernel, vectors, support, n_rows, class_sizes)
 
 
 class KernelMachine(Estimator):
@@ -67,7 +72,7 @@ class KernelMachine(Estimator):
     coef0: float
     kernel_params: dict[str, Any] | None
 
-    def _set_up(self, training: Training) -> KernelSetup:
+    def _set_up(self, training: Training, is_reused: bool = False) -> KernelSetup:
         X, kept = training.X, training.weights.nonzero()[0]
         if self.kernel != "precomputed":
             X = canonical(X)
@@ -88,7 +93,7 @@ class KernelMachine(Estimator):
                 "nearly the identity, and the model will predict a constant for new rows. Scale "
                 "the features (with StandardScaler, say), or lower gamma."
             )
-        return KernelSetup(kernel, X, kept, gram)
+        return KernelSetup(kernel, X, kept, stored(gram) if is_reused else gram)
 
     def _matrix_function(self, function: Callable[..., Any]) -> Callable[[Rows, Rows], Floats]:
         return partial(function, **(self.kernel_params or {}))
@@ -145,7 +150,7 @@ class KernelMachine(Estimator):
         """The number that ``gamma`` stood for."""
         return self._fitted.kernel.gamma
 
-    def _scores(self, X: Any) -> Floats:
+    def _predict(self, X: Any, finish: Callable[[Floats], Floats] = np.asarray) -> Floats:
         model = self._fitted
         shape: tuple[int, ...] = getattr(X, "shape", ())
         width = model.n_training_rows
@@ -155,7 +160,7 @@ class KernelMachine(Estimator):
                 "features as input: a precomputed kernel between the new rows and the training "
                 f"rows, of shape {shape[0], width}."
             )
-        return super()._scores(X)
+        return super()._predict(X, finish)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

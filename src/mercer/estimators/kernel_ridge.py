@@ -4,15 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from mercer.estimators.base import Training
-from mercer.estimators.kernel_machine import KernelMachine
+from mercer.estimators.kernel_machine import KernelMachine, KernelSetup
+from mercer.estimators.parameters import alpha_per_target
 from mercer.estimators.regressor import Regressor
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
-from mercer.solvers.report import Report
+from mercer.solvers.report import Report, Solution
 from mercer.solvers.ridge import solve_ridge
 
 
@@ -23,23 +23,21 @@ class LeastSquaresMachine(KernelMachine):
     fit_intercept: bool = False
 
     def _solve(self, training: Training) -> tuple[KernelModel, Report]:
-        n_targets = len(training.y)
-        if np.size(self.alpha) not in (1, n_targets):
-            raise ValueError(
-                f"alpha has {np.size(self.alpha)} values, but there are {n_targets} targets."
-            )
         setup = self._set_up(training)
-        solution = solve_ridge(
+        solution = self._solve_targets(training, setup, training.y)
+        return setup.model(solution, is_sparse=False), solution.report
+
+    def _solve_targets(self, training: Training, setup: KernelSetup, targets: Floats) -> Solution:
+        return solve_ridge(
             setup.gram,
-            training.y[:, setup.kept],
+            targets[:, setup.kept],
             training.weights[setup.kept],
-            np.full(n_targets, self.alpha, float),
+            alpha_per_target(self.alpha, len(targets)),
             self.fit_intercept,
             self.tol,
             training.monitor,
-            self._guess(setup, n_targets),
+            self._guess(setup, len(targets)),
         )
-        return setup.model(solution, is_sparse=False), solution.report
 
     @property
     def X_fit_(self) -> Rows:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mercer.kernels.kernel import KERNEL_NAMES
+from mercer.runtime.arrays import Floats
 
 Rule = tuple[str, Callable[[Any], bool]]
 """The accepted values in words, and as a test."""
@@ -35,6 +36,7 @@ POSITIVE: Rule = "a finite number > 0", lambda value: _is_finite(value) and valu
 NON_NEGATIVE: Rule = "a finite number >= 0", lambda value: _is_finite(value) and value >= 0
 COUNT: Rule = "an integer >= 0", lambda value: isinstance(value, Integral) and int(value) >= 0
 BOOLEAN: Rule = "True or False", lambda value: isinstance(value, bool | np.bool_)
+DICT: Rule = "a dict", lambda value: isinstance(value, Mapping)
 PER_TARGET: Rule = (
     "a list of such numbers, one for each target",
     lambda value: np.ndim(value) == 1 and all(map(NON_NEGATIVE[1], value)),
@@ -43,6 +45,14 @@ PER_TARGET: Rule = (
 RULES: dict[str, Rule] = {
     "C": POSITIVE,
     "alpha": either(NON_NEGATIVE, PER_TARGET),
+    "break_ties": BOOLEAN,
+    "class_weight": either(DICT, one_of("balanced", None)),
+    "decision_function_shape": one_of("ovr", "ovo"),
+    "nu": ("a number in (0, 1]", lambda value: _is_finite(value) and 0 < value <= 1),
+    "probability": BOOLEAN,
+    "random_state": either(
+        COUNT, ("a RandomState", lambda v: isinstance(v, np.random.RandomState)), NONE
+    ),
     "cache_size": either(POSITIVE, NONE),
     "coef0": NUMBER,
     "degree": NON_NEGATIVE,
@@ -50,7 +60,7 @@ RULES: dict[str, Rule] = {
     "fit_intercept": BOOLEAN,
     "gamma": either(NON_NEGATIVE, one_of("scale", "auto", None)),
     "kernel": either(one_of(*KERNEL_NAMES, "polynomial"), ("a function", callable)),
-    "kernel_params": either(("a dict", lambda value: isinstance(value, Mapping)), NONE),
+    "kernel_params": either(DICT, NONE),
     "max_iter": either(COUNT, ("-1", lambda v: isinstance(v, Integral) and v == -1), NONE),
     "max_time": either(POSITIVE, NONE),
     "n_jobs": either(("a non-zero integer", lambda v: isinstance(v, Integral) and v != 0), NONE),
@@ -66,3 +76,10 @@ def check_parameter(owner: str, name: str, value: Any, rule: Rule) -> None:
     words, accepts = rule
     if not accepts(value):
         raise ValueError(f"The {name!r} parameter of {owner} must be {words}. Got {value!r}.")
+
+
+def alpha_per_target(alpha: Any, n_targets: int) -> Floats:
+    """Return the penalty of each target."""
+    if np.size(alpha) not in (1, n_targets):
+        raise ValueError(f"alpha has {np.size(alpha)} values, but there are {n_targets} targets.")
+    return np.full(n_targets, alpha, float)

@@ -21,6 +21,17 @@ def weighted_spread(values: Floats, weights: Floats) -> float:
     return float(unit * np.sqrt((values - values @ shares) ** 2 @ shares))
 
 
+def tube_advice(target: Floats, epsilon: float) -> list[str]:
+    """Say so if the tube is too wide for the target to matter."""
+    reach = np.ptp(target) / 2
+    if not 0 < reach <= epsilon:
+        return []
+    return [
+        f"The tube holds all the data, so the model is a constant: epsilon is {epsilon:g}, and y "
+        f"is within {reach:.3g} of its middle. Lower epsilon, or scale the target."
+    ]
+
+
 class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
     """Takes one target or many. Solvers see them as the rows of ``training.y``."""
 
@@ -45,4 +56,4 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
 
         With ``kernel="precomputed"``, X is the kernel between the new rows and the training rows.
         """
-        return self._shaped(self._scores(X))
+        return self._shaped(self._predict(X))

@@ -1,16 +1,19 @@
 """The fitted attributes of scikit-learn's support vector machines, read from the model."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
 from mercer.estimators.kernel_machine import KernelMachine
+from mercer.estimators.parameters import COUNT, RULES
 from mercer.runtime.arrays import Floats, Rows
 
 
 class SupportVectorMachine(KernelMachine):
     """A kernel estimator that keeps only its support vectors."""
+
+    _rules: ClassVar = {**RULES, "degree": COUNT}
 
     def _like_vectors(self, matrix: Floats) -> Any:
         """scikit-learn returns sparse coefficients after a fit to sparse rows."""
@@ -47,7 +50,7 @@ class SupportVectorMachine(KernelMachine):
         """The weights of the features, with a linear kernel."""
         if self._fitted.kernel.name != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
-        return self._like_vectors(self._fitted.coef @ self._fitted.vectors)
+        return self._like_vectors(self._fitted.coef_by_score() @ self._fitted.vectors)
 
     @property
     def fit_status_(self) -> int:

@@ -1,22 +1,55 @@
 """Support vector regression: the tube loss, with a kernel."""
 
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from mercer.estimators.base import Training
-from mercer.estimators.parameters import COUNT, RULES
-from mercer.estimators.regressor import Regressor, weighted_spread
+from mercer.estimators.regressor import Regressor, tube_advice, weighted_spread
 from mercer.estimators.support_vectors import SupportVectorMachine
+from mercer.kernels.gram import DoubledGram, Gram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats
+from mercer.runtime.monitor import Monitor
 from mercer.solvers.box_problem import BoxProblem
 from mercer.solvers.report import Report, Solution
 from mercer.solvers.smo import BlockSMO
 
 
-class SVR(Regressor, SupportVectorMachine):
+class _TubeRegressor(Regressor, SupportVectorMachine):
+    C: float
+    epsilon = 0.0
+
+    @abstractmethod
+    def _solve_target(
+        self, solver: BlockSMO, target: Floats, bounds: Floats, tol: float, guess: Floats | None
+    ) -> Solution: ...
+
+    def _solver(self, gram: Gram, monitor: Monitor) -> BlockSMO:
+        return BlockSMO(gram, monitor)
+
+    def _shaped(self, columns: Floats) -> Floats:
+        return columns[:, 0] if columns.shape[1] == 1 else columns
+
+    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
+        setup = self._set_up(training)
+        weights, solver = training.weights[setup.kept], self._solver(setup.gram, training.monitor)
+        guesses, solutions = self._guess(setup, len(training.y)), []
+        for index, target in enumerate(training.y[:, setup.kept]):
+            training.advice += tube_advice(target, self.epsilon)
+            # The intercept absorbs a shift, and without it the residuals keep more digits.
+            middle = np.partition(target, len(target) // 2)[len(target) // 2]
+            tol = self.tol * min(1, weighted_spread(target, weights))
+            guess = None if guesses is None else guesses[index]
+            solution = self._solve_target(solver, target - middle, self.C * weights, tol, guess)
+            solutions.append(Solution(solution.coef, solution.intercept + middle, solution.report))
+        solution = Solution.stacked(solutions)
+        return setup.model(solution, is_sparse=True), solution.report
+
+
+class SVR(_TubeRegressor):
     """Support vector regression: minimise |w|^2 / 2 + C sum max(0, |f(x) - y| - epsilon).
 
     Parameters
@@ -62,10 +95,6 @@ class SVR(Regressor, SupportVectorMachine):
         row for each target.
     """
 
-    _rules: ClassVar = {**RULES, "degree": COUNT}
-    C: float
-    epsilon: float
-
     def __init__(
         self,
         *,
@@ -87,26 +116,64 @@ class SVR(Regressor, SupportVectorMachine):
     ) -> None:
         self._store(locals())
 
-    def _shaped(self, columns: Floats) -> Floats:
-        return columns[:, 0] if columns.shape[1] == 1 else columns
+    def _solve_target(
+        self, solver: BlockSMO, target: Floats, bounds: Floats, tol: float, guess: Floats | None
+    ) -> Solution:
+        problem = BoxProblem(target, -bounds, bounds, float(self.epsilon))
+        point, report = solver.solve(problem, tol, guess)
+        return Solution(point.checked_beta[None], np.array([point.intercept]), report)
 
-    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
-        setup = self._set_up(training)
-        weights, solver = training.weights[setup.kept], BlockSMO(setup.gram, training.monitor)
-        guess, bounds, solutions = self._guess(setup, len(training.y)), self.C * weights, []
-        for index, target in enumerate(training.y[:, setup.kept]):
-            reach = np.ptp(target) / 2
-            if 0 < reach <= self.epsilon:
-                training.advice.append(
-                    f"The tube holds all the data, so the model is a constant: epsilon is "
-                    f"{self.epsilon:g}, and y is within {reach:.3g} of its middle. Lower epsilon, "
-                    "or scale the target."
-                )
-            # The intercept absorbs a shift, and without it the residuals keep more digits.
-            middle = np.partition(target, len(target) // 2)[len(target) // 2]
-            problem = BoxProblem(target - middle, -bounds, bounds, float(self.epsilon))
-            tol = self.tol * min(1, weighted_spread(target, weights))
-            solution = solver.solve(problem, tol, None if guess is None else guess[index])
-            solutions.append(Solution(solution.coef, solution.intercept + middle, solution.report))
-        solution = Solution.stacked(solutions)
-        return setup.model(solution, is_sparse=True), solution.report
+
+class NuSVR(_TubeRegressor):
+    """Support vector regression that chooses its tube so that a share ``nu`` of rows is outside.
+
+    Parameters
+    ----------
+    nu : float in (0, 1], default=0.5
+        At most this share of the rows lies outside the tube, and at least this share are support
+        vectors.
+    C, kernel, degree, gamma, coef0, shrinking, tol, cache_size, verbose, max_iter
+        As in ``SVR``, like ``kernel_params``, ``max_time``, ``n_jobs`` and ``warm_start``.
+
+    Attributes
+    ----------
+    report_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+        As in ``SVR``.
+    """
+
+    nu: float
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: str | Callable[..., Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        kernel_params: dict[str, Any] | None = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    def _solver(self, gram: Gram, monitor: Monitor) -> BlockSMO:
+        return BlockSMO(DoubledGram(gram), monitor)
+
+    def _solve_target(
+        self, solver: BlockSMO, target: Floats, bounds: Floats, tol: float, guess: Floats | None
+    ) -> Solution:
+        # Each row has a variable for each side of the tube, and each side has a fixed sum.
+        none, total = np.zeros_like(bounds), self.nu * bounds.sum() / 2
+        lower, upper = np.concatenate([none, -bounds]), np.concatenate([bounds, none])
+        problem = BoxProblem(np.tile(target, 2), lower, upper, sums=(total, -total))
+        point, report = solver.solve(problem, tol, None if guess is None else np.tile(guess, 2))
+        beta = point.checked_beta.reshape(2, -1).sum(axis=0, keepdims=True)
+        return Solution(beta, np.array([point.intercept]), report)

@@ -1,21 +1,20 @@
 """The Gram operator of a kernel that the user wrote."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import Gram
+from mercer.kernels.gram import BLOCK_ROWS, Gram
 from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
 from mercer.runtime.resources import Resources
-
-_BLOCK_ROWS = 512
 
 
 class CallableGram(Gram):
     """Calls a function of two matrices on blocks, from the calling thread only."""
 
     entry_ns = 10.0
+    is_thread_safe = False
 
     def __init__(
         self, function: Callable[[Rows, Rows], Floats], X: Rows, Z: Rows, resources: Resources
@@ -24,12 +23,12 @@ class CallableGram(Gram):
         self.resources = resources
         self._function, self._X, self._Z = function, X, Z
 
-    def _blocks(self, rows: Indices, columns: Indices) -> Iterator[tuple[slice, slice, Floats]]:
-        for down in spans(len(rows), _BLOCK_ROWS):
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        for down in spans(len(rows), BLOCK_ROWS):
             X = self._X[rows[down]]
-            for across in spans(len(columns), _BLOCK_ROWS**2 // X.shape[0]):
+            for across in spans(len(columns), BLOCK_ROWS**2 // X.shape[0]):
                 Z = self._Z[columns[across]]
-                block = dense(self._function(X, Z)).astype(np.float64, copy=False)
+                block = dense(self._function(X, Z))
                 if block.shape != (X.shape[0], Z.shape[0]):
                     raise ValueError(
                         f"The kernel function got matrices of {X.shape[0]} and {Z.shape[0]} rows, "
@@ -37,16 +36,9 @@ class CallableGram(Gram):
                     )
                 if not np.isfinite(block).all():
                     raise ValueError("The kernel function returned NaN or infinity.")
-                yield down, across, block
-
-    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
-        for down, across, block in self._blocks(rows, columns):
-            out[down, across] = block
+                out[down, across] = block
 
     def matvec(
         self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
     ) -> Floats:
-        sums = np.zeros((len(weights), len(rows)))
-        for down, across, block in self._blocks(rows, columns):
-            sums[:, down] += weights[:, across] @ block.T
-        return sums
+        return self._matvec_by_blocks(weights, rows, columns)

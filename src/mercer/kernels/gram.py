@@ -15,6 +15,7 @@ OVERFLOW = (
     "(with StandardScaler, say), or lower gamma or degree. A fractional degree also needs "
     "gamma * x.z + coef0 >= 0."
 )
+BLOCK_ROWS = 512
 _LARGEST_VALUE = 1e250
 
 
@@ -30,6 +31,7 @@ class Gram(ABC):
     """Roughly what one float64 entry costs. Choices between methods rest on such estimates, not
     on the clock, so that a fit repeats exactly."""
     float32_speedup = 1.0
+    is_thread_safe = True
 
     @abstractmethod
     def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
@@ -50,6 +52,13 @@ class Gram(ABC):
         out = np.empty((len(rows), len(columns)))
         self.fill(out, rows, columns)
         return out
+
+    def _matvec_by_blocks(self, weights: Floats, rows: Indices, columns: Indices) -> Floats:
+        sums = np.zeros((len(weights), len(rows)))
+        for down in spans(len(rows), BLOCK_ROWS):
+            for across in spans(len(columns), BLOCK_ROWS**2 // (down.stop - down.start)):
+                sums[:, down] += weights[:, across] @ self.block(rows[down], columns[across]).T
+        return sums
 
     @cached_property
     def everything(self) -> Indices:
@@ -77,10 +86,10 @@ class Gram(ABC):
 class SubsetGram(Gram):
     """The Gram operator of some of another's points."""
 
-    def __init__(self, whole: Gram, kept: Indices) -> None:
+    def __init__(self, whole: Gram, kept: Indices, resources: Resources | None = None) -> None:
         self.shape = (len(kept), len(kept))
-        self.resources, self.entry_ns = whole.resources, whole.entry_ns
-        self.float32_speedup = whole.float32_speedup
+        self.resources, self.entry_ns = resources or whole.resources, whole.entry_ns
+        self.float32_speedup, self.is_thread_safe = whole.float32_speedup, whole.is_thread_safe
         self._whole, self._kept = whole, kept
 
     def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
@@ -99,3 +108,26 @@ class SubsetGram(Gram):
     @property
     def float32_error(self) -> float:
         return self._whole.float32_error
+
+
+class DoubledGram(SubsetGram):
+    """Every point twice over, at little more than the cost of once."""
+
+    def __init__(self, whole: Gram) -> None:
+        super().__init__(whole, np.tile(whole.everything, 2))
+
+    def _distinct(self, indices: Indices) -> tuple[Indices, Indices]:
+        """Return the points among these, and where in that list each index is."""
+        points, is_used = self._kept[indices], np.zeros(self._whole.shape[0], bool)
+        is_used[points] = True
+        return is_used.nonzero()[0], is_used.cumsum()[points] - 1
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        column_points, column_places = self._distinct(columns)
+        row_points, row_places = (
+            self._distinct(rows) if rows is not columns else (column_points, column_places)
+        )
+        merged = np.array([np.bincount(column_places, row) for row in weights])
+        return self._whole.matvec(merged, row_points, column_points, dtype).take(row_places, axis=1)

@@ -11,10 +11,10 @@ from mercer.runtime.arrays import Floats, Rows, dense, read_only
 from mercer.runtime.simd import MAX_LANES
 
 _NO_INDICES = read_only(np.zeros(0, np.int64))
-# Distances come from norms on rows this wide, if gamma |x|^2 stays under the bound: it is the
-# factor by which that form magnifies rounding.
+# Distances come from norms on rows this wide, if gamma |x|^2 stays under the bound for the
+# float's size: it is the factor by which that form magnifies rounding.
 _NORMS_MIN_WIDTH = 14
-_NORMS_MAX_EXPONENT = 100.0
+_NORMS_MAX_EXPONENT = {4: 500.0, 8: 2000.0}
 
 
 def squared_norms(X: Rows) -> Floats:
@@ -54,7 +54,7 @@ class PointSet:
             (metric, profile) == (tiles.SQUARED_DISTANCE, tiles.DECAY)
             and not self.is_sparse
             and self.rows.shape[1] >= _NORMS_MIN_WIDTH
-            and gamma * self.norms.max(initial=0) <= _NORMS_MAX_EXPONENT
+            and gamma * self.norms.max(initial=0) <= _NORMS_MAX_EXPONENT[self.rows.itemsize]
         )
 
     @cached_property

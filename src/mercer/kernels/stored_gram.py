@@ -8,8 +8,9 @@ from mercer.runtime.arrays import Floats, Indices, scatter, spans
 from mercer.runtime.resources import Resources
 
 _CHUNK_ENTRIES = 2**16
-# Below this cost in nanoseconds, computing an entry again is as quick as storing and reading it.
-_WORTH_STORING_NS = 2.0
+# Below these costs, computing an entry again is as quick as keeping it: for dozens of products,
+# and for the few uses that SMO has for a row.
+_WORTH_STORING_NS, _WORTH_CACHING_NS = 2.5, 6.0
 
 
 class MatrixGram(Gram):
@@ -60,8 +61,11 @@ class MatrixGram(Gram):
     def matvec(
         self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
     ) -> Floats:
-        if dtype == np.float32:  # A solver's step: by symmetry, read rows in place of columns.
+        # In a solver's step, symmetry lets whole rows stand in for scattered columns.
+        if dtype == np.float32 and 4 * len(rows) > self.shape[0]:
             return self.combine_rows(weights, columns, dtype).take(rows, axis=1)
+        if 6 * len(rows) * len(columns) < self._matrix.size:
+            return self._matvec_by_blocks(weights, rows, columns)
         spread = scatter(weights, columns, self.shape[1])
         sums = np.empty((len(weights), self.shape[0]))
 
@@ -76,6 +80,7 @@ class CachedGram(Gram):
     """Keeps the most recently used rows of a costly square operator, in one precision."""
 
     entry_ns = MatrixGram.entry_ns
+    is_thread_safe = False
 
     def __init__(self, source: Gram, capacity: int, dtype: DTypeLike) -> None:
         n_rows = source.shape[0]
@@ -99,11 +104,11 @@ class CachedGram(Gram):
         return np.dtype(dtype).itemsize <= self._rows.itemsize and n_rows <= len(self._rows)
 
     def _load(self, rows: Indices) -> Indices:
-        """Return where these distinct rows are, after computing those that are missing."""
+        """Return where these rows are, after computing those that are missing."""
         self._clock += 1
         slots = self._slot_of_row[rows]
         self._last_used[slots[slots >= 0]] = self._clock
-        missing = rows[slots < 0]
+        missing = np.unique(rows[slots < 0])
         if not len(missing):
             return slots
         freed = np.argsort(self._last_used, kind="stable")[: len(missing)]
@@ -148,7 +153,7 @@ def stored(gram: Gram) -> Gram:
 
 def with_cache(gram: Gram, dtype: DTypeLike, min_rows: int) -> Gram:
     """Put a cache in front of a costly operator, if there is room for ``min_rows`` of its rows."""
-    if gram.entry_ns < _WORTH_STORING_NS:
+    if gram.entry_ns < _WORTH_CACHING_NS:
         return gram
     n_rows = gram.shape[0]
     row_bytes = n_rows * np.dtype(dtype).itemsize

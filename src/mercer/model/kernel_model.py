@@ -1,60 +1,75 @@
 """A fitted kernel machine."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy import sparse
 
-from mercer.kernels.gram import OVERFLOW
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical, gram_operator
-from mercer.runtime.arrays import Floats, Indices, Rows, scatter, spans
+from mercer.model.model import Model
+from mercer.runtime.arrays import Floats, Indices, Rows, scatter
 from mercer.runtime.resources import Resources
 
-_LARGEST_BATCH_BYTES = 2**27
+
+def pairs_of(own: int, n_classes: int) -> Indices:
+    """Return where a class meets each other one, among pairs (0, 1), (0, 2), ..., (1, 2), ..."""
+    others = np.delete(np.arange(n_classes), own)
+    first, second = np.minimum(own, others), np.maximum(own, others)
+    return first * (2 * n_classes - first - 3) // 2 + second - 1
 
 
 @dataclass(frozen=True)
-class KernelModel:
+class KernelModel(Model):
     """score[t](x) = sum_i coef[t, i] K(vectors[i], x) + intercept[t].
 
     ``support`` gives each vector's row among the ``n_training_rows``. With a precomputed kernel
     those are the columns to read, and ``vectors`` is empty.
+
+    With ``class_sizes`` there is a score for each pair of classes. The vectors are then grouped by
+    class, and each has a coefficient against every other class, as in LIBSVM.
     """
 
     kernel: Kernel
     vectors: Rows
     support: Indices
-    coef: Floats
-    intercept: Floats
     n_training_rows: int
+    class_sizes: tuple[int, ...] = ()
+
+    def _groups(self) -> Iterator[tuple[Indices | slice, slice]]:
+        """Yield runs of vectors, each after the scores that its coefficients belong to."""
+        if not self.class_sizes:
+            yield slice(None), slice(0, len(self.support))
+        edges = pairwise(accumulate(self.class_sizes, initial=0))
+        for own, (start, stop) in enumerate(edges):
+            yield pairs_of(own, len(self.class_sizes)), slice(start, stop)
+
+    def coef_by_score(self) -> Floats:
+        """Return the coefficients with a row for every score."""
+        coef = np.zeros((len(self.intercept), len(self.support)))
+        for scores, run in self._groups():
+            coef[scores, run] = self.coef[:, run]
+        return coef
 
     def coef_by_row(self) -> Floats:
         """Return the coefficients with a column for every training row."""
         return scatter(self.coef, self.support, self.n_training_rows)
 
-    def scores(self, X: Rows, resources: Resources) -> Floats:
-        """Return a row of scores for each row of X, a batch of rows at a time."""
-        n_rows, width = X.shape
-        scores = np.tile(self.intercept, (n_rows, 1))
-        if not len(self.support):
-            return scores
-        if sparse.issparse(X) and sparse.issparse(self.vectors):
-            width = X.nnz / n_rows
-        row_bytes = 32 * (width + len(self.coef) + 1)
-        room = resources.grant(min(n_rows * row_bytes, _LARGEST_BATCH_BYTES), 0.5)
-        for part in spans(n_rows, round(room / row_bytes)):
-            batch = X if part.stop - part.start == n_rows else X[part]
-            with resources.borrowed():
-                scores[part] += self._sums(batch, resources).T
-        if not np.isfinite(scores).all():
-            raise ValueError(OVERFLOW)
-        return scores
+    def _working_width(self, X: Rows) -> float:
+        stays_sparse = sparse.issparse(X) and sparse.issparse(self.vectors)
+        return X.nnz / X.shape[0] if stays_sparse else X.shape[1]
 
     def _sums(self, X: Rows, resources: Resources) -> Floats:
+        sums = np.zeros((len(self.intercept), X.shape[0]))
+        if not len(self.support):
+            return sums
         if self.kernel.name == "precomputed":
             gram, columns = gram_operator(self.kernel, X, resources), self.support
         else:
             gram = gram_operator(self.kernel, canonical(X), resources, self.vectors)
             columns = np.arange(len(self.support))
-        return gram.matvec(self.coef, gram.everything, columns)
+        for scores, run in self._groups():
+            sums[scores] += gram.matvec(self.coef[:, run], gram.everything, columns[run])
+        return sums

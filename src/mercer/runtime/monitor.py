@@ -1,6 +1,8 @@
 """Limits on a fit's time and rounds, and its progress bar."""
 
+import copy
 import math
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +17,8 @@ class Monitor:
         self._max_time = math.inf if max_time is None else max_time
         self._started = time.perf_counter()
         self._bar: Any = None
-        self.begin(0.0)
+        self._cancelled = threading.Event()
+        self.n_iter, self._tol, self._worst_gap = 0, 0.0, 0.0
 
     @property
     def seconds(self) -> float:
@@ -25,17 +28,29 @@ class Monitor:
     @property
     def limit_reached(self) -> str:
         """The limit that ends this solve, or an empty string."""
+        if self._cancelled.is_set():
+            return "the fit was cancelled"
         if self.n_iter >= self._max_iter:
             return f"max_iter={self._max_iter} was reached"
         if self.seconds >= self._max_time:
             return f"max_time={self._max_time} was reached"
         return ""
 
-    def begin(self, tol: float) -> None:
-        """Start one of the fit's problems. Each has ``max_iter`` rounds; they share the time."""
-        self.n_iter = 0
-        self._tol = tol
-        self._worst_gap = tol
+    def for_problem(self, tol: float) -> "Monitor":
+        """Watch one of the fit's problems. Each has ``max_iter`` rounds; they share the time."""
+        part = copy.copy(self)
+        part.n_iter, part._tol, part._worst_gap = 0, tol, tol
+        return part
+
+    def for_subtask(self) -> "Monitor":
+        """Watch work within a round, which has no rounds of its own to count or show."""
+        part = self.for_problem(0.0)
+        part._max_iter, part._bar = math.inf, None
+        return part
+
+    def cancel(self) -> None:
+        """End the problems that other threads are still solving."""
+        self._cancelled.set()
 
     def advance(self, gap: float) -> None:
         """Count a round."""

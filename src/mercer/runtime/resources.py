@@ -25,6 +25,12 @@ class Resources:
         """Return ``function`` of each item, computed on the granted threads."""
         return parallel_map(function, items, self.n_threads)
 
+    def for_one_thread(self) -> "Resources":
+        """Return one thread's part, for a problem that is solved beside others."""
+        part = Resources(1)
+        part._budget = int((self._budget - self._taken) / self.n_threads)
+        return part
+
     def grant(self, n_bytes: float, share: float = 1.0) -> float:
         """Return as many of ``n_bytes`` as fit in a share of the memory not yet taken."""
         # Asking the system what is free would be a noticeable part of a small fit.

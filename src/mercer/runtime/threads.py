@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 import joblib
@@ -38,6 +38,7 @@ class _Shared:
 
 
 _shared = _Shared()
+_is_nested = ContextVar("is_nested", default=False)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_shared.reset)
 
@@ -94,13 +95,15 @@ def parallel_map(
     """Return ``function`` of each item, in order.
 
     The caller works too, so a busy pool cannot stall it, and it sees Ctrl-C between items.
+    A map within a map runs in the thread that called it.
     """
     waiting = deque(enumerate(items))
-    if n_threads == 1 or len(waiting) == 1:
+    if n_threads == 1 or len(waiting) <= 1 or _is_nested.get():
         return [function(item) for _, item in waiting]
     results: list[Any] = [None] * len(waiting)
 
     def work() -> None:
+        _is_nested.set(True)
         try:
             while True:
                 try:
@@ -114,7 +117,7 @@ def parallel_map(
     # The context carries NumPy's error state.
     n_helpers = min(n_threads, len(waiting)) - 1
     helpers = [_shared.pool.submit(copy_context().run, work) for _ in range(n_helpers)]
-    work()
+    copy_context().run(work)
     for helper in helpers:
         if not helper.cancel():
             helper.result()

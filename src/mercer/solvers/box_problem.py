@@ -1,105 +1,193 @@
-"""The dual of the tube and hinge losses, and a point of it whose residual is known in float64.
+"""The dual of the tube and hinge losses, and a point of it whose residual is known.
 
-minimise  1/2 b'Kb - y'b + epsilon |b|_1   subject to  sum(b) = 0,  lower <= b <= upper
+minimise  1/2 b'Kb - y'b + epsilon |b|_1   subject to  sum(b) = constant,  lower <= b <= upper
 """
 
+import copy
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mercer.kernels.gram import OVERFLOW, Gram
-from mercer.runtime.arrays import Floats
+from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers import smo_steps
 
 
 @dataclass(frozen=True)
 class BoxProblem:
-    """The data of the problem above, but for K."""
+    """The data of the problem above, but for K.
+
+    With two ``sums``, the variables that can be positive come first and have the first sum.
+    """
 
     targets: Floats
     lower: Floats
     upper: Floats
     epsilon: float = 0.0
+    sums: tuple[float, ...] = (0.0,)
+
+    @classmethod
+    def hinge(cls, signs: Floats, costs: Floats) -> "BoxProblem":
+        """Return the dual of the hinge loss, for labels of -1 and +1."""
+        return cls(signs, np.minimum(signs * costs, 0), np.maximum(signs * costs, 0))
 
 
 class Iterate:
     """Solvers change ``beta``; ``check`` then measures it, and everything else describes that."""
 
-    def __init__(self, gram: Gram, problem: BoxProblem) -> None:
-        self.gram, self.problem = gram, problem
+    def __init__(self, gram: Gram, problem: BoxProblem, guess: Floats | None = None) -> None:
         n_rows = gram.shape[0]
-        self.state = np.zeros((n_rows, 3))
+        self.gram, self.problem = gram, problem
+        self.boundary = n_rows if len(problem.sums) == 1 else int(np.count_nonzero(problem.upper))
+        self.check_dtype: DTypeLike = np.float64
+        self.checked_beta, self.residual = np.zeros(n_rows), problem.targets.copy()
+        self.slopes, self.extremes = np.empty((2, n_rows)), np.empty((2, 2))
+        if guess is not None:
+            # Without a residual to go by, the smallest coefficients are the first to give way.
+            self._start(guess, np.where(guess == 0, np.nan, guess))
+        else:
+            self._start(self.checked_beta, self._rough_residual() if any(problem.sums) else None)
+        if guess is not None and not any(problem.sums) and self.objective > 0:
+            self.checked_beta[:], self.residual[:] = 0, problem.targets
+            self._start(self.checked_beta, None)
+
+    def _groups(self) -> Iterator[tuple[float, slice]]:
+        return zip(
+            self.problem.sums, (slice(self.boundary), slice(self.boundary, None)), strict=False
+        )
+
+    def _rough_residual(self) -> Floats:
+        """Rank the rows for a first guess: by target, or by the residual of an even spread."""
+        problem, everything = self.problem, self.gram.everything
+        if problem.targets.any():
+            return problem.targets
+        sample = everything[:: -(-len(everything) // 256)].copy()
+        spread = (problem.upper + problem.lower)[sample]
+        for side in (spread > 0, spread < 0):
+            spread[side] /= np.abs(spread[side]).sum()
+        return -self.gram.matvec(spread[None], everything, sample)[0]
+
+    def _start(self, beta: Floats, residual: Floats | None) -> None:
+        """Move to ``beta``, made feasible by changing the rows that ``residual`` favours least."""
+        problem = self.problem
+        self.state = np.empty((len(beta), 3))
         self.state[:, 1], self.state[:, 2] = problem.lower, problem.upper
         self.beta = self.state[:, 0]
-        self.checked_beta = np.zeros(n_rows)
-        self.residual = problem.targets.copy()
-        self.slopes = np.empty((2, n_rows))
+        self.beta[:] = np.minimum(np.maximum(beta, problem.lower), problem.upper)
+        if residual is not None:
+            for total, part in self._groups():
+                set_sum(self.state[part], total, residual[part])
         self.check()
 
+    def without(self, rows: Indices, check_dtype: DTypeLike) -> "Iterate":
+        """Return a nearby point of the problem in which these rows have no weight."""
+        other = copy.copy(self)
+        lower, upper = self.problem.lower.copy(), self.problem.upper.copy()
+        lower[rows] = upper[rows] = 0
+        other.problem, other.check_dtype = (
+            replace(self.problem, lower=lower, upper=upper),
+            check_dtype,
+        )
+        other.checked_beta, other.residual = self.checked_beta.copy(), self.residual.copy()
+        other.slopes, other.extremes = self.slopes.copy(), self.extremes.copy()
+        other._start(self.beta, self.residual)
+        return other
+
+    def rescaled(self, problem: BoxProblem, divisor: float) -> "Iterate":
+        """Return beta / divisor as a point of another problem, at no cost in kernels."""
+        other = copy.copy(self)
+        other.problem, other.boundary = problem, len(self.beta)
+        other.checked_beta = self.checked_beta / divisor
+        other.residual = problem.targets + (self.residual - self.problem.targets) / divisor
+        other._start(other.checked_beta, None)
+        return other
+
     def check(self) -> None:
-        """Bring the residual y - Kb and the gap up to date on all rows, with float64 kernels."""
+        """Bring the residual y - Kb and the gap up to date on all rows."""
         change = self.beta - self.checked_beta
         moved = change.nonzero()[0]
         if len(moved):
-            for rows in (moved, (change == 0).nonzero()[0]):
-                self.residual[rows] -= self.gram.matvec(change[None, moved], rows, moved)[0]
+            everything = self.gram.everything
+            saves_by_symmetry = 4 * len(moved) > len(everything)
+            for rows in (moved, (change == 0).nonzero()[0]) if saves_by_symmetry else (everything,):
+                product = self.gram.matvec(change[None, moved], rows, moved, self.check_dtype)
+                self.residual[rows] -= product[0]
             if not np.isfinite(self.residual).all():
                 raise ValueError(OVERFLOW)
             self.checked_beta[:] = self.beta
-        self._measure_gap()
-
-    def _measure_gap(self) -> None:
-        everything, epsilon = self.gram.everything, self.problem.epsilon
-        _, self._highest, self._lowest = smo_steps.survey(
-            everything, self.residual, self.state, epsilon, math.inf, self.slopes
+        shape = self.problem.epsilon, self.boundary
+        *_, gap = smo_steps.survey(
+            self.gram.everything,
+            self.residual,
+            self.state,
+            *shape,
+            math.inf,
+            self.slopes,
+            self.extremes,
         )
-        self.gap = max(0.0, self._highest - self._lowest)
-
-    def start_from(self, guess: Floats) -> None:
-        """Move from zero to a guess, made feasible, unless that raises the objective."""
-        problem = self.problem
-        guess = np.clip(guess, problem.lower, problem.upper)
-        positive, negative = guess[guess > 0].sum(), -guess[guess < 0].sum()
-        if min(positive, negative) == 0:
-            return
-        # Take any excess from the free variables, if they have it, so that the others stay bound.
-        heavy = guess > 0 if positive > negative else guess < 0
-        free = heavy & (guess > problem.lower) & (guess < problem.upper)
-        excess = abs(positive - negative)
-        givers = free if abs(guess[free].sum()) > excess else heavy
-        guess[givers] *= 1 - excess / abs(guess[givers].sum())
-        self.beta[:] = guess
-        self.check()
-        if self.objective > 0:
-            self.beta[:] = self.checked_beta[:] = 0
-            self.residual[:] = problem.targets
-            self._measure_gap()
+        self.gap = max(0.0, gap)
 
     @property
     def rounding(self) -> float:
         """Roughly how much of the gap float64 cannot resolve."""
-        lengths = np.sqrt(np.abs(self.gram.diagonal))
-        terms = lengths.max() * np.linalg.norm(lengths * self.beta)
+        sizes = np.abs(self.gram.diagonal)
+        terms = math.sqrt(sizes.max()) * math.sqrt(sizes @ self.beta**2)
         return 4 * math.ulp(1.0) * float(terms + np.abs(self.problem.targets).max())
 
     @property
     def objective(self) -> float:
         """The value to minimise."""
-        smooth = -self.beta @ (self.problem.targets + self.residual) / 2
-        return float(smooth + self.problem.epsilon * np.abs(self.beta).sum())
+        smooth = -self.checked_beta @ (self.problem.targets + self.residual) / 2
+        return float(smooth + self.problem.epsilon * np.abs(self.checked_beta).sum())
+
+    @property
+    def levels(self) -> list[float]:
+        """Each sum's multiplier: its free variables' mean slope, or the middle of its range."""
+        levels = []
+        for group, (_, part) in enumerate(self._groups()):
+            ups = self.slopes[0, part]
+            free = ups[ups == -self.slopes[1, part]]
+            if not len(free):
+                free = self.extremes[group][np.isfinite(self.extremes[group])]
+            levels.append(float(free.sum() / max(1, len(free))))
+        return levels
 
     @property
     def intercept(self) -> float:
-        """The mean slope of the free variables, or with none the middle of the optimal range."""
-        ups, downs = self.slopes[0], -self.slopes[1]
-        free = ups[ups == downs]
-        return float(free.mean()) if len(free) else (self._highest + self._lowest) / 2
+        """The model's constant."""
+        return sum(self.levels) / len(self.problem.sums)
+
+    @property
+    def scores(self) -> Floats:
+        """The model's value on each row."""
+        return self.problem.targets - self.residual + self.intercept
 
     @property
     def duality_gap(self) -> float:
         """A bound on how far the objective is above its minimum."""
-        problem, errors = self.problem, self.residual - self.intercept
+        problem, levels = self.problem, self.levels
+        errors = self.residual - np.where(
+            self.gram.everything < self.boundary, levels[0], levels[-1]
+        )
         losses = problem.upper @ np.maximum(errors - problem.epsilon, 0)
         losses += problem.lower @ np.minimum(errors + problem.epsilon, 0)
         return float(losses - self.beta @ errors + problem.epsilon * np.abs(self.beta).sum())
+
+
+def set_sum(state: Floats, total: float, residual: Floats) -> None:
+    """Reach the sum by moving few variables, each as far as zero or its bound."""
+    beta, lower, upper = state.T
+    excess = beta.sum() - total
+    if abs(excess) <= 1e-15 * np.abs(beta).sum():
+        return
+    sign = math.copysign(1, excess)
+    stops = np.where(sign * beta > 0, 0, lower if excess > 0 else upper)
+    movable = (stops != beta).nonzero()[0]
+    order = movable[np.argsort(sign * residual[movable])]
+    n_stopped = int(np.abs(beta - stops)[order].cumsum().searchsorted(abs(excess), "right"))
+    beta[order[:n_stopped]] = stops[order[:n_stopped]]
+    for last in order[n_stopped : n_stopped + 1]:
+        beta[last] = min(max(beta[last] - (beta.sum() - total), lower[last]), upper[last])

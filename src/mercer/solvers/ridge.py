@@ -23,8 +23,8 @@ from mercer.solvers.woodbury import Woodbury
 
 # Estimated costs in nanoseconds, on the scale of Gram.entry_ns.
 _FLOP_NS, _READ_NS = 0.015, 0.35
-# Steps taken for each unit of the square root of the condition number.
-_STEPS_PER_ROOT = 6
+# Steps that gain one digit, over the square root of the condition number.
+_STEPS_PER_DIGIT = 0.85
 # How far float32 products lower a residual before it is measured again.
 _FLOAT32_REDUCTION = 2e-4
 _DIRECT_ROWS = 900
@@ -58,12 +58,12 @@ def solve_ridge(
     coef, intercept, reports = np.empty_like(targets), np.empty(n_targets), []
     for alpha in np.unique(alphas):
         group = alphas == alpha
-        monitor.begin(tol)
+        watch = monitor.for_problem(tol)
         system = RidgeSystem(gram, targets[group], weights, alpha, has_intercept)
         if guess is not None:
             system.try_step(guess[group] / units[group] / system.scales)
         with gram.resources.borrowed():
-            solver = _Solver(system, _aims(targets[group], weights, tol, has_intercept), monitor)
+            solver = _Solver(system, _aims(targets[group], weights, tol, has_intercept), watch)
             solver.run()
         coef[group], intercept[group] = system.u * system.scales, system.intercepts
         gap = float(system.gaps.max())
@@ -73,9 +73,9 @@ def solve_ridge(
                 gap=gap,
                 objective=float(system.objectives @ units[group, 0] ** 2),
                 solver=solver.method,
-                n_iter=monitor.n_iter,
+                n_iter=watch.n_iter,
                 seconds=monitor.seconds,
-                reason="" if gap <= tol else monitor.limit_reached or solver.obstacle,
+                reason="" if gap <= tol else watch.limit_reached or solver.obstacle,
             )
         )
     return Solution(coef * units, intercept * units[:, 0] + offsets[:, 0], Report.combined(reports))
@@ -125,6 +125,7 @@ class _Solver:
         """Run conjugate gradients, for no longer than the direct method would take."""
         system, n_rows, gram = self._system, self._n_rows, self._system.gram
         weights, n_targets = system.scales**2, len(self._aims)
+        digits = max(1.0, math.log10((system.gaps / self._aims).max()))
         dtype: DTypeLike = np.float64
         product_ns = n_rows**2 * (gram.entry_ns + _FLOP_NS * 3 * n_targets) / 2
         exposure = system.largest_entry * math.sqrt(n_rows) / system.alpha
@@ -135,7 +136,9 @@ class _Solver:
             return product_ns + n_rows * factor.rank * (2 * _READ_NS + 4 * _FLOP_NS * n_targets)
 
         def all_steps_ns() -> float:
-            return _STEPS_PER_ROOT * math.sqrt(1 + factor.error / system.alpha) * step_ns()
+            return (
+                _STEPS_PER_DIGIT * digits * math.sqrt(1 + factor.error / system.alpha) * step_ns()
+            )
 
         # The factor and its core take rank * (n_rows + rank) numbers.
         room = self._resources.grant(8 * n_rows**2, 0.85) / 8

@@ -11,16 +11,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer.kernels.gram import Gram
-from mercer.kernels.stored_gram import with_cache
+from mercer.kernels.stored_gram import stored, with_cache
 from mercer.runtime.arrays import Floats, Indices, aligned_zeros
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import MAX_LANES
 from mercer.solvers import smo_steps
-from mercer.solvers.box_problem import BoxProblem, Iterate
-from mercer.solvers.report import ROUNDING, SCALING_ADVICE, Report, Solution
+from mercer.solvers.box_problem import BoxProblem, Iterate, set_sum
+from mercer.solvers.report import ROUNDING, SCALING_ADVICE, Report
 
 # The working set grows within these sizes with the number of free variables that keep moving.
 _SMALLEST_SET, _LARGEST_SET = 512, 1536
+_LARGEST_FOLD_BLOCK = 1024
+_CROWDED_SHARE, _LONGEST_STRIDE = 0.2, 8
 _BYTES_PER_ROW = 160
 _ROUND_REDUCTION = 0.2
 _STEPS_PER_MEMBER = 8
@@ -30,6 +32,8 @@ _WORK_PER_CHECK = 12
 _FLOAT32_ERROR_LIMIT = 1e-4
 # A fit is given up once it has taken this many steps, and would need that many times more.
 _PATIENCE_STEPS, _HOPELESS_FACTOR = 4_000_000, 1000
+
+Outcome = tuple[Iterate, Report]
 
 
 def _padded(size: int) -> int:
@@ -46,20 +50,27 @@ class BlockSMO:
         self._largest = min(n_rows, max(MAX_LANES, math.isqrt(int(room / 8))))
         width = _padded(self._largest)
         resources.take(8 * width**2, "SMO's working set")
-        self._buffer = aligned_zeros(width * (width + 3), np.float64)
+        self._buffer = aligned_zeros(width * (width + 5), np.float64)
+        if n_rows <= _SMALLEST_SET:  # The first round would need all of the matrix anyway.
+            gram = stored(gram)
         self._first_dtype = np.float32 if gram.float32_error < _FLOAT32_ERROR_LIMIT else np.float64
         self._gram = with_cache(gram, self._first_dtype, self._largest)
-        self._monitor = monitor
+        self._fit_monitor = self._monitor = monitor
         self._steps = 0
 
-    def solve(self, problem: BoxProblem, tol: float, guess: Floats | None = None) -> Solution:
-        """Return a solution whose gap is within ``tol``, or whose report says why not."""
-        monitor = self._monitor
-        monitor.begin(tol)
-        point = Iterate(self._gram, problem)
-        if guess is not None:
-            point.start_from(guess)
-        reason = self._minimise(point, tol)
+    def solve(self, problem: BoxProblem, tol: float, guess: Floats | None = None) -> Outcome:
+        """Return a point whose gap is within ``tol``, or whose report says why not."""
+        self._monitor = self._fit_monitor.for_problem(tol)
+        return self.resume(Iterate(self._gram, problem, guess), tol)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether a limit on time or rounds ended the last problem."""
+        return bool(self._monitor.limit_reached)
+
+    def resume(self, point: Iterate, tol: float) -> Outcome:
+        """Go on with the last problem, to a smaller gap."""
+        reason, monitor = self._minimise(point, tol), self._monitor
         report = Report(
             converged=not reason,
             gap=point.gap,
@@ -69,7 +80,50 @@ class BlockSMO:
             seconds=monitor.seconds,
             reason=reason,
         )
-        return Solution(point.checked_beta[None], np.array([point.intercept]), report)
+        return point, report
+
+    def held_out_scores(self, solved: Iterate, folds: list[Indices], tol: float) -> Floats:
+        """Score each fold's rows by a fit to all others, started from the solution."""
+        scores, n_vectors = solved.scores, np.count_nonzero(solved.beta)
+        size = min(len(scores), _padded(2 * int(n_vectors) + 64))
+        if size <= min(self._largest, _LARGEST_FOLD_BLOCK):
+            self._score_in_one_block(solved, folds, tol, size, scores)
+            return scores
+        for fold in folds:
+            point = solved.without(fold, self._first_dtype)
+            self._monitor = self._fit_monitor.for_problem(tol)
+            self._minimise(point, tol)
+            scores[fold] = point.scores[fold]
+        return scores
+
+    def _score_in_one_block(
+        self, solved: Iterate, folds: list[Indices], tol: float, size: int, scores: Floats
+    ) -> None:
+        """Let only the support vectors and the rows nearest the margin take part in the folds."""
+        distances = np.where(solved.beta == 0, np.abs(scores - solved.problem.targets), -1)
+        rows = np.sort(np.argpartition(distances, size - 1)[:size])
+        block, scratch = self._form_block(rows, self._first_dtype)
+        whole, residual, members = solved.state[rows], solved.residual[rows], np.arange(size)
+        shape, extremes = (solved.problem.epsilon, size), solved.extremes.copy()
+        sums, changes = solved.problem.targets[rows] - residual, np.empty(size)
+
+        slopes = np.empty((2, size))
+
+        def product() -> Floats:
+            return block[:, :size] @ (state[:, 0] - whole[:, 0]).astype(block.dtype)
+
+        for fold in folds:
+            state, held_out = whole.copy(), rows.searchsorted(fold)
+            state[held_out] = 0
+            set_sum(state, 0.0, residual)
+            limits = 1.0, tol, _STEPS_PER_MEMBER * size
+            remainder = residual - product()
+            smo_steps.solve_block(block, members, remainder, state, *shape, extremes, *limits, scratch, changes)
+            shift = product()
+            smo_steps.survey(members, residual - shift, state, *shape, math.inf, slopes, extremes)
+            ends = extremes[0][np.isfinite(extremes[0])]
+            scores[fold] = (sums + shift)[held_out] + ends.sum() / max(1, len(ends))
+            extremes[:] = solved.extremes
 
     def _minimise(self, point: Iterate, tol: float) -> str:
         """Alternate rounds and checks, and return the reason for stopping short, if any."""
@@ -96,19 +150,20 @@ class BlockSMO:
             if drift > gap / 4 or self._steps == steps:
                 if dtype == np.float64 and point.gap >= gap and not self._monitor.limit_reached:
                     return ROUNDING
-                dtype = np.float64
+                dtype = point.check_dtype = np.float64
 
     def _descend(self, point: Iterate, aim: float, dtype: DTypeLike) -> tuple[Indices, Floats]:
         """Run rounds until a check is due. Return the rows still active, and their residual."""
-        n_rows, epsilon = len(point.beta), point.problem.epsilon
+        n_rows, shape = len(point.beta), (point.problem.epsilon, point.boundary)
+        slopes, extremes = point.slopes, point.extremes
         active, residual = np.arange(n_rows), point.residual.copy()
-        is_carried = np.zeros(n_rows, np.int64)
+        is_carried, stride = np.zeros(n_rows, np.int64), 1
         size, work, check_due = min(_SMALLEST_SET, self._largest), 0, 0.0
         while True:
-            n_active, highest, lowest = smo_steps.survey(
-                active, residual, point.state, epsilon, _SHRINKING_MARGIN, point.slopes
+            cut, n_active, gap = smo_steps.survey(
+                active, residual, point.state, *shape, _SHRINKING_MARGIN, slopes, extremes
             )
-            active, residual, gap = active[:n_active], residual[:n_active], highest - lowest
+            active, residual = active[:n_active], residual[:n_active]
             if not gap > aim or self._monitor.limit_reached:
                 break
             if work > check_due:
@@ -118,7 +173,7 @@ class BlockSMO:
                     break
 
             places = np.empty(size, np.int64)
-            size = smo_steps.choose(active, point.slopes, highest, lowest, places, is_carried)
+            size = smo_steps.choose(active, cut, slopes, extremes, stride, places, is_carried)
             places = places[:size]
             members, changes = active[places], np.empty(size)
             block, scratch = self._form_block(members, dtype)
@@ -127,8 +182,8 @@ class BlockSMO:
                 members,
                 residual[places],
                 point.state,
-                epsilon,
-                (highest + lowest) / 2,
+                *shape,
+                extremes,
                 gap,
                 # With every row in the block, the only use of stopping is to renew float32.
                 max(aim / 2, gap * (1e-4 if size == n_rows else _ROUND_REDUCTION)),
@@ -146,6 +201,10 @@ class BlockSMO:
             residual -= self._gram.matvec(changes[None], active, members, dtype)[0]
             work += len(moved) * n_active + size * (size + 2 * steps)
 
+            # The steepest rows are often neighbours, and then moving a few settles them all.
+            is_crowded = len(moved) < _CROWDED_SHARE * size and steps < size
+            stride = min(2 * stride, _LONGEST_STRIDE) if is_crowded else max(1, stride // 2)
+
             # The free variables that moved most are the likeliest to move again.
             beta, lower, upper = point.state[members].T
             free = ((beta != 0) & (beta != lower) & (beta != upper)).nonzero()[0]
@@ -159,8 +218,8 @@ class BlockSMO:
         """Return the members' kernel matrix, padded to whole vectors, and scratch space."""
         size, width = len(members), _padded(len(members))
         buffer = self._buffer.view(dtype)
-        block = buffer[3 * width : (3 + size) * width].reshape(size, width)
+        block = buffer[5 * width : (5 + size) * width].reshape(size, width)
         columns = np.full(width, members[0])
         columns[:size] = members
         self._gram.fill(block, members, columns)
-        return block, buffer[: 3 * width]
+        return block, buffer[: 5 * width]

@@ -2,6 +2,7 @@
 
 Each variable has two slopes. ``up`` is how fast the objective falls as the variable rises, and
 ``down`` is how fast it grows as the variable falls. A pair with up > down can improve.
+Variables from ``boundary`` on are a second group, and a pair is always within one group.
 """
 
 import numpy as np
@@ -25,77 +26,108 @@ def _slopes(
 
 @compiled
 def survey(
-    active: Indices, residual: Floats, state: Floats, epsilon: float, margin: float, slopes: Floats
-) -> tuple[int, float, float]:
+    active: Indices,
+    residual: Floats,
+    state: Floats,
+    epsilon: float,
+    boundary: int,
+    margin: float,
+    slopes: Floats,
+    extremes: Floats,
+) -> tuple[int, int, float]:
     """Compute the slopes of the active variables, and drop those that cannot be in any pair.
 
-    ``state`` has a row (beta, lower, upper) for every variable. ``active``, ``residual``
-    and ``slopes`` (up, then minus down) are compacted in place. A variable stays if it is within
-    ``margin`` gaps of being useful. Returns the count kept, the highest up and the lowest down.
+    ``state`` has a row (beta, lower, upper) for every variable. ``active`` (ascending),
+    ``residual`` and ``slopes`` (up, then minus down) are compacted in place. A variable stays if
+    it is within ``margin`` gaps of being useful. ``extremes`` gets each group's highest up and
+    lowest down. Returns how many are kept in the first group and in all, and the gap.
     """
-    highest, lowest = -np.inf, np.inf
-    for k in range(len(active)):
-        i = np.uint64(active[k])
-        up, down = _slopes(residual[k], state[i, 0], state[i, 1], state[i, 2], epsilon)
-        slopes[0, k], slopes[1, k] = up, -down
-        highest = up if up > highest else highest
-        lowest = down if down < lowest else lowest
-    if not (highest > lowest and margin < np.inf):
-        return len(active), highest, lowest
-    slack = margin * (highest - lowest)
+    cut, gap = len(active), -np.inf
+    while cut and active[cut - 1] >= boundary:
+        cut -= 1
+    edges = (0, cut, len(active))
+    for group in range(2):
+        highest, lowest = -np.inf, np.inf
+        for k in range(np.uint64(edges[group]), np.uint64(edges[group + 1])):
+            i = np.uint64(active[k])
+            up, down = _slopes(residual[k], state[i, 0], state[i, 1], state[i, 2], epsilon)
+            slopes[0, k], slopes[1, k] = up, -down
+            highest = up if up > highest else highest
+            lowest = down if down < lowest else lowest
+        extremes[group, 0], extremes[group, 1] = highest, lowest
+        gap = max(gap, highest - lowest)
+    if not (gap > 0 and margin < np.inf):
+        return cut, len(active), gap
     kept = 0
-    for k in range(len(active)):
-        up, down = slopes[0, k], -slopes[1, k]
-        active[kept], residual[kept] = active[k], residual[k]
-        slopes[0, kept], slopes[1, kept] = up, -down
-        kept += (up >= lowest - slack) | (down <= highest + slack)
-    return kept, highest, lowest
+    for group in range(2):
+        cut = kept
+        highest, lowest = extremes[group, 0] + margin * gap, extremes[group, 1] - margin * gap
+        for k in range(np.uint64(edges[group]), np.uint64(edges[group + 1])):
+            up, down, to = slopes[0, k], -slopes[1, k], np.uint64(kept)
+            active[to], residual[to], slopes[0, to], slopes[1, to] = (
+                active[k],
+                residual[k],
+                up,
+                -down,
+            )
+            kept += (up >= lowest) | (down <= highest)
+    return cut, kept, gap
 
 
 @compiled
 def choose(
     active: Indices,
+    cut: int,
     slopes: Floats,
-    highest: float,
-    lowest: float,
+    extremes: Floats,
+    stride: int,
     places: Indices,
     is_carried: Indices,
 ) -> int:
     """Fill the working set with the steepest variables in each direction, and return its size.
 
     The variables marked in ``is_carried`` come first, and their marks are cleared. ``places``
-    receives each member's position in ``active``.
+    receives each member's position in ``active``, where the second group starts at ``cut``.
+    A ``stride`` takes one in so many from a longer list, and the very steepest.
     """
-    n_active, size = len(active), 0
-    for k in range(n_active):
-        if is_carried[np.uint64(active[k])]:
+    size, edges = 0, (0, cut, len(active))
+    for k in range(len(active)):
+        if is_carried[np.uint64(active[k])] or len(active) <= len(places):
             is_carried[active[k]] = 0
             places[size] = k
             slopes[0, k] = slopes[1, k] = -np.inf
             size += 1
-    for side in range(2):
-        wanted = (len(places) - size) // (2 - side)
-        scores = slopes[side]
+    n_lists = 0 if size == len(active) else 2 if cut == len(active) else 4
+    for turn in range(n_lists):
+        group, side = turn // 2, turn % 2
+        wanted, first = (len(places) - size) // (n_lists - turn), edges[group]
+        scores = slopes[side][first : edges[group + 1]]
+        highest, lowest = extremes[group, 0], extremes[group, 1]
+        if not highest > lowest:
+            continue
         low, high = (lowest, highest) if side == 0 else (-highest, -lowest)
         # Bisect for a threshold that at most `wanted` scores pass: counting vectorises.
         for _ in range(24):
             middle, count = (low + high) / 2, 0
-            for k in range(n_active):
+            for k in range(len(scores)):
                 count += scores[k] > middle
-            if count > wanted:
+            if count > (wanted - 1) * stride:
                 low = middle
             else:
                 high = middle
-                if count > 0.9 * wanted:
+                if count > 0.9 * wanted * stride:
                     break
-        stop = size + wanted
-        for threshold in (high, low):
-            for k in range(n_active):
+        stop, top, skipped = size + wanted, highest if side == 0 else -lowest, 0
+        for threshold, step in ((high, stride), (low, 1)):
+            for k in range(len(scores)):
                 if scores[k] > threshold:
                     if size == stop:
                         break
-                    places[size] = k
-                    slopes[0, k] = slopes[1, k] = -np.inf
+                    skipped += 1
+                    if skipped < step and scores[k] < top:
+                        continue
+                    skipped, places[size] = 0, first + k
+                    slopes[0, first + k] = slopes[1, first + k] = -np.inf
                     size += 1
     return size
 
@@ -107,7 +139,8 @@ def solve_block(
     residual: Floats,
     state: Floats,
     epsilon: float,
-    centre: float,
+    boundary: int,
+    extremes: Floats,
     gap: float,
     aim: float,
     max_steps: int,
@@ -117,18 +150,26 @@ def solve_block(
     """Run second-order SMO on the working set until its gap is ``aim``, and count the steps.
 
     ``block`` is the members' kernel matrix, its rows padded to whole vectors. Slopes are held
-    relative to ``centre`` and in units of ``gap``, so float32 resolves them at any accuracy.
-    Updates beta in ``state`` and writes what it added to ``changes``.
+    relative to their group's middle and in units of ``gap``, so float32 resolves them at any
+    accuracy. Updates beta in ``state`` and writes what it added to ``changes``.
     """
     size, width, lanes = len(members), block.shape[1], lane_count(block)
-    ups, downs, diagonal = 0, width, 2 * width
+    # The scratch space holds the diagonal, then each group's ups and downs.
+    n_groups = 1 + (boundary < len(state))
     for k in range(width):
-        up, down, scratch[diagonal + k] = -np.inf, np.inf, 0.0
-        if k < size:
-            i = members[k]
-            up, down = _slopes(residual[k] - centre, state[i, 0], state[i, 1], state[i, 2], epsilon)
-            scratch[diagonal + k], changes[k] = block[k, k], state[i, 0]
-        scratch[ups + k], scratch[downs + k] = max(up / gap, -_BLOCKED), min(down / gap, _BLOCKED)
+        scratch[k] = 0.0
+        for group in range(n_groups):
+            up, down = -np.inf, np.inf
+            middle = (extremes[group, 0] + extremes[group, 1]) / 2
+            if k < size and (members[k] >= boundary) == group and abs(middle) < np.inf:
+                i = members[k]
+                up, down = _slopes(
+                    residual[k] - middle, state[i, 0], state[i, 1], state[i, 2], epsilon
+                )
+            scratch[(2 * group + 1) * width + k] = max(up / gap, -_BLOCKED)
+            scratch[(2 * group + 2) * width + k] = min(down / gap, _BLOCKED)
+    for k in range(size):
+        scratch[k], changes[k] = block[k, k], state[members[k], 0]
     kink = min(2 * epsilon / gap, _BLOCKED)
     rounding = 1e-7 if block.itemsize == 4 else 2e-16
     tiny = 1e-18 if block.itemsize == 4 else 1e-200
@@ -136,26 +177,31 @@ def solve_block(
     i = j = steps = 0
     shift = 0.0
     while steps < max_steps:
-        # Apply the last step to all slopes, and find the steepest way up.
-        best_up, lowest = splat(block, -_BLOCKED), splat(block, _BLOCKED)
-        for at in range(0, width, lanes):
-            change = (load(block, i * width + at) - load(block, j * width + at)) * shift
-            new_up, new_down = load(scratch, ups + at) - change, load(scratch, downs + at) - change
-            store(scratch, ups + at, new_up)
-            store(scratch, downs + at, new_down)
-            best_up, lowest = max(tagged(new_up, at), best_up), min(new_down, lowest)
-        i = tag_of(max_of(best_up))
-        up = scratch[ups + i]
-        if not up - min_of(lowest) > aim / gap:
+        # Apply the last step to all slopes, and find the steepest way up in the worse group.
+        widest, ups, steepest = aim / gap, 0, 0
+        for first in range(width, 2 * width * n_groups, 2 * width):
+            best_up, lowest = splat(block, -_BLOCKED), splat(block, _BLOCKED)
+            for at in range(0, width, lanes):
+                change = (load(block, i * width + at) - load(block, j * width + at)) * shift
+                new_up = load(scratch, first + at) - change
+                new_down = load(scratch, first + width + at) - change
+                store(scratch, first + at, new_up)
+                store(scratch, first + width + at, new_down)
+                best_up, lowest = max(tagged(new_up, at), best_up), min(new_down, lowest)
+            best = tag_of(max_of(best_up))
+            if scratch[first + best] - min_of(lowest) > widest:
+                widest, ups, steepest = scratch[first + best] - min_of(lowest), first, best
+        if not ups:
             break
+        i, up, downs = steepest, scratch[ups + steepest], ups + width
 
         # Its partner is the one with which a full step gains most.
-        own = scratch[diagonal + i]
+        own = scratch[i]
         flattest = max(abs(own) * rounding, tiny)
         best_gain = splat(block, 0.0)
         for at in range(0, width, lanes):
             excess = max(up - load(scratch, downs + at), 0.0)
-            curvatures = load(scratch, diagonal + at) + own - load(block, i * width + at) * 2.0
+            curvatures = load(scratch, at) + own - load(block, i * width + at) * 2.0
             gain = excess * excess / max(curvatures, flattest)
             best_gain = max(tagged(gain, at), best_gain)
         j = tag_of(max_of(best_gain))

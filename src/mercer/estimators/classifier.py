@@ -1,0 +1,119 @@
+"""What the classifiers share: labels, class weights, folds and probabilities."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from mercer.estimators.base import INPUT_FORMAT, Estimator
+from mercer.model.link import Link
+from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.solvers.sigmoid import fit_sigmoid
+
+_N_FOLDS = 5
+
+
+def stratified_folds(codes: Floats, ranks: Floats) -> list[Indices]:
+    """Deal each class's rows, in order of rank, into folds."""
+    order = np.lexsort((ranks, codes))
+    return [order[first::_N_FOLDS].copy() for first in range(min(_N_FOLDS, len(codes)))]
+
+
+def _offers_probabilities(classifier: "Classifier") -> bool:
+    if not classifier.probability:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """Solvers see each label as its position in ``classes_``, and ``link_`` reads their scores."""
+
+    class_weight: Any = None
+    probability = False
+    break_ties = True
+    random_state: Any
+    link_: Link
+
+    def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Indices]:
+        X, y = validate_data(self, X, y, **INPUT_FORMAT)
+        if y.dtype.kind not in "biuU":
+            check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        if len(self.classes_) < 2:
+            raise ValueError(f"y has only 1 class, {y[0]}. A classifier needs at least two.")
+        return X, self.classes_.searchsorted(y)
+
+    def _row_weights(self, y: Indices, sample_weight: Floats) -> Floats:
+        totals, labels = np.bincount(y, sample_weight), self.classes_.tolist()
+        if self.class_weight == "balanced":
+            mean = totals.sum() / np.count_nonzero(totals)
+            self.class_weight_ = mean / np.where(totals > 0, totals, mean)
+        else:
+            given = self.class_weight or {}
+            # A fold may lack a class, but a label that matches none while one is unnamed is a typo.
+            if given.keys() - labels and labels - given.keys():
+                raise ValueError(f"class_weight names {list(given)}, but the classes are {labels}.")
+            self.class_weight_ = np.array([given.get(label, 1.0) for label in labels], float)
+        is_valid = (self.class_weight_ >= 0) & (self.class_weight_ < np.inf)
+        if not (is_valid.all() and self.class_weight_ @ totals > 0):
+            raise ValueError("class_weight must be finite and >= 0, and leave some row a weight.")
+        self._is_present = self.class_weight_ * totals > 0
+        return sample_weight * self.class_weight_[y]
+
+    def _signs(self, codes: Indices) -> Floats:
+        """Return a row of +1 and -1 for each class against the rest; just one for two classes."""
+        owners = np.arange(len(self.classes_)) if len(self.classes_) > 2 else np.array([1])
+        return np.where(codes == owners[:, None], 1.0, -1.0)
+
+    def _fold_ranks(self, n_rows: int) -> Floats:
+        seed = 0 if self.random_state is None else self.random_state
+        return check_random_state(seed).random_sample(n_rows)
+
+    def _one_vs_rest_link(
+        self, codes: Indices, weights: Floats, score_fold: Callable[[Indices, Indices], Floats]
+    ) -> Link:
+        """Calibrate if asked to. ``score_fold`` fits to its first rows and scores its second."""
+        if not self.probability:
+            return Link("one_vs_rest", self._is_present)
+        signs, everything = self._signs(codes), np.arange(len(codes))
+        scores = np.empty_like(signs)
+        # A class of one row cannot be held out, so that row is always trained on.
+        is_alone = np.bincount(codes)[codes] == 1
+        shared, alone = everything[~is_alone], everything[is_alone]
+        if len(alone):
+            scores[:, alone] = score_fold(everything, alone)
+        for fold in stratified_folds(codes[shared], self._fold_ranks(len(shared))):
+            scores[:, shared[fold]] = score_fold(np.delete(everything, shared[fold]), shared[fold])
+        sigmoids = [
+            fit_sigmoid(row, sign > 0, weights) for row, sign in zip(scores, signs, strict=True)
+        ]
+        return Link("one_vs_rest", self._is_present, np.array(sigmoids))
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return the raw scores: one for each class, or with two classes one, for the second."""
+        scores = self._predict(X)
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> Any:
+        """Return the most probable class, or without probabilities the one with the top score."""
+        codes = self._predict(X, lambda scores: self.link_.classes(scores, self.break_ties))
+        return self.classes_[codes]
+
+    @available_if(_offers_probabilities)
+    def predict_proba(self, X: Any) -> Floats:
+        """Return the probability of each class, in the order of ``classes_``."""
+        if hasattr(self, "link_") and not self.link_.has_probabilities:
+            raise NotFittedError("predict_proba needs a fit with probability=True.")
+        return self._predict(X, lambda scores: self.link_.probabilities(scores))
+
+    @available_if(_offers_probabilities)
+    def predict_log_proba(self, X: Any) -> Floats:
+        """Return the logarithm of ``predict_proba``."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))

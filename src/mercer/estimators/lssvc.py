@@ -1,0 +1,95 @@
+"""LS-SVM classification: the squared loss on labels of -1 and +1, with a kernel."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from mercer.estimators.base import Training
+from mercer.estimators.classifier import Classifier
+from mercer.estimators.kernel_ridge import LeastSquaresMachine
+from mercer.estimators.parameters import NON_NEGATIVE, RULES, alpha_per_target
+from mercer.kernels.gram import SubsetGram
+from mercer.model.kernel_model import KernelModel
+from mercer.runtime.arrays import Floats, Indices
+from mercer.solvers.report import Report
+from mercer.solvers.ridge import solve_ridge
+
+# The folds only rank scores for a fit of two numbers, so they stop at this residual.
+_FOLD_TOL = 1e-2
+
+
+class LSSVC(Classifier, LeastSquaresMachine):
+    """Least-squares support vector classification: ``LSSVR`` on each class against the rest.
+
+    Parameters
+    ----------
+    alpha, kernel, gamma, degree, coef0, kernel_params, fit_intercept, tol
+        As in ``LSSVR``, like ``cache_size``, ``max_iter``, ``max_time``, ``n_jobs``, ``verbose``
+        and ``warm_start``.
+    probability, class_weight, random_state
+        As in ``SVC``.
+
+    Attributes
+    ----------
+    report_, classes_, class_weight_, X_fit_
+        As in ``SVC`` and ``LSSVR``.
+    dual_coef_ : array of shape (n_scores, n_rows)
+    intercept_ : array of shape (n_scores,)
+        There is one score for two classes, and otherwise one for each.
+    """
+
+    _rules: ClassVar = {**RULES, "alpha": NON_NEGATIVE}
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        kernel: str | Callable[..., Any] = "rbf",
+        gamma: float | str | None = "scale",
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        fit_intercept: bool = True,
+        probability: bool = False,
+        class_weight: Any = None,
+        random_state: Any = None,
+        tol: float = 1e-7,
+        cache_size: float | None = None,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+        warm_start: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
+        setup, signs = self._set_up(training, is_reused=self.probability), self._signs(training.y)
+        with training.resources.borrowed():
+            solution = self._solve_targets(training, setup, signs)
+        signs, weights = signs[:, setup.kept], training.weights[setup.kept]
+
+        def score_fold(rows: Indices, held_out: Indices) -> Floats:
+            with training.resources.borrowed():
+                fold = solve_ridge(
+                    SubsetGram(setup.gram, rows),
+                    signs[:, rows],
+                    weights[rows],
+                    alpha_per_target(self.alpha, len(signs)),
+                    self.fit_intercept,
+                    _FOLD_TOL,
+                    training.monitor,
+                )
+            return setup.gram.matvec(fold.coef, held_out, rows) + fold.intercept[:, None]
+
+        self.link_ = self._one_vs_rest_link(training.y[setup.kept], weights, score_fold)
+        return setup.model(solution, is_sparse=False), solution.report
+
+    @property
+    def dual_coef_(self) -> Floats:
+        """The coefficient of each training row, in a row for each score."""
+        return self._fitted.coef
+
+    @property
+    def intercept_(self) -> Floats:
+        """The constant of each score."""
+        return self._fitted.intercept

@@ -1,0 +1,92 @@
+"""Novelty detection: the hinge loss against the origin, with a kernel."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+from sklearn.utils.validation import validate_data
+
+from mercer.estimators.base import INPUT_FORMAT, Training
+from mercer.estimators.support_vectors import SupportVectorMachine
+from mercer.model.kernel_model import KernelModel
+from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.solvers.box_problem import BoxProblem
+from mercer.solvers.report import Report, Solution
+from mercer.solvers.smo import BlockSMO
+
+
+class OneClassSVM(OutlierMixin, SupportVectorMachine):
+    """Finds a region that holds all but a share ``nu`` of the training rows.
+
+    Parameters
+    ----------
+    nu : float in (0, 1], default=0.5
+        At most this share of the rows lies outside, and at least this share are support vectors.
+    kernel, degree, gamma, coef0, tol, shrinking, cache_size, verbose, max_iter
+        As in ``SVC``, like ``kernel_params``, ``max_time``, ``n_jobs`` and ``warm_start``.
+
+    Attributes
+    ----------
+    report_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_, offset_
+        As in ``SVR`` and scikit-learn.
+    """
+
+    nu: float
+
+    def __init__(
+        self,
+        *,
+        kernel: str | Callable[..., Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        nu: float = 0.5,
+        shrinking: bool = True,
+        cache_size: float | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        kernel_params: dict[str, Any] | None = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the region to the rows of X. ``y`` is ignored."""
+        return super().fit(X, None, sample_weight)
+
+    def _check_training_data(self, X: Any, y: None) -> tuple[Rows, None]:
+        return validate_data(self, X, **INPUT_FORMAT), None
+
+    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
+        setup = self._set_up(training)
+        weights, guesses = training.weights[setup.kept], self._guess(setup, 1)
+        problem = BoxProblem(0 * weights, 0 * weights, weights, sums=(self.nu * weights.sum(),))
+        solver = BlockSMO(setup.gram, training.monitor)
+        # Scores shrink with the weights, and the gap must shrink with them.
+        tol = self.tol * min(1.0, weights.mean())
+        point, report = solver.solve(problem, tol, None if guesses is None else guesses[0])
+        # The gap leaves the intercept this much play. Spend it on keeping the boundary's rows in.
+        intercept = max(point.intercept, point.extremes[0, 0] + 100 * point.rounding)
+        solution = Solution(point.checked_beta[None], np.array([intercept]), report)
+        return setup.model(solution, is_sparse=True), report
+
+    @property
+    def offset_(self) -> Floats:
+        """``score_samples`` minus ``decision_function``."""
+        return -self.intercept_
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return a score that is positive inside the region."""
+        return self._predict(X)[:, 0]
+
+    def score_samples(self, X: Any) -> Floats:
+        """Return the score without its intercept."""
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: Any) -> Indices:
+        """Return 1 inside the region, and -1 outside."""
+        return np.where(self.decision_function(X) > 0, 1, -1)

@@ -1,0 +1,155 @@
+"""Support vector classification: the hinge loss, with a kernel."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mercer.estimators.base import Training
+from mercer.estimators.one_vs_one import OneVsOneClassifier
+from mercer.model.kernel_model import KernelModel
+from mercer.runtime.arrays import Floats
+from mercer.solvers.box_problem import BoxProblem
+from mercer.solvers.report import Report
+from mercer.solvers.smo import BlockSMO, Outcome
+
+
+class SVC(OneVsOneClassifier):
+    """Support vector classification: minimise |w|^2 / 2 + C sum max(0, 1 - y f(x)).
+
+    More than two classes are fitted one against one.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The cost of each unit by which a row is inside the margin.
+    probability : bool, default=False
+        Also fit a sigmoid to out-of-fold scores, for ``predict_proba``. ``predict`` then gives
+        the most probable class.
+    tol : float, default=1e-3
+        The gap at which the fit ends.
+    class_weight : dict or "balanced", optional
+        Multiplies each class's sample weights. "balanced" gives all classes the same total.
+    decision_function_shape : "ovr" or "ovo", default="ovr"
+        Whether ``decision_function`` has a column for each class or for each pair.
+    break_ties : bool, default=True
+        Settle tied votes by the margins. If False, the earliest class wins, as in LIBSVM.
+    random_state : int or RandomState, optional
+        Deals the folds of ``probability``. By default they are the same in every fit.
+    kernel, degree, gamma, coef0, shrinking, cache_size, verbose, max_iter
+        As in ``SVR``, like ``kernel_params``, ``max_time``, ``n_jobs`` and ``warm_start``.
+
+    Attributes
+    ----------
+    report_ : Report
+        The certificate, with the worst gap of all pairs.
+    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+        As in scikit-learn, signs included.
+    """
+
+    C: float
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: str | Callable[..., Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        class_weight: Any = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = True,
+        random_state: Any = None,
+        kernel_params: dict[str, Any] | None = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    def _solve_pair(
+        self, solver: BlockSMO, signs: Floats, weights: Floats, guess: Floats | None
+    ) -> Outcome:
+        return solver.solve(BoxProblem.hinge(signs, self.C * weights), self.tol, guess)
+
+
+class NuSVC(OneVsOneClassifier):
+    """Support vector classification that chooses C so that a share ``nu`` is inside the margin.
+
+    Parameters
+    ----------
+    nu : float in (0, 1], default=0.5
+        In each pair of classes, at most this share of the rows is inside the margin, and at least
+        this share are support vectors. It can be at most twice the smaller class's share.
+    others
+        As in ``SVC``, like the attributes.
+    """
+
+    nu: float
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: str | Callable[..., Any] = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float | None = None,
+        class_weight: Any = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = True,
+        random_state: Any = None,
+        kernel_params: dict[str, Any] | None = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
+        totals = np.bincount(training.y, training.weights)[self._is_present]
+        largest = 2 * totals.min() / (totals.min() + totals.max())
+        if self.nu > largest * (1 + 1e-12):
+            raise ValueError(
+                f"nu={self.nu} is infeasible: with classes of weight {totals.min():g} and "
+                f"{totals.max():g}, it must be in (0, {np.floor(largest * 1e6) / 1e6:g}]."
+            )
+        return super()._solve(training)
+
+    def _solve_pair(
+        self, solver: BlockSMO, signs: Floats, weights: Floats, guess: Floats | None
+    ) -> Outcome:
+        total = self.nu * weights.sum() / 2
+        problem = replace(BoxProblem.hinge(signs, weights), targets=0 * signs, sums=(total, -total))
+        if guess is not None and guess.any():
+            guess = guess * 2 * total / np.abs(guess).sum()
+        point, report = solver.solve(problem, self.tol, guess)
+        # The scores will be divided by the margin, so a narrow one needs a smaller gap.
+        while True:
+            margin = (point.levels[1] - point.levels[0]) / 2
+            if not report.converged or point.gap <= 10 * self.tol * margin or not point.gap:
+                break
+            aim = max(5 * self.tol * margin, point.gap / 100)
+            point, report = solver.resume(point, aim)
+        if not solver.is_stopped and not margin > max(point.gap, 100 * point.rounding):
+            reason = (
+                f"nu={self.nu} leaves no margin between classes that overlap this much, so their "
+                "score is 0. Raise nu or gamma, or try scaling the features"
+            )
+            report, margin = replace(report, converged=False, reason=reason), np.inf
+        margin = max(margin, point.gap) or 1.0
+        return point.rescaled(BoxProblem.hinge(signs, weights / margin), margin), report

@@ -1,0 +1,85 @@
+"""From a classifier's scores to classes and probabilities."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit, log_expit, softmax
+
+from mercer.model.kernel_model import pairs_of
+from mercer.runtime.arrays import Floats, Indices
+
+_SMALLEST_PAIR_PROBABILITY = 1e-7
+
+
+@dataclass(frozen=True)
+class Link:
+    """How to read a row of scores.
+
+    Two classes have one score, positive for the second. More have a score each ("one_vs_rest",
+    "softmax"), or one for each pair, positive for its first ("one_vs_one").
+    """
+
+    scheme: Literal["one_vs_one", "one_vs_rest", "softmax"]
+    is_present: Floats
+    """Which classes had any weight in training. The others have probability 0."""
+    sigmoids: Floats | None = None
+    """A slope and an offset for each score, which turn it into log odds."""
+
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether ``probabilities`` may be called."""
+        return self.scheme == "softmax" or self.sigmoids is not None
+
+    def class_scores(self, scores: Floats, break_ties: bool = True) -> Floats:
+        """Return a score for each class. One-vs-one counts votes, and breaks ties by margins."""
+        n_classes = len(self.is_present)
+        if n_classes == 2:
+            return scores * [-1, 1]
+        if self.scheme != "one_vs_one":
+            return scores
+        result = np.empty((n_classes, len(scores)))
+        for own in range(n_classes):
+            met = scores.T[pairs_of(own, n_classes)]
+            result[own] = (met[:own] <= 0).sum(axis=0) + (met[own:] > 0).sum(axis=0)
+            if break_ties:
+                margin = met[own:].sum(axis=0) - met[:own].sum(axis=0)
+                result[own] += margin / (3 * (np.abs(margin) + 1))
+        return result.T
+
+    def classes(self, scores: Floats, break_ties: bool = True) -> Indices:
+        """Return the most probable class, or without probabilities the one with the top score."""
+        if self.sigmoids is not None:
+            return self.probabilities(scores).argmax(axis=1)
+        class_scores = self.class_scores(scores, break_ties)
+        return np.where(self.is_present, class_scores, -np.inf).argmax(axis=1)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """Return each class's probability."""
+        if self.sigmoids is not None:
+            scores = scores * self.sigmoids[:, 0] + self.sigmoids[:, 1]
+        if len(self.is_present) == 2:
+            logits = scores * [-0.5, 0.5]
+        elif self.scheme == "one_vs_one":
+            return self._coupled(scores)
+        else:
+            logits = scores if self.scheme == "softmax" else log_expit(scores)
+        return softmax(np.where(self.is_present, logits, -np.inf), axis=1)
+
+    def _coupled(self, log_odds: Floats) -> Floats:
+        """Find the p that minimises sum (r_ji p_i - r_ij p_j)^2 (Wu, Lin and Weng, 2004)."""
+        n_classes, present = len(self.is_present), self.is_present.nonzero()[0]
+        first, second = np.triu_indices(n_classes, 1)
+        kept, size = self.is_present[first] & self.is_present[second], len(present)
+        wins = np.zeros((len(log_odds), size, size))
+        first, second = np.triu_indices(size, 1)
+        chances = expit(log_odds[:, kept])
+        chances = chances.clip(_SMALLEST_PAIR_PROBABILITY, 1 - _SMALLEST_PAIR_PROBABILITY)
+        wins[:, first, second], wins[:, second, first] = chances, 1 - chances
+        # Adding 1 everywhere changes nothing where sum(p) = 1, and makes the matrix invertible.
+        system = 1 - wins * wins.mT
+        system[:, range(size), range(size)] += np.einsum("rji,rji->ri", wins, wins)
+        solved = np.maximum(np.linalg.solve(system, np.ones(size)), 1e-300)
+        probabilities = np.zeros((len(log_odds), n_classes))
+        probabilities[:, present] = solved / solved.sum(axis=1, keepdims=True)
+        return probabilities

@@ -1,0 +1,49 @@
+"""What all fitted models share: a score is a weighted sum of features, plus a constant."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from mercer.kernels.gram import OVERFLOW
+from mercer.runtime.arrays import Floats, Rows, spans
+from mercer.runtime.resources import Resources
+
+_LARGEST_BATCH_BYTES = 2**27
+
+
+@dataclass(frozen=True)
+class Model(ABC):
+    """Coefficients, and an intercept for each score."""
+
+    coef: Floats
+    intercept: Floats
+
+    def __post_init__(self) -> None:
+        if not (np.isfinite(self.coef).all() and np.isfinite(self.intercept).all()):
+            raise ValueError(OVERFLOW)
+
+    @abstractmethod
+    def _sums(self, X: Rows, resources: Resources) -> Floats:
+        """Return the scores without their intercepts, with a column for each row of X."""
+
+    @abstractmethod
+    def _working_width(self, X: Rows) -> float:
+        """Return how many numbers of each row of X ``_sums`` may copy."""
+
+    def predict(
+        self, X: Rows, resources: Resources, finish: Callable[[Floats], Floats] = np.asarray
+    ) -> Floats:
+        """Score X in batches of rows. ``finish`` turns each row of scores into the answer."""
+        n_rows, answers = X.shape[0], []
+        row_bytes = 32 * (self._working_width(X) + 3 * len(self.intercept))
+        room = resources.grant(min(n_rows * row_bytes, _LARGEST_BATCH_BYTES), 0.5)
+        for part in spans(n_rows, round(room / row_bytes)):
+            with resources.borrowed():
+                sums = self._sums(X if part.stop - part.start == n_rows else X[part], resources)
+            if not np.isfinite(sums).all():
+                raise ValueError(OVERFLOW)
+            sums += self.intercept[:, None]
+            answers.append(finish(sums.T))
+        return np.concatenate(answers)
