@@ -11,11 +11,11 @@ from benchmarks.measure import measure
 from benchmarks.suites import SUITES
 
 
-def _peer_result(peer, case, options, known):
+def _peer_result(peer, case, ours, options, known):
     # LSSVR's peer is KernelRidge, so one run serves both.
     key = f"{peer} {case.model.replace('LSSVR', 'KernelRidge')} {case.data} {case.settings}"
     if key not in known:
-        known[key] = measure(peer, case, options.data)
+        known[key] = measure(peer, case, options.data, ours)
         if options.peer_file:
             options.peer_file.write_text(json.dumps(known))
     return known[key]
@@ -31,8 +31,8 @@ def _suite_table(name, options, known):
         if options.only in f"{case.data.name} {case.model}({case.settings})":
             results = {"mercer": measure("mercer", case, options.data)}
             for peer in case.peers:
-                if importlib.util.find_spec(MODULES[peer][0].partition(".")[0]):
-                    results[peer] = _peer_result(peer, case, options, known)
+                if not options.no_peers and importlib.util.find_spec(MODULES[peer][0].partition(".")[0]):
+                    results[peer] = _peer_result(peer, case, results["mercer"], options, known)
             measured.append((case, results))
             yield from table.rows(case, results)
     yield from table.summary(measured)
@@ -50,6 +50,7 @@ def main():
     )
     parser.add_argument("--output", type=Path, help="write each suite's table into this folder")
     parser.add_argument("--peer-file", type=Path, help="keep peers' results here, and reuse them")
+    parser.add_argument("--no-peers", action="store_true", help="run Mercer alone")
     options = parser.parse_args()
     if not options.data.is_dir():
         parser.error(f"{options.data} is not a folder")

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 from sklearn.datasets import load_svmlight_file
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, normalize
 
 MOST_TEST_ROWS = 10_000
 
@@ -15,7 +16,9 @@ class Data:
     """A file in the data folder, or a name in GENERATORS, and how many rows to train on."""
 
     name: str
-    max_rows: int = 40_000
+    max_rows: int = 50_000
+    positive: int | None = None
+    """Makes two classes: this one and the rest."""
 
 
 def wide(n_rows):
@@ -26,7 +29,25 @@ def wide(n_rows):
     return X, np.sin(factors[:, 0]) + factors[:, 1] * factors[:, 2] + random.normal(0, 0.3, n_rows)
 
 
-GENERATORS = {"wide": wide}
+def tall(n_rows):
+    """A smooth function of 10 columns."""
+    random = np.random.default_rng(0)
+    X = random.standard_normal((n_rows, 10))
+    return X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 2 + X[:, 3] + random.normal(0, 0.3, n_rows)
+
+
+def documents(n_rows):
+    """Unit rows of 30 draws from 100,000 words with Zipf's frequencies, and noisy linear labels."""
+    random, width, length = np.random.default_rng(0), 100_000, 30
+    words = (width ** random.random(n_rows * length)).astype(np.int32)
+    starts = np.arange(n_rows + 1, dtype=np.int32) * length
+    X = sparse.csr_matrix((np.log(words + 2.0), words, starts), (n_rows, width))
+    X.sum_duplicates()
+    X = normalize(X, copy=False)
+    return X, (X @ random.standard_normal(width) + random.normal(0, 0.3, n_rows) > 0).astype(int)
+
+
+GENERATORS = {generator.__name__: generator for generator in (wide, tall, documents)}
 
 
 def _read(folder: Path, data: Data):
@@ -43,6 +64,8 @@ def _read(folder: Path, data: Data):
 def load(folder: Path, data: Data, is_regression: bool):
     """Return X, y, X_test, y_test. Sparse rows are left as they are."""
     X, y = _read(folder, data)
+    if data.positive is not None:
+        y = (y == data.positive).astype(int)
     order = np.random.default_rng(0).permutation(len(y))
     n_train = min(len(y) * 4 // 5, data.max_rows)
     train, test = order[:n_train], order[n_train : n_train + MOST_TEST_ROWS]

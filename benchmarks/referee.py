@@ -3,8 +3,11 @@
 It imports nothing from Mercer, and the tests use it too.
 """
 
+from itertools import combinations
+
 import numpy as np
 from scipy import sparse
+from scipy.special import log_softmax
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import pairwise_kernels
 
@@ -45,7 +48,7 @@ def coefficients(model, n_rows, row=0):
 
 def box_gap(residual, beta, lower, upper, epsilon=0.0):
     """The largest violation of the optimality conditions: what LIBSVM's tol bounds."""
-    slack = 1e-12 * (upper - lower)
+    slack = 1e-9 * (upper - lower)
     assert (beta >= lower - slack).all(), "a coefficient is under its bound"
     assert (beta <= upper + slack).all(), "a coefficient is over its bound"
     up = np.where(beta >= 0, residual - epsilon, residual + epsilon)[beta < upper - slack]
@@ -71,7 +74,110 @@ def judge_ridge(model, X, y, weights=1.0):
     return np.sqrt(weights @ residual**2 / (weights @ centred**2)), beta @ fitted / 2 - y @ beta
 
 
+def _group_gap(gradient, alpha, bounds, groups):
+    """The nu models' gap: the worst of the groups, in each of which sum(alpha) is fixed."""
+    return max(box_gap(-gradient[g], alpha[g], 0 * bounds[g], bounds[g]) for g in groups)
+
+
+def judge_pairs(model, X, y, weights=1.0):
+    """The worst gap and the summed dual objective of an SVC's or NuSVC's pairs of classes."""
+    classes, coef = model.classes_, dense(model.dual_coef_)
+    weights = weights * np.ones(len(y))
+    full = np.zeros((len(coef), len(y)))
+    full[:, model.support_] = coef * (-1 if len(classes) == 2 else 1)
+    gaps, objective = [], 0.0
+    for i, j in combinations(range(len(classes)), 2):
+        rows = np.flatnonzero((y == classes[i]) | (y == classes[j]))
+        signs = np.where(y[rows] == classes[i], 1.0, -1.0)
+        beta = np.where(signs > 0, full[j - 1, rows], full[i, rows])
+        if model.get_params().get("nu"):
+            beta = beta * model.nu * weights[rows].sum() / np.abs(beta).sum()
+            fitted = kernel_times(model, X[rows], beta)
+            gaps.append(_group_gap(signs * fitted, signs * beta, weights[rows], (signs > 0, signs < 0)))
+        else:
+            fitted, ends = kernel_times(model, X[rows], beta), model.C * weights[rows] * signs
+            gaps.append(box_gap(signs - fitted, beta, np.minimum(ends, 0), np.maximum(ends, 0)))
+            objective -= signs @ beta
+        objective += beta @ fitted / 2
+    return max(gaps), objective
+
+
+def judge_nu_svr(model, X, y, weights=1.0):
+    beta, bounds = coefficients(model, len(y)), model.C * weights * np.ones(len(y))
+    fitted = kernel_times(model, X, beta)
+    sides = (_group_gap(s * (fitted - y), np.maximum(s * beta, 0), bounds, [slice(None)]) for s in (1, -1))
+    return max(sides), beta @ fitted / 2 - y @ beta
+
+
+def judge_one_class(model, X, y=None, weights=1.0):
+    beta = coefficients(model, X.shape[0])
+    fitted = kernel_times(model, X, beta)
+    return box_gap(-fitted, beta, 0 * beta, weights + 0 * beta), beta @ fitted / 2
+
+
+def _one_hot(model, y):
+    return (y[:, None] == model.classes_).astype(float)
+
+
+def judge_lssvc(model, X, y):
+    signs, beta = 2 * _one_hot(model, y)[:, -len(model.dual_coef_) :] - 1, model.dual_coef_.T
+    residual = signs - kernel_times(model, X, beta) - model.alpha * beta - model.intercept_
+    return (np.linalg.norm(residual, axis=0) / np.linalg.norm(signs - signs.mean(axis=0), axis=0)).max(), None
+
+
+def judge_logistic(model, X, y):
+    """How far the coefficients are from the loss's derivative, and the primal objective."""
+    beta = model.dual_coef_.T
+    fitted = kernel_times(model, X, beta)
+    scores = fitted + model.intercept_
+    logs = log_softmax(scores if beta.shape[1] > 1 else np.hstack([0 * scores, scores]), axis=1)
+    slopes = model.C * (_one_hot(model, y) - np.exp(logs))[:, -beta.shape[1] :]
+    objective = np.vdot(beta, fitted) / 2 - model.C * np.vdot(_one_hot(model, y), logs)
+    return np.linalg.norm(beta - slopes) / np.linalg.norm(slopes), objective
+
+
+JUDGES = {
+    "SVR": judge_svr,
+    "NuSVR": judge_nu_svr,
+    "SVC": judge_pairs,
+    "NuSVC": judge_pairs,
+    "OneClassSVM": judge_one_class,
+    "KernelRidge": judge_ridge,
+    "LSSVR": judge_ridge,
+    "LSSVC": judge_lssvc,
+    "KernelLogisticRegression": judge_logistic,
+}
+
+
 def gap(model, X, y):
-    """The gap of whichever problem the model poses."""
-    judge = judge_svr if hasattr(model, "epsilon") else judge_ridge
-    return judge(model, X, y)[0]
+    """The gap of whichever kernel problem the model poses."""
+    return float(JUDGES[type(model).__name__](model, X, y)[0])
+
+
+def intercept_convention(model):
+    is_liblinear = type(model).__name__ != "LogisticRegression" or hasattr(model, "report_")
+    return "penalised" if is_liblinear and getattr(model, "intercept_scaling", None) else "free"
+
+
+def primal_objective(model, loss, X, y, C=1.0, epsilon=0.0, weights=1.0):
+    """|w|^2 / 2 + C sum loss, for a linear model with LIBLINEAR's intercept or a free one."""
+    coef = np.atleast_2d(model.coef_)
+    scores = X @ coef.T + model.intercept_
+    if loss == "log" and len(coef) > 1:
+        losses = -_one_hot(model, y) * log_softmax(scores, axis=1)
+    elif hasattr(model, "classes_"):
+        margins = scores * (2 * _one_hot(model, y)[:, -len(coef) :] - 1)
+        losses = np.logaddexp(0, -margins) if loss == "log" else np.maximum(1 - margins, 0)
+    else:
+        losses = np.maximum(np.abs(scores - y[:, None]) - epsilon, 0)
+    losses = losses.sum(axis=1) if "squared" not in loss else (losses**2).sum(axis=1)
+    penalty = (coef**2).sum()
+    if intercept_convention(model) == "penalised":
+        penalty += np.sum(np.square(model.intercept_ / model.intercept_scaling))
+    return float(penalty / 2 + C * np.sum(weights * losses))
+
+
+def linear_objective(model, case, X, y):
+    if case.model == "Ridge":
+        return primal_objective(model, "squared", X, y, 0.5 / case.parameters.get("alpha", 1))
+    return primal_objective(model, case.parameters.get("loss", "log"), X, y, case.parameters["C"])

@@ -1,6 +1,8 @@
 """The cases. A suite is one table, in groups that each get a summary line."""
 
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import product
 
 from benchmarks.datasets import Data
 
@@ -15,6 +17,12 @@ class Case:
     data: Data
     peers: tuple[str, ...]
     parameters: dict = field(default_factory=dict)
+    matches_accuracy: bool = False
+    """Whether peers are run to Mercer's accuracy, and not at their defaults."""
+
+    @property
+    def is_linear(self):
+        return self.model in ("LinearSVR", "LinearSVC", "LogisticRegression", "Ridge")
 
     @property
     def settings(self):
@@ -34,15 +42,15 @@ REGRESSION_SETS = [
 
 
 def svr():
-    # Plain scikit-learn runs at C=1 only, on the smaller sets: it is never the faster peer here.
+    # Plain scikit-learn is several times slower than intelex here, so it runs the small cases only.
     for name in [*REGRESSION_SETS, "kin40k", "protein"]:
         for C in (1, 10, 100):
-            peers = BOTH if C == 1 and name in REGRESSION_SETS else INTELEX
+            peers = BOTH if C == 1 and name in REGRESSION_SETS[:4] else INTELEX
             yield Case("SVR", "SVR", Data(name), peers, {"C": C})
 
 
 def ridge():
-    for name in [*REGRESSION_SETS, "kin40k"]:
+    for name in REGRESSION_SETS:
         for alpha in (1, 0.01):
             for model in ("KernelRidge", "LSSVR"):
                 yield Case(model, model, Data(name, 20_000), SKLEARN, {"alpha": alpha})
@@ -68,4 +76,65 @@ def large():
             yield Case(model, model, Data("flights", n_rows), (), {"cache_size": 1000})
 
 
-SUITES = {suite.__name__: suite for suite in (svr, ridge, shapes, large)}
+def svc():
+    for name in ("magic", "ijcnn1", "adult", "a9a", "letter", "shuttle", "mnist_5k"):
+        # On the large two-class sets, plain scikit-learn is several times slower than intelex.
+        peers = INTELEX if name in ("ijcnn1", "adult", "a9a") else BOTH
+        for C in (1, 100):
+            yield Case("SVC", "SVC", Data(name), peers, {"C": C})
+    for name in ("kin8nm", "california_housing"):
+        yield Case("nu and one-class", "NuSVR", Data(name), BOTH)
+    for name in ("magic", "letter"):
+        yield Case("nu and one-class", "NuSVC", Data(name), BOTH)
+        yield Case("nu and one-class", "OneClassSVM", Data(name), SKLEARN)
+
+
+def probabilities():
+    for name in ("spambase", "magic", "ijcnn1", "letter", "shuttle", "mnist_5k"):
+        data = Data(name, 15_000)
+        yield Case("SVC", "SVC", data, ())
+        yield Case("probability=True", "SVC", data, SKLEARN, {"probability": True})
+    for name in ("magic", "ijcnn1", "letter", "shuttle"):
+        for model in ("LSSVC", "KernelLogisticRegression"):
+            yield Case(model, model, Data(name, 15_000), ())
+
+
+def linear():
+    regression, classes = [Data("protein"), Data("flights", 300_000)], [Data("ijcnn1"), Data("adult")]
+    text = [Data("a9a"), Data("w8a"), Data("reuters_r8", positive=2), Data("documents", 500_000)]
+    both = (*SKLEARN, "liblinear")
+    for model, loss, sets in (("LinearSVR", "epsilon_insensitive", regression), ("LinearSVC", "hinge", classes)):
+        for data, C in product(sets, (1, 100)):
+            yield Case("tube and hinge, dense", model, data, SKLEARN, {"loss": loss, "C": C})
+    smooth = partial(Case, "smooth losses, dense", matches_accuracy=True)
+    for data in regression:
+        yield smooth("Ridge", data, SKLEARN, {"alpha": 1})
+        yield smooth("LinearSVR", data, both, {"loss": "squared_epsilon_insensitive", "C": 1})
+    for data, C in product(classes, (1, 100)):
+        yield smooth("LinearSVC", data, both, {"loss": "squared_hinge", "C": C})
+        yield smooth("LogisticRegression", data, both, {"C": C})
+    for data in text:
+        for loss in ("hinge", "squared_hinge"):
+            yield Case("sparse", "LinearSVC", data, both, {"loss": loss, "C": 1}, True)
+        yield Case("sparse", "LogisticRegression", data, both, {"C": 1}, True)
+        yield Case("sparse", "Ridge", data, SKLEARN, {"alpha": 1}, True)
+
+
+def hard():
+    for name in ("power_plant", "kin8nm", "california_housing", "magic"):
+        for C in (1, 10, 100, 1000, 10_000, 100_000):
+            peers = INTELEX if (name, C) == ("power_plant", 10_000) else ()
+            yield Case("large C", "SVC" if name == "magic" else "SVR", Data(name), peers, {"C": C})
+
+
+def centres():
+    for model, n_centers in (("KernelRidge", 2000), ("SVR", 1000)):
+        yield Case(model, model, Data("flights", 300_000), SKLEARN, {"n_centers": n_centers})
+        for n_rows in (1_000_000, 5_000_000):
+            yield Case(model, model, Data("tall", n_rows), (), {"n_centers": 500})
+
+
+SUITES = {
+    suite.__name__: suite
+    for suite in (svr, ridge, shapes, large, svc, probabilities, linear, hard, centres)
+}

@@ -39,7 +39,7 @@ def rows(case, results):
             _ratio(result, ours, "predict"),
             _cell(result, "memory", ".0f"),
             _cell(result, "error", ".4f"),
-            _cell(result, "gap", ".1e"),
+            _cell(result, "gap", ".1e") + " (not converged)" * (not result.get("converged", True)),
             differs,
         ]
         yield f"|{'|'.join(cells)}|"

@@ -90,8 +90,8 @@ def test_a_small_cache_evicts_without_mixing_up_rows():
 
 def test_pivoted_cholesky_finds_the_rank_of_a_polynomial_kernel():
     X, kernel = regression_data(400, 3)[0], Kernel("poly", 1, 2, 1)
-    factor = PivotedCholesky(gram_operator(kernel, X, Resources()), np.ones(400), 200)
+    factor = PivotedCholesky(gram_operator(kernel, X, Resources()), np.ones(400), 1.0)
     while factor.can_grow:
-        factor.grow(4)
+        factor.grow()
     assert factor.rank == 10
     assert_allclose(factor.rows.T @ factor.rows, reference(kernel, X), atol=1e-8)

@@ -10,7 +10,23 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from mercer import LSSVC, LSSVR, SVC, SVR, KernelRidge, NuSVC, NuSVR, OneClassSVM
+from mercer import (
+    LSSVC,
+    LSSVR,
+    SVC,
+    SVR,
+    KernelLogisticRegression,
+    KernelRidge,
+    LinearSVC,
+    LinearSVR,
+    LogisticRegression,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+    Perceptron,
+    Ridge,
+    RidgeClassifier,
+)
 from tests.conftest import regression_data
 
 REGRESSORS = [SVR, KernelRidge, LSSVR]
@@ -19,10 +35,14 @@ REGRESSORS = [SVR, KernelRidge, LSSVR]
 def expected_failures(estimator):
     if isinstance(estimator, NuSVC):
         return {"check_class_weight_classifiers": "weights of 1e7 to 1 make its nu infeasible"}
+    if isinstance(estimator, Perceptron):
+        checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
+        return dict.fromkeys(checks, "it visits rows in order")
     return {}
 
 
 @pytest.mark.filterwarnings("ignore:NuSVC stopped short.*leaves no margin")
+@pytest.mark.filterwarnings("ignore:Perceptron stopped short")
 @pytest.mark.filterwarnings("ignore::mercer.UselessFitWarning")
 @pytest.mark.filterwarnings("ignore:Can't check dok sparse matrix")
 @parametrize_with_checks(
@@ -33,6 +53,14 @@ def expected_failures(estimator):
         NuSVC(nu=0.3, tol=1e-10),
         OneClassSVM(tol=1e-10),
         LSSVC(),
+        KernelLogisticRegression(tol=1e-10),
+        LinearSVR(tol=1e-13),
+        LinearSVC(tol=1e-10),
+        LinearSVC(loss="hinge", tol=1e-13),
+        Ridge(tol=1e-10),
+        RidgeClassifier(tol=1e-10),
+        LogisticRegression(tol=1e-10),
+        Perceptron(pocket=True, max_updates=300),
         KernelRidge(),
         KernelRidge(kernel="rbf"),
         LSSVR(),

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mercer.estimators.parameters import RULES, Rule, check_parameter
@@ -26,6 +26,10 @@ INPUT_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np
 
 class UselessFitWarning(UserWarning):
     """The fit is optimal, but its parameters do not suit the scale of the data."""
+
+
+class SlowFitWarning(UserWarning):
+    """The fit that has just begun will take hours."""
 
 
 @dataclass
@@ -70,12 +74,12 @@ class Estimator(BaseEstimator, ABC):
     _rules: ClassVar[dict[str, Rule]] = RULES
 
     tol: float
-    max_iter: int | None
     max_time: float | None
     cache_size: float | None
     n_jobs: int | None
     verbose: bool | int
     warm_start: bool
+    random_state: Any
     model_: Any
     report_: Report
 
@@ -109,7 +113,7 @@ class Estimator(BaseEstimator, ABC):
         name, earlier_state = type(self).__name__, dict(vars(self))
         for parameter in self._rules.keys() & earlier_state.keys():
             check_parameter(name, parameter, earlier_state[parameter], self._rules[parameter])
-        monitor = Monitor(self.max_iter, self.max_time)
+        monitor = Monitor(earlier_state.get("max_iter"), self.max_time)
         try:
             X, y = self._check_training_data(X, y)
             weights = check_weights(sample_weight, X.shape[0])
@@ -128,6 +132,10 @@ class Estimator(BaseEstimator, ABC):
             message = f"{name} stopped short, at a gap of {report.gap:.3g}: {report.reason}."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
+
+    def _random(self) -> np.random.RandomState:
+        """Without a ``random_state`` the draws are the same in every fit."""
+        return check_random_state(0 if self.random_state is None else self.random_state)
 
     @property
     def _fitted(self) -> Any:

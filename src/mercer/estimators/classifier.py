@@ -6,17 +6,19 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from mercer.estimators.base import INPUT_FORMAT, Estimator
+from mercer.estimators.base import INPUT_FORMAT, Estimator, Training
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.solvers.sigmoid import fit_sigmoid
 
 _N_FOLDS = 5
+
+FoldScorer = Callable[[Indices, Indices], Floats]
+"""Fits to the first training rows, and scores the second."""
 
 
 def stratified_folds(codes: Floats, ranks: Floats) -> list[Indices]:
@@ -37,7 +39,6 @@ class Classifier(ClassifierMixin, Estimator):
     class_weight: Any = None
     probability = False
     break_ties = True
-    random_state: Any
     link_: Link
 
     def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Indices]:
@@ -71,29 +72,36 @@ class Classifier(ClassifierMixin, Estimator):
         owners = np.arange(len(self.classes_)) if len(self.classes_) > 2 else np.array([1])
         return np.where(codes == owners[:, None], 1.0, -1.0)
 
-    def _fold_ranks(self, n_rows: int) -> Floats:
-        seed = 0 if self.random_state is None else self.random_state
-        return check_random_state(seed).random_sample(n_rows)
+    @property
+    def _n_scores(self) -> int:
+        return len(self.classes_) if len(self.classes_) > 2 else 1
 
-    def _one_vs_rest_link(
-        self, codes: Indices, weights: Floats, score_fold: Callable[[Indices, Indices], Floats]
-    ) -> Link:
-        """Calibrate if asked to. ``score_fold`` fits to its first rows and scores its second."""
-        if not self.probability:
-            return Link("one_vs_rest", self._is_present)
-        signs, everything = self._signs(codes), np.arange(len(codes))
-        scores = np.empty_like(signs)
+    def _fold_ranks(self, n_rows: int) -> Floats:
+        return self._random().random_sample(n_rows)
+
+    def _sigmoids(
+        self, training: Training, rows: Indices, signs: Floats, score_fold: FoldScorer
+    ) -> Floats:
+        """Fit a sigmoid to each out-of-fold score. ``signs`` has a column for each of ``rows``."""
+        codes, scores = training.y[rows], np.empty_like(signs)
         # A class of one row cannot be held out, so that row is always trained on.
         is_alone = np.bincount(codes)[codes] == 1
-        shared, alone = everything[~is_alone], everything[is_alone]
-        if len(alone):
-            scores[:, alone] = score_fold(everything, alone)
+        if is_alone.any():
+            scores[:, is_alone] = score_fold(rows, rows[is_alone])
+        shared = np.flatnonzero(~is_alone)
         for fold in stratified_folds(codes[shared], self._fold_ranks(len(shared))):
-            scores[:, shared[fold]] = score_fold(np.delete(everything, shared[fold]), shared[fold])
-        sigmoids = [
-            fit_sigmoid(row, sign > 0, weights) for row, sign in zip(scores, signs, strict=True)
-        ]
-        return Link("one_vs_rest", self._is_present, np.array(sigmoids))
+            scores[:, shared[fold]] = score_fold(np.delete(rows, shared[fold]), rows[shared[fold]])
+        weights = training.weights[rows]
+        return np.array(
+            [fit_sigmoid(*pair, weights) for pair in zip(scores, signs > 0, strict=True)]
+        )
+
+    def _one_vs_rest_link(self, training: Training, score_fold: FoldScorer) -> Link:
+        if not self.probability:
+            return Link("one_vs_rest", self._is_present)
+        rows = training.weights.nonzero()[0]
+        sigmoids = self._sigmoids(training, rows, self._signs(training.y[rows]), score_fold)
+        return Link("one_vs_rest", self._is_present, sigmoids)
 
     def decision_function(self, X: Any) -> Floats:
         """Return the raw scores: one for each class, or with two classes one, for the second."""

@@ -7,48 +7,26 @@ from typing import Any
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from mercer.estimators.base import Training
-from mercer.estimators.kernel_machine import KernelMachine, KernelSetup
+from mercer.estimators.least_squares import LeastSquaresMachine
 from mercer.estimators.parameters import alpha_per_target
+from mercer.estimators.primal_fitter import PrimalFitter
 from mercer.estimators.regressor import Regressor
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.solvers.report import Report, Solution
-from mercer.solvers.ridge import solve_ridge
-
-
-class LeastSquaresMachine(KernelMachine):
-    """Solves (K + alpha / weights) beta + b = y for each row of ``training.y``."""
-
-    alpha: Any
-    fit_intercept: bool = False
-
-    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
-        setup = self._set_up(training)
-        solution = self._solve_targets(training, setup, training.y)
-        return setup.model(solution, is_sparse=False), solution.report
-
-    def _solve_targets(self, training: Training, setup: KernelSetup, targets: Floats) -> Solution:
-        return solve_ridge(
-            setup.gram,
-            targets[:, setup.kept],
-            training.weights[setup.kept],
-            alpha_per_target(self.alpha, len(targets)),
-            self.fit_intercept,
-            self.tol,
-            training.monitor,
-            self._guess(setup, len(targets)),
-        )
-
-    @property
-    def X_fit_(self) -> Rows:
-        """A copy of the training rows. Empty with a precomputed kernel."""
-        return self._fitted.vectors
 
 
 class _LeastSquaresRegressor(Regressor, LeastSquaresMachine):
+    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
+        return self._solve_targets(training, self._set_up(training), training.y)
+
+    def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
+        targets = fitter.training.y
+        return fitter.squares(targets, alpha_per_target(self.alpha, len(targets)), guess)
+
     @property
     def dual_coef_(self) -> Floats:
-        """The coefficient of each training row, in the shape of y."""
+        """The coefficient of each training row, or each centre, in the shape of y."""
         return self._shaped(self._fitted.coef.T)
 
 
@@ -69,7 +47,7 @@ class KernelRidge(_LeastSquaresRegressor):
         The constant in the polynomial and sigmoid kernels.
     tol : float, default=1e-7
         The relative residual of the linear system at which the fit ends.
-    kernel_params, cache_size, max_iter, max_time, n_jobs, verbose, warm_start
+    kernel_params, n_centers, random_state, cache_size, max_iter, max_time, n_jobs, verbose, warm_start
         As in ``SVR``.
 
     Attributes
@@ -80,6 +58,8 @@ class KernelRidge(_LeastSquaresRegressor):
         As in scikit-learn.
     """
 
+    fit_intercept = False
+
     def __init__(
         self,
         alpha: Any = 1,
@@ -89,6 +69,8 @@ class KernelRidge(_LeastSquaresRegressor):
         degree: float = 3,
         coef0: float = 1,
         kernel_params: dict[str, Any] | None = None,
+        n_centers: int | None = None,
+        random_state: Any = None,
         tol: float = 1e-7,
         cache_size: float | None = None,
         max_iter: int | None = None,
@@ -113,7 +95,7 @@ class LSSVR(_LeastSquaresRegressor):
     fit_intercept : bool, default=True
         Without an intercept the model is plain kernel ridge.
     kernel, gamma, kernel_params, cache_size, max_iter, max_time, n_jobs, verbose, warm_start
-        As in ``SVR``.
+        As in ``SVR``, like ``n_centers`` and ``random_state``.
     degree, coef0, tol
         As in ``KernelRidge``.
 
@@ -133,6 +115,8 @@ class LSSVR(_LeastSquaresRegressor):
         degree: float = 3,
         coef0: float = 1,
         kernel_params: dict[str, Any] | None = None,
+        n_centers: int | None = None,
+        random_state: Any = None,
         fit_intercept: bool = True,
         tol: float = 1e-7,
         cache_size: float | None = None,

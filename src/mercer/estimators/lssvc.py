@@ -5,24 +5,39 @@ from typing import Any, ClassVar
 
 from mercer.estimators.base import Training
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.kernel_ridge import LeastSquaresMachine
+from mercer.estimators.least_squares import DenseKernelMachine, LeastSquaresMachine
 from mercer.estimators.parameters import NON_NEGATIVE, RULES, alpha_per_target
+from mercer.estimators.primal_fitter import PrimalFitter
 from mercer.kernels.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers.report import Report
+from mercer.solvers.report import Report, Solution
 from mercer.solvers.ridge import solve_ridge
 
 # The folds only rank scores for a fit of two numbers, so they stop at this residual.
 _FOLD_TOL = 1e-2
 
 
-class LSSVC(Classifier, LeastSquaresMachine):
+class DenseKernelClassifier(Classifier, DenseKernelMachine):
+    """A kernel classifier with a score for each class, or one for two classes."""
+
+    @property
+    def dual_coef_(self) -> Floats:
+        """The coefficient of each training row, or each centre, in a row for each score."""
+        return self._fitted.coef
+
+    @property
+    def intercept_(self) -> Floats:
+        """The constant of each score."""
+        return self._fitted.intercept
+
+
+class LSSVC(DenseKernelClassifier, LeastSquaresMachine):
     """Least-squares support vector classification: ``LSSVR`` on each class against the rest.
 
     Parameters
     ----------
-    alpha, kernel, gamma, degree, coef0, kernel_params, fit_intercept, tol
+    alpha, kernel, gamma, degree, coef0, kernel_params, fit_intercept, n_centers, tol
         As in ``LSSVR``, like ``cache_size``, ``max_iter``, ``max_time``, ``n_jobs``, ``verbose``
         and ``warm_start``.
     probability, class_weight, random_state
@@ -48,6 +63,7 @@ class LSSVC(Classifier, LeastSquaresMachine):
         degree: float = 3,
         coef0: float = 1,
         kernel_params: dict[str, Any] | None = None,
+        n_centers: int | None = None,
         fit_intercept: bool = True,
         probability: bool = False,
         class_weight: Any = None,
@@ -62,34 +78,28 @@ class LSSVC(Classifier, LeastSquaresMachine):
     ) -> None:
         self._store(locals())
 
-    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
+    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         setup, signs = self._set_up(training, is_reused=self.probability), self._signs(training.y)
-        with training.resources.borrowed():
-            solution = self._solve_targets(training, setup, signs)
-        signs, weights = signs[:, setup.kept], training.weights[setup.kept]
 
         def score_fold(rows: Indices, held_out: Indices) -> Floats:
+            places, alphas = setup.kept.searchsorted(rows), alpha_per_target(self.alpha, len(signs))
+            system = SubsetGram(setup.gram, places), signs[:, rows], training.weights[rows], alphas
             with training.resources.borrowed():
-                fold = solve_ridge(
-                    SubsetGram(setup.gram, rows),
-                    signs[:, rows],
-                    weights[rows],
-                    alpha_per_target(self.alpha, len(signs)),
-                    self.fit_intercept,
-                    _FOLD_TOL,
-                    training.monitor,
-                )
-            return setup.gram.matvec(fold.coef, held_out, rows) + fold.intercept[:, None]
+                fold = solve_ridge(*system, self.fit_intercept, _FOLD_TOL, training.monitor)
+            sums = setup.gram.matvec(fold.coef, setup.kept.searchsorted(held_out), places)
+            return sums + fold.intercept[:, None]
 
-        self.link_ = self._one_vs_rest_link(training.y[setup.kept], weights, score_fold)
-        return setup.model(solution, is_sparse=False), solution.report
+        fit = self._solve_targets(training, setup, signs)
+        self.link_ = self._one_vs_rest_link(training, score_fold)
+        return fit
 
-    @property
-    def dual_coef_(self) -> Floats:
-        """The coefficient of each training row, in a row for each score."""
-        return self._fitted.coef
+    def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
+        signs = self._signs(fitter.training.y)
+        alphas = alpha_per_target(self.alpha, len(signs))
 
-    @property
-    def intercept_(self) -> Floats:
-        """The constant of each score."""
-        return self._fitted.intercept
+        def score_fold(rows: Indices, held_out: Indices) -> Floats:
+            return fitter.scores(fitter.for_folds().squares(signs, alphas, None, rows), held_out)
+
+        solution = fitter.squares(signs, alphas, guess)
+        self.link_ = self._one_vs_rest_link(fitter.training, score_fold)
+        return solution

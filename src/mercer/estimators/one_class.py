@@ -61,7 +61,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
     def _check_training_data(self, X: Any, y: None) -> tuple[Rows, None]:
         return validate_data(self, X, **INPUT_FORMAT), None
 
-    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
+    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         setup = self._set_up(training)
         weights, guesses = training.weights[setup.kept], self._guess(setup, 1)
         problem = BoxProblem(0 * weights, 0 * weights, weights, sums=(self.nu * weights.sum(),))

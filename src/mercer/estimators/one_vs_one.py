@@ -6,15 +6,17 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.base import Training
 from mercer.estimators.classifier import Classifier, stratified_folds
+from mercer.estimators.kernel_setup import KernelSetup, kernel_model
 from mercer.estimators.support_vectors import SupportVectorMachine
 from mercer.kernels.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers.report import Report
+from mercer.solvers.report import NOTHING_TO_SOLVE, Report
 from mercer.solvers.sigmoid import fit_sigmoid
 from mercer.solvers.smo import BlockSMO, Outcome
 
@@ -42,7 +44,12 @@ class OneVsOneClassifier(Classifier, SupportVectorMachine):
     ) -> Outcome:
         """Return a solution of the hinge loss's dual, whose margins are at -1 and +1."""
 
-    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
+    def _pair_start(
+        self, training: Training, setup: KernelSetup, rows: Indices, signs: Floats
+    ) -> Floats | None:
+        return None
+
+    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         setup, resources = self._set_up(training, len(self.classes_) > 2), training.resources
         codes, weights = training.y[setup.kept], training.weights[setup.kept]
         n_classes = len(self.classes_)
@@ -62,24 +69,25 @@ class OneVsOneClassifier(Classifier, SupportVectorMachine):
             is_first = codes[rows] == first
             if is_first.all() or not is_first.any():
                 winner = float(np.sign(len(members[first]) - len(members[second])))
-                return _PairFit(winner, (0.0, 0.0), Report(True, 0.0, 0.0, "smo", 0, 0.0))
+                return _PairFit(winner, (0.0, 0.0), NOTHING_TO_SOLVE)
             places = np.where(is_first, second - 1, first), rows
-            share = resources if is_large(pair) else resources.for_one_thread()
-            with share.borrowed():
-                solver = BlockSMO(SubsetGram(gram, rows, share), training.monitor)
-                guess = None if guesses is None else flip * guesses[places]
-                point, report = self._solve_pair(solver, 2.0 * is_first - 1, weights[rows], guess)
-                coef[places], sigmoid = flip * point.checked_beta, (0.0, 0.0)
-                if ranks is not None:
-                    # Leaving out a row that is not a support vector would not change its score.
-                    vectors = point.beta.nonzero()[0]
-                    folds = stratified_folds(is_first[vectors], ranks[rows[vectors]])
-                    if min(len(members[first]), len(members[second])) < 2:
-                        folds = []
-                    scores = solver.held_out_scores(
-                        point, [vectors[fold] for fold in folds], _FOLD_TOL
-                    )
-                    sigmoid = fit_sigmoid(flip * scores, is_first ^ (flip < 0), weights[rows])
+            solver = BlockSMO(SubsetGram(gram, rows, resources.for_one_task()), training.monitor)
+            signs = 2.0 * is_first - 1
+            guess = (
+                self._pair_start(training, setup, rows, signs)
+                if guesses is None
+                else flip * guesses[places]
+            )
+            point, report = self._solve_pair(solver, signs, weights[rows], guess)
+            coef[places], sigmoid = flip * point.checked_beta, (0.0, 0.0)
+            if ranks is not None:
+                # Leaving out a row that is not a support vector would not change its score.
+                vectors = point.beta.nonzero()[0]
+                folds = stratified_folds(is_first[vectors], ranks[rows[vectors]])
+                if min(len(members[first]), len(members[second])) < 2:
+                    folds = []
+                scores = solver.held_out_scores(point, [vectors[fold] for fold in folds], _FOLD_TOL)
+                sigmoid = fit_sigmoid(flip * scores, is_first ^ (flip < 0), weights[rows])
             return _PairFit(point.intercept, sigmoid, report)
 
         pairs = list(combinations(range(n_classes), 2))
@@ -96,7 +104,10 @@ class OneVsOneClassifier(Classifier, SupportVectorMachine):
             flip * np.array([fit.intercept for fit in fits]),
         )
         sizes = tuple(map(len, vectors))
-        model = setup.model_on(setup.kept[support], coef.take(support, axis=1), intercept, sizes)
+        self._support_sizes = np.array(sizes, np.int32)
+        model = kernel_model(
+            setup.kernel, setup.X, setup.kept[support], coef.take(support, axis=1), intercept, sizes
+        )
         return model, Report.combined([fit.report for fit in fits])
 
     def decision_function(self, X: Any) -> Floats:
@@ -110,9 +121,10 @@ class OneVsOneClassifier(Classifier, SupportVectorMachine):
         return self._predict(X, self.link_.class_scores)
 
     @property
-    def n_support_(self) -> Indices:
+    def n_support_(self) -> Floats:
         """How many support vectors each class has."""
-        return np.array(self._fitted.class_sizes, np.int32)
+        check_is_fitted(self, "model_")
+        return self._support_sizes
 
     @property
     def n_iter_(self) -> Any:

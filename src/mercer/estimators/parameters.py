@@ -24,6 +24,12 @@ def one_of(*options: Any) -> Rule:
     return words, lambda value: isinstance(value, str | None) and value in options
 
 
+def only(value: Any, why: str = "") -> Rule:
+    """Accept one value."""
+    words = f"{value!r} ({why})" if why else repr(value)
+    return words, lambda given: np.ndim(given) == 0 and given == value
+
+
 def either(*rules: Rule) -> Rule:
     """Accept what any of the rules does."""
     words = " or ".join(words for words, _ in rules)
@@ -43,28 +49,40 @@ PER_TARGET: Rule = (
 )
 
 RULES: dict[str, Rule] = {
-    "C": POSITIVE,
     "alpha": either(NON_NEGATIVE, PER_TARGET),
     "break_ties": BOOLEAN,
+    "C": POSITIVE,
+    "cache_size": either(POSITIVE, NONE),
     "class_weight": either(DICT, one_of("balanced", None)),
+    "coef0": NUMBER,
+    "copy_X": BOOLEAN,
     "decision_function_shape": one_of("ovr", "ovo"),
+    "degree": NON_NEGATIVE,
+    "dual": either(BOOLEAN, one_of("auto")),
+    "epsilon": NON_NEGATIVE,
+    "fit_intercept": BOOLEAN,
+    "gamma": either(NON_NEGATIVE, one_of("scale", "auto", None)),
+    "intercept_scaling": either(POSITIVE, NONE),
+    "kernel": either(one_of(*KERNEL_NAMES, "polynomial"), ("a function", callable)),
+    "kernel_params": either(DICT, NONE),
+    "l1_ratio": either(only(0, "L1 and elastic-net penalties are not supported"), NONE),
+    "max_iter": either(COUNT, ("-1", lambda v: isinstance(v, Integral) and v == -1), NONE),
+    "max_time": either(POSITIVE, NONE),
+    "max_updates": COUNT,
+    "multi_class": only("ovr", "crammer_singer is not supported"),
+    "n_centers": either(("an integer > 0", lambda v: isinstance(v, Integral) and int(v) > 0), NONE),
+    "n_jobs": either(("a non-zero integer", lambda v: isinstance(v, Integral) and v != 0), NONE),
     "nu": ("a number in (0, 1]", lambda value: _is_finite(value) and 0 < value <= 1),
+    "penalty": only("l2", "L1 penalties are not supported"),
+    "pocket": BOOLEAN,
+    "positive": only(False, "constraints on the weights are not supported"),
     "probability": BOOLEAN,
     "random_state": either(
         COUNT, ("a RandomState", lambda v: isinstance(v, np.random.RandomState)), NONE
     ),
-    "cache_size": either(POSITIVE, NONE),
-    "coef0": NUMBER,
-    "degree": NON_NEGATIVE,
-    "epsilon": NON_NEGATIVE,
-    "fit_intercept": BOOLEAN,
-    "gamma": either(NON_NEGATIVE, one_of("scale", "auto", None)),
-    "kernel": either(one_of(*KERNEL_NAMES, "polynomial"), ("a function", callable)),
-    "kernel_params": either(DICT, NONE),
-    "max_iter": either(COUNT, ("-1", lambda v: isinstance(v, Integral) and v == -1), NONE),
-    "max_time": either(POSITIVE, NONE),
-    "n_jobs": either(("a non-zero integer", lambda v: isinstance(v, Integral) and v != 0), NONE),
     "shrinking": BOOLEAN,
+    "shuffle": BOOLEAN,
+    "solver": ("a string", lambda value: isinstance(value, str)),
     "tol": POSITIVE,
     "verbose": either(BOOLEAN, COUNT),
     "warm_start": BOOLEAN,

@@ -35,6 +35,9 @@ def tube_advice(target: Floats, epsilon: float) -> list[str]:
 class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
     """Takes one target or many. Solvers see them as the rows of ``training.y``."""
 
+    _keeps_column_target = True
+    """Whether a y of one column gets predictions of one column, as scikit-learn's class gives."""
+
     def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Floats]:
         X, y = validate_data(self, X, y, multi_output=True, **INPUT_FORMAT)
         try:
@@ -49,7 +52,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     def _shaped(self, columns: Floats) -> Floats:
         """Give an array with a column for each target the shape that y had."""
-        return columns[:, 0] if self._has_flat_target else columns
+        is_flat = self._has_flat_target or (columns.shape[1] == 1 and not self._keeps_column_target)
+        return columns[:, 0] if is_flat else columns
 
     def predict(self, X: Any) -> Floats:
         """Return the predictions, of shape (n_rows,) or (n_rows, n_targets).

@@ -1,19 +1,45 @@
 """The fitted attributes of scikit-learn's support vector machines, read from the model."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
+from mercer.estimators.base import Training
 from mercer.estimators.kernel_machine import KernelMachine
+from mercer.estimators.kernel_setup import KernelSetup
 from mercer.estimators.parameters import COUNT, RULES
-from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.solvers.losses import MarginLoss
+
+_LINEAR_START_TOL, _SMALLEST_LINEAR_START = 1e-7, 700
 
 
 class SupportVectorMachine(KernelMachine):
     """A kernel estimator that keeps only its support vectors."""
 
     _rules: ClassVar = {**RULES, "degree": COUNT}
+    _products_per_fit = 3
+
+    def _linear_start(
+        self,
+        training: Training,
+        setup: KernelSetup,
+        rows: Indices,
+        targets: Floats,
+        loss: MarginLoss,
+        C: float,
+    ) -> Floats | None:
+        """With a linear kernel, return a beta on these rows of the setup that SMO need only polish."""
+        fitter = self._linear_fitter(training, setup, _LINEAR_START_TOL)
+        if fitter is None or len(rows) < _SMALLEST_LINEAR_START:
+            return None
+        fitter = replace(fitter, training=replace(training, monitor=training.monitor.for_subtask()))
+        order, spread = np.argsort(rows), np.zeros((1, len(training.weights)))
+        spread[0, setup.kept[rows]] = targets
+        fit = fitter.solve(loss, spread, C * training.weights, rows=setup.kept[rows[order]])
+        return fit.beta[0, np.argsort(order)]
 
     def _like_vectors(self, matrix: Floats) -> Any:
         """scikit-learn returns sparse coefficients after a fit to sparse rows."""
@@ -50,7 +76,7 @@ class SupportVectorMachine(KernelMachine):
         """The weights of the features, with a linear kernel."""
         if self._fitted.kernel.name != "linear":
             raise AttributeError("coef_ is only available when using a linear kernel")
-        return self._like_vectors(self._fitted.coef_by_score() @ self._fitted.vectors)
+        return self._like_vectors(self._fitted.normal)
 
     @property
     def fit_status_(self) -> int:

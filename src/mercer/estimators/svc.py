@@ -2,16 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from mercer.estimators.base import Training
+from mercer.estimators.kernel_setup import KernelSetup
 from mercer.estimators.one_vs_one import OneVsOneClassifier
+from mercer.estimators.primal_fitter import PrimalFitter
 from mercer.model.kernel_model import KernelModel
-from mercer.runtime.arrays import Floats
+from mercer.model.link import Link
+from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.box_problem import BoxProblem
-from mercer.solvers.report import Report
+from mercer.solvers.losses import MarginLoss
+from mercer.solvers.report import NOTHING_TO_SOLVE, Report, Solution
 from mercer.solvers.smo import BlockSMO, Outcome
 
 
@@ -36,9 +41,9 @@ class SVC(OneVsOneClassifier):
     break_ties : bool, default=True
         Settle tied votes by the margins. If False, the earliest class wins, as in LIBSVM.
     random_state : int or RandomState, optional
-        Deals the folds of ``probability``. By default they are the same in every fit.
+        Draws the folds of ``probability``, and the centres. By default, the same in every fit.
     kernel, degree, gamma, coef0, shrinking, cache_size, verbose, max_iter
-        As in ``SVR``, like ``kernel_params``, ``max_time``, ``n_jobs`` and ``warm_start``.
+        As in ``SVR``, like ``kernel_params``, ``n_centers``, ``max_time``, ``n_jobs`` and ``warm_start``.
 
     Attributes
     ----------
@@ -69,6 +74,7 @@ class SVC(OneVsOneClassifier):
         break_ties: bool = True,
         random_state: Any = None,
         kernel_params: dict[str, Any] | None = None,
+        n_centers: int | None = None,
         max_time: float | None = None,
         n_jobs: int | None = None,
         warm_start: bool = False,
@@ -79,6 +85,45 @@ class SVC(OneVsOneClassifier):
         self, solver: BlockSMO, signs: Floats, weights: Floats, guess: Floats | None
     ) -> Outcome:
         return solver.solve(BoxProblem.hinge(signs, self.C * weights), self.tol, guess)
+
+    def _pair_start(
+        self, training: Training, setup: KernelSetup, rows: Indices, signs: Floats
+    ) -> Floats | None:
+        return self._linear_start(training, setup, rows, signs, MarginLoss(True, False), self.C)
+
+    def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
+        """All pairs share the centres, so ``dual_coef_`` has a row for each pair."""
+        training, n_classes = fitter.training, len(self.classes_)
+        pairs = [(1, 0)] if n_classes == 2 else list(combinations(range(n_classes), 2))
+        sigmoids = np.zeros((len(pairs), 2))
+
+        def solve_pair(index: int) -> Solution:
+            rows = np.flatnonzero(np.isin(training.y, pairs[index]) & (training.weights > 0))
+            signs, present = (
+                np.where(training.y == pairs[index][0], 1.0, -1.0)[None],
+                self._is_present[list(pairs[index])],
+            )
+            if not present.all():
+                return Solution(
+                    np.zeros((1, fitter.design.width)), -np.diff(1.0 * present), NOTHING_TO_SOLVE
+                )
+            fit = fitter.hinges(signs, self.C, False, guess and guess.row(index), rows)
+
+            def score_fold(kept: Indices, held_out: Indices) -> Floats:
+                return fitter.scores(
+                    fitter.for_folds().hinges(signs, self.C, False, fit, kept), held_out
+                )
+
+            if self.probability:
+                sigmoids[index] = self._sigmoids(training, rows, signs[:, rows], score_fold)
+            return fit
+
+        solution = fitter.each(solve_pair, len(pairs))
+        self.link_ = Link("one_vs_one", self._is_present, sigmoids if self.probability else None)
+        self._pair_rounds = np.full(len(pairs), max(1, solution.report.n_iter), np.int32)
+        centres = training.y[fitter.design.centres]
+        self._support_sizes = np.bincount(centres, minlength=n_classes).astype(np.int32)
+        return solution
 
 
 class NuSVC(OneVsOneClassifier):
@@ -120,7 +165,7 @@ class NuSVC(OneVsOneClassifier):
     ) -> None:
         self._store(locals())
 
-    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
+    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         totals = np.bincount(training.y, training.weights)[self._is_present]
         largest = 2 * totals.min() / (totals.min() + totals.max())
         if self.nu > largest * (1 + 1e-12):
@@ -128,7 +173,7 @@ class NuSVC(OneVsOneClassifier):
                 f"nu={self.nu} is infeasible: with classes of weight {totals.min():g} and "
                 f"{totals.max():g}, it must be in (0, {np.floor(largest * 1e6) / 1e6:g}]."
             )
-        return super()._solve(training)
+        return super()._solve_exact(training)
 
     def _solve_pair(
         self, solver: BlockSMO, signs: Floats, weights: Floats, guess: Floats | None

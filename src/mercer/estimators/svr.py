@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mercer.estimators.base import Training
+from mercer.estimators.primal_fitter import PrimalFitter
 from mercer.estimators.regressor import Regressor, tube_advice, weighted_spread
 from mercer.estimators.support_vectors import SupportVectorMachine
 from mercer.kernels.gram import DoubledGram, Gram
@@ -14,6 +15,7 @@ from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.box_problem import BoxProblem
+from mercer.solvers.losses import MarginLoss
 from mercer.solvers.report import Report, Solution
 from mercer.solvers.smo import BlockSMO
 
@@ -21,6 +23,7 @@ from mercer.solvers.smo import BlockSMO
 class _TubeRegressor(Regressor, SupportVectorMachine):
     C: float
     epsilon = 0.0
+    _keeps_column_target = False
 
     @abstractmethod
     def _solve_target(
@@ -30,10 +33,7 @@ class _TubeRegressor(Regressor, SupportVectorMachine):
     def _solver(self, gram: Gram, monitor: Monitor) -> BlockSMO:
         return BlockSMO(gram, monitor)
 
-    def _shaped(self, columns: Floats) -> Floats:
-        return columns[:, 0] if columns.shape[1] == 1 else columns
-
-    def _solve(self, training: Training) -> tuple[KernelModel, Report]:
+    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         setup = self._set_up(training)
         weights, solver = training.weights[setup.kept], self._solver(setup.gram, training.monitor)
         guesses, solutions = self._guess(setup, len(training.y)), []
@@ -41,8 +41,13 @@ class _TubeRegressor(Regressor, SupportVectorMachine):
             training.advice += tube_advice(target, self.epsilon)
             # The intercept absorbs a shift, and without it the residuals keep more digits.
             middle = np.partition(target, len(target) // 2)[len(target) // 2]
-            tol = self.tol * min(1, weighted_spread(target, weights))
-            guess = None if guesses is None else guesses[index]
+            spread = weighted_spread(target, weights)
+            tol, guess = self.tol * min(1, spread), None if guesses is None else guesses[index]
+            if guess is None and spread and isinstance(self, SVR):
+                loss = MarginLoss(False, False, float(self.epsilon), spread)
+                guess = self._linear_start(
+                    training, setup, setup.gram.everything, target, loss, self.C
+                )
             solution = self._solve_target(solver, target - middle, self.C * weights, tol, guess)
             solutions.append(Solution(solution.coef, solution.intercept + middle, solution.report))
         solution = Solution.stacked(solutions)
@@ -79,6 +84,11 @@ class SVR(_TubeRegressor):
         The most rounds for each target; -1 is no limit.
     kernel_params : dict, optional
         ``nu`` and ``length_scale`` for the Matern kernel, or keywords for a callable.
+    n_centers : int, optional
+        Fit a Nystrom model on at most this many training rows, in time proportional to all rows.
+        ``tol`` then bounds the relative duality gap. By default the model is exact.
+    random_state : int or RandomState, optional
+        Draws the centres. By default they are the same in every fit.
     max_time : float, optional
         Seconds after which the fit stops, and warns.
     n_jobs : int, optional
@@ -110,6 +120,8 @@ class SVR(_TubeRegressor):
         verbose: bool | int = False,
         max_iter: int = -1,
         kernel_params: dict[str, Any] | None = None,
+        n_centers: int | None = None,
+        random_state: Any = None,
         max_time: float | None = None,
         n_jobs: int | None = None,
         warm_start: bool = False,
@@ -122,6 +134,9 @@ class SVR(_TubeRegressor):
         problem = BoxProblem(target, -bounds, bounds, float(self.epsilon))
         point, report = solver.solve(problem, tol, guess)
         return Solution(point.checked_beta[None], np.array([point.intercept]), report)
+
+    def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
+        return fitter.tubes(self.C, self.epsilon, False, guess)
 
 
 class NuSVR(_TubeRegressor):

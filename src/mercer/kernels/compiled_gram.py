@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer.kernels import tiles
-from mercer.kernels.gram import Gram
+from mercer.kernels.gram import READ_NS, Gram
 from mercer.kernels.points import PointSet
 from mercer.runtime.arrays import Floats, Indices, aligned_zeros, scatter, spans
 from mercer.runtime.resources import Resources
@@ -114,8 +114,9 @@ class CompiledGram(Gram):
         return self._single if is_single else self._double, list(spans(n_across, step))
 
     def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
-        # The sweep stores the transpose of what it multiplies by; K is symmetric here.
         sweeper, parts = self._plan(out.dtype, len(columns), len(rows))
+        if self._rows is not self._columns:  # A sweep stores the transpose of what it multiplies.
+            sweeper = _Sweeper(self._columns, self._rows)
         self.resources.map(lambda part: sweeper.run(tiles.STORE, columns, rows, part, out), parts)
 
     def matvec(
@@ -162,9 +163,9 @@ class LinearGram(CompiledGram):
 
     float32_speedup = 1.0
 
-    def __init__(self, row_points: PointSet, column_points: PointSet, resources: Resources) -> None:
-        super().__init__(row_points, column_points, resources)
-        self.entry_ns = min(self.entry_ns, 1.0)  # Caching rows would not pay.
+    @property
+    def product_ns(self) -> float:
+        return 4 * READ_NS * self._n_terms / self.shape[0]
 
     def _compute_diagonal(self) -> Floats:
         return self._rows.norms

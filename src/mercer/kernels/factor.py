@@ -1,9 +1,11 @@
 """A low-rank factor K ~ G'G, by blocked randomly pivoted Cholesky."""
 
+import math
+
 import numpy as np
 from scipy.linalg import lapack
 
-from mercer.kernels.gram import Gram
+from mercer.kernels.gram import FLOP_NS, Gram
 from mercer.runtime.arrays import Floats, spans
 
 # What is left of the diagonal is rounding below the first share of its top, and proves that K is
@@ -12,19 +14,40 @@ _NEGLIGIBLE, _NEGATIVE = 1e-13, 1e-6
 _CHUNK_ENTRIES = 2**19
 
 
+def column_chunks(n_points: int, height: int) -> list[slice]:
+    """Cut the points into tasks, for work on this many rows of G."""
+    n_chunks = 2 * -(-n_points * max(1, height) // (2 * _CHUNK_ENTRIES))
+    return list(spans(n_points, max(512, -(-n_points // n_chunks))))
+
+
 class PivotedCholesky:
     """Grows G a block of rows at a time. Pivots are drawn where the weighted error is largest."""
 
-    def __init__(self, gram: Gram, weights: Floats, max_rank: int) -> None:
+    def __init__(
+        self,
+        gram: Gram,
+        weights: Floats,
+        share: float,
+        max_rank: float | None = None,
+        seed: int = 0,
+        negligible: float = _NEGLIGIBLE,
+    ) -> None:
+        """G, with a square matrix of its rank, may take a ``share`` of the free memory."""
+        n_rows = gram.shape[0]
+        max_rank = n_rows / 2 if max_rank is None else min(max_rank, n_rows)
+        room = gram.resources.grant(8 * max_rank * (n_rows + max_rank), share) / 8
+        max_rank = round(math.sqrt(n_rows**2 / 4 + room) - n_rows / 2)
         self._gram, self._weights = gram, weights
         self._storage = np.empty((max_rank, gram.shape[0]))
-        self._random = np.random.default_rng(0)
+        self._random = np.random.default_rng(seed)
         self._top = np.abs(gram.diagonal).max()
+        self._floor = negligible * self._top
         self.leftover = gram.diagonal.copy()
         """The diagonal of K - G'G."""
         self.error = float(weights @ np.abs(self.leftover))
         """An estimate of the largest eigenvalue of the weighted K - G'G."""
-        self.rank = 0
+        self.rank, self.is_indefinite = 0, bool(self.leftover.min() < 0)
+        self.pivots = np.zeros(0, np.int64)
         self.can_grow = max_rank > 0
 
     @property
@@ -37,16 +60,21 @@ class PivotedCholesky:
         """The diagonal of G'G."""
         return self._gram.diagonal - self.leftover
 
-    def chunks(self, height: int) -> list[slice]:
-        """Cut the points into tasks, for work on this many rows of G."""
-        n_points = self._storage.shape[1]
-        n_chunks = 2 * -(-n_points * max(1, height) // (2 * _CHUNK_ENTRIES))
-        return list(spans(n_points, max(512, -(-n_points // n_chunks))))
+    @property
+    def cost_ns(self) -> float:
+        """Roughly what building G has cost."""
+        return self.rows.size * (1.5 * self.rank * FLOP_NS + self._gram.entry_ns + 2)
 
-    def grow(self, n_pivots: int) -> None:
-        """Add up to this many rows."""
+    @property
+    def is_exact(self) -> bool:
+        """Whether only rounding is left of K."""
+        return bool(np.abs(self.leftover).max() <= 10 * self._floor)
+
+    def grow(self) -> None:
+        """Add a block of rows."""
+        n_pivots = min(max(48, self.rank // 4), 256)
         gram, old = self._gram, self.rows
-        chances = self._weights * self.leftover * (self.leftover > _NEGLIGIBLE * self._top)
+        chances = self._weights * self.leftover * (self.leftover > self._floor)
         n_pivots = min(n_pivots, len(self._storage) - self.rank, int(np.count_nonzero(chances)))
         self.can_grow = False
         if not n_pivots:
@@ -57,7 +85,7 @@ class PivotedCholesky:
         # Drop the pivots that the others explain: they would only magnify rounding.
         known = old[:, pivots]
         core = gram.block(pivots, pivots) - known.T @ known
-        smallest = max(1e-4 * np.median(core.diagonal()), _NEGLIGIBLE * self._top)
+        smallest = max(1e-4 * np.median(core.diagonal()), self._floor)
         triangle, order, n_kept, _ = lapack.dpstrf(core, tol=smallest, lower=True)
         if not n_kept:
             return
@@ -74,10 +102,12 @@ class PivotedCholesky:
             latest = new[-max(1, n_kept // 4) :, part]
             return (latest * self._weights[part]) @ latest.T
 
-        overlaps = gram.resources.map(finish, self.chunks(4 * n_kept))
-        if not leftover.min() > -_NEGATIVE * self._top:
+        overlaps = gram.resources.map(finish, column_chunks(gram.shape[0], 4 * n_kept))
+        self.is_indefinite = not leftover.min() > -_NEGATIVE * self._top
+        if self.is_indefinite:
             return
         self.leftover, self.rank = leftover, self.rank + n_kept
+        self.pivots = np.append(self.pivots, pivots[kept])
         self.can_grow = self.rank < len(self._storage)
         # The last rows found were about as strong as the strongest that remain.
         strongest = np.linalg.eigvalsh(np.sum(overlaps, axis=0))[-1]

@@ -15,6 +15,8 @@ OVERFLOW = (
     "(with StandardScaler, say), or lower gamma or degree. A fractional degree also needs "
     "gamma * x.z + coef0 >= 0."
 )
+FLOP_NS, READ_NS = 0.015, 0.35
+"""Estimated costs, like ``Gram.entry_ns``, of an operation in BLAS and of a number from memory."""
 BLOCK_ROWS = 512
 _LARGEST_VALUE = 1e250
 
@@ -32,6 +34,11 @@ class Gram(ABC):
     on the clock, so that a fit repeats exactly."""
     float32_speedup = 1.0
     is_thread_safe = True
+
+    @property
+    def product_ns(self) -> float:
+        """Roughly what each entry costs in a float64 product with all of a square operator."""
+        return self.entry_ns / 2
 
     @abstractmethod
     def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
@@ -101,6 +108,10 @@ class SubsetGram(Gram):
         whole_rows = self._kept[rows]
         whole_columns = whole_rows if columns is rows else self._kept[columns]
         return self._whole.matvec(weights, whole_rows, whole_columns, dtype)
+
+    @property
+    def product_ns(self) -> float:
+        return self._whole.product_ns
 
     def _compute_diagonal(self) -> Floats:
         return self._whole.diagonal[self._kept]

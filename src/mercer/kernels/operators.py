@@ -70,5 +70,6 @@ def gram_operator(kernel: Kernel, X: Rows, resources: Resources, Z: Rows | None 
     if kernel.name == "cosine":
         sides = [canonical(unit_rows(side)) for side in sides]
     points = [PointSet(side, kernel) for side in sides]
-    operator = LinearGram if kernel.name in ("linear", "cosine") else CompiledGram
-    return operator(points[0], points[-1], resources)
+    if kernel.name in ("linear", "cosine") and (Z is not None or X.size < X.shape[0] ** 2):
+        return LinearGram(points[0], points[-1], resources)
+    return CompiledGram(points[0], points[-1], resources)

@@ -20,7 +20,9 @@ _NORMS_MAX_EXPONENT = {4: 500.0, 8: 2000.0}
 def squared_norms(X: Rows) -> Floats:
     """Return |x|^2 for each row."""
     if sparse.issparse(X):
-        return np.asarray(X.multiply(X).sum(axis=1)).ravel()
+        norms, is_filled = np.zeros(X.shape[0], X.dtype), np.diff(X.indptr) > 0
+        norms[is_filled] = np.add.reduceat(X.data**2, X.indptr[:-1][is_filled])
+        return norms
     return np.einsum("ij,ij->i", X, X)
 
 

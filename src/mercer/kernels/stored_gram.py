@@ -141,7 +141,7 @@ class CachedGram(Gram):
 def stored(gram: Gram) -> Gram:
     """Compute a costly square operator once, by symmetry, if the whole matrix has room."""
     n_rows, everything = gram.shape[0], gram.everything
-    if gram.entry_ns < _WORTH_STORING_NS or not gram.resources.fits(8 * n_rows**2, 0.6):
+    if 2 * gram.product_ns < _WORTH_STORING_NS or not gram.resources.fits(8 * n_rows**2, 0.6):
         return gram
     gram.resources.take(8 * n_rows**2, "The kernel matrix")
     matrix = np.empty((n_rows, n_rows))
@@ -153,7 +153,7 @@ def stored(gram: Gram) -> Gram:
 
 def with_cache(gram: Gram, dtype: DTypeLike, min_rows: int) -> Gram:
     """Put a cache in front of a costly operator, if there is room for ``min_rows`` of its rows."""
-    if gram.entry_ns < _WORTH_CACHING_NS:
+    if 2 * gram.product_ns < _WORTH_CACHING_NS:
         return gram
     n_rows = gram.shape[0]
     row_bytes = n_rows * np.dtype(dtype).itemsize

@@ -37,6 +37,8 @@ class KernelModel(Model):
     support: Indices
     n_training_rows: int
     class_sizes: tuple[int, ...] = ()
+    normal: Floats | None = None
+    """With a linear kernel, each score's weights on the features. Predictions use them."""
 
     def _groups(self) -> Iterator[tuple[Indices | slice, slice]]:
         """Yield runs of vectors, each after the scores that its coefficients belong to."""
@@ -62,6 +64,8 @@ class KernelModel(Model):
         return X.nnz / X.shape[0] if stays_sparse else X.shape[1]
 
     def _sums(self, X: Rows, resources: Resources) -> Floats:
+        if self.normal is not None:
+            return (X @ self.normal.T).T
         sums = np.zeros((len(self.intercept), X.shape[0]))
         if not len(self.support):
             return sums

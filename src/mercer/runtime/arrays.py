@@ -30,9 +30,14 @@ def dense(matrix: Any) -> Floats:
 
 def read_only(array: Floats) -> Floats:
     """Return a flat read-only view, so that Numba compiles once for all of a user's arrays."""
-    view = array.reshape(-1)
+    view = np.ascontiguousarray(array).reshape(-1)
     view.flags.writeable = False
     return view
+
+
+def csr_arrays(matrix: Rows) -> tuple[Floats, Indices, Indices]:
+    """Return the values, columns and row starts for compiled code, without copying them."""
+    return read_only(matrix.data), read_only(matrix.indices), read_only(matrix.indptr)
 
 
 def spans(stop: int, step: float, start: int = 0) -> Iterator[slice]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from mercer.runtime.memory import MEGABYTE, SMALLEST_BUDGET, memory_budget
-from mercer.runtime.threads import Item, Result, count_threads, parallel_map
+from mercer.runtime.threads import Item, Result, count_threads, is_nested, parallel_map
 
 
 class Resources:
@@ -15,20 +15,23 @@ class Resources:
     def __init__(self, n_jobs: int | None = None, cache_size: float | None = None) -> None:
         self.n_threads = count_threads(n_jobs)
         self._cache_size = cache_size
-        self._taken = 0.0
+        self._taken, self._share = 0.0, 1.0
+        self._parent: Resources | None = None
 
     @cached_property
     def _budget(self) -> int:
+        if self._parent is not None:
+            return int((self._parent._budget - self._parent._taken) * self._share)
         return memory_budget(self._cache_size)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Return ``function`` of each item, computed on the granted threads."""
         return parallel_map(function, items, self.n_threads)
 
-    def for_one_thread(self) -> "Resources":
-        """Return one thread's part, for a problem that is solved beside others."""
-        part = Resources(1)
-        part._budget = int((self._budget - self._taken) / self.n_threads)
+    def for_one_task(self) -> "Resources":
+        """Return a task's own account of memory: a thread's share, if it runs beside others."""
+        part = Resources(self.n_threads)
+        part._parent, part._share = self, 1 / self.n_threads if is_nested() else 1.0
         return part
 
     def grant(self, n_bytes: float, share: float = 1.0) -> float:

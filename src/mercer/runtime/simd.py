@@ -85,9 +85,13 @@ def _call_llvm(builder: Any, name: str, vector: Any) -> Any:
     )
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+def _address_of_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, args[0])
-    pointer = builder.gep(array.data, [args[1]])
+    return builder.gep(array.data, [args[1]])
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    pointer = _address_of_item(context, builder, signature, args)
     return builder.bitcast(pointer, Lanes(signature.args[0].dtype).floats.as_pointer())
 
 
@@ -243,3 +247,17 @@ def tag_of(typing_context: Any, value: Any) -> Any:
         return builder.zext(builder.trunc(bits, ir.IntType(TAG_BITS)), ir.IntType(64))
 
     return types.int64(value), emit
+
+
+@intrinsic
+def prefetch(typing_context: Any, array: Any, offset: Any) -> Any:
+    """Start fetching an item's cache line. An offset out of bounds is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        word, pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        address = builder.bitcast(_address_of_item(context, builder, signature, args), pointer)
+        builder.call(function, [address, word(0), word(3), word(1)])
+
+    return types.void(array, types.int64), emit

@@ -89,6 +89,11 @@ def serial_blas() -> Iterator[None]:
                 _as_owner(_shared.blas_limit.close)
 
 
+def is_nested() -> bool:
+    """Say whether this code runs within ``parallel_map``, beside other items."""
+    return _is_nested.get()
+
+
 def parallel_map(
     function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
 ) -> list[Result]:

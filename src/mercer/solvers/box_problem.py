@@ -82,6 +82,11 @@ class Iterate:
                 set_sum(self.state[part], total, residual[part])
         self.check()
 
+    def move_to(self, beta: Floats) -> None:
+        """Move to a point that is feasible but for rounding, and check it."""
+        is_free = (beta != 0) & (beta > self.problem.lower) & (beta < self.problem.upper)
+        self._start(beta, np.where(is_free, 0, np.nan))
+
     def without(self, rows: Indices, check_dtype: DTypeLike) -> "Iterate":
         """Return a nearby point of the problem in which these rows have no weight."""
         other = copy.copy(self)

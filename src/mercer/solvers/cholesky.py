@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 from scipy.linalg import blas, lapack
 
+from mercer.kernels.gram import OVERFLOW, Gram
 from mercer.runtime.arrays import Floats, spans
 from mercer.runtime.resources import Resources
 
@@ -16,6 +18,15 @@ def _strip_height(size: int) -> int:
 def cholesky_bytes(size: int) -> int:
     """Return the memory that a factor of this size takes."""
     return 4 * size * (size + 4 * min(size, _strip_height(size)))
+
+
+def shifted_strip(gram: Gram, diagonal: Floats, part: slice) -> Floats:
+    """Return these rows of K plus a diagonal matrix, as far as the diagonal."""
+    strip = gram.block(gram.everything[part], gram.everything[: part.stop])
+    if not np.isfinite(strip.sum()):
+        raise ValueError(OVERFLOW)
+    strip.flat[part.start :: part.stop + 1] += diagonal[part]
+    return strip
 
 
 class BlockCholesky:

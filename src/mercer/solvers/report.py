@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mercer.runtime.arrays import Floats
+from mercer.runtime.arrays import Floats, Indices
 
 SCALING_ADVICE = "Try scaling the features and the target (with StandardScaler, say)"
 ROUNDING = f"float64 rounding hides a gap as small as tol. {SCALING_ADVICE}, or a larger tol"
+TOO_SLOW = f"progress is too slow to finish. {SCALING_ADVICE}, or a smaller C"
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Report:
     gap : float
         The distance from optimality, measured in float64 on all rows; the worst of many targets.
     objective : float
-        The value of the dual problem that was minimised, summed over the targets.
+        The value that was minimised, summed over the targets: the dual's for exact support vector
+        and ridge kernel models, and otherwise the penalty plus the loss.
     solver : str
         The method that finished the fit.
     n_iter : int
@@ -44,7 +46,7 @@ class Report:
     @classmethod
     def combined(cls, reports: Sequence["Report"]) -> "Report":
         """Sum up the reports of one fit's problems."""
-        worst = max(reports, key=lambda report: (not report.converged, report.gap))
+        worst = max(reports, key=lambda report: (not report.converged, report.gap, report.n_iter))
         return cls(
             converged=worst.converged,
             gap=max(report.gap for report in reports),
@@ -56,6 +58,9 @@ class Report:
         )
 
 
+NOTHING_TO_SOLVE = Report(True, 0.0, 0.0, "none", 0, 0.0)
+
+
 @dataclass(frozen=True)
 class Solution:
     """f(x) = sum_i coef[t, i] K(x_i, x) + intercept[t], for each target t."""
@@ -63,6 +68,11 @@ class Solution:
     coef: Floats
     intercept: Floats
     report: Report
+
+    def row(self, index: int | Indices) -> "Solution":
+        """Return the solution for one target, or some."""
+        rows = np.atleast_1d(index)
+        return Solution(self.coef[rows], self.intercept[rows], self.report)
 
     @classmethod
     def stacked(cls, solutions: Sequence["Solution"]) -> "Solution":

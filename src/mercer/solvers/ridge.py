@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from scipy import linalg
 
 from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.gram import Gram
+from mercer.kernels.gram import FLOP_NS, READ_NS, Gram
 from mercer.kernels.stored_gram import stored
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
@@ -21,8 +21,6 @@ from mercer.solvers.report import ROUNDING, SCALING_ADVICE, Report, Solution
 from mercer.solvers.ridge_system import RidgeSystem
 from mercer.solvers.woodbury import Woodbury
 
-# Estimated costs in nanoseconds, on the scale of Gram.entry_ns.
-_FLOP_NS, _READ_NS = 0.015, 0.35
 # Steps that gain one digit, over the square root of the condition number.
 _STEPS_PER_DIGIT = 0.85
 # How far float32 products lower a residual before it is measured again.
@@ -112,7 +110,7 @@ class _Solver:
         is_required = n_rows <= _DIRECT_ROWS or self._system.alpha == 0
         can_factorise = is_required or resources.fits(cholesky_bytes(n_rows))
         if not is_required and not self._is_over:
-            direct_ns = n_rows**2 * (n_rows * _FLOP_NS / 3 + self._system.gram.entry_ns + 1)
+            direct_ns = n_rows**2 * (n_rows * FLOP_NS / 3 + self._system.gram.entry_ns + 1)
             with resources.borrowed():
                 self._iterate(direct_ns if can_factorise else math.inf)
         if can_factorise and not self._is_over:
@@ -127,26 +125,23 @@ class _Solver:
         weights, n_targets = system.scales**2, len(self._aims)
         digits = max(1.0, math.log10((system.gaps / self._aims).max()))
         dtype: DTypeLike = np.float64
-        product_ns = n_rows**2 * (gram.entry_ns + _FLOP_NS * 3 * n_targets) / 2
+        product_ns = n_rows**2 * (gram.product_ns + 1.5 * FLOP_NS * n_targets)
         exposure = system.largest_entry * math.sqrt(n_rows) / system.alpha
         if gram.float32_speedup > 1 and gram.float32_error * exposure < 1 / 8:
             dtype, product_ns = np.float32, product_ns / gram.float32_speedup
 
         def step_ns() -> float:
-            return product_ns + n_rows * factor.rank * (2 * _READ_NS + 4 * _FLOP_NS * n_targets)
+            return product_ns + n_rows * factor.rank * (2 * READ_NS + 4 * FLOP_NS * n_targets)
 
         def all_steps_ns() -> float:
             return (
                 _STEPS_PER_DIGIT * digits * math.sqrt(1 + factor.error / system.alpha) * step_ns()
             )
 
-        # The factor and its core take rank * (n_rows + rank) numbers.
-        room = self._resources.grant(8 * n_rows**2, 0.85) / 8
-        max_rank = int(min(n_rows / 2, math.sqrt(n_rows**2 / 4 + room) - n_rows / 2))
-        factor = PivotedCholesky(gram, weights, max_rank)
+        factor = PivotedCholesky(gram, weights, share=0.85)
         while factor.can_grow and factor.error > system.alpha / 10:
-            factor.grow(min(max(48, factor.rank // 4), 256))
-            spent_ns = n_rows * factor.rank * (2.5 * factor.rank * _FLOP_NS + gram.entry_ns + 2)
+            factor.grow()
+            spent_ns = factor.cost_ns + n_rows * factor.rank**2 * FLOP_NS
             if self._monitor.limit_reached:
                 return
             if spent_ns > min(all_steps_ns() / 2, direct_ns / 4):

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from mercer.kernels.gram import OVERFLOW, Gram
 from mercer.runtime.arrays import Floats
+from mercer.solvers.cholesky import shifted_strip
 from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients, row_dots
 
 
@@ -50,14 +51,10 @@ class RidgeSystem:
 
     def strip(self, part: slice) -> Floats:
         """Return these rows of the matrix, as far as the diagonal."""
-        everything = self.gram.everything
-        strip = self.gram.block(everything[part], everything[: part.stop])
-        if not np.isfinite(strip.sum()):
-            raise ValueError(OVERFLOW)
+        strip = shifted_strip(self.gram, self.alpha / self.scales**2, part)
         if (self.scales != 1).any():
             strip *= self.scales[part, None]
             strip *= self.scales[: part.stop]
-        strip.flat[part.start :: part.stop + 1] += self.alpha
         return strip
 
     @property

@@ -17,7 +17,8 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import MAX_LANES
 from mercer.solvers import smo_steps
 from mercer.solvers.box_problem import BoxProblem, Iterate, set_sum
-from mercer.solvers.report import ROUNDING, SCALING_ADVICE, Report
+from mercer.solvers.pace import Pace
+from mercer.solvers.report import ROUNDING, TOO_SLOW, Report
 
 # The working set grows within these sizes with the number of free variables that keep moving.
 _SMALLEST_SET, _LARGEST_SET = 512, 1536
@@ -30,8 +31,6 @@ _SHRINKING_MARGIN = 0.1
 # Rounds go on until they have cost this many checks: a check undoes drift and wrong shrinking.
 _WORK_PER_CHECK = 12
 _FLOAT32_ERROR_LIMIT = 1e-4
-# A fit is given up once it has taken this many steps, and would need that many times more.
-_PATIENCE_STEPS, _HOPELESS_FACTOR = 4_000_000, 1000
 
 Outcome = tuple[Iterate, Report]
 
@@ -56,7 +55,7 @@ class BlockSMO:
         self._first_dtype = np.float32 if gram.float32_error < _FLOAT32_ERROR_LIMIT else np.float64
         self._gram = with_cache(gram, self._first_dtype, self._largest)
         self._fit_monitor = self._monitor = monitor
-        self._steps = 0
+        self._steps, self._work_ns, self._method = 0, 0.0, "smo"
 
     def solve(self, problem: BoxProblem, tol: float, guess: Floats | None = None) -> Outcome:
         """Return a point whose gap is within ``tol``, or whose report says why not."""
@@ -70,12 +69,13 @@ class BlockSMO:
 
     def resume(self, point: Iterate, tol: float) -> Outcome:
         """Go on with the last problem, to a smaller gap."""
-        reason, monitor = self._minimise(point, tol), self._monitor
+        with self._gram.resources.borrowed():
+            reason, monitor = self._minimise(point, tol), self._monitor
         report = Report(
             converged=not reason,
             gap=point.gap,
             objective=point.objective,
-            solver="smo",
+            solver=self._method,
             n_iter=monitor.n_iter,
             seconds=monitor.seconds,
             reason=reason,
@@ -92,7 +92,7 @@ class BlockSMO:
         for fold in folds:
             point = solved.without(fold, self._first_dtype)
             self._monitor = self._fit_monitor.for_problem(tol)
-            self._minimise(point, tol)
+            self.resume(point, tol)
             scores[fold] = point.scores[fold]
         return scores
 
@@ -116,9 +116,10 @@ class BlockSMO:
             state, held_out = whole.copy(), rows.searchsorted(fold)
             state[held_out] = 0
             set_sum(state, 0.0, residual)
-            limits = 1.0, tol, _STEPS_PER_MEMBER * size
-            remainder = residual - product()
-            smo_steps.solve_block(block, members, remainder, state, *shape, extremes, *limits, scratch, changes)
+            remainder, most_steps = residual - product(), _STEPS_PER_MEMBER * size
+            smo_steps.solve_block(
+                block, members, remainder, state, *shape, extremes, 1.0, tol, most_steps, scratch, changes
+            )
             shift = product()
             smo_steps.survey(members, residual - shift, state, *shape, math.inf, slopes, extremes)
             ends = extremes[0][np.isfinite(extremes[0])]
@@ -129,7 +130,8 @@ class BlockSMO:
         """Alternate rounds and checks, and return the reason for stopping short, if any."""
         dtype = self._first_dtype
         self._steps = 0
-        next_review, reviewed_objective = _PATIENCE_STEPS // 2, math.inf
+        self._work_ns, self._method = 0.0, "smo"
+        pace = Pace(point, tol)
         while True:
             self._monitor.show(point.gap)
             rounding = point.rounding
@@ -137,11 +139,13 @@ class BlockSMO:
                 return "" if rounding <= tol else ROUNDING
             if self._monitor.limit_reached:
                 return self._monitor.limit_reached
-            if self._steps >= next_review:
-                gain = reviewed_objective - point.objective
-                if point.duality_gap > _HOPELESS_FACTOR * gain:
-                    return f"progress is too slow to finish. {SCALING_ADVICE}, or a smaller C"
-                next_review, reviewed_objective = 2 * self._steps, point.objective
+            faster = pace.faster_method(self._work_ns, self._monitor)
+            if faster is not None:
+                self._method, point.check_dtype = "interior_point", np.float64
+                faster.improve(point, tol, self._monitor)
+                continue
+            if pace.is_hopeless(self._steps):
+                return TOO_SLOW
 
             gap, steps = point.gap, self._steps
             active, estimate = self._descend(point, 0.9 * max(tol, rounding), dtype)
@@ -157,6 +161,9 @@ class BlockSMO:
         n_rows, shape = len(point.beta), (point.problem.epsilon, point.boundary)
         slopes, extremes = point.slopes, point.extremes
         active, residual = np.arange(n_rows), point.residual.copy()
+        entry_ns = (
+            2 * self._gram.product_ns / (self._gram.float32_speedup if dtype == np.float32 else 1)
+        )
         is_carried, stride = np.zeros(n_rows, np.int64), 1
         size, work, check_due = min(_SMALLEST_SET, self._largest), 0, 0.0
         while True:
@@ -200,6 +207,7 @@ class BlockSMO:
             members, changes = members[moved], changes[moved]
             residual -= self._gram.matvec(changes[None], active, members, dtype)[0]
             work += len(moved) * n_active + size * (size + 2 * steps)
+            self._work_ns += (len(moved) * n_active + size**2) * entry_ns + 0.7 * size * steps
 
             # The steepest rows are often neighbours, and then moving a few settles them all.
             is_crowded = len(moved) < _CROWDED_SHARE * size and steps < size

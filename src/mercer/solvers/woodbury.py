@@ -2,12 +2,24 @@
 
 import numpy as np
 
-from mercer.kernels.factor import PivotedCholesky
-from mercer.runtime.arrays import Floats, spans
+from mercer.kernels.factor import PivotedCholesky, column_chunks
+from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.runtime.resources import Resources
 from mercer.solvers.cholesky import BlockCholesky
 
 _LEFTOVER_SHARE = 0.2
+
+
+def project(rows: Floats, vectors: Floats, resources: Resources) -> Floats:
+    """Return ``vectors @ rows.T``, on threads."""
+    chunks = column_chunks(rows.shape[1], len(rows) // 2)
+    return np.sum(resources.map(lambda part: vectors[:, part] @ rows[:, part].T, chunks), axis=0)
+
+
+def expand(rows: Floats, vectors: Floats, resources: Resources) -> Floats:
+    """Return ``vectors @ rows``, on threads."""
+    chunks = column_chunks(rows.shape[1], len(rows) // 2)
+    return np.hstack(resources.map(lambda part: vectors @ rows[:, part], chunks))
 
 
 def weighted_products(rows: Floats, scales: Floats, resources: Resources) -> Floats:
@@ -35,30 +47,38 @@ class Woodbury:
     """Approximates the inverse of S K S + alpha I, for a diagonal S, from a factor of K."""
 
     def __init__(
-        self, factor: PivotedCholesky, scales: Floats, alpha: float, resources: Resources
+        self,
+        factor: PivotedCholesky,
+        scales: Floats,
+        alpha: float,
+        resources: Resources,
+        points: Indices | None = None,
     ) -> None:
-        self._rows, self._resources = factor.rows, resources
-        self._chunks = factor.chunks(factor.rank // 2)
+        """With ``points``, K is only their part of the matrix that was factorised."""
+        self._resources, self._rows, explained, leftover = (
+            resources,
+            factor.rows,
+            factor.explained,
+            factor.leftover,
+        )
+        self._points: Indices | slice = slice(None) if points is None else points
         # Some of the diagonal that the factor misses stands in for the rest of K. And the formula
         # cancels the top eigenvalue down to this diagonal, which must outweigh the rounding.
         weights = scales**2
-        alpha = max(alpha, 1e-13 * float(weights @ factor.explained))
-        self._diagonal = alpha + _LEFTOVER_SHARE * weights * np.maximum(factor.leftover, 0)
-        self._scales = scales / self._diagonal
-        core = weighted_products(self._rows, scales / np.sqrt(self._diagonal), resources)
+        alpha = max(alpha, 1e-13 * float(weights @ explained[self._points]))
+        self._diagonal = alpha + _LEFTOVER_SHARE * weights * np.maximum(leftover[self._points], 0)
+        self._scales, roots = scales / self._diagonal, np.zeros(len(leftover))
+        roots[self._points] = scales / np.sqrt(self._diagonal)
+        core = weighted_products(self._rows, roots, resources)
         core.flat[:: len(core) + 1] += 1
         self._core = BlockCholesky(len(core), resources)
         self._core.factorise(lambda part: core[part, : part.stop])
 
     def __call__(self, vectors: Floats) -> Floats:
-        scaled, result = vectors * self._scales, vectors / self._diagonal
-        shares = self._resources.map(
-            lambda part: scaled[:, part] @ self._rows[:, part].T, self._chunks
+        spread = np.zeros((len(vectors), self._rows.shape[1]))
+        spread[:, self._points] = vectors * self._scales
+        inner = self._core.solve(project(self._rows, spread, self._resources))
+        return (
+            vectors / self._diagonal
+            - expand(self._rows, inner, self._resources)[:, self._points] * self._scales
         )
-        inner = self._core.solve(np.sum(shares, axis=0))
-
-        def subtract(part: slice) -> None:
-            result[:, part] -= (inner @ self._rows[:, part]) * self._scales[part]
-
-        self._resources.map(subtract, self._chunks)
-        return result

@@ -1,0 +1,48 @@
+"""What the linear estimators share."""
+
+from abc import abstractmethod
+from typing import Any
+
+from mercer.estimators.base import Estimator, Training
+from mercer.estimators.primal_fitter import PrimalFitter
+from mercer.kernels.design import LinearDesign
+from mercer.model.linear_model import LinearModel
+from mercer.solvers.report import Report, Solution
+
+
+class LinearEstimator(Estimator):
+    """An estimator whose model is a weight for each column."""
+
+    fit_intercept: bool
+    intercept_scaling: float | None = None
+
+    @abstractmethod
+    def _solve_linear(self, training: Training) -> Solution: ...
+
+    def _solve(self, training: Training) -> tuple[LinearModel, Report]:
+        solution = self._solve_linear(training)
+        return LinearModel(solution.coef, solution.intercept), solution.report
+
+    def _fitter(self, training: Training) -> PrimalFitter:
+        penalty = None
+        if self.fit_intercept:
+            penalty = 0.0 if self.intercept_scaling is None else self.intercept_scaling**-2.0
+        design = LinearDesign(training.X, penalty == 0, training.resources)
+        return PrimalFitter(design, training, self.tol, penalty)
+
+    def _guess(self, n_scores: int) -> Solution | None:
+        """Return the last fit if it is wanted and has the right shape."""
+        if not self.warm_start or not hasattr(self, "model_"):
+            return None
+        guess = Solution(self.model_.coef, self.model_.intercept, self.report_)
+        return guess if guess.coef.shape == (n_scores, self.n_features_in_) else None
+
+    @property
+    def coef_(self) -> Any:
+        """The weight of each column, in a row for each score."""
+        return self._fitted.coef
+
+    @property
+    def intercept_(self) -> Any:
+        """The constant of each score."""
+        return self._fitted.intercept

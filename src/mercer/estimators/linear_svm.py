@@ -1,0 +1,140 @@
+"""Linear support vector machines: the tube and hinge losses, and their squares."""
+
+from typing import Any, ClassVar
+
+from mercer.estimators.base import Training
+from mercer.estimators.classifier import Classifier
+from mercer.estimators.linear import LinearEstimator
+from mercer.estimators.parameters import RULES, one_of
+from mercer.estimators.regressor import Regressor
+from mercer.runtime.arrays import Floats, Indices
+from mercer.solvers.report import Solution
+
+
+class LinearSVR(Regressor, LinearEstimator):
+    """Linear support vector regression: minimise |w|^2 / 2 + C sum max(0, |f(x) - y| - epsilon).
+
+    Parameters
+    ----------
+    epsilon : float, default=0.0
+        The tube's half-width, in units of y.
+    tol : float, default=1e-4
+        The duality gap, relative to the objective, at which the fit ends. With a smooth loss the
+        gradient must also have fallen by this factor.
+    C : float, default=1.0
+        The cost of each unit of loss.
+    loss : "epsilon_insensitive" or "squared_epsilon_insensitive"
+    fit_intercept : bool, default=True
+    intercept_scaling : float, optional
+        By default the intercept is not penalised. A number makes it the weight of a column with
+        that value, as in LIBLINEAR.
+    dual, random_state
+        Accepted for scikit-learn's sake. Mercer chooses the method, and it is deterministic.
+    max_iter, max_time, cache_size, n_jobs, verbose, warm_start
+        As in ``SVR``.
+
+    Attributes
+    ----------
+    report_, coef_, intercept_, n_iter_
+    """
+
+    _rules: ClassVar = {
+        **RULES,
+        "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
+    }
+    _keeps_column_target = False
+    C: float
+    epsilon: float
+    loss: str
+
+    def __init__(
+        self,
+        *,
+        epsilon: float = 0.0,
+        tol: float = 1e-4,
+        C: float = 1.0,
+        loss: str = "epsilon_insensitive",
+        fit_intercept: bool = True,
+        intercept_scaling: float | None = None,
+        dual: bool | str = "auto",
+        verbose: bool | int = 0,
+        random_state: Any = None,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        cache_size: float | None = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    def _solve_linear(self, training: Training) -> Solution:
+        is_squared, guess = self.loss.startswith("squared"), self._guess(len(training.y))
+        return self._fitter(training).tubes(self.C, self.epsilon, is_squared, guess)
+
+    @property
+    def coef_(self) -> Floats:
+        """The weight of each column; with many targets, in a row for each."""
+        return self._shaped(self._fitted.coef.T).T
+
+
+class LinearSVC(Classifier, LinearEstimator):
+    """Linear support vector classification, with many classes fitted one against the rest.
+
+    Parameters
+    ----------
+    penalty : "l2"
+        L1 penalties are not supported.
+    loss : "squared_hinge" or "hinge", default="squared_hinge"
+    multi_class : "ovr"
+        Crammer and Singer's method is not supported.
+    probability, class_weight, random_state
+        As in ``SVC``.
+    others
+        As in ``LinearSVR``.
+
+    Attributes
+    ----------
+    report_, classes_, coef_, intercept_, n_iter_
+    """
+
+    _rules: ClassVar = {**RULES, "loss": one_of("hinge", "squared_hinge")}
+    C: float
+    loss: str
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: bool | str = "auto",
+        tol: float = 1e-4,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float | None = None,
+        class_weight: Any = None,
+        verbose: bool | int = 0,
+        random_state: Any = None,
+        max_iter: int | None = None,
+        probability: bool = False,
+        max_time: float | None = None,
+        cache_size: float | None = None,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    def _solve_linear(self, training: Training) -> Solution:
+        fitter, signs, is_squared = (
+            self._fitter(training),
+            self._signs(training.y),
+            self.loss != "hinge",
+        )
+        solution = fitter.hinges(signs, self.C, is_squared, self._guess(len(signs)))
+
+        def score_fold(rows: Indices, held_out: Indices) -> Floats:
+            fold = fitter.for_folds().hinges(signs, self.C, is_squared, solution, rows)
+            return fitter.scores(fold, held_out)
+
+        self.link_ = self._one_vs_rest_link(training, score_fold)
+        return solution

@@ -1,0 +1,174 @@
+"""Where the features of a linear or Nystrom model come from, and how its rows are cut up."""
+
+import math
+from abc import ABC, abstractmethod
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from mercer.kernels.factor import PivotedCholesky
+from mercer.kernels.features import DenseFeatures, Features, KernelFeatures, SparseFeatures
+from mercer.kernels.gram import READ_NS, Gram, SubsetGram
+from mercer.kernels.kernel import Kernel
+from mercer.kernels.operators import canonical, gram_operator
+from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
+from mercer.runtime.resources import Resources
+
+_BLOCK_ROWS, _BLOCK_ENTRIES, _SMALLEST_BLOCK_ENTRIES = 2**15, 2**21, 2**17
+# A centre that others explain to within this would only add rounding.
+_SMALLEST_PIVOT = 1e-10
+
+
+class Design(ABC):
+    """The solver's features are those of a block, less ``centre``, times ``whitening``."""
+
+    width: int
+    entries_per_row: float
+    entry_ns = READ_NS
+    is_sparse = False
+    is_thread_safe = True
+    centre: Floats | None = None
+    whitening: Floats | None = None
+    centres: Indices
+    """The training rows that a Nystrom design's features are kernels of."""
+
+    @abstractmethod
+    def features(self, rows: Indices) -> Features:
+        """Return the features of these rows, which are ascending."""
+
+    def _block_rows(self) -> float:
+        return min(_BLOCK_ROWS, _BLOCK_ENTRIES / self.entries_per_row)
+
+    def parts(self, n_rows: int) -> list[slice]:
+        """Cut this many rows into blocks, in the same way on any machine."""
+        is_small = n_rows * self.entries_per_row < _SMALLEST_BLOCK_ENTRIES
+        n_blocks = 1 if is_small else 2 * math.ceil(n_rows / self._block_rows() / 2)
+        return list(spans(n_rows, math.ceil(n_rows / n_blocks)))
+
+
+def _as_run(rows: Indices) -> Indices | slice:
+    """Return a slice if that selects the same rows, since it need not copy them."""
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
+
+
+class LinearDesign(Design):
+    """The data's own columns: an array of any float type, memory-mapped too, or CSR."""
+
+    def __init__(self, X: Rows, may_centre: bool, resources: Resources) -> None:
+        self.is_sparse, self.width = sparse.issparse(X), X.shape[1]
+        self.X = canonical(X) if self.is_sparse else X
+        self.entries_per_row = max(1.0, X.size / X.shape[0])
+        if self.is_sparse:
+            self.entry_ns = 3 * READ_NS
+            return
+        # Columns far from zero would cancel against the intercept in every product.
+        sample = X[:: -(-len(X) // 128)]
+        mean = sample.mean(axis=0, dtype=np.float64)
+        if may_centre and (np.abs(mean) > 5 * np.abs(sample - mean).max(axis=0) + 5).any():
+            self.centre = mean
+        is_ready = self.centre is None and X.dtype == np.float64 and X.flags.forc
+        self._keeps_copies = is_ready or resources.fits(8 * X.size, 0.6)
+
+    def _block_rows(self) -> float:
+        if self.is_sparse:  # Each block returns a sum as long as the width.
+            return max(_BLOCK_ROWS, 16 * self.width / self.entries_per_row)
+        return super()._block_rows()
+
+    def load(self, rows: Indices) -> Rows:
+        """Return these rows as the solver sees them."""
+        X, run = self.X, _as_run(rows)
+        if self.is_sparse and isinstance(run, slice):
+            starts = X.indptr[run.start : run.stop + 1]
+            entries, block = slice(starts[0], starts[-1]), sparse.csr_array((len(rows), self.width))
+            # The constructor would copy these views.
+            block.data, block.indices = X.data[entries], X.indices[entries]
+            block.indptr = starts - starts[0]
+            return block
+        if self.is_sparse:
+            return X[run]
+        block = np.asarray(X[run], np.float64)
+        if self.centre is not None:
+            return block - self.centre
+        return block if X.flags.forc else np.ascontiguousarray(block)
+
+    def features(self, rows: Indices) -> Features:
+        if self.is_sparse:
+            return SparseFeatures(self.load(rows))
+        if self._keeps_copies:
+            return DenseFeatures.of(self.load(rows))
+        return DenseFeatures(partial(self.load, rows))
+
+
+class FactorDesign(Design):
+    """The columns of a low-rank factor."""
+
+    def __init__(self, factor: PivotedCholesky) -> None:
+        self._matrix = factor.rows.T
+        self.width, self.entries_per_row = factor.rank, max(1, factor.rank)
+
+    def features(self, rows: Indices) -> Features:
+        return DenseFeatures.of(self._matrix[_as_run(rows)])
+
+
+class NystromDesign(Design):
+    """Kernel values at a few centres, whitened so that the penalty is the squared length.
+
+    The centres are the pivots of a randomly pivoted Cholesky factorisation of a sample, so each is
+    drawn where the earlier ones explain least.
+    """
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        X: Rows,
+        weights: Floats,
+        n_centres: int,
+        random: np.random.RandomState,
+        resources: Resources,
+    ) -> None:
+        self._kernel, self._X, self._resources = kernel, X, resources
+        self.is_thread_safe = kernel.function is None
+        candidates = weights.nonzero()[0]
+        purpose = f"A model with n_centers={n_centres:,}"
+        resources.take(8 * n_centres**2 * (5 + 3 * resources.n_threads), purpose)
+        with resources.borrowed():
+            room = resources.grant(8 * n_centres * (6 * n_centres + 4000), 0.5) / (8 * n_centres)
+            size = min(len(candidates), max(int(room), 2 * n_centres))
+            if size < len(candidates):
+                candidates = np.sort(
+                    np.random.default_rng(random.randint(2**31)).choice(
+                        candidates, size, replace=False
+                    )
+                )
+            resources.take(8 * n_centres * size, purpose)
+        gram = self.sample_gram = self._gram(candidates)
+        factor = PivotedCholesky(
+            gram, weights[candidates], 1.0, n_centres, random.randint(2**31), _SMALLEST_PIVOT
+        )
+        while factor.can_grow:
+            factor.grow()
+        if factor.is_indefinite or not factor.rank:
+            raise ValueError(
+                f"n_centers needs a positive semi-definite kernel that is not zero, and "
+                f"kernel={kernel.name!r} is not one on these rows. Use n_centers=None."
+            )
+        self.centres = candidates[factor.pivots]
+        self._centre_rows = None if kernel.name == "precomputed" else canonical(X[self.centres])
+        self.whitening = np.triu(lapack.dtrtri(factor.rows[:, factor.pivots])[0])
+        self.width = self.entries_per_row = factor.rank
+        self.entry_ns = gram.entry_ns
+
+    def _gram(self, rows: Indices) -> Gram:
+        if self._kernel.name == "precomputed":
+            return SubsetGram(gram_operator(self._kernel, self._X, self._resources), rows)
+        return gram_operator(self._kernel, canonical(self._X[rows]), self._resources)
+
+    def _block_rows(self) -> float:
+        return min(_BLOCK_ROWS, 32 * _BLOCK_ENTRIES / self.entry_ns / self.width / 2)
+
+    def features(self, rows: Indices) -> Features:
+        if self._centre_rows is None:
+            return DenseFeatures(lambda: dense(self._X[np.ix_(rows, self.centres)]).astype(float))
+        return KernelFeatures(self._kernel, self._X, rows, self._centre_rows, self._resources)

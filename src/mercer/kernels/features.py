@@ -1,0 +1,159 @@
+"""The features of a block of rows, as the solvers that sum over rows need them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from mercer.kernels.gram import Gram
+from mercer.kernels.kernel import Kernel
+from mercer.kernels.operators import canonical, gram_operator
+from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays, spans
+from mercer.runtime.jit import compiled
+from mercer.runtime.resources import Resources
+
+_CHUNK_ENTRIES = 2**16
+
+
+class Features(ABC):
+    """A matrix G with a row for each data point. Vectors are the rows of their arguments."""
+
+    @abstractmethod
+    def times(self, coef: Floats) -> Floats:
+        """Return G times each vector."""
+
+    @abstractmethod
+    def transposed_times(self, values: Floats) -> Floats:
+        """Return G' times each vector."""
+
+    @abstractmethod
+    def subset(self, rows: Indices) -> "Features":
+        """Return the features of some of the rows."""
+
+    @abstractmethod
+    def products(self, weights: Floats) -> Floats:
+        """Return H' diag(weights) H, where H is G with a column of ones appended."""
+
+    def squares(self, weights: Floats) -> Floats:
+        """Return the diagonal of G' diag(w) G for each vector w."""
+        raise NotImplementedError("Only a design without whitening may be asked for this.")
+
+
+def _dense_products(chunk_of: Callable[[slice], Floats], width: int, weights: Floats) -> Floats:
+    total, roots = np.zeros((width + 1, width + 1)), np.sqrt(weights)
+    is_plain = bool((weights == 1).all())
+    for part in spans(len(weights), max(_CHUNK_ENTRIES // max(1, width), min(2 * width, 1024))):
+        scaled = chunk_of(part) if is_plain else chunk_of(part) * roots[part, None]
+        total[:-1, :-1] += scaled.T @ scaled
+        total[-1, :-1] += roots[part] @ scaled
+    total[:-1, -1], total[-1, -1] = total[-1, :-1], weights.sum()
+    return total
+
+
+class DenseFeatures(Features):
+    """Float64 rows, which ``load`` may read anew each time if they are too many to keep."""
+
+    def __init__(self, load: Callable[[], Floats]) -> None:
+        self._load = load
+
+    @classmethod
+    def of(cls, matrix: Floats) -> "DenseFeatures":
+        """Wrap rows that are in memory."""
+        return cls(lambda: matrix)
+
+    def times(self, coef: Floats) -> Floats:
+        return coef @ self._load().T
+
+    def transposed_times(self, values: Floats) -> Floats:
+        return values @ self._load()
+
+    def subset(self, rows: Indices) -> Features:
+        matrix = self._load()
+        if len(rows) * matrix.shape[1] <= 4 * _CHUNK_ENTRIES:
+            return DenseFeatures.of(matrix[rows])
+        return DenseFeatures(lambda: self._load()[rows])
+
+    def products(self, weights: Floats) -> Floats:
+        matrix = self._load()
+        return _dense_products(matrix.__getitem__, matrix.shape[1], weights)
+
+    def squares(self, weights: Floats) -> Floats:
+        return weights @ self._load() ** 2
+
+
+class SparseFeatures(Features):
+    """Canonical CSR rows."""
+
+    def __init__(self, matrix: Rows) -> None:
+        self._matrix = matrix
+
+    @cached_property
+    def _transposed(self) -> Rows:
+        return self._matrix.T
+
+    def times(self, coef: Floats) -> Floats:
+        return np.ascontiguousarray((self._matrix @ coef.T).T)
+
+    def transposed_times(self, values: Floats) -> Floats:
+        return (self._transposed @ values.T).T
+
+    def subset(self, rows: Indices) -> Features:
+        return SparseFeatures(self._matrix[rows])
+
+    def products(self, weights: Floats) -> Floats:
+        lower = np.zeros((self._matrix.shape[1] + 1,) * 2)
+        _add_sparse_products(*csr_arrays(self._matrix), weights, lower)
+        return lower + np.tril(lower, -1).T
+
+    def squares(self, weights: Floats) -> Floats:
+        matrix = self._transposed
+        squared = type(matrix)((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
+        return (squared @ weights.T).T
+
+
+@compiled
+def _add_sparse_products(
+    values: Floats, columns: Indices, starts: Indices, weights: Floats, lower: Floats
+) -> None:
+    for row in range(len(weights)):
+        lower[-1, -1] += weights[row]
+        for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            column, scaled = np.uint64(columns[at]), weights[row] * values[at]
+            lower[-1, column] += scaled
+            for other in range(np.uint64(starts[row]), at + np.uint64(1)):
+                lower[column, np.uint64(columns[other])] += scaled * values[other]
+
+
+class KernelFeatures(Features):
+    """The kernel between some rows of X and the centres. It is computed anew for every use."""
+
+    def __init__(
+        self, kernel: Kernel, X: Rows, rows: Indices, centres: Rows, resources: Resources
+    ) -> None:
+        self._kernel, self._X, self._rows = kernel, X, rows
+        self._centres, self._resources = centres, resources
+        self._columns = np.arange(centres.shape[0])
+
+    def _gram(self, is_transposed: bool = False) -> Gram:
+        sides = [canonical(self._X[self._rows]), self._centres][:: -1 if is_transposed else 1]
+        return gram_operator(self._kernel, sides[0], self._resources.for_one_task(), sides[1])
+
+    def times(self, coef: Floats) -> Floats:
+        gram = self._gram()
+        return gram.matvec(coef, gram.everything, self._columns)
+
+    def transposed_times(self, values: Floats) -> Floats:
+        gram = self._gram(is_transposed=True)
+        return gram.matvec(values, self._columns, np.arange(len(self._rows)))
+
+    def subset(self, rows: Indices) -> Features:
+        return KernelFeatures(
+            self._kernel, self._X, self._rows[rows], self._centres, self._resources
+        )
+
+    def products(self, weights: Floats) -> Floats:
+        gram, columns = self._gram(), self._columns
+        return _dense_products(
+            lambda part: gram.block(gram.everything[part], columns), len(columns), weights
+        )

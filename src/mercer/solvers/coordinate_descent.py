@@ -1,0 +1,149 @@
+"""Dual coordinate descent with shrinking, for the margin losses on sparse or wide rows.
+
+An unpenalised intercept makes the dual's variables sum to zero, which single steps cannot keep.
+So the intercept acts as a penalised constant column within an epoch, and is recentred after it.
+"""
+
+import math
+
+import numpy as np
+from scipy import sparse
+
+from mercer.kernels.points import squared_norms
+from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
+from mercer.runtime.jit import compiled, inlined
+from mercer.runtime.monitor import Monitor
+from mercer.runtime.simd import prefetch
+from mercer.solvers.losses import MarginLoss
+
+_ENTRIES_PER_CALL = 2e7
+# The constant column's square, as a share of the mean squared row.
+_CONSTANT_SHARE = 0.05
+
+
+class CoordinateDescent:
+    """Keeps ``coef`` (weights, then intercept) equal to the combination of rows by ``beta``."""
+
+    def __init__(
+        self,
+        X: Rows,
+        targets: Floats,
+        weights: Floats,
+        loss: MarginLoss,
+        intercept_penalty: float | None,
+    ) -> None:
+        X = X if sparse.issparse(X) else sparse.csr_array(X)
+        self._rows, self._loss, self._n_entries = csr_arrays(X), loss, X.nnz + 10 * X.shape[0]
+        norms = squared_norms(X)
+        self._recentres = intercept_penalty == 0
+        self._constant = 1 / intercept_penalty if intercept_penalty else 0.0
+        if self._recentres:
+            self._constant = _CONSTANT_SHARE * float(norms.mean()) or 1.0
+        # All that a step needs of a row shares a cache line.
+        self._state = np.column_stack([0 * targets, targets, weights, norms])
+        self.beta, self.coef = self._state[:, 0], np.zeros(X.shape[1] + 1)
+        self._order, self._seed = np.arange(len(targets)), np.ones(1, np.uint64)
+        self.n_passes = 0.0
+
+    def descend(self, violation: float, most_passes: float, monitor: Monitor) -> None:
+        """Run epochs until no variable's slope is over ``violation``, shrinking as they settle."""
+        n_active, worst = len(self._order), math.inf
+        budget = max(1, int(len(self._order) * min(20, _ENTRIES_PER_CALL / self._n_entries)))
+        while worst > violation and self.n_passes < most_passes and not monitor.limit_reached:
+            n_active, worst, visits = _epochs(
+                *self._rows,
+                self._state,
+                self.coef,
+                self._order,
+                self._seed,
+                *self._loss.shape,
+                self._constant,
+                self._recentres,
+                n_active,
+                worst,
+                violation,
+                budget,
+            )
+            self.n_passes += visits / len(self._order)
+            monitor.advance(worst)
+
+
+@inlined
+def _dot(values: Floats, columns: Indices, first: int, last: int, coef: Floats) -> float:
+    """Two sums, so that each addition need not wait for the one before."""
+    even = odd = 0.0
+    for at in range(first, last - 1, 2):
+        even += values[np.uint64(at)] * coef[np.uint64(columns[np.uint64(at)])]
+        odd += values[np.uint64(at + 1)] * coef[np.uint64(columns[np.uint64(at + 1)])]
+    if (last - first) & 1:
+        even += values[last - 1] * coef[columns[last - 1]]
+    return even + odd
+
+
+@compiled
+def _epochs(
+    values: Floats,
+    columns: Indices,
+    starts: Indices,
+    state: Floats,
+    coef: Floats,
+    order: Indices,
+    seed: Floats,
+    is_hinge: bool,
+    bound: float,
+    epsilon: float,
+    constant: float,
+    recentres: bool,
+    n_active: int,
+    worst: float,
+    aim: float,
+    budget: int,
+) -> tuple[int, float, int]:
+    visits, total = 0, 0.0
+    for row in range(len(state)):
+        total += state[row, 0]
+    while worst > aim and visits < budget:
+        for k in range(n_active - 1, 0, -1):
+            seed[0] = seed[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+            other = ((seed[0] >> np.uint64(32)) * np.uint64(k + 1)) >> np.uint64(32)
+            order[k], order[other] = order[other], order[k]
+        margin, worst, kept, intercept = worst, 0.0, 0, coef[-1]
+        for k in range(n_active):
+            # Rows come in random order, so ask for their memory well ahead.
+            later, soon = order[min(k + 8, n_active - 1)], order[min(k + 3, n_active - 1)]
+            prefetch(starts, later)
+            prefetch(state, 4 * later)
+            for at in range(starts[soon], min(starts[soon + 1], starts[soon] + 96), 8):
+                prefetch(values, at)
+                prefetch(columns, at)
+
+            row = order[k]
+            first, last = starts[row], starts[row + 1]
+            beta, target, weight = state[row, 0], state[row, 1], state[row, 2]
+            softness = 0.5 / weight if bound == np.inf else 0.0
+            error = target - intercept - softness * beta - _dot(values, columns, first, last, coef)
+            lower = 0.0 if is_hinge and target > 0 else -bound * weight
+            upper = 0.0 if is_hinge and target < 0 else bound * weight
+            up = (error - epsilon if beta >= 0 else error + epsilon) if beta < upper else -np.inf
+            down = (error + epsilon if beta <= 0 else error - epsilon) if beta > lower else np.inf
+            violation = max(up, -down)
+            if violation >= -margin:
+                order[k], order[kept] = order[kept], row
+                kept += 1
+            if violation <= 0:
+                continue
+            worst = max(worst, violation)
+            curvature = max(state[row, 3] + constant + softness, 1e-150)
+            moved = beta + error / curvature
+            moved = math.copysign(max(abs(moved) - epsilon / curvature, 0.0), moved)
+            state[row, 0] = min(max(moved, lower), upper)
+            change = state[row, 0] - beta
+            for entry in range(np.uint64(first), np.uint64(last)):
+                coef[np.uint64(columns[entry])] += change * values[entry]
+            intercept, total = intercept + constant * change, total + change
+        visits, n_active = visits + n_active + 1, kept
+        if recentres:
+            intercept += constant * total
+            worst = max(worst, abs(constant * total))
+        coef[-1] = intercept
+    return n_active, worst, visits

@@ -1,0 +1,180 @@
+"""The Hessian of a loss summed over row blocks: its product, and approximations to its inverse."""
+
+import math
+
+import numpy as np
+
+from mercer.kernels.gram import FLOP_NS, OVERFLOW, READ_NS
+from mercer.runtime.arrays import Floats, Indices
+from mercer.solvers.cholesky import BlockCholesky
+from mercer.solvers.conjugate_gradients import Operator
+from mercer.solvers.losses import Loss
+from mercer.solvers.row_blocks import Block, RowBlocks
+
+# A Hessian is summed over a sample of this many rows a feature, or as many as cost this many
+# products, whichever is more.
+_SAMPLE_PER_FEATURE, _PRODUCTS_PER_SAMPLE = 12, 5
+_CALL_NS = 1e5
+
+
+def scores_of(block_times: Operator, coef: Floats) -> Floats:
+    """Return the scores of coefficients whose last column is the intercept."""
+    scores = block_times(coef[:, :-1])
+    scores += coef[:, -1:]
+    return scores
+
+
+def sums_of(transposed_times: Operator, values: Floats) -> Floats:
+    """Return the transpose of ``scores_of``."""
+    return np.concatenate([transposed_times(values), values.sum(axis=1, keepdims=True)], axis=1)
+
+
+class Hessian:
+    """Vectors have a row for each score: whitened coefficients, then the intercept.
+
+    ``penalty`` is the penalty's diagonal. An intercept that is held at zero has ``is_free`` 0.
+    """
+
+    def __init__(self, rows: RowBlocks, loss: Loss, penalty: Floats, is_free: Floats) -> None:
+        self._rows, self._loss, self._penalty, self._is_free = rows, loss, penalty, is_free
+        self._design = rows.design
+        self._inverse: Operator | None = None
+        self._steps_since_built = 0
+        self.n_curved, self.is_exact = 0, False
+
+    def unwhitened(self, vectors: Floats) -> Floats:
+        """Return coefficients of the blocks' own features."""
+        whitening = self._design.whitening
+        if whitening is None:
+            return vectors
+        return np.column_stack([vectors[:, :-1] @ whitening.T, vectors[:, -1]])
+
+    def whitened(self, sums: Floats) -> Floats:
+        """Return the transpose of ``unwhitened``."""
+        whitening = self._design.whitening
+        if whitening is None:
+            return sums
+        return np.column_stack([sums[:, :-1] @ whitening, sums[:, -1]])
+
+    def times(self, vectors: Floats) -> Floats:
+        """Return the Hessian times the vectors."""
+        coef = self.unwhitened(vectors)
+
+        def multiply(block: Block) -> Floats:
+            features, rows = block.curved
+            if not isinstance(rows, slice) and not len(rows):
+                return np.zeros_like(coef)
+            change = scores_of(features.times, coef)
+            return sums_of(features.transposed_times, self._loss.curve(block, change, rows))
+
+        self._steps_since_built += 1
+        return (self.whitened(self._rows.sum(multiply)) + self._penalty * vectors) * self._is_free
+
+    def prepare(self) -> tuple[Operator, float]:
+        """Return a preconditioner for the current curvature, and how many steps it deserves."""
+
+        def select(block: Block) -> Floats:
+            is_curved, weights = block.curvature[0] > 0, block.curvature.sum(axis=1)
+            count = len(is_curved) if self._loss.is_coupled else np.count_nonzero(is_curved)
+            block.curved = block.features, slice(None)
+            if count < 0.6 * len(is_curved):
+                rows = is_curved.nonzero()[0]
+                block.curved = block.features.subset(rows), rows
+            return np.append(count, weights)
+
+        count, *weights = self._rows.sum(select, is_light=True)
+        design, self.n_curved = self._design, int(count)
+        size, entries, n_scores = design.width + 1, design.entries_per_row, self._rows.shape[0]
+        row_ns = (
+            entries**2 * (2 * READ_NS if design.is_sparse else FLOP_NS)
+            + 3 * entries * design.entry_ns
+        )
+        product_ns = (
+            2 * count * (entries * (design.entry_ns + 2 * FLOP_NS * n_scores) + 3 * n_scores)
+        )
+        product_ns += _CALL_NS + 10 * size * n_scores
+        sample = max(
+            _SAMPLE_PER_FEATURE * size, _PRODUCTS_PER_SAMPLE * product_ns / row_ns / len(weights)
+        )
+        sample = (
+            count
+            if 1.5 * sample > count
+            or (self._loss.is_quadratic and size < 1000 and design.whitening is None)
+            else sample
+        )
+        build_ns = len(weights) * (sample * row_ns + size**2 * (size * FLOP_NS / 3 + 10))
+        memory = 8 * size**2 * (len(weights) + 3 * self._rows.resources.n_threads)
+        if design.whitening is None and not self._rows.resources.fits(memory):
+            build_ns = math.inf
+        # Make do with what there is until the steps taken with it have cost as much as a new one.
+        worth = build_ns / product_ns
+        is_due = self._steps_since_built >= worth or worth < (40 if self._loss.is_quadratic else 8)
+        self.is_exact = False
+        if is_due or (self._inverse is None and design.whitening is not None):
+            self._steps_since_built = 0
+            self._inverse = self._factorised(sample if sample < count else math.inf, weights)
+            self.is_exact = sample == count and not self._loss.is_coupled
+        return self._inverse or self._diagonal(), max(worth, 20) if not is_due else max(
+            4 * worth, 100
+        )
+
+    def _diagonal(self) -> Operator:
+        def squares(block: Block) -> Floats:
+            features, rows = block.curved
+            return sums_of(features.squares, block.curvature[:, rows])
+
+        diagonal = self._rows.sum(squares) + self._penalty
+        if self._design.is_sparse:  # On text, a mild scaling beats both none and the full one.
+            diagonal = diagonal + np.median(self._penalty) * _SPARSE_DAMPING
+        inverse = self._is_free / np.where(diagonal > 0, diagonal, 1)
+        return lambda vectors: vectors * inverse
+
+    def _factorised(self, sample: float, totals: list[float]) -> Operator:
+        factors = [
+            self._factor(score, sample / total if total else math.inf)
+            for score, total in enumerate(totals)
+        ]
+        if len(factors) == 1:
+            return factors[0]
+        return lambda vectors: np.concatenate(
+            [solve(row[None]) for solve, row in zip(factors, vectors, strict=True)]
+        )
+
+    def _factor(self, score: int, rate: float) -> Operator:
+        """Factorise one score's Hessian, keeping rows with a chance of ``rate`` times curvature."""
+
+        def products(block: Block) -> Floats | float:
+            features, rows = block.curved
+            weights = block.curvature[score, rows]
+            if rate < math.inf:
+                chances = np.minimum(weights * rate, 1)
+                kept: Indices = np.diff(np.floor(chances.cumsum()), prepend=0).nonzero()[0]
+                features, weights = features.subset(kept), weights[kept] / chances[kept]
+            return features.products(weights) if len(weights) else 0.0
+
+        size = self._design.width + 1
+        matrix = self._rows.sum(products) + np.zeros((size, size))
+        if not np.isfinite(matrix.trace()):
+            raise ValueError(OVERFLOW)
+        whitening, resources = self._design.whitening, self._rows.resources
+        rounding = 1e-16 * matrix.diagonal()
+        if whitening is not None:
+            rounding = np.append(rounding[:-1] @ whitening**2, rounding[-1])
+            halves = slice(size // 2), slice(size // 2, None)
+            for _ in range(2):
+                matrix = np.concatenate(
+                    resources.map(self.whitened, [matrix[half] for half in halves])
+                ).T
+        # Where no row has curvature, the intercept's step is left to the line search.
+        matrix[-1, -1] += 0 if matrix[-1, -1] else 1
+        matrix = matrix * self._is_free * self._is_free[:, None]
+        diagonal = matrix.diagonal() + self._penalty + 1 - self._is_free
+        for jitter in 10.0 ** np.arange(0, 17, 2):
+            shifted, factor = matrix.copy(), BlockCholesky(size, resources)
+            np.fill_diagonal(shifted, np.maximum(diagonal + jitter * rounding, 1e-300))
+            if factor.factorise(lambda part: shifted[part, : part.stop]):  # noqa: B023
+                return factor.solve
+        raise ValueError(OVERFLOW)
+
+
+_SPARSE_DAMPING = 100

@@ -1,0 +1,229 @@
+"""Newton's method for  penalty/2 |w|^2 + sum of losses,  over the features of row blocks."""
+
+import math
+
+import numpy as np
+
+from mercer.kernels.gram import OVERFLOW
+from mercer.runtime.arrays import Floats
+from mercer.runtime.monitor import Monitor
+from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients, row_dots
+from mercer.solvers.hessian import Hessian, scores_of, sums_of
+from mercer.solvers.losses import Loss, MarginLoss
+from mercer.solvers.report import ROUNDING, TOO_SLOW
+from mercer.solvers.row_blocks import Block, RowBlocks
+
+_IDLE_STEPS, _MOST_STEPS = 8, 5000
+_NARROWEST_KINK = 1e-7
+V = [0, 4, 2, 0.3, 4]
+
+
+class Newton:
+    """``coef`` has a row for each score: its weights, then its intercept.
+
+    ``intercept_penalty`` multiplies the intercept's square as 1 does a weight's. None holds it at 0.
+    """
+
+    def __init__(
+        self, rows: RowBlocks, loss: Loss, strength: float, intercept_penalty: float | None
+    ) -> None:
+        self.rows, self.loss, self._strength = rows, loss, strength
+        size = rows.design.width + 1
+        self._penalty, self._is_free = np.full(size, strength), np.ones(size)
+        self._penalty[-1] *= intercept_penalty or 0
+        self._is_free[-1] = intercept_penalty is not None
+        self.hessian = Hessian(rows, loss, self._penalty, self._is_free)
+        self.coef = np.zeros((rows.shape[0], size))
+        self._first_norms: Floats | None = None
+        self._bias_before = math.inf
+        self.gap = self.objective = math.inf
+
+    def _per_problem(self, values: Floats) -> Floats:
+        return values.sum(keepdims=True) if self.loss.is_coupled else values
+
+    def move_to(self, coef: Floats, beta: Floats | None = None) -> None:
+        """Set the coefficients, and measure the gap there: against ``beta``, if one is known."""
+        self.coef = coef * self._is_free
+        unwhitened, is_constant = self.hessian.unwhitened(self.coef), not coef[:, :-1].any()
+
+        def rescore(block: Block) -> float:
+            if is_constant:
+                block.scores[:] = self.coef[:, -1:]
+            else:
+                block.scores = scores_of(block.features.times, unwhitened)
+            self.loss.differentiate(block, 0.0)
+            if beta is not None:
+                block.beta[:] = beta[:, block.part]
+            return 0.0
+
+        self.rows.sum(rescore, is_light=is_constant)
+        self.measure()
+
+    def measure(self) -> None:
+        """Find the gradient, the objective and the gap, from each block's scores and beta."""
+        n_problems = 1 if self.loss.is_coupled else len(self.coef)
+
+        def collect(block: Block) -> Floats:
+            sums = sums_of(block.features.transposed_times, block.beta)
+            return np.concatenate([self.loss.totals(block).ravel(), sums.ravel()])
+
+        collected = self.rows.sum(collect)
+        losses, biases = collected[: 2 * n_problems].reshape(2, -1)
+        sums = self.hessian.whitened(collected[2 * n_problems :].reshape(self.coef.shape))
+        self.gradient = (self._penalty * self.coef - sums) * self._is_free
+        objectives = losses + self._per_problem(row_dots(self._penalty * self.coef, self.coef)) / 2
+        self.objective, self._bias = float(objectives.sum()), float(biases.sum())
+        if not np.isfinite(self.objective + np.vdot(self.gradient, self.gradient)):
+            raise ValueError(OVERFLOW)
+
+        # beta is a dual point but for its sum, whose effect is bounded to first order.
+        is_penalised = self._penalty > 0
+        excess = self.gradient[:, is_penalised] ** 2 @ (0.5 / self._penalty[is_penalised])
+        if self._strength and not is_penalised[-1]:
+            excess += np.abs(self.gradient[:, -1]) * self.loss.unit * (not self.loss.is_quadratic)
+        self.duality_gap = float(
+            ((biases + self._per_problem(excess)) / (objectives + 1e-300)).max()
+        )
+        self._norms = np.sqrt(self._per_problem(row_dots(self.gradient, self.gradient)))
+        if self._first_norms is None:
+            # A gradient that is only rounding to begin with cannot be reduced.
+            self._first_norms = np.maximum(
+                self._norms, 1e-6 * np.sqrt(self._strength * objectives) + 1e-300
+            )
+        self.gap = float((self._norms / self._first_norms).max())
+        if self.loss.has_kinks:
+            self.gap = max(0.0, self.duality_gap)
+        elif not (self.loss.is_quadratic and self.hessian.is_exact):
+            self.gap = max(self.gap, self.duality_gap)
+
+    def minimise(self, tol: float, monitor: Monitor) -> str:
+        """Step until the gap is within ``tol``, and return any reason for stopping short."""
+        best_gap, best_coef, idle, reason = self.gap, self.coef.copy(), 0, TOO_SLOW
+        for _ in range(_MOST_STEPS):
+            if self.gap <= tol or monitor.limit_reached:
+                return "" if self.gap <= tol else monitor.limit_reached
+            objective, gain = self.objective, self._step(tol, monitor)
+            idle = 0 if gain > 1e-14 * objective else idle + 1
+            is_rounding_felt = self._bias > max(gain / V[3], tol * objective / 2)
+            if isinstance(self.loss, MarginLoss) and self.loss.has_kinks and is_rounding_felt:
+                idle = 0 if self._sharpen(self.loss) else idle
+            self.measure()
+            if V[0]: print('   gap %.1e bias %.1e gain %.1e curved %d w %.1e t %.3f' % (self.gap, self._bias / objective, gain / objective, self.hessian.n_curved, getattr(self.loss, 'width', 0), monitor.seconds), self.hessian._steps_since_built, self.hessian.is_exact)
+            monitor.advance(self.gap)
+            if self.gap < best_gap:
+                best_gap, best_coef, idle = self.gap, self.coef.copy(), idle * (self.gap > best_gap / 2)
+            if idle > _IDLE_STEPS:
+                reason = ROUNDING
+                break
+        if self.loss.has_kinks:  # The objective falls at every step only if the loss is smooth.
+            self.move_to(best_coef)
+            self.gap = best_gap
+        return reason
+
+    def _sharpen(self, loss: MarginLoss) -> bool:
+        """Narrow the rounding of the kink. Returns False if it is as narrow as it gets."""
+        # While many rows lie in the kink, narrowing alone converges fast and keeps Newton's steps
+        # long. After that, only moving the centre helps.
+        is_crowded = self.hessian.n_curved > V[4] * self.coef.size
+        recentres = not is_crowded or self._bias > self._bias_before / (1.5 * V[1])
+        self._bias_before = self._bias
+        width = loss.width
+        loss.width = max(width / (V[2] if recentres else V[1]), _NARROWEST_KINK * loss.unit)
+
+        def update(block: Block) -> float:
+            if recentres:
+                block.centre = block.beta.copy()
+            loss.differentiate(block, 0.0)
+            return 0.0
+
+        self.rows.sum(update, is_light=True)
+        return loss.width < width
+
+    def _solve(
+        self,
+        apply: Operator,
+        inverse: Operator,
+        gradient: Floats,
+        share: float,
+        most: float,
+        monitor: Monitor,
+    ) -> Floats:
+        """Run conjugate gradients until the residual is this share of the gradient."""
+        shape, steps = gradient.shape, iter(range(int(min(most, 10**4)), -1, -1))
+        right_sides = -gradient.reshape(1, -1) if self.loss.is_coupled else -gradient
+        if self.loss.is_coupled:
+            # The solution's scores sum to zero over the classes, and so must every direction's.
+            def on_flat(operator: Operator) -> Operator:
+                def flat(vectors: Floats) -> Floats:
+                    result = operator(vectors.reshape(shape))
+                    return (result - result.mean(axis=0)).reshape(1, -1)
+
+                return flat
+
+            apply, inverse = on_flat(apply), on_flat(inverse)
+        aims = share * np.linalg.norm(right_sides, axis=1)
+        direction, _ = conjugate_gradients(
+            apply,
+            inverse,
+            right_sides,
+            aims,
+            lambda _: next(steps) > 0 and not monitor.limit_reached,
+        )
+        return direction.reshape(shape)
+
+    def _forcing(self, tol: float) -> float:
+        """How accurately to solve for the next step."""
+        needed = 0.5 * tol / self.gap
+        if self.gap == self.duality_gap:
+            needed = 0.5 * math.sqrt(tol / self.gap)
+        return needed if self.loss.is_quadratic else min(0.3, max(needed, 0.05))
+
+    def _step(self, tol: float, monitor: Monitor) -> float:
+        """Take one step, and return roughly what it gained."""
+        inverse, most = self.hessian.prepare()
+        if self.hessian.is_exact:
+            direction = -inverse(self.gradient)
+        else:
+            direction = self._solve(
+                self.hessian.times, inverse, self.gradient, self._forcing(tol), most, monitor
+            )
+        unwhitened = self.hessian.unwhitened(direction)
+
+        def begin(block: Block) -> Floats:
+            block.change = scores_of(block.features.times, unwhitened)
+            return self.loss.differentiate(block, 1.0)
+
+        slope = float(np.vdot(self.gradient, direction))
+        pull, bend = (float(np.vdot(self._penalty * direction, v)) for v in (self.coef, direction))
+        length = self._search(slope, pull, bend, self.rows.sum(begin))
+        self.coef += length * direction
+        return -slope * max(length, 0.5) / 2
+
+    def _search(self, first_slope: float, pull: float, bend: float, at_one: Floats) -> float:
+        """Find where the objective flattens along the line, and move the scores there.
+
+        The penalty's slope is pull + length * bend, and ``at_one`` is the loss's two derivatives.
+        """
+        length, low, high, (slope, curvature) = 1.0, 0.0, math.inf, at_one
+        for _ in range(0 if self.loss.is_quadratic or not first_slope < 0 else 40):
+            slope, curvature = slope + pull + length * bend, curvature + bend
+            if (
+                -0.1 * abs(first_slope) <= slope <= 0.02 * abs(first_slope)
+                or high - low < 1e-3 * low
+            ):
+                break
+            low, high = (length, high) if slope < 0 else (low, length)
+            guess = length - slope / curvature if curvature > 0 else math.inf
+            if not low < guess < min(high, 10 * length):
+                guess = 4 * length if high == math.inf else math.sqrt(max(low, high / 50) * high)
+            length = guess
+            slope, curvature = self.rows.sum(
+                lambda b: self.loss.differentiate(b, guess), is_light=True
+            )
+
+        def advance(block: Block) -> float:
+            block.scores += length * block.change
+            return 0.0
+
+        self.rows.sum(advance, is_light=True)
+        return length

@@ -1,0 +1,92 @@
+"""The perceptron learning algorithm, and its pocket variant."""
+
+from scipy import sparse
+
+from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
+from mercer.runtime.jit import compiled
+from mercer.runtime.monitor import Monitor
+from mercer.solvers.report import Report, Solution
+
+_ENTRIES_PER_CALL = 5e7
+
+
+def solve_perceptron(
+    X: Rows,
+    signs: Floats,
+    weights: Floats,
+    order: Indices,
+    coef: Floats,
+    has_intercept: bool,
+    keeps_best: bool,
+    max_updates: int,
+    monitor: Monitor,
+) -> Solution:
+    """Visit the rows in ``order``, over and over, correcting each mistake.
+
+    ``coef`` is the start, with the intercept last. The report counts updates as rounds, and its gap
+    is the weighted training error. A score of exactly 0 is a mistake.
+    """
+    monitor, rows = monitor.for_problem(0.0), csr_arrays(sparse.csr_array(X))
+
+    def error_of(coef: Floats) -> float:
+        return float(weights @ (signs * (X @ coef[:-1] + coef[-1]) <= 0) / weights.sum())
+
+    best, least = coef.copy(), error_of(coef)
+    position = streak = 0
+    most_visits = max(1, int(_ENTRIES_PER_CALL / (1 + X.size / X.shape[0])))
+    while streak < len(order) and monitor.n_iter < max_updates and not monitor.limit_reached:
+        allowed = 1 if keeps_best else max_updates - monitor.n_iter
+        position, streak, n_updates = _correct(
+            *rows,
+            signs * weights,
+            order,
+            coef,
+            bool(has_intercept),
+            position,
+            streak,
+            allowed,
+            most_visits,
+        )
+        monitor.n_iter += n_updates
+        error = error_of(coef)
+        if error < least or not keeps_best:
+            best, least = coef.copy(), error
+        monitor.show(least)
+    reason = monitor.limit_reached or (
+        f"max_updates={max_updates} was reached, so the classes may not be linearly separable. "
+        "Try pocket=True, or LinearSVC"
+    )
+    report = Report(
+        not least, least, least, "perceptron", monitor.n_iter, monitor.seconds, reason * bool(least)
+    )
+    return Solution(best[None, :-1], best[-1:], report)
+
+
+@compiled
+def _correct(
+    values: Floats,
+    columns: Indices,
+    starts: Indices,
+    steps: Floats,
+    order: Indices,
+    coef: Floats,
+    has_intercept: bool,
+    position: int,
+    streak: int,
+    allowed: int,
+    most_visits: int,
+) -> tuple[int, int, int]:
+    n_updates = 0
+    for _ in range(most_visits):
+        if streak == len(order) or n_updates == allowed:
+            break
+        row, score = order[position], coef[-1]
+        position, streak = (position + 1) % len(order), streak + 1
+        for at in range(starts[row], starts[row + 1]):
+            score += values[at] * coef[columns[at]]
+        if score * steps[row] <= 0:
+            for at in range(starts[row], starts[row + 1]):
+                coef[columns[at]] += steps[row] * values[at]
+            coef[-1] += steps[row] * has_intercept
+            n_updates, streak = n_updates + 1, 0
+    return position, streak, n_updates
