@@ -28,6 +28,6 @@ $(BIN)/pip:
 	touch $@
 
 # Numba's cache notices edits to a function's own file only.
-.venv/compiled.stamp: src/mercer/runtime/simd.py src/mercer/runtime/jit.py | $(BIN)/pip
+.venv/compiled.stamp: $(addprefix src/mercer/,runtime/simd.py runtime/jit.py kernels/sparse_rows.py) | $(BIN)/pip
 	find src -name '*.nb[ic]' -delete
 	touch $@

@@ -31,7 +31,9 @@ def _suite_table(name, options, known):
         if options.only in f"{case.data.name} {case.model}({case.settings})":
             results = {"mercer": measure("mercer", case, options.data)}
             for peer in case.peers:
-                if not options.no_peers and importlib.util.find_spec(MODULES[peer][0].partition(".")[0]):
+                if not options.no_peers and importlib.util.find_spec(
+                    MODULES[peer][0].partition(".")[0]
+                ):
                     results[peer] = _peer_result(peer, case, results["mercer"], options, known)
             measured.append((case, results))
             yield from table.rows(case, results)

@@ -64,7 +64,7 @@ def _estimator(library, name, parameters, n_features):
 
 
 def build(library, case, n_features):
-    """Return the library's ways to fit the case. gamma is 1 / n_features unless the case has one."""
+    """Return the library's ways to fit the case. gamma is 1 / n_features by default."""
     name, parameters = case.model, dict(case.parameters)
     if library == "mercer":
         return [_estimator(library, name, parameters, n_features)]
@@ -72,7 +72,9 @@ def build(library, case, n_features):
         solvers = _LIBLINEAR_SOLVERS[parameters.get("loss")]
         return [Liblinear(solver, parameters.get("C", 1)) for solver in solvers]
     if "n_centers" in parameters:
-        features = Nystroem(gamma=1 / n_features, n_components=parameters["n_centers"], random_state=0)
+        features = Nystroem(
+            gamma=1 / n_features, n_components=parameters["n_centers"], random_state=0
+        )
         name, parameters = {
             "KernelRidge": ("Ridge", {"fit_intercept": False}),
             "SVR": ("LinearSVR", {"epsilon": 0.1}),

@@ -50,7 +50,11 @@ def _excess(model, case, X, y, ours):
 
 def _optima(model, case, X, y):
     """The optimal objective with the intercept free, and with it penalised as LIBLINEAR does."""
-    fits = {"free": None, "penalised": 1} if "intercept_scaling" in model.get_params() else {"free": None}
+    fits = (
+        {"free": None, "penalised": 1}
+        if "intercept_scaling" in model.get_params()
+        else {"free": None}
+    )
     tight = {key: _with(clone(model), tol=1e-8, intercept_scaling=fits[key]) for key in fits}
     return {key: referee.linear_objective(fit.fit(X, y), case, X, y) for key, fit in tight.items()}
 
@@ -67,7 +71,11 @@ def _matched(models, case, X, y, ours):
             _with(model, tol=tol, max_iter=100_000).fit(X, y)
             seconds = time.perf_counter() - started
             is_matched = _excess(model, case, X, y, ours) <= max(ours["gap"], _CLOSEST_MATCH)
-            if is_matched or seconds > min(10, _LONGEST_MATCH * ours["fit"]) or any(seconds > t[1] for t in timed if not t[0]):
+            if (
+                is_matched
+                or seconds > min(10, _LONGEST_MATCH * ours["fit"])
+                or any(seconds > t[1] for t in timed if not t[0])
+            ):
                 break
         timed.append((not is_matched, seconds, model))
     return min(timed, key=lambda entry: entry[:2])[1:]
@@ -76,7 +84,10 @@ def _matched(models, case, X, y, ours):
 def _test_error(model, X, y, is_regression):
     predictions = model.predict(X)
     if is_regression:
-        return {"error": np.sqrt(np.mean((predictions - y) ** 2)), "predictions": predictions.tolist()}
+        return {
+            "error": np.sqrt(np.mean((predictions - y) ** 2)),
+            "predictions": predictions.tolist(),
+        }
     if hasattr(model, "predict_proba") and hasattr(model, "classes_"):
         return {"error": log_loss(y, model.predict_proba(X), labels=model.classes_)}
     return {"error": np.mean(predictions != (y if hasattr(model, "classes_") else 1))}

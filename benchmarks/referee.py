@@ -93,7 +93,9 @@ def judge_pairs(model, X, y, weights=1.0):
         if model.get_params().get("nu"):
             beta = beta * model.nu * weights[rows].sum() / np.abs(beta).sum()
             fitted = kernel_times(model, X[rows], beta)
-            gaps.append(_group_gap(signs * fitted, signs * beta, weights[rows], (signs > 0, signs < 0)))
+            gaps.append(
+                _group_gap(signs * fitted, signs * beta, weights[rows], (signs > 0, signs < 0))
+            )
         else:
             fitted, ends = kernel_times(model, X[rows], beta), model.C * weights[rows] * signs
             gaps.append(box_gap(signs - fitted, beta, np.minimum(ends, 0), np.maximum(ends, 0)))
@@ -105,7 +107,10 @@ def judge_pairs(model, X, y, weights=1.0):
 def judge_nu_svr(model, X, y, weights=1.0):
     beta, bounds = coefficients(model, len(y)), model.C * weights * np.ones(len(y))
     fitted = kernel_times(model, X, beta)
-    sides = (_group_gap(s * (fitted - y), np.maximum(s * beta, 0), bounds, [slice(None)]) for s in (1, -1))
+    sides = (
+        _group_gap(s * (fitted - y), np.maximum(s * beta, 0), bounds, [slice(None)])
+        for s in (1, -1)
+    )
     return max(sides), beta @ fitted / 2 - y @ beta
 
 
@@ -122,7 +127,9 @@ def _one_hot(model, y):
 def judge_lssvc(model, X, y):
     signs, beta = 2 * _one_hot(model, y)[:, -len(model.dual_coef_) :] - 1, model.dual_coef_.T
     residual = signs - kernel_times(model, X, beta) - model.alpha * beta - model.intercept_
-    return (np.linalg.norm(residual, axis=0) / np.linalg.norm(signs - signs.mean(axis=0), axis=0)).max(), None
+    return (
+        np.linalg.norm(residual, axis=0) / np.linalg.norm(signs - signs.mean(axis=0), axis=0)
+    ).max(), None
 
 
 def judge_logistic(model, X, y):
@@ -155,7 +162,7 @@ def gap(model, X, y):
 
 
 def intercept_convention(model):
-    is_liblinear = type(model).__name__ != "LogisticRegression" or hasattr(model, "report_")
+    is_liblinear = hasattr(model, "report_") or getattr(model, "solver", None) != "lbfgs"
     return "penalised" if is_liblinear and getattr(model, "intercept_scaling", None) else "free"
 
 

@@ -100,10 +100,16 @@ def probabilities():
 
 
 def linear():
-    regression, classes = [Data("protein"), Data("flights", 300_000)], [Data("ijcnn1"), Data("adult")]
+    regression, classes = (
+        [Data("protein"), Data("flights", 300_000)],
+        [Data("ijcnn1"), Data("adult")],
+    )
     text = [Data("a9a"), Data("w8a"), Data("reuters_r8", positive=2), Data("documents", 500_000)]
     both = (*SKLEARN, "liblinear")
-    for model, loss, sets in (("LinearSVR", "epsilon_insensitive", regression), ("LinearSVC", "hinge", classes)):
+    for model, loss, sets in (
+        ("LinearSVR", "epsilon_insensitive", regression),
+        ("LinearSVC", "hinge", classes),
+    ):
         for data, C in product(sets, (1, 100)):
             yield Case("tube and hinge, dense", model, data, SKLEARN, {"loss": loss, "C": C})
     smooth = partial(Case, "smooth losses, dense", matches_accuracy=True)

@@ -14,6 +14,12 @@ def regression_data(n_rows, n_features=5, seed=0, noise=0.2):
     return X, y
 
 
+def class_data(n_rows, n_classes=3, n_features=5, seed=0):
+    """Overlapping classes, in non-negative features."""
+    X, y = regression_data(n_rows, n_features, seed, noise=0.3)
+    return X, np.digitize(y, np.quantile(y, np.linspace(0, 1, n_classes + 1)[1:-1]))
+
+
 @pytest.fixture
 def data_file():
     def find(name):

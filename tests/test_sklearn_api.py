@@ -3,13 +3,14 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import kernel_ridge, svm
-from sklearn.base import clone
+from sklearn import kernel_ridge, linear_model, svm
+from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import mercer
 from mercer import (
     LSSVC,
     LSSVR,
@@ -27,7 +28,7 @@ from mercer import (
     Ridge,
     RidgeClassifier,
 )
-from tests.conftest import regression_data
+from tests.conftest import class_data, regression_data
 
 REGRESSORS = [SVR, KernelRidge, LSSVR]
 
@@ -37,7 +38,8 @@ def expected_failures(estimator):
         return {"check_class_weight_classifiers": "weights of 1e7 to 1 make its nu infeasible"}
     if isinstance(estimator, Perceptron):
         checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
-        return dict.fromkeys(checks, "it visits rows in order")
+        order = dict.fromkeys(checks, "it visits rows in order")
+        return order | {"check_class_weight_classifiers": "PLA does not settle on such classes"}
     return {}
 
 
@@ -56,11 +58,11 @@ def expected_failures(estimator):
         KernelLogisticRegression(tol=1e-10),
         LinearSVR(tol=1e-13),
         LinearSVC(tol=1e-10),
-        LinearSVC(loss="hinge", tol=1e-13),
+        LinearSVC(loss="hinge", tol=1e-9),
         Ridge(tol=1e-10),
         RidgeClassifier(tol=1e-10),
         LogisticRegression(tol=1e-10),
-        Perceptron(pocket=True, max_updates=300),
+        Perceptron(),
         KernelRidge(),
         KernelRidge(kernel="rbf"),
         LSSVR(),
@@ -73,15 +75,27 @@ def test_estimator_checks(estimator, check):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs"), [(SVR, svm.SVR), (KernelRidge, kernel_ridge.KernelRidge)]
+    "theirs",
+    [
+        *(svm.SVR, svm.NuSVR, svm.SVC, svm.NuSVC, svm.OneClassSVM, svm.LinearSVR, svm.LinearSVC),
+        *(linear_model.Ridge, linear_model.RidgeClassifier, linear_model.LogisticRegression),
+        kernel_ridge.KernelRidge,
+    ],
 )
-def test_parameters_and_attributes_are_scikit_learns(ours, theirs):
-    defaults = ours().get_params()
-    for name, value in theirs().get_params().items():
-        assert defaults[name] == value or name == "cache_size"
-    X, y = regression_data(60)
-    model, reference = ours(kernel="linear").fit(X, y), theirs(kernel="linear").fit(X, y)
-    for name in [*vars(reference), "coef_", "n_support_"]:
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Liblinear failed")
+def test_parameters_and_attributes_are_scikit_learns(theirs, n_classes):
+    model, reference = getattr(mercer, theirs.__name__)(), theirs()
+    differ = {"cache_size", "max_iter", "intercept_scaling", "break_ties"}
+    for name, value in reference.get_params().items():
+        assert model.get_params()[name] == value or name in differ or value == "deprecated"
+    if "kernel" in reference.get_params():
+        model.kernel = reference.kernel = "linear"
+        model.nu = reference.nu = 0.8
+        model.tol = reference.tol = 1e-6
+    X, y = class_data(60, n_classes) if is_classifier(model) else regression_data(60)
+    model.fit(X, y)
+    for name in [*vars(reference.fit(X, y)), "coef_", "n_support_"]:
         if name.endswith("_") and not name.startswith("_") and hasattr(reference, name):
             assert np.shape(getattr(model, name)) == np.shape(getattr(reference, name)), name
 

@@ -15,6 +15,7 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mercer.estimators.parameters import RULES, Rule, check_parameter
+from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
@@ -152,7 +153,9 @@ class Estimator(BaseEstimator, ABC):
         """Return ``finish`` of the model's raw scores, which have a row for each row of X."""
         model = self._fitted
         X = validate_data(self, X, reset=False, **INPUT_FORMAT)
-        with computing():
+        # A linear model's one product is best left to BLAS's own threads.
+        is_one_product = isinstance(model, LinearModel) and self.n_jobs is None
+        with np.errstate(all="ignore") if is_one_product else computing():
             return model.predict(X, Resources(self.n_jobs, self.cache_size), finish)
 
     def __sklearn_tags__(self) -> Tags:

@@ -84,8 +84,8 @@ class KernelMachine(Estimator):
         hours = work_ns / training.resources.n_threads / 3.6e12
         if hours > 1:
             warnings.warn(
-                f"An exact fit to {gram.shape[0]:,} rows may take {hours:.0f} hours or more. A model "
-                "with n_centers=2000, say, takes time in proportion to the rows.",
+                f"An exact fit to {gram.shape[0]:,} rows may take {hours:.0f} hours or more. "
+                "A model with n_centers=2000, say, takes time in proportion to the rows.",
                 SlowFitWarning,
                 stacklevel=6,
             )
@@ -93,7 +93,7 @@ class KernelMachine(Estimator):
     def _linear_fitter(
         self, training: Training, setup: KernelSetup, tol: float
     ) -> PrimalFitter | None:
-        """Return a fitter on the data's own columns, if that is the same problem and a smaller one."""
+        """Return a fitter on the data's own columns, if that is the same problem made smaller."""
         if setup.kernel.name != "linear" or len(setup.kept) <= setup.X.shape[1]:
             return None
         design = LinearDesign(setup.X, self.fit_intercept, training.resources)

@@ -47,8 +47,8 @@ class KernelRidge(_LeastSquaresRegressor):
         The constant in the polynomial and sigmoid kernels.
     tol : float, default=1e-7
         The relative residual of the linear system at which the fit ends.
-    kernel_params, n_centers, random_state, cache_size, max_iter, max_time, n_jobs, verbose, warm_start
-        As in ``SVR``.
+    kernel_params, n_centers, random_state, cache_size, max_iter, max_time, n_jobs, verbose
+        As in ``SVR``, like ``warm_start``.
 
     Attributes
     ----------

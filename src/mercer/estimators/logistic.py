@@ -21,6 +21,8 @@ from mercer.solvers.report import NOTHING_TO_SOLVE, Report, Solution
 
 # The score of a class that has no weight: its exponential is exactly 0.
 _IMPOSSIBLE = -1000.0
+# With a linear kernel, the dual coefficients rebuild the scores only where the gradient vanishes.
+_LINEAR_TOL = 1e-12
 
 
 class _LogisticClassifier(Classifier):
@@ -181,14 +183,14 @@ class KernelLogisticRegression(_LogisticClassifier, DenseKernelClassifier):
 
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         setup, costs = self._set_up(training), self.C * training.weights
-        kept, fitter = setup.kept, self._linear_fitter(training, setup, self.tol / 100)
+        kept, fitter = setup.kept, self._linear_fitter(training, setup, _LINEAR_TOL)
         normals = []
 
         def solve(loss: Loss, targets: Floats, guess: Solution | None) -> Solution:
             if fitter is not None:
                 fit = fitter.solve(loss, targets, costs)
                 normals.append(fit.coef)
-                return Solution(fit.beta, fit.intercept, fit.report)
+                return Solution(fit.beta, fit.intercept, fit.report.judged_at(self.tol))
             limits = self.tol, training.monitor, guess
             return solve_kernel_newton(
                 setup.gram, targets[:, kept], costs[kept], loss, self.fit_intercept, *limits

@@ -37,7 +37,9 @@ class _RidgeEstimator(LinearEstimator):
         intercept = dual.intercept - coef @ centre
         errors = coef @ X.T + dual.intercept[:, None] - targets[:, kept]
         objective = float((alphas @ (coef**2).sum(axis=1) + (errors**2 @ weights).sum()) / 2)
-        return Solution(coef, intercept, replace(dual.report, objective=objective))
+        return Solution(
+            coef, intercept, replace(dual.report.judged_at(self.tol), objective=objective)
+        )
 
     @property
     def solver_(self) -> str:

@@ -31,7 +31,7 @@ class SupportVectorMachine(KernelMachine):
         loss: MarginLoss,
         C: float,
     ) -> Floats | None:
-        """With a linear kernel, return a beta on these rows of the setup that SMO need only polish."""
+        """With a linear kernel, return a beta on the setup's rows that SMO need only polish."""
         fitter = self._linear_fitter(training, setup, _LINEAR_START_TOL)
         if fitter is None or len(rows) < _SMALLEST_LINEAR_START:
             return None

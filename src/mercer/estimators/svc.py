@@ -19,6 +19,9 @@ from mercer.solvers.losses import MarginLoss
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report, Solution
 from mercer.solvers.smo import BlockSMO, Outcome
 
+# A margin this narrow would stand for a C of over a hundred million.
+_NARROWEST_MARGIN = 1e-8
+
 
 class SVC(OneVsOneClassifier):
     """Support vector classification: minimise |w|^2 / 2 + C sum max(0, 1 - y f(x)).
@@ -43,7 +46,8 @@ class SVC(OneVsOneClassifier):
     random_state : int or RandomState, optional
         Draws the folds of ``probability``, and the centres. By default, the same in every fit.
     kernel, degree, gamma, coef0, shrinking, cache_size, verbose, max_iter
-        As in ``SVR``, like ``kernel_params``, ``n_centers``, ``max_time``, ``n_jobs`` and ``warm_start``.
+        As in ``SVR``, like ``kernel_params``, ``n_centers``, ``max_time``, ``n_jobs`` and
+        ``warm_start``.
 
     Attributes
     ----------
@@ -184,13 +188,18 @@ class NuSVC(OneVsOneClassifier):
             guess = guess * 2 * total / np.abs(guess).sum()
         point, report = solver.solve(problem, self.tol, guess)
         # The scores will be divided by the margin, so a narrow one needs a smaller gap.
+        narrowest = max(
+            _NARROWEST_MARGIN * weights.mean() * min(1, np.abs(point.gram.diagonal).mean()),
+            100 * point.rounding,
+        )
         while True:
             margin = (point.levels[1] - point.levels[0]) / 2
-            if not report.converged or point.gap <= 10 * self.tol * margin or not point.gap:
+            is_settled = point.gap <= 10 * self.tol * margin or max(point.gap, margin) <= narrowest
+            if is_settled or not report.converged:
                 break
             aim = max(5 * self.tol * margin, point.gap / 100)
             point, report = solver.resume(point, aim)
-        if not solver.is_stopped and not margin > max(point.gap, 100 * point.rounding):
+        if not solver.is_stopped and not margin > max(point.gap, narrowest):
             reason = (
                 f"nu={self.nu} leaves no margin between classes that overlap this much, so their "
                 "score is 0. Raise nu or gamma, or try scaling the features"

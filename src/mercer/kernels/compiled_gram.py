@@ -76,11 +76,12 @@ class CompiledGram(Gram):
 
     @cached_property
     def _float32_points(self) -> PointSet:
-        return self._rows.in_float32()
+        return self._columns.in_float32(self._columns)
 
     @cached_property
     def _single(self) -> _Sweeper:
-        return _Sweeper(self._float32_points, self._float32_points)
+        is_square, down = self._rows is self._columns, self._float32_points
+        return _Sweeper(down if is_square else self._rows.in_float32(self._columns), down)
 
     @cached_property
     def float32_error(self) -> float:

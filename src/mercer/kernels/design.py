@@ -27,6 +27,8 @@ class Design(ABC):
     width: int
     entries_per_row: float
     entry_ns = READ_NS
+    float32_error = math.inf
+    """Roughly the error of a row of ``Features.roughly``, once whitened."""
     is_sparse = False
     is_thread_safe = True
     centre: Floats | None = None
@@ -134,7 +136,7 @@ class NystromDesign(Design):
         purpose = f"A model with n_centers={n_centres:,}"
         resources.take(8 * n_centres**2 * (5 + 3 * resources.n_threads), purpose)
         with resources.borrowed():
-            room = resources.grant(8 * n_centres * (6 * n_centres + 4000), 0.5) / (8 * n_centres)
+            room = resources.grant(8 * n_centres * (4 * n_centres + 4000), 0.5) / (8 * n_centres)
             size = min(len(candidates), max(int(room), 2 * n_centres))
             if size < len(candidates):
                 candidates = np.sort(
@@ -159,6 +161,9 @@ class NystromDesign(Design):
         self.whitening = np.triu(lapack.dtrtri(factor.rows[:, factor.pivots])[0])
         self.width = self.entries_per_row = factor.rank
         self.entry_ns = gram.entry_ns
+        if gram.float32_speedup > 1:
+            magnification = np.linalg.norm(self.whitening, axis=0).max()
+            self.float32_error = gram.float32_error * np.abs(gram.diagonal).max() * magnification
 
     def _gram(self, rows: Indices) -> Gram:
         if self._kernel.name == "precomputed":

@@ -1,16 +1,18 @@
 """The features of a block of rows, as the solvers that sum over rows need them."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from mercer.kernels import sparse_rows
 from mercer.kernels.gram import Gram
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical, gram_operator
 from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays, spans
-from mercer.runtime.jit import compiled
 from mercer.runtime.resources import Resources
 
 _CHUNK_ENTRIES = 2**16
@@ -35,6 +37,15 @@ class Features(ABC):
     def products(self, weights: Floats) -> Floats:
         """Return H' diag(weights) H, where H is G with a column of ones appended."""
 
+    def roughly(self) -> "Features":
+        """Return the same features with float32's accuracy, if those are quicker."""
+        return self
+
+    @property
+    def rarity(self) -> Floats | None:
+        """Roughly how few rows are like each one, where that is cheap to tell."""
+        return None
+
     def squares(self, weights: Floats) -> Floats:
         """Return the diagonal of G' diag(w) G for each vector w."""
         raise NotImplementedError("Only a design without whitening may be asked for this.")
@@ -43,7 +54,7 @@ class Features(ABC):
 def _dense_products(chunk_of: Callable[[slice], Floats], width: int, weights: Floats) -> Floats:
     total, roots = np.zeros((width + 1, width + 1)), np.sqrt(weights)
     is_plain = bool((weights == 1).all())
-    for part in spans(len(weights), max(_CHUNK_ENTRIES // max(1, width), min(2 * width, 1024))):
+    for part in spans(len(weights), max(_CHUNK_ENTRIES // max(1, width), 2 * width)):
         scaled = chunk_of(part) if is_plain else chunk_of(part) * roots[part, None]
         total[:-1, :-1] += scaled.T @ scaled
         total[-1, :-1] += roots[part] @ scaled
@@ -86,43 +97,38 @@ class SparseFeatures(Features):
     """Canonical CSR rows."""
 
     def __init__(self, matrix: Rows) -> None:
-        self._matrix = matrix
+        self._matrix, self._arrays = matrix, csr_arrays(matrix)
 
     @cached_property
     def _transposed(self) -> Rows:
         return self._matrix.T
 
     def times(self, coef: Floats) -> Floats:
-        return np.ascontiguousarray((self._matrix @ coef.T).T)
+        if len(coef) > 1:
+            return np.ascontiguousarray((self._matrix @ coef.T).T)
+        scores = np.empty((1, self._matrix.shape[0]))
+        sparse_rows.multiply(*self._arrays, np.ascontiguousarray(coef[0]), scores[0])
+        return scores
 
     def transposed_times(self, values: Floats) -> Floats:
-        return (self._transposed @ values.T).T
+        if len(values) > 1:
+            return (self._transposed @ values.T).T
+        sums = np.zeros((1, self._matrix.shape[1]))
+        sparse_rows.combine(*self._arrays, np.ascontiguousarray(values[0]), sums[0])
+        return sums
 
     def subset(self, rows: Indices) -> Features:
         return SparseFeatures(self._matrix[rows])
 
     def products(self, weights: Floats) -> Floats:
         lower = np.zeros((self._matrix.shape[1] + 1,) * 2)
-        _add_sparse_products(*csr_arrays(self._matrix), weights, lower)
+        sparse_rows.add_products(*self._arrays, weights, lower)
         return lower + np.tril(lower, -1).T
 
     def squares(self, weights: Floats) -> Floats:
         matrix = self._transposed
         squared = type(matrix)((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
         return (squared @ weights.T).T
-
-
-@compiled
-def _add_sparse_products(
-    values: Floats, columns: Indices, starts: Indices, weights: Floats, lower: Floats
-) -> None:
-    for row in range(len(weights)):
-        lower[-1, -1] += weights[row]
-        for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            column, scaled = np.uint64(columns[at]), weights[row] * values[at]
-            lower[-1, column] += scaled
-            for other in range(np.uint64(starts[row]), at + np.uint64(1)):
-                lower[column, np.uint64(columns[other])] += scaled * values[other]
 
 
 class KernelFeatures(Features):
@@ -134,6 +140,24 @@ class KernelFeatures(Features):
         self._kernel, self._X, self._rows = kernel, X, rows
         self._centres, self._resources = centres, resources
         self._columns = np.arange(centres.shape[0])
+        self._dtype: DTypeLike = np.float64
+
+    def roughly(self) -> Features:
+        rough = copy.copy(self)
+        rough._dtype = np.float32
+        return rough
+
+    @cached_property
+    def rarity(self) -> Floats | None:
+        if not self._kernel.decays:
+            return None
+        neighbours = self._X[self._rows[:: -(-len(self._rows) // 256)]]
+        crowd = KernelFeatures(
+            self._kernel, self._X, self._rows, canonical(neighbours), self._resources
+        )
+        density = crowd.times(np.ones((1, neighbours.shape[0])))[0]
+        rarity = (density + 0.01 * density.mean()) ** -1.5
+        return rarity / rarity.mean()
 
     def _gram(self, is_transposed: bool = False) -> Gram:
         sides = [canonical(self._X[self._rows]), self._centres][:: -1 if is_transposed else 1]
@@ -141,11 +165,11 @@ class KernelFeatures(Features):
 
     def times(self, coef: Floats) -> Floats:
         gram = self._gram()
-        return gram.matvec(coef, gram.everything, self._columns)
+        return gram.matvec(coef, gram.everything, self._columns, self._dtype)
 
     def transposed_times(self, values: Floats) -> Floats:
         gram = self._gram(is_transposed=True)
-        return gram.matvec(values, self._columns, np.arange(len(self._rows)))
+        return gram.matvec(values, self._columns, np.arange(len(self._rows)), self._dtype)
 
     def subset(self, rows: Indices) -> Features:
         return KernelFeatures(

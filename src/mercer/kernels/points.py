@@ -67,15 +67,15 @@ class PointSet:
             width = min(width, int(np.sort(np.diff(self.rows.indptr))[-MAX_LANES:].sum()))
         return width + 3
 
-    def in_float32(self) -> "PointSet":
-        """Return a float32 copy, centred first if the kernel sees only differences."""
+    def in_float32(self, others: "PointSet") -> "PointSet":
+        """Return a float32 copy, less the mean of ``others`` if only differences matter."""
         X = self.rows
         if self.is_sparse or self.kernel.formula[0] not in (
             tiles.SQUARED_DISTANCE,
             tiles.MANHATTAN,
         ):
             return PointSet(X.astype(np.float32), self.kernel)
-        centre = np.ones(len(X)) @ X / len(X)
+        centre = np.ones(len(others.rows)) @ others.rows / len(others.rows)
         return PointSet(np.subtract(X, centre, out=np.empty(X.shape, np.float32)), self.kernel)
 
     def arrays(self, with_norms: bool) -> tiles.Points:

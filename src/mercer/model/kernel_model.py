@@ -9,6 +9,7 @@ from scipy import sparse
 
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical, gram_operator
+from mercer.model.linear_model import linear_sums
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, Indices, Rows, scatter
 from mercer.runtime.resources import Resources
@@ -65,7 +66,7 @@ class KernelModel(Model):
 
     def _sums(self, X: Rows, resources: Resources) -> Floats:
         if self.normal is not None:
-            return (X @ self.normal.T).T
+            return linear_sums(self.normal, X)
         sums = np.zeros((len(self.intercept), X.shape[0]))
         if not len(self.support):
             return sums

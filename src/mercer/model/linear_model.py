@@ -17,4 +17,9 @@ class LinearModel(Model):
         return 0 if X.dtype == np.float64 else X.size / X.shape[0]
 
     def _sums(self, X: Rows, resources: Resources) -> Floats:
-        return (X @ self.coef.T).T
+        return linear_sums(self.coef, X)
+
+
+def linear_sums(coef: Floats, X: Rows) -> Floats:
+    """Return each row of ``coef`` times each row of X."""
+    return (X @ coef[0])[None] if len(coef) == 1 else (X @ coef.T).T

@@ -51,6 +51,8 @@ class Link:
         """Return the most probable class, or without probabilities the one with the top score."""
         if self.sigmoids is not None:
             return self.probabilities(scores).argmax(axis=1)
+        if len(self.is_present) == 2 and self.is_present.all():
+            return (scores[:, 0] > 0).astype(np.int64)
         class_scores = self.class_scores(scores, break_ties)
         return np.where(self.is_present, class_scores, -np.inf).argmax(axis=1)
 

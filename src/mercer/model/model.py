@@ -1,5 +1,6 @@
 """What all fitted models share: a score is a weighted sum of features, plus a constant."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,8 +43,8 @@ class Model(ABC):
         for part in spans(n_rows, round(room / row_bytes)):
             with resources.borrowed():
                 sums = self._sums(X if part.stop - part.start == n_rows else X[part], resources)
-            if not np.isfinite(sums).all():
+            if not math.isfinite(sums.sum()):
                 raise ValueError(OVERFLOW)
             sums += self.intercept[:, None]
             answers.append(finish(sums.T))
-        return np.concatenate(answers)
+        return np.ascontiguousarray(answers[0]) if len(answers) == 1 else np.concatenate(answers)

@@ -20,6 +20,11 @@ def cholesky_bytes(size: int) -> int:
     return 4 * size * (size + 4 * min(size, _strip_height(size)))
 
 
+def lower_strip(matrix: Floats, part: slice) -> Floats:
+    """Return a view of these rows, as far as the diagonal."""
+    return matrix[part, : part.stop]
+
+
 def shifted_strip(gram: Gram, diagonal: Floats, part: slice) -> Floats:
     """Return these rows of K plus a diagonal matrix, as far as the diagonal."""
     strip = gram.block(gram.everything[part], gram.everything[: part.stop])

@@ -21,20 +21,28 @@ def conjugate_gradients(
     right_sides: Floats,
     aims: Floats,
     keep_going: Callable[[float], bool],
+    energy_share: float = 0.0,
 ) -> tuple[Floats, bool]:
     """Solve for each row until its residual's norm is within its aim.
 
     After each step ``keep_going`` gets the largest ratio of residual to aim. Returns the solutions
     and whether all reached their aims. Negative curvature is no reason to stop: on an indefinite
     system this is still the Lanczos method, and callers check the true residual.
+
+    A singular preconditioner cannot lower all of the residual. For that, the solve also ends when
+    the residual's preconditioned norm has fallen to ``energy_share`` of its first value.
     """
     solutions = np.zeros_like(right_sides)
     open_rows = (np.linalg.norm(right_sides, axis=1) > aims).nonzero()[0]
     residuals = right_sides[open_rows]
     directions, energies = np.zeros_like(residuals), np.ones(len(open_rows))
+    least_energy = 0.0
     while len(open_rows):
         preconditioned = precondition(residuals)
         new_energies = row_dots(residuals, preconditioned)
+        least_energy = least_energy or energy_share**2 * new_energies.sum()
+        if energy_share and new_energies.sum() <= least_energy:
+            break
         directions = preconditioned + (new_energies / energies)[:, None] * directions
         images = apply(directions)
         steps = (new_energies / row_dots(directions, images))[:, None]

@@ -10,15 +10,16 @@ import numpy as np
 from scipy import sparse
 
 from mercer.kernels.points import squared_norms
+from mercer.kernels.sparse_rows import add_row, dot
 from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
-from mercer.runtime.jit import compiled, inlined
+from mercer.runtime.jit import compiled
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import prefetch
 from mercer.solvers.losses import MarginLoss
 
 _ENTRIES_PER_CALL = 2e7
-# The constant column's square, as a share of the mean squared row.
-_CONSTANT_SHARE = 0.05
+# The constant column's square, as a share of the median squared row.
+_CONSTANT_SHARE = 0.03
 
 
 class CoordinateDescent:
@@ -38,16 +39,17 @@ class CoordinateDescent:
         self._recentres = intercept_penalty == 0
         self._constant = 1 / intercept_penalty if intercept_penalty else 0.0
         if self._recentres:
-            self._constant = _CONSTANT_SHARE * float(norms.mean()) or 1.0
+            self._constant = _CONSTANT_SHARE * float(np.median(norms)) or 1.0
         # All that a step needs of a row shares a cache line.
         self._state = np.column_stack([0 * targets, targets, weights, norms])
         self.beta, self.coef = self._state[:, 0], np.zeros(X.shape[1] + 1)
         self._order, self._seed = np.arange(len(targets)), np.ones(1, np.uint64)
-        self.n_passes = 0.0
+        self.n_passes, self._margin = 0.0, math.inf
 
     def descend(self, violation: float, most_passes: float, monitor: Monitor) -> None:
         """Run epochs until no variable's slope is over ``violation``, shrinking as they settle."""
-        n_active, worst = len(self._order), math.inf
+        n_active, worst = len(self._order), self._margin
+        self._margin = 5 * violation
         budget = max(1, int(len(self._order) * min(20, _ENTRIES_PER_CALL / self._n_entries)))
         while worst > violation and self.n_passes < most_passes and not monitor.limit_reached:
             n_active, worst, visits = _epochs(
@@ -66,18 +68,6 @@ class CoordinateDescent:
             )
             self.n_passes += visits / len(self._order)
             monitor.advance(worst)
-
-
-@inlined
-def _dot(values: Floats, columns: Indices, first: int, last: int, coef: Floats) -> float:
-    """Two sums, so that each addition need not wait for the one before."""
-    even = odd = 0.0
-    for at in range(first, last - 1, 2):
-        even += values[np.uint64(at)] * coef[np.uint64(columns[np.uint64(at)])]
-        odd += values[np.uint64(at + 1)] * coef[np.uint64(columns[np.uint64(at + 1)])]
-    if (last - first) & 1:
-        even += values[last - 1] * coef[columns[last - 1]]
-    return even + odd
 
 
 @compiled
@@ -121,13 +111,13 @@ def _epochs(
             first, last = starts[row], starts[row + 1]
             beta, target, weight = state[row, 0], state[row, 1], state[row, 2]
             softness = 0.5 / weight if bound == np.inf else 0.0
-            error = target - intercept - softness * beta - _dot(values, columns, first, last, coef)
+            error = target - intercept - softness * beta - dot(values, columns, first, last, coef)
             lower = 0.0 if is_hinge and target > 0 else -bound * weight
             upper = 0.0 if is_hinge and target < 0 else bound * weight
             up = (error - epsilon if beta >= 0 else error + epsilon) if beta < upper else -np.inf
             down = (error + epsilon if beta <= 0 else error - epsilon) if beta > lower else np.inf
             violation = max(up, -down)
-            if violation >= -margin:
+            if violation >= -0.3 * margin:
                 order[k], order[kept] = order[kept], row
                 kept += 1
             if violation <= 0:
@@ -138,8 +128,7 @@ def _epochs(
             moved = math.copysign(max(abs(moved) - epsilon / curvature, 0.0), moved)
             state[row, 0] = min(max(moved, lower), upper)
             change = state[row, 0] - beta
-            for entry in range(np.uint64(first), np.uint64(last)):
-                coef[np.uint64(columns[entry])] += change * values[entry]
+            add_row(values, columns, first, last, change, coef)
             intercept, total = intercept + constant * change, total + change
         visits, n_active = visits + n_active + 1, kept
         if recentres:

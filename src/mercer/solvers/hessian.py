@@ -1,12 +1,13 @@
 """The Hessian of a loss summed over row blocks: its product, and approximations to its inverse."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from mercer.kernels.gram import FLOP_NS, OVERFLOW, READ_NS
 from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers.cholesky import BlockCholesky
+from mercer.solvers.cholesky import BlockCholesky, lower_strip
 from mercer.solvers.conjugate_gradients import Operator
 from mercer.solvers.losses import Loss
 from mercer.solvers.row_blocks import Block, RowBlocks
@@ -15,6 +16,9 @@ from mercer.solvers.row_blocks import Block, RowBlocks
 # products, whichever is more.
 _SAMPLE_PER_FEATURE, _PRODUCTS_PER_SAMPLE = 12, 5
 _CALL_NS = 1e5
+# Products use float32 kernels if their error's square stays under this share of the penalty.
+_ROUGH_NOISE = 0.3
+_SPARSE_DAMPING = 100
 
 
 def scores_of(block_times: Operator, coef: Floats) -> Floats:
@@ -36,11 +40,13 @@ class Hessian:
     """
 
     def __init__(self, rows: RowBlocks, loss: Loss, penalty: Floats, is_free: Floats) -> None:
-        self._rows, self._loss, self._penalty, self._is_free = rows, loss, penalty, is_free
+        self._rows, self._loss, self._penalty, self._is_free = rows, loss, penalty.copy(), is_free
+        self._intercept_penalty = penalty[-1]
         self._design = rows.design
         self._inverse: Operator | None = None
         self._steps_since_built = 0
-        self.n_curved, self.is_exact = 0, False
+        self.n_curved, self.is_exact, self.is_rough = 0, False, False
+        self.may_be_rough = True
 
     def unwhitened(self, vectors: Floats) -> Floats:
         """Return coefficients of the blocks' own features."""
@@ -59,16 +65,21 @@ class Hessian:
     def times(self, vectors: Floats) -> Floats:
         """Return the Hessian times the vectors."""
         coef = self.unwhitened(vectors)
+        unit = np.abs(coef).max() + 1e-300 if self.is_rough else 1.0  # For float32's range.
+        coef = coef / unit
 
         def multiply(block: Block) -> Floats:
             features, rows = block.curved
             if not isinstance(rows, slice) and not len(rows):
                 return np.zeros_like(coef)
+            features = features.roughly() if self.is_rough else features
             change = scores_of(features.times, coef)
             return sums_of(features.transposed_times, self._loss.curve(block, change, rows))
 
         self._steps_since_built += 1
-        return (self.whitened(self._rows.sum(multiply)) + self._penalty * vectors) * self._is_free
+        return (
+            self.whitened(self._rows.sum(multiply)) * unit + self._penalty * vectors
+        ) * self._is_free
 
     def prepare(self) -> tuple[Operator, float]:
         """Return a preconditioner for the current curvature, and how many steps it deserves."""
@@ -80,10 +91,15 @@ class Hessian:
             if count < 0.6 * len(is_curved):
                 rows = is_curved.nonzero()[0]
                 block.curved = block.features.subset(rows), rows
-            return np.append(count, weights)
+            return np.append([count, block.weights.sum()], weights)
 
-        count, *weights = self._rows.sum(select, is_light=True)
+        count, total_weight, *weights = self._rows.sum(select, is_light=True)
+        # Where no row has curvature, lend the intercept one row's, so that its step has a size.
+        lent = 0 if min(weights) else total_weight / self._rows.shape[1] / self._loss.unit
+        self._penalty[-1] = self._intercept_penalty + lent
         design, self.n_curved = self._design, int(count)
+        noise = design.float32_error**2 * max(weights)
+        self.is_rough = self.may_be_rough and noise < _ROUGH_NOISE * self._penalty[0]
         size, entries, n_scores = design.width + 1, design.entries_per_row, self._rows.shape[0]
         row_ns = (
             entries**2 * (2 * READ_NS if design.is_sparse else FLOP_NS)
@@ -92,6 +108,7 @@ class Hessian:
         product_ns = (
             2 * count * (entries * (design.entry_ns + 2 * FLOP_NS * n_scores) + 3 * n_scores)
         )
+        product_ns /= 2 if self.is_rough else 1
         product_ns += _CALL_NS + 10 * size * n_scores
         sample = max(
             _SAMPLE_PER_FEATURE * size, _PRODUCTS_PER_SAMPLE * product_ns / row_ns / len(weights)
@@ -109,6 +126,8 @@ class Hessian:
         # Make do with what there is until the steps taken with it have cost as much as a new one.
         worth = build_ns / product_ns
         is_due = self._steps_since_built >= worth or worth < (40 if self._loss.is_quadratic else 8)
+        if self._loss.is_quadratic and self._inverse is not None:
+            return self._inverse, math.inf
         self.is_exact = False
         if is_due or (self._inverse is None and design.whitening is not None):
             self._steps_since_built = 0
@@ -141,13 +160,14 @@ class Hessian:
         )
 
     def _factor(self, score: int, rate: float) -> Operator:
-        """Factorise one score's Hessian, keeping rows with a chance of ``rate`` times curvature."""
+        """Factorise one score's Hessian, keeping rows with a chance that ``rate`` scales."""
 
         def products(block: Block) -> Floats | float:
             features, rows = block.curved
             weights = block.curvature[score, rows]
             if rate < math.inf:
-                chances = np.minimum(weights * rate, 1)
+                rarity = block.features.rarity
+                chances = np.minimum(weights * rate * (1 if rarity is None else rarity[rows]), 1)
                 kept: Indices = np.diff(np.floor(chances.cumsum()), prepend=0).nonzero()[0]
                 features, weights = features.subset(kept), weights[kept] / chances[kept]
             return features.products(weights) if len(weights) else 0.0
@@ -165,16 +185,11 @@ class Hessian:
                 matrix = np.concatenate(
                     resources.map(self.whitened, [matrix[half] for half in halves])
                 ).T
-        # Where no row has curvature, the intercept's step is left to the line search.
-        matrix[-1, -1] += 0 if matrix[-1, -1] else 1
         matrix = matrix * self._is_free * self._is_free[:, None]
         diagonal = matrix.diagonal() + self._penalty + 1 - self._is_free
         for jitter in 10.0 ** np.arange(0, 17, 2):
             shifted, factor = matrix.copy(), BlockCholesky(size, resources)
             np.fill_diagonal(shifted, np.maximum(diagonal + jitter * rounding, 1e-300))
-            if factor.factorise(lambda part: shifted[part, : part.stop]):  # noqa: B023
+            if factor.factorise(partial(lower_strip, shifted)):
                 return factor.solve
         raise ValueError(OVERFLOW)
-
-
-_SPARSE_DAMPING = 100

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy.linalg import solve_triangular
 
 from mercer.kernels.design import FactorDesign
 from mercer.kernels.factor import PivotedCholesky
@@ -28,6 +29,7 @@ _VECTORS_PER_SCORE = 30
 _FACTOR_TOL = 0.01
 # Float32's rounding is cleared from the scores when the gap first falls under this.
 _REFRESH_GAP = 0.01
+_NULL_SHARE = 1e-3
 
 
 def _grown_factor(gram: Gram, weights: Floats, n_scores: int, monitor: Monitor) -> PivotedCholesky:
@@ -59,7 +61,7 @@ def solve_kernel_newton(
     gram = stored(gram)
     factor = _grown_factor(gram, weights, len(targets), monitor)
     rows = RowBlocks(FactorDesign(factor), gram.everything, targets, weights, resources)
-    newton = _KernelNewton(rows, loss, 0.0 if has_intercept else None, gram, factor.rows)
+    newton = _KernelNewton(rows, loss, 0.0 if has_intercept else None, gram, factor)
     if guess is not None:
         newton.rebase(guess.coef, guess.intercept)
     if guess is None or newton.gap > 0.1:
@@ -75,16 +77,18 @@ def solve_kernel_newton(
 
 
 class _KernelNewton(Newton):
+    _energy_share = 0.3
+
     def __init__(
         self,
         rows: RowBlocks,
         loss: Loss,
         intercept_penalty: float | None,
         gram: Gram,
-        factor: Floats,
+        factor: PivotedCholesky,
     ) -> None:
         super().__init__(rows, loss, 1.0, intercept_penalty)
-        self._gram, self._factor = gram, factor
+        self._gram, self._factor, self._pivots = gram, factor.rows, factor.pivots
         self.a, self._rest = np.zeros((2, *rows.shape))
         """The coefficients on R, and R times them."""
         self._weights = self._gathered("weights")
@@ -150,6 +154,12 @@ class _KernelNewton(Newton):
         self.objective += float(np.vdot(self.a, self._rest)) / 2
         self.gap = self._gap_of(self.a - self._gathered("beta"))
 
+    def _own_coefficients(self) -> Floats:
+        """Return the model as K times coefficients. G is a combination of K's pivot rows."""
+        extra, coef = self.coef[:, :-1] - self._project(self.a), self.a.copy()
+        coef[:, self._pivots] += solve_triangular(self._factor[:, self._pivots], extra.T).T
+        return coef
+
     def _gap_of(self, residual: Floats) -> float:
         imbalance = np.abs(self.gradient[:, -1]).sum() / (
             np.abs(self._gathered("beta")).sum() + 1e-300
@@ -157,27 +167,42 @@ class _KernelNewton(Newton):
         return max(self._relative(residual), float(imbalance))
 
     def finish(self, tol: float, monitor: Monitor) -> str:
-        """Step until the plain model's gap is within ``tol``; return any reason for stopping short."""
-        is_fresh, best, idle = False, math.inf, 0
+        """Step until the plain model is within ``tol``; return any reason for stopping short."""
+        is_fresh, was_reset, best, idle = False, False, math.inf, 0
         while not (self._is_plain and self.gap <= tol):
             self.measure()
             beta = self._gathered("beta")
             residual = self.a - beta
             image = self._remainder(residual, self._dtype)
+            if (
+                self._relative(self._curve(image)) < _NULL_SHARE * self._relative(residual)
+                and not was_reset
+            ):
+                # R barely sees this residual, so conjugate gradients would work on rounding.
+                self.a, self._rest = beta, self._remainder(beta, np.float64)
+                self._rescore()
+                was_reset, self._is_plain = True, False
+                continue
+            was_reset = False
             # Taking beta as the coefficients would move the scores by this, and leave this gap.
             shift = expand(self._factor, self.gradient[:, :-1], self.rows.resources) + image
             gap = self._gap_of(self._curve(shift))
-            idle = 0 if gap < best / 2 or gap > 0.1 else idle + 1
+            is_near = np.abs(shift).max() < 0.1  # Farther off, that estimate means nothing.
+            idle = 0 if gap < best / 2 or not is_near else idle + 1
             best = min(best, gap)
             reason = monitor.limit_reached or (ROUNDING if idle > 6 or monitor.n_iter > 300 else "")
-            if gap < tol / 2 or reason:
-                self.rebase(beta, self.coef[:, -1])
+            if (is_near and gap < tol / 2) or reason:
+                own, intercept = self._own_coefficients(), self.coef[:, -1]
+                if is_near:
+                    self.rebase(beta, intercept)
+                if not is_near or self.gap > tol:  # A large C magnifies beta's rounding.
+                    self.rebase(own, intercept)
                 if reason or self.gap <= tol:
                     return reason if self.gap > tol else ""
                 self._dtype, idle = np.float64, idle + 1
                 continue
             self._kernel_step(
-                residual, image, min(0.1, max(0.3 * tol / gap, min(gap, 0.01))), monitor
+                residual, image, min(0.1, max(0.3 * tol / (gap + 1e-300), min(gap, 0.01))), monitor
             )
             monitor.advance(gap)
             if gap < _REFRESH_GAP and not is_fresh and self._dtype == np.float32:

@@ -1,6 +1,7 @@
 """Newton's method for  penalty/2 |w|^2 + sum of losses,  over the features of row blocks."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -14,15 +15,20 @@ from mercer.solvers.report import ROUNDING, TOO_SLOW
 from mercer.solvers.row_blocks import Block, RowBlocks
 
 _IDLE_STEPS, _MOST_STEPS = 8, 5000
-_NARROWEST_KINK = 1e-7
-V = [0, 4, 2, 0.3, 4]
+_ROUGH_REDUCTION = 2e-4
+_NARROWEST_KINK = 1e-6
+# The kink narrows by the first factor, or by the second when its centre moves too.
+_NARROWING, _NARROWING_IF_RECENTRED = 5, 2
 
 
 class Newton:
     """``coef`` has a row for each score: its weights, then its intercept.
 
-    ``intercept_penalty`` multiplies the intercept's square as 1 does a weight's. None holds it at 0.
+    ``intercept_penalty`` is to the intercept what 1 is to a weight. None holds it at 0.
     """
+
+    _energy_share = 0.0
+    """Relative to the residual's share: see ``conjugate_gradients``."""
 
     def __init__(
         self, rows: RowBlocks, loss: Loss, strength: float, intercept_penalty: float | None
@@ -90,7 +96,7 @@ class Newton:
             self._first_norms = np.maximum(
                 self._norms, 1e-6 * np.sqrt(self._strength * objectives) + 1e-300
             )
-        self.gap = float((self._norms / self._first_norms).max())
+        self.gap = self._gradient_gap = float((self._norms / self._first_norms).max())
         if self.loss.has_kinks:
             self.gap = max(0.0, self.duality_gap)
         elif not (self.loss.is_quadratic and self.hessian.is_exact):
@@ -102,33 +108,43 @@ class Newton:
         for _ in range(_MOST_STEPS):
             if self.gap <= tol or monitor.limit_reached:
                 return "" if self.gap <= tol else monitor.limit_reached
-            objective, gain = self.objective, self._step(tol, monitor)
+            objective, (promise, gain) = self.objective, self._step(tol, monitor)
             idle = 0 if gain > 1e-14 * objective else idle + 1
-            is_rounding_felt = self._bias > max(gain / V[3], tol * objective / 2)
+            is_rounding_felt = self._bias > max(2 * promise, tol * objective / 2)
             if isinstance(self.loss, MarginLoss) and self.loss.has_kinks and is_rounding_felt:
                 idle = 0 if self._sharpen(self.loss) else idle
             self.measure()
-            if V[0]: print('   gap %.1e bias %.1e gain %.1e curved %d w %.1e t %.3f' % (self.gap, self._bias / objective, gain / objective, self.hessian.n_curved, getattr(self.loss, 'width', 0), monitor.seconds), self.hessian._steps_since_built, self.hessian.is_exact)
             monitor.advance(self.gap)
+            if self.loss.is_quadratic and self.gap > best_gap / 10:
+                self.hessian.may_be_rough = False
             if self.gap < best_gap:
-                best_gap, best_coef, idle = self.gap, self.coef.copy(), idle * (self.gap > best_gap / 2)
+                best_gap, best_coef, idle = (
+                    self.gap,
+                    self.coef.copy(),
+                    idle * (self.gap > best_gap / 2),
+                )
             if idle > _IDLE_STEPS:
                 reason = ROUNDING
                 break
-        if self.loss.has_kinks:  # The objective falls at every step only if the loss is smooth.
-            self.move_to(best_coef)
-            self.gap = best_gap
+        self.move_to(best_coef)
+        self.gap = best_gap
         return reason
 
     def _sharpen(self, loss: MarginLoss) -> bool:
         """Narrow the rounding of the kink. Returns False if it is as narrow as it gets."""
         # While many rows lie in the kink, narrowing alone converges fast and keeps Newton's steps
         # long. After that, only moving the centre helps.
-        is_crowded = self.hessian.n_curved > V[4] * self.coef.size
-        recentres = not is_crowded or self._bias > self._bias_before / (1.5 * V[1])
-        self._bias_before = self._bias
-        width = loss.width
-        loss.width = max(width / (V[2] if recentres else V[1]), _NARROWEST_KINK * loss.unit)
+        is_crowded = self.hessian.n_curved > 4 * self.coef.size
+        recentres = not is_crowded or self._bias > self._bias_before / (1.5 * _NARROWING)
+        is_fast = self._bias < self._bias_before / 30
+        self._bias_before, width = self._bias, loss.width
+        # A narrow kink magnifies rounding, so leave it while recentring does the work.
+        if recentres and is_fast and width < 1e-2 * loss.unit:
+            width *= _NARROWING_IF_RECENTRED
+        loss.width = max(
+            width / (_NARROWING_IF_RECENTRED if recentres else _NARROWING),
+            _NARROWEST_KINK * loss.unit,
+        )
 
         def update(block: Block) -> float:
             if recentres:
@@ -149,7 +165,10 @@ class Newton:
         monitor: Monitor,
     ) -> Floats:
         """Run conjugate gradients until the residual is this share of the gradient."""
-        shape, steps = gradient.shape, iter(range(int(min(most, 10**4)), -1, -1))
+        shape, steps = (
+            gradient.shape,
+            iter(range(int(min(most, 10**4, 10 * gradient.size)), -1, -1)),
+        )
         right_sides = -gradient.reshape(1, -1) if self.loss.is_coupled else -gradient
         if self.loss.is_coupled:
             # The solution's scores sum to zero over the classes, and so must every direction's.
@@ -168,18 +187,21 @@ class Newton:
             right_sides,
             aims,
             lambda _: next(steps) > 0 and not monitor.limit_reached,
+            share * self._energy_share,
         )
         return direction.reshape(shape)
 
     def _forcing(self, tol: float) -> float:
         """How accurately to solve for the next step."""
         needed = 0.5 * tol / self.gap
-        if self.gap == self.duality_gap:
-            needed = 0.5 * math.sqrt(tol / self.gap)
+        if self.gap == self.duality_gap:  # That falls with the gradient's square.
+            needed = 0.5 * min(math.sqrt(tol / self.gap), tol / (self._gradient_gap + 1e-300))
+        if self.hessian.is_rough:
+            needed = max(needed, _ROUGH_REDUCTION)
         return needed if self.loss.is_quadratic else min(0.3, max(needed, 0.05))
 
-    def _step(self, tol: float, monitor: Monitor) -> float:
-        """Take one step, and return roughly what it gained."""
+    def _step(self, tol: float, monitor: Monitor) -> tuple[float, float]:
+        """Take one step. Return roughly what there was to gain, and what it gained."""
         inverse, most = self.hessian.prepare()
         if self.hessian.is_exact:
             direction = -inverse(self.gradient)
@@ -197,7 +219,7 @@ class Newton:
         pull, bend = (float(np.vdot(self._penalty * direction, v)) for v in (self.coef, direction))
         length = self._search(slope, pull, bend, self.rows.sum(begin))
         self.coef += length * direction
-        return -slope * max(length, 0.5) / 2
+        return -slope * max(length, 0.5) / 2, -slope * length / 2
 
     def _search(self, first_slope: float, pull: float, bend: float, at_one: Floats) -> float:
         """Find where the objective flattens along the line, and move the scores there.
@@ -205,7 +227,10 @@ class Newton:
         The penalty's slope is pull + length * bend, and ``at_one`` is the loss's two derivatives.
         """
         length, low, high, (slope, curvature) = 1.0, 0.0, math.inf, at_one
-        for _ in range(0 if self.loss.is_quadratic or not first_slope < 0 else 40):
+        if not first_slope < 0:
+            self.rows.sum(partial(self.loss.differentiate, step=0.0), is_light=True)
+            return 0.0
+        for _ in range(0 if self.loss.is_quadratic else 60):
             slope, curvature = slope + pull + length * bend, curvature + bend
             if (
                 -0.1 * abs(first_slope) <= slope <= 0.02 * abs(first_slope)
@@ -217,9 +242,8 @@ class Newton:
             if not low < guess < min(high, 10 * length):
                 guess = 4 * length if high == math.inf else math.sqrt(max(low, high / 50) * high)
             length = guess
-            slope, curvature = self.rows.sum(
-                lambda b: self.loss.differentiate(b, guess), is_light=True
-            )
+            differentiate = partial(self.loss.differentiate, step=length)
+            slope, curvature = self.rows.sum(differentiate, is_light=True)
 
         def advance(block: Block) -> float:
             block.scores += length * block.change

@@ -2,6 +2,7 @@
 
 from scipy import sparse
 
+from mercer.kernels.sparse_rows import add_row, dot
 from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
 from mercer.runtime.jit import compiled
 from mercer.runtime.monitor import Monitor
@@ -80,13 +81,10 @@ def _correct(
     for _ in range(most_visits):
         if streak == len(order) or n_updates == allowed:
             break
-        row, score = order[position], coef[-1]
-        position, streak = (position + 1) % len(order), streak + 1
-        for at in range(starts[row], starts[row + 1]):
-            score += values[at] * coef[columns[at]]
-        if score * steps[row] <= 0:
-            for at in range(starts[row], starts[row + 1]):
-                coef[columns[at]] += steps[row] * values[at]
+        row, position, streak = order[position], (position + 1) % len(order), streak + 1
+        first, last = starts[row], starts[row + 1]
+        if (dot(values, columns, first, last, coef) + coef[-1]) * steps[row] <= 0:
+            add_row(values, columns, first, last, steps[row], coef)
             coef[-1] += steps[row] * has_intercept
             n_updates, streak = n_updates + 1, 0
     return position, streak, n_updates

@@ -16,8 +16,7 @@ from mercer.solvers.newton import Newton
 from mercer.solvers.report import Report, Solution
 from mercer.solvers.row_blocks import RowBlocks
 
-# Newton's method takes over from coordinate descent after this many passes over the rows.
-_MOST_PASSES = 300
+_MOST_PASSES, _PASSES_IF_NARROW = 300, 25
 _WIDEST_FOR_NEWTON = 600
 
 
@@ -55,6 +54,15 @@ def _offsets(problem: PrimalProblem) -> Floats:
     return origin + (targets - origin[:, None]) @ problem.weights / problem.weights.sum()
 
 
+def _descent_passes(problem: PrimalProblem) -> int:
+    """Return how many passes coordinate descent gets before Newton's method takes over."""
+    design = problem.design
+    if design.width > (_WIDEST_FOR_NEWTON if design.is_sparse else max(200, len(problem.rows) / 2)):
+        return _MOST_PASSES
+    # Rare columns put many small kinks in Newton's way, and a few passes settle most of them.
+    return _PASSES_IF_NARROW if design.is_sparse and problem.loss.has_kinks else 0
+
+
 def solve_primal(
     problem: PrimalProblem,
     tol: float,
@@ -78,20 +86,13 @@ def solve_primal(
             newton.move_to(_whitened(design, guess.coef, guess.intercept - offsets))
             if newton.objective > objective:
                 newton.move_to(0 * newton.coef)
-        is_wide = design.width > (
-            _WIDEST_FOR_NEWTON if design.is_sparse else max(200, len(problem.rows) / 2)
-        )
-        if (
-            isinstance(loss, MarginLoss)
-            and isinstance(design, LinearDesign)
-            and is_wide
-            and newton.gap > tol
-        ):
+        passes = _descent_passes(problem) if newton.gap > tol else 0
+        if passes and isinstance(loss, MarginLoss) and isinstance(design, LinearDesign):
             X = design.load(problem.rows)
             descent = CoordinateDescent(
                 X, targets[0], problem.weights, loss, problem.intercept_penalty
             )
-            if _descend(descent, newton, loss, tol, monitor):
+            if _descend(descent, newton, loss, tol, passes, monitor):
                 method = "coordinate_descent"
         reason = newton.minimise(tol, monitor)
 
@@ -114,12 +115,17 @@ def _whitened(design: Design, coef: Floats, intercept: Floats) -> Floats:
 
 
 def _descend(
-    descent: CoordinateDescent, newton: Newton, loss: MarginLoss, tol: float, monitor: Monitor
+    descent: CoordinateDescent,
+    newton: Newton,
+    loss: MarginLoss,
+    tol: float,
+    most_passes: int,
+    monitor: Monitor,
 ) -> bool:
     """Leave ``newton`` at the point that coordinate descent reaches. True if that is optimal."""
-    violation = loss.unit * min(0.3, 10 * math.sqrt(tol))
-    while descent.n_passes < _MOST_PASSES and not monitor.limit_reached:
-        descent.descend(violation, _MOST_PASSES, monitor)
+    violation = loss.unit * min(0.3, math.sqrt(tol))
+    while descent.n_passes < most_passes and not monitor.limit_reached:
+        descent.descend(violation, most_passes, monitor)
         newton.move_to(descent.coef[None], descent.beta[None])
         if newton.duality_gap <= tol:
             newton.gap = max(0.0, newton.duality_gap)

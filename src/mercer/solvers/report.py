@@ -1,7 +1,7 @@
 """What a solver returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,10 @@ class Report:
     n_iter: int
     seconds: float
     reason: str = ""
+
+    def judged_at(self, tol: float) -> "Report":
+        """Return the verdict at ``tol`` on a solve that aimed lower."""
+        return replace(self, converged=True, reason="") if self.gap <= tol else self
 
     @classmethod
     def combined(cls, reports: Sequence["Report"]) -> "Report":

@@ -118,7 +118,17 @@ class BlockSMO:
             set_sum(state, 0.0, residual)
             remainder, most_steps = residual - product(), _STEPS_PER_MEMBER * size
             smo_steps.solve_block(
-                block, members, remainder, state, *shape, extremes, 1.0, tol, most_steps, scratch, changes
+                block,
+                members,
+                remainder,
+                state,
+                *shape,
+                extremes,
+                1.0,
+                tol,
+                most_steps,
+                scratch,
+                changes,
             )
             shift = product()
             smo_steps.survey(members, residual - shift, state, *shape, math.inf, slopes, extremes)

@@ -1,11 +1,13 @@
 """The inverse of a low-rank matrix plus a diagonal."""
 
+from functools import partial
+
 import numpy as np
 
 from mercer.kernels.factor import PivotedCholesky, column_chunks
 from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.runtime.resources import Resources
-from mercer.solvers.cholesky import BlockCholesky
+from mercer.solvers.cholesky import BlockCholesky, lower_strip
 
 _LEFTOVER_SHARE = 0.2
 
@@ -72,7 +74,7 @@ class Woodbury:
         core = weighted_products(self._rows, roots, resources)
         core.flat[:: len(core) + 1] += 1
         self._core = BlockCholesky(len(core), resources)
-        self._core.factorise(lambda part: core[part, : part.stop])
+        self._core.factorise(partial(lower_strip, core))
 
     def __call__(self, vectors: Floats) -> Floats:
         spread = np.zeros((len(vectors), self._rows.shape[1]))

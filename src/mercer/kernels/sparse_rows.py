@@ -1,0 +1,60 @@
+"""Compiled loops over CSR rows. Unsigned indices spare Numba a test for negative ones."""
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.jit import compiled, inlined
+
+
+@inlined
+def dot(values: Floats, columns: Indices, first: int, last: int, coef: Floats) -> float:
+    """A row times ``coef``, in two sums, so that no addition waits for the one before."""
+    even = odd = 0.0
+    for at in range(first, last - 1, 2):
+        even += values[np.uint64(at)] * coef[np.uint64(columns[np.uint64(at)])]
+        odd += values[np.uint64(at + 1)] * coef[np.uint64(columns[np.uint64(at + 1)])]
+    if (last - first) & 1:
+        even += values[last - 1] * coef[columns[last - 1]]
+    return even + odd
+
+
+@inlined
+def add_row(
+    values: Floats, columns: Indices, first: int, last: int, factor: float, sums: Floats
+) -> None:
+    """Add a multiple of a row to ``sums``."""
+    for at in range(np.uint64(first), np.uint64(last)):
+        sums[np.uint64(columns[at])] += factor * values[at]
+
+
+@compiled
+def multiply(
+    values: Floats, columns: Indices, starts: Indices, coef: Floats, scores: Floats
+) -> None:
+    """Write each row times ``coef``."""
+    for row in range(len(scores)):
+        scores[row] = dot(values, columns, starts[row], starts[row + 1], coef)
+
+
+@compiled
+def combine(
+    values: Floats, columns: Indices, starts: Indices, factors: Floats, sums: Floats
+) -> None:
+    """Add a multiple of each row. With a margin loss, most multiples are 0."""
+    for row in range(len(factors)):
+        if factors[row]:
+            add_row(values, columns, starts[row], starts[row + 1], factors[row], sums)
+
+
+@compiled
+def add_products(
+    values: Floats, columns: Indices, starts: Indices, weights: Floats, lower: Floats
+) -> None:
+    """Add the weighted outer product of each row, with a 1 appended, to a lower triangle."""
+    for row in range(len(weights)):
+        lower[-1, -1] += weights[row]
+        for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            column, scaled = np.uint64(columns[at]), weights[row] * values[at]
+            lower[-1, column] += scaled
+            for other in range(np.uint64(starts[row]), at + np.uint64(1)):
+                lower[column, np.uint64(columns[other])] += scaled * values[other]

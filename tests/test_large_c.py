@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+from benchmarks.referee import JUDGES
+from mercer import SVC, SVR, NuSVR
+from tests.conftest import regression_data
+
+
+@pytest.mark.parametrize(
+    ("model", "n_rows", "width"),
+    [
+        (SVR(C=1e5), 1500, 2),
+        (SVR(C=1e5, epsilon=0), 600, 4),
+        (SVR(C=1e4, kernel="poly", coef0=1), 3000, 3),
+        (SVR(C=1e4, cache_size=20), 2500, 3),
+        (SVC(C=1e6), 1500, 3),
+        (NuSVR(C=1e5), 400, 2),
+    ],
+    ids=repr,
+)
+def test_hard_problems_switch_method_and_are_certified(model, n_rows, width):
+    X, y = regression_data(n_rows, width)
+    y = y > np.median(y) if isinstance(model, SVC) else y
+    weights = np.random.default_rng(0).uniform(0.5, 2, n_rows)
+    model.fit(X, y, weights)
+    assert model.report_.solver == "interior_point"
+    assert JUDGES[type(model).__name__](model, X, y, weights)[0] <= 1e-3
+
+
+def test_easy_problems_stay_with_smo():
+    assert SVR(C=10).fit(*regression_data(4000)).report_.solver == "smo"
+
+
+def test_an_indefinite_kernel_at_large_c_stays_truthful():
+    X, y = regression_data(500)
+    model = SVR(kernel="sigmoid", gamma=0.05, C=1e4).fit(X, y)
+    assert JUDGES["SVR"](model, X, y)[0] <= 1e-3

@@ -1,0 +1,224 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import linear_model, svm
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from benchmarks.referee import judge_pairs, judge_svr, primal_objective
+from mercer import (
+    LSSVR,
+    SVC,
+    SVR,
+    KernelRidge,
+    LinearSVC,
+    LinearSVR,
+    LogisticRegression,
+    Perceptron,
+    Ridge,
+    RidgeClassifier,
+    UselessFitWarning,
+)
+from tests.conftest import class_data, regression_data
+
+LOSSES = ["epsilon_insensitive", "squared_epsilon_insensitive", "hinge", "squared_hinge", "log"]
+SHAPES = {"tall": (1500, 6), "sparse": (400, 30), "wide": (60, 300), "wide sparse": (300, 900)}
+
+
+def problem(shape, n_classes=0):
+    n_rows, width = SHAPES[shape]
+    X, y = class_data(n_rows, n_classes, width) if n_classes else regression_data(n_rows, width)
+    X -= (X != 0) * 1.0
+    if "sparse" in shape:
+        X = sparse.csr_matrix(X * (np.random.default_rng(1).random(X.shape) < 10 / width))
+    return X, y, np.random.default_rng(2).uniform(0.5, 2, n_rows)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_objectives_match_liblinear_with_its_intercept(loss, shape):
+    is_tube = "epsilon" in loss
+    X, y, weights = problem(shape, 0 if is_tube else 2 if loss == "log" else 3)
+    shared, tight = {"C": 0.7, "intercept_scaling": 2}, {"tol": 1e-9, "max_iter": 10**6}
+    if loss == "log":
+        model = LogisticRegression(**shared)
+        reference = linear_model.LogisticRegression(solver="liblinear", **shared, **tight)
+    else:
+        shared |= {"loss": loss} | ({"epsilon": 0.1} if is_tube else {})
+        model = (LinearSVR if is_tube else LinearSVC)(**shared)
+        reference = (svm.LinearSVR if is_tube else svm.LinearSVC)(**shared, **tight)
+    terms = loss, X, y, 0.7, 0.1, weights
+    optimum = primal_objective(reference.fit(X, y, weights), *terms)
+    for tol in (1e-4, 1e-8):
+        objective = primal_objective(model.set_params(tol=tol).fit(X, y, weights), *terms)
+        assert_allclose(objective, optimum, rtol=1.01 * tol)
+        assert_allclose(model.report_.objective, objective, rtol=1e-10)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("C", [0.1, 30])
+def test_linear_kernel_fits_match_the_linear_models(shape, C):
+    X, y, weights = problem(shape)
+    kernel = SVR(kernel="linear", C=C, tol=1e-7).fit(X, y, weights)
+    linear = LinearSVR(epsilon=0.1, C=C, tol=1e-7).fit(X, y, weights)
+    assert judge_svr(kernel, X, y, weights)[0] <= 1e-7
+    assert_allclose(linear.report_.objective, -kernel.report_.objective, rtol=1e-6)
+
+    labels = y > np.median(y)
+    kernel = SVC(kernel="linear", C=C, tol=1e-7).fit(X, labels, weights)
+    linear = LinearSVC(loss="hinge", C=C, tol=1e-7).fit(X, labels, weights)
+    assert judge_pairs(kernel, X, labels, weights)[0] <= 1e-7
+    assert_allclose(linear.report_.objective, -kernel.report_.objective, rtol=1e-6)
+
+    expected = Ridge(1 / C, tol=1e-10).fit(X, y, weights).predict(X)
+    assert_allclose(
+        LSSVR(1 / C, kernel="linear").fit(X, y, weights).predict(X), expected, atol=1e-5
+    )
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("has_intercept", [False, True])
+def test_ridge_and_logistic_match_scikit_learn(shape, has_intercept):
+    X, labels, weights = problem(shape, 4)
+    rows, Y = (
+        X.toarray() if sparse.issparse(X) else X,
+        np.column_stack([labels, labels**2, -labels]),
+    )
+    for name, y, parameters in (
+        ("Ridge", Y, {"alpha": np.array([2, 0.1, 2])}),
+        ("RidgeClassifier", labels, {"class_weight": {0: 3}}),
+        ("LogisticRegression", labels, {"C": 3, "max_iter": 10**4}),
+    ):
+        parameters |= {"fit_intercept": has_intercept, "tol": 1e-10}
+        model = globals()[name](**parameters).fit(X, y, weights)
+        reference = getattr(linear_model, name)(**parameters).fit(rows, y, weights)
+        assert_allclose(model.coef_, reference.coef_, atol=1e-4)
+        assert_allclose(model.intercept_, reference.intercept_, atol=1e-4)
+
+
+def test_without_a_penalty():
+    X, y = class_data(300, 2)
+    expected = linear_model.LogisticRegression(C=np.inf, tol=1e-10).fit(X, y).coef_
+    for model in (LogisticRegression(None, tol=1e-8), LogisticRegression(C=np.inf, tol=1e-8)):
+        assert_allclose(model.fit(X, y).coef_, expected, atol=1e-5)
+    X = np.column_stack([X, X[:, 0]])
+    assert_allclose(
+        Ridge(0).fit(X, y).predict(X), linear_model.LinearRegression().fit(X, y).predict(X)
+    )
+
+
+@pytest.mark.parametrize(
+    "model", [Ridge(), LinearSVR(), LinearSVR(loss=LOSSES[1], epsilon=0.1)], ids=repr
+)
+def test_shifts_move_only_the_intercept(model):
+    X, y = regression_data(300)
+    model = clone(model).set_params(tol=1e-9)
+    coef, intercept = model.fit(X, y).coef_, model.intercept_
+    assert_allclose(model.fit(X, y + 100000).coef_, coef, atol=1e-6)
+    assert_allclose(model.intercept_ - intercept, 100000, atol=1e-6, rtol=0)
+    assert_allclose(model.fit(X + 1e7, y).coef_, coef, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearSVR(C=100),
+        LinearSVC(),
+        LinearSVC(loss="hinge"),
+        LogisticRegression(),
+        Ridge(),
+        KernelRidge(),
+        SVR(kernel="linear"),
+    ],
+    ids=repr,
+)
+def test_raw_columns_of_very_different_sizes_converge(model):
+    X, y = class_data(3000, 2)
+    X = X * [1e-2, 1, 1e4, 30, 1e3] + [0, 2000, 0, -100, 0]
+    assert clone(model).fit(X, y).report_.converged
+
+
+def test_a_tube_that_holds_all_the_data_warns():
+    X, _ = regression_data(4)
+    with pytest.warns(UselessFitWarning, match="tube"):
+        model = LinearSVR(epsilon=0.1).fit(X, [5.00, 5.02, 5.03, 5.12])
+    assert_allclose(model.predict(X), 5.06)
+
+
+@pytest.mark.parametrize(
+    "model", [LinearSVC(loss="hinge"), LogisticRegression(), Ridge()], ids=repr
+)
+def test_rows_stream_from_a_memory_map(model, tmp_path):
+    X, y = class_data(40_000, 2, 60)
+    X = np.float32(X + 100)
+    np.save(tmp_path / "X.npy", X)
+    streamed = (
+        clone(model).set_params(cache_size=20).fit(np.load(tmp_path / "X.npy", mmap_mode="r"), y)
+    )
+    assert_allclose(
+        streamed.report_.objective, clone(model).fit(np.float64(X), y).report_.objective, rtol=1e-4
+    )
+
+
+def test_limits_and_warm_starts():
+    X, y = class_data(500)
+    with pytest.warns(ConvergenceWarning, match="max_iter=1"):
+        assert not LinearSVC(loss="hinge", max_iter=1).fit(X, y).report_.converged
+    model = LogisticRegression(warm_start=True).fit(X, y)
+    assert model.fit(X, y).report_.n_iter == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (LinearSVC(penalty="l1"), "L1 penalties"),
+        (LinearSVC(multi_class="crammer_singer"), "crammer_singer is not supported"),
+        (LogisticRegression(penalty="elasticnet"), "L1 and elastic-net"),
+        (LogisticRegression(l1_ratio=0.5), "L1 and elastic-net"),
+        (RidgeClassifier(positive=True), "constraints"),
+    ],
+)
+def test_what_is_unsupported_is_refused_by_name(model, words):
+    with pytest.raises(ValueError, match=words):
+        model.fit(*class_data(20))
+
+
+def test_lins_perceptron_exercise(data_file):
+    table = np.loadtxt(data_file("files/hw1_15_train.dat"))
+    model = Perceptron().fit(table[:, :-1], table[:, -1])
+    assert model.n_updates_ == 45
+    assert model.intercept_ == -3
+    assert_allclose(model.coef_, [[3.0841436, -1.583081, 2.391305, 4.5287635]])
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_the_perceptron_and_its_pocket_follow_the_textbook(container):
+    X, y = class_data(80, 2)
+    rows, signs, w, visited = np.column_stack([X, np.ones(80)]), 2 * y - 1, np.zeros(6), []
+    for row in np.tile(np.arange(80), 50):
+        if signs[row] * (rows[row] @ w) <= 0 and len(visited) < 60:
+            w = w + signs[row] * rows[row]
+            visited.append((np.mean(signs * (rows @ w) <= 0), len(visited), w))
+    for pocket, (error, _, w) in ((False, visited[-1]), (True, min(visited))):
+        with pytest.warns(ConvergenceWarning, match="max_updates=60"):
+            model = Perceptron(max_updates=60, pocket=pocket).fit(container(X), y)
+        assert_allclose(np.append(model.coef_, model.intercept_), w)
+        assert_allclose(model.report_.gap, error)
+
+
+def test_a_shuffled_perceptron_separates_separable_classes():
+    X, _ = regression_data(200)
+    y = X[:, 0] + X[:, 1] > 1.5
+    first, again, other = (
+        Perceptron(shuffle=True, random_state=seed).fit(X, y) for seed in (1, 1, 2)
+    )
+    assert_array_equal(first.predict(X), y)
+    assert_array_equal(first.coef_, again.coef_)
+    assert not np.array_equal(first.coef_, other.coef_)
+
+
+def test_a_tiny_c_on_a_few_large_targets_finds_their_median():
+    X = sparse.csr_array(regression_data(3, 30)[0])
+    model = LinearSVR(C=1e-3).fit(X, [551, 168, -1718])
+    assert_allclose(model.predict(X), 168, atol=0.5)
