@@ -19,6 +19,7 @@ from mercer import (
     LogisticRegression,
     NuSVC,
     RidgeClassifier,
+    UselessFitWarning,
 )
 from tests.conftest import class_data
 
@@ -86,7 +87,7 @@ def test_a_class_without_weight_keeps_its_column_at_zero(model, n_classes, absen
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_predict_is_the_most_probable_class_in_any_batch(model, n_classes):
     X, y = class_data(400, 10)
-    y = (y == 4) + 2 * (y == 5) * (n_classes - 2)
+    y = (y == 9) + 2 * (y == 8) * (n_classes - 2)
     model = clone(model).fit(X, y)
     probabilities = model.predict_proba(X)
     assert_array_equal(model.predict(X), probabilities.argmax(axis=1))
@@ -104,6 +105,16 @@ def test_two_far_clusters_of_few_rows(model, sizes):
     assert (clone(model).fit(X, y).predict_proba(X)[np.arange(len(y)), y] > 0.5).all()
 
 
+def test_missing_labels_are_named():
+    with pytest.raises(ValueError, match="y has missing labels"):
+        SVC().fit([[0], [1], [2]], np.array(["a", None, "b"], object))
+
+
+def test_scores_that_say_nothing_warn():
+    with pytest.warns(UselessFitWarning, match="same probabilities"):
+        SVC(probability=True).fit(np.ones((20, 2)), np.arange(20) % 2)
+
+
 @each(EXACT)
 @pytest.mark.parametrize("labels", [[7, 7, 2, 2], [2, 2, 7, 7]])
 def test_a_positive_score_means_the_larger_label(model, labels):
@@ -113,7 +124,7 @@ def test_a_positive_score_means_the_larger_label(model, labels):
     assert_array_equal(model.decision_function(X) > 0, np.equal(labels, 7))
 
 
-@pytest.mark.parametrize(("n_rows", "n_classes"), [(500, 2), (3000, 2), (900, 4)])
+@pytest.mark.parametrize(("n_rows", "n_classes"), [(500, 2), (3000, 2), (900, 4), (300, 25)])
 @pytest.mark.parametrize("estimator", [SVC, LSSVC])
 def test_log_loss_is_as_good_as_scikit_learns_calibration(estimator, n_rows, n_classes):
     X, y = class_data(n_rows + 3000, n_classes)

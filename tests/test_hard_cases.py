@@ -154,3 +154,11 @@ def test_shifting_all_rows_changes_no_prediction(estimator, width):
 )
 def test_degenerate_data_gives_a_sensible_model(estimator, X, y, expected):
     assert_allclose(estimator().fit(X, y).predict(X), expected, atol=0.11)
+
+
+@pytest.mark.parametrize("n_rows", [400, 1700])
+def test_a_polynomial_kernel_that_swamps_alpha_still_fits(n_rows):
+    X, y = regression_data(n_rows)
+    X *= [1e3, 1, 1, 1e5, 1e4]
+    with pytest.warns(ConvergenceWarning, match="scaling"):
+        assert KernelRidge(kernel="poly").fit(X, y).score(X, y) > 0.4

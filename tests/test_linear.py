@@ -222,3 +222,28 @@ def test_a_tiny_c_on_a_few_large_targets_finds_their_median():
     X = sparse.csr_array(regression_data(3, 30)[0])
     model = LinearSVR(C=1e-3).fit(X, [551, 168, -1718])
     assert_allclose(model.predict(X), 168, atol=0.5)
+
+
+@pytest.mark.parametrize("loss", LOSSES[:4])
+@pytest.mark.parametrize("intercept", [{}, {"fit_intercept": False}, {"intercept_scaling": 3}])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_correlated_wide_rows_are_finished_in_the_dual(loss, intercept, container):
+    random = np.random.default_rng(0)
+    X = 20 * random.standard_normal((150, 3)) @ random.random((3, 700)) + random.random((150, 700))
+    model = LinearSVR(epsilon=0.1) if "epsilon" in loss else LinearSVC()
+    y = random.integers(0, 2, 150)
+    report = model.set_params(loss=loss, **intercept).fit(container(X), y).report_
+    assert report.solver == "smo"
+    assert_allclose(primal_objective(model, loss, X, y, 1, 0.1), report.objective)
+    assert_allclose(
+        model.set_params(tol=1e-6).fit(X, y).report_.objective, report.objective, rtol=1e-4
+    )
+
+
+def test_least_squares_on_wide_rows_that_repeat():
+    X, y = regression_data(40, 100)
+    X[20:] = X[:20]
+    expected = np.tile((y[:20] + y[20:]) / 2, 2)
+    assert_allclose(Ridge(0).fit(X, y).predict(X), expected, atol=1e-3)
+    with pytest.warns(ConvergenceWarning, match="singular"):
+        assert_allclose(LSSVR(0).fit(X, y).predict(X), expected, atol=1e-8)

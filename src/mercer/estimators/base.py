@@ -130,7 +130,7 @@ class Estimator(BaseEstimator, ABC):
         for advice in training.advice:
             warnings.warn(advice, UselessFitWarning, stacklevel=2)
         if not report.converged:
-            message = f"{name} stopped short, at a gap of {report.gap:.3g}: {report.reason}."
+            message = f"{name} stopped short: {report.reason}. (The gap is {report.gap:.3g}.)"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 

@@ -13,6 +13,7 @@ from sklearn.utils.validation import validate_data
 from mercer.estimators.base import INPUT_FORMAT, Estimator, Training
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.solvers.report import Report
 from mercer.solvers.sigmoid import fit_sigmoid
 
 _N_FOLDS = 5
@@ -43,6 +44,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Indices]:
         X, y = validate_data(self, X, y, **INPUT_FORMAT)
+        if y.dtype == object and len(kinds := {type(label).__name__ for label in y}) > 1:
+            raise ValueError(f"y has missing labels, or labels of mixed types: {sorted(kinds)}.")
         if y.dtype.kind not in "biuU":
             check_classification_targets(y)
         self.classes_ = np.unique(y)
@@ -80,7 +83,12 @@ class Classifier(ClassifierMixin, Estimator):
         return self._random().random_sample(n_rows)
 
     def _sigmoids(
-        self, training: Training, rows: Indices, signs: Floats, score_fold: FoldScorer
+        self,
+        training: Training,
+        rows: Indices,
+        signs: Floats,
+        score_fold: FoldScorer,
+        n_paired: int = 2,
     ) -> Floats:
         """Fit a sigmoid to each out-of-fold score. ``signs`` has a column for each of ``rows``."""
         codes, scores = training.y[rows], np.empty_like(signs)
@@ -93,7 +101,7 @@ class Classifier(ClassifierMixin, Estimator):
             scores[:, shared[fold]] = score_fold(np.delete(rows, shared[fold]), rows[shared[fold]])
         weights = training.weights[rows]
         return np.array(
-            [fit_sigmoid(*pair, weights) for pair in zip(scores, signs > 0, strict=True)]
+            [fit_sigmoid(*pair, weights, n_paired) for pair in zip(scores, signs > 0, strict=True)]
         )
 
     def _one_vs_rest_link(self, training: Training, score_fold: FoldScorer) -> Link:
@@ -102,6 +110,16 @@ class Classifier(ClassifierMixin, Estimator):
         rows = training.weights.nonzero()[0]
         sigmoids = self._sigmoids(training, rows, self._signs(training.y[rows]), score_fold)
         return Link("one_vs_rest", self._is_present, sigmoids)
+
+    def _solve(self, training: Training) -> tuple[Any, Report]:
+        fit = super()._solve(training)  # type: ignore[safe-super]
+        sigmoids = self.link_.sigmoids
+        if sigmoids is not None and self._is_present.sum() > 1 and not sigmoids[:, 0].any():
+            training.advice.append(
+                "Out of fold, the scores say nothing about the classes, so every row gets the same "
+                "probabilities. Scale the features, or try other parameters or another kernel."
+            )
+        return fit
 
     def decision_function(self, X: Any) -> Floats:
         """Return the raw scores: one for each class, or with two classes one, for the second."""

@@ -44,5 +44,6 @@ class LinearEstimator(Estimator):
 
     @property
     def intercept_(self) -> Any:
-        """The constant of each score."""
-        return self._fitted.intercept
+        """The constant of each score; 0.0 without an intercept, as in scikit-learn."""
+        intercept = self._fitted.intercept
+        return intercept if self.fit_intercept else 0.0

@@ -129,6 +129,11 @@ class LogisticRegression(_LogisticClassifier, LinearEstimator):
         )
 
     @property
+    def intercept_(self) -> Floats:
+        """The constant of each score."""
+        return self._fitted.intercept
+
+    @property
     def n_iter_(self) -> Any:
         """The solver's rounds, in an array of one."""
         return np.array([super().n_iter_], np.int32)

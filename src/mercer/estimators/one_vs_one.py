@@ -16,14 +16,14 @@ from mercer.kernels.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices
+from mercer.solvers.box_problem import Iterate
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report
 from mercer.solvers.sigmoid import fit_sigmoid
 from mercer.solvers.smo import BlockSMO, Outcome
+from mercer.solvers.smo_folds import held_out_scores
 
 # A pair this large keeps all threads busy by itself. Smaller ones are solved side by side.
 _LARGE_PAIR_ROWS = 6000
-# The folds only rank scores for a fit of two numbers, so they stop at this gap.
-_FOLD_TOL = 0.1
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,16 @@ class _PairFit:
     intercept: float
     sigmoid: tuple[float, float]
     report: Report
+
+
+def _out_of_fold_scores(solver: BlockSMO, point: Iterate, ranks: Floats) -> Floats:
+    signs = point.problem.targets
+    if abs(signs.sum()) >= len(signs) - 2:  # A class of one row cannot be held out.
+        return point.scores
+    # Leaving out a row that is not a support vector would not change its score.
+    vectors = point.beta.nonzero()[0]
+    folds = [vectors[fold] for fold in stratified_folds(signs[vectors], ranks[vectors])]
+    return held_out_scores(solver, point, folds)
 
 
 class OneVsOneClassifier(Classifier, SupportVectorMachine):
@@ -81,13 +91,8 @@ class OneVsOneClassifier(Classifier, SupportVectorMachine):
             point, report = self._solve_pair(solver, signs, weights[rows], guess)
             coef[places], sigmoid = flip * point.checked_beta, (0.0, 0.0)
             if ranks is not None:
-                # Leaving out a row that is not a support vector would not change its score.
-                vectors = point.beta.nonzero()[0]
-                folds = stratified_folds(is_first[vectors], ranks[rows[vectors]])
-                if min(len(members[first]), len(members[second])) < 2:
-                    folds = []
-                scores = solver.held_out_scores(point, [vectors[fold] for fold in folds], _FOLD_TOL)
-                sigmoid = fit_sigmoid(flip * scores, is_first ^ (flip < 0), weights[rows])
+                scores = _out_of_fold_scores(solver, point, ranks[rows])
+                sigmoid = fit_sigmoid(flip * scores, flip * signs > 0, weights[rows], n_classes)
             return _PairFit(point.intercept, sigmoid, report)
 
         pairs = list(combinations(range(n_classes), 2))

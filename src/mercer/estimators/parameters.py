@@ -20,7 +20,7 @@ def _is_finite(value: Any) -> bool:
 
 def one_of(*options: Any) -> Rule:
     """Accept these strings, or None if it is among them."""
-    words = ", ".join(map(repr, options))
+    words = " or ".join(map(repr, options))
     return words, lambda value: isinstance(value, str | None) and value in options
 
 

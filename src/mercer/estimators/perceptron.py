@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from mercer.estimators.base import Training
 from mercer.estimators.classifier import Classifier
@@ -65,7 +66,7 @@ class Perceptron(Classifier, LinearEstimator):
     def _solve_linear(self, training: Training) -> Solution:
         self.link_ = Link("one_vs_rest", self._is_present)
         X, signs, order = (
-            canonical(training.X),
+            canonical(training.X) if sparse.issparse(training.X) else training.X,
             self._signs(training.y),
             training.weights.nonzero()[0],
         )

@@ -44,9 +44,12 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
             targets = dense(y).astype(np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(f"y must hold numbers for regression: {error}") from None
-        if not np.abs(targets).max() < _LARGEST_TARGET:
+        size = np.abs(targets).max()
+        if size and not 1 / _LARGEST_TARGET < size < _LARGEST_TARGET:
             assert_all_finite(targets, input_name="y")
-            raise ValueError(f"y has values beyond {_LARGEST_TARGET:g}. Scale the target.")
+            raise ValueError(
+                f"y is of size {size:.0e}, so its squares leave float64's range. Scale the target."
+            )
         self._has_flat_target = y.ndim == 1
         return X, np.ascontiguousarray(targets.reshape(len(targets), -1).T)
 

@@ -33,6 +33,8 @@ class _RidgeEstimator(LinearEstimator):
         gram = gram_operator(Kernel("linear"), X, training.resources)
         weights, limits = training.weights[kept], (min(self.tol, 1e-7), training.monitor)
         dual = solve_ridge(gram, targets[:, kept], weights, alphas, self.fit_intercept, *limits)
+        if dual.report.gap > self.tol and not training.monitor.limit_reached:
+            return self._fitter(training).squares(targets, alphas, None)  # K is singular.
         coef = dual.coef @ X
         intercept = dual.intercept - coef @ centre
         errors = coef @ X.T + dual.intercept[:, None] - targets[:, kept]
@@ -101,7 +103,8 @@ class Ridge(Regressor, _RidgeEstimator):
     @property
     def intercept_(self) -> Any:
         """The constant; an array if y had columns."""
-        return self._fitted.intercept[0] if self._has_flat_target else self._fitted.intercept
+        intercept = super().intercept_
+        return intercept[0] if self.fit_intercept and self._has_flat_target else intercept
 
 
 class RidgeClassifier(Classifier, _RidgeEstimator):

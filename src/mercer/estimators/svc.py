@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from decimal import ROUND_DOWN, Context
 from itertools import combinations
 from typing import Any
 
@@ -119,7 +120,9 @@ class SVC(OneVsOneClassifier):
                 )
 
             if self.probability:
-                sigmoids[index] = self._sigmoids(training, rows, signs[:, rows], score_fold)
+                sigmoids[index] = self._sigmoids(
+                    training, rows, signs[:, rows], score_fold, n_classes
+                )
             return fit
 
         solution = fitter.each(solve_pair, len(pairs))
@@ -170,12 +173,16 @@ class NuSVC(OneVsOneClassifier):
         self._store(locals())
 
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
-        totals = np.bincount(training.y, training.weights)[self._is_present]
-        largest = 2 * totals.min() / (totals.min() + totals.max())
+        totals = np.bincount(training.y, training.weights)
+        present = self._is_present.nonzero()[0]
+        light, heavy = present[totals[present].argmin()], totals.argmax()
+        largest = 2 * totals[light] / (totals[light] + totals[heavy])
         if self.nu > largest * (1 + 1e-12):
+            limit = Context(prec=4, rounding=ROUND_DOWN).create_decimal(str(largest)).normalize()
             raise ValueError(
-                f"nu={self.nu} is infeasible: with classes of weight {totals.min():g} and "
-                f"{totals.max():g}, it must be in (0, {np.floor(largest * 1e6) / 1e6:g}]."
+                f"nu={self.nu} is infeasible: class {self.classes_[light]} has a weight of "
+                f"{totals[light]:g} and class {self.classes_[heavy]} of {totals[heavy]:g}, so nu "
+                f"must be in (0, {limit:g}]."
             )
         return super()._solve_exact(training)
 

@@ -67,8 +67,8 @@ class LinearDesign(Design):
             return
         # Columns far from zero would cancel against the intercept in every product.
         sample = X[:: -(-len(X) // 128)]
-        mean = sample.mean(axis=0, dtype=np.float64)
-        if may_centre and (np.abs(mean) > 5 * np.abs(sample - mean).max(axis=0) + 5).any():
+        mean = sample[0] + np.subtract(sample, sample[0], dtype=np.float64).mean(axis=0)
+        if may_centre and (np.abs(mean) > 5 * np.abs(sample - mean).max(axis=0)).any():
             self.centre = mean
         is_ready = self.centre is None and X.dtype == np.float64 and X.flags.forc
         self._keeps_copies = is_ready or resources.fits(8 * X.size, 0.6)
@@ -171,7 +171,8 @@ class NystromDesign(Design):
         return gram_operator(self._kernel, canonical(self._X[rows]), self._resources)
 
     def _block_rows(self) -> float:
-        return min(_BLOCK_ROWS, 32 * _BLOCK_ENTRIES / self.entry_ns / self.width / 2)
+        most_to_copy = _BLOCK_ENTRIES / 8 / max(1, self._X.size / self._X.shape[0])
+        return min(_BLOCK_ROWS, 16 * _BLOCK_ENTRIES / self.entry_ns / self.width, most_to_copy)
 
     def features(self, rows: Indices) -> Features:
         if self._centre_rows is None:

@@ -7,13 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.runtime.arrays import Floats, Indices, spans
+from mercer.runtime.arrays import Floats, Indices, scatter, spans
 from mercer.runtime.resources import Resources
 
 OVERFLOW = (
-    "The kernel's values are not finite, or too large to work with in float64. Scale the features "
-    "(with StandardScaler, say), or lower gamma or degree. A fractional degree also needs "
-    "gamma * x.z + coef0 >= 0."
+    "The fit or prediction leaves float64's range. Scale the features (with StandardScaler, say), "
+    "or lower C, gamma or degree. A fractional degree also needs gamma * x.z + coef0 >= 0."
 )
 FLOP_NS, READ_NS = 0.015, 0.35
 """Estimated costs, like ``Gram.entry_ns``, of an operation in BLAS and of a number from memory."""
@@ -142,3 +141,25 @@ class DoubledGram(SubsetGram):
         )
         merged = np.array([np.bincount(column_places, row) for row in weights])
         return self._whole.matvec(merged, row_points, column_points, dtype).take(row_places, axis=1)
+
+
+class ShiftedGram(SubsetGram):
+    """K plus a diagonal matrix."""
+
+    def __init__(self, whole: Gram, shifts: Floats) -> None:
+        super().__init__(whole, whole.everything)
+        self._shifts = shifts
+
+    def _compute_diagonal(self) -> Floats:
+        return self._whole.diagonal + self._shifts
+
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        self._whole.fill(out, rows, columns)
+        _, down, across = np.intersect1d(rows, columns, return_indices=True)
+        out[down, across] += self._shifts[rows[down]]
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        own = scatter(weights, columns, self.shape[1]) * self._shifts
+        return self._whole.matvec(weights, rows, columns, dtype) + own[:, rows]

@@ -26,6 +26,11 @@ class Monitor:
         return time.perf_counter() - self._started
 
     @property
+    def time_share(self) -> float:
+        """How much of ``max_time`` has passed; 0 without that limit."""
+        return self.seconds / self._max_time
+
+    @property
     def limit_reached(self) -> str:
         """The limit that ends this solve, or an empty string."""
         if self._cancelled.is_set():

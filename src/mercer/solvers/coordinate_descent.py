@@ -32,6 +32,7 @@ class CoordinateDescent:
         weights: Floats,
         loss: MarginLoss,
         intercept_penalty: float | None,
+        most_passes: int,
     ) -> None:
         X = X if sparse.issparse(X) else sparse.csr_array(X)
         self._rows, self._loss, self._n_entries = csr_arrays(X), loss, X.nnz + 10 * X.shape[0]
@@ -44,14 +45,19 @@ class CoordinateDescent:
         self._state = np.column_stack([0 * targets, targets, weights, norms])
         self.beta, self.coef = self._state[:, 0], np.zeros(X.shape[1] + 1)
         self._order, self._seed = np.arange(len(targets)), np.ones(1, np.uint64)
-        self.n_passes, self._margin = 0.0, math.inf
+        self._passes_left, self._margin = float(most_passes), math.inf
 
-    def descend(self, violation: float, most_passes: float, monitor: Monitor) -> None:
+    @property
+    def is_stuck(self) -> bool:
+        """Whether its passes over the rows are spent."""
+        return self._passes_left <= 0
+
+    def descend(self, violation: float, monitor: Monitor) -> None:
         """Run epochs until no variable's slope is over ``violation``, shrinking as they settle."""
         n_active, worst = len(self._order), self._margin
-        self._margin = 5 * violation
+        self._margin, self._passes_left = 5 * violation, self._passes_left - 1
         budget = max(1, int(len(self._order) * min(20, _ENTRIES_PER_CALL / self._n_entries)))
-        while worst > violation and self.n_passes < most_passes and not monitor.limit_reached:
+        while worst > violation and not self.is_stuck and not monitor.limit_reached:
             n_active, worst, visits = _epochs(
                 *self._rows,
                 self._state,
@@ -66,7 +72,7 @@ class CoordinateDescent:
                 violation,
                 budget,
             )
-            self.n_passes += visits / len(self._order)
+            self._passes_left -= visits / len(self._order)
             monitor.advance(worst)
 
 

@@ -19,6 +19,7 @@ _CALL_NS = 1e5
 # Products use float32 kernels if their error's square stays under this share of the penalty.
 _ROUGH_NOISE = 0.3
 _SPARSE_DAMPING = 100
+_WIDEST_DIRECT_RIDGE = 1000
 
 
 def scores_of(block_times: Operator, coef: Floats) -> Floats:
@@ -77,65 +78,67 @@ class Hessian:
             return sums_of(features.transposed_times, self._loss.curve(block, change, rows))
 
         self._steps_since_built += 1
-        return (
-            self.whitened(self._rows.sum(multiply)) * unit + self._penalty * vectors
-        ) * self._is_free
+        sums = self.whitened(self._rows.sum(multiply))
+        return (sums * unit + self._penalty * vectors) * self._is_free
 
     def prepare(self) -> tuple[Operator, float]:
         """Return a preconditioner for the current curvature, and how many steps it deserves."""
+        totals, is_quadratic = self._select_curved_rows(), self._loss.is_quadratic
+        if is_quadratic and self._inverse is not None:
+            return self._inverse, math.inf
+        sample, price = self._quote(len(totals))
+        # Make do with what there is until the steps taken with it have cost as much as a new one.
+        is_due = self._steps_since_built >= price or price < (40 if is_quadratic else 8)
+        is_needed = self._inverse is None and self._design.whitening is not None
+        self.is_exact = False
+        if not (is_due or is_needed):
+            return self._inverse or self._diagonal(), max(price, 20)
+        self._steps_since_built, self._inverse = 0, self._factorised(sample, totals)
+        self.is_exact = sample == math.inf and not self._loss.is_coupled
+        return self._inverse, max(4 * price, 100)
+
+    def _select_curved_rows(self) -> list[float]:
+        """Set each block's ``curved``, and return the total curvature of each distinct Hessian."""
 
         def select(block: Block) -> Floats:
-            is_curved, weights = block.curvature[0] > 0, block.curvature.sum(axis=1)
+            is_curved = block.curvature[0] > 0
             count = len(is_curved) if self._loss.is_coupled else np.count_nonzero(is_curved)
             block.curved = block.features, slice(None)
             if count < 0.6 * len(is_curved):
                 rows = is_curved.nonzero()[0]
                 block.curved = block.features.subset(rows), rows
-            return np.append([count, block.weights.sum()], weights)
+            return np.array([count, block.weights.sum(), *block.curvature.sum(axis=1)])
 
-        count, total_weight, *weights = self._rows.sum(select, is_light=True)
+        count, total_weight, *totals = self._rows.sum(select, is_light=True)
+        self.n_curved = int(count)
         # Where no row has curvature, lend the intercept one row's, so that its step has a size.
-        lent = 0 if min(weights) else total_weight / self._rows.shape[1] / self._loss.unit
+        lent = 0 if min(totals) else total_weight / self._rows.shape[1] / self._loss.unit
         self._penalty[-1] = self._intercept_penalty + lent
-        design, self.n_curved = self._design, int(count)
-        noise = design.float32_error**2 * max(weights)
+        noise = self._design.float32_error**2 * max(totals)
         self.is_rough = self.may_be_rough and noise < _ROUGH_NOISE * self._penalty[0]
-        size, entries, n_scores = design.width + 1, design.entries_per_row, self._rows.shape[0]
-        row_ns = (
-            entries**2 * (2 * READ_NS if design.is_sparse else FLOP_NS)
-            + 3 * entries * design.entry_ns
+        return totals
+
+    def _quote(self, n_hessians: int) -> tuple[float, float]:
+        """Return how many rows to sum a Hessian over (inf for all), and its price in products."""
+        design, resources, n_scores = self._design, self._rows.resources, self._rows.shape[0]
+        size, entries, is_linear = (
+            design.width + 1,
+            design.entries_per_row,
+            design.whitening is None,
         )
-        product_ns = (
-            2 * count * (entries * (design.entry_ns + 2 * FLOP_NS * n_scores) + 3 * n_scores)
-        )
-        product_ns /= 2 if self.is_rough else 1
+        if is_linear and not resources.fits(8 * size**2 * (n_hessians + 3 * resources.n_threads)):
+            return math.inf, math.inf
+        pair_ns = 2 * READ_NS if design.is_sparse else FLOP_NS
+        row_ns = n_hessians * entries * (entries * pair_ns + 3 * design.entry_ns)
+        pass_ns = entries * (design.entry_ns + 2 * FLOP_NS * n_scores) + 3 * n_scores
+        product_ns = self.n_curved * pass_ns * (1 if self.is_rough else 2)
         product_ns += _CALL_NS + 10 * size * n_scores
-        sample = max(
-            _SAMPLE_PER_FEATURE * size, _PRODUCTS_PER_SAMPLE * product_ns / row_ns / len(weights)
-        )
-        sample = (
-            count
-            if 1.5 * sample > count
-            or (self._loss.is_quadratic and size < 1000 and design.whitening is None)
-            else sample
-        )
-        build_ns = len(weights) * (sample * row_ns + size**2 * (size * FLOP_NS / 3 + 10))
-        memory = 8 * size**2 * (len(weights) + 3 * self._rows.resources.n_threads)
-        if design.whitening is None and not self._rows.resources.fits(memory):
-            build_ns = math.inf
-        # Make do with what there is until the steps taken with it have cost as much as a new one.
-        worth = build_ns / product_ns
-        is_due = self._steps_since_built >= worth or worth < (40 if self._loss.is_quadratic else 8)
-        if self._loss.is_quadratic and self._inverse is not None:
-            return self._inverse, math.inf
-        self.is_exact = False
-        if is_due or (self._inverse is None and design.whitening is not None):
-            self._steps_since_built = 0
-            self._inverse = self._factorised(sample if sample < count else math.inf, weights)
-            self.is_exact = sample == count and not self._loss.is_coupled
-        return self._inverse or self._diagonal(), max(worth, 20) if not is_due else max(
-            4 * worth, 100
-        )
+        sample = max(_SAMPLE_PER_FEATURE * size, _PRODUCTS_PER_SAMPLE * product_ns / row_ns)
+        is_direct_ridge = self._loss.is_quadratic and is_linear and size < _WIDEST_DIRECT_RIDGE
+        if is_direct_ridge or 1.5 * sample > self.n_curved:
+            sample = math.inf
+        factor_ns = n_hessians * size**2 * (size * FLOP_NS / 3 + 10)
+        return sample, (min(sample, self.n_curved) * row_ns + factor_ns) / product_ns
 
     def _diagonal(self) -> Operator:
         def squares(block: Block) -> Floats:
@@ -187,7 +190,7 @@ class Hessian:
                 ).T
         matrix = matrix * self._is_free * self._is_free[:, None]
         diagonal = matrix.diagonal() + self._penalty + 1 - self._is_free
-        for jitter in 10.0 ** np.arange(0, 17, 2):
+        for jitter in 10.0 ** np.arange(0 if self._penalty[0] else 3, 17, 2):
             shifted, factor = matrix.copy(), BlockCholesky(size, resources)
             np.fill_diagonal(shifted, np.maximum(diagonal + jitter * rounding, 1e-300))
             if factor.factorise(partial(lower_strip, shifted)):

@@ -14,7 +14,7 @@ from mercer.solvers.losses import Loss, MarginLoss
 from mercer.solvers.report import ROUNDING, TOO_SLOW
 from mercer.solvers.row_blocks import Block, RowBlocks
 
-_IDLE_STEPS, _MOST_STEPS = 8, 5000
+_IDLE_STEPS = 8
 _ROUGH_REDUCTION = 2e-4
 _NARROWEST_KINK = 1e-6
 # The kink narrows by the first factor, or by the second when its centre moves too.
@@ -102,10 +102,10 @@ class Newton:
         elif not (self.loss.is_quadratic and self.hessian.is_exact):
             self.gap = max(self.gap, self.duality_gap)
 
-    def minimise(self, tol: float, monitor: Monitor) -> str:
+    def minimise(self, tol: float, monitor: Monitor, most_steps: int = 5000) -> str:
         """Step until the gap is within ``tol``, and return any reason for stopping short."""
         best_gap, best_coef, idle, reason = self.gap, self.coef.copy(), 0, TOO_SLOW
-        for _ in range(_MOST_STEPS):
+        for _ in range(most_steps):
             if self.gap <= tol or monitor.limit_reached:
                 return "" if self.gap <= tol else monitor.limit_reached
             objective, (promise, gain) = self.objective, self._step(tol, monitor)
@@ -126,6 +126,8 @@ class Newton:
             if idle > _IDLE_STEPS:
                 reason = ROUNDING
                 break
+        if self.gap <= tol:
+            return ""
         self.move_to(best_coef)
         self.gap = best_gap
         return reason

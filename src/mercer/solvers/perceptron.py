@@ -1,9 +1,10 @@
 """The perceptron learning algorithm, and its pocket variant."""
 
+import numpy as np
 from scipy import sparse
 
 from mercer.kernels.sparse_rows import add_row, dot
-from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
+from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays, read_only, spans
 from mercer.runtime.jit import compiled
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.report import Report, Solution
@@ -27,10 +28,16 @@ def solve_perceptron(
     ``coef`` is the start, with the intercept last. The report counts updates as rounds, and its gap
     is the weighted training error. A score of exactly 0 is a mistake.
     """
-    monitor, rows = monitor.for_problem(0.0), csr_arrays(sparse.csr_array(X))
+    monitor, n_rows = monitor.for_problem(0.0), X.shape[0]
+    if sparse.issparse(X):
+        rows, parts = csr_arrays(X), [slice(None)]
+    else:  # All rows share one list of columns.
+        rows = read_only(X), read_only(np.arange(X.shape[1])), read_only(np.zeros(0, np.int64))
+        parts = list(spans(n_rows, 2**18 // X.shape[1]))
 
     def error_of(coef: Floats) -> float:
-        return float(weights @ (signs * (X @ coef[:-1] + coef[-1]) <= 0) / weights.sum())
+        scores = np.concatenate([(X if len(parts) == 1 else X[part]) @ coef[:-1] for part in parts])
+        return float(weights @ (signs * (scores + coef[-1]) <= 0) / weights.sum())
 
     best, least = coef.copy(), error_of(coef)
     position = streak = 0
@@ -55,7 +62,7 @@ def solve_perceptron(
         monitor.show(least)
     reason = monitor.limit_reached or (
         f"max_updates={max_updates} was reached, so the classes may not be linearly separable. "
-        "Try pocket=True, or LinearSVC"
+        f"Try {'LinearSVC' if keeps_best else 'pocket=True'}"
     )
     report = Report(
         not least, least, least, "perceptron", monitor.n_iter, monitor.seconds, reason * bool(least)
@@ -82,9 +89,10 @@ def _correct(
         if streak == len(order) or n_updates == allowed:
             break
         row, position, streak = order[position], (position + 1) % len(order), streak + 1
-        first, last = starts[row], starts[row + 1]
-        if (dot(values, columns, first, last, coef) + coef[-1]) * steps[row] <= 0:
-            add_row(values, columns, first, last, steps[row], coef)
+        first, last = (starts[row], starts[row + 1]) if len(starts) else (0, len(columns))
+        own = values if len(starts) else values[row * last :]
+        if (dot(own, columns, first, last, coef) + coef[-1]) * steps[row] <= 0:
+            add_row(own, columns, first, last, steps[row], coef)
             coef[-1] += steps[row] * has_intercept
             n_updates, streak = n_updates + 1, 0
     return position, streak, n_updates

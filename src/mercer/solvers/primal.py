@@ -1,7 +1,7 @@
 """Solves a linear or Nystrom model: chooses the method, and returns plain coefficients."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -11,13 +11,15 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.solvers.coordinate_descent import CoordinateDescent
+from mercer.solvers.linear_dual import LinearDual
 from mercer.solvers.losses import Loss, MarginLoss
 from mercer.solvers.newton import Newton
 from mercer.solvers.report import Report, Solution
 from mercer.solvers.row_blocks import RowBlocks
 
-_MOST_PASSES, _PASSES_IF_NARROW = 300, 25
-_WIDEST_FOR_NEWTON = 600
+_FEW_PASSES, _SOME_PASSES, _MANY_PASSES = 25, 60, 1000
+_WIDEST_SPARSE, _WIDEST_DENSE = 600, 200
+_MOST_DUAL_ROWS, _NEWTON_TRIAL_STEPS = 20_000, 200
 
 
 @dataclass(frozen=True)
@@ -54,15 +56,6 @@ def _offsets(problem: PrimalProblem) -> Floats:
     return origin + (targets - origin[:, None]) @ problem.weights / problem.weights.sum()
 
 
-def _descent_passes(problem: PrimalProblem) -> int:
-    """Return how many passes coordinate descent gets before Newton's method takes over."""
-    design = problem.design
-    if design.width > (_WIDEST_FOR_NEWTON if design.is_sparse else max(200, len(problem.rows) / 2)):
-        return _MOST_PASSES
-    # Rare columns put many small kinks in Newton's way, and a few passes settle most of them.
-    return _PASSES_IF_NARROW if design.is_sparse and problem.loss.has_kinks else 0
-
-
 def solve_primal(
     problem: PrimalProblem,
     tol: float,
@@ -86,14 +79,13 @@ def solve_primal(
             newton.move_to(_whitened(design, guess.coef, guess.intercept - offsets))
             if newton.objective > objective:
                 newton.move_to(0 * newton.coef)
-        passes = _descent_passes(problem) if newton.gap > tol else 0
-        if passes and isinstance(loss, MarginLoss) and isinstance(design, LinearDesign):
-            X = design.load(problem.rows)
-            descent = CoordinateDescent(
-                X, targets[0], problem.weights, loss, problem.intercept_penalty
+            elif isinstance(loss, MarginLoss) and loss.has_kinks:
+                loss.width /= 25  # A wide rounding of the kink would lead away from a good guess.
+                newton.move_to(newton.coef)
+        if isinstance(loss, MarginLoss) and isinstance(design, LinearDesign) and newton.gap > tol:
+            method = _try_dual_methods(
+                replace(problem, targets=targets), design, loss, newton, tol, monitor
             )
-            if _descend(descent, newton, loss, tol, passes, monitor):
-                method = "coordinate_descent"
         reason = newton.minimise(tol, monitor)
 
     coef = newton.hessian.unwhitened(newton.coef)
@@ -114,30 +106,58 @@ def _whitened(design: Design, coef: Floats, intercept: Floats) -> Floats:
     return np.column_stack([coef, intercept])
 
 
+def _try_dual_methods(
+    problem: PrimalProblem,
+    design: LinearDesign,
+    loss: MarginLoss,
+    newton: Newton,
+    tol: float,
+    monitor: Monitor,
+) -> str:
+    """Leave ``newton`` at the optimum if another method finds it sooner, and name the method."""
+    n_rows, width, is_small = len(problem.rows), design.width, len(problem.rows) <= _MOST_DUAL_ROWS
+    is_wide = width > (_WIDEST_SPARSE if design.is_sparse else max(_WIDEST_DENSE, n_rows / 20))
+    terms = problem.targets[0], problem.weights, loss, problem.intercept_penalty
+    # On narrow sparse rows, rare columns put many small kinks in Newton's way; a few passes help.
+    if is_wide or (design.is_sparse and loss.has_kinks):
+        passes = _FEW_PASSES if not is_wide else _SOME_PASSES if is_small else _MANY_PASSES
+        descent = CoordinateDescent(design.load(problem.rows), *terms, passes)
+        if _descend(descent, newton, loss, tol, monitor):
+            return "coordinate_descent"
+    if not is_small:
+        return "newton"
+    if not is_wide:
+        newton.minimise(tol, monitor, _NEWTON_TRIAL_STEPS)
+        if newton.gap <= tol or monitor.limit_reached:
+            return "newton"
+    beta = descent.beta if is_wide else np.hstack([block.beta[0] for block in newton.rows.blocks])
+    dual = LinearDual(design.load(problem.rows), *terms, beta, newton.rows.resources, monitor)
+    return "smo" if _descend(dual, newton, loss, tol, monitor) else "newton"
+
+
 def _descend(
-    descent: CoordinateDescent,
+    method: CoordinateDescent | LinearDual,
     newton: Newton,
     loss: MarginLoss,
     tol: float,
-    most_passes: int,
     monitor: Monitor,
 ) -> bool:
-    """Leave ``newton`` at the point that coordinate descent reaches. True if that is optimal."""
+    """Leave ``newton`` at the point that a dual method reaches. True if that is optimal."""
     violation = loss.unit * min(0.3, math.sqrt(tol))
-    while descent.n_passes < most_passes and not monitor.limit_reached:
-        descent.descend(violation, most_passes, monitor)
-        newton.move_to(descent.coef[None], descent.beta[None])
+    if monitor.limit_reached:
+        return False
+    while not method.is_stuck and not monitor.limit_reached:
+        method.descend(violation, monitor)
+        newton.move_to(method.coef[None], method.beta[None])
         if newton.duality_gap <= tol:
             newton.gap = max(0.0, newton.duality_gap)
             return True
         shortfall = tol / newton.duality_gap
-        violation *= min(
-            0.5, max(0.01, 0.5 * (math.sqrt(shortfall) if loss.is_squared else shortfall))
-        )
-        descent.n_passes += 1
+        shortfall = math.sqrt(shortfall) if loss.is_squared else shortfall
+        violation *= min(0.5, max(0.01, shortfall / 2))
     if loss.has_kinks:
         loss.width = 0.1 * loss.unit
         for block in newton.rows.blocks:
             block.centre = block.beta.copy()
-    newton.move_to(descent.coef[None])
+    newton.move_to(newton.coef)
     return False

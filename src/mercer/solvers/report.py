@@ -7,9 +7,9 @@ import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
 
-SCALING_ADVICE = "Try scaling the features and the target (with StandardScaler, say)"
+SCALING_ADVICE = "Try scaling the data (with StandardScaler, say)"
 ROUNDING = f"float64 rounding hides a gap as small as tol. {SCALING_ADVICE}, or a larger tol"
-TOO_SLOW = f"progress is too slow to finish. {SCALING_ADVICE}, or a smaller C"
+TOO_SLOW = f"progress is too slow to finish. {SCALING_ADVICE}, or a stronger penalty"
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Report:
     def combined(cls, reports: Sequence["Report"]) -> "Report":
         """Sum up the reports of one fit's problems."""
         worst = max(reports, key=lambda report: (not report.converged, report.gap, report.n_iter))
+        n_short = sum(not report.converged for report in reports)
+        count = f"{n_short} of its {len(reports)} problems are unfinished, as " * (n_short > 1)
         return cls(
             converged=worst.converged,
             gap=max(report.gap for report in reports),
@@ -58,7 +60,7 @@ class Report:
             solver=worst.solver,
             n_iter=max(report.n_iter for report in reports),
             seconds=max(report.seconds for report in reports),
-            reason=worst.reason,
+            reason=count + worst.reason,
         )
 
 

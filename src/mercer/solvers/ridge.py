@@ -5,6 +5,7 @@ Cholesky factorisation. Singular or indefinite systems that defeat both are solv
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,7 +29,8 @@ _FLOAT32_REDUCTION = 2e-4
 _DIRECT_ROWS = 900
 _VECTORS_PER_TARGET = 16
 _STALLED_STEPS = 1000
-_LARGEST_SPECTRAL = 5000
+_LARGEST_SPECTRAL = 1500
+_SINGULAR = f"the system is singular in float64. {SCALING_ADVICE}, or a larger alpha"
 _TOO_SLOW = f"the system is too ill-conditioned. {SCALING_ADVICE}, a larger alpha or cache_size"
 
 
@@ -59,7 +61,7 @@ def solve_ridge(
         watch = monitor.for_problem(tol)
         system = RidgeSystem(gram, targets[group], weights, alpha, has_intercept)
         if guess is not None:
-            system.try_step(guess[group] / units[group] / system.scales)
+            system.try_solution(guess[group] / units[group] / system.scales)
         with gram.resources.borrowed():
             solver = _Solver(system, _aims(targets[group], weights, tol, has_intercept), watch)
             solver.run()
@@ -95,7 +97,7 @@ class _Solver:
         self._system, self._aims, self._monitor = system, aims, monitor
         self._resources = system.gram.resources
         self._n_rows = system.gram.shape[0]
-        self.method, self.obstacle = "cholesky", _TOO_SLOW
+        self.method, self.obstacle = "none", _TOO_SLOW
 
     @property
     def _is_solved(self) -> bool:
@@ -116,7 +118,7 @@ class _Solver:
         if can_factorise and not self._is_over:
             with resources.borrowed():
                 self._factorise()
-        if n_rows <= _LARGEST_SPECTRAL and resources.fits(32 * n_rows**2) and not self._is_over:
+        if n_rows <= _LARGEST_SPECTRAL and resources.fits(48 * n_rows**2) and not self._is_over:
             self._diagonalise()
 
     def _iterate(self, direct_ns: float) -> None:
@@ -142,45 +144,53 @@ class _Solver:
         while factor.can_grow and factor.error > system.alpha / 10:
             factor.grow()
             spent_ns = factor.cost_ns + n_rows * factor.rank**2 * FLOP_NS
-            if self._monitor.limit_reached:
-                return
-            if spent_ns > min(all_steps_ns() / 2, direct_ns / 4):
+            if spent_ns > min(all_steps_ns() / 2, direct_ns / 4) or self._monitor.time_share > 0.3:
                 break
-        if factor.can_grow and all_steps_ns() > 3 * direct_ns:
+        # Under a time limit, get a rough model first: a factorisation that is stopped gives none.
+        if factor.can_grow and all_steps_ns() > 3 * direct_ns and not self._monitor.time_share:
             return
         self.method = "conjugate_gradients"
         inverse = Woodbury(factor, system.scales, system.alpha, self._resources)
+        if self._monitor.limit_reached:
+            system.try_solution(system.constrained(inverse)(system.residuals))
         self._refine(inverse, max(direct_ns / step_ns(), 30), dtype)
 
     def _factorise(self) -> None:
-        n_rows, system = self._n_rows, self._system
+        """Where rounding swamps alpha, inflate the diagonal until the solution means something."""
+        n_rows, system, monitor = self._n_rows, self._system, self._monitor
         self._resources.take(cholesky_bytes(n_rows), f"Factorising a kernel of {n_rows:,} rows")
-        factor = BlockCholesky(n_rows, self._resources)
-        if factor.factorise(system.strip, lambda: self._monitor.limit_reached):
-            self.method = "cholesky"
-            self._apply(system.constrained(factor.solve))
-            # A singular matrix can slip through on rounding, and then nothing was gained.
+        sizes = np.abs(system.gram.diagonal)
+        for jitter in (0.0, 1e-14 * sizes, 1e-14 * sizes.max(), 1e-12 * sizes.max()):
+            factor, strip = (
+                BlockCholesky(n_rows, self._resources),
+                partial(system.strip, jitter=jitter),
+            )
+            if not factor.factorise(strip, lambda: monitor.limit_reached):
+                continue
+            self._apply("cholesky", system.constrained(factor.solve))
+            self.obstacle = _SINGULAR
             if system.gaps.max() < 0.01:
                 self._refine(factor.solve, 20)
                 self.obstacle = ROUNDING
+                return
 
     def _diagonalise(self) -> None:
         """Take the least-squares solution of least norm."""
-        system = self._system
-        values, vectors = linalg.eigh(system.strip(slice(0, self._n_rows)), driver="evd")
-        kept = np.abs(values) > self._n_rows * math.ulp(1.0) * np.abs(values).max()
-        if not kept.all():
-            self.obstacle = (
-                "the system is singular, so this is its least-squares solution. "
-                f"{SCALING_ADVICE}, or a larger alpha"
-            )
+        system, lower = self._system, np.tril(self._system.strip(slice(0, self._n_rows)))
+        matrix = system.project(system.project(lower + np.tril(lower, -1).T).T)
+        values, vectors = linalg.eigh(matrix, driver="evd")
+        kept = np.abs(values) > 4 * math.sqrt(self._n_rows) * math.ulp(1.0) * np.abs(values).max()
+        self.obstacle = _SINGULAR
         inverses = np.where(kept, 1 / values, 0)
-        self.method = "eigenvalues"
-        self._apply(system.constrained(lambda rows: (rows @ vectors * inverses) @ vectors.T))
+        self._apply("eigenvalues", lambda rows: (rows @ vectors * inverses) @ vectors.T, slack=1.01)
 
-    def _apply(self, inverse: Operator) -> None:
-        self._system.try_step(inverse(self._system.residuals))
-        self._monitor.advance(float(self._system.gaps.max()))
+    def _apply(self, method: str, inverse: Operator, slack: float = 1.0) -> None:
+        """Solve directly, and keep the result unless it is worse than the last."""
+        system, before = self._system, self._system.gaps
+        system.try_solution(inverse(system.project(system.right_sides)), slack)
+        if (system.gaps != before).any():
+            self.method = method
+        self._monitor.advance(float(system.gaps.max()))
 
     def _refine(self, inverse: Operator, max_steps: float, dtype: DTypeLike = np.float64) -> None:
         """Correct by conjugate gradients and measure in float64, until solved or stuck."""
@@ -204,7 +214,8 @@ class _Solver:
                 return not (monitor.limit_reached or is_stalled or monitor.n_iter > last_step)
 
             step, finished = system.correction(precondition, aims, dtype, keep_going)
-            system.try_step(step, always=bool(monitor.limit_reached))
+            # A step that was cut short lowers the error, if not yet the residual.
+            system.try_solution(system.u + step, math.inf if monitor.limit_reached else 1.0)
             if not finished:
                 return
             if (system.gaps > np.maximum(gaps / 3, self._aims)).any():

@@ -28,14 +28,14 @@ class RidgeSystem:
         self.scales = np.sqrt(weights)
         self.largest_entry = np.abs(gram.diagonal * weights).max()
         self._normal = self.scales / np.linalg.norm(self.scales)
-        self._right_sides = targets * self.scales
-        self.u = np.zeros_like(self._right_sides)
-        self._unexplained = self._right_sides.copy()
+        self.right_sides = targets * self.scales
+        self.u = np.zeros_like(self.right_sides)
+        self._unexplained = self.right_sides.copy()
         """The residual with b = 0."""
         self.sizes = np.linalg.norm(self.residuals, axis=1)
         self.sizes[self.sizes == 0] = 1
 
-    def _project(self, vectors: Floats) -> Floats:
+    def project(self, vectors: Floats) -> Floats:
         """Remove what an intercept would absorb."""
         if not self.has_intercept:
             return vectors
@@ -49,9 +49,9 @@ class RidgeSystem:
             raise ValueError(OVERFLOW)
         return products * self.scales * sizes + self.alpha * vectors
 
-    def strip(self, part: slice) -> Floats:
-        """Return these rows of the matrix, as far as the diagonal."""
-        strip = shifted_strip(self.gram, self.alpha / self.scales**2, part)
+    def strip(self, part: slice, jitter: Floats | float = 0.0) -> Floats:
+        """Return these rows of the matrix, as far as the diagonal, with ``jitter`` added to K's."""
+        strip = shifted_strip(self.gram, self.alpha / self.scales**2 + jitter, part)
         if (self.scales != 1).any():
             strip *= self.scales[part, None]
             strip *= self.scales[: part.stop]
@@ -60,7 +60,7 @@ class RidgeSystem:
     @property
     def residuals(self) -> Floats:
         """Each target's residual at the best intercept."""
-        return self._project(self._unexplained)
+        return self.project(self._unexplained)
 
     @property
     def gaps(self) -> Floats:
@@ -77,14 +77,14 @@ class RidgeSystem:
     @property
     def objectives(self) -> Floats:
         """Each target's 1/2 u'Au - u'Sy, which the solution minimises."""
-        return -row_dots(self.u, self._right_sides + self._unexplained) / 2
+        return -row_dots(self.u, self.right_sides + self._unexplained) / 2
 
-    def try_step(self, step: Floats, always: bool = False) -> None:
-        """Add a step to u, for the targets whose residual it lowers."""
-        u = self._project(self.u + step)
-        unexplained = self._right_sides - self._multiply(u)
-        gaps = np.linalg.norm(self._project(unexplained), axis=1) / self.sizes
-        better = gaps < (np.inf if always else self.gaps)
+    def try_solution(self, u: Floats, slack: float = 1.0) -> None:
+        """Take a new u, for the targets whose residual it leaves under ``slack`` times the last."""
+        u = self.project(u)
+        unexplained = self.right_sides - self._multiply(u)
+        gaps = np.linalg.norm(self.project(unexplained), axis=1) / self.sizes
+        better = gaps < slack * self.gaps
         self.u[better], self._unexplained[better] = u[better], unexplained[better]
 
     def constrained(self, inverse: Operator) -> Operator:
@@ -109,7 +109,7 @@ class RidgeSystem:
     ) -> tuple[Floats, bool]:
         """Return a step that should bring the gaps to their aims, and whether it was finished."""
         return conjugate_gradients(
-            lambda vectors: self._project(self._multiply(vectors, dtype)),
+            lambda vectors: self.project(self._multiply(vectors, dtype)),
             precondition,
             self.residuals,
             aims * self.sizes,

@@ -10,14 +10,20 @@ from mercer.runtime.jit import compiled
 _N_BINS = 4096
 
 
-def fit_sigmoid(scores: Floats, is_positive: Floats, weights: Floats) -> tuple[float, float]:
+def fit_sigmoid(
+    scores: Floats, is_positive: Floats, weights: Floats, n_classes: int = 2
+) -> tuple[float, float]:
     """Return the slope, never negative, and the offset of the log odds.
 
     Each class counts one row of doubt against itself, so separable scores have a finite answer.
+    A class that meets each of ``n_classes`` - 1 others in a pair shares that row among them.
     """
     weights = weights / min(1.0, weights.mean())
     positive, negative = weights @ is_positive, weights @ ~is_positive
-    targets = np.where(is_positive, (positive + 1) / (positive + 2), 1 / (negative + 2))
+    doubt = 1 / (n_classes - 1)
+    targets = np.where(
+        is_positive, 1 - doubt / (positive + 2 * doubt), doubt / (negative + 2 * doubt)
+    )
     prior = math.log(weights @ targets / (weights @ (1 - targets)))
     centre, spread = scores.mean(), scores.std()
     if not spread > 1e-12 * abs(centre):

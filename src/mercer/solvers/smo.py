@@ -16,17 +16,16 @@ from mercer.runtime.arrays import Floats, Indices, aligned_zeros
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import MAX_LANES
 from mercer.solvers import smo_steps
-from mercer.solvers.box_problem import BoxProblem, Iterate, set_sum
+from mercer.solvers.box_problem import BoxProblem, Iterate
 from mercer.solvers.pace import Pace
 from mercer.solvers.report import ROUNDING, TOO_SLOW, Report
 
 # The working set grows within these sizes with the number of free variables that keep moving.
 _SMALLEST_SET, _LARGEST_SET = 512, 1536
-_LARGEST_FOLD_BLOCK = 1024
 _CROWDED_SHARE, _LONGEST_STRIDE = 0.2, 8
 _BYTES_PER_ROW = 160
 _ROUND_REDUCTION = 0.2
-_STEPS_PER_MEMBER = 8
+STEPS_PER_MEMBER = 8
 _SHRINKING_MARGIN = 0.1
 # Rounds go on until they have cost this many checks: a check undoes drift and wrong shrinking.
 _WORK_PER_CHECK = 12
@@ -35,7 +34,8 @@ _FLOAT32_ERROR_LIMIT = 1e-4
 Outcome = tuple[Iterate, Report]
 
 
-def _padded(size: int) -> int:
+def padded(size: int) -> int:
+    """Round up to whole vectors."""
     return -(-size // MAX_LANES) * MAX_LANES
 
 
@@ -46,21 +46,25 @@ class BlockSMO:
         n_rows, resources = gram.shape[0], gram.resources
         resources.take(_BYTES_PER_ROW * n_rows, f"SMO on {n_rows:,} rows")
         room = resources.grant(8 * min(_LARGEST_SET, n_rows) ** 2, 0.3)
-        self._largest = min(n_rows, max(MAX_LANES, math.isqrt(int(room / 8))))
-        width = _padded(self._largest)
+        self.largest_set = min(n_rows, max(MAX_LANES, math.isqrt(int(room / 8))))
+        width = padded(self.largest_set)
         resources.take(8 * width**2, "SMO's working set")
         self._buffer = aligned_zeros(width * (width + 5), np.float64)
         if n_rows <= _SMALLEST_SET:  # The first round would need all of the matrix anyway.
             gram = stored(gram)
-        self._first_dtype = np.float32 if gram.float32_error < _FLOAT32_ERROR_LIMIT else np.float64
-        self._gram = with_cache(gram, self._first_dtype, self._largest)
+        self.first_dtype = np.float32 if gram.float32_error < _FLOAT32_ERROR_LIMIT else np.float64
+        self._gram = with_cache(gram, self.first_dtype, self.largest_set)
         self._fit_monitor = self._monitor = monitor
         self._steps, self._work_ns, self._method = 0, 0.0, "smo"
 
     def solve(self, problem: BoxProblem, tol: float, guess: Floats | None = None) -> Outcome:
         """Return a point whose gap is within ``tol``, or whose report says why not."""
+        return self.solve_from(Iterate(self._gram, problem, guess), tol)
+
+    def solve_from(self, point: Iterate, tol: float) -> Outcome:
+        """Solve a new problem from a point of it."""
         self._monitor = self._fit_monitor.for_problem(tol)
-        return self.resume(Iterate(self._gram, problem, guess), tol)
+        return self.resume(point, tol)
 
     @property
     def is_stopped(self) -> bool:
@@ -82,63 +86,9 @@ class BlockSMO:
         )
         return point, report
 
-    def held_out_scores(self, solved: Iterate, folds: list[Indices], tol: float) -> Floats:
-        """Score each fold's rows by a fit to all others, started from the solution."""
-        scores, n_vectors = solved.scores, np.count_nonzero(solved.beta)
-        size = min(len(scores), _padded(2 * int(n_vectors) + 64))
-        if size <= min(self._largest, _LARGEST_FOLD_BLOCK):
-            self._score_in_one_block(solved, folds, tol, size, scores)
-            return scores
-        for fold in folds:
-            point = solved.without(fold, self._first_dtype)
-            self._monitor = self._fit_monitor.for_problem(tol)
-            self.resume(point, tol)
-            scores[fold] = point.scores[fold]
-        return scores
-
-    def _score_in_one_block(
-        self, solved: Iterate, folds: list[Indices], tol: float, size: int, scores: Floats
-    ) -> None:
-        """Let only the support vectors and the rows nearest the margin take part in the folds."""
-        distances = np.where(solved.beta == 0, np.abs(scores - solved.problem.targets), -1)
-        rows = np.sort(np.argpartition(distances, size - 1)[:size])
-        block, scratch = self._form_block(rows, self._first_dtype)
-        whole, residual, members = solved.state[rows], solved.residual[rows], np.arange(size)
-        shape, extremes = (solved.problem.epsilon, size), solved.extremes.copy()
-        sums, changes = solved.problem.targets[rows] - residual, np.empty(size)
-
-        slopes = np.empty((2, size))
-
-        def product() -> Floats:
-            return block[:, :size] @ (state[:, 0] - whole[:, 0]).astype(block.dtype)
-
-        for fold in folds:
-            state, held_out = whole.copy(), rows.searchsorted(fold)
-            state[held_out] = 0
-            set_sum(state, 0.0, residual)
-            remainder, most_steps = residual - product(), _STEPS_PER_MEMBER * size
-            smo_steps.solve_block(
-                block,
-                members,
-                remainder,
-                state,
-                *shape,
-                extremes,
-                1.0,
-                tol,
-                most_steps,
-                scratch,
-                changes,
-            )
-            shift = product()
-            smo_steps.survey(members, residual - shift, state, *shape, math.inf, slopes, extremes)
-            ends = extremes[0][np.isfinite(extremes[0])]
-            scores[fold] = (sums + shift)[held_out] + ends.sum() / max(1, len(ends))
-            extremes[:] = solved.extremes
-
     def _minimise(self, point: Iterate, tol: float) -> str:
         """Alternate rounds and checks, and return the reason for stopping short, if any."""
-        dtype = self._first_dtype
+        dtype = self.first_dtype
         self._steps = 0
         self._work_ns, self._method = 0.0, "smo"
         pace = Pace(point, tol)
@@ -171,11 +121,10 @@ class BlockSMO:
         n_rows, shape = len(point.beta), (point.problem.epsilon, point.boundary)
         slopes, extremes = point.slopes, point.extremes
         active, residual = np.arange(n_rows), point.residual.copy()
-        entry_ns = (
-            2 * self._gram.product_ns / (self._gram.float32_speedup if dtype == np.float32 else 1)
-        )
+        speedup = self._gram.float32_speedup if dtype == np.float32 else 1
+        entry_ns = 2 * self._gram.product_ns / speedup
         is_carried, stride = np.zeros(n_rows, np.int64), 1
-        size, work, check_due = min(_SMALLEST_SET, self._largest), 0, 0.0
+        size, work, check_due = min(_SMALLEST_SET, self.largest_set), 0, 0.0
         while True:
             cut, n_active, gap = smo_steps.survey(
                 active, residual, point.state, *shape, _SHRINKING_MARGIN, slopes, extremes
@@ -193,7 +142,7 @@ class BlockSMO:
             size = smo_steps.choose(active, cut, slopes, extremes, stride, places, is_carried)
             places = places[:size]
             members, changes = active[places], np.empty(size)
-            block, scratch = self._form_block(members, dtype)
+            block, scratch = self.form_block(members, dtype)
             steps = smo_steps.solve_block(
                 block,
                 members,
@@ -204,7 +153,7 @@ class BlockSMO:
                 gap,
                 # With every row in the block, the only use of stopping is to renew float32.
                 max(aim / 2, gap * (1e-4 if size == n_rows else _ROUND_REDUCTION)),
-                _STEPS_PER_MEMBER * max(size, _SMALLEST_SET),
+                STEPS_PER_MEMBER * max(size, _SMALLEST_SET),
                 scratch,
                 changes,
             )
@@ -226,15 +175,15 @@ class BlockSMO:
             # The free variables that moved most are the likeliest to move again.
             beta, lower, upper = point.state[members].T
             free = ((beta != 0) & (beta != lower) & (beta != upper)).nonzero()[0]
-            size = min(max(_SMALLEST_SET, _padded(3 * len(free))), self._largest)
+            size = min(max(_SMALLEST_SET, padded(3 * len(free))), self.largest_set)
             if len(free) > size // 2:
                 free = free[np.argpartition(-np.abs(changes[free]), size // 2)[: size // 2]]
             is_carried[members[free]] = 1
         return active, residual
 
-    def _form_block(self, members: Indices, dtype: DTypeLike) -> tuple[Floats, Floats]:
+    def form_block(self, members: Indices, dtype: DTypeLike) -> tuple[Floats, Floats]:
         """Return the members' kernel matrix, padded to whole vectors, and scratch space."""
-        size, width = len(members), _padded(len(members))
+        size, width = len(members), padded(len(members))
         buffer = self._buffer.view(dtype)
         block = buffer[5 * width : (5 + size) * width].reshape(size, width)
         columns = np.full(width, members[0])
