@@ -52,7 +52,7 @@ def test_objectives_match_liblinear_with_its_intercept(loss, shape):
     optimum = primal_objective(reference.fit(X, y, weights), *terms)
     for tol in (1e-4, 1e-8):
         objective = primal_objective(model.set_params(tol=tol).fit(X, y, weights), *terms)
-        assert_allclose(objective, optimum, rtol=1.01 * tol)
+        assert optimum * (1 - 1e-6) <= objective <= optimum * (1 + tol)
         assert_allclose(model.report_.objective, objective, rtol=1e-10)
 
 

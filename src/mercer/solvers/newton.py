@@ -109,7 +109,7 @@ class Newton:
             if self.gap <= tol or monitor.limit_reached:
                 return "" if self.gap <= tol else monitor.limit_reached
             objective, (promise, gain) = self.objective, self._step(tol, monitor)
-            idle = 0 if gain > 1e-14 * objective else idle + 1
+            idle = 0 if gain > 1e-14 * objective and not self.loss.is_quadratic else idle + 1
             is_rounding_felt = self._bias > max(2 * promise, tol * objective / 2)
             if isinstance(self.loss, MarginLoss) and self.loss.has_kinks and is_rounding_felt:
                 idle = 0 if self._sharpen(self.loss) else idle
