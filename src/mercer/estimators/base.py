@@ -1,6 +1,7 @@
 """The one fit sequence: check, solve, certify, and keep nothing from a fit that fails."""
 
 import dataclasses
+import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.threads import serial_blas
 from mercer.solvers.report import Report
 
-INPUT_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+_INPUT_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
 
 class UselessFitWarning(UserWarning):
@@ -62,6 +63,15 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats:
     return weights
 
 
+def _is_plain(array: Any, n_dimensions: int, type_codes: str) -> bool:
+    """Say whether this is a finite, non-empty ndarray of one of these native types."""
+    if type(array) is not np.ndarray or array.ndim != n_dimensions or not array.size:
+        return False
+    if array.dtype.char not in type_codes or not array.dtype.isnative:
+        return False
+    return math.isfinite(np.einsum(array, list(range(n_dimensions)), []))
+
+
 @contextmanager
 def computing() -> Iterator[None]:
     """Leave the threads to Mercer, and overflow to its own checks."""
@@ -91,6 +101,19 @@ class Estimator(BaseEstimator, ABC):
     @abstractmethod
     def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Any]:
         """Return X and y as arrays."""
+
+    def _validated(self, X: Any, *y: Any, reset: bool = True, **options: Any) -> Any:
+        """Return X, or X and y, as ``validate_data`` does: without its cost, for plain arrays."""
+        is_plain = (
+            _is_plain(X, 2, "d")
+            and all(_is_plain(target, 1, "dl") and len(target) == len(X) for target in y)
+            and not hasattr(self, "feature_names_in_")
+            and (reset or X.shape[1] == self.n_features_in_)
+        )
+        if not is_plain:
+            return validate_data(self, X, *y, reset=reset, **_INPUT_FORMAT, **options)
+        self.n_features_in_: int = X.shape[1]
+        return (X, *y) if y else X
 
     def _row_weights(self, y: Any, sample_weight: Floats) -> Floats:
         return sample_weight
@@ -152,7 +175,7 @@ class Estimator(BaseEstimator, ABC):
     def _predict(self, X: Any, finish: Callable[[Floats], Floats] = np.asarray) -> Floats:
         """Return ``finish`` of the model's raw scores, which have a row for each row of X."""
         model = self._fitted
-        X = validate_data(self, X, reset=False, **INPUT_FORMAT)
+        X = self._validated(X, reset=False)
         # A linear model's one product is best left to BLAS's own threads.
         is_one_product = isinstance(model, LinearModel) and self.n_jobs is None
         with np.errstate(all="ignore") if is_one_product else computing():

@@ -8,9 +8,8 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
 
-from mercer.estimators.base import INPUT_FORMAT, Estimator, Training
+from mercer.estimators.base import Estimator, Training
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.solvers.report import Report
@@ -43,7 +42,7 @@ class Classifier(ClassifierMixin, Estimator):
     link_: Link
 
     def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Indices]:
-        X, y = validate_data(self, X, y, **INPUT_FORMAT)
+        X, y = self._validated(X, y)
         if y.dtype == object and len(kinds := {type(label).__name__ for label in y}) > 1:
             raise ValueError(f"y has missing labels, or labels of mixed types: {sorted(kinds)}.")
         if y.dtype.kind not in "biuU":

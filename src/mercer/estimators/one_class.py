@@ -5,9 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
-from sklearn.utils.validation import validate_data
 
-from mercer.estimators.base import INPUT_FORMAT, Training
+from mercer.estimators.base import Training
 from mercer.estimators.support_vectors import SupportVectorMachine
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, Rows
@@ -59,7 +58,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         return super().fit(X, None, sample_weight)
 
     def _check_training_data(self, X: Any, y: None) -> tuple[Rows, None]:
-        return validate_data(self, X, **INPUT_FORMAT), None
+        return self._validated(X), None
 
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         setup = self._set_up(training)

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils import assert_all_finite
-from sklearn.utils.validation import validate_data
 
-from mercer.estimators.base import INPUT_FORMAT, Estimator
+from mercer.estimators.base import Estimator
 from mercer.runtime.arrays import Floats, Rows, dense
 
 _LARGEST_TARGET = 1e140
@@ -39,7 +38,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
     """Whether a y of one column gets predictions of one column, as scikit-learn's class gives."""
 
     def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Floats]:
-        X, y = validate_data(self, X, y, multi_output=True, **INPUT_FORMAT)
+        X, y = self._validated(X, y, multi_output=True)
         try:
             targets = dense(y).astype(np.float64)
         except (TypeError, ValueError) as error:
