@@ -5,7 +5,7 @@ import importlib.util
 import json
 from pathlib import Path
 
-from benchmarks import startup, table
+from benchmarks import startup, table, tuning
 from benchmarks.contenders import MODULES
 from benchmarks.measure import measure
 from benchmarks.suites import SUITES
@@ -25,6 +25,9 @@ def _suite_table(name, options, known):
     if name == "startup":
         yield from startup.table()
         return
+    if name in tuning.TABLES:
+        yield from tuning.TABLES[name](options.data, options.only)
+        return
     yield table.HEADER
     measured = []
     for case in SUITES[name]():
@@ -41,7 +44,7 @@ def _suite_table(name, options, known):
 
 
 def main():
-    names = [*SUITES, "startup"]
+    names = [*SUITES, *tuning.TABLES, "startup"]
     parser = argparse.ArgumentParser(
         "python -m benchmarks", description="Time Mercer and its peers."
     )

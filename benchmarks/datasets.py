@@ -61,19 +61,24 @@ def _read(folder: Path, data: Data):
     return X, y
 
 
-def load(folder: Path, data: Data, is_regression: bool):
-    """Return X, y, X_test, y_test. Sparse rows are left as they are."""
+def split(folder: Path, data: Data, is_regression: bool):
+    """Return raw X, y, X_test, y_test. Of many targets, it keeps the first."""
     X, y = _read(folder, data)
     if data.positive is not None:
         y = (y == data.positive).astype(int)
+    y = y.reshape(len(y), -1)[:, 0] if is_regression else y
     order = np.random.default_rng(0).permutation(len(y))
     n_train = min(len(y) * 4 // 5, data.max_rows)
     train, test = order[:n_train], order[n_train : n_train + MOST_TEST_ROWS]
-    X, X_test = X[train], X[test]
+    return X[train], y[train], X[test], y[test]
+
+
+def load(folder: Path, data: Data, is_regression: bool):
+    """Return the split, standardised. Sparse rows are left as they are."""
+    X, y, X_test, y_test = split(folder, data, is_regression)
     if isinstance(X, np.ndarray):
         scaler = StandardScaler(copy=False).fit(X)
         X, X_test = scaler.transform(X), scaler.transform(X_test)
     if is_regression:
-        y = y.reshape(len(y), -1)[:, 0]
-        y = (y - y[train].mean()) / y[train].std()
-    return X, y[train], X_test, y[test]
+        y, y_test = (y - y.mean()) / y.std(), (y_test - y.mean()) / y.std()
+    return X, y, X_test, y_test

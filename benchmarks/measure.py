@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 import warnings
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import psutil
@@ -94,8 +94,6 @@ def _test_error(model, X, y, is_regression):
 
 
 def _measure(library, case, folder, ours, pipe):
-    os.setpgrp()
-    warnings.simplefilter("ignore")
     is_regression = is_regressor(contenders.build("mercer", case, 1)[0])
     X, y, X_test, y_test = datasets.load(folder, case.data, is_regression)
     model, *_ = models = contenders.build(library, case, X.shape[1])
@@ -121,20 +119,33 @@ def _measure(library, case, folder, ours, pipe):
     pipe.send(result)
 
 
-def measure(library, case, folder, ours=None):
-    """Return the measurements. A peer stopped at the time limit has ``stopped`` and ``fit``."""
+def _lead_a_group(function, *arguments):
+    os.setpgrp()
+    warnings.simplefilter("ignore")
+    function(*arguments)
+
+
+@contextmanager
+def isolated(function, *arguments):
+    """Run a function, whose last argument is a pipe, in a process that ends with the block."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.measure", "mercer"])
     near, far = context.Pipe()
-    process = context.Process(target=_measure, args=(library, case, folder, ours, far))
+    process = context.Process(target=_lead_a_group, args=(function, *arguments, far))
     process.start()
     far.close()
     try:
-        result = near.recv()
-        if not near.poll(None if library == "mercer" else TIME_LIMIT):
-            return result | {"fit": TIME_LIMIT, "stopped": True}
-        return result | near.recv() | near.recv()
+        yield near
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.join()
+
+
+def measure(library, case, folder, ours=None):
+    """Return the measurements. A peer stopped at the time limit has ``stopped`` and ``fit``."""
+    with isolated(_measure, library, case, folder, ours) as pipe:
+        result = pipe.recv()
+        if not pipe.poll(None if library == "mercer" else TIME_LIMIT):
+            return result | {"fit": TIME_LIMIT, "stopped": True}
+        return result | pipe.recv() | pipe.recv()

@@ -11,6 +11,7 @@ from mercer.estimators.ridge import Ridge, RidgeClassifier
 from mercer.estimators.svc import SVC, NuSVC
 from mercer.estimators.svr import SVR, NuSVR
 from mercer.solvers.report import Report
+from mercer.tuning.tuned import Tuned
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,5 +32,6 @@ __all__ = [
     "Ridge",
     "RidgeClassifier",
     "SlowFitWarning",
+    "Tuned",
     "UselessFitWarning",
 ]

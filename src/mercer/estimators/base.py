@@ -99,7 +99,7 @@ class Estimator(BaseEstimator, ABC):
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     @abstractmethod
-    def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Any]:
+    def check_training_data(self, X: Any, y: Any) -> tuple[Rows, Any]:
         """Return X and y as arrays."""
 
     def _validated(self, X: Any, *y: Any, reset: bool = True, **options: Any) -> Any:
@@ -134,12 +134,18 @@ class Estimator(BaseEstimator, ABC):
         sample_weight : array of shape (n_rows,), optional
             A weight of k counts as k copies of the row.
         """
+        for warning in self.fit_quietly(X, y, sample_weight):
+            warnings.warn(warning, stacklevel=2)
+        return self
+
+    def fit_quietly(self, X: Any, y: Any, sample_weight: Any = None) -> list[Warning]:
+        """Fit, and return the warnings that ``fit`` would give at the end."""
         name, earlier_state = type(self).__name__, dict(vars(self))
         for parameter in self._rules.keys() & earlier_state.keys():
             check_parameter(name, parameter, earlier_state[parameter], self._rules[parameter])
         monitor = Monitor(earlier_state.get("max_iter"), self.max_time)
         try:
-            X, y = self._check_training_data(X, y)
+            X, y = self.check_training_data(X, y)
             weights = check_weights(sample_weight, X.shape[0])
             weights = self._row_weights(y, weights)
             training = Training(X, y, weights, Resources(self.n_jobs, self.cache_size), monitor)
@@ -150,12 +156,11 @@ class Estimator(BaseEstimator, ABC):
             monitor.cancel()
             self.__dict__ = earlier_state
             raise
-        for advice in training.advice:
-            warnings.warn(advice, UselessFitWarning, stacklevel=2)
+        notes: list[Warning] = [UselessFitWarning(advice) for advice in training.advice]
         if not report.converged:
             message = f"{name} stopped short: {report.reason}. (The gap is {report.gap:.3g}.)"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        return self
+            notes.append(ConvergenceWarning(message))
+        return notes
 
     def _random(self) -> np.random.RandomState:
         """Without a ``random_state`` the draws are the same in every fit."""

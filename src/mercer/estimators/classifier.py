@@ -15,16 +15,14 @@ from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.solvers.report import Report
 from mercer.solvers.sigmoid import fit_sigmoid
 
-_N_FOLDS = 5
-
 FoldScorer = Callable[[Indices, Indices], Floats]
 """Fits to the first training rows, and scores the second."""
 
 
-def stratified_folds(codes: Floats, ranks: Floats) -> list[Indices]:
+def stratified_folds(codes: Floats, ranks: Floats, n_folds: int = 5) -> list[Indices]:
     """Deal each class's rows, in order of rank, into folds."""
     order = np.lexsort((ranks, codes))
-    return [order[first::_N_FOLDS].copy() for first in range(min(_N_FOLDS, len(codes)))]
+    return [order[first::n_folds].copy() for first in range(min(n_folds, len(codes)))]
 
 
 def _offers_probabilities(classifier: "Classifier") -> bool:
@@ -41,7 +39,7 @@ class Classifier(ClassifierMixin, Estimator):
     break_ties = True
     link_: Link
 
-    def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Indices]:
+    def check_training_data(self, X: Any, y: Any) -> tuple[Rows, Indices]:
         X, y = self._validated(X, y)
         if y.dtype == object and len(kinds := {type(label).__name__ for label in y}) > 1:
             raise ValueError(f"y has missing labels, or labels of mixed types: {sorted(kinds)}.")

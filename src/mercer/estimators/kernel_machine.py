@@ -34,6 +34,7 @@ class KernelMachine(Estimator):
 
     n_centers: int | None = None
     fit_intercept: bool = True
+    _works_in_float32 = False
     _products_per_fit = 30
     """Roughly how many products with all of K a large exact fit takes."""
 
@@ -77,7 +78,9 @@ class KernelMachine(Estimator):
             gram = SubsetGram(gram, kept)
         self._warn_if_slow(gram, training)
         training.advice += _identity_advice(kernel, gram)
-        return KernelSetup(kernel, X, kept, stored(gram) if is_reused else gram)
+        return KernelSetup(
+            kernel, X, kept, stored(gram, self._works_in_float32) if is_reused else gram
+        )
 
     def _warn_if_slow(self, gram: Gram, training: Training) -> None:
         work_ns = self._products_per_fit * gram.shape[0] ** 2 * gram.product_ns
@@ -87,7 +90,7 @@ class KernelMachine(Estimator):
                 f"An exact fit to {gram.shape[0]:,} rows may take {hours:.0f} hours or more. "
                 "A model with n_centers=2000, say, takes time in proportion to the rows.",
                 SlowFitWarning,
-                stacklevel=6,
+                stacklevel=7,
             )
 
     def _linear_fitter(

@@ -57,7 +57,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         """Fit the region to the rows of X. ``y`` is ignored."""
         return super().fit(X, None, sample_weight)
 
-    def _check_training_data(self, X: Any, y: None) -> tuple[Rows, None]:
+    def check_training_data(self, X: Any, y: None) -> tuple[Rows, None]:
         return self._validated(X), None
 
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:

@@ -37,7 +37,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
     _keeps_column_target = True
     """Whether a y of one column gets predictions of one column, as scikit-learn's class gives."""
 
-    def _check_training_data(self, X: Any, y: Any) -> tuple[Rows, Floats]:
+    def check_training_data(self, X: Any, y: Any) -> tuple[Rows, Floats]:
         X, y = self._validated(X, y, multi_output=True)
         try:
             targets = dense(y).astype(np.float64)

@@ -20,6 +20,7 @@ class SupportVectorMachine(KernelMachine):
     """A kernel estimator that keeps only its support vectors."""
 
     _rules: ClassVar = {**RULES, "degree": COUNT}
+    _works_in_float32 = True
     _products_per_fit = 3
 
     def _linear_start(

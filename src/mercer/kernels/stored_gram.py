@@ -3,14 +3,23 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import Gram
+from mercer.kernels.gram import FLOAT32_ERROR_LIMIT, Gram, SubsetGram
 from mercer.runtime.arrays import Floats, Indices, scatter, spans
+from mercer.runtime.jit import compiled
 from mercer.runtime.resources import Resources
 
 _CHUNK_ENTRIES = 2**16
 # Below these costs, computing an entry again is as quick as keeping it: for dozens of products,
 # and for the few uses that SMO has for a row.
 _WORTH_STORING_NS, _WORTH_CACHING_NS = 2.5, 6.0
+
+
+@compiled
+def _gather(matrix: Floats, rows: Indices, columns: Indices, out: Floats) -> None:
+    for down in range(len(rows)):
+        row = matrix[rows[down]]
+        for across in range(len(columns)):
+            out[down, across] = row[np.uint64(columns[across])]
 
 
 class MatrixGram(Gram):
@@ -21,7 +30,8 @@ class MatrixGram(Gram):
     def __init__(self, matrix: Floats, resources: Resources) -> None:
         self.shape = (matrix.shape[0], matrix.shape[1])
         self.resources = resources
-        self._matrix = matrix
+        self._matrix = matrix.view()
+        self._matrix.flags.writeable = False
 
     @property
     def float32_error(self) -> float:
@@ -35,14 +45,9 @@ class MatrixGram(Gram):
 
     def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
         def copy(part: slice) -> None:
-            if columns is self.everything:
-                out[part] = self._matrix[rows[part]]
-            elif self._matrix.flags.c_contiguous:
-                out[part] = self._matrix.take(rows[part, None] * self.shape[1] + columns)
-            else:
-                out[part] = self._matrix[rows[part, None], columns]
+            _gather(self._matrix, rows[part], columns, out[part])
 
-        self.resources.map(copy, spans(len(rows), _CHUNK_ENTRIES // max(1, len(columns))))
+        self.resources.map(copy, spans(len(rows), 4 * _CHUNK_ENTRIES // max(1, len(columns))))
 
     def combine_rows(self, weights: Floats, rows: Indices, dtype: DTypeLike) -> Floats:
         """Return ``weights @ matrix[rows]``, gathering a few rows at a time."""
@@ -138,17 +143,48 @@ class CachedGram(Gram):
         return self._store.combine_rows(weights, self._load(columns), dtype).take(rows, axis=1)
 
 
-def stored(gram: Gram) -> Gram:
-    """Compute a costly square operator once, by symmetry, if the whole matrix has room."""
+class _RoughCopy(SubsetGram):
+    """Serves float32 requests from a matrix, and the others from the operator that it copies."""
+
+    def __init__(self, source: Gram, copy: MatrixGram) -> None:
+        super().__init__(source, source.everything)
+        self._copy, self.entry_ns, self.float32_speedup = copy, copy.entry_ns, 1.0
+
+    @property
+    def product_ns(self) -> float:
+        return self._copy.product_ns
+
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        (self._copy if out.dtype == np.float32 else self._whole).fill(out, rows, columns)
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        gram = self._copy if dtype == np.float32 else self._whole
+        return gram.matvec(weights, rows, columns, dtype)
+
+
+def stored(gram: Gram, may_be_rough: bool = False) -> Gram:
+    """Compute a costly square operator once, by symmetry, if the whole matrix has room.
+
+    A rough copy takes half the time and memory, and suits solvers that seldom need float64.
+    """
     n_rows, everything = gram.shape[0], gram.everything
-    if 2 * gram.product_ns < _WORTH_STORING_NS or not gram.resources.fits(8 * n_rows**2, 0.6):
+    if 2 * gram.product_ns < _WORTH_STORING_NS:
         return gram
-    gram.resources.take(8 * n_rows**2, "The kernel matrix")
-    matrix = np.empty((n_rows, n_rows))
-    for part in spans(n_rows, min(256, max(32, n_rows // 8))):
-        strip = gram.block(everything[part], everything[: part.stop])
+    is_rough = may_be_rough and gram.float32_error < FLOAT32_ERROR_LIMIT
+    dtype = np.dtype(np.float32 if is_rough else np.float64)
+    if not gram.resources.fits(dtype.itemsize * n_rows**2, 0.6):
+        return gram
+    gram.resources.take(dtype.itemsize * n_rows**2, "The kernel matrix")
+    matrix, height = np.empty((n_rows, n_rows), dtype), min(256, max(32, n_rows // 8))
+    buffer = np.empty(height * n_rows, dtype)
+    for part in spans(n_rows, height):
+        strip = buffer[: (part.stop - part.start) * part.stop].reshape(-1, part.stop)
+        gram.fill(strip, everything[part], everything[: part.stop])
         matrix[part, : part.stop], matrix[: part.stop, part] = strip, strip.T
-    return MatrixGram(matrix, gram.resources)
+    copy = MatrixGram(matrix, gram.resources)
+    return _RoughCopy(gram, copy) if is_rough else copy
 
 
 def with_cache(gram: Gram, dtype: DTypeLike, min_rows: int) -> Gram:

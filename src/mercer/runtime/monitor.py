@@ -71,11 +71,12 @@ class Monitor:
         if gap > self._tol > 0:
             left = math.log(gap / self._tol) / math.log(self._worst_gap / self._tol)
         status = f"round {self.n_iter}, gap {max(gap, 0):.1e}"
+        status = f"{self.n_iter} {self._unit}" if self._unit else status
         self._bar.update(self._bar.task_ids[0], completed=1 - left, status=status)
 
     @contextmanager
-    def progress_bar(self, title: str) -> Iterator[None]:
-        """Draw progress on standard error."""
+    def progress_bar(self, title: str, unit: str = "") -> Iterator[None]:
+        """Draw progress on standard error. With a ``unit``, it counts those, to no known end."""
         from rich import console, progress
 
         bar = progress.Progress(
@@ -88,6 +89,6 @@ class Monitor:
             redirect_stderr=False,
         )
         with bar:
-            bar.add_task(title, total=1, status="preparing")
-            self._bar = bar
+            bar.add_task(title, total=None if unit else 1, status="preparing")
+            self._bar, self._unit = bar, unit
             yield

@@ -21,15 +21,20 @@ class Pace:
 
     def __init__(self, point: Iterate, tol: float) -> None:
         self._point, self._tol = point, tol
-        self._history: list[tuple[float, float]] = []
+        self._history: list[tuple[float, float, float]] = []
         self._rival: InteriorPoint | None = None
         self._has_handed_over = False
         self._next_review, self._reviewed_objective = _PATIENCE_STEPS // 2, math.inf
 
     def _remaining_ns(self) -> float:
         """Extend the fall of the best gap over the second half of the work so far."""
-        work, gap = self._history[-1]
-        earlier_work, earlier_gap = max(entry for entry in self._history if entry[0] <= work / 2)
+        work, gap, objective = self._history[-1]
+        earlier_work, earlier_gap, earlier_objective = max(
+            entry for entry in self._history if entry[0] <= work / 2
+        )
+        # The gap can stay flat while the objective is well on its way.
+        if self._point.duality_gap < earlier_objective - objective:
+            return 0.0
         if gap >= earlier_gap or not self._tol:
             return math.inf
         return (work - earlier_work) * math.log(gap / self._tol) / math.log(earlier_gap / gap)
@@ -38,8 +43,10 @@ class Pace:
         """Return the interior-point method, once, if it should now finish sooner."""
         point = self._point
         best_gap = min(point.gap, self._history[-1][1]) if self._history else point.gap
-        self._history.append((work_ns, best_gap))
-        remaining_ns = self._remaining_ns() if work_ns > _FIRST_LOOK_NS else 0.0
+        self._history.append((work_ns, best_gap, point.objective))
+        remaining_ns = (
+            self._remaining_ns() if work_ns > _FIRST_LOOK_NS and len(self._history) > 2 else 0.0
+        )
         if self._has_handed_over or remaining_ns < 2 * work_ns or remaining_ns == 0:
             return None
         if self._rival is None:

@@ -10,7 +10,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import Gram
+from mercer.kernels.gram import FLOAT32_ERROR_LIMIT, Gram
 from mercer.kernels.stored_gram import stored, with_cache
 from mercer.runtime.arrays import Floats, Indices, aligned_zeros
 from mercer.runtime.monitor import Monitor
@@ -29,7 +29,6 @@ STEPS_PER_MEMBER = 8
 _SHRINKING_MARGIN = 0.1
 # Rounds go on until they have cost this many checks: a check undoes drift and wrong shrinking.
 _WORK_PER_CHECK = 12
-_FLOAT32_ERROR_LIMIT = 1e-4
 
 Outcome = tuple[Iterate, Report]
 
@@ -52,7 +51,7 @@ class BlockSMO:
         self._buffer = aligned_zeros(width * (width + 5), np.float64)
         if n_rows <= _SMALLEST_SET:  # The first round would need all of the matrix anyway.
             gram = stored(gram)
-        self.first_dtype = np.float32 if gram.float32_error < _FLOAT32_ERROR_LIMIT else np.float64
+        self.first_dtype = np.float32 if gram.float32_error < FLOAT32_ERROR_LIMIT else np.float64
         self._gram = with_cache(gram, self.first_dtype, self.largest_set)
         self._fit_monitor = self._monitor = monitor
         self._steps, self._work_ns, self._method = 0, 0.0, "smo"

@@ -10,7 +10,7 @@ from mercer.solvers.box_problem import Iterate, set_sum
 from mercer.solvers.smo import STEPS_PER_MEMBER, BlockSMO, padded
 
 # The folds only rank scores for a fit of two numbers, so they stop at this gap.
-_FOLD_TOL = 0.1
+_FOLD_TOL = 0.2
 _LARGEST_BLOCK = 1024
 
 

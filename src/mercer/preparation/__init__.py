@@ -1,0 +1,1 @@
+"""From a raw table to numbers. What it learns is plain data."""

@@ -1,0 +1,1 @@
+"""Tuned: search ranges, shared work along paths, and conformal intervals."""

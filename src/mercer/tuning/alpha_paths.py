@@ -1,0 +1,73 @@
+"""The ridge family's answers for many alphas, without a fit for each."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from mercer.estimators.kernel_setup import named_kernel
+from mercer.estimators.least_squares import LeastSquaresMachine
+from mercer.estimators.ridge import Ridge, RidgeClassifier
+from mercer.kernels.kernel import Kernel
+from mercer.kernels.operators import canonical, gram_operator
+from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.resources import Resources
+from mercer.solvers.ridge_path import leave_one_out, ridge_path
+
+
+def has_path(model: Any) -> bool:
+    """Say whether the model is plain least squares with a built-in kernel, or none."""
+    kernel = getattr(model, "kernel", "linear")
+    options = (getattr(model, name, None) for name in ("n_centers", "class_weight", "probability"))
+    return (
+        isinstance(model, LeastSquaresMachine | Ridge | RidgeClassifier)
+        and isinstance(kernel, str)
+        and kernel != "precomputed"
+        and not any(options)
+        and np.ndim(model.alpha) == 0
+        and model.alpha > 0
+    )
+
+
+def answers(
+    models: list[Any], X: Rows, y: Any, weights: Floats, X_test: Rows | None, resources: Resources
+) -> list[dict[str, Any] | None]:
+    """Return what each model would answer on X_test, or None where it needs a fit of its own.
+
+    The models differ only in alpha. Without X_test, each row of X is left out in turn.
+    """
+    model, alphas = models[0], np.array([model.alpha for model in models], float)
+    if X_test is not None and getattr(model, "kernel", "linear") == "linear":
+        return [None] * len(models)  # The linear solvers are quicker.
+    classes, kept = np.unique(y) if is_classifier(model) else None, weights > 0
+    targets = y.reshape(len(y), -1).T
+    if classes is not None:
+        targets = np.where(y == classes[int(len(classes) == 2) :, None], 1.0, -1.0)
+    rows, kernel = canonical(X[kept]), Kernel("linear")
+    if hasattr(model, "kernel"):
+        shape = model.gamma, model.degree, model.coef0, model.kernel_params
+        kernel = named_kernel(model.kernel, *shape, rows, weights[kept])
+    system = gram_operator(kernel, rows, resources), targets[:, kept], weights[kept], alphas
+    if X_test is None:
+        scores, is_solved = np.zeros((len(alphas), *targets.shape)), np.ones(len(alphas), bool)
+        scores[:, :, kept] = leave_one_out(*system, model.fit_intercept)
+    else:
+        coef, intercept, is_solved = ridge_path(*system, model.fit_intercept)
+        cross = gram_operator(kernel, canonical(X_test), resources, rows)
+        sums = cross.matvec(
+            coef.reshape(-1, rows.shape[0]), cross.everything, np.arange(rows.shape[0])
+        )
+        scores = sums.reshape(*intercept.shape, -1) + intercept[:, :, None]
+    return [
+        _known(each.T, y, classes) if is_done else None
+        for each, is_done in zip(scores, is_solved, strict=True)
+    ]
+
+
+def _known(scores: Floats, y: Any, classes: Any) -> dict[str, Any]:
+    if classes is None:
+        return {"predict": scores.reshape(len(scores), *y.shape[1:])}
+    is_binary = len(classes) == 2
+    codes = (scores[:, 0] > 0).astype(int) if is_binary else scores.argmax(axis=1)
+    decisions = scores[:, 0] if is_binary else scores
+    return {"predict": classes[codes], "decision_function": decisions, "classes_": classes}

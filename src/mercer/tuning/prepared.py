@@ -1,0 +1,157 @@
+"""An estimator behind its preparation: raw data in, answers in the user's units out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, _safe_indexing, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from mercer.estimators.base import check_weights
+from mercer.preparation.scaling import Scaling
+from mercer.preparation.table import Table
+from mercer.runtime.arrays import Floats, Indices, Rows
+
+
+def last_step(estimator: Any) -> Any:
+    """Return the estimator, or the one that ends a Pipeline."""
+    return estimator[-1] if isinstance(estimator, Pipeline) else estimator
+
+
+def first_steps(estimator: Any) -> Any:
+    """Return a Pipeline's transformers, or None."""
+    return estimator[:-1] if isinstance(estimator, Pipeline) and len(estimator) > 1 else None
+
+
+def take_rows(X: Any, rows: Indices) -> Any:
+    """Index any kind of table."""
+    return _safe_indexing(X, rows)
+
+
+def delegates(method: str) -> Callable[[Any], bool]:
+    """Return a check for ``available_if``: does the wrapped estimator have this method?"""
+    return lambda wrapper: bool(getattr(last_step(wrapper.estimator), method))
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """All that is learnt from the training rows before the estimator sees them."""
+
+    steps: Any
+    table: Table
+    features: Scaling | None
+    targets: Scaling | None
+
+    @classmethod
+    def fit(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        weights: Floats,
+        scale: bool,
+        table: Table | None = None,
+    ) -> tuple["Preparation", Rows, Any]:
+        """Learn from the rows that have weight; return that, and all of X and y prepared.
+
+        With a ``table``, X is already encoded by it.
+        """
+        steps, final, rows = first_steps(estimator), last_step(estimator), weights.nonzero()[0]
+        if steps is not None:
+            steps = clone(steps).fit(take_rows(X, rows), y[rows])
+            X = steps.transform(X)
+        if table is None:
+            table = Table.of(X)
+            X = table.encode(X)
+        features = targets = None
+        tags = get_tags(final).input_tags
+        if not tags.pairwise:
+            may_scale = scale and ~table.is_indicator
+            features = Scaling.of(X, weights, not tags.positive_only, may_scale)
+            X = features.for_training(X)
+        if scale and is_regressor(final):
+            targets = Scaling.of(y.reshape(len(y), -1), weights)
+            y = targets.for_training(y.reshape(len(y), -1)).reshape(y.shape)
+        return cls(steps, table, features, targets), X, y
+
+    def transform(self, X: Any) -> Rows:
+        """Return the matrix that the estimator takes."""
+        X = self.table.encode(X if self.steps is None else self.steps.transform(X))
+        return X if self.features is None else self.features.apply(X)
+
+    def in_units(self, predictions: Floats) -> Floats:
+        """Undo the scaling of the targets."""
+        if self.targets is None:
+            return predictions
+        return self.targets.undo(predictions.reshape(len(predictions), -1)).reshape(
+            predictions.shape
+        )
+
+
+class Wrapper(MetaEstimatorMixin, BaseEstimator):
+    """Has the type of the estimator that it wraps, and takes raw tables."""
+
+    estimator: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = get_tags(last_step(self.estimator))
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+
+class Prepared(Wrapper):
+    """An estimator, or a Pipeline that ends in one, fitted to an encoded and scaled table.
+
+    It is ``Tuned``'s ``best_estimator_``. A Pipeline's own steps come first, on the raw data.
+
+    Attributes
+    ----------
+    estimator_ : the fitted Mercer estimator, which works in the scaled units
+    preparation_ : Preparation
+    """
+
+    def __init__(self, estimator: Any, scale: bool = True) -> None:
+        self.estimator, self.scale = estimator, scale
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the preparation, then fit the estimator."""
+        y = np.asarray(y, float if is_regressor(self) else None)
+        weights = check_weights(sample_weight, len(y))
+        preparation, X, y = Preparation.fit(self.estimator, X, y, weights, self.scale)
+        self.estimator_ = clone(last_step(self.estimator)).fit(X, y, weights)
+        self.preparation_ = preparation
+        return self
+
+    @property
+    def classes_(self) -> Any:
+        """A classifier's labels."""
+        return self.estimator_.classes_
+
+    def _call(self, method: str, X: Any) -> Any:
+        check_is_fitted(self, "preparation_")
+        return getattr(self.estimator_, method)(self.preparation_.transform(X))
+
+    def predict(self, X: Any) -> Any:
+        """Return labels, or targets in the units of y."""
+        predictions = self._call("predict", X)
+        return self.preparation_.in_units(predictions)
+
+    @available_if(delegates("decision_function"))
+    def decision_function(self, X: Any) -> Floats:
+        """Return a classifier's scores."""
+        return self._call("decision_function", X)
+
+    @available_if(delegates("predict_proba"))
+    def predict_proba(self, X: Any) -> Floats:
+        """Return a classifier's probabilities."""
+        return self._call("predict_proba", X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R squared, or accuracy."""
+        metric = r2_score if is_regressor(self) else accuracy_score
+        return metric(y, self.predict(X), sample_weight=sample_weight)

@@ -1,0 +1,257 @@
+"""Scores candidates on folds, sharing as much work as the estimator allows."""
+
+import inspect
+import operator
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+
+from mercer.preparation.table import Table
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.memory import MEGABYTE, memory_budget
+from mercer.runtime.monitor import Monitor
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import parallel_map
+from mercer.tuning import alpha_paths
+from mercer.tuning.prepared import Preparation, Wrapper, last_step, take_rows
+
+Parameters = dict[str, Any]
+Fold = tuple[Indices, Indices]
+
+_PATH_PARAMETERS = ("epsilon", "nu", "C", "alpha")
+
+
+@dataclass
+class Trial:
+    """A candidate's results on one set of rows and folds. A fold that was not scored is NaN."""
+
+    parameters: Parameters
+    n_rows: int
+    scores: Floats
+    predictions: dict[int, Any] = field(default_factory=dict)
+    """For each fold, in the user's units."""
+    fit_seconds: list[float] = field(default_factory=list)
+    score_seconds: list[float] = field(default_factory=list)
+    error: Exception | None = None
+
+    @property
+    def score(self) -> float:
+        """The mean, or minus infinity unless every fold has a score."""
+        return float(self.scores.mean()) if np.isfinite(self.scores).all() else -np.inf
+
+
+class _Answers(Wrapper):
+    """Shows a scorer a model whose predictions for the fold are known, in the user's units."""
+
+    def __init__(self, estimator: Any, known: dict[str, Any]) -> None:
+        self.estimator, self.known = estimator, known
+
+    def __getattr__(self, name: str) -> Any:
+        known = self.__dict__.get("known", {})
+        if name in known:
+            return known[name] if name.endswith("_") else _method(name, known[name])
+        return getattr(self.__dict__.get("estimator"), name)
+
+
+def _method(name: str, answer: Any) -> Callable[[Any], Any]:
+    def method(X: Any) -> Any:
+        return answer
+
+    method.__name__ = name  # Scorers go by the name.
+    return method
+
+
+class _FoldData:
+    """All rows, prepared by what one fold's training rows teach. The others have no weight."""
+
+    def __init__(self, trials: "Trials", estimator: Any, fold: Fold) -> None:
+        train, self.test = fold
+        self.weights = trials.weights * np.bincount(train, minlength=len(trials.y))
+        self.preparation, self.X, self.y = Preparation.fit(
+            estimator, trials.X, trials.y, self.weights, trials.scale, trials.table
+        )
+        self.X_test = self.X[self.test]
+
+
+@dataclass
+class Trials:
+    """Some rows and their folds. With a ``table``, X is encoded by it already.
+
+    ``folds=None`` leaves out each row in turn, and scores all those predictions together.
+    """
+
+    estimator: Any
+    X: Any
+    y: Any
+    weights: Floats
+    table: Table | None
+    scale: bool
+    scorer: Callable[..., float]
+    folds: list[Fold] | None
+    resources: Resources
+    monitor: Monitor
+    done: list[Trial] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._data: dict[tuple[str, int], _FoldData] = {}
+        self.prefix = (
+            f"{self.estimator.steps[-1][0]}__" if isinstance(self.estimator, Pipeline) else ""
+        )
+        arguments = inspect.signature(self.scorer).parameters
+        self._weighs_scores = "sample_weight" in arguments and (self.weights != 1).any()
+
+    def on(self, rows: Indices | None, n_folds: int | None = None) -> "Trials":
+        """Return the same task on fewer rows, which are ascending, or on fewer folds."""
+        X, y, weights, folds = self.X, self.y, self.weights, self.folds
+        if rows is not None and folds is not None:
+            X, y, weights = take_rows(X, rows), y[rows], weights[rows]
+            X = X[:, rows] if get_tags(self.estimator).input_tags.pairwise else X
+            folds = [
+                (
+                    rows.searchsorted(train[np.isin(train, rows)]),
+                    rows.searchsorted(test[np.isin(test, rows)]),
+                )
+                for train, test in folds
+            ]
+            folds = [(train, test) for train, test in folds if len(train) > 1 and len(test) > 1]
+        # The last folds of a time series have the most to train on.
+        folds = folds if folds is None or n_folds is None else folds[-n_folds:]
+        shared = self.table, self.scale, self.scorer
+        return Trials(self.estimator, X, y, weights, *shared, folds, self.resources, self.monitor)
+
+    def run(
+        self,
+        candidates: list[Parameters],
+        effort: Callable[[Any], Parameters],
+        is_forced: bool = False,
+    ) -> list[Trial]:
+        """Score the candidates. ``effort`` gives the parameters that loosen or cap a model's fit.
+
+        A fit that meets a cap on its rounds disqualifies its candidate. ``is_forced`` ignores the
+        time limit.
+        """
+        everything = np.arange(len(self.y))
+        folds = self.folds or [(everything, everything)]
+        trials = [Trial(each, len(self.y), np.full(len(folds), np.nan)) for each in candidates]
+        paths: dict[str, list[tuple[Trial, Any]]] = defaultdict(list)
+        for trial in trials:
+            estimator = clone(self.estimator).set_params(**clone(trial.parameters, safe=False))
+            fixed = {
+                k: v
+                for k, v in trial.parameters.items()
+                if k.removeprefix(self.prefix) not in _PATH_PARAMETERS
+            }
+            paths[repr(fixed)].append((trial, estimator))
+
+        tasks = []
+        for path in paths.values():
+            path.sort(key=lambda entry: _place_on_path(last_step(entry[1])))
+            key = repr(
+                {k: v for k, v in path[0][0].parameters.items() if k.removeprefix(self.prefix) == k}
+                if self.prefix
+                else ""
+            )
+            for index, fold in enumerate(folds):
+                if (key, index) not in self._data:
+                    self._data[key, index] = _FoldData(self, path[0][1], fold)
+            data = [self._data[key, index] for index in range(len(folds))]
+            finals = [(trial, last_step(estimator)) for trial, estimator in path]
+            if all(alpha_paths.has_path(final) for _, final in finals) and (
+                len(path) > 1 or self.folds is None
+            ):
+                tasks += [
+                    partial(self._walk_alphas, finals, *item, effort, is_forced)
+                    for item in enumerate(data)
+                ]
+            else:
+                n_chains = min(len(data), -(-2 * self.resources.n_threads // len(candidates)))
+                chains = [list(enumerate(data))[first::n_chains] for first in range(n_chains)]
+                tasks += [
+                    partial(self._walk_folds, *entry, chain, effort, is_forced)
+                    for entry in finals[::-1]
+                    for chain in chains
+                ]
+        is_serial = len(self.y) > 30_000 or callable(
+            getattr(last_step(self.estimator), "kernel", None)
+        )
+        parallel_map(operator.call, tasks, 1 if is_serial else self.resources.n_threads)
+        self.done += trials
+        return trials
+
+    def _walk_folds(
+        self,
+        trial: Trial,
+        model: Any,
+        chain: list[tuple[int, _FoldData]],
+        effort: Callable[[Any], Parameters],
+        is_forced: bool,
+    ) -> None:
+        """Fit each fold from the last one's solution."""
+        limits = effort(model)
+        model = clone(model).set_params(
+            verbose=False, cache_size=self._share_of_memory(model), **limits
+        )
+        # The perceptron's answer depends on where it starts.
+        model.set_params(warm_start=hasattr(model, "tol"))
+        for index, data in chain:
+            if trial.error or (self.monitor.limit_reached and not is_forced):
+                return
+            started = time.perf_counter()
+            try:
+                model.fit_quietly(data.X, data.y, data.weights)
+                if "max_iter" in limits and model.report_.n_iter >= limits["max_iter"]:
+                    raise ValueError(f"{trial.parameters} is too slow to fit.")
+                trial.fit_seconds.append(time.perf_counter() - started)
+                self._score(trial, model, {"predict": model.predict(data.X_test)}, index, data)
+            except ValueError as error:
+                trial.error = error
+
+    def _walk_alphas(
+        self,
+        path: list[tuple[Trial, Any]],
+        index: int,
+        data: _FoldData,
+        effort: Callable[[Any], Parameters],
+        is_forced: bool,
+    ) -> None:
+        if self.monitor.limit_reached and not is_forced:
+            return
+        started, models = time.perf_counter(), [model for _, model in path]
+        resources = Resources(self.resources.n_threads, self._share_of_memory(models[0]))
+        X_test = None if self.folds is None else data.X_test
+        answers = alpha_paths.answers(models, data.X, data.y, data.weights, X_test, resources)
+        seconds = (time.perf_counter() - started) / len(path)
+        for (trial, model), known in zip(path, answers, strict=True):
+            if known is None:
+                self._walk_folds(trial, model, [(index, data)], effort, is_forced)
+            else:
+                trial.fit_seconds.append(seconds)
+                self._score(trial, model, known, index, data)
+
+    def _share_of_memory(self, model: Any) -> float:
+        return memory_budget(model.cache_size) / MEGABYTE / self.resources.n_threads
+
+    def _score(
+        self, trial: Trial, model: Any, known: dict[str, Any], index: int, data: _FoldData
+    ) -> None:
+        started = time.perf_counter()
+        known["predict"] = trial.predictions[index] = data.preparation.in_units(known["predict"])
+        weights = {"sample_weight": self.weights[data.test]} if self._weighs_scores else {}
+        trial.scores[index] = self.scorer(
+            _Answers(model, known), data.X_test, self.y[data.test], **weights
+        )
+        trial.score_seconds.append(time.perf_counter() - started)
+        self.monitor.advance(0.0)
+
+
+def _place_on_path(model: Any) -> float:
+    """Order models from the most regularised, and so the quickest, to the least."""
+    return float(getattr(model, "C", 1) / (np.mean(getattr(model, "alpha", 1)) + 1e-300))

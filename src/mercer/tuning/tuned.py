@@ -1,0 +1,339 @@
+"""Raw data in, a tuned model with prediction intervals out."""
+
+import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GroupKFold, LeaveOneOut, ParameterGrid, check_cv
+from sklearn.utils import check_consistent_length, check_random_state, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from mercer.estimators.base import Estimator, SlowFitWarning, check_weights, computing
+from mercer.estimators.classifier import stratified_folds
+from mercer.estimators.parameters import BOOLEAN, RULES, check_parameter
+from mercer.preparation.table import Table
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.monitor import Monitor
+from mercer.runtime.resources import Resources
+from mercer.tuning.alpha_paths import has_path
+from mercer.tuning.conformal import Intervals
+from mercer.tuning.prepared import (
+    Preparation,
+    Prepared,
+    Wrapper,
+    delegates,
+    first_steps,
+    last_step,
+    take_rows,
+)
+from mercer.tuning.ranges import axes_for
+from mercer.tuning.results import results_table
+from mercer.tuning.search import search
+from mercer.tuning.trials import Fold, Parameters, Trial, Trials
+
+# Up to this many rows, one decomposition costs less than five folds.
+_MOST_LEAVE_ONE_OUT_ROWS = 700
+# Past this many rows times columns (plus what a kernel costs anyway), exact fits are too slow.
+_MOST_EXACT_WORK, _N_CENTRES = 80_000**2 * 40, 2000
+_COVERAGE = "a number in (0, 1)", lambda value: isinstance(value, float) and 0 < value < 1
+_MANY_ROWS, _ENOUGH_HELD_OUT = 3500, 20_000
+
+
+def _careful_effort(model: Any) -> Parameters:
+    """Loosen a fit only as far as moves a score by well under 1e-3."""
+    if not hasattr(model, "tol") or model.tol > 1e-3:
+        return {}
+    return {"tol": 3 * model.tol if hasattr(type(model), "support_") else max(model.tol, 1e-4)}
+
+
+def _checked_targets(model: Any, y: Any) -> Any:
+    """Return y as an array, after the checks that the model itself would make."""
+    n_rows = 1 if y is None else len(np.asarray(y))
+    clone(model).check_training_data(np.zeros((n_rows, 1)), y)
+    return np.asarray(y, float) if is_regressor(model) else np.asarray(y).reshape(n_rows)
+
+
+class Tuned(Wrapper):
+    """Prepares a raw table, finds an estimator's best parameters, and refits it to all rows.
+
+    Parameters
+    ----------
+    estimator : a supervised Mercer estimator, or a Pipeline that ends in one
+    param_grid : dict or list of dicts, optional
+        As in ``GridSearchCV``; every candidate is scored on every fold. Without a grid, ``C``,
+        ``alpha``, ``gamma``, ``epsilon`` and ``nu`` are searched, as far as the estimator has them.
+    cv : int, splitter or iterable of splits, optional
+        As in ``GridSearchCV``. By default, shuffled folds, stratified for a classifier.
+    scoring : str or callable, optional
+        Any one scikit-learn scorer. By default R squared, or accuracy.
+    scale : bool, default=True
+        Standardise the features and a regressor's targets. Parameters are then in those units.
+    max_time : float, optional
+        Seconds after which no more candidates are tried. Scoring the winner and refitting follow.
+    n_jobs, verbose, random_state
+        Threads, a progress bar, and the seed of the default folds and the search's samples.
+
+    Attributes
+    ----------
+    best_estimator_ : the refitted model, which takes the same raw data
+    best_params_, best_score_, best_index_, cv_results_, n_splits_, scorer_, classes_
+        As in ``GridSearchCV``. ``cv_results_["n_rows"]`` says how many rows each trial used.
+    out_of_fold_ : array
+        The winner's prediction for each of ``held_out_rows_``, made without that row.
+    report_ : Report
+        The refitted model's certificate.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Any = None,
+        cv: Any = None,
+        scoring: str | Callable[..., float] | None = None,
+        scale: bool = True,
+        max_time: float | None = None,
+        *,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+        random_state: Any = None,
+    ) -> None:
+        self.estimator, self.param_grid, self.cv, self.scoring = estimator, param_grid, cv, scoring
+        self.scale, self.max_time, self.n_jobs = scale, max_time, n_jobs
+        self.verbose, self.random_state = verbose, random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Search, and refit the winner. Rows of one of ``groups`` stay on one side of each fold."""
+        final = last_step(self.estimator)
+        if not isinstance(final, Estimator) or not (is_classifier(final) or is_regressor(final)):
+            raise ValueError(f"Tuned needs a Mercer classifier or regressor. Got {final!r}.")
+        for name in ("scale", "max_time", "n_jobs", "verbose", "random_state"):
+            check_parameter("Tuned", name, getattr(self, name), RULES.get(name, BOOLEAN))
+        earlier_state, monitor = dict(vars(self)), Monitor(max_time=self.max_time)
+        try:
+            with monitor.progress_bar("Tuned", unit="fits") if self.verbose else nullcontext():
+                notes = self._fit(
+                    X.tocsr() if sparse.issparse(X) else X, y, sample_weight, groups, monitor
+                )
+        except BaseException:
+            monitor.cancel()
+            self.__dict__ = earlier_state
+            raise
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
+        return self
+
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, groups: Any, monitor: Monitor
+    ) -> list[Warning]:
+        X = X if hasattr(X, "shape") or isinstance(X, list) else np.asarray(X)
+        y = _checked_targets(last_step(self.estimator), y)
+        check_consistent_length(X, y, groups)
+        weights, random = (
+            check_weights(sample_weight, len(y)),
+            check_random_state(self.random_state or 0),
+        )
+        table = Table.of(X) if first_steps(self.estimator) is None else None
+        if self.scoring is not None and not (
+            isinstance(self.scoring, str) or callable(self.scoring)
+        ):
+            raise ValueError(f"scoring must be one scorer, or its name. Got {self.scoring!r}.")
+        self.scorer_ = get_scorer(self.scoring or ("accuracy" if is_classifier(self) else "r2"))
+        encoded, ranks = X if table is None else table.encode(X), random.random_sample(len(y))
+        folds = self._folds(encoded, y, weights, groups, ranks)
+        shared = table, self.scale, self.scorer_, folds, Resources(self.n_jobs), monitor
+        whole = Trials(self.estimator, encoded, y, weights, *shared)
+
+        with computing():
+            if self.param_grid is None:
+                trials, whole, notes = self._search(whole, ranks)
+            else:
+                trials, notes = self._search_grid(whole), []
+        best = trials[-1] if self.param_grid is None else max(trials, key=lambda trial: trial.score)
+        if best.score == -np.inf:
+            raise best.error or ValueError(
+                f"Every candidate's score is NaN, on folds of {len(y)} sample(s)."
+            )
+        if self.param_grid is not None and (failed := [trial for trial in trials if trial.error]):
+            notes.append(
+                UserWarning(f"{len(failed)} candidates could not be fitted: {failed[0].error}")
+            )
+        if monitor.limit_reached:
+            notes.append(
+                ConvergenceWarning(f"Tuned's search was cut short: {monitor.limit_reached}.")
+            )
+        self.best_index_ = next(index for index, trial in enumerate(trials) if trial is best)
+        self.best_params_, self.best_score_ = best.parameters, best.score
+        self.cv_results_, self.n_splits_ = results_table(trials, self.best_index_), len(best.scores)
+        self._refit(X, y, weights, whole, best)
+        return notes
+
+    def _folds(
+        self, X: Any, y: Any, weights: Floats, groups: Any, ranks: Floats
+    ) -> list[Fold] | None:
+        """Return the folds, or None for leave-one-out by formula."""
+        is_default = self.cv is None and groups is None
+        is_small = is_default and len(y) <= _MOST_LEAVE_ONE_OUT_ROWS
+        grid = ParameterGrid(self.param_grid or {})
+        if (is_small or isinstance(self.cv, LeaveOneOut)) and first_steps(self.estimator) is None:
+            models = (last_step(clone(self.estimator).set_params(**each)) for each in grid)
+            if weights.all() and len(y) > 2 and all(map(has_path, models)):
+                return None
+        if not is_default:
+            cv = GroupKFold(min(5, len(np.unique(groups)))) if self.cv is None else self.cv
+            return list(check_cv(cv, y, classifier=is_classifier(self)).split(X, y, groups))
+        # Larger training folds make the residuals more like the final model's.
+        n_folds = (
+            10 if is_regressor(self) and len(y) > _MANY_ROWS and self.param_grid is None else 5
+        )
+        rows = weights.nonzero()[0]
+        if len(rows) < 4:
+            raise ValueError(
+                f"Tuned needs at least 4 rows that have weight. Got {len(rows)} sample(s)."
+            )
+        strata = np.unique(y[rows], return_inverse=True)[1] if is_classifier(self) else 0 * rows
+        parts = stratified_folds(strata, ranks[rows], min(n_folds, len(rows) // 2))
+        return [(np.delete(rows, part), np.sort(rows[part])) for part in parts]
+
+    def _search_grid(self, whole: Trials) -> list[Trial]:
+        candidates = list(ParameterGrid(self.param_grid))
+        trials = whole.run(candidates, _careful_effort)
+        if all(trial.score == -np.inf for trial in trials) and whole.monitor.limit_reached:
+            trials[:1] = whole.run(candidates[:1], _careful_effort, is_forced=True)
+        return trials
+
+    def _search(self, whole: Trials, ranks: Floats) -> tuple[list[Trial], Trials, list[Warning]]:
+        """Return the trials, the winner's last, with the folds that it was scored on."""
+        final, y, weights = last_step(self.estimator), whole.y, whole.weights
+        _, X, scaled_y = Preparation.fit(
+            self.estimator, whole.X, y, weights, self.scale, whole.table
+        )
+        largest_nu, kept = 1.0, weights > 0
+        if is_classifier(self):
+            codes = np.unique(y, return_inverse=True)[1]
+            totals = np.bincount(codes, weights)
+            largest_nu = 2 * totals[totals > 0].min() / (totals[totals > 0].min() + totals.max())
+            # Even the smallest sample gets some rows of every class.
+            for code in range(len(totals)):
+                members = np.flatnonzero((codes == code) & (weights > 0))
+                ranks[members[np.argsort(ranks[members])[:10]]] = 0
+        axes = axes_for(final, X[kept], scaled_y[kept], weights[kept].mean(), largest_nu)
+        # Probabilities multiply the cost of each fit, and the default scorer does not read them.
+        plain = (
+            {whole.prefix + "probability": False}
+            if self.scoring is None and final.get_params().get("probability")
+            else {}
+        )
+        order = np.argsort(np.where(weights > 0, ranks, 2))
+        parameters, trials = search(whole, axes, order, plain)
+        for trial in trials:
+            trial.parameters = {name: trial.parameters[name] for name in parameters}
+
+        notes: list[Warning] = []
+        is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MOST_EXACT_WORK
+        if is_slow and final.get_params().get("n_centers", 0) is None and final.kernel != "linear":
+            parameters[whole.prefix + "n_centers"] = _N_CENTRES
+            message = (
+                f"Exact fits to {len(y):,} rows are slow, so Tuned chose n_centers={_N_CENTRES}."
+            )
+            notes.append(
+                SlowFitWarning(f"{message} Set n_centers on the estimator to overrule it.")
+            )
+        if whole.folds is not None and self.cv is None:
+            whole = whole.on(None, -(-_ENOUGH_HELD_OUT // len(whole.folds[0][1])))
+        return trials + whole.run([parameters], _careful_effort, is_forced=True), whole, notes
+
+    def _refit(self, X: Any, y: Any, weights: Floats, whole: Trials, best: Trial) -> None:
+        winner = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
+        if self.n_jobs is not None:
+            last_step(winner).set_params(n_jobs=self.n_jobs)
+        self._prepared = Prepared(winner, self.scale).fit(X, y, weights)
+        preparation = self._prepared.preparation_
+        is_untouched = (
+            not self.scale and winner is last_step(winner) and not preparation.table.columns
+        )
+        self.best_estimator_ = self._prepared.estimator_ if is_untouched else self._prepared
+        self.n_features_in_ = np.shape(X)[1] if np.ndim(X) == 2 else None
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.array(X.columns, object)
+
+        tests = [np.arange(len(y))] if whole.folds is None else [test for _, test in whole.folds]
+        rows, places = np.unique(np.concatenate(tests), return_index=True)
+        predictions = np.concatenate([best.predictions[index] for index in range(len(tests))])
+        self.held_out_rows_: Indices = rows[weights[rows] > 0]
+        self.out_of_fold_ = predictions[places[weights[rows] > 0]]
+        if is_regressor(self):
+            rows = self.held_out_rows_
+            features, columns = (
+                self._noise_features(take_rows(X, rows)),
+                self.out_of_fold_.reshape(len(rows), -1).T,
+            )
+            self.intervals_ = [
+                Intervals.calibrate(features, fitted, target - fitted, weights[rows], self.n_jobs)
+                for fitted, target in zip(columns, y[rows].reshape(len(rows), -1).T, strict=True)
+            ]
+
+    def _noise_features(self, X: Any) -> Any:
+        return (
+            None if get_tags(self).input_tags.pairwise else self._fitted.preparation_.transform(X)
+        )
+
+    @property
+    def _fitted(self) -> Prepared:
+        check_is_fitted(self, "best_estimator_")
+        return self._prepared
+
+    @property
+    def classes_(self) -> Any:
+        """A classifier's labels."""
+        return self._fitted.classes_
+
+    @property
+    def report_(self) -> Any:
+        """The refitted model's certificate."""
+        return self._fitted.estimator_.report_
+
+    def predict(self, X: Any) -> Any:
+        """Return labels, or targets in the units of y."""
+        return self._fitted.predict(X)
+
+    @available_if(delegates("decision_function"))
+    def decision_function(self, X: Any) -> Floats:
+        """Return a classifier's scores."""
+        return self._fitted.decision_function(X)
+
+    @available_if(delegates("predict_proba"))
+    def predict_proba(self, X: Any) -> Floats:
+        """Return a classifier's probabilities."""
+        return self._fitted.predict_proba(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the score that the search maximised."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        fitted = self._fitted
+        return self.scorer_(fitted, X, y, **weights)
+
+    @available_if(is_regressor)
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """Return the lower and upper ends: shape (n_rows, 2), or (n_rows, n_targets, 2).
+
+        About a share ``coverage`` of the intervals hold the true target, over new rows that are
+        drawn as the training rows were.
+        """
+        check_parameter("predict_interval", "coverage", coverage, _COVERAGE)
+        predictions, features = self.predict(X), self._noise_features(X)
+        columns = zip(self.intervals_, predictions.reshape(len(predictions), -1).T, strict=True)
+        with computing():
+            reaches = [
+                each.half_widths(features, column, coverage, Resources(self.n_jobs))
+                for each, column in columns
+            ]
+        reach = np.transpose(reaches).reshape(predictions.shape)
+        return np.stack([predictions - reach, predictions + reach], axis=-1)

@@ -1,0 +1,78 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from mercer.preparation.scaling import Scaling
+from mercer.preparation.table import Table
+
+
+def encoded(cells):
+    frame = pd.DataFrame({"c": cells})
+    return Table.of(frame).encode(frame)
+
+
+def test_categories_ignore_case_spaces_and_words_seen_once():
+    table = Table.of(pd.DataFrame({"c": ["Red", " red ", "BLUE", "blue", "odd", None]}))
+    assert table.columns[0].categories == ("blue", "red")
+    new = pd.DataFrame({"other": 1, "c": ["RED", "green", "n/a"]})
+    assert_array_equal(table.encode(new), [[0, 1], [0, 0], [0, 0]])
+
+
+def test_numbers_as_text_are_numbers_and_missing_ones_are_marked():
+    assert_array_equal(
+        encoded(["1.5", " 2", "N/A", None]), [[1.5, 0], [2, 0], [np.nan, 1], [np.nan, 1]]
+    )
+    assert_array_equal(encoded([True, None, False]), [[1, 0], [np.nan, 1], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["1", "2", "3 kg"], "row 2 has '3 kg'"),
+        ([f"{k},5" for k in range(30)], "row 0 has '0,5'"),
+        ([1.0, np.inf], "row 1 has"),
+        (["01/02/2024", "03/04/2024"], "day or the month"),
+        (["2024-01-02", "2024-01-03", "soon"], "row 2 has 'soon'"),
+    ],
+)
+def test_unreadable_cells_are_named(cells, cause):
+    with pytest.raises(ValueError, match=f"Column 'c'.*{cause}"):
+        encoded(cells)
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%Y/%m/%d"]
+)
+def test_dates_read_the_same_in_any_spelling(spelling):
+    dates = pd.Series(pd.date_range("2023-01-01", periods=90, freq="5D"))
+    expected = encoded(dates)
+    assert expected.shape == (90, 5)  # The day, and the phases of the year and the week.
+    assert expected[0, 0] == 19358
+    assert_allclose(encoded(dates.dt.strftime(spelling)), expected)
+
+
+def test_identifiers_drop_out_and_columns_match_by_name():
+    frame = pd.DataFrame({"id": ["ab", "cd", "ef"], "x": [1, 2, 3], "z": [4, 5, 6]})
+    table = Table.of(frame)
+    assert_array_equal(table.encode(frame[["z", "x"]]), frame[["x", "z"]])
+    assert_array_equal(
+        Table.of(pl.DataFrame(frame.to_dict("list"))).encode(frame), frame[["x", "z"]]
+    )
+    with pytest.raises(ValueError, match=r"lacks the columns \['z'\]"):
+        table.encode(frame[["x"]])
+
+
+def test_scaling_sees_only_weighted_rows_and_fills_with_their_mean():
+    X = np.array([[1, 0.1, 1e-200], [3, 0.1, 3e-200], [np.nan, 0.1, 2e-200], [1e9, 7, 1]])
+    scaled = Scaling.of(X, np.array([1.0, 1, 1, 0])).apply(X)
+    assert_allclose(scaled[:3], [[-1, 0, -(1.5**0.5)], [1, 0, 1.5**0.5], [0, 0, 0]], atol=1e-12)
+    assert scaled[3, 1] == 0
+
+
+def test_sparse_rows_stay_sparse():
+    X = sparse.csr_array([[0, -4.0], [2, 0], [1, np.nan]])
+    scaled = Scaling.of(X, np.ones(3)).apply(X)
+    assert_array_equal(scaled.toarray(), [[0, -1], [1, 0], [0.5, 0]])

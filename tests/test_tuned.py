@@ -1,0 +1,249 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import kernel_ridge, svm
+from sklearn.base import clone, is_classifier
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    LeaveOneOut,
+    ShuffleSplit,
+    TimeSeriesSplit,
+    cross_val_predict,
+)
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import mercer
+from mercer import (
+    LSSVC,
+    LSSVR,
+    SVC,
+    SVR,
+    KernelRidge,
+    Ridge,
+    RidgeClassifier,
+    SlowFitWarning,
+    Tuned,
+)
+from mercer.tuning import tuned
+from tests.conftest import class_data, regression_data
+
+SVM_GRID = {"C": [0.3, 3, 30], "gamma": [0.05, 0.5]}
+RIDGE_GRID = {"alpha": [1e-7, 0.01, 1], "gamma": [0.05, 2]}
+
+
+def assert_same_search(ours, theirs, atol=1e-3):
+    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
+    assert ours.cv_results_.keys() >= theirs.cv_results_.keys()
+    assert_allclose(
+        ours.cv_results_["mean_test_score"],
+        theirs.cv_results_["mean_test_score"],
+        atol=atol,
+        rtol=1e-3,
+    )
+    assert ours.best_params_ == theirs.best_params_
+    assert ours.cv_results_["rank_test_score"][ours.best_index_] == 1
+
+
+@pytest.mark.parametrize(
+    ("model", "reference", "grid", "scoring"),
+    [
+        (SVR(), svm.SVR(), SVM_GRID, None),
+        (SVR(), svm.SVR(), SVM_GRID, "neg_mean_absolute_error"),
+        (SVC(), svm.SVC(), SVM_GRID, "roc_auc"),
+        (KernelRidge(kernel="rbf"), kernel_ridge.KernelRidge(kernel="rbf"), RIDGE_GRID, None),
+        (LSSVR(), LSSVR(), RIDGE_GRID, None),
+        (LSSVC(), LSSVC(), RIDGE_GRID, "roc_auc"),
+    ],
+)
+@pytest.mark.parametrize(
+    "cv",
+    [3, TimeSeriesSplit(3), GroupKFold(3), ShuffleSplit(2, test_size=0.3, random_state=0)],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:The groups parameter is ignored", "ignore:.*float64 rounding")
+def test_a_grid_scores_as_in_grid_search(model, reference, grid, scoring, cv):
+    X, y = class_data(500, 2) if is_classifier(model) else regression_data(500)
+    groups = np.arange(500) % 7
+    ours = Tuned(model, grid, cv, scoring, scale=False).fit(X, y, groups=groups)
+    assert_same_search(
+        ours, GridSearchCV(reference, grid, cv=cv, scoring=scoring).fit(X, y, groups=groups)
+    )
+    assert type(ours.best_estimator_) is type(model)
+
+
+def test_scaling_is_learnt_from_each_folds_training_rows():
+    X, y = regression_data(200)
+    X, y = X * [1, 10, 100, 1, 1e3], 50 * y + 7
+    X[:40] *= 5
+    scaled = TransformedTargetRegressor(
+        make_pipeline(StandardScaler(), svm.SVR(C=3, gamma=0.1)), transformer=StandardScaler()
+    )
+    ours = Tuned(SVR(), {"C": [3], "gamma": [0.1]}, KFold(5)).fit(X, y)
+    assert_allclose(ours.out_of_fold_, cross_val_predict(scaled, X, y, cv=KFold(5)), atol=0.3)
+    assert_allclose(ours.predict(X), scaled.fit(X, y).predict(X), atol=0.2)
+
+
+def test_a_pipeline_is_searched_with_its_own_steps():
+    X, y = regression_data(200)
+    grid = {"pca__n_components": [2, 5], "svr__C": [1, 10]}
+    ours = Tuned(make_pipeline(PCA(), SVR()), grid, 3, scale=False).fit(X, y)
+    assert_same_search(ours, GridSearchCV(make_pipeline(PCA(), svm.SVR()), grid, cv=3).fit(X, y))
+    assert Tuned(make_pipeline(PCA(), SVR())).fit(X, y).score(X, y) > 0.85
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        KernelRidge(kernel="rbf", gamma=0.3),
+        LSSVR(gamma=0.3),
+        Ridge(),
+        LSSVC(gamma=0.3),
+        RidgeClassifier(),
+    ],
+    ids=repr,
+)
+def test_leave_one_out_equals_refits(model):
+    X, y = class_data(40) if is_classifier(model) else regression_data(40)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 40)
+    for alpha in (0.01, 3):
+        ours = Tuned(model, {"alpha": [alpha]}, LeaveOneOut(), scale=False).fit(X, y, weights)
+        refit = clone(model).set_params(alpha=alpha)
+        expected = cross_val_predict(
+            refit, X, y, cv=LeaveOneOut(), params={"sample_weight": weights}
+        )
+        assert_allclose(ours.out_of_fold_, expected, atol=1e-9)
+
+
+SUPERVISED = [
+    name
+    for name in mercer.__all__
+    if hasattr(getattr(mercer, name), "fit") and name not in ("Tuned", "OneClassSVM")
+]
+
+
+@pytest.mark.filterwarnings("ignore:Perceptron stopped short")
+@pytest.mark.parametrize("name", SUPERVISED)
+def test_every_estimator_learns_from_a_raw_table(name):
+    model, random = getattr(mercer, name)(), np.random.default_rng(0)
+    size, colour, day = (
+        random.normal(0, 1, 400),
+        random.integers(0, 3, 400),
+        random.integers(0, 300, 400),
+    )
+    y = 1e-4 * (size + (colour == 1) + day / 150 + random.normal(0, 0.05, 400))
+    frame = pd.DataFrame(
+        {
+            "id": [f"row {k}" for k in range(400)],
+            "size": np.where(random.random(400) < 0.01, np.nan, 5e6 + 1e4 * size),
+            "colour": np.array(["red", "Blue ", "green"])[colour],
+            "day": (pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")).astype(str),
+            "constant": 3,
+        }
+    )
+    y = np.where(y > np.median(y), "high", "low") if is_classifier(model) else y
+    fitted = pickle.loads(pickle.dumps(Tuned(model).fit(frame[:300], y[:300])))
+    assert fitted.score(frame[300:], y[300:]) > 0.88
+    assert_array_equal(fitted.best_estimator_.predict(frame[300:]), fitted.predict(frame[300:]))
+
+
+def test_a_range_is_extended_past_its_edge():
+    X = np.random.default_rng(0).uniform(0, 1, (500, 1))
+    y = 0.002 * np.sin(60 * X[:, 0])
+    for model in (SVR(), LSSVR()):
+        fitted = Tuned(model).fit(5000 * X[:400], y[:400])
+        assert fitted.best_params_["gamma"] > 4
+        assert fitted.score(5000 * X[400:], y[400:]) > 0.99
+
+
+@pytest.mark.parametrize("model", [SVR(), LSSVR()], ids=repr)
+def test_units_change_nothing(model):
+    X, y = regression_data(300)
+    first = Tuned(model).fit(X, y)
+    other_X = X * [1e-6, 1, 1e5, 1.8, 1] + [0, 273.15, 0, 32, 0]
+    other = Tuned(model).fit(other_X, 1e-4 * y + 3)
+    assert other.best_params_ == first.best_params_
+    assert_allclose(
+        (other.predict_interval(other_X) - 3) * 1e4, first.predict_interval(X), atol=2e-3
+    )
+
+
+def test_intervals_cover_and_follow_the_noise():
+    random = np.random.default_rng(0)
+    X = random.uniform(0, 1, (8000, 2))
+    y = np.sin(6 * X[:, 0]) + random.normal(0, 0.05 + 0.5 * X[:, 1])
+    fitted = Tuned(LSSVR()).fit(X[:2500], y[:2500])
+    for coverage in (0.5, 0.9):
+        lower, upper = fitted.predict_interval(X[2500:], coverage).T
+        assert abs(np.mean((lower <= y[2500:]) & (y[2500:] <= upper)) - coverage) < 0.025
+    widths, noisy = upper - lower, X[2500:, 1] > 0.5
+    assert widths[noisy].mean() > 1.6 * widths[~noisy].mean()
+    assert widths.mean() < 2 * np.quantile(np.abs(fitted.out_of_fold_ - y[:2500]), 0.9)
+    for coverage, cause in ((90, "coverage"), (0.99999, "needs more than the 2500 rows")):
+        with pytest.raises(ValueError, match=cause):
+            fitted.predict_interval(X[:1], coverage)
+
+
+def test_many_targets_weights_sparse_rows_and_precomputed_kernels():
+    X, y = regression_data(300)
+    Y, weights = np.column_stack([y, 1e3 * X[:, 1]]), np.arange(300) % 3
+    spoilt = np.where(weights[:, None] == 0, 1e6, Y)
+    for model, rows in (
+        (SVR(), sparse.csc_matrix(X)),
+        (LSSVR(kernel="precomputed"), rbf_kernel(X)),
+    ):
+        fitted = Tuned(model).fit(rows, spoilt, weights)
+        assert fitted.score(rows, Y) > 0.9
+        assert fitted.predict_interval(rows).shape == (300, 2, 2)
+
+
+def test_probabilities_and_their_scorer():
+    X, y = class_data(200)
+    fitted = Tuned(SVC(probability=True), scoring="neg_log_loss").fit(X, y)
+    assert -0.7 < fitted.best_score_ < 0
+    assert_array_equal(fitted.predict_proba(X).argmax(axis=1), fitted.predict(X))
+    assert not hasattr(fitted, "predict_interval")
+    assert not hasattr(Tuned(SVC()), "predict_proba")
+
+
+@pytest.mark.parametrize("grid", [None, SVM_GRID])
+def test_a_search_that_runs_out_of_time_still_gives_a_model(grid, capfd):
+    X, y = regression_data(300)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        assert Tuned(SVR(), grid, max_time=1e-6, verbose=True).fit(X, y).score(X, y) > 0.2
+    assert "fits" in capfd.readouterr().err
+
+
+def test_centres_are_chosen_for_slow_fits_and_it_says_so(monkeypatch):
+    monkeypatch.setattr(tuned, "_MOST_EXACT_WORK", 1e6)
+    monkeypatch.setattr(tuned, "_N_CENTRES", 100)
+    X, y = regression_data(900)
+    with pytest.warns(SlowFitWarning, match="n_centers=100"):
+        fitted = Tuned(LSSVR()).fit(X, y)
+    assert len(fitted.best_estimator_.estimator_.X_fit_) == fitted.best_params_["n_centers"] == 100
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (Tuned(svm.SVR()), "Mercer classifier or regressor"),
+        (Tuned(SVR(), {"C": [-1]}), "'C' parameter"),
+        (Tuned(SVR(), {"c": [1]}), "Invalid parameter 'c'"),
+        (Tuned(SVR(), scoring=["r2"]), "one scorer"),
+        (Tuned(SVR(), scale="yes"), "'scale' parameter"),
+    ],
+)
+def test_mistakes_are_named_and_leave_no_model(model, cause):
+    with pytest.raises(ValueError, match=cause):
+        model.fit(*regression_data(30))
+    assert not hasattr(model, "scorer_")
