@@ -14,7 +14,7 @@ IMAGES = Path(__file__).parents[1] / "docs" / "images"
 random = np.random.default_rng(0)
 x = random.uniform(0, 10, (600, 1))
 wave = 40 * np.sin(x[:, 0]) + random.normal(0, 3 + 2.5 * x[:, 0])
-curve = Tuned(SVR()).fit(x, wave)
+curve = Tuned(SVR(epsilon=0.4), {"C": [1, 10], "gamma": [0.3, 1, 3]}).fit(x, wave)
 
 points, sides = make_moons(3400, noise=0.3, random_state=0)
 moons = Tuned(SVC(probability=True)).fit(points[:400], sides[:400])

@@ -4,6 +4,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 from sklearn.calibration import CalibrationDisplay
 from sklearn.inspection import permutation_importance
 from sklearn.metrics import PredictionErrorDisplay
@@ -61,7 +62,7 @@ def _plot_errors(kind: str, model: Any, X: Any, y: Any, target: int, ax: Any) ->
     actual, predicted = (
         np.reshape(each, (len(y), -1))[:, target] for each in (np.asarray(y), model.predict(X))
     )
-    return PredictionErrorDisplay.from_predictions(
+    ax = PredictionErrorDisplay.from_predictions(
         actual,
         predicted,
         kind=kind,
@@ -70,6 +71,9 @@ def _plot_errors(kind: str, model: Any, X: Any, y: Any, target: int, ax: Any) ->
         ax=_axes(ax),
         scatter_kwargs=_DOTS,
     ).ax_
+    for axis in (ax.xaxis, ax.yaxis):  # The display puts its ticks at odd values.
+        axis.set_major_locator(MaxNLocator(6))
+    return ax
 
 
 def plot_predictions(model: Any, X: Any, y: Any, target: int = 0, ax: Any = None) -> Any:
