@@ -21,6 +21,14 @@ def test_categories_ignore_case_spaces_and_words_seen_once():
     assert_array_equal(table.encode(new), [[0, 1], [0, 0], [0, 0]])
 
 
+def test_codes_stay_categories_as_floats_and_from_polars():
+    codes = [0, 1, 0, 1]
+    from_polars = pl.DataFrame({"c": list(map(str, codes))}).cast(pl.Categorical)
+    for frame in (pd.DataFrame({"c": pd.Categorical(codes)}), from_polars):
+        matrix = Table.of(frame).encode(pd.DataFrame({"c": [1, 0, None]}))
+        assert_array_equal(matrix, [[0, 1], [1, 0], [0, 0]])
+
+
 def test_numbers_as_text_are_numbers_and_missing_ones_are_marked():
     assert_array_equal(
         encoded(["1.5", " 2", "N/A", None]), [[1.5, 0], [2, 0], [np.nan, 1], [np.nan, 1]]

@@ -71,10 +71,10 @@ def assert_same_search(ours, theirs, atol=1e-3):
     [3, TimeSeriesSplit(3), GroupKFold(3), ShuffleSplit(2, test_size=0.3, random_state=0)],
     ids=str,
 )
-@pytest.mark.filterwarnings("ignore:The groups parameter is ignored", "ignore:.*float64 rounding")
+@pytest.mark.filterwarnings("ignore:.*float64 rounding")
 def test_a_grid_scores_as_in_grid_search(model, reference, grid, scoring, cv):
     X, y = class_data(500, 2) if is_classifier(model) else regression_data(500)
-    groups = np.arange(500) % 7
+    groups = np.arange(500) % 7 if isinstance(cv, GroupKFold) else None
     ours = Tuned(model, grid, cv, scoring, scale=False).fit(X, y, groups=groups)
     assert_same_search(
         ours, GridSearchCV(reference, grid, cv=cv, scoring=scoring).fit(X, y, groups=groups)
@@ -207,13 +207,40 @@ def test_many_targets_weights_sparse_rows_and_precomputed_kernels():
         assert fitted.predict_interval(rows).shape == (300, 2, 2)
 
 
+@pytest.mark.parametrize("model", [SVR(), LSSVR()], ids=repr)
+def test_a_users_scorer_gets_raw_rows_and_a_real_model(model):
+    X, y = regression_data(150)
+    frame, y, grid = (
+        pd.DataFrame(X * 100, columns=list("abcde")),
+        10 * y + 50,
+        {"gamma": [0.1, 0.3]},
+    )
+
+    def scorer(fitted, rows, targets):
+        assert fitted.predict(rows[rows.a > 0]).shape == ((rows.a > 0).sum(),)
+        return fitted.score(rows, targets)
+
+    own, named = (Tuned(model, grid, 3, scoring).fit(frame, y) for scoring in (scorer, "r2"))
+    assert_allclose(own.best_score_, named.best_score_, atol=1e-3)
+
+
+def test_groups_are_kept_apart_with_a_number_of_folds():
+    X, y = regression_data(60)
+    X, y, groups = np.tile(X, (3, 1)), np.tile(y, 3), np.tile(np.arange(60), 3)
+    scores = [
+        Tuned(SVR(), SVM_GRID, cv).fit(X, y, groups=groups).best_score_ for cv in (3, GroupKFold(3))
+    ]
+    assert scores[0] == scores[1] < 0.9
+
+
 def test_probabilities_and_their_scorer():
     X, y = class_data(200)
     fitted = Tuned(SVC(probability=True), scoring="neg_log_loss").fit(X, y)
     assert -0.7 < fitted.best_score_ < 0
     assert_array_equal(fitted.predict_proba(X).argmax(axis=1), fitted.predict(X))
     assert not hasattr(fitted, "predict_interval")
-    assert not hasattr(Tuned(SVC()), "predict_proba")
+    with pytest.raises(ValueError, match="probability=True"):
+        Tuned(SVC(), scoring="neg_log_loss").fit(X, y)
 
 
 @pytest.mark.parametrize("grid", [None, SVM_GRID])

@@ -20,6 +20,8 @@ _DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
 def _words(values: Any) -> Any:
     """Return the cells as trimmed lower-case text, with the missing ones NA."""
     words = values.astype("string").str.strip().str.casefold()
+    # One missing cell makes pandas turn a column of whole numbers into floats.
+    words = words.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
     return words.mask(words.isin(_MISSING_WORDS))
 
 

@@ -20,7 +20,9 @@ def _frame(X: Any) -> Any:
     if isinstance(X, pd.DataFrame):
         return X
     if hasattr(X, "columns"):
-        return pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
+        frame = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
+        marked = (name for name in X.columns if str(X[name].dtype).startswith(("Categ", "Enum")))
+        return frame.astype(dict.fromkeys(marked, "category"))
     return pd.DataFrame(_checked_shape(np.asarray(X, object))).infer_objects()
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.ticker import MaxNLocator
+from sklearn.base import is_regressor
 from sklearn.calibration import CalibrationDisplay
 from sklearn.inspection import permutation_importance
 from sklearn.metrics import PredictionErrorDisplay
@@ -31,7 +32,10 @@ def _names(X: Any) -> list[str]:
 
 
 def _matrix(X: Any, width: int) -> Floats:
-    matrix = dense(X).astype(float)
+    matrix = dense(X)
+    if matrix.dtype.kind not in "biuf":
+        raise ValueError(f"This plot needs numbers in all of X's columns: {_names(X)}.")
+    matrix = matrix.astype(float)
     if matrix.ndim != 2 or matrix.shape[1] != width:
         raise ValueError(
             f"This plot needs X with {width} numeric column(s). Got shape {matrix.shape}."
@@ -59,6 +63,8 @@ def _ring_support_vectors(ax: Any, core: Any, points: Floats) -> None:
 
 
 def _plot_errors(kind: str, model: Any, X: Any, y: Any, target: int, ax: Any) -> Any:
+    if not is_regressor(model):
+        raise ValueError("This plot needs a regressor.")
     actual, predicted = (
         np.reshape(each, (len(y), -1))[:, target] for each in (np.asarray(y), model.predict(X))
     )
@@ -185,6 +191,8 @@ def plot_decision_boundary(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
 
 def plot_reliability(model: Any, X: Any, y: Any, n_bins: int = 10, ax: Any = None) -> Any:
     """How often a probability comes true: the second class's, or with more the predicted one's."""
+    if not hasattr(model, "predict_proba"):
+        raise ValueError("This plot needs a classifier with probabilities: set probability=True.")
     probabilities, classes, ax = model.predict_proba(X), model.classes_, _axes(ax)
     picks = np.ones(len(probabilities), int) if len(classes) == 2 else probabilities.argmax(axis=1)
     chances = probabilities[range(len(picks)), picks]

@@ -127,6 +127,15 @@ class Prepared(Wrapper):
         self.preparation_ = preparation
         return self
 
+    @classmethod
+    def around(cls, estimator: Any, scale: bool, preparation: Preparation) -> Any:
+        """Return a fitted estimator behind its preparation; by itself, if that changes nothing."""
+        if not scale and preparation.steps is None and not preparation.table.columns:
+            return estimator
+        prepared = cls(estimator, scale)
+        prepared.estimator_, prepared.preparation_ = estimator, preparation
+        return prepared
+
     @property
     def classes_(self) -> Any:
         """A classifier's labels."""

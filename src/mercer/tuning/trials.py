@@ -21,12 +21,17 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import parallel_map
 from mercer.tuning import alpha_paths
-from mercer.tuning.prepared import Preparation, Wrapper, last_step, take_rows
+from mercer.tuning.prepared import Preparation, Prepared, Wrapper, last_step, take_rows
 
 Parameters = dict[str, Any]
 Fold = tuple[Indices, Indices]
 
 _PATH_PARAMETERS = ("epsilon", "nu", "C", "alpha")
+
+
+def reads_only_answers(scorer: Any) -> bool:
+    """Say whether this is one of scikit-learn's scorers. Any other may do anything with a model."""
+    return type(scorer).__module__.startswith("sklearn.metrics")
 
 
 @dataclass
@@ -164,8 +169,11 @@ class Trials:
                     self._data[key, index] = _FoldData(self, path[0][1], fold)
             data = [self._data[key, index] for index in range(len(folds))]
             finals = [(trial, last_step(estimator)) for trial, estimator in path]
-            if all(alpha_paths.has_path(final) for _, final in finals) and (
-                len(path) > 1 or self.folds is None
+            has_path = all(alpha_paths.has_path(final) for _, final in finals)
+            if (
+                has_path
+                and reads_only_answers(self.scorer)
+                and (len(path) > 1 or self.folds is None)
             ):
                 tasks += [
                     partial(self._walk_alphas, finals, *item, effort, is_forced)
@@ -245,9 +253,13 @@ class Trials:
         started = time.perf_counter()
         known["predict"] = trial.predictions[index] = data.preparation.in_units(known["predict"])
         weights = {"sample_weight": self.weights[data.test]} if self._weighs_scores else {}
-        trial.scores[index] = self.scorer(
-            _Answers(model, known), data.X_test, self.y[data.test], **weights
-        )
+        shown = _Answers(model, known), data.X_test
+        if not reads_only_answers(self.scorer):
+            shown = (
+                Prepared.around(model, self.scale, data.preparation),
+                take_rows(self.X, data.test),
+            )
+        trial.scores[index] = self.scorer(*shown, self.y[data.test], **weights)
         trial.score_seconds.append(time.perf_counter() - started)
         self.monitor.advance(0.0)
 

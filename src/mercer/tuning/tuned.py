@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -36,7 +37,7 @@ from mercer.tuning.prepared import (
 from mercer.tuning.ranges import axes_for
 from mercer.tuning.results import results_table
 from mercer.tuning.search import search
-from mercer.tuning.trials import Fold, Parameters, Trial, Trials
+from mercer.tuning.trials import Fold, Parameters, Trial, Trials, reads_only_answers
 
 # Up to this many rows, one decomposition costs less than five folds.
 _MOST_LEAVE_ONE_OUT_ROWS = 700
@@ -56,7 +57,10 @@ def _careful_effort(model: Any) -> Parameters:
 def _checked_targets(model: Any, y: Any) -> Any:
     """Return y as an array, after the checks that the model itself would make."""
     n_rows = 1 if y is None else len(np.asarray(y))
-    clone(model).check_training_data(np.zeros((n_rows, 1)), y)
+    try:
+        clone(model).check_training_data(np.zeros((n_rows, 1)), y)
+    except ValueError as error:
+        raise ValueError(f"y cannot be used: {error}") from None
     return np.asarray(y, float) if is_regressor(model) else np.asarray(y).reshape(n_rows)
 
 
@@ -132,6 +136,8 @@ class Tuned(Wrapper):
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, groups: Any, monitor: Monitor
     ) -> list[Warning]:
+        if hasattr(X, "collect"):
+            raise ValueError("X is a lazy frame. Call its collect() first.")
         X = X if hasattr(X, "shape") or isinstance(X, list) else np.asarray(X)
         y = _checked_targets(last_step(self.estimator), y)
         check_consistent_length(X, y, groups)
@@ -139,12 +145,20 @@ class Tuned(Wrapper):
             check_weights(sample_weight, len(y)),
             check_random_state(self.random_state or 0),
         )
-        table = Table.of(X) if first_steps(self.estimator) is None else None
         if self.scoring is not None and not (
             isinstance(self.scoring, str) or callable(self.scoring)
         ):
             raise ValueError(f"scoring must be one scorer, or its name. Got {self.scoring!r}.")
         self.scorer_ = get_scorer(self.scoring or ("accuracy" if is_classifier(self) else "r2"))
+        # A Pipeline's steps and a user's own scorer get the raw rows.
+        is_raw = first_steps(self.estimator) is not None or not reads_only_answers(self.scorer_)
+        table = None if is_raw else Table.of(X)
+        if (
+            "predict_proba" in repr(self.scorer_)
+            and "decision_function" not in repr(self.scorer_)
+            and not hasattr(self, "predict_proba")
+        ):
+            raise ValueError(f"scoring={self.scoring!r} needs an estimator with probability=True.")
         encoded, ranks = X if table is None else table.encode(X), random.random_sample(len(y))
         folds = self._folds(encoded, y, weights, groups, ranks)
         shared = table, self.scale, self.scorer_, folds, Resources(self.n_jobs), monitor
@@ -183,10 +197,17 @@ class Tuned(Wrapper):
         grid = ParameterGrid(self.param_grid or {})
         if (is_small or isinstance(self.cv, LeaveOneOut)) and first_steps(self.estimator) is None:
             models = (last_step(clone(self.estimator).set_params(**each)) for each in grid)
-            if weights.all() and len(y) > 2 and all(map(has_path, models)):
+            if (
+                reads_only_answers(self.scorer_)
+                and weights.all()
+                and len(y) > 2
+                and all(map(has_path, models))
+            ):
                 return None
         if not is_default:
-            cv = GroupKFold(min(5, len(np.unique(groups)))) if self.cv is None else self.cv
+            cv = self.cv
+            if groups is not None and (cv is None or isinstance(cv, Integral)):
+                cv = GroupKFold(cv or min(5, len(np.unique(groups))))
             return list(check_cv(cv, y, classifier=is_classifier(self)).split(X, y, groups))
         # Larger training folds make the residuals more like the final model's.
         n_folds = (
@@ -254,11 +275,10 @@ class Tuned(Wrapper):
         if self.n_jobs is not None:
             last_step(winner).set_params(n_jobs=self.n_jobs)
         self._prepared = Prepared(winner, self.scale).fit(X, y, weights)
-        preparation = self._prepared.preparation_
-        is_untouched = (
-            not self.scale and winner is last_step(winner) and not preparation.table.columns
-        )
-        self.best_estimator_ = self._prepared.estimator_ if is_untouched else self._prepared
+        fitted = self._prepared
+        self.best_estimator_ = Prepared.around(fitted.estimator_, self.scale, fitted.preparation_)
+        if isinstance(self.best_estimator_, Prepared):
+            self.best_estimator_ = fitted  # This one has the whole Pipeline, so it can be refitted.
         self.n_features_in_ = np.shape(X)[1] if np.ndim(X) == 2 else None
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
