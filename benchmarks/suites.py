@@ -78,7 +78,7 @@ def large():
 
 def svc():
     for name in ("magic", "ijcnn1", "adult", "a9a", "letter", "shuttle", "mnist_5k"):
-        # On the large two-class sets, plain scikit-learn is several times slower than intelex.
+        # Plain scikit-learn is left out of the large two-class sets, to save time.
         peers = INTELEX if name in ("ijcnn1", "adult", "a9a") else BOTH
         for C in (1, 100):
             yield Case("SVC", "SVC", Data(name), peers, {"C": C})
