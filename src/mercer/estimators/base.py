@@ -79,6 +79,18 @@ def computing() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def undone_on_failure(estimator: BaseEstimator, monitor: Monitor) -> Iterator[None]:
+    """If a fit fails or is interrupted, stop its other threads and restore the estimator."""
+    earlier_state = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        monitor.cancel()
+        estimator.__dict__ = earlier_state
+        raise
+
+
 class Estimator(BaseEstimator, ABC):
     """What all of Mercer's estimators share."""
 
@@ -140,11 +152,11 @@ class Estimator(BaseEstimator, ABC):
 
     def fit_quietly(self, X: Any, y: Any, sample_weight: Any = None) -> list[Warning]:
         """Fit, and return the warnings that ``fit`` would give at the end."""
-        name, earlier_state = type(self).__name__, dict(vars(self))
-        for parameter in self._rules.keys() & earlier_state.keys():
-            check_parameter(name, parameter, earlier_state[parameter], self._rules[parameter])
-        monitor = Monitor(earlier_state.get("max_iter"), self.max_time)
-        try:
+        name, given = type(self).__name__, vars(self)
+        for parameter in self._rules.keys() & given.keys():
+            check_parameter(name, parameter, given[parameter], self._rules[parameter])
+        monitor = Monitor(given.get("max_iter"), self.max_time)
+        with undone_on_failure(self, monitor):
             X, y = self.check_training_data(X, y)
             weights = check_weights(sample_weight, X.shape[0])
             weights = self._row_weights(y, weights)
@@ -152,10 +164,6 @@ class Estimator(BaseEstimator, ABC):
             with computing(), monitor.progress_bar(name) if self.verbose else nullcontext():
                 self.model_, report = self._solve(training)
             self.report_ = dataclasses.replace(report, seconds=monitor.seconds)
-        except BaseException:
-            monitor.cancel()
-            self.__dict__ = earlier_state
-            raise
         notes: list[Warning] = [UselessFitWarning(advice) for advice in training.advice]
         if not report.converged:
             message = f"{name} stopped short: {report.reason}. (The gap is {report.gap:.3g}.)"

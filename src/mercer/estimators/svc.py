@@ -24,6 +24,12 @@ from mercer.solvers.smo import BlockSMO, Outcome
 _NARROWEST_MARGIN = 1e-8
 
 
+def largest_feasible_nu(totals: Floats) -> float:
+    """Return the largest nu that every pair of classes allows, given each class's weight."""
+    lightest = totals[totals > 0].min()
+    return 2 * lightest / (lightest + totals.max())
+
+
 class SVC(OneVsOneClassifier):
     """Support vector classification: minimise |w|^2 / 2 + C sum max(0, 1 - y f(x)).
 
@@ -174,10 +180,9 @@ class NuSVC(OneVsOneClassifier):
 
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         totals = np.bincount(training.y, training.weights)
-        present = self._is_present.nonzero()[0]
-        light, heavy = present[totals[present].argmin()], totals.argmax()
-        largest = 2 * totals[light] / (totals[light] + totals[heavy])
+        largest = largest_feasible_nu(totals)
         if self.nu > largest * (1 + 1e-12):
+            light, heavy = np.where(totals > 0, totals, np.inf).argmin(), totals.argmax()
             limit = Context(prec=4, rounding=ROUND_DOWN).create_decimal(str(largest)).normalize()
             raise ValueError(
                 f"nu={self.nu} is infeasible: class {self.classes_[light]} has a weight of "

@@ -131,10 +131,9 @@ def describe_column(name: Hashable, values: Any) -> Column:
             date_format = _date_format(name, values[words.notna().to_numpy()])
             if date_format:
                 return _date_column(name, values, date_format)
-        is_number = np.isfinite(_numbers(known)) | known.str.fullmatch(_NUMBER_LIKE.pattern)
-        if np.isfinite(_numbers(known)).mean() > 0.5 or (
-            is_number.mean() > 0.5 and known.nunique() > 20
-        ):
+        is_number = np.isfinite(_numbers(known))
+        is_number_like = is_number | known.str.fullmatch(_NUMBER_LIKE.pattern)
+        if is_number.mean() > 0.5 or (is_number_like.mean() > 0.5 and known.nunique() > 20):
             return Column(name, "number", marks_missing=len(known) < len(words))
     # A word that is seen once teaches nothing, so a column of identifiers drops out.
     counts = known.value_counts().sort_index().sort_values(ascending=False, kind="stable")

@@ -44,10 +44,10 @@ class Pace:
         point = self._point
         best_gap = min(point.gap, self._history[-1][1]) if self._history else point.gap
         self._history.append((work_ns, best_gap, point.objective))
-        remaining_ns = (
-            self._remaining_ns() if work_ns > _FIRST_LOOK_NS and len(self._history) > 2 else 0.0
-        )
-        if self._has_handed_over or remaining_ns < 2 * work_ns or remaining_ns == 0:
+        if self._has_handed_over or work_ns <= _FIRST_LOOK_NS or len(self._history) <= 2:
+            return None
+        remaining_ns = self._remaining_ns()
+        if remaining_ns < 2 * work_ns:
             return None
         if self._rival is None:
             spread = np.std(point.scores) + np.std(point.problem.targets)

@@ -128,13 +128,18 @@ class Prepared(Wrapper):
         return self
 
     @classmethod
-    def around(cls, estimator: Any, scale: bool, preparation: Preparation) -> Any:
-        """Return a fitted estimator behind its preparation; by itself, if that changes nothing."""
-        if not scale and preparation.steps is None and not preparation.table.columns:
-            return estimator
+    def around(cls, estimator: Any, scale: bool, preparation: Preparation) -> "Prepared":
+        """Put an estimator that is already fitted behind its preparation."""
         prepared = cls(estimator, scale)
         prepared.estimator_, prepared.preparation_ = estimator, preparation
         return prepared
+
+    @property
+    def outermost(self) -> Any:
+        """What to show a user: this, or the bare estimator if the preparation changes nothing."""
+        preparation = self.preparation_
+        is_needed = self.scale or preparation.steps is not None or preparation.table.columns
+        return self if is_needed else self.estimator_
 
     @property
     def classes_(self) -> Any:

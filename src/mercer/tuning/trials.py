@@ -106,7 +106,7 @@ class Trials:
     done: list[Trial] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._data: dict[tuple[str, int], _FoldData] = {}
+        self._data: dict[str, list[_FoldData]] = {}
         self.prefix = (
             f"{self.estimator.steps[-1][0]}__" if isinstance(self.estimator, Pipeline) else ""
         )
@@ -159,15 +159,7 @@ class Trials:
         tasks = []
         for path in paths.values():
             path.sort(key=lambda entry: _place_on_path(last_step(entry[1])))
-            key = repr(
-                {k: v for k, v in path[0][0].parameters.items() if k.removeprefix(self.prefix) == k}
-                if self.prefix
-                else ""
-            )
-            for index, fold in enumerate(folds):
-                if (key, index) not in self._data:
-                    self._data[key, index] = _FoldData(self, path[0][1], fold)
-            data = [self._data[key, index] for index in range(len(folds))]
+            data = self._fold_data(*path[0], folds)
             finals = [(trial, last_step(estimator)) for trial, estimator in path]
             has_path = all(alpha_paths.has_path(final) for _, final in finals)
             if (
@@ -193,6 +185,13 @@ class Trials:
         parallel_map(operator.call, tasks, 1 if is_serial else self.resources.n_threads)
         self.done += trials
         return trials
+
+    def _fold_data(self, trial: Trial, estimator: Any, folds: list[Fold]) -> list[_FoldData]:
+        """Prepare the folds once for each setting of a Pipeline's earlier steps."""
+        key = repr({k: v for k, v in trial.parameters.items() if not k.startswith(self.prefix)})
+        if key not in self._data:
+            self._data[key] = [_FoldData(self, estimator, fold) for fold in folds]
+        return self._data[key]
 
     def _walk_folds(
         self,
@@ -256,7 +255,7 @@ class Trials:
         shown = _Answers(model, known), data.X_test
         if not reads_only_answers(self.scorer):
             shown = (
-                Prepared.around(model, self.scale, data.preparation),
+                Prepared.around(model, self.scale, data.preparation).outermost,
                 take_rows(self.X, data.test),
             )
         trial.scores[index] = self.scorer(*shown, self.y[data.test], **weights)

@@ -16,9 +16,16 @@ from sklearn.utils import check_consistent_length, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mercer.estimators.base import Estimator, SlowFitWarning, check_weights, computing
+from mercer.estimators.base import (
+    Estimator,
+    SlowFitWarning,
+    check_weights,
+    computing,
+    undone_on_failure,
+)
 from mercer.estimators.classifier import stratified_folds
 from mercer.estimators.parameters import BOOLEAN, RULES, check_parameter
+from mercer.estimators.svc import largest_feasible_nu
 from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
@@ -119,16 +126,12 @@ class Tuned(Wrapper):
             raise ValueError(f"Tuned needs a Mercer classifier or regressor. Got {final!r}.")
         for name in ("scale", "max_time", "n_jobs", "verbose", "random_state"):
             check_parameter("Tuned", name, getattr(self, name), RULES.get(name, BOOLEAN))
-        earlier_state, monitor = dict(vars(self)), Monitor(max_time=self.max_time)
-        try:
-            with monitor.progress_bar("Tuned", unit="fits") if self.verbose else nullcontext():
-                notes = self._fit(
-                    X.tocsr() if sparse.issparse(X) else X, y, sample_weight, groups, monitor
-                )
-        except BaseException:
-            monitor.cancel()
-            self.__dict__ = earlier_state
-            raise
+        monitor = Monitor(max_time=self.max_time)
+        bar = monitor.progress_bar("Tuned", unit="fits") if self.verbose else nullcontext()
+        with undone_on_failure(self, monitor), bar:
+            notes = self._fit(
+                X.tocsr() if sparse.issparse(X) else X, y, sample_weight, groups, monitor
+            )
         for note in notes:
             warnings.warn(note, stacklevel=2)
         return self
@@ -239,7 +242,7 @@ class Tuned(Wrapper):
         if is_classifier(self):
             codes = np.unique(y, return_inverse=True)[1]
             totals = np.bincount(codes, weights)
-            largest_nu = 2 * totals[totals > 0].min() / (totals[totals > 0].min() + totals.max())
+            largest_nu = largest_feasible_nu(totals)
             # Even the smallest sample gets some rows of every class.
             for code in range(len(totals)):
                 members = np.flatnonzero((codes == code) & (weights > 0))
@@ -274,11 +277,8 @@ class Tuned(Wrapper):
         winner = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
         if self.n_jobs is not None:
             last_step(winner).set_params(n_jobs=self.n_jobs)
-        self._prepared = Prepared(winner, self.scale).fit(X, y, weights)
-        fitted = self._prepared
-        self.best_estimator_ = Prepared.around(fitted.estimator_, self.scale, fitted.preparation_)
-        if isinstance(self.best_estimator_, Prepared):
-            self.best_estimator_ = fitted  # This one has the whole Pipeline, so it can be refitted.
+        prepared = self._prepared = Prepared(winner, self.scale).fit(X, y, weights)
+        self.best_estimator_ = prepared.outermost
         self.n_features_in_ = np.shape(X)[1] if np.ndim(X) == 2 else None
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
