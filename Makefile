@@ -4,7 +4,10 @@ BIN := .venv/bin
 .PHONY: demo test bench
 
 demo: .venv/core.stamp .venv/compiled.stamp
-	$(BIN)/python examples/demo.py
+	$(BIN)/python examples/diabetes_table.py demo/diabetes.csv
+	$(BIN)/mercer fit demo/diabetes.csv --target progression -o demo/diabetes.mercer --report demo/diabetes.html
+	$(BIN)/mercer predict demo/diabetes.mercer demo/diabetes.csv --interval 0.9 -o demo/predictions.csv
+	@head -4 demo/predictions.csv
 
 test: .venv/dev.stamp .venv/compiled.stamp
 	$(BIN)/ruff check .
@@ -28,6 +31,6 @@ $(BIN)/pip:
 	touch $@
 
 # Numba's cache notices edits to a function's own file only.
-.venv/compiled.stamp: $(addprefix src/mercer/,runtime/simd.py runtime/jit.py kernels/sparse_rows.py) | $(BIN)/pip
+.venv/compiled.stamp: $(shell grep -rlE "@inlined|import numba|from numba" src --include=*.py) | $(BIN)/pip
 	find src -name '*.nb[ic]' -delete
 	touch $@

@@ -1,7 +1,12 @@
+import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
+
+from mercer.cli.main import run
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -18,6 +23,40 @@ def class_data(n_rows, n_classes=3, n_features=5, seed=0):
     """Overlapping classes, in non-negative features."""
     X, y = regression_data(n_rows, n_features, seed, noise=0.3)
     return X, np.digitize(y, np.quantile(y, np.linspace(0, 1, n_classes + 1)[1:-1]))
+
+
+def houses(n_rows=120, seed=0):
+    """A raw table: an identifier, numbers with gaps, a category, a date, and two targets."""
+    random = np.random.default_rng(seed)
+    area, zone = random.uniform(400, 3000, n_rows).round(1), random.integers(0, 3, n_rows)
+    price = (area / 10 + 40 * zone + random.normal(0, 8, n_rows)).round(2)
+    return pd.DataFrame(
+        {
+            "id": 1000 + 7 * np.arange(n_rows),
+            "area": area,
+            "age": np.where(np.arange(n_rows) % 17 == 3, np.nan, random.integers(1, 90, n_rows)),
+            "zone": np.array(["north", "south", "old town"])[zone],
+            "sold": pd.Timestamp("2023-01-14")
+            + pd.to_timedelta(random.integers(0, 600, n_rows), "D"),
+            "grade": np.where(price > 220, "high", np.where(price > 140, "mid", "low")),
+            "price": price,
+        }
+    )
+
+
+@pytest.fixture
+def mercer_command(capfd, tmp_path, monkeypatch):
+    """Runs the command line in a scratch folder, and checks its exit code."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*words, code=0):
+        with warnings.catch_warnings(action="default", category=UserWarning):
+            returned = run(list(map(str, words)))
+        out, err = capfd.readouterr()
+        assert returned == code, err
+        return SimpleNamespace(out=out, err=err)
+
+    return call
 
 
 @pytest.fixture

@@ -84,3 +84,30 @@ def test_sparse_rows_stay_sparse():
     X = sparse.csr_array([[0, -4.0], [2, 0], [1, np.nan]])
     scaled = Scaling.of(X, np.ones(3)).apply(X)
     assert_array_equal(scaled.toarray(), [[0, -1], [1, 0], [0.5, 0]])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["3 kg", "-4.5kg", "6 KG"], ["$3", "-$4.50", "$ 6"], ["3%", "\N{MINUS SIGN}4.5 %", "6%"]],
+)
+def test_one_unit_is_read_and_another_is_refused(cells):
+    table = Table.of(pd.DataFrame({"c": cells}))
+    assert_array_equal(table.encode(pd.DataFrame({"c": cells})), [[3], [-4.5], [6]])
+    with pytest.raises(ValueError, match="row 0 has '3 lb'"):
+        table.encode(pd.DataFrame({"c": ["3 lb"]}))
+
+
+@pytest.mark.parametrize(
+    "cells", [["06:00", "18:30"], ["6.00.00", "18.30.00"], ["6:00 AM", "6:30 PM"]]
+)
+def test_times_of_day_are_shares_of_a_day(cells):
+    assert_allclose(encoded(cells)[:, 0], [0.25, 18.5 / 24])
+
+
+def test_options_settle_date_order_and_missing_codes():
+    frame = pd.DataFrame({"d": ["01/02/70", "03/02/70"], "x": [-200.0, 4], "w": ["2", "Unknown"]})
+    for day_first, days in ((True, [31, 33]), (False, [1, 60])):
+        table = Table.of(frame, ("-200", "unknown"), day_first)
+        assert_array_equal(table.encode(frame)[:, 0], days)
+        assert_array_equal(table.encode(frame)[:, -4:], [[np.nan, 1, 2, 0], [4, 0, np.nan, 1]])
+    assert table.encode(frame.assign(d="1970-01-11"))[0, 0] == 10

@@ -89,6 +89,7 @@ def test_the_default_budget_respects_a_container_limit(tmp_path, monkeypatch):
     (tmp_path / "memory.max").write_text(f"{300 * 2**20}\n")
     (tmp_path / "memory.current").write_text(f"{200 * 2**20}\n")
     (tmp_path / "memory.stat").write_text(f"anon 5\ninactive_file {100 * 2**20}\n")
+    monkeypatch.setattr(memory, "_free_memory_at", lambda moment: memory.free_memory())
     assert memory.memory_budget(None) == memory.memory_budget(4000) == 100 * 2**20
 
 

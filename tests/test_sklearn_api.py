@@ -27,6 +27,7 @@ from mercer import (
     Perceptron,
     Ridge,
     RidgeClassifier,
+    Tuned,
 )
 from tests.conftest import class_data, regression_data
 
@@ -36,8 +37,10 @@ REGRESSORS = [SVR, KernelRidge, LSSVR]
 def expected_failures(estimator):
     if isinstance(estimator, NuSVC):
         return {"check_class_weight_classifiers": "weights of 1e7 to 1 make its nu infeasible"}
+    checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
+    if isinstance(estimator, Tuned) and estimator.param_grid is None:
+        return dict.fromkeys(checks, "copies of a row fall into different folds")
     if isinstance(estimator, Perceptron):
-        checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
         order = dict.fromkeys(checks, "it visits rows in order")
         return order | {"check_class_weight_classifiers": "PLA does not settle on such classes"}
     return {}
@@ -67,6 +70,8 @@ def expected_failures(estimator):
         KernelRidge(kernel="rbf"),
         LSSVR(),
         LSSVR(kernel="chi2"),
+        Tuned(Ridge()),
+        Tuned(LogisticRegression(), {"C": [1.0]}),
     ],
     expected_failed_checks=expected_failures,
 )

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
+from sklearn.base import clone
 from sklearn.datasets import load_svmlight_files
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import laplacian_kernel
@@ -13,6 +14,7 @@ from sklearn.preprocessing import MinMaxScaler
 import mercer
 from benchmarks.referee import JUDGES, dense, judge_pairs
 from mercer import SVC, NuSVC, OneClassSVM
+from mercer.solvers import smo_pairs
 from tests.conftest import class_data, regression_data
 
 
@@ -153,3 +155,16 @@ def test_lins_linear_svm_exercise(data_file):
     X, y = table[:, 1:], table[:, 0] == 0
     for model in (SVC(C=0.01, kernel="linear"), mercer.LinearSVC(C=0.01, loss="hinge", tol=1e-9)):
         assert_allclose(np.linalg.norm(model.fit(X, y).coef_), 0.5713, atol=1e-4)
+
+
+@pytest.mark.parametrize("estimator", [SVC, NuSVC])
+def test_small_pairs_equal_pairs_solved_one_by_one(estimator, monkeypatch):
+    X, y = class_data(400, 7)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 400) * (y != 3)
+    model = estimator(tol=1e-6, probability=True, warm_start=True)
+    together = clone(model).fit(X[::-1], y[::-1]).fit(X, y, weights)
+    monkeypatch.setattr(smo_pairs, "LARGEST_BLOCK", 0)
+    apart = clone(model).fit(X, y, weights)
+    assert_allclose(together.decision_function(X), apart.decision_function(X), atol=1e-3)
+    assert_allclose(together.report_.objective, apart.report_.objective, rtol=1e-6)
+    assert_allclose(together.predict_proba(X), apart.predict_proba(X), atol=0.03)

@@ -1,17 +1,31 @@
 """Fast, certified kernel machines with scikit-learn's interface."""
 
-from mercer.estimators.base import SlowFitWarning, UselessFitWarning
-from mercer.estimators.kernel_ridge import LSSVR, KernelRidge
-from mercer.estimators.linear_svm import LinearSVC, LinearSVR
-from mercer.estimators.logistic import KernelLogisticRegression, LogisticRegression
-from mercer.estimators.lssvc import LSSVC
-from mercer.estimators.one_class import OneClassSVM
-from mercer.estimators.perceptron import Perceptron
-from mercer.estimators.ridge import Ridge, RidgeClassifier
-from mercer.estimators.svc import SVC, NuSVC
-from mercer.estimators.svr import SVR, NuSVR
-from mercer.solvers.report import Report
-from mercer.tuning.tuned import Tuned
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mercer.estimators import (
+        LSSVC,
+        LSSVR,
+        SVC,
+        SVR,
+        KernelLogisticRegression,
+        KernelRidge,
+        LinearSVC,
+        LinearSVR,
+        LogisticRegression,
+        NuSVC,
+        NuSVR,
+        OneClassSVM,
+        Perceptron,
+        Ridge,
+        RidgeClassifier,
+        SlowFitWarning,
+        UselessFitWarning,
+    )
+    from mercer.io.models import export, load, save
+    from mercer.solvers.report import Report
+    from mercer.tuning.tuned import Tuned
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,4 +48,20 @@ __all__ = [
     "SlowFitWarning",
     "Tuned",
     "UselessFitWarning",
+    "export",
+    "load",
+    "save",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Import a name on first use, so that the command line starts without NumPy."""
+    home = {"Tuned": "tuning.tuned", "Report": "solvers.report"}.get(name, "estimators")
+    if name not in __all__:
+        raise AttributeError(f"module 'mercer' has no attribute {name!r}")
+    module = importlib.import_module(f"mercer.{'io.models' if name.islower() else home}")
+    return globals().setdefault(name, getattr(module, name))
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,1 +1,32 @@
 """The scikit-learn classes: parameters, attributes, and which problem to pose."""
+
+from mercer.estimators.base import SlowFitWarning, UselessFitWarning
+from mercer.estimators.kernel_ridge import LSSVR, KernelRidge
+from mercer.estimators.linear_svm import LinearSVC, LinearSVR
+from mercer.estimators.logistic import KernelLogisticRegression, LogisticRegression
+from mercer.estimators.lssvc import LSSVC
+from mercer.estimators.one_class import OneClassSVM
+from mercer.estimators.perceptron import Perceptron
+from mercer.estimators.ridge import Ridge, RidgeClassifier
+from mercer.estimators.svc import SVC, NuSVC
+from mercer.estimators.svr import SVR, NuSVR
+
+__all__ = [
+    "LSSVC",
+    "LSSVR",
+    "SVC",
+    "SVR",
+    "KernelLogisticRegression",
+    "KernelRidge",
+    "LinearSVC",
+    "LinearSVR",
+    "LogisticRegression",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "Perceptron",
+    "Ridge",
+    "RidgeClassifier",
+    "SlowFitWarning",
+    "UselessFitWarning",
+]

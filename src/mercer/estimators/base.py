@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_random_state
@@ -20,7 +21,7 @@ from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
-from mercer.runtime.threads import serial_blas
+from mercer.runtime.threads import computing
 from mercer.solvers.report import Report
 
 _INPUT_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
@@ -53,7 +54,9 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats:
         return np.ones(n_rows)
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_rows, sample_weight)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+    weights = sample_weight
+    if not _is_plain(weights, 1, "d"):
+        weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}.")
     if weights.min() < 0:
@@ -70,13 +73,6 @@ def _is_plain(array: Any, n_dimensions: int, type_codes: str) -> bool:
     if array.dtype.char not in type_codes or not array.dtype.isnative:
         return False
     return math.isfinite(np.einsum(array, list(range(n_dimensions)), []))
-
-
-@contextmanager
-def computing() -> Iterator[None]:
-    """Leave the threads to Mercer, and overflow to its own checks."""
-    with serial_blas(), np.errstate(all="ignore"):
-        yield
 
 
 @contextmanager
@@ -109,6 +105,12 @@ class Estimator(BaseEstimator, ABC):
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments unchanged, as scikit-learn requires."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
+    def check_parameters(self) -> None:
+        """Raise a ValueError that names the first parameter with a value that is not accepted."""
+        for name, value in vars(self).items():
+            if name in self._rules:
+                check_parameter(type(self).__name__, name, value, self._rules[name])
 
     @abstractmethod
     def check_training_data(self, X: Any, y: Any) -> tuple[Rows, Any]:
@@ -150,12 +152,13 @@ class Estimator(BaseEstimator, ABC):
             warnings.warn(warning, stacklevel=2)
         return self
 
-    def fit_quietly(self, X: Any, y: Any, sample_weight: Any = None) -> list[Warning]:
-        """Fit, and return the warnings that ``fit`` would give at the end."""
-        name, given = type(self).__name__, vars(self)
-        for parameter in self._rules.keys() & given.keys():
-            check_parameter(name, parameter, given[parameter], self._rules[parameter])
-        monitor = Monitor(given.get("max_iter"), self.max_time)
+    def fit_quietly(
+        self, X: Any, y: Any, sample_weight: Any = None, is_trial: bool = False
+    ) -> list[Warning]:
+        """Fit, and return the warnings that ``fit`` would give. A trial is not certified."""
+        self.check_parameters()
+        name = type(self).__name__
+        monitor = Monitor(getattr(self, "max_iter", None), self.max_time, is_trial)
         with undone_on_failure(self, monitor):
             X, y = self.check_training_data(X, y)
             weights = check_weights(sample_weight, X.shape[0])
@@ -188,7 +191,12 @@ class Estimator(BaseEstimator, ABC):
     def _predict(self, X: Any, finish: Callable[[Floats], Floats] = np.asarray) -> Floats:
         """Return ``finish`` of the model's raw scores, which have a row for each row of X."""
         model = self._fitted
-        X = self._validated(X, reset=False)
+        # LIBSVM's files leave out columns of zeros, so they do not say how wide the data are.
+        is_open = self.report_.solver == "imported" and np.ndim(X) == 2
+        if is_open and (sparse.issparse(X) or np.shape(X)[1] > model.width):
+            model, X = model.matched(check_array(X, **_INPUT_FORMAT))
+        else:
+            X = self._validated(X, reset=False)
         # A linear model's one product is best left to BLAS's own threads.
         is_one_product = isinstance(model, LinearModel) and self.n_jobs is None
         with np.errstate(all="ignore") if is_one_product else computing():

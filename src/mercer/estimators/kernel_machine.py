@@ -77,7 +77,8 @@ class KernelMachine(Estimator):
         if len(kept) < gram.shape[0]:
             gram = SubsetGram(gram, kept)
         self._warn_if_slow(gram, training)
-        training.advice += _identity_advice(kernel, gram)
+        if not training.monitor.is_trial:
+            training.advice += _identity_advice(kernel, gram)
         return KernelSetup(
             kernel, X, kept, stored(gram, self._works_in_float32) if is_reused else gram
         )
@@ -127,7 +128,8 @@ class KernelMachine(Estimator):
         model = self._fitted
         shape: tuple[int, ...] = getattr(X, "shape", ())
         width = model.n_training_rows
-        if model.kernel.name == "precomputed" and len(shape) == 2 and shape[1] != width:
+        is_checked = model.kernel.name == "precomputed" and self.report_.solver != "imported"
+        if is_checked and len(shape) == 2 and shape[1] != width:
             raise ValueError(
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting {width} "
                 "features as input: a precomputed kernel between the new rows and the training "

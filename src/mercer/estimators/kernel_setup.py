@@ -91,10 +91,9 @@ def kernel_model(
 ) -> KernelModel:
     """Return the model whose vectors are these training rows."""
     vectors = np.empty((0, 0)) if kernel.name == "precomputed" else canonical(X[support])
-    model = KernelModel(coef, intercept, kernel, vectors, support, X.shape[0], class_sizes)
-    return (
-        replace(model, normal=model.coef_by_score() @ vectors) if kernel.name == "linear" else model
-    )
+    return KernelModel(
+        coef, intercept, kernel, vectors, support, X.shape[0], class_sizes
+    ).with_normal()
 
 
 @dataclass(frozen=True)

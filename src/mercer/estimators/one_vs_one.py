@@ -1,7 +1,6 @@
 """What SVC and NuSVC share: a problem for each pair of classes, and their joint model."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -9,44 +8,32 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.base import Training
-from mercer.estimators.classifier import Classifier, stratified_folds
+from mercer.estimators.classifier import Classifier
 from mercer.estimators.kernel_setup import KernelSetup, kernel_model
 from mercer.estimators.support_vectors import SupportVectorMachine
 from mercer.kernels.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers.box_problem import Iterate
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report
 from mercer.solvers.sigmoid import fit_sigmoid
 from mercer.solvers.smo import BlockSMO, Outcome
 from mercer.solvers.smo_folds import held_out_scores
+from mercer.solvers.smo_pairs import solve_small_pairs
 
 # A pair this large keeps all threads busy by itself. Smaller ones are solved side by side.
 _LARGE_PAIR_ROWS = 6000
-
-
-@dataclass(frozen=True)
-class _PairFit:
-    intercept: float
-    sigmoid: tuple[float, float]
-    report: Report
-
-
-def _out_of_fold_scores(solver: BlockSMO, point: Iterate, ranks: Floats) -> Floats:
-    signs = point.problem.targets
-    if abs(signs.sum()) >= len(signs) - 2:  # A class of one row cannot be held out.
-        return point.scores
-    # Leaving out a row that is not a support vector would not change its score.
-    vectors = point.beta.nonzero()[0]
-    folds = [vectors[fold] for fold in stratified_folds(signs[vectors], ranks[vectors])]
-    return held_out_scores(solver, point, folds)
 
 
 class OneVsOneClassifier(Classifier, SupportVectorMachine):
     """Within a pair the first class is +1, as in LIBSVM. Two classes are then turned round."""
 
     decision_function_shape: str
+
+    @property
+    @abstractmethod
+    def _strengths(self) -> tuple[float, float]:
+        """C, and nu or 0."""
 
     @abstractmethod
     def _solve_pair(
@@ -60,60 +47,77 @@ class OneVsOneClassifier(Classifier, SupportVectorMachine):
         return None
 
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
-        setup, resources = self._set_up(training, len(self.classes_) > 2), training.resources
-        codes, weights = training.y[setup.kept], training.weights[setup.kept]
-        n_classes = len(self.classes_)
-        flip = -1.0 if n_classes == 2 else 1.0
-        members = [np.flatnonzero(codes == own) for own in range(n_classes)]
-        gram, guesses = setup.gram, self._guess(setup, n_classes - 1)
-        ranks = self._fold_ranks(len(codes)) if self.probability else None
-        coef = np.zeros((n_classes - 1, len(codes)))
+        n_classes, resources = len(self.classes_), training.resources
+        setup, flip = self._set_up(training, n_classes > 2), -1.0 if n_classes == 2 else 1.0
+        # From here on, the rows are grouped by class.
+        order = np.argsort(training.y[setup.kept], kind="stable")
+        codes, weights = training.y[setup.kept[order]], training.weights[setup.kept[order]]
+        sizes, gram = np.bincount(codes, minlength=n_classes), SubsetGram(setup.gram, order)
+        members = np.split(gram.everything, sizes.cumsum()[:-1])
+        guesses = self._guess(setup, n_classes - 1)
+        coef = (
+            np.zeros((n_classes - 1, len(order))) if guesses is None else flip * guesses[:, order]
+        )
+        ranks = self._fold_ranks(len(order))[order] if self.probability else None
+        C, nu = map(float, self._strengths)
+        fits = solve_small_pairs(
+            gram, sizes, C * weights, nu, float(self.tol), training.monitor, coef.copy(), ranks
+        )
+        pairs, coef = list(combinations(range(n_classes), 2)), fits.coef
 
-        def is_large(pair: tuple[int, int]) -> bool:
-            n_rows = len(members[pair[0]]) + len(members[pair[1]])
-            return n_classes == 2 or n_rows > _LARGE_PAIR_ROWS or not gram.is_thread_safe
-
-        def solve(pair: tuple[int, int]) -> _PairFit:
-            first, second = pair
+        def places_of(index: int) -> tuple[tuple[Indices, Indices], Floats]:
+            first, second = pairs[index]
             rows = np.concatenate([members[first], members[second]])
             is_first = codes[rows] == first
-            if is_first.all() or not is_first.any():
-                winner = float(np.sign(len(members[first]) - len(members[second])))
-                return _PairFit(winner, (0.0, 0.0), NOTHING_TO_SOLVE)
-            places = np.where(is_first, second - 1, first), rows
-            solver = BlockSMO(SubsetGram(gram, rows, resources.for_one_task()), training.monitor)
-            signs = 2.0 * is_first - 1
-            guess = (
-                self._pair_start(training, setup, rows, signs)
-                if guesses is None
-                else flip * guesses[places]
-            )
+            return (np.where(is_first, second - 1, first), rows), 2.0 * is_first - 1
+
+        def solve(index: int) -> Report:
+            (places, signs), (first, second) = places_of(index), pairs[index]
+            if not (sizes[first] and sizes[second]):
+                coef[places], fits.intercepts[index] = 0, np.sign(sizes[first] - sizes[second])
+                return NOTHING_TO_SOLVE
+            rows, guess = places[1], None
+            subset = SubsetGram(setup.gram, order[rows], resources.for_one_task())
+            solver = BlockSMO(subset, training.monitor)
+            if guesses is None:
+                guess = self._pair_start(training, setup, order[rows], signs)
+            if guess is None and coef[places].any():
+                guess = coef[places]
             point, report = self._solve_pair(solver, signs, weights[rows], guess)
-            coef[places], sigmoid = flip * point.checked_beta, (0.0, 0.0)
+            coef[places], fits.intercepts[index] = point.checked_beta, point.intercept
+            fits.rounds[index], fits.objectives[index] = report.n_iter, report.objective
             if ranks is not None:
-                scores = _out_of_fold_scores(solver, point, ranks[rows])
-                sigmoid = fit_sigmoid(flip * scores, flip * signs > 0, weights[rows], n_classes)
-            return _PairFit(point.intercept, sigmoid, report)
+                fits.scores[places] = held_out_scores(solver, point, ranks[rows])
+            return report
 
-        pairs = list(combinations(range(n_classes), 2))
-        small = [pair for pair in pairs if not is_large(pair)]
+        def sigmoid(index: int) -> tuple[float, float]:
+            places, signs = places_of(index)
+            if not sizes[list(pairs[index])].all():
+                return 0.0, 0.0
+            scores = flip * fits.scores[places]
+            return fit_sigmoid(scores, flip * signs > 0, weights[places[1]], n_classes)
+
+        left = np.flatnonzero(~fits.is_solved).tolist()
+        is_shared = n_classes > 2 and gram.is_thread_safe
+        small = [k for k in left if is_shared and sizes[list(pairs[k])].sum() <= _LARGE_PAIR_ROWS]
         solved = dict(zip(small, resources.map(solve, small), strict=True))
-        fits = [solved.get(pair) or solve(pair) for pair in pairs]
+        reports = [solved.get(index) or solve(index) for index in left]
 
-        sigmoids = np.array([fit.sigmoid for fit in fits]) if self.probability else None
+        sigmoids = np.array(list(map(sigmoid, range(len(pairs))))) if self.probability else None
         self.link_ = Link("one_vs_one", self._is_present, sigmoids)
-        self._pair_rounds = np.array([max(1, fit.report.n_iter) for fit in fits], np.int32)
-        vectors = [rows[coef[:, rows].any(axis=0)] for rows in members]
-        support, intercept = (
-            np.concatenate(vectors),
-            flip * np.array([fit.intercept for fit in fits]),
-        )
-        sizes = tuple(map(len, vectors))
-        self._support_sizes = np.array(sizes, np.int32)
+        self._pair_rounds = np.maximum(fits.rounds, 1).astype(np.int32)
+        self._pair_objectives = fits.objectives
+        vectors = np.flatnonzero(coef.any(axis=0))
+        self._support_sizes = np.bincount(codes[vectors], minlength=n_classes).astype(np.int32)
         model = kernel_model(
-            setup.kernel, setup.X, setup.kept[support], coef.take(support, axis=1), intercept, sizes
+            setup.kernel,
+            setup.X,
+            setup.kept[order[vectors]],
+            flip * coef.take(vectors, axis=1),
+            flip * fits.intercepts,
+            tuple(self._support_sizes.tolist()),
         )
-        return model, Report.combined([fit.report for fit in fits])
+        return model, Report.combined(reports + fits.reports, len(pairs))
 
     def decision_function(self, X: Any) -> Floats:
         """Return a score for each class, or for each pair if ``decision_function_shape="ovo"``.

@@ -92,6 +92,10 @@ class SVC(OneVsOneClassifier):
     ) -> None:
         self._store(locals())
 
+    @property
+    def _strengths(self) -> tuple[float, float]:
+        return self.C, 0
+
     def _solve_pair(
         self, solver: BlockSMO, signs: Floats, weights: Floats, guess: Floats | None
     ) -> Outcome:
@@ -177,6 +181,10 @@ class NuSVC(OneVsOneClassifier):
         warm_start: bool = False,
     ) -> None:
         self._store(locals())
+
+    @property
+    def _strengths(self) -> tuple[float, float]:
+        return 1, self.nu
 
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         totals = np.bincount(training.y, training.weights)

@@ -1,7 +1,8 @@
 """A fitted kernel machine."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -11,10 +12,11 @@ from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical, gram_operator
 from mercer.model.linear_model import linear_sums
 from mercer.model.model import Model
-from mercer.runtime.arrays import Floats, Indices, Rows, scatter
+from mercer.runtime.arrays import Floats, Indices, Rows, scatter, with_width
 from mercer.runtime.resources import Resources
 
 
+@lru_cache(4096)
 def pairs_of(own: int, n_classes: int) -> Indices:
     """Return where a class meets each other one, among pairs (0, 1), (0, 2), ..., (1, 2), ..."""
     others = np.delete(np.arange(n_classes), own)
@@ -40,6 +42,28 @@ class KernelModel(Model):
     class_sizes: tuple[int, ...] = ()
     normal: Floats | None = None
     """With a linear kernel, each score's weights on the features. Predictions use them."""
+
+    @property
+    def width(self) -> int:
+        is_matrix = self.kernel.name == "precomputed"
+        return self.n_training_rows if is_matrix else self.vectors.shape[1]
+
+    def matched(self, X: Rows) -> tuple[Model, Rows]:
+        if self.kernel.name == "precomputed" and X.shape[1] < self.width:
+            raise ValueError(f"The kernel has {X.shape[1]} columns, and needs {self.width}.")
+        if X.shape[1] <= self.width or self.kernel.name in ("linear", "precomputed"):
+            return super().matched(X)
+        vectors = sparse.csr_array(self.vectors) if X.shape[1] > 2 * self.width else self.vectors
+        return replace(self, vectors=with_width(vectors, X.shape[1])), X
+
+    def with_normal(self) -> "KernelModel":
+        """Return the model with its ``normal``, if its kernel is linear."""
+        if self.kernel.name != "linear":
+            return self
+        normal = np.zeros((len(self.intercept), self.width))
+        for scores, run in self._groups():
+            normal[scores] += self.coef[:, run] @ self.vectors[run]
+        return replace(self, normal=normal)
 
     def _groups(self) -> Iterator[tuple[Indices | slice, slice]]:
         """Yield runs of vectors, each after the scores that its coefficients belong to."""

@@ -13,6 +13,10 @@ from mercer.runtime.resources import Resources
 class LinearModel(Model):
     """score[t](x) = coef[t] . x + intercept[t]."""
 
+    @property
+    def width(self) -> int:
+        return self.coef.shape[1]
+
     def _working_width(self, X: Rows) -> float:
         return 0 if X.dtype == np.float64 else X.size / X.shape[0]
 

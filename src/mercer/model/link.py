@@ -9,7 +9,7 @@ from scipy.special import expit, log_expit, softmax
 from mercer.model.kernel_model import pairs_of
 from mercer.runtime.arrays import Floats, Indices
 
-_SMALLEST_PAIR_PROBABILITY = 1e-7
+SMALLEST_PAIR_PROBABILITY = 1e-7
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class Link:
     """Which classes had any weight in training. The others have probability 0."""
     sigmoids: Floats | None = None
     """A slope and an offset for each score, which turn it into log odds."""
+    file_order: tuple[int, ...] = ()
+    """The classes as a LIBSVM or LIBLINEAR file lists them. Those programs' rules then apply."""
 
     @property
     def has_probabilities(self) -> bool:
@@ -49,6 +51,8 @@ class Link:
 
     def classes(self, scores: Floats, break_ties: bool = True) -> Indices:
         """Return the most probable class, or without probabilities the one with the top score."""
+        if self.file_order:
+            return self._classes_by_file(scores)
         if self.sigmoids is not None:
             return self.probabilities(scores).argmax(axis=1)
         if len(self.is_present) == 2 and self.is_present.all():
@@ -56,14 +60,24 @@ class Link:
         class_scores = self.class_scores(scores, break_ties)
         return np.where(self.is_present, class_scores, -np.inf).argmax(axis=1)
 
+    def _classes_by_file(self, scores: Floats) -> Indices:
+        """A score of 0 votes for the later class in the file, and a tied vote for the earliest."""
+        order = np.array(self.file_order)
+        if len(order) == 2:
+            return np.where(scores[:, 0] == 0, order[1], scores[:, 0] > 0)
+        if self.scheme == "one_vs_one":
+            first, second = np.argsort(order)[np.array(np.triu_indices(len(order), 1))]
+            scores = np.where(scores == 0, first - second, scores)
+        return order[self.class_scores(scores, False)[:, order].argmax(axis=1)]
+
     def probabilities(self, scores: Floats) -> Floats:
         """Return each class's probability."""
         if self.sigmoids is not None:
             scores = scores * self.sigmoids[:, 0] + self.sigmoids[:, 1]
+        if self.scheme == "one_vs_one" and (self.file_order or len(self.is_present) > 2):
+            return self._coupled(scores if len(self.is_present) > 2 else -scores)
         if len(self.is_present) == 2:
             logits = scores * [-0.5, 0.5]
-        elif self.scheme == "one_vs_one":
-            return self._coupled(scores)
         else:
             logits = scores if self.scheme == "softmax" else log_expit(scores)
         return softmax(np.where(self.is_present, logits, -np.inf), axis=1)
@@ -76,12 +90,33 @@ class Link:
         wins = np.zeros((len(log_odds), size, size))
         first, second = np.triu_indices(size, 1)
         chances = expit(log_odds[:, kept])
-        chances = chances.clip(_SMALLEST_PAIR_PROBABILITY, 1 - _SMALLEST_PAIR_PROBABILITY)
+        chances = chances.clip(SMALLEST_PAIR_PROBABILITY, 1 - SMALLEST_PAIR_PROBABILITY)
         wins[:, first, second], wins[:, second, first] = chances, 1 - chances
         # Adding 1 everywhere changes nothing where sum(p) = 1, and makes the matrix invertible.
         system = 1 - wins * wins.mT
         system[:, range(size), range(size)] += np.einsum("rji,rji->ri", wins, wins)
+        if self.file_order and size > 2:
+            return _as_libsvm_couples(system - 1, self.file_order)
         solved = np.maximum(np.linalg.solve(system, np.ones(size)), 1e-300)
         probabilities = np.zeros((len(log_odds), n_classes))
         probabilities[:, present] = solved / solved.sum(axis=1, keepdims=True)
         return probabilities
+
+
+def _as_libsvm_couples(system: Floats, order: tuple[int, ...]) -> Floats:
+    """Lower p'Qp one class at a time, and stop as early as LIBSVM does, to give its digits."""
+    size = len(order)
+    chances, rows = np.full((len(system), size), 1 / size), np.arange(len(system))
+    for _ in range(max(100, size)):
+        pulls = np.einsum("rij,rj->ri", system, chances[rows])
+        errors = pulls - np.einsum("ri,ri->r", pulls, chances[rows])[:, None]
+        is_open = np.abs(errors).max(axis=1) >= 0.005 / size
+        system, rows, pulls = system[is_open], rows[is_open], pulls[is_open]
+        p = chances[rows]
+        for own in order if len(rows) else ():
+            change = (np.einsum("ri,ri->r", pulls, p) - pulls[:, own]) / system[:, own, own]
+            p[:, own] += change
+            pulls = (pulls + change[:, None] * system[:, own]) / (1 + change[:, None])
+            p /= 1 + change[:, None]
+        chances[rows] = p
+    return chances

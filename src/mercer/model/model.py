@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mercer.kernels.gram import OVERFLOW
-from mercer.runtime.arrays import Floats, Rows, spans
+from mercer.runtime.arrays import Floats, Rows, spans, with_width
 from mercer.runtime.resources import Resources
 
 _LARGEST_BATCH_BYTES = 2**27
@@ -24,6 +24,15 @@ class Model(ABC):
     def __post_init__(self) -> None:
         if not (np.isfinite(self.coef).all() and np.isfinite(self.intercept).all()):
             raise ValueError(OVERFLOW)
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many columns it takes."""
+
+    def matched(self, X: Rows) -> tuple["Model", Rows]:
+        """Return the model and X at one width, as in LIBSVM, where an absent column is 0."""
+        return self, with_width(X, self.width)
 
     @abstractmethod
     def _sums(self, X: Rows, resources: Resources) -> Floats:

@@ -1,28 +1,25 @@
-"""Turns one column of a table into numbers. pandas is imported only when there is a table."""
+"""Turns one column of a table into numbers."""
 
-import re
-import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 
+from mercer.preparation import dates
+from mercer.preparation.cells import (
+    ColumnError,
+    common_unit,
+    numbers_of,
+    place_of,
+    without,
+    words_of,
+)
 from mercer.runtime.arrays import Floats
 
-_MISSING_WORDS = ["", "na", "n/a", "nan", "nat", "null", "none", "?", "-"]
-_MOST_CATEGORIES = 100
-_DATE_LIKE = re.compile(r"\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}|\w{3,9} \d{1,2},? \d{4}")
-_NUMBER_LIKE = re.compile(r"[-+$€£]?\s*\d[\d.,' ]*\s*[a-z%°€]{0,3}")
-_DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
-
-
-def _words(values: Any) -> Any:
-    """Return the cells as trimmed lower-case text, with the missing ones NA."""
-    words = values.astype("string").str.strip().str.casefold()
-    # One missing cell makes pandas turn a column of whole numbers into floats.
-    words = words.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    return words.mask(words.isin(_MISSING_WORDS))
+_MOST_CATEGORIES, _FEW_WORDS = 100, 20
+_NUMBER_LIKE = r"[-+(<>~≤≥$€£¥\s]*\d[\d.,'\s]*(?:e[-+]?\d+)?\)?\s*[^\d]{0,8}"
+_SURELY_A_QUANTITY = r"\d[.,]\d|\d\s+[^\d\s]{1,3}$|[$€£¥]"
 
 
 @dataclass(frozen=True)
@@ -30,12 +27,15 @@ class Column:
     """How a column is read. A missing number or date stays NaN, for ``Scaling`` to fill."""
 
     name: Hashable
-    kind: Literal["number", "category", "date"]
+    kind: Literal["number", "category", "date", "time"]
     categories: tuple[str, ...] = ()
     """Each gets a column. Any other word, like a missing one, is zero in all of them."""
     date_format: str | None = None
     cycles: tuple[str, ...] = ()
     marks_missing: bool = False
+    unit: str = ""
+    missing: tuple[str, ...] = ()
+    """The user's own words and numbers for a missing cell."""
 
     @property
     def width(self) -> int:
@@ -44,97 +44,89 @@ class Column:
             return len(self.categories)
         return 1 + 2 * len(self.cycles) + self.marks_missing
 
+    def read(self, values: Any) -> Floats:
+        """Return one number for each cell of a pandas Series that is not of categories."""
+        values = without(values, self.missing)
+        if self.kind == "number":
+            numbers = numbers_of(values, self.unit)
+        elif self.kind == "time":
+            numbers = dates.day_shares_of(words_of(values))
+        else:
+            numbers = self._days(values)
+        unread = ~np.isfinite(numbers)
+        if unread.any():
+            unread[unread] = words_of(values[unread]).notna().to_numpy()
+        if unread.any():
+            row = int(unread.argmax())
+            cell, unit = str(values.iloc[row]).strip(), f" in {self.unit}" * bool(self.unit)
+            problem = (
+                f"Column {self.name!r} holds {self.kind}s{unit}, "
+                f"but {place_of(values, row)} has {cell[:60]!r}."
+            )
+            raise ColumnError(self.name, problem, "cell", cell)
+        return numbers
+
+    def _days(self, values: Any) -> Floats:
+        days = dates.days_of(values, self.date_format)
+        if np.isnan(days).all() and (is_known := words_of(values).notna().to_numpy()).any():
+            # New data may spell their dates in another way.
+            return dates.days_of(values, dates.find_date_format(self.name, values[is_known], None))
+        return days
+
     def encode(self, values: Any) -> Floats:
         """Return ``width`` numbers for each cell of a pandas Series."""
         import pandas as pd
 
         if self.kind == "category":
-            codes = pd.Index(self.categories, dtype="string").get_indexer(_words(values))
+            codes = pd.Index(self.categories, dtype="string").get_indexer(words_of(values))
             return (codes[:, None] == np.arange(self.width)).astype(float)
-        numbers = _days(values, self.date_format) if self.kind == "date" else _numbers(values)
-        unread = np.isinf(numbers) | np.isnan(numbers)
-        if unread.any():
-            unread[unread] = _words(values[unread]).notna().to_numpy()
-        if unread.any():
-            row = int(unread.argmax())
-            raise ValueError(
-                f"Column {self.name!r} holds {self.kind}s, but row {row} has {values.iloc[row]!r}. "
-                "Correct it, or make the column categorical with .astype('category')."
-            )
-        turns = [2 * np.pi * (numbers / _DAYS_PER_CYCLE[cycle] % 1) for cycle in self.cycles]
+        numbers = self.read(values)
+        turns = [2 * np.pi * (numbers / dates.DAYS_PER_CYCLE[cycle] % 1) for cycle in self.cycles]
         waves = [wave(turn) for turn in turns for wave in (np.sin, np.cos)]
         return np.column_stack([numbers, *waves, *[np.isnan(numbers)] * self.marks_missing])
 
 
-def _numbers(values: Any) -> Floats:
-    import pandas as pd
-
-    if values.dtype.kind == "m":
-        values = values.dt.total_seconds()
-    elif values.dtype.kind not in "biuf":
-        values = pd.to_numeric(_words(values).replace({"true": "1", "false": "0"}), errors="coerce")
-    return values.to_numpy(float, na_value=np.nan)
-
-
-def _days(values: Any, date_format: str | None) -> Floats:
-    import pandas as pd
-
-    if values.dtype.kind != "M":
-        values = values.astype("string").str.strip()
-    dates = pd.to_datetime(values, format=date_format or "ISO8601", errors="coerce", utc=True)
-    return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float) / 86400
-
-
-def _date_format(name: Hashable, values: Any) -> str | None:
-    """Return the format that reads most of the text, unless two that disagree read as much."""
-    from pandas.tseries.api import guess_datetime_format
-
-    first = str(values.iloc[0]).strip()
-    if re.match(r"\d{4}-\d\d-\d\d", first):
-        return "ISO8601"
-    with warnings.catch_warnings(action="ignore"):
-        orders = [False] if re.match(r"\d{4}", first) else [False, True]
-        formats = {guess_datetime_format(first, dayfirst=order) for order in orders} - {None}
-    days = {form: _days(values, form) for form in formats}
-    shares = {form: np.isfinite(days[form]).mean() for form in formats}
-    best = [form for form in formats if shares[form] == max(shares.values()) > 0.5]
-    if len(best) > 1 and not np.array_equal(days[best[0]], days[best[1]], equal_nan=True):
-        raise ValueError(
-            f"Column {name!r} holds dates such as {first!r}, which could have the day or the month "
-            "first. Convert it with pandas.to_datetime(..., dayfirst=...)."
-        )
-    return min(best, default=None)
-
-
 def _date_column(name: Hashable, values: Any, date_format: str | None) -> Column:
-    days = _days(values, date_format)
-    known = days[np.isfinite(days)]
-    # A cycle can be learnt only if the dates go round it and fall at different points of it.
-    cycles = tuple(
-        cycle
-        for cycle, length in _DAYS_PER_CYCLE.items()
-        if len(known) and np.ptp(known) > length and np.ptp(known % length) > 1e-4
-    )
-    return Column(name, "date", (), date_format, cycles, len(known) < len(days))
+    days = dates.days_of(values, date_format)
+    return Column(name, "date", (), date_format, dates.cycles_of(days[np.isfinite(days)]))
 
 
-def describe_column(name: Hashable, values: Any) -> Column:
-    """Decide how to read a pandas Series. Mostly numeric text never becomes categories."""
-    if values.dtype.kind == "M":
-        return _date_column(name, values, None)
-    if values.dtype.kind in "biufm":
-        return Column(name, "number", marks_missing=bool(values.isna().any()))
-    words = _words(values)
-    known = words.dropna()
-    if values.dtype.name != "category" and len(known):
-        if known.str.match(_DATE_LIKE.pattern).mean() > 0.5:
-            date_format = _date_format(name, values[words.notna().to_numpy()])
-            if date_format:
-                return _date_column(name, values, date_format)
-        is_number = np.isfinite(_numbers(known))
-        is_number_like = is_number | known.str.fullmatch(_NUMBER_LIKE.pattern)
-        if is_number.mean() > 0.5 or (is_number_like.mean() > 0.5 and known.nunique() > 20):
-            return Column(name, "number", marks_missing=len(known) < len(words))
+def _holds_numbers(words: Any, unit: str) -> bool:
+    is_number = np.isfinite(numbers_of(words, unit))
+    if is_number.mean() > 0.5 or words[is_number].nunique() > max(_FEW_WORDS, words.nunique() / 2):
+        return True
+    is_number_like = is_number | words.str.fullmatch(_NUMBER_LIKE)
+    is_varied = words.nunique() > _FEW_WORDS or words.str.contains(_SURELY_A_QUANTITY).mean() > 0.5
+    return bool(is_number_like.mean() > 0.5 and is_varied)
+
+
+def _describe_known(name: Hashable, values: Any, words: Any, day_first: bool | None) -> Column:
+    if values.dtype.name != "category" and len(words):
+        sample = words.iloc[:: 1 + len(words) // 5000]
+        if sample.str.match(dates.DATE_LIKE).mean() > 0.5 and (
+            date_format := dates.find_date_format(name, values, day_first)
+        ):
+            return _date_column(name, values, date_format)
+        if sample.str.fullmatch(dates.TIME_LIKE).mean() > 0.5:
+            return Column(name, "time", cycles=("day",))
+        if _holds_numbers(sample, unit := common_unit(sample)):
+            return Column(name, "number", unit=unit)
     # A word that is seen once teaches nothing, so a column of identifiers drops out.
-    counts = known.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    counts = words.value_counts().sort_index().sort_values(ascending=False, kind="stable")
     return Column(name, "category", tuple(sorted(counts[counts > 1].index[:_MOST_CATEGORIES])))
+
+
+def describe_column(
+    name: Hashable, values: Any, missing: tuple[str, ...] = (), day_first: bool | None = None
+) -> Column:
+    """Decide how to read a pandas Series. Mostly numeric text never becomes categories."""
+    values = without(values, missing)
+    if values.dtype.kind in "biufmM":
+        is_date, has_gaps = values.dtype.kind == "M", values.isna().any()
+        column = _date_column(name, values, None) if is_date else Column(name, "number")
+    else:
+        words = words_of(values)
+        is_known = words.notna().to_numpy()
+        column = _describe_known(name, values[is_known], words[is_known], day_first)
+        has_gaps = column.kind != "category" and not is_known.all()
+    return replace(column, marks_missing=bool(has_gaps), missing=missing)

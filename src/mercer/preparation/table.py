@@ -23,7 +23,9 @@ def _frame(X: Any) -> Any:
         frame = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
         marked = (name for name in X.columns if str(X[name].dtype).startswith(("Categ", "Enum")))
         return frame.astype(dict.fromkeys(marked, "category"))
-    return pd.DataFrame(_checked_shape(np.asarray(X, object))).infer_objects()
+    return pd.DataFrame(
+        _checked_shape(np.asarray(X, None if _is_numeric(X) else object))
+    ).infer_objects()
 
 
 def _checked_shape(X: Rows) -> Rows:
@@ -49,16 +51,18 @@ class Table:
     columns: tuple[Column, ...] = ()
 
     @classmethod
-    def of(cls, X: Any) -> "Table":
+    def of(cls, X: Any, missing: tuple[str, ...] = (), day_first: bool | None = None) -> "Table":
         """Describe a data frame, an array or a sparse matrix."""
-        if _is_numeric(X):
+        if _is_numeric(X) and (not missing or sparse.issparse(X)):
             return cls(_checked_shape(X if sparse.issparse(X) else np.asarray(X)).shape[1])
         frame = _frame(X)
         if frame.columns.has_duplicates:
             raise ValueError(
                 f"Column names repeat: {set(frame.columns[frame.columns.duplicated()])}."
             )
-        columns = tuple(describe_column(name, frame[name]) for name in frame.columns)
+        columns = tuple(
+            describe_column(name, frame[name], missing, day_first) for name in frame.columns
+        )
         if not any(column.width for column in columns):
             raise ValueError(
                 "X has no usable column: each is empty, or different text in every row."
@@ -68,7 +72,10 @@ class Table:
     @property
     def is_plain(self) -> bool:
         """Whether encoding changes nothing."""
-        return all(column.kind == "number" and column.width == 1 for column in self.columns)
+        return all(
+            column.kind == "number" and column.width == 1 and not column.missing
+            for column in self.columns
+        )
 
     @property
     def is_indicator(self) -> Floats:

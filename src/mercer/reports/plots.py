@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.base import is_regressor
 from sklearn.calibration import CalibrationDisplay
 from sklearn.inspection import permutation_importance
-from sklearn.metrics import PredictionErrorDisplay
+from sklearn.metrics import ConfusionMatrixDisplay, PredictionErrorDisplay, confusion_matrix
 
 from mercer.runtime.arrays import Floats, dense
 from mercer.tuning.tuned import Tuned
@@ -24,7 +24,9 @@ def _axes(ax: Any) -> Any:
 
 def _text(value: Any) -> str:
     """Keep a user's name or label from being read as mathematics, or hidden from a legend."""
-    return str(value).replace("$", r"\$").replace("_", " ", str(value).startswith("_"))
+    text = "".join(filter(str.isprintable, str(value)))
+    text = text if len(text) <= 32 else text[:29] + "..."
+    return text.replace("$", r"\$").replace("_", " ", text.startswith("_"))
 
 
 def _names(X: Any) -> list[str]:
@@ -68,10 +70,15 @@ def _plot_errors(kind: str, model: Any, X: Any, y: Any, target: int, ax: Any) ->
     actual, predicted = (
         np.reshape(each, (len(y), -1))[:, target] for each in (np.asarray(y), model.predict(X))
     )
+    return draw_errors(kind, actual, predicted, ax)
+
+
+def draw_errors(kind: str, actual: Floats, predicted: Floats, ax: Any) -> Any:
+    """Draw the "actual" values, or the "residual" ones, against predictions."""
     ax = PredictionErrorDisplay.from_predictions(
         actual,
         predicted,
-        kind=kind,
+        kind=f"{kind}_vs_predicted",
         subsample=3000,
         random_state=0,
         ax=_axes(ax),
@@ -82,14 +89,27 @@ def _plot_errors(kind: str, model: Any, X: Any, y: Any, target: int, ax: Any) ->
     return ax
 
 
+def draw_confusion(actual: Any, predicted: Any, classes: Any, ax: Any) -> Any:
+    """Draw how many rows of each class got each prediction."""
+    counts = confusion_matrix(
+        classes.searchsorted(actual), classes.searchsorted(predicted), labels=range(len(classes))
+    )
+    display = ConfusionMatrixDisplay(counts, display_labels=list(map(_text, classes)))
+    options = {"cmap": "Blues", "colorbar": False, "values_format": "d"}
+    display.plot(ax=ax, include_values=len(classes) <= 12, **options)
+    if max(map(len, display.display_labels)) > 6:
+        plt.setp(ax.get_xticklabels(), rotation=30, horizontalalignment="right")
+    return ax
+
+
 def plot_predictions(model: Any, X: Any, y: Any, target: int = 0, ax: Any = None) -> Any:
     """Actual against predicted values of one target, for up to 3,000 rows."""
-    return _plot_errors("actual_vs_predicted", model, X, y, target, ax)
+    return _plot_errors("actual", model, X, y, target, ax)
 
 
 def plot_residuals(model: Any, X: Any, y: Any, target: int = 0, ax: Any = None) -> Any:
     """Residuals against predicted values of one target, for up to 3,000 rows."""
-    return _plot_errors("residual_vs_predicted", model, X, y, target, ax)
+    return _plot_errors("residual", model, X, y, target, ax)
 
 
 def plot_search(tuned: Tuned, ax: Any = None) -> Any:

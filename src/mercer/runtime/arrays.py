@@ -15,17 +15,33 @@ Rows: TypeAlias = Any
 CACHE_LINE = 64
 
 
-def aligned_zeros(size: int, dtype: DTypeLike) -> Floats:
+def aligned_empty(size: int, dtype: DTypeLike) -> Floats:
     """Return a flat array that starts on a cache line, where vector loads are twice as fast."""
     n_bytes = size * np.dtype(dtype).itemsize
-    raw = np.zeros(n_bytes + CACHE_LINE, np.uint8)
+    raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + n_bytes].view(dtype)
+
+
+def aligned_zeros(size: int, dtype: DTypeLike) -> Floats:
+    """Return ``aligned_empty``, cleared."""
+    array = aligned_empty(size, dtype)
+    array[:] = 0
+    return array
 
 
 def dense(matrix: Any) -> Floats:
     """Return a sparse matrix, or anything like an array, as an array."""
     return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+
+
+def with_width(X: Rows, width: int) -> Rows:
+    """Return the rows cut to this many columns, or padded with zeros."""
+    if X.shape[1] >= width:
+        return X if X.shape[1] == width else X[:, :width]
+    if sparse.issparse(X):
+        return type(X)((X.data, X.indices, X.indptr), (X.shape[0], width))
+    return np.pad(X, ((0, 0), (0, width - X.shape[1])))
 
 
 def read_only(array: Floats) -> Floats:

@@ -1,6 +1,8 @@
 """How much memory a fit may use."""
 
+import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import psutil
@@ -27,9 +29,24 @@ def free_memory() -> int:
     return free
 
 
+@lru_cache(1)
+def _free_memory_at(moment: int) -> int:
+    """Asking the system costs as much as a small fit, so an answer serves for a moment."""
+    return free_memory()
+
+
 def memory_budget(cache_size: float | None) -> int:
     """Return ``cache_size`` in bytes. It is half the free memory by default, and never more."""
-    budget = free_memory() / 2
+    budget = _free_memory_at(int(10 * time.monotonic())) / 2
     if cache_size is not None:
         budget = min(budget, cache_size * MEGABYTE)
     return max(int(budget), SMALLEST_BUDGET)
+
+
+def check_room(n_bytes: float, purpose: str) -> None:
+    """Refuse work that would take more than the free memory."""
+    if n_bytes > SMALLEST_BUDGET and n_bytes > (free := 2 * memory_budget(None)):
+        raise MemoryError(
+            f"{purpose} needs over {int(n_bytes) // MEGABYTE:,} MB, and {free // MEGABYTE:,} MB "
+            "are free. Use a part of the data, or a Dask cluster."
+        )

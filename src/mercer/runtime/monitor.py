@@ -12,7 +12,11 @@ from typing import Any
 class Monitor:
     """Solvers call it between rounds, which are short enough for Ctrl-C to feel immediate."""
 
-    def __init__(self, max_iter: int | None = None, max_time: float | None = None) -> None:
+    def __init__(
+        self, max_iter: int | None = None, max_time: float | None = None, is_trial: bool = False
+    ) -> None:
+        self.is_trial = is_trial
+        """Whether the fit only ranks a candidate, and so needs no float64 certificate."""
         self._max_iter = math.inf if max_iter is None or max_iter < 0 else max_iter
         self._max_time = math.inf if max_time is None else max_time
         self._started = time.perf_counter()

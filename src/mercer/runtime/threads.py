@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import joblib
 import numba
+import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS, so that threadpoolctl finds it.
 from threadpoolctl import ThreadpoolController
 
@@ -87,6 +88,13 @@ def serial_blas() -> Iterator[None]:
             _shared.blas_users -= 1
             if not _shared.blas_users:
                 _as_owner(_shared.blas_limit.close)
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """Leave the threads to Mercer, and overflow to its own checks."""
+    with serial_blas(), np.errstate(all="ignore"):
+        yield
 
 
 def is_nested() -> bool:

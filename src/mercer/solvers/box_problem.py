@@ -38,11 +38,17 @@ class BoxProblem:
 class Iterate:
     """Solvers change ``beta``; ``check`` then measures it, and everything else describes that."""
 
-    def __init__(self, gram: Gram, problem: BoxProblem, guess: Floats | None = None) -> None:
+    def __init__(
+        self,
+        gram: Gram,
+        problem: BoxProblem,
+        guess: Floats | None = None,
+        check_dtype: DTypeLike = np.float64,
+    ) -> None:
         n_rows = gram.shape[0]
         self.gram, self.problem = gram, problem
         self.boundary = n_rows if len(problem.sums) == 1 else int(np.count_nonzero(problem.upper))
-        self.check_dtype: DTypeLike = np.float64
+        self.check_dtype = check_dtype
         self.checked_beta, self.residual = np.zeros(n_rows), problem.targets.copy()
         self.slopes, self.extremes = np.empty((2, n_rows)), np.empty((2, 2))
         if guess is not None:
@@ -79,7 +85,7 @@ class Iterate:
         self.beta[:] = np.minimum(np.maximum(beta, problem.lower), problem.upper)
         if residual is not None:
             for total, part in self._groups():
-                set_sum(self.state[part], total, residual[part])
+                _set_sum(self.state[part], total, residual[part])
         self.check()
 
     def move_to(self, beta: Floats) -> None:
@@ -150,15 +156,9 @@ class Iterate:
 
     @property
     def levels(self) -> list[float]:
-        """Each sum's multiplier: its free variables' mean slope, or the middle of its range."""
-        levels = []
-        for group, (_, part) in enumerate(self._groups()):
-            ups = self.slopes[0, part]
-            free = ups[ups == -self.slopes[1, part]]
-            if not len(free):
-                free = self.extremes[group][np.isfinite(self.extremes[group])]
-            levels.append(float(free.sum() / max(1, len(free))))
-        return levels
+        """Each sum's multiplier."""
+        groups = range(len(self.problem.sums))
+        return [smo_steps.level(self.slopes, self.extremes, self.boundary, each) for each in groups]
 
     @property
     def intercept(self) -> float:
@@ -182,7 +182,7 @@ class Iterate:
         return float(losses - self.beta @ errors + problem.epsilon * np.abs(self.beta).sum())
 
 
-def set_sum(state: Floats, total: float, residual: Floats) -> None:
+def _set_sum(state: Floats, total: float, residual: Floats) -> None:
     """Reach the sum by moving few variables, each as far as zero or its bound."""
     beta, lower, upper = state.T
     excess = beta.sum() - total

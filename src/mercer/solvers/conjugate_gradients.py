@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mercer.runtime.arrays import Floats
+from mercer.runtime.arrays import Floats, Indices
 
 Operator = Callable[[Floats], Floats]
 """A symmetric linear map, applied to each row."""
@@ -22,6 +22,7 @@ def conjugate_gradients(
     aims: Floats,
     keep_going: Callable[[float], bool],
     energy_share: float = 0.0,
+    select: Callable[[Indices], object] = len,
 ) -> tuple[Floats, bool]:
     """Solve for each row until its residual's norm is within its aim.
 
@@ -31,6 +32,8 @@ def conjugate_gradients(
 
     A singular preconditioner cannot lower all of the residual. For that, the solve also ends when
     the residual's preconditioned norm has fallen to ``energy_share`` of its first value.
+
+    Operators that differ between rows learn from ``select`` which rows they are about to get.
     """
     solutions = np.zeros_like(right_sides)
     open_rows = (np.linalg.norm(right_sides, axis=1) > aims).nonzero()[0]
@@ -38,6 +41,7 @@ def conjugate_gradients(
     directions, energies = np.zeros_like(residuals), np.ones(len(open_rows))
     least_energy = 0.0
     while len(open_rows):
+        select(open_rows)
         preconditioned = precondition(residuals)
         new_energies = row_dots(residuals, preconditioned)
         least_energy = least_energy or energy_share**2 * new_energies.sum()

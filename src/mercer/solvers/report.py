@@ -48,11 +48,12 @@ class Report:
         return replace(self, converged=True, reason="") if self.gap <= tol else self
 
     @classmethod
-    def combined(cls, reports: Sequence["Report"]) -> "Report":
-        """Sum up the reports of one fit's problems."""
+    def combined(cls, reports: Sequence["Report"], n_problems: int = 0) -> "Report":
+        """Sum up the reports of one fit's problems, of which one report may stand for many."""
         worst = max(reports, key=lambda report: (not report.converged, report.gap, report.n_iter))
         n_short = sum(not report.converged for report in reports)
-        count = f"{n_short} of its {len(reports)} problems are unfinished, as " * (n_short > 1)
+        n_problems = n_problems or len(reports)
+        count = f"{n_short} of its {n_problems} problems are unfinished, as " * (n_short > 1)
         return cls(
             converged=worst.converged,
             gap=max(report.gap for report in reports),

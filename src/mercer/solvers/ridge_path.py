@@ -9,7 +9,7 @@ from scipy import linalg
 from mercer.kernels.factor import PivotedCholesky
 from mercer.kernels.gram import FLOP_NS, Gram
 from mercer.kernels.stored_gram import stored
-from mercer.runtime.arrays import Floats
+from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.cholesky import BlockCholesky, lower_strip
 from mercer.solvers.conjugate_gradients import conjugate_gradients
 from mercer.solvers.woodbury import expand, project, weighted_products
@@ -72,7 +72,7 @@ def ridge_path(
         return coef, intercept, is_solved & False
 
     shifts, core, cores = (
-        alphas[is_solved, None, None],
+        alphas[is_solved, None],
         weighted_products(factor.rows, scales, resources),
         [],
     )
@@ -80,32 +80,35 @@ def ridge_path(
         cores.append(BlockCholesky(factor.rank, resources))
         cores[-1].factorise(partial(lower_strip, core + alpha * np.eye(factor.rank)))
     noise = gram.float32_error * np.abs(gram.diagonal * weights).max() * math.sqrt(n_rows)
-    dtype = np.float32 if gram.float32_speedup > 1 and noise < shifts.min() / 30 else np.float64
-    # The intercept comes from one more right-hand side. All are solved as one long vector.
+    dtype = np.float32 if gram.float32_speedup > 1 and noise < shifts.min() / 8 else np.float64
+    # The intercept comes from one more right-hand side. Each alpha's are solved as one long vector.
     offsets = targets @ weights / weights.sum() * has_intercept
     sides = np.vstack([targets - offsets[:, None], *[np.ones(n_rows)] * has_intercept]) * scales
     sizes = np.linalg.norm(sides, axis=1, keepdims=True) + 1e-300
-    stacked = (len(shifts), len(sides), n_rows)
+    unsolved = np.arange(len(shifts))
 
-    def apply(vector: Floats) -> Floats:
-        sums = (
-            gram.matvec(vector.reshape(-1, n_rows) * scales, everything, everything, dtype) * scales
-        )
-        return (sums.reshape(stacked) + shifts * vector.reshape(stacked)).reshape(1, -1)
+    def select(rows: Indices) -> None:
+        nonlocal unsolved
+        unsolved = rows
 
-    def precondition(vector: Floats) -> Floats:
-        rows = vector.reshape(-1, n_rows)
-        inner = project(factor.rows, rows * scales, resources).reshape(*stacked[:2], -1)
-        inner = np.concatenate([each.solve(part) for each, part in zip(cores, inner, strict=True)])
-        rest = rows - expand(factor.rows, inner, resources) * scales
-        return (rest.reshape(stacked) / shifts).reshape(1, -1)
+    def apply(vectors: Floats) -> Floats:
+        sums = gram.matvec(vectors.reshape(-1, n_rows) * scales, everything, everything, dtype)
+        return (sums * scales).reshape(vectors.shape) + shifts[unsolved] * vectors
+
+    def precondition(vectors: Floats) -> Floats:
+        rows = vectors.reshape(-1, n_rows)
+        parts = np.split(project(factor.rows, rows * scales, resources), len(vectors))
+        inner = [cores[index].solve(part) for index, part in zip(unsolved, parts, strict=True)]
+        rest = rows - expand(factor.rows, np.concatenate(inner), resources) * scales
+        return rest.reshape(vectors.shape) / shifts[unsolved]
 
     steps = iter(range(2 * _MOST_STEPS, -1, -1))
-    right_side, aim = np.tile(sides / sizes, (len(shifts), 1)).reshape(1, -1), np.array([_PATH_TOL])
+    right_sides = np.tile((sides / sizes).ravel(), (len(shifts), 1))
+    aims = np.full(len(shifts), _PATH_TOL)
     u, is_finished = conjugate_gradients(
-        apply, precondition, right_side, aim, lambda _: next(steps) > 0
+        apply, precondition, right_sides, aims, lambda _: next(steps) > 0, select=select
     )
-    beta = u.reshape(stacked) * sizes * scales
+    beta = u.reshape(len(shifts), *sides.shape) * sizes * scales
     if has_intercept:
         levels = beta[:, :-1].sum(axis=2) / beta[:, -1:].sum(axis=2)
         beta, intercept[is_solved] = (

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from mercer.kernels.gram import FLOAT32_ERROR_LIMIT, Gram
 from mercer.kernels.stored_gram import stored, with_cache
-from mercer.runtime.arrays import Floats, Indices, aligned_zeros
+from mercer.runtime.arrays import Floats, Indices, aligned_empty
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import MAX_LANES
 from mercer.solvers import smo_steps
@@ -23,6 +23,7 @@ from mercer.solvers.report import ROUNDING, TOO_SLOW, Report
 # The working set grows within these sizes with the number of free variables that keep moving.
 _SMALLEST_SET, _LARGEST_SET = 512, 1536
 _CROWDED_SHARE, _LONGEST_STRIDE = 0.2, 8
+_FEW_ROWS = 6000
 _BYTES_PER_ROW = 160
 _ROUND_REDUCTION = 0.2
 STEPS_PER_MEMBER = 8
@@ -38,6 +39,15 @@ def padded(size: int) -> int:
     return -(-size // MAX_LANES) * MAX_LANES
 
 
+def checking_dtype(gram: Gram, costs: Floats, tol: float, monitor: Monitor) -> DTypeLike:
+    """Return float64, unless this is a trial and float32 errs by less than ``tol``."""
+    if not (monitor.is_trial and gram.float32_error < FLOAT32_ERROR_LIMIT):
+        return np.float64
+    # A few entries of each row have the worst error, and all the others float32's own.
+    noise = 5 * gram.float32_error * costs.max() + 2e-7 * np.linalg.norm(costs)
+    return np.float32 if noise * np.abs(gram.diagonal).max() < tol else np.float64
+
+
 class BlockSMO:
     """Solves any number of problems on one kernel matrix, sharing its cache."""
 
@@ -48,7 +58,7 @@ class BlockSMO:
         self.largest_set = min(n_rows, max(MAX_LANES, math.isqrt(int(room / 8))))
         width = padded(self.largest_set)
         resources.take(8 * width**2, "SMO's working set")
-        self._buffer = aligned_zeros(width * (width + 5), np.float64)
+        self._buffer = aligned_empty(width * (width + 5), np.float64)
         if n_rows <= _SMALLEST_SET:  # The first round would need all of the matrix anyway.
             gram = stored(gram)
         self.first_dtype = np.float32 if gram.float32_error < FLOAT32_ERROR_LIMIT else np.float64
@@ -58,7 +68,9 @@ class BlockSMO:
 
     def solve(self, problem: BoxProblem, tol: float, guess: Floats | None = None) -> Outcome:
         """Return a point whose gap is within ``tol``, or whose report says why not."""
-        return self.solve_from(Iterate(self._gram, problem, guess), tol)
+        costs = problem.upper - problem.lower
+        check_dtype = checking_dtype(self._gram, costs, tol, self._fit_monitor)
+        return self.solve_from(Iterate(self._gram, problem, guess, check_dtype), tol)
 
     def solve_from(self, point: Iterate, tol: float) -> Outcome:
         """Solve a new problem from a point of it."""
@@ -123,7 +135,9 @@ class BlockSMO:
         speedup = self._gram.float32_speedup if dtype == np.float32 else 1
         entry_ns = 2 * self._gram.product_ns / speedup
         is_carried, stride = np.zeros(n_rows, np.int64), 1
-        size, work, check_due = min(_SMALLEST_SET, self.largest_set), 0, 0.0
+        # With few rows, forming a large block would cost more than updating them all.
+        smallest = _SMALLEST_SET // 2 if _SMALLEST_SET < n_rows <= _FEW_ROWS else _SMALLEST_SET
+        size, work, check_due = min(smallest, self.largest_set), 0, 0.0
         while True:
             cut, n_active, gap = smo_steps.survey(
                 active, residual, point.state, *shape, _SHRINKING_MARGIN, slopes, extremes
@@ -158,26 +172,24 @@ class BlockSMO:
             )
             self._steps += steps
             self._monitor.advance(gap)
-            moved = changes.nonzero()[0]
-            if not len(moved):
+            n_moved, n_free = smo_steps.keep_moved(members, changes, point.state, is_carried)
+            if not n_moved:
                 self._steps -= steps
                 break
-            members, changes = members[moved], changes[moved]
+            members, changes = members[:n_moved], changes[:n_moved]
             residual -= self._gram.matvec(changes[None], active, members, dtype)[0]
-            work += len(moved) * n_active + size * (size + 2 * steps)
-            self._work_ns += (len(moved) * n_active + size**2) * entry_ns + 0.7 * size * steps
+            work += n_moved * n_active + size * (size + 2 * steps)
+            self._work_ns += (n_moved * n_active + size**2) * entry_ns + 0.7 * size * steps
 
             # The steepest rows are often neighbours, and then moving a few settles them all.
-            is_crowded = len(moved) < _CROWDED_SHARE * size and steps < size
+            is_crowded = n_moved < _CROWDED_SHARE * size and steps < size
             stride = min(2 * stride, _LONGEST_STRIDE) if is_crowded else max(1, stride // 2)
 
             # The free variables that moved most are the likeliest to move again.
-            beta, lower, upper = point.state[members].T
-            free = ((beta != 0) & (beta != lower) & (beta != upper)).nonzero()[0]
-            size = min(max(_SMALLEST_SET, padded(3 * len(free))), self.largest_set)
-            if len(free) > size // 2:
-                free = free[np.argpartition(-np.abs(changes[free]), size // 2)[: size // 2]]
-            is_carried[members[free]] = 1
+            size = min(max(smallest, padded(3 * n_free)), self.largest_set)
+            if n_free > size // 2:
+                order = np.argpartition(-np.abs(changes) * is_carried[members], size // 2)
+                is_carried[members[order[size // 2 :]]] = 0
         return active, residual
 
     def form_block(self, members: Indices, dtype: DTypeLike) -> tuple[Floats, Floats]:

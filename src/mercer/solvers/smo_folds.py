@@ -1,55 +1,105 @@
 """Out-of-fold scores of a hinge model, from fits that start at the full solution."""
 
-import math
-
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers import smo_steps
-from mercer.solvers.box_problem import Iterate, set_sum
+from mercer.runtime.jit import compiled, inlined
+from mercer.solvers.box_problem import Iterate
 from mercer.solvers.smo import STEPS_PER_MEMBER, BlockSMO, padded
+from mercer.solvers.smo_steps import level, solve_block, survey
 
+N_FOLDS = 5
+LARGEST_BLOCK = 1024
 # The folds only rank scores for a fit of two numbers, so they stop at this gap.
 _FOLD_TOL = 0.2
-_LARGEST_BLOCK = 1024
 
 
-def held_out_scores(solver: BlockSMO, solved: Iterate, folds: list[Indices]) -> Floats:
-    """Return the solution's scores, but with each fold of support vectors scored without it."""
-    scores = solved.scores
-    size = min(len(scores), padded(2 * int(np.count_nonzero(solved.beta)) + 64))
-    if size <= min(solver.largest_set, _LARGEST_BLOCK):
-        distances = np.where(solved.beta == 0, np.abs(scores - solved.problem.targets), -1)
-        nearest = np.sort(np.argpartition(distances, size - 1)[:size])
-        _score_in_one_block(solver, solved, nearest, folds, scores)
+def held_out_scores(solver: BlockSMO, solved: Iterate, ranks: Floats) -> Floats:
+    """Return each row's score from a fit without its fold. The positive class's rows come first."""
+    scores, signs = solved.scores, solved.problem.targets
+    folds = np.empty(len(scores), np.int64)
+    if not deal_folds(solved.state, np.lexsort((ranks, -signs)), folds):
         return scores
-    for fold in folds:
+    size = min(len(scores), padded(2 * int(np.count_nonzero(solved.beta)) + 64))
+    if size <= min(solver.largest_set, LARGEST_BLOCK):
+        # Only the support vectors and their neighbours take part.
+        distances = np.where(solved.beta == 0, np.abs(scores - signs), -1)
+        rows = np.sort(np.argpartition(distances, size - 1)[:size])
+        (block, scratch), nearest = solver.form_block(rows, solver.first_dtype), scores[rows]
+        start = solved.state[rows], signs[rows], solved.residual[rows]
+        score_folds(block, *start, folds[rows], scratch, nearest)
+        scores[rows] = nearest
+        return scores
+    for fold in (np.flatnonzero(folds == index) for index in range(N_FOLDS)):
         point, _ = solver.solve_from(solved.without(fold, solver.first_dtype), _FOLD_TOL)
         scores[fold] = point.scores[fold]
     return scores
 
 
-def _score_in_one_block(
-    solver: BlockSMO, solved: Iterate, rows: Indices, folds: list[Indices], scores: Floats
+@inlined
+def subtract_product(block: Floats, beta: Floats, residual: Floats) -> None:
+    """Take the symmetric ``block`` times beta from the residual."""
+    for row in range(len(beta)):
+        factor, entries = beta[row], block[row]
+        if factor:
+            for k in range(len(residual)):
+                residual[k] -= factor * entries[k]
+
+
+@inlined
+def balance(state: Floats) -> None:
+    """Make a hinge's beta sum to zero, by shrinking coefficients of the heavier class."""
+    excess = 0.0
+    for row in range(len(state)):
+        excess += state[row, 0]
+    for row in range(len(state)):
+        if state[row, 0] * excess > 0:
+            change = state[row, 0] if abs(state[row, 0]) < abs(excess) else excess
+            state[row, 0], excess = state[row, 0] - change, excess - change
+
+
+@compiled
+def deal_folds(state: Floats, order: Indices, folds: Indices) -> bool:
+    """Deal out the support vectors in ``order``: without any other row, no score would change.
+
+    The others get fold -1. Returns False if a class has one row, which cannot be held out.
+    """
+    n_dealt = n_positive = 0
+    for row in order:
+        folds[row] = n_dealt % N_FOLDS if state[row, 0] else -1
+        n_dealt, n_positive = n_dealt + (state[row, 0] != 0), n_positive + (state[row, 2] > 0)
+    return 1 < n_positive < len(order) - 1
+
+
+@compiled
+def score_folds(
+    block: Floats,
+    solved: Floats,
+    signs: Floats,
+    residual: Floats,
+    folds: Indices,
+    scratch: Floats,
+    scores: Floats,
 ) -> None:
-    """Let only these rows, the support vectors and their neighbours, take part in the folds."""
-    size, (block, scratch) = len(rows), solver.form_block(rows, solver.first_dtype)
-    whole, residual, members = solved.state[rows], solved.residual[rows], np.arange(size)
-    extremes, slopes, changes = np.empty((2, 2)), np.empty((2, size)), np.empty(size)
-
-    def residual_at(state: Floats) -> Floats:
-        return residual - block[:, :size] @ (state[:, 0] - whole[:, 0]).astype(block.dtype)
-
-    for fold in folds:
-        state, held_out = whole.copy(), rows.searchsorted(fold)
-        state[held_out] = 0
-        set_sum(state, 0.0, residual)
-        point = members, residual_at(state), state, 0.0, size, solved.extremes
-        smo_steps.solve_block(
-            block, *point, 1.0, _FOLD_TOL, STEPS_PER_MEMBER * size, scratch, changes
-        )
-        remainder = residual_at(state)
-        smo_steps.survey(members, remainder, state, 0.0, size, math.inf, slopes, extremes)
-        ends = extremes[0][np.isfinite(extremes[0])]
-        intercept = ends.sum() / max(1, len(ends))
-        scores[fold] = solved.problem.targets[fold] - remainder[held_out] + intercept
+    """Overwrite the scores of each fold's rows, on a problem whose whole matrix is ``block``."""
+    size = len(signs)
+    members, changes = np.arange(size), np.empty(size)
+    slopes, extremes = np.empty((2, size)), np.empty((2, 2))
+    for fold in range(N_FOLDS):
+        state, left = solved.copy(), residual.copy()
+        for row in range(size):
+            if folds[row] == fold:
+                state[row, 0] = state[row, 1] = state[row, 2] = 0.0
+        balance(state)
+        for row in range(size):
+            changes[row] = state[row, 0] - solved[row, 0]
+        subtract_product(block, changes, left)
+        survey(members, left, state, 0.0, size, np.inf, slopes, extremes)
+        limits = 1.0, _FOLD_TOL, STEPS_PER_MEMBER * size
+        solve_block(block, members, left, state, 0.0, size, extremes, *limits, scratch, changes)
+        subtract_product(block, changes, left)
+        survey(members, left, state, 0.0, size, np.inf, slopes, extremes)
+        intercept = level(slopes, extremes, size, 0)
+        for row in range(size):
+            if folds[row] == fold:
+                scores[row] = signs[row] - left[row] + intercept

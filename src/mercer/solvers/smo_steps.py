@@ -75,6 +75,19 @@ def survey(
 
 
 @compiled
+def level(slopes: Floats, extremes: Floats, boundary: int, group: int) -> float:
+    """Return a sum's multiplier: its free variables' mean slope, or the middle of its range."""
+    total, count = 0.0, 0
+    for k in range(boundary * group, slopes.shape[1] if group else boundary):
+        if slopes[0, k] == -slopes[1, k]:
+            total, count = total + slopes[0, k], count + 1
+    for side in range(0 if count else 2):
+        if abs(extremes[group, side]) < np.inf:
+            total, count = total + extremes[group, side], count + 1
+    return total / max(1, count)
+
+
+@compiled
 def choose(
     active: Indices,
     cut: int,
@@ -130,6 +143,21 @@ def choose(
                     slopes[0, first + k] = slopes[1, first + k] = -np.inf
                     size += 1
     return size
+
+
+@compiled
+def keep_moved(
+    members: Indices, changes: Floats, state: Floats, is_carried: Indices
+) -> tuple[int, int]:
+    """Compact the members that moved, mark those of them that are free, and count both."""
+    n_moved = n_free = 0
+    for k in range(len(members)):
+        i = members[k]
+        if changes[k]:
+            members[n_moved], changes[n_moved] = i, changes[k]
+            is_carried[i] = state[i, 0] != 0 and state[i, 1] < state[i, 0] < state[i, 2]
+            n_moved, n_free = n_moved + 1, n_free + is_carried[i]
+    return n_moved, n_free
 
 
 @compiled

@@ -39,6 +39,19 @@ def delegates(method: str) -> Callable[[Any], bool]:
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """What the user has said about preparing the data."""
+
+    scale: bool = True
+    missing_values: tuple[str, ...] = ()
+    day_first: bool | None = None
+
+    def table_of(self, X: Any) -> Table:
+        """Describe raw data."""
+        return Table.of(X, self.missing_values, self.day_first)
+
+
+@dataclass(frozen=True)
 class Preparation:
     """All that is learnt from the training rows before the estimator sees them."""
 
@@ -54,7 +67,7 @@ class Preparation:
         X: Any,
         y: Any,
         weights: Floats,
-        scale: bool,
+        recipe: Recipe,
         table: Table | None = None,
     ) -> tuple["Preparation", Rows, Any]:
         """Learn from the rows that have weight; return that, and all of X and y prepared.
@@ -66,15 +79,15 @@ class Preparation:
             steps = clone(steps).fit(take_rows(X, rows), y[rows])
             X = steps.transform(X)
         if table is None:
-            table = Table.of(X)
+            table = recipe.table_of(X)
             X = table.encode(X)
         features = targets = None
         tags = get_tags(final).input_tags
         if not tags.pairwise:
-            may_scale = scale and ~table.is_indicator
+            may_scale = recipe.scale and ~table.is_indicator
             features = Scaling.of(X, weights, not tags.positive_only, may_scale)
             X = features.for_training(X)
-        if scale and is_regressor(final):
+        if recipe.scale and is_regressor(final):
             targets = Scaling.of(y.reshape(len(y), -1), weights)
             y = targets.for_training(y.reshape(len(y), -1)).reshape(y.shape)
         return cls(steps, table, features, targets), X, y
@@ -115,22 +128,22 @@ class Prepared(Wrapper):
     preparation_ : Preparation
     """
 
-    def __init__(self, estimator: Any, scale: bool = True) -> None:
-        self.estimator, self.scale = estimator, scale
+    def __init__(self, estimator: Any, recipe: Recipe) -> None:
+        self.estimator, self.recipe = estimator, recipe
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the preparation, then fit the estimator."""
         y = np.asarray(y, float if is_regressor(self) else None)
         weights = check_weights(sample_weight, len(y))
-        preparation, X, y = Preparation.fit(self.estimator, X, y, weights, self.scale)
+        preparation, X, y = Preparation.fit(self.estimator, X, y, weights, self.recipe)
         self.estimator_ = clone(last_step(self.estimator)).fit(X, y, weights)
         self.preparation_ = preparation
         return self
 
     @classmethod
-    def around(cls, estimator: Any, scale: bool, preparation: Preparation) -> "Prepared":
+    def around(cls, estimator: Any, recipe: Recipe, preparation: Preparation) -> "Prepared":
         """Put an estimator that is already fitted behind its preparation."""
-        prepared = cls(estimator, scale)
+        prepared = cls(estimator, recipe)
         prepared.estimator_, prepared.preparation_ = estimator, preparation
         return prepared
 
@@ -138,7 +151,7 @@ class Prepared(Wrapper):
     def outermost(self) -> Any:
         """What to show a user: this, or the bare estimator if the preparation changes nothing."""
         preparation = self.preparation_
-        is_needed = self.scale or preparation.steps is not None or preparation.table.columns
+        is_needed = self.recipe.scale or preparation.steps is not None or preparation.table.columns
         return self if is_needed else self.estimator_
 
     @property

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
@@ -21,17 +22,31 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import parallel_map
 from mercer.tuning import alpha_paths
-from mercer.tuning.prepared import Preparation, Prepared, Wrapper, last_step, take_rows
+from mercer.tuning.prepared import Preparation, Prepared, Recipe, Wrapper, last_step, take_rows
 
 Parameters = dict[str, Any]
 Fold = tuple[Indices, Indices]
 
+DEFAULT_SCORERS = {"classifier": get_scorer("accuracy"), "regressor": get_scorer("r2")}
 _PATH_PARAMETERS = ("epsilon", "nu", "C", "alpha")
 
 
 def reads_only_answers(scorer: Any) -> bool:
     """Say whether this is one of scikit-learn's scorers. Any other may do anything with a model."""
     return type(scorer).__module__.startswith("sklearn.metrics")
+
+
+def _default_score(
+    scorer: Any, predicted: Any, actual: Any, sample_weight: Floats | None = None
+) -> float | None:
+    """Return accuracy or R squared directly: a scorer's checks can cost as much as a small fit."""
+    if predicted.shape != (len(actual),) or actual.ndim != 1 or sample_weight is not None:
+        return None
+    if scorer is DEFAULT_SCORERS["classifier"]:
+        return float(np.mean(predicted == actual))
+    if scorer is DEFAULT_SCORERS["regressor"] and np.ptp(actual) and actual.var():
+        return float(1 - np.mean((predicted - actual) ** 2) / actual.var())
+    return None
 
 
 @dataclass
@@ -81,7 +96,7 @@ class _FoldData:
         train, self.test = fold
         self.weights = trials.weights * np.bincount(train, minlength=len(trials.y))
         self.preparation, self.X, self.y = Preparation.fit(
-            estimator, trials.X, trials.y, self.weights, trials.scale, trials.table
+            estimator, trials.X, trials.y, self.weights, trials.recipe, trials.table
         )
         self.X_test = self.X[self.test]
 
@@ -98,7 +113,7 @@ class Trials:
     y: Any
     weights: Floats
     table: Table | None
-    scale: bool
+    recipe: Recipe
     scorer: Callable[..., float]
     folds: list[Fold] | None
     resources: Resources
@@ -110,6 +125,7 @@ class Trials:
         self.prefix = (
             f"{self.estimator.steps[-1][0]}__" if isinstance(self.estimator, Pipeline) else ""
         )
+        self._megabytes = memory_budget(None) / MEGABYTE
         arguments = inspect.signature(self.scorer).parameters
         self._weighs_scores = "sample_weight" in arguments and (self.weights != 1).any()
 
@@ -129,7 +145,7 @@ class Trials:
             folds = [(train, test) for train, test in folds if len(train) > 1 and len(test) > 1]
         # The last folds of a time series have the most to train on.
         folds = folds if folds is None or n_folds is None else folds[-n_folds:]
-        shared = self.table, self.scale, self.scorer
+        shared = self.table, self.recipe, self.scorer
         return Trials(self.estimator, X, y, weights, *shared, folds, self.resources, self.monitor)
 
     def run(
@@ -213,7 +229,7 @@ class Trials:
                 return
             started = time.perf_counter()
             try:
-                model.fit_quietly(data.X, data.y, data.weights)
+                model.fit_quietly(data.X, data.y, data.weights, is_trial=True)
                 if "max_iter" in limits and model.report_.n_iter >= limits["max_iter"]:
                     raise ValueError(f"{trial.parameters} is too slow to fit.")
                 trial.fit_seconds.append(time.perf_counter() - started)
@@ -244,7 +260,7 @@ class Trials:
                 self._score(trial, model, known, index, data)
 
     def _share_of_memory(self, model: Any) -> float:
-        return memory_budget(model.cache_size) / MEGABYTE / self.resources.n_threads
+        return min(model.cache_size or np.inf, self._megabytes) / self.resources.n_threads
 
     def _score(
         self, trial: Trial, model: Any, known: dict[str, Any], index: int, data: _FoldData
@@ -255,10 +271,13 @@ class Trials:
         shown = _Answers(model, known), data.X_test
         if not reads_only_answers(self.scorer):
             shown = (
-                Prepared.around(model, self.scale, data.preparation).outermost,
+                Prepared.around(model, self.recipe, data.preparation).outermost,
                 take_rows(self.X, data.test),
             )
-        trial.scores[index] = self.scorer(*shown, self.y[data.test], **weights)
+        score = _default_score(self.scorer, known["predict"], self.y[data.test], **weights)
+        if score is None:
+            score = self.scorer(*shown, self.y[data.test], **weights)
+        trial.scores[index] = score
         trial.score_seconds.append(time.perf_counter() - started)
         self.monitor.advance(0.0)
 

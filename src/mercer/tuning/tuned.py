@@ -1,7 +1,7 @@
 """Raw data in, a tuned model with prediction intervals out."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from numbers import Integral
 from typing import Any, Self
@@ -20,21 +20,21 @@ from mercer.estimators.base import (
     Estimator,
     SlowFitWarning,
     check_weights,
-    computing,
     undone_on_failure,
 )
 from mercer.estimators.classifier import stratified_folds
-from mercer.estimators.parameters import BOOLEAN, RULES, check_parameter
+from mercer.estimators.parameters import BOOLEAN, NONE, RULES, Rule, check_parameter, either
 from mercer.estimators.svc import largest_feasible_nu
-from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
 from mercer.tuning.alpha_paths import has_path
 from mercer.tuning.conformal import Intervals
 from mercer.tuning.prepared import (
     Preparation,
     Prepared,
+    Recipe,
     Wrapper,
     delegates,
     first_steps,
@@ -44,14 +44,28 @@ from mercer.tuning.prepared import (
 from mercer.tuning.ranges import axes_for
 from mercer.tuning.results import results_table
 from mercer.tuning.search import search
-from mercer.tuning.trials import Fold, Parameters, Trial, Trials, reads_only_answers
+from mercer.tuning.trials import (
+    DEFAULT_SCORERS,
+    Fold,
+    Parameters,
+    Trial,
+    Trials,
+    reads_only_answers,
+)
 
 # Up to this many rows, one decomposition costs less than five folds.
 _MOST_LEAVE_ONE_OUT_ROWS = 700
 # Past this many rows times columns (plus what a kernel costs anyway), exact fits are too slow.
 _MOST_EXACT_WORK, _N_CENTRES = 80_000**2 * 40, 2000
 _COVERAGE = "a number in (0, 1)", lambda value: isinstance(value, float) and 0 < value < 1
-_MANY_ROWS, _ENOUGH_HELD_OUT = 3500, 20_000
+_LIST: Rule = "a list", lambda value: isinstance(value, list | tuple)
+_RULES = {name: RULES[name] for name in ("max_time", "n_jobs", "verbose", "random_state")} | {
+    "scale": BOOLEAN,
+    "fixed": _LIST,
+    "missing_values": _LIST,
+    "day_first": either(BOOLEAN, NONE),
+}
+_FEW_ROWS, _MANY_ROWS, _ENOUGH_HELD_OUT = 800, 3500, 20_000
 
 
 def _careful_effort(model: Any) -> Parameters:
@@ -88,6 +102,12 @@ class Tuned(Wrapper):
         Standardise the features and a regressor's targets. Parameters are then in those units.
     max_time : float, optional
         Seconds after which no more candidates are tried. Scoring the winner and refitting follow.
+    fixed : list of str, optional
+        Parameters to leave as the estimator has them, in a search without a grid.
+    missing_values : list of str or numbers, optional
+        Cells to treat as missing in a dense X, besides the usual words.
+    day_first : bool, optional
+        Settles dates such as 01/02/2024.
     n_jobs, verbose, random_state
         Threads, a progress bar, and the seed of the default folds and the search's samples.
 
@@ -111,6 +131,9 @@ class Tuned(Wrapper):
         scale: bool = True,
         max_time: float | None = None,
         *,
+        fixed: Sequence[str] = (),
+        missing_values: Sequence[str | float] = (),
+        day_first: bool | None = None,
         n_jobs: int | None = None,
         verbose: bool | int = False,
         random_state: Any = None,
@@ -118,14 +141,21 @@ class Tuned(Wrapper):
         self.estimator, self.param_grid, self.cv, self.scoring = estimator, param_grid, cv, scoring
         self.scale, self.max_time, self.n_jobs = scale, max_time, n_jobs
         self.verbose, self.random_state = verbose, random_state
+        self.fixed, self.missing_values, self.day_first = fixed, missing_values, day_first
+
+    @property
+    def _recipe(self) -> Recipe:
+        return Recipe(bool(self.scale), tuple(map(str, self.missing_values)), self.day_first)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search, and refit the winner. Rows of one of ``groups`` stay on one side of each fold."""
         final = last_step(self.estimator)
         if not isinstance(final, Estimator) or not (is_classifier(final) or is_regressor(final)):
             raise ValueError(f"Tuned needs a Mercer classifier or regressor. Got {final!r}.")
-        for name in ("scale", "max_time", "n_jobs", "verbose", "random_state"):
-            check_parameter("Tuned", name, getattr(self, name), RULES.get(name, BOOLEAN))
+        for name, rule in _RULES.items():
+            check_parameter("Tuned", name, getattr(self, name), rule)
+        if unknown := set(self.fixed) - final.get_params().keys():
+            raise ValueError(f"fixed names {sorted(unknown)}, which {final!r} does not have.")
         monitor = Monitor(max_time=self.max_time)
         bar = monitor.progress_bar("Tuned", unit="fits") if self.verbose else nullcontext()
         with undone_on_failure(self, monitor), bar:
@@ -152,10 +182,10 @@ class Tuned(Wrapper):
             isinstance(self.scoring, str) or callable(self.scoring)
         ):
             raise ValueError(f"scoring must be one scorer, or its name. Got {self.scoring!r}.")
-        self.scorer_ = get_scorer(self.scoring or ("accuracy" if is_classifier(self) else "r2"))
+        self.scorer_ = self.resolve_scorer()
         # A Pipeline's steps and a user's own scorer get the raw rows.
         is_raw = first_steps(self.estimator) is not None or not reads_only_answers(self.scorer_)
-        table = None if is_raw else Table.of(X)
+        table = None if is_raw else self._recipe.table_of(X)
         if (
             "predict_proba" in repr(self.scorer_)
             and "decision_function" not in repr(self.scorer_)
@@ -164,7 +194,7 @@ class Tuned(Wrapper):
             raise ValueError(f"scoring={self.scoring!r} needs an estimator with probability=True.")
         encoded, ranks = X if table is None else table.encode(X), random.random_sample(len(y))
         folds = self._folds(encoded, y, weights, groups, ranks)
-        shared = table, self.scale, self.scorer_, folds, Resources(self.n_jobs), monitor
+        shared = table, self._recipe, self.scorer_, folds, Resources(self.n_jobs), monitor
         whole = Trials(self.estimator, encoded, y, weights, *shared)
 
         with computing():
@@ -190,6 +220,10 @@ class Tuned(Wrapper):
         self.cv_results_, self.n_splits_ = results_table(trials, self.best_index_), len(best.scores)
         self._refit(X, y, weights, whole, best)
         return notes
+
+    def resolve_scorer(self) -> Any:
+        """Return the scorer that ``scoring`` stands for."""
+        return get_scorer(self.scoring or DEFAULT_SCORERS[get_tags(self).estimator_type])
 
     def _folds(
         self, X: Any, y: Any, weights: Floats, groups: Any, ranks: Floats
@@ -222,7 +256,11 @@ class Tuned(Wrapper):
                 f"Tuned needs at least 4 rows that have weight. Got {len(rows)} sample(s)."
             )
         strata = np.unique(y[rows], return_inverse=True)[1] if is_classifier(self) else 0 * rows
-        parts = stratified_folds(strata, ranks[rows], min(n_folds, len(rows) // 2))
+        # On few rows, one split's luck would choose the parameters.
+        n_repeats = min(3, _FEW_ROWS // len(rows)) if self.param_grid is None else 1
+        shuffles = [(ranks[rows] * 997**k) % 1 for k in range(max(1, n_repeats))]
+        n_folds = min(n_folds, len(rows) // 2)
+        parts = [part for each in shuffles for part in stratified_folds(strata, each, n_folds)]
         return [(np.delete(rows, part), np.sort(rows[part])) for part in parts]
 
     def _search_grid(self, whole: Trials) -> list[Trial]:
@@ -236,7 +274,7 @@ class Tuned(Wrapper):
         """Return the trials, the winner's last, with the folds that it was scored on."""
         final, y, weights = last_step(self.estimator), whole.y, whole.weights
         _, X, scaled_y = Preparation.fit(
-            self.estimator, whole.X, y, weights, self.scale, whole.table
+            self.estimator, whole.X, y, weights, self._recipe, whole.table
         )
         largest_nu, kept = 1.0, weights > 0
         if is_classifier(self):
@@ -248,6 +286,7 @@ class Tuned(Wrapper):
                 members = np.flatnonzero((codes == code) & (weights > 0))
                 ranks[members[np.argsort(ranks[members])[:10]]] = 0
         axes = axes_for(final, X[kept], scaled_y[kept], weights[kept].mean(), largest_nu)
+        axes = [axis for axis in axes if axis.name not in self.fixed]
         # Probabilities multiply the cost of each fit, and the default scorer does not read them.
         plain = (
             {whole.prefix + "probability": False}
@@ -261,7 +300,8 @@ class Tuned(Wrapper):
 
         notes: list[Warning] = []
         is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MOST_EXACT_WORK
-        if is_slow and final.get_params().get("n_centers", 0) is None and final.kernel != "linear":
+        is_open = final.get_params().get("n_centers", 0) is None and "n_centers" not in self.fixed
+        if is_slow and is_open and final.kernel != "linear":
             parameters[whole.prefix + "n_centers"] = _N_CENTRES
             message = (
                 f"Exact fits to {len(y):,} rows are slow, so Tuned chose n_centers={_N_CENTRES}."
@@ -277,8 +317,7 @@ class Tuned(Wrapper):
         winner = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
         if self.n_jobs is not None:
             last_step(winner).set_params(n_jobs=self.n_jobs)
-        prepared = self._prepared = Prepared(winner, self.scale).fit(X, y, weights)
-        self.best_estimator_ = prepared.outermost
+        self._prepared = Prepared(winner, self._recipe).fit(X, y, weights)
         self.n_features_in_ = np.shape(X)[1] if np.ndim(X) == 2 else None
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
@@ -307,8 +346,13 @@ class Tuned(Wrapper):
 
     @property
     def _fitted(self) -> Prepared:
-        check_is_fitted(self, "best_estimator_")
+        check_is_fitted(self, "_prepared")
         return self._prepared
+
+    @property
+    def best_estimator_(self) -> Any:
+        """The refitted model, which takes the same raw data."""
+        return self._fitted.outermost
 
     @property
     def classes_(self) -> Any:
@@ -347,13 +391,20 @@ class Tuned(Wrapper):
         About a share ``coverage`` of the intervals hold the true target, over new rows that are
         drawn as the training rows were.
         """
+        predictions, reach = self.predict_with_reach(X, coverage)
+        return np.stack([predictions - reach, predictions + reach], axis=-1)
+
+    def predict_with_reach(self, X: Any, coverage: float) -> tuple[Floats, Floats]:
+        """Return the predictions, and how far each one's interval reaches on either side."""
         check_parameter("predict_interval", "coverage", coverage, _COVERAGE)
-        predictions, features = self.predict(X), self._noise_features(X)
+        prepared = self._fitted
+        rows = prepared.preparation_.transform(X)
+        predictions = prepared.preparation_.in_units(prepared.estimator_.predict(rows))
+        features = None if get_tags(self).input_tags.pairwise else rows
         columns = zip(self.intervals_, predictions.reshape(len(predictions), -1).T, strict=True)
         with computing():
             reaches = [
                 each.half_widths(features, column, coverage, Resources(self.n_jobs))
                 for each, column in columns
             ]
-        reach = np.transpose(reaches).reshape(predictions.shape)
-        return np.stack([predictions - reach, predictions + reach], axis=-1)
+        return predictions, np.transpose(reaches).reshape(predictions.shape)

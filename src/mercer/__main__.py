@@ -1,0 +1,7 @@
+"""``python -m mercer`` is the ``mercer`` command."""
+
+import sys
+
+from mercer.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,200 @@
+"""The commands that use a saved model: ``predict``, ``evaluate``, ``inspect`` and ``export``."""
+
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.metrics import r2_score
+
+from mercer.cli import summary
+from mercer.cli.arguments import UsageError
+from mercer.cli.printing import say, show
+from mercer.cli.sources import choices_of, read_options, rereadable
+from mercer.io import csv_text, models
+from mercer.io.datasets import find_column
+from mercer.io.files import OPENERS, check_destination, writing
+from mercer.io.inputs import Batch, Inputs
+from mercer.io.origin import read_targets
+from mercer.preparation.cells import ColumnError
+from mercer.preparation.columns import Column
+
+
+def _load(options: Namespace) -> tuple[Any, Inputs]:
+    model = models.load(options.model)
+    if options.interval and not hasattr(model, "predict_interval"):
+        raise UsageError("--interval needs a regression model made by mercer fit, or by Tuned.")
+    models.parts_of(model)[0].set_params(n_jobs=options.jobs)
+    return model, Inputs(model, choices_of(options), options.day_first)
+
+
+def _batches(inputs: Inputs, options: Namespace, as_text: list[str]) -> Iterator[Batch]:
+    is_empty = True
+    with rereadable(options.data) as path:
+        for batch in inputs.stream(path, read_options(options), as_text):
+            is_empty = False
+            yield batch
+    if is_empty:
+        raise ValueError(f"{options.data} has no rows of data.")
+
+
+def _answers(model: Any, X: Any, coverage: float | None, targets: list[Any]) -> dict[str, Any]:
+    """Return the output's columns, from one pass through the kernel."""
+    estimator, _ = models.parts_of(model)
+    if hasattr(model, "predict_proba") and not estimator.link_.file_order:
+        chances = model.predict_proba(X)
+        answers = {"prediction": estimator.classes_[chances.argmax(axis=1)]}
+    elif coverage:
+        predictions, reaches = model.predict_with_reach(X, coverage)
+        answers = {
+            "prediction": predictions,
+            "lower": predictions - reaches,
+            "upper": predictions + reaches,
+        }
+    else:
+        answers = {"prediction": model.predict(X)}
+        chances = model.predict_proba(X) if hasattr(model, "predict_proba") else None
+    if is_classifier(estimator) and chances is not None:
+        names = (f"probability_{label}" for label in estimator.classes_)
+        return answers | dict(zip(names, chances.T, strict=True))
+    tables = {name: values.reshape(len(values), -1) for name, values in answers.items()}
+    count = tables["prediction"].shape[1]
+    endings = [f"_{name}" for name in targets or range(1, count + 1)] if count > 1 else [""]
+    return {name + end: tables[name][:, k] for k, end in enumerate(endings) for name in tables}
+
+
+def _csv(
+    model: Any, batch: Batch, coverage: float | None, copied: list[str]
+) -> tuple[bytes, bytes]:
+    """Return the header, and a line for each row."""
+    targets = [target.name for target in model.origin_.targets] if hasattr(model, "origin_") else []
+    names = [find_column(name, batch.frame.columns) for name in copied]
+    answers = _answers(model, batch.X, coverage, targets)
+    columns = [*(batch.frame[name] for name in names), *answers.values()]
+    return csv_text.header([*names, *answers]), csv_text.lines(columns)
+
+
+def predict(options: Namespace) -> None:
+    """Write a line for each row of the data."""
+    output = None if options.output == "-" else options.output
+    if output:
+        check_destination(output, options.data, options.model)
+        if Path(output).suffix.lower() in (".xlsx", ".xls", ".parquet", ".json", ".tsv", *OPENERS):
+            raise UsageError(f"predict writes plain CSV, so {output} would be misnamed. Use .csv.")
+    (model, inputs), n_rows = _load(options), 0
+    with writing(output) if output else nullcontext(sys.stdout.buffer) as stream, _as_fitted():
+        for batch in _batches(inputs, options, options.copy):
+            header, lines = _csv(model, batch, options.interval, options.copy)
+            stream.write(lines if n_rows else header + lines)
+            n_rows += len(batch.frame)
+    if output and not options.quiet:
+        say(f"Wrote {n_rows:,} predictions to {output}.")
+
+
+@contextmanager
+def _as_fitted() -> Iterator[None]:
+    """Mark errors in cells: the options that choose how to read a column come too late here."""
+    try:
+        yield
+    except ColumnError as error:
+        error.add_note("fitted")
+        raise
+
+
+def _target_columns(
+    model: Any, inputs: Inputs, frame: Any, options: Namespace
+) -> tuple[Column, ...]:
+    estimator, _ = models.parts_of(model)
+    known = inputs.origin.targets
+    names = (
+        options.target or [str(target.name) for target in known] or ["label"] * ("label" in frame)
+    )
+    if not names:
+        raise UsageError("Say which column holds the true values, with --target.")
+    if len(names) != (len(estimator.model_.intercept) if is_regressor(estimator) else 1):
+        raise UsageError("--target must name each of the model's targets.")
+    is_text = is_classifier(estimator) and estimator.classes_.dtype.kind not in "biuf"
+    plain = Column("", "category", tuple(estimator.classes_)) if is_text else Column("", "number")
+    return tuple(
+        replace(
+            target,
+            name=find_column(name, frame.columns),
+            missing=(*target.missing, *options.missing),
+        )
+        for name, target in zip(names, known or [plain] * len(names), strict=True)
+    )
+
+
+def _regression_scores(actual: Any, predicted: Any, reach: Any) -> dict[str, float]:
+    residuals = np.abs(actual - predicted)
+    scores = {
+        "r2": r2_score(actual, predicted) if len(actual) > 1 else np.nan,
+        "mae": residuals.mean(),
+    }
+    scores |= summary.errors(actual, predicted, actual.mean(axis=0))
+    if reach.any():
+        scores |= {"coverage": np.mean(residuals <= reach), "interval_width": 2 * reach.mean()}
+    return scores
+
+
+def _class_scores(actual: Any, predicted: Any, chances: Any) -> dict[str, float]:
+    counts, hits = Counter(actual.tolist()), Counter(actual[actual == predicted].tolist())
+    scores = {
+        "accuracy": hits.total() / len(actual),
+        "baseline_accuracy": max(counts.values()) / len(actual),
+        "balanced_accuracy": float(np.mean([hits[label] / counts[label] for label in counts])),
+    }
+    return scores | {"log_loss": -np.log(chances.clip(1e-15)).mean()} if chances.any() else scores
+
+
+def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None) -> list[Any]:
+    """Return the targets, the predictions, and each row's reach or true class's probability."""
+    if coverage:
+        predicted, extra = (each[is_known] for each in model.predict_with_reach(X, coverage))
+    else:
+        predicted, extra = model.predict(X)[is_known], np.zeros(len(y))
+        if hasattr(model, "predict_proba"):
+            extra = (model.predict_proba(X)[is_known] * (y[:, None] == model.classes_)).sum(axis=1)
+    return [y, predicted.reshape(y.shape), extra.reshape(y.shape) if coverage else extra]
+
+
+def evaluate(options: Namespace) -> None:
+    """Compare a model's predictions with a file's own targets."""
+    (model, inputs), parts, n_rows = _load(options), [], 0
+    as_text = [str(target.name) for target in inputs.origin.targets if target.kind == "category"]
+    with _as_fitted():
+        for batch in _batches(inputs, options, as_text):
+            y, is_known = read_targets(
+                _target_columns(model, inputs, batch.frame, options), batch.frame
+            )
+            parts.append(_outcomes(model, batch.X, y, is_known, options.interval))
+            n_rows += len(is_known)
+    actual, predicted, extra = map(np.concatenate, zip(*parts, strict=True))
+    if not len(actual):
+        raise ValueError(f"No row of {options.data} has a target.")
+    if is_classifier(model) and (unknown := set(actual.tolist()) - set(model.classes_.tolist())):
+        say(f"warning: the model has no class for {sorted(unknown)[:5]}, so those rows are wrong.")
+    scores = (_regression_scores if is_regressor(model) else _class_scores)(
+        actual, predicted, extra
+    )
+    result = {"rows": len(actual), "rows_without_target": n_rows - len(actual)} | scores
+    rows = [[name.replace("_", " "), summary.number(value)] for name, value in result.items()]
+    show(result, [("Scores", rows)], options.json)
+
+
+def inspect(options: Namespace) -> None:
+    """Describe a saved model."""
+    result = summary.describe(models.load(options.model))
+    show(result, summary.sections(result), options.json)
+
+
+def export(options: Namespace) -> None:
+    """Write a saved model for other software."""
+    check_destination(options.output, options.model)
+    models.export(models.load(options.model), options.output, options.format)

@@ -1,0 +1,197 @@
+"""The commands and their options. It imports nothing heavy, so that --help is immediate."""
+
+import argparse
+import codecs
+import math
+from collections.abc import Callable
+from typing import Any
+
+import mercer
+
+MODELS = {
+    "svr": "SVR",
+    "nu-svr": "NuSVR",
+    "kernel-ridge": "KernelRidge",
+    "lssvr": "LSSVR",
+    "linear-svr": "LinearSVR",
+    "ridge": "Ridge",
+    "svc": "SVC",
+    "nu-svc": "NuSVC",
+    "lssvc": "LSSVC",
+    "kernel-logistic": "KernelLogisticRegression",
+    "linear-svc": "LinearSVC",
+    "logistic": "LogisticRegression",
+    "ridge-classifier": "RidgeClassifier",
+    "perceptron": "Perceptron",
+    "one-class-svm": "OneClassSVM",
+}
+TOOLS = {
+    "svm-train": ("svm_train.svm_train", "train as LIBSVM's program does"),
+    "svm-predict": ("foreign_predict.svm_predict", "predict as LIBSVM's program does"),
+    "svm-scale": ("svm_scale.svm_scale", "scale as LIBSVM's program does"),
+    "liblinear-train": ("liblinear_train.liblinear_train", "train as LIBLINEAR's program does"),
+    "liblinear-predict": (
+        "foreign_predict.liblinear_predict",
+        "predict as LIBLINEAR's program does",
+    ),
+}
+
+
+class UsageError(ValueError):
+    """The command line itself is wrong."""
+
+
+def _checked(convert: Callable[[str], Any], accepts: Callable[[Any], Any], words: str) -> Any:
+    def parse(text: str) -> Any:
+        try:
+            if accepts(value := convert(text)):
+                return value
+        except (ValueError, LookupError):
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not {words}")
+
+    return parse
+
+
+def _model_name(text: str) -> str:
+    spellings = {
+        word.lower().replace("-", ""): key for key in MODELS for word in (key, MODELS[key])
+    }
+    return spellings.get(text.lower().replace("-", "").replace("_", ""), text)
+
+
+def _separator(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}.get(text, text)
+
+
+def _at_least(least: int) -> Any:
+    return _checked(int, lambda value: least <= value < 2**31, f"a whole number from {least}")
+
+
+def _add_data(parser: argparse.ArgumentParser, is_training: bool) -> None:
+    parser.add_argument(
+        "data", help="a table, LIBSVM text or a folder of Parquet files; - for stdin"
+    )
+    columns = parser.add_argument_group("columns (by name, by position from 1, or first or last)")
+    repeated = {
+        ("-t", "--target"): "the column to predict; repeat it for many numeric targets",
+        ("--ignore",): "leave this column out",
+    }
+    if is_training:
+        repeated["--categorical",] = "read this column as categories"
+        repeated["--keep",] = "use this column even if it looks like an identifier"
+    for flags, words in repeated.items():
+        columns.add_argument(*flags, action="append", default=[], metavar="COLUMN", help=words)
+    add = parser.add_argument_group("reading (each is worked out unless it is given)").add_argument
+    add(
+        "--missing",
+        action="append",
+        default=[],
+        metavar="CELL",
+        help="a word or number for no value",
+    )
+    if is_training:
+        add("--literal", action="store_true", help="never guess that -999 or the like is no value")
+    add("--day-first", action="store_true", default=None, help="01/02/2024 is 1 February")
+    add("--month-first", action="store_false", dest="day_first", help="01/02/2024 is 2 January")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
+    is_one = _checked(
+        _separator, lambda text: len(text) == 1 and text not in '"\r\n', "one character"
+    )
+    add("--separator", type=is_one, metavar="MARK", help="one character, tab or space")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether the columns have names")
+    add("--skip-rows", type=_at_least(0), metavar="N", help="the lines above the table")
+    add("--sheet", help="the sheet of a workbook")
+    is_text = _checked(
+        str, lambda name: codecs.lookup(name) and "".encode(name) is not None, "an encoding"
+    )
+    add("--encoding", type=is_text, help="of text that is not UTF-8, such as cp1252")
+    add("--format", choices=["text", "libsvm", "excel", "parquet"])
+
+
+def _add_search(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the search").add_argument
+    add("--cv", type=_at_least(2), metavar="FOLDS", help="the number of shuffled folds")
+    add("--scoring", metavar="NAME", help="a scikit-learn scorer; by default r2 or accuracy")
+    seconds = _checked(float, lambda value: 0 < value < math.inf, "a number of seconds")
+    add("--max-time", type=seconds, metavar="SECONDS", help="end each search after this long")
+    add("--no-scale", action="store_true", help="do not standardise")
+    add("--seed", type=_at_least(0), default=0, help="of the folds and samples")
+
+
+def _add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
+    fit = command("fit", "fitting.fit", "tune a model on a table, and save it", "json", "jobs")
+    _add_data(fit, is_training=True)
+    fit.add_argument("-o", "--output", metavar="MODEL", help="the .mercer file to write")
+    models = f"{', '.join(MODELS)}; by default svc for a text or two-valued target, else svr"
+    fit.add_argument("-m", "--model", type=_model_name, choices=MODELS, metavar="NAME", help=models)
+    setting = _checked(str, lambda text: "=" in text, "NAME=VALUE")
+    words = "fix a parameter, such as C=10 or kernel=poly"
+    fit.add_argument(
+        "--set", action="append", default=[], type=setting, metavar="NAME=VALUE", help=words
+    )
+    fit.add_argument("--report", metavar="PAGE", help="write an HTML page with plots")
+    _add_search(fit)
+
+    predict = command("predict", "applying.predict", "write predictions as CSV", "model", "jobs")
+    _add_data(predict, is_training=False)
+    predict.add_argument("-o", "--output", metavar="CSV", help="by default, standard output")
+    words = "copy this column to the output"
+    predict.add_argument("--copy", action="append", default=[], metavar="COLUMN", help=words)
+
+    evaluate = command(
+        "evaluate", "applying.evaluate", "score a model on a file", "model", "json", "jobs"
+    )
+    _add_data(evaluate, is_training=False)
+    share = _checked(float, lambda value: 0 < value < 1, "a share between 0 and 1, such as 0.9")
+    for parser, words in ((predict, "add lower and upper"), (evaluate, "check the intervals")):
+        parser.add_argument("--interval", type=share, metavar="COVERAGE", help=words)
+
+    command("inspect", "applying.inspect", "describe a saved model", "model", "json")
+
+    export = command("export", "applying.export", "write ONNX, LIBSVM or LIBLINEAR", "model")
+    export.add_argument("-o", "--output", required=True, metavar="FILE")
+    formats = ["onnx", "libsvm", "liblinear"]
+    export.add_argument("--format", choices=formats, help="by default, the ending of FILE")
+
+    compare = command(
+        "compare", "fitting.compare", "rank the models that suit a table", "json", "jobs"
+    )
+    _add_data(compare, is_training=True)
+    words = "compare only the models so named"
+    compare.add_argument(
+        "-m",
+        "--model",
+        action="append",
+        type=_model_name,
+        choices=MODELS,
+        metavar="NAME",
+        help=words,
+    )
+    _add_search(compare)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Return the parser of all commands."""
+    root = argparse.ArgumentParser("mercer", description="Fast, certified kernel machines.")
+    root.add_argument("--version", action="version", version=f"mercer {mercer.__version__}")
+    commands = root.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, handler: str, words: str, *shared: str) -> argparse.ArgumentParser:
+        parser = commands.add_parser(
+            name, help=words, description=f"{words[0].upper()}{words[1:]}."
+        )
+        parser.set_defaults(handler=handler)
+        if "model" in shared:
+            parser.add_argument("model", help="a .mercer, LIBSVM or LIBLINEAR model")
+        if "json" in shared:
+            parser.add_argument("--json", action="store_true", help="print JSON")
+        if "jobs" in shared:
+            parser.add_argument("--jobs", type=_at_least(1), metavar="N", help="threads")
+            parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+        return parser
+
+    _add_commands(command)
+    for name, (_, words) in TOOLS.items():
+        commands.add_parser(name, help=words)
+    return root

@@ -1,0 +1,116 @@
+"""What the LIBSVM-style programs share: their way of reading flags, and their result lines."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mercer.cli.arguments import UsageError
+from mercer.cli.printing import say
+from mercer.runtime.arrays import Floats, Indices
+
+LAPLACE_LINES = (
+    "Prob. model for test data: target value = predicted value + z,\n"
+    "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={}"
+)
+
+
+@dataclass
+class Flags:
+    """``values`` has an entry for each letter. ``weights`` are those of -wLABEL."""
+
+    values: dict[str, Any]
+    files: list[str] = field(default_factory=list)
+    weights: dict[int, float] = field(default_factory=dict)
+    given: set[str] = field(default_factory=set)
+
+    def __getitem__(self, letter: str) -> Any:
+        return self.values[letter]
+
+    def require(self, is_true: bool, problem: str) -> None:
+        """Refuse a value."""
+        if not is_true:
+            raise UsageError(problem)
+
+    def tell(self, line: str) -> None:
+        """Print a line, unless -q was given."""
+        if not self.values.get("q"):
+            print(line)
+
+    def class_weights(self, labels: Indices) -> dict[int, float]:
+        """Return each label's weight."""
+        for label in self.weights.keys() - labels.tolist():
+            say(f"WARNING: class label {label} specified in weight is not found")
+        return {label: self.weights.get(label, 1.0) for label in labels.tolist()}
+
+
+def _take(words: list[str], flag: str, kind: type) -> Any:
+    if not words:
+        raise UsageError(f"{flag} needs a value.")
+    word = words.pop(0)
+    try:
+        if kind is str or math.isfinite(kind(word)):
+            return kind(word)
+    except (ValueError, OverflowError):
+        pass
+    raise UsageError(f"{flag} needs {'a whole' if kind is int else 'a'} number, not {word!r}.")
+
+
+def parse_flags(words: list[str], defaults: dict[str, Any], n_files: range, usage: str) -> Flags:
+    """Read flags up to the first file. Each takes values of its default's type, or none if bool."""
+    flags, words = Flags(dict(defaults)), list(words)
+    if not words or "--help" in words or words == ["-h"]:
+        print(usage)
+        raise SystemExit(0 if words else 2)
+    while words and words[0].startswith("-"):
+        flag = words.pop(0)
+        default = defaults.get(flag[1:])
+        if "w" in defaults and re.fullmatch(r"-w[-+]?\d+", flag):
+            flags.weights[int(flag[2:])] = weight = _take(words, flag, float)
+            flags.require(weight >= 0, f"{flag} must not be negative.")
+        elif default is None:
+            raise UsageError(f"Unknown option: {flag}\n{usage}")
+        elif isinstance(default, tuple):
+            flags.values[flag[1]] = tuple(_take(words, flag, float) for _ in default)
+        else:
+            flags.values[flag[1]] = default is False or _take(words, flag, type(default))
+        flags.given.add(flag[1])
+    flags.require(len(words) in n_files, f"Options come first, and then the files.\n{usage}")
+    flags.files = words
+    return flags
+
+
+def regression_figures(actual: Floats, predicted: Floats) -> tuple[float, float]:
+    """Return the mean squared error and the squared correlation, which is not R squared."""
+    a, b = actual - actual.mean(), predicted - predicted.mean()
+    with np.errstate(all="ignore"):
+        return float(np.mean((actual - predicted) ** 2)), float((a @ b) ** 2 / (a @ a) / (b @ b))
+
+
+def cross_validated(
+    labels: Floats, n_folds: int, is_stratified: bool, predict_fold: Callable[[Any, Any], Floats]
+) -> Floats:
+    """Return each row's prediction from the other folds. The folds are the same in every run."""
+    if n_folds < 2 or len(labels) < 2:
+        raise UsageError("n-fold cross validation: n must be >= 2, with at least 2 rows")
+    order = np.lexsort((np.random.default_rng(0).random(len(labels)), labels * is_stratified))
+    predictions = np.empty(len(labels))
+    for first in range(min(n_folds, len(labels))):
+        test = np.sort(order[first::n_folds])
+        train = np.delete(np.arange(len(labels)), test)
+        is_constant = is_stratified and not np.ptp(labels[train])
+        predictions[test] = labels[train[0]] if is_constant else predict_fold(train, test)
+    return predictions
+
+
+def print_cross_validation(labels: Floats, predictions: Floats, is_regression: bool) -> None:
+    """Print the lines that scripts such as grid.py look for."""
+    if is_regression:
+        error, correlation = regression_figures(labels, predictions)
+        print(f"Cross Validation Mean squared error = {error:g}")
+        print(f"Cross Validation Squared correlation coefficient = {correlation:g}")
+    else:
+        print(f"Cross Validation Accuracy = {100 * np.mean(labels == predictions):g}%")

@@ -1,0 +1,163 @@
+"""``mercer liblinear-train``."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mercer.cli.flags import Flags, cross_validated, parse_flags, print_cross_validation
+from mercer.io.conversion import linear_estimator
+from mercer.io.files import check_destination
+from mercer.io.foreign import ForeignModel, order_of_appearance
+from mercer.io.liblinear_model import SOLVERS, logistic_link, write_liblinear_model
+from mercer.io.libsvm_text import quickest_form, read_libsvm
+from mercer.kernels.points import squared_norms
+from mercer.model.linear_model import LinearModel
+from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.memory import check_room
+from mercer.runtime.resources import Resources
+
+_USAGE = """Usage: mercer liblinear-train [options] training_file [model_file]
+-s solver   0 or 7 logistic; 1 (default) or 2 squared hinge; 3 hinge;
+            11 or 12 squared tube; 13 tube
+-c cost     (1)
+-p epsilon  the tube's half-width (0.1)
+-e tol      the relative duality gap, if under 0.0001
+-B bias     add a column of this value, if it is not negative (-1)
+-R          do not penalise the bias; needs -B 1
+-wLABEL x   multiply the cost by x for this class
+-v n        n-fold cross validation; writes no model
+-C          search for the cost, and for -p in regression, from -c upward
+-q          print no result lines"""
+_DEFAULTS = {"s": 1, "c": 1.0, "p": 0.1, "e": 1e-4, "B": -1.0, "n": 0.5, "v": 5, "w": None}
+_DEFAULTS |= dict.fromkeys("RCq", False)
+_LACKING = {
+    4: "Crammer and Singer's multiclass method",
+    5: "an L1 penalty",
+    6: "an L1 penalty",
+    21: "the linear one-class SVM; svm-train -s 2 -t 0 has it",
+}
+
+
+class _Trainer:
+    """Fits each class against the rest, as LIBLINEAR does even for logistic regression."""
+
+    def __init__(self, flags: Flags, y: Floats) -> None:
+        self._flags, self.kind, self._weights = flags, SOLVERS[flags["s"]], {}
+        self.labels: Any = None
+        self.order: tuple[int, ...] = ()
+        if "SVR" not in self.kind:
+            self.labels, self.order = order_of_appearance(y)
+            self._weights = flags.class_weights(self.labels)
+            if len(self.labels) < 2:
+                raise ValueError(
+                    f"Every label is {self.labels[0]}. A classifier needs two classes."
+                )
+        self.fits: list[Any] = []
+
+    def _fit_one(self, X: Rows, y: Floats, C: float, epsilon: float, label: int | None) -> Any:
+        bias, estimator = self._flags["B"], linear_estimator(self.kind)
+        scaling = bias if bias > 0 and not self._flags["R"] else None
+        estimator.set_params(C=C, fit_intercept=bias > 0, intercept_scaling=scaling)
+        estimator.set_params(tol=min(self._flags["e"], estimator.tol))
+        if label is None:
+            return estimator.set_params(epsilon=epsilon).fit(X, y)
+        others = self._weights[min(self._weights)] if len(self._weights) == 2 else 1.0
+        # A row of no weight lets a fold lack the class.
+        if not (is_own := y == label).any():
+            X, is_own = X[[*range(len(y)), 0]], np.append(is_own, True)
+        weights = np.where(is_own, self._weights[label], others) * (np.arange(len(is_own)) < len(y))
+        return estimator.fit(X, is_own.astype(np.int64), weights)
+
+    def fit(self, X: Rows, y: Floats, C: float, epsilon: float) -> ForeignModel:
+        owners: list[Any] = list(self._weights)[len(self._weights) == 2 :] or [None]
+        self.fits = [self._fit_one(X, y, C, epsilon, label) for label in owners]
+        coef, intercept = (
+            np.concatenate([getattr(fit.model_, name) for fit in self.fits])
+            for name in ("coef", "intercept")
+        )
+        link = logistic_link(self.kind, len(self.order), self.order) if self.order else None
+        extras = {"bias": np.array([self._flags["B"]])}
+        return ForeignModel(self.kind, LinearModel(coef, intercept), self.labels, link, extras)
+
+    def cross_validate(self, X: Rows, y: Floats, C: float, epsilon: float) -> Floats:
+        def predict_fold(train: Any, test: Any) -> Floats:
+            fold = self.fit(X[train], y[train], C, epsilon)
+            scores = fold.model.predict(X[test], Resources())
+            return (
+                scores[:, 0]
+                if fold.link is None
+                else np.take(self.labels, fold.link.classes(scores))
+            )
+
+        return cross_validated(y, self._flags["v"], bool(self.order), predict_fold)
+
+
+def _search(trainer: _Trainer, flags: Flags, X: Rows, y: Floats) -> None:
+    """Double C until the out-of-fold predictions stop changing."""
+    is_regression, scores = not trainer.order, {}
+    least = flags["c"] if "c" in flags.given else 1 / (2 * len(y) * (squared_norms(X).max() or 1))
+    first = least if "c" in flags.given else 2.0 ** math.floor(math.log2(least))
+    costs = first * 2.0 ** np.arange(
+        max(0, math.log2((2**20 if is_regression else 1024) / first)) + 1e-9
+    )
+    widest = np.abs(y).max() if "p" not in flags.given else flags["p"]
+    for p in widest * np.arange(19, -1, -1) / 20 if is_regression else [0.0]:
+        history: list[Floats] = []
+        for C in costs:
+            history.append(trainer.cross_validate(X, y, C, p))
+            score = (
+                np.mean((y - history[-1]) ** 2)
+                if is_regression
+                else 100 * np.mean(y == history[-1])
+            )
+            scores[C, p] = score if is_regression else -score
+            found = f"log2p={math.log2(p) if p else -math.inf:7.2f}\t" * is_regression
+            measure = "Mean squared error" if is_regression else "rate"
+            flags.tell(f"{found}log2c={math.log2(C):7.2f}\t{measure}={score:g}")
+            changes = np.abs(np.diff(history[-6:], axis=0))
+            if C >= 1 and len(changes) == 5 and changes.max() <= 1e-3 * y.std():
+                break
+    (C, p), score = min(scores.items(), key=lambda item: item[1])
+    if is_regression:
+        print(f"Best C = {C:g} Best p = {p:g}  CV MSE = {score:g}")
+    else:
+        print(f"Best C = {C:g}  CV accuracy = {-score:g}%")
+
+
+def liblinear_train(words: list[str]) -> None:
+    """Fit one of LIBLINEAR's L2-penalised problems, and write its model file."""
+    flags = parse_flags(words, _DEFAULTS, range(1, 3), _USAGE)
+    if flags["C"] and "s" not in flags.given:
+        flags.values["s"] = 2
+    solver = flags["s"]
+    flags.require(solver in SOLVERS, f"-s {solver} is not a solver of LIBLINEAR's.")
+    flags.require(
+        solver not in _LACKING,
+        f"Mercer lacks -s {solver}, {SOLVERS[solver]}: {_LACKING.get(solver)}.",
+    )
+    flags.require(not flags["R"] or flags["B"] == 1, "-R needs -B 1.")
+    flags.require(flags["c"] > 0 and flags["e"] > 0, "-c and -e must be positive.")
+    data, output = [*flags.files, f"{Path(flags.files[0]).name}.model"][:2]
+    if not flags.given & {"v", "C"}:
+        check_destination(output, data)
+    lines = read_libsvm(data)
+    if not lines.first_index:
+        raise ValueError(f"{data} has an index 0, but LIBLINEAR's indices start at 1.")
+    X, y = quickest_form(lines.features(1)), lines.labels
+    trainer = _Trainer(flags, y)
+    check_room(X.shape[1] * (150 + 32 * len(trainer.order)), f"Fitting to {X.shape[1]:,} columns")
+    if flags["C"]:
+        _search(trainer, flags, X, y)
+    elif "v" in flags.given:
+        print_cross_validation(
+            y, trainer.cross_validate(X, y, flags["c"], flags["p"]), not trainer.order
+        )
+    else:
+        write_liblinear_model(trainer.fit(X, y, flags["c"], flags["p"]), output)
+        # The dual's minimum is the primal's, negated. LIBLINEAR's logistic dual adds a constant.
+        sign = -1 if "DUAL" in trainer.kind and "_LR" not in trainer.kind else 1
+        for fit in trainer.fits:
+            flags.tell(f"optimization finished, #iter = {fit.report_.n_iter}")
+            flags.tell(f"Objective value = {sign * fit.report_.objective:f}")

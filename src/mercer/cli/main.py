@@ -1,0 +1,62 @@
+"""Runs a command, and turns a user's mistake into a message and an exit code."""
+
+import gc
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from mercer.cli.arguments import TOOLS, UsageError, build_parser
+from mercer.cli.printing import explain, say
+
+
+def _show_warning(message: Any, *where: Any, **how: Any) -> None:
+    say(f"warning: {message}")
+
+
+def _run(arguments: list[str]) -> None:
+    options: Any
+    if (
+        arguments and arguments[0] in TOOLS
+    ):  # These have LIBSVM's flags, which argparse cannot read.
+        handler, options = TOOLS[arguments[0]][0], arguments[1:]
+    else:
+        options = build_parser().parse_args(arguments or ["--help"])
+        handler = options.handler
+    module, function = handler.split(".")
+    gc.disable()  # Importing makes many objects and no garbage.
+    try:
+        command = getattr(importlib.import_module(f"mercer.cli.{module}"), function)
+    finally:
+        gc.enable()
+    command(options)
+    sys.stdout.flush()
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Return 0 on success, 1 for a fault in the data or a file, and 2 for a wrong command line."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _run(list(arguments))
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        say("mercer: interrupted")
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (ValueError, OSError, MemoryError, ImportError) as error:
+        say(f"mercer: error: {explain(error)}")
+        return 2 if isinstance(error, UsageError) else 1
+    return 0
+
+
+def main() -> int:
+    """The ``mercer`` command."""
+    code = run(sys.argv[1:])
+    gc.freeze()  # Collecting all that was imported would delay the exit.
+    return code

@@ -1,0 +1,65 @@
+"""Prints results on standard output, and everything else on standard error."""
+
+import json
+import math
+import re
+import shlex
+import sys
+from typing import Any, TextIO
+
+Section = tuple[str, list[list[str]]]
+"""A heading, and rows of cells."""
+
+
+def _write(text: str, stream: TextIO) -> None:
+    """A user's text must not steer the terminal, or fail in its encoding."""
+    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+    encoding = stream.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def say(text: str) -> None:
+    """Print a message."""
+    _write(text, sys.stderr)
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def show(result: Any, sections: list[Section], as_json: bool) -> None:
+    """Print a result as JSON, or its sections as aligned text."""
+    if as_json:
+        print(json.dumps(_plain(result), indent=2, default=str))
+        return
+    for heading, rows in sections:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        _write("\n  ".join([heading, *lines]) + "\n", sys.stdout)
+
+
+def explain(error: BaseException) -> str:
+    """Word an error for the command line, with the option that settles it."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    fault: Any = error
+    if not hasattr(fault, "doubt"):
+        return str(error) or type(error).__name__
+    if fault.doubt == "order":
+        return f"{fault.problem} Say which, with --day-first or --month-first."
+    column, is_fitted = shlex.quote(str(fault.column)), "fitted" in getattr(error, "__notes__", [])
+    advice = [f"If that marks a missing cell, add --missing={shlex.quote(fault.cell)}."]
+    if re.fullmatch(r"\D{0,3}[\d.]*,[\d.,]*\D{0,9}", fault.cell):
+        advice = ["Say which mark is the decimal one, with --decimal , or --decimal ."]
+    others = (
+        f"add --categorical {column} to read it as categories or --ignore {column} to leave it out"
+    )
+    advice.append(
+        "Otherwise correct the cell." if is_fitted else f"Otherwise correct the cell, or {others}."
+    )
+    return " ".join([fault.problem, *advice])

@@ -1,0 +1,48 @@
+"""From the options that describe a data file to what the readers take."""
+
+import dataclasses
+import shutil
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from mercer.io.datasets import Choices
+from mercer.io.layout import ReadOptions
+
+
+def read_options(options: Namespace) -> ReadOptions:
+    """Return what was said about the file."""
+    return ReadOptions(*(getattr(options, field.name) for field in dataclasses.fields(ReadOptions)))
+
+
+def choices_of(options: Namespace, wants_classes: bool | None = None) -> Choices:
+    """Return what was said about the columns."""
+    names = "target", "categorical", "ignore", "keep", "missing"
+    targets, categorical, ignore, keep, missing = (tuple(vars(options).get(n, ())) for n in names)
+    return Choices(
+        targets,
+        categorical,
+        ignore,
+        keep,
+        missing,
+        wants_classes,
+        vars(options).get("literal", False),
+    )
+
+
+@contextmanager
+def rereadable(data: str) -> Iterator[Path]:
+    """Return the path, or a copy of what a pipe holds: a table's start is read twice."""
+    if data != "-" and (Path(data).is_file() or Path(data).is_dir()):
+        yield Path(data)
+        return
+    with (
+        nullcontext(sys.stdin.buffer) if data == "-" else open(data, "rb") as pipe,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        with open(path := Path(folder, "input"), "wb") as copy:
+            shutil.copyfileobj(pipe, copy)
+        yield path

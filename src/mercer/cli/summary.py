@@ -1,0 +1,127 @@
+"""Describes a model as plain data, and that as sections to print."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+
+from mercer.cli.printing import Section
+from mercer.io.models import parts_of
+from mercer.preparation.columns import Column
+
+_MOST_ROWS = 60
+_SHAPING = ("kernel", "C", "alpha", "nu", "epsilon", "loss", "n_centers", "class_weight")
+
+
+def number(value: Any) -> str:
+    """Return a value as a person would read it."""
+    if not isinstance(value, float):
+        return f"{value:,}" if type(value) is int else str(value)
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0:.4g}"
+
+
+def _listed(words: Any, most: int = 6) -> str:
+    return ", ".join(map(str, words[:most])) + ", ..." * (len(words) > most)
+
+
+def _treatment(column: Column) -> str:
+    if column.kind == "category":
+        kept = f"{column.width} categories: {_listed(column.categories)}"
+        return kept if column.width else "left out: no value occurs twice"
+    cycles = " and ".join(column.cycles)
+    return (
+        {"date": "date", "time": "time of day"}.get(column.kind, "number")
+        + f" in {column.unit}" * bool(column.unit)
+        + f", with its place in the {cycles}" * bool(cycles and column.kind == "date")
+        + "; missing cells get the mean, and a mark" * column.marks_missing
+    )
+
+
+def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
+    given, fitted = estimator.get_params(), estimator.model_
+    is_imported, kernel = estimator.report_.solver == "imported", getattr(fitted, "kernel", None)
+    names = ["kernel", "loss"] if is_imported else _SHAPING
+    parameters = {name: given[name] for name in names if given.get(name) is not None}
+    if kernel and kernel.name not in ("linear", "cosine", "precomputed", "additive_chi2"):
+        parameters["gamma"] = kernel.gamma
+        extras = {"poly": ("degree", "coef0"), "sigmoid": ("coef0",)}.get(kernel.name, ())
+        parameters |= {name: given[name] for name in extras}
+    return parameters | getattr(model, "best_params_", {})
+
+
+def describe(model: Any) -> dict[str, Any]:
+    """Return what ``inspect`` and ``fit`` say about a model."""
+    (estimator, preparation), origin = parts_of(model), getattr(model, "origin_", None)
+    fitted, is_imported = estimator.model_, estimator.report_.solver == "imported"
+    task = "classification" if is_classifier(estimator) else "novelty detection"
+    summary: dict[str, Any] = {
+        "model": type(estimator).__name__,
+        "task": "regression" if is_regressor(estimator) else task,
+        "targets": [target.name for target in origin.targets] if origin else [],
+        "parameters": _parameters(model, estimator),
+        "is_scaled": bool(preparation and getattr(model, "scale", True)),
+        "n_features": fitted.width,
+        "certificate": None if is_imported else dataclasses.asdict(estimator.report_),
+    }
+    if is_classifier(estimator):
+        summary["classes"] = estimator.classes_.tolist()
+    if hasattr(fitted, "support"):
+        summary["support_vectors"] = len(fitted.support)
+        if not is_imported:
+            summary["support_vector_share"] = len(fitted.support) / fitted.n_training_rows
+    if hasattr(model, "best_score_"):
+        default = "accuracy" if is_classifier(estimator) else "r2"
+        summary |= {"scoring": model.scoring or default, "cv_score": model.best_score_}
+    names = getattr(estimator, "feature_names_in_", [])
+    columns = preparation.table.columns if preparation else [Column(n, "number") for n in names]
+    return summary | {"columns": {str(column.name): _treatment(column) for column in columns}}
+
+
+def errors(actual: Any, predicted: Any, baseline: Any) -> dict[str, float]:
+    """Return the root mean squared errors of predictions and of a constant."""
+    pairs = {"rmse": predicted, "baseline_rmse": baseline}.items()
+    return {name: float(np.sqrt(np.mean((actual - guess) ** 2))) for name, guess in pairs}
+
+
+def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
+    why = f" ({summary['why']})" if summary.get("why") else ""
+    target = f" of {_listed(summary['targets'])}" * bool(summary["targets"])
+    rows = [["model", f"{summary['model']}, for {summary['task']}{target}{why}"]]
+    if "classes" in summary:
+        rows.append(["classes", f"{len(summary['classes'])}: {_listed(summary['classes'], 12)}"])
+    parameters = ", ".join(f"{name}={number(v)}" for name, v in summary["parameters"].items())
+    if parameters:
+        rows.append(["parameters", parameters + " (on standardised data)" * summary["is_scaled"]])
+    if "support_vectors" in summary:
+        share = summary.get("support_vector_share")
+        of_rows = "" if share is None else f" ({share:.1%} of the rows)"
+        rows.append(["support vectors", f"{summary['support_vectors']:,}{of_rows}"])
+    if report := summary["certificate"]:
+        verdict = "optimal" if report["converged"] else f"stopped short: {report['reason']}"
+        rows.append(["certificate", f"{verdict}; gap {report['gap']:.1e}"])
+    return rows
+
+
+def sections(summary: dict[str, Any]) -> list[Section]:
+    """Lay out a summary, with whatever ``fit`` has added to it."""
+    columns = [list(pair) for pair in summary["columns"].items()]
+    if len(columns) > _MOST_ROWS:  # The plain ones are the least worth listing.
+        others = [row for row in columns if row[1] != "number"]
+        columns = [*others, [f"{len(columns) - len(others):,} more", "number"]]
+    parts = [("Columns", columns or [[f"{summary['n_features']:,} without names", "number"]])]
+    if "rows" in summary:
+        rows = summary["rows"]
+        parts.append(("Rows", [[f"{rows['read']:,} read, {rows['used']:,} used"]]))
+    parts.append(("Model", _model_rows(summary)))
+    if "cv_score" in summary:
+        scores = [[summary["scoring"], number(summary["cv_score"]), ""]]
+        if "baseline_score" in summary:
+            scores[0][2] = number(summary["baseline_score"])
+            guess = "the commonest class" if "classes" in summary else "the mean"
+            scores.insert(0, ["", "model", f"baseline ({guess})"])
+        if "rmse" in summary:
+            scores.append(["rmse", number(summary["rmse"]), number(summary["baseline_rmse"])])
+        parts.append(("Cross-validated score", scores))
+    notes = [[note] for note in summary.get("notes", [])]
+    return parts + [("Notes", notes)] * bool(notes)

@@ -1,0 +1,1 @@
+"""Tables, LIBSVM and LIBLINEAR files, the .mercer format and ONNX."""

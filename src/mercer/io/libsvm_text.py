@@ -1,0 +1,177 @@
+"""LIBSVM's text: on each line a label, then index:value pairs."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import IO, Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from mercer.io.files import FilePath, read_line, reading
+from mercer.runtime.arrays import Floats, Indices, Rows, spans, with_width
+from mercer.runtime.memory import check_room
+
+LARGEST_INDEX = 100_000_000
+_CHUNK_CHARACTERS = 2**21
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Parsed lines. Column j of ``rows`` is index j, so the first is empty in most files."""
+
+    leading: Floats
+    """The numbers before the pairs: a label, or a support vector's coefficients."""
+    rows: Rows
+
+    @property
+    def labels(self) -> Floats:
+        """The first number of each line."""
+        return self.leading[:, 0]
+
+    @property
+    def first_index(self) -> int:
+        """0 if any line has that index, and otherwise 1."""
+        return int(self.rows.indices.min(initial=1))
+
+    def features(self, first_index: int) -> Rows:
+        """Return the rows from this index on, with at least one column."""
+        return with_width(self.rows, max(self.rows.shape[1], first_index + 1))[:, first_index:]
+
+
+def _view(array: Any, dtype: Any) -> Floats:
+    """Arrow's own conversions import pandas, which takes as long as a large file does."""
+    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype().itemsize)
+
+
+def _parse(text: str, n_leading: int) -> Lines:
+    """Parse all lines at once. Any fault raises a ValueError, which ``_explain`` then words."""
+    if "#" in text or "qid:" in text:
+        text = re.sub(r"#.*|[ \t]qid:\S+", "", text)
+    data = "\n".join(filter(None, map(str.strip, text.split("\n")))).encode()
+    if not data:
+        return Lines(np.zeros((0, n_leading)), sparse.csr_array((0, 1)))
+    ends = pa.py_buffer(np.array([0, len(data)], np.int32))
+    whole = pa.Array.from_buffers(pa.string(), 1, [None, ends, pa.py_buffer(data)])
+    words = pc.ascii_split_whitespace(pc.split_pattern(whole, "\n").values)
+    halves = pc.split_pattern(words.values, ":")
+    numbers = _view(halves.values.cast(pa.float64()), np.float64)
+    line_starts, word_starts = _view(words.offsets, np.int32), _view(halves.offsets, np.int32)
+    if np.diff(line_starts).min() < n_leading:
+        raise ValueError
+    leading = line_starts[:-1, None] + np.arange(n_leading)
+    is_pair = np.ones(len(halves), bool)
+    is_pair[leading] = False
+    if (np.diff(word_starts) != 1 + is_pair).any() or not np.isfinite(numbers).all():
+        raise ValueError
+    pairs = word_starts[:-1][is_pair]
+    indices, starts = numbers[pairs], line_starts - n_leading * np.arange(len(line_starts))
+    columns = indices.clip(0, LARGEST_INDEX).astype(np.int32)
+    shape = len(leading), int(columns.max(initial=0)) + 1
+    rows = sparse.csr_array((numbers[pairs + 1], columns, starts.astype(np.int32)), shape)
+    if (columns != indices).any() or not rows.has_canonical_format:
+        raise ValueError
+    return Lines(numbers[word_starts[leading]], rows)
+
+
+def _is_number(word: str) -> bool:
+    return bool(_NUMBER.fullmatch(word)) and abs(float(word)) < np.inf
+
+
+def _fault(words: list[str], n_leading: int) -> str:
+    for word in words[:n_leading]:
+        if "," in word:
+            return f"{word[:40]!r} is several labels, or has a decimal comma. Keep one plain number"
+        if not _is_number(word):
+            return f"it must start with a label that is a finite number, not {word[:40]!r}"
+    previous = -1.0
+    for word in words[n_leading:]:
+        index, _, value = word.partition(":")
+        if not (_is_number(index) and _is_number(value)):
+            return f"{word[:40]!r} is not index:value with a finite value"
+        if float(index) % 1 or not 0 <= float(index) <= LARGEST_INDEX:
+            return f"index {index[:40]} is not a whole number from 0 to {LARGEST_INDEX:,}"
+        if float(index) <= previous:
+            return f"index {index} follows {previous:.0f}, but indices must rise, without repeats"
+        previous = float(index)
+    return f"it must start with {n_leading} numbers, separated by spaces"
+
+
+def _explain(text: str, n_leading: int, path: FilePath, first_line: int) -> NoReturn:
+    lines = text.split("\n")
+    while len(lines) > 1:  # Halve the text until one bad line is left.
+        half = len(lines) // 2
+        try:
+            _parse("\n".join(lines[:half]), n_leading)
+            lines, first_line = lines[half:], first_line + half
+        except ValueError:
+            lines = lines[:half]
+    words = [word for word in lines[0].partition("#")[0].split() if not word.startswith("qid:")]
+    message = f"{path}, line {first_line}: {_fault(words, n_leading)}."
+    raise ValueError(f"{message} Correct or delete that line.") from None
+
+
+def parse_chunks(
+    stream: IO[str], path: FilePath, n_leading: int = 1, first_line: int = 1
+) -> Iterator[Lines]:
+    """Parse the rest of a stream, some lines at a time. Blank lines and comments are skipped."""
+    while text := stream.read(_CHUNK_CHARACTERS):
+        text += read_line(stream, path)
+        try:
+            chunk = _parse(text, n_leading)
+        except ValueError:
+            _explain(text, n_leading, path, first_line)
+        first_line += text.count("\n")
+        if len(chunk.leading):
+            yield chunk
+
+
+def joined(chunks: Iterator[Lines], path: FilePath, n_leading: int = 1) -> Lines:
+    """Return all the lines, if they fit in memory."""
+    kept, n_bytes = [_parse("", n_leading)], 0
+    for chunk in chunks:
+        kept.append(chunk)
+        n_bytes += 12 * chunk.rows.nnz + chunk.leading.nbytes
+        check_room(4 * n_bytes, f"Reading {path}")
+    width = max(chunk.rows.shape[1] for chunk in kept)
+    rows = sparse.vstack([with_width(chunk.rows, width) for chunk in kept], "csr")
+    return Lines(np.concatenate([chunk.leading for chunk in kept]), rows)
+
+
+def stream_libsvm(path: FilePath, encoding: str | None = None) -> Iterator[Lines]:
+    """Read a data file, some lines at a time."""
+    with reading(path, encoding) as stream:
+        yield from parse_chunks(stream, path)
+
+
+def read_libsvm(path: FilePath, encoding: str | None = None) -> Lines:
+    """Read a whole data file."""
+    lines = joined(stream_libsvm(path, encoding), path)
+    if not len(lines.labels):
+        raise ValueError(f"{path} has no rows.")
+    return lines
+
+
+def quickest_form(X: Rows) -> Rows:
+    """Return sparse rows as an array, if they are so full that kernels are quicker on one."""
+    return X.toarray() if 4 * X.nnz >= X.shape[0] * X.shape[1] else X
+
+
+def formatted(leading: Floats, X: Rows, first_index: int, value_format: str) -> Iterator[bytes]:
+    """Yield the lines as LIBSVM writes them. ``leading`` keeps all its digits."""
+    X, head, pair = sparse.csr_array(X), "%.17g " * leading.shape[1], f"%d:{value_format} "
+    for part in spans(X.shape[0], 2**18 / (1 + leading.shape[1] + X.nnz / max(1, X.shape[0]))):
+        starts: Indices = X.indptr[part.start : part.stop + 1]
+        entries = slice(starts[0], starts[-1])
+        fields: list[float] = [0] * (2 * (entries.stop - entries.start))
+        fields[::2] = (X.indices[entries] + first_index).tolist()
+        fields[1::2] = X.data[entries].tolist()
+        runs = pairwise((2 * (starts - starts[0])).tolist())
+        yield "".join(
+            (head + pair * ((stop - start) // 2) + "\n") % (*numbers, *fields[start:stop])
+            for numbers, (start, stop) in zip(leading[part].tolist(), runs, strict=True)
+        ).encode()

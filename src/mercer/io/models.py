@@ -1,0 +1,89 @@
+"""Saves, loads and exports fitted models."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from mercer.estimators.base import Estimator
+from mercer.io import conversion
+from mercer.io.archive import read_archive, write_archive
+from mercer.io.files import FilePath
+from mercer.io.liblinear_model import read_liblinear_model, write_liblinear_model
+from mercer.io.libsvm_model import read_libsvm_model, write_libsvm_model
+from mercer.tuning.prepared import Preparation, Prepared
+from mercer.tuning.tuned import Tuned
+
+FORMATS = ("onnx", "libsvm", "liblinear")
+
+
+def parts_of(model: Any) -> tuple[Any, Preparation | None]:
+    """Return the fitted Mercer estimator within a model, and the preparation in front of it."""
+    if not isinstance(model, Estimator | Tuned | Prepared):
+        raise ValueError(
+            f"This needs a Mercer estimator or Tuned, not a {type(model).__name__}. "
+            "Let Tuned prepare the table, or use pickle."
+        )
+    check_is_fitted(model)
+    model = model._prepared if isinstance(model, Tuned) else model
+    return (model.estimator_, model.preparation_) if isinstance(model, Prepared) else (model, None)
+
+
+def save(model: Any, path: FilePath) -> None:
+    """Write a fitted estimator or ``Tuned`` to a .mercer file, atomically.
+
+    The file holds the table's preparation and the intervals too. Scorers and splitters that are
+    objects are left out. A callable kernel and a Pipeline are refused, since they are code.
+    """
+    parts_of(model)
+    write_archive(model, path)
+
+
+def load(path: FilePath) -> Any:
+    """Read a .mercer file, or a LIBSVM or LIBLINEAR model. No code in the file is ever run.
+
+    Raises a ValueError if the file is damaged or is no model.
+    """
+    with open(path, "rb") as stream:
+        start = stream.read(20).removeprefix(b"\xef\xbb\xbf")
+    if start.startswith(b"PK"):
+        return read_archive(path)
+    if start.startswith(b"svm_type"):
+        return conversion.to_estimator(read_libsvm_model(path))
+    if start.startswith(b"solver_type"):
+        return conversion.to_estimator(read_liblinear_model(path))
+    what = "is not a model file of Mercer, LIBSVM or LIBLINEAR" if start else "is empty"
+    raise ValueError(f"{path} {what}.")
+
+
+def export(model: Any, path: FilePath, format: str | None = None) -> None:
+    """Write a fitted model for other software, or say what the format cannot hold.
+
+    Parameters
+    ----------
+    model : a fitted estimator, or ``Tuned``
+    path : str or path
+    format : "onnx", "libsvm" or "liblinear"
+        By default, the ending of ``path``. ONNX needs the ``onnx`` extra.
+    """
+    format = format or Path(path).suffix[1:].lower()
+    if format not in FORMATS:
+        raise ValueError(f"Name a format, or end the file's name with one: {', '.join(FORMATS)}.")
+    estimator, preparation = parts_of(model)
+    if preparation is not None and preparation.steps is not None:
+        raise ValueError(f"The {format} format cannot hold the steps of a Pipeline.")
+    first_index = getattr(getattr(model, "origin_", None), "first_index", 1)
+    if format == "libsvm":
+        foreign = conversion.to_libsvm(estimator, preparation)
+        write_libsvm_model(replace(foreign, first_index=first_index), path)
+    elif format == "liblinear":
+        if not first_index:
+            raise ValueError("LIBLINEAR's format cannot hold the index 0 that these data have.")
+        write_liblinear_model(conversion.to_liblinear(estimator, preparation), path)
+    else:
+        try:
+            from mercer.io.onnx_model import write_onnx
+        except ModuleNotFoundError:
+            raise ImportError("Exporting to ONNX needs its package: pip install onnx") from None
+        write_onnx(estimator, preparation, path)

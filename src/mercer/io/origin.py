@@ -1,0 +1,35 @@
+"""What a model remembers of the file that it was fitted to."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mercer.preparation.cells import NO_VALUE, without, words_of
+from mercer.preparation.columns import Column
+from mercer.runtime.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The command line keeps it in a model's ``origin_``."""
+
+    columns: tuple[str, ...] = ()
+    """All the file's columns, in order, to match those of a file without a header."""
+    targets: tuple[Column, ...] = ()
+    """How each is read. A target of categories has its labels there, as they were spelled."""
+    first_index: int = 1
+    """In LIBSVM text."""
+
+
+def read_targets(targets: tuple[Column, ...], frame: Any) -> tuple[Any, Floats]:
+    """Return the targets of the rows that have them, and which rows those are."""
+    first = targets[0]
+    if first.kind == "category":
+        words = words_of(without(frame[first.name], first.missing), NO_VALUE)
+        spellings = {label.casefold(): label for label in first.categories}
+        labels = words.dropna().map(lambda word: spellings.get(word, word))
+        return labels.to_numpy(object), words.notna().to_numpy()
+    numbers = np.column_stack([target.read(frame[target.name]) for target in targets])
+    is_known = ~np.isnan(numbers).any(axis=1)
+    return numbers[is_known] if len(targets) > 1 else numbers[is_known, 0], is_known

@@ -1,0 +1,168 @@
+"""Tables as people save them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from mercer.io import tables
+from mercer.io.datasets import Choices, read_dataset
+from mercer.io.layout import ReadOptions
+from mercer.preparation.table import Table
+from tests.conftest import houses
+
+FRAME = houses(60)
+CSV = FRAME.to_csv(index=False)
+LINES = CSV.splitlines(keepends=True)
+
+
+def text(content, name="d.csv", encoding="utf-8"):
+    def write(folder):
+        (folder / name).write_bytes(content.encode(encoding))
+        return folder / name
+
+    return write
+
+
+def saved(name, method, frame=FRAME, **options):
+    def write(folder):
+        getattr(frame, method)(folder / name, **{"index": False} | options)
+        return folder / name
+
+    return write
+
+
+def with_area(style):
+    return FRAME.assign(area=FRAME["area"].map(style))
+
+
+SPELLINGS = {
+    "tabs": saved("d.tsv", "to_csv", sep="\t"),
+    "spaces": saved("d.dat", "to_csv", sep=" ", na_rep="NA"),
+    "decimal commas": saved("d.csv", "to_csv", sep=";", decimal=",", date_format="%d.%m.%Y"),
+    "quoted commas": saved("d.csv", "to_csv", decimal=","),
+    "thousands": saved("d.csv", "to_csv", with_area("{:,.1f}".format)),
+    "points for thousands": saved(
+        "d.csv",
+        "to_csv",
+        with_area(lambda v: f"{v:,.1f}".translate({44: 46, 46: 44})),
+        sep=";",
+        decimal=",",
+    ),
+    "units": saved("d.csv", "to_csv", with_area("{} m2".format)),
+    "currency": saved("d.csv", "to_csv", with_area("${:,.2f}".format)),
+    "n/a": saved("d.csv", "to_csv", na_rep="n/a", date_format="%m/%d/%y"),
+    "index": saved("d.csv", "to_csv", index=True),
+    "row names": saved("d.csv", "to_csv", index=True, index_label=False),
+    "upper case": text(CSV.upper().replace(",", " , ")),
+    "title": text("Sales, by price\nExported 2024\n\n" + CSV),
+    "padded title": text("Price,,,,,,\n,,,,,,\n" + CSV + ",,,,,,\n"),
+    "empty rows and columns": text("".join(f",{line[:-1]},,\n\n" for line in LINES)),
+    "total": text(CSV + "Total,90000,,,,,12345\n"),
+    "Windows": text("\ufeff" + CSV.replace("\n", "\r\n")[:-2]),
+    **{kind: saved(f"d.csv.{kind}", "to_csv") for kind in ("gz", "bz2", "xz", "zip")},
+    "workbook": saved("d.xlsx", "to_excel", startrow=2, startcol=1),
+    "parquet": saved("d.parquet", "to_parquet"),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_table_reads_the_same_however_it_is_saved(spelling, tmp_path):
+    data = read_dataset(SPELLINGS[spelling](tmp_path), ReadOptions(), Choices(("price",)))
+    clean = FRAME.drop(columns=["id", "price"])
+    assert_allclose(Table.of(data.X).encode(data.X), Table.of(clean).encode(clean))
+    assert_allclose(data.y, FRAME["price"])
+
+
+def test_lines_are_counted_across_chunks_titles_and_empty_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "_CHUNK_CELLS", 1)
+    path = text("Title\n\na,b\n" + "1,2\n\n" * 1200)(tmp_path)
+    assert tables.read_table(path, ReadOptions(), ()).index.tolist() == list(range(4, 2404, 2))
+
+
+def test_labels_that_differ_in_case_are_one_and_none_is_a_label(tmp_path):
+    path = text("x,y\n1.5,None\n2, mild\n3,Mild \n4,Mild\n5,n/a\n6,None\n")(tmp_path)
+    data = read_dataset(path, ReadOptions(), Choices(("Y",)))
+    assert data.y.tolist() == ["None", "Mild", "Mild", "Mild", "None"]
+    assert "1 row(s) have no target and are left out (line 6)" in data.notes[0]
+
+
+def rows_of(cell):
+    return "x,z,y\n" + "".join(f"{cell(k)},{k % 3},{k % 7}\n" for k in range(30))
+
+
+@pytest.mark.parametrize(
+    ("write", "cause", "advice"),
+    [
+        (
+            text(rows_of(lambda k: k * k if k != 9 else "lots")),
+            "'x' holds numbers, but line 11 has 'lots'",
+            ["--missing=lots"],
+        ),
+        (
+            text(rows_of(lambda k: f"{k} {'kg' if k % 4 else 'lb'}")),
+            "in kg, but line 2",
+            ["--categorical", "x"],
+        ),
+        (text(rows_of(lambda k: f'"1,{k:03}"')), "line 2 has '1,000'", ["--decimal", ","]),
+        (
+            text(rows_of(lambda k: f"1.{k:03}").replace(",", ";")),
+            "thousands mark",
+            ["--decimal", "."],
+        ),
+        (text(rows_of(lambda k: f"0{k % 9 + 1}/03/2024")), "day or the month", ["--day-first"]),
+        (
+            text(rows_of(lambda k: "éa"[k % 2]), encoding="cp1252"),
+            "not UTF-8",
+            ["--encoding", "cp1252"],
+        ),
+        (text(rows_of(lambda k: k * k), encoding="utf-16"), "not UTF-8", ["--encoding"]),
+        (
+            text(rows_of(lambda k: k * k if k != 4 else "1,5")),
+            "line 6 has more than the 3 cells",
+            [],
+        ),
+        (
+            text(rows_of(lambda k: k * k if k != 4 else "1,5,6,7")),
+            "line 6 has more than the 3 cells",
+            [],
+        ),
+        (
+            text(rows_of(lambda k: k * k if k != 4 else "").replace(",", " ")),
+            "line 6 has fewer",
+            [],
+        ),
+        (text(rows_of(lambda k: k * k).replace("z", "x")), "two columns are named 'x'", []),
+        (text("x,y\n"), "no rows", []),
+        (text(""), "no rows", []),
+        (text("x,y\n1,2\n", "d.xlsx"), "not a workbook", []),
+        (text("x,y\n1,2\n", "d.csv.gz"), "cannot be unpacked", []),
+    ],
+)
+def test_doubt_is_refused_with_advice_that_works(write, cause, advice, mercer_command):
+    command = "fit", write(Path()), "-t", "y", "-m", "ridge"
+    message = mercer_command(*command, code=1).err
+    assert cause in message
+    if advice:
+        assert " ".join(advice) in message
+        assert (
+            "30 used"
+            in mercer_command(*command, *advice, *["utf-16"] * (advice == ["--encoding"])).out
+        )
+
+
+def test_a_table_too_large_for_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("mercer.runtime.memory.SMALLEST_BUDGET", 100)
+    monkeypatch.setattr("mercer.runtime.memory._free_memory_at", lambda moment: 1000)
+    with pytest.raises(MemoryError, match=r"Reading .*d\.csv needs"):
+        tables.read_table(text(CSV)(tmp_path), ReadOptions(), ())
+
+
+def test_a_folder_of_parquet_files_is_read_in_order_with_its_folders_columns(tmp_path):
+    for part in (2, 10):
+        (tmp_path / f"year={part}").mkdir()
+        pd.DataFrame({"x": [part] * 2}).to_parquet(tmp_path / f"year={part}" / "p.parquet")
+    frame = tables.read_table(tmp_path, ReadOptions(), ())
+    assert np.array(frame, int).tolist() == [[2, 2], [2, 2], [10, 10], [10, 10]]
