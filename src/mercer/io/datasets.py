@@ -13,7 +13,7 @@ from mercer.io.layout import ReadOptions, key_of
 from mercer.io.libsvm_text import quickest_form, read_libsvm
 from mercer.io.origin import Origin, read_targets
 from mercer.io.tables import format_of, read_table
-from mercer.preparation.cells import NO_VALUE, numbers_of, without, words_of
+from mercer.preparation.cells import NO_VALUE, folded, numbers_of, without, words_of
 from mercer.preparation.columns import Column, describe_column
 from mercer.runtime.memory import check_room
 
@@ -104,7 +104,7 @@ def _labels_column(name: str, values: Any, missing: tuple[str, ...]) -> Column:
     spellings = values.astype("string").str.strip().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
     counts = spellings[words_of(values, NO_VALUE).notna()].value_counts().sort_index()
     ordered = counts.sort_values(kind="stable").index
-    labels = sorted({label.casefold(): label for label in ordered}.values())
+    labels = sorted({folded(label): label for label in ordered}.values())
     return Column(name, "category", tuple(labels), missing=missing)
 
 

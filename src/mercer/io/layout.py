@@ -8,12 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from mercer.io.number_marks import decimal_mark
-from mercer.preparation.cells import NO_NUMBER, NO_VALUE
+from mercer.preparation.cells import NO_NUMBER, NO_VALUE, folded
 
 WHITESPACE = " "
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
 _DATA_CELL = re.compile(r"[-+\N{MINUS SIGN}($€£¥\s]*[.,]?\d")
 _PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+_SPACED_NUMBERS = re.compile(r"\S*\d\.\d\S* +[-+]?[\d.]+")
 _MOST_TITLE_ROWS = 50
 
 Row = tuple[int, list[str]]
@@ -47,7 +48,7 @@ class Layout:
 
 def key_of(name: object) -> str:
     """Return a column's name as it is matched: whatever its case and spacing."""
-    return " ".join(str(name).split()).casefold()
+    return folded(str(name))
 
 
 def _rows(lines: list[str], separator: str) -> list[Row]:
@@ -74,12 +75,15 @@ def _separator(lines: list[str], expected: set[str]) -> str:
         found = max(
             (len(expected & set(map(key_of, c))) for _, c in rows[:_MOST_TITLE_ROWS]), default=0
         )
-        # Spaces may also be within cells, so they must part numbers to count.
-        cells = [cell for _, cells in rows[-3:] for cell in cells]
-        is_numeric = all(map(_PLAIN_NUMBER.fullmatch, cells)) and "," not in "".join(cells)
         if width < 2 or count < 0.3 * len(rows):
             return False, found, 0, False
-        share = count / len(rows) * (0.7 if separator == WHITESPACE and not is_numeric else 1)
+        # Spaces may also be within cells, so they count only where they part numbers.
+        cells = [cell for _, cells in rows[-20:] for cell in cells[:100]]
+        n_numbers = sum("," not in cell and bool(_PLAIN_NUMBER.fullmatch(cell)) for cell in cells)
+        is_numeric = n_numbers > 0.8 * len(cells)
+        is_doubtful = sum(bool(_SPACED_NUMBERS.match(cell)) for cell in cells) > 0.2 * len(cells)
+        is_doubtful |= separator == WHITESPACE and not is_numeric
+        share = count / len(rows) * (0.7 if is_doubtful else 1)
         return True, found, share, is_numeric
 
     return max(_SEPARATORS, key=merit)

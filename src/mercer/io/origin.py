@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer.preparation.cells import NO_VALUE, without, words_of
+from mercer.preparation.cells import NO_VALUE, folded, without, words_of
 from mercer.preparation.columns import Column
 from mercer.runtime.arrays import Floats
 
@@ -27,7 +27,7 @@ def read_targets(targets: tuple[Column, ...], frame: Any) -> tuple[Any, Floats]:
     first = targets[0]
     if first.kind == "category":
         words = words_of(without(frame[first.name], first.missing), NO_VALUE)
-        spellings = {label.casefold(): label for label in first.categories}
+        spellings = {folded(label): label for label in first.categories}
         labels = words.dropna().map(lambda word: spellings.get(word, word))
         return labels.to_numpy(object), words.notna().to_numpy()
     numbers = np.column_stack([target.read(frame[target.name]) for target in targets])

@@ -1,6 +1,7 @@
 """Reads the cells of a pandas Series as words or numbers. pandas is imported only when used."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
@@ -26,6 +27,8 @@ NO_VALUE = (
 NO_NUMBER = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
 """These are missing too, except as the labels of classes."""
 _WITH_UNIT = r"^[-+]?([$€£¥]?)\s*[-+]?(?:\d+\.?\d*|\.\d+)\s*([^\d\s.,:/)+-][^\d]{0,11}[23]?)?$"
+# One missing cell makes pandas turn a column of whole numbers into floats.
+_IDLE_ENDING = re.compile(r"^(-?\d+)\.0$|([^\W\d]{3})\.$")
 _PYTHON_ADVICE = {
     "cell": "Correct it, list it in missing_values, or use .astype('category') on the column.",
     "order": "Say which with day_first=True or False.",
@@ -52,16 +55,22 @@ def place_of(values: Any, position: int) -> str:
     return f"row {position}"
 
 
+def folded(text: str) -> str:
+    """Return text as it is compared: whatever its case, spacing, Unicode form or full stop."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return _IDLE_ENDING.sub(r"\1\2", text) if text.endswith((".0", ".")) else text
+
+
 def words_of(values: Any, missing: Sequence[str] = NO_VALUE + NO_NUMBER) -> Any:
-    """Return the cells as trimmed lower-case text, with the missing ones NA."""
+    """Return the cells as ``folded`` text, with the missing ones NA."""
     import pandas as pd
 
     if values.dtype == object:
         values = values.astype("string")
     codes, distinct = pd.factorize(values)
-    words = pd.Series(distinct).astype("string").str.strip().str.casefold()
-    # One missing cell makes pandas turn a column of whole numbers into floats.
-    words = words.str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    words = pd.Series(
+        [folded(text) for text in pd.Series(distinct).astype("string")], dtype="string"
+    )
     return pd.Series(
         words.mask(words.isin(missing)).array.take(codes, allow_fill=True), values.index
     )

@@ -25,7 +25,7 @@ def _axes(ax: Any) -> Any:
 def _text(value: Any) -> str:
     """Keep a user's name or label from being read as mathematics, or hidden from a legend."""
     text = "".join(filter(str.isprintable, str(value)))
-    text = text if len(text) <= 32 else text[:29] + "..."
+    text = text if len(text) <= 25 else text[:22] + "..."
     return text.replace("$", r"\$").replace("_", " ", text.startswith("_"))
 
 
