@@ -5,10 +5,16 @@ import importlib.util
 import json
 from pathlib import Path
 
-from benchmarks import startup, table, tuning
+from benchmarks import cluster, commands, startup, sweep, table, tuning
 from benchmarks.contenders import MODULES
 from benchmarks.measure import measure
 from benchmarks.suites import SUITES
+
+TABLES = tuning.TABLES | {
+    module.__name__.rpartition(".")[2]: module.table
+    for module in (commands, cluster, sweep, startup)
+}
+"""Suites that lay out their own tables, from the data folder and the text of --only."""
 
 
 def _peer_result(peer, case, ours, options, known):
@@ -22,11 +28,8 @@ def _peer_result(peer, case, ours, options, known):
 
 
 def _suite_table(name, options, known):
-    if name == "startup":
-        yield from startup.table()
-        return
-    if name in tuning.TABLES:
-        yield from tuning.TABLES[name](options.data, options.only)
+    if name in TABLES:
+        yield from TABLES[name](options.data, options.only)
         return
     yield table.HEADER
     measured = []
@@ -44,7 +47,7 @@ def _suite_table(name, options, known):
 
 
 def main():
-    names = [*SUITES, *tuning.TABLES, "startup"]
+    names = [*SUITES, *TABLES]
     parser = argparse.ArgumentParser(
         "python -m benchmarks", description="Time Mercer and its peers."
     )

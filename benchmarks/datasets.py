@@ -50,7 +50,7 @@ def documents(n_rows):
 GENERATORS = {generator.__name__: generator for generator in (wide, tall, documents)}
 
 
-def _read(folder: Path, data: Data):
+def read(folder: Path, data: Data):
     if data.name in GENERATORS:
         return GENERATORS[data.name](data.max_rows * 5 // 4)
     if (folder / f"{data.name}.npz").exists():
@@ -63,7 +63,7 @@ def _read(folder: Path, data: Data):
 
 def split(folder: Path, data: Data, is_regression: bool):
     """Return raw X, y, X_test, y_test. Of many targets, it keeps the first."""
-    X, y = _read(folder, data)
+    X, y = read(folder, data)
     if data.positive is not None:
         y = (y == data.positive).astype(int)
     y = y.reshape(len(y), -1)[:, 0] if is_regression else y

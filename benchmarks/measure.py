@@ -23,7 +23,7 @@ _TOLERANCES = (0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
 _CLOSEST_MATCH, _LONGEST_MATCH = 1e-6, 50
 
 
-def _best_time(action):
+def best_time(action):
     """The best of as many runs as start within half a second."""
     times = []
     while sum(times) < _REPEAT_SECONDS and len(times) < _MOST_REPEATS:
@@ -104,11 +104,11 @@ def _measure(library, case, folder, ours, pipe):
     before, seconds = psutil.Process().memory_info().rss, 0
     if case.matches_accuracy and library != "mercer":
         seconds, model = _matched(models, case, X, y, ours)
-    result = {"fit": seconds if seconds > _REPEAT_SECONDS else _best_time(lambda: model.fit(X, y))}
+    result = {"fit": seconds if seconds > _REPEAT_SECONDS else best_time(lambda: model.fit(X, y))}
     pipe.send(result | {"memory": max(0, _peak_bytes() - before) / 2**20})
 
     result = _test_error(model, X_test, y_test, is_regression)
-    result["predict"] = _best_time(lambda: model.predict(X_test))
+    result["predict"] = best_time(lambda: model.predict(X_test))
     if case.is_linear:
         result["optima"] = ours["optima"] if ours else _optima(model, case, X, y)
         result["gap"] = max(0.0, _excess(model, case, X, y, result))

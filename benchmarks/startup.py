@@ -21,7 +21,7 @@ def _seconds(module, cache):
     return time.perf_counter() - started
 
 
-def table():
+def table(folder, only):
     yield "|import, fit and predict|seconds|\n|-|-|"
     with tempfile.TemporaryDirectory() as cache:
         yield f"|Mercer, the first time after installing|{_seconds('mercer', cache):.2f}|"

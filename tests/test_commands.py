@@ -86,7 +86,7 @@ def test_many_targets(command):
 
 
 def test_files_without_a_header_match_in_order_with_or_without_the_target(command, monkeypatch):
-    monkeypatch.setattr(tables, "_CHUNK_CELLS", 1)
+    monkeypatch.setattr(tables, "CHUNK_CELLS", 1)
     X, y = regression_data(2500)
     np.savetxt("both", np.column_stack([y, X]))
     np.savetxt("features", X)

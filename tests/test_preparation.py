@@ -111,3 +111,15 @@ def test_options_settle_date_order_and_missing_codes():
         assert_array_equal(table.encode(frame)[:, 0], days)
         assert_array_equal(table.encode(frame)[:, -4:], [[np.nan, 1, 2, 0], [4, 0, np.nan, 1]])
     assert table.encode(frame.assign(d="1970-01-11"))[0, 0] == 10
+
+
+def test_a_bare_number_is_not_taken_for_a_percentage():
+    table = Table.of(pd.DataFrame({"c": ["50%", "(20%)"]}))
+    with pytest.raises(ValueError, match=r"in %, but row 0 has '0\.5'"):
+        table.encode(pd.DataFrame({"c": [0.5]}))
+
+
+@pytest.mark.parametrize("spelling", ["%b-%y", "%B %Y", "%m/%Y", "%Y-%m"])
+def test_months_are_dates(spelling):
+    months = pd.Series(pd.date_range("2021-01-01", periods=30, freq="MS"))
+    assert_allclose(encoded(months.dt.strftime(spelling)), encoded(months))

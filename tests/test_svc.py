@@ -168,3 +168,15 @@ def test_small_pairs_equal_pairs_solved_one_by_one(estimator, monkeypatch):
     assert_allclose(together.decision_function(X), apart.decision_function(X), atol=1e-3)
     assert_allclose(together.report_.objective, apart.report_.objective, rtol=1e-6)
     assert_allclose(together.predict_proba(X), apart.predict_proba(X), atol=0.03)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3, 8])
+@pytest.mark.parametrize("C", [0.3, 0.03, 0.003])
+def test_a_warm_start_with_every_row_at_its_bound_keeps_the_middle_intercept(C, n_classes):
+    for seed in range(5):
+        X, y = (
+            np.random.default_rng(seed).normal(size=(7 * n_classes, 2)),
+            np.arange(7 * n_classes) % n_classes,
+        )
+        warm = SVC(warm_start=True, tol=1e-8).fit(X, y).set_params(C=C).fit(X, y)
+        assert_allclose(warm.intercept_, svm.SVC(C=C, tol=1e-8).fit(X, y).intercept_, atol=1e-5)

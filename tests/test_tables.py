@@ -56,6 +56,12 @@ SPELLINGS = {
     "n/a": saved("d.csv", "to_csv", na_rep="n/a", date_format="%m/%d/%y"),
     "index": saved("d.csv", "to_csv", index=True),
     "row names": saved("d.csv", "to_csv", index=True, index_label=False),
+    "reais": saved(
+        "d.csv", "to_csv", with_area(lambda v: f"R$ {v}".replace(".", ",")), decimal=","
+    ),
+    "midnights": saved("d.csv", "to_csv", date_format="%m/%d/%Y %I:%M %p"),
+    "compact dates": saved("d.csv", "to_csv", date_format="%Y%m%d"),
+    "bare sums": text(CSV + f",,,,,,{FRAME['price'].sum()}\n,,,Source: us,,,\n"),
     "upper case": text(CSV.upper().replace(",", " , ")),
     "title": text("Sales, by price\nExported 2024\n\n" + CSV),
     "padded title": text("Price,,,,,,\n,,,,,,\n" + CSV + ",,,,,,\n"),
@@ -77,7 +83,7 @@ def test_a_table_reads_the_same_however_it_is_saved(spelling, tmp_path):
 
 
 def test_lines_are_counted_across_chunks_titles_and_empty_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr(tables, "_CHUNK_CELLS", 1)
+    monkeypatch.setattr(tables, "CHUNK_CELLS", 1)
     path = text("Title\n\na,b\n" + "1,2\n\n" * 1200)(tmp_path)
     assert tables.read_table(path, ReadOptions(), ()).index.tolist() == list(range(4, 2404, 2))
 
@@ -151,6 +157,20 @@ def test_doubt_is_refused_with_advice_that_works(write, cause, advice, mercer_co
             "30 used"
             in mercer_command(*command, *advice, *["utf-16"] * (advice == ["--encoding"])).out
         )
+
+
+def test_a_cell_more_than_the_header_is_a_decimal_comma_or_an_error(tmp_path):
+    frame = tables.read_table(text("a\n10,5\n20,5\n")(tmp_path), ReadOptions(), ["a"])
+    assert frame["a"].tolist() == [10.5, 20.5]
+    with pytest.raises(ValueError, match="line 2 has more"):
+        tables.read_table(text("a,b\n10,5,0\n20,5,0\n")(tmp_path), ReadOptions(), ["a", "b"])
+
+
+def test_codes_keep_their_spelling_as_labels(tmp_path):
+    for labels in (["01", "02", "003"], ["1.1", "1.10", "1.2"]):
+        path = text("x,y\n" + "".join(f"{k * k},{labels[k % 3]}\n" for k in range(9)))(tmp_path)
+        data = read_dataset(path, ReadOptions(), Choices(("y",), wants_classes=True))
+        assert data.y.tolist() == labels * 3
 
 
 def test_a_table_too_large_for_memory_is_refused(tmp_path, monkeypatch):

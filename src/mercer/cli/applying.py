@@ -1,11 +1,12 @@
 """The commands that use a saved model: ``predict``, ``evaluate``, ``inspect`` and ``export``."""
 
 import sys
+import warnings
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,17 @@ from sklearn.metrics import r2_score
 from mercer.cli import summary
 from mercer.cli.arguments import UsageError
 from mercer.cli.printing import say, show
-from mercer.cli.sources import choices_of, read_options, rereadable
+from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
 from mercer.io import csv_text, models
 from mercer.io.datasets import find_column
 from mercer.io.files import OPENERS, check_destination, writing
 from mercer.io.inputs import Batch, Inputs
 from mercer.io.origin import read_targets
-from mercer.preparation.cells import ColumnError
+from mercer.io.parquet import Piece, pieces_of
+from mercer.io.tables import format_of
+from mercer.preparation.cells import settled_columns
 from mercer.preparation.columns import Column
+from mercer.runtime.cluster import shared, spread
 
 
 def _load(options: Namespace) -> tuple[Any, Inputs]:
@@ -38,7 +42,10 @@ def _batches(inputs: Inputs, options: Namespace, as_text: list[str]) -> Iterator
     is_empty = True
     with rereadable(options.data) as path:
         for batch in inputs.stream(path, read_options(options), as_text):
-            is_empty = False
+            is_empty, lines = False, batch.frame.index
+            if lines[-1] - lines[0] >= len(lines) and vars(options).get("copy") == []:
+                message = "Empty rows get no prediction. To align the others, --copy a column."
+                warnings.warn(message, stacklevel=1)
             yield batch
     if is_empty:
         raise ValueError(f"{options.data} has no rows of data.")
@@ -69,15 +76,38 @@ def _answers(model: Any, X: Any, coverage: float | None, targets: list[Any]) -> 
     return {name + end: tables[name][:, k] for k, end in enumerate(endings) for name in tables}
 
 
-def _csv(
-    model: Any, batch: Batch, coverage: float | None, copied: list[str]
-) -> tuple[bytes, bytes]:
-    """Return the header, and a line for each row."""
-    targets = [target.name for target in model.origin_.targets] if hasattr(model, "origin_") else []
-    names = [find_column(name, batch.frame.columns) for name in copied]
-    answers = _answers(model, batch.X, coverage, targets)
-    columns = [*(batch.frame[name] for name in names), *answers.values()]
-    return csv_text.header([*names, *answers]), csv_text.lines(columns)
+@dataclass(frozen=True)
+class _Job:
+    """Turns rows into the output's header, a line for each, and their count."""
+
+    model: Any
+    inputs: Inputs
+    coverage: float | None
+    copied: list[str]
+
+    def of_batch(self, batch: Batch) -> tuple[bytes, bytes, int]:
+        targets = [target.name for target in self.inputs.origin.targets]
+        names = [find_column(name, batch.frame.columns) for name in self.copied]
+        answers = _answers(self.model, batch.X, self.coverage, targets)
+        columns = [*(batch.frame[name] for name in names), *answers.values()]
+        return csv_text.header([*names, *answers]), csv_text.lines(columns), len(batch.frame)
+
+    def of_piece(self, piece: Piece) -> list[tuple[bytes, bytes, int]]:
+        return [self.of_batch(self.inputs.batch(chunk)) for chunk in piece.chunks() if len(chunk)]
+
+
+def _on_cluster(client: Any, job: _Job, options: Namespace) -> Iterator[tuple[bytes, bytes, int]]:
+    """Yield what the workers make of each piece of the data, in order."""
+    if options.data == "-" or format_of(options.data, read_options(options)) != "parquet":
+        raise UsageError("With --scheduler, predict reads a Parquet file or a folder of them.")
+    if not (pieces := pieces_of(options.data)):
+        raise ValueError(f"{options.data} has no rows of data.")
+    early, due = {}, 0
+    for position, parts in spread(client, _Job.of_piece, shared(client, job), pieces):
+        early[position] = parts
+        while due in early:
+            yield from early.pop(due)
+            due += 1
 
 
 def predict(options: Namespace) -> None:
@@ -88,23 +118,15 @@ def predict(options: Namespace) -> None:
         if Path(output).suffix.lower() in (".xlsx", ".xls", ".parquet", ".json", ".tsv", *OPENERS):
             raise UsageError(f"predict writes plain CSV, so {output} would be misnamed. Use .csv.")
     (model, inputs), n_rows = _load(options), 0
-    with writing(output) if output else nullcontext(sys.stdout.buffer) as stream, _as_fitted():
-        for batch in _batches(inputs, options, options.copy):
-            header, lines = _csv(model, batch, options.interval, options.copy)
+    job = _Job(model, inputs, options.interval, options.copy)
+    destination = writing(output) if output else nullcontext(sys.stdout.buffer)
+    with cluster_of(options) as client, destination as stream, settled_columns():
+        parts = map(job.of_batch, _batches(inputs, options, options.copy))
+        for header, lines, count in _on_cluster(client, job, options) if client else parts:
             stream.write(lines if n_rows else header + lines)
-            n_rows += len(batch.frame)
+            n_rows += count
     if output and not options.quiet:
         say(f"Wrote {n_rows:,} predictions to {output}.")
-
-
-@contextmanager
-def _as_fitted() -> Iterator[None]:
-    """Mark errors in cells: the options that choose how to read a column come too late here."""
-    try:
-        yield
-    except ColumnError as error:
-        error.add_note("fitted")
-        raise
 
 
 def _target_columns(
@@ -168,7 +190,7 @@ def evaluate(options: Namespace) -> None:
     """Compare a model's predictions with a file's own targets."""
     (model, inputs), parts, n_rows = _load(options), [], 0
     as_text = [str(target.name) for target in inputs.origin.targets if target.kind == "category"]
-    with _as_fitted():
+    with settled_columns():
         for batch in _batches(inputs, options, as_text):
             y, is_known = read_targets(
                 _target_columns(model, inputs, batch.frame, options), batch.frame

@@ -139,6 +139,10 @@ def _add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     words = "copy this column to the output"
     predict.add_argument("--copy", action="append", default=[], metavar="COLUMN", help=words)
 
+    for parser in (fit, predict):
+        words = "of a Dask cluster, whose workers then read Parquet data themselves"
+        parser.add_argument("--scheduler", metavar="ADDRESS", help=words)
+
     evaluate = command(
         "evaluate", "applying.evaluate", "score a model on a file", "model", "json", "jobs"
     )

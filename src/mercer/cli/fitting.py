@@ -19,11 +19,14 @@ from mercer import estimators
 from mercer.cli import summary
 from mercer.cli.arguments import MODELS, UsageError
 from mercer.cli.printing import say, show
-from mercer.cli.sources import choices_of, read_options, rereadable
+from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
 from mercer.estimators.classifier import stratified_folds
+from mercer.io.cluster_datasets import read_on_cluster
 from mercer.io.datasets import Dataset, read_dataset
 from mercer.io.files import check_destination
 from mercer.io.models import parts_of, save
+from mercer.io.tables import format_of
+from mercer.runtime.partitions import take
 from mercer.tuning.prepared import Prepared, Recipe, take_rows
 from mercer.tuning.tuned import Tuned
 
@@ -84,7 +87,10 @@ def _read(options: Namespace, names: list[str]) -> Dataset:
     kind = kinds.pop() if kinds else None
     choices = choices_of(options, {"classifier": True, "regressor": False}.get(kind or ""))
     with rereadable(options.data) as path:
-        data = read_dataset(path, read_options(options), choices, kind != "outlier_detector")
+        if vars(options).get("scheduler") and format_of(path, read_options(options)) == "parquet":
+            data = read_on_cluster(path, choices)
+        else:
+            data = read_dataset(path, read_options(options), choices, kind != "outlier_detector")
     options.missing = data.missing
     return data
 
@@ -103,10 +109,10 @@ def _summary(model: Any, data: Dataset, why: str) -> dict[str, Any]:
     uses |= dict.fromkeys(result["targets"], "the target")
     result["columns"] = {name: uses[name] for name in data.origin.columns} | uses
     if isinstance(model, Tuned):
-        y = data.y[model.held_out_rows_]
-        result["baseline_score"] = _baseline(model, data.y, y)
+        y = take(data.y, model.held_out_rows_)
+        result["baseline_score"] = _baseline(model, y, y)
         if is_regressor(model):
-            result |= summary.errors(y, model.out_of_fold_, data.y.mean(axis=0))
+            result |= summary.errors(y, model.out_of_fold_, y.mean(axis=0))
     return result
 
 
@@ -117,6 +123,13 @@ def fit(options: Namespace) -> None:
         check_destination(path, options.data, *outputs[:index])
     if Path(options.output or "").suffix.lower() in (".onnx", ".libsvm", ".liblinear"):
         raise UsageError("fit writes a .mercer file. Convert that with mercer export.")
+    if options.scheduler and options.model == "one-class-svm":
+        raise UsageError("one-class-svm has no n_centers, so it cannot be fitted on a cluster.")
+    with cluster_of(options):
+        _fit(options)
+
+
+def _fit(options: Namespace) -> None:
     data = _read(options, [options.model] * bool(options.model))
     name = options.model or ("svc" if data.why_classes else "svr")
     estimator, fixed = _estimator(name, options.set)

@@ -18,6 +18,14 @@ LAPLACE_LINES = (
 )
 
 
+_RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    **dict.fromkeys("ce", (lambda value: value > 0, "positive")),
+    **dict.fromkeys("dgp", (lambda value: value >= 0, "0 or more")),
+    "n": (lambda value: 0 < value <= 1, "over 0, and at most 1"),
+    "b": (lambda value: value in (0, 1), "0 or 1"),
+}
+
+
 @dataclass
 class Flags:
     """``values`` has an entry for each letter. ``weights`` are those of -wLABEL."""
@@ -69,8 +77,11 @@ def parse_flags(words: list[str], defaults: dict[str, Any], n_files: range, usag
         flag = words.pop(0)
         default = defaults.get(flag[1:])
         if "w" in defaults and re.fullmatch(r"-w[-+]?\d+", flag):
-            flags.weights[int(flag[2:])] = weight = _take(words, flag, float)
-            flags.require(weight >= 0, f"{flag} must not be negative.")
+            label, weight = int(flag[2:]), _take(words, flag, float)
+            flags.require(
+                weight > 0, f"{flag} must be positive. To drop a class, delete its lines."
+            )
+            flags.weights[label] = flags.weights.get(label, 1.0) * weight
         elif default is None:
             raise UsageError(f"Unknown option: {flag}\n{usage}")
         elif isinstance(default, tuple):
@@ -79,6 +90,10 @@ def parse_flags(words: list[str], defaults: dict[str, Any], n_files: range, usag
             flags.values[flag[1]] = default is False or _take(words, flag, type(default))
         flags.given.add(flag[1])
     flags.require(len(words) in n_files, f"Options come first, and then the files.\n{usage}")
+    for letter, (accepts, wanted) in _RANGES.items():
+        flags.require(
+            letter not in flags.given or accepts(flags[letter]), f"-{letter} must be {wanted}."
+        )
     flags.files = words
     return flags
 

@@ -1,12 +1,14 @@
 """``mercer liblinear-train``."""
 
 import math
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mercer.cli.flags import Flags, cross_validated, parse_flags, print_cross_validation
+from mercer.estimators import UselessFitWarning
 from mercer.io.conversion import linear_estimator
 from mercer.io.files import check_destination
 from mercer.io.foreign import ForeignModel, order_of_appearance
@@ -113,9 +115,8 @@ def _search(trainer: _Trainer, flags: Flags, X: Rows, y: Floats) -> None:
                 else 100 * np.mean(y == history[-1])
             )
             scores[C, p] = score if is_regression else -score
-            found = f"log2p={math.log2(p) if p else -math.inf:7.2f}\t" * is_regression
-            measure = "Mean squared error" if is_regression else "rate"
-            flags.tell(f"{found}log2c={math.log2(C):7.2f}\t{measure}={score:g}")
+            measure = f"p={p:7.2f}\tMean squared error" if is_regression else "rate"
+            flags.tell(f"log2c={math.log2(C):7.2f}\t{measure}={score:g}")
             changes = np.abs(np.diff(history[-6:], axis=0))
             if C >= 1 and len(changes) == 5 and changes.max() <= 1e-3 * y.std():
                 break
@@ -138,7 +139,6 @@ def liblinear_train(words: list[str]) -> None:
         f"Mercer lacks -s {solver}, {SOLVERS[solver]}: {_LACKING.get(solver)}.",
     )
     flags.require(not flags["R"] or flags["B"] == 1, "-R needs -B 1.")
-    flags.require(flags["c"] > 0 and flags["e"] > 0, "-c and -e must be positive.")
     data, output = [*flags.files, f"{Path(flags.files[0]).name}.model"][:2]
     if not flags.given & {"v", "C"}:
         check_destination(output, data)
@@ -149,7 +149,8 @@ def liblinear_train(words: list[str]) -> None:
     trainer = _Trainer(flags, y)
     check_room(X.shape[1] * (150 + 32 * len(trainer.order)), f"Fitting to {X.shape[1]:,} columns")
     if flags["C"]:
-        _search(trainer, flags, X, y)
+        with warnings.catch_warnings(action="ignore", category=UselessFitWarning):
+            _search(trainer, flags, X, y)
     elif "v" in flags.given:
         print_cross_validation(
             y, trainer.cross_validate(X, y, flags["c"], flags["p"]), not trainer.order

@@ -52,14 +52,12 @@ def explain(error: BaseException) -> str:
         return str(error) or type(error).__name__
     if fault.doubt == "order":
         return f"{fault.problem} Say which, with --day-first or --month-first."
-    column, is_fitted = shlex.quote(str(fault.column)), "fitted" in getattr(error, "__notes__", [])
-    advice = [f"If that marks a missing cell, add --missing={shlex.quote(fault.cell)}."]
-    if re.fullmatch(r"\D{0,3}[\d.]*,[\d.,]*\D{0,9}", fault.cell):
+    column, is_settled = shlex.quote(str(fault.column)), fault.is_settled
+    advice = ["Correct or delete that line."]
+    if re.fullmatch(r"\D{0,5}[\d.]*,[\d.,]*\D{0,9}", fault.cell):
         advice = ["Say which mark is the decimal one, with --decimal , or --decimal ."]
-    others = (
-        f"add --categorical {column} to read it as categories or --ignore {column} to leave it out"
-    )
-    advice.append(
-        "Otherwise correct the cell." if is_fitted else f"Otherwise correct the cell, or {others}."
-    )
+    elif not re.search(r"\d", fault.cell):
+        advice.append(f"If the word means no value, add --missing={shlex.quote(fault.cell)}.")
+    if not is_settled:
+        advice.append(f"Or add --categorical {column}, or --ignore {column} to leave it out.")
     return " ".join([fault.problem, *advice])

@@ -1,6 +1,5 @@
 """From the options that describe a data file to what the readers take."""
 
-import dataclasses
 import shutil
 import sys
 import tempfile
@@ -8,14 +7,19 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 from mercer.io.datasets import Choices
 from mercer.io.layout import ReadOptions
 
+_PATIENCE_SECONDS = 10
+
 
 def read_options(options: Namespace) -> ReadOptions:
     """Return what was said about the file."""
-    return ReadOptions(*(getattr(options, field.name) for field in dataclasses.fields(ReadOptions)))
+    return ReadOptions(
+        **{k: v for k, v in vars(options).items() if k in ReadOptions.__annotations__}
+    )
 
 
 def choices_of(options: Namespace, wants_classes: bool | None = None) -> Choices:
@@ -31,6 +35,26 @@ def choices_of(options: Namespace, wants_classes: bool | None = None) -> Choices
         wants_classes,
         vars(options).get("literal", False),
     )
+
+
+@contextmanager
+def cluster_of(options: Namespace) -> Iterator[Any]:
+    """Connect to the scheduler, if one is named."""
+    if not options.scheduler:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ModuleNotFoundError:
+        raise ImportError('--scheduler needs Dask: pip install "dask[complete]"') from None
+    with Client(options.scheduler, timeout=_PATIENCE_SECONDS) as client:
+        try:
+            client.wait_for_workers(1, _PATIENCE_SECONDS)
+        except TimeoutError:
+            raise ValueError(
+                f"{options.scheduler} has no workers. Start some with dask worker."
+            ) from None
+        yield client
 
 
 @contextmanager

@@ -106,6 +106,8 @@ def svm_scale(words: list[str]) -> None:
     width = max(X.shape[1], ranges.indices.max(initial=0) + 1)
     X, y = with_width(X, width)[:, ranges.indices], of_labels.scaled(y) if of_labels else y
     stays_sparse = not ranges.scaled(np.zeros(X.shape[1])).any()
+    if not stays_sparse and 2 * X.nnz < X.shape[0] * X.shape[1]:
+        say("WARNING: the output has far more non-zeros. If features are not negative, use -l 0.")
     for part in spans(X.shape[0], X.shape[0] if stays_sparse else 2**20 / X.shape[1]):
         rows = X[part] if stays_sparse else sparse.csr_array(ranges.scaled(X[part].toarray()))
         if stays_sparse:

@@ -130,7 +130,6 @@ def svm_train(words: list[str]) -> None:
     """Fit one of LIBSVM's five problems, and write its model file."""
     flags = parse_flags(words, _DEFAULTS, range(1, 3), _USAGE)
     flags.require(0 <= flags["s"] <= 4 and 0 <= flags["t"] <= 4, "-s and -t must be from 0 to 4.")
-    flags.require(flags["b"] in (0, 1), "-b must be 0 or 1.")
     data, output = [*flags.files, f"{Path(flags.files[0]).name}.model"][:2]
     if "v" not in flags.given:
         check_destination(output, data)

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,10 +17,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mercer.estimators import cluster_input
 from mercer.estimators.parameters import RULES, Rule, check_parameter
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.monitor import Monitor
+from mercer.runtime.partitions import lazily
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.solvers.report import Report
@@ -48,8 +52,12 @@ class Training:
     """Each becomes a ``UselessFitWarning``."""
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> Floats:
-    """Return one finite, non-negative float64 weight for each row."""
+def check_weights(sample_weight: Any, n_rows: int | tuple[int, ...]) -> Floats:
+    """Return one finite, non-negative float64 weight for each row, or for partitions of rows."""
+    if isinstance(n_rows, tuple):
+        weights, ends = cluster_input.row_weights(sample_weight, n_rows)
+        check_weights(ends, len(ends))
+        return weights
     if sample_weight is None:
         return np.ones(n_rows)
     if np.isscalar(sample_weight):
@@ -60,7 +68,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats:
     if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}.")
     if weights.min() < 0:
-        raise ValueError(f"sample_weight must not be negative, but row {weights.argmin()} is.")
+        raise ValueError(f"sample_weight must not be negative, but has {weights.min():g}.")
     if not weights.any():
         raise ValueError("sample_weight is zero for every row; at least one must be non-zero.")
     return weights
@@ -85,6 +93,10 @@ def undone_on_failure(estimator: BaseEstimator, monitor: Monitor) -> Iterator[No
         monitor.cancel()
         estimator.__dict__ = earlier_state
         raise
+
+
+def _predict_part(model: Any, cache_size: float | None, finish: Any, X: Rows) -> Floats:
+    return model.predict(X, Resources(1, cache_size), finish)
 
 
 class Estimator(BaseEstimator, ABC):
@@ -112,12 +124,33 @@ class Estimator(BaseEstimator, ABC):
             if name in self._rules:
                 check_parameter(type(self).__name__, name, value, self._rules[name])
 
+    @property
+    def needs_all_rows(self) -> bool:
+        """Whether a fit needs all its rows on one machine."""
+        return False
+
+    def check_data_place(self, X: Any) -> None:
+        """Refuse Dask's rows if a fit would have to gather them."""
+        if self.needs_all_rows and is_distributed(X):
+            takes_centres = "n_centers" in vars(self) and vars(self)["kernel"] != "precomputed"
+            advice = (
+                "Set"
+                if takes_centres
+                else "Use a linear model, or SVR or SVC with a named kernel and"
+            )
+            raise ValueError(
+                f"This {type(self).__name__} would have to gather all rows on one machine. "
+                f"{advice} n_centers (2000, say), or call compute() on the data first."
+            )
+
     @abstractmethod
     def check_training_data(self, X: Any, y: Any) -> tuple[Rows, Any]:
         """Return X and y as arrays."""
 
     def _validated(self, X: Any, *y: Any, reset: bool = True, **options: Any) -> Any:
         """Return X, or X and y, as ``validate_data`` does: without its cost, for plain arrays."""
+        if y and is_distributed(X):
+            return cluster_input.training_rows(self, X, *y)
         is_plain = (
             _is_plain(X, 2, "d")
             and all(_is_plain(target, 1, "dl") and len(target) == len(X) for target in y)
@@ -159,9 +192,10 @@ class Estimator(BaseEstimator, ABC):
         self.check_parameters()
         name = type(self).__name__
         monitor = Monitor(getattr(self, "max_iter", None), self.max_time, is_trial)
-        with undone_on_failure(self, monitor):
+        self.check_data_place(X)
+        with undone_on_failure(self, monitor), connected(X):
             X, y = self.check_training_data(X, y)
-            weights = check_weights(sample_weight, X.shape[0])
+            weights = check_weights(sample_weight, getattr(X, "chunks", X.shape)[0])
             weights = self._row_weights(y, weights)
             training = Training(X, y, weights, Resources(self.n_jobs, self.cache_size), monitor)
             with computing(), monitor.progress_bar(name) if self.verbose else nullcontext():
@@ -191,6 +225,12 @@ class Estimator(BaseEstimator, ABC):
     def _predict(self, X: Any, finish: Callable[[Floats], Floats] = np.asarray) -> Floats:
         """Return ``finish`` of the model's raw scores, which have a row for each row of X."""
         model = self._fitted
+        if is_distributed(X):
+            resources = Resources(1, self.cache_size)
+            with computing():
+                example = model.predict(np.zeros((1, model.width)), resources, finish)
+            answer = partial(_predict_part, model, self.cache_size, finish)
+            return lazily(answer, cluster_input.lazy_rows(self, X, reset=False), example)
         # LIBSVM's files leave out columns of zeros, so they do not say how wide the data are.
         is_open = self.report_.solver == "imported" and np.ndim(X) == 2
         if is_open and (sparse.issparse(X) or np.shape(X)[1] > model.width):

@@ -20,6 +20,7 @@ from mercer.kernels.operators import canonical, gram_operator
 from mercer.kernels.stored_gram import stored
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.cluster import is_distributed
 from mercer.solvers.report import Report, Solution
 
 
@@ -41,6 +42,10 @@ class KernelMachine(Estimator):
     @abstractmethod
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]: ...
 
+    @property
+    def needs_all_rows(self) -> bool:
+        return self.n_centers is None or self.kernel == "precomputed"
+
     def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
         raise TypeError(f"{type(self).__name__} has no n_centers.")
 
@@ -51,7 +56,8 @@ class KernelMachine(Estimator):
                 f"A precomputed kernel must be a square matrix, of shape {X.shape[0], X.shape[0]}. "
                 f"Got {X.shape}."
             )
-        if self.n_centers is None or self.n_centers >= np.count_nonzero(weights):
+        is_small = not is_distributed(X) and (self.n_centers or 0) >= np.count_nonzero(weights)
+        if self.n_centers is None or is_small:
             return self._solve_exact(training)
         X = canonical(X) if sparse.issparse(X) else X
         kernel = self._resolve_kernel(X, weights)

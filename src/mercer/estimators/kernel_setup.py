@@ -13,24 +13,29 @@ from mercer.kernels.kernel import MATERN_ORDERS, Kernel
 from mercer.kernels.operators import canonical
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, Rows, scatter, spans
+from mercer.runtime.moments import Moments, pooled
+from mercer.runtime.partitions import per_block, take
 from mercer.solvers.report import Solution
 
 _USES_GAMMA = ("poly", "rbf", "sigmoid", "laplacian", "matern", "chi2")
 
 
-def _variance_of_entries(X: Rows, weights: Floats) -> float:
-    """Return the variance of all entries of X, with each row counted ``weights`` times."""
-    shares, width = weights / weights.sum() / X.shape[1], X.shape[1]
+def _moments_of_entries(X: Rows, weights: Floats) -> Moments:
+    """Return the moments of all entries of X, with each row counted ``weights`` times."""
+    total, width = float(weights.sum()), X.shape[1]
+    shares = weights / (total or 1) / width
     if sparse.issparse(X):
         counts = np.diff(X.indptr)
         of_entries, of_zeros = np.repeat(shares, counts), shares @ (width - counts)
         origin = X.data[0] if of_zeros == 0 else 0.0
         mean = of_entries @ (X.data - origin)
-        return float(of_entries @ (X.data - origin - mean) ** 2 + of_zeros * mean**2)
+        variance = of_entries @ (X.data - origin - mean) ** 2 + of_zeros * mean**2
+        return Moments(total, origin + mean, variance**0.5)
     # Measuring from an entry makes the variance of a constant exactly 0.
     origin, parts = np.float64(X[weights.argmax(), 0]), list(spans(len(X), 2**16 // width))
     mean = origin + sum((shares[part] @ (X[part] - origin)).sum() for part in parts)
-    return float(sum((shares[part] @ (X[part] - mean) ** 2).sum() for part in parts))
+    variance = sum((shares[part] @ (X[part] - mean) ** 2).sum() for part in parts)
+    return Moments(total, mean, variance**0.5)
 
 
 def _resolve_gamma(name: str, gamma: float | str | None, X: Rows, weights: Floats) -> float:
@@ -40,7 +45,7 @@ def _resolve_gamma(name: str, gamma: float | str | None, X: Rows, weights: Float
         return 1 / X.shape[1]
     if gamma != "scale":
         return float(gamma)
-    variance = _variance_of_entries(X, weights)
+    variance = float(np.square(pooled(per_block(_moments_of_entries, X, weights)).spread))
     gamma = 1 / X.shape[1] / variance if variance else 1.0
     if not 0 < gamma < math.inf:
         raise ValueError(
@@ -90,7 +95,7 @@ def kernel_model(
     class_sizes: tuple[int, ...] = (),
 ) -> KernelModel:
     """Return the model whose vectors are these training rows."""
-    vectors = np.empty((0, 0)) if kernel.name == "precomputed" else canonical(X[support])
+    vectors = np.empty((0, 0)) if kernel.name == "precomputed" else canonical(take(X, support))
     return KernelModel(
         coef, intercept, kernel, vectors, support, X.shape[0], class_sizes
     ).with_normal()

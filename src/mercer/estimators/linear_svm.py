@@ -132,8 +132,8 @@ class LinearSVC(Classifier, LinearEstimator):
         )
         solution = fitter.hinges(signs, self.C, is_squared, self._guess(len(signs)))
 
-        def score_fold(rows: Indices, held_out: Indices) -> Floats:
-            fold = fitter.for_folds().hinges(signs, self.C, is_squared, solution, rows)
+        def score_fold(weights: Floats, held_out: Indices) -> Floats:
+            fold = fitter.for_fold(weights).hinges(signs, self.C, is_squared, solution)
             return fitter.scores(fold, held_out)
 
         self.link_ = self._one_vs_rest_link(training, score_fold)

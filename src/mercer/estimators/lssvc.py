@@ -81,9 +81,10 @@ class LSSVC(DenseKernelClassifier, LeastSquaresMachine):
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         setup, signs = self._set_up(training, is_reused=self.probability), self._signs(training.y)
 
-        def score_fold(rows: Indices, held_out: Indices) -> Floats:
+        def score_fold(weights: Floats, held_out: Indices) -> Floats:
+            rows = weights.nonzero()[0]
             places, alphas = setup.kept.searchsorted(rows), alpha_per_target(self.alpha, len(signs))
-            system = SubsetGram(setup.gram, places), signs[:, rows], training.weights[rows], alphas
+            system = SubsetGram(setup.gram, places), signs[:, rows], weights[rows], alphas
             with training.resources.borrowed():
                 fold = solve_ridge(*system, self.fit_intercept, _FOLD_TOL, training.monitor)
             sums = setup.gram.matvec(fold.coef, setup.kept.searchsorted(held_out), places)
@@ -97,8 +98,8 @@ class LSSVC(DenseKernelClassifier, LeastSquaresMachine):
         signs = self._signs(fitter.training.y)
         alphas = alpha_per_target(self.alpha, len(signs))
 
-        def score_fold(rows: Indices, held_out: Indices) -> Floats:
-            return fitter.scores(fitter.for_folds().squares(signs, alphas, None, rows), held_out)
+        def score_fold(weights: Floats, held_out: Indices) -> Floats:
+            return fitter.scores(fitter.for_fold(weights).squares(signs, alphas, None), held_out)
 
         solution = fitter.squares(signs, alphas, guess)
         self.link_ = self._one_vs_rest_link(fitter.training, score_fold)

@@ -42,6 +42,7 @@ class Perceptron(Classifier, LinearEstimator):
     classes_, coef_, intercept_
     """
 
+    needs_all_rows = True
     max_updates: int
     pocket: bool
     shuffle: bool

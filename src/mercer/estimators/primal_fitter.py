@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mercer.estimators.base import Training
-from mercer.estimators.regressor import tube_advice, weighted_spread
+from mercer.estimators.regressor import tube_advice
 from mercer.kernels.design import Design
 from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.moments import moments
+from mercer.runtime.partitions import take
 from mercer.solvers.losses import Loss, MarginLoss, SquaredLoss
 from mercer.solvers.primal import PrimalProblem, PrimalSolution, solve_primal
 from mercer.solvers.report import Solution
@@ -19,7 +21,7 @@ _FOLD_TOL = 1e-2
 
 @dataclass(frozen=True)
 class PrimalFitter:
-    """Targets and weights have a column for every training row, and ``rows`` picks among them."""
+    """Targets and weights have a column for every training row, and may be Dask arrays."""
 
     design: Design
     training: Training
@@ -32,35 +34,30 @@ class PrimalFitter:
         targets: Floats,
         weights: Floats,
         guess: Solution | None = None,
-        rows: Indices | None = None,
         strength: float = 1.0,
     ) -> PrimalSolution:
-        """Minimise strength/2 |w|^2 + sum weights * loss, on the rows that have weight."""
-        rows = weights.nonzero()[0] if rows is None else rows
-        if len(rows) < len(weights):
-            targets, weights = targets[:, rows], weights[rows]
+        """Minimise strength/2 |w|^2 + sum weights * loss."""
         problem = PrimalProblem(
-            self.design, rows, targets, weights, loss, strength, self.intercept_penalty
+            self.design, targets, weights, loss, strength, self.intercept_penalty
         )
         resources = self.training.resources.for_one_task()
         return solve_primal(problem, self.tol, self.training.monitor, resources, guess)
 
-    def for_folds(self) -> "PrimalFitter":
+    def weighted(self, weights: Floats) -> "PrimalFitter":
+        """Return a fitter with other weights for the rows."""
+        return replace(self, training=replace(self.training, weights=weights))
+
+    def for_fold(self, weights: Floats) -> "PrimalFitter":
         """Return a fitter that is accurate enough for out-of-fold scores."""
-        return replace(self, tol=max(self.tol, _FOLD_TOL))
+        return replace(self.weighted(weights), tol=max(self.tol, _FOLD_TOL))
 
     def scores(self, solution: Solution, rows: Indices) -> Floats:
         """Return a solution's scores on some training rows."""
-        design, rows_sorted = self.design, np.sort(rows)
-        sums = [
-            design.features(rows_sorted[part]).times(solution.coef)
-            for part in design.parts(len(rows))
-        ]
+        design = self.design.on(take(self.design.X, rows))
+        parts = (np.arange(len(rows))[part] for part in design.parts(len(rows)))
+        sums = np.hstack([design.features(part).times(solution.coef) for part in parts])
         shift = 0 if design.centre is None else solution.coef @ design.centre
-        return (
-            np.hstack(sums)[:, rows_sorted.searchsorted(rows)]
-            + (solution.intercept + shift)[:, None]
-        )
+        return sums + (solution.intercept + shift)[:, None]
 
     def each(self, solve_one: Callable[[int], Solution], count: int) -> Solution:
         """Solve independent problems, side by side where they may be, and stack them."""
@@ -72,11 +69,14 @@ class PrimalFitter:
         targets, weights = self.training.y, self.training.weights
 
         def solve_one(index: int) -> Solution:
-            target, kept = targets[index], weights > 0
-            self.training.advice.extend(tube_advice(target[kept], epsilon))
-            unit = weighted_spread(target[kept], weights[kept]) or abs(target[kept][0]) or 1.0
-            loss = MarginLoss(False, is_squared, float(epsilon), unit)
-            return self.solve(loss, target[None], C * weights, guess and guess.row(index))
+            target = moments(targets[index], weights)
+            self.training.advice.extend(tube_advice(target, epsilon))
+            unit = target.spread or abs(target.mean) or 1.0
+            loss, start = (
+                MarginLoss(False, is_squared, float(epsilon), unit),
+                guess and guess.row(index),
+            )
+            return self.solve(loss, targets[index][None], C * weights, start)
 
         return self.each(solve_one, len(targets))
 
@@ -86,19 +86,16 @@ class PrimalFitter:
         C: float,
         is_squared: bool,
         guess: Solution | None,
-        rows: Indices | None = None,
     ) -> Solution:
         """Fit each row of signs with the hinge loss, or its square."""
 
         def solve_one(index: int) -> Solution:
             loss, costs = MarginLoss(True, is_squared), C * self.training.weights
-            return self.solve(loss, signs[index][None], costs, guess and guess.row(index), rows)
+            return self.solve(loss, signs[index][None], costs, guess and guess.row(index))
 
         return self.each(solve_one, len(signs))
 
-    def squares(
-        self, targets: Floats, alphas: Floats, guess: Solution | None, rows: Indices | None = None
-    ) -> PrimalSolution:
+    def squares(self, targets: Floats, alphas: Floats, guess: Solution | None) -> PrimalSolution:
         """Fit each target with the squared loss. Those with the same alpha share a Hessian."""
         groups = [np.flatnonzero(alphas == alpha) for alpha in np.unique(alphas)]
         fits: Sequence[PrimalSolution] = [
@@ -107,7 +104,6 @@ class PrimalFitter:
                 targets if len(groups) == 1 else targets[group],
                 self.training.weights,
                 guess and guess.row(group),
-                rows,
                 float(alphas[group[0]]),
             )
             for group in groups

@@ -4,31 +4,37 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import assert_all_finite
 
 from mercer.estimators.base import Estimator
 from mercer.runtime.arrays import Floats, Rows, dense
+from mercer.runtime.moments import Moments
+from mercer.runtime.partitions import gathered, mapped, per_block
 
 _LARGEST_TARGET = 1e140
 
 
-def weighted_spread(values: Floats, weights: Floats) -> float:
-    """Return the standard deviation; exactly 0 for a constant, and without underflow."""
-    values = values - values[0]
-    unit = np.abs(values).max() or 1.0
-    values, shares = values / unit, weights / weights.sum()
-    return float(unit * np.sqrt((values - values @ shares) ** 2 @ shares))
-
-
-def tube_advice(target: Floats, epsilon: float) -> list[str]:
+def tube_advice(target: Moments, epsilon: float) -> list[str]:
     """Say so if the tube is too wide for the target to matter."""
-    reach = np.ptp(target) / 2
+    reach = (target.high - target.low) / 2
     if not 0 < reach <= epsilon:
         return []
     return [
         f"The tube holds all the data, so the model is a constant: epsilon is {epsilon:g}, and y "
         f"is within {reach:.3g} of its middle. Lower epsilon, or scale the target."
     ]
+
+
+def _as_numbers(y: Any) -> Floats:
+    try:
+        return dense(y).astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"y must hold numbers for regression: {error}") from None
+
+
+def _largest_size(targets: Floats) -> float:
+    return np.abs(targets).max()
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
@@ -39,18 +45,20 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     def check_training_data(self, X: Any, y: Any) -> tuple[Rows, Floats]:
         X, y = self._validated(X, y, multi_output=True)
-        try:
-            targets = dense(y).astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"y must hold numbers for regression: {error}") from None
-        size = np.abs(targets).max()
+        targets = mapped(_as_numbers, y, np.float64)
+        size = np.max(per_block(_largest_size, targets))
         if size and not 1 / _LARGEST_TARGET < size < _LARGEST_TARGET:
-            assert_all_finite(targets, input_name="y")
+            assert_all_finite(np.array([size]), input_name="y")
             raise ValueError(
                 f"y is of size {size:.0e}, so its squares leave float64's range. Scale the target."
             )
         self._has_flat_target = y.ndim == 1
-        return X, np.ascontiguousarray(targets.reshape(len(targets), -1).T)
+        return X, targets[None] if y.ndim == 1 else mapped(np.ascontiguousarray, targets.T, float)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R squared. Of Dask collections, it gathers the targets and the predictions."""
+        y, predictions, sample_weight = map(gathered, (y, self.predict(X), sample_weight))
+        return r2_score(y, predictions, sample_weight=sample_weight)
 
     def _shaped(self, columns: Floats) -> Floats:
         """Give an array with a column for each target the shape that y had."""

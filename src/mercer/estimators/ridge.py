@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import sparse
 
 from mercer.estimators.base import Training
 from mercer.estimators.classifier import Classifier
@@ -23,11 +22,12 @@ class _RidgeEstimator(LinearEstimator):
     alpha: Any
 
     def _solve_targets(self, training: Training, targets: Floats) -> Solution:
-        alphas, kept = alpha_per_target(self.alpha, len(targets)), training.weights.nonzero()[0]
-        if sparse.issparse(training.X) or len(kept) >= training.X.shape[1]:
+        alphas, X = alpha_per_target(self.alpha, len(targets)), training.X
+        if not isinstance(X, np.ndarray) or np.count_nonzero(training.weights) >= X.shape[1]:
             return self._fitter(training).squares(targets, alphas, self._guess(len(targets)))
         # With more columns than rows, the kernel's system is the smaller one.
-        X = canonical(training.X[kept])
+        kept = training.weights.nonzero()[0]
+        X = canonical(X[kept])
         centre = X.mean(axis=0) * self.fit_intercept
         X -= centre
         gram = gram_operator(Kernel("linear"), X, training.resources)

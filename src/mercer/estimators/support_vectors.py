@@ -10,7 +10,7 @@ from mercer.estimators.base import Training
 from mercer.estimators.kernel_machine import KernelMachine
 from mercer.estimators.kernel_setup import KernelSetup
 from mercer.estimators.parameters import COUNT, RULES
-from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.arrays import Floats, Indices, Rows, scatter
 from mercer.solvers.losses import MarginLoss
 
 _LINEAR_START_TOL, _SMALLEST_LINEAR_START = 1e-7, 700
@@ -37,10 +37,11 @@ class SupportVectorMachine(KernelMachine):
         if fitter is None or len(rows) < _SMALLEST_LINEAR_START:
             return None
         fitter = replace(fitter, training=replace(training, monitor=training.monitor.for_subtask()))
-        order, spread = np.argsort(rows), np.zeros((1, len(training.weights)))
-        spread[0, setup.kept[rows]] = targets
-        fit = fitter.solve(loss, spread, C * training.weights, rows=setup.kept[rows[order]])
-        return fit.beta[0, np.argsort(order)]
+        places = setup.kept[rows]
+        spread = scatter(
+            np.array([targets, C * training.weights[places]]), places, len(training.weights)
+        )
+        return fitter.solve(loss, spread[:1], spread[1]).beta[0, np.argsort(np.argsort(rows))]
 
     def _like_vectors(self, matrix: Floats) -> Any:
         """scikit-learn returns sparse coefficients after a fit to sparse rows."""

@@ -15,6 +15,7 @@ from mercer.estimators.primal_fitter import PrimalFitter
 from mercer.model.kernel_model import KernelModel
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.partitions import take
 from mercer.solvers.box_problem import BoxProblem
 from mercer.solvers.losses import MarginLoss
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report, Solution
@@ -113,32 +114,31 @@ class SVC(OneVsOneClassifier):
         sigmoids = np.zeros((len(pairs), 2))
 
         def solve_pair(index: int) -> Solution:
-            rows = np.flatnonzero(np.isin(training.y, pairs[index]) & (training.weights > 0))
-            signs, present = (
-                np.where(training.y == pairs[index][0], 1.0, -1.0)[None],
-                self._is_present[list(pairs[index])],
+            first, second = pairs[index]
+            if not (present := self._is_present[[first, second]]).all():
+                nothing = np.zeros((1, fitter.design.width))
+                return Solution(nothing, -np.diff(1.0 * present), NOTHING_TO_SOLVE)
+
+            def signs_of(codes: Indices) -> Floats:
+                return np.where(codes == first, 1.0, -1.0)[None]
+
+            def score_fold(weights: Floats, held_out: Indices) -> Floats:
+                fold = fitter.for_fold(weights).hinges(signs, self.C, False, fit)
+                return fitter.scores(fold, held_out)
+
+            pair = fitter.weighted(
+                training.weights * ((training.y == first) | (training.y == second))
             )
-            if not present.all():
-                return Solution(
-                    np.zeros((1, fitter.design.width)), -np.diff(1.0 * present), NOTHING_TO_SOLVE
-                )
-            fit = fitter.hinges(signs, self.C, False, guess and guess.row(index), rows)
-
-            def score_fold(kept: Indices, held_out: Indices) -> Floats:
-                return fitter.scores(
-                    fitter.for_folds().hinges(signs, self.C, False, fit, kept), held_out
-                )
-
+            signs = signs_of(training.y)
+            fit = pair.hinges(signs, self.C, False, guess and guess.row(index))
             if self.probability:
-                sigmoids[index] = self._sigmoids(
-                    training, rows, signs[:, rows], score_fold, n_classes
-                )
+                sigmoids[index] = self._sigmoids(pair.training, signs_of, score_fold, n_classes)
             return fit
 
         solution = fitter.each(solve_pair, len(pairs))
         self.link_ = Link("one_vs_one", self._is_present, sigmoids if self.probability else None)
         self._pair_rounds = np.full(len(pairs), max(1, solution.report.n_iter), np.int32)
-        centres = training.y[fitter.design.centres]
+        centres = take(training.y, fitter.design.centres)
         self._support_sizes = np.bincount(centres, minlength=n_classes).astype(np.int32)
         return solution
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from mercer.estimators.base import Training
 from mercer.estimators.primal_fitter import PrimalFitter
-from mercer.estimators.regressor import Regressor, tube_advice, weighted_spread
+from mercer.estimators.regressor import Regressor, tube_advice
 from mercer.estimators.support_vectors import SupportVectorMachine
 from mercer.kernels.gram import DoubledGram, Gram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats
+from mercer.runtime.moments import moments
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.box_problem import BoxProblem
 from mercer.solvers.losses import MarginLoss
@@ -38,10 +39,11 @@ class _TubeRegressor(Regressor, SupportVectorMachine):
         weights, solver = training.weights[setup.kept], self._solver(setup.gram, training.monitor)
         guesses, solutions = self._guess(setup, len(training.y)), []
         for index, target in enumerate(training.y[:, setup.kept]):
-            training.advice += tube_advice(target, self.epsilon)
+            summary = moments(target, weights)
+            training.advice += tube_advice(summary, self.epsilon)
             # The intercept absorbs a shift, and without it the residuals keep more digits.
             middle = np.partition(target, len(target) // 2)[len(target) // 2]
-            spread = weighted_spread(target, weights)
+            spread = summary.spread
             tol, guess = self.tol * min(1, spread), None if guesses is None else guesses[index]
             if guess is None and spread and isinstance(self, SVR):
                 loss = MarginLoss(False, False, float(self.epsilon), spread)

@@ -22,7 +22,7 @@ _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|key|idx|index|no|nr|serial|row_?names?|row_?num(ber)?)[\W_]*$"
     r"|^(#|row|record|sample number|unnamed: \d+|__index_level_\d+__)$|[ _]number$)|[a-z]I[dD]$"
 )
-_TOTAL = ["total", "totals", "grand total", "total:", "sum", "average", "mean"]
+_TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|average|mean)(?:$|:| \()")
 _MISSING_CODES = (-9999, -999, -200, -99, 999, 9999)
 
 
@@ -126,7 +126,7 @@ def _describe_targets(
     why = _why_classes(y, choices.wants_classes, f"The target {names[0]!r}")
     if why and len(names) > 1:
         raise ValueError("A classifier takes one target.")
-    if why and (y % 1).any():
+    if why and ((y % 1).any() or frame[names[0]].astype("string").str.match(r"\s*0\d").any()):
         return (_labels_column(names[0], frame[names[0]], choices.missing),), why
     return targets, why
 
@@ -143,6 +143,8 @@ def _why_left_out(name: str, values: Any, is_unnamed_first: bool) -> str:
     numbers = numbers_of(known) if values.dtype.kind != "M" else np.full(1, 0.5)
     if np.isfinite(numbers).all():
         is_row_count = numbers[0] in (0, 1) and (np.diff(numbers) == 1).all() and len(known) > 9
+        # In a sample of the rows, a counter skips the same rows.
+        is_row_count |= len(known) > 9 and set(known.index - numbers) in ({0}, {1})
         is_named = _IDENTIFIER_NAME.search(name) or (is_unnamed_first and n_distinct == len(known))
         is_code = not (numbers % 1).any() and (
             is_row_count or (is_named and 3 * n_distinct > len(known))
@@ -172,12 +174,27 @@ def _missing_codes(frame: Any, choices: Choices, notes: list[str]) -> tuple[str,
     return codes
 
 
-def _without_total(frame: Any, notes: list[str]) -> Any:
-    words = words_of(frame.iloc[-1, :3].astype("string")).dropna()
-    for name, word in words[words.isin(_TOTAL)].items():
-        if len(frame) > 5 and (words_of(frame[name]) == word).sum() == 1:
-            notes.append(f"The last row, {word!r}, sums up the others and is left out.")
-            return frame.iloc[:-1]
+def _sums_up(frame: Any, position: int) -> bool:
+    """Say whether a row is named as a total, or has the sums of the rows above it."""
+    row, above = frame.iloc[position], frame.iloc[:position]
+    for name, word in words_of(row.iloc[:3].astype("string")).dropna().items():
+        if (
+            _TOTAL.match(word)
+            and not words_of(above[name]).dropna().str.match(_TOTAL.pattern).any()
+        ):
+            return True
+    numbers = frame.iloc[: position + 1].select_dtypes("number").iloc[:, :50]
+    last, earlier = numbers.iloc[-1].astype(float), numbers.iloc[:-1].astype(float)
+    is_sum = np.isclose(last, earlier.sum(), 1e-4, 0) & (last.abs() > 2 * earlier.abs().max())
+    return bool(is_sum.any() and 2 * is_sum.sum() >= last.notna().sum())
+
+
+def _without_totals(frame: Any, notes: list[str]) -> Any:
+    for position in range(max(5, len(frame) - 4), len(frame)):
+        if _sums_up(frame, position):
+            place = f"{frame.index.name} {frame.index[position]}"
+            notes.append(f"The totals in {place}, and any rows below, are left out.")
+            return frame.iloc[:position]
     return frame
 
 
@@ -196,7 +213,7 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> D
         {find_column(name, columns) for name in group}
         for group in (choices.categorical, choices.ignore, choices.keep)
     )
-    frame = _without_total(frame, notes).astype(dict.fromkeys(categorical, "category"))
+    frame = _without_totals(frame, notes).astype(dict.fromkeys(categorical, "category"))
     choices = replace(choices, missing=_missing_codes(frame, choices, notes))
     targets, why_classes = tuple(Column(name, "number") for name in names), ""
     y, has_target = np.full(len(frame), 0.5), np.ones(len(frame), bool)
@@ -227,7 +244,11 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> D
         raise ValueError(
             f"No column is left to predict from. {reasons}{'. ' * bool(reasons)}{advice}."
         )
-    origin = Origin(tuple(name for name in columns if name in filled), targets)
+    origin = Origin(
+        tuple(name for name in columns if name in filled),
+        targets,
+        has_decimal_commas=frame.attrs.get("decimal") == ",",
+    )
     return _checked(
         Dataset(X, y, origin, n_rows, why_classes, left_out, notes, choices.missing), choices
     )
@@ -259,9 +280,8 @@ def read_dataset(
     """Read a table or LIBSVM text."""
     if format_of(path, options) != "libsvm":
         expected = [name for name in choices.targets if not name.isdecimal()]
-        return select_columns(
-            read_table(path, options, expected, choices.categorical), choices, needs_target
-        )
+        as_text = choices.categorical + choices.targets * bool(choices.wants_classes)
+        return select_columns(read_table(path, options, expected, as_text), choices, needs_target)
     if choices.categorical or choices.ignore or choices.missing:
         raise ValueError("LIBSVM text has no named columns, categories or missing cells to set.")
     lines = read_libsvm(path, options.encoding)

@@ -40,6 +40,9 @@ class Header:
             if name == last:
                 return
             self._fields[name] = values
+        for name, program in (("svm_type", "svm-predict"), ("solver_type", "liblinear-predict")):
+            if name in self._fields and {"SV", "w"} & self._fields.keys():
+                raise ValueError(f"{path} is a model for {program}.")
         raise self.fault(f"it has no line {last!r}")
 
     def fault(self, problem: str) -> ValueError:

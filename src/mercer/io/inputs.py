@@ -1,5 +1,6 @@
 """Streams a file in the form that a fitted model takes."""
 
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,6 +36,7 @@ class Inputs:
         self._estimator, preparation = parts_of(model)
         self.origin: Origin = getattr(model, "origin_", Origin())
         self._choices, self._day_first, self._takes_gaps = choices, day_first, bool(preparation)
+        self._warned: set[Any] = set()
         names = getattr(self._estimator, "feature_names_in_", [])
         self._columns = tuple(Column(name, "number") for name in names)
         self._width = self._estimator.n_features_in_
@@ -49,6 +51,7 @@ class Inputs:
             return
         names = [column.name for column in self._columns if isinstance(column.name, str)]
         as_text = as_text + [str(c.name) for c in self._columns if c.kind == "category"]
+        options = replace(options, expects_commas=self.origin.has_decimal_commas)
         for frame in stream_table(path, options, names or self._choices.targets, as_text):
             if len(frame):
                 yield self.batch(frame)
@@ -127,6 +130,15 @@ class Inputs:
     def _settled(self, column: Column, values: Any) -> Any:
         """Apply what the user has said about this file, which the model does not know."""
         values = without(values, self._choices.missing)
+        if column.kind == "category" and column.name not in self._warned:
+            words = words_of(without(values, column.missing)).dropna()
+            if len(unseen := words[~words.isin(column.categories)]):
+                self._warned.add(column.name)
+                warnings.warn(
+                    f"Column {column.name!r} has values that were absent or rare in training, such "
+                    f"as {unseen.iloc[0]!r}. They count as none of its categories.",
+                    stacklevel=1,
+                )
         if column.kind != "date" or self._day_first is None or values.dtype.kind == "M":
             return values
         known = values[words_of(values).notna()]

@@ -105,7 +105,7 @@ def check_model(model: Any) -> Any:
     _check_estimator(estimator)
     _need(type(model.estimator) is type(prepared.estimator) is type(estimator), "estimator")
     table, n_scores = preparation.table, len(estimator.model_.intercept)
-    width = sum(column.width for column in table.columns) or table.n_inputs
+    width = table.width
     _need(width == estimator.n_features_in_ and preparation.steps is None, "columns")
     _need(all(set(column.cycles) <= DAYS_PER_CYCLE.keys() for column in table.columns), "dates")
     _check_scaling(preparation.features, width)

@@ -6,13 +6,15 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 
 from mercer.io.number_marks import decimal_mark
-from mercer.preparation.cells import NO_NUMBER, NO_VALUE, folded
+from mercer.preparation.cells import CURRENCY, NO_NUMBER, NO_VALUE, folded
 
 WHITESPACE = " "
+MOST_COLUMNS, CHUNK_CELLS = 50_000, 2**20
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
-_DATA_CELL = re.compile(r"[-+\N{MINUS SIGN}($€£¥\s]*[.,]?\d")
+_DATA_CELL = re.compile(rf"(?i)[-+\N{{MINUS SIGN}}(\s]*(?:{CURRENCY})?[-\s]*[.,]?\d")
 _PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _SPACED_NUMBERS = re.compile(r"\S*\d\.\d\S* +[-+]?[\d.]+")
 _MOST_TITLE_ROWS = 50
@@ -32,6 +34,8 @@ class ReadOptions:
     sheet: str | None = None
     skip_rows: int | None = None
     header: bool | None = None
+    expects_commas: bool = False
+    """Whether decimal commas are likely, as after training on a file that had them."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,18 @@ class Layout:
 def key_of(name: object) -> str:
     """Return a column's name as it is matched: whatever its case and spacing."""
     return folded(str(name))
+
+
+def column_names(given: list[str] | None, width: int) -> list[str]:
+    """Return the header's names, trimmed, with one made up for each column that has none."""
+    if width > MOST_COLUMNS:
+        raise ValueError(f"it has {width:,} columns, and the limit is {MOST_COLUMNS:,}")
+    names = [
+        " ".join(name.split()) or f"column_{k + 1}" for k, name in enumerate(given or [""] * width)
+    ]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"two columns are named {repeated[0]!r}. Rename one")
+    return names
 
 
 def _rows(lines: list[str], separator: str) -> list[Row]:
@@ -75,7 +91,8 @@ def _separator(lines: list[str], expected: set[str]) -> str:
         found = max(
             (len(expected & set(map(key_of, c))) for _, c in rows[:_MOST_TITLE_ROWS]), default=0
         )
-        if width < 2 or count < 0.3 * len(rows):
+        named = [len(c) for _, c in rows[:_MOST_TITLE_ROWS] if expected & set(map(key_of, c))]
+        if width < 2 or max(named, default=2) < 2 or count < 0.3 * len(rows):
             return False, found, 0, False
         # Spaces may also be within cells, so they count only where they part numbers.
         cells = [cell for _, cells in rows[-20:] for cell in cells[:100]]
@@ -129,6 +146,17 @@ def _first_row(rows: list[Row], width: int, expected: set[str]) -> tuple[int, bo
     return 0, False
 
 
+def _has_row_names(header: list[str], body: list[Row], width: int) -> bool:
+    """R writes a name for each row, and none for that column."""
+    firsts = [cells[0] for _, cells in body]
+    if len(header) != width - 1 or len(set(firsts)) < max(5, len(firsts)) or width < 3:
+        return False
+    is_counter = all(map(str.isdecimal, firsts)) and all(
+        int(b) - int(a) == 1 for a, b in pairwise(firsts)
+    )
+    return all(cells[-1] for _, cells in body) and (is_counter or not _mostly(_DATA_CELL, firsts))
+
+
 def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str]) -> Layout:
     """Work out the layout from a file's first lines. The header may hold ``expected`` names."""
     skipped, keys = options.skip_rows or 0, set(map(key_of, expected))
@@ -144,15 +172,15 @@ def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str
         has_header = is_named or _is_header(cells, _columns(rows[first + 1 : first + 100], width))
     body, names = rows[first + has_header :], None
     if has_header:
-        # R writes a name for each row, and none for that column.
-        has_row_names = len(cells) == width - 1 and all(row[-1] for _, row in body)
-        names = ["", *cells] if has_row_names else cells + [""] * (width - len(cells))
+        names = ["", *cells] if _has_row_names(cells, body, width) else cells
+        # Cells under no name must be empty, as after a separator that ends each line.
+        names += [""] * (width - len(names)) * (not any(any(row[len(names) :]) for _, row in body))
     width = len(names or []) or width
     columns = _columns(body, width)
     holds_numbers = [_mostly(_DATA_CELL, column) for column in columns]
     cells = [
         c for column, is_used in zip(columns, holds_numbers, strict=True) if is_used for c in column
     ]
-    decimal = options.decimal or decimal_mark(cells, separator)
+    decimal = options.decimal or decimal_mark(cells, separator == ";" or options.expects_commas)
     lines_above = skipped + (end if has_header else rows[first - 1][0] if first else 0)
     return Layout(separator, lines_above, width, names, holds_numbers, decimal)

@@ -11,17 +11,16 @@ def _pattern(decimal: str | None) -> str:
     """Return the pattern of a number in this convention, with any sign, currency and unit."""
     groups, point = _GROUPING[decimal], re.escape(decimal or ".")
     whole = rf"(?:[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+|\d*)"
-    return rf"[^\d.,]{{0,3}}{whole}(?:{point}\d+)?(?:[eE][-+]?\d+)?(?:[^\d.,][^\d]{{0,12}}[23]?)?"
+    return rf"[^\d.,]{{0,5}}{whole}(?:{point}\d+)?(?:[eE][-+]?\d+)?(?:[^\d.,][^\d]{{0,12}}[23]?)?"
 
 
-def decimal_mark(cells: list[str], separator: str) -> str | None:
+def decimal_mark(cells: list[str], expects_commas: bool) -> str | None:
     """Return the mark that some cells prove and none contradicts, if there is one."""
     point, comma = re.compile(_pattern(".")), re.compile(_pattern(","))
     marked = [cell for cell in cells[:: 1 + len(cells) // 20_000] if "." in cell or "," in cell]
     readings = {(bool(point.fullmatch(cell)), bool(comma.fullmatch(cell))): cell for cell in marked}
     proved = [mark for mark, key in ((".", (True, False)), (",", (False, True))) if key in readings]
-    # Semicolons come from places where 1.234 is as likely to be a thousand and more.
-    if not proved and separator == ";" and (True, True) in readings:
+    if not proved and expects_commas and (True, True) in readings:
         raise ValueError(
             f"a number such as {readings[True, True]!r} could have a decimal mark or a thousands "
             "mark. Say which is the decimal one, with --decimal . or --decimal ,"

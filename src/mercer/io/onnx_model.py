@@ -127,6 +127,8 @@ def _classifier_outputs(graph: Graph, estimator: Any, scores: str) -> dict[str, 
         ranked = chances if link.sigmoids is not None and not link.file_order else ranked
     order = np.array(link.file_order or range(len(labels)))
     codes = graph("ArgMax", graph("Gather", ranked, order, axis=1), axis=1, keepdims=0)
+    if labels.dtype.kind in "Mm":
+        _refuse("labels that are dates or durations")
     if labels.dtype.kind not in "biuf":
         labels = labels.astype(str).astype(object)
     kind = helper.np_dtype_to_tensor_dtype(labels.dtype)

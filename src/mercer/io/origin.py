@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer.preparation.cells import NO_VALUE, folded, without, words_of
+from mercer.preparation.cells import NO_VALUE, folded, settled_columns, without, words_of
 from mercer.preparation.columns import Column
 from mercer.runtime.arrays import Floats
 
@@ -20,6 +20,7 @@ class Origin:
     """How each is read. A target of categories has its labels there, as they were spelled."""
     first_index: int = 1
     """In LIBSVM text."""
+    has_decimal_commas: bool = False
 
 
 def read_targets(targets: tuple[Column, ...], frame: Any) -> tuple[Any, Floats]:
@@ -30,6 +31,7 @@ def read_targets(targets: tuple[Column, ...], frame: Any) -> tuple[Any, Floats]:
         spellings = {folded(label): label for label in first.categories}
         labels = words.dropna().map(lambda word: spellings.get(word, word))
         return labels.to_numpy(object), words.notna().to_numpy()
-    numbers = np.column_stack([target.read(frame[target.name]) for target in targets])
+    with settled_columns():
+        numbers = np.column_stack([target.read(frame[target.name]) for target in targets])
     is_known = ~np.isnan(numbers).any(axis=1)
     return numbers[is_known] if len(targets) > 1 else numbers[is_known, 0], is_known

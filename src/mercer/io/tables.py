@@ -5,27 +5,33 @@ import io
 import re
 import warnings
 import zipfile
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
-from urllib.parse import unquote
 
 import pandas as pd
 
+from mercer.io import parquet
 from mercer.io.files import OPENERS, FilePath, read_line, reading
-from mercer.io.layout import WHITESPACE, Layout, ReadOptions, find_layout, key_of
+from mercer.io.layout import (
+    CHUNK_CELLS,
+    WHITESPACE,
+    Layout,
+    ReadOptions,
+    column_names,
+    find_layout,
+    key_of,
+)
 from mercer.io.number_marks import with_plain_numbers
 from mercer.runtime.memory import check_room
 
-MOST_COLUMNS = 50_000
-_CHUNK_CELLS, _SAMPLE_LINES, _SAMPLE_CHARACTERS = 2**20, 1000, 2**20
-_LIBSVM_LINE = re.compile(r"(\S+\s+)?(qid:\S+\s+)?\d+:\S+(\s+\d+:\S+)*\s*(#.*)?")
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 2**20
+_LIBSVM_LINE = re.compile(r"(\S+\s+)?(qid:\S+\s+)?\d+:[^\s,;\x22]+(\s+\d+:\S+)*\s*(#.*)?")
 _TIME_OF_DAY = re.compile(r"\S*\s*\d\d?:\d\d([:,;]\S*)?")
-_FORMATS = {".parquet": "parquet", ".pq": "parquet"} | dict.fromkeys(
+_FORMATS = dict.fromkeys(parquet.ENDINGS, "parquet") | dict.fromkeys(
     (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"
 )
 
@@ -49,24 +55,14 @@ def format_of(path: FilePath, options: ReadOptions) -> str:
         return known
     if Path(path).is_dir():
         return "parquet"
+    if options.separator:
+        return "text"
     with reading(path, options.encoding) as stream:
         lines = [line.strip() for line in _first_lines(stream, path)[:100]]
     lines = [line for line in lines if not line.startswith("#") and len(line.split()) > 1]
     pairs = [line for line in lines if _LIBSVM_LINE.fullmatch(line)]
     is_libsvm = 2 * len(pairs) >= len(lines) and not all(map(_TIME_OF_DAY.fullmatch, pairs))
     return "libsvm" if is_libsvm else "text"
-
-
-def column_names(given: list[str] | None, width: int) -> list[str]:
-    """Return the header's names, trimmed, with one made up for each column that has none."""
-    if width > MOST_COLUMNS:
-        raise ValueError(f"it has {width:,} columns, and the limit is {MOST_COLUMNS:,}")
-    names = [
-        " ".join(name.split()) or f"column_{k + 1}" for k, name in enumerate(given or [""] * width)
-    ]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"two columns are named {repeated[0]!r}. Rename one")
-    return names
 
 
 def _checked_cells(chunk: Any, layout: Layout, unit: str) -> Any:
@@ -81,9 +77,17 @@ def _checked_cells(chunk: Any, layout: Layout, unit: str) -> Any:
     return chunk.iloc[:, :-1][is_filled.any(axis=1)]
 
 
+def _warn_of_swallowed_lines(values: Any, layout: Layout) -> None:
+    for line, text in values[values.str.contains("\n", regex=False, na=False)][:20].items():
+        if text.count(layout.separator) >= layout.width - 1 > 1:
+            message = f"A quote in line {line} makes one cell of what look like several rows."
+            warnings.warn(message, stacklevel=1)
+            return
+
+
 def _ragged(place: str, word: str, layout: Layout) -> str:
     return (
-        f"{place} has {word} than the {layout.width} cells of the others, split at "
+        f"{place} has {word} than the {layout.width} cells of the first row, split at "
         f"{layout.separator!r}. Correct it, or settle the layout with --separator or --skip-rows"
     )
 
@@ -118,7 +122,7 @@ def _text_chunks(
             skip_blank_lines=False,
             skipinitialspace=True,
             low_memory=False,
-            chunksize=max(1000, _CHUNK_CELLS // layout.width),
+            chunksize=max(1000, CHUNK_CELLS // layout.width),
         )
         try:
             for chunk in chunks:
@@ -129,7 +133,10 @@ def _text_chunks(
                 for k, dtype in enumerate(chunk.dtypes):
                     if not is_text[k] and dtype.kind not in "biuf":
                         chunk[k] = with_plain_numbers(chunk[k], layout.decimal)
-                chunk.columns, chunk.attrs["has_header"] = names, layout.names is not None
+                    elif is_text[k]:
+                        _warn_of_swallowed_lines(chunk[k], layout)
+                chunk.columns = names
+                chunk.attrs |= {"has_header": layout.names is not None, "decimal": layout.decimal}
                 yield chunk
         except pd.errors.ParserError as error:
             number = re.search(r"(line|row) (\d+)", str(error))
@@ -164,35 +171,6 @@ def _sheet_as_text(path: FilePath, sheet: str | None) -> str:
     return text.getvalue()
 
 
-def _parquet_chunks(path: FilePath) -> Iterator[Any]:
-    from pyarrow import parquet
-
-    files, n_rows = parquet_files(path), 0
-    for file in files:
-        with parquet.ParquetFile(file) as source:
-            for batch in source.iter_batches(max(1000, _CHUNK_CELLS // max(1, len(source.schema)))):
-                chunk = batch.to_pandas(ignore_metadata=True, date_as_object=False)
-                folders = file.relative_to(path).parts[:-1]  # Such as year=2024.
-                for key, _, value in (name.partition("=") for name in folders if "=" in name):
-                    chunk[key] = unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
-                chunk.columns = column_names(list(chunk.columns), chunk.shape[1])
-                chunk.index = pd.RangeIndex(n_rows + 1, n_rows + 1 + len(chunk), name="row")
-                n_rows += len(chunk)
-                yield chunk
-
-
-def parquet_files(path: FilePath) -> list[Path]:
-    """Return the file, or a folder's files with part 2 before part 10."""
-    if not Path(path).is_dir():
-        return [Path(path)]
-    files = [
-        file for file in Path(path).rglob("*") if _FORMATS.get(file.suffix.lower()) == "parquet"
-    ]
-    if not files:
-        raise ValueError("it is a folder with no .parquet file in it")
-    return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
-
-
 def stream_table(
     path: FilePath, options: ReadOptions, expected: Collection[str], as_text: Collection[str] = ()
 ) -> Iterator[Any]:
@@ -200,7 +178,8 @@ def stream_table(
     form = format_of(path, options)
     try:
         if form == "parquet":
-            yield from _parquet_chunks(path)
+            for piece in parquet.pieces_of(path):
+                yield from piece.chunks()
         elif form == "excel":
             text, options = _sheet_as_text(path, options.sheet), replace(options, separator=",")
             yield from _text_chunks(

@@ -1,8 +1,10 @@
 """Where the features of a linear or Nystrom model come from, and how its rows are cut up."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from functools import partial
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +16,8 @@ from mercer.kernels.gram import READ_NS, Gram, SubsetGram
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical, gram_operator
 from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
+from mercer.runtime.cluster import is_distributed
+from mercer.runtime.partitions import sample_rows, take
 from mercer.runtime.resources import Resources
 
 _BLOCK_ROWS, _BLOCK_ENTRIES, _SMALLEST_BLOCK_ENTRIES = 2**15, 2**21, 2**17
@@ -24,6 +28,7 @@ _SMALLEST_PIVOT = 1e-10
 class Design(ABC):
     """The solver's features are those of a block, less ``centre``, times ``whitening``."""
 
+    X: Rows
     width: int
     entries_per_row: float
     entry_ns = READ_NS
@@ -39,6 +44,13 @@ class Design(ABC):
     @abstractmethod
     def features(self, rows: Indices) -> Features:
         """Return the features of these rows, which are ascending."""
+
+    def on(self, X: Rows) -> Self:
+        """Return a light design of other rows, that is good for its ``features`` and ``parts``."""
+        other = copy.copy(self)
+        other.X, other.whitening = X, None
+        vars(other).pop("sample_gram", None)
+        return other
 
     def _block_rows(self) -> float:
         return min(_BLOCK_ROWS, _BLOCK_ENTRIES / self.entries_per_row)
@@ -66,12 +78,14 @@ class LinearDesign(Design):
             self.entry_ns = 3 * READ_NS
             return
         # Columns far from zero would cancel against the intercept in every product.
-        sample = X[:: -(-len(X) // 128)]
+        sample = take(X, np.arange(0, len(X), -(-len(X) // 128)))
         mean = sample[0] + np.subtract(sample, sample[0], dtype=np.float64).mean(axis=0)
         if may_centre and (np.abs(mean) > 5 * np.abs(sample - mean).max(axis=0)).any():
             self.centre = mean
-        is_ready = self.centre is None and X.dtype == np.float64 and X.flags.forc
-        self._keeps_copies = is_ready or resources.fits(8 * X.size, 0.6)
+        self._keeps_copies = not is_distributed(X) and (
+            (self.centre is None and X.dtype == np.float64 and X.flags.forc)
+            or resources.fits(8 * X.size, 0.6)
+        )
 
     def _block_rows(self) -> float:
         if self.is_sparse:  # Each block returns a sum as long as the width.
@@ -130,24 +144,17 @@ class NystromDesign(Design):
         random: np.random.RandomState,
         resources: Resources,
     ) -> None:
-        self._kernel, self._X, self._resources = kernel, X, resources
+        self._kernel, self.X, self._resources = kernel, X, resources
         self.is_thread_safe = kernel.function is None
-        candidates = weights.nonzero()[0]
         purpose = f"A model with n_centers={n_centres:,}"
         resources.take(8 * n_centres**2 * (5 + 3 * resources.n_threads), purpose)
         with resources.borrowed():
             room = resources.grant(8 * n_centres * (4 * n_centres + 4000), 0.5) / (8 * n_centres)
-            size = min(len(candidates), max(int(room), 2 * n_centres))
-            if size < len(candidates):
-                candidates = np.sort(
-                    np.random.default_rng(random.randint(2**31)).choice(
-                        candidates, size, replace=False
-                    )
-                )
-            resources.take(8 * n_centres * size, purpose)
+            candidates = sample_rows(weights, max(int(room), 2 * n_centres), random)
+            resources.take(8 * n_centres * len(candidates), purpose)
         gram = self.sample_gram = self._gram(candidates)
         factor = PivotedCholesky(
-            gram, weights[candidates], 1.0, n_centres, random.randint(2**31), _SMALLEST_PIVOT
+            gram, take(weights, candidates), 1.0, n_centres, random.randint(2**31), _SMALLEST_PIVOT
         )
         while factor.can_grow:
             factor.grow()
@@ -157,7 +164,9 @@ class NystromDesign(Design):
                 f"kernel={kernel.name!r} is not one on these rows. Use n_centers=None."
             )
         self.centres = candidates[factor.pivots]
-        self._centre_rows = None if kernel.name == "precomputed" else canonical(X[self.centres])
+        self._centre_rows = (
+            None if kernel.name == "precomputed" else canonical(take(X, self.centres))
+        )
         self.whitening = np.triu(lapack.dtrtri(factor.rows[:, factor.pivots])[0])
         self.width = self.entries_per_row = factor.rank
         self.entry_ns = gram.entry_ns
@@ -167,14 +176,14 @@ class NystromDesign(Design):
 
     def _gram(self, rows: Indices) -> Gram:
         if self._kernel.name == "precomputed":
-            return SubsetGram(gram_operator(self._kernel, self._X, self._resources), rows)
-        return gram_operator(self._kernel, canonical(self._X[rows]), self._resources)
+            return SubsetGram(gram_operator(self._kernel, self.X, self._resources), rows)
+        return gram_operator(self._kernel, canonical(take(self.X, rows)), self._resources)
 
     def _block_rows(self) -> float:
-        most_to_copy = _BLOCK_ENTRIES / 8 / max(1, self._X.size / self._X.shape[0])
+        most_to_copy = _BLOCK_ENTRIES / 8 / max(1, self.X.size / self.X.shape[0])
         return min(_BLOCK_ROWS, 16 * _BLOCK_ENTRIES / self.entry_ns / self.width, most_to_copy)
 
     def features(self, rows: Indices) -> Features:
         if self._centre_rows is None:
-            return DenseFeatures(lambda: dense(self._X[np.ix_(rows, self.centres)]).astype(float))
-        return KernelFeatures(self._kernel, self._X, rows, self._centre_rows, self._resources)
+            return DenseFeatures(lambda: dense(self.X[np.ix_(rows, self.centres)]).astype(float))
+        return KernelFeatures(self._kernel, self.X, rows, self._centre_rows, self._resources)

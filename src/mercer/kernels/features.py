@@ -41,9 +41,8 @@ class Features(ABC):
         """Return the same features with float32's accuracy, if those are quicker."""
         return self
 
-    @property
     def rarity(self) -> Floats | None:
-        """Roughly how few rows are like each one, where that is cheap to tell."""
+        """Return roughly how few rows are like each one, where that is cheap to tell."""
         return None
 
     def squares(self, weights: Floats) -> Floats:
@@ -147,7 +146,6 @@ class KernelFeatures(Features):
         rough._dtype = np.float32
         return rough
 
-    @cached_property
     def rarity(self) -> Floats | None:
         if not self._kernel.decays:
             return None

@@ -2,8 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -26,7 +26,11 @@ NO_VALUE = (
 )
 NO_NUMBER = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
 """These are missing too, except as the labels of classes."""
-_WITH_UNIT = r"^[-+]?([$€£¥]?)\s*[-+]?(?:\d+\.?\d*|\.\d+)\s*([^\d\s.,:/)+-][^\d]{0,11}[23]?)?$"
+CURRENCY = r"[a-z]{0,2}[$€£¥₹]|(?:eur|usd|gbp|chf) ?"
+_WITH_UNIT = (
+    rf"^[-+(]?({CURRENCY}|)"
+    + r"\s*[-+]?(?:\d+\.?\d*|\.\d+)\s*([^\d\s.,:/)+-][^\d)]{0,11}[23]?)?\)?$"
+)
 # One missing cell makes pandas turn a column of whole numbers into floats.
 _IDLE_ENDING = re.compile(r"^(-?\d+)\.0$|([^\W\d]{3})\.$")
 _PYTHON_ADVICE = {
@@ -38,6 +42,9 @@ _PYTHON_ADVICE = {
 class ColumnError(ValueError):
     """A cell cannot be read, or the order of a date's parts is in doubt."""
 
+    is_settled = False
+    """Whether it is too late to read the column in another way, or to leave it out."""
+
     def __init__(
         self, column: Hashable, problem: str, doubt: Literal["cell", "order"], cell: str = ""
     ) -> None:
@@ -46,6 +53,16 @@ class ColumnError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.problem} {_PYTHON_ADVICE[self.doubt]}"
+
+
+@contextmanager
+def settled_columns() -> Iterator[None]:
+    """Mark the errors of columns that must be read as they are: a target, or a fitted model's."""
+    try:
+        yield
+    except ColumnError as error:
+        error.is_settled = True
+        raise
 
 
 def place_of(values: Any, position: int) -> str:
@@ -58,6 +75,7 @@ def place_of(values: Any, position: int) -> str:
 def folded(text: str) -> str:
     """Return text as it is compared: whatever its case, spacing, Unicode form or full stop."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    text = text.lstrip("0") or "0" if text.isdecimal() else text  # Spreadsheets drop these zeros.
     return _IDLE_ENDING.sub(r"\1\2", text) if text.endswith((".0", ".")) else text
 
 
@@ -98,7 +116,7 @@ def without(values: Any, missing: Sequence[str]) -> Any:
 def common_unit(words: Any) -> str:
     """Return the unit or currency sign that most of the cells have, if there is one."""
     parts = words.iloc[:: 1 + len(words) // 2000].str.extract(_WITH_UNIT).fillna("")
-    shares = (parts[0] + parts[1]).value_counts(normalize=True)
+    shares = (parts[0] + parts[1]).str.strip().value_counts(normalize=True)
     return str(shares.index[0]) if shares.iloc[0] > 0.5 else ""
 
 
@@ -108,15 +126,16 @@ def numbers_of(values: Any, unit: str = "") -> Floats:
 
     if values.dtype.kind == "m":
         values = values.dt.total_seconds()
-    if values.dtype.kind in "biuf":
+    is_numeric = values.dtype.kind in "biuf"
+    if is_numeric and unit != "%":
         return values.to_numpy(float, na_value=np.nan)
-    numbers = pd.to_numeric(values.astype(object), errors="coerce")
+    numbers = values if is_numeric else pd.to_numeric(values.astype(object), errors="coerce")
     numbers = numbers.to_numpy(float, na_value=np.nan, copy=True)
-    if unit == "%":  # Beside "45%", a bare 0.45 could mean either.
+    if unit == "%":  # A bare 0.45 could be 45% or 0.45%.
         numbers[numbers != 0] = np.nan
     unread = np.isnan(numbers)
     words = words_of(values[unread]).replace({"true": "1", "false": "0"})
-    words = words.str.replace("\N{MINUS SIGN}", "-")
+    words = words.str.replace("\N{MINUS SIGN}", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
     if unit:
         words = words.where(words.str.endswith(unit)) if unit == "%" else words
         ends = rf"^([-+]?){re.escape(unit)}\s*|\s*{re.escape(unit)}$"

@@ -8,6 +8,7 @@ import numpy as np
 
 from mercer.preparation import dates
 from mercer.preparation.cells import (
+    CURRENCY,
     ColumnError,
     common_unit,
     numbers_of,
@@ -18,7 +19,9 @@ from mercer.preparation.cells import (
 from mercer.runtime.arrays import Floats
 
 _MOST_CATEGORIES, _FEW_WORDS = 100, 20
-_NUMBER_LIKE = r"[-+(<>~≤≥$€£¥\s]*\d[\d.,'\s]*(?:e[-+]?\d+)?\)?\s*[^\d]{0,8}"
+_NUMBER_LIKE = (
+    rf"[-+(<>~≤≥\s]*(?:{CURRENCY})?[-\s]*" + r"\d[\d.,'\s]*(?:e[-+]?\d+)?\)?\s*[^\d]{0,8}"
+)
 _SURELY_A_QUANTITY = r"\d[.,]\d|\d\s+[^\d\s]{1,3}$|[$€£¥]"
 
 
@@ -124,6 +127,8 @@ def describe_column(
     if values.dtype.kind in "biufmM":
         is_date, has_gaps = values.dtype.kind == "M", values.isna().any()
         column = _date_column(name, values, None) if is_date else Column(name, "number")
+        if values.dtype.kind in "iuf" and dates.are_compact_dates(values):
+            column = _date_column(name, values, dates.COMPACT)
     else:
         words = words_of(values)
         is_known = words.notna().to_numpy()

@@ -13,9 +13,10 @@ from mercer.runtime.arrays import Floats
 DATE_LIKE = (
     r"(?:[a-z]{3,9},? )?"
     r"(?:\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}|\w{3,9}\.? \d{1,2}(?:st|nd|rd|th)?,? \d{4})"
-    r"|\d{4}-\d\d$"
+    r"|\d{4}-\d\d$|\d\d?/\d{4}$|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*[- ]\d{2,4}$"
 )
 TIME_LIKE = r"(\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?|\.(\d\d)\.(\d\d)) ?([ap]m)?"
+COMPACT = "%Y%m%d"
 DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
 _SHORT_YEAR = re.compile(r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b")
 
@@ -25,11 +26,14 @@ def days_of(values: Any, date_format: str | None) -> Floats:
     import pandas as pd
 
     if values.dtype.kind != "M":
-        values = values.astype("string").str.strip()
+        values = values.astype("string").str.strip().str.removesuffix(".0")
     dates = pd.to_datetime(values, format=date_format or "ISO8601", errors="coerce", utc=True)
     if date_format and " %H" in date_format:  # Spreadsheets leave out a time of midnight.
         form = date_format.partition(" %H")[0]
         dates = dates.fillna(pd.to_datetime(values, format=form, errors="coerce", utc=True))
+    if values.dtype.kind != "M" and dates.isna().any():  # This spelling leaves no doubt.
+        standard = values.where(values.str.match(r"\d{4}-\d\d-\d\d", na=False))
+        dates = dates.fillna(pd.to_datetime(standard, format="ISO8601", errors="coerce", utc=True))
     return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float) / 86400
 
 
@@ -48,6 +52,10 @@ def _formats_like(text: str) -> set[str]:
 
     if re.match(r"\d{4}-\d\d", text):
         return {"ISO8601"}
+    if month := re.fullmatch(r"(\d\d?|[A-Za-z]+)([-/ ])(\d{4}|\d\d)", text):
+        return {f"%{m}{month[2]}%{'yY'[len(month[3]) == 4]}" for m in "mbB"}
+    # pandas fails to guess from some hours.
+    text = re.sub(r"(?i)\d\d?(:\d\d(:\d\d)? ?)[ap]m", r"09\1AM", text)
     full = _SHORT_YEAR.sub(r"\g<1>2004", text)
     with warnings.catch_warnings(action="ignore"):
         orders = [False] if re.match(r"\d{4}", text) else [False, True]
@@ -76,6 +84,14 @@ def find_date_format(name: Hashable, values: Any, day_first: bool | None) -> str
         )
         raise ColumnError(name, problem, "order")
     return best[0] if best else None
+
+
+def are_compact_dates(numbers: Any) -> bool:
+    """Say whether a numeric column holds many dates such as 20240131, and nothing else."""
+    if not 19000101 <= np.nanmin(numbers.to_numpy(float, na_value=np.nan), initial=1e9) <= 21001231:
+        return False
+    known = numbers.dropna()
+    return known.nunique() > 12 and bool(np.isfinite(days_of(known, COMPACT)).all())
 
 
 def cycles_of(days: Floats) -> tuple[str, ...]:

@@ -70,12 +70,9 @@ class Table:
         return cls(len(columns), columns)
 
     @property
-    def is_plain(self) -> bool:
-        """Whether encoding changes nothing."""
-        return all(
-            column.kind == "number" and column.width == 1 and not column.missing
-            for column in self.columns
-        )
+    def width(self) -> int:
+        """How many columns the matrix has."""
+        return sum(column.width for column in self.columns) or self.n_inputs
 
     @property
     def is_indicator(self) -> Floats:

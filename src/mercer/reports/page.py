@@ -15,8 +15,7 @@ from sklearn.base import is_regressor
 
 from mercer.io.files import FilePath, writing
 from mercer.reports import plots
-from mercer.runtime.arrays import dense
-from mercer.tuning.prepared import take_rows
+from mercer.runtime.partitions import take
 from mercer.tuning.tuned import Tuned
 
 _MOST_SHUFFLED_COLUMNS, _MOST_SHUFFLED_ROWS, _MOST_CLASSES, _MOST_TARGETS = 150, 500, 30, 4
@@ -48,7 +47,7 @@ figcaption {{ color: #555; font-size: .9rem }}
 
 def _drawings(model: Tuned, X: Any, y: Any) -> Iterator[tuple[str, Callable[[Any], Any]]]:
     """Yield a caption and a way to draw, for each plot that suits the model."""
-    actual, predicted = y[model.held_out_rows_], model.out_of_fold_
+    actual, predicted = take(y, model.held_out_rows_), model.out_of_fold_
     if is_regressor(model):
         columns = (
             np.reshape(each, (len(actual), -1)).T[:_MOST_TARGETS] for each in (actual, predicted)
@@ -64,10 +63,12 @@ def _drawings(model: Tuned, X: Any, y: Any) -> Iterator[tuple[str, Callable[[Any
     if model.best_params_:
         yield "The search. The star is the winner.", lambda ax: plots.plot_search(model, ax)
     if X.shape[1] <= _MOST_SHUFFLED_COLUMNS:
-        rows = np.sort(np.random.default_rng(0).permutation(len(y))[:_MOST_SHUFFLED_ROWS])
-        sample = take_rows(X, rows) if hasattr(X, "columns") else dense(X[rows])
+        rows = np.sort(
+            np.random.default_rng(0).permutation(model.held_out_rows_)[:_MOST_SHUFFLED_ROWS]
+        )
+        sample = take(X, rows)
         caption = f"How much the model leans on each column, on {len(rows)} training rows."
-        yield caption, lambda ax: plots.plot_importance(model, sample, y[rows], 3, ax)
+        yield caption, lambda ax: plots.plot_importance(model, sample, take(y, rows), 3, ax)
 
 
 def _figure(caption: str, draw: Callable[[Any], Any]) -> str:

@@ -1,5 +1,6 @@
 """How much memory a fit may use."""
 
+import sys
 import time
 from contextlib import suppress
 from functools import lru_cache
@@ -26,6 +27,10 @@ def free_memory() -> int:
             room = int((_CGROUP / limit).read_text()) - int((_CGROUP / usage).read_text())
             stats = (_CGROUP / limit).with_name("memory.stat").read_text().split()
             free = min(free, room + int(stats[stats.index(reclaimable) + 1]))
+    with suppress(KeyError, AttributeError, TypeError, ValueError):  # No Dask worker with a limit.
+        worker = sys.modules["distributed"].get_worker()
+        room = worker.memory_manager.memory_limit - psutil.Process().memory_info().rss
+        free = min(free, room // worker.state.nthreads)
     return free
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +20,8 @@ class Monitor:
         self._max_time = math.inf if max_time is None else max_time
         self._started = time.perf_counter()
         self._bar: Any = None
-        self._cancelled = threading.Event()
+        self._cancellations: list[bool] = []
+        """Shared with the monitors of the fit's problems."""
         self.n_iter, self._tol, self._worst_gap = 0, 0.0, 0.0
 
     @property
@@ -37,7 +37,7 @@ class Monitor:
     @property
     def limit_reached(self) -> str:
         """The limit that ends this solve, or an empty string."""
-        if self._cancelled.is_set():
+        if self._cancellations:
             return "the fit was cancelled"
         if self.n_iter >= self._max_iter:
             return f"max_iter={self._max_iter} was reached"
@@ -59,7 +59,7 @@ class Monitor:
 
     def cancel(self) -> None:
         """End the problems that other threads are still solving."""
-        self._cancelled.set()
+        self._cancellations.append(True)
 
     def advance(self, gap: float) -> None:
         """Count a round."""

@@ -31,7 +31,7 @@ class _Shared:
 
     def reset(self) -> None:
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="mercer")
-        self.keeper = ThreadPoolExecutor(1, thread_name_prefix="mercer")
+        self.keeper = ThreadPoolExecutor(1, thread_name_prefix="mercer-keeper")
         self.is_keepers = False
         self.lock = threading.Lock()
         self.blas_users = 0
@@ -100,6 +100,17 @@ def computing() -> Iterator[None]:
 def is_nested() -> bool:
     """Say whether this code runs within ``parallel_map``, beside other items."""
     return _is_nested.get()
+
+
+def serially(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function as one task among others: on this thread alone, BLAS included."""
+
+    def call() -> Result:
+        _is_nested.set(True)
+        with computing():
+            return function(*arguments)
+
+    return copy_context().run(call)
 
 
 def parallel_map(

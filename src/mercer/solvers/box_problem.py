@@ -86,6 +86,7 @@ class Iterate:
         if residual is not None:
             for total, part in self._groups():
                 _set_sum(self.state[part], total, residual[part])
+            smo_steps.snap(self.state)
         self.check()
 
     def move_to(self, beta: Floats) -> None:

@@ -34,6 +34,39 @@ def sums_of(transposed_times: Operator, values: Floats) -> Floats:
     return np.concatenate([transposed_times(values), values.sum(axis=1, keepdims=True)], axis=1)
 
 
+def _multiply(loss: Loss, coef: Floats, is_rough: bool, block: Block) -> Floats:
+    features, rows = block.curved
+    if not isinstance(rows, slice) and not len(rows):
+        return np.zeros_like(coef)
+    features = features.roughly() if is_rough else features
+    change = scores_of(features.times, coef)
+    return sums_of(features.transposed_times, loss.curve(block, change, rows))
+
+
+def _select_curved(is_coupled: bool, block: Block) -> Floats:
+    is_curved = block.curvature[0] > 0
+    count = len(is_curved) if is_coupled else np.count_nonzero(is_curved)
+    block.curved_rows = is_curved.nonzero()[0] if count < 0.6 * len(is_curved) else slice(None)
+    block.curved_features = None
+    return np.array([count, block.weights.sum(), *block.curvature.sum(axis=1)])
+
+
+def _squares(block: Block) -> Floats:
+    features, rows = block.curved
+    return sums_of(features.squares, block.curvature[:, rows])
+
+
+def _products(score: int, rate: float, block: Block) -> Floats | float:
+    features, rows = block.curved
+    weights = block.curvature[score, rows]
+    if rate < math.inf:
+        rarity = block.rarity
+        chances = np.minimum(weights * rate * (1 if rarity is None else rarity[rows]), 1)
+        kept: Indices = np.diff(np.floor(chances.cumsum()), prepend=0).nonzero()[0]
+        features, weights = features.subset(kept), weights[kept] / chances[kept]
+    return features.products(weights) if len(weights) else 0.0
+
+
 class Hessian:
     """Vectors have a row for each score: whitened coefficients, then the intercept.
 
@@ -67,18 +100,9 @@ class Hessian:
         """Return the Hessian times the vectors."""
         coef = self.unwhitened(vectors)
         unit = np.abs(coef).max() + 1e-300 if self.is_rough else 1.0  # For float32's range.
-        coef = coef / unit
-
-        def multiply(block: Block) -> Floats:
-            features, rows = block.curved
-            if not isinstance(rows, slice) and not len(rows):
-                return np.zeros_like(coef)
-            features = features.roughly() if self.is_rough else features
-            change = scores_of(features.times, coef)
-            return sums_of(features.transposed_times, self._loss.curve(block, change, rows))
-
+        multiply = partial(_multiply, self._loss, coef / unit, self.is_rough)
         self._steps_since_built += 1
-        sums = self.whitened(self._rows.sum(multiply))
+        sums = self.whitened(self._rows.sum(multiply, is_pure=True))
         return (sums * unit + self._penalty * vectors) * self._is_free
 
     def prepare(self) -> tuple[Operator, float]:
@@ -98,17 +122,8 @@ class Hessian:
         return self._inverse, max(4 * price, 100)
 
     def _select_curved_rows(self) -> list[float]:
-        """Set each block's ``curved``, and return the total curvature of each distinct Hessian."""
-
-        def select(block: Block) -> Floats:
-            is_curved = block.curvature[0] > 0
-            count = len(is_curved) if self._loss.is_coupled else np.count_nonzero(is_curved)
-            block.curved = block.features, slice(None)
-            if count < 0.6 * len(is_curved):
-                rows = is_curved.nonzero()[0]
-                block.curved = block.features.subset(rows), rows
-            return np.array([count, block.weights.sum(), *block.curvature.sum(axis=1)])
-
+        """Set each block's curved rows, and return the total curvature of each distinct Hessian."""
+        select = partial(_select_curved, self._loss.is_coupled)
         count, total_weight, *totals = self._rows.sum(select, is_light=True)
         self.n_curved = int(count)
         # Where no row has curvature, lend the intercept one row's, so that its step has a size.
@@ -141,11 +156,7 @@ class Hessian:
         return sample, (min(sample, self.n_curved) * row_ns + factor_ns) / product_ns
 
     def _diagonal(self) -> Operator:
-        def squares(block: Block) -> Floats:
-            features, rows = block.curved
-            return sums_of(features.squares, block.curvature[:, rows])
-
-        diagonal = self._rows.sum(squares) + self._penalty
+        diagonal = self._rows.sum(_squares, is_pure=True) + self._penalty
         if self._design.is_sparse:  # On text, a mild scaling beats both none and the full one.
             diagonal = diagonal + np.median(self._penalty) * _SPARSE_DAMPING
         inverse = self._is_free / np.where(diagonal > 0, diagonal, 1)
@@ -164,19 +175,8 @@ class Hessian:
 
     def _factor(self, score: int, rate: float) -> Operator:
         """Factorise one score's Hessian, keeping rows with a chance that ``rate`` scales."""
-
-        def products(block: Block) -> Floats | float:
-            features, rows = block.curved
-            weights = block.curvature[score, rows]
-            if rate < math.inf:
-                rarity = block.features.rarity
-                chances = np.minimum(weights * rate * (1 if rarity is None else rarity[rows]), 1)
-                kept: Indices = np.diff(np.floor(chances.cumsum()), prepend=0).nonzero()[0]
-                features, weights = features.subset(kept), weights[kept] / chances[kept]
-            return features.products(weights) if len(weights) else 0.0
-
-        size = self._design.width + 1
-        matrix = self._rows.sum(products) + np.zeros((size, size))
+        size, products = self._design.width + 1, partial(_products, score, rate)
+        matrix = self._rows.sum(products, is_pure=True) + np.zeros((size, size))
         if not np.isfinite(matrix.trace()):
             raise ValueError(OVERFLOW)
         whitening, resources = self._design.whitening, self._rows.resources

@@ -60,7 +60,7 @@ def solve_kernel_newton(
     resources.take(8 * _VECTORS_PER_SCORE * targets.size, f"Fitting {gram.shape[0]:,} rows")
     gram = stored(gram)
     factor = _grown_factor(gram, weights, len(targets), monitor)
-    rows = RowBlocks(FactorDesign(factor), gram.everything, targets, weights, resources)
+    rows = RowBlocks(FactorDesign(factor), targets, weights, resources)
     newton = _KernelNewton(rows, loss, 0.0 if has_intercept else None, gram, factor)
     if guess is not None:
         newton.rebase(guess.coef, guess.intercept)
@@ -91,7 +91,7 @@ class _KernelNewton(Newton):
         self._gram, self._factor, self._pivots = gram, factor.rows, factor.pivots
         self.a, self._rest = np.zeros((2, *rows.shape))
         """The coefficients on R, and R times them."""
-        self._weights = self._gathered("weights")
+        self._weights = self.rows.gathered("weights")
         is_safe = (
             gram.float32_speedup > 1
             and gram.float32_error * self._weights.max() * np.abs(gram.diagonal).max() < 1e-3
@@ -99,9 +99,6 @@ class _KernelNewton(Newton):
         self._dtype: DTypeLike = np.float32 if is_safe else np.float64
         self._is_plain = False
         """Whether the model is just K a: the only form that can be returned."""
-
-    def _gathered(self, name: str) -> Floats:
-        return np.hstack([getattr(block, name) for block in self.rows.blocks])
 
     def _on_blocks(self, function: Callable[[Block], Floats]) -> list[Floats]:
         return self.rows.resources.map(function, self.rows.blocks)
@@ -134,7 +131,7 @@ class _KernelNewton(Newton):
         )
 
     def _relative(self, vectors: Floats) -> float:
-        beta = self._gathered("beta")
+        beta = self.rows.gathered("beta")
         return math.sqrt(
             (vectors**2 / self._weights).sum() / ((beta**2 / self._weights).sum() + 1e-300)
         )
@@ -152,7 +149,7 @@ class _KernelNewton(Newton):
         self._rescore()
         self.measure()
         self.objective += float(np.vdot(self.a, self._rest)) / 2
-        self.gap = self._gap_of(self.a - self._gathered("beta"))
+        self.gap = self._gap_of(self.a - self.rows.gathered("beta"))
 
     def _own_coefficients(self) -> Floats:
         """Return the model as K times coefficients. G is a combination of K's pivot rows."""
@@ -162,7 +159,7 @@ class _KernelNewton(Newton):
 
     def _gap_of(self, residual: Floats) -> float:
         imbalance = np.abs(self.gradient[:, -1]).sum() / (
-            np.abs(self._gathered("beta")).sum() + 1e-300
+            np.abs(self.rows.gathered("beta")).sum() + 1e-300
         )
         return max(self._relative(residual), float(imbalance))
 
@@ -171,7 +168,7 @@ class _KernelNewton(Newton):
         is_fresh, was_reset, best, idle = False, False, math.inf, 0
         while not (self._is_plain and self.gap <= tol):
             self.measure()
-            beta = self._gathered("beta")
+            beta = self.rows.gathered("beta")
             residual = self.a - beta
             image = self._remainder(residual, self._dtype)
             if (

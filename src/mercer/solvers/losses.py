@@ -118,8 +118,7 @@ class MarginLoss(Loss):
         return self.is_hinge, math.inf if self.is_squared else 1.0, self.epsilon
 
     def differentiate(self, block: Block, step: float) -> Floats:
-        if block.beta is block.curvature:
-            block.beta, block.curvature, block.centre = (0 * block.scores for _ in range(3))
+        block.beta, block.curvature = np.empty_like(block.scores), np.empty_like(block.scores)
         rows = block.targets[0], block.weights, block.scores[0], block.change[0], block.centre[0]
         results = block.beta[0], block.curvature[0]
         return np.array(_differentiate_margin(*rows, step, 1 / self.width, *self.shape, *results))

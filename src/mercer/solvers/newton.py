@@ -21,6 +21,41 @@ _NARROWEST_KINK = 1e-6
 _NARROWING, _NARROWING_IF_RECENTRED = 5, 2
 
 
+def _rescore(
+    loss: Loss, coef: Floats, is_constant: bool, beta: Floats | None, block: Block
+) -> float:
+    if is_constant:
+        block.scores = coef[:, -1:].repeat(len(block.weights), axis=1)
+    else:
+        block.scores = scores_of(block.features.times, coef)
+    loss.differentiate(block, 0.0)
+    if beta is not None:
+        block.beta = beta[:, block.part].copy()
+    return 0.0
+
+
+def _collect(loss: Loss, block: Block) -> Floats:
+    sums = sums_of(block.features.transposed_times, block.beta)
+    return np.concatenate([loss.totals(block).ravel(), sums.ravel()])
+
+
+def _smooth_anew(loss: Loss, recentres: bool, block: Block) -> float:
+    if recentres:
+        block.centre = block.beta
+    loss.differentiate(block, 0.0)
+    return 0.0
+
+
+def _begin_step(loss: Loss, direction: Floats, block: Block) -> Floats:
+    block.change = scores_of(block.features.times, direction)
+    return loss.differentiate(block, 1.0)
+
+
+def _finish_step(length: float, block: Block) -> float:
+    block.scores = block.scores + length * block.change
+    return 0.0
+
+
 class Newton:
     """``coef`` has a row for each score: its weights, then its intercept.
 
@@ -52,28 +87,14 @@ class Newton:
         self.coef = coef * self._is_free
         unwhitened, is_constant = self.hessian.unwhitened(self.coef), not coef[:, :-1].any()
 
-        def rescore(block: Block) -> float:
-            if is_constant:
-                block.scores[:] = self.coef[:, -1:]
-            else:
-                block.scores = scores_of(block.features.times, unwhitened)
-            self.loss.differentiate(block, 0.0)
-            if beta is not None:
-                block.beta[:] = beta[:, block.part]
-            return 0.0
-
+        rescore = partial(_rescore, self.loss, unwhitened, is_constant, beta)
         self.rows.sum(rescore, is_light=is_constant)
         self.measure()
 
     def measure(self) -> None:
         """Find the gradient, the objective and the gap, from each block's scores and beta."""
         n_problems = 1 if self.loss.is_coupled else len(self.coef)
-
-        def collect(block: Block) -> Floats:
-            sums = sums_of(block.features.transposed_times, block.beta)
-            return np.concatenate([self.loss.totals(block).ravel(), sums.ravel()])
-
-        collected = self.rows.sum(collect)
+        collected = self.rows.sum(partial(_collect, self.loss), is_pure=True)
         losses, biases = collected[: 2 * n_problems].reshape(2, -1)
         sums = self.hessian.whitened(collected[2 * n_problems :].reshape(self.coef.shape))
         self.gradient = (self._penalty * self.coef - sums) * self._is_free
@@ -147,14 +168,7 @@ class Newton:
             width / (_NARROWING_IF_RECENTRED if recentres else _NARROWING),
             _NARROWEST_KINK * loss.unit,
         )
-
-        def update(block: Block) -> float:
-            if recentres:
-                block.centre = block.beta.copy()
-            loss.differentiate(block, 0.0)
-            return 0.0
-
-        self.rows.sum(update, is_light=True)
+        self.rows.sum(partial(_smooth_anew, loss, recentres), is_light=True)
         return loss.width < width
 
     def _solve(
@@ -211,12 +225,7 @@ class Newton:
             direction = self._solve(
                 self.hessian.times, inverse, self.gradient, self._forcing(tol), most, monitor
             )
-        unwhitened = self.hessian.unwhitened(direction)
-
-        def begin(block: Block) -> Floats:
-            block.change = scores_of(block.features.times, unwhitened)
-            return self.loss.differentiate(block, 1.0)
-
+        begin = partial(_begin_step, self.loss, self.hessian.unwhitened(direction))
         slope = float(np.vdot(self.gradient, direction))
         pull, bend = (float(np.vdot(self._penalty * direction, v)) for v in (self.coef, direction))
         length = self._search(slope, pull, bend, self.rows.sum(begin))
@@ -246,10 +255,5 @@ class Newton:
             length = guess
             differentiate = partial(self.loss.differentiate, step=length)
             slope, curvature = self.rows.sum(differentiate, is_light=True)
-
-        def advance(block: Block) -> float:
-            block.scores += length * block.change
-            return 0.0
-
-        self.rows.sum(advance, is_light=True)
+        self.rows.sum(partial(_finish_step, length), is_light=True)
         return length

@@ -1,15 +1,18 @@
 """Solves a linear or Nystrom model: chooses the method, and returns plain coefficients."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from mercer.kernels.design import Design, LinearDesign
-from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.cluster import is_distributed
+from mercer.runtime.moments import moments, weighted_means
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
+from mercer.solvers.cluster_blocks import ClusterBlocks
 from mercer.solvers.coordinate_descent import CoordinateDescent
 from mercer.solvers.linear_dual import LinearDual
 from mercer.solvers.losses import Loss, MarginLoss
@@ -24,10 +27,9 @@ _MOST_DUAL_ROWS, _NEWTON_TRIAL_STEPS = 20_000, 200
 
 @dataclass(frozen=True)
 class PrimalProblem:
-    """Minimise strength/2 |w|^2 + sum weights * loss, over these rows of a design."""
+    """Minimise strength/2 |w|^2 + sum weights * loss, over the rows of a design."""
 
     design: Design
-    rows: Indices
     targets: Floats
     weights: Floats
     loss: Loss
@@ -41,7 +43,7 @@ class PrimalSolution(Solution):
     """Coefficients of the features, or of the centres' kernels."""
 
     beta: Floats
-    """The dual point, with a column for each of the problem's rows."""
+    """The dual point, with a column for each row that has weight. Empty on a cluster."""
 
 
 def _offsets(problem: PrimalProblem) -> Floats:
@@ -50,10 +52,11 @@ def _offsets(problem: PrimalProblem) -> Floats:
     is_tube = isinstance(loss, MarginLoss) and not loss.is_hinge
     if problem.intercept_penalty != 0 or not (is_tube or loss.is_quadratic):
         return np.zeros(len(targets))
-    if isinstance(loss, MarginLoss) and np.ptp(targets) <= 2 * loss.epsilon:
-        return (targets.min(axis=1) + targets.max(axis=1)) / 2  # This constant is the optimum.
-    origin = targets[:, 0]
-    return origin + (targets - origin[:, None]) @ problem.weights / problem.weights.sum()
+    if not isinstance(loss, MarginLoss):
+        return weighted_means(targets, problem.weights)
+    _, mean, _, low, high = moments(targets[0], problem.weights)
+    # If the tube holds all the data, the middle is the optimum.
+    return np.array([(low + high) / 2 if high - low <= 2 * loss.epsilon else mean])
 
 
 def solve_primal(
@@ -68,11 +71,15 @@ def solve_primal(
     offsets = _offsets(problem)
     targets = problem.targets - offsets[:, None] if offsets.any() else problem.targets
     with resources.borrowed():
-        rows = RowBlocks(design, problem.rows, targets, problem.weights, resources)
+        is_local = not is_distributed(targets)
+        rows = (RowBlocks if is_local else ClusterBlocks)(
+            design, targets, problem.weights, resources
+        )
         newton, method = Newton(rows, loss, problem.strength, problem.intercept_penalty), "newton"
         is_hinge = isinstance(loss, MarginLoss) and loss.is_hinge
-        if is_hinge and problem.intercept_penalty == 0 and not np.ptp(targets):
-            newton.coef[0, -1] = targets[0, 0]  # With one class, this constant is the optimum.
+        if is_hinge and problem.intercept_penalty == 0:
+            # With one class, its label is the optimum.
+            newton.coef[0, -1] = np.trunc(weighted_means(targets, problem.weights)[0])
         newton.move_to(newton.coef)
         if guess is not None:
             objective = newton.objective
@@ -82,10 +89,9 @@ def solve_primal(
             elif isinstance(loss, MarginLoss) and loss.has_kinks:
                 loss.width /= 25  # A wide rounding of the kink would lead away from a good guess.
                 newton.move_to(newton.coef)
-        if isinstance(loss, MarginLoss) and isinstance(design, LinearDesign) and newton.gap > tol:
-            method = _try_dual_methods(
-                replace(problem, targets=targets), design, loss, newton, tol, monitor
-            )
+        is_open = is_local and newton.gap > tol
+        if is_open and isinstance(loss, MarginLoss) and isinstance(design, LinearDesign):
+            method = _try_dual_methods(problem, design, loss, newton, tol, monitor)
         reason = newton.minimise(tol, monitor)
 
     coef = newton.hessian.unwhitened(newton.coef)
@@ -95,7 +101,9 @@ def solve_primal(
     report = Report(
         not reason, newton.gap, newton.objective, method, monitor.n_iter, monitor.seconds, reason
     )
-    return PrimalSolution(coef, intercept, report, np.hstack([block.beta for block in rows.blocks]))
+    return PrimalSolution(
+        coef, intercept, report, rows.gathered("beta") if is_local else coef[:, :0]
+    )
 
 
 def _whitened(design: Design, coef: Floats, intercept: Floats) -> Floats:
@@ -115,13 +123,18 @@ def _try_dual_methods(
     monitor: Monitor,
 ) -> str:
     """Leave ``newton`` at the optimum if another method finds it sooner, and name the method."""
-    n_rows, width, is_small = len(problem.rows), design.width, len(problem.rows) <= _MOST_DUAL_ROWS
+    blocks = newton.rows
+    n_rows, width, is_small = blocks.shape[1], design.width, blocks.shape[1] <= _MOST_DUAL_ROWS
     is_wide = width > (_WIDEST_SPARSE if design.is_sparse else max(_WIDEST_DENSE, n_rows / 20))
-    terms = problem.targets[0], problem.weights, loss, problem.intercept_penalty
+
+    def terms() -> tuple[Rows, Floats, Floats, MarginLoss, float | None]:
+        X, targets = design.load(blocks.gathered("rows")), blocks.gathered("targets")[0]
+        return X, targets, blocks.gathered("weights"), loss, problem.intercept_penalty
+
     # On narrow sparse rows, rare columns put many small kinks in Newton's way; a few passes help.
     if is_wide or (design.is_sparse and loss.has_kinks):
         passes = _FEW_PASSES if not is_wide else _SOME_PASSES if is_small else _MANY_PASSES
-        descent = CoordinateDescent(design.load(problem.rows), *terms, passes)
+        descent = CoordinateDescent(*terms(), passes)
         if _descend(descent, newton, loss, tol, monitor):
             return "coordinate_descent"
     if not is_small:
@@ -130,8 +143,8 @@ def _try_dual_methods(
         newton.minimise(tol, monitor, _NEWTON_TRIAL_STEPS)
         if newton.gap <= tol or monitor.limit_reached:
             return "newton"
-    beta = descent.beta if is_wide else np.hstack([block.beta[0] for block in newton.rows.blocks])
-    dual = LinearDual(design.load(problem.rows), *terms, beta, newton.rows.resources, monitor)
+    beta = descent.beta if is_wide else blocks.gathered("beta")[0]
+    dual = LinearDual(*terms(), beta, newton.rows.resources, monitor)
     return "smo" if _descend(dual, newton, loss, tol, monitor) else "newton"
 
 
@@ -158,6 +171,6 @@ def _descend(
     if loss.has_kinks:
         loss.width = 0.1 * loss.unit
         for block in newton.rows.blocks:
-            block.centre = block.beta.copy()
+            block.centre = block.beta
     newton.move_to(newton.coef)
     return False

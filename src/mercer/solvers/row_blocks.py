@@ -14,40 +14,78 @@ _BYTES_PER_SCORE = 72
 
 
 class Block:
-    """Some rows. Each array but ``weights`` has a row for each score."""
+    """Some rows. Each array but ``weights`` has a row for each score.
 
-    def __init__(self, features: Features, part: slice, targets: Floats, weights: Floats) -> None:
-        self.features, self.part = features, part
+    Solvers replace these arrays and never write into them, so a shallow copy is a snapshot.
+    """
+
+    features: Features
+
+    def __init__(self, rows: Indices, part: slice, targets: Floats, weights: Floats) -> None:
+        self.rows, self.part = rows[part], part
         self.targets, self.weights = np.ascontiguousarray(targets[:, part]), weights[part].copy()
         self.scores = np.zeros(self.targets.shape)
         self.change = self.scores
         """What a full step along the current direction adds to the scores."""
         self.beta = self.curvature = self.centre = self.scores
         """The loss's first derivative negated, its second, and the beta that smoothing is about."""
-        self.curved: tuple[Features, Indices | slice] = features, slice(None)
+        self.curved_rows: Indices | slice = slice(None)
         """The rows that have any curvature."""
+        self.curved_features: Features | None = None
+        self._rarity: list[Floats | None] = []
+
+    @property
+    def curved(self) -> tuple[Features, Indices | slice]:
+        """The features of ``curved_rows``, and those."""
+        rows = self.curved_rows
+        if self.curved_features is None:
+            is_all = isinstance(rows, slice)
+            self.curved_features = self.features if is_all else self.features.subset(rows)  # type: ignore[arg-type]
+        return self.curved_features, rows
+
+    @property
+    def rarity(self) -> Floats | None:
+        """The features' own, computed once for the block and all its copies."""
+        if not self._rarity:
+            self._rarity.append(self.features.rarity())
+        return self._rarity[0]
+
+
+def cut_into_blocks(design: Design, targets: Floats, weights: Floats) -> list[Block]:
+    """Return the rows that have weight, in blocks that do not have their features yet."""
+    rows = weights.nonzero()[0]
+    if len(rows) < len(weights):
+        targets, weights = targets[:, rows], weights[rows]
+    return [Block(rows, part, targets, weights) for part in design.parts(len(rows))]
 
 
 class RowBlocks:
-    """The blocks of a local design. ``targets`` and ``weights`` are those of ``rows``."""
+    """The blocks of a local design. ``targets`` and ``weights`` have a column for every row."""
 
     def __init__(
-        self, design: Design, rows: Indices, targets: Floats, weights: Floats, resources: Resources
+        self, design: Design, targets: Floats, weights: Floats, resources: Resources
     ) -> None:
-        resources.take(_BYTES_PER_SCORE * targets.size, f"Fitting {len(rows):,} rows")
-        self.design, self.resources, self.shape = design, resources, targets.shape
-        self.blocks = [
-            Block(design.features(rows[part]), part, targets, weights)
-            for part in design.parts(len(rows))
-        ]
+        self.design, self.resources = design, resources
+        self.shape = len(targets), int(np.count_nonzero(weights))
+        resources.take(
+            _BYTES_PER_SCORE * len(targets) * self.shape[1], f"Fitting {self.shape[1]:,} rows"
+        )
+        self.blocks = cut_into_blocks(design, targets, weights)
+        for block in self.blocks:
+            block.features = design.features(block.rows)
 
-    def sum(self, function: Callable[[Block], Any], is_light: bool = False) -> Any:
+    def sum(
+        self, function: Callable[[Block], Any], is_light: bool = False, is_pure: bool = False
+    ) -> Any:
         """Return the sum, in order, of an array that ``function`` makes of each block.
 
-        A light function does not touch the features, so few rows do not repay waking a thread.
+        The function may travel, so it should hold nothing but coefficients and the loss. A light
+        one does not touch the features, so few rows do not repay waking a thread. A pure one
+        leaves the block as it was.
         """
         total, n_threads = 0.0, self.resources.n_threads
-        is_serial = not self.design.is_thread_safe or (is_light and np.prod(self.shape) < 60_000)
+        is_small = is_light and self.shape[0] * self.shape[1] < 60_000
+        is_serial = is_small or len(self.blocks) == 1 or not self.design.is_thread_safe
         for wave in spans(len(self.blocks), 2 * n_threads if not is_light else len(self.blocks)):
             blocks = self.blocks[wave]
             for share in (
@@ -55,3 +93,7 @@ class RowBlocks:
             ):
                 total = total + share
         return total
+
+    def gathered(self, name: str) -> Floats:
+        """Return one of the blocks' arrays, for all their rows."""
+        return np.hstack([getattr(block, name) for block in self.blocks])

@@ -6,7 +6,7 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.jit import compiled, inlined
 from mercer.solvers.box_problem import Iterate
 from mercer.solvers.smo import STEPS_PER_MEMBER, BlockSMO, padded
-from mercer.solvers.smo_steps import level, solve_block, survey
+from mercer.solvers.smo_steps import level, snap, solve_block, survey
 
 N_FOLDS = 5
 LARGEST_BLOCK = 1024
@@ -91,6 +91,7 @@ def score_folds(
             if folds[row] == fold:
                 state[row, 0] = state[row, 1] = state[row, 2] = 0.0
         balance(state)
+        snap(state)
         for row in range(size):
             changes[row] = state[row, 0] - solved[row, 0]
         subtract_product(block, changes, left)

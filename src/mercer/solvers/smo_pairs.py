@@ -24,7 +24,7 @@ from mercer.solvers.smo_folds import (
     score_folds,
     subtract_product,
 )
-from mercer.solvers.smo_steps import level, solve_block, survey
+from mercer.solvers.smo_steps import level, snap, solve_block, survey
 
 _MOST_ROUNDS, _FEWEST_STEPS = 6, 4096
 _STRIP_ENTRIES = 2**18
@@ -200,6 +200,7 @@ def _solve_run(
             for k in range(size):
                 state[k, 0] = min(max(state[k, 0], state[k, 1]), state[k, 2])
             balance(state)
+        snap(state)
 
         for k in range(size):
             residual[k], changes[k] = 0.0 if nu else signs[k], state[k, 0]

@@ -13,6 +13,9 @@ from mercer.runtime.simd import lane_count, load, max_of, min_of, splat, store, 
 
 # The slope towards a bound that is reached, in the block solver. It is finite so it can be tagged.
 _BLOCKED = 1e18
+# A variable that rounding leaves just short of a bound would count as free, and would then pin an
+# intercept that could be anywhere in a range to that range's end.
+_DUST = 1e-13
 
 
 @inlined
@@ -72,6 +75,19 @@ def survey(
             )
             kept += (up >= lowest) | (down <= highest)
     return cut, kept, gap
+
+
+@compiled
+def snap(state: Floats) -> None:
+    """Move the variables that are within rounding of a bound, or of zero, onto it."""
+    total = 0.0
+    for i in range(len(state)):
+        total += abs(state[i, 0])
+    for i in range(len(state)):
+        near = min(_DUST / 10 * total, 1e-9 * (state[i, 2] - state[i, 1]))
+        for stop in (0.0, state[i, 1], state[i, 2]):
+            if abs(state[i, 0] - stop) <= near:
+                state[i, 0] = stop
 
 
 @compiled
@@ -244,8 +260,9 @@ def solve_block(
         floor = max(state[falling, 1], 0.0) if beta_j > 0 and epsilon > 0 else state[falling, 1]
         curvature = max(np.float64(own) + block[j, j] - 2.0 * block[i, j], flattest)
         step = min((up - down) * gap / curvature, ceiling - beta_i, beta_j - floor)
-        beta_i = ceiling if step == ceiling - beta_i else min(beta_i + step, ceiling)
-        beta_j = floor if step == beta_j - floor else max(beta_j - step, floor)
+        reach = step + _DUST * max(step, min(abs(beta_i), abs(beta_j)))
+        beta_i = ceiling if reach >= ceiling - beta_i else beta_i + step
+        beta_j = floor if reach >= beta_j - floor else beta_j - step
         state[rising, 0], state[falling, 0] = beta_i, beta_j
         scratch[downs + i], scratch[ups + j] = up, down
         scratch[ups + i] = -_BLOCKED if beta_i == state[rising, 2] else up - kink * (beta_i == 0)

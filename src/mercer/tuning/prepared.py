@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,9 @@ from mercer.estimators.base import check_weights
 from mercer.preparation.scaling import Scaling
 from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.cluster import is_distributed
+from mercer.runtime.partitions import lazily, mapped
+from mercer.tuning.cluster_sample import ClusterRows
 
 
 def last_step(estimator: Any) -> Any:
@@ -28,6 +32,11 @@ def first_steps(estimator: Any) -> Any:
     return estimator[:-1] if isinstance(estimator, Pipeline) and len(estimator) > 1 else None
 
 
+def prefix_of(estimator: Any) -> str:
+    """Return what comes before the names of the last step's parameters."""
+    return f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
+
+
 def take_rows(X: Any, rows: Indices) -> Any:
     """Index any kind of table."""
     return _safe_indexing(X, rows)
@@ -36,6 +45,10 @@ def take_rows(X: Any, rows: Indices) -> Any:
 def delegates(method: str) -> Callable[[Any], bool]:
     """Return a check for ``available_if``: does the wrapped estimator have this method?"""
     return lambda wrapper: bool(getattr(last_step(wrapper.estimator), method))
+
+
+def _by_column(function: Callable[[Floats], Floats], y: Floats) -> Floats:
+    return function(y.astype(float)) if y.ndim == 2 else function(y.astype(float)[:, None])[:, 0]
 
 
 @dataclass(frozen=True)
@@ -89,21 +102,29 @@ class Preparation:
             X = features.for_training(X)
         if recipe.scale and is_regressor(final):
             targets = Scaling.of(y.reshape(len(y), -1), weights)
-            y = targets.for_training(y.reshape(len(y), -1)).reshape(y.shape)
-        return cls(steps, table, features, targets), X, y
+        preparation = cls(steps, table, features, targets)
+        return preparation, X, preparation.scaled_targets(y)
 
-    def transform(self, X: Any) -> Rows:
+    def transform(self, X: Any, is_training: bool = False) -> Rows:
         """Return the matrix that the estimator takes."""
+        if is_distributed(X):
+            example = np.empty((0, self.table.width))
+            return lazily(partial(self.transform, is_training=is_training), X, example)
         X = self.table.encode(X if self.steps is None else self.steps.transform(X))
-        return X if self.features is None else self.features.apply(X)
+        if self.features is None:
+            return X
+        return self.features.for_training(X) if is_training else self.features.apply(X)
+
+    def scaled_targets(self, y: Any) -> Any:
+        """Return the targets that the estimator is fitted to."""
+        scaling = self.targets
+        return y if scaling is None else mapped(partial(_by_column, scaling.for_training), y, float)
 
     def in_units(self, predictions: Floats) -> Floats:
         """Undo the scaling of the targets."""
         if self.targets is None:
             return predictions
-        return self.targets.undo(predictions.reshape(len(predictions), -1)).reshape(
-            predictions.shape
-        )
+        return mapped(partial(_by_column, self.targets.undo), predictions, float)
 
 
 class Wrapper(MetaEstimatorMixin, BaseEstimator):
@@ -131,11 +152,16 @@ class Prepared(Wrapper):
     def __init__(self, estimator: Any, recipe: Recipe) -> None:
         self.estimator, self.recipe = estimator, recipe
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the preparation, then fit the estimator."""
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, all_rows: ClusterRows | None = None
+    ) -> Self:
+        """Learn the preparation, then fit the estimator: to ``all_rows``, if X is their sample."""
         y = np.asarray(y, float if is_regressor(self) else None)
         weights = check_weights(sample_weight, len(y))
         preparation, X, y = Preparation.fit(self.estimator, X, y, weights, self.recipe)
+        if all_rows is not None:
+            X, y = preparation.transform(all_rows.X, True), preparation.scaled_targets(all_rows.y)
+            weights = all_rows.weights
         self.estimator_ = clone(last_step(self.estimator)).fit(X, y, weights)
         self.preparation_ = preparation
         return self

@@ -1,28 +1,35 @@
 """Scores candidates on folds, sharing as much work as the estimator allows."""
 
 import inspect
-import operator
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from itertools import product, takewhile
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import get_scorer
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
 from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.cluster import active_client, shared, spread
 from mercer.runtime.memory import MEGABYTE, memory_budget
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import parallel_map
 from mercer.tuning import alpha_paths
-from mercer.tuning.prepared import Preparation, Prepared, Recipe, Wrapper, last_step, take_rows
+from mercer.tuning.prepared import (
+    Preparation,
+    Prepared,
+    Recipe,
+    Wrapper,
+    last_step,
+    prefix_of,
+    take_rows,
+)
 
 Parameters = dict[str, Any]
 Fold = tuple[Indices, Indices]
@@ -67,8 +74,30 @@ class Trial:
         """The mean, or minus infinity unless every fold has a score."""
         return float(self.scores.mean()) if np.isfinite(self.scores).all() else -np.inf
 
+    def blank(self) -> "Trial":
+        """Return the candidate with no results."""
+        return Trial(self.parameters, self.n_rows, np.full(len(self.scores), np.nan))
 
-class _Answers(Wrapper):
+    def absorb(self, other: "Trial") -> None:
+        """Add the candidate's results on other folds."""
+        self.scores, self.error = np.fmax(self.scores, other.scores), self.error or other.error
+        self.predictions |= other.predictions
+        self.fit_seconds += other.fit_seconds
+        self.score_seconds += other.score_seconds
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """Fits that share work, and so run in one place: many alphas, or a candidate's folds."""
+
+    path: list[tuple[Trial, Any]]
+    folds: range
+    is_by_formula: bool
+    effort: Callable[[Any], Parameters]
+    is_forced: bool
+
+
+class Answers(Wrapper):
     """Shows a scorer a model whose predictions for the fold are known, in the user's units."""
 
     def __init__(self, estimator: Any, known: dict[str, Any]) -> None:
@@ -122,10 +151,8 @@ class Trials:
 
     def __post_init__(self) -> None:
         self._data: dict[str, list[_FoldData]] = {}
-        self.prefix = (
-            f"{self.estimator.steps[-1][0]}__" if isinstance(self.estimator, Pipeline) else ""
-        )
-        self._megabytes = memory_budget(None) / MEGABYTE
+        self._remote: Any = None
+        self.prefix = prefix_of(self.estimator)
         arguments = inspect.signature(self.scorer).parameters
         self._weighs_scores = "sample_weight" in arguments and (self.weights != 1).any()
 
@@ -145,8 +172,20 @@ class Trials:
             folds = [(train, test) for train, test in folds if len(train) > 1 and len(test) > 1]
         # The last folds of a time series have the most to train on.
         folds = folds if folds is None or n_folds is None else folds[-n_folds:]
-        shared = self.table, self.recipe, self.scorer
-        return Trials(self.estimator, X, y, weights, *shared, folds, self.resources, self.monitor)
+        other = replace(self, X=X, y=y, weights=weights, folds=folds, done=[])
+        if client := active_client():
+            other._remote = client.submit(
+                Trials.on, self._on_cluster(client), rows, n_folds, pure=False
+            )
+        return other
+
+    def _on_cluster(self, client: Any) -> Any:
+        """Return the workers' copy of this. The data travel once, and are cut down there."""
+        if self._remote is None:
+            self._remote = shared(
+                client, replace(self, resources=Resources(1), monitor=Monitor(), done=[])
+            )
+        return self._remote
 
     def run(
         self,
@@ -159,53 +198,72 @@ class Trials:
         A fit that meets a cap on its rounds disqualifies its candidate. ``is_forced`` ignores the
         time limit.
         """
-        everything = np.arange(len(self.y))
-        folds = self.folds or [(everything, everything)]
-        trials = [Trial(each, len(self.y), np.full(len(folds), np.nan)) for each in candidates]
+        n_folds, client = len(self.folds or [None]), active_client()
+        n_threads = max(1, sum(client.nthreads().values())) if client else self.resources.n_threads
+        trials = [Trial(each, len(self.y), np.full(n_folds, np.nan)) for each in candidates]
+        n_chains, walks = min(n_folds, -(-2 * n_threads // len(candidates))), []
+        for path in self._paths(trials):
+            has_path = all(alpha_paths.has_path(last_step(estimator)) for _, estimator in path)
+            if has_path and reads_only_answers(self.scorer) and (len(path) > 1 or not self.folds):
+                walks += [
+                    _Walk(path, range(k, k + 1), True, effort, is_forced) for k in range(n_folds)
+                ]
+                continue
+            for entry, first in product(path[::-1], range(n_chains)):
+                walks.append(
+                    _Walk([entry], range(first, n_folds, n_chains), False, effort, is_forced)
+                )
+        if client:
+            self._spread(client, walks)
+        else:
+            for walk in walks:  # Before the threads start, so that no two prepare the same folds.
+                self._fold_data(*walk.path[0])
+            is_serial = len(self.y) > 30_000 or callable(
+                vars(last_step(self.estimator)).get("kernel")
+            )
+            parallel_map(self._walk, walks, 1 if is_serial else n_threads)
+        self.done += trials
+        return trials
+
+    def _paths(self, trials: list[Trial]) -> list[list[tuple[Trial, Any]]]:
+        """Group the candidates that differ only in the strength of their penalty, or their tube."""
         paths: dict[str, list[tuple[Trial, Any]]] = defaultdict(list)
         for trial in trials:
             estimator = clone(self.estimator).set_params(**clone(trial.parameters, safe=False))
             fixed = {
-                k: v
-                for k, v in trial.parameters.items()
-                if k.removeprefix(self.prefix) not in _PATH_PARAMETERS
+                name: value
+                for name, value in trial.parameters.items()
+                if name.removeprefix(self.prefix) not in _PATH_PARAMETERS
             }
             paths[repr(fixed)].append((trial, estimator))
+        return [
+            sorted(path, key=lambda e: _place_on_path(last_step(e[1]))) for path in paths.values()
+        ]
 
-        tasks = []
-        for path in paths.values():
-            path.sort(key=lambda entry: _place_on_path(last_step(entry[1])))
-            data = self._fold_data(*path[0], folds)
-            finals = [(trial, last_step(estimator)) for trial, estimator in path]
-            has_path = all(alpha_paths.has_path(final) for _, final in finals)
-            if (
-                has_path
-                and reads_only_answers(self.scorer)
-                and (len(path) > 1 or self.folds is None)
-            ):
-                tasks += [
-                    partial(self._walk_alphas, finals, *item, effort, is_forced)
-                    for item in enumerate(data)
-                ]
-            else:
-                n_chains = min(len(data), -(-2 * self.resources.n_threads // len(candidates)))
-                chains = [list(enumerate(data))[first::n_chains] for first in range(n_chains)]
-                tasks += [
-                    partial(self._walk_folds, *entry, chain, effort, is_forced)
-                    for entry in finals[::-1]
-                    for chain in chains
-                ]
-        is_serial = len(self.y) > 30_000 or callable(
-            getattr(last_step(self.estimator), "kernel", None)
-        )
-        parallel_map(operator.call, tasks, 1 if is_serial else self.resources.n_threads)
-        self.done += trials
-        return trials
+    def _spread(self, client: Any, walks: list[_Walk]) -> None:
+        in_time = takewhile(lambda walk: walk.is_forced or not self.monitor.limit_reached, walks)
+        blanks = (replace(w, path=[(t.blank(), each) for t, each in w.path]) for w in in_time)
+        for position, results in spread(client, Trials._walk, self._on_cluster(client), blanks):
+            for (trial, _), result in zip(walks[position].path, results, strict=True):
+                trial.absorb(result)
+                self.monitor.n_iter += len(result.predictions)
+            self.monitor.show(0.0)
 
-    def _fold_data(self, trial: Trial, estimator: Any, folds: list[Fold]) -> list[_FoldData]:
+    def _walk(self, walk: _Walk) -> list[Trial]:
+        data, limits = self._fold_data(*walk.path[0]), (walk.effort, walk.is_forced)
+        finals = [(trial, last_step(estimator)) for trial, estimator in walk.path]
+        chain = [(index, data[index]) for index in walk.folds]
+        if walk.is_by_formula:
+            self._walk_alphas(finals, *chain[0], *limits)
+        else:
+            self._walk_folds(*finals[0], chain, *limits)
+        return [trial for trial, _ in walk.path]
+
+    def _fold_data(self, trial: Trial, estimator: Any) -> list[_FoldData]:
         """Prepare the folds once for each setting of a Pipeline's earlier steps."""
         key = repr({k: v for k, v in trial.parameters.items() if not k.startswith(self.prefix)})
         if key not in self._data:
+            folds = self.folds or [(np.arange(len(self.y)),) * 2]
             self._data[key] = [_FoldData(self, estimator, fold) for fold in folds]
         return self._data[key]
 
@@ -260,7 +318,7 @@ class Trials:
                 self._score(trial, model, known, index, data)
 
     def _share_of_memory(self, model: Any) -> float:
-        return min(model.cache_size or np.inf, self._megabytes) / self.resources.n_threads
+        return memory_budget(model.cache_size) / MEGABYTE / self.resources.n_threads
 
     def _score(
         self, trial: Trial, model: Any, known: dict[str, Any], index: int, data: _FoldData
@@ -268,7 +326,7 @@ class Trials:
         started = time.perf_counter()
         known["predict"] = trial.predictions[index] = data.preparation.in_units(known["predict"])
         weights = {"sample_weight": self.weights[data.test]} if self._weighs_scores else {}
-        shown = _Answers(model, known), data.X_test
+        shown = Answers(model, known), data.X_test
         if not reads_only_answers(self.scorer):
             shown = (
                 Prepared.around(model, self.recipe, data.preparation).outermost,

@@ -1,8 +1,10 @@
 """Raw data in, a tuned model with prediction intervals out."""
 
+import copy
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -25,11 +27,15 @@ from mercer.estimators.base import (
 from mercer.estimators.classifier import stratified_folds
 from mercer.estimators.parameters import BOOLEAN, NONE, RULES, Rule, check_parameter, either
 from mercer.estimators.svc import largest_feasible_nu
+from mercer.preparation.cells import numbers_among
 from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.monitor import Monitor
+from mercer.runtime.partitions import gathered, lazily
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.tuning.alpha_paths import has_path
+from mercer.tuning.cluster_sample import ClusterRows, draw_sample
 from mercer.tuning.conformal import Intervals
 from mercer.tuning.prepared import (
     Preparation,
@@ -39,6 +45,7 @@ from mercer.tuning.prepared import (
     delegates,
     first_steps,
     last_step,
+    prefix_of,
     take_rows,
 )
 from mercer.tuning.ranges import axes_for
@@ -46,6 +53,7 @@ from mercer.tuning.results import results_table
 from mercer.tuning.search import search
 from mercer.tuning.trials import (
     DEFAULT_SCORERS,
+    Answers,
     Fold,
     Parameters,
     Trial,
@@ -158,7 +166,7 @@ class Tuned(Wrapper):
             raise ValueError(f"fixed names {sorted(unknown)}, which {final!r} does not have.")
         monitor = Monitor(max_time=self.max_time)
         bar = monitor.progress_bar("Tuned", unit="fits") if self.verbose else nullcontext()
-        with undone_on_failure(self, monitor), bar:
+        with undone_on_failure(self, monitor), bar, connected(X):
             notes = self._fit(
                 X.tocsr() if sparse.issparse(X) else X, y, sample_weight, groups, monitor
             )
@@ -171,13 +179,22 @@ class Tuned(Wrapper):
     ) -> list[Warning]:
         if hasattr(X, "collect"):
             raise ValueError("X is a lazy frame. Call its collect() first.")
+        random, all_rows, centres = check_random_state(self.random_state or 0), None, {}
+        if is_distributed(X):
+            centres = self._centres()
+            last_step(clone(self.estimator).set_params(**centres)).check_data_place(X)
+            if isinstance(self.cv, Iterable):
+                raise ValueError("On Dask's rows, cv splits a sample, so it cannot list rows.")
+            data = X, y, sample_weight, groups
+            all_rows, (X, y, sample_weight, groups) = draw_sample(
+                *data, is_classifier(self), random
+            )
         X = X if hasattr(X, "shape") or isinstance(X, list) else np.asarray(X)
         y = _checked_targets(last_step(self.estimator), y)
         check_consistent_length(X, y, groups)
-        weights, random = (
-            check_weights(sample_weight, len(y)),
-            check_random_state(self.random_state or 0),
-        )
+        if is_regressor(self) and np.isin(y, numbers_among(self._recipe.missing_values)).any():
+            raise ValueError("y has some of missing_values. Leave out the rows without a target.")
+        weights = check_weights(sample_weight, len(y))
         if self.scoring is not None and not (
             isinstance(self.scoring, str) or callable(self.scoring)
         ):
@@ -199,14 +216,27 @@ class Tuned(Wrapper):
 
         with computing():
             if self.param_grid is None:
-                trials, whole, notes = self._search(whole, ranks)
+                trials, whole = self._search(whole, ranks, centres)
             else:
-                trials, notes = self._search_grid(whole), []
+                trials = self._search_grid(whole, centres)
         best = trials[-1] if self.param_grid is None else max(trials, key=lambda trial: trial.score)
         if best.score == -np.inf:
             raise best.error or ValueError(
                 f"Every candidate's score is NaN, on folds of {len(y)} sample(s)."
             )
+        notes: list[Warning] = []
+        if (
+            self._centres()
+            and self._centres().items() <= best.parameters.items()
+            and (centres or not self.param_grid)
+        ):
+            why = (
+                "Exact fits would gather all rows"
+                if all_rows
+                else f"Exact fits to {len(y):,} rows are slow"
+            )
+            advice = "Set n_centers on the estimator to overrule it."
+            notes.append(SlowFitWarning(f"{why}, so Tuned chose n_centers={_N_CENTRES}. {advice}"))
         if self.param_grid is not None and (failed := [trial for trial in trials if trial.error]):
             notes.append(
                 UserWarning(f"{len(failed)} candidates could not be fitted: {failed[0].error}")
@@ -218,7 +248,7 @@ class Tuned(Wrapper):
         self.best_index_ = next(index for index, trial in enumerate(trials) if trial is best)
         self.best_params_, self.best_score_ = best.parameters, best.score
         self.cv_results_, self.n_splits_ = results_table(trials, self.best_index_), len(best.scores)
-        self._refit(X, y, weights, whole, best)
+        self._refit(X, y, weights, whole, best, all_rows)
         return notes
 
     def resolve_scorer(self) -> Any:
@@ -263,14 +293,23 @@ class Tuned(Wrapper):
         parts = [part for each in shuffles for part in stratified_folds(strata, each, n_folds)]
         return [(np.delete(rows, part), np.sort(rows[part])) for part in parts]
 
-    def _search_grid(self, whole: Trials) -> list[Trial]:
-        candidates = list(ParameterGrid(self.param_grid))
+    def _centres(self) -> Parameters:
+        """Return the parameter that makes a Nystrom model, if the user has left that open."""
+        final, name = last_step(self.estimator), f"{prefix_of(self.estimator)}n_centers"
+        is_open = vars(final).get("n_centers", 0) is None and "n_centers" not in self.fixed
+        is_searched = any(name in each for each in ParameterGrid(self.param_grid or {}).param_grid)
+        return {name: _N_CENTRES} if is_open and not is_searched else {}
+
+    def _search_grid(self, whole: Trials, centres: Parameters) -> list[Trial]:
+        candidates = [centres | each for each in ParameterGrid(self.param_grid)]
         trials = whole.run(candidates, _careful_effort)
         if all(trial.score == -np.inf for trial in trials) and whole.monitor.limit_reached:
             trials[:1] = whole.run(candidates[:1], _careful_effort, is_forced=True)
         return trials
 
-    def _search(self, whole: Trials, ranks: Floats) -> tuple[list[Trial], Trials, list[Warning]]:
+    def _search(
+        self, whole: Trials, ranks: Floats, centres: Parameters
+    ) -> tuple[list[Trial], Trials]:
         """Return the trials, the winner's last, with the folds that it was scored on."""
         final, y, weights = last_step(self.estimator), whole.y, whole.weights
         _, X, scaled_y = Preparation.fit(
@@ -298,26 +337,26 @@ class Tuned(Wrapper):
         for trial in trials:
             trial.parameters = {name: trial.parameters[name] for name in parameters}
 
-        notes: list[Warning] = []
         is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MOST_EXACT_WORK
-        is_open = final.get_params().get("n_centers", 0) is None and "n_centers" not in self.fixed
-        if is_slow and is_open and final.kernel != "linear":
-            parameters[whole.prefix + "n_centers"] = _N_CENTRES
-            message = (
-                f"Exact fits to {len(y):,} rows are slow, so Tuned chose n_centers={_N_CENTRES}."
-            )
-            notes.append(
-                SlowFitWarning(f"{message} Set n_centers on the estimator to overrule it.")
-            )
+        is_slow = is_slow and getattr(final, "kernel", "linear") != "linear"
+        parameters |= self._centres() if is_slow else centres
         if whole.folds is not None and self.cv is None:
             whole = whole.on(None, -(-_ENOUGH_HELD_OUT // len(whole.folds[0][1])))
-        return trials + whole.run([parameters], _careful_effort, is_forced=True), whole, notes
+        return trials + whole.run([parameters], _careful_effort, is_forced=True), whole
 
-    def _refit(self, X: Any, y: Any, weights: Floats, whole: Trials, best: Trial) -> None:
+    def _refit(
+        self,
+        X: Any,
+        y: Any,
+        weights: Floats,
+        whole: Trials,
+        best: Trial,
+        all_rows: ClusterRows | None,
+    ) -> None:
         winner = clone(self.estimator).set_params(**clone(self.best_params_, safe=False))
         if self.n_jobs is not None:
             last_step(winner).set_params(n_jobs=self.n_jobs)
-        self._prepared = Prepared(winner, self._recipe).fit(X, y, weights)
+        self._prepared = Prepared(winner, self._recipe).fit(X, y, weights, all_rows)
         self.n_features_in_ = np.shape(X)[1] if np.ndim(X) == 2 else None
         self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
@@ -338,6 +377,8 @@ class Tuned(Wrapper):
                 Intervals.calibrate(features, fitted, target - fitted, weights[rows], self.n_jobs)
                 for fitted, target in zip(columns, y[rows].reshape(len(rows), -1).T, strict=True)
             ]
+        if all_rows is not None:
+            self.held_out_rows_ = all_rows.sampled[self.held_out_rows_]
 
     def _noise_features(self, X: Any) -> Any:
         return (
@@ -380,9 +421,11 @@ class Tuned(Wrapper):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the score that the search maximised."""
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        weights = {} if sample_weight is None else {"sample_weight": gathered(sample_weight)}
         fitted = self._fitted
-        return self.scorer_(fitted, X, y, **weights)
+        if is_distributed(X):
+            fitted = Answers(fitted, {"predict": gathered(fitted.predict(X))})
+        return self.scorer_(fitted, X, gathered(y), **weights)
 
     @available_if(is_regressor)
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
@@ -391,6 +434,10 @@ class Tuned(Wrapper):
         About a share ``coverage`` of the intervals hold the true target, over new rows that are
         drawn as the training rows were.
         """
+        if is_distributed(X):
+            check_parameter("predict_interval", "coverage", coverage, _COVERAGE)
+            example = np.empty((0, *self.predict(X).shape[1:], 2))
+            return lazily(partial(copy.copy(self).predict_interval, coverage=coverage), X, example)
         predictions, reach = self.predict_with_reach(X, coverage)
         return np.stack([predictions - reach, predictions + reach], axis=-1)
 

@@ -1,0 +1,89 @@
+"""Work on a Dask cluster. Dask is imported only once the user has brought it in."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from mercer.runtime.threads import serially
+
+
+def is_distributed(data: Any) -> bool:
+    """Say whether this is a Dask collection."""
+    return hasattr(data, "__dask_graph__")
+
+
+def _current_worker() -> Any:
+    """Return the Dask worker whose task this is, or None."""
+    with suppress(KeyError, AttributeError, ValueError):
+        return sys.modules["distributed"].get_worker()
+    return None
+
+
+def active_client() -> Any:
+    """Return the user's Client, or None. A task that waited for other tasks could wait for ever."""
+    with suppress(KeyError, AttributeError, ValueError):
+        client = sys.modules["distributed"].default_client()
+        return client if client.status == "running" and not _current_worker() else None
+    return None
+
+
+@contextmanager
+def connected(data: Any) -> Iterator[None]:
+    """If the data are Dask's and there is no Client, provide one in this process for the block."""
+    if not is_distributed(data) or active_client():
+        yield
+        return
+    from distributed import Client
+
+    # Dask always serves its status, so that is kept to this machine.
+    here = dict.fromkeys(("dashboard_address", "worker_dashboard_address"), "127.0.0.1:0")
+    with Client(processes=False, scheduler_kwargs={"dashboard": False}, **here):
+        yield
+
+
+def _unboxed(box: Callable[[], Any]) -> Any:
+    return box()
+
+
+def shared(client: Any, value: Any) -> Any:
+    """Send a value once. The scheduler keeps it, so it outlives any worker."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(_unboxed, lambda: value, pure=False)
+
+
+def _apply(function: Callable[..., Any], item: Any, common: Any) -> Any:
+    return serially(function, common, item)
+
+
+def spread(
+    client: Any, function: Callable[..., Any], common: Any, items: Iterable[Any]
+) -> Iterator[tuple[int, Any]]:
+    """Yield each item's position and ``function(common, item)``, as they finish.
+
+    Items are drawn only as threads come free. Each is sent to that thread's worker, since the
+    scheduler would otherwise favour the one that holds ``common``.
+    """
+    from distributed import as_completed
+
+    client.wait_for_workers(1)
+    waiting, running, places = enumerate(items), as_completed(), {}
+
+    def start(worker: str) -> None:
+        for position, item in islice(waiting, 1):
+            where = {"workers": [worker], "allow_other_workers": True}
+            task = client.submit(partial(_apply, function, item), common, pure=False, **where)
+            places[task.key] = position, worker
+            running.add(task)
+
+    # Each thread has a second task waiting, so that it never idles.
+    for worker in 2 * [worker for worker, count in client.nthreads().items() for _ in range(count)]:
+        start(worker)
+    for task in running:
+        position, worker = places.pop(task.key)
+        start(worker)
+        yield position, task.result()

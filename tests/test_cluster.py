@@ -1,0 +1,230 @@
+"""On a real cluster of two processes, on loopback."""
+
+import json
+import os
+import signal
+import threading
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster, get_task_stream
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone, is_classifier
+from threadpoolctl import threadpool_info
+
+import mercer
+from mercer import (
+    LSSVC,
+    LSSVR,
+    SVC,
+    SVR,
+    KernelLogisticRegression,
+    KernelRidge,
+    LinearSVC,
+    LinearSVR,
+    LogisticRegression,
+    NuSVR,
+    Perceptron,
+    Ridge,
+    SlowFitWarning,
+    Tuned,
+)
+from mercer.solvers.cluster_blocks import ClusterBlocks
+from mercer.tuning import cluster_sample, tuned
+from tests.conftest import class_data, houses, regression_data
+
+UNEVEN = (0, 250, 1, 0, 349)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    # The workers' BLAS may use every core, so that only Mercer holds it back.
+    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "2")
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "env": threads,
+        "silence_logs": 50,
+    }
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as started:
+        yield started
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as connection:
+        yield connection
+
+
+def uneven(array):
+    return da.from_array(array, (UNEVEN, *array.shape[1:]))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Ridge(),
+        LinearSVR(epsilon=0.1, tol=1e-7),
+        LinearSVC(tol=1e-8, class_weight="balanced", probability=True),
+        LogisticRegression(tol=1e-8),
+        KernelRidge(kernel="rbf", n_centers=40),
+        LSSVR(n_centers=40),
+        LSSVC(n_centers=40, probability=True),
+        KernelLogisticRegression(n_centers=40, tol=1e-8),
+        SVR(n_centers=15, tol=1e-6),
+        SVC(n_centers=40, tol=1e-6),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_a_fit_equals_the_local_one(model, client):
+    X, y = (
+        class_data(600, 2 if isinstance(model, SVC | LinearSVC) else 3)
+        if is_classifier(model)
+        else regression_data(600)
+    )
+    y = np.array(["b", "c", "a"], object)[y] if is_classifier(model) else y
+    y = np.column_stack([y, 100 - y]) if isinstance(model, LSSVR) else y
+    weights = np.random.default_rng(0).integers(0, 3, 600)
+    local = clone(model).fit(X + 20, y, weights)
+    remote = clone(model).fit(uneven(X) + 20, da.from_array(y, 77), weights)
+    assert remote.report_.converged
+    for method in ("decision_function", "predict_proba") if is_classifier(model) else ("predict",):
+        if hasattr(local, method):
+            lazy = getattr(remote, method)(uneven(X + 20))
+            assert_allclose(lazy.compute(), getattr(local, method)(X + 20), atol=3e-3, strict=True)
+    assert remote.score(uneven(X + 20), uneven(y)) == pytest.approx(
+        local.score(X + 20, y), abs=3e-3
+    )
+
+
+def test_frames_and_a_lazy_prediction(client):
+    X, y = regression_data(600)
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(y=y)
+    parts = dd.from_pandas(frame, npartitions=12)
+    parts, frame = parts.map_partitions(lambda part: part.loc[110:]), frame[110:]
+    model = Ridge().fit(parts.drop(columns="y"), parts["y"])
+    with get_task_stream() as stream:
+        lazy = model.predict(parts.drop(columns="y"))
+    assert not stream.data
+    expected = Ridge().fit(frame.drop(columns="y"), frame["y"]).predict(frame.drop(columns="y"))
+    model.fit(frame.drop(columns="y"), -frame["y"])
+    assert_allclose(lazy.compute(), expected)
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(parts)
+
+
+def test_without_a_client_one_is_provided_and_closed():
+    X, y = regression_data(600)
+    assert_allclose(Ridge().fit(uneven(X), y).coef_, Ridge().fit(X, y).coef_)
+    with pytest.raises(ValueError, match="No clients"):
+        Client.current()
+
+
+@pytest.mark.parametrize(
+    ("model", "change", "cause"),
+    [
+        (SVR(), {}, "gather all rows.*Set n_centers"),
+        (Tuned(NuSVR()), {}, "gather all rows.*n_centers"),
+        (Perceptron(), {}, "gather all rows.*n_centers"),
+        (Ridge(), {"y": np.zeros(7)}, "600 rows, but y"),
+        (Ridge(), {"X": np.nan}, "NaN"),
+        (Ridge(), {"y": np.full(600, np.inf)}, "infinity"),
+        (Ridge(), {"sample_weight": -np.ones(600)}, "negative"),
+        (LinearSVC(), {}, "continuous"),
+    ],
+)
+def test_mistakes_are_named(model, change, cause, client):
+    X, y = regression_data(600)
+    with pytest.raises(ValueError, match=cause):
+        model.fit(**{"y": y} | change | {"X": uneven(X * change.get("X", 1))})
+
+
+def test_only_sums_travel_and_each_task_has_one_thread(client, monkeypatch):
+    def kernel(A, B):
+        if "Dask" in threading.current_thread().name:
+            assert {
+                pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"
+            } == {1}
+        assert not threading.current_thread().name.startswith("mercer")
+        return (A @ B.T + 1) ** 2
+
+    sizes, gather = [], client.gather
+    monkeypatch.setattr(
+        client, "gather", lambda *a, **k: sizes.append(len(repr(r := gather(*a, **k)))) or r
+    )
+    X = da.random.default_rng(0).random((40_000, 2), chunks=(10_000, 2))
+    with np.printoptions(threshold=10**9):
+        KernelRidge(kernel="rbf", n_centers=5).fit(X, X[:, 0])
+    assert max(sizes) < 200_000  # The sample for the centres; the rows would be ten times that.
+    assert LSSVR(kernel=kernel, n_centers=6).fit(X, X[:, 0] ** 2).score(X, X[:, 0] ** 2) > 0.99
+    names = client.run(lambda: [thread.name for thread in threading.enumerate()])
+    assert not [name for each in names.values() for name in each if name.startswith("mercer_")]
+
+
+@pytest.mark.parametrize("model", [SVR(), LSSVR()], ids=repr)
+def test_a_search_is_spread_over_the_workers(model, cluster):
+    X, y = regression_data(150)
+    local = Tuned(model, cv=3).fit(X, y)
+    with Client(cluster), get_task_stream() as stream:
+        remote = Tuned(model, cv=3).fit(X, y)
+    assert len({task["worker"] for task in stream.data}) == 2
+    assert sum(str(task["key"]).startswith("_unboxed") for task in stream.data) == 1
+    assert remote.best_params_ == local.best_params_
+    assert_allclose(remote.predict_interval(X), local.predict_interval(X))
+
+
+def test_tuned_on_a_raw_frame(client, monkeypatch):
+    frame = houses(600)
+    X, y = frame.drop(columns="price"), frame["price"]
+    parts, model = (
+        dd.from_pandas(frame, npartitions=3),
+        Tuned(LSSVR(n_centers=50), {"alpha": [0.1, 1]}),
+    )
+    local, remote = clone(model).fit(X, y), model.fit(parts.drop(columns="price"), parts["price"])
+    assert_allclose(remote.predict_interval(parts).compute(), local.predict_interval(X), rtol=1e-5)
+    monkeypatch.setattr(cluster_sample, "MOST_ROWS", 100)
+    monkeypatch.setattr(tuned, "_N_CENTRES", 30)
+    labels = frame["grade"].mask(frame.index == 321, "rare")
+    with pytest.warns(SlowFitWarning, match="gather all rows.*n_centers=30"):
+        model = Tuned(LSSVC(), {"alpha": [1]}).fit(parts[["area", "zone"]], labels)
+    assert 321 in model.held_out_rows_
+    assert (len(model.out_of_fold_), model.score(parts, labels) > 0.8) == (101, True)
+
+
+def test_the_command_line_on_a_folder_of_parquet_files(cluster, mercer_command):
+    os.mkdir("data")
+    frame = houses(300).assign(price=lambda f: f["price"].mask(f.index % 50 == 0))
+    for part, (start, stop) in enumerate([(0, 200), (200, 200), (200, 300)]):
+        frame[start:stop].to_parquet(f"data/{part}.parquet", index=False)
+    remote, fit = (
+        ("--scheduler", cluster.scheduler_address),
+        ("fit", "data", "-t", "price", "-m", "ridge"),
+    )
+    summary = json.loads(
+        mercer_command(*fit, "-o", "remote", "--json", "--report", "r.html", *remote).out
+    )
+    assert summary["rows"] == {"read": 300, "used": 294}
+    mercer_command(*fit, "-o", "local")
+    assert_allclose(mercer.load("remote").predict(frame), mercer.load("local").predict(frame))
+    predict = "predict", "remote", "data", "--interval", 0.9, "--copy", "id"
+    assert mercer_command(*predict, *remote).out == mercer_command(*predict).out
+
+
+def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch):
+    X, y = regression_data(600)
+    model, calls, plain_sum = SVR(n_centers=30), [], ClusterBlocks.sum
+    expected = model.fit(uneven(X), uneven(y)).predict(X)
+
+    def sum_after_a_kill(blocks, *arguments, **options):
+        calls.append(None)
+        if len(calls) == 25:
+            (holder, *_), *_ = client.who_has(blocks._partitions[:1]).values()
+            os.kill(client.run(os.getpid)[holder], signal.SIGKILL)
+        return plain_sum(blocks, *arguments, **options)
+
+    monkeypatch.setattr(ClusterBlocks, "sum", sum_after_a_kill)
+    assert_array_equal(model.fit(uneven(X), uneven(y)).predict(X), expected)
+    assert len(calls) > 25
