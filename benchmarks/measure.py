@@ -23,10 +23,10 @@ _TOLERANCES = (0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
 _CLOSEST_MATCH, _LONGEST_MATCH = 1e-6, 50
 
 
-def best_time(action):
-    """The best of as many runs as start within half a second."""
+def best_time(action, seconds=_REPEAT_SECONDS):
+    """The best of as many runs as start within this time."""
     times = []
-    while sum(times) < _REPEAT_SECONDS and len(times) < _MOST_REPEATS:
+    while sum(times) < seconds and len(times) < _MOST_REPEATS:
         started = time.perf_counter()
         action()
         times.append(time.perf_counter() - started)

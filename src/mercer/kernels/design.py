@@ -15,7 +15,7 @@ from mercer.kernels.features import DenseFeatures, Features, KernelFeatures, Spa
 from mercer.kernels.gram import READ_NS, Gram, SubsetGram
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical, gram_operator
-from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
+from mercer.runtime.arrays import Floats, Indices, Rows, as_run, dense, spans
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import sample_rows, take
 from mercer.runtime.resources import Resources
@@ -62,11 +62,6 @@ class Design(ABC):
         return list(spans(n_rows, math.ceil(n_rows / n_blocks)))
 
 
-def _as_run(rows: Indices) -> Indices | slice:
-    """Return a slice if that selects the same rows, since it need not copy them."""
-    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
-
-
 class LinearDesign(Design):
     """The data's own columns: an array of any float type, memory-mapped too, or CSR."""
 
@@ -94,7 +89,7 @@ class LinearDesign(Design):
 
     def load(self, rows: Indices) -> Rows:
         """Return these rows as the solver sees them."""
-        X, run = self.X, _as_run(rows)
+        X, run = self.X, as_run(rows)
         if self.is_sparse and isinstance(run, slice):
             starts = X.indptr[run.start : run.stop + 1]
             entries, block = slice(starts[0], starts[-1]), sparse.csr_array((len(rows), self.width))
@@ -125,7 +120,7 @@ class FactorDesign(Design):
         self.width, self.entries_per_row = factor.rank, max(1, factor.rank)
 
     def features(self, rows: Indices) -> Features:
-        return DenseFeatures.of(self._matrix[_as_run(rows)])
+        return DenseFeatures.of(self._matrix[as_run(rows)])
 
 
 class NystromDesign(Design):

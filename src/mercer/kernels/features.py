@@ -12,7 +12,7 @@ from mercer.kernels import sparse_rows
 from mercer.kernels.gram import Gram
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical, gram_operator
-from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays, spans
+from mercer.runtime.arrays import Floats, Indices, Rows, as_run, csr_arrays, spans
 from mercer.runtime.resources import Resources
 
 _CHUNK_ENTRIES = 2**16
@@ -158,7 +158,9 @@ class KernelFeatures(Features):
         return rarity / rarity.mean()
 
     def _gram(self, is_transposed: bool = False) -> Gram:
-        sides = [canonical(self._X[self._rows]), self._centres][:: -1 if is_transposed else 1]
+        sides = [canonical(self._X[as_run(self._rows)]), self._centres][
+            :: -1 if is_transposed else 1
+        ]
         return gram_operator(self._kernel, sides[0], self._resources.for_one_task(), sides[1])
 
     def times(self, coef: Floats) -> Floats:

@@ -62,6 +62,11 @@ def spans(stop: int, step: float, start: int = 0) -> Iterator[slice]:
     return (slice(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
+def as_run(rows: Indices) -> Indices | slice:
+    """Return a slice if that selects the same ascending rows, since it need not copy them."""
+    return slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] + 1 == len(rows) else rows
+
+
 def scatter(values: Floats, columns: Indices, width: int) -> Floats:
     """Return rows of ``width`` zeros, but for ``values`` at ``columns``."""
     spread = np.zeros((len(values), width))

@@ -1,0 +1,94 @@
+"""The sweep's cases: each estimator, moved away from a base case in one direction at a time."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+KERNEL_REGRESSORS = ["SVR", "NuSVR", "KernelRidge", "LSSVR"]
+LINEAR_REGRESSORS = ["LinearSVR", "Ridge"]
+KERNEL_CLASSIFIERS = ["SVC", "NuSVC", "LSSVC"]
+LINEAR_CLASSIFIERS = ["LinearSVC", "LogisticRegression", "RidgeClassifier"]
+CLASSIFIERS = KERNEL_CLASSIFIERS + LINEAR_CLASSIFIERS
+KERNEL_MODELS = [*KERNEL_REGRESSORS, *KERNEL_CLASSIFIERS, "OneClassSVM"]
+LINEAR_MODELS = LINEAR_REGRESSORS + LINEAR_CLASSIFIERS
+TEST_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    rows: int = 2000
+    columns: int = 12
+    form: str = ""
+    outputs: int = 0
+    """Classes, or targets."""
+    parameters: dict = field(default_factory=dict)
+    task: str = ""
+
+    def __str__(self):
+        kind = "classes" if self.model in CLASSIFIERS else "targets"
+        settings = [f"{name}={value}" for name, value in self.parameters.items()]
+        words = [self.task, self.form, f"{self.outputs} {kind}" * bool(self.outputs), *settings]
+        return f"{self.model}|{self.rows:,} x {self.columns:,}|{', '.join(filter(None, words))}"
+
+
+def cases():
+    for model in KERNEL_MODELS + LINEAR_MODELS:
+        is_linear = model in LINEAR_MODELS
+        for rows in (100, 500, 2000, 8000):
+            yield Case(model, rows)
+        if is_linear or model in ("SVR", "SVC"):
+            yield Case(model, 100_000 if is_linear or model == "SVC" else 40_000)
+        for rows, columns in ((2000, 1), (2000, 200), (100, 5000), (1500, 5000)):
+            yield Case(model, rows, columns)
+        for form in ("float32", "frame", "weighted", "raw"):
+            yield Case(model, form=form)
+        yield Case(model, 20_000 if is_linear else 2000, 3000, "sparse")
+        yield Case(model, 200, 300, "sparse")
+        if model in CLASSIFIERS:
+            for rows, n_classes in ((150, 3), (2000, 10), (2000, 100)):
+                yield Case(model, rows, outputs=n_classes)
+        elif model != "OneClassSVM":
+            yield Case(model, 2000 if "SVR" not in model else 500, outputs=100)
+    for model in ("SVR", "SVC", "KernelRidge"):
+        kernels = ["linear", "poly", "sigmoid", "precomputed"]
+        kernels += ["laplacian", "cosine", "chi2"] * (model == "KernelRidge")
+        for parameters in [{"kernel": k} for k in kernels] + [{"gamma": g} for g in (1e-6, 100)]:
+            yield Case(model, parameters=parameters)
+        for task in ("joblib", "Tuned", "files"):
+            yield Case(model, 2000 if task == "files" else 200, task=task)
+    for rows, n_classes in ((200, 2), (2000, 10), (1000, 50)):
+        yield Case("SVC", rows, outputs=n_classes, parameters={"probability": True})
+    yield Case("LogisticRegression", 500, task="joblib")
+    yield Case("Ridge", 500, task="Tuned")
+
+
+def data_for(case):
+    """Return X, y, the weights and test rows. Six hidden factors drive the columns and targets."""
+    random, n_rows = np.random.default_rng(9), case.rows + TEST_ROWS
+    factors = random.standard_normal((n_rows, 6))
+    X = factors @ random.standard_normal((6, case.columns)) + random.standard_normal(
+        (n_rows, case.columns)
+    )
+    X /= X.std(axis=0)
+    scores = factors @ random.standard_normal((6, max(2, case.outputs))) / 2.5
+    scores += np.sin(2 * np.roll(scores, 1, axis=1)) / 2 + random.normal(0, 0.15, scores.shape)
+    y = scores[:, 0] if not case.outputs else scores
+    if case.model in CLASSIFIERS:  # Equal shares keep nu feasible.
+        n_classes = case.outputs or 2
+        n_bands = 10 if n_classes >= 50 else n_classes
+        bands = np.argsort(np.argsort(scores[:, 0])) * n_bands // n_rows
+        y = np.argsort(np.lexsort((scores[:, 1], bands))) * n_classes // n_rows
+    kernel = case.parameters.get("kernel")
+    if case.form == "raw":
+        X = X * 10 ** random.uniform(-2, 3, case.columns) + 10 ** random.uniform(0, 3, case.columns)
+    X = np.abs(X) if kernel == "chi2" else X
+    X = np.exp(X @ X[: case.rows].T / case.columns / 4) if kernel == "precomputed" else X
+    if case.form == "sparse":
+        X = sparse.csr_matrix(np.where(np.quantile(X[:200], 0.99) < X, X / 4, 0))
+    X = X.astype(np.float32) if case.form == "float32" else X
+    X = pd.DataFrame(X).add_prefix("x") if case.form == "frame" else X
+    weights = random.uniform(0.2, 3, case.rows) if case.form == "weighted" else None
+    return X[: case.rows], y[: case.rows], weights, X[case.rows :]
