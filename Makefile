@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test docs bench
 
 demo: .venv/core.stamp .venv/compiled.stamp
 	$(BIN)/python examples/diabetes_table.py demo/diabetes.csv
@@ -14,7 +14,11 @@ test: .venv/dev.stamp .venv/compiled.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mkdocs build --strict --quiet
 	$(BIN)/pytest -q
+
+docs: .venv/dev.stamp
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/bench.stamp .venv/compiled.stamp
 	$(BIN)/python -m benchmarks $(or $(DATA),$(error Say where the data are: make bench DATA=folder)) $(ARGS)

@@ -7,6 +7,7 @@ from itertools import combinations
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import pairwise_kernels
@@ -24,6 +25,8 @@ def kernel_matrix(model, X, Z):
     if model.kernel == "matern":
         nu = (model.kernel_params or {}).get("nu", 1.5)
         return Matern((2 * gamma) ** -0.5, nu=nu)(dense(X), dense(Z))
+    if model.kernel == "rbf" and max(X.shape) <= 1000:  # Slower, but nothing cancels.
+        return np.exp(-gamma * cdist(dense(X), dense(Z), "sqeuclidean"))
     if model.kernel in ("chi2", "additive_chi2"):
         X, Z = dense(X), dense(Z)
     parameters = {"gamma": gamma, "degree": model.degree, "coef0": model.coef0}
@@ -124,23 +127,28 @@ def _one_hot(model, y):
     return (y[:, None] == model.classes_).astype(float)
 
 
-def judge_lssvc(model, X, y):
+def _weighted_size(columns, weights):
+    return np.sqrt((weights * np.ones(len(columns))) @ columns**2)
+
+
+def judge_lssvc(model, X, y, weights=1.0):
     signs, beta = 2 * _one_hot(model, y)[:, -len(model.dual_coef_) :] - 1, model.dual_coef_.T
-    residual = signs - kernel_times(model, X, beta) - model.alpha * beta - model.intercept_
-    return (
-        np.linalg.norm(residual, axis=0) / np.linalg.norm(signs - signs.mean(axis=0), axis=0)
-    ).max(), None
+    weights = weights * np.ones(len(y))
+    fitted = kernel_times(model, X, beta) + model.alpha * beta / weights[:, None] + model.intercept_
+    centred = signs - np.average(signs, axis=0, weights=weights) * model.fit_intercept
+    return (_weighted_size(signs - fitted, weights) / _weighted_size(centred, weights)).max(), None
 
 
-def judge_logistic(model, X, y):
+def judge_logistic(model, X, y, weights=1.0):
     """How far the coefficients are from the loss's derivative, and the primal objective."""
-    beta = model.dual_coef_.T
+    beta, costs = model.dual_coef_.T, model.C * weights * np.ones(len(y))
     fitted = kernel_times(model, X, beta)
     scores = fitted + model.intercept_
     logs = log_softmax(scores if beta.shape[1] > 1 else np.hstack([0 * scores, scores]), axis=1)
-    slopes = model.C * (_one_hot(model, y) - np.exp(logs))[:, -beta.shape[1] :]
-    objective = np.vdot(beta, fitted) / 2 - model.C * np.vdot(_one_hot(model, y), logs)
-    return np.linalg.norm(beta - slopes) / np.linalg.norm(slopes), objective
+    slopes = costs[:, None] * (_one_hot(model, y) - np.exp(logs))[:, -beta.shape[1] :]
+    objective = np.vdot(beta, fitted) / 2 - costs @ (_one_hot(model, y) * logs).sum(axis=1)
+    error, size = (np.linalg.norm(_weighted_size(v, 1 / costs)) for v in (beta - slopes, slopes))
+    return error / size, objective
 
 
 JUDGES = {

@@ -4,6 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from sklearn.datasets import dump_svmlight_file
+
+from tests.conftest import class_data, houses
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -16,6 +19,21 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
     for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
         assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/command-line.md", "docs/libsvm-programs.md"])
+def test_command_lines_run(name, mercer_command):
+    houses().to_excel("sales.xlsx", index=False)
+    houses().to_csv("new.csv", index=False)
+    for file in ("train.txt", "test.txt"):
+        dump_svmlight_file(*class_data(60, 2), file, zero_based=False)
+    script = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / name).read_text("utf-8"), re.DOTALL))
+    for script_name, file in re.findall(r"^python (\S+) (\S+)", script, re.MULTILINE):
+        subprocess.run([sys.executable, ROOT / script_name, file], check=True)
+    lines = re.findall(r"^mercer ([^>\n]*)(?:> (\S+))?", script, re.MULTILINE)
+    assert lines
+    for words, output in lines:
+        Path(output or "printed").write_text(mercer_command(*words.split()).out)
 
 
 def test_the_demo_beats_the_baseline(mercer_command):

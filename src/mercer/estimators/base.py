@@ -152,7 +152,7 @@ class Estimator(BaseEstimator, ABC):
         if y and is_distributed(X):
             return cluster_input.training_rows(self, X, *y)
         is_plain = (
-            _is_plain(X, 2, "d")
+            _is_plain(X, 2, "df")
             and all(_is_plain(target, 1, "dl") and len(target) == len(X) for target in y)
             and not hasattr(self, "feature_names_in_")
             and (reset or X.shape[1] == self.n_features_in_)

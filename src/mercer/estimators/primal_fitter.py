@@ -17,6 +17,7 @@ from mercer.solvers.report import Solution
 
 # The folds only rank scores for a fit of two numbers, so they stop at this gap.
 _FOLD_TOL = 1e-2
+_MOST_SERIAL_ENTRIES = 100_000
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,10 @@ class PrimalFitter:
 
     def each(self, solve_one: Callable[[int], Solution], count: int) -> Solution:
         """Solve independent problems, side by side where they may be, and stack them."""
-        run = self.training.resources.map if self.design.is_thread_safe else map
+        # Small problems spend their time in Python, where threads only get in each other's way.
+        entries = len(self.training.weights) * self.design.entries_per_row
+        is_shared = self.design.is_thread_safe and entries > _MOST_SERIAL_ENTRIES
+        run = self.training.resources.map if is_shared else map
         return Solution.stacked(list(run(solve_one, range(count))))
 
     def tubes(self, C: float, epsilon: float, is_squared: bool, guess: Solution | None) -> Solution:

@@ -10,7 +10,7 @@ from mercer.estimators.base import Training
 from mercer.estimators.primal_fitter import PrimalFitter
 from mercer.estimators.regressor import Regressor, tube_advice
 from mercer.estimators.support_vectors import SupportVectorMachine
-from mercer.kernels.gram import DoubledGram, Gram
+from mercer.kernels.gram import Gram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats
 from mercer.runtime.moments import moments
@@ -182,7 +182,7 @@ class NuSVR(_TubeRegressor):
         self._store(locals())
 
     def _solver(self, gram: Gram, monitor: Monitor) -> BlockSMO:
-        return BlockSMO(DoubledGram(gram), monitor)
+        return BlockSMO(gram, monitor, is_doubled=True)
 
     def _solve_target(
         self, solver: BlockSMO, target: Floats, bounds: Floats, tol: float, guess: Floats | None

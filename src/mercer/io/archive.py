@@ -55,6 +55,10 @@ def _state_of(estimator: BaseEstimator) -> dict[str, Any]:
     return state
 
 
+def _fields_of(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+
+
 def _encode(value: Any, arrays: list[Any]) -> Any:
     def each(values: Any) -> list[Any]:
         return [_encode(item, arrays) for item in values]
@@ -85,7 +89,7 @@ def _encode(value: Any, arrays: list[Any]) -> Any:
             f"A .mercer file holds only Mercer's own models, as data, and cannot hold a {name}. "
             "Let Tuned prepare the table, or use pickle."
         )
-    state = _state_of(value) if isinstance(value, BaseEstimator) else vars(value)
+    state = _state_of(value) if isinstance(value, BaseEstimator) else _fields_of(value)
     return {name: dict(zip(state, each(state.values()), strict=True))}
 
 

@@ -11,7 +11,7 @@ from mercer.io.foreign import ForeignModel, Header, header_text
 from mercer.io.libsvm_text import formatted, joined, parse_chunks, quickest_form
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical
-from mercer.model.kernel_model import KernelModel, pairs_of
+from mercer.model.kernel_model import KernelModel, pairs_by_class
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices
 
@@ -42,7 +42,7 @@ def _regrouped(
     """
     n_classes, edges = len(order), np.cumsum([0, *model.class_sizes])
     turn = -1 if n_classes == 2 else 1
-    coef, columns = [], []
+    coef, columns, pairs = [], [], pairs_by_class(n_classes)
     sources, signs = np.zeros(len(model.intercept), np.int64), np.zeros(len(model.intercept))
     for new, old in enumerate(order):
         others = np.delete(order, new)
@@ -50,8 +50,8 @@ def _regrouped(
         flips = turn * np.where((np.arange(n_classes - 1) >= new) == (others > old), 1, -1)
         columns.append(np.arange(edges[old], edges[old + 1]))
         coef.append(model.coef[np.ix_(rows, columns[-1])] * flips[:, None])
-        sources[pairs_of(new, n_classes)] = pairs_of(old, n_classes)[rows]
-        signs[pairs_of(new, n_classes)] = flips
+        sources[pairs[new]] = pairs[old][rows]
+        signs[pairs[new]] = flips
     taken = np.concatenate(columns)
     model = replace(
         model,

@@ -6,7 +6,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -153,9 +153,8 @@ def _sheet_as_text(path: FilePath, sheet: str | None) -> str:
     """A sheet has a title and a header just as text does, so it takes the same way in."""
     from python_calamine import CalamineError, CalamineWorkbook
 
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            check_room(8 * sum(each.file_size for each in archive.infolist()), f"Reading {path}")
+    with suppress(zipfile.BadZipFile, NotImplementedError), zipfile.ZipFile(path) as archive:
+        check_room(8 * sum(each.file_size for each in archive.infolist()), f"Reading {path}")
     try:
         with open(path, "rb") as stream, warnings.catch_warnings(action="ignore"):
             book = CalamineWorkbook.from_filelike(stream)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from mercer.kernels import tiles
 from mercer.kernels.gram import READ_NS, Gram
 from mercer.kernels.points import PointSet
-from mercer.runtime.arrays import Floats, Indices, aligned_zeros, scatter, spans
+from mercer.runtime.arrays import Floats, Indices, aligned_array, scatter, spans
 from mercer.runtime.resources import Resources
 from mercer.runtime.simd import MAX_LANES
 
@@ -19,6 +19,7 @@ from mercer.runtime.simd import MAX_LANES
 _SHORTEST_TASK_NS = 60e3
 _LONGEST_TASK_NS = 20e6
 _MIRROR_NS = 0.03
+_MOST_TERMS_ALONE = 500_000
 _NO_SUMS = np.zeros((0, 0))
 
 
@@ -45,9 +46,9 @@ class _Sweeper:
             X = self._points.rows
             lanes = MAX_LANES * 4 // X.dtype.itemsize
             self._local.scratch = (
-                aligned_zeros(self._points.panel_vectors * lanes, X.dtype),
+                aligned_array(self._points.panel_vectors * lanes, X.dtype, np.zeros),
                 np.zeros(X.shape[1] * self._points.is_sparse, np.int64),
-                aligned_zeros((tiles.TILE_ROWS + 1) * lanes, X.dtype),
+                aligned_array((tiles.TILE_ROWS + 1) * lanes, X.dtype, np.zeros),
             )
         sides = (self._across, across_rows, self._down, down_rows)
         scratch = self._local.scratch
@@ -68,7 +69,9 @@ class CompiledGram(Gram):
         metric = tiles.DOT if column_points.prefers_norms else self._kernel.formula[0]
         term_ns = {tiles.DOT: 0.015, tiles.CHI_SQUARED: 0.15}.get(metric, 0.03)
         self._n_terms = X.size / max(1, X.shape[0])
-        self.entry_ns = 0.3 + term_ns * self._n_terms * (1.5 if column_points.is_sparse else 1)
+        if column_points.is_sparse:  # A panel of wide rows is slow to pack, and leaves the cache.
+            term_ns *= 2 if X.shape[1] < 500 else 7
+        self.entry_ns = 0.3 + term_ns * self._n_terms
 
     @cached_property
     def _double(self) -> _Sweeper:
@@ -130,11 +133,27 @@ class CompiledGram(Gram):
         sums = np.zeros((n_targets, len(rows)))
         if rows is columns and n_targets * _MIRROR_NS < self.entry_ns:
             self._multiply_symmetric(sweeper, rows, padded, sums)
+        elif len(rows) < MAX_LANES and len(columns) * self._n_terms > _MOST_TERMS_ALONE:
+            return self._multiply_few(sweeper, rows, columns, padded)
         else:
             self.resources.map(
                 lambda part: sweeper.run(tiles.MULTIPLY, rows, columns, part, padded, sums), parts
             )
         return sums
+
+    def _multiply_few(
+        self, sweeper: _Sweeper, rows: Indices, columns: Indices, weights: Floats
+    ) -> Floats:
+        """Share out the columns, since the rows make only one task."""
+
+        def multiply(part: slice) -> Floats:
+            share, own = np.zeros((len(weights), len(rows))), np.ascontiguousarray(weights[:, part])
+            sweeper.run(tiles.MULTIPLY, rows, columns[part], slice(0, len(rows)), own, share)
+            return share
+
+        return np.sum(
+            self.resources.map(multiply, spans(len(columns), -(-len(columns) // 4))), axis=0
+        )
 
     def _multiply_symmetric(
         self, sweeper: _Sweeper, rows: Indices, weights: Floats, sums: Floats

@@ -8,14 +8,15 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels import sparse_rows
+from mercer.kernels import row_loops
 from mercer.kernels.gram import Gram
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical, gram_operator
-from mercer.runtime.arrays import Floats, Indices, Rows, as_run, csr_arrays, spans
+from mercer.kernels.points import PointSet
+from mercer.runtime.arrays import Floats, Indices, Rows, as_run, csr_arrays, read_only, spans
 from mercer.runtime.resources import Resources
 
-_CHUNK_ENTRIES = 2**16
+_CHUNK_ENTRIES, _NARROWEST_ROUND_TRIP = 2**16, 100
 
 
 class Features(ABC):
@@ -37,6 +38,10 @@ class Features(ABC):
     def products(self, weights: Floats) -> Floats:
         """Return H' diag(weights) H, where H is G with a column of ones appended."""
 
+    def round_trip(self, coef: Floats, weights: Floats) -> Floats | None:
+        """Return H' diag(weights) H times one vector, if one pass over the rows can do that."""
+        return None
+
     def roughly(self) -> "Features":
         """Return the same features with float32's accuracy, if those are quicker."""
         return self
@@ -52,12 +57,12 @@ class Features(ABC):
 
 def _dense_products(chunk_of: Callable[[slice], Floats], width: int, weights: Floats) -> Floats:
     total, roots = np.zeros((width + 1, width + 1)), np.sqrt(weights)
-    is_plain = bool((weights == 1).all())
+    is_plain = weights[0] == 1 and bool((weights == 1).all())
     for part in spans(len(weights), max(_CHUNK_ENTRIES // max(1, width), 2 * width)):
         scaled = chunk_of(part) if is_plain else chunk_of(part) * roots[part, None]
         total[:-1, :-1] += scaled.T @ scaled
         total[-1, :-1] += roots[part] @ scaled
-    total[:-1, -1], total[-1, -1] = total[-1, :-1], weights.sum()
+    total[:-1, -1], total[-1, -1] = total[-1, :-1], roots @ roots
     return total
 
 
@@ -77,6 +82,14 @@ class DenseFeatures(Features):
 
     def transposed_times(self, values: Floats) -> Floats:
         return values @ self._load()
+
+    def round_trip(self, coef: Floats, weights: Floats) -> Floats | None:
+        if len(coef) < _NARROWEST_ROUND_TRIP or not (matrix := self._load()).flags.c_contiguous:
+            return None
+        sums = np.zeros(len(coef))
+        rows = read_only(matrix), np.ascontiguousarray(weights)
+        row_loops.dense_round_trip(*rows, np.ascontiguousarray(coef), sums)
+        return sums
 
     def subset(self, rows: Indices) -> Features:
         matrix = self._load()
@@ -106,14 +119,19 @@ class SparseFeatures(Features):
         if len(coef) > 1:
             return np.ascontiguousarray((self._matrix @ coef.T).T)
         scores = np.empty((1, self._matrix.shape[0]))
-        sparse_rows.multiply(*self._arrays, np.ascontiguousarray(coef[0]), scores[0])
+        row_loops.multiply(*self._arrays, np.ascontiguousarray(coef[0]), scores[0])
         return scores
 
     def transposed_times(self, values: Floats) -> Floats:
         if len(values) > 1:
             return (self._transposed @ values.T).T
         sums = np.zeros((1, self._matrix.shape[1]))
-        sparse_rows.combine(*self._arrays, np.ascontiguousarray(values[0]), sums[0])
+        row_loops.combine(*self._arrays, np.ascontiguousarray(values[0]), sums[0])
+        return sums
+
+    def round_trip(self, coef: Floats, weights: Floats) -> Floats:
+        sums, vectors = np.zeros(len(coef)), map(np.ascontiguousarray, (weights, coef))
+        row_loops.sparse_round_trip(*self._arrays, *vectors, sums)
         return sums
 
     def subset(self, rows: Indices) -> Features:
@@ -121,7 +139,7 @@ class SparseFeatures(Features):
 
     def products(self, weights: Floats) -> Floats:
         lower = np.zeros((self._matrix.shape[1] + 1,) * 2)
-        sparse_rows.add_products(*self._arrays, weights, lower)
+        row_loops.add_products(*self._arrays, weights, lower)
         return lower + np.tril(lower, -1).T
 
     def squares(self, weights: Floats) -> Floats:
@@ -161,7 +179,9 @@ class KernelFeatures(Features):
         sides = [canonical(self._X[as_run(self._rows)]), self._centres][
             :: -1 if is_transposed else 1
         ]
-        return gram_operator(self._kernel, sides[0], self._resources.for_one_task(), sides[1])
+        return gram_operator(
+            self._kernel, sides[0], self._resources.for_one_task(), PointSet(sides[1], self._kernel)
+        )
 
     def times(self, coef: Floats) -> Floats:
         gram = self._gram()

@@ -8,7 +8,7 @@ from mercer.kernels.callable_gram import CallableGram
 from mercer.kernels.compiled_gram import CompiledGram, LinearGram
 from mercer.kernels.gram import Gram
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.points import PointSet, squared_norms, unit_rows
+from mercer.kernels.points import PointSet, unit_rows
 from mercer.kernels.stored_gram import MatrixGram
 from mercer.runtime.arrays import Rows
 from mercer.runtime.resources import Resources
@@ -45,8 +45,14 @@ def _without_empty_columns(sides: list[Rows]) -> list[Rows]:
     ]
 
 
-def gram_operator(kernel: Kernel, X: Rows, resources: Resources, Z: Rows | None = None) -> Gram:
-    """Return K(X, Z), or K(X, X). Rows are ``canonical``; a precomputed X is the matrix itself."""
+def gram_operator(
+    kernel: Kernel, X: Rows, resources: Resources, columns: PointSet | None = None
+) -> Gram:
+    """Return K(X, X), or K(X, columns), whose points keep what is learnt of them between calls.
+
+    Rows are ``canonical``. A precomputed X is the matrix itself.
+    """
+    Z = None if columns is None else columns.rows
     if kernel.name == "precomputed":
         return MatrixGram(_dense(X, resources, "A sparse precomputed kernel"), resources)
     if kernel.function is not None:
@@ -55,13 +61,13 @@ def gram_operator(kernel: Kernel, X: Rows, resources: Resources, Z: Rows | None 
     metric, _, scale, _, _ = kernel.formula
     if metric == tiles.CHI_SQUARED and X.min() < 0:
         raise ValueError(f"Negative values in data: kernel={kernel.name!r} needs features >= 0.")
-    sides = [X] if Z is None else [X, Z]
+    sides, known = [X] if Z is None else [X, Z], columns or PointSet(X, kernel)
     if sparse.issparse(sides[-1]):
         sides[0] = X if sparse.issparse(X) else sparse.csr_array(X)
         if X.shape[1] > _SPARSE_MAX_WIDTH:
             sides = _without_empty_columns(sides)
         if metric == tiles.SQUARED_DISTANCE and (
-            scale * squared_norms(sides[-1]).max(initial=0) > _SPARSE_MAX_EXPONENT
+            scale * known.norms.max(initial=0) > _SPARSE_MAX_EXPONENT
         ):
             purpose = "Measuring distances between sparse rows with unscaled, very large values"
             sides = [_dense(side, resources, purpose) for side in sides]
@@ -69,7 +75,7 @@ def gram_operator(kernel: Kernel, X: Rows, resources: Resources, Z: Rows | None 
         sides[0] = _dense(X, resources, "Predicting from sparse rows")
     if kernel.name == "cosine":
         sides = [canonical(unit_rows(side)) for side in sides]
-    points = [PointSet(side, kernel) for side in sides]
+    points = [known if side is known.rows else PointSet(side, kernel) for side in sides]
     if kernel.name in ("linear", "cosine") and (Z is not None or X.size < X.shape[0] ** 2):
         return LinearGram(points[0], points[-1], resources)
     return CompiledGram(points[0], points[-1], resources)

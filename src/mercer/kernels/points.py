@@ -42,6 +42,7 @@ class PointSet:
         self.rows = X
         self.kernel = kernel
         self.is_sparse = sparse.issparse(X)
+        self._arrays: dict[bool, tiles.Points] = {}
 
     @cached_property
     def norms(self) -> Floats:
@@ -54,9 +55,8 @@ class PointSet:
         metric, profile, gamma, _, _ = self.kernel.formula
         return (
             (metric, profile) == (tiles.SQUARED_DISTANCE, tiles.DECAY)
-            and not self.is_sparse
-            and self.rows.shape[1] >= _NORMS_MIN_WIDTH
-            and gamma * self.norms.max(initial=0) <= _NORMS_MAX_EXPONENT[self.rows.itemsize]
+            and (self.is_sparse or self.rows.shape[1] >= _NORMS_MIN_WIDTH)
+            and gamma * self.norms.max(initial=0) <= _NORMS_MAX_EXPONENT[self.rows.dtype.itemsize]
         )
 
     @cached_property
@@ -80,6 +80,11 @@ class PointSet:
 
     def arrays(self, with_norms: bool) -> tiles.Points:
         """Return the arguments of ``tiles.sweep``."""
+        if with_norms not in self._arrays:
+            self._arrays[with_norms] = self._flattened(with_norms)
+        return self._arrays[with_norms]
+
+    def _flattened(self, with_norms: bool) -> tiles.Points:
         X = self.rows
         norms = read_only(self.norms if with_norms else np.zeros(0, X.dtype))
         if not self.is_sparse:

@@ -32,6 +32,7 @@ AFFINE, DECAY, MATERN, POWER, TANH = range(5)
 STORE, MULTIPLY, MULTIPLY_SYMMETRIC = range(3)
 
 TILE_ROWS = 64
+_PIECE_FEATURES = 1024
 _LOG2_E = 1 / math.log(2)
 
 Formula = tuple[int, int, float, float, float]
@@ -89,20 +90,48 @@ def _measure_dense(
     """Four rows at a time, so that each vector of the panel is loaded once for four sums."""
     values, _, _, width, _ = points
     lanes, last = lane_count(tile), first + count - 1
-    for row in range(0, count, 4):
-        a, b = rows[first + row] * width, rows[min(first + row + 1, last)] * width
-        c, d = rows[min(first + row + 2, last)] * width, rows[min(first + row + 3, last)] * width
-        sum_a = sum_b = sum_c = sum_d = splat(tile, 0.0)
-        for feature in range(width):
-            z = load(panel, feature * lanes)
-            sum_a = _add_term(metric, sum_a, values[np.uint64(a + feature)], z)
-            sum_b = _add_term(metric, sum_b, values[np.uint64(b + feature)], z)
-            sum_c = _add_term(metric, sum_c, values[np.uint64(c + feature)], z)
-            sum_d = _add_term(metric, sum_d, values[np.uint64(d + feature)], z)
-        store(tile, row * lanes, sum_a)
-        store(tile, (row + 1) * lanes, sum_b)
-        store(tile, (row + 2) * lanes, sum_c)
-        store(tile, (row + 3) * lanes, sum_d)
+    # A long panel is taken in pieces that stay in the cache.
+    for start in range(0, width, _PIECE_FEATURES):
+        stop = min(start + _PIECE_FEATURES, width)
+        for row in range(0, count, 4):
+            a, b = rows[first + row] * width, rows[min(first + row + 1, last)] * width
+            c, d = (
+                rows[min(first + row + 2, last)] * width,
+                rows[min(first + row + 3, last)] * width,
+            )
+            sum_a = sum_b = sum_c = sum_d = splat(tile, 0.0)
+            if start:
+                sum_a, sum_b = load(tile, row * lanes), load(tile, (row + 1) * lanes)
+                sum_c, sum_d = load(tile, (row + 2) * lanes), load(tile, (row + 3) * lanes)
+            for feature in range(start, stop):
+                z = load(panel, feature * lanes)
+                sum_a = _add_term(metric, sum_a, values[np.uint64(a + feature)], z)
+                sum_b = _add_term(metric, sum_b, values[np.uint64(b + feature)], z)
+                sum_c = _add_term(metric, sum_c, values[np.uint64(c + feature)], z)
+                sum_d = _add_term(metric, sum_d, values[np.uint64(d + feature)], z)
+            store(tile, row * lanes, sum_a)
+            store(tile, (row + 1) * lanes, sum_b)
+            store(tile, (row + 2) * lanes, sum_c)
+            store(tile, (row + 3) * lanes, sum_d)
+
+
+@inlined
+def _measure_few(
+    metric: int, across: Floats, starts: Indices, down: Points, rows: Indices, tile: Floats
+) -> None:
+    """A few wide points would leave a panel nearly empty, so vectors run along features."""
+    values, _, _, width, _ = down
+    lanes = lane_count(tile)
+    whole = width - width % lanes
+    for row in range(len(rows)):
+        for lane in range(len(starts)):
+            x, z = rows[row] * width, starts[lane] * width
+            total = rest = splat(tile, 0.0)
+            for at in range(0, whole, lanes):
+                total = _add_term(metric, total, load(values, x + at), load(across, z + at))
+            for at in range(whole, width):
+                rest = _add_term(metric, rest, values[x + at], splat(tile, across[z + at]))
+            tile[row * lanes + lane] = sum_of(total) + sum_of(rest) / lanes
 
 
 @inlined
@@ -221,26 +250,31 @@ def sweep(
     _, columns, starts, width, norms = across
     is_sparse, uses_norms = len(starts) > 0, len(norms) > 0
     metric, lanes = DOT if uses_norms else formula[0], lane_count(tile)
+    spare = (2 if is_sparse else width) * lanes
     for at in range(start, stop, lanes):
         n_lanes = min(lanes, stop - at)
+        is_few = not is_sparse and 4 * n_lanes < lanes and width > 4 * n_lanes * lanes
         if is_sparse:
             _pack_sparse(metric, across, across_rows, at, n_lanes, panel, slots)
-        else:
+        elif not is_few:
             _pack_dense(across, across_rows, at, n_lanes, panel)
         if uses_norms:
             for lane in range(n_lanes):
-                panel[width * lanes + lane] = norms[across_rows[at + lane]]
+                panel[spare + lane] = norms[across_rows[at + lane]]
 
         depth = at + n_lanes if task == MULTIPLY_SYMMETRIC else len(down_rows)
         for first in range(0, depth, TILE_ROWS):
             count = min(TILE_ROWS, depth - first)
             if is_sparse:
                 _measure_sparse(metric, down, down_rows, first, count, panel, slots, tile)
+            elif is_few:
+                few, rows = across_rows[at : at + n_lanes], down_rows[first : first + count]
+                _measure_few(metric, across[0], few, down, rows, tile)
             else:
                 _measure_dense(metric, down, down_rows, first, count, panel, tile)
             if uses_norms:
                 for row in range(count):
-                    both = load(panel, width * lanes) + down[4][down_rows[first + row]]
+                    both = load(panel, spare) + down[4][down_rows[first + row]]
                     store(tile, row * lanes, max(both - load(tile, row * lanes) * 2.0, 0.0))
             _apply_profile(formula, tile, count)
             if task == STORE:

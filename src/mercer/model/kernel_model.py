@@ -2,26 +2,38 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical, gram_operator
+from mercer.kernels.points import PointSet
 from mercer.model.linear_model import linear_sums
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, Indices, Rows, scatter, with_width
 from mercer.runtime.resources import Resources
 
 
-@lru_cache(4096)
-def pairs_of(own: int, n_classes: int) -> Indices:
-    """Return where a class meets each other one, among pairs (0, 1), (0, 2), ..., (1, 2), ..."""
-    others = np.delete(np.arange(n_classes), own)
-    first, second = np.minimum(own, others), np.maximum(own, others)
-    return first * (2 * n_classes - first - 3) // 2 + second - 1
+@lru_cache(16)
+def members_of_pairs(n_classes: int) -> tuple[Indices, Indices]:
+    """Return the first and the second class of the pairs (0, 1), (0, 2), ..., (1, 2), ..."""
+    first, second = np.triu_indices(n_classes, 1)
+    return first, second
+
+
+@lru_cache(16)
+def pairs_by_class(n_classes: int) -> Indices:
+    """Return a row for each class: the pairs in which it meets each other one."""
+    table, (first, second) = (
+        np.zeros((n_classes, n_classes - 1), np.int64),
+        members_of_pairs(n_classes),
+    )
+    table[first, second - 1] = table[second, first] = np.arange(len(first))
+    return table
 
 
 @dataclass(frozen=True)
@@ -65,13 +77,20 @@ class KernelModel(Model):
             normal[scores] += self.coef[:, run] @ self.vectors[run]
         return replace(self, normal=normal)
 
+    @cached_property
+    def _points(self) -> PointSet:
+        return PointSet(self.vectors, self.kernel)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_points"}
+
     def _groups(self) -> Iterator[tuple[Indices | slice, slice]]:
         """Yield runs of vectors, each after the scores that its coefficients belong to."""
         if not self.class_sizes:
             yield slice(None), slice(0, len(self.support))
         edges = pairwise(accumulate(self.class_sizes, initial=0))
         for own, (start, stop) in enumerate(edges):
-            yield pairs_of(own, len(self.class_sizes)), slice(start, stop)
+            yield pairs_by_class(len(self.class_sizes))[own], slice(start, stop)
 
     def coef_by_score(self) -> Floats:
         """Return the coefficients with a row for every score."""
@@ -88,6 +107,15 @@ class KernelModel(Model):
         stays_sparse = sparse.issparse(X) and sparse.issparse(self.vectors)
         return X.nnz / X.shape[0] if stays_sparse else X.shape[1]
 
+    def _pair_sums(self, kernel: Floats) -> Floats:
+        """For a few rows, one pass over all classes costs less than a call for each."""
+        sizes, n_classes = np.array(self.class_sizes), len(self.class_sizes)
+        by_class = np.zeros((len(kernel), n_classes - 1, n_classes))
+        starts = (sizes.cumsum() - sizes)[sizes > 0]
+        by_class[:, :, sizes > 0] = np.add.reduceat(kernel[:, None] * self.coef, starts, axis=2)
+        first, second = members_of_pairs(n_classes)
+        return (by_class[:, second - 1, first] + by_class[:, first, second]).T
+
     def _sums(self, X: Rows, resources: Resources) -> Floats:
         if self.normal is not None:
             return linear_sums(self.normal, X)
@@ -97,8 +125,10 @@ class KernelModel(Model):
         if self.kernel.name == "precomputed":
             gram, columns = gram_operator(self.kernel, X, resources), self.support
         else:
-            gram = gram_operator(self.kernel, canonical(X), resources, self.vectors)
+            gram = gram_operator(self.kernel, canonical(X), resources, self._points)
             columns = np.arange(len(self.support))
+        if len(self.class_sizes) > 4 and X.shape[0] * self.coef.size < 3e4 * len(self.class_sizes):
+            return self._pair_sums(gram.block(gram.everything, columns))
         for scores, run in self._groups():
             sums[scores] += gram.matvec(self.coef[:, run], gram.everything, columns[run])
         return sums

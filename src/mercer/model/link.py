@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
-from mercer.model.kernel_model import pairs_of
-from mercer.runtime.arrays import Floats, Indices
+from mercer.model.kernel_model import members_of_pairs, pairs_by_class
+from mercer.runtime.arrays import Floats, Indices, spans
 
 SMALLEST_PAIR_PROBABILITY = 1e-7
 
@@ -40,13 +40,15 @@ class Link:
             return scores * [-1, 1]
         if self.scheme != "one_vs_one":
             return scores
+        is_first = np.arange(n_classes - 1) >= np.arange(n_classes)[:, None]
+        signs, pairs = np.where(is_first, 1.0, -1.0)[:, None], pairs_by_class(n_classes)
         result = np.empty((n_classes, len(scores)))
-        for own in range(n_classes):
-            met = scores.T[pairs_of(own, n_classes)]
-            result[own] = (met[:own] <= 0).sum(axis=0) + (met[own:] > 0).sum(axis=0)
+        for own in spans(n_classes, 2**15 / n_classes / len(scores)):
+            met = scores.T[pairs[own]]
+            result[own] = ((met > 0) == is_first[own, :, None]).sum(axis=1, dtype=np.int32)
             if break_ties:
-                margin = met[own:].sum(axis=0) - met[:own].sum(axis=0)
-                result[own] += margin / (3 * (np.abs(margin) + 1))
+                margins = (signs[own] @ met)[:, 0]
+                result[own] += margins / (3 * (np.abs(margins) + 1))
         return result.T
 
     def classes(self, scores: Floats, break_ties: bool = True) -> Indices:
@@ -66,7 +68,7 @@ class Link:
         if len(order) == 2:
             return np.where(scores[:, 0] == 0, order[1], scores[:, 0] > 0)
         if self.scheme == "one_vs_one":
-            first, second = np.argsort(order)[np.array(np.triu_indices(len(order), 1))]
+            first, second = np.argsort(order)[np.array(members_of_pairs(len(order)))]
             scores = np.where(scores == 0, first - second, scores)
         return order[self.class_scores(scores, False)[:, order].argmax(axis=1)]
 
@@ -85,10 +87,10 @@ class Link:
     def _coupled(self, log_odds: Floats) -> Floats:
         """Find the p that minimises sum (r_ji p_i - r_ij p_j)^2 (Wu, Lin and Weng, 2004)."""
         n_classes, present = len(self.is_present), self.is_present.nonzero()[0]
-        first, second = np.triu_indices(n_classes, 1)
+        first, second = members_of_pairs(n_classes)
         kept, size = self.is_present[first] & self.is_present[second], len(present)
         wins = np.zeros((len(log_odds), size, size))
-        first, second = np.triu_indices(size, 1)
+        first, second = members_of_pairs(size)
         chances = expit(log_odds[:, kept])
         chances = chances.clip(SMALLEST_PAIR_PROBABILITY, 1 - SMALLEST_PAIR_PROBABILITY)
         wins[:, first, second], wins[:, second, first] = chances, 1 - chances

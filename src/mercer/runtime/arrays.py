@@ -1,6 +1,6 @@
 """Array types, and the few array helpers that every layer needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,19 +15,12 @@ Rows: TypeAlias = Any
 CACHE_LINE = 64
 
 
-def aligned_empty(size: int, dtype: DTypeLike) -> Floats:
+def aligned_array(size: int, dtype: DTypeLike, make: Callable[..., Floats] = np.empty) -> Floats:
     """Return a flat array that starts on a cache line, where vector loads are twice as fast."""
     n_bytes = size * np.dtype(dtype).itemsize
-    raw = np.empty(n_bytes + CACHE_LINE, np.uint8)
+    raw = make(n_bytes + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE
     return raw[start : start + n_bytes].view(dtype)
-
-
-def aligned_zeros(size: int, dtype: DTypeLike) -> Floats:
-    """Return ``aligned_empty``, cleared."""
-    array = aligned_empty(size, dtype)
-    array[:] = 0
-    return array
 
 
 def dense(matrix: Any) -> Floats:

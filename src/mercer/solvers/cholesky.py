@@ -10,6 +10,8 @@ from mercer.kernels.gram import OVERFLOW, Gram
 from mercer.runtime.arrays import Floats, spans
 from mercer.runtime.resources import Resources
 
+_LARGEST_WHOLE = 384
+
 
 def _strip_height(size: int) -> int:
     return 128 if size < 2500 else 256
@@ -20,9 +22,13 @@ def cholesky_bytes(size: int) -> int:
     return 4 * size * (size + 4 * min(size, _strip_height(size)))
 
 
-def lower_strip(matrix: Floats, part: slice) -> Floats:
-    """Return a view of these rows, as far as the diagonal."""
-    return matrix[part, : part.stop]
+def inverse_of(matrix: Floats, resources: Resources) -> Callable[[Floats], Floats] | None:
+    """Factorise a lower triangle in place. Return what solves for rows, or None if indefinite."""
+    if 0 < len(matrix) <= _LARGEST_WHOLE:
+        factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
+        return None if failed else lambda rows: lapack.dpotrs(factor, rows.T)[0].T
+    blocks = BlockCholesky(len(matrix), resources)
+    return blocks.solve if blocks.factorise(lambda part: matrix[part, : part.stop]) else None
 
 
 def shifted_strip(gram: Gram, diagonal: Floats, part: slice) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer.kernels.points import squared_norms
-from mercer.kernels.sparse_rows import add_row, dot
+from mercer.kernels.row_loops import add_row, dot
 from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
 from mercer.runtime.jit import compiled
 from mercer.runtime.monitor import Monitor
@@ -56,8 +56,9 @@ class CoordinateDescent:
         """Run epochs until no variable's slope is over ``violation``, shrinking as they settle."""
         n_active, worst = len(self._order), self._margin
         self._margin, self._passes_left = 5 * violation, self._passes_left - 1
-        budget = max(1, int(len(self._order) * min(20, _ENTRIES_PER_CALL / self._n_entries)))
+        per_call = min(max(20, 3e5 / self._n_entries), _ENTRIES_PER_CALL / self._n_entries)
         while worst > violation and not self.is_stuck and not monitor.limit_reached:
+            budget = max(1, int(len(self._order) * min(per_call, self._passes_left)))
             n_active, worst, visits = _epochs(
                 *self._rows,
                 self._state,

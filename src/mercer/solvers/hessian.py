@@ -7,7 +7,7 @@ import numpy as np
 
 from mercer.kernels.gram import FLOP_NS, OVERFLOW, READ_NS
 from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers.cholesky import BlockCholesky, lower_strip
+from mercer.solvers.cholesky import inverse_of
 from mercer.solvers.conjugate_gradients import Operator
 from mercer.solvers.losses import Loss
 from mercer.solvers.row_blocks import Block, RowBlocks
@@ -39,6 +39,11 @@ def _multiply(loss: Loss, coef: Floats, is_rough: bool, block: Block) -> Floats:
     if not isinstance(rows, slice) and not len(rows):
         return np.zeros_like(coef)
     features = features.roughly() if is_rough else features
+    if (
+        len(coef) == 1
+        and (sums := features.round_trip(coef[0], block.curvature[0, rows])) is not None
+    ):
+        return sums[None]
     change = scores_of(features.times, coef)
     return sums_of(features.transposed_times, loss.curve(block, change, rows))
 
@@ -48,7 +53,7 @@ def _select_curved(is_coupled: bool, block: Block) -> Floats:
     count = len(is_curved) if is_coupled else np.count_nonzero(is_curved)
     block.curved_rows = is_curved.nonzero()[0] if count < 0.6 * len(is_curved) else slice(None)
     block.curved_features = None
-    return np.array([count, block.weights.sum(), *block.curvature.sum(axis=1)])
+    return np.array([count, block.total_weight, *block.curvature.sum(axis=1).tolist()])
 
 
 def _squares(block: Block) -> Floats:
@@ -124,7 +129,7 @@ class Hessian:
     def _select_curved_rows(self) -> list[float]:
         """Set each block's curved rows, and return the total curvature of each distinct Hessian."""
         select = partial(_select_curved, self._loss.is_coupled)
-        count, total_weight, *totals = self._rows.sum(select, is_light=True)
+        count, total_weight, *totals = self._rows.sum(select, is_light=True).tolist()
         self.n_curved = int(count)
         # Where no row has curvature, lend the intercept one row's, so that its step has a size.
         lent = 0 if min(totals) else total_weight / self._rows.shape[1] / self._loss.unit
@@ -176,8 +181,9 @@ class Hessian:
     def _factor(self, score: int, rate: float) -> Operator:
         """Factorise one score's Hessian, keeping rows with a chance that ``rate`` scales."""
         size, products = self._design.width + 1, partial(_products, score, rate)
-        matrix = self._rows.sum(products, is_pure=True) + np.zeros((size, size))
-        if not np.isfinite(matrix.trace()):
+        matrix = self._rows.sum(products, is_pure=True)
+        matrix = matrix if np.ndim(matrix) else np.zeros((size, size))
+        if not math.isfinite(matrix.trace()):
             raise ValueError(OVERFLOW)
         whitening, resources = self._design.whitening, self._rows.resources
         rounding = 1e-16 * matrix.diagonal()
@@ -188,11 +194,13 @@ class Hessian:
                 matrix = np.concatenate(
                     resources.map(self.whitened, [matrix[half] for half in halves])
                 ).T
-        matrix = matrix * self._is_free * self._is_free[:, None]
-        diagonal = matrix.diagonal() + self._penalty + 1 - self._is_free
-        for jitter in 10.0 ** np.arange(0 if self._penalty[0] else 3, 17, 2):
-            shifted, factor = matrix.copy(), BlockCholesky(size, resources)
-            np.fill_diagonal(shifted, np.maximum(diagonal + jitter * rounding, 1e-300))
-            if factor.factorise(partial(lower_strip, shifted)):
-                return factor.solve
+        diagonal = matrix.diagonal() + self._penalty
+        if not self._is_free[-1]:
+            matrix[-1] = matrix[:, -1] = 0
+            diagonal[-1] = 1
+        for exponent in range(0 if self._penalty[0] else 3, 17, 2):
+            shifted = matrix.copy()
+            shifted.flat[:: size + 1] = np.maximum(diagonal + 10.0**exponent * rounding, 1e-300)
+            if solve := inverse_of(shifted, resources):
+                return solve
         raise ValueError(OVERFLOW)

@@ -124,15 +124,32 @@ class MarginLoss(Loss):
         return np.array(_differentiate_margin(*rows, step, 1 / self.width, *self.shape, *results))
 
     def totals(self, block: Block) -> Floats:
-        errors, beta, weights = block.targets[0] - block.scores[0], block.beta[0], block.weights
-        excess = np.maximum(
-            errors * block.targets[0] if self.is_hinge else np.abs(errors) - self.epsilon, 0
+        rows = block.targets[0], block.weights, block.scores[0], block.beta[0]
+        return np.array(_margin_totals(*rows, self.is_hinge, self.is_squared, self.epsilon))[
+            :, None
+        ]
+
+
+@compiled
+def _margin_totals(
+    targets: Floats,
+    weights: Floats,
+    scores: Floats,
+    beta: Floats,
+    is_hinge: bool,
+    is_squared: bool,
+    epsilon: float,
+) -> tuple[float, float]:
+    total = gap = 0.0
+    for row in range(len(targets)):
+        error = targets[row] - scores[row]
+        excess = max(error * targets[row] if is_hinge else abs(error) - epsilon, 0.0)
+        loss = weights[row] * (excess * excess if is_squared else excess)
+        conjugate = epsilon * abs(beta[row]) + (
+            beta[row] ** 2 / (4 * weights[row]) if is_squared else 0.0
         )
-        loss = weights @ (excess**2 if self.is_squared else excess)
-        conjugate = self.epsilon * np.abs(beta).sum() if self.epsilon else 0.0
-        if self.is_squared:
-            conjugate += beta @ (beta / weights) / 4
-        return np.array([[loss], [loss + conjugate - beta @ errors]])
+        total, gap = total + loss, gap + (loss + conjugate - beta[row] * error)
+    return total, gap
 
 
 @compiled

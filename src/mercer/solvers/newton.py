@@ -8,7 +8,7 @@ import numpy as np
 from mercer.kernels.gram import OVERFLOW
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
-from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients, row_dots
+from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients
 from mercer.solvers.hessian import Hessian, scores_of, sums_of
 from mercer.solvers.losses import Loss, MarginLoss
 from mercer.solvers.report import ROUNDING, TOO_SLOW
@@ -73,6 +73,7 @@ class Newton:
         self._penalty, self._is_free = np.full(size, strength), np.ones(size)
         self._penalty[-1] *= intercept_penalty or 0
         self._is_free[-1] = intercept_penalty is not None
+        self._half_inverses = np.where(self._penalty > 0, 0.5 / self._penalty, 0)
         self.hessian = Hessian(rows, loss, self._penalty, self._is_free)
         self.coef = np.zeros((rows.shape[0], size))
         self._first_norms: Floats | None = None
@@ -97,27 +98,27 @@ class Newton:
         collected = self.rows.sum(partial(_collect, self.loss), is_pure=True)
         losses, biases = collected[: 2 * n_problems].reshape(2, -1)
         sums = self.hessian.whitened(collected[2 * n_problems :].reshape(self.coef.shape))
-        self.gradient = (self._penalty * self.coef - sums) * self._is_free
-        objectives = losses + self._per_problem(row_dots(self._penalty * self.coef, self.coef)) / 2
-        self.objective, self._bias = float(objectives.sum()), float(biases.sum())
-        if not np.isfinite(self.objective + np.vdot(self.gradient, self.gradient)):
+        pull = self._penalty * self.coef
+        gradient = self.gradient = (pull - sums) * self._is_free
+        objectives = losses + self._per_problem(np.vecdot(pull, self.coef)) / 2
+        self.objective, self._bias = sum(objectives.tolist()), sum(biases.tolist())
+        norms = np.sqrt(self._per_problem(np.vecdot(gradient, gradient)))
+        if not math.isfinite(self.objective + sum(norms.tolist())):
             raise ValueError(OVERFLOW)
 
         # beta is a dual point but for its sum, whose effect is bounded to first order.
-        is_penalised = self._penalty > 0
-        excess = self.gradient[:, is_penalised] ** 2 @ (0.5 / self._penalty[is_penalised])
-        if self._strength and not is_penalised[-1]:
-            excess += np.abs(self.gradient[:, -1]) * self.loss.unit * (not self.loss.is_quadratic)
-        self.duality_gap = float(
-            ((biases + self._per_problem(excess)) / (objectives + 1e-300)).max()
+        excess = (gradient * gradient) @ self._half_inverses
+        if self._strength and not self._penalty[-1] and not self.loss.is_quadratic:
+            excess += np.abs(gradient[:, -1]) * self.loss.unit
+        self.duality_gap = max(
+            ((biases + self._per_problem(excess)) / (objectives + 1e-300)).tolist()
         )
-        self._norms = np.sqrt(self._per_problem(row_dots(self.gradient, self.gradient)))
         if self._first_norms is None:
             # A gradient that is only rounding to begin with cannot be reduced.
             self._first_norms = np.maximum(
-                self._norms, 1e-6 * np.sqrt(self._strength * objectives) + 1e-300
+                norms, 1e-6 * np.sqrt(self._strength * objectives) + 1e-300
             )
-        self.gap = self._gradient_gap = float((self._norms / self._first_norms).max())
+        self.gap = self._gradient_gap = max((norms / self._first_norms).tolist())
         if self.loss.has_kinks:
             self.gap = max(0.0, self.duality_gap)
         elif not (self.loss.is_quadratic and self.hessian.is_exact):

@@ -22,6 +22,7 @@ from mercer.solvers.row_blocks import RowBlocks
 
 _FEW_PASSES, _SOME_PASSES, _MANY_PASSES = 25, 60, 1000
 _WIDEST_SPARSE, _WIDEST_DENSE = 600, 200
+_TINY_WORK = 3e5
 _MOST_DUAL_ROWS, _NEWTON_TRIAL_STEPS = 20_000, 200
 
 
@@ -132,8 +133,12 @@ def _try_dual_methods(
         return X, targets, blocks.gathered("weights"), loss, problem.intercept_penalty
 
     # On narrow sparse rows, rare columns put many small kinks in Newton's way; a few passes help.
-    if is_wide or (design.is_sparse and loss.has_kinks):
-        passes = _FEW_PASSES if not is_wide else _SOME_PASSES if is_small else _MANY_PASSES
+    passes = _FEW_PASSES * (design.is_sparse and loss.has_kinks)
+    if is_wide:
+        passes = _SOME_PASSES if is_small and n_rows < 2 * width else _MANY_PASSES
+    # On a few sparse rows, many passes cost less than Newton's method spends in Python.
+    affordable = int(_TINY_WORK / (n_rows * (design.entries_per_row + 10)))
+    if passes := max(passes, affordable * (design.is_sparse and affordable > _SOME_PASSES)):
         descent = CoordinateDescent(*terms(), passes)
         if _descend(descent, newton, loss, tol, monitor):
             return "coordinate_descent"

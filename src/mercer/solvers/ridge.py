@@ -147,7 +147,8 @@ class _Solver:
             if spent_ns > min(all_steps_ns() / 2, direct_ns / 4) or self._monitor.time_share > 0.3:
                 break
         # Under a time limit, get a rough model first: a factorisation that is stopped gives none.
-        if factor.can_grow and all_steps_ns() > 3 * direct_ns and not self._monitor.time_share:
+        is_slower = all_steps_ns() > (1 + 2 / math.sqrt(n_targets)) * direct_ns
+        if factor.can_grow and is_slower and not self._monitor.time_share:
             return
         self.method = "conjugate_gradients"
         inverse = Woodbury(factor, system.scales, system.alpha, self._resources)

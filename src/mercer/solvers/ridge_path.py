@@ -1,7 +1,6 @@
 """Kernel ridge for many alphas at once: leave-one-out values, and rough fits for ranking."""
 
 import math
-from functools import partial
 
 import numpy as np
 from scipy import linalg
@@ -10,9 +9,8 @@ from mercer.kernels.factor import PivotedCholesky
 from mercer.kernels.gram import FLOP_NS, Gram
 from mercer.kernels.stored_gram import stored
 from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers.cholesky import BlockCholesky, lower_strip
 from mercer.solvers.conjugate_gradients import conjugate_gradients
-from mercer.solvers.woodbury import expand, project, weighted_products
+from mercer.solvers.woodbury import core_inverse, expand, project, weighted_products
 
 # Enough to settle a validation score to well under 1e-3.
 _PATH_TOL = 5e-4
@@ -71,14 +69,8 @@ def ridge_path(
     if factor.is_indefinite or not is_solved.any():
         return coef, intercept, is_solved & False
 
-    shifts, core, cores = (
-        alphas[is_solved, None],
-        weighted_products(factor.rows, scales, resources),
-        [],
-    )
-    for alpha in shifts.ravel():
-        cores.append(BlockCholesky(factor.rank, resources))
-        cores[-1].factorise(partial(lower_strip, core + alpha * np.eye(factor.rank)))
+    shifts, core = alphas[is_solved, None], weighted_products(factor.rows, scales, resources)
+    cores = [core_inverse(core.copy(), alpha, resources) for alpha in shifts.ravel()]
     noise = gram.float32_error * np.abs(gram.diagonal * weights).max() * math.sqrt(n_rows)
     dtype = np.float32 if gram.float32_speedup > 1 and noise < shifts.min() / 8 else np.float64
     # The intercept comes from one more right-hand side. Each alpha's are solved as one long vector.
@@ -98,7 +90,7 @@ def ridge_path(
     def precondition(vectors: Floats) -> Floats:
         rows = vectors.reshape(-1, n_rows)
         parts = np.split(project(factor.rows, rows * scales, resources), len(vectors))
-        inner = [cores[index].solve(part) for index, part in zip(unsolved, parts, strict=True)]
+        inner = [cores[index](part) for index, part in zip(unsolved, parts, strict=True)]
         rest = rows - expand(factor.rows, np.concatenate(inner), resources) * scales
         return rest.reshape(vectors.shape) / shifts[unsolved]
 

@@ -24,6 +24,7 @@ class Block:
     def __init__(self, rows: Indices, part: slice, targets: Floats, weights: Floats) -> None:
         self.rows, self.part = rows[part], part
         self.targets, self.weights = np.ascontiguousarray(targets[:, part]), weights[part].copy()
+        self.total_weight = float(self.weights.sum())
         self.scores = np.zeros(self.targets.shape)
         self.change = self.scores
         """What a full step along the current direction adds to the scores."""
@@ -83,9 +84,11 @@ class RowBlocks:
         one does not touch the features, so few rows do not repay waking a thread. A pure one
         leaves the block as it was.
         """
+        if len(self.blocks) == 1:
+            return function(self.blocks[0])
         total, n_threads = 0.0, self.resources.n_threads
         is_small = is_light and self.shape[0] * self.shape[1] < 60_000
-        is_serial = is_small or len(self.blocks) == 1 or not self.design.is_thread_safe
+        is_serial = is_small or not self.design.is_thread_safe
         for wave in spans(len(self.blocks), 2 * n_threads if not is_light else len(self.blocks)):
             blocks = self.blocks[wave]
             for share in (

@@ -10,9 +10,9 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import FLOAT32_ERROR_LIMIT, Gram
+from mercer.kernels.gram import FLOAT32_ERROR_LIMIT, DoubledGram, Gram
 from mercer.kernels.stored_gram import stored, with_cache
-from mercer.runtime.arrays import Floats, Indices, aligned_empty
+from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import MAX_LANES
 from mercer.solvers import smo_steps
@@ -23,7 +23,7 @@ from mercer.solvers.report import ROUNDING, TOO_SLOW, Report
 # The working set grows within these sizes with the number of free variables that keep moving.
 _SMALLEST_SET, _LARGEST_SET = 512, 1536
 _CROWDED_SHARE, _LONGEST_STRIDE = 0.2, 8
-_FEW_ROWS = 6000
+_MOST_STORED_ROWS, _FEW_ROWS = 2500, 6000
 _BYTES_PER_ROW = 160
 _ROUND_REDUCTION = 0.2
 STEPS_PER_MEMBER = 8
@@ -51,18 +51,20 @@ def checking_dtype(gram: Gram, costs: Floats, tol: float, monitor: Monitor) -> D
 class BlockSMO:
     """Solves any number of problems on one kernel matrix, sharing its cache."""
 
-    def __init__(self, gram: Gram, monitor: Monitor) -> None:
-        n_rows, resources = gram.shape[0], gram.resources
+    def __init__(self, gram: Gram, monitor: Monitor, is_doubled: bool = False) -> None:
+        """If ``is_doubled``, the problems have two variables for each point."""
+        n_rows, resources = gram.shape[0] * (1 + is_doubled), gram.resources
         resources.take(_BYTES_PER_ROW * n_rows, f"SMO on {n_rows:,} rows")
         room = resources.grant(8 * min(_LARGEST_SET, n_rows) ** 2, 0.3)
         self.largest_set = min(n_rows, max(MAX_LANES, math.isqrt(int(room / 8))))
         width = padded(self.largest_set)
         resources.take(8 * width**2, "SMO's working set")
-        self._buffer = aligned_empty(width * (width + 5), np.float64)
-        if n_rows <= _SMALLEST_SET:  # The first round would need all of the matrix anyway.
+        self._buffer = aligned_array(width * (width + 5), np.float64)
+        if gram.shape[0] <= _MOST_STORED_ROWS:  # Most of the matrix would be needed anyway.
             gram = stored(gram)
         self.first_dtype = np.float32 if gram.float32_error < FLOAT32_ERROR_LIMIT else np.float64
-        self._gram = with_cache(gram, self.first_dtype, self.largest_set)
+        gram = with_cache(gram, self.first_dtype, self.largest_set)
+        self._gram = DoubledGram(gram) if is_doubled else gram
         self._fit_monitor = self._monitor = monitor
         self._steps, self._work_ns, self._method = 0, 0.0, "smo"
 

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from mercer.kernels.gram import Gram
-from mercer.runtime.arrays import Floats, Indices, aligned_empty
+from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import lane_count
@@ -87,7 +87,7 @@ def solve_small_pairs(
         gram.fill(out, runs[own], runs[own])
 
     def solve_against_later(first: int) -> None:
-        buffer, second = aligned_empty(width * (width + 5), dtype), first + 1
+        buffer, second = aligned_array(width * (width + 5), dtype), first + 1
         while second < n_classes and not watch.limit_reached:
             last = second
             while last < n_classes and 0 < sizes[last] <= LARGEST_BLOCK - sizes[first]:

@@ -10,6 +10,7 @@ from mercer.estimators.least_squares import LeastSquaresMachine
 from mercer.estimators.ridge import Ridge, RidgeClassifier
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical, gram_operator
+from mercer.kernels.points import PointSet
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
 from mercer.solvers.ridge_path import leave_one_out, ridge_path
@@ -53,7 +54,7 @@ def answers(
         scores[:, :, kept] = leave_one_out(*system, model.fit_intercept)
     else:
         coef, intercept, is_solved = ridge_path(*system, model.fit_intercept)
-        cross = gram_operator(kernel, canonical(X_test), resources, rows)
+        cross = gram_operator(kernel, canonical(X_test), resources, PointSet(rows, kernel))
         sums = cross.matvec(
             coef.reshape(-1, rows.shape[0]), cross.everything, np.arange(rows.shape[0])
         )

@@ -12,6 +12,7 @@ from mercer.runtime.resources import Resources
 from mercer.tuning.ranges import total_variance
 
 _N_FOLDS, _N_CENTRES, _FEWEST_ROWS, _MOST_ROWS = 5, 300, 200, 30_000
+_ROWS_PER_CENTRE = 12
 _POWERS = (1.0, 1.5, 2.0)
 # A width that varies must be this much narrower than a constant one, at this coverage, to be used.
 _NEEDED_RATIO, _TYPICAL_COVERAGE = 0.985, 0.9
@@ -63,7 +64,8 @@ class Intervals:
         spread = 1.0 if X is None else np.sqrt(total_variance(X))
         scale = float(predictions.mean()), float(spread / predictions.std())
         features, roots = _joined(X, predictions, scale), np.sqrt(sizes) / np.sqrt(sizes).mean()
-        model = LSSVR(3.0, gamma=0.5 / spread**2, n_centers=_N_CENTRES, tol=1e-3, n_jobs=n_jobs)
+        n_centres = min(_N_CENTRES, len(sizes) // _ROWS_PER_CENTRE)
+        model = LSSVR(3.0, gamma=0.5 / spread**2, n_centers=n_centres, tol=1e-3, n_jobs=n_jobs)
         folds = np.random.default_rng(0).permutation(len(sizes))
         shares, noise = weights / weights.mean() * (folds < _MOST_ROWS), np.empty(len(sizes))
         for fold in range(_N_FOLDS):

@@ -35,6 +35,8 @@ Parameters = dict[str, Any]
 Fold = tuple[Indices, Indices]
 
 DEFAULT_SCORERS = {"classifier": get_scorer("accuracy"), "regressor": get_scorer("r2")}
+# Fits this small spend their time in Python, where threads only get in each other's way.
+_MOST_SERIAL_ROWS = 1000
 _PATH_PARAMETERS = ("epsilon", "nu", "C", "alpha")
 
 
@@ -221,6 +223,8 @@ class Trials:
             is_serial = len(self.y) > 30_000 or callable(
                 vars(last_step(self.estimator)).get("kernel")
             )
+            is_linear = not hasattr(last_step(self.estimator), "kernel")
+            is_serial |= is_linear and len(self.y) <= _MOST_SERIAL_ROWS and np.size(self.X) < 50_000
             parallel_map(self._walk, walks, 1 if is_serial else n_threads)
         self.done += trials
         return trials

@@ -1,9 +1,10 @@
-"""Compiled loops over CSR rows. Unsigned indices spare Numba a test for negative ones."""
+"""Compiled loops over rows. Unsigned indices spare Numba a test for negative ones."""
 
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.jit import compiled, inlined
+from mercer.runtime.simd import lane_count, load, splat, sum_of
 
 
 @inlined
@@ -44,6 +45,34 @@ def combine(
     for row in range(len(factors)):
         if factors[row]:
             add_row(values, columns, starts[row], starts[row + 1], factors[row], sums)
+
+
+@compiled
+def sparse_round_trip(
+    values: Floats, columns: Indices, starts: Indices, weights: Floats, coef: Floats, sums: Floats
+) -> None:
+    """Add each row, with a 1 appended, times its weighted score, while it is in the cache."""
+    for row in range(len(weights)):
+        first, last = starts[row], starts[row + 1]
+        factor = weights[row] * (dot(values, columns, first, last, coef) + coef[-1])
+        add_row(values, columns, first, last, factor, sums)
+        sums[-1] += factor
+
+
+@compiled
+def dense_round_trip(values: Floats, weights: Floats, coef: Floats, sums: Floats) -> None:
+    """As ``sparse_round_trip``."""
+    width, lanes = len(coef) - 1, lane_count(coef)
+    for row in range(len(weights)):
+        own, total, score = values[row * width :], splat(coef, 0.0), coef[-1]
+        for at in range(0, width - lanes + 1, lanes):
+            total = total + load(own, at) * load(coef, at)
+        for at in range(width - width % lanes, width):
+            score += own[at] * coef[at]
+        factor = weights[row] * (score + sum_of(total))
+        for at in range(width):
+            sums[at] += factor * own[at]
+        sums[-1] += factor
 
 
 @compiled

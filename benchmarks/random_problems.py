@@ -1,0 +1,161 @@
+"""Fits random, often hostile problems, and has the referees judge every claim of convergence.
+
+``python -m benchmarks.random_problems COUNT [FIRST_SEED]`` prints each fault with its seed.
+"""
+
+import sys
+import time
+import warnings
+from collections import Counter
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier, is_regressor
+
+import mercer
+from benchmarks import primal_referee, referee
+from mercer.cli.arguments import MODELS
+
+SLOW_SECONDS, MAX_TIME = 10, 3
+KERNELS = ["rbf"] * 4 + ["linear", "poly", "sigmoid", "laplacian", "matern", "cosine", "chi2"]
+
+
+def _rows(random):
+    shape = random.choice([2, 3, 10, 60, 300, 900]), random.choice([1, 2, 8, 30, 200])
+    X = random.standard_normal(shape)
+    y = np.sin(X[:, 0]) + X[:, -1] + random.choice([0, 0.1, 1]) * random.standard_normal(len(X))
+    form = random.choice(["plain", "scaled", "raw", "duplicates", "whole", "sparse", "constant"])
+    if form == "scaled":
+        X *= 10 ** random.uniform(-6, 9)
+    elif form == "raw":
+        X = X * 10 ** random.uniform(-6, 9, shape[1]) + 10 ** random.uniform(-1, 6, shape[1])
+    elif form == "duplicates":
+        X = X[random.integers(0, max(2, len(X) // 10), len(X))] + random.choice([0, 1e-9]) * X
+    elif form == "whole":
+        X = X.round()
+    elif form == "constant":
+        X[:, random.random(shape[1]) < 0.7] = random.choice([0, 5])
+    elif form == "sparse":
+        X = sparse.csr_array(X * (random.random(shape) < 0.2))
+    return X, y, str(form)
+
+
+def problem(seed):
+    """Return an estimator, its X, y and weights, and a description."""
+    random = np.random.default_rng(seed)
+    (X, y, form), model = _rows(random), getattr(mercer, random.choice(list(MODELS.values())))()
+    losses = (
+        ["hinge", "squared_hinge"]
+        if is_classifier(model)
+        else ["epsilon_insensitive", "squared_epsilon_insensitive"]
+    )
+    unit = 10 ** random.uniform(-6, 9) if random.random() < 0.4 and is_regressor(model) else 1.0
+    settings = {
+        "kernel": str(random.choice(KERNELS)),
+        "gamma": "scale" if random.random() < 0.7 else 10 ** random.uniform(-8, 4),
+        "degree": int(random.integers(1, 6)),
+        "coef0": float(random.integers(0, 2)),
+        "C": 10 ** random.uniform(-5, 6),
+        "alpha": 10 ** random.uniform(-8, 5),
+        "nu": random.choice([0.01, 0.3, 0.6, 1]),
+        "epsilon": unit * random.choice([0, 0.1, 10]),
+        "n_centers": int(random.choice([1, 5, 50])) if random.random() < 0.2 else None,
+        "probability": bool(random.random() < 0.2),
+        "fit_intercept": bool(random.random() < 0.8),
+        "loss": str(random.choice(losses)),
+        "max_updates": 300,
+    }
+    settings = {name: value for name, value in settings.items() if name in model.get_params()}
+    X = abs(X) if settings.get("kernel") == "chi2" else X
+    if is_classifier(model):
+        n_classes = (
+            2 if type(model) is mercer.SVC and settings["n_centers"] else random.choice([2, 2, 5])
+        )
+        y = np.argsort(np.argsort(y)) * min(n_classes, len(y)) // len(y)
+    weights = [
+        np.ones(len(y)),
+        random.integers(1, 5, len(y)) * 1.0,
+        10 ** random.uniform(-3, 3, len(y)),
+    ]
+    weights = weights[random.choice([0, 0, 1, 2])]
+    words = f"seed {seed}: {X.shape} {form}, y times {unit:.0e}, {model.set_params(**settings)!r}"
+    return (
+        model.set_params(max_time=MAX_TIME),
+        X,
+        y * unit if is_regressor(model) else y,
+        weights,
+        " ".join(words.split()),
+    )
+
+
+def _is_wrong(model, X, y, weights):
+    """Say whether a referee finds the gap over what was promised, beyond its own rounding."""
+    name = type(model).__name__
+    if name == "Perceptron":
+        return bool((model.predict(X) != y).any())
+    is_linear = getattr(model, "kernel", "linear") == "linear" and not hasattr(model, "support_")
+    is_exact = hasattr(model, "kernel") and not (getattr(model, "n_centers", None) or 1e9) < len(y)
+    if not is_exact:
+        return primal_referee.excess(model, X, y, weights) > 2 * model.tol + 1e-6
+    tol = model.tol * (
+        min(1, np.sqrt(np.cov(y, aweights=weights, ddof=0))) if name in ("SVR", "NuSVR") else 1
+    )
+    size = (
+        np.abs(referee.kernel_matrix(model, X, X)).max()
+        * np.abs(referee.dense(model.dual_coef_)).sum()
+    )
+    rounding = 1e-14 * size
+    if not hasattr(model, "support_"):  # These gaps are relative.
+        rounding *= (
+            getattr(model, "C", 1)
+            * np.sqrt(weights.max() / weights.mean())
+            / (y.std() if is_regressor(model) else 1)
+        )
+    gap = referee.JUDGES[name](model, X, y, weights)[0]
+    return gap > 1.5 * tol + rounding * (100 if is_linear else 1)
+
+
+def verdict(seed):
+    """Return what came of a problem. Faults are in capitals."""
+    model, X, y, weights, _ = problem(seed)
+    started = time.perf_counter()
+    try:
+        with warnings.catch_warnings(record=True, action="always") as notes:
+            model.fit(X, y, weights)
+            seconds = time.perf_counter() - started
+            methods = "predict", "decision_function", "predict_proba"
+            answers = [getattr(model, name)(X) for name in methods if hasattr(model, name)]
+    except ValueError as error:
+        is_named = any(word in str(error) for word in ("Scale", "infeasible", "semi-definite"))
+        return "refused, with the cause" if is_named else f"ERROR {error}"
+    kinds = {note.category.__name__ for note in notes} - {"UselessFitWarning"}
+    if not all(np.isfinite(answer).all() for answer in answers):
+        return "NAN"
+    if seconds > SLOW_SECONDS:
+        return "HANG"
+    if kinds != (set() if model.report_.converged else {"ConvergenceWarning"}):
+        return f"WARNINGS {kinds}"
+    if not model.report_.converged:
+        return "stopped short, with a warning"
+    with warnings.catch_warnings(action="ignore"):
+        return "WRONG" if _is_wrong(model, X, y, weights) else "converged, and the referee agrees"
+
+
+def run(count, first=0):
+    """Yield each fault, and then a table of the verdicts."""
+    verdicts = Counter()
+    for seed in range(first, first + count):
+        try:
+            found = verdict(seed)
+        except Exception as error:
+            found = f"CRASH {error!r}"
+        verdicts[found.split()[0] if found[0].isupper() else found] += 1
+        if found[0].isupper():
+            yield f"- {found[:150]}: {problem(seed)[-1]}"
+    yield "|verdict|problems|\n|-|-|"
+    yield from (f"|{found}|{number:,}|" for found, number in verdicts.most_common())
+
+
+if __name__ == "__main__":
+    for line in run(*map(int, sys.argv[1:])):
+        print(line, flush=True)

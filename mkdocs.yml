@@ -1,0 +1,37 @@
+site_name: Mercer
+theme:
+  name: material
+  font: false
+markdown_extensions: [pymdownx.superfences]
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            docstring_style: numpy
+            docstring_options: {warnings: false}
+            merge_init_into_class: true
+            separate_signature: false
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+            heading_level: 3
+nav:
+  - index.md
+  - guide.md
+  - tuning.md
+  - choosing.md
+  - from-scikit-learn.md
+  - command-line.md
+  - model-files.md
+  - libsvm-programs.md
+  - cluster.md
+  - reference.md
+  - mathematics.md
+  - architecture.md
+  - Benchmarks: benchmarks/README.md
+not_in_nav: benchmarks/*.md
+validation:
+  anchors: warn
