@@ -14,11 +14,11 @@ test: .venv/dev.stamp .venv/compiled.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/mkdocs build --strict --quiet
+	$(BIN)/zensical build --strict
 	$(BIN)/pytest -q
 
 docs: .venv/dev.stamp
-	$(BIN)/mkdocs build --strict
+	$(BIN)/zensical build --strict
 
 bench: .venv/bench.stamp .venv/compiled.stamp
 	$(BIN)/python -m benchmarks $(or $(DATA),$(error Say where the data are: make bench DATA=folder)) $(ARGS)

@@ -1,6 +1,5 @@
 site_name: Mercer
 theme:
-  name: material
   font: false
 markdown_extensions: [pymdownx.superfences]
 plugins:
@@ -32,6 +31,3 @@ nav:
   - mathematics.md
   - architecture.md
   - Benchmarks: benchmarks/README.md
-not_in_nav: benchmarks/*.md
-validation:
-  anchors: warn

@@ -24,4 +24,5 @@ def table(folder, only):
             with computing():
                 rate = 1e-9 * ROWS**2 / best_time(lambda: gram.matvec(weights, *sides, dtype))  # noqa: B023
             flops = 2 * width * rate
-            yield f"|{dtype.__name__}|{width:,}|{rate:.2f}|{flops:.0f}|{gemm:.0f}|{flops / gemm:.0%}|"
+            cells = f"{rate:.2f}|{flops:.0f}|{gemm:.0f}|{flops / gemm:.0%}"
+            yield f"|{dtype.__name__}|{width:,}|{cells}|"

@@ -116,6 +116,16 @@ def test_frames_and_a_lazy_prediction(client):
         model.predict(parts)
 
 
+def test_rows_shuffled_in_no_fixed_order_are_refused(client):
+    X, y = regression_data(600)
+    frame = dd.from_pandas(pd.DataFrame({"x": X[:, 4], "y": y, "k": np.arange(600) % 7}), 4)
+    shuffled = frame.shuffle("k", shuffle_method="disk")
+    with pytest.raises(ValueError, match=r"Call persist\(\)"):
+        Ridge().fit(shuffled[["x"]], shuffled["y"])
+    kept = shuffled.persist()
+    assert_allclose(Ridge().fit(kept[["x"]], kept["y"]).coef_, Ridge().fit(X[:, 4:], y).coef_)
+
+
 def test_without_a_client_one_is_provided_and_closed():
     X, y = regression_data(600)
     assert_allclose(Ridge().fit(uneven(X), y).coef_, Ridge().fit(X, y).coef_)

@@ -95,3 +95,8 @@ def test_separable_wide_rows_at_a_large_c():
     X = np.round(np.random.default_rng(0).standard_normal((10, 30)))
     model = KernelLogisticRegression(4100, kernel="linear").fit(X, np.arange(10) % 2)
     assert judge_logistic(model, X, np.arange(10) % 2)[0] <= 1e-5
+
+
+def test_a_wide_kernel_at_a_large_cost_outlasts_float32():
+    X, y = class_data(300, 2)
+    assert KernelLogisticRegression(4000, gamma=1e-3).fit(X, y).report_.converged

@@ -123,3 +123,11 @@ def test_a_bare_number_is_not_taken_for_a_percentage():
 def test_months_are_dates(spelling):
     months = pd.Series(pd.date_range("2021-01-01", periods=30, freq="MS"))
     assert_allclose(encoded(months.dt.strftime(spelling)), encoded(months))
+
+
+def test_a_change_of_scale_or_of_date_order_is_refused():
+    with pytest.raises(ValueError, match="in k, but row 3 has '800'"):
+        encoded(["5k", "12k", "40k", "800"])
+    table = Table.of(pd.DataFrame({"c": ["25/12/2023", "26/12/2023"]}))
+    with pytest.raises(ValueError, match="another order"):
+        table.encode(pd.DataFrame({"c": ["12/25/2024"]}))

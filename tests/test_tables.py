@@ -186,3 +186,16 @@ def test_a_folder_of_parquet_files_is_read_in_order_with_its_folders_columns(tmp
         pd.DataFrame({"x": [part] * 2}).to_parquet(tmp_path / f"year={part}" / "p.parquet")
     frame = tables.read_table(tmp_path, ReadOptions(), ())
     assert np.array(frame, int).tolist() == [[2, 2], [2, 2], [10, 10], [10, 10]]
+
+
+def test_a_category_named_like_a_total_is_data(tmp_path):
+    ratings = ["Good", "Poor"] * 13 + ["Average", "Good", "Poor"]
+    path = text("r,y\n" + "".join(f"{word},{k * k}\n" for k, word in enumerate(ratings)))(tmp_path)
+    assert read_dataset(path, ReadOptions(), Choices(("y",))).n_used == 29
+
+
+def test_a_parquet_writers_drafts_are_not_read(tmp_path):
+    (tmp_path / "_temporary").mkdir()
+    for name in ("a.parquet", "_temporary/a.parquet", ".a.parquet"):
+        FRAME.to_parquet(tmp_path / name)
+    assert len(tables.read_table(tmp_path, ReadOptions(), ())) == len(FRAME)

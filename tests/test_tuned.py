@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import kernel_ridge, svm
 from sklearn.base import clone, is_classifier
-from sklearn.compose import TransformedTargetRegressor
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
@@ -21,7 +21,7 @@ from sklearn.model_selection import (
     cross_val_predict,
 )
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 import mercer
 from mercer import (
@@ -280,3 +280,19 @@ def test_fixed_parameters_are_not_searched():
     model = Tuned(SVR(C=7, epsilon=0.3), fixed=["C", "epsilon"]).fit(*regression_data(100))
     assert list(model.best_params_) == ["gamma"]
     assert model.best_estimator_.estimator_.C == 7
+
+
+def test_a_step_that_cross_fits_sees_its_training_rows_as_in_a_pipeline():
+    X, y = regression_data(300)
+    X = np.column_stack([X, np.arange(300) // 2])
+    encoder = make_column_transformer((TargetEncoder(), [5]), remainder="passthrough")
+    pipeline = make_pipeline(encoder.set_params(targetencoder__smooth=1.0), Ridge())
+    assert (
+        Tuned(pipeline, {"ridge__alpha": [1]}).fit(X, y).best_estimator_.estimator_.coef_[0] < 0.2
+    )
+
+
+def test_a_sample_that_loses_every_fold_is_not_scored_on_its_training_rows():
+    X, y = regression_data(2200)
+    model = Tuned(Ridge(), cv=[(np.arange(2, 2200), np.arange(2))], scoring="neg_max_error")
+    assert set(model.fit(X, y).cv_results_["n_rows"]) == {2200}

@@ -24,7 +24,7 @@ from mercer.io.files import OPENERS, check_destination, writing
 from mercer.io.inputs import Batch, Inputs
 from mercer.io.origin import read_targets
 from mercer.io.parquet import Piece, pieces_of
-from mercer.io.tables import format_of
+from mercer.io.tables import FORMATS, format_of
 from mercer.preparation.cells import settled_columns
 from mercer.preparation.columns import Column
 from mercer.runtime.cluster import shared, spread
@@ -115,7 +115,7 @@ def predict(options: Namespace) -> None:
     output = None if options.output == "-" else options.output
     if output:
         check_destination(output, options.data, options.model)
-        if Path(output).suffix.lower() in (".xlsx", ".xls", ".parquet", ".json", ".tsv", *OPENERS):
+        if Path(output).suffix.lower() in (".json", ".tsv", *FORMATS, *OPENERS):
             raise UsageError(f"predict writes plain CSV, so {output} would be misnamed. Use .csv.")
     (model, inputs), n_rows = _load(options), 0
     job = _Job(model, inputs, options.interval, options.copy)

@@ -91,7 +91,7 @@ def _add_data(parser: argparse.ArgumentParser, is_training: bool) -> None:
         help="a word or number for no value",
     )
     if is_training:
-        add("--literal", action="store_true", help="never guess that -999 or the like is no value")
+        add("--literal", action="store_true", help="do not guess at totals, or codes such as -999")
     add("--day-first", action="store_true", default=None, help="01/02/2024 is 1 February")
     add("--month-first", action="store_false", dest="day_first", help="01/02/2024 is 2 January")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")

@@ -28,6 +28,7 @@ from mercer.io.models import parts_of, save
 from mercer.io.tables import format_of
 from mercer.runtime.partitions import take
 from mercer.tuning.prepared import Prepared, Recipe, take_rows
+from mercer.tuning.trials import can_score
 from mercer.tuning.tuned import Tuned
 
 _FEWEST_TO_COMPARE = 20
@@ -199,9 +200,8 @@ def compare(options: Namespace) -> None:
     train, test = ((take_rows(data.X, rows), data.y[rows]) for rows in splits)
     results = []
     for name in options.model or (classifiers if data.why_classes else regressors):
-        if "proba" in repr(_tuned(estimators.SVC(), [], options).resolve_scorer()) and (
-            not hasattr(_estimator(name, [])[0], "predict_proba")
-        ):
+        tuned = _tuned(_estimator(name, [])[0], [], options)
+        if not can_score(tuned.resolve_scorer(), tuned):
             continue
         if not options.quiet:
             say(f"Tuning {name}...")

@@ -46,7 +46,7 @@ def cluster_of(options: Namespace) -> Iterator[Any]:
     try:
         from distributed import Client
     except ModuleNotFoundError:
-        raise ImportError('--scheduler needs Dask: pip install "dask[complete]"') from None
+        raise ImportError("--scheduler needs Dask. Install Mercer with its dask extra.") from None
     with Client(options.scheduler, timeout=_PATIENCE_SECONDS) as client:
         try:
             client.wait_for_workers(1, _PATIENCE_SECONDS)

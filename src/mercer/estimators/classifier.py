@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from mercer.estimators.base import Estimator, Training
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices, Rows
-from mercer.runtime.cluster import is_distributed
+from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.partitions import (
     count_weighted,
     gathered,
@@ -170,7 +170,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. Of Dask collections, it gathers the labels and the predictions."""
-        y, predictions, sample_weight = map(gathered, (y, self.predict(X), sample_weight))
+        with connected(X):
+            y, predictions, sample_weight = gathered(y, self.predict(X), sample_weight)
         return accuracy_score(y, predictions, sample_weight=sample_weight)
 
     @available_if(_offers_probabilities)

@@ -13,7 +13,11 @@ from mercer.runtime.partitions import aligned, lazily, per_block, settled
 _checked_rows = partial(check_array, dtype=(np.float64, np.float32), order="C", input_name="X")
 
 
-def _check_targets(y: Any) -> None:
+def check_targets(y: Any) -> None:
+    import pandas as pd
+
+    if pd.isna(y).any():
+        raise ValueError("Input y contains NaN, or another missing value.")
     check_array(y, dtype=None, ensure_2d=False, input_name="y")
 
 
@@ -34,7 +38,7 @@ def training_rows(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
     if not len(X):
         raise ValueError("X has no rows.")
     y = aligned(y, X.chunks[0], "y")
-    per_block(_check_targets, y)
+    per_block(check_targets, y)
     return X, y
 
 

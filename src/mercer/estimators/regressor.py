@@ -9,6 +9,7 @@ from sklearn.utils import assert_all_finite
 
 from mercer.estimators.base import Estimator
 from mercer.runtime.arrays import Floats, Rows, dense
+from mercer.runtime.cluster import connected
 from mercer.runtime.moments import Moments
 from mercer.runtime.partitions import gathered, mapped, per_block
 
@@ -57,7 +58,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R squared. Of Dask collections, it gathers the targets and the predictions."""
-        y, predictions, sample_weight = map(gathered, (y, self.predict(X), sample_weight))
+        with connected(X):
+            y, predictions, sample_weight = gathered(y, self.predict(X), sample_weight)
         return r2_score(y, predictions, sample_weight=sample_weight)
 
     def _shaped(self, columns: Floats) -> Floats:

@@ -23,14 +23,14 @@ def _sample(share: float, piece: Piece) -> Any:
 
 
 def _features(piece: Piece, targets: tuple[Column, ...], types: dict[str, Any]) -> Any:
-    frame = piece.read()
+    frame = piece.read().reindex(columns=[*types, *(target.name for target in targets)])
     return frame.loc[read_targets(targets, frame)[1], list(types)].astype(
         {k: v for k, v in types.items() if v}
     )
 
 
 def _targets(piece: Piece, targets: tuple[Column, ...], dtype: Any) -> Any:
-    y = read_targets(targets, piece.read())[0]
+    y = read_targets(targets, piece.read().reindex(columns=[each.name for each in targets]))[0]
     if dtype.kind == "i" and (y % 1).any():
         raise ValueError(f"{piece.file} has targets that are not whole numbers. Add --model svr.")
     return y.astype(dtype)

@@ -8,13 +8,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+from mercer.io.libsvm_text import NUMBER
 
 
 def cell(value: object) -> str:
     """Return a cell. Text that a spreadsheet would run as a formula gets an apostrophe first."""
     text = str(value)
-    if text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text):
+    if text.lstrip().startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(text):
         text = "'" + text
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
 

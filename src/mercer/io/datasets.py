@@ -1,29 +1,23 @@
 """From a file to what ``Tuned`` takes: the target, the columns to use, and an account of both."""
 
 import difflib
-import re
 import shlex
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from mercer.io import clutter
 from mercer.io.files import FilePath
 from mercer.io.layout import ReadOptions, key_of
 from mercer.io.libsvm_text import quickest_form, read_libsvm
 from mercer.io.origin import Origin, read_targets
 from mercer.io.tables import format_of, read_table
-from mercer.preparation.cells import NO_VALUE, folded, numbers_of, without, words_of
+from mercer.preparation.cells import NO_VALUE, folded, without, words_of
 from mercer.preparation.columns import Column, describe_column
 from mercer.runtime.memory import check_room
 
 MOST_CLASSES = 1000
-_IDENTIFIER_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uid|uuid|key|idx|index|no|nr|serial|row_?names?|row_?num(ber)?)[\W_]*$"
-    r"|^(#|row|record|sample number|unnamed: \d+|__index_level_\d+__)$|[ _]number$)|[a-z]I[dD]$"
-)
-_TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|sum|summe|gesamt|average|mean)(?:$|:| \()")
-_MISSING_CODES = (-9999, -999, -200, -99, 999, 9999)
 
 
 @dataclass(frozen=True)
@@ -37,7 +31,7 @@ class Choices:
     missing: tuple[str, ...] = ()
     wants_classes: bool | None = None
     is_literal: bool = False
-    """Whether numbers such as -999 are never taken for missing cells unasked."""
+    """Whether to guess neither at totals, nor at codes such as -999 for a missing cell."""
 
 
 @dataclass
@@ -131,73 +125,6 @@ def _describe_targets(
     return targets, why
 
 
-def _why_left_out(name: str, values: Any, is_unnamed_first: bool) -> str:
-    known = words_of(values).dropna() if values.dtype.kind not in "biufMm" else values.dropna()
-    n_distinct = known.nunique()
-    if not len(known):
-        return "empty"
-    if n_distinct == 1 and len(known) == len(values):
-        return "the same in every row"
-    if 2 * n_distinct <= len(known) and not (_IDENTIFIER_NAME.search(name) and n_distinct > 100):
-        return ""
-    numbers = numbers_of(known) if values.dtype.kind != "M" else np.full(1, 0.5)
-    if np.isfinite(numbers).all():
-        is_row_count = numbers[0] in (0, 1) and (np.diff(numbers) == 1).all() and len(known) > 9
-        # In a sample of the rows, a counter skips the same rows.
-        is_row_count |= len(known) > 9 and set(known.index - numbers) in ({0}, {1})
-        is_named = _IDENTIFIER_NAME.search(name) or (is_unnamed_first and n_distinct == len(known))
-        is_code = not (numbers % 1).any() and (
-            is_row_count or (is_named and 3 * n_distinct > len(known))
-        )
-        return "an identifier" * bool(is_code)
-    if _IDENTIFIER_NAME.search(name) and 3 * n_distinct > len(known):
-        return "an identifier"
-    is_free_text = n_distinct > 20 and 2 * n_distinct > len(known)
-    is_free_text = is_free_text and describe_column(name, values, (), True).kind == "category"
-    return "an identifier, or free text" * is_free_text
-
-
-def _missing_codes(frame: Any, choices: Choices, notes: list[str]) -> tuple[str, ...]:
-    """Return the user's codes, and any that lie far below the other values of several columns."""
-    numeric = frame.select_dtypes("number").iloc[:, :200].to_numpy(float, na_value=np.nan)
-    codes = choices.missing
-    for code in _MISSING_CODES if not choices.is_literal else ():
-        columns = numeric[:, (numeric == code).sum(axis=0) > 2]
-        others = np.where(columns == code, np.nan, columns / code)
-        count = int(np.count_nonzero(~(others > 0.5).any(axis=0)))
-        found = f"{code} lies far from the other values of {count} column(s)"
-        if count > 1 and code < 0 and str(code) not in codes:
-            codes += (str(code),)
-            notes.append(f"{found}, so it is read as missing. If it is a value, add --literal.")
-        elif count and str(code) not in codes:
-            notes.append(f"{found}. If it marks a missing cell, add --missing={code}.")
-    return codes
-
-
-def _sums_up(frame: Any, position: int) -> bool:
-    """Say whether a row is named as a total, or has the sums of the rows above it."""
-    row, above = frame.iloc[position], frame.iloc[:position]
-    for name, word in words_of(row.iloc[:3].astype("string")).dropna().items():
-        if (
-            _TOTAL.match(word)
-            and not words_of(above[name]).dropna().str.match(_TOTAL.pattern).any()
-        ):
-            return True
-    numbers = frame.iloc[: position + 1].select_dtypes("number").iloc[:, :50]
-    last, earlier = numbers.iloc[-1].astype(float), numbers.iloc[:-1].astype(float)
-    is_sum = np.isclose(last, earlier.sum(), 1e-4, 0) & (last.abs() > 2 * earlier.abs().max())
-    return bool(is_sum.any() and 2 * is_sum.sum() >= last.notna().sum())
-
-
-def _without_totals(frame: Any, notes: list[str]) -> Any:
-    for position in range(max(5, len(frame) - 4), len(frame)):
-        if _sums_up(frame, position):
-            place = f"{frame.index.name} {frame.index[position]}"
-            notes.append(f"The totals in {place}, and any rows below, are left out.")
-            return frame.iloc[:position]
-    return frame
-
-
 def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> Dataset:
     """Split a table into features and targets, and leave out what cannot be learnt from."""
     columns, n_rows = list(frame.columns), len(frame)
@@ -213,8 +140,10 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> D
         {find_column(name, columns) for name in group}
         for group in (choices.categorical, choices.ignore, choices.keep)
     )
-    frame = _without_totals(frame, notes).astype(dict.fromkeys(categorical, "category"))
-    choices = replace(choices, missing=_missing_codes(frame, choices, notes))
+    frame = frame if choices.is_literal else clutter.without_totals(frame, notes)
+    frame = frame.astype(dict.fromkeys(categorical, "category"))
+    if not choices.is_literal:
+        choices = replace(choices, missing=clutter.missing_codes(frame, choices.missing, notes))
     targets, why_classes = tuple(Column(name, "number") for name in names), ""
     y, has_target = np.full(len(frame), 0.5), np.ones(len(frame), bool)
     if needs_target:
@@ -231,7 +160,7 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> D
             left_out[name] = "as asked"
         elif name not in kept | categorical:
             is_index = name == "column_1" and frame.attrs.get("has_header", True)
-            left_out[name] = _why_left_out(name, frame[name], is_index)
+            left_out[name] = clutter.why_left_out(name, frame[name], is_index)
     left_out = {name: why for name, why in left_out.items() if why}
     X = frame.drop(columns=[*names, *left_out])
     if not X.shape[1]:

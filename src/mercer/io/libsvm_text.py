@@ -17,7 +17,7 @@ from mercer.runtime.memory import check_room
 
 LARGEST_INDEX = 100_000_000
 _CHUNK_CHARACTERS = 2**21
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _parse(text: str, n_leading: int) -> Lines:
 
 
 def _is_number(word: str) -> bool:
-    return bool(_NUMBER.fullmatch(word)) and abs(float(word)) < np.inf
+    return bool(NUMBER.fullmatch(word)) and abs(float(word)) < np.inf
 
 
 def _fault(words: list[str], n_leading: int) -> str:

@@ -52,6 +52,10 @@ def _files(path: Path) -> Sequence[Path]:
     if not path.is_dir():
         return [path]
     files = [file for file in path.rglob("*") if file.suffix.lower() in ENDINGS and file.is_file()]
+    # Writers keep their drafts and logs under such names.
+    files = [
+        f for f in files if not any(n.startswith(("_", ".")) for n in f.relative_to(path).parts)
+    ]
     if not files:
         raise ValueError(f"{path} is a folder with no .parquet file in it.")
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
@@ -61,7 +65,10 @@ def pieces_of(path: FilePath) -> list[Piece]:
     """Return the pieces that have rows, in order, with part 2 before part 10."""
     pieces, first_row = [], 1
     for file in _files(Path(path)):
-        metadata, folders = parquet.read_metadata(file), file.relative_to(path).parts[:-1]
+        try:
+            metadata, folders = parquet.read_metadata(file), file.relative_to(path).parts[:-1]
+        except ValueError as error:
+            raise ValueError(f"{file} is not a whole Parquet file: {error}") from None
         groups, n_rows = [], 0
         for group in range(metadata.num_row_groups):
             groups.append(group)

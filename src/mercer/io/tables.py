@@ -31,7 +31,7 @@ from mercer.runtime.memory import check_room
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 2**20
 _LIBSVM_LINE = re.compile(r"(\S+\s+)?(qid:\S+\s+)?\d+:[^\s,;\x22]+(\s+\d+:\S+)*\s*(#.*)?")
 _TIME_OF_DAY = re.compile(r"\S*\s*\d\d?:\d\d([:,;]\S*)?")
-_FORMATS = dict.fromkeys(parquet.ENDINGS, "parquet") | dict.fromkeys(
+FORMATS = dict.fromkeys(parquet.ENDINGS, "parquet") | dict.fromkeys(
     (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "excel"
 )
 
@@ -51,7 +51,7 @@ def _first_lines(stream: IO[str], path: FilePath, skipped: int = 0) -> list[str]
 
 def format_of(path: FilePath, options: ReadOptions) -> str:
     """Return "parquet" or "excel" by the file's name, or else "libsvm" or "text" by its lines."""
-    if known := options.format or _FORMATS.get(Path(path).suffix.lower()):
+    if known := options.format or FORMATS.get(Path(path).suffix.lower()):
         return known
     if Path(path).is_dir():
         return "parquet"
@@ -104,9 +104,11 @@ def _text_chunks(
         layout = find_layout(_first_lines(stream, path, options.skip_rows or 0), options, expected)
     names, text_keys = column_names(layout.names, layout.width), set(map(key_of, as_text))
     is_text = [
-        not holds_numbers or key_of(name) in text_keys
-        for name, holds_numbers in zip(names, layout.holds_numbers, strict=True)
+        not holds_numbers or not text_keys.isdisjoint([key_of(name), str(k + 1)])
+        for k, (name, holds_numbers) in enumerate(zip(names, layout.holds_numbers, strict=True))
     ]
+    is_text[0] |= "first" in text_keys
+    is_text[-1] |= "last" in text_keys
     with open_text() as stream:
         for _ in range(layout.lines_above):
             stream.readline()

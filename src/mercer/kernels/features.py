@@ -130,8 +130,8 @@ class SparseFeatures(Features):
         return sums
 
     def round_trip(self, coef: Floats, weights: Floats) -> Floats:
-        sums, vectors = np.zeros(len(coef)), map(np.ascontiguousarray, (weights, coef))
-        row_loops.sparse_round_trip(*self._arrays, *vectors, sums)
+        weights, coef, sums = np.ascontiguousarray(weights), coef.copy(), np.zeros(len(coef))
+        row_loops.sparse_round_trip(*self._arrays, weights, coef, sums)
         return sums
 
     def subset(self, rows: Indices) -> Features:

@@ -33,6 +33,7 @@ _WITH_UNIT = (
 )
 # One missing cell makes pandas turn a column of whole numbers into floats.
 _IDLE_ENDING = re.compile(r"^(-?\d+)\.0$|([^\W\d]{3})\.$")
+_SCALES = ("%", "k", "b", "bn", "mn", "mio")
 _PYTHON_ADVICE = {
     "cell": "Correct it, list it in missing_values, or use .astype('category') on the column.",
     "order": "Say which with day_first=True or False.",
@@ -67,9 +68,7 @@ def settled_columns() -> Iterator[None]:
 
 def place_of(values: Any, position: int) -> str:
     """Name a cell's row: by its line, if the table came from a file."""
-    if values.index.name in ("line", "row"):
-        return f"{values.index.name} {values.index[position]}"
-    return f"row {position}"
+    return f"{'line' if values.index.name == 'line' else 'row'} {values.index[position]}"
 
 
 def folded(text: str) -> str:
@@ -127,17 +126,19 @@ def numbers_of(values: Any, unit: str = "") -> Floats:
     if values.dtype.kind == "m":
         values = values.dt.total_seconds()
     is_numeric = values.dtype.kind in "biuf"
-    if is_numeric and unit != "%":
+    # Beside 45% or 12k, a bare number could be on either scale.
+    needs_unit = unit in _SCALES or (unit == "m" and not is_numeric)
+    if is_numeric and not needs_unit:
         return values.to_numpy(float, na_value=np.nan)
     numbers = values if is_numeric else pd.to_numeric(values.astype(object), errors="coerce")
     numbers = numbers.to_numpy(float, na_value=np.nan, copy=True)
-    if unit == "%":  # A bare 0.45 could be 45% or 0.45%.
+    if needs_unit:
         numbers[numbers != 0] = np.nan
     unread = np.isnan(numbers)
     words = words_of(values[unread]).replace({"true": "1", "false": "0"})
     words = words.str.replace("\N{MINUS SIGN}", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
     if unit:
-        words = words.where(words.str.endswith(unit)) if unit == "%" else words
+        words = words.where(words.str.endswith(unit)) if needs_unit else words
         ends = rf"^([-+]?){re.escape(unit)}\s*|\s*{re.escape(unit)}$"
         words = words.str.replace(re.compile(ends), r"\1", regex=True)
     numbers[unread] = pd.to_numeric(words, errors="coerce").to_numpy(float, na_value=np.nan)

@@ -73,7 +73,13 @@ class Column:
         days = dates.days_of(values, self.date_format)
         if np.isnan(days).all() and (is_known := words_of(values).notna().to_numpy()).any():
             # New data may spell their dates in another way.
-            return dates.days_of(values, dates.find_date_format(self.name, values[is_known], None))
+            form = dates.find_date_format(self.name, values[is_known], None)
+            if {dates.order_of(form), dates.order_of(self.date_format)} == {"dm", "md"}:
+                problem = (
+                    f"Column {self.name!r} has day and month in another order than in training."
+                )
+                raise ColumnError(self.name, problem, "order")
+            return dates.days_of(values, form)
         return days
 
     def encode(self, values: Any) -> Floats:
@@ -111,7 +117,10 @@ def _describe_known(name: Hashable, values: Any, words: Any, day_first: bool | N
         ):
             return _date_column(name, values, date_format)
         if sample.str.fullmatch(dates.TIME_LIKE).mean() > 0.5:
-            return Column(name, "time", cycles=("day",))
+            # Past 24 hours they are durations, which have no phase.
+            return Column(
+                name, "time", cycles=("day",) * (not (dates.day_shares_of(words) > 1).any())
+            )
         if _holds_numbers(sample, unit := common_unit(sample)):
             return Column(name, "number", unit=unit)
     # A word that is seen once teaches nothing, so a column of identifiers drops out.

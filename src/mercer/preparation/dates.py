@@ -63,6 +63,12 @@ def _formats_like(text: str) -> set[str]:
     return {form if full == text else form.replace("%Y", "%y") for form in formats if form}
 
 
+def order_of(date_format: str | None) -> str:
+    """Return "dm" or "md" for a format whose day and month could be mistaken for each other."""
+    found = re.match(r"%([dm])\W+%([dm])\W+%[yY]", date_format or "")
+    return found[1] + found[2] if found else ""
+
+
 def find_date_format(name: Hashable, values: Any, day_first: bool | None) -> str | None:
     """Return the format that reads most of the text, unless two that disagree read as much."""
     # "May" is both a short and a long name, so one example is not enough.
@@ -71,9 +77,9 @@ def find_date_format(name: Hashable, values: Any, day_first: bool | None) -> str
     days = {form: days_of(values, form) for form in formats}
     shares = {form: np.isfinite(days[form]).mean() for form in formats}
     if day_first is not None:
-        wrong = r"%m\W+%d\W+%[yY]" if day_first else r"%d\W+%m\W+%[yY]"
+        wrong = "md" if day_first else "dm"
         if right := {
-            f: share for f, share in shares.items() if share > 0.5 and not re.search(wrong, f)
+            f: share for f, share in shares.items() if share > 0.5 and order_of(f) != wrong
         }:
             formats, shares = list(right), right
     best = [form for form in formats if shares[form] == max(shares.values()) > 0.5]

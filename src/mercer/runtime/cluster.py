@@ -45,6 +45,15 @@ def connected(data: Any) -> Iterator[None]:
         yield
 
 
+def can_travel(value: Any) -> bool:
+    """Say whether a user's object can be sent to the workers."""
+    import cloudpickle
+
+    with suppress(Exception):
+        return bool(cloudpickle.dumps(value))
+    return False
+
+
 def _unboxed(box: Callable[[], Any]) -> Any:
     return box()
 

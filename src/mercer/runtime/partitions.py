@@ -100,11 +100,21 @@ def settled(array: Any) -> Any:
     return Array(array.dask, array.name, chunks, meta=array._meta)
 
 
+def _check_order(collection: Any) -> None:
+    """Dask shuffles X and y apart, and on disk it does so in no fixed order."""
+    if any("zpartd" in str(key) for key in _blocks(collection)[0].dask):
+        raise ValueError(
+            "After a shuffle or merge on disk, the rows of X and y come in different orders. "
+            "Call persist() on the frame first, and then take X and y from it."
+        )
+
+
 def aligned(values: Any, lengths: tuple[int, ...], name: str) -> Any:
     """Return a column or some, local or Dask's, as a Dask array with blocks of these lengths."""
     import dask.array as da
 
     if is_distributed(values):
+        _check_order(values)
         tail = (values if hasattr(values, "chunks") else values._meta).shape[1:]
         example = np.empty((0, *tail), np.asarray(values._meta).dtype)
         values = settled(lazily(np.asarray, values, example))
@@ -181,6 +191,10 @@ def without_rows(weights: Any, rows: Indices) -> Any:
     return weights
 
 
-def gathered(values: Any) -> Any:
-    """Return local data."""
-    return values.compute() if is_distributed(values) else values
+def gathered(*collections: Any) -> list[Any]:
+    """Return local data, whose rows are in matching order."""
+    if not (lazy := [each for each in collections if is_distributed(each)]):
+        return list(collections)
+    for each in lazy:
+        _check_order(each)
+    return [each.compute() if is_distributed(each) else each for each in collections]

@@ -187,6 +187,10 @@ class _KernelNewton(Newton):
             is_near = np.abs(shift).max() < 0.1  # Farther off, that estimate means nothing.
             idle = 0 if gap < best / 2 or not is_near else idle + 1
             best = min(best, gap)
+            if idle > 1 and self._dtype == np.float32:  # It is float32's rounding that is felt.
+                self._dtype, self._rest, idle = np.float64, self._remainder(self.a, np.float64), 0
+                self._rescore()
+                continue
             reason = monitor.limit_reached or (ROUNDING if idle > 6 or monitor.n_iter > 300 else "")
             if (is_near and gap < tol / 2) or reason:
                 own, intercept = self._own_coefficients(), self.coef[:, -1]

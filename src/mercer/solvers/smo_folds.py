@@ -3,10 +3,10 @@
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.jit import compiled, inlined
+from mercer.runtime.jit import compiled
 from mercer.solvers.box_problem import Iterate
 from mercer.solvers.smo import STEPS_PER_MEMBER, BlockSMO, padded
-from mercer.solvers.smo_steps import level, snap, solve_block, survey
+from mercer.solvers.smo_steps import balance, level, snap, solve_block, subtract_product, survey
 
 N_FOLDS = 5
 LARGEST_BLOCK = 1024
@@ -34,28 +34,6 @@ def held_out_scores(solver: BlockSMO, solved: Iterate, ranks: Floats) -> Floats:
         point, _ = solver.solve_from(solved.without(fold, solver.first_dtype), _FOLD_TOL)
         scores[fold] = point.scores[fold]
     return scores
-
-
-@inlined
-def subtract_product(block: Floats, beta: Floats, residual: Floats) -> None:
-    """Take the symmetric ``block`` times beta from the residual."""
-    for row in range(len(beta)):
-        factor, entries = beta[row], block[row]
-        if factor:
-            for k in range(len(residual)):
-                residual[k] -= factor * entries[k]
-
-
-@inlined
-def balance(state: Floats) -> None:
-    """Make a hinge's beta sum to zero, by shrinking coefficients of the heavier class."""
-    excess = 0.0
-    for row in range(len(state)):
-        excess += state[row, 0]
-    for row in range(len(state)):
-        if state[row, 0] * excess > 0:
-            change = state[row, 0] if abs(state[row, 0]) < abs(excess) else excess
-            state[row, 0], excess = state[row, 0] - change, excess - change
 
 
 @compiled

@@ -19,12 +19,10 @@ from mercer.solvers.report import Report
 from mercer.solvers.smo import STEPS_PER_MEMBER, checking_dtype, padded
 from mercer.solvers.smo_folds import (
     LARGEST_BLOCK,
-    balance,
     deal_folds,
     score_folds,
-    subtract_product,
 )
-from mercer.solvers.smo_steps import level, snap, solve_block, survey
+from mercer.solvers.smo_steps import balance, level, snap, solve_block, subtract_product, survey
 
 _MOST_ROUNDS, _FEWEST_STEPS = 6, 4096
 _STRIP_ENTRIES = 2**18
@@ -152,6 +150,62 @@ def _fill_to(state: Floats, total: float) -> None:
             break
 
 
+@inlined
+def _make_feasible(state: Floats, n_first: int, total: float) -> None:
+    """Give each class the sum ``total``, or if that is 0 just make the two sums cancel."""
+    if total:
+        _fill_to(state[:n_first], total)
+        _fill_to(state[n_first:], -total)
+    else:
+        for k in range(len(state)):
+            state[k, 0] = min(max(state[k, 0], state[k, 1]), state[k, 2])
+        balance(state)
+    snap(state)
+
+
+@inlined
+def _minimise(
+    block: Floats, state: Floats, residual: Floats, boundary: int, tol: float, scratch: Floats
+) -> tuple[float, float, float, int]:
+    """Take ``residual`` from the targets to the end. Return gap, intercept, margin and rounds."""
+    size, rounds, margin = len(state), 0, 1.0
+    members, slopes, extremes = np.arange(size), np.empty((2, size)), np.empty((2, 2))
+    changes = state[:, 0].copy()
+    while True:
+        subtract_product(block, changes, residual)
+        gap = survey(members, residual, state, 0.0, boundary, np.inf, slopes, extremes)[2]
+        intercept = level(slopes, extremes, boundary, 0)
+        if boundary < size:
+            margin = (level(slopes, extremes, boundary, 1) - intercept) / 2
+            intercept += margin
+        aim = _aim(tol, margin)
+        if not gap > aim or rounds == _MOST_ROUNDS:
+            return max(gap, 0.0), intercept, margin, rounds
+        limits = gap, max(aim, gap * 1e-6) / 1.2, max(_FEWEST_STEPS, STEPS_PER_MEMBER * size)
+        solve_block(
+            block, members, residual, state, 0.0, boundary, extremes, *limits, scratch, changes
+        )
+        rounds += 1
+
+
+@inlined
+def _aim(tol: float, margin: float) -> float:
+    """A nu problem's scores will be divided by its margin, so a narrow one needs a smaller gap."""
+    return tol * min(1.0, 10 * margin)
+
+
+@inlined
+def _objective_and_rounding(
+    block: Floats, state: Floats, targets: Floats, residual: Floats
+) -> tuple[float, float]:
+    objective = squares = largest = 0.0
+    for k in range(len(state)):
+        objective -= state[k, 0] * (residual[k] + targets[k]) / 2
+        squares += abs(block[k, k]) * state[k, 0] ** 2
+        largest = max(largest, abs(block[k, k]))
+    return objective, 1e-14 * (math.sqrt(largest * squares) + 1)
+
+
 @compiled
 def _solve_run(
     own_blocks: Floats,
@@ -173,79 +227,56 @@ def _solve_run(
     """Solve class ``first`` against each of ``start:stop``, whose kernel with it is ``strip``."""
     n_classes, n_first, lanes = len(edges) - 1, len(strip), lane_count(buffer)
     own = own_blocks[offsets[first] : offsets[first + 1]].reshape(n_first, n_first)
-    extremes = np.empty((2, 2))
     for second in range(start, stop):
         n_second = edges[second + 1] - edges[second]
         size = n_first + n_second
         width = -(-size // lanes) * lanes
-        block = buffer[5 * width : (5 + size) * width].reshape(size, width)
+        scratch, block = (
+            buffer[: 5 * width],
+            buffer[5 * width : (5 + size) * width].reshape(size, width),
+        )
         other = own_blocks[offsets[second] : offsets[second + 1]].reshape(n_second, n_second)
         _assemble(own, strip, edges[second] - edges[start], other, block)
 
-        members, state, slopes = np.arange(size), np.empty((size, 3)), np.empty((2, size))
-        signs, residual, changes = np.empty(size), np.empty(size), np.empty(size)
-        # Where each member is among all points, and its row of coefficients there.
-        shifts, rows = (edges[first], edges[second] - n_first), (second - 1, first)
-        total = 0.0
+        # Each member's row and column in ``coef``.
+        rows, points = np.empty(size, np.int64), np.empty(size, np.int64)
+        state, signs, targets, total = np.empty((size, 3)), np.empty(size), np.zeros(size), 0.0
         for k in range(size):
-            side = int(k >= n_first)
-            signs[k], cost = 1.0 - 2 * side, costs[k + shifts[side]]
-            state[k, 1], state[k, 2], total = -cost * side, cost * (1 - side), total + cost
-            state[k, 0] = coef[rows[side], k + shifts[side]]
-        boundary = n_first if nu else size
-        if nu:
-            _fill_to(state[:n_first], nu * total / 2)
-            _fill_to(state[n_first:], -nu * total / 2)
-        else:
-            for k in range(size):
-                state[k, 0] = min(max(state[k, 0], state[k, 1]), state[k, 2])
-            balance(state)
-        snap(state)
-
-        for k in range(size):
-            residual[k], changes[k] = 0.0 if nu else signs[k], state[k, 0]
-        rounds, margin = 0, 1.0
-        while True:
-            subtract_product(block, changes, residual)
-            gap = survey(members, residual, state, 0.0, boundary, np.inf, slopes, extremes)[2]
-            intercept = level(slopes, extremes, boundary, 0)
-            if nu:  # The scores will be divided by the margin, so a narrow one needs a smaller gap.
-                margin = (level(slopes, extremes, boundary, 1) - intercept) / 2
-                intercept += margin
-            aim = tol * min(1.0, 10 * margin)
-            if not gap > aim or rounds == _MOST_ROUNDS:
-                break
-            limits = gap, max(aim, gap * 1e-6) / 1.2, max(_FEWEST_STEPS, STEPS_PER_MEMBER * size)
-            point = members, residual, state, 0.0, boundary, extremes
-            solve_block(block, *point, *limits, buffer[: 5 * width], changes)
-            rounds += 1
-
-        objective = squares = largest = 0.0
-        for k in range(size):
-            objective -= state[k, 0] * (residual[k] + (0.0 if nu else signs[k])) / 2
-            squares += abs(block[k, k]) * state[k, 0] ** 2
-            largest = max(largest, abs(block[k, k]))
-        rounding = 1e-14 * (math.sqrt(largest * squares) + 1)
-        is_solved = gap <= aim and rounding < aim and abs(objective) < np.inf
-        if nu and not (is_solved and margin > max(gap, _NARROW_MARGIN * total / size)):
+            is_first = k < n_first
+            rows[k] = second - 1 if is_first else first
+            points[k] = k + (edges[first] if is_first else edges[second] - n_first)
+            signs[k], cost = 2.0 * is_first - 1, costs[points[k]]
+            state[k, 1], state[k, 2] = min(signs[k] * cost, 0.0), max(signs[k] * cost, 0.0)
+            state[k, 0], targets[k], total = (
+                coef[rows[k], points[k]],
+                signs[k] * (not nu),
+                total + cost,
+            )
+        _make_feasible(state, n_first, nu * total / 2)
+        residual, boundary = targets.copy(), n_first if nu else size
+        gap, intercept, margin, rounds = _minimise(block, state, residual, boundary, tol, scratch)
+        objective, rounding = _objective_and_rounding(block, state, targets, residual)
+        is_solved = max(gap, rounding) <= _aim(tol, margin)
+        is_usable = not nu or (is_solved and margin > max(gap, _NARROW_MARGIN * total / size))
+        if not (is_usable and abs(objective) < np.inf):
             continue
+
+        fitted, folds, dealt = np.empty(size), np.empty(size, np.int64), np.empty(size, np.int64)
         for k in range(size):
-            side = int(k >= n_first)
             for column in range(3):
                 state[k, column] /= margin
-            coef[rows[side], k + shifts[side]] = state[k, 0] if abs(objective) < np.inf else 0.0
-            residual[k] = signs[k] + residual[k] / margin if nu else residual[k]
+            coef[rows[k], points[k]] = state[k, 0]
+            fitted[k] = (targets[k] - residual[k] + intercept) / margin
+            residual[k] = signs[k] - fitted[k] + intercept / margin
         pair = first * (2 * n_classes - first - 3) // 2 + second - 1
-        results[0, pair], results[1, pair] = is_solved, intercept / margin
-        results[2, pair], results[3, pair], results[4, pair] = max(gap, 0.0), objective, rounds
-        if not (is_solved and len(order)):
-            continue
-
-        folds = np.empty(size, np.int64)
-        for k in range(size):
-            members[k] = order[k + shifts[int(k >= n_first)]] - shifts[int(k >= n_first)]
-            changes[k] = signs[k] - residual[k] + intercept / margin
-        if deal_folds(state, members, folds):
-            score_folds(block, state, signs, residual, folds, buffer[: 5 * width], changes)
-        for k in range(size):
-            scores[rows[int(k >= n_first)], k + shifts[int(k >= n_first)]] = changes[k]
+        for field, value in enumerate(
+            (1.0 * is_solved, intercept / margin, gap, objective, 1.0 * rounds)
+        ):
+            results[field, pair] = value
+        if is_solved and len(order):
+            for k in range(size):
+                dealt[k] = order[points[k]] - points[k] + k
+            if deal_folds(state, dealt, folds):
+                score_folds(block, state, signs, residual, folds, scratch, fitted)
+            for k in range(size):
+                scores[rows[k], points[k]] = fitted[k]

@@ -77,6 +77,28 @@ def survey(
     return cut, kept, gap
 
 
+@inlined
+def subtract_product(block: Floats, beta: Floats, residual: Floats) -> None:
+    """Take the symmetric ``block`` times beta from the residual."""
+    for row in range(len(beta)):
+        factor, entries = beta[row], block[row]
+        if factor:
+            for k in range(len(residual)):
+                residual[k] -= factor * entries[k]
+
+
+@inlined
+def balance(state: Floats) -> None:
+    """Make a hinge's beta sum to zero, by shrinking coefficients of the heavier class."""
+    excess = 0.0
+    for row in range(len(state)):
+        excess += state[row, 0]
+    for row in range(len(state)):
+        if state[row, 0] * excess > 0:
+            change = state[row, 0] if abs(state[row, 0]) < abs(excess) else excess
+            state[row, 0], excess = state[row, 0] - change, excess - change
+
+
 @compiled
 def snap(state: Floats) -> None:
     """Move the variables that are within rounding of a bound, or of zero, onto it."""

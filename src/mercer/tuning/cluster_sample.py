@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mercer.estimators.base import check_weights
+from mercer.estimators.cluster_input import check_targets
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.partitions import aligned, block_lengths, per_block, sample_rows, take
 
@@ -43,6 +44,7 @@ def draw_sample(
     """Return all rows, and a local X, y, weights and groups in which every class occurs."""
     lengths = block_lengths(X)
     y, weights = aligned(y, lengths, "y"), check_weights(sample_weight, lengths)
+    per_block(check_targets, y)
     size = min(MOST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // X.shape[1]))
     rows = sample_rows(weights, size, random)
     if has_classes and len(rows) == size:

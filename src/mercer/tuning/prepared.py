@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.pipeline import Pipeline
@@ -89,9 +90,14 @@ class Preparation:
         """
         steps, final, rows = first_steps(estimator), last_step(estimator), weights.nonzero()[0]
         if steps is not None:
-            steps = clone(steps).fit(take_rows(X, rows), y[rows])
-            X = steps.transform(X)
-        if table is None:
+            # A step such as TargetEncoder treats its own training rows differently.
+            steps, others = clone(steps), np.flatnonzero(weights == 0)
+            parts = [steps.fit_transform(take_rows(X, rows), y[rows])]
+            parts += [steps.transform(take_rows(X, others))] if len(others) else []
+            table = recipe.table_of(parts[0])
+            stack = partial(sparse.vstack, format="csr") if sparse.issparse(parts[0]) else np.vstack
+            X = stack([table.encode(part) for part in parts])[np.argsort(np.append(rows, others))]
+        elif table is None:
             table = recipe.table_of(X)
             X = table.encode(X)
         features = targets = None

@@ -58,7 +58,8 @@ def axes_for(model: Any, X: Rows, y: Any, weights_mean: float, largest_nu: float
     spread = (float(np.std(y, axis=0).mean()) or 1.0) if is_regressor(model) else 1.0
     if "C" in parameters:
         unit = (1.0 if "squared" in parameters.get("loss", "") else spread) / size / weights_mean
-        axes.append(Axis("C", unit, (0, 4, 8), -10, 18))
+        # Further up, the rounding of a dense kernel model's coefficients hides its gap.
+        axes.append(Axis("C", unit, (0, 4, 8), -10, 14 if hasattr(type(model), "X_fit_") else 18))
     if "alpha" in parameters:
         axes.append(
             Axis("alpha", size * weights_mean, (-12, -9, -6, -3, 0, 3), -30, 16, is_path=True)

@@ -3,7 +3,7 @@
 import inspect
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import product, takewhile
 from typing import Any
@@ -15,7 +15,7 @@ from sklearn.utils import get_tags
 
 from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.cluster import active_client, shared, spread
+from mercer.runtime.cluster import active_client, can_travel, shared, spread
 from mercer.runtime.memory import MEGABYTE, memory_budget
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
@@ -37,12 +37,19 @@ Fold = tuple[Indices, Indices]
 DEFAULT_SCORERS = {"classifier": get_scorer("accuracy"), "regressor": get_scorer("r2")}
 # Fits this small spend their time in Python, where threads only get in each other's way.
 _MOST_SERIAL_ROWS = 1000
+_MOST_KEPT_BYTES = 2**29
 _PATH_PARAMETERS = ("epsilon", "nu", "C", "alpha")
 
 
 def reads_only_answers(scorer: Any) -> bool:
     """Say whether this is one of scikit-learn's scorers. Any other may do anything with a model."""
     return type(scorer).__module__.startswith("sklearn.metrics")
+
+
+def can_score(scorer: Any, model: Any) -> bool:
+    """Say whether the model has probabilities, or the scorer can do without."""
+    is_needed = "predict_proba" in repr(scorer) and "decision_function" not in repr(scorer)
+    return not is_needed or hasattr(model, "predict_proba")
 
 
 def _default_score(
@@ -152,7 +159,7 @@ class Trials:
     done: list[Trial] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._data: dict[str, list[_FoldData]] = {}
+        self._data: dict[tuple[str, int], _FoldData] = {}
         self._remote: Any = None
         self.prefix = prefix_of(self.estimator)
         arguments = inspect.signature(self.scorer).parameters
@@ -172,14 +179,20 @@ class Trials:
                 for train, test in folds
             ]
             folds = [(train, test) for train, test in folds if len(train) > 1 and len(test) > 1]
+            if not folds:
+                return self.on(None, n_folds)
         # The last folds of a time series have the most to train on.
         folds = folds if folds is None or n_folds is None else folds[-n_folds:]
         other = replace(self, X=X, y=y, weights=weights, folds=folds, done=[])
-        if client := active_client():
+        if client := self._client():
             other._remote = client.submit(
                 Trials.on, self._on_cluster(client), rows, n_folds, pure=False
             )
         return other
+
+    def _client(self) -> Any:
+        client = active_client()
+        return client if client and can_travel((self.estimator, self.scorer)) else None
 
     def _on_cluster(self, client: Any) -> Any:
         """Return the workers' copy of this. The data travel once, and are cut down there."""
@@ -200,7 +213,7 @@ class Trials:
         A fit that meets a cap on its rounds disqualifies its candidate. ``is_forced`` ignores the
         time limit.
         """
-        n_folds, client = len(self.folds or [None]), active_client()
+        n_folds, client = len(self.folds or [None]), self._client()
         n_threads = max(1, sum(client.nthreads().values())) if client else self.resources.n_threads
         trials = [Trial(each, len(self.y), np.full(n_folds, np.nan)) for each in candidates]
         n_chains, walks = min(n_folds, -(-2 * n_threads // len(candidates))), []
@@ -218,8 +231,6 @@ class Trials:
         if client:
             self._spread(client, walks)
         else:
-            for walk in walks:  # Before the threads start, so that no two prepare the same folds.
-                self._fold_data(*walk.path[0])
             is_serial = len(self.y) > 30_000 or callable(
                 vars(last_step(self.estimator)).get("kernel")
             )
@@ -254,28 +265,34 @@ class Trials:
             self.monitor.show(0.0)
 
     def _walk(self, walk: _Walk) -> list[Trial]:
-        data, limits = self._fold_data(*walk.path[0]), (walk.effort, walk.is_forced)
+        limits = walk.effort, walk.is_forced
         finals = [(trial, last_step(estimator)) for trial, estimator in walk.path]
-        chain = [(index, data[index]) for index in walk.folds]
+        chain = ((index, self._fold_data(*walk.path[0], index)) for index in walk.folds)
         if walk.is_by_formula:
-            self._walk_alphas(finals, *chain[0], *limits)
+            self._walk_alphas(finals, *next(chain), *limits)
         else:
             self._walk_folds(*finals[0], chain, *limits)
         return [trial for trial, _ in walk.path]
 
-    def _fold_data(self, trial: Trial, estimator: Any) -> list[_FoldData]:
-        """Prepare the folds once for each setting of a Pipeline's earlier steps."""
-        key = repr({k: v for k, v in trial.parameters.items() if not k.startswith(self.prefix)})
-        if key not in self._data:
-            folds = self.folds or [(np.arange(len(self.y)),) * 2]
-            self._data[key] = [_FoldData(self, estimator, fold) for fold in folds]
-        return self._data[key]
+    def _fold_data(self, trial: Trial, estimator: Any, index: int) -> _FoldData:
+        """Prepare a fold once for each setting of a Pipeline's earlier steps, as memory allows."""
+        steps = {k: v for k, v in trial.parameters.items() if not k.startswith(self.prefix)}
+        if data := self._data.get(key := (repr(steps), index)):
+            return data
+        everything = np.arange(len(self.y))
+        fold = (everything, everything) if self.folds is None else self.folds[index]
+        data = _FoldData(self, estimator, fold)
+        if 8 * data.X.size * (len(self._data) + 1) <= min(
+            _MOST_KEPT_BYTES, memory_budget(None) / 4
+        ):
+            self._data[key] = data
+        return data
 
     def _walk_folds(
         self,
         trial: Trial,
         model: Any,
-        chain: list[tuple[int, _FoldData]],
+        chain: Iterable[tuple[int, _FoldData]],
         effort: Callable[[Any], Parameters],
         is_forced: bool,
     ) -> None:

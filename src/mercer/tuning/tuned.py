@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import partial
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,10 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import GroupKFold, LeaveOneOut, ParameterGrid, check_cv
+from sklearn.model_selection import (
+    ParameterGrid,
+    PredefinedSplit,
+)
 from sklearn.utils import check_consistent_length, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -24,7 +26,6 @@ from mercer.estimators.base import (
     check_weights,
     undone_on_failure,
 )
-from mercer.estimators.classifier import stratified_folds
 from mercer.estimators.parameters import BOOLEAN, NONE, RULES, Rule, check_parameter, either
 from mercer.estimators.svc import largest_feasible_nu
 from mercer.preparation.cells import numbers_among
@@ -34,9 +35,9 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.partitions import gathered, lazily
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
-from mercer.tuning.alpha_paths import has_path
 from mercer.tuning.cluster_sample import ClusterRows, draw_sample
 from mercer.tuning.conformal import Intervals
+from mercer.tuning.folds import folds_for
 from mercer.tuning.prepared import (
     Preparation,
     Prepared,
@@ -54,18 +55,19 @@ from mercer.tuning.search import search
 from mercer.tuning.trials import (
     DEFAULT_SCORERS,
     Answers,
-    Fold,
     Parameters,
     Trial,
     Trials,
+    can_score,
     reads_only_answers,
 )
 
-# Up to this many rows, one decomposition costs less than five folds.
-_MOST_LEAVE_ONE_OUT_ROWS = 700
 # Past this many rows times columns (plus what a kernel costs anyway), exact fits are too slow.
 _MOST_EXACT_WORK, _N_CENTRES = 80_000**2 * 40, 2000
-_COVERAGE = "a number in (0, 1)", lambda value: isinstance(value, float) and 0 < value < 1
+_COVERAGE: Rule = (
+    "a number in (0, 1)",
+    lambda value: isinstance(value, float | np.floating) and 0 < float(value) < 1,
+)
 _LIST: Rule = "a list", lambda value: isinstance(value, list | tuple)
 _RULES = {name: RULES[name] for name in ("max_time", "n_jobs", "verbose", "random_state")} | {
     "scale": BOOLEAN,
@@ -73,7 +75,7 @@ _RULES = {name: RULES[name] for name in ("max_time", "n_jobs", "verbose", "rando
     "missing_values": _LIST,
     "day_first": either(BOOLEAN, NONE),
 }
-_FEW_ROWS, _MANY_ROWS, _ENOUGH_HELD_OUT = 800, 3500, 20_000
+_ENOUGH_HELD_OUT = 20_000
 
 
 def _careful_effort(model: Any) -> Parameters:
@@ -183,7 +185,7 @@ class Tuned(Wrapper):
         if is_distributed(X):
             centres = self._centres()
             last_step(clone(self.estimator).set_params(**centres)).check_data_place(X)
-            if isinstance(self.cv, Iterable):
+            if isinstance(self.cv, Iterable | PredefinedSplit):
                 raise ValueError("On Dask's rows, cv splits a sample, so it cannot list rows.")
             data = X, y, sample_weight, groups
             all_rows, (X, y, sample_weight, groups) = draw_sample(
@@ -203,14 +205,10 @@ class Tuned(Wrapper):
         # A Pipeline's steps and a user's own scorer get the raw rows.
         is_raw = first_steps(self.estimator) is not None or not reads_only_answers(self.scorer_)
         table = None if is_raw else self._recipe.table_of(X)
-        if (
-            "predict_proba" in repr(self.scorer_)
-            and "decision_function" not in repr(self.scorer_)
-            and not hasattr(self, "predict_proba")
-        ):
+        if not can_score(self.scorer_, self):
             raise ValueError(f"scoring={self.scoring!r} needs an estimator with probability=True.")
         encoded, ranks = X if table is None else table.encode(X), random.random_sample(len(y))
-        folds = self._folds(encoded, y, weights, groups, ranks)
+        folds = folds_for(self, encoded, y, weights, groups, ranks)
         shared = table, self._recipe, self.scorer_, folds, Resources(self.n_jobs), monitor
         whole = Trials(self.estimator, encoded, y, weights, *shared)
 
@@ -225,11 +223,7 @@ class Tuned(Wrapper):
                 f"Every candidate's score is NaN, on folds of {len(y)} sample(s)."
             )
         notes: list[Warning] = []
-        if (
-            self._centres()
-            and self._centres().items() <= best.parameters.items()
-            and (centres or not self.param_grid)
-        ):
+        if self._centres().keys() & best.parameters.keys():
             why = (
                 "Exact fits would gather all rows"
                 if all_rows
@@ -254,44 +248,6 @@ class Tuned(Wrapper):
     def resolve_scorer(self) -> Any:
         """Return the scorer that ``scoring`` stands for."""
         return get_scorer(self.scoring or DEFAULT_SCORERS[get_tags(self).estimator_type])
-
-    def _folds(
-        self, X: Any, y: Any, weights: Floats, groups: Any, ranks: Floats
-    ) -> list[Fold] | None:
-        """Return the folds, or None for leave-one-out by formula."""
-        is_default = self.cv is None and groups is None
-        is_small = is_default and len(y) <= _MOST_LEAVE_ONE_OUT_ROWS
-        grid = ParameterGrid(self.param_grid or {})
-        if (is_small or isinstance(self.cv, LeaveOneOut)) and first_steps(self.estimator) is None:
-            models = (last_step(clone(self.estimator).set_params(**each)) for each in grid)
-            if (
-                reads_only_answers(self.scorer_)
-                and weights.all()
-                and len(y) > 2
-                and all(map(has_path, models))
-            ):
-                return None
-        if not is_default:
-            cv = self.cv
-            if groups is not None and (cv is None or isinstance(cv, Integral)):
-                cv = GroupKFold(cv or min(5, len(np.unique(groups))))
-            return list(check_cv(cv, y, classifier=is_classifier(self)).split(X, y, groups))
-        # Larger training folds make the residuals more like the final model's.
-        n_folds = (
-            10 if is_regressor(self) and len(y) > _MANY_ROWS and self.param_grid is None else 5
-        )
-        rows = weights.nonzero()[0]
-        if len(rows) < 4:
-            raise ValueError(
-                f"Tuned needs at least 4 rows that have weight. Got {len(rows)} sample(s)."
-            )
-        strata = np.unique(y[rows], return_inverse=True)[1] if is_classifier(self) else 0 * rows
-        # On few rows, one split's luck would choose the parameters.
-        n_repeats = min(3, _FEW_ROWS // len(rows)) if self.param_grid is None else 1
-        shuffles = [(ranks[rows] * 997**k) % 1 for k in range(max(1, n_repeats))]
-        n_folds = min(n_folds, len(rows) // 2)
-        parts = [part for each in shuffles for part in stratified_folds(strata, each, n_folds)]
-        return [(np.delete(rows, part), np.sort(rows[part])) for part in parts]
 
     def _centres(self) -> Parameters:
         """Return the parameter that makes a Nystrom model, if the user has left that open."""
@@ -421,11 +377,13 @@ class Tuned(Wrapper):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the score that the search maximised."""
-        weights = {} if sample_weight is None else {"sample_weight": gathered(sample_weight)}
-        fitted = self._fitted
+        fitted: Any = self._fitted
         if is_distributed(X):
-            fitted = Answers(fitted, {"predict": gathered(fitted.predict(X))})
-        return self.scorer_(fitted, X, gathered(y), **weights)
+            with connected(X):
+                y, predictions, sample_weight = gathered(y, fitted.predict(X), sample_weight)
+            fitted = Answers(fitted, {"predict": predictions})
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self.scorer_(fitted, X, y, **weights)
 
     @available_if(is_regressor)
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
