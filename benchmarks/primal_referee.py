@@ -32,6 +32,8 @@ def _features(model, X):
     """Return features and their coefficients, in which the penalty is the squared length."""
     if not hasattr(model, "kernel"):
         return dense(X), np.atleast_2d(model.coef_).T
+    if model.kernel == "linear" and not (model.n_centers or np.inf) < X.shape[0]:
+        return dense(X), model.model_.normal.T
     centres = model.support_vectors_ if hasattr(model, "support_") else model.X_fit_
     values, vectors = np.linalg.eigh(kernel_matrix(model, centres, centres))
     roots = np.sqrt(np.maximum(values, 1e-16 * values.max()))
@@ -63,10 +65,14 @@ def excess(model, X, y, weights):
     change, first = np.zeros(coef.size + coef.shape[1]), 1.0
     first = objective(change, 0)[0] + 1e-300
     # A large cost magnifies the rounding of the scores, which no solver can remove.
-    noise = 1e-15 * (np.abs(features + centre) @ np.abs(coef) + unit)
+    noise = 1e-15 * (np.abs(features + centre).max(axis=0) @ np.abs(coef) + unit)
     least = initial = objective(change, 0)[0]
     rounding = sum(costs @ _loss(model, start + side * noise, targets, 0)[0] for side in (-1, 1))
     rounding -= 2 * costs @ _loss(model, start, targets, 0)[0]
+    if hasattr(model, "alpha"):  # Its tol may bound the residual, relative to the targets.
+        rounding += model.tol**2 * costs @ (targets**2).sum(axis=1)
+    elif "Logistic" in type(model).__name__:
+        rounding += 1e-15 * costs.sum()
     for width in (1e-2, 1e-4):
         options = {"maxiter": 60, "gtol": 0}
         change = minimize(objective, change, width * unit, "L-BFGS-B", True, options=options).x

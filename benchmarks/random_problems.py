@@ -95,16 +95,14 @@ def _is_wrong(model, X, y, weights):
         return bool((model.predict(X) != y).any())
     is_linear = getattr(model, "kernel", "linear") == "linear" and not hasattr(model, "support_")
     is_exact = hasattr(model, "kernel") and not (getattr(model, "n_centers", None) or 1e9) < len(y)
-    if not is_exact:
+    if not is_exact or (is_linear and X.shape[0] > X.shape[1]):
         return primal_referee.excess(model, X, y, weights) > 2 * model.tol + 1e-6
     tol = model.tol * (
         min(1, np.sqrt(np.cov(y, aweights=weights, ddof=0))) if name in ("SVR", "NuSVR") else 1
     )
-    size = (
-        np.abs(referee.kernel_matrix(model, X, X)).max()
-        * np.abs(referee.dense(model.dual_coef_)).sum()
-    )
-    rounding = 1e-14 * size
+    size = np.abs(referee.dense(model.dual_coef_)).sum()
+    size = model.nu * weights.sum() if name == "NuSVC" else size  # The referee undoes its scaling.
+    rounding = 1e-14 * size * np.abs(referee.kernel_matrix(model, X, X)).max()
     if not hasattr(model, "support_"):  # These gaps are relative.
         rounding *= (
             getattr(model, "C", 1)

@@ -23,8 +23,8 @@ def kernel_matrix(model, X, Z):
         return model.kernel(X, Z)
     gamma = getattr(model, "gamma_", None) or getattr(model, "_gamma", model.gamma)
     if model.kernel == "matern":
-        nu = (model.kernel_params or {}).get("nu", 1.5)
-        return Matern((2 * gamma) ** -0.5, nu=nu)(dense(X), dense(Z))
+        nu, origin = (model.kernel_params or {}).get("nu", 1.5), dense(Z[:1])
+        return Matern((2 * gamma) ** -0.5, nu=nu)(dense(X) - origin, dense(Z) - origin)
     if model.kernel == "rbf" and max(X.shape) <= 1000:  # Slower, but nothing cancels.
         return np.exp(-gamma * cdist(dense(X), dense(Z), "sqeuclidean"))
     if model.kernel in ("chi2", "additive_chi2"):
@@ -145,7 +145,9 @@ def judge_logistic(model, X, y, weights=1.0):
     fitted = kernel_times(model, X, beta)
     scores = fitted + model.intercept_
     logs = log_softmax(scores if beta.shape[1] > 1 else np.hstack([0 * scores, scores]), axis=1)
-    slopes = costs[:, None] * (_one_hot(model, y) - np.exp(logs))[:, -beta.shape[1] :]
+    others = np.exp(logs) * (1 - _one_hot(model, y))  # 1 - p would cancel.
+    slopes = costs[:, None] * (_one_hot(model, y) * others.sum(axis=1)[:, None] - others)
+    slopes = slopes[:, -beta.shape[1] :]
     objective = np.vdot(beta, fitted) / 2 - costs @ (_one_hot(model, y) * logs).sum(axis=1)
     error, size = (np.linalg.norm(_weighted_size(v, 1 / costs)) for v in (beta - slopes, slopes))
     return error / size, objective

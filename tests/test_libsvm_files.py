@@ -158,3 +158,10 @@ def test_a_model_that_lies_is_refused(old, new, cause, tmp_path):
     (tmp_path / "m").write_text(TOY.format("1 2").replace(old, new))
     with pytest.raises(ValueError, match=cause):
         mercer.load(tmp_path / "m")
+
+
+def test_a_linear_kernel_on_raw_columns_exports_its_exact_weights(tmp_path):
+    X, y = regression_data(200)
+    model = KernelRidge(1e-6).fit(X := X * 1e5, y)
+    mercer.export(model, tmp_path / "m.libsvm")
+    assert_allclose(mercer.load(tmp_path / "m.libsvm").predict(X), model.predict(X))

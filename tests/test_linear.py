@@ -6,6 +6,7 @@ from sklearn import linear_model, svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
+from benchmarks import primal_referee, random_problems
 from benchmarks.referee import judge_pairs, judge_svr, primal_objective
 from mercer import (
     LSSVR,
@@ -247,3 +248,8 @@ def test_least_squares_on_wide_rows_that_repeat():
     assert_allclose(Ridge(0).fit(X, y).predict(X), expected, atol=1e-3)
     with pytest.warns(ConvergenceWarning, match="singular"):
         assert_allclose(LSSVR(0).fit(X, y).predict(X), expected, atol=1e-8)
+
+
+def test_the_certificate_is_of_the_returned_weights_after_a_long_detour():
+    model, X, y, weights, _ = random_problems.problem(1506)
+    assert primal_referee.excess(model.fit(X, y, weights), X, y, weights) < model.tol

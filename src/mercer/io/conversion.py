@@ -96,6 +96,9 @@ def to_libsvm(estimator: Any, preparation: Preparation | None) -> ForeignModel:
     labels, link = _labels(name, estimator), getattr(estimator, "link_", None)
     kind = "epsilon_svr" if link is None else "c_svc"
     kind = next((word for word, cls in SVM_CLASSES.items() if isinstance(estimator, cls)), kind)
+    if model.normal is not None and not hasattr(estimator, "support_") and len(model.normal) == 1:
+        # These weights were solved for directly, and the sum over the rows can be far less exact.
+        model = replace(model, coef=np.ones((1, 1)), vectors=model.normal, support=np.arange(1))
     if link is not None and not model.class_sizes:
         if len(link.is_present) > 2:
             _refuse(name, "more than two classes that all share their vectors")

@@ -14,7 +14,7 @@ from mercer.solvers.losses import Loss, MarginLoss
 from mercer.solvers.report import ROUNDING, TOO_SLOW
 from mercer.solvers.row_blocks import Block, RowBlocks
 
-_IDLE_STEPS = 8
+_IDLE_STEPS, _DETOUR = 8, 1e3
 _ROUGH_REDUCTION = 2e-4
 _NARROWEST_KINK = 1e-6
 # The kink narrows by the first factor, or by the second when its centre moves too.
@@ -85,7 +85,7 @@ class Newton:
 
     def move_to(self, coef: Floats, beta: Floats | None = None) -> None:
         """Set the coefficients, and measure the gap there: against ``beta``, if one is known."""
-        self.coef = coef * self._is_free
+        self.coef, self._travel = coef * self._is_free, np.zeros(coef.shape)
         unwhitened, is_constant = self.hessian.unwhitened(self.coef), not coef[:, :-1].any()
 
         rescore = partial(_rescore, self.loss, unwhitened, is_constant, beta)
@@ -135,7 +135,10 @@ class Newton:
             is_rounding_felt = self._bias > max(2 * promise, tol * objective / 2)
             if isinstance(self.loss, MarginLoss) and self.loss.has_kinks and is_rounding_felt:
                 idle = 0 if self._sharpen(self.loss) else idle
-            self.measure()
+            if self._has_drifted:
+                self.move_to(self.coef)
+            else:
+                self.measure()
             monitor.advance(self.gap)
             if self.loss.is_quadratic and self.gap > best_gap / 10:
                 self.hessian.may_be_rough = False
@@ -153,6 +156,15 @@ class Newton:
         self.move_to(best_coef)
         self.gap = best_gap
         return reason
+
+    @property
+    def _has_drifted(self) -> bool:
+        """Scores are updated step by step, so a long detour leaves its rounding in them."""
+        travel, coef = self._travel, self.coef
+        is_far = np.vdot(travel[:, :-1], travel[:, :-1]) > _DETOUR**2 * np.vdot(
+            coef[:, :-1], coef[:, :-1]
+        )
+        return bool(is_far or travel[0, -1] > _DETOUR * (abs(coef[0, -1]) + self.loss.unit))
 
     def _sharpen(self, loss: MarginLoss) -> bool:
         """Narrow the rounding of the kink. Returns False if it is as narrow as it gets."""
@@ -231,6 +243,7 @@ class Newton:
         pull, bend = (float(np.vdot(self._penalty * direction, v)) for v in (self.coef, direction))
         length = self._search(slope, pull, bend, self.rows.sum(begin))
         self.coef += length * direction
+        self._travel += length * np.abs(direction)
         return -slope * max(length, 0.5) / 2, -slope * length / 2
 
     def _search(self, first_slope: float, pull: float, bend: float, at_one: Floats) -> float:
