@@ -39,6 +39,8 @@ COMMANDS = {
         "svm-predict {} svm.model out",
         "liblinear-predict {} linear.model out",
         "svm-train -c 0.01 {} out",
+        "svm-train -s 3 {} out",
+        "liblinear-train -s 13 {} out",
     ],
     "svm.model": ["svm-predict -b 1 data.txt {} out", "predict {} data.txt -o out", "inspect {}"],
     "linear.model": ["liblinear-predict -b 1 data.txt {} out", "predict {} data.txt -o out"],

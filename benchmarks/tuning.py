@@ -34,7 +34,10 @@ def _timed(model, X, y):
 
 def _search(library, case, folder, pipe):
     estimator = contenders.build(library, case, 1)[0]
-    X, y, _, _ = datasets.load(folder, case.data, case.model != "SVC")
+    X, y, X_more, y_more = datasets.load(folder, case.data, case.model != "SVC")
+    X, y = (np.concatenate(parts)[: case.data.max_rows] for parts in ((X, X_more), (y, y_more)))
+    if case.model == "SVC":
+        estimator.set_params(break_ties=False)
     strength = (
         {"alpha": [0.01, 0.03, 0.1, 1, 10]}
         if case.model == "KernelRidge"

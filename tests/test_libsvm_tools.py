@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -188,3 +189,11 @@ def test_one_class_probabilities_rise_through_a_half_at_the_boundary(mercer_comm
 def test_mistakes_are_named(words, code, cause, mercer_command):
     write_data(0)
     assert cause in mercer_command(*words, code=code).err
+
+
+@pytest.mark.parametrize("program", ["svm-train", "svm-predict", "liblinear-train"])
+def test_the_programs_start_without_scikit_learn(program):
+    command = [sys.executable, "-X", "importtime", "-m", "mercer", program, "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "numba" in imports
+    assert not re.search("sklearn|pandas", imports)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +21,8 @@ LAPLACE_LINES = (
 
 _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys("ce", (lambda value: value > 0, "positive")),
-    **dict.fromkeys("dgp", (lambda value: value >= 0, "0 or more")),
+    **dict.fromkeys("gp", (lambda value: value >= 0, "0 or more")),
+    "d": (lambda value: 0 <= value < 2**31, "0 or more"),
     "n": (lambda value: 0 < value <= 1, "over 0, and at most 1"),
     "b": (lambda value: value in (0, 1), "0 or 1"),
 }
@@ -48,11 +50,18 @@ class Flags:
         if not self.values.get("q"):
             print(line)
 
-    def class_weights(self, labels: Indices) -> dict[int, float]:
-        """Return each label's weight."""
+    def check_classes(self, labels: Indices) -> None:
+        """Refuse a lone class, and warn of weights for labels that the data lack."""
+        if len(labels) < 2:
+            raise ValueError(f"Every label is {labels[0]}. A classifier needs two classes.")
         for label in self.weights.keys() - labels.tolist():
             say(f"WARNING: class label {label} specified in weight is not found")
-        return {label: self.weights.get(label, 1.0) for label in labels.tolist()}
+
+
+def warn_of(advice: list[str], report: Any) -> None:
+    """Give the warnings that an estimator would."""
+    for message in advice + [report.shortfall("The fit")] * (not report.converged):
+        warnings.warn(message, stacklevel=1)
 
 
 def _take(words: list[str], flag: str, kind: type) -> Any:

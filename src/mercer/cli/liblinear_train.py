@@ -1,15 +1,14 @@
 """``mercer liblinear-train``."""
 
 import math
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mercer.cli.flags import Flags, cross_validated, parse_flags, print_cross_validation
-from mercer.estimators import UselessFitWarning
-from mercer.io.conversion import linear_estimator
+from mercer.cli.flags import Flags, cross_validated, parse_flags, print_cross_validation, warn_of
+from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.training import Training
 from mercer.io.files import check_destination
 from mercer.io.foreign import ForeignModel, order_of_appearance
 from mercer.io.liblinear_model import SOLVERS, logistic_link, write_liblinear_model
@@ -19,6 +18,9 @@ from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.memory import check_room
 from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
+from mercer.solvers.losses import LogisticLoss, MarginLoss
+from mercer.solvers.report import Report, Solution
 
 _USAGE = """Usage: mercer liblinear-train [options] training_file [model_file]
 -s solver   0 or 7 logistic; 1 (default) or 2 squared hinge; 3 hinge;
@@ -32,7 +34,8 @@ _USAGE = """Usage: mercer liblinear-train [options] training_file [model_file]
 -v n        n-fold cross validation; writes no model
 -C          search for the cost, and for -p in regression, from -c upward
 -q          print no result lines"""
-_DEFAULTS = {"s": 1, "c": 1.0, "p": 0.1, "e": 1e-4, "B": -1.0, "n": 0.5, "v": 5, "w": None}
+_DEFAULT_TOL = 1e-4
+_DEFAULTS = {"s": 1, "c": 1.0, "p": 0.1, "e": _DEFAULT_TOL, "B": -1.0, "n": 0.5, "v": 5, "w": None}
 _DEFAULTS |= dict.fromkeys("RCq", False)
 _LACKING = {
     4: "Crammer and Singer's multiclass method",
@@ -46,42 +49,39 @@ class _Trainer:
     """Fits each class against the rest, as LIBLINEAR does even for logistic regression."""
 
     def __init__(self, flags: Flags, y: Floats) -> None:
-        self._flags, self.kind, self._weights = flags, SOLVERS[flags["s"]], {}
+        self._flags, self.kind = flags, SOLVERS[flags["s"]]
         self.labels: Any = None
         self.order: tuple[int, ...] = ()
         if "SVR" not in self.kind:
             self.labels, self.order = order_of_appearance(y)
-            self._weights = flags.class_weights(self.labels)
-            if len(self.labels) < 2:
-                raise ValueError(
-                    f"Every label is {self.labels[0]}. A classifier needs two classes."
-                )
-        self.fits: list[Any] = []
+            flags.check_classes(self.labels)
+        self.reports: list[Report] = []
 
-    def _fit_one(self, X: Rows, y: Floats, C: float, epsilon: float, label: int | None) -> Any:
-        bias, estimator = self._flags["B"], linear_estimator(self.kind)
-        scaling = bias if bias > 0 and not self._flags["R"] else None
-        estimator.set_params(C=C, fit_intercept=bias > 0, intercept_scaling=scaling)
-        estimator.set_params(tol=min(self._flags["e"], estimator.tol))
-        if label is None:
-            return estimator.set_params(epsilon=epsilon).fit(X, y)
-        others = self._weights[min(self._weights)] if len(self._weights) == 2 else 1.0
-        # A row of no weight lets a fold lack the class.
-        if not (is_own := y == label).any():
-            X, is_own = X[[*range(len(y)), 0]], np.append(is_own, True)
-        weights = np.where(is_own, self._weights[label], others) * (np.arange(len(is_own)) < len(y))
-        return estimator.fit(X, is_own.astype(np.int64), weights)
+    def _solutions(self, fitter: PrimalFitter, C: float, epsilon: float) -> list[Solution]:
+        (y,), is_squared, weights = fitter.training.y, "L2LOSS" in self.kind, self._flags.weights
+        if self.labels is None:
+            return [fitter.tubes(C, epsilon, is_squared, None)]
+        is_binary = len(self.labels) == 2
+        others = weights.get(self.labels[0], 1.0) if is_binary else 1.0
+
+        def solve(label: int) -> Solution:
+            loss = LogisticLoss() if "_LR" in self.kind else MarginLoss(True, is_squared)
+            costs = C * np.where(y == label, weights.get(label, 1.0), others)
+            return fitter.solve(loss, np.where(y == label, 1.0, -1.0)[None], costs)
+
+        return fitter.training.resources.map(solve, self.labels[int(is_binary) :].tolist())
 
     def fit(self, X: Rows, y: Floats, C: float, epsilon: float) -> ForeignModel:
-        owners: list[Any] = list(self._weights)[len(self._weights) == 2 :] or [None]
-        self.fits = [self._fit_one(X, y, C, epsilon, label) for label in owners]
-        coef, intercept = (
-            np.concatenate([getattr(fit.model_, name) for fit in self.fits])
-            for name in ("coef", "intercept")
-        )
+        flags, training = self._flags, Training(X, y[None], np.ones(len(y)))
+        bias, tol = flags["B"], min(flags["e"], _DEFAULT_TOL)
+        with computing():
+            fitter = PrimalFitter.linear(training, tol, bias > 0, None if flags["R"] else bias)
+            solutions = self._solutions(fitter, C, epsilon)
+        self.reports, whole = [each.report for each in solutions], Solution.stacked(solutions)
+        warn_of([] if flags["C"] else training.advice, whole.report)  # A search tries wide tubes.
         link = logistic_link(self.kind, len(self.order), self.order) if self.order else None
-        extras = {"bias": np.array([self._flags["B"]])}
-        return ForeignModel(self.kind, LinearModel(coef, intercept), self.labels, link, extras)
+        model, extras = LinearModel(whole.coef, whole.intercept), {"bias": np.array([bias])}
+        return ForeignModel(self.kind, model, self.labels, link, extras)
 
     def cross_validate(self, X: Rows, y: Floats, C: float, epsilon: float) -> Floats:
         def predict_fold(train: Any, test: Any) -> Floats:
@@ -149,8 +149,7 @@ def liblinear_train(words: list[str]) -> None:
     trainer = _Trainer(flags, y)
     check_room(X.shape[1] * (150 + 32 * len(trainer.order)), f"Fitting to {X.shape[1]:,} columns")
     if flags["C"]:
-        with warnings.catch_warnings(action="ignore", category=UselessFitWarning):
-            _search(trainer, flags, X, y)
+        _search(trainer, flags, X, y)
     elif "v" in flags.given:
         print_cross_validation(
             y, trainer.cross_validate(X, y, flags["c"], flags["p"]), not trainer.order
@@ -159,6 +158,6 @@ def liblinear_train(words: list[str]) -> None:
         write_liblinear_model(trainer.fit(X, y, flags["c"], flags["p"]), output)
         # The dual's minimum is the primal's, negated. LIBLINEAR's logistic dual adds a constant.
         sign = -1 if "DUAL" in trainer.kind and "_LR" not in trainer.kind else 1
-        for fit in trainer.fits:
-            flags.tell(f"optimization finished, #iter = {fit.report_.n_iter}")
-            flags.tell(f"Objective value = {sign * fit.report_.objective:f}")
+        for report in trainer.reports:
+            flags.tell(f"optimization finished, #iter = {report.n_iter}")
+            flags.tell(f"Objective value = {sign * report.objective:f}")

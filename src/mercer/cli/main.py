@@ -26,12 +26,7 @@ def _run(arguments: list[str]) -> None:
         options = build_parser().parse_args(arguments or ["--help"])
         handler = options.handler
     module, function = handler.split(".")
-    gc.disable()  # Importing makes many objects and no garbage.
-    try:
-        command = getattr(importlib.import_module(f"mercer.cli.{module}"), function)
-    finally:
-        gc.enable()
-    command(options)
+    getattr(importlib.import_module(f"mercer.cli.{module}"), function)(options)
     sys.stdout.flush()
 
 
@@ -57,6 +52,8 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> int:
     """The ``mercer`` command."""
+    # Importing makes many objects and no garbage, and collecting them would delay both ends.
+    gc.set_threshold(100_000)
     code = run(sys.argv[1:])
-    gc.freeze()  # Collecting all that was imported would delay the exit.
+    gc.freeze()
     return code

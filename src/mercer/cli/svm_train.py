@@ -1,13 +1,12 @@
-"""``mercer svm-train``."""
+"""``mercer svm-train``. It starts without scikit-learn, which would double the wait."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from mercer.cli.flags import (
     LAPLACE_LINES,
@@ -15,15 +14,24 @@ from mercer.cli.flags import (
     cross_validated,
     parse_flags,
     print_cross_validation,
+    warn_of,
 )
 from mercer.cli.printing import say
-from mercer.io.conversion import SVM_CLASSES, to_libsvm
+from mercer.formulations.kernel_setup import KernelSetup
+from mercer.formulations.one_vs_one import fit_pairs
+from mercer.formulations.support_vectors import fit_one_class, fit_tubes
+from mercer.formulations.training import Training
 from mercer.io.files import check_destination
 from mercer.io.foreign import ForeignModel, order_of_appearance
 from mercer.io.libsvm_model import KERNELS, SVM_TYPES, write_libsvm_model
 from mercer.io.libsvm_text import Lines, quickest_form, read_libsvm
+from mercer.kernels.kernel import Kernel
+from mercer.model.kernel_model import pairs_by_class
+from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Rows, dense
 from mercer.runtime.memory import check_room
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
 
 _USAGE = """Usage: mercer svm-train [options] training_file [model_file]
 -s type     0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR
@@ -44,17 +52,58 @@ _DEFAULTS = {"s": 0, "t": 2, "d": 3, "g": 0.0, "r": 0.0, "c": 1.0, "n": 0.5, "p"
 _DEFAULTS |= {"b": 0, "w": None, "v": 0, "q": False, "m": 100.0, "h": 1}  # type: ignore[dict-item]
 
 
-def _estimator(flags: Flags, largest_index: int) -> Any:
-    estimator = SVM_CLASSES[SVM_TYPES[flags["s"]]]()
-    settings = {
-        "kernel": list(KERNELS.values())[flags["t"]],
-        "gamma": flags["g"] or 1 / max(1, largest_index),
-        "probability": bool(flags["b"]),
-        "break_ties": False,
-    }
-    letters = {"degree": "d", "coef0": "r", "C": "c", "nu": "n", "epsilon": "p", "tol": "e"}
-    settings |= {name: flags[letter] for name, letter in letters.items()}
-    return estimator.set_params(**{k: v for k, v in settings.items() if k in vars(estimator)})
+@dataclass(frozen=True)
+class _Fit:
+    """Each list has an entry for each of LIBSVM's problems."""
+
+    foreign: ForeignModel
+    rounds: Any
+    objectives: Any
+    costs: Floats
+    """Of each class."""
+
+    def scores(self, X: Rows) -> Floats:
+        with computing():
+            return self.foreign.model.predict(X, Resources())
+
+    def predict(self, X: Rows) -> Floats:
+        scores, link, labels = self.scores(X), self.foreign.link, self.foreign.labels
+        if link is not None and labels is not None:
+            return labels[link.classes(scores)]
+        return (
+            np.where(scores[:, 0] > 0, 1, -1) if self.foreign.kind == "one_class" else scores[:, 0]
+        )
+
+
+def _fit(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> _Fit:
+    kind, training = SVM_TYPES[flags["s"]], Training(X, y[None], np.ones(len(y)))
+    C, nu, tol = 1.0 if flags["s"] in (1, 2) else flags["c"], flags["n"], flags["e"]
+    labels, order = order_of_appearance(y) if kind.endswith("svc") else (None, ())
+    weights = np.array(
+        [
+            flags.weights.get(label, 1.0) if kind == "c_svc" else 1.0
+            for label in ([0] if labels is None else labels)
+        ]
+    )
+    if labels is not None:
+        training.y = labels.searchsorted(y)
+        training.weights = weights[training.y]
+    with computing():
+        setup = KernelSetup.of(training, kernel.name == "precomputed", lambda *_: kernel)
+        if labels is not None:
+            ranks = np.random.RandomState(0).random_sample(len(y)) if flags["b"] else None
+            pairs = fit_pairs(training, setup, labels, C, nu * (kind == "nu_svc"), tol, ranks)
+            link = Link("one_vs_one", np.ones(len(labels), bool), pairs.sigmoids, order)
+            warn_of(training.advice, pairs.report)
+            foreign = ForeignModel(kind, pairs.model, labels, link)
+            return _Fit(foreign, pairs.rounds, pairs.objectives, C * weights)
+        if kind == "one_class":
+            model, report = fit_one_class(training, setup, nu, tol)
+        else:
+            epsilon, nu = (0.0, nu) if kind == "nu_svr" else (flags["p"], 0.0)
+            model, report = fit_tubes(training, setup, C, epsilon, nu, tol)
+    warn_of(training.advice, report)
+    return _Fit(ForeignModel(kind, model), [report.n_iter], [report.objective], C * weights)
 
 
 def _precomputed(lines: Lines) -> tuple[Floats, Any]:
@@ -66,41 +115,40 @@ def _precomputed(lines: Lines) -> tuple[Floats, Any]:
     return dense(lines.rows)[:, serials.astype(int)], serials.astype(np.int64) - 1
 
 
-def _result_lines(estimator: Any, order: tuple[int, ...], X: Rows, y: Floats) -> list[str]:
+def _result_lines(fit: _Fit, nu: float, X: Rows, y: Floats) -> list[str]:
     """Return what LIBSVM prints about each of its problems."""
-    model, name, lines = estimator.model_, type(estimator).__name__, []
-    C, pairs = getattr(estimator, "C", 1.0), list(combinations(range(len(order)), 2))
+    model, kind, lines = fit.foreign.model, fit.foreign.kind, []
+    order = fit.foreign.link.file_order if fit.foreign.link else ()
     edges, counts = np.cumsum([0, *model.class_sizes]), np.unique(y, return_counts=True)[1]
     for pair in list(combinations(order, 2)) if order else [()]:
-        rounds, objective, rho = (
-            estimator.report_.n_iter,
-            estimator.report_.objective,
-            -model.intercept[0],
-        )
-        sizes, bounds, n_rows = np.abs(model.coef[0]), np.full(len(model.support), C), len(y)
+        sizes, index, sign, n_rows = np.abs(model.coef[0]), 0, -1, len(y)
+        bounds = np.full(len(sizes), fit.costs[0])
         if pair:
             i, j = sorted(pair)
-            index, n_rows = pairs.index((i, j)), counts[i] + counts[j]
+            index, n_rows = pairs_by_class(len(order))[j, i], counts[i] + counts[j]
             halves = (
                 model.coef[j - 1, edges[i] : edges[i + 1]],
                 model.coef[i, edges[j] : edges[j + 1]],
             )
-            sizes = np.abs(np.concatenate(halves))
-            bounds = np.repeat(C * estimator.class_weight_[[i, j]], list(map(len, halves)))
-            rounds, objective = estimator.n_iter_[index], estimator._pair_objectives[index]
-            rho = -model.intercept[index] * (1 if (pair[0] == i) == (len(order) > 2) else -1)
-        lines.append(f"optimization finished, #iter = {rounds}")
-        if name == "NuSVC":
-            bounds[:] = cost = sizes.sum() / (estimator.nu * n_rows)
+            sizes, bounds = (
+                np.abs(np.concatenate(halves)),
+                fit.costs[[i, j]].repeat(list(map(len, halves))),
+            )
+            sign = -1 if (pair[0] == i) == (len(order) > 2) else 1
+        objective = fit.objectives[index]
+        lines.append(f"optimization finished, #iter = {fit.rounds[index]}")
+        if kind == "nu_svc":
+            bounds[:] = cost = sizes.sum() / (nu * n_rows)
             objective *= cost**2
             lines.append(f"C = {cost:f}")
-        elif name == "NuSVR":
-            rows = model.support[sizes < C] if (sizes < C).any() else model.support
-            errors = np.abs(y[rows] - estimator.predict(X[rows])) if len(rows) else np.zeros(1)
-            lines.append(f"epsilon = {errors.mean() if (sizes < C).any() else errors.min():f}")
-        elif name != "OneClassSVM" and len(set(bounds)) <= 1:
+        elif kind == "nu_svr":  # The free support vectors lie on the tube's edge.
+            is_free = sizes < bounds
+            rows = model.support[is_free] if is_free.any() else model.support
+            errors = np.abs(y[rows] - fit.predict(X[rows])) if len(rows) else np.zeros(1)
+            lines.append(f"epsilon = {errors.mean() if is_free.any() else errors.min():f}")
+        elif kind != "one_class" and len(set(bounds)) <= 1:
             lines.append(f"nu = {(sizes / bounds).sum() / n_rows:f}")
-        lines.append(f"obj = {objective:f}, rho = {rho:f}")
+        lines.append(f"obj = {objective:f}, rho = {sign * model.intercept[index]:f}")
         n_bound = np.count_nonzero((sizes >= bounds * (1 - 1e-12)) & (sizes > 0))
         lines.append(f"nSV = {np.count_nonzero(sizes)}, nBSV = {n_bound}")
     return lines + [f"Total nSV = {len(model.support)}"] * bool(order)
@@ -133,40 +181,32 @@ def svm_train(words: list[str]) -> None:
     data, output = [*flags.files, f"{Path(flags.files[0]).name}.model"][:2]
     if "v" not in flags.given:
         check_destination(output, data)
-    lines, is_matrix = read_libsvm(data), flags["t"] == 4
-    estimator, y, kind = (
-        _estimator(flags, lines.rows.shape[1] - 1),
-        lines.labels,
-        SVM_TYPES[flags["s"]],
-    )
+    lines, kind, is_matrix = read_libsvm(data), SVM_TYPES[flags["s"]], flags["t"] == 4
+    gamma, y = flags["g"] or 1 / max(1, lines.rows.shape[1] - 1), lines.labels
+    kernel = Kernel(list(KERNELS.values())[flags["t"]], gamma, float(flags["d"]), flags["r"])
     X, serials = (
         _precomputed(lines)
         if is_matrix
         else (quickest_form(lines.features(lines.first_index)), None)
     )
-    labels, order = order_of_appearance(y) if kind.endswith("svc") else (None, ())
-    if labels is not None:
-        y = y.astype(np.int64)
-        if kind == "c_svc":
-            estimator.class_weight = flags.class_weights(labels)
+    if kind.endswith("svc"):
+        flags.check_classes(order_of_appearance(y)[0])
 
     def predict_fold(train: Any, test: Any) -> Floats:
         columns = train if is_matrix else slice(None)
-        fold = clone(estimator).fit(X[train][:, columns], y[train])
-        return fold.predict(X[test][:, columns])
+        return _fit(flags, kernel, X[train][:, columns], y[train]).predict(X[test][:, columns])
 
     if "v" in flags.given:
-        predictions = cross_validated(y, flags["v"], bool(order), predict_fold)
+        predictions = cross_validated(y, flags["v"], kind.endswith("svc"), predict_fold)
         print_cross_validation(y, predictions, kind.endswith("svr"))
         return
-    foreign: ForeignModel = to_libsvm(estimator.fit(X, y), None)
+    fit = _fit(flags, kernel, X, y)
+    foreign = fit.foreign
     if not flags["q"]:
-        print("\n".join(_result_lines(estimator, order, X, y)))
-    if foreign.link is not None:
-        foreign = replace(foreign, link=replace(foreign.link, file_order=order))
-    elif flags["b"] and kind == "one_class":
-        foreign.extras.update(_density_marks(estimator.decision_function(X)))
-    elif flags["b"]:
+        print("\n".join(_result_lines(fit, flags["n"], X, y)))
+    if flags["b"] and kind == "one_class":
+        foreign.extras.update(_density_marks(fit.scores(X)[:, 0]))
+    elif flags["b"] and kind.endswith("svr"):
         scale = _laplace_scale(y - cross_validated(y, 5, False, predict_fold))
         foreign.extras["probA"] = np.array([scale])
         flags.tell(LAPLACE_LINES.format(f" {scale:g}"))

@@ -6,7 +6,6 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -19,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mercer.estimators import cluster_input
 from mercer.estimators.parameters import RULES, Rule, check_parameter
+from mercer.formulations.training import Training
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.cluster import connected, is_distributed
@@ -37,19 +37,6 @@ class UselessFitWarning(UserWarning):
 
 class SlowFitWarning(UserWarning):
     """The fit that has just begun will take hours."""
-
-
-@dataclass
-class Training:
-    """The checked input of one fit, and what it may use."""
-
-    X: Rows
-    y: Any
-    weights: Floats
-    resources: Resources
-    monitor: Monitor
-    advice: list[str] = field(default_factory=list)
-    """Each becomes a ``UselessFitWarning``."""
 
 
 def check_weights(sample_weight: Any, n_rows: int | tuple[int, ...]) -> Floats:
@@ -203,8 +190,7 @@ class Estimator(BaseEstimator, ABC):
             self.report_ = dataclasses.replace(report, seconds=monitor.seconds)
         notes: list[Warning] = [UselessFitWarning(advice) for advice in training.advice]
         if not report.converged:
-            message = f"{name} stopped short: {report.reason}. (The gap is {report.gap:.3g}.)"
-            notes.append(ConvergenceWarning(message))
+            notes.append(ConvergenceWarning(report.shortfall(name)))
         return notes
 
     def _random(self) -> np.random.RandomState:

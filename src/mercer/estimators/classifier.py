@@ -11,7 +11,8 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from mercer.estimators.base import Estimator, Training
+from mercer.estimators.base import Estimator
+from mercer.formulations.training import Training
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.cluster import connected, is_distributed

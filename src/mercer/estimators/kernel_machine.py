@@ -10,14 +10,15 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import Tags
 
-from mercer.estimators.base import Estimator, SlowFitWarning, Training
-from mercer.estimators.kernel_setup import KernelSetup, kernel_model, named_kernel
-from mercer.estimators.primal_fitter import PrimalFitter
-from mercer.kernels.design import LinearDesign, NystromDesign
-from mercer.kernels.gram import Gram, SubsetGram
+from mercer.estimators.base import Estimator, SlowFitWarning
+from mercer.estimators.kernel_choice import named_kernel
+from mercer.formulations.kernel_setup import KernelSetup, identity_advice, kernel_model
+from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.training import Training
+from mercer.kernels.design import NystromDesign
+from mercer.kernels.gram import Gram
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical, gram_operator
-from mercer.kernels.stored_gram import stored
+from mercer.kernels.operators import canonical
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.cluster import is_distributed
@@ -35,7 +36,6 @@ class KernelMachine(Estimator):
 
     n_centers: int | None = None
     fit_intercept: bool = True
-    _works_in_float32 = False
     _products_per_fit = 30
     """Roughly how many products with all of K a large exact fit takes."""
 
@@ -64,7 +64,7 @@ class KernelMachine(Estimator):
         design = NystromDesign(
             kernel, X, weights, self.n_centers, self._random(), training.resources
         )
-        training.advice += _identity_advice(kernel, design.sample_gram)
+        training.advice += identity_advice(kernel, design.sample_gram)
         guess, earlier = None, getattr(self, "model_", None) if self.warm_start else None
         if earlier is not None and np.array_equal(earlier.support, design.centres):
             guess = Solution(earlier.coef, earlier.intercept, self.report_)
@@ -73,21 +73,10 @@ class KernelMachine(Estimator):
         model = kernel_model(kernel, X, design.centres, solution.coef, solution.intercept)
         return model, solution.report
 
-    def _set_up(self, training: Training, is_reused: bool = False) -> KernelSetup:
-        X, kept = training.X, training.weights.nonzero()[0]
-        is_matrix = self.kernel == "precomputed"
-        X = X if is_matrix else canonical(X)
-        rows = X if is_matrix or len(kept) == X.shape[0] else X[kept]
-        kernel = self._resolve_kernel(rows, training.weights[kept])
-        gram = gram_operator(kernel, rows, training.resources)
-        if len(kept) < gram.shape[0]:
-            gram = SubsetGram(gram, kept)
-        self._warn_if_slow(gram, training)
-        if not training.monitor.is_trial:
-            training.advice += _identity_advice(kernel, gram)
-        return KernelSetup(
-            kernel, X, kept, stored(gram, self._works_in_float32) if is_reused else gram
-        )
+    def _set_up(self, training: Training) -> KernelSetup:
+        setup = KernelSetup.of(training, self.kernel == "precomputed", self._resolve_kernel)
+        self._warn_if_slow(setup.gram, training)
+        return setup
 
     def _warn_if_slow(self, gram: Gram, training: Training) -> None:
         work_ns = self._products_per_fit * gram.shape[0] ** 2 * gram.product_ns
@@ -99,15 +88,6 @@ class KernelMachine(Estimator):
                 SlowFitWarning,
                 stacklevel=7,
             )
-
-    def _linear_fitter(
-        self, training: Training, setup: KernelSetup, tol: float
-    ) -> PrimalFitter | None:
-        """Return a fitter on the data's own columns, if that is the same problem made smaller."""
-        if setup.kernel.name != "linear" or len(setup.kept) <= setup.X.shape[1]:
-            return None
-        design = LinearDesign(setup.X, self.fit_intercept, training.resources)
-        return PrimalFitter(design, training, tol, 0.0 if self.fit_intercept else None)
 
     def _matrix_function(self, function: Callable[..., Any]) -> Callable[[Rows, Rows], Floats]:
         return partial(function, **(self.kernel_params or {}))
@@ -148,19 +128,3 @@ class KernelMachine(Estimator):
         tags.input_tags.pairwise = self.kernel == "precomputed"
         tags.input_tags.positive_only = self.kernel in ("chi2", "additive_chi2")
         return tags
-
-
-def _identity_advice(kernel: Kernel, gram: Gram) -> list[str]:
-    """Say so if most of a sample of rows have no neighbour at all."""
-    n_rows = gram.shape[0]
-    if not kernel.decays or n_rows < 10:
-        return []
-    sample = np.arange(0, n_rows, -(-n_rows // 32))
-    similarities = gram.matvec(np.ones((1, n_rows)), sample, gram.everything) - 1
-    if np.count_nonzero(similarities < 0.01) <= 0.75 * len(sample):
-        return []
-    return [
-        f"At gamma={kernel.gamma:.3g} the rows are so far apart that the kernel matrix is nearly "
-        "the identity, and the model will predict a constant for new rows. Scale the features "
-        "(with StandardScaler, say), or lower gamma."
-    ]

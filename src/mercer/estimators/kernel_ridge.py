@@ -6,11 +6,11 @@ from typing import Any
 
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from mercer.estimators.base import Training
 from mercer.estimators.least_squares import LeastSquaresMachine
 from mercer.estimators.parameters import alpha_per_target
-from mercer.estimators.primal_fitter import PrimalFitter
 from mercer.estimators.regressor import Regressor
+from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.training import Training
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.solvers.report import Report, Solution

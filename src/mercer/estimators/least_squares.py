@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from mercer.estimators.base import Training
 from mercer.estimators.kernel_machine import KernelMachine
-from mercer.estimators.kernel_setup import KernelSetup
 from mercer.estimators.parameters import alpha_per_target
+from mercer.formulations.kernel_setup import KernelSetup
+from mercer.formulations.training import Training
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.solvers.report import Report, Solution
@@ -31,7 +31,9 @@ class LeastSquaresMachine(DenseKernelMachine):
         self, training: Training, setup: KernelSetup, targets: Floats
     ) -> tuple[KernelModel, Report]:
         alphas, weights = alpha_per_target(self.alpha, len(targets)), training.weights[setup.kept]
-        fitter = self._linear_fitter(training, setup, self.tol) if alphas.all() else None
+        fitter = (
+            setup.linear_fitter(training, self.tol, self.fit_intercept) if alphas.all() else None
+        )
         if fitter is not None:
             fit = fitter.squares(targets, alphas, None)
             beta = fit.beta / alphas[:, None]

@@ -3,9 +3,9 @@
 from abc import abstractmethod
 from typing import Any
 
-from mercer.estimators.base import Estimator, Training
-from mercer.estimators.primal_fitter import PrimalFitter
-from mercer.kernels.design import LinearDesign
+from mercer.estimators.base import Estimator
+from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.training import Training
 from mercer.model.linear_model import LinearModel
 from mercer.solvers.report import Report, Solution
 
@@ -24,11 +24,7 @@ class LinearEstimator(Estimator):
         return LinearModel(solution.coef, solution.intercept), solution.report
 
     def _fitter(self, training: Training) -> PrimalFitter:
-        penalty = None
-        if self.fit_intercept:
-            penalty = 0.0 if self.intercept_scaling is None else self.intercept_scaling**-2.0
-        design = LinearDesign(training.X, penalty == 0, training.resources)
-        return PrimalFitter(design, training, self.tol, penalty)
+        return PrimalFitter.linear(training, self.tol, self.fit_intercept, self.intercept_scaling)
 
     def _guess(self, n_scores: int) -> Solution | None:
         """Return the last fit if it is wanted and has the right shape."""

@@ -2,11 +2,11 @@
 
 from typing import Any, ClassVar
 
-from mercer.estimators.base import Training
 from mercer.estimators.classifier import Classifier
 from mercer.estimators.linear import LinearEstimator
 from mercer.estimators.parameters import RULES, one_of
 from mercer.estimators.regressor import Regressor
+from mercer.formulations.training import Training
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.report import Solution
 

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mercer.estimators.base import Training
 from mercer.estimators.classifier import Classifier
 from mercer.estimators.linear import LinearEstimator
 from mercer.estimators.lssvc import DenseKernelClassifier
 from mercer.estimators.parameters import NONE, POSITIVE, RULES, either, one_of, only
-from mercer.estimators.primal_fitter import PrimalFitter
+from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.training import Training
 from mercer.model.kernel_model import KernelModel
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
@@ -188,7 +188,7 @@ class KernelLogisticRegression(_LogisticClassifier, DenseKernelClassifier):
 
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         setup, costs = self._set_up(training), self.C * training.weights
-        kept, fitter = setup.kept, self._linear_fitter(training, setup, _LINEAR_TOL)
+        kept, fitter = setup.kept, setup.linear_fitter(training, _LINEAR_TOL, self.fit_intercept)
         normals = []
 
         def solve(loss: Loss, targets: Floats, guess: Solution | None) -> Solution:

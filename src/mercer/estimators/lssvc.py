@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from mercer.estimators.base import Training
 from mercer.estimators.classifier import Classifier
 from mercer.estimators.least_squares import DenseKernelMachine, LeastSquaresMachine
 from mercer.estimators.parameters import NON_NEGATIVE, RULES, alpha_per_target
-from mercer.estimators.primal_fitter import PrimalFitter
+from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.training import Training
 from mercer.kernels.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices
@@ -79,7 +79,8 @@ class LSSVC(DenseKernelClassifier, LeastSquaresMachine):
         self._store(locals())
 
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
-        setup, signs = self._set_up(training, is_reused=self.probability), self._signs(training.y)
+        setup, signs = self._set_up(training), self._signs(training.y)
+        setup = setup.stored() if self.probability else setup
 
         def score_fold(weights: Floats, held_out: Indices) -> Floats:
             rows = weights.nonzero()[0]

@@ -6,13 +6,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from mercer.estimators.base import Training
 from mercer.estimators.support_vectors import SupportVectorMachine
+from mercer.formulations.support_vectors import fit_one_class
+from mercer.formulations.training import Training
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, Rows
-from mercer.solvers.box_problem import BoxProblem
-from mercer.solvers.report import Report, Solution
-from mercer.solvers.smo import BlockSMO
+from mercer.solvers.report import Report
 
 
 class OneClassSVM(OutlierMixin, SupportVectorMachine):
@@ -62,16 +61,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
         setup = self._set_up(training)
-        weights, guesses = training.weights[setup.kept], self._guess(setup, 1)
-        problem = BoxProblem(0 * weights, 0 * weights, weights, sums=(self.nu * weights.sum(),))
-        solver = BlockSMO(setup.gram, training.monitor)
-        # Scores shrink with the weights, and the gap must shrink with them.
-        tol = self.tol * min(1.0, weights.mean())
-        point, report = solver.solve(problem, tol, None if guesses is None else guesses[0])
-        # The gap leaves the intercept this much play. Spend it on keeping the boundary's rows in.
-        intercept = max(point.intercept, point.extremes[0, 0] + 100 * point.rounding)
-        solution = Solution(point.checked_beta[None], np.array([intercept]), report)
-        return setup.model(solution, is_sparse=True), report
+        return fit_one_class(training, setup, self.nu, self.tol, self._guess(setup, 1))
 
     @property
     def offset_(self) -> Floats:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer.estimators.base import Training
 from mercer.estimators.classifier import Classifier
 from mercer.estimators.linear import LinearEstimator
+from mercer.formulations.training import Training
 from mercer.kernels.operators import canonical
 from mercer.model.link import Link
 from mercer.solvers.perceptron import solve_perceptron

@@ -10,21 +10,9 @@ from sklearn.utils import assert_all_finite
 from mercer.estimators.base import Estimator
 from mercer.runtime.arrays import Floats, Rows, dense
 from mercer.runtime.cluster import connected
-from mercer.runtime.moments import Moments
 from mercer.runtime.partitions import gathered, mapped, per_block
 
 _LARGEST_TARGET = 1e140
-
-
-def tube_advice(target: Moments, epsilon: float) -> list[str]:
-    """Say so if the tube is too wide for the target to matter."""
-    reach = (target.high - target.low) / 2
-    if not 0 < reach <= epsilon:
-        return []
-    return [
-        f"The tube holds all the data, so the model is a constant: epsilon is {epsilon:g}, and y "
-        f"is within {reach:.3g} of its middle. Lower epsilon, or scale the target."
-    ]
 
 
 def _as_numbers(y: Any) -> Floats:

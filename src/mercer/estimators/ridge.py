@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mercer.estimators.base import Training
 from mercer.estimators.classifier import Classifier
 from mercer.estimators.linear import LinearEstimator
 from mercer.estimators.parameters import NON_NEGATIVE, RULES, alpha_per_target
 from mercer.estimators.regressor import Regressor
+from mercer.formulations.training import Training
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical, gram_operator
 from mercer.model.link import Link

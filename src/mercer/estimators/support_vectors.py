@@ -1,47 +1,20 @@
 """The fitted attributes of scikit-learn's support vector machines, read from the model."""
 
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
-from mercer.estimators.base import Training
 from mercer.estimators.kernel_machine import KernelMachine
-from mercer.estimators.kernel_setup import KernelSetup
 from mercer.estimators.parameters import COUNT, RULES
-from mercer.runtime.arrays import Floats, Indices, Rows, scatter
-from mercer.solvers.losses import MarginLoss
-
-_LINEAR_START_TOL, _SMALLEST_LINEAR_START = 1e-7, 700
+from mercer.runtime.arrays import Floats, Rows
 
 
 class SupportVectorMachine(KernelMachine):
     """A kernel estimator that keeps only its support vectors."""
 
     _rules: ClassVar = {**RULES, "degree": COUNT}
-    _works_in_float32 = True
     _products_per_fit = 3
-
-    def _linear_start(
-        self,
-        training: Training,
-        setup: KernelSetup,
-        rows: Indices,
-        targets: Floats,
-        loss: MarginLoss,
-        C: float,
-    ) -> Floats | None:
-        """With a linear kernel, return a beta on the setup's rows that SMO need only polish."""
-        fitter = self._linear_fitter(training, setup, _LINEAR_START_TOL)
-        if fitter is None or len(rows) < _SMALLEST_LINEAR_START:
-            return None
-        fitter = replace(fitter, training=replace(training, monitor=training.monitor.for_subtask()))
-        places = setup.kept[rows]
-        spread = scatter(
-            np.array([targets, C * training.weights[places]]), places, len(training.weights)
-        )
-        return fitter.solve(loss, spread[:1], spread[1]).beta[0, np.argsort(np.argsort(rows))]
 
     def _like_vectors(self, matrix: Floats) -> Any:
         """scikit-learn returns sparse coefficients after a fit to sparse rows."""

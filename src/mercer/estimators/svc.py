@@ -1,34 +1,17 @@
 """Support vector classification: the hinge loss, with a kernel."""
 
 from collections.abc import Callable
-from dataclasses import replace
-from decimal import ROUND_DOWN, Context
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from mercer.estimators.base import Training
-from mercer.estimators.kernel_setup import KernelSetup
 from mercer.estimators.one_vs_one import OneVsOneClassifier
-from mercer.estimators.primal_fitter import PrimalFitter
-from mercer.model.kernel_model import KernelModel
+from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.partitions import take
-from mercer.solvers.box_problem import BoxProblem
-from mercer.solvers.losses import MarginLoss
-from mercer.solvers.report import NOTHING_TO_SOLVE, Report, Solution
-from mercer.solvers.smo import BlockSMO, Outcome
-
-# A margin this narrow would stand for a C of over a hundred million.
-_NARROWEST_MARGIN = 1e-8
-
-
-def largest_feasible_nu(totals: Floats) -> float:
-    """Return the largest nu that every pair of classes allows, given each class's weight."""
-    lightest = totals[totals > 0].min()
-    return 2 * lightest / (lightest + totals.max())
+from mercer.solvers.report import NOTHING_TO_SOLVE, Solution
 
 
 class SVC(OneVsOneClassifier):
@@ -96,16 +79,6 @@ class SVC(OneVsOneClassifier):
     @property
     def _strengths(self) -> tuple[float, float]:
         return self.C, 0
-
-    def _solve_pair(
-        self, solver: BlockSMO, signs: Floats, weights: Floats, guess: Floats | None
-    ) -> Outcome:
-        return solver.solve(BoxProblem.hinge(signs, self.C * weights), self.tol, guess)
-
-    def _pair_start(
-        self, training: Training, setup: KernelSetup, rows: Indices, signs: Floats
-    ) -> Floats | None:
-        return self._linear_start(training, setup, rows, signs, MarginLoss(True, False), self.C)
 
     def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
         """All pairs share the centres, so ``dual_coef_`` has a row for each pair."""
@@ -185,45 +158,3 @@ class NuSVC(OneVsOneClassifier):
     @property
     def _strengths(self) -> tuple[float, float]:
         return 1, self.nu
-
-    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
-        totals = np.bincount(training.y, training.weights)
-        largest = largest_feasible_nu(totals)
-        if self.nu > largest * (1 + 1e-12):
-            light, heavy = np.where(totals > 0, totals, np.inf).argmin(), totals.argmax()
-            limit = Context(prec=4, rounding=ROUND_DOWN).create_decimal(str(largest)).normalize()
-            raise ValueError(
-                f"nu={self.nu} is infeasible: class {self.classes_[light]} has a weight of "
-                f"{totals[light]:g} and class {self.classes_[heavy]} of {totals[heavy]:g}, so nu "
-                f"must be in (0, {limit:g}]."
-            )
-        return super()._solve_exact(training)
-
-    def _solve_pair(
-        self, solver: BlockSMO, signs: Floats, weights: Floats, guess: Floats | None
-    ) -> Outcome:
-        total = self.nu * weights.sum() / 2
-        problem = replace(BoxProblem.hinge(signs, weights), targets=0 * signs, sums=(total, -total))
-        if guess is not None and guess.any():
-            guess = guess * 2 * total / np.abs(guess).sum()
-        point, report = solver.solve(problem, self.tol, guess)
-        # The scores will be divided by the margin, so a narrow one needs a smaller gap.
-        narrowest = max(
-            _NARROWEST_MARGIN * weights.mean() * min(1, np.abs(point.gram.diagonal).mean()),
-            100 * point.rounding,
-        )
-        while True:
-            margin = (point.levels[1] - point.levels[0]) / 2
-            is_settled = point.gap <= 10 * self.tol * margin or max(point.gap, margin) <= narrowest
-            if is_settled or not report.converged:
-                break
-            aim = max(5 * self.tol * margin, point.gap / 100)
-            point, report = solver.resume(point, aim)
-        if not solver.is_stopped and not margin > max(point.gap, narrowest):
-            reason = (
-                f"nu={self.nu} leaves no margin between classes that overlap this much, so their "
-                "score is 0. Raise nu or gamma, or try scaling the features"
-            )
-            report, margin = replace(report, converged=False, reason=reason), np.inf
-        margin = max(margin, point.gap) or 1.0
-        return point.rescaled(BoxProblem.hinge(signs, weights / margin), margin), report

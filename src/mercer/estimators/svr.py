@@ -1,24 +1,15 @@
 """Support vector regression: the tube loss, with a kernel."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from mercer.estimators.base import Training
-from mercer.estimators.primal_fitter import PrimalFitter
-from mercer.estimators.regressor import Regressor, tube_advice
+from mercer.estimators.regressor import Regressor
 from mercer.estimators.support_vectors import SupportVectorMachine
-from mercer.kernels.gram import Gram
+from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.support_vectors import fit_tubes
+from mercer.formulations.training import Training
 from mercer.model.kernel_model import KernelModel
-from mercer.runtime.arrays import Floats
-from mercer.runtime.moments import moments
-from mercer.runtime.monitor import Monitor
-from mercer.solvers.box_problem import BoxProblem
-from mercer.solvers.losses import MarginLoss
 from mercer.solvers.report import Report, Solution
-from mercer.solvers.smo import BlockSMO
 
 
 class _TubeRegressor(Regressor, SupportVectorMachine):
@@ -26,34 +17,10 @@ class _TubeRegressor(Regressor, SupportVectorMachine):
     epsilon = 0.0
     _keeps_column_target = False
 
-    @abstractmethod
-    def _solve_target(
-        self, solver: BlockSMO, target: Floats, bounds: Floats, tol: float, guess: Floats | None
-    ) -> Solution: ...
-
-    def _solver(self, gram: Gram, monitor: Monitor) -> BlockSMO:
-        return BlockSMO(gram, monitor)
-
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
-        setup = self._set_up(training)
-        weights, solver = training.weights[setup.kept], self._solver(setup.gram, training.monitor)
-        guesses, solutions = self._guess(setup, len(training.y)), []
-        for index, target in enumerate(training.y[:, setup.kept]):
-            summary = moments(target, weights)
-            training.advice += tube_advice(summary, self.epsilon)
-            # The intercept absorbs a shift, and without it the residuals keep more digits.
-            middle = np.partition(target, len(target) // 2)[len(target) // 2]
-            spread = summary.spread
-            tol, guess = self.tol * min(1, spread), None if guesses is None else guesses[index]
-            if guess is None and spread and isinstance(self, SVR):
-                loss = MarginLoss(False, False, float(self.epsilon), spread)
-                guess = self._linear_start(
-                    training, setup, setup.gram.everything, target, loss, self.C
-                )
-            solution = self._solve_target(solver, target - middle, self.C * weights, tol, guess)
-            solutions.append(Solution(solution.coef, solution.intercept + middle, solution.report))
-        solution = Solution.stacked(solutions)
-        return setup.model(solution, is_sparse=True), solution.report
+        setup, nu = self._set_up(training), self.nu if isinstance(self, NuSVR) else 0
+        guesses = self._guess(setup, len(training.y))
+        return fit_tubes(training, setup, self.C, self.epsilon, nu, self.tol, guesses)
 
 
 class SVR(_TubeRegressor):
@@ -130,13 +97,6 @@ class SVR(_TubeRegressor):
     ) -> None:
         self._store(locals())
 
-    def _solve_target(
-        self, solver: BlockSMO, target: Floats, bounds: Floats, tol: float, guess: Floats | None
-    ) -> Solution:
-        problem = BoxProblem(target, -bounds, bounds, float(self.epsilon))
-        point, report = solver.solve(problem, tol, guess)
-        return Solution(point.checked_beta[None], np.array([point.intercept]), report)
-
     def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
         return fitter.tubes(self.C, self.epsilon, False, guess)
 
@@ -180,17 +140,3 @@ class NuSVR(_TubeRegressor):
         warm_start: bool = False,
     ) -> None:
         self._store(locals())
-
-    def _solver(self, gram: Gram, monitor: Monitor) -> BlockSMO:
-        return BlockSMO(gram, monitor, is_doubled=True)
-
-    def _solve_target(
-        self, solver: BlockSMO, target: Floats, bounds: Floats, tol: float, guess: Floats | None
-    ) -> Solution:
-        # Each row has a variable for each side of the tube, and each side has a fixed sum.
-        none, total = np.zeros_like(bounds), self.nu * bounds.sum() / 2
-        lower, upper = np.concatenate([none, -bounds]), np.concatenate([bounds, none])
-        problem = BoxProblem(np.tile(target, 2), lower, upper, sums=(total, -total))
-        point, report = solver.solve(problem, tol, None if guess is None else np.tile(guess, 2))
-        beta = point.checked_beta.reshape(2, -1).sum(axis=0, keepdims=True)
-        return Solution(beta, np.array([point.intercept]), report)

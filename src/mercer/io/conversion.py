@@ -17,7 +17,7 @@ from mercer.runtime.arrays import Indices
 from mercer.solvers.report import Report
 from mercer.tuning.prepared import Preparation
 
-SVM_CLASSES = {
+_SVM_CLASSES = {
     "c_svc": estimators.SVC,
     "nu_svc": estimators.NuSVC,
     "one_class": estimators.OneClassSVM,
@@ -27,7 +27,7 @@ SVM_CLASSES = {
 _IMPORTED = Report(False, math.nan, math.nan, "imported", 0, 0.0, "its file has no certificate")
 
 
-def linear_estimator(kind: str) -> Any:
+def _linear_estimator(kind: str) -> Any:
     """Return the estimator with the loss of this LIBLINEAR solver."""
     if "_LR" in kind:
         return estimators.LogisticRegression()
@@ -42,13 +42,13 @@ def to_estimator(foreign: ForeignModel) -> Any:
     if isinstance(model, KernelModel):
         kernel = model.kernel
         shape = {"gamma": kernel.gamma, "degree": int(kernel.degree), "coef0": kernel.coef0}
-        estimator = SVM_CLASSES[foreign.kind](kernel=kernel.name, **shape)
+        estimator = _SVM_CLASSES[foreign.kind](kernel=kernel.name, **shape)
         if link is not None:
             estimator.set_params(probability=link.has_probabilities, break_ties=False)
             estimator._support_sizes = np.array(model.class_sizes, np.int32)
             estimator._pair_rounds = np.zeros(len(model.intercept), np.int32)
     else:
-        estimator = linear_estimator(foreign.kind)
+        estimator = _linear_estimator(foreign.kind)
     estimator.model_, estimator.report_, estimator.n_features_in_ = model, _IMPORTED, model.width
     estimator._has_flat_target, estimator.origin_ = True, Origin(first_index=foreign.first_index)
     if link is not None:
@@ -95,7 +95,7 @@ def to_libsvm(estimator: Any, preparation: Preparation | None) -> ForeignModel:
             _refuse(name, "Tuned's scaling", "Fit with scale=False (--no-scale), export to ONNX")
     labels, link = _labels(name, estimator), getattr(estimator, "link_", None)
     kind = "epsilon_svr" if link is None else "c_svc"
-    kind = next((word for word, cls in SVM_CLASSES.items() if isinstance(estimator, cls)), kind)
+    kind = next((word for word, cls in _SVM_CLASSES.items() if isinstance(estimator, cls)), kind)
     if model.normal is not None and not hasattr(estimator, "support_") and len(model.normal) == 1:
         # These weights were solved for directly, and the sum over the rows can be far less exact.
         model = replace(model, coef=np.ones((1, 1)), vectors=model.normal, support=np.arange(1))

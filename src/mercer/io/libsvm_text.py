@@ -1,7 +1,9 @@
 """LIBSVM's text: on each line a label, then index:value pairs."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import IO, Any, NoReturn
@@ -16,7 +18,7 @@ from mercer.runtime.arrays import Floats, Indices, Rows, spans, with_width
 from mercer.runtime.memory import check_room
 
 LARGEST_INDEX = 100_000_000
-_CHUNK_CHARACTERS = 2**21
+_CHUNK_CHARACTERS, _PARSING_THREADS = 2**20, 2
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -119,15 +121,24 @@ def parse_chunks(
     stream: IO[str], path: FilePath, n_leading: int = 1, first_line: int = 1
 ) -> Iterator[Lines]:
     """Parse the rest of a stream, some lines at a time. Blank lines and comments are skipped."""
-    while text := stream.read(_CHUNK_CHARACTERS):
-        text += read_line(stream, path)
+
+    def parsed(text: str, first_line: int) -> Lines:
         try:
-            chunk = _parse(text, n_leading)
+            return _parse(text, n_leading)
         except ValueError:
             _explain(text, n_leading, path, first_line)
-        first_line += text.count("\n")
-        if len(chunk.leading):
-            yield chunk
+
+    with ThreadPoolExecutor(_PARSING_THREADS) as pool:
+        waiting: deque[Future[Lines]] = deque()
+        while (text := stream.read(_CHUNK_CHARACTERS)) or waiting:
+            if text:
+                text += read_line(stream, path)
+                waiting.append(pool.submit(parsed, text, first_line))
+                first_line += text.count("\n")
+            if (not text or len(waiting) > _PARSING_THREADS) and len(
+                (chunk := waiting.popleft().result()).leading
+            ):
+                yield chunk
 
 
 def joined(chunks: Iterator[Lines], path: FilePath, n_leading: int = 1) -> Lines:

@@ -43,6 +43,10 @@ class Report:
     seconds: float
     reason: str = ""
 
+    def shortfall(self, name: str) -> str:
+        """Return the warning for a fit that did not converge."""
+        return f"{name} stopped short: {self.reason}. (The gap is {self.gap:.3g}.)"
+
     def judged_at(self, tol: float) -> "Report":
         """Return the verdict at ``tol`` on a solve that aimed lower."""
         return replace(self, converged=True, reason="") if self.gap <= tol else self

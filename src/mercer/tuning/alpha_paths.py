@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from mercer.estimators.kernel_setup import named_kernel
+from mercer.estimators.kernel_choice import named_kernel
 from mercer.estimators.least_squares import LeastSquaresMachine
 from mercer.estimators.ridge import Ridge, RidgeClassifier
 from mercer.kernels.kernel import Kernel

@@ -27,7 +27,7 @@ from mercer.estimators.base import (
     undone_on_failure,
 )
 from mercer.estimators.parameters import BOOLEAN, NONE, RULES, Rule, check_parameter, either
-from mercer.estimators.svc import largest_feasible_nu
+from mercer.formulations.one_vs_one import largest_feasible_nu
 from mercer.preparation.cells import numbers_among
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import connected, is_distributed

@@ -1,21 +1,16 @@
-"""From an estimator's kernel parameters to a ``Kernel``, and from a solution to a model."""
+"""From an estimator's kernel parameters to a ``Kernel``."""
 
 import math
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mercer.estimators.parameters import POSITIVE, check_parameter
-from mercer.kernels.gram import Gram
 from mercer.kernels.kernel import MATERN_ORDERS, Kernel
-from mercer.kernels.operators import canonical
-from mercer.model.kernel_model import KernelModel
-from mercer.runtime.arrays import Floats, Indices, Rows, scatter, spans
+from mercer.runtime.arrays import Floats, Rows, spans
 from mercer.runtime.moments import Moments, pooled
-from mercer.runtime.partitions import per_block, take
-from mercer.solvers.report import Solution
+from mercer.runtime.partitions import per_block
 
 _USES_GAMMA = ("poly", "rbf", "sigmoid", "laplacian", "matern", "chi2")
 
@@ -84,43 +79,3 @@ def named_kernel(
     return Kernel(
         name, _resolve_gamma(name, gamma, X, weights), float(degree), float(coef0), float(nu)
     )
-
-
-def kernel_model(
-    kernel: Kernel,
-    X: Rows,
-    support: Indices,
-    coef: Floats,
-    intercept: Floats,
-    class_sizes: tuple[int, ...] = (),
-) -> KernelModel:
-    """Return the model whose vectors are these training rows."""
-    vectors = np.empty((0, 0)) if kernel.name == "precomputed" else canonical(take(X, support))
-    return KernelModel(
-        coef, intercept, kernel, vectors, support, X.shape[0], class_sizes
-    ).with_normal()
-
-
-@dataclass(frozen=True)
-class KernelSetup:
-    """An exact fit's kernel, and its Gram operator on the rows that have weight."""
-
-    kernel: Kernel
-    X: Rows
-    kept: Indices
-    gram: Gram
-
-    def model(
-        self, solution: Solution, is_sparse: bool, normal: Floats | None = None
-    ) -> KernelModel:
-        """Return the model, with only its support vectors if ``is_sparse``.
-
-        A ``normal`` that was solved for directly is more accurate than the sum over the vectors.
-        """
-        n_rows = self.X.shape[0]
-        coef = scatter(solution.coef, self.kept, n_rows)
-        support = np.flatnonzero(coef.any(axis=0)) if is_sparse else np.arange(n_rows)
-        model = kernel_model(
-            self.kernel, self.X, support, coef.take(support, axis=1), solution.intercept
-        )
-        return model if normal is None else replace(model, normal=normal)

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mercer.estimators.base import Training
-from mercer.estimators.regressor import tube_advice
-from mercer.kernels.design import Design
+from mercer.formulations.training import Training
+from mercer.kernels.design import Design, LinearDesign
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.moments import moments
 from mercer.runtime.partitions import take
@@ -28,6 +27,16 @@ class PrimalFitter:
     training: Training
     tol: float
     intercept_penalty: float | None = 0.0
+
+    @classmethod
+    def linear(
+        cls, training: Training, tol: float, has_intercept: bool, scaling: float | None = None
+    ) -> "PrimalFitter":
+        """Return a fitter on the data's own columns. A ``scaling`` penalises the intercept."""
+        penalty = (0.0 if scaling is None else scaling**-2.0) if has_intercept else None
+        return cls(
+            LinearDesign(training.X, penalty == 0, training.resources), training, tol, penalty
+        )
 
     def solve(
         self,
@@ -74,7 +83,7 @@ class PrimalFitter:
 
         def solve_one(index: int) -> Solution:
             target = moments(targets[index], weights)
-            self.training.advice.extend(tube_advice(target, epsilon))
+            self.training.advise_on_tube(target, epsilon)
             unit = target.spread or abs(target.mean) or 1.0
             loss, start = (
                 MarginLoss(False, is_squared, float(epsilon), unit),

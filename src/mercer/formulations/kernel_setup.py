@@ -1,0 +1,100 @@
+"""From training rows to a Gram operator, and from a solution back to a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.training import Training
+from mercer.kernels.gram import Gram, SubsetGram
+from mercer.kernels.kernel import Kernel
+from mercer.kernels.operators import canonical, gram_operator
+from mercer.kernels.stored_gram import stored
+from mercer.model.kernel_model import KernelModel
+from mercer.runtime.arrays import Floats, Indices, Rows, scatter
+from mercer.runtime.partitions import take
+from mercer.solvers.report import Solution
+
+
+def identity_advice(kernel: Kernel, gram: Gram) -> list[str]:
+    """Say so if most of a sample of rows have no neighbour at all."""
+    n_rows = gram.shape[0]
+    if not kernel.decays or n_rows < 10:
+        return []
+    sample = np.arange(0, n_rows, -(-n_rows // 32))
+    similarities = gram.matvec(np.ones((1, n_rows)), sample, gram.everything) - 1
+    if np.count_nonzero(similarities < 0.01) <= 0.75 * len(sample):
+        return []
+    return [
+        f"At gamma={kernel.gamma:.3g} the rows are so far apart that the kernel matrix is nearly "
+        "the identity, and the model will predict a constant for new rows. Scale the features "
+        "(with StandardScaler, say), or lower gamma."
+    ]
+
+
+def kernel_model(
+    kernel: Kernel,
+    X: Rows,
+    support: Indices,
+    coef: Floats,
+    intercept: Floats,
+    class_sizes: tuple[int, ...] = (),
+) -> KernelModel:
+    """Return the model whose vectors are these training rows."""
+    vectors = np.empty((0, 0)) if kernel.name == "precomputed" else canonical(take(X, support))
+    return KernelModel(
+        coef, intercept, kernel, vectors, support, X.shape[0], class_sizes
+    ).with_normal()
+
+
+@dataclass(frozen=True)
+class KernelSetup:
+    """An exact fit's kernel, and its Gram operator on the rows that have weight."""
+
+    kernel: Kernel
+    X: Rows
+    kept: Indices
+    gram: Gram
+
+    @classmethod
+    def of(
+        cls, training: Training, is_matrix: bool, kernel_for: Callable[[Rows, Floats], Kernel]
+    ) -> "KernelSetup":
+        """``kernel_for`` gets the rows that have weight, and their weights."""
+        X, kept = training.X if is_matrix else canonical(training.X), training.weights.nonzero()[0]
+        rows = X if is_matrix or len(kept) == X.shape[0] else X[kept]
+        kernel = kernel_for(rows, training.weights[kept])
+        gram = gram_operator(kernel, rows, training.resources)
+        if len(kept) < gram.shape[0]:
+            gram = SubsetGram(gram, kept)
+        if not training.monitor.is_trial:
+            training.advice += identity_advice(kernel, gram)
+        return cls(kernel, X, kept, gram)
+
+    def stored(self, may_be_rough: bool = False) -> "KernelSetup":
+        """Return a setup for many problems: it keeps a costly matrix, if there is room."""
+        return replace(self, gram=stored(self.gram, may_be_rough))
+
+    def linear_fitter(
+        self, training: Training, tol: float, has_intercept: bool = True
+    ) -> PrimalFitter | None:
+        """Return a fitter on the data's own columns, if that is the same problem made smaller."""
+        if self.kernel.name != "linear" or len(self.kept) <= self.X.shape[1]:
+            return None
+        return PrimalFitter.linear(replace(training, X=self.X), tol, has_intercept)
+
+    def model(
+        self, solution: Solution, is_sparse: bool, normal: Floats | None = None
+    ) -> KernelModel:
+        """Return the model, with only its support vectors if ``is_sparse``.
+
+        A ``normal`` that was solved for directly is more accurate than the sum over the vectors.
+        """
+        n_rows = self.X.shape[0]
+        coef = scatter(solution.coef, self.kept, n_rows)
+        support = np.flatnonzero(coef.any(axis=0)) if is_sparse else np.arange(n_rows)
+        model = kernel_model(
+            self.kernel, self.X, support, coef.take(support, axis=1), solution.intercept
+        )
+        return model if normal is None else replace(model, normal=normal)
