@@ -255,9 +255,9 @@ def test_centres_are_chosen_for_slow_fits_and_it_says_so(monkeypatch):
     monkeypatch.setattr(tuned, "_MOST_EXACT_WORK", 1e6)
     monkeypatch.setattr(tuned, "_N_CENTRES", 100)
     X, y = regression_data(900)
-    with pytest.warns(SlowFitWarning, match="n_centers=100"):
+    with pytest.warns(SlowFitWarning, match="n_centers=(25|50|100)"):
         fitted = Tuned(LSSVR()).fit(X, y)
-    assert len(fitted.best_estimator_.estimator_.X_fit_) == fitted.best_params_["n_centers"] == 100
+    assert len(fitted.best_estimator_.estimator_.X_fit_) == fitted.best_params_["n_centers"] <= 100
 
 
 @pytest.mark.parametrize(

@@ -118,3 +118,20 @@ def search(
             break
     assert point is not None
     return stage.parameters(point), done
+
+
+def enough_centres(
+    whole: Trials, winner: Parameters, order: Indices, most: Parameters
+) -> Parameters:
+    """Return twice as many centres as match the exact model on a sample, or else the most.
+
+    Each halving makes a fit about four times quicker.
+    """
+    ((name, limit),) = most.items()
+    sample = whole.on(np.sort(order[: _STAGE_ROWS[-1]]), 1)
+    exact = sample.run([winner], ranking_effort, is_forced=True)[0].score
+    for count in (limit // 8, limit // 4) if exact > -np.inf else ():
+        score = sample.run([winner | {name: count}], ranking_effort, is_forced=True)[0].score
+        if score >= exact - _LEAST_GAIN * abs(exact):
+            return {name: 2 * count}
+    return most

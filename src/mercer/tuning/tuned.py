@@ -51,7 +51,7 @@ from mercer.tuning.prepared import (
 )
 from mercer.tuning.ranges import axes_for
 from mercer.tuning.results import results_table
-from mercer.tuning.search import search
+from mercer.tuning.search import enough_centres, search
 from mercer.tuning.trials import (
     DEFAULT_SCORERS,
     Answers,
@@ -223,14 +223,15 @@ class Tuned(Wrapper):
                 f"Every candidate's score is NaN, on folds of {len(y)} sample(s)."
             )
         notes: list[Warning] = []
-        if self._centres().keys() & best.parameters.keys():
+        for name in self._centres().keys() & best.parameters.keys():
             why = (
                 "Exact fits would gather all rows"
                 if all_rows
                 else f"Exact fits to {len(y):,} rows are slow"
             )
             advice = "Set n_centers on the estimator to overrule it."
-            notes.append(SlowFitWarning(f"{why}, so Tuned chose n_centers={_N_CENTRES}. {advice}"))
+            choice = f"Tuned chose n_centers={best.parameters[name]}"
+            notes.append(SlowFitWarning(f"{why}, so {choice}. {advice}"))
         if self.param_grid is not None and (failed := [trial for trial in trials if trial.error]):
             notes.append(
                 UserWarning(f"{len(failed)} candidates could not be fitted: {failed[0].error}")
@@ -295,7 +296,8 @@ class Tuned(Wrapper):
 
         is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MOST_EXACT_WORK
         is_slow = is_slow and getattr(final, "kernel", "linear") != "linear"
-        parameters |= self._centres() if is_slow else centres
+        if most := self._centres() if is_slow else centres:
+            parameters |= enough_centres(whole, parameters | plain, order, most)
         if whole.folds is not None and self.cv is None:
             whole = whole.on(None, -(-_ENOUGH_HELD_OUT // len(whole.folds[0][1])))
         return trials + whole.run([parameters], _careful_effort, is_forced=True), whole
