@@ -43,7 +43,7 @@ def read_liblinear_model(path: FilePath) -> ForeignModel:
         labels, order = (None, np.arange(2)) if "SVR" in kind else header.labels()
         width, bias = int(header.integers("nr_feature", least=1)[0]), header.numbers("bias")[0]
         n_scores = len(order) if len(order) > 2 or kind == SOLVERS[4] else 1
-        lines = joined(parse_chunks(stream, path, n_scores, header.n_lines + 1), path, n_scores)
+        lines = joined(parse_chunks(stream, path, n_scores, header.n_lines + 1), path)
         header.check_ending()
     weights = lines.leading.T
     if weights.shape[1] != width + (bias >= 0) or lines.rows.nnz:

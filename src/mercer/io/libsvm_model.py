@@ -79,7 +79,7 @@ def read_libsvm_model(path: FilePath, first_index: int | None = None) -> Foreign
         n_classes, n_vectors = len(file_order), int(header.integers("total_sv")[0])
         intercept = -header.numbers("rho", math.comb(n_classes, 2))
         chunks = parse_chunks(stream, path, n_classes - 1, header.n_lines + 1)
-        lines = joined(chunks, path, n_classes - 1)
+        lines = joined(chunks, path)
         header.check_ending()
     if len(lines.labels) != n_vectors:
         raise header.fault(f"it claims {n_vectors:,} support vectors and has {len(lines.labels):,}")

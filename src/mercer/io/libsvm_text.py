@@ -128,26 +128,27 @@ def parse_chunks(
         except ValueError:
             _explain(text, n_leading, path, first_line)
 
+    waiting: deque[Future[Lines]] = deque()
     with ThreadPoolExecutor(_PARSING_THREADS) as pool:
-        waiting: deque[Future[Lines]] = deque()
-        while (text := stream.read(_CHUNK_CHARACTERS)) or waiting:
-            if text:
-                text += read_line(stream, path)
-                waiting.append(pool.submit(parsed, text, first_line))
-                first_line += text.count("\n")
-            if (not text or len(waiting) > _PARSING_THREADS) and len(
-                (chunk := waiting.popleft().result()).leading
-            ):
-                yield chunk
+        while len(text := stream.read(_CHUNK_CHARACTERS)) == _CHUNK_CHARACTERS:
+            text += read_line(stream, path)
+            waiting.append(pool.submit(parsed, text, first_line))
+            first_line += text.count("\n")
+            if len(waiting) > _PARSING_THREADS:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)
+    yield parsed(text, first_line)
 
 
-def joined(chunks: Iterator[Lines], path: FilePath, n_leading: int = 1) -> Lines:
+def joined(chunks: Iterator[Lines], path: FilePath) -> Lines:
     """Return all the lines, if they fit in memory."""
-    kept, n_bytes = [_parse("", n_leading)], 0
+    kept, n_bytes = [], 0
     for chunk in chunks:
         kept.append(chunk)
         n_bytes += 12 * chunk.rows.nnz + chunk.leading.nbytes
         check_room(4 * n_bytes, f"Reading {path}")
+    if len(kept) == 1:
+        return kept[0]
     width = max(chunk.rows.shape[1] for chunk in kept)
     rows = sparse.vstack([with_width(chunk.rows, width) for chunk in kept], "csr")
     return Lines(np.concatenate([chunk.leading for chunk in kept]), rows)
@@ -156,12 +157,13 @@ def joined(chunks: Iterator[Lines], path: FilePath, n_leading: int = 1) -> Lines
 def stream_libsvm(path: FilePath, encoding: str | None = None) -> Iterator[Lines]:
     """Read a data file, some lines at a time."""
     with reading(path, encoding) as stream:
-        yield from parse_chunks(stream, path)
+        yield from (lines for lines in parse_chunks(stream, path) if len(lines.labels))
 
 
 def read_libsvm(path: FilePath, encoding: str | None = None) -> Lines:
     """Read a whole data file."""
-    lines = joined(stream_libsvm(path, encoding), path)
+    with reading(path, encoding) as stream:
+        lines = joined(parse_chunks(stream, path), path)
     if not len(lines.labels):
         raise ValueError(f"{path} has no rows.")
     return lines
