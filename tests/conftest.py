@@ -67,3 +67,9 @@ def data_file():
         return SHARED_DATA / name
 
     return find
+
+
+@pytest.fixture(autouse=True)
+def seeded_references():
+    """scikit-learn's references draw from NumPy's global state, and some draws never converge."""
+    np.random.seed(0)  # noqa: NPY002
