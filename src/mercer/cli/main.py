@@ -18,9 +18,7 @@ def _show_warning(message: Any, *where: Any, **how: Any) -> None:
 
 def _run(arguments: list[str]) -> None:
     options: Any
-    if (
-        arguments and arguments[0] in TOOLS
-    ):  # These have LIBSVM's flags, which argparse cannot read.
+    if arguments and arguments[0] in TOOLS:  # argparse cannot read LIBSVM's flags.
         handler, options = TOOLS[arguments[0]][0], arguments[1:]
     else:
         options = build_parser().parse_args(arguments or ["--help"])
