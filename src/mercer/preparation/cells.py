@@ -108,7 +108,7 @@ def without(values: Any, missing: Sequence[str]) -> Any:
         return values
     is_missing = np.isin(numbers_of(values), numbers_among(missing))
     if values.dtype.kind not in "biuf":
-        is_missing |= words_of(values, ()).isin([word.strip().casefold() for word in missing])
+        is_missing |= words_of(values, ()).isin([folded(word) for word in missing])
     return values.mask(np.asarray(is_missing))
 
 
