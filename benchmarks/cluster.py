@@ -14,7 +14,7 @@ from sklearn.base import clone
 from benchmarks import datasets
 from benchmarks.measure import isolated
 from mercer import SVR, KernelRidge, Ridge
-from mercer.solvers.cluster_blocks import ClusterBlocks
+from mercer.solvers.primal.cluster_blocks import ClusterBlocks
 
 ROWS, PARTITION_ROWS, WIDE_COLUMNS, WORKER_MB = 2_000_000, 250_000, 40, 700
 MODELS = {

@@ -17,7 +17,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 from benchmarks import datasets
 from benchmarks.datasets import Data
 from benchmarks.measure import TIME_LIMIT, best_time
-from mercer.io.libsvm_text import read_libsvm
+from mercer.io.tables.libsvm_text import read_libsvm
 
 MERCER = str(Path(sys.executable).with_name("mercer"))
 # A child's peak memory counts its parent's, so a small process starts the command.

@@ -32,7 +32,7 @@ from mercer import (
     SlowFitWarning,
     Tuned,
 )
-from mercer.solvers.cluster_blocks import ClusterBlocks
+from mercer.solvers.primal.cluster_blocks import ClusterBlocks
 from mercer.tuning import cluster_sample, tuned
 from tests.conftest import class_data, houses, regression_data
 

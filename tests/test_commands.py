@@ -17,7 +17,7 @@ from sklearn.metrics import log_loss, r2_score
 
 import mercer
 from mercer.cli.arguments import MODELS
-from mercer.io import tables
+from mercer.io.tables import reading as tables
 from tests.conftest import houses, regression_data
 
 QUICK = "--set", "C=10", "--set", "gamma=0.05"

@@ -14,7 +14,7 @@ from sklearn.preprocessing import MinMaxScaler
 import mercer
 from benchmarks.referee import JUDGES, dense, judge_pairs
 from mercer import SVC, NuSVC, OneClassSVM
-from mercer.solvers import smo_pairs
+from mercer.solvers.box import smo_pairs
 from tests.conftest import class_data, regression_data
 
 

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from mercer.io import tables
-from mercer.io.datasets import Choices, read_dataset
-from mercer.io.layout import ReadOptions
+from mercer.io.tables import reading as tables
+from mercer.io.tables.datasets import Choices, read_dataset
+from mercer.io.tables.layout import ReadOptions
 from mercer.preparation.table import Table
 from tests.conftest import houses
 

@@ -11,8 +11,8 @@ from sklearn.base import is_classifier
 
 import mercer
 from mercer.cli.arguments import MODELS
-from mercer.io import archive
-from mercer.io.datasets import Choices, select_columns
+from mercer.io.model_files import archive
+from mercer.io.tables.datasets import Choices, select_columns
 from tests.conftest import class_data, houses, regression_data
 
 ESTIMATORS = list(MODELS.values())

@@ -18,13 +18,14 @@ from mercer.cli import summary
 from mercer.cli.arguments import UsageError
 from mercer.cli.printing import say, show
 from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
-from mercer.io import csv_text, models
-from mercer.io.datasets import find_column
+from mercer.io import models
 from mercer.io.files import OPENERS, check_destination, writing
-from mercer.io.inputs import Batch, Inputs
-from mercer.io.origin import read_targets
-from mercer.io.parquet import Piece, pieces_of
-from mercer.io.tables import FORMATS, format_of
+from mercer.io.tables import csv_text
+from mercer.io.tables.datasets import find_column
+from mercer.io.tables.inputs import Batch, Inputs
+from mercer.io.tables.origin import read_targets
+from mercer.io.tables.parquet import Piece, pieces_of
+from mercer.io.tables.reading import FORMATS, format_of
 from mercer.preparation.cells import settled_columns
 from mercer.preparation.columns import Column
 from mercer.runtime.cluster import shared, spread

@@ -26,12 +26,15 @@ MODELS = {
     "one-class-svm": "OneClassSVM",
 }
 TOOLS = {
-    "svm-train": ("svm_train.svm_train", "train as LIBSVM's program does"),
-    "svm-predict": ("foreign_predict.svm_predict", "predict as LIBSVM's program does"),
-    "svm-scale": ("svm_scale.svm_scale", "scale as LIBSVM's program does"),
-    "liblinear-train": ("liblinear_train.liblinear_train", "train as LIBLINEAR's program does"),
+    "svm-train": ("libsvm.svm_train.svm_train", "train as LIBSVM's program does"),
+    "svm-predict": ("libsvm.foreign_predict.svm_predict", "predict as LIBSVM's program does"),
+    "svm-scale": ("libsvm.svm_scale.svm_scale", "scale as LIBSVM's program does"),
+    "liblinear-train": (
+        "libsvm.liblinear_train.liblinear_train",
+        "train as LIBLINEAR's program does",
+    ),
     "liblinear-predict": (
-        "foreign_predict.liblinear_predict",
+        "libsvm.foreign_predict.liblinear_predict",
         "predict as LIBLINEAR's program does",
     ),
 }

@@ -23,7 +23,7 @@ def _run(arguments: list[str]) -> None:
     else:
         options = build_parser().parse_args(arguments or ["--help"])
         handler = options.handler
-    module, function = handler.split(".")
+    module, function = handler.rsplit(".", 1)
     getattr(importlib.import_module(f"mercer.cli.{module}"), function)(options)
     sys.stdout.flush()
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from mercer.io.datasets import Choices
-from mercer.io.layout import ReadOptions
+from mercer.io.tables.datasets import Choices
+from mercer.io.tables.layout import ReadOptions
 
 _PATIENCE_SECONDS = 10
 

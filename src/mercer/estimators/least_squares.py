@@ -10,7 +10,7 @@ from mercer.formulations.training import Training
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.solvers.report import Report, Solution
-from mercer.solvers.ridge import solve_ridge
+from mercer.solvers.ridge.solve import solve_ridge
 
 
 class DenseKernelMachine(KernelMachine):

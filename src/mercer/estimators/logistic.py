@@ -15,8 +15,8 @@ from mercer.formulations.training import Training
 from mercer.model.kernel_model import KernelModel
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
-from mercer.solvers.kernel_newton import solve_kernel_newton
 from mercer.solvers.losses import LogisticLoss, Loss, SoftmaxLoss
+from mercer.solvers.primal.kernel_newton import solve_kernel_newton
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report, Solution
 
 # The score of a class that has no weight: its exponential is exactly 0.

@@ -12,7 +12,7 @@ from mercer.kernels.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.report import Report, Solution
-from mercer.solvers.ridge import solve_ridge
+from mercer.solvers.ridge.solve import solve_ridge
 
 # The folds only rank scores for a fit of two numbers, so they stop at this residual.
 _FOLD_TOL = 1e-2

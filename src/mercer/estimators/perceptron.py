@@ -10,7 +10,7 @@ from mercer.estimators.linear import LinearEstimator
 from mercer.formulations.training import Training
 from mercer.kernels.operators import canonical
 from mercer.model.link import Link
-from mercer.solvers.perceptron import solve_perceptron
+from mercer.solvers.primal.perceptron import solve_perceptron
 from mercer.solvers.report import Solution
 
 

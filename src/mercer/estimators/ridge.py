@@ -15,7 +15,7 @@ from mercer.kernels.operators import canonical, gram_operator
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
 from mercer.solvers.report import Solution
-from mercer.solvers.ridge import solve_ridge
+from mercer.solvers.ridge.solve import solve_ridge
 
 
 class _RidgeEstimator(LinearEstimator):

@@ -16,13 +16,13 @@ from mercer.formulations.training import Training
 from mercer.kernels.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers.box_problem import BoxProblem
+from mercer.solvers.box.problem import BoxProblem
+from mercer.solvers.box.smo import BlockSMO, Outcome
+from mercer.solvers.box.smo_folds import held_out_scores
+from mercer.solvers.box.smo_pairs import solve_small_pairs
 from mercer.solvers.losses import MarginLoss
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report
 from mercer.solvers.sigmoid import fit_sigmoid
-from mercer.solvers.smo import BlockSMO, Outcome
-from mercer.solvers.smo_folds import held_out_scores
-from mercer.solvers.smo_pairs import solve_small_pairs
 
 # A pair this large keeps all threads busy by itself. Smaller ones are solved side by side.
 _LARGE_PAIR_ROWS = 6000

@@ -11,7 +11,7 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.moments import moments
 from mercer.runtime.partitions import take
 from mercer.solvers.losses import Loss, MarginLoss, SquaredLoss
-from mercer.solvers.primal import PrimalProblem, PrimalSolution, solve_primal
+from mercer.solvers.primal.solve import PrimalProblem, PrimalSolution, solve_primal
 from mercer.solvers.report import Solution
 
 # The folds only rank scores for a fit of two numbers, so they stop at this gap.

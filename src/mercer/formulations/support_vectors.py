@@ -9,10 +9,10 @@ from mercer.formulations.training import Training
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, scatter
 from mercer.runtime.moments import moments
-from mercer.solvers.box_problem import BoxProblem
+from mercer.solvers.box.problem import BoxProblem
+from mercer.solvers.box.smo import BlockSMO
 from mercer.solvers.losses import MarginLoss
 from mercer.solvers.report import Report, Solution
-from mercer.solvers.smo import BlockSMO
 
 _LINEAR_START_TOL, _SMALLEST_LINEAR_START = 1e-7, 700
 

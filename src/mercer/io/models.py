@@ -7,11 +7,11 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.base import Estimator
-from mercer.io import conversion
-from mercer.io.archive import read_archive, write_archive
+from mercer.io.exports import conversion
+from mercer.io.exports.liblinear_model import read_liblinear_model, write_liblinear_model
+from mercer.io.exports.libsvm_model import read_libsvm_model, write_libsvm_model
 from mercer.io.files import FilePath
-from mercer.io.liblinear_model import read_liblinear_model, write_liblinear_model
-from mercer.io.libsvm_model import read_libsvm_model, write_libsvm_model
+from mercer.io.model_files.archive import read_archive, write_archive
 from mercer.tuning.prepared import Preparation, Prepared
 from mercer.tuning.tuned import Tuned
 
@@ -83,7 +83,7 @@ def export(model: Any, path: FilePath, format: str | None = None) -> None:
         write_liblinear_model(conversion.to_liblinear(estimator, preparation), path)
     else:
         try:
-            from mercer.io.onnx_model import write_onnx
+            from mercer.io.exports.onnx_model import write_onnx
         except ModuleNotFoundError:
             raise ImportError("Exporting to ONNX needs its package: pip install onnx") from None
         write_onnx(estimator, preparation, path)

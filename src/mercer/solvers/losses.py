@@ -8,7 +8,7 @@ import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.jit import compiled
-from mercer.solvers.row_blocks import Block
+from mercer.solvers.primal.row_blocks import Block
 
 
 class Loss(ABC):

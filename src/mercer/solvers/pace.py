@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from mercer.runtime.monitor import Monitor
-from mercer.solvers.box_problem import Iterate
-from mercer.solvers.interior_point import InteriorPoint
+from mercer.solvers.box.interior_point import InteriorPoint
+from mercer.solvers.box.problem import Iterate
 
 # No fit that is cheaper than this is worth a second thought.
 _FIRST_LOOK_NS = 2e7

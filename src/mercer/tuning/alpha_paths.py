@@ -13,7 +13,7 @@ from mercer.kernels.operators import canonical, gram_operator
 from mercer.kernels.points import PointSet
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
-from mercer.solvers.ridge_path import leave_one_out, ridge_path
+from mercer.solvers.ridge.path import leave_one_out, ridge_path
 
 
 def has_path(model: Any) -> bool:

@@ -1,0 +1,1 @@
+"""Stand-ins for LIBSVM's and LIBLINEAR's programs."""

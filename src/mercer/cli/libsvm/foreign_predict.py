@@ -1,0 +1,107 @@
+"""``mercer svm-predict`` and ``mercer liblinear-predict``. They start without scikit-learn."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mercer.cli.libsvm.flags import LAPLACE_LINES, Flags, parse_flags, regression_figures
+from mercer.io.exports.foreign import ForeignModel
+from mercer.io.exports.liblinear_model import read_liblinear_model
+from mercer.io.exports.libsvm_model import read_libsvm_model
+from mercer.io.files import check_destination, writing
+from mercer.io.tables.libsvm_text import Lines, stream_libsvm
+from mercer.runtime.arrays import Floats
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
+
+_USAGE = """Usage: mercer {} [options] test_file model_file output_file
+-b 0|1  also write probabilities, if the model has them (0)
+-q      print no result lines"""
+
+
+def _flags(words: list[str], program: str) -> Flags:
+    flags = parse_flags(words, {"b": 0, "q": False}, range(3, 4), _USAGE.format(program))
+    check_destination(flags.files[2], *flags.files[:2])
+    return flags
+
+
+def _answers(foreign: ForeignModel, scores: Floats, wants_chances: bool) -> Floats:
+    """Return a row of the output for each row of scores."""
+    link, labels = foreign.link, foreign.labels
+    if link is not None and labels is not None:
+        if not wants_chances:
+            return labels[link.classes(scores), None]
+        chances = link.probabilities(scores)[:, link.file_order]
+        is_voting = link.scheme == "one_vs_one"
+        codes = (
+            np.take(link.file_order, chances.argmax(axis=1)) if is_voting else link.classes(scores)
+        )
+        return np.column_stack([labels[codes], chances])
+    if foreign.kind != "one_class":
+        return scores
+    sides = np.where(scores > 0, 1, -1)
+    if not wants_chances:
+        return sides
+    bins = foreign.extras["prob_density_marks"].searchsorted(scores, "right")
+    inside = (bins / 10).clip(0.001, 0.999)
+    return np.hstack([sides, inside, 1 - inside])
+
+
+def _outputs(
+    foreign: ForeignModel, flags: Flags, first_index: int
+) -> Iterator[tuple[Lines, Floats]]:
+    for lines in stream_libsvm(flags.files[0]):
+        model, X = foreign.model.matched(lines.features(first_index))
+        with computing():
+            yield (
+                lines,
+                model.predict(X, Resources(), lambda s: _answers(foreign, s, flags["b"] == 1)),
+            )
+
+
+def _predict(foreign: ForeignModel, flags: Flags, first_index: int, ending: str) -> None:
+    actual, predicted = [], []
+    with writing(flags.files[2]) as stream:
+        if flags["b"] and foreign.link and foreign.labels is not None:
+            labels = foreign.labels[list(foreign.link.file_order)]
+            stream.write(f"labels {' '.join(map(str, labels))}\n".encode())
+        elif flags["b"] and foreign.kind == "one_class":
+            stream.write(b"label normal outlier\n")
+        for lines, rows in _outputs(foreign, flags, first_index):
+            line = "%.17g" + " %g" * (rows.shape[1] - 1) + "\n"
+            stream.write((line * len(rows) % tuple(rows.ravel().tolist())).encode())
+            actual.append(lines.labels)
+            predicted.append(rows[:, 0].copy())
+        if not actual:
+            raise ValueError(f"{flags.files[0]} has no rows.")
+    truth, guesses = np.concatenate(actual), np.concatenate(predicted)
+    if "svr" in foreign.kind.lower():
+        error, correlation = regression_figures(truth, guesses)
+        flags.tell(f"Mean squared error = {error:g} (regression)")
+        flags.tell(f"Squared correlation coefficient = {correlation:g} (regression)")
+    else:
+        hits = np.count_nonzero(truth == guesses)
+        flags.tell(f"Accuracy = {100 * hits / len(truth):g}% ({hits}/{len(truth)}){ending}")
+
+
+def svm_predict(words: list[str]) -> None:
+    """Predict with a LIBSVM model, by LIBSVM's rules."""
+    flags = _flags(words, "svm-predict")
+    foreign = read_libsvm_model(flags.files[1], first_index=0)
+    has_chances = bool(foreign.extras or (foreign.link and foreign.link.has_probabilities))
+    if flags["b"] and not has_chances:
+        raise ValueError("Model does not support probability estimates. Train it with -b 1.")
+    if has_chances and not flags["b"]:
+        flags.tell("Model supports probability estimates, but disabled in prediction.")
+    if flags["b"] and foreign.kind.endswith("svr"):
+        flags.tell(LAPLACE_LINES.format(f"{foreign.extras['probA'][0]:g}"))
+    _predict(foreign, flags, int(foreign.model.kernel.name == "precomputed"), " (classification)")
+
+
+def liblinear_predict(words: list[str]) -> None:
+    """Predict with a LIBLINEAR model."""
+    flags = _flags(words, "liblinear-predict")
+    foreign = read_liblinear_model(flags.files[1])
+    if flags["b"] and not (foreign.link and foreign.link.has_probabilities):
+        raise ValueError("probability output is only supported for logistic regression")
+    _predict(foreign, flags, 1, "")

@@ -1,0 +1,169 @@
+"""``mercer liblinear-train``."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mercer.cli.libsvm.flags import (
+    Flags,
+    cross_validated,
+    parse_flags,
+    print_cross_validation,
+    warn_of,
+)
+from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.training import Training
+from mercer.io.exports.foreign import ForeignModel, order_of_appearance
+from mercer.io.exports.liblinear_model import SOLVERS, logistic_link, write_liblinear_model
+from mercer.io.files import check_destination
+from mercer.io.tables.libsvm_text import quickest_form, read_libsvm
+from mercer.kernels.points import squared_norms
+from mercer.model.linear_model import LinearModel
+from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.memory import check_room
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
+from mercer.solvers.losses import LogisticLoss, MarginLoss
+from mercer.solvers.report import Report, Solution
+
+_USAGE = """Usage: mercer liblinear-train [options] training_file [model_file]
+-s solver   0 or 7 logistic; 1 (default) or 2 squared hinge; 3 hinge;
+            11 or 12 squared tube; 13 tube
+-c cost     (1)
+-p epsilon  the tube's half-width (0.1)
+-e tol      the relative duality gap, if under 0.0001
+-B bias     add a column of this value, if it is not negative (-1)
+-R          do not penalise the bias; needs -B 1
+-wLABEL x   multiply the cost by x for this class
+-v n        n-fold cross validation; writes no model
+-C          search for the cost, and for -p in regression, from -c upward
+-q          print no result lines"""
+_DEFAULT_TOL = 1e-4
+_DEFAULTS = {"s": 1, "c": 1.0, "p": 0.1, "e": _DEFAULT_TOL, "B": -1.0, "n": 0.5, "v": 5, "w": None}
+_DEFAULTS |= dict.fromkeys("RCq", False)
+_LACKING = {
+    4: "Crammer and Singer's multiclass method",
+    5: "an L1 penalty",
+    6: "an L1 penalty",
+    21: "the linear one-class SVM; svm-train -s 2 -t 0 has it",
+}
+
+
+class _Trainer:
+    """Fits each class against the rest, as LIBLINEAR does even for logistic regression."""
+
+    def __init__(self, flags: Flags, y: Floats) -> None:
+        self._flags, self.kind = flags, SOLVERS[flags["s"]]
+        self.labels: Any = None
+        self.order: tuple[int, ...] = ()
+        if "SVR" not in self.kind:
+            self.labels, self.order = order_of_appearance(y)
+            flags.check_classes(self.labels)
+        self.reports: list[Report] = []
+
+    def _solutions(self, fitter: PrimalFitter, C: float, epsilon: float) -> list[Solution]:
+        (y,), is_squared, weights = fitter.training.y, "L2LOSS" in self.kind, self._flags.weights
+        if self.labels is None:
+            return [fitter.tubes(C, epsilon, is_squared, None)]
+        is_binary = len(self.labels) == 2
+        others = weights.get(self.labels[0], 1.0) if is_binary else 1.0
+
+        def solve(label: int) -> Solution:
+            loss = LogisticLoss() if "_LR" in self.kind else MarginLoss(True, is_squared)
+            costs = C * np.where(y == label, weights.get(label, 1.0), others)
+            return fitter.solve(loss, np.where(y == label, 1.0, -1.0)[None], costs)
+
+        return fitter.training.resources.map(solve, self.labels[int(is_binary) :].tolist())
+
+    def fit(self, X: Rows, y: Floats, C: float, epsilon: float) -> ForeignModel:
+        flags, training = self._flags, Training(X, y[None], np.ones(len(y)))
+        bias, tol = flags["B"], min(flags["e"], _DEFAULT_TOL)
+        with computing():
+            fitter = PrimalFitter.linear(training, tol, bias > 0, None if flags["R"] else bias)
+            solutions = self._solutions(fitter, C, epsilon)
+        self.reports, whole = [each.report for each in solutions], Solution.stacked(solutions)
+        warn_of([] if flags["C"] else training.advice, whole.report)  # A search tries wide tubes.
+        link = logistic_link(self.kind, len(self.order), self.order) if self.order else None
+        model, extras = LinearModel(whole.coef, whole.intercept), {"bias": np.array([bias])}
+        return ForeignModel(self.kind, model, self.labels, link, extras)
+
+    def cross_validate(self, X: Rows, y: Floats, C: float, epsilon: float) -> Floats:
+        def predict_fold(train: Any, test: Any) -> Floats:
+            fold = self.fit(X[train], y[train], C, epsilon)
+            scores = fold.model.predict(X[test], Resources())
+            return (
+                scores[:, 0]
+                if fold.link is None
+                else np.take(self.labels, fold.link.classes(scores))
+            )
+
+        return cross_validated(y, self._flags["v"], bool(self.order), predict_fold)
+
+
+def _search(trainer: _Trainer, flags: Flags, X: Rows, y: Floats) -> None:
+    """Double C until the out-of-fold predictions stop changing."""
+    is_regression, scores = not trainer.order, {}
+    least = flags["c"] if "c" in flags.given else 1 / (2 * len(y) * (squared_norms(X).max() or 1))
+    first = least if "c" in flags.given else 2.0 ** math.floor(math.log2(least))
+    costs = first * 2.0 ** np.arange(
+        max(0, math.log2((2**20 if is_regression else 1024) / first)) + 1e-9
+    )
+    widest = np.abs(y).max() if "p" not in flags.given else flags["p"]
+    for p in widest * np.arange(19, -1, -1) / 20 if is_regression else [0.0]:
+        history: list[Floats] = []
+        for C in costs:
+            history.append(trainer.cross_validate(X, y, C, p))
+            score = (
+                np.mean((y - history[-1]) ** 2)
+                if is_regression
+                else 100 * np.mean(y == history[-1])
+            )
+            scores[C, p] = score if is_regression else -score
+            measure = f"p={p:7.2f}\tMean squared error" if is_regression else "rate"
+            flags.tell(f"log2c={math.log2(C):7.2f}\t{measure}={score:g}")
+            changes = np.abs(np.diff(history[-6:], axis=0))
+            if C >= 1 and len(changes) == 5 and changes.max() <= 1e-3 * y.std():
+                break
+    (C, p), score = min(scores.items(), key=lambda item: item[1])
+    if is_regression:
+        print(f"Best C = {C:g} Best p = {p:g}  CV MSE = {score:g}")
+    else:
+        print(f"Best C = {C:g}  CV accuracy = {-score:g}%")
+
+
+def liblinear_train(words: list[str]) -> None:
+    """Fit one of LIBLINEAR's L2-penalised problems, and write its model file."""
+    flags = parse_flags(words, _DEFAULTS, range(1, 3), _USAGE)
+    if flags["C"] and "s" not in flags.given:
+        flags.values["s"] = 2
+    solver = flags["s"]
+    flags.require(solver in SOLVERS, f"-s {solver} is not a solver of LIBLINEAR's.")
+    flags.require(
+        solver not in _LACKING,
+        f"Mercer lacks -s {solver}, {SOLVERS[solver]}: {_LACKING.get(solver)}.",
+    )
+    flags.require(not flags["R"] or flags["B"] == 1, "-R needs -B 1.")
+    data, output = [*flags.files, f"{Path(flags.files[0]).name}.model"][:2]
+    if not flags.given & {"v", "C"}:
+        check_destination(output, data)
+    lines = read_libsvm(data)
+    if not lines.first_index:
+        raise ValueError(f"{data} has an index 0, but LIBLINEAR's indices start at 1.")
+    X, y = quickest_form(lines.features(1)), lines.labels
+    trainer = _Trainer(flags, y)
+    check_room(X.shape[1] * (150 + 32 * len(trainer.order)), f"Fitting to {X.shape[1]:,} columns")
+    if flags["C"]:
+        _search(trainer, flags, X, y)
+    elif "v" in flags.given:
+        print_cross_validation(
+            y, trainer.cross_validate(X, y, flags["c"], flags["p"]), not trainer.order
+        )
+    else:
+        write_liblinear_model(trainer.fit(X, y, flags["c"], flags["p"]), output)
+        # The dual's minimum is the primal's, negated. LIBLINEAR's logistic dual adds a constant.
+        sign = -1 if "DUAL" in trainer.kind and "_LR" not in trainer.kind else 1
+        for report in trainer.reports:
+            flags.tell(f"optimization finished, #iter = {report.n_iter}")
+            flags.tell(f"Objective value = {sign * report.objective:f}")

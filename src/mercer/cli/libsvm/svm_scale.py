@@ -1,0 +1,118 @@
+"""``mercer svm-scale``."""
+
+import sys
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from mercer.cli.libsvm.flags import parse_flags
+from mercer.cli.printing import say
+from mercer.io.files import check_destination, reading, writing
+from mercer.io.tables.libsvm_text import LARGEST_INDEX, formatted, read_libsvm
+from mercer.runtime.arrays import Floats, Indices, Rows, spans, with_width
+
+_USAGE = """Usage: mercer svm-scale [options] data_file
+-l lower        the least scaled value (-1)
+-u upper        the greatest (1)
+-y lower upper  also scale the labels
+-s file         save the ranges
+-r file         use saved ranges"""
+_DEFAULTS = {"l": -1.0, "u": 1.0, "y": (0.0, 0.0), "s": "", "r": ""}
+
+
+@dataclass(frozen=True)
+class _Ranges:
+    """Maps each of ``indices``, from its least and greatest value, onto the limits."""
+
+    limits: tuple[float, float]
+    indices: Indices
+    least: Floats
+    greatest: Floats
+
+    def scaled(self, values: Floats, places: Indices | slice = slice(None)) -> Floats:
+        (lower, upper), least, greatest = self.limits, self.least[places], self.greatest[places]
+        with np.errstate(all="ignore"):
+            between = lower + (upper - lower) * (values - least) / (greatest - least)
+        return np.where(values == least, lower, np.where(values == greatest, upper, between))
+
+
+def _ranges_of(X: Rows, limits: tuple[float, float]) -> _Ranges:
+    """An absent entry counts as 0, and a constant column is left out."""
+    used, places = np.unique(X.indices, return_inverse=True)
+    is_full = np.bincount(places) == X.shape[0]
+    least, greatest = np.where(is_full, np.inf, 0), np.where(is_full, -np.inf, 0)
+    np.minimum.at(least, places, X.data)
+    np.maximum.at(greatest, places, X.data)
+    varies = least < greatest
+    return _Ranges(limits, used[varies], least[varies], greatest[varies])
+
+
+def _read_ranges(path: str) -> tuple[_Ranges, _Ranges | None]:
+    with reading(path) as stream:
+        words, of_labels = stream.read().split(), None
+    try:
+        if words[0] == "y":
+            lower, upper, *ends = map(float, words[1:5])
+            of_labels = _Ranges((lower, upper), np.zeros(1, np.int64), *np.array(ends)[:, None])
+            words = words[5:]
+        numbers = np.array(words[1:], float)
+        indices, least, greatest = numbers[2:].reshape(-1, 3).T
+        is_rising = (np.diff(indices, prepend=-1, append=LARGEST_INDEX + 1) >= 1).all()
+        if words[0] == "x" and is_rising and np.isfinite(numbers).all():
+            varies = least != greatest
+            kept = indices[varies].astype(np.int64), least[varies], greatest[varies]
+            return _Ranges((numbers[0], numbers[1]), *kept), of_labels
+    except (IndexError, TypeError, ValueError):
+        pass
+    raise ValueError(f"{path} is not a range file, as svm-scale -s writes.")
+
+
+def _write_ranges(path: str, ranges: _Ranges, of_labels: _Ranges | None) -> None:
+    def line(*numbers: float) -> str:
+        return " ".join(f"{number:.17g}" for number in numbers)
+
+    lines = ["x", line(*ranges.limits), *map(line, ranges.indices, ranges.least, ranges.greatest)]
+    if of_labels:
+        lines[:0] = "y", line(*of_labels.limits), line(of_labels.least[0], of_labels.greatest[0])
+    with writing(path) as stream:
+        stream.write("\n".join([*lines, ""]).encode())
+
+
+def svm_scale(words: list[str]) -> None:
+    """Write the data to standard output, with each feature scaled to a range."""
+    flags = parse_flags(words, _DEFAULTS, range(1, 2), _USAGE)
+    has_limits = flags["l"] < flags["u"] and (
+        "y" not in flags.given or flags["y"][0] < flags["y"][1]
+    )
+    flags.require(has_limits, "inconsistent lower/upper specification")
+    flags.require(not (flags["r"] and flags["s"]), "cannot use -r and -s simultaneously")
+    lines = read_libsvm(flags.files[0])
+    X, y = lines.rows, lines.leading
+    ranges, of_labels = _ranges_of(X, (flags["l"], flags["u"])), None
+    if "y" in flags.given:
+        of_labels = _Ranges(flags["y"], np.zeros(1, np.int64), y.min(axis=0), y.max(axis=0))
+    if flags["r"]:
+        seen, (ranges, saved) = ranges.indices, _read_ranges(flags["r"])
+        of_labels = saved or of_labels
+        for index in np.setdiff1d(seen, ranges.indices):
+            say(
+                f"WARNING: feature index {index} appeared in file {flags.files[0]} was not seen "
+                f"in the scaling factor file {flags['r']}. The feature is scaled to 0."
+            )
+    if flags["s"]:
+        check_destination(flags["s"], flags.files[0])
+        _write_ranges(flags["s"], ranges, of_labels)
+    width = max(X.shape[1], ranges.indices.max(initial=0) + 1)
+    X, y = with_width(X, width)[:, ranges.indices], of_labels.scaled(y) if of_labels else y
+    stays_sparse = not ranges.scaled(np.zeros(X.shape[1])).any()
+    if not stays_sparse and 2 * X.nnz < X.shape[0] * X.shape[1]:
+        say("WARNING: the output has far more non-zeros. If features are not negative, use -l 0.")
+    for part in spans(X.shape[0], X.shape[0] if stays_sparse else 2**20 / X.shape[1]):
+        rows = X[part] if stays_sparse else sparse.csr_array(ranges.scaled(X[part].toarray()))
+        if stays_sparse:
+            rows.data = ranges.scaled(rows.data, rows.indices)
+            rows.eliminate_zeros()
+        arrays = rows.data, ranges.indices[rows.indices], rows.indptr
+        rows = sparse.csr_array(arrays, (rows.shape[0], width))
+        sys.stdout.buffer.writelines(formatted(y[part], rows, 0, "%g"))

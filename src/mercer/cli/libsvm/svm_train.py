@@ -1,0 +1,217 @@
+"""``mercer svm-train``. It starts without scikit-learn, which would double the wait."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mercer.cli.libsvm.flags import (
+    LAPLACE_LINES,
+    Flags,
+    cross_validated,
+    parse_flags,
+    print_cross_validation,
+    warn_of,
+)
+from mercer.cli.printing import say
+from mercer.formulations.kernel_setup import KernelSetup
+from mercer.formulations.one_vs_one import fit_pairs
+from mercer.formulations.support_vectors import fit_one_class, fit_tubes
+from mercer.formulations.training import Training
+from mercer.io.exports.foreign import ForeignModel, order_of_appearance
+from mercer.io.exports.libsvm_model import KERNELS, SVM_TYPES, write_libsvm_model
+from mercer.io.files import check_destination
+from mercer.io.tables.libsvm_text import Lines, quickest_form, read_libsvm
+from mercer.kernels.kernel import Kernel
+from mercer.model.kernel_model import pairs_by_class
+from mercer.model.link import Link
+from mercer.runtime.arrays import Floats, Rows, dense
+from mercer.runtime.memory import check_room
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
+
+_USAGE = """Usage: mercer svm-train [options] training_file [model_file]
+-s type     0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR
+-t kernel   0 linear, 1 polynomial, 2 RBF (default), 3 sigmoid, 4 precomputed
+-d degree   (3)
+-g gamma    (1 / the largest index)
+-r coef0    (0)
+-c cost     (1)
+-n nu       (0.5)
+-p epsilon  the tube's half-width (0.1)
+-e tol      (0.001)
+-b 0|1      also fit probabilities (0)
+-wLABEL x   multiply the cost by x for this class, in C-SVC
+-v n        n-fold cross validation; writes no model
+-q          print no result lines
+-m, -h      accepted and ignored: Mercer manages its memory and its shrinking"""
+_DEFAULTS = {"s": 0, "t": 2, "d": 3, "g": 0.0, "r": 0.0, "c": 1.0, "n": 0.5, "p": 0.1, "e": 1e-3}
+_DEFAULTS |= {"b": 0, "w": None, "v": 0, "q": False, "m": 100.0, "h": 1}  # type: ignore[dict-item]
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """Each list has an entry for each of LIBSVM's problems."""
+
+    foreign: ForeignModel
+    rounds: Any
+    objectives: Any
+    costs: Floats
+    """Of each class."""
+
+    def scores(self, X: Rows) -> Floats:
+        with computing():
+            return self.foreign.model.predict(X, Resources())
+
+    def predict(self, X: Rows) -> Floats:
+        scores, link, labels = self.scores(X), self.foreign.link, self.foreign.labels
+        if link is not None and labels is not None:
+            return labels[link.classes(scores)]
+        return (
+            np.where(scores[:, 0] > 0, 1, -1) if self.foreign.kind == "one_class" else scores[:, 0]
+        )
+
+
+def _fit(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> _Fit:
+    kind, training = SVM_TYPES[flags["s"]], Training(X, y[None], np.ones(len(y)))
+    C, nu, tol = 1.0 if flags["s"] in (1, 2) else flags["c"], flags["n"], flags["e"]
+    labels, order = order_of_appearance(y) if kind.endswith("svc") else (None, ())
+    weights = np.array(
+        [
+            flags.weights.get(label, 1.0) if kind == "c_svc" else 1.0
+            for label in ([0] if labels is None else labels)
+        ]
+    )
+    if labels is not None:
+        training.y = labels.searchsorted(y)
+        training.weights = weights[training.y]
+    with computing():
+        setup = KernelSetup.of(training, kernel.name == "precomputed", lambda *_: kernel)
+        if labels is not None:
+            ranks = np.random.RandomState(0).random_sample(len(y)) if flags["b"] else None
+            pairs = fit_pairs(training, setup, labels, C, nu * (kind == "nu_svc"), tol, ranks)
+            link = Link("one_vs_one", np.ones(len(labels), bool), pairs.sigmoids, order)
+            warn_of(training.advice, pairs.report)
+            foreign = ForeignModel(kind, pairs.model, labels, link)
+            return _Fit(foreign, pairs.rounds, pairs.objectives, C * weights)
+        if kind == "one_class":
+            model, report = fit_one_class(training, setup, nu, tol)
+        else:
+            epsilon, nu = (0.0, nu) if kind == "nu_svr" else (flags["p"], 0.0)
+            model, report = fit_tubes(training, setup, C, epsilon, nu, tol)
+    warn_of(training.advice, report)
+    return _Fit(ForeignModel(kind, model), [report.n_iter], [report.objective], C * weights)
+
+
+def _precomputed(lines: Lines) -> tuple[Floats, Any]:
+    """Return the kernel between the file's rows, and the column that each row stands for."""
+    serials, width = dense(lines.rows[:, [0]]).ravel(), lines.rows.shape[1]
+    if ((serials < 1) | (serials >= width) | (serials % 1 != 0)).any():
+        raise ValueError("With -t 4, each line must start with 0:serial, from 1 to the last index.")
+    check_room(8 * len(serials) * width, "The precomputed kernel")
+    return dense(lines.rows)[:, serials.astype(int)], serials.astype(np.int64) - 1
+
+
+def _result_lines(fit: _Fit, nu: float, X: Rows, y: Floats) -> list[str]:
+    """Return what LIBSVM prints about each of its problems."""
+    model, kind, lines = fit.foreign.model, fit.foreign.kind, []
+    order = fit.foreign.link.file_order if fit.foreign.link else ()
+    edges, counts = np.cumsum([0, *model.class_sizes]), np.unique(y, return_counts=True)[1]
+    for pair in list(combinations(order, 2)) if order else [()]:
+        sizes, index, sign, n_rows = np.abs(model.coef[0]), 0, -1, len(y)
+        bounds = np.full(len(sizes), fit.costs[0])
+        if pair:
+            i, j = sorted(pair)
+            index, n_rows = pairs_by_class(len(order))[j, i], counts[i] + counts[j]
+            halves = (
+                model.coef[j - 1, edges[i] : edges[i + 1]],
+                model.coef[i, edges[j] : edges[j + 1]],
+            )
+            sizes, bounds = (
+                np.abs(np.concatenate(halves)),
+                fit.costs[[i, j]].repeat(list(map(len, halves))),
+            )
+            sign = -1 if (pair[0] == i) == (len(order) > 2) else 1
+        objective = fit.objectives[index]
+        lines.append(f"optimization finished, #iter = {fit.rounds[index]}")
+        if kind == "nu_svc":
+            bounds[:] = cost = sizes.sum() / (nu * n_rows)
+            objective *= cost**2
+            lines.append(f"C = {cost:f}")
+        elif kind == "nu_svr":  # The free support vectors lie on the tube's edge.
+            is_free = sizes < bounds
+            rows = model.support[is_free] if is_free.any() else model.support
+            errors = np.abs(y[rows] - fit.predict(X[rows])) if len(rows) else np.zeros(1)
+            lines.append(f"epsilon = {errors.mean() if is_free.any() else errors.min():f}")
+        elif kind != "one_class" and len(set(bounds)) <= 1:
+            lines.append(f"nu = {(sizes / bounds).sum() / n_rows:f}")
+        lines.append(f"obj = {objective:f}, rho = {sign * model.intercept[index]:f}")
+        n_bound = np.count_nonzero((sizes >= bounds * (1 - 1e-12)) & (sizes > 0))
+        lines.append(f"nSV = {np.count_nonzero(sizes)}, nBSV = {n_bound}")
+    return lines + [f"Total nSV = {len(model.support)}"] * bool(order)
+
+
+def _density_marks(scores: Floats) -> dict[str, Floats]:
+    """Return the middles of ten bins that each hold a fifth of the rows outside, or inside."""
+    scores, n_outside = np.sort(scores), int(np.count_nonzero(scores < 0))
+    if min(n_outside, len(scores) - n_outside) < 5:
+        say(
+            "WARNING: fewer than 5 rows lie on one side of the boundary, so it has no probabilities"
+        )
+        return {}
+    outside = scores[np.arange(5) * n_outside // 5]
+    inside = scores[n_outside - 1 + np.arange(1, 6) * (len(scores) - n_outside) // 5]
+    edges = np.concatenate([outside, [0], inside])
+    return {"prob_density_marks": (edges[:-1] + edges[1:]) / 2}
+
+
+def _laplace_scale(errors: Floats) -> float:
+    """Return the mean size of the errors within five standard deviations."""
+    sizes = np.abs(errors)
+    return float(sizes[sizes <= 5 * math.sqrt(2) * sizes.mean()].mean())
+
+
+def svm_train(words: list[str]) -> None:
+    """Fit one of LIBSVM's five problems, and write its model file."""
+    flags = parse_flags(words, _DEFAULTS, range(1, 3), _USAGE)
+    flags.require(0 <= flags["s"] <= 4 and 0 <= flags["t"] <= 4, "-s and -t must be from 0 to 4.")
+    data, output = [*flags.files, f"{Path(flags.files[0]).name}.model"][:2]
+    if "v" not in flags.given:
+        check_destination(output, data)
+    lines, kind, is_matrix = read_libsvm(data), SVM_TYPES[flags["s"]], flags["t"] == 4
+    gamma, y = flags["g"] or 1 / max(1, lines.rows.shape[1] - 1), lines.labels
+    kernel = Kernel(list(KERNELS.values())[flags["t"]], gamma, float(flags["d"]), flags["r"])
+    X, serials = (
+        _precomputed(lines)
+        if is_matrix
+        else (quickest_form(lines.features(lines.first_index)), None)
+    )
+    if kind.endswith("svc"):
+        flags.check_classes(order_of_appearance(y)[0])
+
+    def predict_fold(train: Any, test: Any) -> Floats:
+        columns = train if is_matrix else slice(None)
+        return _fit(flags, kernel, X[train][:, columns], y[train]).predict(X[test][:, columns])
+
+    if "v" in flags.given:
+        predictions = cross_validated(y, flags["v"], kind.endswith("svc"), predict_fold)
+        print_cross_validation(y, predictions, kind.endswith("svr"))
+        return
+    fit = _fit(flags, kernel, X, y)
+    foreign = fit.foreign
+    if not flags["q"]:
+        print("\n".join(_result_lines(fit, flags["n"], X, y)))
+    if flags["b"] and kind == "one_class":
+        foreign.extras.update(_density_marks(fit.scores(X)[:, 0]))
+    elif flags["b"] and kind.endswith("svr"):
+        scale = _laplace_scale(y - cross_validated(y, 5, False, predict_fold))
+        foreign.extras["probA"] = np.array([scale])
+        flags.tell(LAPLACE_LINES.format(f" {scale:g}"))
+    if serials is not None:
+        foreign = replace(
+            foreign, model=replace(foreign.model, support=serials[foreign.model.support])
+        )
+    write_libsvm_model(replace(foreign, first_index=lines.first_index), output)

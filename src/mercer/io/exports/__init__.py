@@ -1,0 +1,1 @@
+"""Models in the formats of other software: ONNX, LIBSVM and LIBLINEAR."""

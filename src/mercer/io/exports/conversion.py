@@ -1,0 +1,138 @@
+"""Between estimators and the models of LIBSVM's and LIBLINEAR's files."""
+
+import math
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from mercer import estimators
+from mercer.io.exports.foreign import ForeignModel
+from mercer.io.exports.liblinear_model import SOLVERS
+from mercer.io.exports.libsvm_model import KERNELS
+from mercer.io.tables.origin import Origin
+from mercer.model.kernel_model import KernelModel
+from mercer.model.linear_model import LinearModel
+from mercer.runtime.arrays import Indices
+from mercer.solvers.report import Report
+from mercer.tuning.prepared import Preparation
+
+_SVM_CLASSES = {
+    "c_svc": estimators.SVC,
+    "nu_svc": estimators.NuSVC,
+    "one_class": estimators.OneClassSVM,
+    "epsilon_svr": estimators.SVR,
+    "nu_svr": estimators.NuSVR,
+}
+_IMPORTED = Report(False, math.nan, math.nan, "imported", 0, 0.0, "its file has no certificate")
+
+
+def _linear_estimator(kind: str) -> Any:
+    """Return the estimator with the loss of this LIBLINEAR solver."""
+    if "_LR" in kind:
+        return estimators.LogisticRegression()
+    loss = "squared_" * ("L2LOSS" in kind) + ("epsilon_insensitive" if "SVR" in kind else "hinge")
+    return (estimators.LinearSVR if "SVR" in kind else estimators.LinearSVC)(loss=loss)
+
+
+def to_estimator(foreign: ForeignModel) -> Any:
+    """Return a fitted estimator. Parameters that the file lacks, such as C, keep their defaults."""
+    model, link = foreign.model, foreign.link
+    estimator: Any
+    if isinstance(model, KernelModel):
+        kernel = model.kernel
+        shape = {"gamma": kernel.gamma, "degree": int(kernel.degree), "coef0": kernel.coef0}
+        estimator = _SVM_CLASSES[foreign.kind](kernel=kernel.name, **shape)
+        if link is not None:
+            estimator.set_params(probability=link.has_probabilities, break_ties=False)
+            estimator._support_sizes = np.array(model.class_sizes, np.int32)
+            estimator._pair_rounds = np.zeros(len(model.intercept), np.int32)
+    else:
+        estimator = _linear_estimator(foreign.kind)
+    estimator.model_, estimator.report_, estimator.n_features_in_ = model, _IMPORTED, model.width
+    estimator._has_flat_target, estimator.origin_ = True, Origin(first_index=foreign.first_index)
+    if link is not None:
+        estimator.classes_, estimator.link_ = foreign.labels, link
+    return estimator
+
+
+def _refuse(name: str, what: str, advice: str = "Export it to ONNX") -> NoReturn:
+    raise ValueError(f"{name}'s format cannot hold {what}. {advice}, or save it as .mercer.")
+
+
+def _labels(name: str, estimator: Any) -> Indices | None:
+    if not hasattr(estimator, "classes_"):
+        if len(estimator.model_.intercept) > 1:
+            _refuse(name, "more than one target")
+        return None
+    labels = estimator.classes_
+    if labels.dtype.kind not in "biuf" or np.abs(labels.astype(float)).max() >= 2**31:
+        _refuse(name, f"labels that are not whole numbers, such as {labels.tolist()[-1]!r}")
+    if not estimator.link_.is_present.all():
+        _refuse(name, "a class that had no weight in training")
+    return labels.astype(np.int64)
+
+
+def _check_plain(name: str, preparation: Preparation | None) -> None:
+    for column in preparation.table.columns if preparation else ():
+        if column.kind != "number" or column.width != 1 or column.missing:
+            advice = "Fit it to columns of plain numbers"
+            _refuse(
+                name, f"the categories, dates or missing cells of column {column.name!r}", advice
+            )
+
+
+def to_libsvm(estimator: Any, preparation: Preparation | None) -> ForeignModel:
+    """Return the model as LIBSVM holds it, or say what stands in the way."""
+    name, model = "LIBSVM", estimator.model_
+    if not isinstance(model, KernelModel):
+        _refuse(name, f"{type(estimator).__name__}, a linear model", "Use LIBLINEAR's format")
+    if model.kernel.name not in KERNELS.values() or model.kernel.degree % 1:
+        _refuse(name, f"kernel={model.kernel.name!r} of this kind")
+    _check_plain(name, preparation)
+    for scaling in (preparation.features, preparation.targets) if preparation else ():
+        if scaling is not None and (scaling.centre.any() or (scaling.factor != 1).any()):
+            _refuse(name, "Tuned's scaling", "Fit with scale=False (--no-scale), export to ONNX")
+    labels, link = _labels(name, estimator), getattr(estimator, "link_", None)
+    kind = "epsilon_svr" if link is None else "c_svc"
+    kind = next((word for word, cls in _SVM_CLASSES.items() if isinstance(estimator, cls)), kind)
+    if model.normal is not None and not hasattr(estimator, "support_") and len(model.normal) == 1:
+        # These weights were solved for directly, and the sum over the rows can be far less exact.
+        model = replace(model, coef=np.ones((1, 1)), vectors=model.normal, support=np.arange(1))
+    if link is not None and not model.class_sizes:
+        if len(link.is_present) > 2:
+            _refuse(name, "more than two classes that all share their vectors")
+        # With two classes, which vectors count as whose makes no difference.
+        model = replace(model, class_sizes=(len(model.support), 0))
+        if link.scheme == "softmax":
+            link = replace(link, sigmoids=np.array([[1.0, 0.0]]))
+    return ForeignModel(kind, model, labels, link)
+
+
+def to_liblinear(estimator: Any, preparation: Preparation | None) -> ForeignModel:
+    """Return the model as LIBLINEAR holds it, with any scaling folded into the weights."""
+    name, model, link = "LIBLINEAR", estimator.model_, getattr(estimator, "link_", None)
+    coef, intercept = getattr(model, "normal", model.coef), model.intercept
+    if coef is None or isinstance(estimator, estimators.OneClassSVM):
+        _refuse(name, f"{type(estimator).__name__} with this kernel", "Use LIBSVM's format or ONNX")
+    if link is not None and link.scheme == "one_vs_one" and len(link.is_present) > 2:
+        _refuse(name, "classes fitted one against one", "Use LIBSVM's format or ONNX")
+    _check_plain(name, preparation)
+    labels = _labels(name, estimator)
+    if preparation and (features := preparation.features):
+        coef = coef * features.factor
+        intercept = intercept - coef @ features.centre
+    if preparation and (targets := preparation.targets):
+        coef, intercept = coef / (targets.factor[0] or np.inf), targets.undo(intercept)
+    is_squared = not getattr(estimator, "loss", "squared").startswith(("hinge", "epsilon"))
+    if link is None:
+        solver = 11 if is_squared else 13
+    elif link.sigmoids is not None:
+        slopes, offsets = link.sigmoids.T
+        solver, coef, intercept = 0, coef * slopes[:, None], intercept * slopes + offsets
+    elif link.scheme == "softmax":
+        # LIBLINEAR has no softmax. Solver 4 picks the same class, and gives no probabilities.
+        solver = 0 if len(coef) == 1 else 4
+    else:
+        solver = 2 if is_squared else 3
+    return ForeignModel(SOLVERS[solver], LinearModel(coef, intercept), labels, link)

@@ -1,0 +1,78 @@
+"""LIBLINEAR's model files."""
+
+import numpy as np
+
+from mercer.io.exports.foreign import ForeignModel, Header, header_text
+from mercer.io.files import FilePath, reading, writing
+from mercer.io.tables.libsvm_text import joined, parse_chunks
+from mercer.model.linear_model import LinearModel
+from mercer.model.link import Link
+from mercer.runtime.arrays import spans
+
+SOLVERS = {
+    0: "L2R_LR",
+    1: "L2R_L2LOSS_SVC_DUAL",
+    2: "L2R_L2LOSS_SVC",
+    3: "L2R_L1LOSS_SVC_DUAL",
+    4: "MCSVM_CS",
+    5: "L1R_L2LOSS_SVC",
+    6: "L1R_LR",
+    7: "L2R_LR_DUAL",
+    11: "L2R_L2LOSS_SVR",
+    12: "L2R_L2LOSS_SVR_DUAL",
+    13: "L2R_L1LOSS_SVR_DUAL",
+    21: "ONECLASS_SVM",
+}
+
+
+def logistic_link(kind: str, n_classes: int, file_order: tuple[int, ...]) -> Link:
+    """Return how LIBLINEAR reads its scores. Only its logistic models have probabilities."""
+    sigmoids = np.tile([1.0, 0.0], (n_classes if n_classes > 2 else 1, 1))
+    return Link(
+        "one_vs_rest", np.ones(n_classes, bool), sigmoids if "_LR" in kind else None, file_order
+    )
+
+
+def read_liblinear_model(path: FilePath) -> ForeignModel:
+    """Read a model of any solver but the one-class one. Its first column is index 1."""
+    with reading(path) as stream:
+        header = Header(stream, path, "w")
+        kind = header.word("solver_type", SOLVERS.values())
+        if kind == SOLVERS[21]:
+            raise ValueError(f"{path} is a model of {kind}, which Mercer does not support.")
+        labels, order = (None, np.arange(2)) if "SVR" in kind else header.labels()
+        width, bias = int(header.integers("nr_feature", least=1)[0]), header.numbers("bias")[0]
+        n_scores = len(order) if len(order) > 2 or kind == SOLVERS[4] else 1
+        lines = joined(parse_chunks(stream, path, n_scores, header.n_lines + 1), path)
+        header.check_ending()
+    weights = lines.leading.T
+    if weights.shape[1] != width + (bias >= 0) or lines.rows.nnz:
+        raise header.fault(f"it claims {width:,} features and has {weights.shape[1]:,} weights")
+    if labels is not None and len(labels) == 2:  # LIBLINEAR's score is positive for its first.
+        weights = weights[:1] * (1 if order[0] else -1)
+    elif labels is not None:
+        weights = weights[np.argsort(order)]
+    intercept = bias * weights[:, -1] if bias >= 0 else np.zeros(len(weights))
+    model = LinearModel(np.ascontiguousarray(weights[:, :width]), intercept)
+    link = None if labels is None else logistic_link(kind, len(labels), tuple(order.tolist()))
+    return ForeignModel(kind, model, labels, link, {"bias": np.array([bias])})
+
+
+def write_liblinear_model(foreign: ForeignModel, path: FilePath) -> None:
+    """Write a model. Its intercept is the weight of a column of ``extras["bias"]``, or of ones."""
+    model, labels = foreign.model, foreign.labels
+    bias = float(foreign.extras.get("bias", [1.0 if model.intercept.any() else -1.0])[0])
+    weights = model.coef
+    if bias >= 0:
+        weights = np.column_stack([weights, model.intercept / (bias or 1)])
+    if labels is not None and foreign.link is not None:
+        order = np.array(foreign.link.file_order or range(len(labels)))
+        weights = weights[order] if len(order) > 2 else weights * (1 if order[0] else -1)
+        labels = labels[order]
+    fields = {"solver_type": foreign.kind, "nr_class": max(2, len(weights)), "label": labels}
+    line = "%.17g " * len(weights) + "\n"
+    with writing(path) as stream:
+        stream.write(header_text(fields | {"nr_feature": model.coef.shape[1], "bias": bias}, "w"))
+        for part in spans(weights.shape[1], 2**16):
+            numbers = (weights[:, part].T + 0.0).ravel().tolist()
+            stream.write((line * (part.stop - part.start) % tuple(numbers)).encode())

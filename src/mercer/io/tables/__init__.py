@@ -1,0 +1,1 @@
+"""From files of data to frames and sparse rows."""

@@ -1,0 +1,65 @@
+"""A data set of Parquet files that the workers of a Dask cluster read for themselves."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mercer.io.files import FilePath
+from mercer.io.tables.datasets import Choices, Dataset, select_columns
+from mercer.io.tables.origin import read_targets
+from mercer.io.tables.parquet import Piece, pieces_of
+from mercer.preparation.columns import Column
+from mercer.runtime.cluster import active_client, spread
+from mercer.runtime.partitions import settled
+from mercer.tuning.cluster_sample import MOST_ROWS
+
+
+def _sample(share: float, piece: Piece) -> Any:
+    draws = np.random.default_rng(piece.first_row).random(piece.n_rows)
+    return piece.read()[draws < share]
+
+
+def _features(piece: Piece, targets: tuple[Column, ...], types: dict[str, Any]) -> Any:
+    frame = piece.read().reindex(columns=[*types, *(target.name for target in targets)])
+    return frame.loc[read_targets(targets, frame)[1], list(types)].astype(
+        {k: v for k, v in types.items() if v}
+    )
+
+
+def _targets(piece: Piece, targets: tuple[Column, ...], dtype: Any) -> Any:
+    y = read_targets(targets, piece.read().reindex(columns=[each.name for each in targets]))[0]
+    if dtype.kind == "i" and (y % 1).any():
+        raise ValueError(f"{piece.file} has targets that are not whole numbers. Add --model svr.")
+    return y.astype(dtype)
+
+
+def read_on_cluster(path: FilePath, choices: Choices) -> Dataset:
+    """Choose the columns by a sample, and return X and y as Dask collections."""
+    import dask
+    import dask.array as da
+    import dask.dataframe as dd
+
+    pieces = pieces_of(path)
+    if not pieces:
+        raise ValueError(f"{path} has no rows of data.")
+    n_rows = sum(piece.n_rows for piece in pieces)
+    samples = dict(spread(active_client(), _sample, MOST_ROWS / n_rows, pieces))
+    data = select_columns(pd.concat(samples[k] for k in range(len(pieces))), choices)
+    targets, tail = data.origin.targets, data.y.shape[1:]
+    types = {name: "category" * (kind.name == "category") for name, kind in data.X.dtypes.items()}
+    read = partial(_features, targets=targets, types=types)
+    with dask.config.set({"dataframe.convert-string": False}):
+        X = dd.from_map(read, pieces, meta=data.X[:0], enforce_metadata=False)
+    blocks = (dask.delayed(partial(_targets, piece))(targets, data.y.dtype) for piece in pieces)
+    y = settled(
+        da.concatenate(
+            [da.from_delayed(b, (np.nan, *tail), data.y.dtype) for b in blocks],
+            allow_unknown_chunksizes=True,
+        )
+    )
+    notes = [note for note in data.notes if "have no target" not in note]
+    notes += [f"{n_rows - len(y):,} row(s) have no target and are left out."] * (len(y) < n_rows)
+    return replace(data, X=X, y=y, n_rows=n_rows, notes=notes)

@@ -1,0 +1,157 @@
+"""Streams a file in the form that a fitted model takes."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mercer.io.files import FilePath
+from mercer.io.models import parts_of
+from mercer.io.tables.datasets import Choices, find_column
+from mercer.io.tables.layout import ReadOptions, key_of
+from mercer.io.tables.libsvm_text import quickest_form, stream_libsvm
+from mercer.io.tables.origin import Origin
+from mercer.io.tables.reading import format_of, stream_table
+from mercer.preparation import dates
+from mercer.preparation.cells import place_of, without, words_of
+from mercer.preparation.columns import Column
+from mercer.runtime.arrays import with_width
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows: as the model takes them, and as the file has them."""
+
+    X: Any
+    frame: Any
+
+
+class Inputs:
+    """Matches a file's columns with a model's: by name, or in order where either has none."""
+
+    def __init__(self, model: Any, choices: Choices, day_first: bool | None = None) -> None:
+        self._estimator, preparation = parts_of(model)
+        self.origin: Origin = getattr(model, "origin_", Origin())
+        self._choices, self._day_first, self._takes_gaps = choices, day_first, bool(preparation)
+        self._warned: set[Any] = set()
+        names = getattr(self._estimator, "feature_names_in_", [])
+        self._columns = tuple(Column(name, "number") for name in names)
+        self._width = self._estimator.n_features_in_
+        if preparation is not None:
+            self._columns, self._width = preparation.table.columns, preparation.table.n_inputs
+
+    def stream(self, path: FilePath, options: ReadOptions, as_text: list[str]) -> Iterator[Batch]:
+        """Yield the file's rows in order. LIBSVM's labels are the column "label"."""
+        if format_of(path, options) == "libsvm":
+            for lines in stream_libsvm(path, options.encoding):
+                yield Batch(self._from_libsvm(lines, path), pd.DataFrame({"label": lines.labels}))
+            return
+        names = [column.name for column in self._columns if isinstance(column.name, str)]
+        as_text = as_text + [str(c.name) for c in self._columns if c.kind == "category"]
+        options = replace(options, expects_commas=self.origin.has_decimal_commas)
+        for frame in stream_table(path, options, names or self._choices.targets, as_text):
+            if len(frame):
+                yield self.batch(frame)
+
+    def _from_libsvm(self, lines: Any, path: FilePath) -> Any:
+        if lines.first_index < self.origin.first_index:
+            raise ValueError(f"{path} has an index 0, but the model's indices start at 1.")
+        X = lines.features(self.origin.first_index)
+        if self._columns:
+            raise ValueError(f"{path} is LIBSVM text, but the model needs named columns.")
+        if self._estimator.report_.solver == "imported":
+            return X
+        if not self._takes_gaps and X[:, self._width :].count_nonzero():
+            raise ValueError(f"{path} has indices past the model's {self._width} columns.")
+        # Tuned ignores a column that was 0 throughout training.
+        return quickest_form(with_width(X, self._width))
+
+    def batch(self, frame: Any) -> Batch:
+        """Return some rows of a table, ready for the model."""
+        is_named = self._columns and all(isinstance(column.name, str) for column in self._columns)
+        if is_named and frame.attrs.get("has_header", True):
+            sources = self._by_name(frame)
+        else:
+            frame, sources = self._in_order(frame)
+        columns = self._columns or [Column(source, "number") for source in sources]
+        pairs = [(c, frame[source]) for c, source in zip(columns, sources, strict=True) if source]
+        if self._takes_gaps and self._columns:
+            return Batch(
+                pd.DataFrame({c.name: self._settled(c, values) for c, values in pairs}), frame
+            )
+        X = np.column_stack([self._numbers(column, values) for column, values in pairs])
+        return Batch(
+            pd.DataFrame(X, columns=[c.name for c in columns]) if self._columns else X, frame
+        )
+
+    def _by_name(self, frame: Any) -> list[str]:
+        found = {key_of(name): name for name in frame.columns}
+        sources = [
+            "" if not c.width else str(c.name) if c.name in frame else found.get(key_of(c.name), "")
+            for c in self._columns
+        ]
+        if absent := [
+            c.name for c, name in zip(self._columns, sources, strict=True) if c.width and not name
+        ]:
+            raise ValueError(
+                f"The data lack the columns {absent[:10]}, which the model was fitted to. "
+                f"They have {list(frame.columns)[:10]}."
+            )
+        return sources
+
+    def _in_order(self, frame: Any) -> tuple[Any, list[str]]:
+        ignored = [find_column(name, frame.columns) for name in self._choices.ignore]
+        names = [name for name in frame.columns if name not in ignored]
+        while (
+            len(names) > self._width
+            and names[-1].startswith("column_")
+            and frame[names[-1]].isna().all()
+        ):
+            if len(names) == len(self.origin.columns):
+                break
+            names.pop()
+        targets = [target.name for target in self.origin.targets]
+        for known in (self.origin.columns, [n for n in self.origin.columns if n not in targets]):
+            if known and len(known) == len(names):
+                frame = frame[names].set_axis(list(known), axis=1)
+                return frame, [str(column.name) for column in self._columns]
+        targets = [find_column(name, frame.columns) for name in self._choices.targets]
+        names = [name for name in names if name not in targets]
+        if len(names) != self._width:
+            raise ValueError(
+                f"Columns are matched in order here, and the data have {len(names)} where the "
+                f"model takes {self._width}. Leave out the others with --ignore."
+            )
+        return frame, names
+
+    def _settled(self, column: Column, values: Any) -> Any:
+        """Apply what the user has said about this file, which the model does not know."""
+        values = without(values, self._choices.missing)
+        if column.kind == "category" and column.name not in self._warned:
+            words = words_of(without(values, column.missing)).dropna()
+            if len(unseen := words[~words.isin(column.categories)]):
+                self._warned.add(column.name)
+                warnings.warn(
+                    f"Column {column.name!r} has values that were absent or rare in training, such "
+                    f"as {unseen.iloc[0]!r}. They count as none of its categories.",
+                    stacklevel=1,
+                )
+        if column.kind != "date" or self._day_first is None or values.dtype.kind == "M":
+            return values
+        known = values[words_of(values).notna()]
+        form = dates.find_date_format(column.name, known, self._day_first) if len(known) else None
+        return pd.Series(
+            pd.to_datetime(replace(column, date_format=form).read(values), unit="D"), values.index
+        )
+
+    def _numbers(self, column: Column, values: Any) -> Any:
+        numbers = replace(column, missing=self._choices.missing).read(values)
+        if not self._takes_gaps and (gaps := np.isnan(numbers)).any():
+            place = place_of(values, int(gaps.argmax()))
+            raise ValueError(
+                f"Column {column.name!r} is missing in {place}, and only Tuned fills gaps."
+            )
+        return numbers

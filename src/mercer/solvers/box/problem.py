@@ -1,0 +1,199 @@
+"""The dual of the tube and hinge losses, and a point of it whose residual is known.
+
+minimise  1/2 b'Kb - y'b + epsilon |b|_1   subject to  sum(b) = constant,  lower <= b <= upper
+"""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mercer.kernels.gram import OVERFLOW, Gram
+from mercer.runtime.arrays import Floats, Indices
+from mercer.solvers.box import smo_steps
+
+
+@dataclass(frozen=True)
+class BoxProblem:
+    """The data of the problem above, but for K.
+
+    With two ``sums``, the variables that can be positive come first and have the first sum.
+    """
+
+    targets: Floats
+    lower: Floats
+    upper: Floats
+    epsilon: float = 0.0
+    sums: tuple[float, ...] = (0.0,)
+
+    @classmethod
+    def hinge(cls, signs: Floats, costs: Floats) -> "BoxProblem":
+        """Return the dual of the hinge loss, for labels of -1 and +1."""
+        return cls(signs, np.minimum(signs * costs, 0), np.maximum(signs * costs, 0))
+
+
+class Iterate:
+    """Solvers change ``beta``; ``check`` then measures it, and everything else describes that."""
+
+    def __init__(
+        self,
+        gram: Gram,
+        problem: BoxProblem,
+        guess: Floats | None = None,
+        check_dtype: DTypeLike = np.float64,
+    ) -> None:
+        n_rows = gram.shape[0]
+        self.gram, self.problem = gram, problem
+        self.boundary = n_rows if len(problem.sums) == 1 else int(np.count_nonzero(problem.upper))
+        self.check_dtype = check_dtype
+        self.checked_beta, self.residual = np.zeros(n_rows), problem.targets.copy()
+        self.slopes, self.extremes = np.empty((2, n_rows)), np.empty((2, 2))
+        if guess is not None:
+            # Without a residual to go by, the smallest coefficients are the first to give way.
+            self._start(guess, np.where(guess == 0, np.nan, guess))
+        else:
+            self._start(self.checked_beta, self._rough_residual() if any(problem.sums) else None)
+        if guess is not None and not any(problem.sums) and self.objective > 0:
+            self.checked_beta[:], self.residual[:] = 0, problem.targets
+            self._start(self.checked_beta, None)
+
+    def _groups(self) -> Iterator[tuple[float, slice]]:
+        return zip(
+            self.problem.sums, (slice(self.boundary), slice(self.boundary, None)), strict=False
+        )
+
+    def _rough_residual(self) -> Floats:
+        """Rank the rows for a first guess: by target, or by the residual of an even spread."""
+        problem, everything = self.problem, self.gram.everything
+        if problem.targets.any():
+            return problem.targets
+        sample = everything[:: -(-len(everything) // 256)].copy()
+        spread = (problem.upper + problem.lower)[sample]
+        for side in (spread > 0, spread < 0):
+            spread[side] /= np.abs(spread[side]).sum()
+        return -self.gram.matvec(spread[None], everything, sample)[0]
+
+    def _start(self, beta: Floats, residual: Floats | None) -> None:
+        """Move to ``beta``, made feasible by changing the rows that ``residual`` favours least."""
+        problem = self.problem
+        self.state = np.empty((len(beta), 3))
+        self.state[:, 1], self.state[:, 2] = problem.lower, problem.upper
+        self.beta = self.state[:, 0]
+        self.beta[:] = np.minimum(np.maximum(beta, problem.lower), problem.upper)
+        if residual is not None:
+            for total, part in self._groups():
+                _set_sum(self.state[part], total, residual[part])
+            smo_steps.snap(self.state)
+        self.check()
+
+    def move_to(self, beta: Floats) -> None:
+        """Move to a point that is feasible but for rounding, and check it."""
+        is_free = (beta != 0) & (beta > self.problem.lower) & (beta < self.problem.upper)
+        self._start(beta, np.where(is_free, 0, np.nan))
+
+    def without(self, rows: Indices, check_dtype: DTypeLike) -> "Iterate":
+        """Return a nearby point of the problem in which these rows have no weight."""
+        other = copy.copy(self)
+        lower, upper = self.problem.lower.copy(), self.problem.upper.copy()
+        lower[rows] = upper[rows] = 0
+        other.problem, other.check_dtype = (
+            replace(self.problem, lower=lower, upper=upper),
+            check_dtype,
+        )
+        other.checked_beta, other.residual = self.checked_beta.copy(), self.residual.copy()
+        other.slopes, other.extremes = self.slopes.copy(), self.extremes.copy()
+        other._start(self.beta, self.residual)
+        return other
+
+    def rescaled(self, problem: BoxProblem, divisor: float) -> "Iterate":
+        """Return beta / divisor as a point of another problem, at no cost in kernels."""
+        other = copy.copy(self)
+        other.problem, other.boundary = problem, len(self.beta)
+        other.checked_beta = self.checked_beta / divisor
+        other.residual = problem.targets + (self.residual - self.problem.targets) / divisor
+        other._start(other.checked_beta, None)
+        return other
+
+    def check(self) -> None:
+        """Bring the residual y - Kb and the gap up to date on all rows."""
+        change = self.beta - self.checked_beta
+        moved = change.nonzero()[0]
+        if len(moved):
+            everything = self.gram.everything
+            saves_by_symmetry = 4 * len(moved) > len(everything)
+            for rows in (moved, (change == 0).nonzero()[0]) if saves_by_symmetry else (everything,):
+                product = self.gram.matvec(change[None, moved], rows, moved, self.check_dtype)
+                self.residual[rows] -= product[0]
+            if not np.isfinite(self.residual).all():
+                raise ValueError(OVERFLOW)
+            self.checked_beta[:] = self.beta
+        shape = self.problem.epsilon, self.boundary
+        *_, gap = smo_steps.survey(
+            self.gram.everything,
+            self.residual,
+            self.state,
+            *shape,
+            math.inf,
+            self.slopes,
+            self.extremes,
+        )
+        self.gap = max(0.0, gap)
+
+    @property
+    def rounding(self) -> float:
+        """Roughly how much of the gap float64 cannot resolve."""
+        sizes = np.abs(self.gram.diagonal)
+        terms = math.sqrt(sizes.max()) * math.sqrt(sizes @ self.beta**2)
+        return 4 * math.ulp(1.0) * float(terms + np.abs(self.problem.targets).max())
+
+    @property
+    def objective(self) -> float:
+        """The value to minimise."""
+        smooth = -self.checked_beta @ (self.problem.targets + self.residual) / 2
+        return float(smooth + self.problem.epsilon * np.abs(self.checked_beta).sum())
+
+    @property
+    def levels(self) -> list[float]:
+        """Each sum's multiplier."""
+        groups = range(len(self.problem.sums))
+        return [smo_steps.level(self.slopes, self.extremes, self.boundary, each) for each in groups]
+
+    @property
+    def intercept(self) -> float:
+        """The model's constant."""
+        return sum(self.levels) / len(self.problem.sums)
+
+    @property
+    def scores(self) -> Floats:
+        """The model's value on each row."""
+        return self.problem.targets - self.residual + self.intercept
+
+    @property
+    def duality_gap(self) -> float:
+        """A bound on how far the objective is above its minimum."""
+        problem, levels = self.problem, self.levels
+        errors = self.residual - np.where(
+            self.gram.everything < self.boundary, levels[0], levels[-1]
+        )
+        losses = problem.upper @ np.maximum(errors - problem.epsilon, 0)
+        losses += problem.lower @ np.minimum(errors + problem.epsilon, 0)
+        return float(losses - self.beta @ errors + problem.epsilon * np.abs(self.beta).sum())
+
+
+def _set_sum(state: Floats, total: float, residual: Floats) -> None:
+    """Reach the sum by moving few variables, each as far as zero or its bound."""
+    beta, lower, upper = state.T
+    excess = beta.sum() - total
+    if abs(excess) <= 1e-15 * np.abs(beta).sum():
+        return
+    sign = math.copysign(1, excess)
+    stops = np.where(sign * beta > 0, 0, lower if excess > 0 else upper)
+    movable = (stops != beta).nonzero()[0]
+    order = movable[np.argsort(sign * residual[movable])]
+    n_stopped = int(np.abs(beta - stops)[order].cumsum().searchsorted(abs(excess), "right"))
+    beta[order[:n_stopped]] = stops[order[:n_stopped]]
+    for last in order[n_stopped : n_stopped + 1]:
+        beta[last] = min(max(beta[last] - (beta.sum() - total), lower[last]), upper[last])

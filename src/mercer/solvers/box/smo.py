@@ -1,0 +1,205 @@
+"""Block SMO for a ``BoxProblem``.
+
+A *round* solves the problem on some hundreds of variables, and updates the residual of the rows
+that can still matter, usually with float32 kernels. A *check* brings the residual of all rows up
+to date in float64. Only a check can end a fit, so rounding in the rounds costs time at worst.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mercer.kernels.gram import FLOAT32_ERROR_LIMIT, DoubledGram, Gram
+from mercer.kernels.stored_gram import stored, with_cache
+from mercer.runtime.arrays import Floats, Indices, aligned_array
+from mercer.runtime.monitor import Monitor
+from mercer.runtime.simd import MAX_LANES
+from mercer.solvers.box import smo_steps
+from mercer.solvers.box.problem import BoxProblem, Iterate
+from mercer.solvers.pace import Pace
+from mercer.solvers.report import ROUNDING, TOO_SLOW, Report
+
+# The working set grows within these sizes with the number of free variables that keep moving.
+_SMALLEST_SET, _LARGEST_SET = 512, 1536
+_CROWDED_SHARE, _LONGEST_STRIDE = 0.2, 8
+_MOST_STORED_ROWS, _FEW_ROWS = 2500, 6000
+_BYTES_PER_ROW = 160
+_ROUND_REDUCTION = 0.2
+STEPS_PER_MEMBER = 8
+_SHRINKING_MARGIN = 0.1
+# Rounds go on until they have cost this many checks: a check undoes drift and wrong shrinking.
+_WORK_PER_CHECK = 12
+
+Outcome = tuple[Iterate, Report]
+
+
+def padded(size: int) -> int:
+    """Round up to whole vectors."""
+    return -(-size // MAX_LANES) * MAX_LANES
+
+
+def checking_dtype(gram: Gram, costs: Floats, tol: float, monitor: Monitor) -> DTypeLike:
+    """Return float64, unless this is a trial and float32 errs by less than ``tol``."""
+    if not (monitor.is_trial and gram.float32_error < FLOAT32_ERROR_LIMIT):
+        return np.float64
+    # A few entries of each row have the worst error, and all the others float32's own.
+    noise = 5 * gram.float32_error * costs.max() + 2e-7 * np.linalg.norm(costs)
+    return np.float32 if noise * np.abs(gram.diagonal).max() < tol else np.float64
+
+
+class BlockSMO:
+    """Solves any number of problems on one kernel matrix, sharing its cache."""
+
+    def __init__(self, gram: Gram, monitor: Monitor, is_doubled: bool = False) -> None:
+        """If ``is_doubled``, the problems have two variables for each point."""
+        n_rows, resources = gram.shape[0] * (1 + is_doubled), gram.resources
+        resources.take(_BYTES_PER_ROW * n_rows, f"SMO on {n_rows:,} rows")
+        room = resources.grant(8 * min(_LARGEST_SET, n_rows) ** 2, 0.3)
+        self.largest_set = min(n_rows, max(MAX_LANES, math.isqrt(int(room / 8))))
+        width = padded(self.largest_set)
+        resources.take(8 * width**2, "SMO's working set")
+        self._buffer = aligned_array(width * (width + 5), np.float64)
+        if gram.shape[0] <= _MOST_STORED_ROWS:  # Most of the matrix would be needed anyway.
+            gram = stored(gram)
+        self.first_dtype = np.float32 if gram.float32_error < FLOAT32_ERROR_LIMIT else np.float64
+        gram = with_cache(gram, self.first_dtype, self.largest_set)
+        self._gram = DoubledGram(gram) if is_doubled else gram
+        self._fit_monitor = self._monitor = monitor
+        self._steps, self._work_ns, self._method = 0, 0.0, "smo"
+
+    def solve(self, problem: BoxProblem, tol: float, guess: Floats | None = None) -> Outcome:
+        """Return a point whose gap is within ``tol``, or whose report says why not."""
+        costs = problem.upper - problem.lower
+        check_dtype = checking_dtype(self._gram, costs, tol, self._fit_monitor)
+        return self.solve_from(Iterate(self._gram, problem, guess, check_dtype), tol)
+
+    def solve_from(self, point: Iterate, tol: float) -> Outcome:
+        """Solve a new problem from a point of it."""
+        self._monitor = self._fit_monitor.for_problem(tol)
+        return self.resume(point, tol)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether a limit on time or rounds ended the last problem."""
+        return bool(self._monitor.limit_reached)
+
+    def resume(self, point: Iterate, tol: float) -> Outcome:
+        """Go on with the last problem, to a smaller gap."""
+        with self._gram.resources.borrowed():
+            reason, monitor = self._minimise(point, tol), self._monitor
+        report = Report(
+            converged=not reason,
+            gap=point.gap,
+            objective=point.objective,
+            solver=self._method,
+            n_iter=monitor.n_iter,
+            seconds=monitor.seconds,
+            reason=reason,
+        )
+        return point, report
+
+    def _minimise(self, point: Iterate, tol: float) -> str:
+        """Alternate rounds and checks, and return the reason for stopping short, if any."""
+        dtype = self.first_dtype
+        self._steps = 0
+        self._work_ns, self._method = 0.0, "smo"
+        pace = Pace(point, tol)
+        while True:
+            self._monitor.show(point.gap)
+            rounding = point.rounding
+            if point.gap <= max(tol, rounding):
+                return "" if rounding <= tol else ROUNDING
+            if self._monitor.limit_reached:
+                return self._monitor.limit_reached
+            faster = pace.faster_method(self._work_ns, self._monitor)
+            if faster is not None:
+                self._method, point.check_dtype = "interior_point", np.float64
+                faster.improve(point, tol, self._monitor)
+                continue
+            if pace.is_hopeless(self._steps):
+                return TOO_SLOW
+
+            gap, steps = point.gap, self._steps
+            active, estimate = self._descend(point, 0.9 * max(tol, rounding), dtype)
+            point.check()
+            drift = np.abs(point.residual[active] - estimate).max(initial=0)
+            if drift > gap / 4 or self._steps == steps:
+                if dtype == np.float64 and point.gap >= gap and not self._monitor.limit_reached:
+                    return ROUNDING
+                dtype = point.check_dtype = np.float64
+
+    def _descend(self, point: Iterate, aim: float, dtype: DTypeLike) -> tuple[Indices, Floats]:
+        """Run rounds until a check is due. Return the rows still active, and their residual."""
+        n_rows, shape = len(point.beta), (point.problem.epsilon, point.boundary)
+        slopes, extremes = point.slopes, point.extremes
+        active, residual = np.arange(n_rows), point.residual.copy()
+        speedup = self._gram.float32_speedup if dtype == np.float32 else 1
+        entry_ns = 2 * self._gram.product_ns / speedup
+        is_carried, stride = np.zeros(n_rows, np.int64), 1
+        # With few rows, forming a large block would cost more than updating them all.
+        smallest = _SMALLEST_SET // 2 if _SMALLEST_SET < n_rows <= _FEW_ROWS else _SMALLEST_SET
+        size, work, check_due = min(smallest, self.largest_set), 0, 0.0
+        while True:
+            cut, n_active, gap = smo_steps.survey(
+                active, residual, point.state, *shape, _SHRINKING_MARGIN, slopes, extremes
+            )
+            active, residual = active[:n_active], residual[:n_active]
+            if not gap > aim or self._monitor.limit_reached:
+                break
+            if work > check_due:
+                n_moved = int(np.count_nonzero(point.beta != point.checked_beta))
+                check_due = _WORK_PER_CHECK * n_rows * max(n_moved, _SMALLEST_SET)
+                if work > check_due:
+                    break
+
+            places = np.empty(size, np.int64)
+            size = smo_steps.choose(active, cut, slopes, extremes, stride, places, is_carried)
+            places = places[:size]
+            members, changes = active[places], np.empty(size)
+            block, scratch = self.form_block(members, dtype)
+            steps = smo_steps.solve_block(
+                block,
+                members,
+                residual[places],
+                point.state,
+                *shape,
+                extremes,
+                gap,
+                # With every row in the block, the only use of stopping is to renew float32.
+                max(aim / 2, gap * (1e-4 if size == n_rows else _ROUND_REDUCTION)),
+                STEPS_PER_MEMBER * max(size, _SMALLEST_SET),
+                scratch,
+                changes,
+            )
+            self._steps += steps
+            self._monitor.advance(gap)
+            n_moved, n_free = smo_steps.keep_moved(members, changes, point.state, is_carried)
+            if not n_moved:
+                self._steps -= steps
+                break
+            members, changes = members[:n_moved], changes[:n_moved]
+            residual -= self._gram.matvec(changes[None], active, members, dtype)[0]
+            work += n_moved * n_active + size * (size + 2 * steps)
+            self._work_ns += (n_moved * n_active + size**2) * entry_ns + 0.7 * size * steps
+
+            # The steepest rows are often neighbours, and then moving a few settles them all.
+            is_crowded = n_moved < _CROWDED_SHARE * size and steps < size
+            stride = min(2 * stride, _LONGEST_STRIDE) if is_crowded else max(1, stride // 2)
+
+            # The free variables that moved most are the likeliest to move again.
+            size = min(max(smallest, padded(3 * n_free)), self.largest_set)
+            if n_free > size // 2:
+                order = np.argpartition(-np.abs(changes) * is_carried[members], size // 2)
+                is_carried[members[order[size // 2 :]]] = 0
+        return active, residual
+
+    def form_block(self, members: Indices, dtype: DTypeLike) -> tuple[Floats, Floats]:
+        """Return the members' kernel matrix, padded to whole vectors, and scratch space."""
+        size, width = len(members), padded(len(members))
+        buffer = self._buffer.view(dtype)
+        block = buffer[5 * width : (5 + size) * width].reshape(size, width)
+        columns = np.full(width, members[0])
+        columns[:size] = members
+        self._gram.fill(block, members, columns)
+        return block, buffer[: 5 * width]

@@ -1,0 +1,116 @@
+"""Row blocks on a Dask cluster.
+
+Each partition's blocks are the result of a task, and a function that changes them is a further task
+with new blocks as its result. So the scheduler can spill them to disk, and can rebuild those of a
+lost worker exactly, from their history.
+"""
+
+import copy
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from mercer.kernels.design import Design
+from mercer.runtime.arrays import Floats, Rows, spans
+from mercer.runtime.cluster import active_client, shared
+from mercer.runtime.partitions import count_weighted
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import serially
+from mercer.solvers.primal.row_blocks import Block, RowBlocks, cut_into_blocks
+
+_FAN_IN = 8
+
+
+@dataclass
+class _Partition:
+    blocks: list[Block]
+    total: Any = 0.0
+
+    def __sizeof__(self) -> int:
+        """Dask goes by this when it decides what to spill, and what to move."""
+        arrays = {id(value): value for block in self.blocks for value in vars(block).values()}
+        return sum(getattr(value, "nbytes", 0) for value in arrays.values())
+
+
+def _start(design: Design, X: Rows, targets: Floats, weights: Floats) -> _Partition:
+    return _Partition(cut_into_blocks(design.on(X), targets, weights))
+
+
+def _advance(
+    function: Any, partition: _Partition, design: Design | None = None, X: Rows = None
+) -> _Partition:
+    """Run a function on copies of the blocks, which hold their features only meanwhile."""
+    design, result = design and design.on(X), _Partition(list(map(copy.copy, partition.blocks)))
+    for block in result.blocks:
+        if design is not None:
+            block.features = design.features(block.rows)
+        result.total = result.total + function(block)
+        vars(block).pop("features", None)
+        block.curved_features = None
+    return result
+
+
+def _total(partition: _Partition) -> Any:
+    return partition.total
+
+
+def _read(*arguments: Any) -> Any:
+    return _advance(*arguments).total
+
+
+def _add(*shares: Any) -> Any:
+    return sum(shares)
+
+
+def _futures(array: Any) -> list[Any]:
+    from dask.core import flatten
+    from distributed import futures_of
+
+    array = array.persist()
+    by_key = {future.key: future for future in futures_of(array)}
+    return [by_key[key] for key in flatten(array.__dask_keys__())]
+
+
+class ClusterBlocks(RowBlocks):
+    """``targets``, ``weights`` and the design's rows are Dask arrays that are cut alike."""
+
+    def __init__(self, design: Design, targets: Any, weights: Any, resources: Resources) -> None:
+        self.design, self.resources, self._client = design, resources, active_client()
+        self.shape = len(targets), count_weighted(weights)
+        sides = zip(*map(_futures, (design.X, targets, weights)), weights.chunks[0], strict=True)
+        self._X, *others = zip(*(side[:3] for side in sides if side[3]), strict=True)
+        self._design = shared(self._client, design.on(None))
+        designs = [self._design] * len(self._X)
+        self._partitions = self._client.map(_start, designs, self._X, *others, pure=False)
+
+    def sum(
+        self, function: Callable[[Block], Any], is_light: bool = False, is_pure: bool = False
+    ) -> Any:
+        token, count = uuid.uuid4().hex, len(self._X)
+        name = f"{getattr(function, 'func', function).__name__}-{token}"
+        task = partial(serially, _read if is_pure else _advance, function)
+        graph: dict[Any, Any] = {
+            (name, k): (
+                task,
+                self._partitions[k],
+                *(() if is_light else (self._design, self._X[k])),
+            )
+            for k in range(count)
+        }
+        states, shares = [] if is_pure else list(graph), list(graph)
+        if not is_pure:
+            shares = [(f"total-{token}", k) for k in range(count)]
+            graph |= {share: (_total, state) for share, state in zip(shares, states, strict=True)}
+        # Sums go up a fixed tree, so the result does not depend on which worker did what.
+        while len(shares) > _FAN_IN:
+            groups = [shares[part] for part in spans(len(shares), _FAN_IN)]
+            shares = [(f"sum-{token}", len(graph) + k) for k in range(len(groups))]
+            graph |= {share: (_add, *group) for share, group in zip(shares, groups, strict=True)}
+        futures = self._client.get(graph, shares + states, sync=False)
+        self._partitions = futures[len(shares) :] or self._partitions
+        return _add(*self._client.gather(futures[: len(shares)]))
+
+    def gathered(self, name: str) -> Floats:
+        raise TypeError("Rows stay on the workers.")

@@ -1,0 +1,206 @@
+"""The Hessian of a loss summed over row blocks: its product, and approximations to its inverse."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from mercer.kernels.gram import FLOP_NS, OVERFLOW, READ_NS
+from mercer.runtime.arrays import Floats, Indices
+from mercer.solvers.cholesky import inverse_of
+from mercer.solvers.conjugate_gradients import Operator
+from mercer.solvers.losses import Loss
+from mercer.solvers.primal.row_blocks import Block, RowBlocks
+
+# A Hessian is summed over a sample of this many rows a feature, or as many as cost this many
+# products, whichever is more.
+_SAMPLE_PER_FEATURE, _PRODUCTS_PER_SAMPLE = 12, 5
+_CALL_NS = 1e5
+# Products use float32 kernels if their error's square stays under this share of the penalty.
+_ROUGH_NOISE = 0.3
+_SPARSE_DAMPING = 100
+_WIDEST_DIRECT_RIDGE = 1000
+
+
+def scores_of(block_times: Operator, coef: Floats) -> Floats:
+    """Return the scores of coefficients whose last column is the intercept."""
+    scores = block_times(coef[:, :-1])
+    scores += coef[:, -1:]
+    return scores
+
+
+def sums_of(transposed_times: Operator, values: Floats) -> Floats:
+    """Return the transpose of ``scores_of``."""
+    return np.concatenate([transposed_times(values), values.sum(axis=1, keepdims=True)], axis=1)
+
+
+def _multiply(loss: Loss, coef: Floats, is_rough: bool, block: Block) -> Floats:
+    features, rows = block.curved
+    if not isinstance(rows, slice) and not len(rows):
+        return np.zeros_like(coef)
+    features = features.roughly() if is_rough else features
+    if (
+        len(coef) == 1
+        and (sums := features.round_trip(coef[0], block.curvature[0, rows])) is not None
+    ):
+        return sums[None]
+    change = scores_of(features.times, coef)
+    return sums_of(features.transposed_times, loss.curve(block, change, rows))
+
+
+def _select_curved(is_coupled: bool, block: Block) -> Floats:
+    is_curved = block.curvature[0] > 0
+    count = len(is_curved) if is_coupled else np.count_nonzero(is_curved)
+    block.curved_rows = is_curved.nonzero()[0] if count < 0.6 * len(is_curved) else slice(None)
+    block.curved_features = None
+    return np.array([count, block.total_weight, *block.curvature.sum(axis=1).tolist()])
+
+
+def _squares(block: Block) -> Floats:
+    features, rows = block.curved
+    return sums_of(features.squares, block.curvature[:, rows])
+
+
+def _products(score: int, rate: float, block: Block) -> Floats | float:
+    features, rows = block.curved
+    weights = block.curvature[score, rows]
+    if rate < math.inf:
+        rarity = block.rarity
+        chances = np.minimum(weights * rate * (1 if rarity is None else rarity[rows]), 1)
+        kept: Indices = np.diff(np.floor(chances.cumsum()), prepend=0).nonzero()[0]
+        features, weights = features.subset(kept), weights[kept] / chances[kept]
+    return features.products(weights) if len(weights) else 0.0
+
+
+class Hessian:
+    """Vectors have a row for each score: whitened coefficients, then the intercept.
+
+    ``penalty`` is the penalty's diagonal. An intercept that is held at zero has ``is_free`` 0.
+    """
+
+    def __init__(self, rows: RowBlocks, loss: Loss, penalty: Floats, is_free: Floats) -> None:
+        self._rows, self._loss, self._penalty, self._is_free = rows, loss, penalty.copy(), is_free
+        self._intercept_penalty = penalty[-1]
+        self._design = rows.design
+        self._inverse: Operator | None = None
+        self._steps_since_built = 0
+        self.n_curved, self.is_exact, self.is_rough = 0, False, False
+        self.may_be_rough = True
+
+    def unwhitened(self, vectors: Floats) -> Floats:
+        """Return coefficients of the blocks' own features."""
+        whitening = self._design.whitening
+        if whitening is None:
+            return vectors
+        return np.column_stack([vectors[:, :-1] @ whitening.T, vectors[:, -1]])
+
+    def whitened(self, sums: Floats) -> Floats:
+        """Return the transpose of ``unwhitened``."""
+        whitening = self._design.whitening
+        if whitening is None:
+            return sums
+        return np.column_stack([sums[:, :-1] @ whitening, sums[:, -1]])
+
+    def times(self, vectors: Floats) -> Floats:
+        """Return the Hessian times the vectors."""
+        coef = self.unwhitened(vectors)
+        unit = np.abs(coef).max() + 1e-300 if self.is_rough else 1.0  # For float32's range.
+        multiply = partial(_multiply, self._loss, coef / unit, self.is_rough)
+        self._steps_since_built += 1
+        sums = self.whitened(self._rows.sum(multiply, is_pure=True))
+        return (sums * unit + self._penalty * vectors) * self._is_free
+
+    def prepare(self) -> tuple[Operator, float]:
+        """Return a preconditioner for the current curvature, and how many steps it deserves."""
+        totals, is_quadratic = self._select_curved_rows(), self._loss.is_quadratic
+        if is_quadratic and self._inverse is not None:
+            return self._inverse, math.inf
+        sample, price = self._quote(len(totals))
+        # Make do with what there is until the steps taken with it have cost as much as a new one.
+        is_due = self._steps_since_built >= price or price < (40 if is_quadratic else 8)
+        is_needed = self._inverse is None and self._design.whitening is not None
+        self.is_exact = False
+        if not (is_due or is_needed):
+            return self._inverse or self._diagonal(), max(price, 20)
+        self._steps_since_built, self._inverse = 0, self._factorised(sample, totals)
+        self.is_exact = sample == math.inf and not self._loss.is_coupled
+        return self._inverse, max(4 * price, 100)
+
+    def _select_curved_rows(self) -> list[float]:
+        """Set each block's curved rows, and return the total curvature of each distinct Hessian."""
+        select = partial(_select_curved, self._loss.is_coupled)
+        count, total_weight, *totals = self._rows.sum(select, is_light=True).tolist()
+        self.n_curved = int(count)
+        # Where no row has curvature, lend the intercept one row's, so that its step has a size.
+        lent = 0 if min(totals) else total_weight / self._rows.shape[1] / self._loss.unit
+        self._penalty[-1] = self._intercept_penalty + lent
+        noise = self._design.float32_error**2 * max(totals)
+        self.is_rough = self.may_be_rough and noise < _ROUGH_NOISE * self._penalty[0]
+        return totals
+
+    def _quote(self, n_hessians: int) -> tuple[float, float]:
+        """Return how many rows to sum a Hessian over (inf for all), and its price in products."""
+        design, resources, n_scores = self._design, self._rows.resources, self._rows.shape[0]
+        size, entries, is_linear = (
+            design.width + 1,
+            design.entries_per_row,
+            design.whitening is None,
+        )
+        if is_linear and not resources.fits(8 * size**2 * (n_hessians + 3 * resources.n_threads)):
+            return math.inf, math.inf
+        pair_ns = 2 * READ_NS if design.is_sparse else FLOP_NS
+        row_ns = n_hessians * entries * (entries * pair_ns + 3 * design.entry_ns)
+        pass_ns = entries * (design.entry_ns + 2 * FLOP_NS * n_scores) + 3 * n_scores
+        product_ns = self.n_curved * pass_ns * (1 if self.is_rough else 2)
+        product_ns += _CALL_NS + 10 * size * n_scores
+        sample = max(_SAMPLE_PER_FEATURE * size, _PRODUCTS_PER_SAMPLE * product_ns / row_ns)
+        is_direct_ridge = self._loss.is_quadratic and is_linear and size < _WIDEST_DIRECT_RIDGE
+        if is_direct_ridge or 1.5 * sample > self.n_curved:
+            sample = math.inf
+        factor_ns = n_hessians * size**2 * (size * FLOP_NS / 3 + 10)
+        return sample, (min(sample, self.n_curved) * row_ns + factor_ns) / product_ns
+
+    def _diagonal(self) -> Operator:
+        diagonal = self._rows.sum(_squares, is_pure=True) + self._penalty
+        if self._design.is_sparse:  # On text, a mild scaling beats both none and the full one.
+            diagonal = diagonal + np.median(self._penalty) * _SPARSE_DAMPING
+        inverse = self._is_free / np.where(diagonal > 0, diagonal, 1)
+        return lambda vectors: vectors * inverse
+
+    def _factorised(self, sample: float, totals: list[float]) -> Operator:
+        factors = [
+            self._factor(score, sample / total if total else math.inf)
+            for score, total in enumerate(totals)
+        ]
+        if len(factors) == 1:
+            return factors[0]
+        return lambda vectors: np.concatenate(
+            [solve(row[None]) for solve, row in zip(factors, vectors, strict=True)]
+        )
+
+    def _factor(self, score: int, rate: float) -> Operator:
+        """Factorise one score's Hessian, keeping rows with a chance that ``rate`` scales."""
+        size, products = self._design.width + 1, partial(_products, score, rate)
+        matrix = self._rows.sum(products, is_pure=True)
+        matrix = matrix if np.ndim(matrix) else np.zeros((size, size))
+        if not math.isfinite(matrix.trace()):
+            raise ValueError(OVERFLOW)
+        whitening, resources = self._design.whitening, self._rows.resources
+        rounding = 1e-16 * matrix.diagonal()
+        if whitening is not None:
+            rounding = np.append(rounding[:-1] @ whitening**2, rounding[-1])
+            halves = slice(size // 2), slice(size // 2, None)
+            for _ in range(2):
+                matrix = np.concatenate(
+                    resources.map(self.whitened, [matrix[half] for half in halves])
+                ).T
+        diagonal = matrix.diagonal() + self._penalty
+        if not self._is_free[-1]:
+            matrix[-1] = matrix[:, -1] = 0
+            diagonal[-1] = 1
+        for exponent in range(0 if self._penalty[0] else 3, 17, 2):
+            shifted = matrix.copy()
+            shifted.flat[:: size + 1] = np.maximum(diagonal + 10.0**exponent * rounding, 1e-300)
+            if solve := inverse_of(shifted, resources):
+                return solve
+        raise ValueError(OVERFLOW)

@@ -1,0 +1,244 @@
+"""Newton's method for a smooth loss on an exact kernel.
+
+Split K = G'G + R. The model is then linear in the columns of G, with weights c, plus a kernel
+machine on R, with coefficients a. ``Newton`` has all that the first part needs, preconditioner
+included. R is small, so the second part needs none, and costs one kernel product a step.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.linalg import solve_triangular
+
+from mercer.kernels.design import FactorDesign
+from mercer.kernels.factor import PivotedCholesky
+from mercer.kernels.gram import Gram
+from mercer.kernels.stored_gram import stored
+from mercer.runtime.arrays import Floats
+from mercer.runtime.monitor import Monitor
+from mercer.solvers.losses import Loss
+from mercer.solvers.primal.newton import Newton
+from mercer.solvers.primal.row_blocks import Block, RowBlocks
+from mercer.solvers.report import ROUNDING, Report, Solution
+from mercer.solvers.ridge.woodbury import expand, project
+
+_VECTORS_PER_SCORE = 30
+# The factor alone is fitted first, to this gap: its steps cost no kernel products.
+_FACTOR_TOL = 0.01
+# Float32's rounding is cleared from the scores when the gap first falls under this.
+_REFRESH_GAP = 0.01
+_NULL_SHARE = 1e-3
+
+
+def _grown_factor(gram: Gram, weights: Floats, n_scores: int, monitor: Monitor) -> PivotedCholesky:
+    """Balance the factor's cost, with a Hessian for each score, against the steps it saves."""
+    factor = PivotedCholesky(gram, weights / (4 * n_scores), share=0.6)
+    product_ns = gram.shape[0] ** 2 * (gram.product_ns + 0.03 * n_scores) / gram.float32_speedup
+    while factor.can_grow and factor.error > 0.3 and not monitor.limit_reached:
+        factor.grow()
+        if factor.cost_ns * (1 + n_scores / 6) > 2.5 * math.sqrt(1 + factor.error) * product_ns:
+            break
+    if factor.is_indefinite:
+        raise ValueError("Kernel logistic regression needs a positive semi-definite kernel.")
+    return factor
+
+
+def solve_kernel_newton(
+    gram: Gram,
+    targets: Floats,
+    weights: Floats,
+    loss: Loss,
+    has_intercept: bool,
+    tol: float,
+    monitor: Monitor,
+    guess: Solution | None = None,
+) -> Solution:
+    """Minimise |w|^2 / 2 + sum weights * loss. The gap is |beta + loss'| / |loss'|."""
+    resources, monitor = gram.resources, monitor.for_problem(tol)
+    resources.take(8 * _VECTORS_PER_SCORE * targets.size, f"Fitting {gram.shape[0]:,} rows")
+    gram = stored(gram)
+    factor = _grown_factor(gram, weights, len(targets), monitor)
+    rows = RowBlocks(FactorDesign(factor), targets, weights, resources)
+    newton = _KernelNewton(rows, loss, 0.0 if has_intercept else None, gram, factor)
+    if guess is not None:
+        newton.rebase(guess.coef, guess.intercept)
+    if guess is None or newton.gap > 0.1:
+        start = Newton(rows, loss, 1.0, 0.0 if has_intercept else None)
+        start.move_to(start.coef)
+        start.minimise(_FACTOR_TOL, monitor.for_subtask())
+        newton.adopt(start)
+    reason = newton.finish(tol, monitor)
+    report = Report(
+        not reason, newton.gap, newton.objective, "newton", monitor.n_iter, monitor.seconds, reason
+    )
+    return Solution(newton.a, newton.coef[:, -1].copy(), report)
+
+
+class _KernelNewton(Newton):
+    _energy_share = 0.3
+
+    def __init__(
+        self,
+        rows: RowBlocks,
+        loss: Loss,
+        intercept_penalty: float | None,
+        gram: Gram,
+        factor: PivotedCholesky,
+    ) -> None:
+        super().__init__(rows, loss, 1.0, intercept_penalty)
+        self._gram, self._factor, self._pivots = gram, factor.rows, factor.pivots
+        self.a, self._rest = np.zeros((2, *rows.shape))
+        """The coefficients on R, and R times them."""
+        self._weights = self.rows.gathered("weights")
+        is_safe = (
+            gram.float32_speedup > 1
+            and gram.float32_error * self._weights.max() * np.abs(gram.diagonal).max() < 1e-3
+        )
+        self._dtype: DTypeLike = np.float32 if is_safe else np.float64
+        self._is_plain = False
+        """Whether the model is just K a: the only form that can be returned."""
+
+    def _on_blocks(self, function: Callable[[Block], Floats]) -> list[Floats]:
+        return self.rows.resources.map(function, self.rows.blocks)
+
+    def _project(self, vectors: Floats) -> Floats:
+        return project(self._factor, vectors, self.rows.resources)
+
+    def _expand(self, coef: Floats) -> Floats:
+        """Return the scores of weights on G followed by an intercept."""
+        return expand(self._factor, coef[:, :-1], self.rows.resources) + coef[:, -1:]
+
+    def _remainder(self, vectors: Floats, dtype: DTypeLike) -> Floats:
+        """Return R times the vectors."""
+        everything, size = self._gram.everything, np.abs(vectors).max() or 1.0
+        product = size * self._gram.matvec(vectors / size, everything, everything, dtype)
+        return product - expand(self._factor, self._project(vectors), self.rows.resources)
+
+    def _rescore(self) -> None:
+        scores = self._expand(self.coef) + self._rest
+
+        def rescore(block: Block) -> Floats:
+            block.scores = np.ascontiguousarray(scores[:, block.part])
+            return self.loss.differentiate(block, 0.0)
+
+        self._on_blocks(rescore)
+
+    def _curve(self, change: Floats) -> Floats:
+        return np.hstack(
+            self._on_blocks(lambda b: self.loss.curve(b, change[:, b.part], slice(None)))
+        )
+
+    def _relative(self, vectors: Floats) -> float:
+        beta = self.rows.gathered("beta")
+        return math.sqrt(
+            (vectors**2 / self._weights).sum() / ((beta**2 / self._weights).sum() + 1e-300)
+        )
+
+    def adopt(self, start: Newton) -> None:
+        """Start from a fit to the factor alone."""
+        self.coef, self.hessian, self._is_plain = start.coef, start.hessian, False
+        self.a[:] = self._rest[:] = 0
+        self.gap = math.inf
+
+    def rebase(self, beta: Floats, intercept: Floats) -> None:
+        """Move to the model K beta + intercept, and measure it with float64 kernels."""
+        self.a, self._rest, self._is_plain = beta, self._remainder(beta, np.float64), True
+        self.coef = np.column_stack([self._project(beta), intercept]) * self._is_free
+        self._rescore()
+        self.measure()
+        self.objective += float(np.vdot(self.a, self._rest)) / 2
+        self.gap = self._gap_of(self.a - self.rows.gathered("beta"))
+
+    def _own_coefficients(self) -> Floats:
+        """Return the model as K times coefficients. G is a combination of K's pivot rows."""
+        extra, coef = self.coef[:, :-1] - self._project(self.a), self.a.copy()
+        coef[:, self._pivots] += solve_triangular(self._factor[:, self._pivots], extra.T).T
+        return coef
+
+    def _gap_of(self, residual: Floats) -> float:
+        imbalance = np.abs(self.gradient[:, -1]).sum() / (
+            np.abs(self.rows.gathered("beta")).sum() + 1e-300
+        )
+        return max(self._relative(residual), float(imbalance))
+
+    def finish(self, tol: float, monitor: Monitor) -> str:
+        """Step until the plain model is within ``tol``; return any reason for stopping short."""
+        is_fresh, was_reset, best, idle = False, False, math.inf, 0
+        while not (self._is_plain and self.gap <= tol):
+            self.measure()
+            beta = self.rows.gathered("beta")
+            residual = self.a - beta
+            image = self._remainder(residual, self._dtype)
+            if (
+                self._relative(self._curve(image)) < _NULL_SHARE * self._relative(residual)
+                and not was_reset
+            ):
+                # R barely sees this residual, so conjugate gradients would work on rounding.
+                self.a, self._rest = beta, self._remainder(beta, np.float64)
+                self._rescore()
+                was_reset, self._is_plain = True, False
+                continue
+            was_reset = False
+            # Taking beta as the coefficients would move the scores by this, and leave this gap.
+            shift = expand(self._factor, self.gradient[:, :-1], self.rows.resources) + image
+            gap = self._gap_of(self._curve(shift))
+            is_near = np.abs(shift).max() < 0.1  # Farther off, that estimate means nothing.
+            idle = 0 if gap < best / 2 or not is_near else idle + 1
+            best = min(best, gap)
+            if idle > 1 and self._dtype == np.float32:  # It is float32's rounding that is felt.
+                self._dtype, self._rest, idle = np.float64, self._remainder(self.a, np.float64), 0
+                self._rescore()
+                continue
+            reason = monitor.limit_reached or (ROUNDING if idle > 6 or monitor.n_iter > 300 else "")
+            if (is_near and gap < tol / 2) or reason:
+                own, intercept = self._own_coefficients(), self.coef[:, -1]
+                if is_near:
+                    self.rebase(beta, intercept)
+                if not is_near or self.gap > tol:  # A large C magnifies beta's rounding.
+                    self.rebase(own, intercept)
+                if reason or self.gap <= tol:
+                    return reason if self.gap > tol else ""
+                self._dtype, idle = np.float64, idle + 1
+                continue
+            self._kernel_step(
+                residual, image, min(0.1, max(0.3 * tol / (gap + 1e-300), min(gap, 0.01))), monitor
+            )
+            monitor.advance(gap)
+            if gap < _REFRESH_GAP and not is_fresh and self._dtype == np.float32:
+                self._rest, is_fresh = self._remainder(self.a, np.float64), True
+                self._rescore()
+        return ""
+
+    def _kernel_step(self, residual: Floats, image: Floats, share: float, monitor: Monitor) -> None:
+        """A direction is (c, intercept, R a, a), and a gradient is paired with its first three."""
+        inverse, _ = self.hessian.prepare()
+        edges, known = [self.coef.shape[1], self.coef.shape[1] + residual.shape[1]], [-image]
+
+        def apply(direction: Floats) -> Floats:
+            coef, rest, a = np.hsplit(direction, edges)
+            curved = self._curve(self._expand(coef) + rest)
+            sums = np.column_stack([self._project(curved), curved.sum(axis=1)])
+            return np.hstack([(self._penalty * coef + sums) * self._is_free, a + curved, 0 * a])
+
+        def precondition(gradient: Floats) -> Floats:
+            on_factor, on_rest, _ = np.hsplit(gradient, edges)
+            rest = known.pop() if known else self._remainder(on_rest, self._dtype)
+            return np.hstack([inverse(on_factor), rest, on_rest])
+
+        gradient = np.hstack([self.gradient, residual, 0 * residual])
+        direction = self._solve(apply, precondition, gradient, share, 200, monitor)
+        coef, rest, a = np.hsplit(direction, edges)
+        change = self._expand(coef) + rest
+
+        def begin(block: Block) -> Floats:
+            block.change = np.ascontiguousarray(change[:, block.part])
+            return self.loss.differentiate(block, 1.0)
+
+        pull = float(np.vdot(self._penalty * coef, self.coef) + np.vdot(rest, self.a))
+        bend = float(np.vdot(self._penalty * coef, coef) + np.vdot(rest, a))
+        slope = float(np.vdot(gradient, direction))
+        length = self._search(slope, pull, bend, np.sum(self._on_blocks(begin), axis=0))
+        self.coef, self.a = self.coef + length * coef, self.a + length * a
+        self._rest, self._is_plain = self._rest + length * rest, False

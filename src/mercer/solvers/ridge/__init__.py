@@ -1,0 +1,1 @@
+"""The linear system of the squared loss with a kernel."""

@@ -1,0 +1,227 @@
+"""Kernel ridge and LS-SVM: choose the cheapest way through a ``RidgeSystem``.
+
+Conjugate gradients with a low-rank preconditioner is tried first where it looks cheaper than a
+Cholesky factorisation. Singular or indefinite systems that defeat both are solved by eigenvalues.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import linalg
+
+from mercer.kernels.factor import PivotedCholesky
+from mercer.kernels.gram import FLOP_NS, READ_NS, Gram
+from mercer.kernels.stored_gram import stored
+from mercer.runtime.arrays import Floats
+from mercer.runtime.monitor import Monitor
+from mercer.solvers.cholesky import BlockCholesky, cholesky_bytes
+from mercer.solvers.conjugate_gradients import Operator
+from mercer.solvers.report import ROUNDING, SCALING_ADVICE, Report, Solution
+from mercer.solvers.ridge.system import RidgeSystem
+from mercer.solvers.ridge.woodbury import Woodbury
+
+# Steps that gain one digit, over the square root of the condition number.
+_STEPS_PER_DIGIT = 0.85
+# How far float32 products lower a residual before it is measured again.
+_FLOAT32_REDUCTION = 2e-4
+_DIRECT_ROWS = 900
+_VECTORS_PER_TARGET = 16
+_STALLED_STEPS = 1000
+_LARGEST_SPECTRAL = 1500
+_SINGULAR = f"the system is singular in float64. {SCALING_ADVICE}, or a larger alpha"
+_TOO_SLOW = f"the system is too ill-conditioned. {SCALING_ADVICE}, a larger alpha or cache_size"
+
+
+def solve_ridge(
+    gram: Gram,
+    targets: Floats,
+    weights: Floats,
+    alphas: Floats,
+    has_intercept: bool,
+    tol: float,
+    monitor: Monitor,
+    guess: Floats | None = None,
+) -> Solution:
+    """Solve (K + alpha / weights) beta + b = y for each row of ``targets`` and its alpha."""
+    n_targets, n_rows = targets.shape
+    gram.resources.take(
+        8 * n_rows * (8 + _VECTORS_PER_TARGET * n_targets),
+        f"Kernel ridge on {n_rows:,} rows and {n_targets:,} targets",
+    )
+    gram = stored(gram)
+    offsets = targets[:, :1] * has_intercept
+    units = np.abs(targets - offsets).max(axis=1, keepdims=True)
+    units[units == 0] = 1
+    targets = (targets - offsets) / units
+    coef, intercept, reports = np.empty_like(targets), np.empty(n_targets), []
+    for alpha in np.unique(alphas):
+        group = alphas == alpha
+        watch = monitor.for_problem(tol)
+        system = RidgeSystem(gram, targets[group], weights, alpha, has_intercept)
+        if guess is not None:
+            system.try_solution(guess[group] / units[group] / system.scales)
+        with gram.resources.borrowed():
+            solver = _Solver(system, _aims(targets[group], weights, tol, has_intercept), watch)
+            solver.run()
+        coef[group], intercept[group] = system.u * system.scales, system.intercepts
+        gap = float(system.gaps.max())
+        reports.append(
+            Report(
+                converged=gap <= tol,
+                gap=gap,
+                objective=float(system.objectives @ units[group, 0] ** 2),
+                solver=solver.method,
+                n_iter=watch.n_iter,
+                seconds=monitor.seconds,
+                reason="" if gap <= tol else watch.limit_reached or solver.obstacle,
+            )
+        )
+    return Solution(coef * units, intercept * units[:, 0] + offsets[:, 0], Report.combined(reports))
+
+
+def _aims(targets: Floats, weights: Floats, tol: float, has_intercept: bool) -> Floats:
+    """Aim below tol where a target's mean dwarfs its spread, by which accuracy is judged."""
+    if has_intercept:
+        return np.full(len(targets), tol)
+    centred = targets - (targets @ weights / weights.sum())[:, None]
+    shares = np.sqrt((centred**2 @ weights) / np.maximum(targets**2 @ weights, 1e-300))
+    return np.maximum(tol * shares, min(tol, 1e-13))
+
+
+class _Solver:
+    """Tries the methods in order of cost, each from where the last one stopped."""
+
+    def __init__(self, system: RidgeSystem, aims: Floats, monitor: Monitor) -> None:
+        self._system, self._aims, self._monitor = system, aims, monitor
+        self._resources = system.gram.resources
+        self._n_rows = system.gram.shape[0]
+        self.method, self.obstacle = "none", _TOO_SLOW
+
+    @property
+    def _is_solved(self) -> bool:
+        return bool((self._system.gaps <= self._aims).all())
+
+    @property
+    def _is_over(self) -> bool:
+        return self._is_solved or bool(self._monitor.limit_reached) or self.obstacle == ROUNDING
+
+    def run(self) -> None:
+        n_rows, resources = self._n_rows, self._resources
+        is_required = n_rows <= _DIRECT_ROWS or self._system.alpha == 0
+        can_factorise = is_required or resources.fits(cholesky_bytes(n_rows))
+        if not is_required and not self._is_over:
+            direct_ns = n_rows**2 * (n_rows * FLOP_NS / 3 + self._system.gram.entry_ns + 1)
+            with resources.borrowed():
+                self._iterate(direct_ns if can_factorise else math.inf)
+        if can_factorise and not self._is_over:
+            with resources.borrowed():
+                self._factorise()
+        if n_rows <= _LARGEST_SPECTRAL and resources.fits(48 * n_rows**2) and not self._is_over:
+            self._diagonalise()
+
+    def _iterate(self, direct_ns: float) -> None:
+        """Run conjugate gradients, for no longer than the direct method would take."""
+        system, n_rows, gram = self._system, self._n_rows, self._system.gram
+        weights, n_targets = system.scales**2, len(self._aims)
+        digits = max(1.0, math.log10((system.gaps / self._aims).max()))
+        dtype: DTypeLike = np.float64
+        product_ns = n_rows**2 * (gram.product_ns + 1.5 * FLOP_NS * n_targets)
+        exposure = system.largest_entry * math.sqrt(n_rows) / system.alpha
+        if gram.float32_speedup > 1 and gram.float32_error * exposure < 1 / 8:
+            dtype, product_ns = np.float32, product_ns / gram.float32_speedup
+
+        def step_ns() -> float:
+            return product_ns + n_rows * factor.rank * (2 * READ_NS + 4 * FLOP_NS * n_targets)
+
+        def all_steps_ns() -> float:
+            return (
+                _STEPS_PER_DIGIT * digits * math.sqrt(1 + factor.error / system.alpha) * step_ns()
+            )
+
+        factor = PivotedCholesky(gram, weights, share=0.85)
+        while factor.can_grow and factor.error > system.alpha / 10:
+            factor.grow()
+            spent_ns = factor.cost_ns + n_rows * factor.rank**2 * FLOP_NS
+            if spent_ns > min(all_steps_ns() / 2, direct_ns / 4) or self._monitor.time_share > 0.3:
+                break
+        # Under a time limit, get a rough model first: a factorisation that is stopped gives none.
+        is_slower = all_steps_ns() > (1 + 2 / math.sqrt(n_targets)) * direct_ns
+        if factor.can_grow and is_slower and not self._monitor.time_share:
+            return
+        self.method = "conjugate_gradients"
+        inverse = Woodbury(factor, system.scales, system.alpha, self._resources)
+        if self._monitor.limit_reached:
+            system.try_solution(system.constrained(inverse)(system.residuals))
+        self._refine(inverse, max(direct_ns / step_ns(), 30), dtype)
+
+    def _factorise(self) -> None:
+        """Where rounding swamps alpha, inflate the diagonal until the solution means something."""
+        n_rows, system, monitor = self._n_rows, self._system, self._monitor
+        self._resources.take(cholesky_bytes(n_rows), f"Factorising a kernel of {n_rows:,} rows")
+        sizes = np.abs(system.gram.diagonal)
+        for jitter in (0.0, 1e-14 * sizes, 1e-14 * sizes.max(), 1e-12 * sizes.max()):
+            factor, strip = (
+                BlockCholesky(n_rows, self._resources),
+                partial(system.strip, jitter=jitter),
+            )
+            if not factor.factorise(strip, lambda: monitor.limit_reached):
+                continue
+            self._apply("cholesky", system.constrained(factor.solve))
+            self.obstacle = _SINGULAR
+            if system.gaps.max() < 0.01:
+                self._refine(factor.solve, 20)
+                self.obstacle = ROUNDING
+                return
+
+    def _diagonalise(self) -> None:
+        """Take the least-squares solution of least norm."""
+        system, lower = self._system, np.tril(self._system.strip(slice(0, self._n_rows)))
+        matrix = system.project(system.project(lower + np.tril(lower, -1).T).T)
+        values, vectors = linalg.eigh(matrix, driver="evd")
+        kept = np.abs(values) > 4 * math.sqrt(self._n_rows) * math.ulp(1.0) * np.abs(values).max()
+        self.obstacle = _SINGULAR
+        inverses = np.where(kept, 1 / values, 0)
+        self._apply("eigenvalues", lambda rows: (rows @ vectors * inverses) @ vectors.T, slack=1.01)
+
+    def _apply(self, method: str, inverse: Operator, slack: float = 1.0) -> None:
+        """Solve directly, and keep the result unless it is worse than the last."""
+        system, before = self._system, self._system.gaps
+        system.try_solution(inverse(system.project(system.right_sides)), slack)
+        if (system.gaps != before).any():
+            self.method = method
+        self._monitor.advance(float(system.gaps.max()))
+
+    def _refine(self, inverse: Operator, max_steps: float, dtype: DTypeLike = np.float64) -> None:
+        """Correct by conjugate gradients and measure in float64, until solved or stuck."""
+        system, monitor = self._system, self._monitor
+        if self._is_over:
+            return
+        precondition = system.constrained(inverse)
+        last_step = monitor.n_iter + max_steps
+        while not self._is_over:
+            gaps = system.gaps
+            aims = np.maximum(0.7 * self._aims, gaps * _FLOAT32_REDUCTION * (dtype == np.float32))
+            aims[gaps <= self._aims] = np.inf
+            best, best_step = math.inf, monitor.n_iter
+
+            def keep_going(excess: float, aim: float = aims.min()) -> bool:
+                nonlocal best, best_step
+                monitor.advance(excess * aim)
+                if excess < best / 2:
+                    best, best_step = excess, monitor.n_iter
+                is_stalled = monitor.n_iter > best_step + _STALLED_STEPS
+                return not (monitor.limit_reached or is_stalled or monitor.n_iter > last_step)
+
+            step, finished = system.correction(precondition, aims, dtype, keep_going)
+            # A step that was cut short lowers the error, if not yet the residual.
+            system.try_solution(system.u + step, math.inf if monitor.limit_reached else 1.0)
+            if not finished:
+                return
+            if (system.gaps > np.maximum(gaps / 3, self._aims)).any():
+                if dtype == np.float64:
+                    if system.gaps.max() < 0.01:
+                        self.obstacle = ROUNDING
+                    return
+                dtype = np.float64
