@@ -17,6 +17,8 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mercer.estimators import cluster_input
+from mercer.estimators import search_space as spaces
+from mercer.estimators.fitted import Fitted
 from mercer.estimators.parameters import RULES, Rule, check_parameter
 from mercer.formulations.training import Training
 from mercer.model.linear_model import LinearModel
@@ -29,6 +31,15 @@ from mercer.runtime.threads import computing
 from mercer.solvers.report import Report
 
 _INPUT_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+_HELD_AS = {
+    "feature_names": "feature_names_in_",
+    "has_flat_target": "_has_flat_target",
+    "classes": "classes_",
+    "class_weights": "class_weight_",
+    "link": "link_",
+    "pair_rounds": "_pair_rounds",
+    "support_sizes": "_support_sizes",
+}
 
 
 class UselessFitWarning(UserWarning):
@@ -202,6 +213,54 @@ class Estimator(BaseEstimator, ABC):
         if "model_" not in vars(self):
             check_is_fitted(self, "model_")
         return self.model_
+
+    @property
+    def fitted_(self) -> Fitted:
+        """All that the fit left."""
+        model, held = self._fitted, vars(self)
+        found = {field: held[name] for field, name in _HELD_AS.items() if name in held}
+        return Fitted(model, self.report_, is_imported=self.report_.solver == "imported", **found)
+
+    def restore(self, fitted: Fitted) -> Self:
+        """Become the estimator whose ``fitted_`` this was."""
+        self.model_, self.report_ = fitted.model, fitted.report
+        self.n_features_in_ = fitted.model.width
+        for field, name in _HELD_AS.items():
+            if getattr(fitted, field) is not None:
+                setattr(self, name, getattr(fitted, field))
+        return self
+
+    def search_space(self) -> spaces.SearchSpace:
+        """Declare which parameters a search should vary, and how loosely it may fit."""
+        given = self.get_params(deep=False)
+        kernel, n_centers = given.get("kernel"), given.get("n_centers")
+        ranges = []
+        names = ("rbf", "laplacian", "matern", "chi2", "poly", "polynomial", "sigmoid")
+        if kernel in names and "length_scale" not in (given["kernel_params"] or {}):
+            ranges.append(spaces.GAMMA)
+        if "C" in given:
+            cost = spaces.DENSE_COST if hasattr(type(self), "X_fit_") else spaces.COST
+            ranges.append(spaces.SQUARED_COST if "squared" in given.get("loss", "") else cost)
+        if "alpha" in given:
+            ranges.append(spaces.ALPHA)
+        if "epsilon" in given:
+            ranges.append(spaces.EPSILON)
+        if "nu" in given:
+            ranges.append(spaces.REGRESSION_NU if "C" in given else spaces.CLASSIFICATION_NU)
+        if "tol" not in given:
+            return spaces.SearchSpace(may_warm_start=False)
+        efforts = spaces.relative_efforts(self.tol)
+        if hasattr(type(self), "support_"):
+            efforts = spaces.support_vector_efforts(self.tol, n_centers, given.get("epsilon", 0.1))
+        has_path = (
+            np.ndim(given.get("alpha", [])) == 0
+            and given["alpha"] > 0
+            and not (callable(kernel) or kernel == "precomputed")
+            and not (n_centers or given.get("class_weight") or given.get("probability"))
+        )
+        return spaces.SearchSpace(
+            tuple(ranges), *efforts, has_path, kernel=kernel, takes_centres="n_centers" in given
+        )
 
     @property
     def n_iter_(self) -> Any:

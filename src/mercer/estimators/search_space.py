@@ -1,0 +1,76 @@
+"""What an estimator declares to a search: which parameters, where, and how loosely to fit."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Unit = Literal["gamma", "cost", "squared_cost", "penalty", "target", "nu"]
+"""What a parameter is measured in. With ``size`` the kernel's, and ``weight`` a row's mean:
+
+gamma         1 / the typical distance between rows
+cost          the target's spread / size / weight
+squared_cost  1 / size / weight
+penalty       size * weight
+target        the target's spread, which is 1 for a classifier
+nu            a little under the largest feasible nu
+"""
+
+
+@dataclass(frozen=True)
+class SearchRange:
+    """Candidate values are the unit times 2^k, for whole k within the limits."""
+
+    name: str
+    unit: Unit
+    first: tuple[int, ...]
+    """The exponents of the first, coarse grid."""
+    lowest: int
+    highest: int
+    is_path: bool = False
+    """Whether many values cost little more than one."""
+
+
+GAMMA = SearchRange("gamma", "gamma", (-7, -4, -1, 2, 5), -16, 10)
+COST = SearchRange("C", "cost", (0, 4, 8), -10, 18)
+SQUARED_COST = SearchRange("C", "squared_cost", (0, 4, 8), -10, 18)
+# Further up, the rounding of a coefficient for every row hides the gap.
+DENSE_COST = SearchRange("C", "cost", (0, 4, 8), -10, 14)
+ALPHA = SearchRange("alpha", "penalty", (-12, -9, -6, -3, 0, 3), -30, 16, is_path=True)
+EPSILON = SearchRange("epsilon", "target", (-3,), -10, 0)
+REGRESSION_NU = SearchRange("nu", "nu", (-1,), -8, 0)
+CLASSIFICATION_NU = SearchRange("nu", "nu", (-3, -1), -8, 0)
+
+_MOST_RANKING_ROUNDS = 400
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """An estimator's declaration, given its present parameters."""
+
+    ranges: tuple[SearchRange, ...] = ()
+    ranking: dict[str, Any] = field(default_factory=dict)
+    """Parameters that loosen a fit as far as still ranks it fairly, and may cap its rounds."""
+    careful: dict[str, Any] = field(default_factory=dict)
+    """Parameters that loosen a fit only as far as moves a score by well under 1e-3."""
+    has_alpha_path: bool = False
+    """Whether the model is plain least squares, so that one factorisation serves all alphas."""
+    may_warm_start: bool = True
+    """False if the answer depends on where the fit starts."""
+    kernel: Any = None
+    """The ``kernel`` parameter, or None for a linear model."""
+    takes_centres: bool = False
+    """Whether it has the parameter ``n_centers``."""
+
+
+def relative_efforts(tol: float) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the ranking and the careful parameters where ``tol`` bounds a relative gap."""
+    return {"tol": max(tol, 1e-3)}, {"tol": max(tol, 1e-4)}
+
+
+def support_vector_efforts(
+    tol: float, n_centers: int | None = None, epsilon: float = 0.1
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the same for a support vector machine, whose exact ``tol`` is in units of y."""
+    careful = {"tol": 3 * tol if tol <= 1e-3 else tol}
+    if n_centers is not None:
+        return relative_efforts(tol)[0], careful
+    return {"tol": max(tol, min(0.05, epsilon / 2)), "max_iter": _MOST_RANKING_ROUNDS}, careful
