@@ -1,6 +1,7 @@
 """The .mercer format."""
 
 import errno
+import inspect
 import json
 import os
 import pickle
@@ -21,6 +22,8 @@ from sklearn.preprocessing import StandardScaler
 
 import mercer
 from mercer import SVC, SVR, Ridge, Tuned
+from mercer.io.model_files import records
+from mercer.io.model_files.record import ValueRecord
 from tests.conftest import class_data, houses, regression_data
 from tests.models import make
 
@@ -50,6 +53,21 @@ def test_files_of_released_formats_open_whole(path):
         compare(answer, known[method])
 
 
+@pytest.mark.parametrize("record", records.RECORDS, ids=lambda record: record.name)
+def test_a_record_has_its_own_name_and_all_its_class_holds(record):
+    assert [each.name for each in records.RECORDS].count(record.name) == 1
+    if isinstance(record, ValueRecord):
+        saved = {*record.arguments.values(), *record.left_out}
+        assert saved == inspect.signature(record.cls).parameters.keys()
+
+
+def test_a_file_names_no_private_attribute_and_is_saved_again_unchanged(tmp_path):
+    mercer.save(make.fitted("tuned_grade")[0], tmp_path / "m")
+    assert b'"_' not in zipfile.Path(tmp_path / "m", "model.json").read_bytes()
+    mercer.save(mercer.load(tmp_path / "m"), tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "m").read_bytes()
+
+
 def test_tuned_keeps_its_table_intervals_and_search_but_no_code(tmp_path):
     frame = houses(250)
     X, y = frame.drop(columns="price"), frame["price"]
@@ -60,6 +78,7 @@ def test_tuned_keeps_its_table_intervals_and_search_but_no_code(tmp_path):
     loaded = mercer.load(tmp_path / "m")
     assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
     assert (loaded.cv, loaded.scoring, loaded.score(X, y)) == (None, None, model.score(X, y))
+    assert vars(loaded).keys() == vars(model).keys()
     assert loaded.cv_results_["param_C"].tolist() == [1, 10]
 
 
@@ -107,10 +126,13 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (b'"format": 1', b'"format": 7', "format 7.*Upgrade"),
+        (b'"format": 2', b'"format": 7', "format 7.*Upgrade"),
         (b'"SVC"', b'"os.system"', "damaged"),
         (b'"class_sizes": {"tuple": [', b'"class_sizes": {"tuple": [9999', "class sizes"),
-        (b'"n_features_in_": 5', b'"n_features_in_": 4', "columns"),
+        (b'"n_features": 5', b'"n_features": 4', "columns"),
+        (b'"n_features": 5', b'"n_features": 5, "predict": 0', "fields in SVC"),
+        (b'"n_features": 5, ', b"", "invalid n_features"),
+        (b'["shrinking", true]', b'["predict", true]', "damaged"),
         (b'"name": "rbf"', b'"name": 3', "invalid name"),
         (
             b"'<f8', 'fortran_order': False, 'shape': (",

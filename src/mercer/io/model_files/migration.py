@@ -1,0 +1,43 @@
+"""The steps by which a family of records turns format 1's plain data into today's."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from mercer.io.model_files.record import EstimatorRecord, Stored
+
+Upgrade = Callable[[Stored], Any]
+"""Takes a record of format 1, whose own parts are already upgraded, and returns today's."""
+
+
+def changed(added: Mapping[str, Any] | None = None, dropped: Sequence[str] = ()) -> Upgrade:
+    """Upgrade a record that has gained fields, with these values in old files, or lost some."""
+
+    def upgrade(old: Stored) -> Stored:
+        kept = {name: value for name, value in old.fields.items() if name not in dropped}
+        return Stored(old.name, kept | dict(added or {}))
+
+    return upgrade
+
+
+def from_attributes(
+    record: EstimatorRecord, fields: Mapping[str, str], added: Mapping[str, Any] | None = None
+) -> Upgrade:
+    """Upgrade an estimator, which format 1 held as its attributes.
+
+    ``fields`` names the field that each fitted attribute became. A fitted estimator also gets the
+    fields in ``added``. Parameters that are newer than the file keep their defaults.
+    """
+
+    def upgrade(old: Stored) -> Stored:
+        parameters = inspect.signature(record.cls).parameters
+        wanted = {each.name for each in record.fitted}
+        new = {"parameters": {name: old.fields[name] for name in parameters if name in old.fields}}
+        for attribute, name in fields.items():
+            if attribute in old.fields and name in wanted:
+                new[name] = old.fields[attribute]
+        if record.is_fitted(new):
+            new |= added or {}
+        return Stored(record.name, new)
+
+    return upgrade

@@ -1,0 +1,46 @@
+"""All that a file can hold. Each family lists its ``RECORDS``, and its ``FROM_FORMAT_1``."""
+
+from typing import Any
+
+from mercer.io.model_files.migration import Upgrade
+from mercer.io.model_files.record import EstimatorRecord, Record, Stored
+from mercer.io.model_files.records import estimators, kernels, models, tables, tuning
+
+_FAMILIES = (kernels, models, estimators, tables, tuning)
+RECORDS: list[Record] = [record for family in _FAMILIES for record in family.RECORDS]
+_BY_NAME = {record.name: record for record in RECORDS}
+_BY_CLASS = {record.cls: record for record in RECORDS}
+_FROM_FORMAT_1: dict[str, Upgrade] = {
+    name: upgrade for family in _FAMILIES for name, upgrade in family.FROM_FORMAT_1.items()
+}
+
+
+def to_stored(value: Any) -> Stored:
+    """Return an object's record, or refuse one that has none."""
+    record = _BY_CLASS.get(type(value))
+    if record is not None:
+        return Stored(record.name, record.fields_of(value))
+    if callable(value):
+        raise ValueError("A model with a callable kernel cannot be saved as data. Use pickle.")
+    raise ValueError(
+        "A .mercer file holds only Mercer's own models, as data, and cannot hold a "
+        f"{type(value).__name__}. Let Tuned prepare the table, or use pickle."
+    )
+
+
+def upgrade(stored: Stored) -> Any:
+    """Return today's form of a record of format 1."""
+    if stored.name in _FROM_FORMAT_1:
+        return _FROM_FORMAT_1[stored.name](stored)
+    return stored
+
+
+def build(stored: Stored) -> Any:
+    """Return the checked object."""
+    return _BY_NAME[stored.name].build(stored.fields)
+
+
+def is_fitted_estimator(stored: Stored) -> bool:
+    """Say whether this record can be a whole file's."""
+    record = _BY_NAME[stored.name]
+    return isinstance(record, EstimatorRecord) and record.is_fitted(stored.fields)

@@ -1,0 +1,48 @@
+"""The records of how a table is read and scaled."""
+
+import numpy as np
+
+from mercer.io.model_files.checks import need
+from mercer.io.model_files.migration import Upgrade
+from mercer.io.model_files.record import Fitted, Record, ValueRecord
+from mercer.io.tables.origin import Origin
+from mercer.preparation.columns import Column
+from mercer.preparation.dates import DAYS_PER_CYCLE
+from mercer.preparation.scaling import Scaling
+from mercer.preparation.table import Table
+
+FEATURE_NAMES = Fitted("feature_names", "feature_names_in_", np.ndarray, is_optional=True)
+ORIGIN = Fitted("origin", "origin_", Origin, is_optional=True)
+
+
+def _check_column(column: Column) -> None:
+    need(set(column.cycles) <= DAYS_PER_CYCLE.keys(), "dates")
+
+
+def _check_scaling(scaling: Scaling) -> None:
+    need(scaling.fill.ndim == 1, "scaling")
+    need(scaling.fill.shape == scaling.centre.shape == scaling.factor.shape, "scaling")
+
+
+RECORDS: list[Record] = [
+    ValueRecord(
+        "Column",
+        Column,
+        (
+            "name",
+            "kind",
+            "categories",
+            "date_format",
+            "cycles",
+            "marks_missing",
+            "unit",
+            "missing",
+        ),
+        check=_check_column,
+    ),
+    ValueRecord("Table", Table, ("n_inputs", "columns")),
+    ValueRecord("Scaling", Scaling, ("fill", "centre", "factor"), check=_check_scaling),
+    ValueRecord("Origin", Origin, ("columns", "targets", "first_index", "has_decimal_commas")),
+]
+
+FROM_FORMAT_1: dict[str, Upgrade] = {}

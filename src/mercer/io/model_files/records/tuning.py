@@ -1,0 +1,122 @@
+"""The records of ``Tuned``, its winner and its intervals."""
+
+import numpy as np
+from sklearn.base import is_regressor
+
+from mercer.estimators.base import Estimator
+from mercer.io.model_files.checks import need
+from mercer.io.model_files.migration import Upgrade, from_attributes
+from mercer.io.model_files.record import EstimatorRecord, Fitted, Record, ValueRecord
+from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
+from mercer.tuning.conformal import Intervals
+from mercer.tuning.prepared import Preparation, Prepared, Recipe
+from mercer.tuning.tuned import Tuned
+
+
+def _check_intervals(intervals: Intervals) -> None:
+    errors = intervals.errors
+    need(errors.ndim == 1 and errors.size and errors.shape == intervals.weights.shape, "intervals")
+
+
+def _check_preparation(preparation: Preparation) -> None:
+    features = preparation.features
+    need(preparation.steps is None, "columns")
+    need(features is None or len(features.fill) == preparation.table.width, "scaling")
+
+
+def _check_prepared(prepared: Prepared) -> None:
+    estimator = prepared.estimator_
+    targets = prepared.preparation_.targets
+    need(type(prepared.estimator) is type(estimator), "estimator")
+    need(prepared.preparation_.table.width == estimator.n_features_in_, "columns")
+    need(targets is None or len(targets.fill) == len(estimator.model_.intercept), "scaling")
+
+
+def _check_tuned(tuned: Tuned) -> None:
+    estimator = tuned._prepared.estimator_
+    preparation = tuned._prepared.preparation_
+    need(type(tuned.estimator) is type(estimator), "estimator")
+    if not is_regressor(tuned):
+        return
+    need(len(tuned.intervals_) == len(estimator.model_.intercept), "intervals")
+    # The noise is predicted from the prediction, and the features if there are any.
+    noise_width = 1 if preparation.features is None else preparation.table.width + 1
+    for intervals in tuned.intervals_:
+        need(intervals.noise is None or intervals.noise.width == noise_width, "columns")
+
+
+def _restore_tuned(tuned: Tuned) -> None:
+    tuned.scorer_ = tuned.resolve_scorer()
+
+
+_PREPARED = EstimatorRecord(
+    "Prepared",
+    Prepared,
+    (
+        Fitted("estimator", "estimator_", Estimator),
+        Fitted("preparation", "preparation_", Preparation),
+        ORIGIN,
+    ),
+    check=_check_prepared,
+)
+_TUNED = EstimatorRecord(
+    "Tuned",
+    Tuned,
+    (
+        Fitted("winner", "_prepared", Prepared),
+        Fitted("best_index", "best_index_", int),
+        Fitted("best_parameters", "best_params_", dict),
+        Fitted("best_score", "best_score_", float),
+        Fitted("results", "cv_results_", dict),
+        Fitted("n_splits", "n_splits_", int),
+        Fitted("held_out_rows", "held_out_rows_", np.ndarray),
+        Fitted("out_of_fold", "out_of_fold_", np.ndarray),
+        Fitted("intervals", "intervals_", list[Intervals], is_optional=True),
+        Fitted("n_features", "n_features_in_", int | None),
+        FEATURE_NAMES,
+        ORIGIN,
+    ),
+    check=_check_tuned,
+    restore=_restore_tuned,
+)
+
+RECORDS: list[Record] = [
+    ValueRecord("Recipe", Recipe, ("scale", "missing_values", "day_first")),
+    ValueRecord(
+        "Preparation",
+        Preparation,
+        ("steps", "table", "features", "targets"),
+        check=_check_preparation,
+    ),
+    ValueRecord(
+        "Intervals",
+        Intervals,
+        ("errors", "weights", "noise", "power", "prediction_scale"),
+        check=_check_intervals,
+    ),
+    _PREPARED,
+    _TUNED,
+]
+
+FROM_FORMAT_1: dict[str, Upgrade] = {
+    "Prepared": from_attributes(
+        _PREPARED, {"estimator_": "estimator", "preparation_": "preparation", "origin_": "origin"}
+    ),
+    "Tuned": from_attributes(
+        _TUNED,
+        {
+            "_prepared": "winner",
+            "best_index_": "best_index",
+            "best_params_": "best_parameters",
+            "best_score_": "best_score",
+            "cv_results_": "results",
+            "n_splits_": "n_splits",
+            "held_out_rows_": "held_out_rows",
+            "out_of_fold_": "out_of_fold",
+            "intervals_": "intervals",
+            "n_features_in_": "n_features",
+            "feature_names_in_": "feature_names",
+            "origin_": "origin",
+        },
+    ),
+}
