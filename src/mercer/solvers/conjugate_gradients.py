@@ -15,6 +15,11 @@ def row_dots(a: Floats, b: Floats) -> Floats:
     return np.einsum("ij,ij->i", a, b)
 
 
+def row_sizes(rows: Floats) -> Floats:
+    """Return a column that scales each row to at most 1, and so into float32's range."""
+    return np.abs(rows).max(axis=1, keepdims=True) + 1e-300
+
+
 def conjugate_gradients(
     apply: Operator,
     precondition: Operator,

@@ -1,6 +1,8 @@
 """Kernel ridge for many alphas at once: leave-one-out values, and rough fits for ranking."""
 
 import math
+from contextlib import suppress
+from itertools import count
 
 import numpy as np
 from scipy import linalg
@@ -10,35 +12,56 @@ from mercer.kernels.gram import FLOP_NS, Gram
 from mercer.kernels.stored_gram import stored
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.conjugate_gradients import conjugate_gradients
-from mercer.solvers.ridge.woodbury import core_inverse, expand, project, weighted_products
+from mercer.solvers.ridge.factorisation import RidgeFactor
+from mercer.solvers.ridge.system import RidgeMatrix
+from mercer.solvers.ridge.woodbury import Woodbury
 
 # Enough to settle a validation score to well under 1e-3.
 _PATH_TOL = 5e-4
+# An alpha that is expected to need more steps is left for a fit of its own.
 _MOST_STEPS = 150
+# So is one under this share of the trace, where the preconditioner is mostly rounding.
+_SMALLEST_ALPHA = 1e-12
+_FACTORS_PER_EIGENDECOMPOSITION = 4
 
 
 def leave_one_out(
     gram: Gram, targets: Floats, weights: Floats, alphas: Floats, has_intercept: bool
 ) -> Floats:
-    """Return each row's score under a fit to all others, of shape (alphas, targets, rows).
+    """Return each row's score under a fit to all others, of shape (alphas, targets, rows)."""
+    matrices = [RidgeMatrix(gram, weights, alpha, has_intercept) for alpha in alphas]
+    if len(alphas) <= _FACTORS_PER_EIGENDECOMPOSITION:
+        with suppress(np.linalg.LinAlgError):  # Eigenvalues also serve an indefinite kernel.
+            return targets - np.array([_errors_by_factor(each, targets) for each in matrices])
+    return targets - _errors_by_eigenvalues(matrices, targets)
 
-    With C the inverse that maps S y to u, row i's error when it is left out is u_i / (C_ii s_i).
-    """
-    n_rows, scales = gram.shape[0], np.sqrt(weights)
-    gram.resources.take(32 * n_rows**2, f"Leave-one-out on {n_rows:,} rows")
-    matrix = gram.block(gram.everything, gram.everything) * scales * scales[:, None]
-    values, vectors = linalg.eigh(matrix, driver="evd", overwrite_a=True)
-    squares, rotated, normal = vectors**2, targets * scales @ vectors, scales @ vectors
-    scores = np.empty((len(alphas), *targets.shape))
-    for index, alpha in enumerate(alphas):
-        inverses = 1 / (values + alpha)
-        u, diagonal = rotated * inverses @ vectors.T, squares @ inverses
-        if has_intercept:
-            image = vectors @ (normal * inverses)
+
+def _errors_by_factor(matrix: RidgeMatrix, targets: Floats) -> Floats:
+    with matrix.gram.resources.borrowed():
+        factor = RidgeFactor.of(matrix)
+        u = matrix.constrained(factor.solve_weighted)(targets * matrix.scales)
+        return factor.leave_one_out_errors(u * matrix.scales, len(matrix.weights))
+
+
+def _errors_by_eigenvalues(matrices: list[RidgeMatrix], targets: Floats) -> Floats:
+    """With C the inverse that maps S y to u, row i's error is u_i / (C_ii s_i)."""
+    n_rows, scales = targets.shape[1], matrices[0].scales
+    matrices[0].gram.resources.take(32 * n_rows**2, f"Leave-one-out on {n_rows:,} rows")
+    values, vectors = linalg.eigh(matrices[0].weighted_kernel(), driver="evd", overwrite_a=True)
+    squares = vectors**2
+    rotated_targets = targets * scales @ vectors
+    rotated_scales = scales @ vectors
+    errors = np.empty((len(matrices), *targets.shape))
+    for index, matrix in enumerate(matrices):
+        inverses = 1 / (values + matrix.alpha)
+        u = rotated_targets * inverses @ vectors.T
+        diagonal = squares @ inverses
+        if matrix.has_intercept:
+            image = vectors @ (rotated_scales * inverses)
             u -= np.outer(u @ scales, image) / (image @ scales)
             diagonal -= image**2 / (image @ scales)
-        scores[index] = targets - u / (diagonal * scales)
-    return scores
+        errors[index] = u / (diagonal * scales)
+    return errors
 
 
 def ridge_path(
@@ -48,64 +71,76 @@ def ridge_path(
 
     All alphas share one low-rank factor, and every kernel product.
     """
-    gram, resources, scales = stored(gram), gram.resources, np.sqrt(weights)
-    n_rows, everything, shape = gram.shape[0], gram.everything, (len(alphas), *targets.shape)
-    resources.take(100 * math.prod(shape), "A path of alphas")
-    factor = PivotedCholesky(gram, weights, share=0.7)
-    step_ns = (
-        n_rows**2 * (gram.product_ns + 2 * FLOP_NS * math.prod(shape[:2])) / gram.float32_speedup
-    )
-    while factor.can_grow and factor.error > 2 * alphas.min():
-        factor.grow()
-        n_steps = min(_MOST_STEPS, 3 * math.sqrt(1 + factor.error / alphas.min()))
-        if (
-            factor.cost_ns * 1.7 + len(alphas) * factor.rank**3 * FLOP_NS / 2
-            > n_steps * step_ns / 2
-        ):
-            break
-    is_solved = 3 * np.sqrt(factor.error / alphas) < _MOST_STEPS
-    is_solved &= alphas > 1e-12 * (weights @ np.abs(gram.diagonal))
+    gram = stored(gram)
+    shape = (len(alphas), *targets.shape)
+    gram.resources.take(100 * math.prod(shape), "A path of alphas")
+    factor = _shared_factor(gram, weights, alphas, len(targets))
+    is_solved = _expected_steps(factor.error / alphas) < _MOST_STEPS
+    is_solved &= alphas > _SMALLEST_ALPHA * (weights @ np.abs(gram.diagonal))
     coef, intercept = np.zeros(shape), np.zeros(shape[:2])
     if factor.is_indefinite or not is_solved.any():
-        return coef, intercept, is_solved & False
+        return coef, intercept, np.zeros_like(is_solved)
 
-    shifts, core = alphas[is_solved, None], weighted_products(factor.rows, scales, resources)
-    cores = [core_inverse(core.copy(), alpha, resources) for alpha in shifts.ravel()]
-    noise = gram.float32_error * np.abs(gram.diagonal * weights).max() * math.sqrt(n_rows)
-    dtype = np.float32 if gram.float32_speedup > 1 and noise < shifts.min() / 8 else np.float64
-    # The intercept comes from one more right-hand side. Each alpha's are solved as one long vector.
-    offsets = targets @ weights / weights.sum() * has_intercept
-    sides = np.vstack([targets - offsets[:, None], *[np.ones(n_rows)] * has_intercept]) * scales
+    matrix = RidgeMatrix(gram, weights, alphas[is_solved].min())
+    if not has_intercept:
+        coef[is_solved], is_finished = _solve_together(matrix, factor, alphas[is_solved], targets)
+        return coef, intercept, is_solved & is_finished
+    # The intercept comes from one more right-hand side, of ones.
+    means = targets @ weights / weights.sum()
+    sides = np.vstack([targets - means[:, None], np.ones(len(weights))])
+    solved, is_finished = _solve_together(matrix, factor, alphas[is_solved], sides)
+    of_targets, of_ones = solved[:, :-1], solved[:, -1:]
+    levels = of_targets.sum(axis=2) / of_ones.sum(axis=2)
+    coef[is_solved] = of_targets - levels[:, :, None] * of_ones
+    intercept[is_solved] = levels + means
+    return coef, intercept, is_solved & is_finished
+
+
+def _expected_steps(condition: Floats | float) -> Floats:
+    return 3 * np.sqrt(condition)
+
+
+def _shared_factor(gram: Gram, weights: Floats, alphas: Floats, n_targets: int) -> PivotedCholesky:
+    factor = PivotedCholesky(gram, weights, share=0.7)
+    entry_ns = gram.product_ns + 2 * FLOP_NS * len(alphas) * n_targets
+    step_ns = len(weights) ** 2 * entry_ns / gram.float32_speedup
+    while factor.can_grow and factor.error > 2 * alphas.min():
+        factor.grow()
+        n_steps = min(_MOST_STEPS, _expected_steps(1 + factor.error / alphas.min()))
+        spent_ns = factor.cost_ns * 1.7 + len(alphas) * factor.rank**3 * FLOP_NS / 2
+        if spent_ns > n_steps * step_ns / 2:
+            break
+    return factor
+
+
+def _solve_together(
+    matrix: RidgeMatrix, factor: PivotedCholesky, alphas: Floats, sides: Floats
+) -> tuple[Floats, bool]:
+    """Return beta for each alpha and side. One alpha's sides are solved as one long vector."""
+    n_rows, dtype = sides.shape[1], matrix.product_dtype
+    inverse = Woodbury(factor, matrix.scales, alphas, matrix.gram.resources)
+    sides = sides * matrix.scales
     sizes = np.linalg.norm(sides, axis=1, keepdims=True) + 1e-300
-    unsolved = np.arange(len(shifts))
+    unsolved = np.arange(len(alphas))
+    steps = count(1)
 
     def select(rows: Indices) -> None:
         nonlocal unsolved
         unsolved = rows
 
     def apply(vectors: Floats) -> Floats:
-        sums = gram.matvec(vectors.reshape(-1, n_rows) * scales, everything, everything, dtype)
-        return (sums * scales).reshape(vectors.shape) + shifts[unsolved] * vectors
+        products = matrix.kernel_product(vectors.reshape(-1, n_rows), dtype)
+        return products.reshape(vectors.shape) + alphas[unsolved, None] * vectors
 
     def precondition(vectors: Floats) -> Floats:
-        rows = vectors.reshape(-1, n_rows)
-        parts = np.split(project(factor.rows, rows * scales, resources), len(vectors))
-        inner = [cores[index](part) for index, part in zip(unsolved, parts, strict=True)]
-        rest = rows - expand(factor.rows, np.concatenate(inner), resources) * scales
-        return rest.reshape(vectors.shape) / shifts[unsolved]
+        return inverse(vectors.reshape(-1, n_rows), unsolved.tolist()).reshape(vectors.shape)
 
-    steps = iter(range(2 * _MOST_STEPS, -1, -1))
-    right_sides = np.tile((sides / sizes).ravel(), (len(shifts), 1))
-    aims = np.full(len(shifts), _PATH_TOL)
     u, is_finished = conjugate_gradients(
-        apply, precondition, right_sides, aims, lambda _: next(steps) > 0, select=select
+        apply,
+        precondition,
+        right_sides=np.tile((sides / sizes).ravel(), (len(alphas), 1)),
+        aims=np.full(len(alphas), _PATH_TOL),
+        keep_going=lambda _: next(steps) <= 2 * _MOST_STEPS,
+        select=select,
     )
-    beta = u.reshape(len(shifts), *sides.shape) * sizes * scales
-    if has_intercept:
-        levels = beta[:, :-1].sum(axis=2) / beta[:, -1:].sum(axis=2)
-        beta, intercept[is_solved] = (
-            beta[:, :-1] - levels[:, :, None] * beta[:, -1:],
-            levels + offsets,
-        )
-    coef[is_solved] = beta
-    return coef, intercept, is_solved & is_finished
+    return u.reshape(len(alphas), *sides.shape) * sizes * matrix.scales, is_finished

@@ -5,7 +5,6 @@ Cholesky factorisation. Singular or indefinite systems that defeat both are solv
 """
 
 import math
-from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,10 +15,11 @@ from mercer.kernels.gram import FLOP_NS, READ_NS, Gram
 from mercer.kernels.stored_gram import stored
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
-from mercer.solvers.cholesky import BlockCholesky, cholesky_bytes
+from mercer.solvers.cholesky import cholesky_bytes
 from mercer.solvers.conjugate_gradients import Operator
 from mercer.solvers.report import ROUNDING, SCALING_ADVICE, Report, Solution
-from mercer.solvers.ridge.system import RidgeSystem
+from mercer.solvers.ridge.factorisation import RidgeFactor, candidate_factors
+from mercer.solvers.ridge.system import RidgeMatrix, RidgeSystem
 from mercer.solvers.ridge.woodbury import Woodbury
 
 # Steps that gain one digit, over the square root of the condition number.
@@ -29,6 +29,9 @@ _FLOAT32_REDUCTION = 2e-4
 _DIRECT_ROWS = 900
 _VECTORS_PER_TARGET = 16
 _STALLED_STEPS = 1000
+_MOST_REFINEMENTS = 20
+# A solution with a larger gap than this says nothing, so rounding is not all that is wrong.
+_MEANINGFUL_GAP = 0.01
 _LARGEST_SPECTRAL = 1500
 _SINGULAR = f"the system is singular in float64. {SCALING_ADVICE}, or a larger alpha"
 _TOO_SLOW = f"the system is too ill-conditioned. {SCALING_ADVICE}, a larger alpha or cache_size"
@@ -51,34 +54,56 @@ def solve_ridge(
         f"Kernel ridge on {n_rows:,} rows and {n_targets:,} targets",
     )
     gram = stored(gram)
-    offsets = targets[:, :1] * has_intercept
+    coef, intercept, reports = np.empty(targets.shape), np.empty(n_targets), []
+    for alpha in np.unique(alphas):
+        group = alphas == alpha
+        matrix = RidgeMatrix(gram, weights, alpha, has_intercept)
+        start = None if guess is None else guess[group]
+        solution = _solve(matrix, targets[group], tol, monitor, guess=start)
+        coef[group] = solution.coef
+        intercept[group] = solution.intercept
+        reports.append(solution.report)
+    return Solution(coef, intercept, Report.combined(reports))
+
+
+def solve_factorised(
+    factor: RidgeFactor, targets: Floats, tol: float, monitor: Monitor
+) -> Solution:
+    """Solve for each row of ``targets`` from a kept factor, refined and certified in float64."""
+    return _solve(factor.matrix, targets, tol, monitor, factor=factor)
+
+
+def _solve(
+    matrix: RidgeMatrix,
+    targets: Floats,
+    tol: float,
+    monitor: Monitor,
+    guess: Floats | None = None,
+    factor: RidgeFactor | None = None,
+) -> Solution:
+    offsets = targets[:, :1] if matrix.has_intercept else np.zeros((len(targets), 1))
     units = np.abs(targets - offsets).max(axis=1, keepdims=True)
     units[units == 0] = 1
     targets = (targets - offsets) / units
-    coef, intercept, reports = np.empty_like(targets), np.empty(n_targets), []
-    for alpha in np.unique(alphas):
-        group = alphas == alpha
-        watch = monitor.for_problem(tol)
-        system = RidgeSystem(gram, targets[group], weights, alpha, has_intercept)
-        if guess is not None:
-            system.try_solution(guess[group] / units[group] / system.scales)
-        with gram.resources.borrowed():
-            solver = _Solver(system, _aims(targets[group], weights, tol, has_intercept), watch)
-            solver.run()
-        coef[group], intercept[group] = system.u * system.scales, system.intercepts
-        gap = float(system.gaps.max())
-        reports.append(
-            Report(
-                converged=gap <= tol,
-                gap=gap,
-                objective=float(system.objectives @ units[group, 0] ** 2),
-                solver=solver.method,
-                n_iter=watch.n_iter,
-                seconds=monitor.seconds,
-                reason="" if gap <= tol else watch.limit_reached or solver.obstacle,
-            )
-        )
-    return Solution(coef * units, intercept * units[:, 0] + offsets[:, 0], Report.combined(reports))
+    system = RidgeSystem(matrix, targets)
+    if guess is not None:
+        system.try_solution(guess / units / matrix.scales)
+    watch = monitor.for_problem(tol)
+    solver = _Solver(system, _aims(targets, matrix.weights, tol, matrix.has_intercept), watch)
+    with matrix.gram.resources.borrowed():
+        solver.run(factor)
+    gap = float(system.gaps.max())
+    report = Report(
+        converged=gap <= tol,
+        gap=gap,
+        objective=float(system.objectives @ units[:, 0] ** 2),
+        solver=solver.method,
+        n_iter=watch.n_iter,
+        seconds=monitor.seconds,
+        reason="" if gap <= tol else watch.limit_reached or solver.obstacle,
+    )
+    coef = system.u * matrix.scales * units
+    return Solution(coef, system.intercepts * units[:, 0] + offsets[:, 0], report)
 
 
 def _aims(targets: Floats, weights: Floats, tol: float, has_intercept: bool) -> Floats:
@@ -94,10 +119,14 @@ class _Solver:
     """Tries the methods in order of cost, each from where the last one stopped."""
 
     def __init__(self, system: RidgeSystem, aims: Floats, monitor: Monitor) -> None:
-        self._system, self._aims, self._monitor = system, aims, monitor
-        self._resources = system.gram.resources
-        self._n_rows = system.gram.shape[0]
-        self.method, self.obstacle = "none", _TOO_SLOW
+        self._system = system
+        self._matrix = system.matrix
+        self._aims = aims
+        self._monitor = monitor
+        self._resources = system.matrix.gram.resources
+        self._n_rows = system.matrix.gram.shape[0]
+        self.method = "none"
+        self.obstacle = _TOO_SLOW
 
     @property
     def _is_solved(self) -> bool:
@@ -107,12 +136,14 @@ class _Solver:
     def _is_over(self) -> bool:
         return self._is_solved or bool(self._monitor.limit_reached) or self.obstacle == ROUNDING
 
-    def run(self) -> None:
+    def run(self, factor: RidgeFactor | None) -> None:
+        if factor is not None and not self._is_over:
+            self._solve_by(factor)
         n_rows, resources = self._n_rows, self._resources
-        is_required = n_rows <= _DIRECT_ROWS or self._system.alpha == 0
+        is_required = n_rows <= _DIRECT_ROWS or self._matrix.alpha == 0
         can_factorise = is_required or resources.fits(cholesky_bytes(n_rows))
         if not is_required and not self._is_over:
-            direct_ns = n_rows**2 * (n_rows * FLOP_NS / 3 + self._system.gram.entry_ns + 1)
+            direct_ns = n_rows**2 * (n_rows * FLOP_NS / 3 + self._matrix.gram.entry_ns + 1)
             with resources.borrowed():
                 self._iterate(direct_ns if can_factorise else math.inf)
         if can_factorise and not self._is_over:
@@ -123,25 +154,27 @@ class _Solver:
 
     def _iterate(self, direct_ns: float) -> None:
         """Run conjugate gradients, for no longer than the direct method would take."""
-        system, n_rows, gram = self._system, self._n_rows, self._system.gram
-        weights, n_targets = system.scales**2, len(self._aims)
+        system, n_rows, gram = self._system, self._n_rows, self._matrix.gram
+        weights, n_targets = self._matrix.weights, len(self._aims)
         digits = max(1.0, math.log10((system.gaps / self._aims).max()))
-        dtype: DTypeLike = np.float64
+        dtype = self._matrix.product_dtype
         product_ns = n_rows**2 * (gram.product_ns + 1.5 * FLOP_NS * n_targets)
-        exposure = system.largest_entry * math.sqrt(n_rows) / system.alpha
-        if gram.float32_speedup > 1 and gram.float32_error * exposure < 1 / 8:
-            dtype, product_ns = np.float32, product_ns / gram.float32_speedup
+        if dtype == np.float32:
+            product_ns /= gram.float32_speedup
 
         def step_ns() -> float:
             return product_ns + n_rows * factor.rank * (2 * READ_NS + 4 * FLOP_NS * n_targets)
 
         def all_steps_ns() -> float:
             return (
-                _STEPS_PER_DIGIT * digits * math.sqrt(1 + factor.error / system.alpha) * step_ns()
+                _STEPS_PER_DIGIT
+                * digits
+                * math.sqrt(1 + factor.error / self._matrix.alpha)
+                * step_ns()
             )
 
         factor = PivotedCholesky(gram, weights, share=0.85)
-        while factor.can_grow and factor.error > system.alpha / 10:
+        while factor.can_grow and factor.error > self._matrix.alpha / 10:
             factor.grow()
             spent_ns = factor.cost_ns + n_rows * factor.rank**2 * FLOP_NS
             if spent_ns > min(all_steps_ns() / 2, direct_ns / 4) or self._monitor.time_share > 0.3:
@@ -151,34 +184,34 @@ class _Solver:
         if factor.can_grow and is_slower and not self._monitor.time_share:
             return
         self.method = "conjugate_gradients"
-        inverse = Woodbury(factor, system.scales, system.alpha, self._resources)
+        inverse = Woodbury(factor, self._matrix.scales, self._matrix.alpha, self._resources)
         if self._monitor.limit_reached:
-            system.try_solution(system.constrained(inverse)(system.residuals))
+            system.try_solution(self._matrix.constrained(inverse)(system.residuals))
         self._refine(inverse, max(direct_ns / step_ns(), 30), dtype)
 
     def _factorise(self) -> None:
         """Where rounding swamps alpha, inflate the diagonal until the solution means something."""
-        n_rows, system, monitor = self._n_rows, self._system, self._monitor
-        self._resources.take(cholesky_bytes(n_rows), f"Factorising a kernel of {n_rows:,} rows")
-        sizes = np.abs(system.gram.diagonal)
-        for jitter in (0.0, 1e-14 * sizes, 1e-14 * sizes.max(), 1e-12 * sizes.max()):
-            factor, strip = (
-                BlockCholesky(n_rows, self._resources),
-                partial(system.strip, jitter=jitter),
-            )
-            if not factor.factorise(strip, lambda: monitor.limit_reached):
-                continue
-            self._apply("cholesky", system.constrained(factor.solve))
-            self.obstacle = _SINGULAR
-            if system.gaps.max() < 0.01:
-                self._refine(factor.solve, 20)
-                self.obstacle = ROUNDING
+        for factor in candidate_factors(self._matrix, False, lambda: self._monitor.limit_reached):
+            self._solve_by(factor)
+            if self.obstacle == ROUNDING:
                 return
+            del factor  # Its memory is needed for the next.
+
+    def _solve_by(self, factor: RidgeFactor) -> None:
+        self._apply("cholesky", self._matrix.constrained(factor.solve_weighted))
+        if factor.dtype == np.float32:  # What this cannot finish is left to the other methods.
+            self._refine(factor.solve_weighted, _MOST_REFINEMENTS, self._matrix.product_dtype)
+            return
+        self.obstacle = _SINGULAR
+        if self._system.gaps.max() < _MEANINGFUL_GAP:
+            self._refine(factor.solve_weighted, _MOST_REFINEMENTS)
+            self.obstacle = ROUNDING
 
     def _diagonalise(self) -> None:
         """Take the least-squares solution of least norm."""
-        system, lower = self._system, np.tril(self._system.strip(slice(0, self._n_rows)))
-        matrix = system.project(system.project(lower + np.tril(lower, -1).T).T)
+        matrix = self._matrix.weighted_kernel()
+        matrix.flat[:: self._n_rows + 1] += self._matrix.alpha
+        matrix = self._matrix.project(self._matrix.project(matrix).T)
         values, vectors = linalg.eigh(matrix, driver="evd")
         kept = np.abs(values) > 4 * math.sqrt(self._n_rows) * math.ulp(1.0) * np.abs(values).max()
         self.obstacle = _SINGULAR
@@ -188,7 +221,7 @@ class _Solver:
     def _apply(self, method: str, inverse: Operator, slack: float = 1.0) -> None:
         """Solve directly, and keep the result unless it is worse than the last."""
         system, before = self._system, self._system.gaps
-        system.try_solution(inverse(system.project(system.right_sides)), slack)
+        system.try_solution(inverse(self._matrix.project(system.right_sides)), slack)
         if (system.gaps != before).any():
             self.method = method
         self._monitor.advance(float(system.gaps.max()))
@@ -198,7 +231,7 @@ class _Solver:
         system, monitor = self._system, self._monitor
         if self._is_over:
             return
-        precondition = system.constrained(inverse)
+        precondition = self._matrix.constrained(inverse)
         last_step = monitor.n_iter + max_steps
         while not self._is_over:
             gaps = system.gaps
@@ -221,7 +254,7 @@ class _Solver:
                 return
             if (system.gaps > np.maximum(gaps / 3, self._aims)).any():
                 if dtype == np.float64:
-                    if system.gaps.max() < 0.01:
+                    if system.gaps.max() < _MEANINGFUL_GAP:
                         self.obstacle = ROUNDING
                     return
                 dtype = np.float64

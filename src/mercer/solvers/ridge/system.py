@@ -8,84 +8,75 @@ where s is the diagonal of S. An intercept b comes with the constraint s'u = 0.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer.kernels.gram import OVERFLOW, Gram
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats
-from mercer.solvers.cholesky import shifted_strip
-from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients, row_dots
+from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients, row_dots, row_sizes
 
 
-class RidgeSystem:
-    """Holds u for each target, and its residual as measured with float64 kernels."""
+@dataclass(frozen=True)
+class RidgeMatrix:
+    """The left side of the system, which all targets share. Every weight is positive."""
 
-    def __init__(
-        self, gram: Gram, targets: Floats, weights: Floats, alpha: float, has_intercept: bool
-    ) -> None:
-        self.gram, self.alpha, self.has_intercept = gram, alpha, has_intercept
-        self.scales = np.sqrt(weights)
-        self.largest_entry = np.abs(gram.diagonal * weights).max()
-        self._normal = self.scales / np.linalg.norm(self.scales)
-        self.right_sides = targets * self.scales
-        self.u = np.zeros_like(self.right_sides)
-        self._unexplained = self.right_sides.copy()
-        """The residual with b = 0."""
-        self.sizes = np.linalg.norm(self.residuals, axis=1)
-        self.sizes[self.sizes == 0] = 1
+    gram: Gram
+    weights: Floats
+    alpha: float
+    has_intercept: bool = False
+
+    @cached_property
+    def scales(self) -> Floats:
+        """The diagonal of S."""
+        return np.sqrt(self.weights)
+
+    @cached_property
+    def _normal(self) -> Floats:
+        return self.scales / np.linalg.norm(self.scales)
+
+    @property
+    def is_float32_safe(self) -> bool:
+        """Whether the matrix with float32 entries is near enough to refine a solution with."""
+        largest_entry = np.abs(self.gram.diagonal * self.weights).max()
+        return costs.is_float32_safe_for_ridge(
+            self.gram.float32_error, largest_entry, len(self.weights), self.alpha
+        )
+
+    @property
+    def product_dtype(self) -> DTypeLike:
+        """The quickest precision that is safe for the products of conjugate gradients."""
+        return np.float32 if self.gram.float32_speedup > 1 and self.is_float32_safe else np.float64
+
+    def weighted_kernel(self) -> Floats:
+        """Return S K S."""
+        matrix = self.gram.block(self.gram.everything, self.gram.everything)
+        if not np.isfinite(matrix.sum()):
+            raise ValueError(OVERFLOW)
+        matrix *= self.scales
+        matrix *= self.scales[:, None]
+        return matrix
+
+    def kernel_product(self, vectors: Floats, dtype: DTypeLike = np.float64) -> Floats:
+        """Return S K S times each row."""
+        everything, sizes = self.gram.everything, row_sizes(vectors)
+        products = self.gram.matvec(vectors / sizes * self.scales, everything, everything, dtype)
+        if not np.isfinite(products).all() and np.isfinite(sizes).all():
+            raise ValueError(OVERFLOW)
+        return products * self.scales * sizes
+
+    def multiply(self, vectors: Floats, dtype: DTypeLike = np.float64) -> Floats:
+        """Return S K S + alpha I times each row."""
+        return self.kernel_product(vectors, dtype) + self.alpha * vectors
 
     def project(self, vectors: Floats) -> Floats:
         """Remove what an intercept would absorb."""
         if not self.has_intercept:
             return vectors
         return vectors - np.outer(vectors @ self._normal, self._normal)
-
-    def _multiply(self, vectors: Floats, dtype: DTypeLike = np.float64) -> Floats:
-        everything = self.gram.everything
-        sizes = np.abs(vectors).max(axis=1, keepdims=True) + 1e-300  # For float32's range.
-        products = self.gram.matvec(vectors / sizes * self.scales, everything, everything, dtype)
-        if not np.isfinite(products).all() and np.isfinite(sizes).all():
-            raise ValueError(OVERFLOW)
-        return products * self.scales * sizes + self.alpha * vectors
-
-    def strip(self, part: slice, jitter: Floats | float = 0.0) -> Floats:
-        """Return these rows of the matrix, as far as the diagonal, with ``jitter`` added to K's."""
-        strip = shifted_strip(self.gram, self.alpha / self.scales**2 + jitter, part)
-        if (self.scales != 1).any():
-            strip *= self.scales[part, None]
-            strip *= self.scales[: part.stop]
-        return strip
-
-    @property
-    def residuals(self) -> Floats:
-        """Each target's residual at the best intercept."""
-        return self.project(self._unexplained)
-
-    @property
-    def gaps(self) -> Floats:
-        """Each target's relative residual."""
-        return np.linalg.norm(self.residuals, axis=1) / self.sizes
-
-    @property
-    def intercepts(self) -> Floats:
-        """Each target's b."""
-        if not self.has_intercept:
-            return np.zeros(len(self.u))
-        return self._unexplained @ self.scales / (self.scales @ self.scales)
-
-    @property
-    def objectives(self) -> Floats:
-        """Each target's 1/2 u'Au - u'Sy, which the solution minimises."""
-        return -row_dots(self.u, self.right_sides + self._unexplained) / 2
-
-    def try_solution(self, u: Floats, slack: float = 1.0) -> None:
-        """Take a new u, for the targets whose residual it leaves under ``slack`` times the last."""
-        u = self.project(u)
-        unexplained = self.right_sides - self._multiply(u)
-        gaps = np.linalg.norm(self.project(unexplained), axis=1) / self.sizes
-        better = gaps < slack * self.gaps
-        self.u[better], self._unexplained[better] = u[better], unexplained[better]
 
     def constrained(self, inverse: Operator) -> Operator:
         """Restrict an approximate inverse to the vectors that meet the intercept's constraint."""
@@ -100,6 +91,51 @@ class RidgeSystem:
 
         return restricted
 
+
+class RidgeSystem:
+    """Holds u for each target, and its residual as measured with float64 kernels."""
+
+    def __init__(self, matrix: RidgeMatrix, targets: Floats) -> None:
+        self.matrix = matrix
+        self.right_sides = targets * matrix.scales
+        self.u = np.zeros_like(self.right_sides)
+        self._unexplained = self.right_sides.copy()
+        """The residual with b = 0."""
+        self.sizes = np.linalg.norm(self.residuals, axis=1)
+        self.sizes[self.sizes == 0] = 1
+
+    @property
+    def residuals(self) -> Floats:
+        """Each target's residual at the best intercept."""
+        return self.matrix.project(self._unexplained)
+
+    @property
+    def gaps(self) -> Floats:
+        """Each target's relative residual."""
+        return np.linalg.norm(self.residuals, axis=1) / self.sizes
+
+    @property
+    def intercepts(self) -> Floats:
+        """Each target's b."""
+        if not self.matrix.has_intercept:
+            return np.zeros(len(self.u))
+        scales = self.matrix.scales
+        return self._unexplained @ scales / (scales @ scales)
+
+    @property
+    def objectives(self) -> Floats:
+        """Each target's 1/2 u'Au - u'Sy, which the solution minimises."""
+        return -row_dots(self.u, self.right_sides + self._unexplained) / 2
+
+    def try_solution(self, u: Floats, slack: float = 1.0) -> None:
+        """Take a new u, for the targets whose residual it leaves under ``slack`` times the last."""
+        u = self.matrix.project(u)
+        unexplained = self.right_sides - self.matrix.multiply(u)
+        gaps = np.linalg.norm(self.matrix.project(unexplained), axis=1) / self.sizes
+        better = gaps < slack * self.gaps
+        self.u[better] = u[better]
+        self._unexplained[better] = unexplained[better]
+
     def correction(
         self,
         precondition: Operator,
@@ -109,7 +145,7 @@ class RidgeSystem:
     ) -> tuple[Floats, bool]:
         """Return a step that should bring the gaps to their aims, and whether it was finished."""
         return conjugate_gradients(
-            lambda vectors: self.project(self._multiply(vectors, dtype)),
+            lambda vectors: self.matrix.project(self.matrix.multiply(vectors, dtype)),
             precondition,
             self.residuals,
             aims * self.sizes,

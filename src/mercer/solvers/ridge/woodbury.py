@@ -1,5 +1,7 @@
 """The inverse of a low-rank matrix plus a diagonal."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from mercer.kernels.factor import PivotedCholesky, column_chunks
@@ -9,7 +11,10 @@ from mercer.runtime.resources import Resources
 from mercer.solvers.cholesky import inverse_of
 from mercer.solvers.conjugate_gradients import Operator
 
+# This share of the diagonal that the factor misses stands in for the rest of K.
 _LEFTOVER_SHARE = 0.2
+# Float64 loses an alpha under this share of the trace.
+_ROUNDING_SHARE = 1e-13
 
 
 def project(rows: Floats, vectors: Floats, resources: Resources) -> Floats:
@@ -37,49 +42,64 @@ def weighted_products(rows: Floats, scales: Floats, resources: Resources) -> Flo
                 scaled = rows[down, chunk] * scales[chunk]
                 products[down, down] += scaled @ scaled.T
             else:
-                products[down, across] += (rows[down, chunk] * weights[chunk]) @ rows[
-                    across, chunk
-                ].T
+                weighted = rows[down, chunk] * weights[chunk]
+                products[down, across] += weighted @ rows[across, chunk].T
 
     resources.map(multiply, [(a, b) for k, a in enumerate(parts) for b in parts[: k + 1]])
     return products
 
 
-def core_inverse(products: Floats, shift: float, resources: Resources) -> Operator:
-    """Overwrite ``weighted_products``, and return its inverse once the diagonal is shifted."""
-    products.flat[:: len(products) + 1] += shift
-    inverse = inverse_of(products, resources)
-    if inverse is None:
-        raise ValueError(OVERFLOW)
-    return inverse
-
-
 class Woodbury:
-    """Approximates the inverse of S K S + alpha I, for a diagonal S, from a factor of K."""
+    """Approximates the inverse of S K S + alpha I, for a diagonal S, from a factor K ~ G'G.
+
+    With H = G S, and a diagonal D that stands for alpha and for what the factor misses,
+
+        (H'H + c D)^-1 = (D^-1 - D^-1 H' (c I + H D^-1 H')^-1 H D^-1) / c,
+
+    so many alphas, as multiples c of the smallest, share the costly product H D^-1 H'.
+    """
 
     def __init__(
         self,
         factor: PivotedCholesky,
         scales: Floats,
-        alpha: float,
+        alphas: Floats | float,
         resources: Resources,
         points: Indices | None = None,
     ) -> None:
         """With ``points``, K is only their part of the matrix that was factorised."""
-        self._resources, self._rows, leftover = resources, factor.rows, factor.leftover
+        self._resources = resources
+        self._rows = factor.rows
         self._points: Indices | slice = slice(None) if points is None else points
-        # Some of the diagonal that the factor misses stands in for the rest of K. And the formula
-        # cancels the top eigenvalue down to this diagonal, which must outweigh the rounding.
         weights = scales**2
-        alpha = max(alpha, 1e-13 * float(weights @ factor.explained[self._points]))
-        self._diagonal = alpha + _LEFTOVER_SHARE * weights * np.maximum(leftover[self._points], 0)
-        self._scales, roots = scales / self._diagonal, np.zeros(len(leftover))
+        # The formula cancels the top eigenvalue down to D, which must outweigh the rounding.
+        trace = float(weights @ factor.explained[self._points])
+        alphas = np.maximum(np.atleast_1d(alphas), _ROUNDING_SHARE * trace)
+        self._multiples = alphas / alphas.min()
+        self._diagonal = np.full(len(scales), alphas.min())
+        if len(alphas) == 1:
+            leftover = np.maximum(factor.leftover[self._points], 0)
+            self._diagonal += _LEFTOVER_SHARE * weights * leftover
+        self._scales = scales / self._diagonal
+        roots = np.zeros(self._rows.shape[1])
         roots[self._points] = scales / np.sqrt(self._diagonal)
-        self._core = core_inverse(weighted_products(self._rows, roots, resources), 1.0, resources)
+        products = weighted_products(self._rows, roots, resources)
+        self._cores = [self._core(products.copy(), shift) for shift in self._multiples[:-1]]
+        self._cores.append(self._core(products, self._multiples[-1]))
 
-    def __call__(self, vectors: Floats) -> Floats:
+    def _core(self, products: Floats, shift: float) -> Operator:
+        products.flat[:: len(products) + 1] += shift
+        inverse = inverse_of(products, self._resources)
+        if inverse is None:
+            raise ValueError(OVERFLOW)
+        return inverse
+
+    def __call__(self, vectors: Floats, chosen: Sequence[int] = (0,)) -> Floats:
+        """Apply the inverse to each row. They come in equal groups, one for each chosen alpha."""
         spread = np.zeros((len(vectors), self._rows.shape[1]))
         spread[:, self._points] = vectors * self._scales
-        inner = self._core(project(self._rows, spread, self._resources))
-        explained = expand(self._rows, inner, self._resources)[:, self._points]
-        return vectors / self._diagonal - explained * self._scales
+        groups = np.split(project(self._rows, spread, self._resources), len(chosen))
+        inner = [self._cores[index](group) for index, group in zip(chosen, groups, strict=True)]
+        explained = expand(self._rows, np.concatenate(inner), self._resources)[:, self._points]
+        multiples = self._multiples.take(chosen).repeat(len(vectors) // len(chosen))
+        return (vectors / self._diagonal - explained * self._scales) / multiples[:, None]
