@@ -1,0 +1,36 @@
+"""One against one: which pairs of classes there are, and which side of each is positive."""
+
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats
+
+
+class ClassPair(NamedTuple):
+    """Two classes, by their codes. The pair's score is positive for the first."""
+
+    first: int
+    second: int
+
+    def contains(self, codes: Any) -> Any:
+        """Mark the rows of either class."""
+        return (codes == self.first) | (codes == self.second)
+
+    def signs(self, codes: Any) -> Any:
+        """Return the target of each of the pair's rows."""
+        return np.where(codes == self.first, 1.0, -1.0)
+
+    def uncontested_score(self, is_present: Floats) -> float | None:
+        """Return the constant score of a pair that lacks a class, or None if it has both."""
+        if is_present[self.first] and is_present[self.second]:
+            return None
+        return float(is_present[self.first]) - float(is_present[self.second])
+
+
+def class_pairs(n_classes: int) -> list[ClassPair]:
+    """Return the pairs in LIBSVM's order. Of only two classes, the later is positive."""
+    if n_classes == 2:
+        return [ClassPair(1, 0)]
+    return [ClassPair(*pair) for pair in combinations(range(n_classes), 2)]
