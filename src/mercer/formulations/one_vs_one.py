@@ -20,7 +20,7 @@ from mercer.solvers.box.problem import BoxProblem
 from mercer.solvers.box.smo import BlockSMO, Outcome
 from mercer.solvers.box.smo_folds import held_out_scores
 from mercer.solvers.box.smo_pairs import solve_small_pairs
-from mercer.solvers.losses import MarginLoss
+from mercer.solvers.piecewise_losses import HINGE
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report
 from mercer.solvers.sigmoid import fit_sigmoid
 
@@ -128,7 +128,7 @@ def fit_pairs(
         rows, guess = places[1], None
         solver = BlockSMO(SubsetGram(setup.gram, order[rows], resources.for_one_task()), monitor)
         if guesses is None and not nu:
-            guess = linear_start(training, setup, order[rows], signs, MarginLoss(True, False), C)
+            guess = linear_start(training, setup, order[rows], signs, HINGE, C)
         if guess is None and coef[places].any():
             guess = coef[places]
         if nu:

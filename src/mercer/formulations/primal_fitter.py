@@ -10,7 +10,8 @@ from mercer.kernels.design import Design, LinearDesign
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.moments import moments
 from mercer.runtime.partitions import take
-from mercer.solvers.losses import Loss, MarginLoss, SquaredLoss
+from mercer.solvers.losses import Loss, SquaredLoss
+from mercer.solvers.piecewise_losses import HINGE, SQUARED_HINGE, squared_tube, tube
 from mercer.solvers.primal.solve import PrimalProblem, PrimalSolution, solve_primal
 from mercer.solvers.report import Solution
 
@@ -84,11 +85,8 @@ class PrimalFitter:
         def solve_one(index: int) -> Solution:
             target = moments(targets[index], weights)
             self.training.advise_on_tube(target, epsilon)
-            unit = target.spread or abs(target.mean) or 1.0
-            loss, start = (
-                MarginLoss(False, is_squared, float(epsilon), unit),
-                guess and guess.row(index),
-            )
+            loss = squared_tube(epsilon) if is_squared else tube(epsilon)
+            start = guess and guess.row(index)
             return self.solve(loss, targets[index][None], C * weights, start)
 
         return self.each(solve_one, len(targets))
@@ -103,7 +101,7 @@ class PrimalFitter:
         """Fit each row of signs with the hinge loss, or its square."""
 
         def solve_one(index: int) -> Solution:
-            loss, costs = MarginLoss(True, is_squared), C * self.training.weights
+            loss, costs = SQUARED_HINGE if is_squared else HINGE, C * self.training.weights
             return self.solve(loss, signs[index][None], costs, guess and guess.row(index))
 
         return self.each(solve_one, len(signs))

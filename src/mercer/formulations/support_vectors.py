@@ -11,7 +11,7 @@ from mercer.runtime.arrays import Floats, Indices, scatter
 from mercer.runtime.moments import moments
 from mercer.solvers.box.problem import BoxProblem
 from mercer.solvers.box.smo import BlockSMO
-from mercer.solvers.losses import MarginLoss
+from mercer.solvers.piecewise_losses import PiecewiseLoss, tube
 from mercer.solvers.report import Report, Solution
 
 _LINEAR_START_TOL, _SMALLEST_LINEAR_START = 1e-7, 700
@@ -22,7 +22,7 @@ def linear_start(
     setup: KernelSetup,
     rows: Indices,
     targets: Floats,
-    loss: MarginLoss,
+    loss: PiecewiseLoss,
     C: float,
 ) -> Floats | None:
     """With a linear kernel, return a beta on these rows of the setup that SMO need only polish."""
@@ -66,7 +66,7 @@ def fit_tubes(
             problem = _nu_tube(problem.targets, problem.upper, nu)
             guess = None if guess is None else np.tile(guess, 2)
         elif guess is None and summary.spread:
-            loss = MarginLoss(False, False, float(epsilon), summary.spread)
+            loss = tube(epsilon)
             guess = linear_start(training, setup, setup.gram.everything, target, loss, C)
         point, report = solver.solve(problem, tol * min(1, summary.spread), guess)
         beta = point.checked_beta.reshape(-1, len(target)).sum(axis=0, keepdims=True)

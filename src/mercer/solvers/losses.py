@@ -1,33 +1,52 @@
-"""The losses, as Newton's method sees them: row by row, and already multiplied by the weights."""
+"""The smooth losses, as Newton's method sees them: row by row, and multiplied by the weights."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.jit import compiled
 from mercer.solvers.primal.row_blocks import Block
+from mercer.solvers.target_scale import TargetScale
+
+if TYPE_CHECKING:
+    from mercer.solvers.piecewise_losses import PiecewiseLoss
 
 
 class Loss(ABC):
-    """A convex function of each row's scores."""
+    """A convex function of each row's scores. It holds no state of any solver."""
 
     is_coupled = False
     """Whether a row's scores interact. If not, each is a problem of its own."""
     is_quadratic = False
-    has_kinks = False
-    unit = 1.0
-    """The size of a typical score."""
+    """Whether the Hessian is the same everywhere."""
+
+    @property
+    def has_kinks(self) -> bool:
+        """Whether the slope can change so abruptly that Newton's method must smooth it."""
+        return False
+
+    @property
+    def pieces(self) -> "PiecewiseLoss | None":
+        """The description that the dual methods read, if the loss has one."""
+        return None
+
+    def scale_of(self, targets: Floats, weights: Floats) -> TargetScale:
+        """Return where these targets lie, and how far apart."""
+        return TargetScale(np.zeros(len(targets)))
 
     @abstractmethod
     def differentiate(self, block: Block, step: float) -> Floats:
         """Set beta and curvature at scores + step * change; return both derivatives along it."""
 
     @abstractmethod
-    def totals(self, block: Block) -> Floats:
-        """Return two rows: the loss of each problem, and beta's share of its duality gap."""
+    def totals(self, block: Block, scale: TargetScale) -> Floats:
+        """Return three rows, with a column for each problem.
+
+        They are the loss, the part of it that a gap is measured against, and beta's share of the
+        duality gap.
+        """
 
     def curve(self, block: Block, change: Floats, rows: Indices | slice) -> Floats:
         """Return the second derivative times a change in these rows' scores."""
@@ -38,39 +57,51 @@ class Loss(ABC):
         return np.array([-np.vdot(block.beta, block.change), np.vdot(curved, block.change)])
 
 
-@dataclass
+def _smooth_totals(losses: Floats) -> Floats:
+    """Beta is exactly the derivative, so it has no share in the gap."""
+    return np.array([losses, losses, 0 * losses])
+
+
+@dataclass(frozen=True)
 class SquaredLoss(Loss):
     """(score - y)^2 / 2."""
 
     is_quadratic = True
 
+    def scale_of(self, targets: Floats, weights: Floats) -> TargetScale:
+        return TargetScale.of_means(targets, weights)
+
     def differentiate(self, block: Block, step: float) -> Floats:
         errors = block.targets - block.scores
         if step:
             errors -= step * block.change
-        block.beta, block.curvature = errors * block.weights, block.weights[None]
+        block.beta = errors * block.weights
+        block.curvature = block.weights[None]
         return np.zeros(2)
 
-    def totals(self, block: Block) -> Floats:
-        losses = np.einsum("ij,ij->i", block.beta, block.targets - block.scores) / 2
-        return np.array([losses, 0 * losses])
+    def totals(self, block: Block, scale: TargetScale) -> Floats:
+        return _smooth_totals(np.einsum("ij,ij->i", block.beta, block.targets - block.scores) / 2)
 
 
+@dataclass(frozen=True)
 class LogisticLoss(Loss):
     """log(1 + exp(-y score)), for y of -1 or +1."""
 
     def differentiate(self, block: Block, step: float) -> Floats:
-        doubt = 1 / (1 + np.exp(block.targets * (block.scores + step * block.change)))
-        pull = doubt * block.weights
-        block.beta, block.curvature = pull * block.targets, pull * (1 - doubt)
+        margins = block.targets * (block.scores + step * block.change)
+        chance_of_error = 1 / (1 + np.exp(margins))
+        slopes = chance_of_error * block.weights
+        block.beta = slopes * block.targets
+        block.curvature = slopes * (1 - chance_of_error)
         return self._along(block)
 
-    def totals(self, block: Block) -> Floats:
+    def totals(self, block: Block, scale: TargetScale) -> Floats:
         margins = block.targets * block.scores
         losses = np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0)
-        return np.array([losses @ block.weights, [0.0]])
+        return _smooth_totals(losses @ block.weights)
 
 
+@dataclass(frozen=True)
 class SoftmaxLoss(Loss):
     """log sum exp(scores) minus the true class's score. Targets are 1 for that class, else 0."""
 
@@ -80,102 +111,16 @@ class SoftmaxLoss(Loss):
         scores = block.scores + step * block.change
         chances = np.exp(scores - scores.max(axis=0))
         chances *= 1 / chances.sum(axis=0)
-        # The chances are kept where a smoothed loss keeps its centre.
-        block.centre, block.beta = chances, (block.targets - chances) * block.weights
+        block.probabilities = chances
+        block.beta = (block.targets - chances) * block.weights
         block.curvature = chances * (1 - chances) * block.weights
         return self._along(block)
 
     def curve(self, block: Block, change: Floats, rows: Indices | slice) -> Floats:
-        chances = block.centre[:, rows]
+        chances = block.probabilities[:, rows]
         return (change - np.einsum("ij,ij->j", chances, change)) * chances * block.weights[rows]
 
-    def totals(self, block: Block) -> Floats:
+    def totals(self, block: Block, scale: TargetScale) -> Floats:
         scores = block.scores - block.scores.max(axis=0)
         losses = np.log(np.exp(scores).sum(axis=0)) - np.einsum("ij,ij->j", scores, block.targets)
-        return np.array([[losses @ block.weights], [0.0]])
-
-
-@dataclass
-class MarginLoss(Loss):
-    """The tube max(0, |y - score| - epsilon), the hinge max(0, 1 - y score), or their squares.
-
-    Newton's method sees a kink rounded off over ``width``. Rounding about a ``centre`` that is the
-    optimal beta leaves the optimum where it was, which is the augmented Lagrangian method.
-    """
-
-    is_hinge: bool
-    is_squared: bool
-    epsilon: float = 0.0
-    unit: float = 1.0
-
-    def __post_init__(self) -> None:
-        self.has_kinks = not self.is_squared
-        self.width = 0.5 if self.is_squared else self.unit
-
-    @property
-    def shape(self) -> tuple[bool, float, float]:
-        """Whether beta has the sign of y, its bound for each unit of weight, and epsilon."""
-        return self.is_hinge, math.inf if self.is_squared else 1.0, self.epsilon
-
-    def differentiate(self, block: Block, step: float) -> Floats:
-        block.beta, block.curvature = np.empty_like(block.scores), np.empty_like(block.scores)
-        rows = block.targets[0], block.weights, block.scores[0], block.change[0], block.centre[0]
-        results = block.beta[0], block.curvature[0]
-        return np.array(_differentiate_margin(*rows, step, 1 / self.width, *self.shape, *results))
-
-    def totals(self, block: Block) -> Floats:
-        rows = block.targets[0], block.weights, block.scores[0], block.beta[0]
-        return np.array(_margin_totals(*rows, self.is_hinge, self.is_squared, self.epsilon))[
-            :, None
-        ]
-
-
-@compiled
-def _margin_totals(
-    targets: Floats,
-    weights: Floats,
-    scores: Floats,
-    beta: Floats,
-    is_hinge: bool,
-    is_squared: bool,
-    epsilon: float,
-) -> tuple[float, float]:
-    total = gap = 0.0
-    for row in range(len(targets)):
-        error = targets[row] - scores[row]
-        excess = max(error * targets[row] if is_hinge else abs(error) - epsilon, 0.0)
-        loss = weights[row] * (excess * excess if is_squared else excess)
-        conjugate = epsilon * abs(beta[row]) + (
-            beta[row] ** 2 / (4 * weights[row]) if is_squared else 0.0
-        )
-        total, gap = total + loss, gap + (loss + conjugate - beta[row] * error)
-    return total, gap
-
-
-@compiled
-def _differentiate_margin(
-    targets: Floats,
-    weights: Floats,
-    scores: Floats,
-    change: Floats,
-    centre: Floats,
-    step: float,
-    stiffness: float,
-    is_hinge: bool,
-    bound: float,
-    epsilon: float,
-    beta: Floats,
-    curvature: Floats,
-) -> tuple[float, float]:
-    for row in range(len(targets)):
-        spring, limit = stiffness * weights[row], bound * weights[row]
-        pull = centre[row] + spring * (targets[row] - scores[row] - step * change[row])
-        sign = targets[row] if is_hinge else math.copysign(1.0, pull)
-        size = sign * pull - spring * epsilon
-        beta[row] = sign * min(max(size, 0.0), limit)
-        curvature[row] = spring * ((size >= 0) & (size <= limit))
-    slope = bend = 0.0
-    for row in range(len(targets)):
-        slope -= beta[row] * change[row]
-        bend += curvature[row] * change[row] * change[row]
-    return slope, bend
+        return _smooth_totals(losses[None] @ block.weights)

@@ -25,7 +25,8 @@ from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.memory import check_room
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
-from mercer.solvers.losses import LogisticLoss, MarginLoss
+from mercer.solvers.losses import LogisticLoss
+from mercer.solvers.piecewise_losses import HINGE, SQUARED_HINGE
 from mercer.solvers.report import Report, Solution
 
 _USAGE = """Usage: mercer liblinear-train [options] training_file [model_file]
@@ -71,7 +72,8 @@ class _Trainer:
         others = weights.get(self.labels[0], 1.0) if is_binary else 1.0
 
         def solve(label: int) -> Solution:
-            loss = LogisticLoss() if "_LR" in self.kind else MarginLoss(True, is_squared)
+            hinge = SQUARED_HINGE if is_squared else HINGE
+            loss = LogisticLoss() if "_LR" in self.kind else hinge
             costs = C * np.where(y == label, weights.get(label, 1.0), others)
             return fitter.solve(loss, np.where(y == label, 1.0, -1.0)[None], costs)
 

@@ -1,4 +1,4 @@
-"""Dual coordinate descent with shrinking, for the margin losses on sparse or wide rows.
+"""Dual coordinate descent with shrinking, for piecewise losses on sparse or wide rows.
 
 An unpenalised intercept makes the dual's variables sum to zero, which single steps cannot keep.
 So the intercept acts as a penalised constant column within an epoch, and is recentred after it.
@@ -15,7 +15,7 @@ from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
 from mercer.runtime.jit import compiled
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import prefetch
-from mercer.solvers.losses import MarginLoss
+from mercer.solvers.piecewise_losses import PiecewiseLoss
 
 _ENTRIES_PER_CALL = 2e7
 # The constant column's square, as a share of the median squared row.
@@ -30,12 +30,14 @@ class CoordinateDescent:
         X: Rows,
         targets: Floats,
         weights: Floats,
-        loss: MarginLoss,
+        loss: PiecewiseLoss,
         intercept_penalty: float | None,
         most_passes: int,
     ) -> None:
         X = X if sparse.issparse(X) else sparse.csr_array(X)
-        self._rows, self._loss, self._n_entries = csr_arrays(X), loss, X.nnz + 10 * X.shape[0]
+        self._rows = csr_arrays(X)
+        self._loss = loss
+        self._n_entries = X.nnz + 10 * X.shape[0]
         norms = squared_norms(X)
         self._recentres = intercept_penalty == 0
         self._constant = 1 / intercept_penalty if intercept_penalty else 0.0
@@ -43,9 +45,12 @@ class CoordinateDescent:
             self._constant = _CONSTANT_SHARE * float(np.median(norms)) or 1.0
         # All that a step needs of a row shares a cache line.
         self._state = np.column_stack([0 * targets, targets, weights, norms])
-        self.beta, self.coef = self._state[:, 0], np.zeros(X.shape[1] + 1)
-        self._order, self._seed = np.arange(len(targets)), np.ones(1, np.uint64)
-        self._passes_left, self._margin = float(most_passes), math.inf
+        self.beta = self._state[:, 0]
+        self.coef = np.zeros(X.shape[1] + 1)
+        self._order = np.arange(len(targets))
+        self._seed = np.ones(1, np.uint64)
+        self._passes_left = float(most_passes)
+        self._margin = math.inf
 
     @property
     def is_stuck(self) -> bool:
@@ -54,8 +59,10 @@ class CoordinateDescent:
 
     def descend(self, violation: float, monitor: Monitor) -> None:
         """Run epochs until no variable's slope is over ``violation``, shrinking as they settle."""
-        n_active, worst = len(self._order), self._margin
-        self._margin, self._passes_left = 5 * violation, self._passes_left - 1
+        n_active = len(self._order)
+        worst = self._margin
+        self._margin = 5 * violation
+        self._passes_left -= 1
         per_call = min(max(20, 3e5 / self._n_entries), _ENTRIES_PER_CALL / self._n_entries)
         while worst > violation and not self.is_stuck and not monitor.limit_reached:
             budget = max(1, int(len(self._order) * min(per_call, self._passes_left)))
@@ -65,7 +72,7 @@ class CoordinateDescent:
                 self.coef,
                 self._order,
                 self._seed,
-                *self._loss.shape,
+                *self._loss.numbers,
                 self._constant,
                 self._recentres,
                 n_active,
@@ -86,9 +93,11 @@ def _epochs(
     coef: Floats,
     order: Indices,
     seed: Floats,
-    is_hinge: bool,
-    bound: float,
+    least_slope: float,
+    greatest_slope: float,
     epsilon: float,
+    quadratic: float,
+    is_margin: bool,
     constant: float,
     recentres: bool,
     n_active: int,
@@ -104,7 +113,10 @@ def _epochs(
             seed[0] = seed[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
             other = ((seed[0] >> np.uint64(32)) * np.uint64(k + 1)) >> np.uint64(32)
             order[k], order[other] = order[other], order[k]
-        margin, worst, kept, intercept = worst, 0.0, 0, coef[-1]
+        margin = worst
+        worst = 0.0
+        kept = 0
+        intercept = coef[-1]
         for k in range(n_active):
             # Rows come in random order, so ask for their memory well ahead.
             later, soon = order[min(k + 8, n_active - 1)], order[min(k + 3, n_active - 1)]
@@ -117,10 +129,11 @@ def _epochs(
             row = order[k]
             first, last = starts[row], starts[row + 1]
             beta, target, weight = state[row, 0], state[row, 1], state[row, 2]
-            softness = 0.5 / weight if bound == np.inf else 0.0
-            error = target - intercept - softness * beta - dot(values, columns, first, last, coef)
-            lower = 0.0 if is_hinge and target > 0 else -bound * weight
-            upper = 0.0 if is_hinge and target < 0 else bound * weight
+            shift = quadratic / weight if quadratic > 0 else 0.0
+            error = target - intercept - shift * beta - dot(values, columns, first, last, coef)
+            is_mirrored = is_margin and target < 0
+            lower = weight * (-greatest_slope if is_mirrored else least_slope)
+            upper = weight * (-least_slope if is_mirrored else greatest_slope)
             up = (error - epsilon if beta >= 0 else error + epsilon) if beta < upper else -np.inf
             down = (error + epsilon if beta <= 0 else error - epsilon) if beta > lower else np.inf
             violation = max(up, -down)
@@ -130,14 +143,16 @@ def _epochs(
             if violation <= 0:
                 continue
             worst = max(worst, violation)
-            curvature = max(state[row, 3] + constant + softness, 1e-150)
+            curvature = max(state[row, 3] + constant + shift, 1e-150)
             moved = beta + error / curvature
             moved = math.copysign(max(abs(moved) - epsilon / curvature, 0.0), moved)
             state[row, 0] = min(max(moved, lower), upper)
             change = state[row, 0] - beta
             add_row(values, columns, first, last, change, coef)
-            intercept, total = intercept + constant * change, total + change
-        visits, n_active = visits + n_active + 1, kept
+            intercept += constant * change
+            total += change
+        visits += n_active + 1
+        n_active = kept
         if recentres:
             intercept += constant * total
             worst = max(worst, abs(constant * total))

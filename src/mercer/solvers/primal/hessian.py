@@ -78,8 +78,14 @@ class Hessian:
     ``penalty`` is the penalty's diagonal. An intercept that is held at zero has ``is_free`` 0.
     """
 
-    def __init__(self, rows: RowBlocks, loss: Loss, penalty: Floats, is_free: Floats) -> None:
-        self._rows, self._loss, self._penalty, self._is_free = rows, loss, penalty.copy(), is_free
+    def __init__(
+        self, rows: RowBlocks, loss: Loss, penalty: Floats, is_free: Floats, unit: float
+    ) -> None:
+        self._rows = rows
+        self._loss = loss
+        self._penalty = penalty.copy()
+        self._is_free = is_free
+        self._unit = unit
         self._intercept_penalty = penalty[-1]
         self._design = rows.design
         self._inverse: Operator | None = None
@@ -132,7 +138,7 @@ class Hessian:
         count, total_weight, *totals = self._rows.sum(select, is_light=True).tolist()
         self.n_curved = int(count)
         # Where no row has curvature, lend the intercept one row's, so that its step has a size.
-        lent = 0 if min(totals) else total_weight / self._rows.shape[1] / self._loss.unit
+        lent = 0 if min(totals) else total_weight / self._rows.shape[1] / self._unit
         self._penalty[-1] = self._intercept_penalty + lent
         noise = self._design.float32_error**2 * max(totals)
         self.is_rough = self.may_be_rough and noise < _ROUGH_NOISE * self._penalty[0]

@@ -236,9 +236,12 @@ class _KernelNewton(Newton):
             block.change = np.ascontiguousarray(change[:, block.part])
             return self.loss.differentiate(block, 1.0)
 
-        pull = float(np.vdot(self._penalty * coef, self.coef) + np.vdot(rest, self.a))
-        bend = float(np.vdot(self._penalty * coef, coef) + np.vdot(rest, a))
-        slope = float(np.vdot(gradient, direction))
-        length = self._search(slope, pull, bend, np.sum(self._on_blocks(begin), axis=0))
+        penalised = self._penalty * coef
+        length = self._search(
+            float(np.vdot(gradient, direction)),
+            penalty_slope=float(np.vdot(penalised, self.coef) + np.vdot(rest, self.a)),
+            penalty_curvature=float(np.vdot(penalised, coef) + np.vdot(rest, a)),
+            at_one=np.sum(self._on_blocks(begin), axis=0),
+        )
         self.coef, self.a = self.coef + length * coef, self.a + length * a
         self._rest, self._is_plain = self._rest + length * rest, False

@@ -1,4 +1,4 @@
-"""A linear margin loss as a ``BoxProblem``: the way through few rows and many columns.
+"""A linear model's piecewise loss as a ``BoxProblem``, for few rows and many columns.
 
 There the rows that touch the margin are fewer than the columns, which makes Newton's steps short
 and coordinate descent slow, while the kernel matrix is small.
@@ -15,7 +15,7 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.solvers.box.problem import BoxProblem, Iterate
 from mercer.solvers.box.smo import BlockSMO
-from mercer.solvers.losses import MarginLoss
+from mercer.solvers.piecewise_losses import PiecewiseLoss
 
 
 class LinearDual:
@@ -26,22 +26,21 @@ class LinearDual:
         X: Rows,
         targets: Floats,
         weights: Floats,
-        loss: MarginLoss,
+        loss: PiecewiseLoss,
         intercept_penalty: float | None,
         beta: Floats,
         resources: Resources,
         monitor: Monitor,
     ) -> None:
-        self._X, self.beta = X, beta
+        self._X = X
+        self.beta = beta
         self._point: Iterate | None = None
-        bounds, shifts = weights, 0 * weights
-        if loss.is_squared:  # At this bound, one row alone would cost more than w = 0 does.
-            bounds, shifts = 2 * np.sqrt(weights * (weights @ targets**2)), 0.5 / weights
-        problem = BoxProblem(targets, -bounds, bounds, loss.epsilon)
-        problem = BoxProblem.hinge(targets, bounds) if loss.is_hinge else problem
+        problem = loss.dual(targets, weights)
+        shifts = loss.quadratic / weights
         if intercept_penalty != 0:
             # Two rows of zeros take up the sum of beta, at the price that the intercept has.
-            total, edge = bounds.sum(), loss.epsilon
+            total = np.maximum(problem.upper, -problem.lower).sum()
+            edge = problem.epsilon
             problem = BoxProblem(
                 np.append(targets, [edge, -edge]),
                 np.append(problem.lower, [0, -total]),
@@ -50,19 +49,23 @@ class LinearDual:
             )
             shifts = np.append(shifts, [1 / intercept_penalty if intercept_penalty else 0] * 2)
             stack = sparse.vstack if sparse.issparse(X) else np.vstack
-            X, beta = stack([X, 0 * X[[0, 0]]]), np.append(beta, [-beta.sum()] * 2)
+            X = stack([X, 0 * X[[0, 0]]])
+            beta = np.append(beta, [-beta.sum()] * 2)
         gram = ShiftedGram(gram_operator(Kernel("linear"), canonical(X), resources), shifts)
-        self._solver, self._start = BlockSMO(gram, monitor.for_subtask()), (problem, beta)
+        self._solver = BlockSMO(gram, monitor.for_subtask())
+        self._problem = problem
+        self._guess = beta
         self.is_stuck = False
 
     def descend(self, violation: float, monitor: Monitor) -> None:
         """Solve until no pair of variables' slopes differ by more than ``violation``."""
         point = self._point
         if point is None:
-            point, report = self._solver.solve(self._start[0], violation, self._start[1])
+            point, report = self._solver.solve(self._problem, violation, self._guess)
         else:
             point, report = self._solver.resume(point, min(violation, point.gap / 2))
-        self._point, self.is_stuck = point, not report.converged or not point.gap
+        self._point = point
+        self.is_stuck = not report.converged or not point.gap
         self.beta = point.checked_beta[: self._X.shape[0]]
         self.coef = np.append(self.beta @ self._X, point.intercept)
         monitor.advance(point.gap)

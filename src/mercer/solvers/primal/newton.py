@@ -9,37 +9,42 @@ from mercer.kernels.gram import OVERFLOW
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients
-from mercer.solvers.losses import Loss, MarginLoss
+from mercer.solvers.losses import Loss
 from mercer.solvers.primal.hessian import Hessian, scores_of, sums_of
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
 from mercer.solvers.report import ROUNDING, TOO_SLOW
+from mercer.solvers.target_scale import TargetScale
 
-_IDLE_STEPS, _DETOUR = 8, 1e3
+_IDLE_STEPS = 8
+# Steps that add up to this many times the coefficients leave rounding in the scores.
+_DETOUR = 1e3
 _ROUGH_REDUCTION = 2e-4
 _NARROWEST_KINK = 1e-6
-# The kink narrows by the first factor, or by the second when its centre moves too.
-_NARROWING, _NARROWING_IF_RECENTRED = 5, 2
+_NARROWING = 5
+_NARROWING_IF_RECENTRED = 2
 
 
 def _rescore(
-    loss: Loss, coef: Floats, is_constant: bool, beta: Floats | None, block: Block
+    loss: Loss, coef: Floats, is_constant: bool, width: float, beta: Floats | None, block: Block
 ) -> float:
     if is_constant:
         block.scores = coef[:, -1:].repeat(len(block.weights), axis=1)
     else:
         block.scores = scores_of(block.features.times, coef)
+    block.width = width
     loss.differentiate(block, 0.0)
     if beta is not None:
         block.beta = beta[:, block.part].copy()
     return 0.0
 
 
-def _collect(loss: Loss, block: Block) -> Floats:
+def _collect(loss: Loss, scale: TargetScale, block: Block) -> Floats:
     sums = sums_of(block.features.transposed_times, block.beta)
-    return np.concatenate([loss.totals(block).ravel(), sums.ravel()])
+    return np.concatenate([loss.totals(block, scale).ravel(), sums.ravel(), [block.total_weight]])
 
 
-def _smooth_anew(loss: Loss, recentres: bool, block: Block) -> float:
+def _smooth_anew(loss: Loss, width: float, recentres: bool, block: Block) -> float:
+    block.width = width
     if recentres:
         block.centre = block.beta
     loss.differentiate(block, 0.0)
@@ -66,18 +71,29 @@ class Newton:
     """Relative to the residual's share: see ``conjugate_gradients``."""
 
     def __init__(
-        self, rows: RowBlocks, loss: Loss, strength: float, intercept_penalty: float | None
+        self,
+        rows: RowBlocks,
+        loss: Loss,
+        strength: float,
+        intercept_penalty: float | None,
+        scale: TargetScale | None = None,
     ) -> None:
-        self.rows, self.loss, self._strength = rows, loss, strength
+        self.rows = rows
+        self.loss = loss
+        self.scale = scale or TargetScale(np.zeros(rows.shape[0]))
+        self.width = self.scale.unit
+        """The range of scores over which the loss's kinks are smoothed."""
+        self._strength = strength
         size = rows.design.width + 1
-        self._penalty, self._is_free = np.full(size, strength), np.ones(size)
+        self._penalty = np.full(size, strength)
         self._penalty[-1] *= intercept_penalty or 0
+        self._is_free = np.ones(size)
         self._is_free[-1] = intercept_penalty is not None
         self._half_inverses = np.where(self._penalty > 0, 0.5 / self._penalty, 0)
-        self.hessian = Hessian(rows, loss, self._penalty, self._is_free)
+        self.hessian = Hessian(rows, loss, self._penalty, self._is_free, self.scale.unit)
         self.coef = np.zeros((rows.shape[0], size))
         self._first_norms: Floats | None = None
-        self._bias_before = math.inf
+        self._smoothing_gap_before = math.inf
         self.gap = self.objective = math.inf
 
     def _per_problem(self, values: Floats) -> Floats:
@@ -85,23 +101,28 @@ class Newton:
 
     def move_to(self, coef: Floats, beta: Floats | None = None) -> None:
         """Set the coefficients, and measure the gap there: against ``beta``, if one is known."""
-        self.coef, self._travel = coef * self._is_free, np.zeros(coef.shape)
-        unwhitened, is_constant = self.hessian.unwhitened(self.coef), not coef[:, :-1].any()
-
-        rescore = partial(_rescore, self.loss, unwhitened, is_constant, beta)
+        self.coef = coef * self._is_free
+        self._travel = np.zeros(coef.shape)
+        unwhitened = self.hessian.unwhitened(self.coef)
+        is_constant = not coef[:, :-1].any()
+        rescore = partial(_rescore, self.loss, unwhitened, is_constant, self.width, beta)
         self.rows.sum(rescore, is_light=is_constant)
         self.measure()
 
     def measure(self) -> None:
         """Find the gradient, the objective and the gap, from each block's scores and beta."""
-        n_problems = 1 if self.loss.is_coupled else len(self.coef)
-        collected = self.rows.sum(partial(_collect, self.loss), is_pure=True)
-        losses, biases = collected[: 2 * n_problems].reshape(2, -1)
-        sums = self.hessian.whitened(collected[2 * n_problems :].reshape(self.coef.shape))
-        pull = self._penalty * self.coef
-        gradient = self.gradient = (pull - sums) * self._is_free
-        objectives = losses + self._per_problem(np.vecdot(pull, self.coef)) / 2
-        self.objective, self._bias = sum(objectives.tolist()), sum(biases.tolist())
+        n_totals = 3 if self.loss.is_coupled else 3 * len(self.coef)
+        collected = self.rows.sum(partial(_collect, self.loss, self.scale), is_pure=True)
+        losses, tame_losses, smoothing_gaps = collected[:n_totals].reshape(3, -1)
+        sums = self.hessian.whitened(collected[n_totals:-1].reshape(self.coef.shape))
+        total_weight = collected[-1]
+        penalty_gradient = self._penalty * self.coef
+        gradient = self.gradient = (penalty_gradient - sums) * self._is_free
+        penalties = self._per_problem(np.vecdot(penalty_gradient, self.coef)) / 2
+        tame_objectives = tame_losses + penalties
+        self.objective = sum(losses.tolist()) + sum(penalties.tolist())
+        self._tame_objective = sum(tame_objectives.tolist())
+        self._smoothing_gap = sum(smoothing_gaps.tolist())
         norms = np.sqrt(self._per_problem(np.vecdot(gradient, gradient)))
         if not math.isfinite(self.objective + sum(norms.tolist())):
             raise ValueError(OVERFLOW)
@@ -109,15 +130,17 @@ class Newton:
         # beta is a dual point but for its sum, whose effect is bounded to first order.
         excess = (gradient * gradient) @ self._half_inverses
         if self._strength and not self._penalty[-1] and not self.loss.is_quadratic:
-            excess += np.abs(gradient[:, -1]) * self.loss.unit
-        self.duality_gap = max(
-            ((biases + self._per_problem(excess)) / (objectives + 1e-300)).tolist()
-        )
+            # The intercept is off by no more than a typical error, of the targets or the scores.
+            distance = self.scale.unit
+            if self.loss.has_kinks:
+                distance = max(distance, tame_losses[0] / total_weight)
+            excess += np.abs(gradient[:, -1]) * distance
+        duality_gaps = smoothing_gaps + self._per_problem(excess)
+        self.duality_gap = max((duality_gaps / (tame_objectives + 1e-300)).tolist())
         if self._first_norms is None:
             # A gradient that is only rounding to begin with cannot be reduced.
-            self._first_norms = np.maximum(
-                norms, 1e-6 * np.sqrt(self._strength * objectives) + 1e-300
-            )
+            rounding = 1e-6 * np.sqrt(self._strength * tame_objectives) + 1e-300
+            self._first_norms = np.maximum(norms, rounding)
         self.gap = self._gradient_gap = max((norms / self._first_norms).tolist())
         if self.loss.has_kinks:
             self.gap = max(0.0, self.duality_gap)
@@ -126,15 +149,21 @@ class Newton:
 
     def minimise(self, tol: float, monitor: Monitor, most_steps: int = 5000) -> str:
         """Step until the gap is within ``tol``, and return any reason for stopping short."""
-        best_gap, best_coef, idle, reason = self.gap, self.coef.copy(), 0, TOO_SLOW
+        best_gap = self.gap
+        best_coef = self.coef.copy()
+        idle_steps = 0
+        reason = TOO_SLOW
         for _ in range(most_steps):
-            if self.gap <= tol or monitor.limit_reached:
-                return "" if self.gap <= tol else monitor.limit_reached
-            objective, (promise, gain) = self.objective, self._step(tol, monitor)
-            idle = 0 if gain > 1e-14 * objective and not self.loss.is_quadratic else idle + 1
-            is_rounding_felt = self._bias > max(2 * promise, tol * objective / 2)
-            if isinstance(self.loss, MarginLoss) and self.loss.has_kinks and is_rounding_felt:
-                idle = 0 if self._sharpen(self.loss) else idle
+            if self.gap <= tol:
+                return ""
+            if monitor.limit_reached:
+                return monitor.limit_reached
+            promise, gain = self._step(tol, monitor)
+            has_gained = gain > 1e-14 * self._tame_objective and not self.loss.is_quadratic
+            idle_steps = 0 if has_gained else idle_steps + 1
+            is_too_smooth = self._smoothing_gap > max(2 * promise, tol * self._tame_objective / 2)
+            if self.loss.has_kinks and is_too_smooth and self._sharpen():
+                idle_steps = 0
             if self._has_drifted:
                 self.move_to(self.coef)
             else:
@@ -142,13 +171,12 @@ class Newton:
             monitor.advance(self.gap)
             if self.loss.is_quadratic and self.gap > best_gap / 10:
                 self.hessian.may_be_rough = False
+            if self.gap <= best_gap / 2:
+                idle_steps = 0
             if self.gap < best_gap:
-                best_gap, best_coef, idle = (
-                    self.gap,
-                    self.coef.copy(),
-                    idle * (self.gap > best_gap / 2),
-                )
-            if idle > _IDLE_STEPS:
+                best_gap = self.gap
+                best_coef = self.coef.copy()
+            if idle_steps > _IDLE_STEPS:
                 reason = ROUNDING
                 break
         if self.gap <= tol:
@@ -160,29 +188,27 @@ class Newton:
     @property
     def _has_drifted(self) -> bool:
         """Scores are updated step by step, so a long detour leaves its rounding in them."""
-        travel, coef = self._travel, self.coef
-        is_far = np.vdot(travel[:, :-1], travel[:, :-1]) > _DETOUR**2 * np.vdot(
-            coef[:, :-1], coef[:, :-1]
-        )
-        return bool(is_far or travel[0, -1] > _DETOUR * (abs(coef[0, -1]) + self.loss.unit))
+        travel, weights = self._travel[:, :-1], self.coef[:, :-1]
+        if np.vdot(travel, travel) > _DETOUR**2 * np.vdot(weights, weights):
+            return True
+        return bool(self._travel[0, -1] > _DETOUR * (abs(self.coef[0, -1]) + self.scale.unit))
 
-    def _sharpen(self, loss: MarginLoss) -> bool:
-        """Narrow the rounding of the kink. Returns False if it is as narrow as it gets."""
+    def _sharpen(self) -> bool:
+        """Narrow the smoothing of the kinks. Returns False if it is as narrow as it gets."""
         # While many rows lie in the kink, narrowing alone converges fast and keeps Newton's steps
         # long. After that, only moving the centre helps.
-        is_crowded = self.hessian.n_curved > 4 * self.coef.size
-        recentres = not is_crowded or self._bias > self._bias_before / (1.5 * _NARROWING)
-        is_fast = self._bias < self._bias_before / 30
-        self._bias_before, width = self._bias, loss.width
+        gap, gap_before = self._smoothing_gap, self._smoothing_gap_before
+        self._smoothing_gap_before = gap
+        has_many_curved = self.hessian.n_curved > 4 * self.coef.size
+        recentres = not has_many_curved or gap > gap_before / (1.5 * _NARROWING)
+        width = self.width
         # A narrow kink magnifies rounding, so leave it while recentring does the work.
-        if recentres and is_fast and width < 1e-2 * loss.unit:
+        if recentres and gap < gap_before / 30 and width < 1e-2 * self.scale.unit:
             width *= _NARROWING_IF_RECENTRED
-        loss.width = max(
-            width / (_NARROWING_IF_RECENTRED if recentres else _NARROWING),
-            _NARROWEST_KINK * loss.unit,
-        )
-        self.rows.sum(partial(_smooth_anew, loss, recentres), is_light=True)
-        return loss.width < width
+        narrowing = _NARROWING_IF_RECENTRED if recentres else _NARROWING
+        self.width = max(width / narrowing, _NARROWEST_KINK * self.scale.unit)
+        self.rows.sum(partial(_smooth_anew, self.loss, self.width, recentres), is_light=True)
+        return self.width < width
 
     def _solve(
         self,
@@ -194,10 +220,8 @@ class Newton:
         monitor: Monitor,
     ) -> Floats:
         """Run conjugate gradients until the residual is this share of the gradient."""
-        shape, steps = (
-            gradient.shape,
-            iter(range(int(min(most, 10**4, 10 * gradient.size)), -1, -1)),
-        )
+        shape = gradient.shape
+        steps_left = iter(range(int(min(most, 10**4, 10 * gradient.size)), -1, -1))
         right_sides = -gradient.reshape(1, -1) if self.loss.is_coupled else -gradient
         if self.loss.is_coupled:
             # The solution's scores sum to zero over the classes, and so must every direction's.
@@ -215,7 +239,7 @@ class Newton:
             inverse,
             right_sides,
             aims,
-            lambda _: next(steps) > 0 and not monitor.limit_reached,
+            lambda _: next(steps_left) > 0 and not monitor.limit_reached,
             share * self._energy_share,
         )
         return direction.reshape(shape)
@@ -240,29 +264,40 @@ class Newton:
             )
         begin = partial(_begin_step, self.loss, self.hessian.unwhitened(direction))
         slope = float(np.vdot(self.gradient, direction))
-        pull, bend = (float(np.vdot(self._penalty * direction, v)) for v in (self.coef, direction))
-        length = self._search(slope, pull, bend, self.rows.sum(begin))
+        penalised = self._penalty * direction
+        length = self._search(
+            slope,
+            penalty_slope=float(np.vdot(penalised, self.coef)),
+            penalty_curvature=float(np.vdot(penalised, direction)),
+            at_one=self.rows.sum(begin),
+        )
         self.coef += length * direction
         self._travel += length * np.abs(direction)
         return -slope * max(length, 0.5) / 2, -slope * length / 2
 
-    def _search(self, first_slope: float, pull: float, bend: float, at_one: Floats) -> float:
+    def _search(
+        self, first_slope: float, penalty_slope: float, penalty_curvature: float, at_one: Floats
+    ) -> float:
         """Find where the objective flattens along the line, and move the scores there.
 
-        The penalty's slope is pull + length * bend, and ``at_one`` is the loss's two derivatives.
+        The penalty's derivatives are at length 0, and ``at_one`` is the loss's two at length 1.
         """
-        length, low, high, (slope, curvature) = 1.0, 0.0, math.inf, at_one
         if not first_slope < 0:
             self.rows.sum(partial(self.loss.differentiate, step=0.0), is_light=True)
             return 0.0
+        length = 1.0
+        low, high = 0.0, math.inf
+        slope, curvature = at_one
         for _ in range(0 if self.loss.is_quadratic else 60):
-            slope, curvature = slope + pull + length * bend, curvature + bend
-            if (
-                -0.1 * abs(first_slope) <= slope <= 0.02 * abs(first_slope)
-                or high - low < 1e-3 * low
-            ):
+            slope = slope + penalty_slope + length * penalty_curvature
+            curvature += penalty_curvature
+            is_flat = 0.1 * first_slope <= slope <= -0.02 * first_slope
+            if is_flat or high - low < 1e-3 * low:
                 break
-            low, high = (length, high) if slope < 0 else (low, length)
+            if slope < 0:
+                low = length
+            else:
+                high = length
             guess = length - slope / curvature if curvature > 0 else math.inf
             if not low < guess < min(high, 10 * length):
                 guess = 4 * length if high == math.inf else math.sqrt(max(low, high / 50) * high)

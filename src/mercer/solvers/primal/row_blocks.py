@@ -28,8 +28,13 @@ class Block:
         self.scores = np.zeros(self.targets.shape)
         self.change = self.scores
         """What a full step along the current direction adds to the scores."""
-        self.beta = self.curvature = self.centre = self.scores
-        """The loss's first derivative negated, its second, and the beta that smoothing is about."""
+        self.beta = self.curvature = self.scores
+        """The loss's first derivative negated, and its second."""
+        self.probabilities = self.scores
+        """Of each class, under the softmax loss."""
+        self.centre = self.scores
+        self.width = 1.0
+        """A kink is smoothed about this beta, and over this range of scores."""
         self.curved_rows: Indices | slice = slice(None)
         """The rows that have any curvature."""
         self.curved_features: Features | None = None

@@ -9,10 +9,10 @@ from scipy.linalg import solve_triangular
 from mercer.kernels.design import Design, LinearDesign
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.cluster import is_distributed
-from mercer.runtime.moments import moments, weighted_means
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
-from mercer.solvers.losses import Loss, MarginLoss
+from mercer.solvers.losses import Loss
+from mercer.solvers.piecewise_losses import PiecewiseLoss
 from mercer.solvers.primal.cluster_blocks import ClusterBlocks
 from mercer.solvers.primal.coordinate_descent import CoordinateDescent
 from mercer.solvers.primal.linear_dual import LinearDual
@@ -20,10 +20,17 @@ from mercer.solvers.primal.newton import Newton
 from mercer.solvers.primal.row_blocks import RowBlocks
 from mercer.solvers.report import Report, Solution
 
-_FEW_PASSES, _SOME_PASSES, _MANY_PASSES = 25, 60, 1000
-_WIDEST_SPARSE, _WIDEST_DENSE = 600, 200
+# Passes of coordinate descent over the rows.
+_FEW_PASSES = 25
+_SOME_PASSES = 60
+_MANY_PASSES = 1000
+# With more columns than these, the dual methods go first.
+_WIDEST_SPARSE = 600
+_WIDEST_DENSE = 200
+# Entries that coordinate descent visits in the time that Newton's method spends in Python.
 _TINY_WORK = 3e5
-_MOST_DUAL_ROWS, _NEWTON_TRIAL_STEPS = 20_000, 200
+_MOST_DUAL_ROWS = 20_000
+_NEWTON_TRIAL_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -47,19 +54,6 @@ class PrimalSolution(Solution):
     """The dual point, with a column for each row that has weight. Empty on a cluster."""
 
 
-def _offsets(problem: PrimalProblem) -> Floats:
-    """Centre a regression's targets, so that a shift of y changes only the intercept."""
-    loss, targets = problem.loss, problem.targets
-    is_tube = isinstance(loss, MarginLoss) and not loss.is_hinge
-    if problem.intercept_penalty != 0 or not (is_tube or loss.is_quadratic):
-        return np.zeros(len(targets))
-    if not isinstance(loss, MarginLoss):
-        return weighted_means(targets, problem.weights)
-    _, mean, _, low, high = moments(targets[0], problem.weights)
-    # If the tube holds all the data, the middle is the optimum.
-    return np.array([(low + high) / 2 if high - low <= 2 * loss.epsilon else mean])
-
-
 def solve_primal(
     problem: PrimalProblem,
     tol: float,
@@ -68,43 +62,69 @@ def solve_primal(
     guess: Solution | None = None,
 ) -> PrimalSolution:
     """Return a solution whose gap is within ``tol``, or whose report says why not."""
-    design, loss, monitor = problem.design, problem.loss, monitor.for_problem(tol)
-    offsets = _offsets(problem)
-    targets = problem.targets - offsets[:, None] if offsets.any() else problem.targets
+    design = problem.design
+    monitor = monitor.for_problem(tol)
+    scale = problem.loss.scale_of(problem.targets, problem.weights)
+    has_free_intercept = problem.intercept_penalty == 0
+    targets = problem.targets
+    offsets = np.zeros(len(targets))
+    if has_free_intercept and scale.is_offset:  # Then a shift of y changes only the intercept.
+        offsets = scale.constants
+        targets = targets - offsets[:, None]
+        scale = scale.centred()
+    is_local = not is_distributed(targets)
     with resources.borrowed():
-        is_local = not is_distributed(targets)
-        rows = (RowBlocks if is_local else ClusterBlocks)(
-            design, targets, problem.weights, resources
-        )
-        newton, method = Newton(rows, loss, problem.strength, problem.intercept_penalty), "newton"
-        is_hinge = isinstance(loss, MarginLoss) and loss.is_hinge
-        if is_hinge and problem.intercept_penalty == 0:
-            # With one class, its label is the optimum.
-            newton.coef[0, -1] = np.trunc(weighted_means(targets, problem.weights)[0])
+        blocks_type = RowBlocks if is_local else ClusterBlocks
+        rows = blocks_type(design, targets, problem.weights, resources)
+        newton = Newton(rows, problem.loss, problem.strength, problem.intercept_penalty, scale)
+        if has_free_intercept:
+            newton.coef[:, -1] = scale.constants
         newton.move_to(newton.coef)
         if guess is not None:
-            objective = newton.objective
-            newton.move_to(_whitened(design, guess.coef, guess.intercept - offsets))
-            if newton.objective > objective:
-                newton.move_to(0 * newton.coef)
-            elif isinstance(loss, MarginLoss) and loss.has_kinks:
-                loss.width /= 25  # A wide rounding of the kink would lead away from a good guess.
-                newton.move_to(newton.coef)
-        is_open = is_local and newton.gap > tol
-        if is_open and isinstance(loss, MarginLoss) and isinstance(design, LinearDesign):
-            method = _try_dual_methods(problem, design, loss, newton, tol, monitor)
+            _try_guess(newton, _whitened(design, guess.coef, guess.intercept - offsets))
+        method = "newton"
+        pieces = problem.loss.pieces
+        if is_local and newton.gap > tol and pieces and isinstance(design, LinearDesign):
+            method = _try_dual_methods(problem, design, pieces, newton, tol, monitor)
+        if problem.loss.has_kinks and scale.full_unit > 10 * scale.unit:
+            _widen_if_slow(newton, tol, monitor)
         reason = newton.minimise(tol, monitor)
 
-    coef = newton.hessian.unwhitened(newton.coef)
-    coef, intercept = np.ascontiguousarray(coef[:, :-1]), coef[:, -1] + offsets
+    unwhitened = newton.hessian.unwhitened(newton.coef)
+    coef = np.ascontiguousarray(unwhitened[:, :-1])
+    intercept = unwhitened[:, -1] + offsets
     if design.centre is not None:
         intercept -= coef @ design.centre
     report = Report(
-        not reason, newton.gap, newton.objective, method, monitor.n_iter, monitor.seconds, reason
+        converged=not reason,
+        gap=newton.gap,
+        objective=newton.objective,
+        solver=method,
+        n_iter=monitor.n_iter,
+        seconds=monitor.seconds,
+        reason=reason,
     )
-    return PrimalSolution(
-        coef, intercept, report, rows.gathered("beta") if is_local else coef[:, :0]
-    )
+    beta = rows.gathered("beta") if is_local else coef[:, :0]
+    return PrimalSolution(coef, intercept, report, beta)
+
+
+def _try_guess(newton: Newton, coef: Floats) -> None:
+    """Move to the guess, unless it is worse than a constant."""
+    objective = newton.objective
+    newton.move_to(coef)
+    if newton.objective > objective:
+        newton.move_to(0 * newton.coef)
+    elif newton.loss.has_kinks:
+        newton.width = newton.scale.unit / 25  # A wide smoothing would lead away from the guess.
+        newton.move_to(newton.coef)
+
+
+def _widen_if_slow(newton: Newton, tol: float, monitor: Monitor) -> None:
+    """If the model follows the wild targets after all, the smoothing must be on their scale."""
+    newton.minimise(tol, monitor, _NEWTON_TRIAL_STEPS)
+    if newton.gap > tol and not monitor.limit_reached:
+        newton.width = newton.scale.full_unit
+        newton.move_to(newton.coef)
 
 
 def _whitened(design: Design, coef: Floats, intercept: Floats) -> Floats:
@@ -115,55 +135,62 @@ def _whitened(design: Design, coef: Floats, intercept: Floats) -> Floats:
     return np.column_stack([coef, intercept])
 
 
+def _descent_passes(design: LinearDesign, loss: PiecewiseLoss, n_rows: int, is_wide: bool) -> int:
+    """Return how many passes of coordinate descent are worth trying."""
+    if is_wide:
+        is_dual_next = n_rows <= _MOST_DUAL_ROWS and n_rows < 2 * design.width
+        passes = _SOME_PASSES if is_dual_next else _MANY_PASSES
+    elif design.is_sparse and loss.has_kinks:
+        passes = _FEW_PASSES  # Rare columns put many small kinks in Newton's way.
+    else:
+        passes = 0
+    affordable = int(_TINY_WORK / (n_rows * (design.entries_per_row + 10)))
+    if design.is_sparse and affordable > _SOME_PASSES:
+        return max(passes, affordable)
+    return passes
+
+
 def _try_dual_methods(
     problem: PrimalProblem,
     design: LinearDesign,
-    loss: MarginLoss,
+    loss: PiecewiseLoss,
     newton: Newton,
     tol: float,
     monitor: Monitor,
 ) -> str:
     """Leave ``newton`` at the optimum if another method finds it sooner, and name the method."""
     blocks = newton.rows
-    n_rows, width, is_small = blocks.shape[1], design.width, blocks.shape[1] <= _MOST_DUAL_ROWS
-    is_wide = width > (_WIDEST_SPARSE if design.is_sparse else max(_WIDEST_DENSE, n_rows / 20))
+    n_rows = blocks.shape[1]
+    widest = _WIDEST_SPARSE if design.is_sparse else max(_WIDEST_DENSE, n_rows / 20)
+    is_wide = design.width > widest
 
-    def terms() -> tuple[Rows, Floats, Floats, MarginLoss, float | None]:
-        X, targets = design.load(blocks.gathered("rows")), blocks.gathered("targets")[0]
-        return X, targets, blocks.gathered("weights"), loss, problem.intercept_penalty
+    def gathered() -> tuple[Rows, Floats, Floats]:
+        X = design.load(blocks.gathered("rows"))
+        return X, blocks.gathered("targets")[0], blocks.gathered("weights")
 
-    # On narrow sparse rows, rare columns put many small kinks in Newton's way; a few passes help.
-    passes = _FEW_PASSES * (design.is_sparse and loss.has_kinks)
-    if is_wide:
-        passes = _SOME_PASSES if is_small and n_rows < 2 * width else _MANY_PASSES
-    # On a few sparse rows, many passes cost less than Newton's method spends in Python.
-    affordable = int(_TINY_WORK / (n_rows * (design.entries_per_row + 10)))
-    if passes := max(passes, affordable * (design.is_sparse and affordable > _SOME_PASSES)):
-        descent = CoordinateDescent(*terms(), passes)
-        if _descend(descent, newton, loss, tol, monitor):
+    passes = _descent_passes(design, loss, n_rows, is_wide)
+    if passes:
+        descent = CoordinateDescent(*gathered(), loss, problem.intercept_penalty, passes)
+        if _descend(descent, newton, tol, monitor):
             return "coordinate_descent"
-    if not is_small:
+    if n_rows > _MOST_DUAL_ROWS:
         return "newton"
     if not is_wide:
         newton.minimise(tol, monitor, _NEWTON_TRIAL_STEPS)
         if newton.gap <= tol or monitor.limit_reached:
             return "newton"
     beta = descent.beta if is_wide else blocks.gathered("beta")[0]
-    dual = LinearDual(*terms(), beta, newton.rows.resources, monitor)
-    return "smo" if _descend(dual, newton, loss, tol, monitor) else "newton"
+    dual = LinearDual(*gathered(), loss, problem.intercept_penalty, beta, blocks.resources, monitor)
+    return "smo" if _descend(dual, newton, tol, monitor) else "newton"
 
 
 def _descend(
-    method: CoordinateDescent | LinearDual,
-    newton: Newton,
-    loss: MarginLoss,
-    tol: float,
-    monitor: Monitor,
+    method: CoordinateDescent | LinearDual, newton: Newton, tol: float, monitor: Monitor
 ) -> bool:
     """Leave ``newton`` at the point that a dual method reaches. True if that is optimal."""
-    violation = loss.unit * min(0.3, math.sqrt(tol))
     if monitor.limit_reached:
         return False
+    violation = newton.scale.unit * min(0.3, math.sqrt(tol))
     while not method.is_stuck and not monitor.limit_reached:
         method.descend(violation, monitor)
         newton.move_to(method.coef[None], method.beta[None])
@@ -171,10 +198,11 @@ def _descend(
             newton.gap = max(0.0, newton.duality_gap)
             return True
         shortfall = tol / newton.duality_gap
-        shortfall = math.sqrt(shortfall) if loss.is_squared else shortfall
+        if not newton.loss.has_kinks:  # The gap then falls with the violation's square.
+            shortfall = math.sqrt(shortfall)
         violation *= min(0.5, max(0.01, shortfall / 2))
-    if loss.has_kinks:
-        loss.width = 0.1 * loss.unit
+    if newton.loss.has_kinks:
+        newton.width = 0.1 * newton.scale.unit
         for block in newton.rows.blocks:
             block.centre = block.beta
     newton.move_to(newton.coef)

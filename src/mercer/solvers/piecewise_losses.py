@@ -1,0 +1,218 @@
+"""The losses that are linear or quadratic piece by piece, each described by its conjugate.
+
+    loss(e) = the maximum over lower <= b <= upper of  b e - epsilon |b| - quadratic b^2 / 2
+
+where e = y - score. So the loss is 0 for errors within epsilon, then grows as a parabola, and then
+as a line with the slope ``upper`` or ``lower``. The same four numbers pose the dual, in which b
+times a row's cost is its coefficient, beta.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats
+from mercer.runtime.jit import compiled, inlined
+from mercer.runtime.moments import weighted_means
+from mercer.solvers.box.problem import BoxProblem
+from mercer.solvers.losses import Loss
+from mercer.solvers.primal.row_blocks import Block
+from mercer.solvers.target_scale import TargetScale
+
+
+@dataclass(frozen=True)
+class PiecewiseLoss(Loss):
+    """The numbers in the formula above."""
+
+    lower: float
+    upper: float
+    epsilon: float = 0.0
+    quadratic: float = 0.0
+    is_margin: bool = False
+    """Whether y is a label of -1 or +1, and e is 1 - y score."""
+
+    def __post_init__(self) -> None:
+        is_bounded = math.isfinite(self.upper - self.lower)
+        is_ordered = self.lower <= 0 <= self.upper and self.lower < self.upper
+        has_maximum = self.quadratic > 0 or (self.quadratic == 0 and is_bounded)
+        if not (is_ordered and has_maximum and self.epsilon >= 0):
+            raise ValueError(
+                f"{self} needs bounds on either side of 0, epsilon >= 0 and quadratic >= 0, "
+                "and a quadratic part if a bound is infinite."
+            )
+
+    @property
+    def pieces(self) -> Self:
+        return self
+
+    @property
+    def has_kinks(self) -> bool:
+        # A parabola between two lines is as good as a kink if the errors dwarf it.
+        return self._steepest > 0
+
+    @cached_property
+    def _steepest(self) -> float:
+        """The slope of the steeper linear piece, or 0 if there is none."""
+        return max(slope if slope < math.inf else 0.0 for slope in (-self.lower, self.upper))
+
+    def scale_of(self, targets: Floats, weights: Floats) -> TargetScale:
+        if self.is_margin:  # With one class, its label is the optimum.
+            return TargetScale(np.trunc(weighted_means(targets, weights)))
+        return TargetScale.of_one_target(targets[0], weights, self.epsilon)
+
+    def bounds(self, target: Floats, costs: Floats) -> tuple[Floats, Floats]:
+        """Return the least and the greatest beta of each row."""
+        lower = self.lower * costs
+        upper = self.upper * costs
+        if self.is_margin:
+            return np.where(target > 0, lower, -upper), np.where(target > 0, upper, -lower)
+        return lower, upper
+
+    def dual(self, target: Floats, costs: Floats) -> BoxProblem:
+        """Return the dual of |w|^2 / 2 + sum costs * loss, for K + diag(quadratic / costs)."""
+        lower, upper = self.bounds(target, costs)
+        if self.quadratic:
+            # SMO needs finite bounds. At these, one row alone would cost more than w = 0 does.
+            limits = np.sqrt(costs * (costs @ target**2)) / self.quadratic
+            lower = np.maximum(lower, -limits)
+            upper = np.minimum(upper, limits)
+        return BoxProblem(target, lower, upper, float(self.epsilon))
+
+    @cached_property
+    def numbers(self) -> tuple[float, float, float, float, bool]:
+        """The fields, with the types that compiled code takes."""
+        return (
+            float(self.lower),
+            float(self.upper),
+            float(self.epsilon),
+            float(self.quadratic),
+            bool(self.is_margin),
+        )
+
+    def differentiate(self, block: Block, step: float) -> Floats:
+        """The kinks are rounded off over the block's ``width``, about its ``centre``.
+
+        That is the Moreau envelope. Rounding about the optimal beta leaves the optimum where it
+        was, which is the augmented Lagrangian method.
+        """
+        block.beta = np.empty_like(block.scores)
+        block.curvature = np.empty_like(block.scores)
+        smoothing = block.width / self._steepest if self.has_kinks else 0.0
+        derivatives = _differentiate(
+            block.targets[0],
+            block.weights,
+            block.scores[0],
+            block.change[0],
+            block.centre[0],
+            step,
+            smoothing,
+            *self.numbers,
+            block.beta[0],
+            block.curvature[0],
+        )
+        return np.array(derivatives)
+
+    def totals(self, block: Block, scale: TargetScale) -> Floats:
+        rows = block.targets[0], block.weights, block.scores[0], block.beta[0]
+        return np.array(_totals(*rows, scale.low, scale.high, *self.numbers))
+
+
+HINGE = PiecewiseLoss(0.0, 1.0, is_margin=True)
+"""max(0, 1 - y score)."""
+SQUARED_HINGE = PiecewiseLoss(0.0, math.inf, quadratic=0.5, is_margin=True)
+"""Its square."""
+
+
+def tube(epsilon: float) -> PiecewiseLoss:
+    """Return max(0, |e| - epsilon)."""
+    return PiecewiseLoss(-1.0, 1.0, epsilon)
+
+
+def squared_tube(epsilon: float) -> PiecewiseLoss:
+    """Return its square."""
+    return PiecewiseLoss(-math.inf, math.inf, epsilon, quadratic=0.5)
+
+
+@inlined
+def _slope_and_loss(
+    error: float, lower: float, upper: float, epsilon: float, quadratic: float
+) -> tuple[float, float]:
+    """Return the maximising b, and the maximum."""
+    excess = max(abs(error) - epsilon, 0.0)
+    size = upper if error > 0 else -lower
+    if quadratic > 0:
+        size = min(size, excess / quadratic)
+    elif excess == 0:
+        size = 0.0
+    return math.copysign(size, error), size * (excess - quadratic * size / 2)
+
+
+@compiled
+def _totals(
+    targets: Floats,
+    weights: Floats,
+    scores: Floats,
+    beta: Floats,
+    low: float,
+    high: float,
+    lower: float,
+    upper: float,
+    epsilon: float,
+    quadratic: float,
+    is_margin: bool,
+) -> tuple[float, float, float]:
+    total = counted = gap = 0.0
+    for row in range(len(targets)):
+        target, weight = targets[row], weights[row]
+        side = target if is_margin else 1.0
+        error = side * (target - scores[row])
+        slope, loss = _slope_and_loss(error, lower, upper, epsilon, quadratic)
+        total += weight * loss
+        if not low <= target <= high:
+            tame_error = min(max(target, low), high) - scores[row]
+            loss = min(loss, _slope_and_loss(tame_error, lower, upper, epsilon, quadratic)[1])
+        counted += weight * loss
+        # The Fenchel-Young gap, as differences: exactly 0 at a bound, however large the error.
+        best, own = weight * slope, side * beta[row]
+        if quadratic > 0:
+            error -= quadratic * (best + own) / (2 * weight)
+        gap += (best - own) * error - epsilon * (abs(best) - abs(own))
+    return total, counted, gap
+
+
+@compiled
+def _differentiate(
+    targets: Floats,
+    weights: Floats,
+    scores: Floats,
+    change: Floats,
+    centre: Floats,
+    step: float,
+    smoothing: float,
+    lower: float,
+    upper: float,
+    epsilon: float,
+    quadratic: float,
+    is_margin: bool,
+    beta: Floats,
+    curvature: Floats,
+) -> tuple[float, float]:
+    unit_curvature = 1 / (quadratic + smoothing)
+    centre_share = smoothing / (quadratic + smoothing)
+    for row in range(len(targets)):
+        row_curvature = unit_curvature * weights[row]
+        error = targets[row] - scores[row] - step * change[row]
+        unbounded = centre_share * centre[row] + row_curvature * error
+        side = targets[row] * unbounded if is_margin else unbounded
+        limit = weights[row] * (upper if side >= 0 else -lower)
+        size = abs(unbounded) - row_curvature * epsilon
+        beta[row] = math.copysign(min(max(size, 0.0), limit), unbounded)
+        curvature[row] = row_curvature if (size >= 0) & (size <= limit) else 0.0
+    first = second = 0.0
+    for row in range(len(targets)):
+        first -= beta[row] * change[row]
+        second += curvature[row] * change[row] * change[row]
+    return first, second

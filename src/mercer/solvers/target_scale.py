@@ -1,0 +1,94 @@
+"""Where targets lie and how far apart, measured so that a few wild ones do not decide it.
+
+A loss with a bounded slope has the same minimiser however far away an outlier is, while its
+objective and the targets' spread grow without limit. So no tolerance is relative to those: each is
+relative to what the winsorised targets give.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats
+from mercer.runtime.moments import moments, weighted_means
+from mercer.runtime.partitions import mapped, per_block
+
+# A target is wild beyond this many median absolute deviations from the median.
+_WILD_DEVIATIONS = 30
+_SAMPLE_PER_BLOCK = 2048
+
+
+@dataclass(frozen=True)
+class TargetScale:
+    """The defaults suit labels of -1 and +1."""
+
+    constants: Floats
+    """A good constant for each score to start from."""
+    is_offset: bool = False
+    """Whether the loss depends only on y - score, so that the constants may be taken from y."""
+    spread: float = 1.0
+    """The standard deviation of the winsorised targets."""
+    unit: float = 1.0
+    """The size of a typical error: the spread, unless that is 0."""
+    full_unit: float = 1.0
+    """The same of the targets as they are."""
+    low: float = -math.inf
+    high: float = math.inf
+    """Targets are winsorised to these limits."""
+
+    @classmethod
+    def of_means(cls, targets: Floats, weights: Floats) -> "TargetScale":
+        """Return the scale for the squared loss, whose minimiser does follow every target."""
+        return cls(weighted_means(targets, weights), is_offset=True)
+
+    @classmethod
+    def of_one_target(cls, target: Floats, weights: Floats, epsilon: float) -> "TargetScale":
+        """Return the scale for a loss that ignores errors within ``epsilon``."""
+        whole = tame = moments(target, weights)
+        low, high = _winsorising_limits(target, weights)
+        if whole.low < low or whole.high > high:
+            tame = moments(mapped(lambda part: part.clip(low, high), target, float), weights)
+        # If the tube holds all the data, the middle is the optimum.
+        is_inside = whole.high - whole.low <= 2 * epsilon
+        constant = (whole.low + whole.high) / 2 if is_inside else tame.mean
+        unit = tame.spread or abs(tame.mean) or 1.0
+        return cls(
+            constants=np.array([constant]),
+            is_offset=True,
+            spread=tame.spread,
+            unit=unit,
+            full_unit=whole.spread or unit,
+            low=low,
+            high=high,
+        )
+
+    def centred(self) -> "TargetScale":
+        """Return the scale of the targets less their constants."""
+        shift = float(self.constants[0])
+        return replace(
+            self, constants=0 * self.constants, low=self.low - shift, high=self.high - shift
+        )
+
+
+def middle_of(values: Floats) -> float:
+    """Return the lower median."""
+    place = (len(values) - 1) // 2
+    return float(np.partition(values, place)[place])
+
+
+def _sample(values: Floats, weights: Floats) -> Floats:
+    values = values[weights > 0]
+    return values[:: 1 + len(values) // _SAMPLE_PER_BLOCK]
+
+
+def _winsorising_limits(target: Floats, weights: Floats) -> tuple[float, float]:
+    """Every row that has weight counts once here, so that a heavy one does not set the limits."""
+    sample = np.concatenate(per_block(_sample, target, weights))
+    median = middle_of(sample)
+    # Ties with the median are left out: a target that is mostly 0 has a scale all the same.
+    deviations = np.abs(sample[sample != median] - median)
+    if not len(deviations):
+        return -math.inf, math.inf
+    reach = _WILD_DEVIATIONS * middle_of(deviations)
+    return median - reach, median + reach
