@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
-from mercer.io.tables.number_marks import decimal_mark
 from mercer.preparation.cells import CURRENCY, NO_NUMBER, NO_VALUE, folded
+from mercer.preparation.number_marks import decimal_mark
 
 WHITESPACE = " "
 MOST_COLUMNS, CHUNK_CELLS = 50_000, 2**20

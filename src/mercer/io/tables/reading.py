@@ -25,7 +25,7 @@ from mercer.io.tables.layout import (
     find_layout,
     key_of,
 )
-from mercer.io.tables.number_marks import with_plain_numbers
+from mercer.preparation.number_marks import with_plain_numbers
 from mercer.runtime.memory import check_room
 
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 2**20
