@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import r2_score
 
@@ -21,14 +22,17 @@ from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
 from mercer.io import models
 from mercer.io.files import OPENERS, check_destination, writing
 from mercer.io.tables import csv_text
-from mercer.io.tables.datasets import find_column
+from mercer.io.tables.datasets import find_column, places
 from mercer.io.tables.inputs import Batch, Inputs
 from mercer.io.tables.origin import read_targets
 from mercer.io.tables.parquet import Piece, pieces_of
 from mercer.io.tables.reading import FORMATS, format_of
-from mercer.preparation.cells import settled_columns
 from mercer.preparation.columns import Column
+from mercer.preparation.doubts import settled_columns
 from mercer.runtime.cluster import shared, spread
+
+_CELLS_TO_SCORE = 2**24
+"""Many at a time, since a total may sum up rows that are far above it."""
 
 
 def _load(options: Namespace) -> tuple[Any, Inputs]:
@@ -36,17 +40,23 @@ def _load(options: Namespace) -> tuple[Any, Inputs]:
     if options.interval and not hasattr(model, "predict_interval"):
         raise UsageError("--interval needs a regression model made by mercer fit, or by Tuned.")
     models.parts_of(model)[0].set_params(n_jobs=options.jobs)
-    return model, Inputs(model, choices_of(options), options.day_first)
+    return model, Inputs(model, choices_of(options))
 
 
-def _batches(inputs: Inputs, options: Namespace, as_text: list[str]) -> Iterator[Batch]:
+def _batches(
+    inputs: Inputs, options: Namespace, as_text: list[str], n_cells: int = 0
+) -> Iterator[Batch]:
     is_empty = True
     with rereadable(options.data) as path:
-        for batch in inputs.stream(path, read_options(options), as_text):
+        for batch in inputs.stream(path, read_options(options), as_text, n_cells):
             is_empty, lines = False, batch.frame.index
             if lines[-1] - lines[0] >= len(lines) and vars(options).get("copy") == []:
                 message = "Empty rows get no prediction. To align the others, --copy a column."
                 warnings.warn(message, stacklevel=1)
+            if batch.is_data is not None:
+                warnings.warn(
+                    f"Totals are left out ({places(lines[~batch.is_data])}).", stacklevel=1
+                )
             yield batch
     if is_empty:
         raise ValueError(f"{options.data} has no rows of data.")
@@ -90,6 +100,9 @@ class _Job:
         targets = [target.name for target in self.inputs.origin.targets]
         names = [find_column(name, batch.frame.columns) for name in self.copied]
         answers = _answers(self.model, batch.X, self.coverage, targets)
+        if batch.is_data is not None:  # A total keeps its line, which stays empty.
+            rows = np.where(batch.is_data, batch.is_data.cumsum() - 1, -1)
+            answers = {name: pd.Series(values).reindex(rows) for name, values in answers.items()}
         columns = [*(batch.frame[name] for name in names), *answers.values()]
         return csv_text.header([*names, *answers]), csv_text.lines(columns), len(batch.frame)
 
@@ -192,10 +205,9 @@ def evaluate(options: Namespace) -> None:
     (model, inputs), parts, n_rows = _load(options), [], 0
     as_text = [str(target.name) for target in inputs.origin.targets if target.kind == "category"]
     with settled_columns():
-        for batch in _batches(inputs, options, as_text):
-            y, is_known = read_targets(
-                _target_columns(model, inputs, batch.frame, options), batch.frame
-            )
+        for batch in _batches(inputs, options, as_text, _CELLS_TO_SCORE):
+            frame = batch.frame if batch.is_data is None else batch.frame[batch.is_data]
+            y, is_known = read_targets(_target_columns(model, inputs, frame, options), frame)
             parts.append(_outcomes(model, batch.X, y, is_known, options.interval))
             n_rows += len(is_known)
     actual, predicted, extra = map(np.concatenate, zip(*parts, strict=True))

@@ -103,6 +103,7 @@ def _add_data(parser: argparse.ArgumentParser, is_training: bool) -> None:
     )
     add("--separator", type=is_one, metavar="MARK", help="one character, tab or space")
     add("--header", action=argparse.BooleanOptionalAction, help="whether the columns have names")
+    add("--pad-rows", action="store_true", help="a short row lacks only its last cells")
     add("--skip-rows", type=_at_least(0), metavar="N", help="the lines above the table")
     add("--sheet", help="the sheet of a workbook")
     is_text = _checked(

@@ -43,21 +43,31 @@ def show(result: Any, sections: list[Section], as_json: bool) -> None:
         _write("\n  ".join([heading, *lines]) + "\n", sys.stdout)
 
 
+def _advice(doubt: Any) -> str:
+    column = shlex.quote(str(doubt.column))
+    if doubt.topic == "order":
+        return "Say which, with --day-first or --month-first."
+    if doubt.topic == "unseen":
+        return f"Spell them as in training, or add --ignore {column} if they are really new."
+    if doubt.topic == "zone":
+        advice = ["Give all its times a zone, or none, as in training."]
+    elif re.fullmatch(r"\D{0,5}[\d.]*\d,\d[\d.,]*\D{0,9}", doubt.cell):
+        advice = ["Say which mark is the decimal one, with --decimal , or --decimal ."]
+    elif re.search(r"\d", doubt.cell):
+        advice = ["Correct or delete that line."]
+    else:
+        option = f"--missing={shlex.quote(doubt.cell)}"
+        advice = [f"Correct or delete that line. If the word means no value, add {option}."]
+    if not doubt.is_settled:
+        advice.append(f"Or add --categorical {column}, or --ignore {column} to leave it out.")
+    return " ".join(advice)
+
+
 def explain(error: BaseException) -> str:
-    """Word an error for the command line, with the option that settles it."""
+    """Word an error for the command line, with the option that settles each doubt."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    fault: Any = error
-    if not hasattr(fault, "doubt"):
-        return str(error) or type(error).__name__
-    if fault.doubt == "order":
-        return f"{fault.problem} Say which, with --day-first or --month-first."
-    column, is_settled = shlex.quote(str(fault.column)), fault.is_settled
-    advice = ["Correct or delete that line."]
-    if re.fullmatch(r"\D{0,5}[\d.]*,[\d.,]*\D{0,9}", fault.cell):
-        advice = ["Say which mark is the decimal one, with --decimal , or --decimal ."]
-    elif not re.search(r"\d", fault.cell):
-        advice.append(f"If the word means no value, add --missing={shlex.quote(fault.cell)}.")
-    if not is_settled:
-        advice.append(f"Or add --categorical {column}, or --ignore {column} to leave it out.")
-    return " ".join([fault.problem, *advice])
+    lines = [f"{doubt.problem} {_advice(doubt)}" for doubt in getattr(error, "doubts", ())]
+    if len(lines) > 1:
+        return "\n  ".join([f"{len(lines)} columns are in doubt.", *lines])
+    return "".join(lines) or str(error) or type(error).__name__

@@ -24,16 +24,16 @@ def read_options(options: Namespace) -> ReadOptions:
 
 def choices_of(options: Namespace, wants_classes: bool | None = None) -> Choices:
     """Return what was said about the columns."""
-    names = "target", "categorical", "ignore", "keep", "missing"
-    targets, categorical, ignore, keep, missing = (tuple(vars(options).get(n, ())) for n in names)
+    given = vars(options)
     return Choices(
-        targets,
-        categorical,
-        ignore,
-        keep,
-        missing,
-        wants_classes,
-        vars(options).get("literal", False),
+        targets=tuple(options.target),
+        categorical=tuple(given.get("categorical", ())),
+        ignore=tuple(options.ignore),
+        keep=tuple(given.get("keep", ())),
+        missing=tuple(options.missing),
+        wants_classes=wants_classes,
+        is_literal=given.get("literal", False),
+        day_first=options.day_first,
     )
 
 

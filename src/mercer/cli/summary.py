@@ -27,12 +27,12 @@ def _listed(words: Any, most: int = 6) -> str:
 
 def _treatment(column: Column) -> str:
     if column.kind == "category":
-        kept = f"{column.width} categories: {_listed(column.categories)}"
-        return kept if column.width else "left out: no value occurs twice"
+        kept = f"{len(column.categories)} categories: {_listed(column.categories)}"
+        return kept if column.width else "left out: free text, or an identifier"
     cycles = " and ".join(column.cycles)
     return (
-        {"date": "date", "time": "time of day"}.get(column.kind, "number")
-        + f" in {column.unit}" * bool(column.unit)
+        {"time": "time of day"}.get(column.kind, column.kind)
+        + f" in {column.unit}" * bool(column.unit and column.kind == "number")
         + f", with its place in the {cycles}" * bool(cycles and column.kind == "date")
         + "; missing cells get the mean, and a mark" * column.marks_missing
     )

@@ -1,96 +1,36 @@
-"""Reads the cells of a pandas Series as words or numbers. pandas is imported only when used."""
+"""A column's cells as text, each distinct one read once. pandas is imported only when used."""
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from mercer.runtime.arrays import Floats
+from mercer.runtime.arrays import Floats, Indices
 
-NO_VALUE = (
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "nat",
-    "null",
-    "?",
-    "#n/a",
-    "#div/0!",
-    "#value!",
-    "#num!",
+NO_VALUE = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "nat", "null", "?"} | {"#n/a", "#div/0!", "#value!", "#num!"}
 )
-NO_NUMBER = ("none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}")
-"""These are missing too, except as the labels of classes."""
-CURRENCY = r"[a-z]{0,2}[$€£¥₹]|(?:eur|usd|gbp|chf) ?"
-_WITH_UNIT = (
-    rf"^[-+(]?({CURRENCY}|)"
-    + r"\s*[-+]?(?:\d+\.?\d*|\.\d+)\s*([^\d\s.,:/)+-][^\d)]{0,11}[23]?)?\)?$"
-)
+NO_NUMBER = NO_VALUE | {"none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"}
+"""These are missing among numbers and dates. Among categories, "none" is one of them."""
 # One missing cell makes pandas turn a column of whole numbers into floats.
 _IDLE_ENDING = re.compile(r"^(-?\d+)\.0$|([^\W\d]{3})\.$")
-_SCALES = ("%", "k", "b", "bn", "mn", "mio")
-_PYTHON_ADVICE = {
-    "cell": "Correct it, list it in missing_values, or use .astype('category') on the column.",
-    "order": "Say which with day_first=True or False.",
-}
-
-
-class ColumnError(ValueError):
-    """A cell cannot be read, or the order of a date's parts is in doubt."""
-
-    is_settled = False
-    """Whether it is too late to read the column in another way, or to leave it out."""
-
-    def __init__(
-        self, column: Hashable, problem: str, doubt: Literal["cell", "order"], cell: str = ""
-    ) -> None:
-        super().__init__(column, problem, doubt, cell)
-        self.column, self.problem, self.doubt, self.cell = column, problem, doubt, cell
-
-    def __str__(self) -> str:
-        return f"{self.problem} {_PYTHON_ADVICE[self.doubt]}"
-
-
-@contextmanager
-def settled_columns() -> Iterator[None]:
-    """Mark the errors of columns that must be read as they are: a target, or a fitted model's."""
-    try:
-        yield
-    except ColumnError as error:
-        error.is_settled = True
-        raise
-
-
-def place_of(values: Any, position: int) -> str:
-    """Name a cell's row: by its line, if the table came from a file."""
-    return f"{'line' if values.index.name == 'line' else 'row'} {values.index[position]}"
 
 
 def folded(text: str) -> str:
     """Return text as it is compared: whatever its case, spacing, Unicode form or full stop."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    text = text.lstrip("0") or "0" if text.isdecimal() else text  # Spreadsheets drop these zeros.
+    if text.isdecimal():  # Spreadsheets drop leading zeros.
+        return text.lstrip("0") or "0"
     return _IDLE_ENDING.sub(r"\1\2", text) if text.endswith((".0", ".")) else text
 
 
-def words_of(values: Any, missing: Sequence[str] = NO_VALUE + NO_NUMBER) -> Any:
-    """Return the cells as ``folded`` text, with the missing ones NA."""
-    import pandas as pd
-
-    if values.dtype == object:
-        values = values.astype("string")
-    codes, distinct = pd.factorize(values)
-    words = pd.Series(
-        [folded(text) for text in pd.Series(distinct).astype("string")], dtype="string"
-    )
-    return pd.Series(
-        words.mask(words.isin(missing)).array.take(codes, allow_fill=True), values.index
-    )
+def place_of(index: Any, position: int) -> str:
+    """Name a row: by its line, if the table came from a file."""
+    return f"{'line' if index.name == 'line' else 'row'} {index[position]}"
 
 
 def numbers_among(words: Sequence[str]) -> list[float]:
@@ -102,44 +42,70 @@ def numbers_among(words: Sequence[str]) -> list[float]:
     return numbers
 
 
+def _text(value: object) -> str:
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Row k holds ``texts[codes[k]]``. An empty cell is "", and a text may be listed twice."""
+
+    texts: list[str]
+    codes: Indices
+    index: Any
+
+    @classmethod
+    def of(cls, values: Any) -> "Cells":
+        """Read a pandas Series."""
+        import pandas as pd
+
+        if isinstance(values, Cells):
+            return values
+        if values.dtype == object and pd.api.types.infer_dtype(values) != "string":
+            values = values.map(_text, na_action="ignore")  # Or True and 1 would be one value.
+        codes, distinct = pd.factorize(values.array)
+        texts = [*map(_text, distinct.tolist()), ""]
+        return cls(texts, np.where(codes < 0, len(distinct), codes), values.index)
+
+    @classmethod
+    def of_objects(cls, objects: Sequence[object], index: Any) -> "Cells":
+        """Read a few values, of which the missing ones are "", without the overhead of pandas."""
+        return cls(list(map(_text, objects)), np.arange(len(objects)), index)
+
+    def map(self, read: Callable[[str], Any]) -> Floats:
+        """Return ``read(text)`` for each row."""
+        return np.array([read(text) for text in self.texts])[self.codes]
+
+    def counts(self) -> dict[str, int]:
+        """Return how often each text occurs, but for the empty one."""
+        counts: dict[str, int] = {}
+        for text, count in zip(self.texts, np.bincount(self.codes).tolist(), strict=False):
+            if text and count:
+                counts[text] = counts.get(text, 0) + count
+        return counts
+
+    def blanked(self, missing: Sequence[str]) -> "Cells":
+        """Empty the cells that are declared missing: words, or numbers in any spelling."""
+        if not missing:
+            return self
+        words, numbers = set(map(folded, missing)), set(numbers_among(missing))
+
+        def is_missing(text: str) -> bool:
+            word = folded(text).replace("\N{MINUS SIGN}", "-")
+            return word in words or not numbers.isdisjoint(numbers_among([word]))
+
+        return replace(self, texts=["" if is_missing(text) else text for text in self.texts])
+
+    def first(self, is_marked: Floats) -> tuple[str, str]:
+        """Return the text and the place of the first marked row."""
+        row = int(is_marked.argmax())
+        return self.texts[self.codes[row]], place_of(self.index, row)
+
+
 def without(values: Any, missing: Sequence[str]) -> Any:
-    """Blank the cells that a user has declared missing: words, or numbers in any spelling."""
+    """Blank the cells of a pandas Series that a user has declared missing."""
     if not missing or values.dtype.kind in "Mm":
         return values
-    is_missing = np.isin(numbers_of(values), numbers_among(missing))
-    if values.dtype.kind not in "biuf":
-        is_missing |= words_of(values, ()).isin([folded(word) for word in missing])
-    return values.mask(np.asarray(is_missing))
-
-
-def common_unit(words: Any) -> str:
-    """Return the unit or currency sign that most of the cells have, if there is one."""
-    parts = words.iloc[:: 1 + len(words) // 2000].str.extract(_WITH_UNIT).fillna("")
-    shares = (parts[0] + parts[1]).str.strip().value_counts(normalize=True)
-    return str(shares.index[0]) if shares.iloc[0] > 0.5 else ""
-
-
-def numbers_of(values: Any, unit: str = "") -> Floats:
-    """Return the cells as numbers, with NaN where there is none."""
-    import pandas as pd
-
-    if values.dtype.kind == "m":
-        values = values.dt.total_seconds()
-    is_numeric = values.dtype.kind in "biuf"
-    # Beside 45% or 12k, a bare number could be on either scale.
-    needs_unit = unit in _SCALES or (unit == "m" and not is_numeric)
-    if is_numeric and not needs_unit:
-        return values.to_numpy(float, na_value=np.nan)
-    numbers = values if is_numeric else pd.to_numeric(values.astype(object), errors="coerce")
-    numbers = numbers.to_numpy(float, na_value=np.nan, copy=True)
-    if needs_unit:
-        numbers[numbers != 0] = np.nan
-    unread = np.isnan(numbers)
-    words = words_of(values[unread]).replace({"true": "1", "false": "0"})
-    words = words.str.replace("\N{MINUS SIGN}", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
-    if unit:
-        words = words.where(words.str.endswith(unit)) if needs_unit else words
-        ends = rf"^([-+]?){re.escape(unit)}\s*|\s*{re.escape(unit)}$"
-        words = words.str.replace(re.compile(ends), r"\1", regex=True)
-    numbers[unread] = pd.to_numeric(words, errors="coerce").to_numpy(float, na_value=np.nan)
-    return numbers
+    if values.dtype.kind in "biuf":
+        return values.mask(values.isin(numbers_among(missing)))
+    return values.mask(~Cells.of(values).blanked(missing).map(bool))

@@ -1,146 +1,211 @@
-"""Turns one column of a table into numbers."""
+"""How one column of a table becomes numbers. It guesses nothing: ``describing`` has decided."""
 
+import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from mercer.preparation import dates
-from mercer.preparation.cells import (
-    CURRENCY,
-    ColumnError,
-    common_unit,
-    numbers_of,
-    place_of,
-    without,
-    words_of,
-)
-from mercer.runtime.arrays import Floats
+from mercer.preparation.cells import NO_NUMBER, NO_VALUE, Cells, folded, numbers_among
+from mercer.preparation.doubts import ColumnError, Doubt
+from mercer.preparation.levels import spelled
+from mercer.preparation.number_marks import plain_number
+from mercer.preparation.quantities import SCALES, number_in, seconds_in
+from mercer.runtime.arrays import Floats, Indices
 
-_MOST_CATEGORIES, _FEW_WORDS = 100, 20
-_NUMBER_LIKE = (
-    rf"[-+(<>~≤≥\s]*(?:{CURRENCY})?[-\s]*" + r"\d[\d.,'\s]*(?:e[-+]?\d+)?\)?\s*[^\d]{0,8}"
-)
-_SURELY_A_QUANTITY = r"\d[.,]\d|\d\s+[^\d\s]{1,3}$|[$€£¥]"
+Role: TypeAlias = Literal["number", "indicator", "code", "day", "sine", "cosine", "missing"]
+_FEWEST_TO_REFUSE = 10
 
 
 @dataclass(frozen=True)
 class Column:
-    """How a column is read. A missing number or date stays NaN, for ``Scaling`` to fill."""
+    """How a column is read. A missing number or date stays NaN, for ``Scaling`` to fill.
+
+    The defaults are how a model in format 1 reads its columns.
+    """
 
     name: Hashable
-    kind: Literal["number", "category", "date", "time"]
+    kind: Literal["number", "category", "date", "time", "duration"]
     categories: tuple[str, ...] = ()
-    """Each gets a column. Any other word, like a missing one, is zero in all of them."""
+    """Any other word counts as a missing one."""
     date_format: str | None = None
     cycles: tuple[str, ...] = ()
     marks_missing: bool = False
     unit: str = ""
+    """Of a number. For a duration, "h" or "m": what a cell such as 59:30 begins with."""
     missing: tuple[str, ...] = ()
-    """The user's own words and numbers for a missing cell."""
+    """Words and numbers that stand for a missing cell, besides the usual ones."""
+    is_folded: bool = True
+    """Whether categories match whatever their case."""
+    rare_share: float | None = None
+    """The share of training rows whose word was seen only once, and so is no category."""
+    has_thousands: bool = False
+    """Whether a comma parts thousands."""
+    last_year: int | None = None
+    """The latest that two digits can mean; by default 2068."""
+    has_zone: bool | None = None
+    """Whether times have a zone. With None, those that have none are in UTC."""
+    blanks_far_dates: bool = False
+    is_coded: bool = False
+    """Whether a category, or a weekday, becomes one code rather than indicators or a phase."""
+
+    @cached_property
+    def roles(self) -> tuple[Role, ...]:
+        """What each of the numbers that a cell becomes stands for."""
+        if self.kind == "category":
+            if self.is_coded and self.categories:
+                return ("code",)
+            return ("indicator",) * len(self.categories)
+        roles: list[Role] = ["day" if self.kind == "date" else "number"]
+        if self.kind == "date" and self.is_coded:
+            roles += ["code", "sine", "cosine"]
+            if "day" in self.cycles:
+                roles.append("number")
+        else:
+            for _ in self.cycles:
+                roles += ["sine", "cosine"]
+        return (*roles, "missing") if self.marks_missing else tuple(roles)
 
     @property
     def width(self) -> int:
         """How many numbers a cell becomes."""
-        if self.kind == "category":
-            return len(self.categories)
-        return 1 + 2 * len(self.cycles) + self.marks_missing
+        return len(self.roles)
+
+    @cached_property
+    def _exact_codes(self) -> dict[str, int]:
+        return {level: code for code, level in enumerate(self.categories)} | {"": -1}
+
+    @cached_property
+    def _folded_codes(self) -> dict[str, int]:
+        """Numbers and truth values match in any spelling, since files do not keep theirs."""
+        codes: dict[str, int] = {}
+        for code, level in enumerate(self.categories):
+            if self.is_folded or not np.isnan(number_in(level)):
+                codes[folded(level)] = -1 if folded(level) in codes else code
+        return codes
+
+    def code_of(self, text: str) -> int:
+        """Return the position of a word's category, or -1."""
+        if (code := self._exact_codes.get(text)) is not None:
+            return code
+        spellings = [text]
+        if self.rare_share is not None:  # A file's reader has made a band such as 1,000+ plain.
+            spellings += [plain_number(text, mark) for mark in ".,"]
+        for each in spellings:
+            code = self._exact_codes.get(spelled(each), self._folded_codes.get(folded(each)))
+            if code is not None:
+                return code
+        return -1
+
+    def codes(self, values: Any, checks: bool = True) -> Indices:
+        """Return the category of each cell of a pandas Series, or of ``Cells``."""
+        cells = Cells.of(values)
+        codes = [self.code_of(text) for text in cells.texts]
+        if checks and any(code < 0 and text for code, text in zip(codes, cells.texts, strict=True)):
+            self._check_unseen(cells.blanked(self.missing), np.array(codes)[cells.codes])
+        return np.array(codes)[cells.codes]
+
+    def _check_unseen(self, cells: Cells, codes: Indices) -> None:
+        """Warn of more new words than training suggests, and refuse a column that is mostly new."""
+        blanks = NO_NUMBER if self.rare_share is None else NO_VALUE
+        is_unseen = (codes < 0) & cells.map(lambda text: folded(text) not in blanks)
+        n_unseen = int(is_unseen.sum())
+        n_known = n_unseen + int((codes >= 0).sum())
+        expected = n_known * (self.rare_share or 0)
+        if n_unseen <= expected + 3 * expected**0.5:
+            return
+        cell, place = cells.first(is_unseen)
+        problem = (
+            f"Column {self.name!r} has values that were absent or rare in training in {n_unseen:,} "
+            f"of {len(codes):,} rows, such as {cell[:60]!r} in {place}."
+        )
+        is_mostly_new = n_unseen >= _FEWEST_TO_REFUSE and 2 * n_unseen > len(codes) + expected
+        if is_mostly_new and self.rare_share is not None:
+            raise ColumnError(Doubt(self.name, problem, "unseen", cell))
+        warnings.warn(f"{problem} They count as none of its categories.", stacklevel=2)
 
     def read(self, values: Any) -> Floats:
-        """Return one number for each cell of a pandas Series that is not of categories."""
-        values = without(values, self.missing)
-        if self.kind == "number":
-            numbers = numbers_of(values, self.unit)
-        elif self.kind == "time":
-            numbers = dates.day_shares_of(words_of(values))
-        else:
-            numbers = self._days(values)
-        unread = ~np.isfinite(numbers)
-        if unread.any():
-            unread[unread] = words_of(values[unread]).notna().to_numpy()
-        if unread.any():
-            row = int(unread.argmax())
-            cell, unit = str(values.iloc[row]).strip(), f" in {self.unit}" * bool(self.unit)
+        """Return one number for each cell of a pandas Series, or of ``Cells``."""
+        dtype = "O" if isinstance(values, Cells) else values.dtype.kind
+        if dtype in "biuf" and self.kind == "number" and self.unit not in SCALES:
+            numbers = values.to_numpy(float, na_value=np.nan)
+            numbers = np.where(np.isin(numbers, numbers_among(self.missing)), np.nan, numbers)
+            if not np.isinf(numbers).any():
+                return numbers
+        if dtype == "m" and self.kind in ("number", "duration"):
+            return values.dt.total_seconds().to_numpy(float, na_value=np.nan)
+        if dtype == "M" and self.kind == "date":
+            if (has_zone := values.dt.tz is not None) != self.has_zone:
+                self._check_zones(Cells.of(values), values.notna().to_numpy(), has_zone)
+            return self._near(dates.days_of_stamps(values))
+        cells = Cells.of(values).blanked(self.missing)
+        numbers = self._days(cells) if self.kind == "date" else self.numbers_in(cells.texts)
+        is_unread = ~np.isfinite(numbers)
+        for k in is_unread.nonzero()[0]:
+            is_unread[k] = folded(cells.texts[k]) not in NO_NUMBER
+        if is_unread.any() and is_unread[cells.codes].any():
+            cell, place = cells.first(is_unread[cells.codes])
+            unit = f" in {self.unit}" if self.unit and self.kind == "number" else ""
             problem = (
-                f"Column {self.name!r} holds {self.kind}s{unit}, "
-                f"but {place_of(values, row)} has {cell[:60]!r}."
+                f"Column {self.name!r} holds {self.kind}s{unit}, but {place} has {cell[:60]!r}."
             )
-            raise ColumnError(self.name, problem, "cell", cell)
-        return numbers
+            raise ColumnError(Doubt(self.name, problem, "cell", cell))
+        return self._near(numbers[cells.codes])
 
-    def _days(self, values: Any) -> Floats:
-        days = dates.days_of(values, self.date_format)
-        if np.isnan(days).all() and (is_known := words_of(values).notna().to_numpy()).any():
-            # New data may spell their dates in another way.
-            form = dates.find_date_format(self.name, values[is_known], None)
-            if {dates.order_of(form), dates.order_of(self.date_format)} == {"dm", "md"}:
+    def numbers_in(self, texts: list[str]) -> Floats:
+        """Return what each text stands for, with NaN where it is not of this kind."""
+        if self.kind == "date":
+            return dates.days_in(texts, self.date_format, self.last_year)[0]
+        if self.kind == "time":
+            return np.array([seconds_in(text) for text in texts]) / 86400
+        if self.kind == "duration":
+            return np.array([seconds_in(text, self.unit) for text in texts])
+        if self.has_thousands:
+            texts = [plain_number(text, ".") for text in texts]
+        return np.array([number_in(text, self.unit) for text in texts])
+
+    def _near(self, days: Floats) -> Floats:
+        return np.where(dates.is_far(days), np.nan, days) if self.blanks_far_dates else days
+
+    def _days(self, cells: Cells) -> Floats:
+        days, has_zone = dates.days_in(cells.texts, self.date_format, self.last_year)
+        if np.isnan(days).all():  # New data may spell their dates in another way.
+            known = [text for text in cells.texts if folded(text) not in NO_NUMBER]
+            formats = dates.best_formats(known, None)
+            orders = {dates.order_of(form) for form in (*formats, self.date_format)}
+            if orders >= {"dm", "md"}:
                 problem = (
-                    f"Column {self.name!r} has day and month in another order than in training."
+                    f"Column {self.name!r} has dates such as {known[0]!r}, which may have day and "
+                    "month in another order than in training."
                 )
-                raise ColumnError(self.name, problem, "order")
-            return dates.days_of(values, form)
+                raise ColumnError(Doubt(self.name, problem, "order"))
+            if formats:
+                days, has_zone = dates.days_in(cells.texts, formats[0], self.last_year)
+        if (has_zone != self.has_zone).any():
+            is_known = np.isfinite(self._near(days))
+            self._check_zones(cells, is_known[cells.codes], has_zone[cells.codes])
         return days
 
-    def encode(self, values: Any) -> Floats:
-        """Return ``width`` numbers for each cell of a pandas Series."""
-        import pandas as pd
+    def _check_zones(self, cells: Cells, is_known: Floats, has_zone: Any) -> None:
+        if self.has_zone is not None and (is_odd := is_known & (has_zone != self.has_zone)).any():
+            cell, place = cells.first(is_odd)
+            usual = "with" if self.has_zone else "without"
+            problem = f"Column {self.name!r} holds times {usual} a zone, but {place} has {cell!r}."
+            raise ColumnError(Doubt(self.name, problem, "zone", cell))
 
-        if self.kind == "category":
-            codes = pd.Index(self.categories, dtype="string").get_indexer(words_of(values))
-            return (codes[:, None] == np.arange(self.width)).astype(float)
-        numbers = self.read(values)
-        turns = [2 * np.pi * (numbers / dates.DAYS_PER_CYCLE[cycle] % 1) for cycle in self.cycles]
-        waves = [wave(turn) for turn in turns for wave in (np.sin, np.cos)]
-        return np.column_stack([numbers, *waves, *[np.isnan(numbers)] * self.marks_missing])
-
-
-def _date_column(name: Hashable, values: Any, date_format: str | None) -> Column:
-    days = dates.days_of(values, date_format)
-    return Column(name, "date", (), date_format, dates.cycles_of(days[np.isfinite(days)]))
-
-
-def _holds_numbers(words: Any, unit: str) -> bool:
-    is_number = np.isfinite(numbers_of(words, unit))
-    if is_number.mean() > 0.5 or words[is_number].nunique() > max(_FEW_WORDS, words.nunique() / 2):
-        return True
-    is_number_like = is_number | words.str.fullmatch(_NUMBER_LIKE)
-    is_varied = words.nunique() > _FEW_WORDS or words.str.contains(_SURELY_A_QUANTITY).mean() > 0.5
-    return bool(is_number_like.mean() > 0.5 and is_varied)
-
-
-def _describe_known(name: Hashable, values: Any, words: Any, day_first: bool | None) -> Column:
-    if values.dtype.name != "category" and len(words):
-        sample = words.iloc[:: 1 + len(words) // 5000]
-        if sample.str.match(dates.DATE_LIKE).mean() > 0.5 and (
-            date_format := dates.find_date_format(name, values, day_first)
-        ):
-            return _date_column(name, values, date_format)
-        if sample.str.fullmatch(dates.TIME_LIKE).mean() > 0.5:
-            # Past 24 hours they are durations, which have no phase.
-            return Column(
-                name, "time", cycles=("day",) * (not (dates.day_shares_of(words) > 1).any())
-            )
-        if _holds_numbers(sample, unit := common_unit(sample)):
-            return Column(name, "number", unit=unit)
-    # A word that is seen once teaches nothing, so a column of identifiers drops out.
-    counts = words.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    return Column(name, "category", tuple(sorted(counts[counts > 1].index[:_MOST_CATEGORIES])))
-
-
-def describe_column(
-    name: Hashable, values: Any, missing: tuple[str, ...] = (), day_first: bool | None = None
-) -> Column:
-    """Decide how to read a pandas Series. Mostly numeric text never becomes categories."""
-    values = without(values, missing)
-    if values.dtype.kind in "biufmM":
-        is_date, has_gaps = values.dtype.kind == "M", values.isna().any()
-        column = _date_column(name, values, None) if is_date else Column(name, "number")
-        if values.dtype.kind in "iuf" and dates.are_compact_dates(values):
-            column = _date_column(name, values, dates.COMPACT)
-    else:
-        words = words_of(values)
-        is_known = words.notna().to_numpy()
-        column = _describe_known(name, values[is_known], words[is_known], day_first)
-        has_gaps = column.kind != "category" and not is_known.all()
-    return replace(column, marks_missing=bool(has_gaps), missing=missing)
+    def expand(self, numbers: Floats) -> list[Floats]:
+        """Return a column of the matrix for each of ``roles``, from what ``read`` gave."""
+        parts, cycles = [numbers], self.cycles
+        is_coded_date = self.kind == "date" and self.is_coded
+        if is_coded_date:  # 1970 began on a Thursday, and Monday is 0.
+            parts.append(np.where(np.isnan(numbers), -1, (np.floor(numbers) + 3) % 7))
+            cycles = ("year",)
+        for cycle in cycles:
+            turn = 2 * np.pi * (numbers / dates.DAYS_PER_CYCLE[cycle] % 1)
+            parts += [np.sin(turn), np.cos(turn)]
+        if is_coded_date and "day" in self.cycles:
+            parts.append(numbers % 1)
+        return [*parts, np.isnan(numbers)] if self.marks_missing else parts

@@ -1,59 +1,115 @@
-"""Reads dates and times of day as numbers of days."""
+"""Reads dates as numbers of days since 1970."""
 
 import re
 import warnings
-from collections.abc import Hashable
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime
 from typing import Any
 
 import numpy as np
 
-from mercer.preparation.cells import ColumnError, place_of
 from mercer.runtime.arrays import Floats
 
-DATE_LIKE = (
-    r"(?:[a-z]{3,9},? )?"
+DATE_LIKE = re.compile(
+    r"(?i)(?:[a-z]{3,9},? )?"
     r"(?:\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}|\w{3,9}\.? \d{1,2}(?:st|nd|rd|th)?,? \d{4})"
     r"|\d{4}-\d\d$|\d\d?/\d{4}$|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*[- ]\d{2,4}$"
+    r"|(?:19|20)\d{6}[t _]\d\d|\d\d?[a-z]{3}\d{4}"
 )
-TIME_LIKE = r"(\d\d?)(?::(\d\d)(?::(\d\d(?:\.\d+)?))?|\.(\d\d)\.(\d\d)) ?([ap]m)?"
-COMPACT = "%Y%m%d"
+COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+"""The formats of dates that are written as one number, by its digits."""
 DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
+
+_STANDARD = re.compile(r"\d{4}-\d\d-\d\d")
 _SHORT_YEAR = re.compile(r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b")
+_EARLIEST, _LATEST = np.array(["0002-01-01", "2999-01-01"], "M8[D]").astype(float)
+_YEARS_AHEAD = 5
 
 
-def days_of(values: Any, date_format: str | None) -> Floats:
-    """Return the days since 1970, with NaN where the format does not fit."""
+def _moments(stamps: Any) -> Any:
     import pandas as pd
 
-    if values.dtype.kind != "M":
-        values = values.astype("string").str.strip().str.removesuffix(".0")
-    dates = pd.to_datetime(values, format=date_format or "ISO8601", errors="coerce", utc=True)
-    if date_format and " %H" in date_format:  # Spreadsheets leave out a time of midnight.
-        form = date_format.partition(" %H")[0]
-        dates = dates.fillna(pd.to_datetime(values, format=form, errors="coerce", utc=True))
-    if values.dtype.kind != "M" and dates.isna().any():  # This spelling leaves no doubt.
-        standard = values.where(values.str.match(r"\d{4}-\d\d-\d\d", na=False))
-        dates = dates.fillna(pd.to_datetime(standard, format="ISO8601", errors="coerce", utc=True))
-    return (dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy(float) / 86400
+    stamps = pd.DatetimeIndex(stamps)
+    return (stamps if stamps.tz is None else stamps.tz_convert(None)).to_numpy()
 
 
-def day_shares_of(words: Any) -> Floats:
-    """Return times of day as shares of a day."""
-    parts = words.str.extract(f"^{TIME_LIKE}$")
-    hours, *rest = (parts[k].to_numpy(float, na_value=np.nan) for k in range(5))
-    minutes, seconds = np.nan_to_num(rest[:2]) + np.nan_to_num(rest[2:])
-    half = parts[5].fillna("").to_numpy(str)
-    hours = np.where(half == "", hours, hours % 12 + 12 * (half == "pm"))
-    return np.where(minutes < 60, (hours + minutes / 60 + seconds / 3600) / 24, np.nan)
+def days_of_stamps(stamps: Any) -> Floats:
+    """Return the days of pandas' own dates, in UTC if they have a zone."""
+    return (_moments(stamps) - np.datetime64(0, "s")) / np.timedelta64(1, "s") / 86400
+
+
+def _in_century(stamps: Any, last_year: int) -> Floats:
+    months = _moments(stamps).astype("M8[M]")
+    centuries = (last_year - 1970 - months.astype(np.int64) // 12) // 100
+    shift = (months + (1200 * centuries).astype("m8[M]")).astype("M8[D]") - months.astype("M8[D]")
+    return days_of_stamps(stamps) + shift / np.timedelta64(1, "D")
+
+
+def days_in(
+    texts: Sequence[str], date_format: str | None, last_year: int | None = None
+) -> tuple[Floats, Floats]:
+    """Return the days, with NaN where the format does not fit, and which of them have a zone."""
+    import pandas as pd
+
+    days, has_zone = np.full(len(texts), np.nan), np.zeros(len(texts), bool)
+    for k, text in enumerate(texts):
+        if _STANDARD.match(text):  # This spelling leaves no doubt, whatever the column's is.
+            with suppress(ValueError):
+                stamp = datetime.fromisoformat(text)
+                has_zone[k] = stamp.tzinfo is not None
+                days[k] = (stamp if has_zone[k] else stamp.replace(tzinfo=UTC)).timestamp() / 86400
+    form = date_format or "ISO8601"
+    # Spreadsheets leave out a time of midnight.
+    for each in dict.fromkeys([form, form.partition(" %H")[0], "ISO8601"]):
+        unread = [k for k in np.isnan(days).nonzero()[0].tolist() if texts[k]]
+        if each == "ISO8601" != form:
+            unread = [k for k in unread if _STANDARD.match(texts[k])]
+        if not unread:
+            continue
+        rest = np.array([texts[k].removesuffix(".0") for k in unread], object)
+        stamps = pd.to_datetime(rest, format=each, errors="coerce", utc=True, cache=False)
+        is_short = last_year is not None and "%y" in each
+        days[unread] = _in_century(stamps, last_year or 0) if is_short else days_of_stamps(stamps)
+        if each == "ISO8601":
+            has_zone[unread] = [bool(re.search(r"[T ]\d.*[-+Z]", text)) for text in rest]
+        else:
+            has_zone[unread] = "%z" in each.lower()
+    return days, has_zone
+
+
+def is_far(days: Floats) -> Floats:
+    """Say which dates only stand for "never" or "unknown", as 9999-12-31 does."""
+    return (days < _EARLIEST) | (days >= _LATEST)
+
+
+def years_of(days: Floats) -> Floats:
+    """Return the distinct years, in order."""
+    known = np.floor(days[np.isfinite(days)]).astype("M8[D]")
+    return np.unique(known.astype("M8[Y]").astype(np.int64)) + 1970
+
+
+def last_year_for(days: Floats) -> int:
+    """End the century of two-digit years so that they lie close together, and not far ahead."""
+    this_year, years = date.today().year, np.unique(years_of(days) % 100)
+    gaps = np.diff(years, append=years[0] + 100)
+    if gaps.max() < 10:
+        return this_year
+    limit = this_year + _YEARS_AHEAD
+    latest = limit - (limit - years[gaps.argmax()]) % 100
+    return int(latest + gaps.max() // 2)
 
 
 def _formats_like(text: str) -> set[str]:
     from pandas.tseries.api import guess_datetime_format
 
-    if re.match(r"\d{4}-\d\d", text):
+    if re.match(r"\d{4}-\d\d|\d{8}T", text):
         return {"ISO8601"}
+    if compact := re.fullmatch(r"\d{8}([ _]?)(\d{4}|\d{6})?", text):
+        return {"%Y%m%d" + compact[1] + "%H%M%S"[: len(compact[2] or "")]}
     if month := re.fullmatch(r"(\d\d?|[A-Za-z]+)([-/ ])(\d{4}|\d\d)", text):
-        return {f"%{m}{month[2]}%{'yY'[len(month[3]) == 4]}" for m in "mbB"}
+        year = "%Y" if len(month[3]) == 4 else "%y"
+        return {f"%{name}{month[2]}{year}" for name in "mbB"}
     # pandas fails to guess from some hours.
     text = re.sub(r"(?i)\d\d?(:\d\d(:\d\d)? ?)[ap]m", r"09\1AM", text)
     full = _SHORT_YEAR.sub(r"\g<1>2004", text)
@@ -69,39 +125,37 @@ def order_of(date_format: str | None) -> str:
     return found[1] + found[2] if found else ""
 
 
-def find_date_format(name: Hashable, values: Any, day_first: bool | None) -> str | None:
-    """Return the format that reads most of the text, unless two that disagree read as much."""
+def best_formats(texts: Sequence[str], day_first: bool | None) -> list[str]:
+    """Return the format that reads most of the texts, or two that read as many and disagree."""
     # "May" is both a short and a long name, so one example is not enough.
-    examples = values.iloc[:: 1 + len(values) // 12].astype("string").str.strip()
+    examples = texts[:: 1 + len(texts) // 12]
     formats = sorted({form for text in examples for form in _formats_like(text)})
-    days = {form: days_of(values, form) for form in formats}
+    days = {form: days_in(texts, form)[0] for form in formats}
     shares = {form: np.isfinite(days[form]).mean() for form in formats}
+    formats = [form for form in formats if shares[form] > 0.5]
     if day_first is not None:
         wrong = "md" if day_first else "dm"
-        if right := {
-            f: share for f, share in shares.items() if share > 0.5 and order_of(f) != wrong
-        }:
-            formats, shares = list(right), right
-    best = [form for form in formats if shares[form] == max(shares.values()) > 0.5]
-    if any(not np.array_equal(days[best[0]], days[form], equal_nan=True) for form in best):
-        problem = (
-            f"Column {name!r} holds dates such as {values.iloc[0]!r} in {place_of(values, 0)}, "
-            "which could have the day or the month first."
-        )
-        raise ColumnError(name, problem, "order")
-    return best[0] if best else None
+        formats = [form for form in formats if order_of(form) != wrong] or formats
+    best = [form for form in formats if shares[form] == max(map(shares.__getitem__, formats))]
+    rivals = [f for f in best if not np.array_equal(days[best[0]], days[f], equal_nan=True)]
+    return best[:1] + rivals[:1]
 
 
-def are_compact_dates(numbers: Any) -> bool:
-    """Say whether a numeric column holds many dates such as 20240131, and nothing else."""
-    if not 19000101 <= np.nanmin(numbers.to_numpy(float, na_value=np.nan), initial=1e9) <= 21001231:
-        return False
-    known = numbers.dropna()
-    return known.nunique() > 12 and bool(np.isfinite(days_of(known, COMPACT)).all())
+def compact_format(numbers: Floats) -> str | None:
+    """Return the format of a numeric column of many dates such as 20240131, and nothing else."""
+    distinct = np.unique(numbers[~np.isnan(numbers)])
+    if len(distinct) <= 12 or not np.isfinite(distinct).all() or (distinct % 1).any():
+        return None
+    first = f"{distinct[0]:.0f}"
+    form = COMPACT.get(len(first)) if "1900" <= first[:4] <= "2100" else None
+    if form and np.isfinite(days_in([f"{each:.0f}" for each in distinct], form)[0]).all():
+        return form
+    return None
 
 
 def cycles_of(days: Floats) -> tuple[str, ...]:
     """Return the cycles that the dates go round, and fall at different points of."""
+    days = days[np.isfinite(days)]
     return tuple(
         cycle
         for cycle, length in DAYS_PER_CYCLE.items()

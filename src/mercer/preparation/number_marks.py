@@ -1,38 +1,53 @@
 """Decimal commas and thousands marks."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
 
 _SPACES = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _GROUPING = {".": "," + _SPACES, ",": "." + _SPACES, None: _SPACES}
 
 
-def _pattern(decimal: str | None) -> str:
+@cache
+def _pattern(decimal: str | None) -> re.Pattern[str]:
     """Return the pattern of a number in this convention, with any sign, currency and unit."""
     groups, point = _GROUPING[decimal], re.escape(decimal or ".")
-    whole = rf"(?:[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+|\d*)"
-    return rf"[^\d.,]{{0,5}}{whole}(?:{point}\d+)?(?:[eE][-+]?\d+)?(?:[^\d.,][^\d]{{0,12}}[23]?)?"
+    lakhs = r"[1-9]\d?(?:,\d\d)+,\d{3}|" if decimal == "." else ""
+    whole = rf"(?:{lakhs}[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+|\d*)"
+    ending = r"(?:[eE][-+]?\d+)?(?:[^\d.,][^\d]{0,12}[23]?)?"
+    return re.compile(rf"[^\d.,]{{0,5}}(?=[.,]?\d)({whole}(?:{point}\d+)?){ending}")
 
 
-def decimal_mark(cells: list[str], expects_commas: bool) -> str | None:
+def _marks_that_fit(cell: str) -> str:
+    if "." not in cell and "," not in cell:
+        return ""
+    return "".join(mark for mark in ".," if _pattern(mark).fullmatch(cell))
+
+
+def either_way(column: Sequence[str]) -> list[str]:
+    """Return the cells, such as 1.234, whose mark could be the decimal one or part thousands."""
+    return [cell for cell in column if _marks_that_fit(cell) == ".,"]
+
+
+def looks_grouped(column: Sequence[str], mark: str) -> bool:
+    """Say whether some numbers have no mark (950), while it always has three digits after it."""
+    marked = {cell for cell in column if mark in cell}
+    bare = {cell for cell in column if re.fullmatch(r"[^\d.,]*[1-9]\d\d?[^\d.,]*", cell)}
+    return len(marked) > 2 and len(bare) > 1 and len(either_way(list(marked))) == len(marked)
+
+
+def decimal_mark(columns: Sequence[Sequence[str]]) -> str | None:
     """Return the mark that some cells prove and none contradicts, if there is one."""
-    point, comma = re.compile(_pattern(".")), re.compile(_pattern(","))
-    marked = [cell for cell in cells[:: 1 + len(cells) // 20_000] if "." in cell or "," in cell]
-    readings = {(bool(point.fullmatch(cell)), bool(comma.fullmatch(cell))): cell for cell in marked}
-    proved = [mark for mark, key in ((".", (True, False)), (",", (False, True))) if key in readings]
-    if not proved and expects_commas and (True, True) in readings:
-        raise ValueError(
-            f"a number such as {readings[True, True]!r} could have a decimal mark or a thousands "
-            "mark. Say which is the decimal one, with --decimal . or --decimal ,"
-        )
-    return proved[0] if len(proved) == 1 else None
+    cells = [cell for column in columns for cell in column]
+    proved = {_marks_that_fit(cell) for cell in cells[:: 1 + len(cells) // 20_000]} & {".", ","}
+    if not proved and any(looks_grouped(column, ",") for column in columns):
+        return "."
+    return proved.pop() if len(proved) == 1 else None
 
 
-def with_plain_numbers(values: Any, decimal: str | None) -> Any:
-    """Rewrite the cells that are numbers in this convention. Others stay, to be refused by name."""
-    text, groups = values.astype("string").str.strip(), _GROUPING[decimal]
-    is_marked = text.str.contains(rf"\d[{groups}]\d" + "|," * (decimal == ",")).fillna(False)
-    if not is_marked.any():
-        return values
-    plain = text.str.replace(rf"[{groups}](\d\d\d)", r"\1", regex=True).str.replace(",", ".")
-    return plain.where(is_marked & text.str.fullmatch(_pattern(decimal)).fillna(False), text)
+def plain_number(cell: str, decimal: str | None) -> str:
+    """Rewrite a number in this convention with a point alone. Other text stays as it is."""
+    if not (found := _pattern(decimal).fullmatch(cell)):
+        return cell
+    digits = re.sub(f"[{_GROUPING[decimal]}]", "", found[1]).replace(",", ".")
+    return cell[: found.start(1)] + digits + cell[found.end(1) :]

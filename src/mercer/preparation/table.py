@@ -1,13 +1,25 @@
 """Turns a whole table into a matrix."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from mercer.preparation.columns import Column, describe_column
-from mercer.runtime.arrays import Floats, Rows
+from mercer.preparation import dates
+from mercer.preparation.cells import Cells
+from mercer.preparation.columns import Column, Role
+from mercer.preparation.describing import describe_column
+from mercer.preparation.doubts import ColumnError, Doubt, collecting
+from mercer.preparation.missing_codes import find_missing_codes
+from mercer.runtime.arrays import Floats, Indices, Rows
+
+_FEW_ROWS = 20
+"""Up to here, taking each column from pandas costs more than reading its cells."""
+_MOST_DENSE_CELLS, _SPARSE_SAVING = 2**24, 10
 
 
 def _is_numeric(X: Any) -> bool:
@@ -19,10 +31,10 @@ def _frame(X: Any) -> Any:
 
     if isinstance(X, pd.DataFrame):
         return X
+    if hasattr(X, "to_pandas") and hasattr(X, "columns"):
+        return X.to_pandas()
     if hasattr(X, "columns"):
-        frame = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
-        marked = (name for name in X.columns if str(X[name].dtype).startswith(("Categ", "Enum")))
-        return frame.astype(dict.fromkeys(marked, "category"))
+        return pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
     return pd.DataFrame(
         _checked_shape(np.asarray(X, None if _is_numeric(X) else object))
     ).infer_objects()
@@ -43,16 +55,91 @@ def _checked_shape(X: Rows) -> Rows:
     return X
 
 
+def _holds_numbers(dtype: Any) -> bool:
+    return dtype.kind in "biuf"
+
+
+def _numbers_at(frame: Any, positions: list[int]) -> Floats:
+    return frame.iloc[:, positions].to_numpy(float, na_value=np.nan)
+
+
+def describe_columns(
+    frame: Any,
+    notes: list[str],
+    missing: tuple[str, ...] = (),
+    day_first: bool | None = None,
+    as_codes: bool = False,
+) -> tuple[Column, ...]:
+    """Decide how to read each column of a pandas frame, or list all those that are in doubt."""
+    names, words = frame.columns.tolist(), tuple(filter(None, missing))
+    positions = [k for k, dtype in enumerate(frame.dtypes) if _holds_numbers(dtype)]
+    numbers, columns = _numbers_at(frame, positions), {}
+    # Small numbers are neither compact dates nor infinite, so most columns need no closer look.
+    are_plain = (np.fmin.reduce(numbers) < 1e7) & ~np.isinf(numbers).any(axis=0)
+    for k, is_plain, has_gaps in zip(positions, are_plain, np.isnan(numbers).any(0), strict=True):
+        if is_plain and not words:
+            columns[k] = Column(names[k], "number", marks_missing=bool(has_gaps), is_coded=as_codes)
+
+    def describe_rest(day_first: bool | None) -> list[Doubt]:
+        doubts: list[Doubt] = []
+        for k in sorted(set(range(len(names))) - columns.keys()):
+            with collecting(doubts):
+                values = frame.iloc[:, k]
+                columns[k] = describe_column(names[k], values, notes, words, day_first, as_codes)
+        return doubts
+
+    doubts = describe_rest(day_first)
+    orders = {dates.order_of(column.date_format) for column in columns.values()} - {""}
+    if doubts and day_first is None and len(orders) == 1:  # One table has one order.
+        doubts = describe_rest(orders == {"dm"})
+    if doubts:
+        raise ColumnError(*doubts)
+
+    texts = sorted({k for k, column in columns.items() if column.kind == "number"} - {*positions})
+    if texts:
+        numbers = np.column_stack([numbers, *(columns[k].read(frame.iloc[:, k]) for k in texts)])
+    positions += texts
+    codes = find_missing_codes([names[k] for k in positions], numbers, missing, notes)
+    for k, values in zip(positions, numbers.T, strict=True):
+        if found := codes.get(names[k]):
+            has_gaps = columns[k].marks_missing or np.isin(values, np.array(found, float)).any()
+            columns[k] = replace(columns[k], missing=words + found, marks_missing=bool(has_gaps))
+    return tuple(columns[k] for k in range(len(names)))
+
+
+class Feature(NamedTuple):
+    """A column of the matrix."""
+
+    source: int
+    """The position of the user's column that it comes from."""
+    role: Role
+    n_levels: int = 0
+    """Of a code, which runs from 0, and is -1 for a missing or unseen cell."""
+
+
 @dataclass(frozen=True)
 class Table:
     """How each column is read. It has no ``columns`` if the data were a matrix of numbers."""
 
     n_inputs: int
     columns: tuple[Column, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What was left out, merged or blanked."""
+    is_sparse: bool = False
+    """Whether the matrix is CSR. All but the categories' indicators are stored in every row."""
 
     @classmethod
-    def of(cls, X: Any, missing: tuple[str, ...] = (), day_first: bool | None = None) -> "Table":
-        """Describe a data frame, an array or a sparse matrix."""
+    def of(
+        cls,
+        X: Any,
+        missing: tuple[str, ...] = (),
+        day_first: bool | None = None,
+        as_codes: bool = False,
+    ) -> "Table":
+        """Describe a data frame, an array or a sparse matrix.
+
+        With ``as_codes``, a category becomes one column of codes, the commonest level first.
+        """
         if _is_numeric(X) and (not missing or sparse.issparse(X)):
             return cls(_checked_shape(X if sparse.issparse(X) else np.asarray(X)).shape[1])
         frame = _frame(X)
@@ -60,45 +147,146 @@ class Table:
             raise ValueError(
                 f"Column names repeat: {set(frame.columns[frame.columns.duplicated()])}."
             )
-        columns = tuple(
-            describe_column(name, frame[name], missing, day_first) for name in frame.columns
-        )
-        if not any(column.width for column in columns):
+        _checked_shape(np.broadcast_to(0.0, frame.shape))
+        notes: list[str] = []
+        columns = describe_columns(frame, notes, missing, day_first, as_codes)
+        width = sum(column.width for column in columns)
+        if not width:
             raise ValueError(
                 "X has no usable column: each is empty, or different text in every row."
             )
-        return cls(len(columns), columns)
+        n_stored = sum(1 if column.kind == "category" else column.width for column in columns)
+        is_sparse = len(frame) * width > _MOST_DENSE_CELLS and width > _SPARSE_SAVING * n_stored
+        return cls(len(columns), columns, tuple(notes), is_sparse)
 
-    @property
+    @cached_property
     def width(self) -> int:
         """How many columns the matrix has."""
         return sum(column.width for column in self.columns) or self.n_inputs
 
-    @property
+    @cached_property
+    def features(self) -> tuple[Feature, ...]:
+        """Where each column of the matrix comes from, and what it stands for."""
+        features = tuple(
+            Feature(source, role, (len(column.categories) or 7) if role == "code" else 0)
+            for source, column in enumerate(self.columns)
+            for role in column.roles
+        )
+        return features or tuple(Feature(source, "number") for source in range(self.n_inputs))
+
+    @cached_property
     def is_indicator(self) -> Floats:
         """Which columns of the matrix only mark a category or a missing cell."""
-        marks = [
-            column.kind == "category" or (column.marks_missing and place == column.width - 1)
-            for column in self.columns
-            for place in range(column.width)
-        ]
-        return np.array(marks) if marks else np.zeros(self.n_inputs, bool)
+        if not self.columns:
+            return np.zeros(self.n_inputs, bool)
+        return np.array([feature.role in ("indicator", "missing") for feature in self.features])
 
-    def encode(self, X: Any) -> Rows:
-        """Return float64 rows, with NaN for missing cells. Named columns are matched by name."""
+    @cached_property
+    def _used(self) -> list[Column]:
+        return [column for column in self.columns if column.width]
+
+    @cached_property
+    def _slots(self) -> tuple[list[int], Indices]:
+        """Each column's first slot among a row's stored values, and each slot's place in the row.
+
+        A category has one slot, which is moved on from that place by its code.
+        """
+        sizes = [1 if column.kind == "category" else column.width for column in self._used]
+        starts = accumulate((column.width for column in self._used), initial=0)
+        places = [
+            start + k for start, size in zip(starts, sizes, strict=False) for k in range(size)
+        ]
+        return list(accumulate(sizes, initial=0)), np.array(places)
+
+    def encode(self, X: Any, checks: bool = True) -> Rows:
+        """Return float64 rows, with NaN for missing cells. Named columns are matched by name.
+
+        With ``checks``, unseen categories give a warning, or an error if they fill most rows.
+        """
         if not self.columns:
             X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
             matrix = self._checked_width(_checked_shape(X)).astype(np.float64, copy=False)
             if np.isinf(matrix.data if sparse.issparse(X) else matrix).any():
                 raise ValueError("X contains infinity.")
             return matrix
-        frame, names = _frame(X), [column.name for column in self.columns]
-        if not hasattr(X, "columns"):
-            self._checked_width(frame).columns = names
-        used = [column for column in self.columns if column.width]
-        if absent := [column.name for column in used if column.name not in frame.columns]:
+        frame = _frame(X)
+        if hasattr(X, "columns"):
+            names = frame.columns.tolist()
+        else:
+            names = [column.name for column in self.columns]
+            self._checked_width(frame)
+        return self._spread(self._read(frame, self._positions(names), checks))
+
+    def _positions(self, names: list[Hashable]) -> list[int]:
+        found = {name: position for position, name in enumerate(names)}
+        if absent := [column.name for column in self._used if column.name not in found]:
             raise ValueError(f"X lacks the columns {absent}, which the model was fitted to.")
-        return np.hstack([column.encode(frame[column.name]) for column in used])
+        if len(found) < len(names) and (
+            twice := [column.name for column in self._used if names.count(column.name) > 1]
+        ):
+            raise ValueError(f"Column names repeat: {twice}.")
+        return [found[column.name] for column in self._used]
+
+    def _read(self, frame: Any, positions: list[int], checks: bool) -> Floats:
+        """Return a row for each slot, with categories as codes."""
+        import pandas as pd
+
+        slots, dtypes = self._slots[0], frame.dtypes.tolist()
+        plain = [
+            k
+            for k, column in enumerate(self._used)
+            if column.kind == "number"
+            and not (column.unit or column.missing)
+            and _holds_numbers(dtypes[positions[k]])
+        ]
+        objects = None
+        if len(frame) <= _FEW_ROWS:
+            objects = frame.to_numpy(object)
+            is_empty, taken = pd.isna(objects), [positions[k] for k in plain]
+            numbers = np.where(is_empty[:, taken], np.nan, objects[:, taken]).astype(float)
+            objects = np.where(is_empty, "", objects).T.tolist()
+        else:
+            numbers = _numbers_at(frame, [positions[k] for k in plain])
+        stored = np.empty((slots[-1], len(frame)))
+        stored[[slots[k] for k in plain]] = numbers.T
+        done = set() if np.isinf(numbers).any() else set(plain)
+        doubts: list[Doubt] = []
+        for k, (column, position) in enumerate(zip(self._used, positions, strict=True)):
+            if k in done:
+                if column.marks_missing:
+                    stored[slots[k] + 1] = np.isnan(stored[slots[k]])
+                continue
+            is_native = column.kind != "category" and dtypes[position].kind in "biufm"
+            if objects is None or is_native:
+                values = frame.iloc[:, position]
+            else:
+                values = Cells.of_objects(objects[position], frame.index)
+            with collecting(doubts):
+                if column.kind == "category":
+                    stored[slots[k]] = column.codes(values, checks)
+                else:
+                    stored[slots[k] : slots[k + 1]] = column.expand(column.read(values))
+        if doubts:
+            raise ColumnError(*doubts)
+        return stored
+
+    def _spread(self, stored: Floats) -> Rows:
+        """Return the matrix, with an indicator in place of each code that is not to stay one."""
+        slots, places = self._slots
+        moved = [slots[k] for k, each in enumerate(self._used) if each.roles[0] == "indicator"]
+        values = np.ascontiguousarray(stored.T)
+        if not moved:
+            return values
+        codes, columns = values[:, moved].astype(np.int64), np.tile(places, (len(values), 1))
+        columns[:, moved] += codes.clip(0)
+        values[:, moved] = codes >= 0
+        if self.is_sparse:
+            starts = np.arange(len(values) + 1) * len(places)
+            shape = len(values), self.width
+            return sparse.csr_matrix((values.ravel(), columns.ravel(), starts), shape)
+        matrix = np.zeros((len(values), self.width))
+        np.put_along_axis(matrix, columns, values, axis=1)
+        return matrix
 
     def _checked_width(self, X: Any) -> Any:
         if X.shape[1] != self.n_inputs:

@@ -29,7 +29,8 @@ def _prepared(graph: Graph, preparation: Preparation) -> str:
         if column.kind != "number":
             _refuse(f"the {column.kind} column {column.name!r}, since its input is numbers")
     for code in {code for column in columns for code in numbers_among(column.missing)}:
-        X = graph("Where", graph("Equal", X, code), np.nan, X)
+        codes = [code if code in numbers_among(each.missing) else np.nan for each in columns]
+        X = graph("Where", graph("Equal", X, np.array(codes)), np.nan, X)
     if any(column.marks_missing for column in columns):
         both = graph("Concat", X, graph("Cast", graph("IsNaN", X), to=DOUBLE), axis=1)
         picks = [k + j * len(columns) for k, each in enumerate(columns) for j in range(each.width)]

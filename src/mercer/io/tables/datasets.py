@@ -1,6 +1,7 @@
 """From a file to what ``Tuned`` takes: the target, the columns to use, and an account of both."""
 
 import difflib
+import re
 import shlex
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,13 +9,18 @@ from typing import Any
 import numpy as np
 
 from mercer.io.files import FilePath
-from mercer.io.tables import clutter
+from mercer.io.tables.identifiers import why_left_out
 from mercer.io.tables.layout import ReadOptions, key_of
 from mercer.io.tables.libsvm_text import quickest_form, read_libsvm
 from mercer.io.tables.origin import Origin, read_targets
 from mercer.io.tables.reading import format_of, read_table
-from mercer.preparation.cells import NO_VALUE, folded, without, words_of
-from mercer.preparation.columns import Column, describe_column
+from mercer.io.tables.totals import find_totals
+from mercer.preparation.cells import NO_NUMBER, NO_VALUE, Cells, folded
+from mercer.preparation.columns import Column
+from mercer.preparation.doubts import ColumnError, Doubt, collecting
+from mercer.preparation.levels import find_levels, listed
+from mercer.preparation.quantities import ZERO_PADDED, number_in
+from mercer.preparation.table import describe_columns
 from mercer.runtime.memory import check_room
 
 MOST_CLASSES = 1000
@@ -32,6 +38,7 @@ class Choices:
     wants_classes: bool | None = None
     is_literal: bool = False
     """Whether to guess neither at totals, nor at codes such as -999 for a missing cell."""
+    day_first: bool | None = None
 
 
 @dataclass
@@ -72,10 +79,12 @@ def find_column(name: str, columns: Any) -> str:
 
 
 def _listing(columns: list[str]) -> str:
-    shown = ", ".join(map(repr, columns[:30])) + f" and {len(columns) - 30} more" * (
-        len(columns) > 30
-    )
-    return f"The columns are {shown}. A position from 1, or 'last', also names one."
+    return f"The columns are {listed(columns, 30)}. A position from 1, or 'last', also names one."
+
+
+def places(index: Any) -> str:
+    """Name some rows of a file."""
+    return f"{index.name or 'row'} {listed(index.tolist(), 10)}"
 
 
 def _why_classes(y: Any, wants_classes: bool | None, name: str) -> str:
@@ -88,41 +97,95 @@ def _why_classes(y: Any, wants_classes: bool | None, name: str) -> str:
             "and give this one to mercer predict."
         )
     if wants_classes is None:
-        return "the target has two values" * (len(values) == 2 and y.ndim == 1)
-    return "as asked" * wants_classes
+        return "the target has two values" if len(values) == 2 and y.ndim == 1 else ""
+    return "as asked" if wants_classes else ""
 
 
-def _labels_column(name: str, values: Any, missing: tuple[str, ...]) -> Column:
-    """Labels that differ only in case and spaces are one, in their commonest spelling."""
-    values = without(values, missing)
-    spellings = values.astype("string").str.strip().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    counts = spellings[words_of(values, NO_VALUE).notna()].value_counts().sort_index()
-    ordered = counts.sort_values(kind="stable").index
-    labels = sorted({folded(label): label for label in ordered}.values())
-    return Column(name, "category", tuple(labels), missing=missing)
+def _labels_column(name: str, values: Any, missing: tuple[str, ...], notes: list[str]) -> Column:
+    counts = Cells.of(values).blanked(missing).counts()
+    counts = {text: count for text, count in counts.items() if folded(text) not in NO_VALUE}
+    labels, is_folded = find_levels(name, counts, values.dtype.name == "category", notes)
+    return Column(name, "category", tuple(sorted(labels)), missing=missing, is_folded=is_folded)
+
+
+def _as_target(column: Column, values: Any, wants_classes: bool | None) -> Column:
+    """Codes are numbers too, and a stray word must not turn a regression into classes."""
+    if column.kind != "category" or values.dtype.name == "category" or wants_classes:
+        return column
+    texts = Cells.of(values).blanked(column.missing).counts()
+    words = [text for text in texts if np.isnan(number_in(text)) and folded(text) not in NO_NUMBER]
+    if 2 * len(words) >= len(texts) or any(map(str.isdigit, "".join(words))):
+        return column
+    number = Column(column.name, "number", missing=column.missing)
+    number.read(values)
+    return number
 
 
 def _describe_targets(
-    frame: Any, names: list[str], choices: Choices
+    frame: Any, choices: Choices, notes: list[str]
 ) -> tuple[tuple[Column, ...], str]:
-    targets = tuple(describe_column(name, frame[name], choices.missing, True) for name in names)
-    for target, name in zip(targets, names, strict=True):
-        is_boolean = (
-            target.kind == "number" and words_of(frame[name][:1000]).isin(["true", "false"]).any()
-        )
-        if target.kind == "number" and not (is_boolean and choices.wants_classes is not False):
+    """Return how each of the frame's columns is read, and why they are classes, if they are."""
+    remarks: list[str] = []
+    name, values, wants_classes = frame.columns[0], frame.iloc[:, 0], choices.wants_classes
+    if wants_classes and values.dtype.kind == "O" and frame.shape[1] == 1:
+        texts = Cells.of(values).blanked(choices.missing).counts()
+        if any(np.isnan(number_in(text)) and folded(text) not in NO_VALUE for text in texts):
+            return (_labels_column(name, values, choices.missing, notes),), "the target is text"
+    targets = tuple(
+        _as_target(column, frame[column.name], wants_classes)
+        for column in describe_columns(frame, remarks, choices.missing, day_first=True)
+    )
+    spellings = Cells.of(values[:1000]).texts
+    is_boolean = wants_classes is not False and any(
+        t.lower() in ("true", "false") for t in spellings
+    )
+    for target in targets:
+        if target.kind in ("number", "duration") and not (is_boolean and len(targets) == 1):
             continue
-        if len(names) > 1 or choices.wants_classes is False or target.kind in ("date", "time"):
+        if len(targets) > 1 or wants_classes is False or target.kind in ("date", "time"):
             what = "text" if target.kind == "category" else f"{target.kind}s"
-            raise ValueError(f"The target {name!r} holds {what}, and regression needs numbers.")
-        return (_labels_column(name, frame[name], choices.missing),), "the target is text"
+            advice = " For classes, add --model svc." if len(targets) == 1 else ""
+            raise ValueError(
+                f"The target {target.name!r} holds {what}, and regression needs numbers.{advice}"
+            )
+        return (_labels_column(name, values, target.missing, notes),), "the target is text"
+    notes += [remark for remark in remarks if "lies far" in remark]
+    notes += [f"{t.name!r} is predicted in seconds." for t in targets if t.kind == "duration"]
     y, _ = read_targets(targets, frame)
-    why = _why_classes(y, choices.wants_classes, f"The target {names[0]!r}")
-    if why and len(names) > 1:
+    why = _why_classes(y, wants_classes, f"The target {name!r}")
+    if why and len(targets) > 1:
         raise ValueError("A classifier takes one target.")
-    if why and ((y % 1).any() or frame[names[0]].astype("string").str.match(r"\s*0\d").any()):
-        return (_labels_column(names[0], frame[names[0]], choices.missing),), why
+    if why and ((y % 1).any() or any(map(ZERO_PADDED.fullmatch, Cells.of(values).texts))):
+        return (_labels_column(name, values, targets[0].missing, notes),), why
     return targets, why
+
+
+def _features(frame: Any, choices: Choices, unused: list[str]) -> tuple[Any, dict[str, str]]:
+    """Return the columns to learn from, and why each other one is left out."""
+    ignored = {find_column(name, frame.columns) for name in choices.ignore}
+    kept = {find_column(name, frame.columns) for name in choices.keep}
+    declared = {find_column(name, frame.columns) for name in choices.categorical}
+    has_header = frame.attrs.get("has_header", True)
+    left_out = {}
+    for name, values in frame.drop(columns=unused).items():
+        is_wanted = name in kept | declared or not len(frame)
+        if name in ignored:
+            left_out[name] = "as asked"
+        elif not is_wanted and (
+            why := why_left_out(name, values, name == "column_1" and has_header)
+        ):
+            left_out[name] = why
+    X = frame.drop(columns=[*unused, *left_out])
+    if not X.shape[1]:
+        reasons = "".join(f"{name!r} is left out: {why}. " for name, why in left_out.items())
+        advice = "Check --separator"
+        if left_out:
+            advice = f"Use one anyway with --keep {shlex.quote(next(iter(left_out)))}"
+        raise ValueError(f"No column is left to predict from. {reasons}{advice}.")
+    for name in kept & set(X.columns) - declared:
+        if X[name].dtype.kind == "O" and all(map(str.isdecimal, Cells.of(X[name]).counts())):
+            X[name] = Column(name, "number").read(X[name])  # Padded with zeros, but no code.
+    return X, left_out
 
 
 def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> Dataset:
@@ -136,57 +199,58 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> D
         find_column(name, filled if name.lower() in ("first", "last") else columns)
         for name in choices.targets
     ]
-    categorical, ignored, kept = (
-        {find_column(name, columns) for name in group}
-        for group in (choices.categorical, choices.ignore, choices.keep)
-    )
-    frame = frame if choices.is_literal else clutter.without_totals(frame, notes)
-    frame = frame.astype(dict.fromkeys(categorical, "category"))
-    if not choices.is_literal:
-        choices = replace(choices, missing=clutter.missing_codes(frame, choices.missing, notes))
+    if choices.is_literal:
+        choices = replace(choices, missing=(*choices.missing, ""))
+    elif (is_total := find_totals(frame)).any():
+        notes.append(
+            f"Totals are left out ({places(frame.index[is_total])}). To keep them, add --literal."
+        )
+        frame = frame[~is_total]
+    declared = {find_column(name, columns) for name in choices.categorical}
+    nominal = frame.attrs.get("categorical", ())
+    frame = frame.assign(**{name: frame[name].replace("?", None) for name in nominal})
+    frame = frame.astype(dict.fromkeys(declared | set(nominal), "category"))
     targets, why_classes = tuple(Column(name, "number") for name in names), ""
     y, has_target = np.full(len(frame), 0.5), np.ones(len(frame), bool)
+    doubts: list[Doubt] = []
     if needs_target:
-        targets, why_classes = _describe_targets(frame, names, choices)
-        y, has_target = read_targets(targets, frame)
+        with collecting(doubts):
+            targets, why_classes = _describe_targets(frame[names], choices, notes)
+            y, has_target = read_targets(targets, frame)
     if not has_target.all():
-        count = int(np.count_nonzero(~has_target))
-        lines = ", ".join(map(str, frame.index[~has_target][:5])) + ", ..." * (count > 5)
-        places = f"{frame.index.name} {lines}"
-        notes.append(f"{count:,} row(s) have no target and are left out ({places}).")
-    frame, left_out = frame[has_target], {}
-    for name in (name for name in columns if name not in names and len(frame)):
-        if name in ignored:
-            left_out[name] = "as asked"
-        elif name not in kept | categorical:
-            is_index = name == "column_1" and frame.attrs.get("has_header", True)
-            left_out[name] = clutter.why_left_out(name, frame[name], is_index)
-    left_out = {name: why for name, why in left_out.items() if why}
-    X = frame.drop(columns=[*names, *left_out])
-    if not X.shape[1]:
-        reasons = "; ".join(f"{name!r} is left out: {why}" for name, why in left_out.items())
-        advice = (
-            f"Use one anyway with --keep {shlex.quote(next(iter(left_out)))}"
-            if left_out
-            else "Check --separator"
-        )
-        raise ValueError(
-            f"No column is left to predict from. {reasons}{'. ' * bool(reasons)}{advice}."
-        )
+        lines = frame.index[~has_target]
+        notes.insert(0, f"{len(lines):,} row(s) have no target and are left out ({places(lines)}).")
+    X, left_out = _features(frame[has_target], choices, names)
+    if doubts:
+        with collecting(doubts):
+            describe_columns(X, [], choices.missing, choices.day_first)
+        raise ColumnError(*doubts)
+    marks = frame.attrs.get("marks", ())
     origin = Origin(
         tuple(name for name in columns if name in filled),
         targets,
-        has_decimal_commas=frame.attrs.get("decimal") == ",",
+        has_decimal_commas=marks[1:] == (",",),
+        marks=marks,
+        pads_rows=False,
+        keeps_totals=choices.is_literal,
     )
     return _checked(
         Dataset(X, y, origin, n_rows, why_classes, left_out, notes, choices.missing), choices
     )
 
 
+def _may_be_classes(values: Any, n_rows: int) -> bool:
+    """Say whether a target's values are a few whole numbers, or a longer unbroken run of them."""
+    if len(values) <= 2 or (values % 1).any():
+        return False
+    is_run = values[0] in (0, 1) and np.ptp(values) == len(values) - 1
+    return len(values) <= 12 or (is_run and len(values) <= min(100, n_rows / 3))
+
+
 def _checked(data: Dataset, choices: Choices) -> Dataset:
     values = np.unique(data.y) if data.y.ndim == 1 else np.full(20, 0.5)
     if not data.why_classes:
-        if choices.wants_classes is None and 2 < len(values) <= 12 and not (values % 1).any():
+        if choices.wants_classes is None and _may_be_classes(values, len(data.y)):
             data.notes.append(
                 f"The target has only {len(values)} values. If they are classes, add --model svc."
             )
@@ -208,9 +272,10 @@ def read_dataset(
 ) -> Dataset:
     """Read a table or LIBSVM text."""
     if format_of(path, options) != "libsvm":
-        expected = [name for name in choices.targets if not name.isdecimal()]
-        as_text = choices.categorical + choices.targets * bool(choices.wants_classes)
-        return select_columns(read_table(path, options, expected, as_text), choices, needs_target)
+        expected = [n for n in choices.targets if not re.fullmatch(r"\d+|first|last|column_\d+", n)]
+        as_text = choices.categorical + (choices.targets if choices.wants_classes else ())
+        data = select_columns(read_table(path, options, expected, as_text), choices, needs_target)
+        return replace(data, origin=replace(data.origin, pads_rows=options.pad_rows))
     if choices.categorical or choices.ignore or choices.missing:
         raise ValueError("LIBSVM text has no named columns, categories or missing cells to set.")
     lines = read_libsvm(path, options.encoding)
@@ -219,7 +284,8 @@ def read_dataset(
     why_classes = (
         _why_classes(lines.labels, choices.wants_classes, "The label") if needs_target else ""
     )
-    why_classes *= bool(choices.wants_classes) or not (lines.labels % 1).any()
+    if not choices.wants_classes and (lines.labels % 1).any():
+        why_classes = ""
     origin = Origin(first_index=lines.first_index)
     return _checked(
         Dataset(quickest_form(X), lines.labels, origin, X.shape[0], why_classes), choices

@@ -1,6 +1,5 @@
 """Streams a file in the form that a fitted model takes."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,8 +14,9 @@ from mercer.io.tables.layout import ReadOptions, key_of
 from mercer.io.tables.libsvm_text import quickest_form, stream_libsvm
 from mercer.io.tables.origin import Origin
 from mercer.io.tables.reading import format_of, stream_table
+from mercer.io.tables.totals import find_totals
 from mercer.preparation import dates
-from mercer.preparation.cells import place_of, without, words_of
+from mercer.preparation.cells import NO_NUMBER, Cells, folded, place_of, without
 from mercer.preparation.columns import Column
 from mercer.runtime.arrays import with_width
 
@@ -27,34 +27,53 @@ class Batch:
 
     X: Any
     frame: Any
+    is_data: Any = None
+    """Which of the frame's rows are in X, if some are totals."""
 
 
 class Inputs:
     """Matches a file's columns with a model's: by name, or in order where either has none."""
 
-    def __init__(self, model: Any, choices: Choices, day_first: bool | None = None) -> None:
+    def __init__(self, model: Any, choices: Choices) -> None:
         self._estimator, preparation = parts_of(model)
         self.origin: Origin = getattr(model, "origin_", Origin())
-        self._choices, self._day_first, self._takes_gaps = choices, day_first, bool(preparation)
-        self._warned: set[Any] = set()
+        self._choices, self._takes_gaps = choices, bool(preparation)
         names = getattr(self._estimator, "feature_names_in_", [])
         self._columns = tuple(Column(name, "number") for name in names)
         self._width = self._estimator.n_features_in_
         if preparation is not None:
             self._columns, self._width = preparation.table.columns, preparation.table.n_inputs
 
-    def stream(self, path: FilePath, options: ReadOptions, as_text: list[str]) -> Iterator[Batch]:
-        """Yield the file's rows in order. LIBSVM's labels are the column "label"."""
+    def stream(
+        self, path: FilePath, options: ReadOptions, as_text: list[str], n_cells: int = 0
+    ) -> Iterator[Batch]:
+        """Yield the file's rows in order, at least ``n_cells`` at a time.
+
+        LIBSVM's labels are the column "label".
+        """
         if format_of(path, options) == "libsvm":
             for lines in stream_libsvm(path, options.encoding):
                 yield Batch(self._from_libsvm(lines, path), pd.DataFrame({"label": lines.labels}))
             return
         names = [column.name for column in self._columns if isinstance(column.name, str)]
         as_text = as_text + [str(c.name) for c in self._columns if c.kind == "category"]
-        options = replace(options, expects_commas=self.origin.has_decimal_commas)
-        for frame in stream_table(path, options, names or self._choices.targets, as_text):
+        options = replace(
+            options,
+            pad_rows=options.pad_rows or self.origin.pads_rows,
+            expects_commas=self.origin.has_decimal_commas,
+            known_marks=self.origin.marks,
+        )
+        expected = [name for name in names if not name.startswith("column_")]
+        expected = expected or [name for name in self._choices.targets if not name.isdecimal()]
+        frames: list[Any] = []
+        for frame in stream_table(path, options, expected, as_text):
             if len(frame):
-                yield self.batch(frame)
+                frames.append(frame)
+            if sum(each.size for each in frames) > n_cells:
+                yield self.batch(pd.concat(frames))
+                frames = []
+        if frames:
+            yield self.batch(pd.concat(frames))
 
     def _from_libsvm(self, lines: Any, path: FilePath) -> Any:
         if lines.first_index < self.origin.first_index:
@@ -77,15 +96,15 @@ class Inputs:
         else:
             frame, sources = self._in_order(frame)
         columns = self._columns or [Column(source, "number") for source in sources]
-        pairs = [(c, frame[source]) for c, source in zip(columns, sources, strict=True) if source]
+        is_total = np.zeros(len(frame), bool) if self.origin.keeps_totals else find_totals(frame)
+        rows, is_data = (frame[~is_total], ~is_total) if is_total.any() else (frame, None)
+        pairs = [(c, rows[source]) for c, source in zip(columns, sources, strict=True) if source]
         if self._takes_gaps and self._columns:
-            return Batch(
-                pd.DataFrame({c.name: self._settled(c, values) for c, values in pairs}), frame
-            )
-        X = np.column_stack([self._numbers(column, values) for column, values in pairs])
-        return Batch(
-            pd.DataFrame(X, columns=[c.name for c in columns]) if self._columns else X, frame
-        )
+            X = pd.DataFrame({c.name: self._settled(c, values) for c, values in pairs})
+        else:
+            X = np.column_stack([self._numbers(column, values) for column, values in pairs])
+            X = pd.DataFrame(X, columns=[c.name for c in columns]) if self._columns else X
+        return Batch(X, frame, is_data)
 
     def _by_name(self, frame: Any) -> list[str]:
         found = {key_of(name): name for name in frame.columns}
@@ -130,27 +149,22 @@ class Inputs:
     def _settled(self, column: Column, values: Any) -> Any:
         """Apply what the user has said about this file, which the model does not know."""
         values = without(values, self._choices.missing)
-        if column.kind == "category" and column.name not in self._warned:
-            words = words_of(without(values, column.missing)).dropna()
-            if len(unseen := words[~words.isin(column.categories)]):
-                self._warned.add(column.name)
-                warnings.warn(
-                    f"Column {column.name!r} has values that were absent or rare in training, such "
-                    f"as {unseen.iloc[0]!r}. They count as none of its categories.",
-                    stacklevel=1,
-                )
-        if column.kind != "date" or self._day_first is None or values.dtype.kind == "M":
+        if column.kind == "category" and key_of(column.name) in map(key_of, self._choices.ignore):
+            return values.mask(values.notna())
+        day_first = self._choices.day_first
+        if column.kind != "date" or day_first is None or values.dtype.kind == "M":
             return values
-        known = values[words_of(values).notna()]
-        form = dates.find_date_format(column.name, known, self._day_first) if len(known) else None
-        return pd.Series(
-            pd.to_datetime(replace(column, date_format=form).read(values), unit="D"), values.index
-        )
+        known = [text for text in Cells.of(values).texts if folded(text) not in NO_NUMBER]
+        if not any(map(dates.order_of, formats := dates.best_formats(known, day_first))):
+            return values
+        days = replace(column, date_format=formats[0]).read(values)
+        stamps = pd.to_datetime(np.round(days * 86400, 3), unit="s", utc=bool(column.has_zone))
+        return pd.Series(stamps, values.index)
 
     def _numbers(self, column: Column, values: Any) -> Any:
         numbers = replace(column, missing=self._choices.missing).read(values)
         if not self._takes_gaps and (gaps := np.isnan(numbers)).any():
-            place = place_of(values, int(gaps.argmax()))
+            place = place_of(values.index, int(gaps.argmax()))
             raise ValueError(
                 f"Column {column.name!r} is missing in {place}, and only Tuned fills gaps."
             )

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 
-from mercer.preparation.cells import CURRENCY, NO_NUMBER, NO_VALUE, folded
-from mercer.preparation.number_marks import decimal_mark
+from mercer.preparation.cells import NO_NUMBER, folded
+from mercer.preparation.number_marks import decimal_mark, either_way, looks_grouped
+from mercer.preparation.quantities import CURRENCY
 
 WHITESPACE = " "
 MOST_COLUMNS, CHUNK_CELLS = 50_000, 2**20
@@ -17,6 +18,7 @@ _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
 _DATA_CELL = re.compile(rf"(?i)[-+\N{{MINUS SIGN}}(\s]*(?:{CURRENCY})?[-\s]*[.,]?\d")
 _PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _SPACED_NUMBERS = re.compile(r"\S*\d\.\d\S* +[-+]?[\d.]+")
+_ATTRIBUTE = re.compile(r"""(?i)\s*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{?)""")
 _MOST_TITLE_ROWS = 50
 
 Row = tuple[int, list[str]]
@@ -34,8 +36,11 @@ class ReadOptions:
     sheet: str | None = None
     skip_rows: int | None = None
     header: bool | None = None
+    pad_rows: bool = False
     expects_commas: bool = False
     """Whether decimal commas are likely, as after training on a file that had them."""
+    known_marks: tuple[str, ...] = ()
+    """The separator and the decimal mark of the training file, which go together."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,11 @@ class Layout:
     width: int
     names: list[str] | None
     holds_numbers: list[bool]
+    holds_digits: list[bool]
+    """Whether a column may be of codes, whose leading zeros must be kept."""
     decimal: str | None
+    quote: str = '"'
+    categorical: tuple[str, ...] = ()
 
 
 def key_of(name: object) -> str:
@@ -70,7 +79,8 @@ def column_names(given: list[str] | None, width: int) -> list[str]:
 def _rows(lines: list[str], separator: str) -> list[Row]:
     if separator == WHITESPACE:
         lines = [line.replace("\t", " ").strip() for line in lines]
-    reader, rows = csv.reader(lines, delimiter=separator, skipinitialspace=True), []
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    rows = []
     with suppress(csv.Error):  # With the wrong separator, a quote may never close.
         for cells in reader:
             if any(cells := [cell.strip() for cell in cells]):
@@ -107,7 +117,7 @@ def _separator(lines: list[str], expected: set[str]) -> str:
 
 
 def _mostly(pattern: re.Pattern[str], cells: list[str]) -> bool:
-    known = [cell for cell in cells if cell.casefold() not in NO_VALUE + NO_NUMBER]
+    known = [cell for cell in cells if cell.casefold() not in NO_NUMBER]
     return 2 * sum(bool(pattern.match(cell)) for cell in known) > len(known)
 
 
@@ -115,35 +125,50 @@ def _columns(rows: list[Row], width: int) -> list[list[str]]:
     return [[cells[k] for _, cells in rows if k < len(cells)] for k in range(width)]
 
 
-def _is_header(cells: list[str], columns: list[list[str]]) -> bool:
+def _is_header(cells: list[str], body: list[Row], expected: set[str]) -> bool:
+    """A header is unlike the rows below: it has words above numbers, or words that never recur."""
     if len(cells) > 2 and cells == [str(k) for k in range(len(cells))]:  # As pandas names them.
         return True
-    pairs = [
-        (c, column)
-        for c, column in zip(cells, columns, strict=False)
-        if _mostly(_DATA_CELL, column)
-    ]
-    if not pairs:
-        return not any(map(_PLAIN_NUMBER.fullmatch, cells))
-    return any(
-        c.casefold() not in NO_VALUE + NO_NUMBER and not _DATA_CELL.match(c) for c, _ in pairs
-    )
+    columns = _columns([row for row in body if row[1] != cells], len(cells))
+    pairs = [pair for pair in zip(cells, columns, strict=True) if pair[0].lower() not in NO_NUMBER]
+    over_numbers = [cell for cell, column in pairs if _mostly(_DATA_CELL, column)]
+    if not all(map(_DATA_CELL.match, over_numbers)):
+        return True
+    recurring = [cell for cell, column in pairs if cell in column]
+    if 2 * len(expected & set(map(key_of, cells)) - set(map(key_of, recurring))) > len(expected):
+        return True
+    if over_numbers or 2 * len(recurring) > len(pairs) or any(map(_PLAIN_NUMBER.fullmatch, cells)):
+        return False
+    if recurring and not expected & set(map(key_of, cells)):
+        raise ValueError(
+            f"its first row could be names or data, since {recurring[0]!r} recurs below it. "
+            "Say which, with --header or --no-header"
+        )
+    return True
 
 
-def _first_row(rows: list[Row], width: int, expected: set[str]) -> tuple[int, bool]:
-    """Return the first row below any title, and whether it has the expected names."""
+def _first_row(rows: list[Row], width: int, expected: set[str]) -> int:
+    """Return the first full row, unless a later one is plainly the header that was expected."""
     top = [cells for _, cells in rows[:_MOST_TITLE_ROWS]]
     filled = [sum(map(bool, cells)) for cells in top]
-    named = [k for k, cells in enumerate(top) if expected & set(map(key_of, cells))]
-    if named:
-        return max(named, key=filled.__getitem__), True
+    for k, cells in enumerate(top):
+        if expected & set(map(key_of, cells)) and 2 * filled[k] > max(filled):
+            columns = _columns(
+                [row for row in rows[k + 1 : k + 100] if row[1] != cells], len(cells)
+            )
+            pairs = list(zip(cells, columns, strict=True))
+            is_data = any(cell and cell in column for cell, column in pairs) or any(
+                _PLAIN_NUMBER.fullmatch(cell) and _mostly(_DATA_CELL, column)
+                for cell, column in pairs
+            )
+            if len(cells) >= width - 1 and not (is_data and k):
+                return k
     for k, cells in enumerate(top):
         is_full = len(cells) >= width - (not top[-1][-1]) and 2 * filled[k] > max(filled)
-        if (is_full and not cells[0].startswith("#")) or any(
-            map(_PLAIN_NUMBER.fullmatch, cells[:1])
-        ):
-            return k, False
-    return 0, False
+        is_numbers = bool(_PLAIN_NUMBER.fullmatch(cells[0]))
+        if (is_full and not cells[0].startswith("#")) or is_numbers:
+            return k
+    return 0
 
 
 def _has_row_names(header: list[str], body: list[Row], width: int) -> bool:
@@ -157,30 +182,66 @@ def _has_row_names(header: list[str], body: list[Row], width: int) -> bool:
     return all(cells[-1] for _, cells in body) and (is_counter or not _mostly(_DATA_CELL, firsts))
 
 
+def _decimal(columns: list[list[str]], separator: str, options: ReadOptions) -> str | None:
+    if mark := options.decimal or decimal_mark(columns):
+        return mark
+    if options.known_marks[:1] == (separator,):
+        return options.known_marks[1]
+    for column in columns:
+        is_likely = separator == ";" or options.expects_commas or looks_grouped(column, ".")
+        if is_likely and (cells := either_way(column)):
+            raise ValueError(
+                f"a number such as {cells[0]!r} could have a decimal mark or a thousands "
+                "mark. Say which is the decimal one, with --decimal . or --decimal ,"
+            )
+    return None
+
+
+def _may_be_codes(column: list[str]) -> bool:
+    cells = [cell for cell in column if cell.casefold() not in NO_NUMBER]
+    if not cells or not all(map(str.isdecimal, cells)):
+        return False
+    is_even = len(set(map(len, cells))) == 1 and len(cells[0]) > 2
+    return is_even or any(cell[0] == "0" and cell != "0" for cell in cells)
+
+
+def _arff_layout(lines: list[str], start: int) -> Layout:
+    attributes = [found for line in lines[:start] if (found := _ATTRIBUTE.match(line))]
+    names = [found[1].strip("'\"") for found in attributes]
+    nominal = tuple(name for name, found in zip(names, attributes, strict=True) if found[2])
+    if any(line.startswith("{") for line in lines[start:]):
+        raise ValueError("it is sparse ARFF. Save it as CSV, or as LIBSVM text")
+    quote = '"' if any(re.search('(^|,) *"', line) for line in lines[start:]) else "'"
+    holds_numbers, no_codes = [name not in nominal for name in names], [False] * len(names)
+    return Layout(",", start, len(names), names, holds_numbers, no_codes, ".", quote, nominal)
+
+
 def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str]) -> Layout:
     """Work out the layout from a file's first lines. The header may hold ``expected`` names."""
+    if starts := [k + 1 for k, line in enumerate(lines) if line[:9].strip().lower() == "@data"]:
+        return _arff_layout(lines, starts[0])
     skipped, keys = options.skip_rows or 0, set(map(key_of, expected))
     separator = options.separator or _separator(lines[skipped : skipped + 200], keys)
     rows = _rows(lines[skipped:], separator)
     if not rows:
         raise ValueError("it has no rows")
     width = _usual_width(rows)[0]
-    first, is_named = _first_row(rows if options.skip_rows is None else rows[:1], width, keys)
+    first = _first_row(rows, width, keys) if options.skip_rows is None else 0
     end, cells = rows[first]
     has_header = options.header
     if has_header is None:
-        has_header = is_named or _is_header(cells, _columns(rows[first + 1 : first + 100], width))
+        has_header = _is_header(cells, rows[first + 1 : first + 100], keys)
     body, names = rows[first + has_header :], None
     if has_header:
         names = ["", *cells] if _has_row_names(cells, body, width) else cells
         # Cells under no name must be empty, as after a separator that ends each line.
-        names += [""] * (width - len(names)) * (not any(any(row[len(names) :]) for _, row in body))
+        if not any(any(row[len(names) :]) for _, row in body):
+            names += [""] * (width - len(names))
     width = len(names or []) or width
     columns = _columns(body, width)
     holds_numbers = [_mostly(_DATA_CELL, column) for column in columns]
-    cells = [
-        c for column, is_used in zip(columns, holds_numbers, strict=True) if is_used for c in column
-    ]
-    decimal = options.decimal or decimal_mark(cells, separator == ";" or options.expects_commas)
-    lines_above = skipped + (end if has_header else rows[first - 1][0] if first else 0)
-    return Layout(separator, lines_above, width, names, holds_numbers, decimal)
+    decimal = _decimal(list(compress(columns, holds_numbers)), separator, options)
+    if not has_header:
+        end = rows[first - 1][0] if first else 0
+    holds_digits = list(map(_may_be_codes, columns))
+    return Layout(separator, skipped + end, width, names, holds_numbers, holds_digits, decimal)

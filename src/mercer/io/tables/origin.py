@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mercer.preparation.cells import NO_VALUE, folded, settled_columns, without, words_of
+from mercer.preparation.cells import NO_VALUE, Cells, folded
 from mercer.preparation.columns import Column
+from mercer.preparation.doubts import settled_columns
 from mercer.runtime.arrays import Floats
 
 
@@ -21,16 +22,26 @@ class Origin:
     first_index: int = 1
     """In LIBSVM text."""
     has_decimal_commas: bool = False
+    marks: tuple[str, ...] = ()
+    """Its separator and decimal mark, if it was text that showed one."""
+    pads_rows: bool = True
+    """Whether a row with too few cells gets a warning rather than an error."""
+    keeps_totals: bool = False
 
 
 def read_targets(targets: tuple[Column, ...], frame: Any) -> tuple[Any, Floats]:
     """Return the targets of the rows that have them, and which rows those are."""
     first = targets[0]
     if first.kind == "category":
-        words = words_of(without(frame[first.name], first.missing), NO_VALUE)
-        spellings = {folded(label): label for label in first.categories}
-        labels = words.dropna().map(lambda word: spellings.get(word, word))
-        return labels.to_numpy(object), words.notna().to_numpy()
+
+        def label_of(text: str) -> str:
+            if (code := first.code_of(text)) >= 0:
+                return first.categories[code]
+            return "" if folded(text) in NO_VALUE else text
+
+        cells = Cells.of(frame[first.name]).blanked(first.missing)
+        labels = np.array(list(map(label_of, cells.texts)), object)[cells.codes]
+        return labels[labels != ""], labels != ""
     with settled_columns():
         numbers = np.column_stack([target.read(frame[target.name]) for target in targets])
     is_known = ~np.isnan(numbers).any(axis=1)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mercer.io.model_files.checks import need
-from mercer.io.model_files.migration import Upgrade
+from mercer.io.model_files.migration import Upgrade, changed
 from mercer.io.model_files.record import Fitted, Record, ValueRecord
 from mercer.io.tables.origin import Origin
 from mercer.preparation.columns import Column
@@ -37,12 +37,45 @@ RECORDS: list[Record] = [
             "marks_missing",
             "unit",
             "missing",
+            "is_folded",
+            "rare_share",
+            "has_thousands",
+            "last_year",
+            "has_zone",
+            "blanks_far_dates",
+            "is_coded",
         ),
         check=_check_column,
     ),
-    ValueRecord("Table", Table, ("n_inputs", "columns")),
+    ValueRecord("Table", Table, ("n_inputs", "columns", "notes", "is_sparse")),
     ValueRecord("Scaling", Scaling, ("fill", "centre", "factor"), check=_check_scaling),
-    ValueRecord("Origin", Origin, ("columns", "targets", "first_index", "has_decimal_commas")),
+    ValueRecord(
+        "Origin",
+        Origin,
+        (
+            "columns",
+            "targets",
+            "first_index",
+            "has_decimal_commas",
+            "marks",
+            "pads_rows",
+            "keeps_totals",
+        ),
+    ),
 ]
 
-FROM_FORMAT_1: dict[str, Upgrade] = {}
+FROM_FORMAT_1: dict[str, Upgrade] = {
+    "Column": changed(
+        added={
+            "is_folded": True,
+            "rare_share": None,
+            "has_thousands": False,
+            "last_year": None,
+            "has_zone": None,
+            "blanks_far_dates": False,
+            "is_coded": False,
+        }
+    ),
+    "Table": changed(added={"notes": (), "is_sparse": False}),
+    "Origin": changed(added={"marks": (), "pads_rows": True, "keeps_totals": True}),
+}

@@ -1,0 +1,162 @@
+"""Splits text into the rows and cells that its layout describes."""
+
+import csv
+import re
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager
+from itertools import islice
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from mercer.io.tables.layout import WHITESPACE, Layout, column_names, key_of
+from mercer.preparation.number_marks import plain_number
+
+Opener: TypeAlias = Callable[[], AbstractContextManager[IO[str]]]
+_NO_NUMBER = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?"]
+"""The commonest, which would otherwise make slow text of a column of numbers."""
+
+
+def _ragged(place: str, word: str, layout: Layout) -> ValueError:
+    advice = "Correct it, or settle the layout with --separator or --skip-rows"
+    if word == "fewer" and layout.separator != WHITESPACE:
+        advice = "Correct it, or add --pad-rows if only its last cells are missing"
+    return ValueError(
+        f"{place} has {word} than the {layout.width} cells of the first row, split at "
+        f"{layout.separator!r}. {advice}"
+    )
+
+
+class _CellCounter:
+    """pandas pads a short row, so the cells of the rows that might be one are counted apart."""
+
+    def __init__(self, stream: IO[str], layout: Layout) -> None:
+        lines: Iterator[str] = islice(stream, layout.lines_above, None)
+        if layout.separator == WHITESPACE:
+            lines = (" ".join(line.split()) for line in lines)
+        self._rows = csv.reader(
+            lines, delimiter=layout.separator, quotechar=layout.quote, skipinitialspace=True
+        )
+        self._line = layout.lines_above
+
+    def count(self, line: int) -> int:
+        cells = next(islice(self._rows, line - self._line - 1, None), [])
+        self._line = line
+        return len(cells)
+
+
+def _rows_of_data(chunk: Any, layout: Layout, counter: _CellCounter, pads_rows: bool) -> Any:
+    """Drop empty rows and remarks, and refuse rows whose cells may have slipped."""
+    is_filled, unit = chunk.notna().to_numpy(), chunk.index.name
+    if is_filled[:, -1].any():
+        raise _ragged(f"{unit} {chunk.index[is_filled[:, -1].argmax()]}", "more", layout)
+    named = [k + 1 for k, name in enumerate(layout.names or []) if name]
+    needed, is_data = max(named, default=layout.width), is_filled.any(axis=1)
+    lines, firsts, short = chunk.index.tolist(), chunk[0].to_numpy(), []
+    for row in np.flatnonzero(is_data & ~is_filled[:, needed - 1]):
+        line, first = lines[row], str(firsts[row])
+        count = counter.count(line)
+        is_comment = first.startswith(("#", "%"))
+        if count < needed and (is_comment or (count == 1 < needed - 1 and " " in first)):
+            is_data[row] = False
+            if not is_comment:
+                warnings.warn(f"The remark in {unit} {line} is left out.", stacklevel=1)
+        elif count < needed:
+            short.append(line)
+    if short and (not pads_rows or layout.separator == WHITESPACE):
+        raise _ragged(f"{unit} {short[0]}", "fewer", layout)
+    if short:
+        message = f"{len(short):,} row(s), from {unit} {short[0]} on, have too few cells."
+        warnings.warn(f"{message} Their last ones are taken to be missing.", stacklevel=1)
+    if layout.names and chunk[needed - 1].dtype.kind == "O":  # As where files were joined.
+        for row in np.flatnonzero(chunk[needed - 1].isin([layout.names[needed - 1]])):
+            if chunk.iloc[row, :needed].fillna("").tolist() == layout.names[:needed]:
+                is_data[row] = False
+    return chunk.iloc[:, :-1][is_data]
+
+
+def _warn_of_swallowed_lines(values: Any, layout: Layout) -> None:
+    for line, text in values[values.str.contains("\n", regex=False, na=False)][:20].items():
+        if text.count(layout.separator) >= layout.width - 1 > 1:
+            message = f"A quote in line {line} makes one cell of what look like several rows."
+            warnings.warn(message, stacklevel=1)
+            return
+
+
+def _as_numbers(values: Any, decimal: str | None) -> Any:
+    """Return numbers if all cells are, and none is a code. Otherwise only make them plain."""
+    text = values.astype("string").str.strip()
+    is_marked = text.str.contains(r"\d[^\w:/-]\d{3}|,", na=False)
+    if is_marked.any():
+        plain = {cell: plain_number(cell, decimal) for cell in text[is_marked].unique()}
+        text[is_marked] = text[is_marked].map(plain)
+    is_plain = text.str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", na=True)
+    if is_plain.all():
+        return text.astype("float64" if text.hasnans or text.str.contains(r"\.").any() else "int64")
+    return text
+
+
+def _are_text(layout: Layout, names: list[str], as_text: Collection[str]) -> list[bool]:
+    keys = set(map(key_of, as_text))
+    are_text = [
+        not holds_numbers or not keys.isdisjoint([key_of(name), str(k + 1)])
+        for k, (name, holds_numbers) in enumerate(zip(names, layout.holds_numbers, strict=True))
+    ]
+    are_text[0] |= "first" in keys
+    are_text[-1] |= "last" in keys
+    return are_text
+
+
+def text_chunks(
+    open_text: Opener,
+    layout: Layout,
+    as_text: Collection[str],
+    n_rows: int,
+    pads_rows: bool,
+    unit: str = "line",
+) -> Iterator[Any]:
+    """Yield data frames of at most ``n_rows``, indexed by line. ``as_text`` keep their spelling."""
+    names = column_names(layout.names, layout.width)
+    are_text, columns = _are_text(layout, names, as_text), range(layout.width)
+    with open_text() as stream, open_text() as second_stream:
+        counter = _CellCounter(second_stream, layout)
+        for _ in range(layout.lines_above):
+            stream.readline()
+        # The spare last column catches the cells of rows that are too long.
+        chunks = pd.read_csv(
+            stream,
+            sep=r"\s+" if layout.separator == WHITESPACE else layout.separator,
+            quotechar=layout.quote,
+            names=range(layout.width + 1),
+            dtype={k: str for k in columns if are_text[k] or layout.holds_digits[k]},
+            decimal=layout.decimal or ".",
+            na_values={k: [""] if text else _NO_NUMBER for k, text in enumerate([*are_text, True])},
+            keep_default_na=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+            low_memory=False,
+            chunksize=n_rows,
+        )
+        try:
+            for chunk in chunks:
+                if not isinstance(chunk.index, pd.RangeIndex):
+                    raise _ragged(f"{unit} {layout.lines_above + 1}", "more", layout)
+                chunk.index = (chunk.index + layout.lines_above + 1).rename(unit)
+                chunk = _rows_of_data(chunk, layout, counter, pads_rows)
+                for k, dtype in enumerate(chunk.dtypes):
+                    if are_text[k]:
+                        _warn_of_swallowed_lines(chunk[k], layout)
+                    elif dtype.kind not in "biuf":
+                        chunk[k] = _as_numbers(chunk[k], layout.decimal)
+                chunk.columns = names
+                yield chunk
+        except (pd.errors.ParserError, csv.Error) as error:
+            number = re.search(r"(line|row) (\d+)", str(error))
+            if not number:
+                raise ValueError(str(error)) from None
+            line = int(number[2]) + layout.lines_above
+            if number[1] == "line":
+                raise _ragged(f"{unit} {line}", "more", layout) from None
+            raise ValueError(f"{unit} {line + 1} opens a quote that is never closed") from None

@@ -1,0 +1,83 @@
+"""Finds the rows that sum up other rows.
+
+Neither label nor sum is proof alone: "Total" is also a firm, and small numbers add up by chance.
+"""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from mercer.preparation.cells import Cells, folded
+from mercer.preparation.quantities import number_in, unit_in
+from mercer.runtime.arrays import Floats
+
+_LABEL = re.compile(
+    r"(?i)\b(?:(?:sub)?tota(?:l|ls|le|ux)|sum|all|overall|average|avg|mean)\b|summe|gesamt|ergebnis"
+)
+_LAST_LABEL = re.compile(r"(?:grand )?totals?(?:$|:| \()")
+_LABEL_COLUMNS, _NUMBER_COLUMNS, _LAST_ROWS, _MOST_NESTED = 5, 50, 4, 50
+
+
+def _numbers(frame: Any) -> Floats:
+    """Return the columns that hold numbers, perhaps with a unit, or with a label among them."""
+    columns = [np.full(len(frame), np.nan)]
+    for _, values in frame.iloc[:, :_NUMBER_COLUMNS].items():
+        if values.dtype.kind in "iuf":
+            columns.append(values.to_numpy(float, na_value=np.nan))
+        elif values.dtype.kind == "O" and (unit := unit_in(str(values.iloc[0]))) is not None:
+            columns.append(Cells.of(values).map(lambda text, u=unit: number_in(text, u)))  # type: ignore[misc]
+    numbers = np.column_stack(columns)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def _agrees(row: Floats, sums: Floats, counts: Floats, may_be_mean: bool) -> bool:
+    """Say whether half of a row's numbers are the sums, or means, of one of these runs of rows."""
+    is_sum = np.isclose(row, sums, 1e-4, 0) & (counts > 1) & (row != 0)
+    is_mean = np.isclose(row, sums / counts.clip(1), 2e-3, 0) & (counts > 4) & (row % 1 != 0)
+    n_agreeing = (is_sum | is_mean if may_be_mean else is_sum).sum(axis=1).max()
+    return bool(n_agreeing and 2 * n_agreeing >= np.count_nonzero(~np.isnan(row)))
+
+
+def _summaries(numbers: Floats, is_marked: Floats, is_labelled: bool) -> Floats:
+    """Return the marked rows that sum up a run of unmarked ones next to them, if nearly all do."""
+    marks = is_marked.nonzero()[0]
+    data = np.where(is_marked[:, None], np.nan, numbers)
+    edges = np.concatenate([[0], marks, [len(data) - 1]])
+    sums, counts = np.nancumsum(data, axis=0)[edges], np.cumsum(~np.isnan(data), axis=0)[edges]
+    sums[0] = counts[0] = 0
+    agreeing = np.zeros(len(data), bool)
+    n_failures = 0
+    for k, mark in enumerate(marks, 1):
+        others = np.r_[0, max(0, k - _MOST_NESTED) : k, k + 1, len(edges) - 1]
+        sides = np.where(others < k, 1, -1)[:, None]
+        runs = sides * (sums[k] - sums[others]), sides * (counts[k] - counts[others])
+        agreeing[mark] = _agrees(numbers[mark], *runs, may_be_mean=is_labelled)
+        n_failures += not agreeing[mark] and not np.isnan(numbers[mark]).all()
+        if n_failures > len(marks) / 5:
+            return np.zeros(len(data), bool)
+    return agreeing
+
+
+def find_totals(frame: Any) -> Floats:
+    """Say which rows are totals: by a label or a gap in its place, and by their numbers."""
+    is_total = np.zeros(len(frame), bool)
+    if len(frame) < 6:
+        return is_total
+    numbers = _numbers(frame)
+    texts = [values for _, values in frame.items() if values.dtype.kind == "O"][:_LABEL_COLUMNS]
+    for cells in map(Cells.of, texts):
+        is_labelled = cells.map(lambda text: len(text) < 60 and bool(_LABEL.search(text)))
+        is_blank = ~cells.map(bool)
+        for is_marked in (is_labelled, is_blank, is_labelled | is_blank):
+            if 0 < 2 * is_marked.sum() < len(frame):
+                is_total |= _summaries(numbers, is_marked | is_total, is_marked is is_labelled)
+        last = cells.texts[cells.codes[-1]]
+        is_total[-1] |= bool(_LAST_LABEL.match(folded(last))) and cells.counts()[last] == 1
+    # At the end, sums that dwarf every row above need no label.
+    for position in range(max(5, len(frame) - _LAST_ROWS), len(frame)):
+        above = np.nan_to_num(numbers[:position][~is_total[:position]])
+        is_large = np.abs(numbers[position]) > 2 * np.abs(above).max(axis=0, initial=0)
+        sums = np.where(is_large, above.sum(axis=0), np.nan)[None]
+        is_total[position] |= _agrees(numbers[position], sums, np.full(1, 2), may_be_mean=False)
+    return is_total

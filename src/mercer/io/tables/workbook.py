@@ -1,0 +1,76 @@
+"""Reads a workbook's sheet as CSV text. It has a title and a header just as text does."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from typing import IO
+
+from mercer.io.files import FilePath
+from mercer.io.tables.layout import key_of
+from mercer.runtime.memory import check_room
+
+_CELL = re.compile(rb'(<(?:\w+:)?c [^>]*?\br=")([A-Z]+)(\d+)"')
+_MOST_EMPTY_CELLS = 2**20
+
+
+def _letters(position: int) -> bytes:
+    return _letters((position - 1) // 26) + bytes([65 + (position - 1) % 26]) if position else b""
+
+
+def _packed(sheet: bytes) -> tuple[bytes, list[int]]:
+    """Close up empty rows and columns, if there are very many, and list the rows that are left."""
+    columns, rows, n_cells = set(), set(), 0
+    for cell in _CELL.finditer(sheet):
+        columns.add(cell[2])
+        rows.add(cell[3])
+        n_cells += 1
+    width = max((int(column, 36) for column in columns), default=0)  # A little too many.
+    if width * max(map(int, rows), default=0) < _MOST_EMPTY_CELLS + 100 * n_cells:
+        return sheet, []
+    ordered = sorted(columns, key=lambda column: (len(column), column))
+    new_columns = {column: _letters(k) for k, column in enumerate(ordered, 1)}
+    new_rows = {row: b"%d" % k for k, row in enumerate(sorted(rows, key=int), 1)}
+    sheet = _CELL.sub(lambda cell: cell[1] + new_columns[cell[2]] + new_rows[cell[3]] + b'"', sheet)
+    return sheet, list(map(int, new_rows))
+
+
+def _opened(path: FilePath) -> tuple[IO[bytes], list[list[int]]]:
+    """calamine fills the rectangle round a sheet's cells, so a far-off one would cost gigabytes."""
+    with open(path, "rb") as stream:
+        original = io.BytesIO(stream.read())
+    if not zipfile.is_zipfile(original):
+        return original, []
+    copy, kept_rows = io.BytesIO(), []
+    with zipfile.ZipFile(original) as source, zipfile.ZipFile(copy, "w") as archive:
+        check_room(8 * sum(each.file_size for each in source.infolist()), f"Reading {path}")
+        for name in source.namelist():
+            content, rows = source.read(name), list[int]()
+            if name.startswith("xl/worksheets/"):
+                content, rows = _packed(content)
+            archive.writestr(name, content)
+            kept_rows += [rows] if rows else []
+    return copy, kept_rows
+
+
+def sheet_as_text(path: FilePath, sheet: str | None) -> tuple[str, list[int]]:
+    """Return the text, and the number of each line's row, where those are not 1, 2, 3 and so on."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        stream, kept_rows = _opened(path)
+        stream.seek(0)
+        with warnings.catch_warnings(action="ignore"):
+            book = CalamineWorkbook.from_filelike(stream)
+            names = [n for n in book.sheet_names if sheet is None or key_of(n) == key_of(sheet)]
+            sheets = [each for each in map(book.get_sheet_by_name, names) if each.height > 1]
+    except (CalamineError, zipfile.BadZipFile, NotImplementedError) as error:
+        raise ValueError(f"it is not a workbook that can be read ({error})") from None
+    if len(sheets) != 1:
+        raise ValueError(f"choose one of its sheets {book.sheet_names} that has rows, with --sheet")
+    rows = sheets[0].to_python(skip_empty_area=False)
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    for row in rows:
+        writer.writerow(int(c) if isinstance(c, float) and c.is_integer() else c for c in row)
+    return text.getvalue(), next((kept for kept in kept_rows if len(kept) == len(rows)), [])

@@ -1,0 +1,161 @@
+"""Decides how a column is read, by its distinct values.
+
+It is of numbers, dates, times or durations if all of them are. If nearly all are, and they are too
+varied to be categories, the others are a doubt for the user to settle. Otherwise it is categories.
+"""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mercer.preparation import dates, quantities
+from mercer.preparation.cells import NO_NUMBER, Cells, folded, without
+from mercer.preparation.columns import Column
+from mercer.preparation.doubts import ColumnError, Doubt
+from mercer.preparation.levels import find_levels, listed
+from mercer.preparation.number_marks import decimal_mark
+
+_NEARLY_ALL, _FEW_LEVELS, _FEW_STRAYS = 0.9, 20, 2
+_SAMPLE = 2000
+
+
+def _date_format(name: Hashable, texts: list[str], day_first: bool | None) -> str | None:
+    formats = dates.best_formats(texts, day_first)
+    if len(formats) > 1:
+        problem = (
+            f"Column {name!r} holds dates such as {texts[0]!r}, "
+            "which could have the day or the month first."
+        )
+        raise ColumnError(Doubt(name, problem, "order"))
+    return formats[0] if formats else None
+
+
+def _nearest_reading(name: Hashable, texts: list[str], day_first: bool | None) -> Column:
+    """Return the reading, other than as categories, that suits most of these distinct texts."""
+    sample = texts[:: 1 + len(texts) // _SAMPLE]
+    is_date_like = 2 * sum(bool(dates.DATE_LIKE.match(text)) for text in sample) > len(sample)
+    if is_date_like and (date_format := _date_format(name, texts, day_first)):
+        return Column(name, "date", date_format=date_format)
+    unit = quantities.common_unit(sample)
+    has_thousands = any("," in text for text in texts) and decimal_mark([texts]) == "."
+    number = Column(name, "number", unit=unit, has_thousands=has_thousands)
+    numbers = number.numbers_in(sample)
+    if np.isfinite(numbers).all():
+        compact = dates.compact_format(numbers)
+        return Column(name, "date", date_format=compact) if compact else number
+    is_span = np.isfinite(Column(name, "duration").numbers_in(sample))
+    if is_span.sum() <= np.isfinite(numbers).sum():
+        return number
+    spans = [text for text in texts if not np.isnan(quantities.seconds_in(text))]
+    if all(map(quantities.is_time_of_day, spans)):
+        return Column(name, "time", cycles=("day",))
+    return Column(name, "duration", unit=quantities.lead_of(spans))
+
+
+def _reading_of_text(
+    name: Hashable, counts: dict[str, int], day_first: bool | None, notes: list[str]
+) -> Column | None:
+    """Return None for categories. A reading that some cells do not suit will name them."""
+    texts = [text for text in counts if folded(text) not in NO_NUMBER]
+    sample = texts[:: 1 + len(texts) // _SAMPLE]
+    is_code = all(map(str.isdecimal, sample)) and any(map(quantities.ZERO_PADDED.fullmatch, texts))
+    if not texts or is_code:
+        return None
+    column = _nearest_reading(name, texts, day_first)
+    strays = [sample[k] for k in np.isnan(column.numbers_in(sample)).nonzero()[0]]
+    if not strays:
+        return column
+    # A number in another unit or convention is still a number.
+    words = [text for text in strays if not quantities.is_measure(text)]
+    if column.kind != "number":
+        words = strays
+    if 2 * len(words) >= len(sample):
+        return None
+    is_nearly_all = len(words) <= max(_FEW_STRAYS, (1 - _NEARLY_ALL) * len(sample))
+    is_varied = len(texts) > _FEW_LEVELS or 2 * len(texts) > sum(counts.values())
+    if is_nearly_all and is_varied:
+        return column
+    if not any(character.isdigit() for text in words for character in text) and is_nearly_all:
+        notes.append(
+            f"Column {name!r} is read as categories, since it has {listed(strays, 3)} among its "
+            f"{column.kind}s. If a word means no value, declare it missing."
+        )
+    return None
+
+
+def _categories(
+    name: Hashable, counts: dict[str, int], is_declared: bool, is_coded: bool, notes: list[str]
+) -> Column:
+    remarks: list[str] = []
+    levels, is_folded = find_levels(name, counts, is_declared, remarks)
+    # A word that is seen once teaches nothing.
+    common = [level for level, count in levels.most_common() if count > 1 or is_declared]
+    n_rare = len(levels) - len(common)
+    rare_share = n_rare / max(1, levels.total())
+    if rare_share > _NEARLY_ALL:
+        common = []
+        remarks = [
+            f"Column {name!r} is left out: it is free text or an identifier, "
+            f"with {len(levels):,} different values in {levels.total():,} rows."
+        ]
+    elif n_rare > _FEW_LEVELS and rare_share > 1 - _NEARLY_ALL:
+        remarks.append(
+            f"In column {name!r}, {n_rare:,} values occur only once, and count as missing."
+        )
+    notes += remarks
+    if is_folded:
+        common = [folded(level) for level in common]
+    categories = tuple(common if is_coded else sorted(common))
+    return Column(name, "category", categories, is_folded=is_folded, rare_share=rare_share)
+
+
+def _with_calendar(column: Column, values: Any, notes: list[str]) -> Column:
+    """Add a date column's century and zone."""
+    if not isinstance(values, Cells) and values.dtype.kind == "M":
+        days, has_zone = dates.days_of_stamps(values), values.dt.tz is not None
+    else:
+        texts = Cells.of(values).texts
+        days, zones = dates.days_in(texts, column.date_format)
+        has_zone = bool(2 * zones.sum() > np.isfinite(days).sum())
+        if "%y" in (column.date_format or ""):
+            column = replace(column, last_year=dates.last_year_for(days))
+            years = dates.years_of(column.numbers_in(texts))
+            if not np.array_equal(years, dates.years_of(days)):
+                notes.append(
+                    f"The two-digit years of column {column.name!r} are read as {years[0]} to "
+                    f"{years[-1]}. If they are others, write them with four digits."
+                )
+    if dates.is_far(days).any():
+        notes.append(f"In column {column.name!r}, dates such as 9999-12-31 are read as missing.")
+    return replace(column, has_zone=has_zone, blanks_far_dates=True)
+
+
+def describe_column(
+    name: Hashable,
+    values: Any,
+    notes: list[str],
+    missing: tuple[str, ...] = (),
+    day_first: bool | None = None,
+    is_coded: bool = False,
+) -> Column:
+    """Decide how to read a pandas Series, and note whatever that leaves out, merges or blanks."""
+    values = without(values, missing)
+    if values.dtype.kind in "mM":
+        column = Column(name, "date" if values.dtype.kind == "M" else "duration")
+    elif values.dtype.kind in "biuf":
+        compact = dates.compact_format(values.to_numpy(float, na_value=np.nan))
+        column = Column(name, "date" if compact else "number", date_format=compact)
+    else:
+        is_declared, values = values.dtype.name == "category", Cells.of(values)
+        counts = values.counts()
+        reading = None if is_declared else _reading_of_text(name, counts, day_first, notes)
+        column = reading or _categories(name, counts, is_declared, is_coded, notes)
+    if column.kind == "date":
+        column = _with_calendar(column, values, notes)
+    if column.kind != "category":
+        numbers = column.read(values)
+        cycles = dates.cycles_of(numbers) if column.kind == "date" else column.cycles
+        column = replace(column, cycles=cycles, marks_missing=bool(np.isnan(numbers).any()))
+    return replace(column, missing=missing, is_coded=is_coded)
