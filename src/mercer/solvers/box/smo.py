@@ -16,8 +16,8 @@ from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import MAX_LANES
 from mercer.solvers.box import smo_steps
+from mercer.solvers.box.pace import Pace
 from mercer.solvers.box.problem import BoxProblem, Iterate
-from mercer.solvers.pace import Pace
 from mercer.solvers.report import ROUNDING, TOO_SLOW, Report
 
 # The working set grows within these sizes with the number of free variables that keep moving.
