@@ -14,6 +14,8 @@ from numpy.typing import DTypeLike
 from mercer.kernels.gram import OVERFLOW, Gram
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.box import smo_steps
+from mercer.solvers.box.feasibility import set_sum, snap
+from mercer.solvers.box.stopping import rounding_of
 
 
 @dataclass(frozen=True)
@@ -46,24 +48,27 @@ class Iterate:
         check_dtype: DTypeLike = np.float64,
     ) -> None:
         n_rows = gram.shape[0]
-        self.gram, self.problem = gram, problem
+        self.gram = gram
+        self.problem = problem
         self.boundary = n_rows if len(problem.sums) == 1 else int(np.count_nonzero(problem.upper))
         self.check_dtype = check_dtype
-        self.checked_beta, self.residual = np.zeros(n_rows), problem.targets.copy()
-        self.slopes, self.extremes = np.empty((2, n_rows)), np.empty((2, 2))
+        self.checked_beta = np.zeros(n_rows)
+        self.residual = problem.targets.copy()
+        self.slopes = np.empty((2, n_rows))
+        self.extremes = np.empty((2, 2))
         if guess is not None:
             # Without a residual to go by, the smallest coefficients are the first to give way.
             self._start(guess, np.where(guess == 0, np.nan, guess))
         else:
             self._start(self.checked_beta, self._rough_residual() if any(problem.sums) else None)
         if guess is not None and not any(problem.sums) and self.objective > 0:
-            self.checked_beta[:], self.residual[:] = 0, problem.targets
+            self.checked_beta[:] = 0
+            self.residual[:] = problem.targets
             self._start(self.checked_beta, None)
 
     def _groups(self) -> Iterator[tuple[float, slice]]:
-        return zip(
-            self.problem.sums, (slice(self.boundary), slice(self.boundary, None)), strict=False
-        )
+        parts = slice(self.boundary), slice(self.boundary, None)
+        return zip(self.problem.sums, parts, strict=False)
 
     def _rough_residual(self) -> Floats:
         """Rank the rows for a first guess: by target, or by the residual of an even spread."""
@@ -80,13 +85,15 @@ class Iterate:
         """Move to ``beta``, made feasible by changing the rows that ``residual`` favours least."""
         problem = self.problem
         self.state = np.empty((len(beta), 3))
-        self.state[:, 1], self.state[:, 2] = problem.lower, problem.upper
+        self.state[:, 1] = problem.lower
+        self.state[:, 2] = problem.upper
         self.beta = self.state[:, 0]
         self.beta[:] = np.minimum(np.maximum(beta, problem.lower), problem.upper)
         if residual is not None:
             for total, part in self._groups():
-                _set_sum(self.state[part], total, residual[part])
-            smo_steps.snap(self.state)
+                sign = math.copysign(1, self.beta[part].sum() - total)
+                set_sum(self.state[part], float(total), np.argsort(sign * residual[part]))
+            snap(self.state)
         self.check()
 
     def move_to(self, beta: Floats) -> None:
@@ -99,19 +106,20 @@ class Iterate:
         other = copy.copy(self)
         lower, upper = self.problem.lower.copy(), self.problem.upper.copy()
         lower[rows] = upper[rows] = 0
-        other.problem, other.check_dtype = (
-            replace(self.problem, lower=lower, upper=upper),
-            check_dtype,
-        )
-        other.checked_beta, other.residual = self.checked_beta.copy(), self.residual.copy()
-        other.slopes, other.extremes = self.slopes.copy(), self.extremes.copy()
+        other.problem = replace(self.problem, lower=lower, upper=upper)
+        other.check_dtype = check_dtype
+        other.checked_beta = self.checked_beta.copy()
+        other.residual = self.residual.copy()
+        other.slopes = self.slopes.copy()
+        other.extremes = self.extremes.copy()
         other._start(self.beta, self.residual)
         return other
 
     def rescaled(self, problem: BoxProblem, divisor: float) -> "Iterate":
         """Return beta / divisor as a point of another problem, at no cost in kernels."""
         other = copy.copy(self)
-        other.problem, other.boundary = problem, len(self.beta)
+        other.problem = problem
+        other.boundary = len(self.beta)
         other.checked_beta = self.checked_beta / divisor
         other.residual = problem.targets + (self.residual - self.problem.targets) / divisor
         other._start(other.checked_beta, None)
@@ -130,24 +138,30 @@ class Iterate:
             if not np.isfinite(self.residual).all():
                 raise ValueError(OVERFLOW)
             self.checked_beta[:] = self.beta
-        shape = self.problem.epsilon, self.boundary
-        *_, gap = smo_steps.survey(
-            self.gram.everything,
-            self.residual,
+        *_, gap = self.survey(self.gram.everything, self.residual, shrinking_margin=math.inf)
+        self.gap = max(0.0, gap)
+
+    def survey(
+        self, active: Indices, residual: Floats, shrinking_margin: float
+    ) -> tuple[int, int, float]:
+        """Run ``smo_steps.survey`` on these rows, into ``slopes`` and ``extremes``."""
+        return smo_steps.survey(
+            active,
+            residual,
             self.state,
-            *shape,
-            math.inf,
+            self.problem.epsilon,
+            self.boundary,
+            shrinking_margin,
             self.slopes,
             self.extremes,
         )
-        self.gap = max(0.0, gap)
 
     @property
     def rounding(self) -> float:
         """Roughly how much of the gap float64 cannot resolve."""
         sizes = np.abs(self.gram.diagonal)
-        terms = math.sqrt(sizes.max()) * math.sqrt(sizes @ self.beta**2)
-        return 4 * math.ulp(1.0) * float(terms + np.abs(self.problem.targets).max())
+        largest_target = np.abs(self.problem.targets).max()
+        return float(rounding_of(sizes.max(), sizes @ self.beta**2, largest_target))
 
     @property
     def objective(self) -> float:
@@ -181,19 +195,3 @@ class Iterate:
         losses = problem.upper @ np.maximum(errors - problem.epsilon, 0)
         losses += problem.lower @ np.minimum(errors + problem.epsilon, 0)
         return float(losses - self.beta @ errors + problem.epsilon * np.abs(self.beta).sum())
-
-
-def _set_sum(state: Floats, total: float, residual: Floats) -> None:
-    """Reach the sum by moving few variables, each as far as zero or its bound."""
-    beta, lower, upper = state.T
-    excess = beta.sum() - total
-    if abs(excess) <= 1e-15 * np.abs(beta).sum():
-        return
-    sign = math.copysign(1, excess)
-    stops = np.where(sign * beta > 0, 0, lower if excess > 0 else upper)
-    movable = (stops != beta).nonzero()[0]
-    order = movable[np.argsort(sign * residual[movable])]
-    n_stopped = int(np.abs(beta - stops)[order].cumsum().searchsorted(abs(excess), "right"))
-    beta[order[:n_stopped]] = stops[order[:n_stopped]]
-    for last in order[n_stopped : n_stopped + 1]:
-        beta[last] = min(max(beta[last] - (beta.sum() - total), lower[last]), upper[last])

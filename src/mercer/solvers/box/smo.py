@@ -18,6 +18,7 @@ from mercer.runtime.simd import MAX_LANES
 from mercer.solvers.box import smo_steps
 from mercer.solvers.box.pace import Pace
 from mercer.solvers.box.problem import BoxProblem, Iterate
+from mercer.solvers.box.stopping import most_steps
 from mercer.solvers.report import ROUNDING, TOO_SLOW, Report
 
 # The working set grows within these sizes with the number of free variables that keep moving.
@@ -26,7 +27,6 @@ _CROWDED_SHARE, _LONGEST_STRIDE = 0.2, 8
 _MOST_STORED_ROWS, _FEW_ROWS = 2500, 6000
 _BYTES_PER_ROW = 160
 _ROUND_REDUCTION = 0.2
-STEPS_PER_MEMBER = 8
 _SHRINKING_MARGIN = 0.1
 # Rounds go on until they have cost this many checks: a check undoes drift and wrong shrinking.
 _WORK_PER_CHECK = 12
@@ -168,7 +168,7 @@ class BlockSMO:
                 gap,
                 # With every row in the block, the only use of stopping is to renew float32.
                 max(aim / 2, gap * (1e-4 if size == n_rows else _ROUND_REDUCTION)),
-                STEPS_PER_MEMBER * max(size, _SMALLEST_SET),
+                most_steps(size),
                 scratch,
                 changes,
             )

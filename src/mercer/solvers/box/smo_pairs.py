@@ -15,19 +15,18 @@ from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import lane_count
-from mercer.solvers.box.smo import STEPS_PER_MEMBER, checking_dtype, padded
-from mercer.solvers.box.smo_folds import (
-    LARGEST_BLOCK,
-    deal_folds,
-    score_folds,
-)
-from mercer.solvers.box.smo_steps import balance, level, snap, solve_block, subtract_product, survey
+from mercer.solvers.box.feasibility import balance, scale_to, snap
+from mercer.solvers.box.smo import checking_dtype, padded
+from mercer.solvers.box.smo_folds import rows_to_hold_out, score_folds
+from mercer.solvers.box.smo_whole import LARGEST_BLOCK, is_finished, minimise
+from mercer.solvers.folds import dealing_order
 from mercer.solvers.report import Report
 
-_MOST_ROUNDS, _FEWEST_STEPS = 6, 4096
+# A pair that needs more rounds than this is slow enough for the interior point to be considered.
+_MOST_ROUNDS = 6
+# One class's kernel with the next few is computed in one call, of about this many entries.
 _STRIP_ENTRIES = 2**18
-# A nu problem whose margin is under this share of the mean cost needs more care.
-_NARROW_MARGIN = 1e-5
+_IS_SOLVED, _INTERCEPT, _GAP, _OBJECTIVE, _ROUNDS = range(5)
 
 
 @dataclass(frozen=True)
@@ -68,16 +67,18 @@ def solve_small_pairs(
 ) -> SmallPairs:
     """Solve from the guess in ``coef``. Points are grouped by class, and ``nu`` is 0 for C-SVC."""
     n_classes, resources, everything = len(sizes), gram.resources, gram.everything
-    edges, results = np.append(0, sizes.cumsum()), np.zeros((5, math.comb(n_classes, 2)))
+    edges = np.append(0, sizes.cumsum())
+    results = np.zeros((5, math.comb(n_classes, 2)))
     scores, order = np.zeros((0, 0)), everything[:0]
     if ranks is not None:
-        scores, order = np.zeros_like(coef), np.lexsort((ranks, np.arange(n_classes).repeat(sizes)))
+        scores = np.zeros_like(coef)
+        order = dealing_order(np.arange(n_classes).repeat(sizes), ranks)
     is_small = (sizes > 0) & (sizes < LARGEST_BLOCK)
-    offsets = np.append(0, (sizes**2 * is_small).cumsum())
+    offsets = np.append(0, np.where(is_small, sizes**2, 0).cumsum())
     width = padded(min(LARGEST_BLOCK, 2 * int(sizes.max())))
     working = offsets[-1] + resources.n_threads * (width**2 + 4 * _STRIP_ENTRIES)
     watch = monitor.for_problem(tol)
-    watch.n_iter = _MOST_ROUNDS
+    watch.n_iter = _MOST_ROUNDS  # A smaller max_iter leaves the pairs to block SMO.
     runs = [everything[start:stop] for start, stop in pairwise(edges.tolist())]
 
     def fill_own(own: int) -> None:
@@ -85,7 +86,8 @@ def solve_small_pairs(
         gram.fill(out, runs[own], runs[own])
 
     def solve_against_later(first: int) -> None:
-        buffer, second = aligned_array(width * (width + 5), dtype), first + 1
+        buffer = aligned_array(width * (width + 5), dtype)
+        second = first + 1
         while second < n_classes and not watch.limit_reached:
             last = second
             while last < n_classes and 0 < sizes[last] <= LARGEST_BLOCK - sizes[first]:
@@ -95,19 +97,40 @@ def solve_small_pairs(
             if last > second:
                 strip = np.empty((sizes[first], edges[last] - edges[second]), dtype)
                 gram.fill(strip, runs[first], everything[edges[second] : edges[last]])
-                matrices, span = (own_blocks, offsets, strip, buffer), (first, second, last)
-                _solve_run(*matrices, edges, *span, costs, nu, tol, order, coef, scores, results)
+                _solve_run(
+                    own_blocks,
+                    offsets,
+                    strip,
+                    buffer,
+                    edges,
+                    first=first,
+                    start=second,
+                    stop=last,
+                    costs=costs,
+                    nu=nu,
+                    tol=tol,
+                    order=order,
+                    coef=coef,
+                    scores=scores,
+                    results=results,
+                )
             second = max(last, second + 1)
 
     if n_classes > 2 and resources.fits(8 * working, 0.6) and not watch.limit_reached:
         dtype = np.float64 if nu else checking_dtype(gram, costs, tol, monitor)
-        own_blocks, run = (
-            np.empty(offsets[-1], dtype),
-            resources.map if gram.is_thread_safe else map,
-        )
+        own_blocks = np.empty(offsets[-1], dtype)
+        run = resources.map if gram.is_thread_safe else map
         list(run(fill_own, is_small.nonzero()[0].tolist()))
         list(run(solve_against_later, is_small[:-1].nonzero()[0].tolist()))
-    return SmallPairs(coef, scores, results[0] > 0, *results[1:])
+    return SmallPairs(
+        coef,
+        scores,
+        is_solved=results[_IS_SOLVED] > 0,
+        intercepts=results[_INTERCEPT],
+        gaps=results[_GAP],
+        objectives=results[_OBJECTIVE],
+        rounds=results[_ROUNDS],
+    )
 
 
 @inlined
@@ -134,76 +157,57 @@ def _assemble(first: Floats, cross: Floats, at: int, second: Floats, block: Floa
 
 
 @inlined
-def _fill_to(state: Floats, total: float) -> None:
-    """Give one class's coefficients this sum: by scaling a guess, and then by filling bounds."""
-    present = 0.0
-    for row in range(len(state)):
-        present += state[row, 0]
-    factor, missing = total / present if present else 0.0, total
-    for row in range(len(state)):
-        state[row, 0] = min(max(state[row, 0] * factor, state[row, 1]), state[row, 2])
-        missing -= state[row, 0]
-    for row in range(len(state)):
-        moved = min(max(state[row, 0] + missing, state[row, 1]), state[row, 2])
-        state[row, 0], missing = moved, missing - (moved - state[row, 0])
-        if abs(missing) < 1e-14 * abs(total):
-            break
+def _solve_pair(
+    block: Floats,
+    state: Floats,
+    signs: Floats,
+    n_first: int,
+    nu: float,
+    tol: float,
+    scratch: Floats,
+    result: Floats,
+) -> Floats:
+    """Solve from the guess in ``state``, fill in ``result`` if that succeeds, and give y - K beta.
 
-
-@inlined
-def _make_feasible(state: Floats, n_first: int, total: float) -> None:
-    """Give each class the sum ``total``, or if that is 0 just make the two sums cancel."""
-    if total:
-        _fill_to(state[:n_first], total)
-        _fill_to(state[n_first:], -total)
+    A solved nu problem is returned as the hinge problem whose margins are at -1 and +1.
+    """
+    size = len(state)
+    targets = np.zeros(size) if nu else signs
+    if nu:
+        total = 0.0
+        for k in range(size):
+            total += state[k, 2] - state[k, 1]
+        scale_to(state[:n_first], nu * total / 2)
+        scale_to(state[n_first:], -nu * total / 2)
     else:
-        for k in range(len(state)):
-            state[k, 0] = min(max(state[k, 0], state[k, 1]), state[k, 2])
         balance(state)
     snap(state)
-
-
-@inlined
-def _minimise(
-    block: Floats, state: Floats, residual: Floats, boundary: int, tol: float, scratch: Floats
-) -> tuple[float, float, float, int]:
-    """Take ``residual`` from the targets to the end. Return gap, intercept, margin and rounds."""
-    size, rounds, margin = len(state), 0, 1.0
-    members, slopes, extremes = np.arange(size), np.empty((2, size)), np.empty((2, 2))
-    changes = state[:, 0].copy()
-    while True:
-        subtract_product(block, changes, residual)
-        gap = survey(members, residual, state, 0.0, boundary, np.inf, slopes, extremes)[2]
-        intercept = level(slopes, extremes, boundary, 0)
-        if boundary < size:
-            margin = (level(slopes, extremes, boundary, 1) - intercept) / 2
-            intercept += margin
-        aim = _aim(tol, margin)
-        if not gap > aim or rounds == _MOST_ROUNDS:
-            return max(gap, 0.0), intercept, margin, rounds
-        limits = gap, max(aim, gap * 1e-6) / 1.2, max(_FEWEST_STEPS, STEPS_PER_MEMBER * size)
-        solve_block(
-            block, members, residual, state, 0.0, boundary, extremes, *limits, scratch, changes
-        )
-        rounds += 1
-
-
-@inlined
-def _aim(tol: float, margin: float) -> float:
-    """A nu problem's scores will be divided by its margin, so a narrow one needs a smaller gap."""
-    return tol * min(1.0, 10 * margin)
-
-
-@inlined
-def _objective_and_rounding(
-    block: Floats, state: Floats, targets: Floats, residual: Floats
-) -> tuple[float, float]:
-    objective = squares = largest = 0.0
-    for k in range(len(state)):
+    residual = targets.copy()
+    gap, intercept, margin, rounds = minimise(
+        block,
+        state,
+        residual,
+        changes=state[:, 0].copy(),
+        boundary=n_first if nu else size,
+        tol=tol,
+        max_rounds=np.int64(_MOST_ROUNDS),
+        scratch=scratch,
+    )
+    objective = 0.0
+    for k in range(size):
         objective -= state[k, 0] * (residual[k] + targets[k]) / 2
-        squares += abs(block[k, k]) * state[k, 0] ** 2
-        largest = max(largest, abs(block[k, k]))
-    return objective, 1e-14 * (math.sqrt(largest * squares) + 1)
+    result[_OBJECTIVE] = objective
+    if not (abs(objective) < np.inf and is_finished(block, state, gap, margin, tol, nu > 0)):
+        return residual
+    for k in range(size):
+        for column in range(3):
+            state[k, column] /= margin
+        residual[k] = signs[k] - (targets[k] - residual[k]) / margin
+    result[_IS_SOLVED] = 1.0
+    result[_INTERCEPT] = intercept / margin
+    result[_GAP] = gap
+    result[_ROUNDS] = rounds
+    return residual
 
 
 @compiled
@@ -231,52 +235,35 @@ def _solve_run(
         n_second = edges[second + 1] - edges[second]
         size = n_first + n_second
         width = -(-size // lanes) * lanes
-        scratch, block = (
-            buffer[: 5 * width],
-            buffer[5 * width : (5 + size) * width].reshape(size, width),
-        )
+        scratch = buffer[: 5 * width]
+        block = buffer[5 * width : (5 + size) * width].reshape(size, width)
         other = own_blocks[offsets[second] : offsets[second + 1]].reshape(n_second, n_second)
         _assemble(own, strip, edges[second] - edges[start], other, block)
 
         # Each member's row and column in ``coef``.
         rows, points = np.empty(size, np.int64), np.empty(size, np.int64)
-        state, signs, targets, total = np.empty((size, 3)), np.empty(size), np.zeros(size), 0.0
+        state, signs = np.empty((size, 3)), np.empty(size)
         for k in range(size):
             is_first = k < n_first
             rows[k] = second - 1 if is_first else first
             points[k] = k + (edges[first] if is_first else edges[second] - n_first)
-            signs[k], cost = 2.0 * is_first - 1, costs[points[k]]
-            state[k, 1], state[k, 2] = min(signs[k] * cost, 0.0), max(signs[k] * cost, 0.0)
-            state[k, 0], targets[k], total = (
-                coef[rows[k], points[k]],
-                signs[k] * (not nu),
-                total + cost,
-            )
-        _make_feasible(state, n_first, nu * total / 2)
-        residual, boundary = targets.copy(), n_first if nu else size
-        gap, intercept, margin, rounds = _minimise(block, state, residual, boundary, tol, scratch)
-        objective, rounding = _objective_and_rounding(block, state, targets, residual)
-        is_solved = max(gap, rounding) <= _aim(tol, margin)
-        is_usable = not nu or (is_solved and margin > max(gap, _NARROW_MARGIN * total / size))
-        if not (is_usable and abs(objective) < np.inf):
-            continue
+            signs[k] = 1.0 if is_first else -1.0
+            state[k, 0] = coef[rows[k], points[k]]
+            state[k, 1] = 0.0 if is_first else -costs[points[k]]
+            state[k, 2] = costs[points[k]] if is_first else 0.0
 
-        fitted, folds, dealt = np.empty(size), np.empty(size, np.int64), np.empty(size, np.int64)
-        for k in range(size):
-            for column in range(3):
-                state[k, column] /= margin
-            coef[rows[k], points[k]] = state[k, 0]
-            fitted[k] = (targets[k] - residual[k] + intercept) / margin
-            residual[k] = signs[k] - fitted[k] + intercept / margin
-        pair = first * (2 * n_classes - first - 3) // 2 + second - 1
-        for field, value in enumerate(
-            (1.0 * is_solved, intercept / margin, gap, objective, 1.0 * rounds)
-        ):
-            results[field, pair] = value
-        if is_solved and len(order):
+        result = results[:, first * (2 * n_classes - first - 3) // 2 + second - 1]
+        residual = _solve_pair(block, state, signs, n_first, nu, tol, scratch, result)
+        # Block SMO goes on from an unfinished hinge problem.
+        if result[_IS_SOLVED] or (not nu and abs(result[_OBJECTIVE]) < np.inf):
             for k in range(size):
-                dealt[k] = order[points[k]] - points[k] + k
-            if deal_folds(state, dealt, folds):
-                score_folds(block, state, signs, residual, folds, scratch, fitted)
+                coef[rows[k], points[k]] = state[k, 0]
+        if result[_IS_SOLVED] and len(order):
+            fitted, own_order = np.empty(size), np.empty(size, np.int64)
+            for k in range(size):
+                fitted[k] = signs[k] - residual[k] + result[_INTERCEPT]
+                own_order[k] = order[points[k]] - points[k] + k
+            held_out = rows_to_hold_out(state, own_order)
+            score_folds(block, state, signs, residual, held_out, scratch, fitted)
             for k in range(size):
                 scores[rows[k], points[k]] = fitted[k]

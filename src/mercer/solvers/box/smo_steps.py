@@ -13,8 +13,7 @@ from mercer.runtime.simd import lane_count, load, max_of, min_of, splat, store, 
 
 # The slope towards a bound that is reached, in the block solver. It is finite so it can be tagged.
 _BLOCKED = 1e18
-# A variable that rounding leaves just short of a bound would count as free, and would then pin an
-# intercept that could be anywhere in a range to that range's end.
+# A step that ends within this share of a bound goes all the way, so that the variable is not free.
 _DUST = 1e-13
 
 
@@ -67,61 +66,29 @@ def survey(
         highest, lowest = extremes[group, 0] + margin * gap, extremes[group, 1] - margin * gap
         for k in range(np.uint64(edges[group]), np.uint64(edges[group + 1])):
             up, down, to = slopes[0, k], -slopes[1, k], np.uint64(kept)
-            active[to], residual[to], slopes[0, to], slopes[1, to] = (
-                active[k],
-                residual[k],
-                up,
-                -down,
-            )
-            kept += (up >= lowest) | (down <= highest)
+            active[to] = active[k]
+            residual[to] = residual[k]
+            slopes[0, to] = up
+            slopes[1, to] = -down
+            kept += (up >= lowest) | (down <= highest)  # A branch here would be mispredicted.
     return cut, kept, gap
-
-
-@inlined
-def subtract_product(block: Floats, beta: Floats, residual: Floats) -> None:
-    """Take the symmetric ``block`` times beta from the residual."""
-    for row in range(len(beta)):
-        factor, entries = beta[row], block[row]
-        if factor:
-            for k in range(len(residual)):
-                residual[k] -= factor * entries[k]
-
-
-@inlined
-def balance(state: Floats) -> None:
-    """Make a hinge's beta sum to zero, by shrinking coefficients of the heavier class."""
-    excess = 0.0
-    for row in range(len(state)):
-        excess += state[row, 0]
-    for row in range(len(state)):
-        if state[row, 0] * excess > 0:
-            change = state[row, 0] if abs(state[row, 0]) < abs(excess) else excess
-            state[row, 0], excess = state[row, 0] - change, excess - change
-
-
-@compiled
-def snap(state: Floats) -> None:
-    """Move the variables that are within rounding of a bound, or of zero, onto it."""
-    total = 0.0
-    for i in range(len(state)):
-        total += abs(state[i, 0])
-    for i in range(len(state)):
-        near = min(_DUST / 10 * total, 1e-9 * (state[i, 2] - state[i, 1]))
-        for stop in (0.0, state[i, 1], state[i, 2]):
-            if abs(state[i, 0] - stop) <= near:
-                state[i, 0] = stop
 
 
 @compiled
 def level(slopes: Floats, extremes: Floats, boundary: int, group: int) -> float:
     """Return a sum's multiplier: its free variables' mean slope, or the middle of its range."""
-    total, count = 0.0, 0
-    for k in range(boundary * group, slopes.shape[1] if group else boundary):
+    total = 0.0
+    count = 0
+    start, stop = (0, boundary) if group == 0 else (boundary, slopes.shape[1])
+    for k in range(start, stop):
         if slopes[0, k] == -slopes[1, k]:
-            total, count = total + slopes[0, k], count + 1
-    for side in range(0 if count else 2):
-        if abs(extremes[group, side]) < np.inf:
-            total, count = total + extremes[group, side], count + 1
+            total += slopes[0, k]
+            count += 1
+    if count == 0:
+        for side in range(2):
+            if abs(extremes[group, side]) < np.inf:
+                total += extremes[group, side]
+                count += 1
     return total / max(1, count)
 
 
@@ -148,10 +115,13 @@ def choose(
             places[size] = k
             slopes[0, k] = slopes[1, k] = -np.inf
             size += 1
-    n_lists = 0 if size == len(active) else 2 if cut == len(active) else 4
+    if size == len(active):
+        return size
+    n_lists = 2 if cut == len(active) else 4
     for turn in range(n_lists):
         group, side = turn // 2, turn % 2
-        wanted, first = (len(places) - size) // (n_lists - turn), edges[group]
+        wanted = (len(places) - size) // (n_lists - turn)
+        first = edges[group]
         scores = slopes[side][first : edges[group + 1]]
         highest, lowest = extremes[group, 0], extremes[group, 1]
         if not highest > lowest:
@@ -159,7 +129,8 @@ def choose(
         low, high = (lowest, highest) if side == 0 else (-highest, -lowest)
         # Bisect for a threshold that at most `wanted` scores pass: counting vectorises.
         for _ in range(24):
-            middle, count = (low + high) / 2, 0
+            middle = (low + high) / 2
+            count = 0
             for k in range(len(scores)):
                 count += scores[k] > middle
             if count > (wanted - 1) * stride:
@@ -168,7 +139,9 @@ def choose(
                 high = middle
                 if count > 0.9 * wanted * stride:
                     break
-        stop, top, skipped = size + wanted, highest if side == 0 else -lowest, 0
+        stop = size + wanted
+        top = highest if side == 0 else -lowest
+        skipped = 0
         for threshold, step in ((high, stride), (low, 1)):
             for k in range(len(scores)):
                 if scores[k] > threshold:
@@ -177,7 +150,8 @@ def choose(
                     skipped += 1
                     if skipped < step and scores[k] < top:
                         continue
-                    skipped, places[size] = 0, first + k
+                    skipped = 0
+                    places[size] = first + k
                     slopes[0, first + k] = slopes[1, first + k] = -np.inf
                     size += 1
     return size
@@ -192,9 +166,11 @@ def keep_moved(
     for k in range(len(members)):
         i = members[k]
         if changes[k]:
-            members[n_moved], changes[n_moved] = i, changes[k]
+            members[n_moved] = i
+            changes[n_moved] = changes[k]
             is_carried[i] = state[i, 0] != 0 and state[i, 1] < state[i, 0] < state[i, 2]
-            n_moved, n_free = n_moved + 1, n_free + is_carried[i]
+            n_moved += 1
+            n_free += is_carried[i]
     return n_moved, n_free
 
 
@@ -221,7 +197,7 @@ def solve_block(
     """
     size, width, lanes = len(members), block.shape[1], lane_count(block)
     # The scratch space holds the diagonal, then each group's ups and downs.
-    n_groups = 1 + (boundary < len(state))
+    n_groups = 2 if boundary < len(state) else 1
     for k in range(width):
         scratch[k] = 0.0
         for group in range(n_groups):
@@ -235,7 +211,8 @@ def solve_block(
             scratch[(2 * group + 1) * width + k] = max(up / gap, -_BLOCKED)
             scratch[(2 * group + 2) * width + k] = min(down / gap, _BLOCKED)
     for k in range(size):
-        scratch[k], changes[k] = block[k, k], state[members[k], 0]
+        scratch[k] = block[k, k]
+        changes[k] = state[members[k], 0]
     kink = min(2 * epsilon / gap, _BLOCKED)
     rounding = 1e-7 if block.itemsize == 4 else 2e-16
     tiny = 1e-18 if block.itemsize == 4 else 1e-200
@@ -244,7 +221,8 @@ def solve_block(
     shift = 0.0
     while steps < max_steps:
         # Apply the last step to all slopes, and find the steepest way up in the worse group.
-        widest, ups, steepest = aim / gap, 0, 0
+        widest = aim / gap
+        ups = steepest = 0
         for first in range(width, 2 * width * n_groups, 2 * width):
             best_up, lowest = splat(block, -_BLOCKED), splat(block, _BLOCKED)
             for at in range(0, width, lanes):
@@ -253,13 +231,19 @@ def solve_block(
                 new_down = load(scratch, first + width + at) - change
                 store(scratch, first + at, new_up)
                 store(scratch, first + width + at, new_down)
-                best_up, lowest = max(tagged(new_up, at), best_up), min(new_down, lowest)
+                best_up = max(tagged(new_up, at), best_up)
+                lowest = min(new_down, lowest)
             best = tag_of(max_of(best_up))
-            if scratch[first + best] - min_of(lowest) > widest:
-                widest, ups, steepest = scratch[first + best] - min_of(lowest), first, best
+            violation = scratch[first + best] - min_of(lowest)
+            if violation > widest:
+                widest = violation
+                ups = first
+                steepest = best
         if not ups:
             break
-        i, up, downs = steepest, scratch[ups + steepest], ups + width
+        i = steepest
+        up = scratch[ups + i]
+        downs = ups + width
 
         # Its partner is the one with which a full step gains most.
         own = scratch[i]
@@ -285,12 +269,14 @@ def solve_block(
         reach = step + _DUST * max(step, min(abs(beta_i), abs(beta_j)))
         beta_i = ceiling if reach >= ceiling - beta_i else beta_i + step
         beta_j = floor if reach >= beta_j - floor else beta_j - step
-        state[rising, 0], state[falling, 0] = beta_i, beta_j
-        scratch[downs + i], scratch[ups + j] = up, down
-        scratch[ups + i] = -_BLOCKED if beta_i == state[rising, 2] else up - kink * (beta_i == 0)
-        scratch[downs + j] = (
-            _BLOCKED if beta_j == state[falling, 1] else down + kink * (beta_j == 0)
-        )
+        state[rising, 0] = beta_i
+        state[falling, 0] = beta_j
+        scratch[downs + i] = up
+        scratch[ups + j] = down
+        next_up = up - kink if beta_i == 0 else up
+        next_down = down + kink if beta_j == 0 else down
+        scratch[ups + i] = -_BLOCKED if beta_i == state[rising, 2] else next_up
+        scratch[downs + j] = _BLOCKED if beta_j == state[falling, 1] else next_down
         shift = step / gap
         steps += 1
 

@@ -1,0 +1,42 @@
+"""nu-SVC on one pair of classes, by block SMO."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats
+from mercer.solvers.box.problem import BoxProblem
+from mercer.solvers.box.smo import BlockSMO, Outcome
+from mercer.solvers.box.stopping import narrowest_margin, nu_aim
+
+
+def solve_nu_pair(
+    solver: BlockSMO, signs: Floats, weights: Floats, nu: float, tol: float, guess: Floats | None
+) -> Outcome:
+    """Return the solution as one of the hinge loss's dual, whose margins are at -1 and +1."""
+    total = nu * weights.sum() / 2
+    hinge = BoxProblem.hinge(signs, weights)
+    problem = replace(hinge, targets=np.zeros_like(signs), sums=(total, -total))
+    if guess is not None:
+        guess = guess * 2 * total / np.abs(guess).sum()
+    point, report = solver.solve(problem, tol, guess)
+    mean_entry = np.abs(point.gram.diagonal).mean()
+    narrowest = narrowest_margin(weights.mean(), mean_entry, point.rounding)
+    while True:
+        margin = (point.levels[1] - point.levels[0]) / 2
+        aim = nu_aim(tol, margin)
+        is_settled = point.gap <= aim or max(point.gap, margin) <= narrowest
+        if is_settled or not report.converged:
+            break
+        # The margin moves as the gap falls, so it is looked at again on the way.
+        point, report = solver.resume(point, max(aim / 2, point.gap / 100))
+    if not solver.is_stopped and not margin > max(point.gap, narrowest):
+        reason = (
+            f"nu={nu} leaves no margin between classes that overlap this much, so their "
+            "score is 0. Raise nu or gamma, or try scaling the features"
+        )
+        report = replace(report, converged=False, reason=reason)
+        margin = math.inf
+    margin = max(margin, point.gap) or 1.0
+    return point.rescaled(BoxProblem.hinge(signs, weights / margin), margin), report
