@@ -1,23 +1,25 @@
 """C-SVC and nu-SVC: a problem for each pair of classes, and their joint model.
 
-Within a pair the first class is +1, as in LIBSVM. Two classes are then turned round.
+The solvers see the rows grouped by class, and in each pair the earlier class as +1, as LIBSVM does.
+With only two classes the model's score is for the later, so the solution is then negated.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from decimal import ROUND_DOWN, Context
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from mercer.formulations.class_pairs import ClassPair, class_pairs
 from mercer.formulations.kernel_setup import KernelSetup, kernel_model
 from mercer.formulations.support_vectors import linear_start
 from mercer.formulations.training import Training
 from mercer.kernels.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices
+from mercer.solvers.box.nu import solve_nu_pair
 from mercer.solvers.box.problem import BoxProblem
-from mercer.solvers.box.smo import BlockSMO, Outcome
+from mercer.solvers.box.smo import BlockSMO
 from mercer.solvers.box.smo_folds import held_out_scores
 from mercer.solvers.box.smo_pairs import solve_small_pairs
 from mercer.solvers.piecewise_losses import HINGE
@@ -26,8 +28,6 @@ from mercer.solvers.sigmoid import fit_sigmoid
 
 # A pair this large keeps all threads busy by itself. Smaller ones are solved side by side.
 _LARGE_PAIR_ROWS = 6000
-# A margin this narrow would stand for a C of over a hundred million.
-_NARROWEST_MARGIN = 1e-8
 
 
 @dataclass(frozen=True)
@@ -48,43 +48,15 @@ def largest_feasible_nu(totals: Floats) -> float:
 
 
 def _check_nu(nu: float, totals: Floats, labels: Any) -> None:
-    if nu > (largest := largest_feasible_nu(totals)) * (1 + 1e-12):
-        light, heavy = np.where(totals > 0, totals, np.inf).argmin(), totals.argmax()
+    largest = largest_feasible_nu(totals)
+    if nu > largest * (1 + 1e-12):
+        light = np.where(totals > 0, totals, np.inf).argmin()
+        heavy = totals.argmax()
         limit = Context(prec=4, rounding=ROUND_DOWN).create_decimal(str(largest)).normalize()
         raise ValueError(
             f"nu={nu} is infeasible: class {labels[light]} has a weight of {totals[light]:g} and "
             f"class {labels[heavy]} of {totals[heavy]:g}, so nu must be in (0, {limit:g}]."
         )
-
-
-def _solve_nu_pair(
-    solver: BlockSMO, signs: Floats, weights: Floats, nu: float, tol: float, guess: Floats | None
-) -> Outcome:
-    """Return the solution as one of the hinge loss's dual, whose margins are at -1 and +1."""
-    total = nu * weights.sum() / 2
-    problem = replace(BoxProblem.hinge(signs, weights), targets=0 * signs, sums=(total, -total))
-    if guess is not None:
-        guess = guess * 2 * total / np.abs(guess).sum()
-    point, report = solver.solve(problem, tol, guess)
-    # The scores will be divided by the margin, so a narrow one needs a smaller gap.
-    narrowest = max(
-        _NARROWEST_MARGIN * weights.mean() * min(1, np.abs(point.gram.diagonal).mean()),
-        100 * point.rounding,
-    )
-    while True:
-        margin = (point.levels[1] - point.levels[0]) / 2
-        is_settled = point.gap <= 10 * tol * margin or max(point.gap, margin) <= narrowest
-        if is_settled or not report.converged:
-            break
-        point, report = solver.resume(point, max(5 * tol * margin, point.gap / 100))
-    if not solver.is_stopped and not margin > max(point.gap, narrowest):
-        reason = (
-            f"nu={nu} leaves no margin between classes that overlap this much, so their "
-            "score is 0. Raise nu or gamma, or try scaling the features"
-        )
-        report, margin = replace(report, converged=False, reason=reason), np.inf
-    margin = max(margin, point.gap) or 1.0
-    return point.rescaled(BoxProblem.hinge(signs, weights / margin), margin), report
 
 
 def fit_pairs(
@@ -98,72 +70,129 @@ def fit_pairs(
     guesses: Floats | None = None,
 ) -> PairsFit:
     """Fit nu-SVC if ``nu`` is not 0. With ``ranks``, which shuffle the rows, also fit sigmoids."""
-    n_classes, resources, monitor = len(labels), training.resources, training.monitor
     _check_nu(nu, np.bincount(training.y, training.weights), labels)
-    setup, flip = (setup.stored(True), 1.0) if n_classes > 2 else (setup, -1.0)
-    # From here on, the rows are grouped by class.
-    order = np.argsort(training.y[setup.kept], kind="stable")
-    codes, costs = training.y[setup.kept[order]], C * training.weights[setup.kept[order]]
-    sizes, gram = np.bincount(codes, minlength=n_classes), SubsetGram(setup.gram, order)
-    members = np.split(gram.everything, sizes.cumsum()[:-1])
-    coef = np.zeros((n_classes - 1, len(order)))
-    coef[:], ranks = (
-        0 if guesses is None else flip * guesses[:, order],
-        None if ranks is None else ranks[order],
-    )
-    fits = solve_small_pairs(gram, sizes, costs, float(nu), float(tol), monitor, coef, ranks)
-    pairs = list(combinations(range(n_classes), 2))
+    if len(labels) > 2:
+        setup = setup.stored(may_be_rough=True)
+    return _Pairs(training, setup, len(labels), C, float(nu), float(tol), ranks, guesses).fit()
 
-    def places_of(index: int) -> tuple[tuple[Indices, Indices], Floats]:
-        first, second = pairs[index]
-        rows = np.concatenate([members[first], members[second]])
-        is_first = codes[rows] == first
-        return (np.where(is_first, second - 1, first), rows), 2.0 * is_first - 1
 
-    def solve(index: int) -> Report:
-        (places, signs), (first, second) = places_of(index), pairs[index]
-        if not (sizes[first] and sizes[second]):
-            coef[places], fits.intercepts[index] = 0, np.sign(sizes[first] - sizes[second])
-            return NOTHING_TO_SOLVE
-        rows, guess = places[1], None
-        solver = BlockSMO(SubsetGram(setup.gram, order[rows], resources.for_one_task()), monitor)
-        if guesses is None and not nu:
-            guess = linear_start(training, setup, order[rows], signs, HINGE, C)
-        if guess is None and coef[places].any():
-            guess = coef[places]
-        if nu:
-            point, report = _solve_nu_pair(solver, signs, costs[rows], nu, tol, guess)
-        else:
-            point, report = solver.solve(BoxProblem.hinge(signs, costs[rows]), tol, guess)
-        coef[places], fits.intercepts[index] = point.checked_beta, point.intercept
-        fits.rounds[index], fits.objectives[index] = report.n_iter, report.objective
-        if ranks is not None:
-            fits.scores[places] = held_out_scores(solver, point, ranks[rows])
-        return report
+class _Pairs:
+    """Solves the small pairs together, and then each that is left, into one ``SmallPairs``."""
 
-    def sigmoid(index: int) -> tuple[float, float]:
-        places, signs = places_of(index)
-        if not sizes[list(pairs[index])].all():
-            return 0.0, 0.0
-        return fit_sigmoid(
-            flip * fits.scores[places], flip * signs > 0, costs[places[1]] / C, n_classes
+    def __init__(
+        self,
+        training: Training,
+        setup: KernelSetup,
+        n_classes: int,
+        C: float,
+        nu: float,
+        tol: float,
+        ranks: Floats | None,
+        guesses: Floats | None,
+    ) -> None:
+        self._training = training
+        self._setup = setup
+        self._C = C
+        self._nu = nu
+        self._tol = tol
+        self._has_guesses = guesses is not None
+        self._pairs = [ClassPair(*sorted(pair)) for pair in class_pairs(n_classes)]
+        self._sign = -1.0 if n_classes == 2 else 1.0
+        self._order = np.argsort(training.y[setup.kept], kind="stable")
+        self._codes = training.y[setup.kept[self._order]]
+        self._weights = training.weights[setup.kept[self._order]]
+        self._ranks = None if ranks is None else ranks[self._order]
+        self._sizes = np.bincount(self._codes, minlength=n_classes)
+        self._members = np.split(np.arange(len(self._order)), self._sizes.cumsum()[:-1])
+        coef = np.zeros((n_classes - 1, len(self._order)))
+        if guesses is not None:
+            coef[:] = self._sign * guesses[:, self._order]
+        self._fits = solve_small_pairs(
+            SubsetGram(setup.gram, self._order),
+            sizes=self._sizes,
+            costs=C * self._weights,
+            nu=nu,
+            tol=tol,
+            monitor=training.monitor,
+            coef=coef,
+            ranks=self._ranks,
         )
 
-    left, is_shared = (
-        np.flatnonzero(~fits.is_solved).tolist(),
-        n_classes > 2 and gram.is_thread_safe,
-    )
-    small = [k for k in left if is_shared and sizes[list(pairs[k])].sum() <= _LARGE_PAIR_ROWS]
-    solved = dict(zip(small, resources.map(solve, small), strict=True))
-    reports = [solved.get(index) or solve(index) for index in left] + fits.reports
+    def fit(self) -> PairsFit:
+        fits, setup = self._fits, self._setup
+        left = np.flatnonzero(~fits.is_solved).tolist()
+        side_by_side = [index for index in left if self._shares_threads(self._pairs[index])]
+        reports = self._training.resources.map(self._solve, side_by_side)
+        reports += [self._solve(index) for index in sorted(set(left) - set(side_by_side))]
 
-    vectors = np.flatnonzero(coef.any(axis=0))
-    arrays = setup.kept[order[vectors]], flip * coef.take(vectors, axis=1), flip * fits.intercepts
-    class_sizes = tuple(np.bincount(codes[vectors], minlength=n_classes).tolist())
-    return PairsFit(
-        kernel_model(setup.kernel, setup.X, *arrays, class_sizes),
-        Report.combined(reports, len(pairs)),
-        None if ranks is None else np.array(list(map(sigmoid, range(len(pairs))))),
-        np.maximum(fits.rounds, 1).astype(np.int32),
-        fits.objectives,
-    )
+        vectors = np.flatnonzero(fits.coef.any(axis=0))
+        class_sizes = np.bincount(self._codes[vectors], minlength=len(self._sizes))
+        model = kernel_model(
+            setup.kernel,
+            setup.X,
+            support=setup.kept[self._order[vectors]],
+            coef=self._sign * fits.coef.take(vectors, axis=1),
+            intercept=self._sign * fits.intercepts,
+            class_sizes=tuple(class_sizes.tolist()),
+        )
+        sigmoids = None
+        if self._ranks is not None:
+            sigmoids = np.array([self._sigmoid(pair) for pair in self._pairs])
+        return PairsFit(
+            model,
+            Report.combined(reports + fits.reports, len(self._pairs)),
+            sigmoids=sigmoids,
+            rounds=np.maximum(fits.rounds, 1).astype(np.int32),
+            objectives=fits.objectives,
+        )
+
+    def _shares_threads(self, pair: ClassPair) -> bool:
+        is_small = self._sizes[pair.first] + self._sizes[pair.second] <= _LARGE_PAIR_ROWS
+        return is_small and len(self._pairs) > 1 and self._setup.gram.is_thread_safe
+
+    def _places(self, pair: ClassPair) -> tuple[Indices, Indices]:
+        """Return where the pair's rows are in LIBSVM's layout of coefficients."""
+        rows = np.concatenate([self._members[pair.first], self._members[pair.second]])
+        return np.where(self._codes[rows] == pair.first, pair.second - 1, pair.first), rows
+
+    def _solve(self, index: int) -> Report:
+        fits, pair, training = self._fits, self._pairs[index], self._training
+        places = self._places(pair)
+        constant = pair.uncontested_score(self._sizes > 0)
+        if constant is not None:
+            fits.coef[places] = 0
+            fits.intercepts[index] = constant
+            return NOTHING_TO_SOLVE
+
+        rows = places[1]
+        signs, costs = pair.signs(self._codes[rows]), self._C * self._weights[rows]
+        gram = SubsetGram(self._setup.gram, self._order[rows], training.resources.for_one_task())
+        solver = BlockSMO(gram, training.monitor)
+        guess = None
+        if not self._has_guesses and not self._nu:
+            guess = linear_start(training, self._setup, self._order[rows], signs, HINGE, self._C)
+        if guess is None and fits.coef[places].any():
+            guess = fits.coef[places]
+        if self._nu:
+            point, report = solve_nu_pair(solver, signs, costs, self._nu, self._tol, guess)
+        else:
+            point, report = solver.solve(BoxProblem.hinge(signs, costs), self._tol, guess)
+        fits.coef[places] = point.checked_beta
+        fits.intercepts[index] = point.intercept
+        fits.rounds[index] = report.n_iter
+        fits.objectives[index] = report.objective
+        if self._ranks is not None:
+            fits.scores[places] = held_out_scores(solver, point, self._ranks[rows])
+        return report
+
+    def _sigmoid(self, pair: ClassPair) -> tuple[float, float]:
+        if pair.uncontested_score(self._sizes > 0) is not None:
+            return 0.0, 0.0
+        places = self._places(pair)
+        rows = places[1]
+        return fit_sigmoid(
+            scores=self._sign * self._fits.scores[places],
+            is_positive=self._sign * pair.signs(self._codes[rows]) > 0,
+            weights=self._weights[rows],
+            n_classes=len(self._sizes),
+        )

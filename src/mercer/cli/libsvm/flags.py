@@ -12,6 +12,7 @@ import numpy as np
 from mercer.cli.arguments import UsageError
 from mercer.cli.printing import say
 from mercer.runtime.arrays import Floats, Indices
+from mercer.solvers.folds import stratified_folds
 
 LAPLACE_LINES = (
     "Prob. model for test data: target value = predicted value + z,\n"
@@ -120,10 +121,11 @@ def cross_validated(
     """Return each row's prediction from the other folds. The folds are the same in every run."""
     if n_folds < 2 or len(labels) < 2:
         raise UsageError("n-fold cross validation: n must be >= 2, with at least 2 rows")
-    order = np.lexsort((np.random.default_rng(0).random(len(labels)), labels * is_stratified))
+    strata = labels if is_stratified else np.zeros(len(labels))
+    ranks = np.random.default_rng(0).random(len(labels))
     predictions = np.empty(len(labels))
-    for first in range(min(n_folds, len(labels))):
-        test = np.sort(order[first::n_folds])
+    for fold in stratified_folds(strata, ranks, n_folds):
+        test = np.sort(fold)
         train = np.delete(np.arange(len(labels)), test)
         is_constant = is_stratified and not np.ptp(labels[train])
         predictions[test] = labels[train[0]] if is_constant else predict_fold(train, test)
