@@ -3,8 +3,7 @@
 import numpy as np
 
 from benchmarks.measure import best_time
-from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import gram_operator
+from mercer.kernels import RBF
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 
@@ -19,7 +18,7 @@ def table(folder, only):
         gemm = 2e-9 * GEMM_SIZE**3 / best_time(lambda: square @ square, 2)  # noqa: B023
         for width in (4, 10, 30, 100, 1000):
             X, weights = random.standard_normal((ROWS, width)), np.ones((1, ROWS))
-            gram = gram_operator(Kernel("rbf", 1 / width), X, Resources())
+            gram = RBF(gamma=1 / width).gram(X, Resources())
             sides = gram.everything, gram.everything.copy()  # Two arrays, so no use of symmetry.
             with computing():
                 rate = 1e-9 * ROWS**2 / best_time(lambda: gram.matvec(weights, *sides, dtype))  # noqa: B023

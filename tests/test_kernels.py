@@ -6,18 +6,18 @@ from scipy.spatial.distance import cdist
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import pairwise_kernels
 
+from mercer.kernels import RBF, Laplacian, Polynomial
 from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical, gram_operator
+from mercer.kernels.names import KERNEL_NAMES, kernel_named
+from mercer.kernels.operators import canonical
 from mercer.kernels.stored_gram import CachedGram
 from mercer.runtime.resources import Resources
 from tests.conftest import regression_data
 
 KERNELS = [
-    *(Kernel(name, 0.07, 3, 0.5) for name in ("linear", "poly", "rbf", "sigmoid", "laplacian")),
-    *(Kernel(name, 0.07) for name in ("chi2", "additive_chi2", "cosine")),
-    *(Kernel("poly", 0.07, degree, 1.0) for degree in (0, 1, 2.5, 6)),
-    *(Kernel("matern", 0.07, nu=nu) for nu in (0.5, 1.5, 2.5, np.inf)),
+    *(kernel_named(name, gamma=0.07, degree=3, coef0=0.5) for name in KERNEL_NAMES[:-2]),
+    *(Polynomial(degree, 0.07, 1.0) for degree in (0, 1, 2.5, 6)),
+    *(kernel_named("matern", gamma=0.07, nu=nu) for nu in (0.5, 2.5, np.inf)),
 ]
 
 
@@ -26,18 +26,17 @@ def reference(kernel, X):
         return Matern((2 * kernel.gamma) ** -0.5, nu=kernel.nu)(X)
     if kernel.name == "poly":
         return (kernel.gamma * X @ X.T + kernel.coef0) ** kernel.degree
-    parameters = {"gamma": kernel.gamma, "coef0": kernel.coef0}
-    return pairwise_kernels(X, metric=kernel.name, filter_params=True, **parameters)
+    return pairwise_kernels(X, metric=kernel.name, **kernel.named_parameters)
 
 
-@pytest.mark.parametrize("kernel", KERNELS, ids=lambda k: f"{k.name}-{k.degree}-{k.nu}")
+@pytest.mark.parametrize("kernel", KERNELS, ids=repr)
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("width", [3, 20])
 def test_blocks_and_products_match_the_formula(kernel, container, width):
     X, _ = regression_data(203, width)
     X[5] = 0
     K, random = reference(kernel, X), np.random.default_rng(1)
-    gram = gram_operator(kernel, canonical(container(X)), Resources())
+    gram = kernel.gram(canonical(container(X)), Resources())
     rows, columns = random.permutation(203)[:131], random.permutation(203)[:67]
     assert_allclose(gram.diagonal, K.diagonal(), atol=1e-13 * np.abs(K).max())
     for dtype, error in ((np.float64, 1e-14), (np.float32, 2e-6)):
@@ -53,7 +52,7 @@ def test_blocks_and_products_match_the_formula(kernel, container, width):
 
 def test_the_exponential_is_accurate_over_its_range_and_at_ties():
     exponents = np.concatenate([np.linspace(0, 200, 4001), (np.arange(200) + 0.5) * np.log(2)])
-    gram = gram_operator(Kernel("laplacian"), exponents[:, None], Resources())
+    gram = Laplacian().gram(exponents[:, None], Resources())
     values = gram.block(np.array([0]), gram.everything)[0]
     assert (np.abs(values / np.exp(-exponents) - 1) < 4e-16 * (1 + exponents)).all()
     assert values[0] == 1
@@ -64,23 +63,23 @@ def test_the_exponential_is_accurate_over_its_range_and_at_ties():
 def test_points_far_from_the_origin_lose_nothing(container, width):
     X = regression_data(50, width)[0]
     X[:, 0] += 1e9
-    gram = gram_operator(Kernel("rbf", 0.1), canonical(container(X)), Resources())
+    gram = RBF(gamma=0.1).gram(canonical(container(X)), Resources())
     expected = np.exp(-0.1 * cdist(X, X, "sqeuclidean"))
     assert_allclose(gram.block(gram.everything, gram.everything), expected, atol=1e-14)
 
 
 def test_products_do_not_depend_on_the_number_of_threads():
     X, y = regression_data(3000)
-    grams = [gram_operator(Kernel("rbf"), X, Resources(n_jobs)) for n_jobs in (1, 2)]
+    grams = [RBF(gamma=1).gram(X, Resources(n_jobs)) for n_jobs in (1, 2)]
     one, two = (gram.matvec(y[None], gram.everything, gram.everything) for gram in grams)
     assert_array_equal(one, two)
-    assert_allclose(one[0], reference(Kernel("rbf"), X) @ y, atol=1e-10)
+    assert_allclose(one[0], reference(RBF(gamma=1), X) @ y, atol=1e-10)
 
 
 def test_a_small_cache_evicts_without_mixing_up_rows():
     X, random = regression_data(90)[0], np.random.default_rng(0)
-    K = reference(Kernel("rbf"), X)
-    cache = CachedGram(gram_operator(Kernel("rbf"), X, Resources()), 25, np.float64)
+    K = reference(RBF(gamma=1), X)
+    cache = CachedGram(RBF(gamma=1).gram(X, Resources()), 25, np.float64)
     for size in random.integers(1, 30, 60):
         rows, columns = random.permutation(90)[:size], random.permutation(90)[:size]
         assert_allclose(cache.block(rows, columns), K[np.ix_(rows, columns)], atol=1e-14)
@@ -89,8 +88,8 @@ def test_a_small_cache_evicts_without_mixing_up_rows():
 
 
 def test_pivoted_cholesky_finds_the_rank_of_a_polynomial_kernel():
-    X, kernel = regression_data(400, 3)[0], Kernel("poly", 1, 2, 1)
-    factor = PivotedCholesky(gram_operator(kernel, X, Resources()), np.ones(400), 1.0)
+    X, kernel = regression_data(400, 3)[0], Polynomial(2)
+    factor = PivotedCholesky(kernel.gram(X, Resources()), np.ones(400), 1.0)
     while factor.can_grow:
         factor.grow()
     assert factor.rank == 10

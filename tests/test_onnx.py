@@ -9,7 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 
 import mercer
 from mercer import LSSVR, SVC, SVR, Tuned
-from mercer.kernels.kernel import KERNEL_NAMES
+from mercer.kernels.names import KERNEL_NAMES
 from tests.conftest import class_data, houses, regression_data
 from tests.models import make
 

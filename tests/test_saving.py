@@ -133,7 +133,8 @@ def rewritten(path, change):
         (b'"n_features": 5', b'"n_features": 5, "predict": 0', "fields in SVC"),
         (b'"n_features": 5, ', b"", "invalid n_features"),
         (b'["shrinking", true]', b'["predict", true]', "damaged"),
-        (b'"name": "rbf"', b'"name": 3', "invalid name"),
+        (b'"gamma": 0', b'"gamma": "a", "gamma_": 0', "invalid fields in RBF"),
+        (b'"length_scale": 1.0', b'"length_scale": -1.0', "'length_scale' parameter"),
         (
             b"'<f8', 'fortran_order': False, 'shape': (",
             b"'<f8','fortran_order':0>1,'shape':(999999",

@@ -43,10 +43,12 @@ def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
     is_imported, kernel = estimator.report_.solver == "imported", getattr(fitted, "kernel", None)
     names = ["kernel", "loss"] if is_imported else _SHAPING
     parameters = {name: given[name] for name in names if given.get(name) is not None}
-    if kernel and kernel.name not in ("linear", "cosine", "precomputed", "additive_chi2"):
-        parameters["gamma"] = kernel.gamma
-        extras = {"poly": ("degree", "coef0"), "sigmoid": ("coef0",)}.get(kernel.name, ())
-        parameters |= {name: given[name] for name in extras}
+    if kernel and isinstance(given["kernel"], str):
+        if "gamma" in kernel.takes:
+            parameters["gamma"] = estimator.gamma_
+        parameters |= {name: given[name] for name in kernel.takes if name != "gamma"}
+    elif kernel:
+        parameters["kernel"] = repr(given["kernel"])
     return parameters | getattr(model, "best_params_", {})
 
 

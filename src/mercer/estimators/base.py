@@ -19,8 +19,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mercer.estimators import cluster_input
 from mercer.estimators import search_space as spaces
 from mercer.estimators.fitted import Fitted
+from mercer.estimators.kernel_choice import kernel_traits, uses_gamma
 from mercer.estimators.parameters import RULES, Rule, check_parameter
 from mercer.formulations.training import Training
+from mercer.kernels import Linear
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.cluster import connected, is_distributed
@@ -130,7 +132,9 @@ class Estimator(BaseEstimator, ABC):
     def check_data_place(self, X: Any) -> None:
         """Refuse Dask's rows if a fit would have to gather them."""
         if self.needs_all_rows and is_distributed(X):
-            takes_centres = "n_centers" in vars(self) and vars(self)["kernel"] != "precomputed"
+            takes_centres = (
+                "n_centers" in vars(self) and not self.__sklearn_tags__().input_tags.pairwise
+            )
             advice = (
                 "Set"
                 if takes_centres
@@ -235,8 +239,8 @@ class Estimator(BaseEstimator, ABC):
         given = self.get_params(deep=False)
         kernel, n_centers = given.get("kernel"), given.get("n_centers")
         ranges = []
-        names = ("rbf", "laplacian", "matern", "chi2", "poly", "polynomial", "sigmoid")
-        if kernel in names and "length_scale" not in (given["kernel_params"] or {}):
+        traits = kernel_traits(kernel or Linear())
+        if uses_gamma(kernel, given.get("kernel_params")):
             ranges.append(spaces.GAMMA)
         if "C" in given:
             cost = spaces.DENSE_COST if hasattr(type(self), "X_fit_") else spaces.COST
@@ -255,7 +259,7 @@ class Estimator(BaseEstimator, ABC):
         has_path = (
             np.ndim(given.get("alpha", [])) == 0
             and given["alpha"] > 0
-            and not (callable(kernel) or kernel == "precomputed")
+            and not (traits.is_function or traits.is_precomputed)
             and not (n_centers or given.get("class_weight") or given.get("probability"))
         )
         return spaces.SearchSpace(

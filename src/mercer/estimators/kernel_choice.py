@@ -1,18 +1,25 @@
 """From an estimator's kernel parameters to a ``Kernel``."""
 
+import copy
 import math
+from collections.abc import Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics.pairwise import pairwise_kernels
 
 from mercer.estimators.parameters import POSITIVE, check_parameter
-from mercer.kernels.kernel import MATERN_ORDERS, Kernel
+from mercer.estimators.sklearn_kernels import from_sklearn, is_sklearn_kernel
+from mercer.kernels import Kernel, Matern
+from mercer.kernels.given import Function
+from mercer.kernels.names import KERNEL_CLASSES, kernel_named
 from mercer.runtime.arrays import Floats, Rows, spans
 from mercer.runtime.moments import Moments, pooled
 from mercer.runtime.partitions import per_block
 
-_USES_GAMMA = ("poly", "rbf", "sigmoid", "laplacian", "matern", "chi2")
+_default_kernel = cache(kernel_named)
 
 
 def _moments_of_entries(X: Rows, weights: Floats) -> Moments:
@@ -33,9 +40,7 @@ def _moments_of_entries(X: Rows, weights: Floats) -> Moments:
     return Moments(total, mean, variance**0.5)
 
 
-def _resolve_gamma(name: str, gamma: float | str | None, X: Rows, weights: Floats) -> float:
-    if name not in _USES_GAMMA or (gamma is None and name == "chi2"):
-        return 1.0
+def _resolve_gamma(gamma: float | str | None, X: Rows, weights: Floats) -> float:
     if gamma is None or gamma == "auto":
         return 1 / X.shape[1]
     if gamma != "scale":
@@ -50,32 +55,61 @@ def _resolve_gamma(name: str, gamma: float | str | None, X: Rows, weights: Float
     return gamma
 
 
-def named_kernel(
-    name: str,
-    gamma: float | str | None,
-    degree: float,
-    coef0: float,
-    kernel_params: dict[str, Any] | None,
-    X: Rows,
-    weights: Floats,
-) -> Kernel:
-    """Return a built-in kernel, with a number for its gamma."""
-    name, extras = "poly" if name == "polynomial" else name, dict(kernel_params or {})
-    nu = extras.pop("nu", 1.5) if name == "matern" else 1.5
-    if nu not in MATERN_ORDERS:
-        raise ValueError(
-            f"kernel_params['nu'] must be one of {MATERN_ORDERS}. Got {nu!r}. For another, "
-            "pass sklearn.gaussian_process.kernels.Matern(nu=...) as the kernel."
-        )
-    if name == "matern" and "length_scale" in extras:
-        length = extras.pop("length_scale")
-        check_parameter("the Matern kernel", "length_scale", length, POSITIVE)
-        gamma = 0.5 / length / length
+def kernel_traits(kernel: Any) -> Kernel:
+    """Return an object with the traits of a ``kernel`` parameter, before there are data."""
+    if isinstance(kernel, Kernel):
+        return kernel
+    if isinstance(kernel, str) and kernel in KERNEL_CLASSES:
+        return _default_kernel(kernel)
+    return from_sklearn(kernel) or Function(kernel)
+
+
+def uses_gamma(kernel: Any, kernel_params: Mapping[str, Any] | None) -> bool:
+    """Say whether an estimator's ``gamma`` shapes its kernel. An object has its own parameters."""
+    is_named = isinstance(kernel, str) and "gamma" in kernel_traits(kernel).takes
+    return is_named and "length_scale" not in (kernel_params or {})
+
+
+def _named_kernel(estimator: Any, X: Rows, weights: Floats) -> Kernel:
+    traits, extras = kernel_traits(estimator.kernel), dict(estimator.kernel_params or {})
+    parameters = {"degree": float(estimator.degree), "coef0": float(estimator.coef0)}
+    gamma = traits.default_gamma if estimator.gamma is None else estimator.gamma
+    if isinstance(traits, Matern):
+        parameters["nu"] = extras.pop("nu", traits.nu)
+        if "length_scale" in extras:
+            length = extras.pop("length_scale")
+            check_parameter("the Matern kernel", "length_scale", length, POSITIVE)
+            gamma = 0.5 / length / length
     if extras:
         raise ValueError(
-            f"kernel={name!r} takes no {list(extras)} in kernel_params. "
+            f"kernel={estimator.kernel!r} takes no {list(extras)} in kernel_params. "
             "gamma, degree and coef0 are parameters of the estimator."
         )
-    return Kernel(
-        name, _resolve_gamma(name, gamma, X, weights), float(degree), float(coef0), float(nu)
-    )
+    if "gamma" in traits.takes:
+        parameters["gamma"] = _resolve_gamma(gamma, X, weights)
+    return kernel_named(estimator.kernel, **parameters)
+
+
+def resolve_kernel(
+    estimator: Any, X: Rows, weights: Floats, takes_two_rows: bool = False
+) -> Kernel:
+    """Return the kernel of an estimator's parameters, which later changes to them do not reach.
+
+    A function takes two matrices, unless it ``takes_two_rows``.
+    """
+    kernel, extras = estimator.kernel, estimator.kernel_params or {}
+    if isinstance(kernel, str):
+        return _named_kernel(estimator, X, weights)
+    if isinstance(kernel, Kernel):
+        if extras:
+            raise ValueError(
+                f"kernel={kernel!r} has its own parameters, and takes no kernel_params."
+            )
+        return copy.deepcopy(kernel)
+    if is_sklearn_kernel(kernel):
+        kernel = copy.deepcopy(kernel)
+        if not extras and (converted := from_sklearn(kernel)):
+            return converted
+    if takes_two_rows:
+        return Function(partial(pairwise_kernels, metric=kernel, **extras))
+    return Function(partial(kernel, **extras))

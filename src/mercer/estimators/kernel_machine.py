@@ -3,7 +3,6 @@
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import Tags
 
 from mercer.estimators.base import Estimator, SlowFitWarning
-from mercer.estimators.kernel_choice import named_kernel
+from mercer.estimators.kernel_choice import kernel_traits, resolve_kernel
 from mercer.formulations.kernel_setup import KernelSetup, identity_advice, kernel_model
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
@@ -36,6 +35,7 @@ class KernelMachine(Estimator):
 
     n_centers: int | None = None
     fit_intercept: bool = True
+    _function_takes_two_rows = False
     _products_per_fit = 30
     """Roughly how many products with all of K a large exact fit takes."""
 
@@ -43,15 +43,20 @@ class KernelMachine(Estimator):
     def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]: ...
 
     @property
+    def kernel_traits(self) -> Kernel:
+        """An object with the traits of ``kernel``, though not yet with its parameters."""
+        return kernel_traits(self.kernel)
+
+    @property
     def needs_all_rows(self) -> bool:
-        return self.n_centers is None or self.kernel == "precomputed"
+        return self.n_centers is None or self.kernel_traits.is_precomputed
 
     def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
         raise TypeError(f"{type(self).__name__} has no n_centers.")
 
     def _solve(self, training: Training) -> tuple[KernelModel, Report]:
         X, weights = training.X, training.weights
-        if self.kernel == "precomputed" and X.shape[0] != X.shape[1]:
+        if self.kernel_traits.is_precomputed and X.shape[0] != X.shape[1]:
             raise ValueError(
                 f"A precomputed kernel must be a square matrix, of shape {X.shape[0], X.shape[0]}. "
                 f"Got {X.shape}."
@@ -74,7 +79,7 @@ class KernelMachine(Estimator):
         return model, solution.report
 
     def _set_up(self, training: Training) -> KernelSetup:
-        setup = KernelSetup.of(training, self.kernel == "precomputed", self._resolve_kernel)
+        setup = KernelSetup.of(training, self.kernel_traits.is_precomputed, self._resolve_kernel)
         self._warn_if_slow(setup.gram, training)
         return setup
 
@@ -89,14 +94,8 @@ class KernelMachine(Estimator):
                 stacklevel=7,
             )
 
-    def _matrix_function(self, function: Callable[..., Any]) -> Callable[[Rows, Rows], Floats]:
-        return partial(function, **(self.kernel_params or {}))
-
     def _resolve_kernel(self, X: Rows, weights: Floats) -> Kernel:
-        if callable(self.kernel):
-            return Kernel("callable", function=self._matrix_function(self.kernel))
-        shape = self.gamma, self.degree, self.coef0, self.kernel_params
-        return named_kernel(self.kernel, *shape, X, weights)
+        return resolve_kernel(self, X, weights, self._function_takes_two_rows)
 
     def _guess(self, setup: KernelSetup, n_scores: int) -> Floats | None:
         """Return the last fit's coefficients if they are wanted and have the right shape."""
@@ -107,14 +106,14 @@ class KernelMachine(Estimator):
 
     @property
     def gamma_(self) -> float:
-        """The number that ``gamma`` stood for."""
-        return self._fitted.kernel.gamma
+        """The number that ``gamma`` stood for, or 1 if the kernel has no such number."""
+        return (self._fitted.kernel.named_parameters or {}).get("gamma", 1.0)
 
     def _predict(self, X: Any, finish: Callable[[Floats], Floats] = np.asarray) -> Floats:
         model = self._fitted
         shape: tuple[int, ...] = getattr(X, "shape", ())
         width = model.n_training_rows
-        is_checked = model.kernel.name == "precomputed" and self.report_.solver != "imported"
+        is_checked = model.kernel.is_precomputed and self.report_.solver != "imported"
         if is_checked and len(shape) == 2 and shape[1] != width:
             raise ValueError(
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting {width} "
@@ -125,6 +124,6 @@ class KernelMachine(Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self.kernel == "precomputed"
-        tags.input_tags.positive_only = self.kernel in ("chi2", "additive_chi2")
+        tags.input_tags.pairwise = self.kernel_traits.is_precomputed
+        tags.input_tags.positive_only = self.kernel_traits.needs_non_negative_rows
         return tags

@@ -1,10 +1,7 @@
 """Kernel ridge and LS-SVM regression: the squared loss, with a kernel."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
-
-from sklearn.metrics.pairwise import pairwise_kernels
 
 from mercer.estimators.least_squares import LeastSquaresMachine
 from mercer.estimators.parameters import alpha_per_target
@@ -12,7 +9,7 @@ from mercer.estimators.regressor import Regressor
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
 from mercer.model.kernel_model import KernelModel
-from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.arrays import Floats
 from mercer.solvers.report import Report, Solution
 
 
@@ -37,8 +34,8 @@ class KernelRidge(_LeastSquaresRegressor):
     ----------
     alpha : float, or one for each target, default=1
         The strength of the penalty.
-    kernel : str or callable, default="linear"
-        A name, as in ``SVR``, or a function of two *rows* that returns a number.
+    kernel : str, kernel object or callable, default="linear"
+        A name or an object, as in ``SVR``, or a function of two *rows* that returns a number.
     gamma : float, "scale" or "auto", optional
         By default 1 / n_features, or 1 for the chi-squared kernel.
     degree : float, default=3
@@ -59,6 +56,7 @@ class KernelRidge(_LeastSquaresRegressor):
     """
 
     fit_intercept = False
+    _function_takes_two_rows = True
 
     def __init__(
         self,
@@ -80,9 +78,6 @@ class KernelRidge(_LeastSquaresRegressor):
         warm_start: bool = False,
     ) -> None:
         self._store(locals())
-
-    def _matrix_function(self, function: Callable[..., Any]) -> Callable[[Rows, Rows], Floats]:
-        return partial(pairwise_kernels, metric=function, **(self.kernel_params or {}))
 
 
 class LSSVR(_LeastSquaresRegressor):

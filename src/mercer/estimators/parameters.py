@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer.kernels.kernel import KERNEL_NAMES
+from mercer.kernels.names import KERNEL_CLASSES
 from mercer.runtime.arrays import Floats
 
 Rule = tuple[str, Callable[[Any], bool]]
@@ -63,7 +63,7 @@ RULES: dict[str, Rule] = {
     "fit_intercept": BOOLEAN,
     "gamma": either(NON_NEGATIVE, one_of("scale", "auto", None)),
     "intercept_scaling": either(POSITIVE, NONE),
-    "kernel": either(one_of(*KERNEL_NAMES, "polynomial"), ("a function", callable)),
+    "kernel": either(one_of(*KERNEL_CLASSES), ("a kernel object or a function", callable)),
     "kernel_params": either(DICT, NONE),
     "l1_ratio": either(only(0, "L1 and elastic-net penalties are not supported"), NONE),
     "max_iter": either(COUNT, ("-1", lambda v: isinstance(v, Integral) and v == -1), NONE),

@@ -10,8 +10,8 @@ from mercer.estimators.linear import LinearEstimator
 from mercer.estimators.parameters import NON_NEGATIVE, RULES, alpha_per_target
 from mercer.estimators.regressor import Regressor
 from mercer.formulations.training import Training
-from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical, gram_operator
+from mercer.kernels import Linear
+from mercer.kernels.operators import canonical
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
 from mercer.solvers.report import Solution
@@ -30,7 +30,7 @@ class _RidgeEstimator(LinearEstimator):
         X = canonical(X[kept])
         centre = X.mean(axis=0) * self.fit_intercept
         X -= centre
-        gram = gram_operator(Kernel("linear"), X, training.resources)
+        gram = Linear().gram(X, training.resources)
         weights, limits = training.weights[kept], (min(self.tol, 1e-7), training.monitor)
         dual = solve_ridge(gram, targets[:, kept], weights, alphas, self.fit_intercept, *limits)
         if dual.report.gap > self.tol and not training.monitor.limit_reached:

@@ -49,7 +49,7 @@ class SupportVectorMachine(KernelMachine):
     @property
     def coef_(self) -> Any:
         """The weights of the features, with a linear kernel."""
-        if self._fitted.kernel.name != "linear":
+        if not self._fitted.kernel.is_linear:
             raise AttributeError("coef_ is only available when using a linear kernel")
         return self._like_vectors(self._fitted.normal)
 

@@ -28,9 +28,11 @@ class SVR(_TubeRegressor):
 
     Parameters
     ----------
-    kernel : str or callable, default="rbf"
+    kernel : str, kernel object or callable, default="rbf"
         "linear", "poly", "rbf", "sigmoid", "laplacian", "matern", "chi2", "additive_chi2",
-        "cosine", "precomputed", or a function of two matrices that returns their kernel matrix.
+        "cosine", "tanimoto" or "precomputed"; a kernel of ``mercer.kernels`` or of
+        ``sklearn.gaussian_process.kernels``; or a function of two matrices that returns their
+        kernel matrix.
     degree : int, default=3
         Of the polynomial kernel.
     gamma : float, "scale" or "auto", default="scale"

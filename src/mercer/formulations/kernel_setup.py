@@ -9,7 +9,7 @@ from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
 from mercer.kernels.gram import Gram, SubsetGram
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical, gram_operator
+from mercer.kernels.operators import canonical
 from mercer.kernels.stored_gram import stored
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, Rows, scatter
@@ -26,10 +26,14 @@ def identity_advice(kernel: Kernel, gram: Gram) -> list[str]:
     similarities = gram.matvec(np.ones((1, n_rows)), sample, gram.everything) - 1
     if np.count_nonzero(similarities < 0.01) <= 0.75 * len(sample):
         return []
+    if kernel.named_parameters:
+        setting, remedy = f"gamma={kernel.named_parameters['gamma']:.3g}", "lower gamma"
+    else:
+        setting, remedy = f"kernel={kernel!r}", "widen the kernel"
     return [
-        f"At gamma={kernel.gamma:.3g} the rows are so far apart that the kernel matrix is nearly "
-        "the identity, and the model will predict a constant for new rows. Scale the features "
-        "(with StandardScaler, say), or lower gamma."
+        f"At {setting} the rows are so far apart that the kernel matrix is nearly the identity, "
+        "and the model will predict a constant for new rows. Scale the features "
+        f"(with StandardScaler, say), or {remedy}."
     ]
 
 
@@ -42,7 +46,7 @@ def kernel_model(
     class_sizes: tuple[int, ...] = (),
 ) -> KernelModel:
     """Return the model whose vectors are these training rows."""
-    vectors = np.empty((0, 0)) if kernel.name == "precomputed" else canonical(take(X, support))
+    vectors = np.empty((0, 0)) if kernel.is_precomputed else canonical(take(X, support))
     return KernelModel(
         coef, intercept, kernel, vectors, support, X.shape[0], class_sizes
     ).with_normal()
@@ -65,7 +69,7 @@ class KernelSetup:
         X, kept = training.X if is_matrix else canonical(training.X), training.weights.nonzero()[0]
         rows = X if is_matrix or len(kept) == X.shape[0] else X[kept]
         kernel = kernel_for(rows, training.weights[kept])
-        gram = gram_operator(kernel, rows, training.resources)
+        gram = kernel.gram(rows, training.resources)
         if len(kept) < gram.shape[0]:
             gram = SubsetGram(gram, kept)
         if not training.monitor.is_trial:
@@ -80,7 +84,7 @@ class KernelSetup:
         self, training: Training, tol: float, has_intercept: bool = True
     ) -> PrimalFitter | None:
         """Return a fitter on the data's own columns, if that is the same problem made smaller."""
-        if self.kernel.name != "linear" or len(self.kept) <= self.X.shape[1]:
+        if not self.kernel.is_linear or len(self.kept) <= self.X.shape[1]:
             return None
         return PrimalFitter.linear(replace(training, X=self.X), tol, has_intercept)
 

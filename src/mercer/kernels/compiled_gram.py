@@ -4,6 +4,7 @@ import math
 import threading
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,13 +22,16 @@ _LONGEST_TASK_NS = 20e6
 _MIRROR_NS = 0.03
 _MOST_TERMS_ALONE = 500_000
 _NO_SUMS = np.zeros((0, 0))
+# Exponentials under 2 to these powers become 0. In a fit that happens early enough that products of
+# them are not denormal, which is slow. A prediction keeps all the normal numbers.
+_FLOAT32_FLOOR, _FITTING_FLOOR, _LOWEST_FLOOR = -60.0, -330.0, -1022.0
 
 
 class _Sweeper:
     """Runs ``tiles.sweep`` in one precision, with scratch space for each thread."""
 
-    def __init__(self, across: PointSet, down: PointSet) -> None:
-        self._formula = across.kernel.formula
+    def __init__(self, across: PointSet, down: PointSet, floor: float) -> None:
+        self._formula, self._floor = tuple(across.formula), floor
         self._across = across.arrays(down.prefers_norms)
         self._down = self._across if down is across else down.arrays(down.prefers_norms)
         self._points = across
@@ -41,6 +45,7 @@ class _Sweeper:
         part: slice,
         matrix: Floats,
         sums: Floats = _NO_SUMS,
+        weight: float = 1.0,
     ) -> None:
         if not hasattr(self._local, "scratch"):
             X = self._points.rows
@@ -52,7 +57,8 @@ class _Sweeper:
             )
         sides = (self._across, across_rows, self._down, down_rows)
         scratch = self._local.scratch
-        tiles.sweep(task, self._formula, *sides, part.start, part.stop, matrix, sums, *scratch)
+        what: Any = (task, self._formula, weight, self._floor)
+        tiles.sweep(*what, *sides, part.start, part.stop, matrix, sums, *scratch)
 
 
 class CompiledGram(Gram):
@@ -60,13 +66,20 @@ class CompiledGram(Gram):
 
     float32_speedup = 2.3
 
-    def __init__(self, row_points: PointSet, column_points: PointSet, resources: Resources) -> None:
+    def __init__(
+        self,
+        row_points: PointSet,
+        column_points: PointSet,
+        resources: Resources,
+        keeps_tiny_values: bool,
+    ) -> None:
         X = column_points.rows
         self.shape = (row_points.rows.shape[0], X.shape[0])
         self.resources = resources
         self._rows, self._columns = row_points, column_points
-        self._kernel = column_points.kernel
-        metric = tiles.DOT if column_points.prefers_norms else self._kernel.formula[0]
+        self._formula = column_points.formula
+        self._floor = _LOWEST_FLOOR if keeps_tiny_values else _FITTING_FLOOR
+        metric = tiles.DOT if column_points.prefers_norms else self._formula.metric
         term_ns = {tiles.DOT: 0.015, tiles.CHI_SQUARED: 0.15}.get(metric, 0.03)
         self._n_terms = X.size / max(1, X.shape[0])
         if column_points.is_sparse:  # A panel of wide rows is slow to pack, and leaves the cache.
@@ -75,39 +88,58 @@ class CompiledGram(Gram):
 
     @cached_property
     def _double(self) -> _Sweeper:
-        return _Sweeper(self._rows, self._columns)
+        return _Sweeper(self._rows, self._columns, self._floor)
+
+    @cached_property
+    def _double_transposed(self) -> _Sweeper:
+        return _Sweeper(self._columns, self._rows, self._floor)
 
     @cached_property
     def _float32_points(self) -> PointSet:
         return self._columns.in_float32(self._columns)
 
     @cached_property
+    def _float32_rows(self) -> PointSet:
+        is_square = self._rows is self._columns
+        return self._float32_points if is_square else self._rows.in_float32(self._columns)
+
+    @cached_property
     def _single(self) -> _Sweeper:
-        is_square, down = self._rows is self._columns, self._float32_points
-        return _Sweeper(down if is_square else self._rows.in_float32(self._columns), down)
+        return _Sweeper(self._float32_rows, self._float32_points, _FLOAT32_FLOOR)
+
+    @cached_property
+    def _single_transposed(self) -> _Sweeper:
+        return _Sweeper(self._float32_points, self._float32_rows, _FLOAT32_FLOOR)
 
     @cached_property
     def float32_error(self) -> float:
-        metric, _, scale, _, order = self._kernel.formula
+        metric, profile, _, _, order = self._formula
+        scale = self._formula.steepness
         points = self._float32_points
-        norm = float(points.norms.max())
-        if not 1e-20 < norm < 1e20 or not 1e-20 < abs(scale) < 1e20:
+        norm = points.largest_norm
+        if not 1e-20 < norm < 1e20 or not 1e-20 < scale < 1e20:
             return math.inf
         if metric == tiles.DOT:
             in_range = 1e-12 < np.abs(self.diagonal).max() < 1e12
             return 1e-7 * (1 + order) if in_range else math.inf
+        if metric == tiles.TANIMOTO:
+            smallest = self._columns.norms.min(initial=1, where=self._columns.norms > 0)
+            return 4e-7 if smallest > 1e-20 else math.inf
         if metric != tiles.SQUARED_DISTANCE:
-            return 1e-7 * (1 + abs(scale) * math.sqrt(norm * self._n_terms))
-        if points.is_sparse and order == 0.5:  # A square root magnifies what cancels.
+            return 1e-7 * (1 + scale * math.sqrt(norm * self._n_terms))
+        # A square root magnifies what cancels.
+        if points.is_sparse and (profile, order) == (tiles.MATERN, 0.5):
             return math.inf
         cancels = points.is_sparse or points.prefers_norms
         return 1e-7 * (1 + (scale * norm if cancels else math.sqrt(scale * norm)))
 
     def _compute_diagonal(self) -> Floats:
-        return np.ones(self.shape[0]) if self._kernel.decays else super()._compute_diagonal()
+        if self._formula.has_unit_diagonal:
+            return np.ones(self.shape[0])
+        return super()._compute_diagonal()
 
-    def _plan(self, dtype: DTypeLike, n_across: int, n_down: int) -> tuple[_Sweeper, list[slice]]:
-        """Choose the sweeper, and cut the panels into tasks."""
+    def _plan(self, dtype: DTypeLike, n_across: int, n_down: int) -> list[slice]:
+        """Cut the panels into tasks."""
         is_single = dtype == np.float32
         work = n_across * n_down * self.entry_ns / (self.float32_speedup if is_single else 1)
         n_threads = self.resources.n_threads
@@ -115,18 +147,40 @@ class CompiledGram(Gram):
         if work > 30 * _SHORTEST_TASK_NS * n_threads:  # Spare tasks even out the threads' shares.
             n_tasks = n_threads * max(4, math.ceil(work / _LONGEST_TASK_NS / n_threads))
         step = MAX_LANES * math.ceil(n_across / n_tasks / MAX_LANES)
-        return self._single if is_single else self._double, list(spans(n_across, step))
+        return list(spans(n_across, step))
+
+    def _write(
+        self, task: int, out: Floats, rows: Indices, columns: Indices, weight: float = 1.0
+    ) -> None:
+        # A sweep stores the transpose of what it multiplies.
+        if self._rows is self._columns:
+            sweeper = self._single if out.dtype == np.float32 else self._double
+        elif out.dtype == np.float32:
+            sweeper = self._single_transposed
+        else:
+            sweeper = self._double_transposed
+        self.resources.map(
+            lambda part: sweeper.run(task, columns, rows, part, out, weight=weight),
+            self._plan(out.dtype, len(columns), len(rows)),
+        )
 
     def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
-        sweeper, parts = self._plan(out.dtype, len(columns), len(rows))
-        if self._rows is not self._columns:  # A sweep stores the transpose of what it multiplies.
-            sweeper = _Sweeper(self._columns, self._rows)
-        self.resources.map(lambda part: sweeper.run(tiles.STORE, columns, rows, part, out), parts)
+        self._write(tiles.STORE, out, rows, columns)
+
+    def fill_scaled(self, out: Floats, rows: Indices, columns: Indices, weight: float) -> None:
+        self._write(tiles.STORE, out, rows, columns, weight)
+
+    def add_to(self, out: Floats, rows: Indices, columns: Indices, weight: float) -> None:
+        self._write(tiles.ADD, out, rows, columns, weight)
+
+    def multiply_into(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        self._write(tiles.SCALE, out, rows, columns)
 
     def matvec(
         self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
     ) -> Floats:
-        sweeper, parts = self._plan(dtype, len(rows), len(columns))
+        sweeper = self._single if dtype == np.float32 else self._double
+        parts = self._plan(dtype, len(rows), len(columns))
         n_targets = len(weights)
         padded = np.zeros((n_targets, len(columns) + MAX_LANES), dtype)
         padded[:, : len(columns)] = weights

@@ -14,7 +14,7 @@ from mercer.kernels.factor import PivotedCholesky
 from mercer.kernels.features import DenseFeatures, Features, KernelFeatures, SparseFeatures
 from mercer.kernels.gram import READ_NS, Gram, SubsetGram
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical, gram_operator
+from mercer.kernels.operators import canonical
 from mercer.runtime.arrays import Floats, Indices, Rows, as_run, dense, spans
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import sample_rows, take
@@ -140,7 +140,7 @@ class NystromDesign(Design):
         resources: Resources,
     ) -> None:
         self._kernel, self.X, self._resources = kernel, X, resources
-        self.is_thread_safe = kernel.function is None
+        self.is_thread_safe = not kernel.is_function
         purpose = f"A model with n_centers={n_centres:,}"
         resources.take(8 * n_centres**2 * (5 + 3 * resources.n_threads), purpose)
         with resources.borrowed():
@@ -156,12 +156,10 @@ class NystromDesign(Design):
         if factor.is_indefinite or not factor.rank:
             raise ValueError(
                 f"n_centers needs a positive semi-definite kernel that is not zero, and "
-                f"kernel={kernel.name!r} is not one on these rows. Use n_centers=None."
+                f"kernel={kernel!r} is not one on these rows. Use n_centers=None."
             )
         self.centres = candidates[factor.pivots]
-        self._centre_rows = (
-            None if kernel.name == "precomputed" else canonical(take(X, self.centres))
-        )
+        self._centre_rows = None if kernel.is_precomputed else canonical(take(X, self.centres))
         self.whitening = np.triu(lapack.dtrtri(factor.rows[:, factor.pivots])[0])
         self.width = self.entries_per_row = factor.rank
         self.entry_ns = gram.entry_ns
@@ -170,9 +168,9 @@ class NystromDesign(Design):
             self.float32_error = gram.float32_error * np.abs(gram.diagonal).max() * magnification
 
     def _gram(self, rows: Indices) -> Gram:
-        if self._kernel.name == "precomputed":
-            return SubsetGram(gram_operator(self._kernel, self.X, self._resources), rows)
-        return gram_operator(self._kernel, canonical(take(self.X, rows)), self._resources)
+        if self._kernel.is_precomputed:
+            return SubsetGram(self._kernel.gram(self.X, self._resources), rows)
+        return self._kernel.gram(canonical(take(self.X, rows)), self._resources)
 
     def _block_rows(self) -> float:
         most_to_copy = _BLOCK_ENTRIES / 8 / max(1, self.X.size / self.X.shape[0])

@@ -11,8 +11,7 @@ from numpy.typing import DTypeLike
 from mercer.kernels import row_loops
 from mercer.kernels.gram import Gram
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical, gram_operator
-from mercer.kernels.points import PointSet
+from mercer.kernels.operators import canonical
 from mercer.runtime.arrays import Floats, Indices, Rows, as_run, csr_arrays, read_only, spans
 from mercer.runtime.resources import Resources
 
@@ -176,12 +175,11 @@ class KernelFeatures(Features):
         return rarity / rarity.mean()
 
     def _gram(self, is_transposed: bool = False) -> Gram:
-        sides = [canonical(self._X[as_run(self._rows)]), self._centres][
-            :: -1 if is_transposed else 1
-        ]
-        return gram_operator(
-            self._kernel, sides[0], self._resources.for_one_task(), PointSet(sides[1], self._kernel)
-        )
+        X, Z = canonical(self._X[as_run(self._rows)]), self._centres
+        if is_transposed:
+            X, Z = Z, X
+        basis = self._kernel.basis(Z, keeps_tiny_values=False)
+        return basis.gram(X, self._resources.for_one_task())
 
     def times(self, coef: Floats) -> Floats:
         gram = self._gram()

@@ -55,6 +55,23 @@ class Gram(ABC):
         lets a square operator use its symmetry.
         """
 
+    def fill_scaled(self, out: Floats, rows: Indices, columns: Indices, weight: float) -> None:
+        """Write ``weight`` times what ``fill`` writes."""
+        self.fill(out, rows, columns)
+        out *= weight
+
+    def add_to(self, out: Floats, rows: Indices, columns: Indices, weight: float) -> None:
+        """Add ``weight`` times what ``fill`` writes."""
+        term = np.empty_like(out)
+        self.fill_scaled(term, rows, columns, weight)
+        out += term
+
+    def multiply_into(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        """Multiply each entry by what ``fill`` writes."""
+        factor = np.empty_like(out)
+        self.fill(factor, rows, columns)
+        out *= factor
+
     def block(self, rows: Indices, columns: Indices) -> Floats:
         """Return K[rows, columns] in float64."""
         out = np.empty((len(rows), len(columns)))

@@ -1,62 +1,217 @@
-"""A kernel as plain data, and what each named kernel means."""
+"""What a kernel is, and the ways to make one from others: sums, products and maps of the rows."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, ClassVar
 
-from mercer.kernels import tiles
+import numpy as np
+from scipy import sparse
+
+from mercer.kernels.gram import Gram
+from mercer.kernels.operators import canonical
+from mercer.kernels.parameters import Parameterised
+from mercer.kernels.row_maps import RowMap
+from mercer.kernels.terms import Basis, Term, TermBasis
 from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
 
-KERNEL_NAMES = (
-    "linear",
-    "poly",
-    "rbf",
-    "sigmoid",
-    "laplacian",
-    "matern",
-    "chi2",
-    "additive_chi2",
-    "cosine",
-    "precomputed",
-)
-MATERN_ORDERS = (0.5, 1.5, 2.5, math.inf)
+Bounds = Any
+"""The range in which a parameter may be learnt, as in scikit-learn: (low, high), or "fixed"."""
+BOUNDS = (1e-5, 1e5)
 
 
-@dataclass(frozen=True)
-class Kernel:
-    """One of ``KERNEL_NAMES`` with its parameters, or "callable" with its function."""
+def _checked_rows(X: Any, name: str) -> Rows:
+    rows = canonical(X)
+    if rows.ndim != 2 or not min(rows.shape):
+        raise ValueError(f"{name} must be a matrix with a row for each point. Got {rows.shape}.")
+    if not np.isfinite(rows.data if sparse.issparse(rows) else rows).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
+    return rows
 
-    name: str
-    gamma: float = 1.0
-    degree: float = 3.0
-    coef0: float = 0.0
-    nu: float = 1.5
-    function: Callable[[Rows, Rows], Floats] | None = None
 
-    @property
-    def formula(self) -> tiles.Formula:
-        """The kernel as ``profile(scale * metric + offset)``."""
-        gamma = self.gamma
-        match self.name:
-            case "linear" | "cosine":
-                return tiles.DOT, tiles.AFFINE, 1.0, 0.0, 0.0
-            case "poly":
-                return tiles.DOT, tiles.POWER, gamma, self.coef0, self.degree
-            case "sigmoid":
-                return tiles.DOT, tiles.TANH, gamma, self.coef0, 0.0
-            case "matern" if self.nu < math.inf:
-                return tiles.SQUARED_DISTANCE, tiles.MATERN, 4 * self.nu * gamma, 0.0, self.nu
-            case "rbf" | "matern":
-                return tiles.SQUARED_DISTANCE, tiles.DECAY, gamma, 0.0, 0.0
-            case "laplacian":
-                return tiles.MANHATTAN, tiles.DECAY, gamma, 0.0, 0.0
-            case "chi2":
-                return tiles.CHI_SQUARED, tiles.DECAY, gamma, 0.0, 0.0
-            case "additive_chi2":
-                return tiles.CHI_SQUARED, tiles.AFFINE, -1.0, 0.0, 0.0
-        raise ValueError(f"kernel={self.name!r} has no formula.")
+class Kernel(Parameterised, ABC):
+    """A function K(x, z) of two rows. Combine kernels with ``+``, ``*`` and positive numbers."""
+
+    name: ClassVar[str] = ""
+    """What an estimator's ``kernel`` parameter calls it, if anything."""
+    takes: ClassVar[tuple[str, ...]] = ()
+    """Which of the estimator's gamma, degree and coef0 it takes when it is asked for by name."""
+    default_gamma: ClassVar[float | None] = None
+    """What the estimator's ``gamma=None`` stands for, if not 1 / n_features."""
+    is_precomputed: ClassVar[bool] = False
+    """Whether the data are the kernel matrix itself."""
+    is_function: ClassVar[bool] = False
+    """Whether it is the user's code, which runs on one thread and cannot be saved."""
+    decays: ClassVar[bool] = False
+    """Whether it is 1 between equal rows and falls to 0 with their distance."""
+    distance_power: ClassVar[int] = 2
+    """Rows c times as large need a gamma that is c to this power times as small."""
+
+    __array_ufunc__ = None  # A NumPy number on the left leaves the operation to the kernel.
+
+    @abstractmethod
+    def terms(self) -> list[Term]:
+        """Return the kernel as a sum of products."""
 
     @property
-    def decays(self) -> bool:
-        """Whether it is 1 between equal points and falls to 0 with their distance."""
-        return self.name in ("rbf", "matern", "laplacian", "chi2")
+    def is_linear(self) -> bool:
+        """Whether it is x.z on all the columns, so that a model has a weight for each."""
+        return False
+
+    @property
+    def needs_non_negative_rows(self) -> bool:
+        """Whether it refuses negative features."""
+        return False
+
+    @property
+    def named_parameters(self) -> dict[str, float] | None:
+        """Its gamma, degree and coef0, as far as it has them. None if no name could ask for it."""
+        return None
+
+    def hyperparameters(self) -> dict[str, Bounds]:
+        """Return the bounds of each positive parameter, by its name in ``get_params``."""
+        parameters = self.get_params()
+        names = (name for name in parameters if f"{name}_bounds" in parameters)
+        return {name: parameters[f"{name}_bounds"] for name in names}
+
+    def gram(self, X: Rows, resources: Resources) -> Gram:
+        """Return the operator K(X, X) that a fit solves with. The rows are ``canonical``."""
+        return TermBasis(self.terms(), X, keeps_tiny_values=False).own_gram(resources)
+
+    def basis(self, Z: Rows, keeps_tiny_values: bool = True) -> Basis:
+        """Return the functions K(., z) for the ``canonical`` rows of Z.
+
+        A fit does without values under 1e-100, whose products would be slow denormal numbers.
+        """
+        return TermBasis(self.terms(), Z, keeps_tiny_values)
+
+    def __call__(self, X: Any, Z: Any = None) -> Floats:
+        """Return the matrix of K between the rows of X and those of Z, or of X itself."""
+        X = _checked_rows(X, "X")
+        with computing():
+            if Z is None:
+                gram = self.gram(X, Resources())
+            else:
+                Z = _checked_rows(Z, "Z")
+                if X.shape[1] != Z.shape[1]:
+                    raise ValueError(f"X has {X.shape[1]} columns, but Z has {Z.shape[1]}.")
+                gram = self.basis(Z).gram(X, Resources())
+            return gram.block(gram.everything, np.arange(gram.shape[1]))
+
+    def __add__(self, other: "Kernel | float") -> "Sum":
+        return Sum(self, _as_kernel(other))
+
+    def __radd__(self, other: float) -> "Sum":
+        return Sum(_as_kernel(other), self)
+
+    def __mul__(self, other: "Kernel | float") -> "Product":
+        return Product(self, _as_factor(other))
+
+    def __rmul__(self, other: float) -> "Product":
+        return Product(_as_factor(other), self)
+
+    def _check_part(self, name: str) -> None:
+        part = getattr(self, name)
+        is_accepted = isinstance(part, Kernel) and not (part.is_precomputed or part.is_function)
+        self._require(name, is_accepted, "a kernel of mercer.kernels that has a formula")
+
+
+def _as_kernel(value: Any) -> Any:
+    return Constant(float(value)) if isinstance(value, Real) else value
+
+
+def _as_factor(value: Any) -> Any:
+    if isinstance(value, Real) and not float(value) > 0:
+        raise ValueError(f"A kernel's factor must be a number > 0. Got {value!r}.")
+    return _as_kernel(value)
+
+
+@dataclass(eq=False, repr=False)
+class Constant(Kernel):
+    """K(x, z) = constant_value. In a product it scales the other kernel."""
+
+    constant_value: float = 1.0
+    constant_value_bounds: Bounds = BOUNDS
+
+    def __post_init__(self) -> None:
+        self._check_number("constant_value", least=0)
+
+    def terms(self) -> list[Term]:
+        return [Term(float(self.constant_value))]
+
+
+@dataclass(eq=False, repr=False)
+class White(Kernel):
+    """Noise: K is noise_level between a training row and itself, and otherwise 0.
+
+    So it adds to the diagonal of ``kernel(X)``, and nothing to ``kernel(X, Z)`` or to a prediction.
+    """
+
+    noise_level: float = 1.0
+    noise_level_bounds: Bounds = BOUNDS
+
+    def __post_init__(self) -> None:
+        self._check_number("noise_level", least=0)
+
+    def terms(self) -> list[Term]:
+        return [Term(float(self.noise_level), is_white=True)]
+
+
+@dataclass(eq=False, repr=False)
+class _Pair(Kernel):
+    k1: Kernel
+    k2: Kernel
+
+    def __post_init__(self) -> None:
+        self._check_part("k1")
+        self._check_part("k2")
+
+    @property
+    def needs_non_negative_rows(self) -> bool:
+        return self.k1.needs_non_negative_rows or self.k2.needs_non_negative_rows
+
+
+class Sum(_Pair):
+    """K(x, z) = k1(x, z) + k2(x, z). ``k1 + k2`` makes one."""
+
+    def terms(self) -> list[Term]:
+        return self.k1.terms() + self.k2.terms()
+
+    def __repr__(self) -> str:
+        return f"{self.k1!r} + {self.k2!r}"
+
+
+class Product(_Pair):
+    """K(x, z) = k1(x, z) k2(x, z). ``k1 * k2`` makes one, and a number stands for a Constant."""
+
+    def terms(self) -> list[Term]:
+        return [first * second for first in self.k1.terms() for second in self.k2.terms()]
+
+    def __repr__(self) -> str:
+        first, second = (
+            f"({part!r})" if isinstance(part, Sum) else repr(part) for part in (self.k1, self.k2)
+        )
+        if isinstance(self.k1, Constant) and self.k1 == Constant(self.k1.constant_value):
+            first = str(self.k1.constant_value)
+        return f"{first} * {second}"
+
+
+@dataclass(eq=False, repr=False)
+class Mapped(Kernel):
+    """K(x, z) = kernel(row_map(x), row_map(z))."""
+
+    kernel: Kernel
+    row_map: RowMap
+
+    def __post_init__(self) -> None:
+        self._check_part("kernel")
+        self._require("row_map", isinstance(self.row_map, RowMap), "a RowMap")
+
+    def terms(self) -> list[Term]:
+        terms = []
+        for term in self.kernel.terms():
+            factors = (replace(each, maps=(self.row_map, *each.maps)) for each in term.factors)
+            terms.append(replace(term, factors=tuple(factors)))
+        return terms

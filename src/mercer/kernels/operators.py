@@ -1,15 +1,12 @@
-"""Chooses the Gram operator for a kernel and its data."""
+"""Chooses the Gram operator for a formula and its data."""
 
 import numpy as np
 from scipy import sparse
 
 from mercer.kernels import tiles
-from mercer.kernels.callable_gram import CallableGram
 from mercer.kernels.compiled_gram import CompiledGram, LinearGram
-from mercer.kernels.gram import Gram
-from mercer.kernels.kernel import Kernel
-from mercer.kernels.points import PointSet, unit_rows
-from mercer.kernels.stored_gram import MatrixGram
+from mercer.kernels.gram import OVERFLOW, Gram
+from mercer.kernels.points import PointSet
 from mercer.runtime.arrays import Rows
 from mercer.runtime.resources import Resources
 
@@ -30,7 +27,8 @@ def canonical(X: Rows) -> Rows:
     return X
 
 
-def _dense(X: Rows, resources: Resources, purpose: str) -> Rows:
+def densified(X: Rows, resources: Resources, purpose: str) -> Rows:
+    """Return the rows as an array, if there is room for one."""
     if sparse.issparse(X):
         resources.take(8 * X.shape[0] * X.shape[1], purpose)
         return X.toarray()
@@ -45,37 +43,34 @@ def _without_empty_columns(sides: list[Rows]) -> list[Rows]:
     ]
 
 
-def gram_operator(
-    kernel: Kernel, X: Rows, resources: Resources, columns: PointSet | None = None
+def _check_domain(points: PointSet) -> None:
+    metric = points.formula.metric
+    if metric == tiles.CHI_SQUARED and points.has_negatives:
+        raise ValueError("Negative values in data: a chi-squared kernel needs features >= 0.")
+    if metric == tiles.TANIMOTO and not points.largest_norm < 1e300:
+        raise ValueError(OVERFLOW)
+
+
+def tiled_gram(
+    X: Rows | None, columns: PointSet, resources: Resources, keeps_tiny_values: bool
 ) -> Gram:
-    """Return K(X, X), or K(X, columns), whose points keep what is learnt of them between calls.
-
-    Rows are ``canonical``. A precomputed X is the matrix itself.
-    """
-    Z = None if columns is None else columns.rows
-    if kernel.name == "precomputed":
-        return MatrixGram(_dense(X, resources, "A sparse precomputed kernel"), resources)
-    if kernel.function is not None:
-        return CallableGram(kernel.function, X, X if Z is None else Z, resources)
-
-    metric, _, scale, _, _ = kernel.formula
-    if metric == tiles.CHI_SQUARED and X.min() < 0:
-        raise ValueError(f"Negative values in data: kernel={kernel.name!r} needs features >= 0.")
-    sides, known = [X] if Z is None else [X, Z], columns or PointSet(X, kernel)
-    if sparse.issparse(sides[-1]):
-        sides[0] = X if sparse.issparse(X) else sparse.csr_array(X)
-        if X.shape[1] > _SPARSE_MAX_WIDTH:
+    """Return the formula between ``canonical`` rows and ``columns``; without X, among those."""
+    formula, Z = columns.formula, columns.rows
+    sides = [Z] if X is None else [X, Z]
+    if columns.is_sparse:
+        if not sparse.issparse(sides[0]):
+            sides[0] = sparse.csr_array(X)
+        if Z.shape[1] > _SPARSE_MAX_WIDTH:
             sides = _without_empty_columns(sides)
-        if metric == tiles.SQUARED_DISTANCE and (
-            scale * known.norms.max(initial=0) > _SPARSE_MAX_EXPONENT
-        ):
+        is_distance = formula.metric == tiles.SQUARED_DISTANCE
+        if is_distance and formula.steepness * columns.largest_norm > _SPARSE_MAX_EXPONENT:
             purpose = "Measuring distances between sparse rows with unscaled, very large values"
-            sides = [_dense(side, resources, purpose) for side in sides]
+            sides = [densified(side, resources, purpose) for side in sides]
     else:
-        sides[0] = _dense(X, resources, "Predicting from sparse rows")
-    if kernel.name == "cosine":
-        sides = [canonical(unit_rows(side)) for side in sides]
-    points = [known if side is known.rows else PointSet(side, kernel) for side in sides]
-    if kernel.name in ("linear", "cosine") and (Z is not None or X.size < X.shape[0] ** 2):
-        return LinearGram(points[0], points[-1], resources)
-    return CompiledGram(points[0], points[-1], resources)
+        sides[0] = densified(sides[0], resources, "Predicting from sparse rows")
+    points = [columns if side is Z else PointSet(side, formula) for side in sides]
+    for side in points:
+        _check_domain(side)
+    if formula.is_dot_product and (X is not None or Z.size < Z.shape[0] ** 2):
+        return LinearGram(points[0], points[-1], resources, keeps_tiny_values)
+    return CompiledGram(points[0], points[-1], resources, keeps_tiny_values)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer.kernels import tiles
-from mercer.kernels.kernel import Kernel
+from mercer.kernels.formula import Formula
 from mercer.runtime.arrays import Floats, Rows, dense, read_only
 from mercer.runtime.simd import MAX_LANES
 
@@ -26,21 +26,24 @@ def squared_norms(X: Rows) -> Floats:
     return np.einsum("ij,ij->i", X, X)
 
 
+def _divided(X: Rows, sizes: Floats) -> Rows:
+    factors = 1 / np.where(sizes > 1e-300, sizes, 1.0)
+    return sparse.diags_array(factors) @ X if sparse.issparse(X) else X * factors[:, None]
+
+
 def unit_rows(X: Rows) -> Rows:
     """Scale each row to length 1. A zero row stays zero."""
     # Dividing by the largest entry first keeps the squares in range.
-    for size_of in (lambda X: abs(X).max(axis=1), lambda X: np.sqrt(squared_norms(X))):
-        sizes = dense(size_of(X)).ravel()
-        X = sparse.diags_array(1 / np.where(sizes > 1e-300, sizes, 1.0)) @ X
-    return X
+    X = _divided(X, dense(abs(X).max(axis=1)).ravel())
+    return _divided(X, np.sqrt(squared_norms(X)))
 
 
 class PointSet:
-    """Rows made ready for one kernel: a C-contiguous array or canonical CSR, of one float type."""
+    """Rows made ready for one formula: a C-contiguous array or canonical CSR, of one float type."""
 
-    def __init__(self, X: Rows, kernel: Kernel) -> None:
+    def __init__(self, X: Rows, formula: Formula) -> None:
         self.rows = X
-        self.kernel = kernel
+        self.formula = formula
         self.is_sparse = sparse.issparse(X)
         self._arrays: dict[bool, tiles.Points] = {}
 
@@ -50,13 +53,23 @@ class PointSet:
         return squared_norms(self.rows)
 
     @cached_property
+    def largest_norm(self) -> float:
+        """The largest |x|^2."""
+        return float(self.norms.max(initial=0))
+
+    @cached_property
+    def has_negatives(self) -> bool:
+        """Whether any entry is under 0."""
+        return bool((self.rows.data if self.is_sparse else self.rows).min(initial=0) < 0)
+
+    @cached_property
     def prefers_norms(self) -> bool:
         """Whether distances to these points are quicker, and accurate enough, from norms."""
-        metric, profile, gamma, _, _ = self.kernel.formula
-        return (
+        metric, profile, gamma, _, _ = self.formula
+        return metric == tiles.TANIMOTO or (
             (metric, profile) == (tiles.SQUARED_DISTANCE, tiles.DECAY)
             and (self.is_sparse or self.rows.shape[1] >= _NORMS_MIN_WIDTH)
-            and gamma * self.norms.max(initial=0) <= _NORMS_MAX_EXPONENT[self.rows.dtype.itemsize]
+            and gamma * self.largest_norm <= _NORMS_MAX_EXPONENT[self.rows.dtype.itemsize]
         )
 
     @cached_property
@@ -70,13 +83,10 @@ class PointSet:
     def in_float32(self, others: "PointSet") -> "PointSet":
         """Return a float32 copy, less the mean of ``others`` if only differences matter."""
         X = self.rows
-        if self.is_sparse or self.kernel.formula[0] not in (
-            tiles.SQUARED_DISTANCE,
-            tiles.MANHATTAN,
-        ):
-            return PointSet(X.astype(np.float32), self.kernel)
+        if self.is_sparse or self.formula.metric not in (tiles.SQUARED_DISTANCE, tiles.MANHATTAN):
+            return PointSet(X.astype(np.float32), self.formula)
         centre = np.ones(len(others.rows)) @ others.rows / len(others.rows)
-        return PointSet(np.subtract(X, centre, out=np.empty(X.shape, np.float32)), self.kernel)
+        return PointSet(np.subtract(X, centre, out=np.empty(X.shape, np.float32)), self.formula)
 
     def arrays(self, with_norms: bool) -> tiles.Points:
         """Return the arguments of ``tiles.sweep``."""

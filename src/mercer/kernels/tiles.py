@@ -18,22 +18,32 @@ from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.simd import (
     Vector,
     exp2,
+    exponent_of,
     lane_count,
     load,
     magnitude,
+    nearest_whole,
     splat,
     sqrt,
     store,
     sum_of,
 )
 
-DOT, SQUARED_DISTANCE, MANHATTAN, CHI_SQUARED = range(4)
-AFFINE, DECAY, MATERN, POWER, TANH = range(5)
-STORE, MULTIPLY, MULTIPLY_SYMMETRIC = range(3)
+DOT, SQUARED_DISTANCE, MANHATTAN, CHI_SQUARED, TANIMOTO = range(5)
+"""The metrics. TANIMOTO is x.z / (|x|^2 + |z|^2 - x.z), and needs the points' norms."""
+AFFINE, DECAY, MATERN, POWER, TANH, RATIONAL, PERIODIC = range(7)
+"""The profiles, of t = scale * metric + offset: t; exp(-t), without the offset; Matern's function
+of sqrt(t); t^order; tanh(t); (1 + t)^-order; and exp(-order sin^2(pi sqrt(t)))."""
+STORE, ADD, SCALE, MULTIPLY, MULTIPLY_SYMMETRIC = range(5)
 
 TILE_ROWS = 64
 _PIECE_FEATURES = 1024
 _LOG2_E = 1 / math.log(2)
+# Both series are in x^2, with the highest power first: atanh(x) / x, and sin(pi x) / x.
+_ATANH_SERIES = tuple(1 / (2 * k + 1) for k in range(10, -1, -1))
+_SINE_SERIES = tuple(
+    (-1) ** k * math.pi ** (2 * k + 1) / math.factorial(2 * k + 1) for k in range(10, -1, -1)
+)
 
 Formula = tuple[int, int, float, float, float]
 """Metric, profile, and the profile's scale, offset and order."""
@@ -55,12 +65,30 @@ def _add_term(metric: int, total: Vector, x: float, z: Vector) -> Vector:
 
 
 @inlined
-def _apply_profile(formula: Formula, tile: Floats, count: int) -> None:
+def _series(coefficients: tuple[float, ...], x: Vector) -> Vector:
+    square = x * x
+    total = square * coefficients[0] + coefficients[1]
+    for index in range(2, len(coefficients)):
+        total = total * square + coefficients[index]
+    return total * x
+
+
+@inlined
+def _log2_of_one_plus(t: Vector) -> Vector:
+    """From the nearest power of two, p: ln(y / p) = 2 atanh((y - p) / (y + p))."""
+    exponent = exponent_of((t + 1.0) * math.sqrt(2))
+    power = exp2(exponent, 0.0)
+    ratio = (t - (power - 1.0)) / (t + (power + 1.0))
+    return _series(_ATANH_SERIES, ratio) * (2 * _LOG2_E) + exponent
+
+
+@inlined
+def _apply_profile(formula: Formula, floor: float, tile: Floats, count: int) -> None:
     _, profile, scale, offset, order = formula
     lanes = lane_count(tile)
     if profile == DECAY:
         for at in range(0, count * lanes, lanes):
-            store(tile, at, exp2(load(tile, at) * (-scale * _LOG2_E)))
+            store(tile, at, exp2(load(tile, at) * (-scale * _LOG2_E), floor))
         return
     whole_power = int(order) if profile == POWER else 0
     for at in range(0, count * lanes, lanes):
@@ -68,9 +96,16 @@ def _apply_profile(formula: Formula, tile: Floats, count: int) -> None:
         if profile == MATERN:
             radius = min(sqrt(value), 1e4)
             linear, square = order > 1, (order > 2) / 3
-            value = ((radius * square + 1.0 * linear) * radius + 1.0) * exp2(radius * -_LOG2_E)
+            polynomial = (radius * square + 1.0 * linear) * radius + 1.0
+            value = polynomial * exp2(radius * -_LOG2_E, floor)
+        elif profile == RATIONAL:
+            value = exp2(_log2_of_one_plus(value) * -order, floor)
+        elif profile == PERIODIC:
+            periods = sqrt(value)
+            sine = _series(_SINE_SERIES, periods - nearest_whole(periods))
+            value = exp2(sine * sine * (-order * _LOG2_E), floor)
         elif profile == TANH:
-            value = 1.0 - 2.0 / (exp2(min(value * (2 * _LOG2_E), 100.0)) + 1.0)
+            value = 1.0 - 2.0 / (exp2(min(value * (2 * _LOG2_E), 100.0), floor) + 1.0)
         elif profile == POWER and whole_power == order:
             base, value, bits = value, splat(tile, 1.0), whole_power
             while bits:
@@ -224,10 +259,47 @@ def _accumulate(
             sums[target, np.uint64(at + lane)] += tile[np.uint64(spare + lane)]
 
 
+@inlined
+def _write(
+    task: int,
+    weight: float,
+    floor: float,
+    tile: Floats,
+    count: int,
+    matrix: Floats,
+    first: int,
+    left: int,
+    n_lanes: int,
+) -> None:
+    """Put the weighted tile into the matrix, from row ``first`` and column ``left``."""
+    lanes = lane_count(tile)
+    spare, tiny = TILE_ROWS * lanes, exp2(splat(tile, floor), floor)
+    for row in range(count):
+        at = (first + row) * matrix.shape[1] + left
+        value = load(tile, row * lanes) * weight
+        if task != STORE:
+            if n_lanes == lanes:
+                old = load(matrix, at)
+            else:
+                for lane in range(n_lanes):
+                    tile[spare + lane] = matrix[first + row, left + lane]
+                old = load(tile, spare)
+            # The detour by way of tiny rounds a product far below the floor to 0.
+            value = value + old if task == ADD else (value * old + tiny) - tiny
+        if n_lanes == lanes:
+            store(matrix, at, value)
+        else:
+            store(tile, row * lanes, value)
+            for lane in range(n_lanes):
+                matrix[first + row, left + lane] = tile[row * lanes + lane]
+
+
 @compiled
 def sweep(
     task: int,
     formula: Formula,
+    weight: float,
+    floor: float,
     across: Points,
     across_rows: Indices,
     down: Points,
@@ -242,10 +314,11 @@ def sweep(
 ) -> None:
     """Do a task on columns ``start:stop`` of the kernel matrix K(down_rows, across_rows).
 
-    STORE writes them into ``matrix``. MULTIPLY adds those columns of ``matrix @ K`` to ``sums``.
+    STORE writes them, times ``weight``, into ``matrix``; ADD adds them to what is there, and SCALE
+    multiplies that by them. MULTIPLY adds those columns of ``matrix @ K`` to ``sums``.
     MULTIPLY_SYMMETRIC evaluates them down to the diagonal only, and adds the mirror image's share
     as well; it needs ``matrix`` padded with a vector of zeros. ``panel``, ``slots`` and ``tile``
-    are scratch space that starts as zeros.
+    are scratch space that starts as zeros. Exponentials under 2^floor become 0.
     """
     _, columns, starts, width, norms = across
     is_sparse, uses_norms = len(starts) > 0, len(norms) > 0
@@ -275,15 +348,14 @@ def sweep(
             if uses_norms:
                 for row in range(count):
                     both = load(panel, spare) + down[4][down_rows[first + row]]
-                    store(tile, row * lanes, max(both - load(tile, row * lanes) * 2.0, 0.0))
-            _apply_profile(formula, tile, count)
-            if task == STORE:
-                for row in range(count):
-                    if n_lanes == lanes:
-                        store(matrix, (first + row) * matrix.shape[1] + at, load(tile, row * lanes))
+                    dot = load(tile, row * lanes)
+                    if formula[0] == TANIMOTO:  # 0/0 is NaN, which min() drops.
+                        store(tile, row * lanes, min(dot / (both - dot), 1.0))
                     else:
-                        for lane in range(n_lanes):
-                            matrix[first + row, at + lane] = tile[row * lanes + lane]
+                        store(tile, row * lanes, max(both - dot * 2.0, 0.0))
+            _apply_profile(formula, floor, tile, count)
+            if task < MULTIPLY:
+                _write(task, weight, floor, tile, count, matrix, first, at, n_lanes)
                 continue
             _accumulate(tile, count, matrix, first, sums, at, n_lanes)
             if task == MULTIPLY_SYMMETRIC:

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical, gram_operator
-from mercer.kernels.points import PointSet
+from mercer.kernels.operators import canonical
+from mercer.kernels.terms import Basis
 from mercer.model.linear_model import linear_sums
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, Indices, Rows, scatter, with_width
@@ -28,10 +28,8 @@ def members_of_pairs(n_classes: int) -> tuple[Indices, Indices]:
 @lru_cache(16)
 def pairs_by_class(n_classes: int) -> Indices:
     """Return a row for each class: the pairs in which it meets each other one."""
-    table, (first, second) = (
-        np.zeros((n_classes, n_classes - 1), np.int64),
-        members_of_pairs(n_classes),
-    )
+    table = np.zeros((n_classes, n_classes - 1), np.int64)
+    first, second = members_of_pairs(n_classes)
     table[first, second - 1] = table[second, first] = np.arange(len(first))
     return table
 
@@ -57,20 +55,19 @@ class KernelModel(Model):
 
     @property
     def width(self) -> int:
-        is_matrix = self.kernel.name == "precomputed"
-        return self.n_training_rows if is_matrix else self.vectors.shape[1]
+        return self.n_training_rows if self.kernel.is_precomputed else self.vectors.shape[1]
 
     def matched(self, X: Rows) -> tuple[Model, Rows]:
-        if self.kernel.name == "precomputed" and X.shape[1] < self.width:
+        if self.kernel.is_precomputed and X.shape[1] < self.width:
             raise ValueError(f"The kernel has {X.shape[1]} columns, and needs {self.width}.")
-        if X.shape[1] <= self.width or self.kernel.name in ("linear", "precomputed"):
+        if X.shape[1] <= self.width or self.kernel.is_linear or self.kernel.is_precomputed:
             return super().matched(X)
         vectors = sparse.csr_array(self.vectors) if X.shape[1] > 2 * self.width else self.vectors
         return replace(self, vectors=with_width(vectors, X.shape[1])), X
 
     def with_normal(self) -> "KernelModel":
         """Return the model with its ``normal``, if its kernel is linear."""
-        if self.kernel.name != "linear":
+        if not self.kernel.is_linear:
             return self
         normal = np.zeros((len(self.intercept), self.width))
         for scores, run in self._groups():
@@ -78,11 +75,11 @@ class KernelModel(Model):
         return replace(self, normal=normal)
 
     @cached_property
-    def _points(self) -> PointSet:
-        return PointSet(self.vectors, self.kernel)
+    def _basis(self) -> Basis:
+        return self.kernel.basis(self.vectors)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_points"}
+        return {name: value for name, value in vars(self).items() if name != "_basis"}
 
     def _groups(self) -> Iterator[tuple[Indices | slice, slice]]:
         """Yield runs of vectors, each after the scores that its coefficients belong to."""
@@ -105,7 +102,8 @@ class KernelModel(Model):
 
     def _working_width(self, X: Rows) -> float:
         stays_sparse = sparse.issparse(X) and sparse.issparse(self.vectors)
-        return X.nnz / X.shape[0] if stays_sparse else X.shape[1]
+        width = X.nnz / X.shape[0] if stays_sparse else X.shape[1]
+        return width + self._basis.mapped_width if len(self.support) else width
 
     def _pair_sums(self, kernel: Floats) -> Floats:
         """For a few rows, one pass over all classes costs less than a call for each."""
@@ -122,10 +120,10 @@ class KernelModel(Model):
         sums = np.zeros((len(self.intercept), X.shape[0]))
         if not len(self.support):
             return sums
-        if self.kernel.name == "precomputed":
-            gram, columns = gram_operator(self.kernel, X, resources), self.support
+        if self.kernel.is_precomputed:
+            gram, columns = self._basis.gram(X, resources), self.support
         else:
-            gram = gram_operator(self.kernel, canonical(X), resources, self._points)
+            gram = self._basis.gram(canonical(X), resources)
             columns = np.arange(len(self.support))
         if len(self.class_sizes) > 4 and X.shape[0] * self.coef.size < 3e4 * len(self.class_sizes):
             return self._pair_sums(gram.block(gram.everything, columns))

@@ -157,9 +157,8 @@ def _exp2_coefficients(degree: int) -> list[float]:
     return [1.0, *(taylor[:degree] + tail).tolist()]
 
 
-def _emit_exp2(builder: Any, x: Any, lanes: Lanes) -> Any:
-    # Results under 2^floor become 0, early enough that products of them are not denormal.
-    degree, mantissa, floor = (5, 23, -60.0) if lanes.dtype.bitwidth == 32 else (11, 52, -330.0)
+def _emit_exp2(builder: Any, x: Any, floor: Any, lanes: Lanes) -> Any:
+    degree, mantissa = (5, 23) if lanes.dtype.bitwidth == 32 else (11, 52)
     # Adding this leaves round(x) in the low bits.
     rounder = _constant(lanes.floats, 1.5 * 2**mantissa)
     shifted = builder.fadd(x, rounder)
@@ -171,14 +170,34 @@ def _emit_exp2(builder: Any, x: Any, lanes: Lanes) -> Any:
         builder.bitcast(shifted, lanes.integers), _constant(lanes.integers, mantissa)
     )
     result = builder.add(builder.bitcast(power, lanes.integers), exponent)
-    vanishes = builder.fcmp_ordered("<", x, _constant(lanes.floats, floor))
+    vanishes = builder.fcmp_ordered("<", x, floor)
     return builder.select(
         vanishes, _constant(lanes.floats, 0.0), builder.bitcast(result, lanes.floats)
     )
 
 
-exp2 = _unary(_emit_exp2)
-"""2^x to the precision of the type, for x from -inf to 100."""
+@intrinsic
+def exp2(typing_context: Any, x: Any, floor: Any) -> Any:
+    """2^x to the precision of the type, for x up to 100, and 0 for x under ``floor``.
+
+    2^floor must be a normal number of the type.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _emit_exp2(builder, args[0], _as_vector(context, builder, args[1], floor, x), x)
+
+    return x(x, floor), emit
+
+
+def _emit_exponent(builder: Any, x: Any, lanes: Lanes) -> Any:
+    mantissa, bias = (23, 127) if lanes.dtype.bitwidth == 32 else (52, 1023)
+    biased = builder.lshr(builder.bitcast(x, lanes.integers), _constant(lanes.integers, mantissa))
+    return builder.sitofp(builder.sub(biased, _constant(lanes.integers, bias)), lanes.floats)
+
+
+exponent_of = _unary(_emit_exponent)
+"""floor(log2(x)), for a normal x > 0."""
+nearest_whole = _unary(lambda builder, x, lanes: _call_llvm(builder, "rint", x))
 sqrt = _unary(lambda builder, x, lanes: _call_llvm(builder, "sqrt", x))
 magnitude = _unary(lambda builder, x, lanes: _call_llvm(builder, "fabs", x))
 sum_of = _reduction(operator.add)

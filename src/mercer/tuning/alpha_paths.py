@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from mercer.estimators.kernel_choice import named_kernel
+from mercer.estimators.kernel_choice import resolve_kernel
 from mercer.estimators.least_squares import LeastSquaresMachine
 from mercer.estimators.ridge import Ridge, RidgeClassifier
-from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical, gram_operator
-from mercer.kernels.points import PointSet
+from mercer.kernels import Kernel, Linear
+from mercer.kernels.operators import canonical
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
 from mercer.solvers.ridge.path import leave_one_out, ridge_path
@@ -44,17 +43,17 @@ def answers(
     targets = y.reshape(len(y), -1).T
     if classes is not None:
         targets = np.where(y == classes[int(len(classes) == 2) :, None], 1.0, -1.0)
-    rows, kernel = canonical(X[kept]), Kernel("linear")
+    rows = canonical(X[kept])
+    kernel: Kernel = Linear()
     if hasattr(model, "kernel"):
-        shape = model.gamma, model.degree, model.coef0, model.kernel_params
-        kernel = named_kernel(model.kernel, *shape, rows, weights[kept])
-    system = gram_operator(kernel, rows, resources), targets[:, kept], weights[kept], alphas
+        kernel = resolve_kernel(model, rows, weights[kept])
+    system = kernel.gram(rows, resources), targets[:, kept], weights[kept], alphas
     if X_test is None:
         scores, is_solved = np.zeros((len(alphas), *targets.shape)), np.ones(len(alphas), bool)
         scores[:, :, kept] = leave_one_out(*system, model.fit_intercept)
     else:
         coef, intercept, is_solved = ridge_path(*system, model.fit_intercept)
-        cross = gram_operator(kernel, canonical(X_test), resources, PointSet(rows, kernel))
+        cross = kernel.basis(rows).gram(canonical(X_test), resources)
         sums = cross.matvec(
             coef.reshape(-1, rows.shape[0]), cross.everything, np.arange(rows.shape[0])
         )

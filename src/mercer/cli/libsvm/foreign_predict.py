@@ -95,7 +95,7 @@ def svm_predict(words: list[str]) -> None:
         flags.tell("Model supports probability estimates, but disabled in prediction.")
     if flags["b"] and foreign.kind.endswith("svr"):
         flags.tell(LAPLACE_LINES.format(f"{foreign.extras['probA'][0]:g}"))
-    _predict(foreign, flags, int(foreign.model.kernel.name == "precomputed"), " (classification)")
+    _predict(foreign, flags, int(foreign.model.kernel.is_precomputed), " (classification)")
 
 
 def liblinear_predict(words: list[str]) -> None:

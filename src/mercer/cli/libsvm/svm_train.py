@@ -26,6 +26,7 @@ from mercer.io.exports.libsvm_model import KERNELS, SVM_TYPES, write_libsvm_mode
 from mercer.io.files import check_destination
 from mercer.io.tables.libsvm_text import Lines, quickest_form, read_libsvm
 from mercer.kernels.kernel import Kernel
+from mercer.kernels.names import kernel_named
 from mercer.model.kernel_model import pairs_by_class
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Rows, dense
@@ -89,7 +90,7 @@ def _fit(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> _Fit:
         training.y = labels.searchsorted(y)
         training.weights = weights[training.y]
     with computing():
-        setup = KernelSetup.of(training, kernel.name == "precomputed", lambda *_: kernel)
+        setup = KernelSetup.of(training, kernel.is_precomputed, lambda *_: kernel)
         if labels is not None:
             ranks = np.random.RandomState(0).random_sample(len(y)) if flags["b"] else None
             pairs = fit_pairs(training, setup, labels, C, nu * (kind == "nu_svc"), tol, ranks)
@@ -183,7 +184,8 @@ def svm_train(words: list[str]) -> None:
         check_destination(output, data)
     lines, kind, is_matrix = read_libsvm(data), SVM_TYPES[flags["s"]], flags["t"] == 4
     gamma, y = flags["g"] or 1 / max(1, lines.rows.shape[1] - 1), lines.labels
-    kernel = Kernel(list(KERNELS.values())[flags["t"]], gamma, float(flags["d"]), flags["r"])
+    name = list(KERNELS.values())[flags["t"]].name
+    kernel = kernel_named(name, gamma=gamma, degree=float(flags["d"]), coef0=flags["r"])
     X, serials = (
         _precomputed(lines)
         if is_matrix

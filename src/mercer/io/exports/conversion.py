@@ -40,9 +40,9 @@ def to_estimator(foreign: ForeignModel) -> Any:
     model, link = foreign.model, foreign.link
     estimator: Any
     if isinstance(model, KernelModel):
-        kernel = model.kernel
-        shape = {"gamma": kernel.gamma, "degree": int(kernel.degree), "coef0": kernel.coef0}
-        estimator = _SVM_CLASSES[foreign.kind](kernel=kernel.name, **shape)
+        shape = {"gamma": 1.0, "degree": 3} | (model.kernel.named_parameters or {})
+        shape["degree"] = int(shape["degree"])
+        estimator = _SVM_CLASSES[foreign.kind](kernel=model.kernel.name, **shape)
         if link is not None:
             estimator.set_params(probability=link.has_probabilities, break_ties=False)
             estimator._support_sizes = np.array(model.class_sizes, np.int32)
@@ -87,8 +87,9 @@ def to_libsvm(estimator: Any, preparation: Preparation | None) -> ForeignModel:
     name, model = "LIBSVM", estimator.model_
     if not isinstance(model, KernelModel):
         _refuse(name, f"{type(estimator).__name__}, a linear model", "Use LIBLINEAR's format")
-    if model.kernel.name not in KERNELS.values() or model.kernel.degree % 1:
-        _refuse(name, f"kernel={model.kernel.name!r} of this kind")
+    kernel, shape = model.kernel, model.kernel.named_parameters
+    if type(kernel) not in KERNELS.values() or shape is None or shape.get("degree", 0) % 1:
+        _refuse(name, f"kernel={kernel.name if shape else kernel!r} of this kind")
     _check_plain(name, preparation)
     for scaling in (preparation.features, preparation.targets) if preparation else ():
         if scaling is not None and (scaling.centre.any() or (scaling.factor != 1).any()):

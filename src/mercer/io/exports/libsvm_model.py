@@ -6,29 +6,24 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from mercer import kernels
 from mercer.io.exports.foreign import ForeignModel, Header, header_text
 from mercer.io.files import FilePath, reading, writing
 from mercer.io.tables.libsvm_text import formatted, joined, parse_chunks, quickest_form
-from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical
 from mercer.model.kernel_model import KernelModel, pairs_by_class
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices
 
 SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
-KERNELS = {
-    "linear": "linear",
-    "polynomial": "poly",
-    "rbf": "rbf",
-    "sigmoid": "sigmoid",
-    "precomputed": "precomputed",
+KERNELS: dict[str, type[kernels.Kernel]] = {
+    "linear": kernels.Linear,
+    "polynomial": kernels.Polynomial,
+    "rbf": kernels.RBF,
+    "sigmoid": kernels.Sigmoid,
+    "precomputed": kernels.Precomputed,
 }
-"""The file's names for the kernels, in the order of -t, and Mercer's."""
-_PARAMETERS = {
-    "poly": ("degree", "gamma", "coef0"),
-    "rbf": ("gamma",),
-    "sigmoid": ("gamma", "coef0"),
-}
+"""The file's words for the kernels, in the order of -t."""
 _EXTRAS = {"probA": 1, "prob_density_marks": 10}
 _LARGEST_NORMAL = 2**25
 
@@ -57,7 +52,7 @@ def _regrouped(
         model,
         coef=np.hstack(coef) + 0.0,
         intercept=model.intercept[sources] * signs + 0.0,
-        vectors=model.vectors if model.kernel.name == "precomputed" else model.vectors[taken],
+        vectors=model.vectors if model.kernel.is_precomputed else model.vectors[taken],
         support=model.support[taken],
         class_sizes=tuple(map(len, columns)),
         normal=None,
@@ -71,10 +66,8 @@ def read_libsvm_model(path: FilePath, first_index: int | None = None) -> Foreign
     """Read a model. Its first column is index 1, or 0 if any support vector has that index."""
     with reading(path) as stream:
         header = Header(stream, path, "SV")
-        kind, name = (
-            header.word("svm_type", SVM_TYPES),
-            KERNELS[header.word("kernel_type", KERNELS)],
-        )
+        kind = header.word("svm_type", SVM_TYPES)
+        kernel_class = KERNELS[header.word("kernel_type", KERNELS)]
         labels, file_order = header.labels() if kind.endswith("svc") else (None, np.arange(2))
         n_classes, n_vectors = len(file_order), int(header.integers("total_sv")[0])
         intercept = -header.numbers("rho", math.comb(n_classes, 2))
@@ -83,11 +76,12 @@ def read_libsvm_model(path: FilePath, first_index: int | None = None) -> Foreign
         header.check_ending()
     if len(lines.labels) != n_vectors:
         raise header.fault(f"it claims {n_vectors:,} support vectors and has {len(lines.labels):,}")
-    shape = {key: float(header.numbers(key)[0]) for key in _PARAMETERS.get(name, ())}
+    shape = {key: float(header.numbers(key)[0]) for key in kernel_class.takes}
     if shape.get("gamma", 0) < 0 or not 0 <= shape.get("degree", 0) < 2**31:
         raise header.fault("gamma or degree is out of range")
     support, n_rows, vectors = np.arange(n_vectors), n_vectors, np.empty((0, 0))
-    if name == "precomputed":
+    kernel = kernel_class(**shape)
+    if kernel.is_precomputed:
         serials = lines.rows[:, [0]].toarray().ravel()
         if ((serials < 1) | (serials >= 2**31) | (serials % 1 != 0)).any():
             raise header.fault("a support vector of a precomputed kernel must be 0:serial")
@@ -99,7 +93,7 @@ def read_libsvm_model(path: FilePath, first_index: int | None = None) -> Foreign
     if sizes and sum(sizes) != n_vectors:
         raise header.fault("nr_sv does not add up to total_sv")
     coef, link, extras = np.ascontiguousarray(lines.leading.T), None, {}
-    model = KernelModel(coef, intercept, Kernel(name, **shape), vectors, support, n_rows, sizes)  # type: ignore[arg-type]
+    model = KernelModel(coef, intercept, kernel, vectors, support, n_rows, sizes)
     if labels is None:
         extras = {key: header.numbers(key, size) for key, size in _EXTRAS.items() if key in header}
     else:
@@ -108,7 +102,7 @@ def read_libsvm_model(path: FilePath, first_index: int | None = None) -> Foreign
             sigmoids = -np.column_stack([header.numbers(f"prob{k}", len(intercept)) for k in "AB"])
         model, sigmoids = _regrouped(model, sigmoids, np.argsort(file_order))
         link = Link("one_vs_one", np.ones(n_classes, bool), sigmoids, tuple(file_order.tolist()))
-    if name == "linear" and len(intercept) * max(vectors.shape) <= _LARGEST_NORMAL:
+    if kernel.is_linear and len(intercept) * max(vectors.shape) <= _LARGEST_NORMAL:
         model = model.with_normal()
     return ForeignModel(kind, model, labels, link, extras, int(first_index != 0))
 
@@ -118,8 +112,8 @@ def write_libsvm_model(foreign: ForeignModel, path: FilePath) -> None:
     model, link, kernel = foreign.model, foreign.link, foreign.model.kernel
     fields = {
         "svm_type": foreign.kind,
-        "kernel_type": next(word for word, name in KERNELS.items() if name == kernel.name),
-        **{key: getattr(kernel, key) for key in _PARAMETERS.get(kernel.name, ())},
+        "kernel_type": next(word for word, cls in KERNELS.items() if cls is type(kernel)),
+        **(kernel.named_parameters or {}),
     }
     tail = dict(foreign.extras)
     if link is not None and foreign.labels is not None:
@@ -131,7 +125,7 @@ def write_libsvm_model(foreign: ForeignModel, path: FilePath) -> None:
         tail["nr_sv"] = np.array(model.class_sizes)
     fields |= {"nr_class": len(model.coef) + 1, "total_sv": len(model.support)}
     vectors, first_index = model.vectors, foreign.first_index
-    if kernel.name == "precomputed":
+    if kernel.is_precomputed:
         vectors, first_index = sparse.csr_array(model.support[:, None] + 1.0), 0
     with writing(path) as stream:
         stream.write(header_text(fields | {"rho": 0.0 - model.intercept} | tail, "SV"))

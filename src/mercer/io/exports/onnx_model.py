@@ -46,12 +46,12 @@ def _scores(graph: Graph, model: Any, X: str) -> str:
     if isinstance(model, KernelModel) and not len(model.support):
         coef = np.zeros((len(model.intercept), model.width))
     elif isinstance(model, KernelModel) and coef is None:
-        if model.kernel.function is not None:
+        if model.kernel.is_function:
             raise ValueError("The ONNX graph cannot hold a callable kernel.")
         if len(model.support) * (model.vectors.shape[1] + len(model.intercept)) > _MOST_NUMBERS:
             _refuse("more than 2 GB of dense support vectors and coefficients")
         coef = model.coef_by_score()
-        if model.kernel.name == "precomputed":
+        if model.kernel.is_precomputed:
             X = graph("Gather", X, model.support, axis=1)
         else:
             X = kernel_matrix(graph, model.kernel, X, dense(model.vectors))

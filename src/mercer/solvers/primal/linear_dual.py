@@ -7,9 +7,9 @@ and coordinate descent slow, while the kernel matrix is small.
 import numpy as np
 from scipy import sparse
 
+from mercer.kernels import Linear
 from mercer.kernels.gram import ShiftedGram
-from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical, gram_operator
+from mercer.kernels.operators import canonical
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
@@ -51,7 +51,7 @@ class LinearDual:
             stack = sparse.vstack if sparse.issparse(X) else np.vstack
             X = stack([X, 0 * X[[0, 0]]])
             beta = np.append(beta, [-beta.sum()] * 2)
-        gram = ShiftedGram(gram_operator(Kernel("linear"), canonical(X), resources), shifts)
+        gram = ShiftedGram(Linear().gram(canonical(X), resources), shifts)
         self._solver = BlockSMO(gram, monitor.for_subtask())
         self._problem = problem
         self._guess = beta

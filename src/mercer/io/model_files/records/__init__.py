@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mercer.estimators.sklearn_kernels import from_sklearn
 from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import EstimatorRecord, Record, Stored
 from mercer.io.model_files.records import estimators, kernels, models, tables, tuning
@@ -17,6 +18,7 @@ _FROM_FORMAT_1: dict[str, Upgrade] = {
 
 def to_stored(value: Any) -> Stored:
     """Return an object's record, or refuse one that has none."""
+    value = from_sklearn(value) or value
     record = _BY_CLASS.get(type(value))
     if record is not None:
         return Stored(record.name, record.fields_of(value))

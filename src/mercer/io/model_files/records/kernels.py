@@ -1,23 +1,48 @@
-"""The records of kernels."""
+"""The records of kernels and their row maps. Their constructors check their parameters."""
 
+from mercer import kernels
 from mercer.io.model_files.checks import need
-from mercer.io.model_files.migration import Upgrade, changed
-from mercer.io.model_files.record import Record, ValueRecord
-from mercer.kernels.kernel import KERNEL_NAMES, Kernel
+from mercer.io.model_files.migration import Upgrade
+from mercer.io.model_files.record import Record, Stored, ValueRecord
+from mercer.kernels import row_maps
+from mercer.kernels.names import KERNEL_NAMES, kernel_named
 
-
-def _check_kernel(kernel: Kernel) -> None:
-    need(kernel.name in KERNEL_NAMES and 0 <= kernel.degree < 2**31, "kernel parameters")
-
+_STATIONARY = ("columns", "length_scale", "length_scale_bounds")
 
 RECORDS: list[Record] = [
+    ValueRecord("RBF", kernels.RBF, (*_STATIONARY, "gamma")),
+    ValueRecord("Matern", kernels.Matern, (*_STATIONARY, "gamma", "nu")),
+    ValueRecord("Laplacian", kernels.Laplacian, (*_STATIONARY, "gamma")),
     ValueRecord(
-        "Kernel",
-        Kernel,
-        ("name", "gamma", "degree", "coef0", "nu"),
-        left_out=("function",),
-        check=_check_kernel,
+        "RationalQuadratic", kernels.RationalQuadratic, (*_STATIONARY, "alpha", "alpha_bounds")
     ),
+    ValueRecord("Periodic", kernels.Periodic, (*_STATIONARY, "periodicity", "periodicity_bounds")),
+    ValueRecord("Linear", kernels.Linear, ("columns",)),
+    ValueRecord("Cosine", kernels.Cosine, ("columns",)),
+    ValueRecord("Polynomial", kernels.Polynomial, ("columns", "degree", "gamma", "coef0")),
+    ValueRecord("Sigmoid", kernels.Sigmoid, ("columns", "gamma", "coef0")),
+    ValueRecord("Chi2", kernels.Chi2, ("columns", "gamma")),
+    ValueRecord("AdditiveChi2", kernels.AdditiveChi2, ("columns",)),
+    ValueRecord("Tanimoto", kernels.Tanimoto, ("columns",)),
+    ValueRecord("Precomputed", kernels.Precomputed, ()),
+    ValueRecord("Constant", kernels.Constant, ("constant_value", "constant_value_bounds")),
+    ValueRecord("White", kernels.White, ("noise_level", "noise_level_bounds")),
+    ValueRecord("Sum", kernels.Sum, ("k1", "k2")),
+    ValueRecord("Product", kernels.Product, ("k1", "k2")),
+    ValueRecord("Mapped", kernels.Mapped, ("kernel", "row_map")),
+    ValueRecord("Columns", row_maps.Columns, ("columns",)),
+    ValueRecord("LengthScales", row_maps.LengthScales, ("length_scale",)),
+    ValueRecord("UnitRows", row_maps.UnitRows, ()),
 ]
 
-FROM_FORMAT_1: dict[str, Upgrade] = {"Kernel": changed(dropped=["function"])}
+
+def _from_name(old: Stored) -> Stored:
+    """Format 1 held a name, and a gamma, degree, coef0 and nu whether or not it had a use."""
+    need(old.fields["name"] in KERNEL_NAMES, "name")
+    numbers = {key: old.fields[key] for key in ("gamma", "degree", "coef0", "nu")}
+    kernel = kernel_named(old.fields["name"], **numbers)
+    record = next(record for record in RECORDS if record.cls is type(kernel))
+    return Stored(record.name, record.fields_of(kernel))
+
+
+FROM_FORMAT_1: dict[str, Upgrade] = {"Kernel": _from_name}

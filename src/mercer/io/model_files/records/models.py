@@ -38,7 +38,7 @@ def _check_kernel_model(model: KernelModel) -> None:
     if sizes:
         need(sum(sizes) == len(support) and min(sizes) >= 0, "class sizes")
         need(math.comb(len(sizes), 2) == n_scores, "class sizes")
-    if model.kernel.name != "precomputed":
+    if not model.kernel.is_precomputed:
         vectors = model.vectors
         need(vectors.shape == (len(support), model.width), "vectors")
         need(vectors.dtype == np.float64, "vectors")

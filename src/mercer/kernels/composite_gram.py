@@ -1,0 +1,175 @@
+"""The Gram operators of sums and products of kernels, and of their constant and white terms."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mercer.kernels.gram import BLOCK_ROWS, Gram
+from mercer.runtime.arrays import Floats, Indices, spans
+from mercer.runtime.resources import Resources
+
+_STRIPS_AT_ONCE = 16
+
+
+class ConstantGram(Gram):
+    """K = 1."""
+
+    entry_ns = 0.1
+
+    def __init__(self, shape: tuple[int, int], resources: Resources) -> None:
+        self.shape, self.resources = shape, resources
+
+    @property
+    def product_ns(self) -> float:
+        return 0.0
+
+    @property
+    def float32_error(self) -> float:
+        return 1e-7
+
+    def _compute_diagonal(self) -> Floats:
+        return np.ones(self.shape[0])
+
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        out.fill(1)
+
+    def add_to(self, out: Floats, rows: Indices, columns: Indices, weight: float) -> None:
+        out += weight
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        return np.repeat(weights.sum(axis=1, keepdims=True, dtype=np.float64), len(rows), axis=1)
+
+
+class DiagonalGram(ConstantGram):
+    """The diagonal of a square operator, with zeros elsewhere."""
+
+    def __init__(self, whole: Gram) -> None:
+        super().__init__(whole.shape, whole.resources)
+        self._whole = whole
+
+    def _compute_diagonal(self) -> Floats:
+        return self._whole.diagonal
+
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        out.fill(0)
+        self.add_to(out, rows, columns, 1.0)
+
+    def add_to(self, out: Floats, rows: Indices, columns: Indices, weight: float) -> None:
+        np.add(out, weight * self.diagonal[rows, None], out=out, where=rows[:, None] == columns)
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        by_point = np.array([np.bincount(columns, row, self.shape[1]) for row in weights])
+        return by_point.take(rows, axis=1) * self.diagonal[rows]
+
+
+class _CompositeGram(Gram):
+    """Costs what its parts cost together."""
+
+    def __init__(self, grams: list[Gram]) -> None:
+        self._grams = grams
+        self.shape, self.resources = grams[0].shape, grams[0].resources
+        self.entry_ns = sum(gram.entry_ns for gram in grams)
+        float32_ns = sum(gram.entry_ns / gram.float32_speedup for gram in grams)
+        self.float32_speedup = self.entry_ns / float32_ns
+
+
+class SumGram(_CompositeGram):
+    """A sum of operators, each with a weight."""
+
+    def __init__(self, parts: list[tuple[float, Gram]]) -> None:
+        super().__init__([gram for _, gram in parts])
+        self._parts = parts
+
+    @property
+    def product_ns(self) -> float:
+        return sum(gram.product_ns for gram in self._grams)
+
+    @property
+    def float32_error(self) -> float:
+        top = np.abs(self.diagonal).max()
+        if not 1e-12 < top < 1e12:
+            return math.inf
+        errors = [
+            gram.float32_error * weight * np.abs(gram.diagonal).max()
+            for weight, gram in self._parts
+        ]
+        return float(sum(errors) / top) if all(map(math.isfinite, errors)) else math.inf
+
+    def _compute_diagonal(self) -> Floats:
+        return np.sum([weight * gram.diagonal for weight, gram in self._parts], axis=0)
+
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        (weight, first), *others = self._parts
+        first.fill_scaled(out, rows, columns, weight)
+        for weight, gram in others:
+            gram.add_to(out, rows, columns, weight)
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        sums = np.zeros((len(weights), len(rows)))
+        for weight, gram in self._parts:
+            sums += weight * gram.matvec(weights, rows, columns, dtype)
+        return sums
+
+
+class ProductGram(_CompositeGram):
+    """The product of operators, entry by entry. Its products with vectors go a block at a time."""
+
+    def __init__(self, grams: list[Gram], is_square: bool) -> None:
+        super().__init__(grams)
+        self._is_square = is_square
+
+    @property
+    def float32_error(self) -> float:
+        top = np.abs(self.diagonal).max()
+        if not 1e-12 < top < 1e12:
+            return math.inf
+        return sum(gram.float32_error for gram in self._grams)
+
+    def _compute_diagonal(self) -> Floats:
+        return np.prod([gram.diagonal for gram in self._grams], axis=0)
+
+    def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
+        self.fill_scaled(out, rows, columns, 1.0)
+
+    def fill_scaled(self, out: Floats, rows: Indices, columns: Indices, weight: float) -> None:
+        first, *others = self._grams
+        first.fill_scaled(out, rows, columns, weight)
+        for gram in others:
+            gram.multiply_into(out, rows, columns)
+
+    def matvec(
+        self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
+    ) -> Floats:
+        weights = weights.astype(dtype, copy=False)
+        is_symmetric = self._is_square and rows is columns
+
+        def multiply(strip: slice) -> tuple[Floats, Floats]:
+            """Return the sums of a strip of rows, and what its mirror image adds above it."""
+            height = strip.stop - strip.start
+            own = np.zeros((len(weights), height))
+            mirrored = np.zeros((len(weights), strip.start if is_symmetric else 0))
+            parts = list(spans(len(columns), BLOCK_ROWS**2 // height))
+            if is_symmetric:
+                parts = [*spans(strip.start, BLOCK_ROWS**2 // height), strip]
+            for part in parts:
+                block = np.empty((height, part.stop - part.start), dtype)
+                self.fill(block, rows[strip], columns[part])
+                own += weights[:, part] @ block.T
+                if is_symmetric and part != strip:
+                    mirrored[:, part] = weights[:, strip] @ block
+            return own, mirrored
+
+        sums, strips = np.zeros((len(weights), len(rows))), list(spans(len(rows), BLOCK_ROWS))
+        for wave in spans(len(strips), max(_STRIPS_AT_ONCE, self.resources.n_threads)):
+            shares = self.resources.map(multiply, strips[wave])
+            for strip, (own, mirrored) in zip(strips[wave], shares, strict=True):
+                sums[:, strip] += own
+                sums[:, : mirrored.shape[1]] += mirrored
+        return sums

@@ -1,0 +1,61 @@
+"""Kernels whose values the user supplies: as a matrix, or as a function."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mercer.kernels.callable_gram import CallableGram
+from mercer.kernels.gram import Gram
+from mercer.kernels.kernel import Kernel
+from mercer.kernels.operators import densified
+from mercer.kernels.stored_gram import MatrixGram
+from mercer.kernels.terms import Basis, Term
+from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.resources import Resources
+
+
+class _Given(Kernel):
+    def terms(self) -> list[Term]:
+        raise ValueError(f"{self!r} has no formula.")
+
+    def gram(self, X: Rows, resources: Resources) -> Gram:
+        return self.basis(X).gram(X, resources)
+
+
+class _MatrixBasis(Basis):
+    def gram(self, X: Rows, resources: Resources) -> Gram:
+        return MatrixGram(densified(X, resources, "A sparse precomputed kernel"), resources)
+
+
+class Precomputed(_Given):
+    """Each row of the data holds its kernel values with all the training rows, in any type."""
+
+    name = "precomputed"
+    is_precomputed = True
+
+    @property
+    def named_parameters(self) -> dict[str, float]:
+        return {}
+
+    def basis(self, Z: Rows, keeps_tiny_values: bool = True) -> Basis:
+        return _MatrixBasis()
+
+
+@dataclass
+class _FunctionBasis(Basis):
+    function: Callable[[Rows, Rows], Floats]
+    Z: Rows
+
+    def gram(self, X: Rows, resources: Resources) -> Gram:
+        return CallableGram(self.function, X, self.Z, resources)
+
+
+@dataclass(eq=False, repr=False)
+class Function(_Given):
+    """A function of two matrices that returns the kernel between their rows."""
+
+    function: Callable[[Rows, Rows], Floats]
+
+    is_function = True
+
+    def basis(self, Z: Rows, keeps_tiny_values: bool = True) -> Basis:
+        return _FunctionBasis(self.function, Z)
