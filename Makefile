@@ -3,13 +3,13 @@ BIN := .venv/bin
 
 .PHONY: demo test docs bench
 
-demo: .venv/core.stamp .venv/compiled.stamp
+demo: .venv/core.stamp
 	$(BIN)/python examples/diabetes_table.py demo/diabetes.csv
 	$(BIN)/mercer fit demo/diabetes.csv --target progression -o demo/diabetes.mercer --report demo/diabetes.html
 	$(BIN)/mercer predict demo/diabetes.mercer demo/diabetes.csv --interval 0.9 -o demo/predictions.csv
 	@head -4 demo/predictions.csv
 
-test: .venv/dev.stamp .venv/compiled.stamp
+test: .venv/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -20,7 +20,7 @@ test: .venv/dev.stamp .venv/compiled.stamp
 docs: .venv/dev.stamp
 	$(BIN)/zensical build --strict
 
-bench: .venv/bench.stamp .venv/compiled.stamp
+bench: .venv/bench.stamp
 	$(BIN)/python -m benchmarks $(or $(DATA),$(error Say where the data are: make bench DATA=folder)) $(ARGS)
 
 $(BIN)/pip:
@@ -32,9 +32,4 @@ $(BIN)/pip:
 
 .venv/dev.stamp .venv/bench.stamp: .venv/%.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[$*]"
-	touch $@
-
-# Numba's cache notices edits to a function's own file only.
-.venv/compiled.stamp: $(shell grep -rlE "@inlined|import numba|from numba" src --include=*.py) | $(BIN)/pip
-	find src -name '*.nb[ic]' -delete
 	touch $@

@@ -1,9 +1,13 @@
 """The one way in which Mercer compiles a function."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
+
+from mercer.runtime import simd
+from mercer.runtime.code_cache import CodeCache, source_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -12,12 +16,18 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def compiled(function: Function) -> Function:
     """Compile on first use and cache on disk. The result runs without the GIL."""
-    try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # Neither the installation nor the user's cache folder is writable.
-        return numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    # Without its sources, or without a folder that can be written, it is compiled in each process.
+    with suppress(OSError, RuntimeError):
+        source_digest(function)
+        # Any function may use the vectors' operators, which have no names to be found by.
+        common = source_digest(compiled) + source_digest(simd)
+        dispatcher._cache = CodeCache(function, common)
+    return dispatcher
 
 
 def inlined(function: Function) -> Function:
     """Mark a helper of compiled functions. It is merged into them, and cached with them."""
+    with suppress(OSError):
+        source_digest(function)
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)

@@ -1,0 +1,132 @@
+"""Compiled code on disk: it is used when it is right, and only then."""
+
+import errno
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from numba import config
+
+import mercer
+from mercer.runtime import code_cache
+
+SOURCES = {
+    "constants": "OFFSET = 10\nUNUSED = 0\n",
+    "helper": """
+from mercer.runtime.jit import inlined
+@inlined
+def scaled(x):
+    return 2 * x
+""",
+    "main": """
+from mercer import example_helper
+from mercer.example_constants import OFFSET
+from mercer.runtime.jit import compiled
+@compiled
+def answer(x):
+    return example_helper.scaled(x) + OFFSET
+""",
+}
+
+
+@pytest.fixture
+def start(tmp_path, monkeypatch):
+    """Imports the modules afresh, as a new process would: the answer, and whether it compiled."""
+    monkeypatch.setattr(mercer, "__path__", [*mercer.__path__, str(tmp_path)])
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(config, "CACHE_DIR", "")
+    for name, source in SOURCES.items():
+        (tmp_path / f"example_{name}.py").write_text(source)
+
+    def forget():
+        for name in SOURCES:
+            sys.modules.pop(f"mercer.example_{name}", None)
+            vars(mercer).pop(f"example_{name}", None)
+        code_cache._file_digest.cache_clear()
+
+    def start(meanwhile=lambda: None):
+        forget()
+        function = importlib.import_module("mercer.example_main").answer
+        meanwhile()
+        return function(1), not function.stats.cache_hits
+
+    yield start
+    forget()
+
+
+def edit(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_code_is_compiled_again_when_what_it_is_made_from_changes(start, tmp_path):
+    assert start() == (12, True)
+    edit(tmp_path / "example_constants.py", "UNUSED = 0", "UNUSED = 1")
+    assert start() == (12, False)
+    edit(tmp_path / "example_constants.py", "10", "20")
+    assert start() == (22, True)
+    edit(tmp_path / "example_helper.py", "2 *", "3 *")
+    assert start() == (23, True)
+    assert len(list(tmp_path.rglob("*.nbc"))) == 1
+
+
+def test_an_upgrade_under_a_running_process_leaves_no_stale_code(start, tmp_path):
+    assert start(lambda: edit(tmp_path / "example_helper.py", "2 *", "3 *")) == (12, True)
+    assert start() == (13, True)
+
+
+def test_a_damaged_file_is_replaced(start, tmp_path):
+    start()
+    (path,) = tmp_path.rglob("*.nbc")
+    data = path.read_bytes()
+    for content in (b"", data[:1000], data[:1000] + bytes(500) + data[1500:]):
+        path.write_bytes(content)
+        assert start() == (12, True)
+    assert start() == (12, False)
+
+
+def test_a_full_disk_only_costs_the_cache(start, monkeypatch):
+    def full(path, data):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", full)
+        assert start() == (12, True)
+    assert start() == (12, True)
+
+
+VECTORS = """
+import numpy as np
+from mercer.runtime.jit import compiled
+from mercer.runtime.simd import load, max_of
+@compiled
+def largest(x):
+    return max_of(load(x, 0) + 1.0)
+print(largest(np.ones(64)), len(largest.stats.cache_hits))
+"""
+
+
+def test_each_cpu_has_its_own_code_and_a_change_to_the_vectors_reaches_it(tmp_path):
+    package = tmp_path / "mercer"
+    shutil.copytree(Path(mercer.__file__).parent / "runtime", package / "runtime")
+    (package / "__init__.py").touch()
+    (package / "example.py").write_text(VECTORS)
+
+    def outputs(*cpus):
+        environment = os.environ | {"PYTHONPATH": str(tmp_path), "NUMBA_CACHE_DIR": ""}
+        command = [sys.executable, "-c", "import mercer.example"]
+        processes = [
+            subprocess.Popen(command, env=environment | cpu, stdout=subprocess.PIPE, text=True)
+            for cpu in cpus
+        ]
+        return [process.communicate()[0].strip() for process in processes]
+
+    own, plain = {}, {"NUMBA_CPU_NAME": "generic"}
+    assert outputs(own, plain) == ["2.0 0", "2.0 0"]
+    assert outputs(own, plain) == ["2.0 1", "2.0 1"]
+    edit(package / "runtime" / "simd.py", "b: builder.fadd(", "b: builder.fsub(")
+    assert outputs(own) == ["0.0 0"]
