@@ -4,7 +4,9 @@ import sys
 import time
 from contextlib import suppress
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -12,21 +14,54 @@ MEGABYTE = 2**20
 SMALLEST_BUDGET = 16 * MEGABYTE
 
 _CGROUP = Path("/sys/fs/cgroup")
-# The limit, the usage, and the part of the usage that is only file cache: cgroup v2, then v1.
-_CGROUP_FILES = (
-    ("memory.max", "memory.current", "inactive_file"),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file"),
+_MEMBERSHIPS = Path("/proc/self/cgroup")
+
+
+class _Hierarchy(NamedTuple):
+    """The names in one version of Linux's control groups."""
+
+    controller: str
+    limits: tuple[str, ...]
+    usage: str
+    file_cache: str
+    """The entry of memory.stat for the part of the usage that can be reclaimed."""
+
+
+_HIERARCHIES = (
+    _Hierarchy("", ("memory.max", "memory.high"), "memory.current", "inactive_file"),
+    _Hierarchy(
+        "memory", ("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_inactive_file"
+    ),
 )
 
 
+def _own_cgroups(controller: str) -> list[Path]:
+    """Return the folders of this process's group and of its ancestors, whose limits bind it too."""
+    group = Path()
+    with suppress(OSError):
+        for line in _MEMBERSHIPS.read_text(errors="surrogateescape").splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                group = Path(path.lstrip("/"))
+    return [_CGROUP / controller / each for each in (group, *group.parents)]
+
+
+def _room_in(folder: Path, limit: int, hierarchy: _Hierarchy) -> int:
+    usage = int((folder / hierarchy.usage).read_text())
+    stats = (folder / "memory.stat").read_text().split()
+    return limit - usage + int(stats[stats.index(hierarchy.file_cache) + 1])
+
+
 def free_memory() -> int:
-    """Return the bytes that this process could still use, within its container's limit."""
-    free = psutil.virtual_memory().available
-    for limit, usage, reclaimable in _CGROUP_FILES:
-        with suppress(OSError, ValueError):  # No such cgroup, or its limit is "max".
-            room = int((_CGROUP / limit).read_text()) - int((_CGROUP / usage).read_text())
-            stats = (_CGROUP / limit).with_name("memory.stat").read_text().split()
-            free = min(free, room + int(stats[stats.index(reclaimable) + 1]))
+    """Return the bytes that this process could still use, within its container's or job's limit."""
+    machine = psutil.virtual_memory()
+    free = machine.available
+    for hierarchy in _HIERARCHIES:
+        for folder, name in product(_own_cgroups(hierarchy.controller), hierarchy.limits):
+            with suppress(OSError, ValueError):  # No such group, or its limit is "max".
+                limit = int((folder / name).read_text())
+                if limit < machine.total:
+                    free = min(free, _room_in(folder, limit, hierarchy))
     with suppress(KeyError, AttributeError, TypeError, ValueError):  # No Dask worker with a limit.
         worker = sys.modules["distributed"].get_worker()
         room = worker.memory_manager.memory_limit - psutil.Process().memory_info().rss
@@ -50,7 +85,10 @@ def memory_budget(cache_size: float | None) -> int:
 
 def check_room(n_bytes: float, purpose: str) -> None:
     """Refuse work that would take more than the free memory."""
-    if n_bytes > SMALLEST_BUDGET and n_bytes > (free := 2 * memory_budget(None)):
+    if n_bytes <= SMALLEST_BUDGET:
+        return
+    free = 2 * memory_budget(None)
+    if n_bytes > free:
         raise MemoryError(
             f"{purpose} needs over {int(n_bytes) // MEGABYTE:,} MB, and {free // MEGABYTE:,} MB "
             "are free. Use a part of the data, or a Dask cluster."
