@@ -12,8 +12,8 @@ from mercer.runtime.threads import serially
 
 
 def is_distributed(data: Any) -> bool:
-    """Say whether this is a Dask collection."""
-    return hasattr(data, "__dask_graph__")
+    """Say whether this is Dask's own array or frame. xarray's only share part of the protocol."""
+    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
 
 
 def _current_worker() -> Any:
