@@ -16,8 +16,8 @@ import threadpoolctl
 from numpy.testing import assert_array_equal
 
 import mercer
-from mercer import LSSVR, SVR, KernelRidge
-from mercer.runtime import memory
+from mercer import LSSVR, SVR, KernelRidge, Tuned
+from mercer.runtime import memory, threads
 from tests.conftest import regression_data
 
 
@@ -38,8 +38,8 @@ def run_python(script, **environment):
 def test_fits_repeat_exactly_on_threads_in_workers_and_after_a_fork():
     before, expected = threadpoolctl.threadpool_info(), fit_both()
     results = [fit_both(), *joblib.Parallel(2)(joblib.delayed(fit_both)() for _ in range(2))]
-    with ThreadPoolExecutor(4) as threads:
-        results += threads.map(fit_both, range(4))
+    with ThreadPoolExecutor(4) as pool:
+        results += pool.map(fit_both, range(4))
     if "fork" in multiprocessing.get_all_start_methods():
         with multiprocessing.get_context("fork").Pool(1) as children:
             results.append(children.apply_async(fit_both).get(timeout=120))
@@ -93,6 +93,87 @@ def test_the_default_budget_respects_a_container_limit(tmp_path, monkeypatch):
     assert memory.memory_budget(None) == memory.memory_budget(4000) == 100 * 2**20
 
 
+@pytest.mark.parametrize("limited", ["slurm/job:7", "slurm"])
+@pytest.mark.parametrize(
+    ("line", "root", "limit", "usage", "cache"),
+    [
+        ("0:", "", "memory.max", "memory.current", "inactive_file"),
+        ("0:", "", "memory.high", "memory.current", "inactive_file"),
+        (
+            "4:memory",
+            "memory",
+            "memory.limit_in_bytes",
+            "memory.usage_in_bytes",
+            "total_inactive_file",
+        ),
+    ],
+)
+def test_a_limit_on_the_own_cgroup_or_an_ancestor_bounds_the_memory(
+    limited, line, root, limit, usage, cache, tmp_path, monkeypatch
+):
+    (tmp_path / "self").write_text(f"{line}:/slurm/job:7\n3:cpu,cpuacct:/other\n")
+    megabytes = {"slurm/job:7": 2**40, "slurm": 2**40, "other": 201} | {limited: 300}
+    for group, size in megabytes.items():
+        folder = tmp_path / root / group
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / limit).write_text(f"{size * 2**20}\n")
+        (folder / usage).write_text(f"{200 * 2**20}\n")
+        (folder / "memory.stat").write_text(f"anon 5\n{cache} {50 * 2**20}\n")
+    monkeypatch.setattr(memory, "_CGROUP", tmp_path)
+    monkeypatch.setattr(memory, "_MEMBERSHIPS", tmp_path / "self")
+    assert memory.free_memory() == 150 * 2**20
+
+
+def test_limits_that_are_per_thread_are_set_in_every_thread_that_computes():
+    """scikit-learn brings OpenMP, which conda's OpenBLAS also takes its thread count from."""
+    openmp = threadpoolctl.ThreadpoolController().select(user_api="openmp")
+    n_threads, meeting = 2, threading.Barrier(2)
+    if not len(openmp) or os.cpu_count() < n_threads or sys.platform == "win32":
+        pytest.skip("needs two cores, and an OpenMP whose limit is per thread")
+
+    def counts():
+        return {library["num_threads"] for library in openmp.info()}
+
+    def item(_):
+        meeting.wait(60)
+        return counts()
+
+    def compute():
+        with openmp.limit(limits=3):
+            with threads.computing():
+                within = threads.parallel_map(item, range(n_threads), n_threads)
+            return within, counts()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(compute).result() == ([{1}, {1}], {3})
+
+
+AFTER_THE_MAIN_THREAD = """
+import threading, numpy as np, mercer
+X = np.random.default_rng(0).random((20_000, 3))
+model = mercer.SVR(epsilon=0.001).fit(X[:500], np.sin(9 * X[:500, 0]))
+expected = model.predict(X)
+def later():
+    threading.main_thread().join()
+    print((model.predict(X) == expected).all())
+threading.Thread(target=later).start()
+"""
+
+
+def test_a_thread_that_outlives_the_main_one_predicts():
+    assert run_python(AFTER_THE_MAIN_THREAD) == "True"
+
+
+@pytest.mark.parametrize("model", [SVR(), Tuned(SVR(), {"C": [1]})])
+def test_an_xarray_in_memory_is_an_array(model):
+    labelled = pytest.importorskip("xarray").DataArray
+    X, y = regression_data(40)
+    expected = model.fit(X, y, 1 + X[:, 0]).predict(X)
+    model.fit(labelled(X), labelled(y), labelled(1 + X[:, 0]))
+    assert_array_equal(model.predict(labelled(X)), expected)
+    assert model.score(labelled(X), labelled(y)) == model.score(X, y)
+
+
 @pytest.mark.parametrize("estimator", [SVR, LSSVR])
 def test_only_a_verbose_fit_prints(estimator, capfd):
     X, y = regression_data(100)
@@ -138,4 +219,4 @@ def test_an_install_with_nowhere_to_cache_works_on_a_plain_cpu(tmp_path):
         NUMBA_CPU_NAME="generic",
     )
     assert Path(found).parent == package
-    assert not list(package.rglob("*.nbi"))
+    assert not list(package.rglob("*.nbc"))

@@ -8,8 +8,8 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
@@ -50,15 +50,28 @@ def _cores() -> int:
 
 
 @functools.cache
+def _libraries() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@functools.cache
 def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
+    return _libraries().select(user_api="blas")
+
+
+@functools.cache
+def _limited_per_thread() -> list[Any]:
+    """Return the libraries in which each thread has its own limit. OpenBLAS may run on OpenMP."""
+    libraries = _libraries().lib_controllers
+    return [each for each in libraries if each.internal_api in ("openmp", "mkl")]
 
 
 def count_threads(n_jobs: int | None) -> int:
     """Resolve ``n_jobs``. The default follows the cap that joblib sets in its workers."""
     if n_jobs is None:
         return min(_cores(), numba.config.NUMBA_NUM_THREADS)
-    return max(1, min(_cores(), n_jobs if n_jobs > 0 else _cores() + 1 + n_jobs))
+    wanted = n_jobs if n_jobs > 0 else _cores() + 1 + n_jobs
+    return max(1, min(_cores(), wanted))
 
 
 def _as_owner(change: Callable[[], object]) -> None:
@@ -66,15 +79,33 @@ def _as_owner(change: Callable[[], object]) -> None:
 
     Where another thread could be the last one out, a keeper thread therefore does both.
     """
+    done = None
     if _shared.is_keepers:
-        _shared.keeper.submit(change).result()
-    else:
+        with suppress(RuntimeError):  # Pools take no work once the main thread has ended.
+            done = _shared.keeper.submit(change)
+    if done is None:
         change()
+    else:
+        done.result()
 
 
 @contextmanager
-def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread. The limit is process-wide, so the last user out lifts it."""
+def _serial_in_this_thread() -> Iterator[None]:
+    """Hold to one thread the libraries that a limit set by another thread does not reach."""
+    earlier = [(library, library.num_threads) for library in _limited_per_thread()]
+    earlier = [(library, count) for library, count in earlier if count != 1]
+    try:
+        for library, _ in earlier:
+            library.set_num_threads(1)
+        yield
+    finally:
+        for library, count in earlier:
+            library.set_num_threads(count)
+
+
+@contextmanager
+def _serial_in_the_process() -> Iterator[None]:
+    """Hold BLAS to one thread, where its limit is process-wide. The last user out lifts it."""
     with _shared.lock:
         if not _shared.blas_users:
             others = (t for t in threading.enumerate() if t is not threading.current_thread())
@@ -93,7 +124,7 @@ def serial_blas() -> Iterator[None]:
 @contextmanager
 def computing() -> Iterator[None]:
     """Leave the threads to Mercer, and overflow to its own checks."""
-    with serial_blas(), np.errstate(all="ignore"):
+    with _serial_in_the_process(), _serial_in_this_thread(), np.errstate(all="ignore"):
         yield
 
 
@@ -111,6 +142,27 @@ def serially(function: Callable[..., Result], *arguments: Any) -> Result:
             return function(*arguments)
 
     return copy_context().run(call)
+
+
+def _offer(work: Callable[[], None]) -> Future[None]:
+    """Offer work to the pool, which takes none once the main thread has ended.
+
+    The future is ours, since a pool that fails to start a thread raises but may still do the work.
+    """
+    future: Future[None] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                with _serial_in_this_thread():
+                    work()
+                future.set_result(None)
+            except BaseException as error:
+                future.set_exception(error)
+
+    with suppress(RuntimeError):
+        _shared.pool.submit(copy_context().run, run)  # The context carries NumPy's error state.
+    return future
 
 
 def parallel_map(
@@ -138,9 +190,8 @@ def parallel_map(
         finally:
             waiting.clear()
 
-    # The context carries NumPy's error state.
     n_helpers = min(n_threads, len(waiting)) - 1
-    helpers = [_shared.pool.submit(copy_context().run, work) for _ in range(n_helpers)]
+    helpers = [_offer(work) for _ in range(n_helpers)]
     copy_context().run(work)
     for helper in helpers:
         if not helper.cancel():
