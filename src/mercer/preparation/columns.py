@@ -41,7 +41,7 @@ class Column:
     is_folded: bool = True
     """Whether categories match whatever their case."""
     rare_share: float | None = None
-    """The share of training rows whose word was seen only once, and so is no category."""
+    """The share of new rows that is expected to match no category."""
     has_thousands: bool = False
     """Whether a comma parts thousands."""
     last_year: int | None = None

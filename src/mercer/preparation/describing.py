@@ -108,7 +108,10 @@ def _categories(
     if is_folded:
         common = [folded(level) for level in common]
     categories = tuple(common if is_coded else sorted(common))
-    return Column(name, "category", categories, is_folded=is_folded, rare_share=rare_share)
+    # Good and Turing's estimate: the rows whose word would be no category without them.
+    n_fragile = sum(count for count in levels.values() if count <= (1 if is_declared else 2))
+    expected = n_fragile / max(1, levels.total())
+    return Column(name, "category", categories, is_folded=is_folded, rare_share=expected)
 
 
 def _with_calendar(column: Column, values: Any, notes: list[str]) -> Column:
