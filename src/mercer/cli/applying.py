@@ -22,11 +22,12 @@ from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
 from mercer.io import models
 from mercer.io.files import OPENERS, check_destination, writing
 from mercer.io.tables import csv_text
-from mercer.io.tables.datasets import find_column, places
+from mercer.io.tables.datasets import find_column
 from mercer.io.tables.inputs import Batch, Inputs
 from mercer.io.tables.origin import read_targets
 from mercer.io.tables.parquet import Piece, pieces_of
 from mercer.io.tables.reading import FORMATS, format_of
+from mercer.io.tables.text_table import places
 from mercer.preparation.columns import Column
 from mercer.preparation.doubts import settled_columns
 from mercer.runtime.cluster import shared, spread

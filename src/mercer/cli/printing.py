@@ -53,11 +53,9 @@ def _advice(doubt: Any) -> str:
         advice = ["Give all its times a zone, or none, as in training."]
     elif re.fullmatch(r"\D{0,5}[\d.]*\d,\d[\d.,]*\D{0,9}", doubt.cell):
         advice = ["Say which mark is the decimal one, with --decimal , or --decimal ."]
-    elif re.search(r"\d", doubt.cell):
-        advice = ["Correct or delete that line."]
     else:
         option = f"--missing={shlex.quote(doubt.cell)}"
-        advice = [f"Correct or delete that line. If the word means no value, add {option}."]
+        advice = [f"Correct or delete that line. If it means no value, add {option}."]
     if not doubt.is_settled:
         advice.append(f"Or add --categorical {column}, or --ignore {column} to leave it out.")
     return " ".join(advice)

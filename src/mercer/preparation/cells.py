@@ -11,10 +11,11 @@ import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
 
+_SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!")
 NO_VALUE = frozenset(
-    {"", "na", "n/a", "n.a.", "nan", "nat", "null", "?"} | {"#n/a", "#div/0!", "#value!", "#num!"}
+    ["", "na", "n/a", "n.a.", "nan", "nat", "null", r"\n", "?", *_SPREADSHEET_ERRORS]
 )
-NO_NUMBER = NO_VALUE | {"none", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}"}
+NO_NUMBER = NO_VALUE | {"none", "-", "--", "---", ".", "\N{EN DASH}", "\N{EM DASH}", "0000-00-00"}
 """These are missing among numbers and dates. Among categories, "none" is one of them."""
 # One missing cell makes pandas turn a column of whole numbers into floats.
 _IDLE_ENDING = re.compile(r"^(-?\d+)\.0$|([^\W\d]{3})\.$")

@@ -11,9 +11,9 @@ import numpy as np
 
 from mercer.runtime.arrays import Floats
 
-DATE_LIKE = re.compile(
+_DATE_LIKE = re.compile(
     r"(?i)(?:[a-z]{3,9},? )?"
-    r"(?:\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}|\w{3,9}\.? \d{1,2}(?:st|nd|rd|th)?,? \d{4})"
+    r"(?:\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}|\w{3,9}\.? \d{1,2},? \d{4})"
     r"|\d{4}-\d\d$|\d\d?/\d{4}$|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*[- ]\d{2,4}$"
     r"|(?:19|20)\d{6}[t _]\d\d|\d\d?[a-z]{3}\d{4}"
 )
@@ -23,8 +23,23 @@ DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 _STANDARD = re.compile(r"\d{4}-\d\d-\d\d")
 _SHORT_YEAR = re.compile(r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b")
+_QUARTER = re.compile(r"(?i)(\d{4})[- ]?q([1-4])|q([1-4])[- /]?(\d{4})")
+_ORDINAL, _LOG_COLON = re.compile(r"(?<=\d)(st|nd|rd|th)\b"), re.compile(r"(?<=/\d{4}):")
 _EARLIEST, _LATEST = np.array(["0002-01-01", "2999-01-01"], "M8[D]").astype(float)
 _YEARS_AHEAD = 5
+
+
+def _tidied(text: str) -> str:
+    """Respell what no format can describe: 2024Q3, 1st, and the colon of a server's log."""
+    if quarter := _QUARTER.fullmatch(text):
+        return f"{quarter[1] or quarter[4]}-{3 * int(quarter[2] or quarter[3]) - 2:02}-01"
+    text = _ORDINAL.sub("", text.removesuffix(".0"))
+    return _LOG_COLON.sub(" ", text)
+
+
+def is_date_like(text: str) -> bool:
+    """Say whether it is worth looking for a format."""
+    return bool(_DATE_LIKE.match(_tidied(text)))
 
 
 def _moments(stamps: Any) -> Any:
@@ -67,7 +82,7 @@ def days_in(
             unread = [k for k in unread if _STANDARD.match(texts[k])]
         if not unread:
             continue
-        rest = np.array([texts[k].removesuffix(".0") for k in unread], object)
+        rest = np.array([_tidied(texts[k]) for k in unread], object)
         stamps = pd.to_datetime(rest, format=each, errors="coerce", utc=True, cache=False)
         is_short = last_year is not None and "%y" in each
         days[unread] = _in_century(stamps, last_year or 0) if is_short else days_of_stamps(stamps)
@@ -129,7 +144,7 @@ def best_formats(texts: Sequence[str], day_first: bool | None) -> list[str]:
     """Return the format that reads most of the texts, or two that read as many and disagree."""
     # "May" is both a short and a long name, so one example is not enough.
     examples = texts[:: 1 + len(texts) // 12]
-    formats = sorted({form for text in examples for form in _formats_like(text)})
+    formats = sorted({form for text in examples for form in _formats_like(_tidied(text))})
     days = {form: days_in(texts, form)[0] for form in formats}
     shares = {form: np.isfinite(days[form]).mean() for form in formats}
     formats = [form for form in formats if shares[form] > 0.5]

@@ -35,7 +35,7 @@ def _date_format(name: Hashable, texts: list[str], day_first: bool | None) -> st
 def _nearest_reading(name: Hashable, texts: list[str], day_first: bool | None) -> Column:
     """Return the reading, other than as categories, that suits most of these distinct texts."""
     sample = texts[:: 1 + len(texts) // _SAMPLE]
-    is_date_like = 2 * sum(bool(dates.DATE_LIKE.match(text)) for text in sample) > len(sample)
+    is_date_like = 2 * sum(map(dates.is_date_like, sample)) > len(sample)
     if is_date_like and (date_format := _date_format(name, texts, day_first)):
         return Column(name, "date", date_format=date_format)
     unit = quantities.common_unit(sample)
@@ -64,7 +64,8 @@ def _reading_of_text(
     if not texts or is_code:
         return None
     column = _nearest_reading(name, texts, day_first)
-    strays = [sample[k] for k in np.isnan(column.numbers_in(sample)).nonzero()[0]]
+    numbers = column.numbers_in(sample)
+    strays = [sample[k] for k in np.isnan(numbers).nonzero()[0]]
     if not strays:
         return column
     # A number in another unit or convention is still a number.
@@ -75,7 +76,9 @@ def _reading_of_text(
         return None
     is_nearly_all = len(words) <= max(_FEW_STRAYS, (1 - _NEARLY_ALL) * len(sample))
     is_varied = len(texts) > _FEW_LEVELS or 2 * len(texts) > sum(counts.values())
-    if is_nearly_all and is_varied:
+    # Codes and tickets may be half numbers too, but have no fractions.
+    are_measured = column.kind == "number" and np.mean(np.modf(numbers)[0] > 0) > 0.5
+    if is_varied and (is_nearly_all or are_measured):
         return column
     if not any(character.isdigit() for text in words for character in text) and is_nearly_all:
         notes.append(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from math import nan
 
 from mercer.preparation.cells import folded
+from mercer.preparation.number_marks import is_number_in_some_convention
 
 CURRENCY = r"[a-z]{0,2}[$€£¥₹]|(?:eur|usd|gbp|chf) ?"
 SCALES = ("%", "k", "b", "bn", "mn", "mio")
@@ -38,6 +39,10 @@ def number_in(text: str, unit: str = "") -> float:
     word = folded(text).replace("\N{MINUS SIGN}", "-")
     if word.startswith("(") and word.endswith(")"):
         word = "-" + word[1:-1]
+    elif word.endswith("-") and word[-2:-1].isdigit():  # As ledgers write it.
+        word = "-" + word[:-1]
+    if unit and word.replace(unit, "").strip() == "-" != word:  # An accountant's zero: $ -
+        return 0.0
     if unit:
         word = word.replace(unit + "s", unit)
         word = re.sub(rf"^([-+]?){re.escape(unit)}\s*|\s*{re.escape(unit)}$", r"\1", word)
@@ -53,7 +58,9 @@ def unit_in(text: str) -> str | None:
 def is_measure(text: str) -> bool:
     """Say whether a cell is a number in any convention, bare or in a well-known unit."""
     unit = unit_in(text)
-    return unit is not None and (not unit or bool(_MEASURES.fullmatch(unit)))
+    if unit is None or (unit and not _MEASURES.fullmatch(unit)):
+        return False
+    return is_number_in_some_convention(text)
 
 
 def common_unit(texts: Sequence[str]) -> str:

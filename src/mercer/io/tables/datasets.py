@@ -14,6 +14,7 @@ from mercer.io.tables.layout import ReadOptions, key_of
 from mercer.io.tables.libsvm_text import quickest_form, read_libsvm
 from mercer.io.tables.origin import Origin, read_targets
 from mercer.io.tables.reading import format_of, read_table
+from mercer.io.tables.text_table import places
 from mercer.io.tables.totals import find_totals
 from mercer.preparation.cells import NO_NUMBER, NO_VALUE, Cells, folded
 from mercer.preparation.columns import Column
@@ -80,11 +81,6 @@ def find_column(name: str, columns: Any) -> str:
 
 def _listing(columns: list[str]) -> str:
     return f"The columns are {listed(columns, 30)}. A position from 1, or 'last', also names one."
-
-
-def places(index: Any) -> str:
-    """Name some rows of a file."""
-    return f"{index.name or 'row'} {listed(index.tolist(), 10)}"
 
 
 def _why_classes(y: Any, wants_classes: bool | None, name: str) -> str:
@@ -274,7 +270,10 @@ def read_dataset(
     if format_of(path, options) != "libsvm":
         expected = [n for n in choices.targets if not re.fullmatch(r"\d+|first|last|column_\d+", n)]
         as_text = choices.categorical + (choices.targets if choices.wants_classes else ())
-        data = select_columns(read_table(path, options, expected, as_text), choices, needs_target)
+        notes: list[str] = []
+        frame = read_table(path, options, expected, as_text, notes.append)
+        data = select_columns(frame, choices, needs_target)
+        data.notes += notes
         return replace(data, origin=replace(data.origin, pads_rows=options.pad_rows))
     if choices.categorical or choices.ignore or choices.missing:
         raise ValueError("LIBSVM text has no named columns, categories or missing cells to set.")

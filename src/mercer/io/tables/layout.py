@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress, pairwise
 
-from mercer.preparation.cells import NO_NUMBER, folded
+from mercer.preparation.cells import NO_NUMBER, folded, numbers_among
 from mercer.preparation.number_marks import decimal_mark, either_way, looks_grouped
 from mercer.preparation.quantities import CURRENCY
 
@@ -18,6 +18,7 @@ _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
 _DATA_CELL = re.compile(rf"(?i)[-+\N{{MINUS SIGN}}(\s]*(?:{CURRENCY})?[-\s]*[.,]?\d")
 _PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _SPACED_NUMBERS = re.compile(r"\S*\d\.\d\S* +[-+]?[\d.]+")
+_RULE = re.compile(r"[-=+:| ]*(---|===)[-=+:| ]*")
 _ATTRIBUTE = re.compile(r"""(?i)\s*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{?)""")
 _MOST_TITLE_ROWS = 50
 
@@ -57,6 +58,7 @@ class Layout:
     decimal: str | None
     quote: str = '"'
     categorical: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
 
 
 def key_of(name: object) -> str:
@@ -83,7 +85,8 @@ def _rows(lines: list[str], separator: str) -> list[Row]:
     rows = []
     with suppress(csv.Error):  # With the wrong separator, a quote may never close.
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
+            cells = [cell.strip() for cell in cells]
+            if any(cells) and not _RULE.fullmatch("".join(cells)):
                 rows.append((reader.line_num, cells))
     return rows
 
@@ -125,6 +128,14 @@ def _columns(rows: list[Row], width: int) -> list[list[str]]:
     return [[cells[k] for _, cells in rows if k < len(cells)] for k in range(width)]
 
 
+def _is_scale(cells: list[str]) -> bool:
+    """Say whether the numbers rise in even steps, as years above their columns do."""
+    numbers = numbers_among(cells)
+    steps = {round(b - a, 6) for a, b in pairwise(numbers)}
+    is_long = len(numbers) > 4 or (len(numbers) > 1 and 1900 <= numbers[0] <= 2100)
+    return is_long and len(steps) == 1 and steps.pop() > 0
+
+
 def _is_header(cells: list[str], body: list[Row], expected: set[str]) -> bool:
     """A header is unlike the rows below: it has words above numbers, or words that never recur."""
     if len(cells) > 2 and cells == [str(k) for k in range(len(cells))]:  # As pandas names them.
@@ -135,6 +146,8 @@ def _is_header(cells: list[str], body: list[Row], expected: set[str]) -> bool:
     if not all(map(_DATA_CELL.match, over_numbers)):
         return True
     recurring = [cell for cell, column in pairs if cell in column]
+    if body and _is_scale(cells) and not _is_scale(body[0][1]) and not recurring:
+        return True
     if 2 * len(expected & set(map(key_of, cells)) - set(map(key_of, recurring))) > len(expected):
         return True
     if over_numbers or 2 * len(recurring) > len(pairs) or any(map(_PLAIN_NUMBER.fullmatch, cells)):
@@ -182,6 +195,17 @@ def _has_row_names(header: list[str], body: list[Row], width: int) -> bool:
     return all(cells[-1] for _, cells in body) and (is_counter or not _mostly(_DATA_CELL, firsts))
 
 
+def _holds_units(cells: list[str], body: list[Row]) -> bool:
+    """Say whether a row has a word above each of several columns of numbers."""
+    pairs = zip(cells, _columns(body, len(cells)), strict=True)
+    above = [cell for cell, column in pairs if _mostly(_DATA_CELL, column)]
+    words = [cell for cell in above if cell.casefold() not in NO_NUMBER]
+    is_unique = all(row[1].count(word) == 0 for row in body for word in words)
+    return (
+        len(words) > max(1, len(above) / 2) and is_unique and not any(map(_DATA_CELL.match, words))
+    )
+
+
 def _decimal(columns: list[list[str]], separator: str, options: ReadOptions) -> str | None:
     if mark := options.decimal or decimal_mark(columns):
         return mark
@@ -220,6 +244,8 @@ def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str
     """Work out the layout from a file's first lines. The header may hold ``expected`` names."""
     if starts := [k + 1 for k, line in enumerate(lines) if line[:9].strip().lower() == "@data"]:
         return _arff_layout(lines, starts[0])
+    if re.match(r'\s*\[?\s*\{\s*"', "".join(lines[:3])):
+        raise ValueError("it is JSON. Save it as CSV or Parquet")
     skipped, keys = options.skip_rows or 0, set(map(key_of, expected))
     separator = options.separator or _separator(lines[skipped : skipped + 200], keys)
     rows = _rows(lines[skipped:], separator)
@@ -232,6 +258,12 @@ def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str
     if has_header is None:
         has_header = _is_header(cells, rows[first + 1 : first + 100], keys)
     body, names = rows[first + has_header :], None
+    remarks: tuple[str, ...] = ()
+    if has_header and len(body) > 5 and _holds_units(body[0][1], body[1:100]):
+        end = body.pop(0)[0]
+        remarks = (f"Line {skipped + end} is read as a second line of the header.",)
+    while has_header and _RULE.fullmatch("".join(lines[skipped + end :][:1]).strip()):
+        end += 1
     if has_header:
         names = ["", *cells] if _has_row_names(cells, body, width) else cells
         # Cells under no name must be empty, as after a separator that ends each line.
@@ -244,4 +276,13 @@ def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str
     if not has_header:
         end = rows[first - 1][0] if first else 0
     holds_digits = list(map(_may_be_codes, columns))
-    return Layout(separator, skipped + end, width, names, holds_numbers, holds_digits, decimal)
+    return Layout(
+        separator,
+        skipped + end,
+        width,
+        names,
+        holds_numbers,
+        holds_digits,
+        decimal,
+        remarks=remarks,
+    )

@@ -2,7 +2,8 @@
 
 import io
 import re
-from collections.abc import Collection, Iterator
+import warnings
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ import pandas as pd
 from mercer.io.files import OPENERS, FilePath, read_line, reading
 from mercer.io.tables import parquet
 from mercer.io.tables.layout import CHUNK_CELLS, ReadOptions, find_layout
-from mercer.io.tables.text_table import Opener, text_chunks
+from mercer.io.tables.text_table import Note, Opener, text_chunks
 from mercer.io.tables.workbook import sheet_as_text
 from mercer.runtime.memory import check_room
 
@@ -60,12 +61,18 @@ def _text_chunks(
     options: ReadOptions,
     expected: Collection[str],
     as_text: Collection[str],
+    note: Note,
     unit: str = "line",
+    lines: Sequence[int] = (),
 ) -> Iterator[Any]:
     with open_text() as stream:
         layout = find_layout(_first_lines(stream, path, options.skip_rows or 0), options, expected)
     n_rows = max(1000, CHUNK_CELLS // layout.width)
-    for chunk in text_chunks(open_text, layout, as_text, n_rows, options.pad_rows, unit):
+    for remark in layout.remarks:
+        note(remark)
+    for chunk in text_chunks(
+        open_text, layout, as_text, n_rows, options.pad_rows, note, unit, lines
+    ):
         chunk.attrs |= {
             "has_header": layout.names is not None,
             "marks": (layout.separator, layout.decimal) if layout.decimal else (),
@@ -75,7 +82,11 @@ def _text_chunks(
 
 
 def stream_table(
-    path: FilePath, options: ReadOptions, expected: Collection[str], as_text: Collection[str] = ()
+    path: FilePath,
+    options: ReadOptions,
+    expected: Collection[str],
+    as_text: Collection[str] = (),
+    note: Note = warnings.warn,
 ) -> Iterator[Any]:
     """Yield data frames. ``expected`` names help find the header, and ``as_text`` keep spelling."""
     form = format_of(path, options)
@@ -87,11 +98,10 @@ def stream_table(
             text, rows = sheet_as_text(path, options.sheet)
             options = replace(options, separator=",", known_marks=(",", "."))
             open_sheet = partial(io.StringIO, text)
-            for chunk in _text_chunks(open_sheet, path, options, expected, as_text, "row"):
-                yield chunk.rename(index=lambda line: rows[line - 1]) if rows else chunk
+            yield from _text_chunks(open_sheet, path, options, expected, as_text, note, "row", rows)
         else:
             open_text = partial(reading, path, options.encoding)
-            yield from _text_chunks(open_text, path, options, expected, as_text)
+            yield from _text_chunks(open_text, path, options, expected, as_text, note)
     except ValueError as error:
         if str(error).startswith(str(path)):
             raise
@@ -99,13 +109,17 @@ def stream_table(
 
 
 def read_table(
-    path: FilePath, options: ReadOptions, expected: Collection[str], as_text: Collection[str] = ()
+    path: FilePath,
+    options: ReadOptions,
+    expected: Collection[str],
+    as_text: Collection[str] = (),
+    note: Note = warnings.warn,
 ) -> Any:
     """Return the whole table, if it fits in memory."""
     chunks, n_bytes = [], 0
     if Path(path).suffix.lower() not in OPENERS:
         check_room(Path(path).stat().st_size, f"Reading {path}")
-    for chunk in stream_table(path, options, expected, as_text):
+    for chunk in stream_table(path, options, expected, as_text, note):
         chunks.append(chunk)
         n_bytes += 8 * chunk.size
         check_room(4 * n_bytes, f"Reading {path}")

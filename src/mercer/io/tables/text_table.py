@@ -2,8 +2,7 @@
 
 import csv
 import re
-import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from itertools import islice
 from typing import IO, Any, TypeAlias
@@ -12,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from mercer.io.tables.layout import WHITESPACE, Layout, column_names, key_of
+from mercer.preparation.levels import listed
 from mercer.preparation.number_marks import plain_number
 
 Opener: TypeAlias = Callable[[], AbstractContextManager[IO[str]]]
+Note: TypeAlias = Callable[[str], None]
 _NO_NUMBER = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?"]
 """The commonest, which would otherwise make slow text of a column of numbers."""
 
@@ -39,49 +40,53 @@ class _CellCounter:
         self._rows = csv.reader(
             lines, delimiter=layout.separator, quotechar=layout.quote, skipinitialspace=True
         )
-        self._line = layout.lines_above
+        self._n_read = 0
+        self.first_row = 0
+        """That of the chunk at hand."""
 
-    def count(self, line: int) -> int:
-        cells = next(islice(self._rows, line - self._line - 1, None), [])
-        self._line = line
+    def count(self, row: int) -> int:
+        cells = next(islice(self._rows, self.first_row + row - self._n_read, None), [])
+        self._n_read = self.first_row + row + 1
         return len(cells)
 
 
-def _rows_of_data(chunk: Any, layout: Layout, counter: _CellCounter, pads_rows: bool) -> Any:
+def _rows_of_data(
+    chunk: Any, layout: Layout, counter: _CellCounter, pads_rows: bool, note: Note
+) -> Any:
     """Drop empty rows and remarks, and refuse rows whose cells may have slipped."""
     is_filled, unit = chunk.notna().to_numpy(), chunk.index.name
     if is_filled[:, -1].any():
         raise _ragged(f"{unit} {chunk.index[is_filled[:, -1].argmax()]}", "more", layout)
-    named = [k + 1 for k, name in enumerate(layout.names or []) if name]
-    needed, is_data = max(named, default=layout.width), is_filled.any(axis=1)
-    lines, firsts, short = chunk.index.tolist(), chunk[0].to_numpy(), []
+    names = layout.names or []
+    needed = max((k + 1 for k, name in enumerate(names) if name), default=layout.width)
+    is_data, is_short = is_filled[:, :needed].any(axis=1), np.zeros(len(chunk), bool)
+    firsts = chunk[0].to_numpy()
     for row in np.flatnonzero(is_data & ~is_filled[:, needed - 1]):
-        line, first = lines[row], str(firsts[row])
-        count = counter.count(line)
-        is_comment = first.startswith(("#", "%"))
-        if count < needed and (is_comment or (count == 1 < needed - 1 and " " in first)):
-            is_data[row] = False
-            if not is_comment:
-                warnings.warn(f"The remark in {unit} {line} is left out.", stacklevel=1)
-        elif count < needed:
-            short.append(line)
-    if short and (not pads_rows or layout.separator == WHITESPACE):
-        raise _ragged(f"{unit} {short[0]}", "fewer", layout)
-    if short:
-        message = f"{len(short):,} row(s), from {unit} {short[0]} on, have too few cells."
-        warnings.warn(f"{message} Their last ones are taken to be missing.", stacklevel=1)
-    if layout.names and chunk[needed - 1].dtype.kind == "O":  # As where files were joined.
-        for row in np.flatnonzero(chunk[needed - 1].isin([layout.names[needed - 1]])):
-            if chunk.iloc[row, :needed].fillna("").tolist() == layout.names[:needed]:
-                is_data[row] = False
+        count, first = counter.count(row), str(firsts[row])
+        is_remark = first.startswith(("#", "%")) or (count == 1 < needed - 1 and " " in first)
+        is_data[row] = count >= needed or not is_remark
+        is_short[row] = count < needed and not is_remark
+    if names and chunk[needed - 1].dtype.kind == "O":  # Files that were joined repeat the header.
+        for row in np.flatnonzero(chunk[needed - 1].isin([names[needed - 1]])):
+            is_data[row] = chunk.iloc[row, :needed].fillna("").tolist() != names[:needed]
+    if is_short.any():
+        if not pads_rows or layout.separator == WHITESPACE:
+            raise _ragged(places(chunk.index[is_short][:1]), "fewer", layout)
+        note(f"Short rows are taken to lack their last cells ({places(chunk.index[is_short])}).")
+    if (is_remark := is_filled.any(axis=1) & ~is_data).any():
+        note(f"Remarks and repeated headers are left out ({places(chunk.index[is_remark])}).")
     return chunk.iloc[:, :-1][is_data]
 
 
-def _warn_of_swallowed_lines(values: Any, layout: Layout) -> None:
+def places(index: Any) -> str:
+    """Name some rows of a file."""
+    return f"{index.name or 'row'} {listed(index.tolist(), 10)}"
+
+
+def _note_swallowed_lines(values: Any, layout: Layout, note: Note) -> None:
     for line, text in values[values.str.contains("\n", regex=False, na=False)][:20].items():
         if text.count(layout.separator) >= layout.width - 1 > 1:
-            message = f"A quote in line {line} makes one cell of what look like several rows."
-            warnings.warn(message, stacklevel=1)
+            note(f"A quote in line {line} makes one cell of what look like several rows.")
             return
 
 
@@ -115,9 +120,14 @@ def text_chunks(
     as_text: Collection[str],
     n_rows: int,
     pads_rows: bool,
-    unit: str = "line",
+    note: Note,
+    unit: str,
+    lines: Sequence[int],
 ) -> Iterator[Any]:
-    """Yield data frames of at most ``n_rows``, indexed by line. ``as_text`` keep their spelling."""
+    """Yield data frames of at most ``n_rows``, indexed by line. ``as_text`` keep their spelling.
+
+    ``lines`` has the number that the user knows each line by, if that is not its position.
+    """
     names = column_names(layout.names, layout.width)
     are_text, columns = _are_text(layout, names, as_text), range(layout.width)
     with open_text() as stream, open_text() as second_stream:
@@ -143,11 +153,15 @@ def text_chunks(
             for chunk in chunks:
                 if not isinstance(chunk.index, pd.RangeIndex):
                     raise _ragged(f"{unit} {layout.lines_above + 1}", "more", layout)
-                chunk.index = (chunk.index + layout.lines_above + 1).rename(unit)
-                chunk = _rows_of_data(chunk, layout, counter, pads_rows)
+                counter.first_row = chunk.index.start
+                positions = chunk.index + layout.lines_above
+                chunk.index = pd.Index(
+                    np.take(lines, positions) if lines else positions + 1, name=unit
+                )
+                chunk = _rows_of_data(chunk, layout, counter, pads_rows, note)
                 for k, dtype in enumerate(chunk.dtypes):
                     if are_text[k]:
-                        _warn_of_swallowed_lines(chunk[k], layout)
+                        _note_swallowed_lines(chunk[k], layout, note)
                     elif dtype.kind not in "biuf":
                         chunk[k] = _as_numbers(chunk[k], layout.decimal)
                 chunk.columns = names
