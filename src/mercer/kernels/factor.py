@@ -1,16 +1,20 @@
 """A low-rank factor K ~ G'G, by blocked randomly pivoted Cholesky."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import lapack
 
-from mercer.kernels.gram import FLOP_NS, Gram
+from mercer.kernels.gram import Gram
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, spans
 
-# What is left of the diagonal is rounding below the first share of its top, and proves that K is
-# indefinite below minus the second.
-_NEGLIGIBLE, _NEGATIVE = 1e-13, 1e-6
+# What is left of the diagonal is rounding under this share of its largest entry.
+_NEGLIGIBLE = 1e-13
+# Under minus this share, it proves that K is indefinite.
+_NEGATIVE = 1e-6
+# The entries of G in one task: about what a core's cache holds.
 _CHUNK_ENTRIES = 2**19
 
 
@@ -37,7 +41,8 @@ class PivotedCholesky:
         max_rank = n_rows / 2 if max_rank is None else min(max_rank, n_rows)
         room = gram.resources.grant(8 * max_rank * (n_rows + max_rank), share) / 8
         max_rank = round(math.sqrt(n_rows**2 / 4 + room) - n_rows / 2)
-        self._gram, self._weights = gram, weights
+        self._gram = gram
+        self._weights = weights
         self._storage = np.empty((max_rank, gram.shape[0]))
         self._random = np.random.default_rng(seed)
         self._top = np.abs(gram.diagonal).max()
@@ -46,7 +51,8 @@ class PivotedCholesky:
         """The diagonal of K - G'G."""
         self.error = float(weights @ np.abs(self.leftover))
         """An estimate of the largest eigenvalue of the weighted K - G'G."""
-        self.rank, self.is_indefinite = 0, bool(self.leftover.min() < 0)
+        self.rank = 0
+        self.is_indefinite = bool(self.leftover.min() < 0)
         self.pivots = np.zeros(0, np.int64)
         self.can_grow = max_rank > 0
 
@@ -63,18 +69,23 @@ class PivotedCholesky:
     @property
     def cost_ns(self) -> float:
         """Roughly what building G has cost."""
-        return self.rows.size * (1.5 * self.rank * FLOP_NS + self._gram.entry_ns + 2)
+        return costs.low_rank_factor_ns(self._gram.shape[0], self.rank, self._gram.entry_ns)
 
     @property
     def is_exact(self) -> bool:
         """Whether only rounding is left of K."""
         return bool(np.abs(self.leftover).max() <= 10 * self._floor)
 
+    def grow_while(self, pays: Callable[[], bool], error_aim: float = -math.inf) -> None:
+        """Grow until the error is within its aim, there is no room, or it no longer pays."""
+        while self.can_grow and self.error > error_aim and pays():
+            self.grow()
+
     def grow(self) -> None:
         """Add a block of rows."""
         n_pivots = min(max(48, self.rank // 4), 256)
         gram, old = self._gram, self.rows
-        chances = self._weights * self.leftover * (self.leftover > self._floor)
+        chances = np.where(self.leftover > self._floor, self._weights * self.leftover, 0)
         n_pivots = min(n_pivots, len(self._storage) - self.rank, int(np.count_nonzero(chances)))
         self.can_grow = False
         if not n_pivots:
@@ -106,7 +117,8 @@ class PivotedCholesky:
         self.is_indefinite = not leftover.min() > -_NEGATIVE * self._top
         if self.is_indefinite:
             return
-        self.leftover, self.rank = leftover, self.rank + n_kept
+        self.leftover = leftover
+        self.rank += n_kept
         self.pivots = np.append(self.pivots, pivots[kept])
         self.can_grow = self.rank < len(self._storage)
         # The last rows found were about as strong as the strongest that remain.

@@ -1,15 +1,229 @@
-"""What operations cost, and the rules that choose between methods by those costs."""
+"""What operations cost, and the rules that choose between methods by those costs.
+
+Choices rest on these estimates and not on the clock, so that a fit repeats exactly. A wrong
+estimate costs time, never accuracy. Times are nanoseconds of one core, and only their ratios
+matter. There are two kinds of figure:
+
+- *Measured*: ``python -m benchmarks.costs`` times the operation and prints it beside the figure.
+- *Tuned*: a threshold or a factor that suits the benchmark suites. It measures no one operation.
+  Every number in the formulas below is of this kind, unless it counts operations.
+"""
 
 import math
+from dataclasses import dataclass
+from typing import Protocol
+
+# Operations, all measured.
+
+FLOP_NS = 0.015
+"""One float64 addition or multiplication in a large matrix product."""
+READ_NS = 0.35
+"""One float64 read from main memory, in a product of a matrix and a vector."""
+SMO_STEP_NS = 0.7
+"""One step of SMO, for each member of its working set."""
+
+# Keeping kernel values. Both are tuned, in ns an entry: cheaper ones are computed again.
+
+WORTH_STORING_NS = 2.5
+"""For the dozens of products of conjugate gradients."""
+WORTH_CACHING_NS = 6.0
+"""For the few uses that SMO has for a row."""
 
 
-def is_float32_safe(error: float, size: float, allowed: float) -> bool:
-    """Say whether a relative ``error``, on a quantity of this size, is under what is allowed."""
-    return bool(error * size < allowed)
+class Factor(Protocol):
+    """A low-rank factor of K, as it grows."""
+
+    rank: int
+    error: float
+    """The largest eigenvalue of what it misses."""
+
+    @property
+    def cost_ns(self) -> float:
+        """What building it has cost."""
 
 
-def is_float32_safe_for_ridge(
-    error: float, largest_entry: float, n_rows: int, alpha: float
+def cholesky_ns(size: int, entry_ns: float) -> float:
+    """Return the cost of forming a matrix at ``entry_ns`` an entry, and factorising it."""
+    return size**2 * (size * FLOP_NS / 3 + entry_ns)
+
+
+def low_rank_factor_ns(n_rows: int, rank: int, entry_ns: float) -> float:
+    """Return the cost of a pivoted Cholesky factor."""
+    return n_rows * rank * (1.5 * rank * FLOP_NS + entry_ns + 2)
+
+
+# Precision. Each method says how much it magnifies an entry's error, and how much it can bear.
+
+
+def is_float32_safe(error: float, magnification: float, allowed: float) -> bool:
+    """Say whether float32's relative ``error`` in a kernel value does no harm."""
+    return bool(error * magnification < allowed)
+
+
+def float32_suits_smo(error: float) -> bool:
+    """SMO's rounds only need the right direction: a check in float64 follows them."""
+    return is_float32_safe(error, 1.0, allowed=1e-4)
+
+
+def float32_suits_checks(
+    error: float, largest_entry: float, largest_cost: float, cost_norm: float, tol: float
 ) -> bool:
-    """The entries' errors have about sqrt(n) times the norm of one. That must be under alpha."""
-    return is_float32_safe(error, largest_entry * math.sqrt(n_rows), alpha / 8)
+    """A few entries of each row have the worst error, and all the others float32's own."""
+    own_noise = 2e-7 * cost_norm * largest_entry
+    return is_float32_safe(error, 5 * largest_cost * largest_entry, allowed=tol - own_noise)
+
+
+def float32_suits_ridge(error: float, largest_entry: float, n_rows: int, alpha: float) -> bool:
+    """A matrix of random errors has about sqrt(n) times their size, which must be under alpha."""
+    return is_float32_safe(error, largest_entry * math.sqrt(n_rows), allowed=alpha / 8)
+
+
+def float32_suits_logistic(error: float, largest_entry: float, largest_cost: float) -> bool:
+    """A coefficient is at most its cost, and the scores must stay good to three digits."""
+    return is_float32_safe(error, largest_entry * largest_cost, allowed=1e-3)
+
+
+def float32_suits_hessian(error: float, total_curvature: float, penalty: float) -> bool:
+    """Errors in the features add their square to the Hessian, which must be under the penalty."""
+    return is_float32_safe(error**2, total_curvature, allowed=0.3 * penalty)
+
+
+# Kernel ridge: conjugate gradients, or a Cholesky factorisation.
+
+MOST_DIRECT_ROWS = 900
+"""Tuned. Up to this many rows, a factorisation is made without a look at the other method."""
+FACTORS_PER_EIGENDECOMPOSITION = 4
+"""Measured. Leave-one-out for up to this many alphas is quicker with a factorisation for each."""
+
+
+def direct_ridge_ns(n_rows: int, entry_ns: float) -> float:
+    """Return the cost of the factorisation."""
+    return cholesky_ns(n_rows, entry_ns + 1)
+
+
+@dataclass(frozen=True)
+class IterativeRidge:
+    """Conjugate gradients that must gain some ``digits``, where the direct method has its cost."""
+
+    n_rows: int
+    n_targets: int
+    alpha: float
+    digits: float
+    product_entry_ns: float
+    speedup: float
+    direct_ns: float
+
+    def step_ns(self, factor: Factor) -> float:
+        """Return the cost of a product with K, and two with the factor."""
+        entry_ns = (self.product_entry_ns + 1.5 * FLOP_NS * self.n_targets) / self.speedup
+        factor_entry_ns = 2 * READ_NS + 4 * FLOP_NS * self.n_targets
+        return self.n_rows * (self.n_rows * entry_ns + factor.rank * factor_entry_ns)
+
+    def all_steps_ns(self, factor: Factor) -> float:
+        """A digit takes nearly as many steps as the square root of the condition number."""
+        n_steps = 0.85 * self.digits * math.sqrt(1 + factor.error / self.alpha)
+        return n_steps * self.step_ns(factor)
+
+    def growing_pays(self, factor: Factor) -> bool:
+        """Spend up to half of what the steps would cost, and a quarter of the direct method."""
+        spent_ns = factor.cost_ns + self.n_rows * factor.rank**2 * FLOP_NS
+        return spent_ns <= min(self.all_steps_ns(factor) / 2, self.direct_ns / 4)
+
+    def is_slower_than_direct(self, factor: Factor) -> bool:
+        """The count of steps is an upper estimate, most of all for few targets."""
+        return self.all_steps_ns(factor) > (1 + 2 / math.sqrt(self.n_targets)) * self.direct_ns
+
+
+# A path of alphas, and kernel logistic regression: how far to grow the factor.
+
+MOST_PATH_STEPS = 150
+"""Tuned. An alpha that is expected to need more steps is left for a fit of its own."""
+
+
+def path_steps(condition: float) -> float:
+    """Return the steps that an alpha of a path needs."""
+    return 3 * math.sqrt(condition)
+
+
+def growing_pays_for_path(
+    factor: Factor, smallest_alpha: float, n_alphas: int, step_ns: float
+) -> bool:
+    """Spend, with a small factorisation for each alpha, up to half of what the steps would cost."""
+    n_steps = min(MOST_PATH_STEPS, path_steps(1 + factor.error / smallest_alpha))
+    spent_ns = 1.7 * factor.cost_ns + n_alphas * factor.rank**3 * FLOP_NS / 2
+    return spent_ns <= n_steps * step_ns / 2
+
+
+def growing_pays_for_logistic(factor: Factor, n_scores: int, step_ns: float) -> bool:
+    """Balance the factor's cost, with a Hessian for each score, against the steps that it saves."""
+    return factor.cost_ns * (1 + n_scores / 6) <= 2.5 * math.sqrt(1 + factor.error) * step_ns
+
+
+def product_ns(n_rows: int, n_vectors: int, entry_ns: float, speedup: float) -> float:
+    """Return the cost of K times some vectors."""
+    return n_rows**2 * (entry_ns + 2 * FLOP_NS * n_vectors) / speedup
+
+
+# Support vectors: SMO, and then the interior point if that should finish sooner.
+
+FIRST_LOOK_NS = 2e7
+"""Tuned. No fit that is cheaper than this is worth a second thought."""
+SURVEY_SHARE = 1 / 8
+"""Tuned. The share of SMO's work so far that may go into pricing the interior point."""
+NEAR_MARGIN_PASSES = 2.3
+"""Tuned. The passes that the interior point needs if only the rows near the margin take part."""
+
+
+def smo_round_ns(n_moved: int, n_active: int, size: int, steps: int, entry_ns: float) -> float:
+    """Return the cost of a working set's block, its steps, and the update of the active rows."""
+    return (n_moved * n_active + size**2) * entry_ns + SMO_STEP_NS * size * steps
+
+
+def dense_step_ns(size: int, entry_ns: float) -> float:
+    """Return the cost of one interior-point step's factorisation and solves, on the true kernel."""
+    return cholesky_ns(size, entry_ns + 3)
+
+
+def low_rank_step_ns(n_rows: int, rank: int) -> float:
+    """Return the same on a low-rank factor."""
+    return n_rows * rank * (rank * FLOP_NS + 5)
+
+
+def interior_point_ns(step_ns: float, n_rows: int, n_moving: int, product_entry_ns: float) -> float:
+    """About 13 steps are costly, each with two checks and a microsecond of NumPy for every row."""
+    return 13 * (step_ns + n_rows * (2 * n_moving * product_entry_ns + 1000))
+
+
+def is_worth_pricing_a_rival(work_ns: float, remaining_ns: float) -> bool:
+    """SMO is left alone if it should finish within twice its work so far."""
+    return remaining_ns >= 2 * work_ns
+
+
+def is_worth_handing_over(work_ns: float, remaining_ns: float, rival_ns: float) -> bool:
+    """SMO often starts slowly and speeds up, so it gets 15% of its rival's cost in any case."""
+    return rival_ns <= min(remaining_ns, work_ns / 0.15)
+
+
+# Newton's method: a sampled Hessian as the preconditioner, priced in products with the true one.
+
+_CALL_NS = 1e5
+"""Tuned. The Python around one pass over the rows."""
+
+
+def hessian_row_ns(entries: float, entry_ns: float, is_sparse: bool) -> float:
+    """Return the cost of adding a row with this many entries to one Hessian."""
+    pair_ns = 2 * READ_NS if is_sparse else FLOP_NS
+    return entries * (entries * pair_ns + 3 * entry_ns)
+
+
+def hessian_product_ns(
+    n_rows: int, entries: float, entry_ns: float, width: int, n_scores: int, is_float32: bool
+) -> float:
+    """Return the cost of a Hessian's product with a vector, by a pass over its rows."""
+    row_ns = entries * (entry_ns + 2 * FLOP_NS * n_scores) + 3 * n_scores
+    return n_rows * row_ns * (1 if is_float32 else 2) + _CALL_NS + 10 * width * n_scores
+
+
+def hessian_factor_ns(width: int) -> float:
+    """Return the cost of factorising one Hessian."""
+    return cholesky_ns(width, 10)

@@ -49,7 +49,8 @@ def conjugate_gradients(
         select(open_rows)
         preconditioned = precondition(residuals)
         new_energies = row_dots(residuals, preconditioned)
-        least_energy = least_energy or energy_share**2 * new_energies.sum()
+        if not least_energy:
+            least_energy = energy_share**2 * new_energies.sum()
         if energy_share and new_energies.sum() <= least_energy:
             break
         directions = preconditioned + (new_energies / energies)[:, None] * directions
@@ -63,6 +64,8 @@ def conjugate_gradients(
         unsolved = excess > 1
         if not keep_going(float(excess.max())) and unsolved.any():
             return solutions, False
-        open_rows, energies = open_rows[unsolved], new_energies[unsolved]
-        residuals, directions = residuals[unsolved], directions[unsolved]
+        open_rows = open_rows[unsolved]
+        energies = new_energies[unsolved]
+        residuals = residuals[unsolved]
+        directions = directions[unsolved]
     return solutions, True

@@ -57,7 +57,9 @@ class Report:
         worst = max(reports, key=lambda report: (not report.converged, report.gap, report.n_iter))
         n_short = sum(not report.converged for report in reports)
         n_problems = n_problems or len(reports)
-        count = f"{n_short} of its {n_problems} problems are unfinished, as " * (n_short > 1)
+        reason = worst.reason
+        if n_short > 1:
+            reason = f"{n_short} of its {n_problems} problems are unfinished, as {reason}"
         return cls(
             converged=worst.converged,
             gap=max(report.gap for report in reports),
@@ -65,11 +67,13 @@ class Report:
             solver=worst.solver,
             n_iter=max(report.n_iter for report in reports),
             seconds=max(report.seconds for report in reports),
-            reason=count + worst.reason,
+            reason=reason,
         )
 
 
-NOTHING_TO_SOLVE = Report(True, 0.0, 0.0, "none", 0, 0.0)
+NOTHING_TO_SOLVE = Report(
+    converged=True, gap=0.0, objective=0.0, solver="none", n_iter=0, seconds=0.0
+)
 
 
 @dataclass(frozen=True)

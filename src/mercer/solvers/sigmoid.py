@@ -7,6 +7,7 @@ import numpy as np
 from mercer.runtime.arrays import Floats
 from mercer.runtime.jit import compiled
 
+# More rows than this are grouped by score, so that each group needs one exponential.
 _N_BINS = 4096
 
 
@@ -15,53 +16,70 @@ def fit_sigmoid(
 ) -> tuple[float, float]:
     """Return the slope, never negative, and the offset of the log odds.
 
-    Each class counts one row of doubt against itself, so separable scores have a finite answer.
+    Platt's targets add one row of the other class to each, so separable scores have an answer.
     A class that meets each of ``n_classes`` - 1 others in a pair shares that row among them.
     """
     weights = weights / min(1.0, weights.mean())
     positive, negative = weights @ is_positive, weights @ ~is_positive
-    doubt = 1 / (n_classes - 1)
+    pseudo_count = 1 / (n_classes - 1)
     targets = np.where(
-        is_positive, 1 - doubt / (positive + 2 * doubt), doubt / (negative + 2 * doubt)
+        is_positive,
+        1 - pseudo_count / (positive + 2 * pseudo_count),
+        pseudo_count / (negative + 2 * pseudo_count),
     )
     prior = math.log(weights @ targets / (weights @ (1 - targets)))
     centre, spread = scores.mean(), scores.std()
     if not spread > 1e-12 * abs(centre):
         return 0.0, prior
     scores = (scores - centre) / spread
-    if len(scores) > _N_BINS:  # Rows with nearly the same score can share one exponential.
+    if len(scores) > _N_BINS:
         bins = (scores.clip(-8, 8) * (_N_BINS / 16) + _N_BINS / 2).astype(np.int64)
         totals = [np.bincount(bins, weights * column) for column in (1, scores, targets)]
         weights, scores, targets = (total[totals[0] > 0] for total in totals)
-        scores, targets = scores / weights, targets / weights
+        scores = scores / weights
+        targets = targets / weights
     slope, offset = _newton(scores, targets, weights, prior)
-    return (slope / spread, offset - slope * centre / spread) if slope > 0 else (0.0, prior)
+    if not slope > 0:
+        return 0.0, prior
+    return slope / spread, offset - slope * centre / spread
 
 
 @compiled
 def _newton(scores: Floats, targets: Floats, weights: Floats, offset: float) -> tuple[float, float]:
+    """Newton's method, which halves a step until it lowers the loss."""
     slope = slope_step = offset_step = 0.0
     best = np.inf
     for _ in range(200):
-        loss = pull = turn = mass = moment = inertia = 0.0
+        loss = slope_gradient = offset_gradient = 0.0
+        slope_hessian = mixed_hessian = offset_hessian = 0.0
         for row in range(len(scores)):
             score = scores[row]
             logit = (slope + slope_step) * score + offset + offset_step
             odds = math.exp(-abs(logit))
-            chance = (1.0 if logit > 0 else odds) / (1 + odds)
+            probability = (1.0 if logit > 0 else odds) / (1 + odds)
             loss += weights[row] * (max(logit, 0.0) + math.log(1 + odds) - targets[row] * logit)
-            error = weights[row] * (chance - targets[row])
+            error = weights[row] * (probability - targets[row])
             curvature = weights[row] * (odds / (1 + odds) ** 2 + 1e-12)
-            pull, turn = pull + error, turn + error * score
-            mass, moment = mass + curvature, moment + curvature * score
-            inertia += curvature * score * score
+            offset_gradient += error
+            slope_gradient += error * score
+            offset_hessian += curvature
+            mixed_hessian += curvature * score
+            slope_hessian += curvature * score * score
         if not loss <= best:
-            slope_step, offset_step = slope_step / 2, offset_step / 2
+            slope_step /= 2
+            offset_step /= 2
             continue
-        slope, offset, best = slope + slope_step, offset + offset_step, loss
-        determinant = mass * inertia - moment * moment
-        slope_step = (moment * pull - mass * turn) / determinant
-        offset_step = (moment * turn - inertia * pull) / determinant
-        if -(slope_step * turn + offset_step * pull) < 1e-8 * loss:
+        slope += slope_step
+        offset += offset_step
+        best = loss
+        determinant = offset_hessian * slope_hessian - mixed_hessian * mixed_hessian
+        slope_step = (
+            mixed_hessian * offset_gradient - offset_hessian * slope_gradient
+        ) / determinant
+        offset_step = (
+            mixed_hessian * slope_gradient - slope_hessian * offset_gradient
+        ) / determinant
+        decrement = -(slope_step * slope_gradient + offset_step * offset_gradient)
+        if decrement < 1e-8 * loss:
             return slope + slope_step, offset + offset_step
     return slope, offset

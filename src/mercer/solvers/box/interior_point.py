@@ -10,11 +10,13 @@ exists, it works on the rows near the margin, in passes that correct the choice 
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.gram import FLOP_NS, Gram, SubsetGram
+from mercer.kernels.gram import Gram, SubsetGram
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.box.problem import BoxProblem, Iterate
@@ -22,14 +24,16 @@ from mercer.solvers.cholesky import BlockCholesky, cholesky_bytes, shifted_strip
 from mercer.solvers.conjugate_gradients import Operator
 from mercer.solvers.ridge.woodbury import Woodbury
 
-# Cost estimates assume a factor this accurate (relative to the scores' spread), this many costly
-# steps, and this many passes when only rows near the margin take part.
-_EXPECTED_ERROR, _EXPECTED_PASSES = 0.1, 2.3
+# Cost estimates assume a factor this accurate, relative to the scores' spread.
+_EXPECTED_ERROR = 0.1
+# A step can bear a factor whose error is this many times the smaller entries of D.
 _ERROR_OVER_DIAGONAL = 6
-# A part is frozen when its effect on its own score is within this factor of its multiplier.
-_BOLD_REACH, _WARY_REACH = 3000, 100
+# A part is frozen when its effect on its own score is within this factor of its multiplier:
+_REACH_WITH_ALL_ROWS = 3000
+_REACH_NEAR_MARGIN = 100
 _CORRECTORS = 2
-_FULL_STEPS, _MOST_STEPS, _MOST_PASSES = 13, 60, 20
+_MOST_STEPS = 60
+_MOST_PASSES = 20
 _BYTES_PER_ROW = 700
 _SIGNS = np.array([[1.0], [-1.0]])
 
@@ -38,9 +42,12 @@ class InteriorPoint:
     """Estimates its own cost as its factor grows, and then solves."""
 
     def __init__(self, gram: Gram, problem: BoxProblem, spread: float) -> None:
-        self._gram, self._spread, n_rows = gram, spread, gram.shape[0]
+        self._gram = gram
+        self._spread = spread
         self._bounds = np.maximum(problem.upper, -problem.lower)
-        gram.resources.take(gram.resources.grant(_BYTES_PER_ROW * n_rows), "The interior point")
+        gram.resources.take(
+            gram.resources.grant(_BYTES_PER_ROW * gram.shape[0]), "The interior point"
+        )
         self._factor = PivotedCholesky(gram, self._bounds, share=0.6)
 
     @property
@@ -56,33 +63,32 @@ class InteriorPoint:
     def _dense_ns(self, size: int) -> float:
         if not self._gram.resources.fits(cholesky_bytes(size), 0.4):
             return math.inf
-        return size**2 * (size * FLOP_NS / 3 + self._gram.entry_ns + 3)
+        return costs.dense_step_ns(size, self._gram.entry_ns)
 
     def _low_rank_ns(self) -> float:
-        rank = self._factor.rank
-        return self._gram.shape[0] * rank * (rank * FLOP_NS + 5)
+        return costs.low_rank_step_ns(self._gram.shape[0], self._factor.rank)
 
-    def _steps_ns(self, factorising_ns: float, size: int) -> float:
-        n_rows = self._gram.shape[0]
-        return _FULL_STEPS * (factorising_ns + n_rows * (2 * size * self._gram.product_ns + 1000))
+    def _steps_ns(self, step_ns: float, size: int) -> float:
+        return costs.interior_point_ns(step_ns, self._gram.shape[0], size, self._gram.product_ns)
 
     def _plan(self, point: Iterate) -> tuple[float, Floats]:
         """Return the cost and the rows of the cheaper start: all, or those near the margin."""
         n_rows, near = len(point.beta), _near_margin(point)
         low_rank_ns = self._low_rank_ns() if self._is_factor_ready else math.inf
         whole_ns = self._steps_ns(min(self._dense_ns(n_rows), low_rank_ns), n_rows)
-        near_ns = _EXPECTED_PASSES * self._steps_ns(
-            self._dense_ns(int(near.sum())), int(near.sum())
-        )
+        n_near = int(near.sum())
+        near_ns = costs.NEAR_MARGIN_PASSES * self._steps_ns(self._dense_ns(n_near), n_near)
         return (near_ns, near) if near_ns < whole_ns else (whole_ns, np.ones(n_rows, bool))
 
     def cost_ns(self, point: Iterate, budget_ns: float, monitor: Monitor) -> float:
         """Return what a solve would cost, spending at most about ``budget_ns`` to find out."""
         factor = self._factor
-        while factor.can_grow and not self._is_factor_ready and factor.cost_ns < budget_ns:
-            if monitor.limit_reached:
-                break
-            factor.grow()
+
+        def pays() -> bool:
+            is_affordable = factor.cost_ns < budget_ns and not monitor.limit_reached
+            return is_affordable and not self._is_factor_ready
+
+        factor.grow_while(pays)
         return self._plan(point)[0]
 
     def _inverse(self, rows: Indices, diagonal: Floats, monitor: Monitor) -> Operator | None:
@@ -90,10 +96,12 @@ class InteriorPoint:
         gram, factor, dense_ns = self._gram, self._factor, self._dense_ns(len(rows))
         # The factor need only be as accurate as the smaller entries of D.
         allowed = _ERROR_OVER_DIAGONAL * np.quantile(diagonal * self._bounds[rows], 0.1)
-        while factor.error > allowed and factor.can_grow and 3 * self._low_rank_ns() < dense_ns:
-            if monitor.limit_reached:
-                return None
-            factor.grow()
+        factor.grow_while(
+            lambda: 3 * self._low_rank_ns() < dense_ns and not monitor.limit_reached,
+            error_aim=allowed,
+        )
+        if monitor.limit_reached:
+            return None
         is_accurate = factor.error <= allowed or factor.is_exact
         if dense_ns == math.inf or (is_accurate and self._low_rank_ns() < dense_ns):
             # Some of the factor's error is added back, so that steps do not overshoot.
@@ -111,7 +119,7 @@ class InteriorPoint:
         rows = self._plan(point)[1]
         for _ in range(_MOST_PASSES):
             beta, objective = point.checked_beta.copy(), point.objective
-            reach = _BOLD_REACH if rows.all() else _WARY_REACH
+            reach = _REACH_WITH_ALL_ROWS if rows.all() else _REACH_NEAR_MARGIN
             self._follow(_Path(point, rows), reach, max(tol / 2, point.rounding), monitor)
             point.move_to(point.beta.copy())
             if point.gap <= tol:
@@ -137,30 +145,46 @@ class InteriorPoint:
 def _near_margin(point: Iterate) -> Floats:
     """Mark the rows that are free or on the wrong side of the margin, and the nearest others."""
     ups, downs = point.slopes[0], -point.slopes[1]
-    levels = np.where(point.gram.everything < point.boundary, *(point.levels * 2)[:2])
+    levels = point.row_levels
     distances = np.minimum(levels - ups, downs - levels)
     n_near = min(len(ups) - 1, int(1.3 * np.count_nonzero(distances <= 0)) + 100)
     return distances <= np.partition(distances, n_near)[n_near]
 
 
+class _Direction(NamedTuple):
+    """A Newton direction, and how far along it the variables stay positive."""
+
+    length: float
+    dx: Floats
+    dz: Floats
+    dw: Floats
+    level_change: Floats
+
+
 class _Path:
-    """The method's variables. Rows of each array are the positive and the negative parts."""
+    """The method's variables. Rows of each array are the positive and the negative parts.
+
+    A part's slack is its distance from its bound, and theta is 1 / (z / x + w / slack).
+    """
 
     def __init__(self, point: Iterate, rows: Floats) -> None:
         problem = point.problem
         self.point = point
         bounds = self._bounds = np.array([problem.upper, -problem.lower])
         self._is_live = (bounds > 0) & rows
-        self._groups = np.array([point.gram.everything < point.boundary] * len(problem.sums), float)
-        self._groups[1:] = 1 - self._groups[1:]
+        is_first = point.gram.everything < point.boundary
+        self._groups = np.array([is_first, ~is_first][: len(problem.sums)], float)
         self._levels = np.array(point.levels)
         # Start from the point, pushed inside by about as much as it is wrong.
         x, slopes = np.clip(_SIGNS * point.beta, 0, bounds), self._slopes()
         mu = point.duality_gap / self._is_live.sum()
         typical = np.abs(point.beta).sum() / max(1, np.count_nonzero(point.beta)) or bounds.max()
-        pad = np.minimum(bounds / 2, mu / (np.abs(slopes) + 2 * mu / typical)) * self._is_live
-        self._x, self._room = np.clip(x, pad, bounds - pad), np.clip(bounds - x, pad, bounds - pad)
-        self._z, self._w = np.maximum(mu / self._x, slopes), np.maximum(mu / self._room, -slopes)
+        pad = np.minimum(bounds / 2, mu / (np.abs(slopes) + 2 * mu / typical))
+        pad[~self._is_live] = 0
+        self._x = np.clip(x, pad, bounds - pad)
+        self._slack = np.clip(bounds - x, pad, bounds - pad)
+        self._z = np.maximum(mu / self._x, slopes)
+        self._w = np.maximum(mu / self._slack, -slopes)
         self._is_falling = np.zeros((2, *bounds.shape), bool)
         self._publish()
 
@@ -179,16 +203,17 @@ class _Path:
     def freeze(self, reach: float) -> float:
         """Fix the parts that are heading for a bound, and return how far the rest are from done."""
         slopes, sizes = self._slopes(), np.abs(self.point.gram.diagonal)
-        distances, pushes = np.array([self._x, self._room]), np.array([self._z, self._w])
-        is_leaving = self._is_falling & (np.array([slopes, -slopes]) > pushes / 2)
+        distances, multipliers = np.array([self._x, self._slack]), np.array([self._z, self._w])
+        is_leaving = self._is_falling & (np.array([slopes, -slopes]) > multipliers / 2)
         # Freezing early is a gamble, which is only worth taking if it leaves far fewer rows.
+        n_live = self._is_live.any(axis=0).sum()
         for limit in (reach, reach / 1000):
-            low, high = is_leaving & (distances * sizes < limit * pushes)
-            if (self._is_live & ~(low | high)).any(axis=0).sum() < 0.75 * self._is_live.any(
-                axis=0
-            ).sum():
+            low, high = is_leaving & (distances * sizes < limit * multipliers)
+            n_left = (self._is_live & ~(low | high)).any(axis=0).sum()
+            if n_left < 0.75 * n_live:
                 break
-        self._x[low], self._x[high] = 0, self._bounds[high]
+        self._x[low] = 0
+        self._x[high] = self._bounds[high]
         self._is_live &= ~(low | high)
         self._publish()
         drift = np.abs(self._shortfalls).max() * sizes.max()
@@ -196,54 +221,60 @@ class _Path:
 
     def newton_diagonal(self) -> tuple[Indices, Floats]:
         """Return the rows that can move, and their D."""
-        self._ease = np.where(self._is_live, 1 / (self._z / self._x + self._w / self._room), 0)
+        barrier_curvature = self._z / self._x + self._w / self._slack
+        self._theta = np.where(self._is_live, 1 / barrier_curvature, 0)
         rows = np.flatnonzero(self._is_live.any(axis=0))
-        return rows, 1 / self._ease.sum(axis=0)[rows]
+        return rows, 1 / self._theta.sum(axis=0)[rows]
 
     def step(self, rows: Indices, inverse: Operator) -> bool:
         """Take a step of Mehrotra's method with Gondzio's correctors. False if that broke down."""
-        live, ease, groups = self._is_live[:, rows], self._ease[:, rows], self._groups[:, rows]
-        x, room, z, w = (part[self._is_live] for part in (self._x, self._room, self._z, self._w))
+        live, theta, groups = self._is_live[:, rows], self._theta[:, rows], self._groups[:, rows]
+        x, slack, z, w = (part[self._is_live] for part in (self._x, self._slack, self._z, self._w))
         slopes, shortfalls = self._slopes()[self._is_live], self._shortfalls
-        shares, images = ease / ease.sum(axis=0), inverse(groups)
+        shares = theta / theta.sum(axis=0)
+        images = inverse(groups)
         level_inverse = np.linalg.pinv(images @ groups.T)
 
-        def direction(z_aims: Floats | float, w_aims: Floats | float) -> tuple[Floats, ...]:
-            pulls = np.zeros(live.shape)
-            pulls[live] = z_aims / x - w_aims / room - slopes
-            change = inverse((_SIGNS * pulls * shares).sum(axis=0)[None])[0]
+        def direction(z_aims: Floats | float, w_aims: Floats | float) -> _Direction:
+            right_sides = np.zeros(live.shape)
+            right_sides[live] = z_aims / x - w_aims / slack - slopes
+            change = inverse((_SIGNS * right_sides * shares).sum(axis=0)[None])[0]
             level_change = level_inverse @ (groups @ change - shortfalls)
             change -= level_change @ images
-            dx = (_SIGNS * shares * change + ease[0] * shares[1] * pulls.sum(axis=0))[live]
-            dz, dw = (z_aims - z * dx) / x - z, (w_aims + w * dx) / room - w
-            worst = max((-dx / x).max(), (dx / room).max(), (-dz / z).max(), (-dw / w).max())
-            return np.minimum(1, 0.995 / np.maximum(worst, 0.5)), dx, dz, dw, level_change
+            dx = (_SIGNS * shares * change + theta[0] * shares[1] * right_sides.sum(axis=0))[live]
+            dz = (z_aims - z * dx) / x - z
+            dw = (w_aims + w * dx) / slack - w
+            worst = max((-dx / x).max(), (dx / slack).max(), (-dz / z).max(), (-dw / w).max())
+            length = float(np.minimum(1, 0.995 / np.maximum(worst, 0.5)))
+            return _Direction(length, dx, dz, dw, level_change)
 
-        def products(length: Floats, dx: Floats, dz: Floats, dw: Floats) -> Floats:
-            return np.array(
-                [(x + length * dx) * (z + length * dz), (room - length * dx) * (w + length * dw)]
-            )
+        def complementarity(way: _Direction, length: float) -> Floats:
+            lower = (x + length * way.dx) * (z + length * way.dz)
+            upper = (slack - length * way.dx) * (w + length * way.dw)
+            return np.array([lower, upper])
 
-        mu = (x @ z + room @ w) / (2 * len(x))
-        length, dx, dz, dw, _ = direction(0.0, 0.0)
-        centre = mu * max(1e-3, (products(length, dx, dz, dw).mean() / mu) ** 3)
-        aims = centre + np.array([-dx * dz, dx * dw])
+        mu = (x @ z + slack @ w) / (2 * len(x))
+        predictor = direction(0.0, 0.0)
+        centring = (complementarity(predictor, predictor.length).mean() / mu) ** 3
+        centre = mu * max(1e-3, centring)
+        aims = centre + np.array([-predictor.dx * predictor.dz, predictor.dx * predictor.dw])
         best = direction(*aims)
         for _ in range(_CORRECTORS):
-            if best[0] > 0.95:
+            if best.length > 0.95:
                 break
-            trial = products(np.minimum(1, 1.3 * best[0] + 0.2), *best[1:4])
+            trial = complementarity(best, min(1, 1.3 * best.length + 0.2))
             aims += np.maximum(trial.clip(centre / 10, 10 * centre) - trial, -10 * centre)
-            best = max(best, direction(*aims), key=lambda candidate: float(candidate[0]))
+            best = max(best, direction(*aims), key=lambda candidate: candidate.length)
 
-        length, dx, dz, dw, level_change = best
-        if not (length > 1e-6 and np.isfinite(dx).all()):
+        if not (best.length > 1e-6 and np.isfinite(best.dx).all()):
             return False
-        dx, is_live = length * dx, self._is_live
+        dx, is_live = best.length * best.dx, self._is_live
         self._is_falling[:] = False
-        self._is_falling[:, is_live] = dx < -x / 3, dx > room / 3
-        self._x[is_live], self._room[is_live] = np.minimum(x + dx, self._bounds[is_live]), room - dx
-        self._z[is_live], self._w[is_live] = z + length * dz, w + length * dw
-        self._levels += length * level_change
+        self._is_falling[:, is_live] = dx < -x / 3, dx > slack / 3
+        self._x[is_live] = np.minimum(x + dx, self._bounds[is_live])
+        self._slack[is_live] = slack - dx
+        self._z[is_live] = z + best.length * best.dz
+        self._w[is_live] = w + best.length * best.dw
+        self._levels += best.length * best.level_change
         self._publish()
         return True

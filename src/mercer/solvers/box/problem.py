@@ -176,6 +176,12 @@ class Iterate:
         return [smo_steps.level(self.slopes, self.extremes, self.boundary, each) for each in groups]
 
     @property
+    def row_levels(self) -> Floats:
+        """The multiplier of the sum that each variable is in."""
+        levels = self.levels
+        return np.where(self.gram.everything < self.boundary, levels[0], levels[-1])
+
+    @property
     def intercept(self) -> float:
         """The model's constant."""
         return sum(self.levels) / len(self.problem.sums)
@@ -188,10 +194,8 @@ class Iterate:
     @property
     def duality_gap(self) -> float:
         """A bound on how far the objective is above its minimum."""
-        problem, levels = self.problem, self.levels
-        errors = self.residual - np.where(
-            self.gram.everything < self.boundary, levels[0], levels[-1]
-        )
+        problem = self.problem
+        errors = self.residual - self.row_levels
         losses = problem.upper @ np.maximum(errors - problem.epsilon, 0)
         losses += problem.lower @ np.minimum(errors + problem.epsilon, 0)
         return float(losses - self.beta @ errors + problem.epsilon * np.abs(self.beta).sum())

@@ -10,8 +10,9 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import FLOAT32_ERROR_LIMIT, DoubledGram, Gram
+from mercer.kernels.gram import DoubledGram, Gram
 from mercer.kernels.stored_gram import stored, with_cache
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import MAX_LANES
@@ -22,11 +23,22 @@ from mercer.solvers.box.stopping import most_steps
 from mercer.solvers.report import ROUNDING, TOO_SLOW, Report
 
 # The working set grows within these sizes with the number of free variables that keep moving.
-_SMALLEST_SET, _LARGEST_SET = 512, 1536
-_CROWDED_SHARE, _LONGEST_STRIDE = 0.2, 8
-_MOST_STORED_ROWS, _FEW_ROWS = 2500, 6000
+_SMALLEST_SET = 512
+_LARGEST_SET = 1536
+# Up to this many rows it starts at half the size: a large block costs more than updating them all.
+_FEW_ROWS = 6000
+# If under this share of a working set moves, the next is drawn from a longer list,
+_FEW_MOVED_SHARE = 0.2
+# which is at most this many times as long.
+_LONGEST_STRIDE = 8
+# Up to this many rows, most of a costly matrix would be needed anyway, so all of it is stored.
+_MOST_STORED_ROWS = 2500
 _BYTES_PER_ROW = 160
+# A round ends when the gap within its working set is this share of the whole gap.
 _ROUND_REDUCTION = 0.2
+# With every row in the set, the only use of ending a round is to renew float32's slopes.
+_WHOLE_ROUND_REDUCTION = 1e-4
+# A row stays active while it is within this many gaps of being in a violating pair.
 _SHRINKING_MARGIN = 0.1
 # Rounds go on until they have cost this many checks: a check undoes drift and wrong shrinking.
 _WORK_PER_CHECK = 12
@@ -39,13 +51,18 @@ def padded(size: int) -> int:
     return -(-size // MAX_LANES) * MAX_LANES
 
 
-def checking_dtype(gram: Gram, costs: Floats, tol: float, monitor: Monitor) -> DTypeLike:
+def checking_dtype(gram: Gram, bounds: Floats, tol: float, monitor: Monitor) -> DTypeLike:
     """Return float64, unless this is a trial and float32 errs by less than ``tol``."""
-    if not (monitor.is_trial and gram.float32_error < FLOAT32_ERROR_LIMIT):
+    if not (monitor.is_trial and costs.float32_suits_smo(gram.float32_error)):
         return np.float64
-    # A few entries of each row have the worst error, and all the others float32's own.
-    noise = 5 * gram.float32_error * costs.max() + 2e-7 * np.linalg.norm(costs)
-    return np.float32 if noise * np.abs(gram.diagonal).max() < tol else np.float64
+    is_safe = costs.float32_suits_checks(
+        gram.float32_error,
+        largest_entry=np.abs(gram.diagonal).max(),
+        largest_cost=bounds.max(),
+        cost_norm=float(np.linalg.norm(bounds)),
+        tol=tol,
+    )
+    return np.float32 if is_safe else np.float64
 
 
 class BlockSMO:
@@ -53,25 +70,28 @@ class BlockSMO:
 
     def __init__(self, gram: Gram, monitor: Monitor, is_doubled: bool = False) -> None:
         """If ``is_doubled``, the problems have two variables for each point."""
-        n_rows, resources = gram.shape[0] * (1 + is_doubled), gram.resources
+        n_rows = 2 * gram.shape[0] if is_doubled else gram.shape[0]
+        resources = gram.resources
         resources.take(_BYTES_PER_ROW * n_rows, f"SMO on {n_rows:,} rows")
         room = resources.grant(8 * min(_LARGEST_SET, n_rows) ** 2, 0.3)
         self.largest_set = min(n_rows, max(MAX_LANES, math.isqrt(int(room / 8))))
         width = padded(self.largest_set)
         resources.take(8 * width**2, "SMO's working set")
         self._buffer = aligned_array(width * (width + 5), np.float64)
-        if gram.shape[0] <= _MOST_STORED_ROWS:  # Most of the matrix would be needed anyway.
+        if gram.shape[0] <= _MOST_STORED_ROWS:
             gram = stored(gram)
-        self.first_dtype = np.float32 if gram.float32_error < FLOAT32_ERROR_LIMIT else np.float64
+        self.first_dtype = np.float32 if costs.float32_suits_smo(gram.float32_error) else np.float64
         gram = with_cache(gram, self.first_dtype, self.largest_set)
         self._gram = DoubledGram(gram) if is_doubled else gram
         self._fit_monitor = self._monitor = monitor
-        self._steps, self._work_ns, self._method = 0, 0.0, "smo"
+        self._steps = 0
+        self._work_ns = 0.0
+        self._method = "smo"
 
     def solve(self, problem: BoxProblem, tol: float, guess: Floats | None = None) -> Outcome:
         """Return a point whose gap is within ``tol``, or whose report says why not."""
-        costs = problem.upper - problem.lower
-        check_dtype = checking_dtype(self._gram, costs, tol, self._fit_monitor)
+        bounds = problem.upper - problem.lower
+        check_dtype = checking_dtype(self._gram, bounds, tol, self._fit_monitor)
         return self.solve_from(Iterate(self._gram, problem, guess, check_dtype), tol)
 
     def solve_from(self, point: Iterate, tol: float) -> Outcome:
@@ -87,14 +107,14 @@ class BlockSMO:
     def resume(self, point: Iterate, tol: float) -> Outcome:
         """Go on with the last problem, to a smaller gap."""
         with self._gram.resources.borrowed():
-            reason, monitor = self._minimise(point, tol), self._monitor
+            reason = self._minimise(point, tol)
         report = Report(
             converged=not reason,
             gap=point.gap,
             objective=point.objective,
             solver=self._method,
-            n_iter=monitor.n_iter,
-            seconds=monitor.seconds,
+            n_iter=self._monitor.n_iter,
+            seconds=self._monitor.seconds,
             reason=reason,
         )
         return point, report
@@ -103,7 +123,8 @@ class BlockSMO:
         """Alternate rounds and checks, and return the reason for stopping short, if any."""
         dtype = self.first_dtype
         self._steps = 0
-        self._work_ns, self._method = 0.0, "smo"
+        self._work_ns = 0.0
+        self._method = "smo"
         pace = Pace(point, tol)
         while True:
             self._monitor.show(point.gap)
@@ -114,7 +135,8 @@ class BlockSMO:
                 return self._monitor.limit_reached
             faster = pace.faster_method(self._work_ns, self._monitor)
             if faster is not None:
-                self._method, point.check_dtype = "interior_point", np.float64
+                self._method = "interior_point"
+                point.check_dtype = np.float64
                 faster.improve(point, tol, self._monitor)
                 continue
             if pace.is_hopeless(self._steps):
@@ -131,19 +153,18 @@ class BlockSMO:
 
     def _descend(self, point: Iterate, aim: float, dtype: DTypeLike) -> tuple[Indices, Floats]:
         """Run rounds until a check is due. Return the rows still active, and their residual."""
-        n_rows, shape = len(point.beta), (point.problem.epsilon, point.boundary)
+        n_rows = len(point.beta)
         slopes, extremes = point.slopes, point.extremes
         active, residual = np.arange(n_rows), point.residual.copy()
         speedup = self._gram.float32_speedup if dtype == np.float32 else 1
         entry_ns = 2 * self._gram.product_ns / speedup
-        is_carried, stride = np.zeros(n_rows, np.int64), 1
-        # With few rows, forming a large block would cost more than updating them all.
+        is_carried = np.zeros(n_rows, np.int64)
+        stride = 1
         smallest = _SMALLEST_SET // 2 if _SMALLEST_SET < n_rows <= _FEW_ROWS else _SMALLEST_SET
-        size, work, check_due = min(smallest, self.largest_set), 0, 0.0
+        size = min(smallest, self.largest_set)
+        work = check_due = 0
         while True:
-            cut, n_active, gap = smo_steps.survey(
-                active, residual, point.state, *shape, _SHRINKING_MARGIN, slopes, extremes
-            )
+            cut, n_active, gap = point.survey(active, residual, _SHRINKING_MARGIN)
             active, residual = active[:n_active], residual[:n_active]
             if not gap > aim or self._monitor.limit_reached:
                 break
@@ -158,19 +179,20 @@ class BlockSMO:
             places = places[:size]
             members, changes = active[places], np.empty(size)
             block, scratch = self.form_block(members, dtype)
+            reduction = _WHOLE_ROUND_REDUCTION if size == n_rows else _ROUND_REDUCTION
             steps = smo_steps.solve_block(
                 block,
                 members,
                 residual[places],
                 point.state,
-                *shape,
-                extremes,
-                gap,
-                # With every row in the block, the only use of stopping is to renew float32.
-                max(aim / 2, gap * (1e-4 if size == n_rows else _ROUND_REDUCTION)),
-                most_steps(size),
-                scratch,
-                changes,
+                epsilon=point.problem.epsilon,
+                boundary=point.boundary,
+                extremes=extremes,
+                gap=gap,
+                aim=max(aim / 2, gap * reduction),
+                max_steps=most_steps(size),
+                scratch=scratch,
+                changes=changes,
             )
             self._steps += steps
             self._monitor.advance(gap)
@@ -181,16 +203,17 @@ class BlockSMO:
             members, changes = members[:n_moved], changes[:n_moved]
             residual -= self._gram.matvec(changes[None], active, members, dtype)[0]
             work += n_moved * n_active + size * (size + 2 * steps)
-            self._work_ns += (n_moved * n_active + size**2) * entry_ns + 0.7 * size * steps
+            self._work_ns += costs.smo_round_ns(n_moved, n_active, size, steps, entry_ns)
 
             # The steepest rows are often neighbours, and then moving a few settles them all.
-            is_crowded = n_moved < _CROWDED_SHARE * size and steps < size
-            stride = min(2 * stride, _LONGEST_STRIDE) if is_crowded else max(1, stride // 2)
+            moved_few = n_moved < _FEW_MOVED_SHARE * size and steps < size
+            stride = min(2 * stride, _LONGEST_STRIDE) if moved_few else max(1, stride // 2)
 
             # The free variables that moved most are the likeliest to move again.
             size = min(max(smallest, padded(3 * n_free)), self.largest_set)
             if n_free > size // 2:
-                order = np.argpartition(-np.abs(changes) * is_carried[members], size // 2)
+                moves = np.where(is_carried[members], np.abs(changes), 0)
+                order = np.argpartition(-moves, size // 2)
                 is_carried[members[order[size // 2 :]]] = 0
         return active, residual
 

@@ -8,8 +8,9 @@ import numpy as np
 from scipy import linalg
 
 from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.gram import FLOP_NS, Gram
+from mercer.kernels.gram import Gram
 from mercer.kernels.stored_gram import stored
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.conjugate_gradients import conjugate_gradients
 from mercer.solvers.ridge.factorisation import RidgeFactor
@@ -18,11 +19,8 @@ from mercer.solvers.ridge.woodbury import Woodbury
 
 # Enough to settle a validation score to well under 1e-3.
 _PATH_TOL = 5e-4
-# An alpha that is expected to need more steps is left for a fit of its own.
-_MOST_STEPS = 150
-# So is one under this share of the trace, where the preconditioner is mostly rounding.
+# An alpha under this share of the trace gets a fit of its own: here it would be lost in rounding.
 _SMALLEST_ALPHA = 1e-12
-_FACTORS_PER_EIGENDECOMPOSITION = 4
 
 
 def leave_one_out(
@@ -30,7 +28,7 @@ def leave_one_out(
 ) -> Floats:
     """Return each row's score under a fit to all others, of shape (alphas, targets, rows)."""
     matrices = [RidgeMatrix(gram, weights, alpha, has_intercept) for alpha in alphas]
-    if len(alphas) <= _FACTORS_PER_EIGENDECOMPOSITION:
+    if len(alphas) <= costs.FACTORS_PER_EIGENDECOMPOSITION:
         with suppress(np.linalg.LinAlgError):  # Eigenvalues also serve an indefinite kernel.
             return targets - np.array([_errors_by_factor(each, targets) for each in matrices])
     return targets - _errors_by_eigenvalues(matrices, targets)
@@ -75,7 +73,8 @@ def ridge_path(
     shape = (len(alphas), *targets.shape)
     gram.resources.take(100 * math.prod(shape), "A path of alphas")
     factor = _shared_factor(gram, weights, alphas, len(targets))
-    is_solved = _expected_steps(factor.error / alphas) < _MOST_STEPS
+    n_steps = np.array([costs.path_steps(factor.error / alpha) for alpha in alphas])
+    is_solved = n_steps < costs.MOST_PATH_STEPS
     is_solved &= alphas > _SMALLEST_ALPHA * (weights @ np.abs(gram.diagonal))
     coef, intercept = np.zeros(shape), np.zeros(shape[:2])
     if factor.is_indefinite or not is_solved.any():
@@ -96,20 +95,14 @@ def ridge_path(
     return coef, intercept, is_solved & is_finished
 
 
-def _expected_steps(condition: Floats | float) -> Floats:
-    return 3 * np.sqrt(condition)
-
-
 def _shared_factor(gram: Gram, weights: Floats, alphas: Floats, n_targets: int) -> PivotedCholesky:
     factor = PivotedCholesky(gram, weights, share=0.7)
-    entry_ns = gram.product_ns + 2 * FLOP_NS * len(alphas) * n_targets
-    step_ns = len(weights) ** 2 * entry_ns / gram.float32_speedup
-    while factor.can_grow and factor.error > 2 * alphas.min():
-        factor.grow()
-        n_steps = min(_MOST_STEPS, _expected_steps(1 + factor.error / alphas.min()))
-        spent_ns = factor.cost_ns * 1.7 + len(alphas) * factor.rank**3 * FLOP_NS / 2
-        if spent_ns > n_steps * step_ns / 2:
-            break
+    n_vectors = len(alphas) * n_targets
+    step_ns = costs.product_ns(len(weights), n_vectors, gram.product_ns, gram.float32_speedup)
+    factor.grow_while(
+        lambda: costs.growing_pays_for_path(factor, alphas.min(), len(alphas), step_ns),
+        error_aim=2 * alphas.min(),
+    )
     return factor
 
 
@@ -140,7 +133,7 @@ def _solve_together(
         precondition,
         right_sides=np.tile((sides / sizes).ravel(), (len(alphas), 1)),
         aims=np.full(len(alphas), _PATH_TOL),
-        keep_going=lambda _: next(steps) <= 2 * _MOST_STEPS,
+        keep_going=lambda _: next(steps) <= 2 * costs.MOST_PATH_STEPS,
         select=select,
     )
     return u.reshape(len(alphas), *sides.shape) * sizes * matrix.scales, is_finished

@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 from scipy import linalg
 
 from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.gram import FLOP_NS, READ_NS, Gram
+from mercer.kernels.gram import Gram
 from mercer.kernels.stored_gram import stored
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.cholesky import cholesky_bytes
@@ -22,16 +23,17 @@ from mercer.solvers.ridge.factorisation import RidgeFactor, candidate_factors
 from mercer.solvers.ridge.system import RidgeMatrix, RidgeSystem
 from mercer.solvers.ridge.woodbury import Woodbury
 
-# Steps that gain one digit, over the square root of the condition number.
-_STEPS_PER_DIGIT = 0.85
 # How far float32 products lower a residual before it is measured again.
 _FLOAT32_REDUCTION = 2e-4
-_DIRECT_ROWS = 900
+# The vectors of n numbers that a solve holds for each target.
 _VECTORS_PER_TARGET = 16
+# Conjugate gradients has stalled if this many steps do not halve the residual.
 _STALLED_STEPS = 1000
+# Steps after a factorisation. It has failed if more are needed.
 _MOST_REFINEMENTS = 20
 # A solution with a larger gap than this says nothing, so rounding is not all that is wrong.
 _MEANINGFUL_GAP = 0.01
+# An eigendecomposition cannot be interrupted, so it is tried on no more rows than this.
 _LARGEST_SPECTRAL = 1500
 _SINGULAR = f"the system is singular in float64. {SCALING_ADVICE}, or a larger alpha"
 _TOO_SLOW = f"the system is too ill-conditioned. {SCALING_ADVICE}, a larger alpha or cache_size"
@@ -140,10 +142,10 @@ class _Solver:
         if factor is not None and not self._is_over:
             self._solve_by(factor)
         n_rows, resources = self._n_rows, self._resources
-        is_required = n_rows <= _DIRECT_ROWS or self._matrix.alpha == 0
+        is_required = n_rows <= costs.MOST_DIRECT_ROWS or self._matrix.alpha == 0
         can_factorise = is_required or resources.fits(cholesky_bytes(n_rows))
         if not is_required and not self._is_over:
-            direct_ns = n_rows**2 * (n_rows * FLOP_NS / 3 + self._matrix.gram.entry_ns + 1)
+            direct_ns = costs.direct_ridge_ns(n_rows, self._matrix.gram.entry_ns)
             with resources.borrowed():
                 self._iterate(direct_ns if can_factorise else math.inf)
         if can_factorise and not self._is_over:
@@ -154,40 +156,31 @@ class _Solver:
 
     def _iterate(self, direct_ns: float) -> None:
         """Run conjugate gradients, for no longer than the direct method would take."""
-        system, n_rows, gram = self._system, self._n_rows, self._matrix.gram
-        weights, n_targets = self._matrix.weights, len(self._aims)
-        digits = max(1.0, math.log10((system.gaps / self._aims).max()))
-        dtype = self._matrix.product_dtype
-        product_ns = n_rows**2 * (gram.product_ns + 1.5 * FLOP_NS * n_targets)
-        if dtype == np.float32:
-            product_ns /= gram.float32_speedup
+        system, matrix, monitor = self._system, self._matrix, self._monitor
+        dtype = matrix.product_dtype
+        cost = costs.IterativeRidge(
+            n_rows=self._n_rows,
+            n_targets=len(self._aims),
+            alpha=matrix.alpha,
+            digits=max(1.0, math.log10((system.gaps / self._aims).max())),
+            product_entry_ns=matrix.gram.product_ns,
+            speedup=matrix.gram.float32_speedup if dtype == np.float32 else 1.0,
+            direct_ns=direct_ns,
+        )
+        factor = PivotedCholesky(matrix.gram, matrix.weights, share=0.85)
 
-        def step_ns() -> float:
-            return product_ns + n_rows * factor.rank * (2 * READ_NS + 4 * FLOP_NS * n_targets)
+        def pays() -> bool:
+            return factor.rank == 0 or (cost.growing_pays(factor) and monitor.time_share <= 0.3)
 
-        def all_steps_ns() -> float:
-            return (
-                _STEPS_PER_DIGIT
-                * digits
-                * math.sqrt(1 + factor.error / self._matrix.alpha)
-                * step_ns()
-            )
-
-        factor = PivotedCholesky(gram, weights, share=0.85)
-        while factor.can_grow and factor.error > self._matrix.alpha / 10:
-            factor.grow()
-            spent_ns = factor.cost_ns + n_rows * factor.rank**2 * FLOP_NS
-            if spent_ns > min(all_steps_ns() / 2, direct_ns / 4) or self._monitor.time_share > 0.3:
-                break
+        factor.grow_while(pays, error_aim=matrix.alpha / 10)
         # Under a time limit, get a rough model first: a factorisation that is stopped gives none.
-        is_slower = all_steps_ns() > (1 + 2 / math.sqrt(n_targets)) * direct_ns
-        if factor.can_grow and is_slower and not self._monitor.time_share:
+        if factor.can_grow and cost.is_slower_than_direct(factor) and not monitor.time_share:
             return
         self.method = "conjugate_gradients"
-        inverse = Woodbury(factor, self._matrix.scales, self._matrix.alpha, self._resources)
-        if self._monitor.limit_reached:
-            system.try_solution(self._matrix.constrained(inverse)(system.residuals))
-        self._refine(inverse, max(direct_ns / step_ns(), 30), dtype)
+        inverse = Woodbury(factor, matrix.scales, matrix.alpha, self._resources)
+        if monitor.limit_reached:
+            system.try_solution(matrix.constrained(inverse)(system.residuals))
+        self._refine(inverse, max(direct_ns / cost.step_ns(factor), 30), dtype)
 
     def _factorise(self) -> None:
         """Where rounding swamps alpha, inflate the diagonal until the solution means something."""
@@ -235,15 +228,19 @@ class _Solver:
         last_step = monitor.n_iter + max_steps
         while not self._is_over:
             gaps = system.gaps
-            aims = np.maximum(0.7 * self._aims, gaps * _FLOAT32_REDUCTION * (dtype == np.float32))
+            aims = 0.7 * self._aims
+            if dtype == np.float32:
+                aims = np.maximum(aims, gaps * _FLOAT32_REDUCTION)
             aims[gaps <= self._aims] = np.inf
-            best, best_step = math.inf, monitor.n_iter
+            best = math.inf
+            best_step = monitor.n_iter
 
             def keep_going(excess: float, aim: float = aims.min()) -> bool:
                 nonlocal best, best_step
                 monitor.advance(excess * aim)
                 if excess < best / 2:
-                    best, best_step = excess, monitor.n_iter
+                    best = excess
+                    best_step = monitor.n_iter
                 is_stalled = monitor.n_iter > best_step + _STALLED_STEPS
                 return not (monitor.limit_reached or is_stalled or monitor.n_iter > last_step)
 

@@ -42,7 +42,7 @@ class RidgeMatrix:
     def is_float32_safe(self) -> bool:
         """Whether the matrix with float32 entries is near enough to refine a solution with."""
         largest_entry = np.abs(self.gram.diagonal * self.weights).max()
-        return costs.is_float32_safe_for_ridge(
+        return costs.float32_suits_ridge(
             self.gram.float32_error, largest_entry, len(self.weights), self.alpha
         )
 
