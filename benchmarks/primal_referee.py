@@ -18,7 +18,7 @@ def _loss(model, scores, targets, width):
         return -(logs * (targets > 0)).sum(axis=1), np.exp(logs) - (targets > 0)
     if "Logistic" in name:
         return np.logaddexp(0, -scores * targets).sum(axis=1), -targets * expit(-scores * targets)
-    if hasattr(model, "alpha"):
+    if not hasattr(model, "C"):
         return ((scores - targets) ** 2).sum(axis=1), 2 * (scores - targets)
     signs = -targets if hasattr(model, "classes_") else np.sign(scores - targets)
     excess = np.maximum(signs * (scores - targets) - getattr(model, "epsilon", 0), 0)
@@ -69,7 +69,7 @@ def excess(model, X, y, weights):
     least = initial = objective(change, 0)[0]
     rounding = sum(costs @ _loss(model, start + side * noise, targets, 0)[0] for side in (-1, 1))
     rounding -= 2 * costs @ _loss(model, start, targets, 0)[0]
-    if hasattr(model, "alpha"):  # Its tol may bound the residual, relative to the targets.
+    if not hasattr(model, "C"):  # Its tol may bound the residual, relative to the targets.
         rounding += model.tol**2 * costs @ (targets**2).sum(axis=1)
     elif "Logistic" in type(model).__name__:
         rounding += 1e-15 * costs.sum()

@@ -20,13 +20,13 @@ from mercer.cli import summary
 from mercer.cli.arguments import MODELS, UsageError
 from mercer.cli.printing import say, show
 from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
-from mercer.estimators.classifier import stratified_folds
 from mercer.io.files import check_destination
 from mercer.io.models import parts_of, save
 from mercer.io.tables.cluster_datasets import read_on_cluster
 from mercer.io.tables.datasets import Dataset, read_dataset
 from mercer.io.tables.reading import format_of
 from mercer.runtime.partitions import take
+from mercer.solvers.folds import stratified_folds
 from mercer.tuning.prepared import Prepared, Recipe, take_rows
 from mercer.tuning.trials import can_score
 from mercer.tuning.tuned import Tuned

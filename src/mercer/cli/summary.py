@@ -40,7 +40,7 @@ def _treatment(column: Column) -> str:
 
 def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
     given, fitted = estimator.get_params(), estimator.model_
-    is_imported, kernel = estimator.report_.solver == "imported", getattr(fitted, "kernel", None)
+    is_imported, kernel = estimator.fitted_.is_imported, getattr(fitted, "kernel", None)
     names = ["kernel", "loss"] if is_imported else _SHAPING
     parameters = {name: given[name] for name in names if given.get(name) is not None}
     if kernel and isinstance(given["kernel"], str):
@@ -55,7 +55,7 @@ def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
 def describe(model: Any) -> dict[str, Any]:
     """Return what ``inspect`` and ``fit`` say about a model."""
     (estimator, preparation), origin = parts_of(model), getattr(model, "origin_", None)
-    fitted, is_imported = estimator.model_, estimator.report_.solver == "imported"
+    fitted, is_imported = estimator.model_, estimator.fitted_.is_imported
     task = "classification" if is_classifier(estimator) else "novelty detection"
     summary: dict[str, Any] = {
         "model": type(estimator).__name__,

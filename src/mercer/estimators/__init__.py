@@ -1,6 +1,6 @@
-"""The scikit-learn classes: parameters, attributes, and which problem to pose."""
+"""The scikit-learn classes: parameters, attributes, and which formulation to fit."""
 
-from mercer.estimators.base import SlowFitWarning, UselessFitWarning
+from mercer.estimators.base import UselessFitWarning
 from mercer.estimators.kernel_ridge import LSSVR, KernelRidge
 from mercer.estimators.linear_svm import LinearSVC, LinearSVR
 from mercer.estimators.logistic import KernelLogisticRegression, LogisticRegression
@@ -10,6 +10,7 @@ from mercer.estimators.perceptron import Perceptron
 from mercer.estimators.ridge import Ridge, RidgeClassifier
 from mercer.estimators.svc import SVC, NuSVC
 from mercer.estimators.svr import SVR, NuSVR
+from mercer.formulations.formulation import SlowFitWarning
 
 __all__ = [
     "LSSVC",

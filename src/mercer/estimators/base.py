@@ -1,28 +1,31 @@
 """The one fit sequence: check, solve, certify, and keep nothing from a fit that fails."""
 
-import dataclasses
-import math
+import inspect
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators import cluster_input
-from mercer.estimators import search_space as spaces
 from mercer.estimators.fitted import Fitted
-from mercer.estimators.kernel_choice import kernel_traits, uses_gamma
-from mercer.estimators.parameters import RULES, Rule, check_parameter
-from mercer.formulations.training import Training
-from mercer.kernels import Linear
+from mercer.estimators.inputs import INPUT_FORMAT, check_square, check_weights, validated
+from mercer.estimators.kernel_choice import kernel_traits, resolve_kernel, uses_gamma
+from mercer.estimators.parameters import RULES, Rule, check_parameter, is_placeholder
+from mercer.estimators.search_space import GAMMA, SearchSpace
+from mercer.formulations.formulation import Formulation, Settings
+from mercer.formulations.training import NO_CLASSES, Classes, Training
+from mercer.kernels.kernel import Kernel
+from mercer.kernels.operators import canonical
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.cluster import connected, is_distributed
@@ -32,55 +35,20 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.solvers.report import Report
 
-_INPUT_FORMAT: dict[str, Any] = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
-_HELD_AS = {
-    "feature_names": "feature_names_in_",
-    "has_flat_target": "_has_flat_target",
-    "classes": "classes_",
-    "class_weights": "class_weight_",
-    "link": "link_",
-    "pair_rounds": "_pair_rounds",
-    "support_sizes": "_support_sizes",
-}
+__all__ = ["CheckedData", "Estimator", "UselessFitWarning", "check_weights", "undone_on_failure"]
 
 
 class UselessFitWarning(UserWarning):
     """The fit is optimal, but its parameters do not suit the scale of the data."""
 
 
-class SlowFitWarning(UserWarning):
-    """The fit that has just begun will take hours."""
+class CheckedData(NamedTuple):
+    """X and y as a ``Training`` holds them, and what it takes to answer in y's own terms."""
 
-
-def check_weights(sample_weight: Any, n_rows: int | tuple[int, ...]) -> Floats:
-    """Return one finite, non-negative float64 weight for each row, or for partitions of rows."""
-    if isinstance(n_rows, tuple):
-        weights, ends = cluster_input.row_weights(sample_weight, n_rows)
-        check_weights(ends, len(ends))
-        return weights
-    if sample_weight is None:
-        return np.ones(n_rows)
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(n_rows, sample_weight)
-    weights = sample_weight
-    if not _is_plain(weights, 1, "d"):
-        weights = check_array(weights, ensure_2d=False, dtype=float, input_name="sample_weight")
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight must have shape ({n_rows},), not {weights.shape}.")
-    if weights.min() < 0:
-        raise ValueError(f"sample_weight must not be negative, but has {weights.min():g}.")
-    if not weights.any():
-        raise ValueError("sample_weight is zero for every row; at least one must be non-zero.")
-    return weights
-
-
-def _is_plain(array: Any, n_dimensions: int, type_codes: str) -> bool:
-    """Say whether this is a finite, non-empty ndarray of one of these native types."""
-    if type(array) is not np.ndarray or array.ndim != n_dimensions or not array.size:
-        return False
-    if array.dtype.char not in type_codes or not array.dtype.isnative:
-        return False
-    return math.isfinite(np.einsum(array, list(range(n_dimensions)), []))
+    X: Rows
+    y: Any
+    labels: Any = None
+    has_flat_target: bool = True
 
 
 @contextmanager
@@ -100,76 +68,104 @@ def _predict_part(model: Any, cache_size: float | None, finish: Any, X: Rows) ->
 
 
 class Estimator(BaseEstimator, ABC):
-    """What all of Mercer's estimators share."""
+    """What all of Mercer's estimators share.
+
+    A subclass has parameters, names its formulation and its search space, and lists its fitted
+    attributes. Without the parameter ``kernel``, its model is linear.
+    """
 
     _rules: ClassVar[dict[str, Rule]] = RULES
+    _function_takes_two_rows = False
+    """Whether a function as the kernel takes two rows, and not two matrices."""
 
-    tol: float
     max_time: float | None
     cache_size: float | None
     n_jobs: int | None
     verbose: bool | int
     warm_start: bool
-    random_state: Any
-    model_: Any
-    report_: Report
+    fitted_: Fitted
+    """All that the fit left."""
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments unchanged, as scikit-learn requires."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
+    def _parameter(self, name: str, if_absent: Any = None) -> Any:
+        """Return a parameter that not every estimator has, or that may be a placeholder."""
+        value = getattr(self, name, if_absent)
+        if is_placeholder(name, value):
+            return inspect.signature(type(self)).parameters[name].default
+        return value
+
+    @abstractmethod
+    def _formulation(self) -> Formulation:
+        """Return the problem that the parameters pose."""
+
+    @abstractmethod
+    def _search_space(self) -> SearchSpace:
+        """Return what to search, the kernel aside."""
+
+    @abstractmethod
+    def check_training_data(self, X: Any, y: Any) -> CheckedData:
+        """Return X and y as arrays."""
+
+    @property
+    def kernel_traits(self) -> Kernel | None:
+        """An object with the traits of ``kernel``, if not yet its parameters. None if linear."""
+        return kernel_traits(vars(self)["kernel"]) if "kernel" in vars(self) else None
+
+    def resolve_kernel(self, training: Training) -> Kernel | None:
+        """Return the kernel of a fit to these data, or None for a linear model."""
+        traits = self.kernel_traits
+        if traits is None:
+            return None
+        X, weights = training.X, training.weights
+        if traits.is_precomputed:
+            check_square(X.shape)
+        elif self._parameter("n_centers") is None:
+            # An exact fit may copy its rows. Those without weight then leave not even rounding.
+            X = canonical(X)
+            if not weights.all():
+                X, weights = X[weights > 0], weights[weights > 0]
+        elif sparse.issparse(X):
+            X = canonical(X)
+        return resolve_kernel(self, X, weights, self._function_takes_two_rows)
+
+    def search_space(self) -> SearchSpace:
+        """Declare which parameters a search should vary, and how loosely it may fit."""
+        space, traits = self._search_space(), self.kernel_traits
+        if traits is None:
+            return space
+        kernel = self._parameter("kernel")
+        if uses_gamma(kernel, self._parameter("kernel_params")):
+            space = replace(space, ranges=(GAMMA, *space.ranges))
+        if traits.is_function or traits.is_precomputed or self._parameter("n_centers"):
+            space = replace(space, has_alpha_path=False)
+        return replace(space, kernel=kernel, takes_centres="n_centers" in vars(self))
+
     def check_parameters(self) -> None:
         """Raise a ValueError that names the first parameter with a value that is not accepted."""
         for name, value in vars(self).items():
-            if name in self._rules:
+            if name in self._rules and not is_placeholder(name, value):
                 check_parameter(type(self).__name__, name, value, self._rules[name])
 
     @property
     def needs_all_rows(self) -> bool:
         """Whether a fit needs all its rows on one machine."""
-        return False
+        traits = self.kernel_traits
+        return traits is not None and (traits.is_precomputed or not self._parameter("n_centers"))
 
     def check_data_place(self, X: Any) -> None:
         """Refuse Dask's rows if a fit would have to gather them."""
-        if self.needs_all_rows and is_distributed(X):
-            takes_centres = (
-                "n_centers" in vars(self) and not self.__sklearn_tags__().input_tags.pairwise
-            )
-            advice = (
-                "Set"
-                if takes_centres
-                else "Use a linear model, or SVR or SVC with a named kernel and"
-            )
-            raise ValueError(
-                f"This {type(self).__name__} would have to gather all rows on one machine. "
-                f"{advice} n_centers (2000, say), or call compute() on the data first."
-            )
-
-    @abstractmethod
-    def check_training_data(self, X: Any, y: Any) -> tuple[Rows, Any]:
-        """Return X and y as arrays."""
-
-    def _validated(self, X: Any, *y: Any, reset: bool = True, **options: Any) -> Any:
-        """Return X, or X and y, as ``validate_data`` does: without its cost, for plain arrays."""
-        if y and is_distributed(X):
-            return cluster_input.training_rows(self, X, *y)
-        is_plain = (
-            _is_plain(X, 2, "df")
-            and all(_is_plain(target, 1, "dl") and len(target) == len(X) for target in y)
-            and not hasattr(self, "feature_names_in_")
-            and (reset or X.shape[1] == self.n_features_in_)
+        if not (is_distributed(X) and self.needs_all_rows):
+            return
+        advice = "Use a linear model, or SVR or SVC with a named kernel and"
+        if "n_centers" in vars(self) and not self.__sklearn_tags__().input_tags.pairwise:
+            advice = "Set"
+        raise ValueError(
+            f"This {type(self).__name__} would have to gather all rows on one machine. "
+            f"{advice} n_centers (2000, say), or call compute() on the data first."
         )
-        if not is_plain:
-            return validate_data(self, X, *y, reset=reset, **_INPUT_FORMAT, **options)
-        self.n_features_in_: int = X.shape[1]
-        return (X, *y) if y else X
-
-    def _row_weights(self, y: Any, sample_weight: Floats) -> Floats:
-        return sample_weight
-
-    @abstractmethod
-    def _solve(self, training: Training) -> tuple[Any, Report]:
-        """Return the model and its certificate."""
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model, and certify it in ``report_``.
@@ -192,79 +188,74 @@ class Estimator(BaseEstimator, ABC):
     ) -> list[Warning]:
         """Fit, and return the warnings that ``fit`` would give. A trial is not certified."""
         self.check_parameters()
-        name = type(self).__name__
-        monitor = Monitor(getattr(self, "max_iter", None), self.max_time, is_trial)
         self.check_data_place(X)
+        name = type(self).__name__
+        monitor = Monitor(self._parameter("max_iter"), self.max_time, is_trial)
         with undone_on_failure(self, monitor), connected(X):
-            X, y = self.check_training_data(X, y)
-            weights = check_weights(sample_weight, getattr(X, "chunks", X.shape)[0])
-            weights = self._row_weights(y, weights)
-            training = Training(X, y, weights, Resources(self.n_jobs, self.cache_size), monitor)
+            data = self.check_training_data(X, y)
+            weights = check_weights(sample_weight, getattr(data.X, "chunks", data.X.shape)[0])
+            weights, classes = self._weigh_classes(data, weights)
+            resources = Resources(self.n_jobs, self.cache_size)
+            training = Training(data.X, data.y, weights, resources, monitor, classes=classes)
             with computing(), monitor.progress_bar(name) if self.verbose else nullcontext():
-                self.model_, report = self._solve(training)
-            self.report_ = dataclasses.replace(report, seconds=monitor.seconds)
+                fit = self._formulation().fit(training, self._settings(training))
+            self.fitted_ = Fitted(
+                model=fit.model,
+                report=replace(fit.report, seconds=monitor.seconds),
+                feature_names=vars(self).get("feature_names_in_"),
+                has_flat_target=data.has_flat_target,
+                classes=data.labels,
+                class_weights=classes.weights if classes else None,
+                link=fit.link,
+                pair_rounds=fit.pair_rounds,
+                support_sizes=fit.support_sizes,
+            )
         notes: list[Warning] = [UselessFitWarning(advice) for advice in training.advice]
-        if not report.converged:
-            notes.append(ConvergenceWarning(report.shortfall(name)))
+        if not fit.report.converged:
+            notes.append(ConvergenceWarning(fit.report.shortfall(name)))
         return notes
 
-    def _random(self) -> np.random.RandomState:
-        """Without a ``random_state`` the draws are the same in every fit."""
-        return check_random_state(0 if self.random_state is None else self.random_state)
+    def _weigh_classes(self, data: CheckedData, weights: Floats) -> tuple[Floats, Classes]:
+        return weights, NO_CLASSES
 
-    @property
-    def _fitted(self) -> Any:
-        if "model_" not in vars(self):
-            check_is_fitted(self, "model_")
-        return self.model_
-
-    @property
-    def fitted_(self) -> Fitted:
-        """All that the fit left."""
-        model, held = self._fitted, vars(self)
-        found = {field: held[name] for field, name in _HELD_AS.items() if name in held}
-        return Fitted(model, self.report_, is_imported=self.report_.solver == "imported", **found)
+    def _settings(self, training: Training) -> Settings:
+        seed = self._parameter("random_state")
+        starts_warm = self.warm_start and "fitted_" in vars(self)
+        return Settings(
+            tol=self._parameter("tol", 0.0),
+            kernel=self.resolve_kernel(training),
+            n_centers=self._parameter("n_centers"),
+            has_intercept=self._parameter("fit_intercept", True),
+            intercept_scaling=self._parameter("intercept_scaling"),
+            # Without a seed, the draws are the same in every fit.
+            random=partial(check_random_state, 0 if seed is None else seed),
+            earlier=self.model_ if starts_warm else None,
+        )
 
     def restore(self, fitted: Fitted) -> Self:
         """Become the estimator whose ``fitted_`` this was."""
-        self.model_, self.report_ = fitted.model, fitted.report
-        self.n_features_in_ = fitted.model.width
-        for field, name in _HELD_AS.items():
-            if getattr(fitted, field) is not None:
-                setattr(self, name, getattr(fitted, field))
+        self.fitted_ = fitted
+        self.n_features_in_: int = fitted.model.width
+        self.__dict__.pop("feature_names_in_", None)
+        if fitted.feature_names is not None:
+            self.feature_names_in_ = fitted.feature_names
         return self
 
-    def search_space(self) -> spaces.SearchSpace:
-        """Declare which parameters a search should vary, and how loosely it may fit."""
-        given = self.get_params(deep=False)
-        kernel, n_centers = given.get("kernel"), given.get("n_centers")
-        ranges = []
-        traits = kernel_traits(kernel or Linear())
-        if uses_gamma(kernel, given.get("kernel_params")):
-            ranges.append(spaces.GAMMA)
-        if "C" in given:
-            cost = spaces.DENSE_COST if hasattr(type(self), "X_fit_") else spaces.COST
-            ranges.append(spaces.SQUARED_COST if "squared" in given.get("loss", "") else cost)
-        if "alpha" in given:
-            ranges.append(spaces.ALPHA)
-        if "epsilon" in given:
-            ranges.append(spaces.EPSILON)
-        if "nu" in given:
-            ranges.append(spaces.REGRESSION_NU if "C" in given else spaces.CLASSIFICATION_NU)
-        if "tol" not in given:
-            return spaces.SearchSpace(may_warm_start=False)
-        efforts = spaces.relative_efforts(self.tol)
-        if hasattr(type(self), "support_"):
-            efforts = spaces.support_vector_efforts(self.tol, n_centers, given.get("epsilon", 0.1))
-        has_path = (
-            np.ndim(given.get("alpha", [])) == 0
-            and given["alpha"] > 0
-            and not (traits.is_function or traits.is_precomputed)
-            and not (n_centers or given.get("class_weight") or given.get("probability"))
-        )
-        return spaces.SearchSpace(
-            tuple(ranges), *efforts, has_path, kernel=kernel, takes_centres="n_centers" in given
-        )
+    @property
+    def _fitted(self) -> Fitted:
+        if "fitted_" not in vars(self):
+            check_is_fitted(self, "fitted_")
+        return self.fitted_
+
+    @property
+    def model_(self) -> Any:
+        """The fitted model, as plain arrays."""
+        return self._fitted.model
+
+    @property
+    def report_(self) -> Report:
+        """The certificate."""
+        return self._fitted.report
 
     @property
     def n_iter_(self) -> Any:
@@ -273,7 +264,10 @@ class Estimator(BaseEstimator, ABC):
 
     def _predict(self, X: Any, finish: Callable[[Floats], Floats] = np.asarray) -> Floats:
         """Return ``finish`` of the model's raw scores, which have a row for each row of X."""
-        model = self._fitted
+        model = self.model_
+        is_imported = self.fitted_.is_imported
+        if not is_imported:
+            self._check_kernel_width(getattr(X, "shape", ()))
         if is_distributed(X):
             resources = Resources(1, self.cache_size)
             with computing():
@@ -281,17 +275,30 @@ class Estimator(BaseEstimator, ABC):
             answer = partial(_predict_part, model, self.cache_size, finish)
             return lazily(answer, cluster_input.lazy_rows(self, X, reset=False), example)
         # LIBSVM's files leave out columns of zeros, so they do not say how wide the data are.
-        is_open = self.report_.solver == "imported" and np.ndim(X) == 2
+        is_open = is_imported and np.ndim(X) == 2
         if is_open and (sparse.issparse(X) or np.shape(X)[1] > model.width):
-            model, X = model.matched(check_array(X, **_INPUT_FORMAT))
+            model, X = model.matched(check_array(X, **INPUT_FORMAT))
         else:
-            X = self._validated(X, reset=False)
+            X = validated(self, X, reset=False)
         # A linear model's one product is best left to BLAS's own threads.
         is_one_product = isinstance(model, LinearModel) and self.n_jobs is None
         with np.errstate(all="ignore") if is_one_product else computing():
             return model.predict(X, Resources(self.n_jobs, self.cache_size), finish)
 
+    def _check_kernel_width(self, shape: tuple[int, ...]) -> None:
+        width = self.n_features_in_
+        if len(shape) == 2 and shape[1] != width and self.__sklearn_tags__().input_tags.pairwise:
+            raise ValueError(
+                f"X has {shape[1]} features, but {type(self).__name__} is expecting {width} "
+                "features as input: a precomputed kernel between the new rows and the training "
+                f"rows, of shape {shape[0], width}."
+            )
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        traits = self.kernel_traits
+        if traits is not None:
+            tags.input_tags.pairwise = traits.is_precomputed
+            tags.input_tags.positive_only = traits.needs_non_negative_rows
         return tags

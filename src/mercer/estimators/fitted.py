@@ -1,10 +1,11 @@
 """All that a fitted estimator holds beside its parameters."""
 
 from dataclasses import dataclass
-from typing import Any
+
+import numpy as np
 
 from mercer.model.link import Link
-from mercer.runtime.arrays import Floats, Indices
+from mercer.model.model import Model
 from mercer.solvers.report import Report
 
 
@@ -12,10 +13,9 @@ from mercer.solvers.report import Report
 class Fitted:
     """Read it from an estimator's ``fitted_``, and give it to another's ``restore``."""
 
-    model: Any
-    """A ``LinearModel`` or a ``KernelModel``."""
+    model: Model
     report: Report
-    feature_names: Any = None
+    feature_names: np.ndarray | None = None
     """The names of the training columns, if they had any."""
     is_imported: bool = False
     """Whether it is from a LIBSVM or LIBLINEAR file, which has no certificate and no width."""
@@ -23,11 +23,11 @@ class Fitted:
     has_flat_target: bool = True
     """Whether a regressor's y had one axis."""
 
-    classes: Any = None
+    classes: np.ndarray | None = None
     """A classifier's sorted labels."""
-    class_weights: Floats | None = None
+    class_weights: np.ndarray | None = None
     link: Link | None = None
-    pair_rounds: Indices | None = None
+    pair_rounds: np.ndarray | None = None
     """One against one: the solver's rounds on each pair of classes."""
-    support_sizes: Indices | None = None
+    support_sizes: np.ndarray | None = None
     """One against one: how many of the model's vectors each class has."""

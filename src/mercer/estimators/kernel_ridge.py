@@ -3,28 +3,36 @@
 from collections.abc import Callable
 from typing import Any
 
-from mercer.estimators.least_squares import LeastSquaresMachine
-from mercer.estimators.parameters import alpha_per_target
+from mercer.estimators import attributes
 from mercer.estimators.regressor import Regressor
-from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.training import Training
-from mercer.model.kernel_model import KernelModel
+from mercer.estimators.search_space import (
+    SearchSpace,
+)
+from mercer.formulations.formulation import Formulation
+from mercer.formulations.least_squares import LeastSquares
 from mercer.runtime.arrays import Floats
-from mercer.solvers.report import Report, Solution
 
 
-class _LeastSquaresRegressor(Regressor, LeastSquaresMachine):
-    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
-        return self._solve_targets(training, self._set_up(training), training.y)
+class _LeastSquaresRegressor(Regressor):
+    """What KernelRidge and LSSVR share."""
 
-    def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
-        targets = fitter.training.y
-        return fitter.squares(targets, alpha_per_target(self.alpha, len(targets)), guess)
+    alpha: Any
+    tol: float
+
+    kernel_ = attributes.kernel
+    gamma_ = attributes.gamma
+    X_fit_ = attributes.vectors
+
+    def _formulation(self) -> Formulation:
+        return LeastSquares(self.alpha)
+
+    def _search_space(self) -> SearchSpace:
+        return SearchSpace.of_least_squares(self.alpha, self.tol)
 
     @property
     def dual_coef_(self) -> Floats:
         """The coefficient of each training row, or each centre, in the shape of y."""
-        return self._shaped(self._fitted.coef.T)
+        return self._shaped(self.model_.coef.T)
 
 
 class KernelRidge(_LeastSquaresRegressor):
@@ -51,6 +59,8 @@ class KernelRidge(_LeastSquaresRegressor):
     ----------
     report_ : Report
         The certificate: ``converged``, ``gap``, ``objective``, ``solver``, ``n_iter``, ``seconds``.
+    kernel_
+        As in ``SVR``.
     dual_coef_, X_fit_
         As in scikit-learn.
     """
@@ -96,7 +106,7 @@ class LSSVR(_LeastSquaresRegressor):
 
     Attributes
     ----------
-    report_, dual_coef_, X_fit_
+    report_, kernel_, dual_coef_, X_fit_
         As in ``KernelRidge``.
     intercept_ : float, or one for each target
     """
@@ -126,4 +136,4 @@ class LSSVR(_LeastSquaresRegressor):
     @property
     def intercept_(self) -> Any:
         """The constant of each target."""
-        return self._shaped(self._fitted.intercept[None])[0]
+        return self._shaped(self.model_.intercept[None])[0]

@@ -2,16 +2,19 @@
 
 from typing import Any, ClassVar
 
+from mercer.estimators import attributes
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.linear import LinearEstimator
 from mercer.estimators.parameters import RULES, one_of
 from mercer.estimators.regressor import Regressor
-from mercer.formulations.training import Training
-from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers.report import Solution
+from mercer.estimators.search_space import COST, EPSILON, SQUARED_COST, SearchSpace
+from mercer.formulations.formulation import Formulation
+from mercer.formulations.one_vs_rest import OneVsRest
+from mercer.formulations.support_vectors import SupportVectors
+from mercer.runtime.arrays import Floats
+from mercer.solvers.piecewise_losses import HINGE, SQUARED_HINGE, squared_tube, tube
 
 
-class LinearSVR(Regressor, LinearEstimator):
+class LinearSVR(Regressor):
     """Linear support vector regression: minimise |w|^2 / 2 + C sum max(0, |f(x) - y| - epsilon).
 
     Parameters
@@ -38,14 +41,17 @@ class LinearSVR(Regressor, LinearEstimator):
     report_, coef_, intercept_, n_iter_
     """
 
+    C: float
+    epsilon: float
+    loss: str
+    tol: float
     _rules: ClassVar = {
         **RULES,
         "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
     }
     _keeps_column_target = False
-    C: float
-    epsilon: float
-    loss: str
+
+    intercept_ = attributes.optional_intercept
 
     def __init__(
         self,
@@ -67,17 +73,21 @@ class LinearSVR(Regressor, LinearEstimator):
     ) -> None:
         self._store(locals())
 
-    def _solve_linear(self, training: Training) -> Solution:
-        is_squared, guess = self.loss.startswith("squared"), self._guess(len(training.y))
-        return self._fitter(training).tubes(self.C, self.epsilon, is_squared, guess)
+    def _formulation(self) -> Formulation:
+        loss = tube if self.loss == "epsilon_insensitive" else squared_tube
+        return SupportVectors(loss(self.epsilon), self.C)
+
+    def _search_space(self) -> SearchSpace:
+        cost = COST if self.loss == "epsilon_insensitive" else SQUARED_COST
+        return SearchSpace.of_relative_gap((cost, EPSILON), self.tol)
 
     @property
     def coef_(self) -> Floats:
         """The weight of each column; with many targets, in a row for each."""
-        return self._shaped(self._fitted.coef.T).T
+        return self._shaped(self.model_.coef.T).T
 
 
-class LinearSVC(Classifier, LinearEstimator):
+class LinearSVC(Classifier):
     """Linear support vector classification, with many classes fitted one against the rest.
 
     Parameters
@@ -97,9 +107,13 @@ class LinearSVC(Classifier, LinearEstimator):
     report_, classes_, coef_, intercept_, n_iter_
     """
 
-    _rules: ClassVar = {**RULES, "loss": one_of("hinge", "squared_hinge")}
     C: float
     loss: str
+    tol: float
+    _rules: ClassVar = {**RULES, "loss": one_of("hinge", "squared_hinge")}
+
+    coef_ = attributes.coef
+    intercept_ = attributes.optional_intercept
 
     def __init__(
         self,
@@ -124,17 +138,10 @@ class LinearSVC(Classifier, LinearEstimator):
     ) -> None:
         self._store(locals())
 
-    def _solve_linear(self, training: Training) -> Solution:
-        fitter, signs, is_squared = (
-            self._fitter(training),
-            self._signs(training.y),
-            self.loss != "hinge",
-        )
-        solution = fitter.hinges(signs, self.C, is_squared, self._guess(len(signs)))
+    def _formulation(self) -> Formulation:
+        loss = HINGE if self.loss == "hinge" else SQUARED_HINGE
+        return OneVsRest(SupportVectors(loss, self.C), self._has_probabilities)
 
-        def score_fold(weights: Floats, held_out: Indices) -> Floats:
-            fold = fitter.for_fold(weights).hinges(signs, self.C, is_squared, solution)
-            return fitter.scores(fold, held_out)
-
-        self.link_ = self._one_vs_rest_link(training, score_fold)
-        return solution
+    def _search_space(self) -> SearchSpace:
+        cost = COST if self.loss == "hinge" else SQUARED_COST
+        return SearchSpace.of_relative_gap((cost,), self.tol)

@@ -2,63 +2,33 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from mercer.estimators import attributes
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.linear import LinearEstimator
-from mercer.estimators.lssvc import DenseKernelClassifier
-from mercer.estimators.parameters import NONE, POSITIVE, RULES, either, one_of, only
-from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.training import Training
-from mercer.model.kernel_model import KernelModel
-from mercer.model.link import Link
-from mercer.runtime.arrays import Floats
-from mercer.solvers.losses import LogisticLoss, Loss, SoftmaxLoss
-from mercer.solvers.primal.kernel_newton import solve_kernel_newton
-from mercer.solvers.report import NOTHING_TO_SOLVE, Report, Solution
-
-# The score of a class that has no weight: its exponential is exactly 0.
-_IMPOSSIBLE = -1000.0
-# With a linear kernel, the dual coefficients rebuild the scores only where the gradient vanishes.
-_LINEAR_TOL = 1e-12
-
-
-class _LogisticClassifier(Classifier):
-    probability = True
-
-    def _solve_logistic(
-        self,
-        training: Training,
-        width: int,
-        guess: Solution | None,
-        solve: Callable[[Loss, Floats, Solution | None], Solution],
-    ) -> Solution:
-        """Fit the classes that have weight. ``solve`` takes the loss, its targets and a guess."""
-        self.link_ = Link("softmax", self._is_present)
-        present, is_binary = self._is_present.nonzero()[0], len(self.classes_) == 2
-        if is_binary and len(present) == 2:
-            return solve(LogisticLoss(), self._signs(training.y), guess)
-        coef, intercept = (
-            np.zeros((len(self.classes_), width)),
-            np.where(self._is_present, 0, _IMPOSSIBLE),
-        )
-        report = NOTHING_TO_SOLVE
-        if len(present) > 1:
-            targets = (training.y == present[:, None]).astype(float)
-            solution = solve(SoftmaxLoss(), targets, guess and guess.row(present))
-            coef[present], intercept[present], report = (
-                solution.coef,
-                solution.intercept,
-                solution.report,
-            )
-        if is_binary:
-            return Solution(coef[1:], np.diff(intercept), report)
-        return Solution(coef, intercept, report)
+from mercer.estimators.parameters import (
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    RULES,
+    either,
+    one_of,
+    only,
+)
+from mercer.estimators.search_space import (
+    ALPHA,
+    COST,
+    DENSE_COST,
+    SearchSpace,
+)
+from mercer.formulations.formulation import Formulation
+from mercer.formulations.logistic import Logistic
 
 
-class LogisticRegression(_LogisticClassifier, LinearEstimator):
+class LogisticRegression(Classifier):
     """Logistic regression: minimise |w|^2 / 2 + C sum -log p(y | x). Many classes are multinomial.
 
     Parameters
@@ -67,7 +37,11 @@ class LogisticRegression(_LogisticClassifier, LinearEstimator):
         None, like ``C=inf``, fits without a penalty. L1 penalties are not supported.
     C : float, default=1.0
         The inverse of the penalty's strength.
+    alpha : float, default=1.0
+        The penalty's strength, 1 / C. Set one of the two.
     l1_ratio : 0 or None, default=0.0
+    multi_class : "auto", "multinomial" or "ovr", default="auto"
+        "ovr" fits each of three classes or more against the rest.
     tol, fit_intercept, intercept_scaling, warm_start, max_iter, max_time, cache_size, n_jobs
         As in ``LinearSVR``, like ``verbose``.
     class_weight
@@ -77,25 +51,33 @@ class LogisticRegression(_LogisticClassifier, LinearEstimator):
 
     Attributes
     ----------
-    report_, classes_, coef_, intercept_, n_iter_
+    report_, classes_, coef_, intercept_, n_iter_, solver_
     """
 
+    alpha: float
+    tol: float
+    probability = True
     _rules: ClassVar = {
         **RULES,
+        "alpha": NON_NEGATIVE,
         "C": either(POSITIVE, only(math.inf)),
+        "multi_class": one_of("auto", "multinomial", "ovr"),
         "penalty": (
             "'l2' or None (L1 and elastic-net penalties are not supported)",
-            either(one_of("l2", "deprecated"), NONE)[1],
+            either(one_of("l2"), NONE)[1],
         ),
     }
-    C: float
-    penalty: str | None
+
+    coef_ = attributes.coef
+    intercept_ = attributes.intercept
+    solver_ = attributes.solver
 
     def __init__(
         self,
         penalty: str | None = "l2",
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float = 1e-4,
@@ -105,6 +87,7 @@ class LogisticRegression(_LogisticClassifier, LinearEstimator):
         random_state: Any = None,
         solver: str = "lbfgs",
         max_iter: int | None = None,
+        multi_class: str = "auto",
         verbose: bool | int = 0,
         warm_start: bool = False,
         n_jobs: int | None = None,
@@ -113,25 +96,19 @@ class LogisticRegression(_LogisticClassifier, LinearEstimator):
     ) -> None:
         self._store(locals())
 
-    def _solve_linear(self, training: Training) -> Solution:
-        fitter, is_penalised = (
-            self._fitter(training),
-            self.penalty is not None and math.inf > self.C,
-        )
-        costs = training.weights * (self.C if is_penalised else 1)
-        return self._solve_logistic(
-            training,
-            training.X.shape[1],
-            self._guess(self._n_scores),
-            lambda loss, targets, guess: fitter.solve(
-                loss, targets, costs, guess, strength=float(is_penalised)
-            ),
-        )
+    def check_parameters(self) -> None:
+        super().check_parameters()
+        if self.alpha != 1 and self._parameter("C") != 1:
+            raise ValueError("Set either 'alpha' or 'C' of LogisticRegression: C is 1 / alpha.")
 
-    @property
-    def intercept_(self) -> Floats:
-        """The constant of each score."""
-        return self._fitted.intercept
+    def _formulation(self) -> Formulation:
+        is_penalised = self._parameter("penalty") is not None and self.alpha > 0
+        C = self._parameter("C") / self.alpha if is_penalised else math.inf
+        return Logistic(C, is_one_vs_rest=self._parameter("multi_class") == "ovr")
+
+    def _search_space(self) -> SearchSpace:
+        strength = COST if self.alpha == 1 else replace(ALPHA, is_path=False)
+        return SearchSpace.of_relative_gap((strength,), self.tol)
 
     @property
     def n_iter_(self) -> Any:
@@ -139,7 +116,7 @@ class LogisticRegression(_LogisticClassifier, LinearEstimator):
         return np.array([super().n_iter_], np.int32)
 
 
-class KernelLogisticRegression(_LogisticClassifier, DenseKernelClassifier):
+class KernelLogisticRegression(Classifier):
     """Logistic regression with a kernel. Many classes are multinomial.
 
     Parameters
@@ -157,11 +134,19 @@ class KernelLogisticRegression(_LogisticClassifier, DenseKernelClassifier):
 
     Attributes
     ----------
-    report_, classes_, class_weight_, X_fit_, dual_coef_, intercept_
+    report_, kernel_, classes_, class_weight_, X_fit_, dual_coef_, intercept_
         As in ``LSSVC``.
     """
 
     C: float
+    tol: float
+    probability = True
+
+    kernel_ = attributes.kernel
+    gamma_ = attributes.gamma
+    X_fit_ = attributes.vectors
+    dual_coef_ = attributes.coef
+    intercept_ = attributes.intercept
 
     def __init__(
         self,
@@ -186,32 +171,8 @@ class KernelLogisticRegression(_LogisticClassifier, DenseKernelClassifier):
     ) -> None:
         self._store(locals())
 
-    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
-        setup, costs = self._set_up(training), self.C * training.weights
-        kept, fitter = setup.kept, setup.linear_fitter(training, _LINEAR_TOL, self.fit_intercept)
-        normals = []
+    def _formulation(self) -> Formulation:
+        return Logistic(self.C)
 
-        def solve(loss: Loss, targets: Floats, guess: Solution | None) -> Solution:
-            if fitter is not None:
-                fit = fitter.solve(loss, targets, costs)
-                normals.append(fit.coef)
-                return Solution(fit.beta, fit.intercept, fit.report.judged_at(self.tol))
-            limits = self.tol, training.monitor, guess
-            return solve_kernel_newton(
-                setup.gram, targets[:, kept], costs[kept], loss, self.fit_intercept, *limits
-            )
-
-        coef = self._guess(setup, self._n_scores)
-        guess = None if coef is None else Solution(coef, self.model_.intercept, self.report_)
-        solution = self._solve_logistic(training, len(kept), guess, solve)
-        normal = normals[0] if normals and self._is_present.all() else None
-        return setup.model(solution, is_sparse=False, normal=normal), solution.report
-
-    def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
-        costs = self.C * fitter.training.weights
-        return self._solve_logistic(
-            fitter.training,
-            fitter.design.width,
-            guess,
-            lambda loss, targets, guess: fitter.solve(loss, targets, costs, guess),
-        )
+    def _search_space(self) -> SearchSpace:
+        return SearchSpace.of_relative_gap((DENSE_COST,), self.tol)

@@ -3,36 +3,21 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from mercer.estimators import attributes
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.least_squares import DenseKernelMachine, LeastSquaresMachine
-from mercer.estimators.parameters import NON_NEGATIVE, RULES, alpha_per_target
-from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.training import Training
-from mercer.kernels.gram import SubsetGram
-from mercer.model.kernel_model import KernelModel
-from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers.report import Report, Solution
-from mercer.solvers.ridge.solve import solve_ridge
-
-# The folds only rank scores for a fit of two numbers, so they stop at this residual.
-_FOLD_TOL = 1e-2
+from mercer.estimators.parameters import (
+    NON_NEGATIVE,
+    RULES,
+)
+from mercer.estimators.search_space import (
+    SearchSpace,
+)
+from mercer.formulations.formulation import Formulation
+from mercer.formulations.least_squares import LeastSquares
+from mercer.formulations.one_vs_rest import OneVsRest
 
 
-class DenseKernelClassifier(Classifier, DenseKernelMachine):
-    """A kernel classifier with a score for each class, or one for two classes."""
-
-    @property
-    def dual_coef_(self) -> Floats:
-        """The coefficient of each training row, or each centre, in a row for each score."""
-        return self._fitted.coef
-
-    @property
-    def intercept_(self) -> Floats:
-        """The constant of each score."""
-        return self._fitted.intercept
-
-
-class LSSVC(DenseKernelClassifier, LeastSquaresMachine):
+class LSSVC(Classifier):
     """Least-squares support vector classification: ``LSSVR`` on each class against the rest.
 
     Parameters
@@ -45,14 +30,22 @@ class LSSVC(DenseKernelClassifier, LeastSquaresMachine):
 
     Attributes
     ----------
-    report_, classes_, class_weight_, X_fit_
+    report_, kernel_, classes_, class_weight_, X_fit_
         As in ``SVC`` and ``LSSVR``.
     dual_coef_ : array of shape (n_scores, n_rows)
     intercept_ : array of shape (n_scores,)
         There is one score for two classes, and otherwise one for each.
     """
 
+    alpha: float
+    tol: float
     _rules: ClassVar = {**RULES, "alpha": NON_NEGATIVE}
+
+    kernel_ = attributes.kernel
+    gamma_ = attributes.gamma
+    X_fit_ = attributes.vectors
+    dual_coef_ = attributes.coef
+    intercept_ = attributes.intercept
 
     def __init__(
         self,
@@ -78,30 +71,9 @@ class LSSVC(DenseKernelClassifier, LeastSquaresMachine):
     ) -> None:
         self._store(locals())
 
-    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
-        setup, signs = self._set_up(training), self._signs(training.y)
-        setup = setup.stored() if self.probability else setup
+    def _formulation(self) -> Formulation:
+        return OneVsRest(LeastSquares(self.alpha), self._has_probabilities)
 
-        def score_fold(weights: Floats, held_out: Indices) -> Floats:
-            rows = weights.nonzero()[0]
-            places, alphas = setup.kept.searchsorted(rows), alpha_per_target(self.alpha, len(signs))
-            system = SubsetGram(setup.gram, places), signs[:, rows], weights[rows], alphas
-            with training.resources.borrowed():
-                fold = solve_ridge(*system, self.fit_intercept, _FOLD_TOL, training.monitor)
-            sums = setup.gram.matvec(fold.coef, setup.kept.searchsorted(held_out), places)
-            return sums + fold.intercept[:, None]
-
-        fit = self._solve_targets(training, setup, signs)
-        self.link_ = self._one_vs_rest_link(training, score_fold)
-        return fit
-
-    def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
-        signs = self._signs(fitter.training.y)
-        alphas = alpha_per_target(self.alpha, len(signs))
-
-        def score_fold(weights: Floats, held_out: Indices) -> Floats:
-            return fitter.scores(fitter.for_fold(weights).squares(signs, alphas, None), held_out)
-
-        solution = fitter.squares(signs, alphas, guess)
-        self.link_ = self._one_vs_rest_link(fitter.training, score_fold)
-        return solution
+    def _search_space(self) -> SearchSpace:
+        is_plain = not (self.class_weight or self._has_probabilities)
+        return SearchSpace.of_least_squares(self.alpha, self.tol, is_plain)

@@ -1,20 +1,27 @@
 """Novelty detection: the hinge loss against the origin, with a kernel."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from mercer.estimators.support_vectors import SupportVectorMachine
-from mercer.formulations.support_vectors import fit_one_class
-from mercer.formulations.training import Training
-from mercer.model.kernel_model import KernelModel
-from mercer.runtime.arrays import Floats, Indices, Rows
-from mercer.solvers.report import Report
+from mercer.estimators import attributes
+from mercer.estimators.base import CheckedData, Estimator
+from mercer.estimators.inputs import validated
+from mercer.estimators.parameters import (
+    COUNT,
+    RULES,
+)
+from mercer.estimators.search_space import (
+    SearchSpace,
+)
+from mercer.formulations.formulation import Formulation
+from mercer.formulations.one_class import OneClass
+from mercer.runtime.arrays import Floats, Indices
 
 
-class OneClassSVM(OutlierMixin, SupportVectorMachine):
+class OneClassSVM(OutlierMixin, Estimator):
     """Finds a region that holds all but a share ``nu`` of the training rows.
 
     Parameters
@@ -26,11 +33,24 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     Attributes
     ----------
-    report_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_, offset_
+    report_, kernel_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_, offset_
         As in ``SVR`` and scikit-learn.
     """
 
     nu: float
+    tol: float
+    _rules: ClassVar = {**RULES, "degree": COUNT}
+
+    kernel_ = attributes.kernel
+    gamma_ = attributes.gamma
+    support_ = attributes.support
+    support_vectors_ = attributes.vectors
+    n_support_ = attributes.n_support
+    dual_coef_ = attributes.support_coef
+    intercept_ = attributes.intercept
+    coef_ = attributes.normal
+    fit_status_ = attributes.fit_status
+    shape_fit_ = attributes.shape_fit
 
     def __init__(
         self,
@@ -52,16 +72,18 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
     ) -> None:
         self._store(locals())
 
+    def _formulation(self) -> Formulation:
+        return OneClass(self.nu)
+
+    def _search_space(self) -> SearchSpace:
+        return SearchSpace.of_support_vectors((), self.tol)
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the region to the rows of X. ``y`` is ignored."""
         return super().fit(X, None, sample_weight)
 
-    def check_training_data(self, X: Any, y: None) -> tuple[Rows, None]:
-        return self._validated(X), None
-
-    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
-        setup = self._set_up(training)
-        return fit_one_class(training, setup, self.nu, self.tol, self._guess(setup, 1))
+    def check_training_data(self, X: Any, y: None) -> CheckedData:
+        return CheckedData(validated(self, X), None)
 
     @property
     def offset_(self) -> Floats:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from mercer.kernels.names import KERNEL_CLASSES
-from mercer.runtime.arrays import Floats
 
 Rule = tuple[str, Callable[[Any], bool]]
 """The accepted values in words, and as a test."""
@@ -88,6 +87,8 @@ RULES: dict[str, Rule] = {
     "warm_start": BOOLEAN,
 }
 
+_RETIRING = ("C", "dual", "intercept_scaling", "multi_class", "penalty", "probability")
+
 
 def check_parameter(owner: str, name: str, value: Any, rule: Rule) -> None:
     """Raise a ValueError that names the parameter and what it accepts."""
@@ -96,8 +97,9 @@ def check_parameter(owner: str, name: str, value: Any, rule: Rule) -> None:
         raise ValueError(f"The {name!r} parameter of {owner} must be {words}. Got {value!r}.")
 
 
-def alpha_per_target(alpha: Any, n_targets: int) -> Floats:
-    """Return the penalty of each target."""
-    if np.size(alpha) not in (1, n_targets):
-        raise ValueError(f"alpha has {np.size(alpha)} values, but there are {n_targets} targets.")
-    return np.full(n_targets, alpha, float)
+def is_placeholder(name: str, value: Any) -> bool:
+    """Say whether this is the default of a parameter that scikit-learn is retiring.
+
+    Its ``get_params`` gives the word "deprecated" for those, which here means Mercer's default.
+    """
+    return isinstance(value, str) and value == "deprecated" and name in _RETIRING

@@ -2,19 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-from scipy import sparse
-
+from mercer.estimators import attributes
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.linear import LinearEstimator
-from mercer.formulations.training import Training
-from mercer.kernels.operators import canonical
-from mercer.model.link import Link
-from mercer.solvers.primal.perceptron import solve_perceptron
-from mercer.solvers.report import Solution
+from mercer.estimators.search_space import SearchSpace
+from mercer.formulations.formulation import Formulation
+from mercer.formulations.perceptron import PerceptronRule
 
 
-class Perceptron(Classifier, LinearEstimator):
+class Perceptron(Classifier):
     """The perceptron learning algorithm: add each misclassified row, times its label, to w.
 
     Many classes are fitted one against the rest. This is the textbook algorithm, with parameters
@@ -42,10 +37,13 @@ class Perceptron(Classifier, LinearEstimator):
     classes_, coef_, intercept_
     """
 
-    needs_all_rows = True
     max_updates: int
     pocket: bool
     shuffle: bool
+    needs_all_rows = True
+
+    coef_ = attributes.coef
+    intercept_ = attributes.optional_intercept
 
     def __init__(
         self,
@@ -64,24 +62,11 @@ class Perceptron(Classifier, LinearEstimator):
     ) -> None:
         self._store(locals())
 
-    def _solve_linear(self, training: Training) -> Solution:
-        self.link_ = Link("one_vs_rest", self._is_present)
-        X, signs, order = (
-            canonical(training.X) if sparse.issparse(training.X) else training.X,
-            self._signs(training.y),
-            training.weights.nonzero()[0],
-        )
-        if self.shuffle:
-            order = self._random().permutation(order)
-        guess, starts = self._guess(len(signs)), np.zeros((len(signs), X.shape[1] + 1))
-        if guess is not None:
-            starts[:, :-1], starts[:, -1] = guess.coef, guess.intercept * self.fit_intercept
-        rule = self.fit_intercept, self.pocket, self.max_updates, training.monitor
+    def _formulation(self) -> Formulation:
+        return PerceptronRule(self.max_updates, keeps_best=self.pocket, shuffles=self.shuffle)
 
-        def solve_one(index: int) -> Solution:
-            return solve_perceptron(X, signs[index], training.weights, order, starts[index], *rule)
-
-        return Solution.stacked(training.resources.map(solve_one, range(len(signs))))
+    def _search_space(self) -> SearchSpace:
+        return SearchSpace(may_warm_start=False)
 
     @property
     def n_updates_(self) -> int:

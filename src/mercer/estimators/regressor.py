@@ -7,8 +7,9 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import assert_all_finite
 
-from mercer.estimators.base import Estimator
-from mercer.runtime.arrays import Floats, Rows, dense
+from mercer.estimators.base import CheckedData, Estimator
+from mercer.estimators.inputs import validated
+from mercer.runtime.arrays import Floats, dense
 from mercer.runtime.cluster import connected
 from mercer.runtime.partitions import gathered, mapped, per_block
 
@@ -32,8 +33,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
     _keeps_column_target = True
     """Whether a y of one column gets predictions of one column, as scikit-learn's class gives."""
 
-    def check_training_data(self, X: Any, y: Any) -> tuple[Rows, Floats]:
-        X, y = self._validated(X, y, multi_output=True)
+    def check_training_data(self, X: Any, y: Any) -> CheckedData:
+        X, y = validated(self, X, y, multi_output=True)
         targets = mapped(_as_numbers, y, np.float64)
         size = np.max(per_block(_largest_size, targets))
         if size and not 1 / _LARGEST_TARGET < size < _LARGEST_TARGET:
@@ -41,8 +42,9 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
             raise ValueError(
                 f"y is of size {size:.0e}, so its squares leave float64's range. Scale the target."
             )
-        self._has_flat_target = y.ndim == 1
-        return X, targets[None] if y.ndim == 1 else mapped(np.ascontiguousarray, targets.T, float)
+        if y.ndim == 1:
+            return CheckedData(X, targets[None])
+        return CheckedData(X, mapped(np.ascontiguousarray, targets.T, float), has_flat_target=False)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R squared. Of Dask collections, it gathers the targets and the predictions."""
@@ -52,8 +54,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     def _shaped(self, columns: Floats) -> Floats:
         """Give an array with a column for each target the shape that y had."""
-        is_flat = self._has_flat_target or (columns.shape[1] == 1 and not self._keeps_column_target)
-        return columns[:, 0] if is_flat else columns
+        drops_column = columns.shape[1] == 1 and not self._keeps_column_target
+        return columns[:, 0] if self.fitted_.has_flat_target or drops_column else columns
 
     def predict(self, X: Any) -> Floats:
         """Return the predictions, of shape (n_rows,) or (n_rows, n_targets).

@@ -1,55 +1,19 @@
 """Ridge regression and classification: the squared loss, on the data's own columns."""
 
-from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
-
+from mercer.estimators import attributes
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.linear import LinearEstimator
-from mercer.estimators.parameters import NON_NEGATIVE, RULES, alpha_per_target
+from mercer.estimators.parameters import NON_NEGATIVE, RULES
 from mercer.estimators.regressor import Regressor
-from mercer.formulations.training import Training
-from mercer.kernels import Linear
-from mercer.kernels.operators import canonical
-from mercer.model.link import Link
+from mercer.estimators.search_space import SearchSpace
+from mercer.formulations.formulation import Formulation
+from mercer.formulations.least_squares import LeastSquares
+from mercer.formulations.one_vs_rest import OneVsRest
 from mercer.runtime.arrays import Floats
-from mercer.solvers.report import Solution
-from mercer.solvers.ridge.solve import solve_ridge
 
 
-class _RidgeEstimator(LinearEstimator):
-    alpha: Any
-
-    def _solve_targets(self, training: Training, targets: Floats) -> Solution:
-        alphas, X = alpha_per_target(self.alpha, len(targets)), training.X
-        if not isinstance(X, np.ndarray) or np.count_nonzero(training.weights) >= X.shape[1]:
-            return self._fitter(training).squares(targets, alphas, self._guess(len(targets)))
-        # With more columns than rows, the kernel's system is the smaller one.
-        kept = training.weights.nonzero()[0]
-        X = canonical(X[kept])
-        centre = X.mean(axis=0) * self.fit_intercept
-        X -= centre
-        gram = Linear().gram(X, training.resources)
-        weights, limits = training.weights[kept], (min(self.tol, 1e-7), training.monitor)
-        dual = solve_ridge(gram, targets[:, kept], weights, alphas, self.fit_intercept, *limits)
-        if dual.report.gap > self.tol and not training.monitor.limit_reached:
-            return self._fitter(training).squares(targets, alphas, None)  # K is singular.
-        coef = dual.coef @ X
-        intercept = dual.intercept - coef @ centre
-        errors = coef @ X.T + dual.intercept[:, None] - targets[:, kept]
-        objective = float((alphas @ (coef**2).sum(axis=1) + (errors**2 @ weights).sum()) / 2)
-        return Solution(
-            coef, intercept, replace(dual.report.judged_at(self.tol), objective=objective)
-        )
-
-    @property
-    def solver_(self) -> str:
-        """The method that was used."""
-        return self.report_.solver
-
-
-class Ridge(Regressor, _RidgeEstimator):
+class Ridge(Regressor):
     """Ridge regression: minimise alpha |w|^2 + sum (f(x) - y)^2.
 
     Parameters
@@ -71,7 +35,12 @@ class Ridge(Regressor, _RidgeEstimator):
     report_, coef_, intercept_, n_iter_, solver_
     """
 
+    alpha: Any
+    tol: float
+    fit_intercept: bool
     _keeps_column_target = False
+
+    solver_ = attributes.solver
 
     def __init__(
         self,
@@ -92,22 +61,27 @@ class Ridge(Regressor, _RidgeEstimator):
     ) -> None:
         self._store(locals())
 
-    def _solve_linear(self, training: Training) -> Solution:
-        return self._solve_targets(training, training.y)
+    def _formulation(self) -> Formulation:
+        return LeastSquares(self.alpha)
+
+    def _search_space(self) -> SearchSpace:
+        return SearchSpace.of_least_squares(self.alpha, self.tol)
 
     @property
     def coef_(self) -> Floats:
         """The weight of each column; with many targets, in a row for each."""
-        return self._shaped(self._fitted.coef.T).T
+        return self._shaped(self.model_.coef.T).T
 
     @property
     def intercept_(self) -> Any:
         """The constant; an array if y had columns."""
-        intercept = super().intercept_
-        return intercept[0] if self.fit_intercept and self._has_flat_target else intercept
+        intercept = self.model_.intercept
+        if not self.fit_intercept:
+            return 0.0
+        return intercept[0] if self.fitted_.has_flat_target else intercept
 
 
-class RidgeClassifier(Classifier, _RidgeEstimator):
+class RidgeClassifier(Classifier):
     """``Ridge`` on labels of -1 and +1, with each class against the rest.
 
     Parameters
@@ -122,7 +96,12 @@ class RidgeClassifier(Classifier, _RidgeEstimator):
     report_, classes_, coef_, intercept_, n_iter_, solver_
     """
 
+    alpha: float
+    tol: float
     _rules: ClassVar = {**RULES, "alpha": NON_NEGATIVE}
+
+    intercept_ = attributes.optional_intercept
+    solver_ = attributes.solver
 
     def __init__(
         self,
@@ -144,11 +123,13 @@ class RidgeClassifier(Classifier, _RidgeEstimator):
     ) -> None:
         self._store(locals())
 
-    def _solve_linear(self, training: Training) -> Solution:
-        self.link_ = Link("one_vs_rest", self._is_present)
-        return self._solve_targets(training, self._signs(training.y))
+    def _formulation(self) -> Formulation:
+        return OneVsRest(LeastSquares(self.alpha))
+
+    def _search_space(self) -> SearchSpace:
+        return SearchSpace.of_least_squares(self.alpha, self.tol, is_plain=not self.class_weight)
 
     @property
     def coef_(self) -> Floats:
         """The weight of each column; with more than two classes, in a row for each."""
-        return np.squeeze(self._fitted.coef, 0) if len(self.classes_) == 2 else self._fitted.coef
+        return self.model_.coef[0] if len(self.classes_) == 2 else self.model_.coef

@@ -1,7 +1,9 @@
 """What an estimator declares to a search: which parameters, where, and how loosely to fit."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
+
+import numpy as np
 
 Unit = Literal["gamma", "cost", "squared_cost", "penalty", "target", "nu"]
 """What a parameter is measured in. With ``size`` the kernel's, and ``weight`` a row's mean:
@@ -60,17 +62,28 @@ class SearchSpace:
     takes_centres: bool = False
     """Whether it has the parameter ``n_centers``."""
 
+    @classmethod
+    def of_relative_gap(cls, ranges: tuple[SearchRange, ...], tol: float) -> Self:
+        """Return the space of a model whose ``tol`` bounds a relative gap."""
+        return cls(ranges, ranking={"tol": max(tol, 1e-3)}, careful={"tol": max(tol, 1e-4)})
 
-def relative_efforts(tol: float) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the ranking and the careful parameters where ``tol`` bounds a relative gap."""
-    return {"tol": max(tol, 1e-3)}, {"tol": max(tol, 1e-4)}
+    @classmethod
+    def of_least_squares(cls, alpha: Any, tol: float, is_plain: bool = True) -> Self:
+        """Return the space of a ridge model. A plain one has no class weights or probabilities."""
+        has_path = bool(is_plain and np.ndim(alpha) == 0 and alpha > 0)
+        return replace(cls.of_relative_gap((ALPHA,), tol), has_alpha_path=has_path)
 
-
-def support_vector_efforts(
-    tol: float, n_centers: int | None = None, epsilon: float = 0.1
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the same for a support vector machine, whose exact ``tol`` is in units of y."""
-    careful = {"tol": 3 * tol if tol <= 1e-3 else tol}
-    if n_centers is not None:
-        return relative_efforts(tol)[0], careful
-    return {"tol": max(tol, min(0.05, epsilon / 2)), "max_iter": _MOST_RANKING_ROUNDS}, careful
+    @classmethod
+    def of_support_vectors(
+        cls,
+        ranges: tuple[SearchRange, ...],
+        tol: float,
+        n_centers: int | None = None,
+        epsilon: float = 0.1,
+    ) -> Self:
+        """Return the space of a support vector machine, whose exact ``tol`` is in units of y."""
+        careful = {"tol": 3 * tol if tol <= 1e-3 else tol}
+        if n_centers is not None:
+            return replace(cls.of_relative_gap(ranges, tol), careful=careful)
+        ranking = {"tol": max(tol, min(0.05, epsilon / 2)), "max_iter": _MOST_RANKING_ROUNDS}
+        return cls(ranges, ranking, careful)

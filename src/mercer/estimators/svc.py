@@ -1,20 +1,75 @@
 """Support vector classification: the hinge loss, with a kernel."""
 
 from collections.abc import Callable
-from itertools import combinations
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from mercer.estimators.one_vs_one import OneVsOneClassifier
-from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.model.link import Link
-from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.partitions import take
-from mercer.solvers.report import NOTHING_TO_SOLVE, Solution
+from mercer.estimators import attributes
+from mercer.estimators.classifier import Classifier
+from mercer.estimators.parameters import (
+    COUNT,
+    RULES,
+)
+from mercer.estimators.search_space import (
+    CLASSIFICATION_NU,
+    COST,
+    SearchSpace,
+)
+from mercer.formulations.formulation import Formulation
+from mercer.formulations.paired_hinge import PairedHinge
+from mercer.runtime.arrays import Floats
 
 
-class SVC(OneVsOneClassifier):
+class _PairedClassifier(Classifier):
+    """What SVC and NuSVC share: a score for each pair of classes."""
+
+    tol: float
+    decision_function_shape: str
+    _rules: ClassVar = {**RULES, "degree": COUNT}
+
+    kernel_ = attributes.kernel
+    gamma_ = attributes.gamma
+    support_ = attributes.support
+    support_vectors_ = attributes.vectors
+    n_support_ = attributes.n_support
+    dual_coef_ = attributes.support_coef
+    intercept_ = attributes.intercept
+    coef_ = attributes.normal
+    fit_status_ = attributes.fit_status
+    shape_fit_ = attributes.shape_fit
+
+    def decision_function(self, X: Any) -> Floats:
+        """Return a score for each class, or for each pair if ``decision_function_shape="ovo"``.
+
+        Two classes have one score, positive for ``classes_[1]``. A class's score is its number of
+        votes, plus less than a third for the sum of its margins.
+        """
+        if self.decision_function_shape == "ovo" or len(self.classes_) == 2:
+            return super().decision_function(X)
+        return self._predict(X, self.link_.class_scores)
+
+    @property
+    def n_iter_(self) -> Any:
+        """The solver's rounds on each pair."""
+        return self._fitted.pair_rounds
+
+    @property
+    def probA_(self) -> Floats:
+        """Each pair's A in LIBSVM's P(first class) = 1 / (1 + exp(A score + B))."""
+        sigmoids = self.link_.sigmoids
+        return np.zeros(0) if sigmoids is None else -sigmoids[:, 0]
+
+    @property
+    def probB_(self) -> Floats:
+        """Each pair's B."""
+        sigmoids = self.link_.sigmoids
+        if sigmoids is None:
+            return np.zeros(0)
+        return sigmoids[:, 1].copy() if len(self.classes_) == 2 else -sigmoids[:, 1]
+
+
+class SVC(_PairedClassifier):
     """Support vector classification: minimise |w|^2 / 2 + C sum max(0, 1 - y f(x)).
 
     More than two classes are fitted one against one.
@@ -44,11 +99,14 @@ class SVC(OneVsOneClassifier):
     ----------
     report_ : Report
         The certificate, with the worst gap of all pairs.
+    kernel_
+        As in ``SVR``.
     classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
         As in scikit-learn, signs included.
     """
 
     C: float
+    n_centers: int | None
 
     def __init__(
         self,
@@ -76,47 +134,14 @@ class SVC(OneVsOneClassifier):
     ) -> None:
         self._store(locals())
 
-    @property
-    def _strengths(self) -> tuple[float, float]:
-        return self.C, 0
+    def _formulation(self) -> Formulation:
+        return PairedHinge(C=self.C, has_probabilities=self._has_probabilities)
 
-    def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
-        """All pairs share the centres, so ``dual_coef_`` has a row for each pair."""
-        training, n_classes = fitter.training, len(self.classes_)
-        pairs = [(1, 0)] if n_classes == 2 else list(combinations(range(n_classes), 2))
-        sigmoids = np.zeros((len(pairs), 2))
-
-        def solve_pair(index: int) -> Solution:
-            first, second = pairs[index]
-            if not (present := self._is_present[[first, second]]).all():
-                nothing = np.zeros((1, fitter.design.width))
-                return Solution(nothing, -np.diff(1.0 * present), NOTHING_TO_SOLVE)
-
-            def signs_of(codes: Indices) -> Floats:
-                return np.where(codes == first, 1.0, -1.0)[None]
-
-            def score_fold(weights: Floats, held_out: Indices) -> Floats:
-                fold = fitter.for_fold(weights).hinges(signs, self.C, False, fit)
-                return fitter.scores(fold, held_out)
-
-            pair = fitter.weighted(
-                training.weights * ((training.y == first) | (training.y == second))
-            )
-            signs = signs_of(training.y)
-            fit = pair.hinges(signs, self.C, False, guess and guess.row(index))
-            if self.probability:
-                sigmoids[index] = self._sigmoids(pair.training, signs_of, score_fold, n_classes)
-            return fit
-
-        solution = fitter.each(solve_pair, len(pairs))
-        self.link_ = Link("one_vs_one", self._is_present, sigmoids if self.probability else None)
-        self._pair_rounds = np.full(len(pairs), max(1, solution.report.n_iter), np.int32)
-        centres = take(training.y, fitter.design.centres)
-        self._support_sizes = np.bincount(centres, minlength=n_classes).astype(np.int32)
-        return solution
+    def _search_space(self) -> SearchSpace:
+        return SearchSpace.of_support_vectors((COST,), self.tol, self.n_centers)
 
 
-class NuSVC(OneVsOneClassifier):
+class NuSVC(_PairedClassifier):
     """Support vector classification that chooses C so that a share ``nu`` is inside the margin.
 
     Parameters
@@ -155,6 +180,8 @@ class NuSVC(OneVsOneClassifier):
     ) -> None:
         self._store(locals())
 
-    @property
-    def _strengths(self) -> tuple[float, float]:
-        return 1, self.nu
+    def _formulation(self) -> Formulation:
+        return PairedHinge(nu=self.nu, has_probabilities=self._has_probabilities)
+
+    def _search_space(self) -> SearchSpace:
+        return SearchSpace.of_support_vectors((CLASSIFICATION_NU,), self.tol)

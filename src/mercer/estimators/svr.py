@@ -1,26 +1,43 @@
 """Support vector regression: the tube loss, with a kernel."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
+from mercer.estimators import attributes
+from mercer.estimators.parameters import (
+    COUNT,
+    RULES,
+)
 from mercer.estimators.regressor import Regressor
-from mercer.estimators.support_vectors import SupportVectorMachine
-from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.support_vectors import fit_tubes
-from mercer.formulations.training import Training
-from mercer.model.kernel_model import KernelModel
-from mercer.solvers.report import Report, Solution
+from mercer.estimators.search_space import (
+    COST,
+    EPSILON,
+    REGRESSION_NU,
+    SearchSpace,
+)
+from mercer.formulations.formulation import Formulation
+from mercer.formulations.support_vectors import NuTube, SupportVectors
+from mercer.solvers.piecewise_losses import tube
 
 
-class _TubeRegressor(Regressor, SupportVectorMachine):
+class _TubeRegressor(Regressor):
+    """The attributes of scikit-learn's SVR and NuSVR."""
+
     C: float
-    epsilon = 0.0
+    tol: float
     _keeps_column_target = False
+    _rules: ClassVar = {**RULES, "degree": COUNT}
 
-    def _solve_exact(self, training: Training) -> tuple[KernelModel, Report]:
-        setup, nu = self._set_up(training), self.nu if isinstance(self, NuSVR) else 0
-        guesses = self._guess(setup, len(training.y))
-        return fit_tubes(training, setup, self.C, self.epsilon, nu, self.tol, guesses)
+    kernel_ = attributes.kernel
+    gamma_ = attributes.gamma
+    support_ = attributes.support
+    support_vectors_ = attributes.vectors
+    n_support_ = attributes.n_support
+    dual_coef_ = attributes.support_coef
+    intercept_ = attributes.intercept
+    coef_ = attributes.normal
+    fit_status_ = attributes.fit_status
+    shape_fit_ = attributes.shape_fit
 
 
 class SVR(_TubeRegressor):
@@ -40,7 +57,7 @@ class SVR(_TubeRegressor):
     coef0 : float, default=0.0
         The constant in the polynomial and sigmoid kernels.
     tol : float, default=1e-3
-        The fit ends when its gap is within ``tol * min(1, sd(y))``.
+        The fit ends when its gap is within ``tol * min(1, sd(y))``, of the winsorised y.
     C : float, default=1.0
         The cost of each unit of error outside the tube.
     epsilon : float, default=0.1
@@ -71,10 +88,15 @@ class SVR(_TubeRegressor):
     ----------
     report_ : Report
         The certificate: ``converged``, ``gap``, ``objective``, ``solver``, ``n_iter``, ``seconds``.
+    kernel_ : Kernel
+        The kernel that was used, with numbers for all its parameters.
     support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
         As in scikit-learn. With many targets the support is the union, and ``dual_coef_`` has a
         row for each target.
     """
+
+    epsilon: float
+    n_centers: int | None
 
     def __init__(
         self,
@@ -99,8 +121,13 @@ class SVR(_TubeRegressor):
     ) -> None:
         self._store(locals())
 
-    def _solve_on_centres(self, fitter: PrimalFitter, guess: Solution | None) -> Solution:
-        return fitter.tubes(self.C, self.epsilon, False, guess)
+    def _formulation(self) -> Formulation:
+        return SupportVectors(tube(self.epsilon), self.C)
+
+    def _search_space(self) -> SearchSpace:
+        return SearchSpace.of_support_vectors(
+            (COST, EPSILON), self.tol, self.n_centers, self.epsilon
+        )
 
 
 class NuSVR(_TubeRegressor):
@@ -116,7 +143,7 @@ class NuSVR(_TubeRegressor):
 
     Attributes
     ----------
-    report_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
+    report_, kernel_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
         As in ``SVR``.
     """
 
@@ -142,3 +169,9 @@ class NuSVR(_TubeRegressor):
         warm_start: bool = False,
     ) -> None:
         self._store(locals())
+
+    def _formulation(self) -> Formulation:
+        return NuTube(tube(0.0), self.C, self.nu)
+
+    def _search_space(self) -> SearchSpace:
+        return SearchSpace.of_support_vectors((COST, REGRESSION_NU), self.tol, epsilon=0.0)

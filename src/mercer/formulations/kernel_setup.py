@@ -1,6 +1,5 @@
 """From training rows to a Gram operator, and from a solution back to a model."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -62,13 +61,12 @@ class KernelSetup:
     gram: Gram
 
     @classmethod
-    def of(
-        cls, training: Training, is_matrix: bool, kernel_for: Callable[[Rows, Floats], Kernel]
-    ) -> "KernelSetup":
-        """``kernel_for`` gets the rows that have weight, and their weights."""
-        X, kept = training.X if is_matrix else canonical(training.X), training.weights.nonzero()[0]
+    def of(cls, training: Training, kernel: Kernel) -> "KernelSetup":
+        """Return the setup, and advise if the kernel does not suit the rows."""
+        is_matrix = kernel.is_precomputed
+        X = training.X if is_matrix else canonical(training.X)
+        kept = training.weights.nonzero()[0]
         rows = X if is_matrix or len(kept) == X.shape[0] else X[kept]
-        kernel = kernel_for(rows, training.weights[kept])
         gram = kernel.gram(rows, training.resources)
         if len(kept) < gram.shape[0]:
             gram = SubsetGram(gram, kept)

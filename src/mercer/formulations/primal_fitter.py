@@ -1,6 +1,6 @@
-"""Poses each loss on a design: the part that linear models and ``n_centers`` models share."""
+"""Solves a loss on a design: the part that linear models and ``n_centers`` models share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,15 +8,13 @@ import numpy as np
 from mercer.formulations.training import Training
 from mercer.kernels.design import Design, LinearDesign
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.moments import moments
 from mercer.runtime.partitions import take
-from mercer.solvers.losses import Loss, SquaredLoss
-from mercer.solvers.piecewise_losses import HINGE, SQUARED_HINGE, squared_tube, tube
+from mercer.solvers.losses import Loss
 from mercer.solvers.primal.solve import PrimalProblem, PrimalSolution, solve_primal
 from mercer.solvers.report import Solution
 
 # The folds only rank scores for a fit of two numbers, so they stop at this gap.
-_FOLD_TOL = 1e-2
+FOLD_TOL = 1e-2
 _MOST_SERIAL_ENTRIES = 100_000
 
 
@@ -34,10 +32,11 @@ class PrimalFitter:
         cls, training: Training, tol: float, has_intercept: bool, scaling: float | None = None
     ) -> "PrimalFitter":
         """Return a fitter on the data's own columns. A ``scaling`` penalises the intercept."""
-        penalty = (0.0 if scaling is None else scaling**-2.0) if has_intercept else None
-        return cls(
-            LinearDesign(training.X, penalty == 0, training.resources), training, tol, penalty
-        )
+        penalty = None
+        if has_intercept:
+            penalty = 0.0 if scaling is None else scaling**-2.0
+        design = LinearDesign(training.X, may_centre=penalty == 0, resources=training.resources)
+        return cls(design, training, tol, penalty)
 
     def solve(
         self,
@@ -54,13 +53,10 @@ class PrimalFitter:
         resources = self.training.resources.for_one_task()
         return solve_primal(problem, self.tol, self.training.monitor, resources, guess)
 
-    def weighted(self, weights: Floats) -> "PrimalFitter":
-        """Return a fitter with other weights for the rows."""
-        return replace(self, training=replace(self.training, weights=weights))
-
     def for_fold(self, weights: Floats) -> "PrimalFitter":
-        """Return a fitter that is accurate enough for out-of-fold scores."""
-        return replace(self.weighted(weights), tol=max(self.tol, _FOLD_TOL))
+        """Return a fitter with other weights, that is accurate enough for out-of-fold scores."""
+        training = replace(self.training, weights=weights)
+        return replace(self, training=training, tol=max(self.tol, FOLD_TOL))
 
     def scores(self, solution: Solution, rows: Indices) -> Floats:
         """Return a solution's scores on some training rows."""
@@ -77,50 +73,3 @@ class PrimalFitter:
         is_shared = self.design.is_thread_safe and entries > _MOST_SERIAL_ENTRIES
         run = self.training.resources.map if is_shared else map
         return Solution.stacked(list(run(solve_one, range(count))))
-
-    def tubes(self, C: float, epsilon: float, is_squared: bool, guess: Solution | None) -> Solution:
-        """Fit each target with the tube loss, or its square."""
-        targets, weights = self.training.y, self.training.weights
-
-        def solve_one(index: int) -> Solution:
-            target = moments(targets[index], weights)
-            self.training.advise_on_tube(target, epsilon)
-            loss = squared_tube(epsilon) if is_squared else tube(epsilon)
-            start = guess and guess.row(index)
-            return self.solve(loss, targets[index][None], C * weights, start)
-
-        return self.each(solve_one, len(targets))
-
-    def hinges(
-        self,
-        signs: Floats,
-        C: float,
-        is_squared: bool,
-        guess: Solution | None,
-    ) -> Solution:
-        """Fit each row of signs with the hinge loss, or its square."""
-
-        def solve_one(index: int) -> Solution:
-            loss, costs = SQUARED_HINGE if is_squared else HINGE, C * self.training.weights
-            return self.solve(loss, signs[index][None], costs, guess and guess.row(index))
-
-        return self.each(solve_one, len(signs))
-
-    def squares(self, targets: Floats, alphas: Floats, guess: Solution | None) -> PrimalSolution:
-        """Fit each target with the squared loss. Those with the same alpha share a Hessian."""
-        groups = [np.flatnonzero(alphas == alpha) for alpha in np.unique(alphas)]
-        fits: Sequence[PrimalSolution] = [
-            self.solve(
-                SquaredLoss(),
-                targets if len(groups) == 1 else targets[group],
-                self.training.weights,
-                guess and guess.row(group),
-                float(alphas[group[0]]),
-            )
-            for group in groups
-        ]
-        if len(fits) == 1:
-            return fits[0]
-        order = np.argsort(np.concatenate(groups))
-        joined, beta = Solution.stacked(fits).row(order), np.concatenate([fit.beta for fit in fits])
-        return PrimalSolution(joined.coef, joined.intercept, joined.report, beta[order])

@@ -1,20 +1,23 @@
-"""Regression with a tube, and novelty detection, as problems for SMO."""
+"""Any piecewise loss, such as the tube or the hinge: by SMO if exact, else in the primal."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mercer.formulations.formulation import Fit, Settings, TargetFormulation
 from mercer.formulations.kernel_setup import KernelSetup
+from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
-from mercer.model.kernel_model import KernelModel
+from mercer.kernels.gram import ShiftedGram
 from mercer.runtime.arrays import Floats, Indices, scatter
 from mercer.runtime.moments import moments
 from mercer.solvers.box.problem import BoxProblem
 from mercer.solvers.box.smo import BlockSMO
-from mercer.solvers.piecewise_losses import PiecewiseLoss, tube
-from mercer.solvers.report import Report, Solution
+from mercer.solvers.piecewise_losses import PiecewiseLoss
+from mercer.solvers.report import Solution
 
-_LINEAR_START_TOL, _SMALLEST_LINEAR_START = 1e-7, 700
+_LINEAR_START_TOL = 1e-7
+_SMALLEST_LINEAR_START = 700
 
 
 def linear_start(
@@ -26,65 +29,116 @@ def linear_start(
     C: float,
 ) -> Floats | None:
     """With a linear kernel, return a beta on these rows of the setup that SMO need only polish."""
-    fitter = len(rows) >= _SMALLEST_LINEAR_START and setup.linear_fitter(
-        training, _LINEAR_START_TOL
-    )
-    if not fitter:
+    if len(rows) < _SMALLEST_LINEAR_START:
         return None
-    fitter = replace(fitter, training=replace(training, monitor=training.monitor.for_subtask()))
-    places, n_rows = setup.kept[rows], len(training.weights)
-    spread = scatter(np.array([targets, C * training.weights[places]]), places, n_rows)
-    return fitter.solve(loss, spread[:1], spread[1]).beta[0, np.argsort(np.argsort(rows))]
+    subtask = replace(training, monitor=training.monitor.for_subtask())
+    fitter = setup.linear_fitter(subtask, _LINEAR_START_TOL)
+    if fitter is None:
+        return None
+    places = setup.kept[rows]
+    costs = C * training.weights[places]
+    targets, costs = scatter(np.array([targets, costs]), places, len(training.weights))
+    ranks = np.argsort(np.argsort(rows))
+    return fitter.solve(loss, targets[None], costs).beta[0, ranks]
 
 
-def _nu_tube(target: Floats, bounds: Floats, nu: float) -> BoxProblem:
-    """Each row has a variable for each side of the tube, and each side has a fixed sum."""
-    none, total = np.zeros_like(bounds), nu * bounds.sum() / 2
-    lower, upper = np.concatenate([none, -bounds]), np.concatenate([bounds, none])
-    return BoxProblem(np.tile(target, 2), lower, upper, sums=(total, -total))
+@dataclass(frozen=True)
+class SupportVectors(TargetFormulation):
+    """Minimise |w|^2 / 2 + C sum weights * loss, for each target."""
+
+    loss: PiecewiseLoss
+    C: float
+
+    products_per_fit = 3
+
+    def solve_primal(
+        self, fitter: PrimalFitter, settings: Settings, guess: Solution | None
+    ) -> Solution:
+        training = fitter.training
+
+        def solve_one(index: int) -> Solution:
+            target = training.y[index]
+            if self.loss.epsilon:
+                extent = moments(target, training.weights)
+                self._advise_on_tube(training, extent.high - extent.low)
+            start = None if guess is None else guess.row(index)
+            return fitter.solve(self.loss, target[None], self.C * training.weights, start)
+
+        return fitter.each(solve_one, len(training.y))
+
+    def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
+        weights = training.weights[setup.kept]
+        costs = self.C * weights
+        solver = self._solver(training, setup, costs)
+        guesses = settings.dual_guess(len(training.y), setup)
+        solutions = []
+        for index, target in enumerate(training.y[:, setup.kept]):
+            scale = self.loss.scale_of(target[None], weights)
+            self._advise_on_tube(training, scale.full_range)
+            guess = None if guesses is None else guesses[index]
+            guess = self._start(training, setup, target, guess) if scale.spread else None
+            # The intercept absorbs a shift, and without it the residuals keep more digits.
+            problem = self._dual(target - scale.median, costs)
+            point, report = solver.solve(problem, settings.tol * min(1, scale.spread), guess)
+            beta = point.checked_beta.reshape(-1, len(target)).sum(axis=0, keepdims=True)
+            solutions.append(Solution(beta, np.array([point.intercept + scale.median]), report))
+        solution = Solution.stacked(solutions)
+        return Fit(setup.model(solution, is_sparse=True), solution.report)
+
+    def _solver(self, training: Training, setup: KernelSetup, costs: Floats) -> BlockSMO:
+        if self.loss.quadratic:
+            return BlockSMO(ShiftedGram(setup.gram, self.loss.quadratic / costs), training.monitor)
+        return BlockSMO(setup.gram, training.monitor)
+
+    def _dual(self, target: Floats, costs: Floats) -> BoxProblem:
+        return self.loss.dual(target, costs)
+
+    def _start(
+        self, training: Training, setup: KernelSetup, target: Floats, guess: Floats | None
+    ) -> Floats | None:
+        if guess is not None:
+            return guess
+        return linear_start(training, setup, setup.gram.everything, target, self.loss, self.C)
+
+    def _advise_on_tube(self, training: Training, target_range: float) -> None:
+        """Say so if the tube is too wide for the target to matter."""
+        epsilon = self.loss.epsilon
+        if 0 < target_range <= 2 * epsilon:
+            training.advice.append(
+                f"The tube holds all the data, so the model is a constant: epsilon is {epsilon:g}, "
+                f"and y is within {target_range / 2:.3g} of its middle. Lower epsilon, or scale "
+                "the target."
+            )
 
 
-def fit_tubes(
-    training: Training,
-    setup: KernelSetup,
-    C: float,
-    epsilon: float,
-    nu: float,
-    tol: float,
-    guesses: Floats | None = None,
-) -> tuple[KernelModel, Report]:
-    """Fit each target. A ``nu`` that is not 0 chooses the tube, in place of ``epsilon``."""
-    weights, solutions = training.weights[setup.kept], []
-    solver = BlockSMO(setup.gram, training.monitor, is_doubled=bool(nu))
-    for index, target in enumerate(training.y[:, setup.kept]):
-        summary, guess = moments(target, weights), None if guesses is None else guesses[index]
-        training.advise_on_tube(summary, epsilon)
-        # The intercept absorbs a shift, and without it the residuals keep more digits.
-        middle = np.partition(target, len(target) // 2)[len(target) // 2]
-        problem = BoxProblem(target - middle, -C * weights, C * weights, float(epsilon))
-        if nu:
-            problem = _nu_tube(problem.targets, problem.upper, nu)
-            guess = None if guess is None else np.tile(guess, 2)
-        elif guess is None and summary.spread:
-            loss = tube(epsilon)
-            guess = linear_start(training, setup, setup.gram.everything, target, loss, C)
-        point, report = solver.solve(problem, tol * min(1, summary.spread), guess)
-        beta = point.checked_beta.reshape(-1, len(target)).sum(axis=0, keepdims=True)
-        solutions.append(Solution(beta, np.array([point.intercept + middle]), report))
-    solution = Solution.stacked(solutions)
-    return setup.model(solution, is_sparse=True), solution.report
+@dataclass(frozen=True)
+class NuTube(SupportVectors):
+    """The absolute loss outside a tube that leaves out a share ``nu`` of the rows. Exact only.
 
+    Each row has a variable for each side of the tube, and each side has a fixed sum.
+    """
 
-def fit_one_class(
-    training: Training, setup: KernelSetup, nu: float, tol: float, guesses: Floats | None = None
-) -> tuple[KernelModel, Report]:
-    """Fit a region that holds all but a share ``nu`` of the rows."""
-    weights, guess = training.weights[setup.kept], None if guesses is None else guesses[0]
-    problem = BoxProblem(0 * weights, 0 * weights, weights, sums=(nu * weights.sum(),))
-    # Scores shrink with the weights, and the gap must shrink with them.
-    tol *= min(1.0, weights.mean())
-    point, report = BlockSMO(setup.gram, training.monitor).solve(problem, tol, guess)
-    # The gap leaves the intercept this much play. Spend it on keeping the boundary's rows in.
-    intercept = max(point.intercept, point.extremes[0, 0] + 100 * point.rounding)
-    solution = Solution(point.checked_beta[None], np.array([intercept]), report)
-    return setup.model(solution, is_sparse=True), report
+    nu: float
+
+    def solve_primal(
+        self, fitter: PrimalFitter, settings: Settings, guess: Solution | None
+    ) -> Solution:
+        raise ValueError("nu has only an exact kernel model.")
+
+    def _solver(self, training: Training, setup: KernelSetup, costs: Floats) -> BlockSMO:
+        return BlockSMO(setup.gram, training.monitor, is_doubled=True)
+
+    def _dual(self, target: Floats, costs: Floats) -> BoxProblem:
+        zeros = np.zeros_like(costs)
+        total = self.nu * costs.sum() / 2
+        return BoxProblem(
+            targets=np.tile(target, 2),
+            lower=np.concatenate([zeros, -costs]),
+            upper=np.concatenate([costs, zeros]),
+            sums=(total, -total),
+        )
+
+    def _start(
+        self, training: Training, setup: KernelSetup, target: Floats, guess: Floats | None
+    ) -> Floats | None:
+        return None if guess is None else np.tile(guess, 2)

@@ -3,10 +3,37 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from mercer.runtime.arrays import Floats, Rows
-from mercer.runtime.moments import Moments
+import numpy as np
+
+from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A classifier's classes. Each row's code is the position of its label."""
+
+    labels: Any
+    weights: Floats
+    """The factors that the rows' weights already include."""
+    is_present: Floats
+    """Which classes have any weight."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def scored(self) -> Indices:
+        """The classes that have a score against the rest: all, or of two just the second."""
+        return np.arange(len(self)) if len(self) > 2 else np.array([1])
+
+    def signs(self, codes: Indices) -> Floats:
+        """Return a row of +1 and -1 for each of those."""
+        return np.where(codes == self.scored[:, None], 1.0, -1.0)
+
+
+NO_CLASSES = Classes(np.zeros(0), np.zeros(0), np.zeros(0, bool))
 
 
 @dataclass
@@ -20,12 +47,4 @@ class Training:
     monitor: Monitor = field(default_factory=Monitor)
     advice: list[str] = field(default_factory=list)
     """Ways in which the parameters do not suit the scale of the data."""
-
-    def advise_on_tube(self, target: Moments, epsilon: float) -> None:
-        """Say so if the tube is too wide for the target to matter."""
-        reach = (target.high - target.low) / 2
-        if 0 < reach <= epsilon:
-            self.advice.append(
-                f"The tube holds all the data, so the model is a constant: epsilon is {epsilon:g}, "
-                f"and y is within {reach:.3g} of its middle. Lower epsilon, or scale the target."
-            )
+    classes: Classes = NO_CLASSES

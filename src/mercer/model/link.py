@@ -11,6 +11,8 @@ from mercer.runtime.arrays import Floats, Indices, spans
 
 SMALLEST_PAIR_PROBABILITY = 1e-7
 
+Scheme = Literal["one_vs_one", "one_vs_rest", "softmax"]
+
 
 @dataclass(frozen=True)
 class Link:
@@ -20,7 +22,7 @@ class Link:
     "softmax"), or one for each pair, positive for its first ("one_vs_one").
     """
 
-    scheme: Literal["one_vs_one", "one_vs_rest", "softmax"]
+    scheme: Scheme
     is_present: Floats
     """Which classes had any weight in training. The others have probability 0."""
     sigmoids: Floats | None = None

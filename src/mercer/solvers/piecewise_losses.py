@@ -116,8 +116,16 @@ class PiecewiseLoss(Loss):
         return np.array(derivatives)
 
     def totals(self, block: Block, scale: TargetScale) -> Floats:
-        rows = block.targets[0], block.weights, block.scores[0], block.beta[0]
-        return np.array(_totals(*rows, scale.low, scale.high, *self.numbers))
+        totals = _totals(
+            block.targets[0],
+            block.weights,
+            block.scores[0],
+            block.beta[0],
+            scale.low,
+            scale.high,
+            *self.numbers,
+        )
+        return np.array(totals)
 
 
 HINGE = PiecewiseLoss(0.0, 1.0, is_margin=True)

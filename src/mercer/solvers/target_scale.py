@@ -33,6 +33,8 @@ class TargetScale:
     """The size of a typical error: the spread, unless that is 0."""
     full_unit: float = 1.0
     """The same of the targets as they are."""
+    full_range: float = 2.0
+    median: float = 0.0
     low: float = -math.inf
     high: float = math.inf
     """Targets are winsorised to these limits."""
@@ -46,7 +48,8 @@ class TargetScale:
     def of_one_target(cls, target: Floats, weights: Floats, epsilon: float) -> "TargetScale":
         """Return the scale for a loss that ignores errors within ``epsilon``."""
         whole = tame = moments(target, weights)
-        low, high = _winsorising_limits(target, weights)
+        median, reach = _median_and_reach(target, weights)
+        low, high = median - reach, median + reach
         if whole.low < low or whole.high > high:
             tame = moments(mapped(lambda part: part.clip(low, high), target, float), weights)
         # If the tube holds all the data, the middle is the optimum.
@@ -59,6 +62,8 @@ class TargetScale:
             spread=tame.spread,
             unit=unit,
             full_unit=whole.spread or unit,
+            full_range=whole.high - whole.low,
+            median=median,
             low=low,
             high=high,
         )
@@ -67,12 +72,15 @@ class TargetScale:
         """Return the scale of the targets less their constants."""
         shift = float(self.constants[0])
         return replace(
-            self, constants=0 * self.constants, low=self.low - shift, high=self.high - shift
+            self,
+            constants=0 * self.constants,
+            median=self.median - shift,
+            low=self.low - shift,
+            high=self.high - shift,
         )
 
 
-def middle_of(values: Floats) -> float:
-    """Return the lower median."""
+def _lower_median(values: Floats) -> float:
     place = (len(values) - 1) // 2
     return float(np.partition(values, place)[place])
 
@@ -82,13 +90,12 @@ def _sample(values: Floats, weights: Floats) -> Floats:
     return values[:: 1 + len(values) // _SAMPLE_PER_BLOCK]
 
 
-def _winsorising_limits(target: Floats, weights: Floats) -> tuple[float, float]:
+def _median_and_reach(target: Floats, weights: Floats) -> tuple[float, float]:
     """Every row that has weight counts once here, so that a heavy one does not set the limits."""
     sample = np.concatenate(per_block(_sample, target, weights))
-    median = middle_of(sample)
+    median = _lower_median(sample)
     # Ties with the median are left out: a target that is mostly 0 has a scale all the same.
     deviations = np.abs(sample[sample != median] - median)
     if not len(deviations):
-        return -math.inf, math.inf
-    reach = _WILD_DEVIATIONS * middle_of(deviations)
-    return median - reach, median + reach
+        return median, math.inf
+    return median, _WILD_DEVIATIONS * _lower_median(deviations)

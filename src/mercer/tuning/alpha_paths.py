@@ -6,8 +6,6 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from mercer.estimators.kernel_choice import resolve_kernel
-from mercer.estimators.least_squares import LeastSquaresMachine
-from mercer.estimators.ridge import Ridge, RidgeClassifier
 from mercer.kernels import Kernel, Linear
 from mercer.kernels.operators import canonical
 from mercer.runtime.arrays import Floats, Rows
@@ -17,16 +15,7 @@ from mercer.solvers.ridge.path import leave_one_out, ridge_path
 
 def has_path(model: Any) -> bool:
     """Say whether the model is plain least squares with a built-in kernel, or none."""
-    kernel = getattr(model, "kernel", "linear")
-    options = (getattr(model, name, None) for name in ("n_centers", "class_weight", "probability"))
-    return (
-        isinstance(model, LeastSquaresMachine | Ridge | RidgeClassifier)
-        and isinstance(kernel, str)
-        and kernel != "precomputed"
-        and not any(options)
-        and np.ndim(model.alpha) == 0
-        and model.alpha > 0
-    )
+    return model.search_space().has_alpha_path
 
 
 def answers(

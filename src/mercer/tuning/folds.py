@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GroupKFold, LeaveOneOut, ParameterGrid, check_cv
 
-from mercer.estimators.classifier import stratified_folds
 from mercer.runtime.arrays import Floats
+from mercer.solvers.folds import stratified_folds
 from mercer.tuning.alpha_paths import has_path
 from mercer.tuning.prepared import first_steps, last_step
 from mercer.tuning.trials import Fold, reads_only_answers

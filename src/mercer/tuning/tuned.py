@@ -20,9 +20,9 @@ from sklearn.utils import check_consistent_length, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from mercer.estimators import SlowFitWarning
 from mercer.estimators.base import (
     Estimator,
-    SlowFitWarning,
     check_weights,
     undone_on_failure,
 )

@@ -13,7 +13,9 @@ from mercer.cli.libsvm.flags import (
     print_cross_validation,
     warn_of,
 )
+from mercer.formulations.formulation import Settings
 from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.support_vectors import SupportVectors
 from mercer.formulations.training import Training
 from mercer.io.exports.foreign import ForeignModel, order_of_appearance
 from mercer.io.exports.liblinear_model import SOLVERS, logistic_link, write_liblinear_model
@@ -26,7 +28,7 @@ from mercer.runtime.memory import check_room
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.solvers.losses import LogisticLoss
-from mercer.solvers.piecewise_losses import HINGE, SQUARED_HINGE
+from mercer.solvers.piecewise_losses import HINGE, SQUARED_HINGE, squared_tube, tube
 from mercer.solvers.report import Report, Solution
 
 _USAGE = """Usage: mercer liblinear-train [options] training_file [model_file]
@@ -67,7 +69,8 @@ class _Trainer:
     def _solutions(self, fitter: PrimalFitter, C: float, epsilon: float) -> list[Solution]:
         (y,), is_squared, weights = fitter.training.y, "L2LOSS" in self.kind, self._flags.weights
         if self.labels is None:
-            return [fitter.tubes(C, epsilon, is_squared, None)]
+            tubes = SupportVectors(squared_tube(epsilon) if is_squared else tube(epsilon), C)
+            return [tubes.solve_primal(fitter, Settings(fitter.tol), None)]
         is_binary = len(self.labels) == 2
         others = weights.get(self.labels[0], 1.0) if is_binary else 1.0
 

@@ -17,9 +17,11 @@ from mercer.cli.libsvm.flags import (
     warn_of,
 )
 from mercer.cli.printing import say
+from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.kernel_setup import KernelSetup
+from mercer.formulations.one_class import OneClass
 from mercer.formulations.one_vs_one import fit_pairs
-from mercer.formulations.support_vectors import fit_one_class, fit_tubes
+from mercer.formulations.support_vectors import NuTube, SupportVectors
 from mercer.formulations.training import Training
 from mercer.io.exports.foreign import ForeignModel, order_of_appearance
 from mercer.io.exports.libsvm_model import KERNELS, SVM_TYPES, write_libsvm_model
@@ -33,6 +35,7 @@ from mercer.runtime.arrays import Floats, Rows, dense
 from mercer.runtime.memory import check_room
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
+from mercer.solvers.piecewise_losses import tube
 
 _USAGE = """Usage: mercer svm-train [options] training_file [model_file]
 -s type     0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR
@@ -90,7 +93,7 @@ def _fit(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> _Fit:
         training.y = labels.searchsorted(y)
         training.weights = weights[training.y]
     with computing():
-        setup = KernelSetup.of(training, kernel.is_precomputed, lambda *_: kernel)
+        setup = KernelSetup.of(training, kernel)
         if labels is not None:
             ranks = np.random.RandomState(0).random_sample(len(y)) if flags["b"] else None
             pairs = fit_pairs(training, setup, labels, C, nu * (kind == "nu_svc"), tol, ranks)
@@ -98,13 +101,18 @@ def _fit(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> _Fit:
             warn_of(training.advice, pairs.report)
             foreign = ForeignModel(kind, pairs.model, labels, link)
             return _Fit(foreign, pairs.rounds, pairs.objectives, C * weights)
-        if kind == "one_class":
-            model, report = fit_one_class(training, setup, nu, tol)
-        else:
-            epsilon, nu = (0.0, nu) if kind == "nu_svr" else (flags["p"], 0.0)
-            model, report = fit_tubes(training, setup, C, epsilon, nu, tol)
+        fit = _formulation(kind, C, nu, flags["p"]).fit_exact(training, setup, Settings(tol))
+    report = fit.report
     warn_of(training.advice, report)
-    return _Fit(ForeignModel(kind, model), [report.n_iter], [report.objective], C * weights)
+    return _Fit(ForeignModel(kind, fit.model), [report.n_iter], [report.objective], C * weights)
+
+
+def _formulation(kind: str, C: float, nu: float, epsilon: float) -> Formulation:
+    if kind == "one_class":
+        return OneClass(nu)
+    if kind == "nu_svr":
+        return NuTube(tube(0.0), C, nu)
+    return SupportVectors(tube(epsilon), C)
 
 
 def _precomputed(lines: Lines) -> tuple[Floats, Any]:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mercer import estimators
+from mercer.estimators.fitted import Fitted
 from mercer.io.exports.foreign import ForeignModel
 from mercer.io.exports.liblinear_model import SOLVERS
 from mercer.io.exports.libsvm_model import KERNELS
@@ -38,6 +39,7 @@ def _linear_estimator(kind: str) -> Any:
 def to_estimator(foreign: ForeignModel) -> Any:
     """Return a fitted estimator. Parameters that the file lacks, such as C, keep their defaults."""
     model, link = foreign.model, foreign.link
+    fitted = Fitted(model, _IMPORTED, is_imported=True, classes=foreign.labels, link=link)
     estimator: Any
     if isinstance(model, KernelModel):
         shape = {"gamma": 1.0, "degree": 3} | (model.kernel.named_parameters or {})
@@ -45,15 +47,15 @@ def to_estimator(foreign: ForeignModel) -> Any:
         estimator = _SVM_CLASSES[foreign.kind](kernel=model.kernel.name, **shape)
         if link is not None:
             estimator.set_params(probability=link.has_probabilities, break_ties=False)
-            estimator._support_sizes = np.array(model.class_sizes, np.int32)
-            estimator._pair_rounds = np.zeros(len(model.intercept), np.int32)
+            fitted = replace(
+                fitted,
+                pair_rounds=np.zeros(len(model.intercept), np.int32),
+                support_sizes=np.array(model.class_sizes, np.int32),
+            )
     else:
         estimator = _linear_estimator(foreign.kind)
-    estimator.model_, estimator.report_, estimator.n_features_in_ = model, _IMPORTED, model.width
-    estimator._has_flat_target, estimator.origin_ = True, Origin(first_index=foreign.first_index)
-    if link is not None:
-        estimator.classes_, estimator.link_ = foreign.labels, link
-    return estimator
+    estimator.origin_ = Origin(first_index=foreign.first_index)
+    return estimator.restore(fitted)
 
 
 def _refuse(name: str, what: str, advice: str = "Export it to ONNX") -> NoReturn:

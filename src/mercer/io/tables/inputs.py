@@ -81,7 +81,7 @@ class Inputs:
         X = lines.features(self.origin.first_index)
         if self._columns:
             raise ValueError(f"{path} is LIBSVM text, but the model needs named columns.")
-        if self._estimator.report_.solver == "imported":
+        if self._estimator.fitted_.is_imported:
             return X
         if not self._takes_gaps and X[:, self._width :].count_nonzero():
             raise ValueError(f"{path} has indices past the model's {self._width} columns.")

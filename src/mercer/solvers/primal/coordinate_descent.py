@@ -59,6 +59,7 @@ class CoordinateDescent:
 
     def descend(self, violation: float, monitor: Monitor) -> None:
         """Run epochs until no variable's slope is over ``violation``, shrinking as they settle."""
+        values, columns, starts = self._rows
         n_active = len(self._order)
         worst = self._margin
         self._margin = 5 * violation
@@ -67,7 +68,9 @@ class CoordinateDescent:
         while worst > violation and not self.is_stuck and not monitor.limit_reached:
             budget = max(1, int(len(self._order) * min(per_call, self._passes_left)))
             n_active, worst, visits = _epochs(
-                *self._rows,
+                values,
+                columns,
+                starts,
                 self._state,
                 self.coef,
                 self._order,

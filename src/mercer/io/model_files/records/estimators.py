@@ -1,97 +1,96 @@
 """The records of the scikit-learn classes."""
 
+import inspect
 from typing import Any
 
-import numpy as np
+from sklearn.base import is_classifier
 
 from mercer import estimators
+from mercer.estimators.fitted import Fitted as FittedState
 from mercer.io.model_files.checks import need
-from mercer.io.model_files.migration import Upgrade, from_attributes
-from mercer.io.model_files.record import EstimatorRecord, Fitted
+from mercer.io.model_files.migration import Upgrade
+from mercer.io.model_files.record import EstimatorRecord, Fitted, Record, Stored, ValueRecord
 from mercer.io.model_files.records.models import count_scores
-from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
-from mercer.model.link import Link
-from mercer.model.model import Model
-from mercer.solvers.report import Report
+from mercer.io.model_files.records.tables import ORIGIN
 
-_ESTIMATOR = (
-    Fitted("model", "model_", Model),
-    Fitted("report", "report_", Report),
-    Fitted("n_features", "n_features_in_", int),
-    FEATURE_NAMES,
-    ORIGIN,
+_NAMES = (
+    *("KernelRidge", "LinearSVR", "LSSVR", "NuSVR", "Ridge", "SVR", "OneClassSVM"),
+    *("KernelLogisticRegression", "LinearSVC", "LogisticRegression", "LSSVC", "Perceptron"),
+    *("RidgeClassifier", "NuSVC", "SVC"),
 )
-_REGRESSOR = (*_ESTIMATOR, Fitted("has_flat_target", "_has_flat_target", bool))
-_CLASSIFIER = (
-    *_ESTIMATOR,
-    Fitted("classes", "classes_", np.ndarray),
-    Fitted("link", "link_", Link),
-    # An imported model's file does not say how its classes were weighted.
-    Fitted("class_weights", "class_weight_", np.ndarray, is_optional=True),
+_FIT_FIELDS = (
+    "model",
+    "report",
+    "feature_names",
+    "is_imported",
+    "has_flat_target",
+    "classes",
+    "class_weights",
+    "link",
+    "pair_rounds",
+    "support_sizes",
 )
-_ONE_VS_ONE = (
-    *_CLASSIFIER,
-    Fitted("pair_rounds", "_pair_rounds", np.ndarray),
-    Fitted("support_sizes", "_support_sizes", np.ndarray),
-)
+
+
+def _check_fit(fit: FittedState) -> None:
+    names = fit.feature_names
+    need(names is None or names.shape == (fit.model.width,), "columns")
+    if fit.link is not None:
+        need(fit.classes is not None and fit.classes.shape == fit.link.is_present.shape, "classes")
+        need(count_scores(fit.link) == len(fit.model.intercept), "classes")
 
 
 def _check_estimator(estimator: Any) -> None:
     estimator.check_parameters()
     need(estimator.model_.width == estimator.n_features_in_, "columns")
+    need(is_classifier(estimator) == (estimator.fitted_.link is not None), "classes")
 
 
-def _check_classifier(classifier: Any) -> None:
-    _check_estimator(classifier)
-    link = classifier.link_
-    need(classifier.classes_.shape == link.is_present.shape, "classes")
-    need(count_scores(link) == len(classifier.model_.intercept), "classes")
+def _restore(estimator: Any) -> None:
+    estimator.restore(estimator.fitted_)
 
 
-def _restore_classifier(classifier: Any) -> None:
-    classifier._is_present = classifier.link_.is_present
-
-
-def _estimator(name: str, fitted: tuple[Fitted, ...]) -> EstimatorRecord:
-    return EstimatorRecord(name, getattr(estimators, name), fitted, check=_check_estimator)
-
-
-def _classifier(name: str, fitted: tuple[Fitted, ...]) -> EstimatorRecord:
+def _estimator(name: str) -> EstimatorRecord:
+    fields = (
+        Fitted("fit", "fitted_", FittedState),
+        Fitted("n_features", "n_features_in_", int),
+        ORIGIN,
+    )
     cls = getattr(estimators, name)
-    return EstimatorRecord(name, cls, fitted, check=_check_classifier, restore=_restore_classifier)
+    return EstimatorRecord(name, cls, fields, check=_check_estimator, restore=_restore)
 
 
-RECORDS = [
-    _estimator("KernelRidge", _REGRESSOR),
-    _estimator("LinearSVR", _REGRESSOR),
-    _estimator("LSSVR", _REGRESSOR),
-    _estimator("NuSVR", _REGRESSOR),
-    _estimator("Ridge", _REGRESSOR),
-    _estimator("SVR", _REGRESSOR),
-    _estimator("OneClassSVM", _ESTIMATOR),
-    _classifier("KernelLogisticRegression", _CLASSIFIER),
-    _classifier("LinearSVC", _CLASSIFIER),
-    _classifier("LogisticRegression", _CLASSIFIER),
-    _classifier("LSSVC", _CLASSIFIER),
-    _classifier("Perceptron", _CLASSIFIER),
-    _classifier("RidgeClassifier", _CLASSIFIER),
-    _classifier("NuSVC", _ONE_VS_ONE),
-    _classifier("SVC", _ONE_VS_ONE),
+RECORDS: list[Record] = [
+    ValueRecord("Fit", FittedState, _FIT_FIELDS, check=_check_fit),
+    *map(_estimator, _NAMES),
 ]
 
-_FORMAT_1_ATTRIBUTES = {
-    "model_": "model",
-    "report_": "report",
-    "n_features_in_": "n_features",
-    "feature_names_in_": "feature_names",
-    "origin_": "origin",
-    "_has_flat_target": "has_flat_target",
-    "classes_": "classes",
-    "link_": "link",
-    "class_weight_": "class_weights",
-    "_pair_rounds": "pair_rounds",
-    "_support_sizes": "support_sizes",
-}
-FROM_FORMAT_1: dict[str, Upgrade] = {
-    record.name: from_attributes(record, _FORMAT_1_ATTRIBUTES) for record in RECORDS
-}
+
+def _from_format_1(old: Stored) -> Stored:
+    """Format 1 held an estimator's attributes. Newer parameters keep their defaults."""
+    held = old.fields
+    parameters = inspect.signature(getattr(estimators, old.name)).parameters
+    fields: dict[str, Any] = {
+        "parameters": {name: held[name] for name in parameters if name in held}
+    }
+    if "origin_" in held:
+        fields["origin"] = held["origin_"]
+    if "model_" in held:
+        fit = {
+            "model": held["model_"],
+            "report": held["report_"],
+            "feature_names": held.get("feature_names_in_"),
+            "is_imported": held["report_"].fields["solver"] == "imported",
+            "has_flat_target": held.get("_has_flat_target", True),
+            "classes": held.get("classes_"),
+            "class_weights": held.get("class_weight_"),
+            "link": held.get("link_"),
+            "pair_rounds": held.get("_pair_rounds"),
+            "support_sizes": held.get("_support_sizes"),
+        }
+        fields["n_features"] = held["n_features_in_"]
+        fields["fit"] = Stored("Fit", fit)
+    return Stored(old.name, fields)
+
+
+FROM_FORMAT_1: dict[str, Upgrade] = dict.fromkeys(_NAMES, _from_format_1)

@@ -1,0 +1,97 @@
+"""Fitted attributes that several estimators have. Each class lists its own, by their names."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer.runtime.arrays import Floats, Rows
+
+
+def _kernel(estimator: Any) -> Any:
+    """The kernel of the fitted model, with numbers for all its parameters."""
+    return estimator.model_.kernel
+
+
+def _gamma(estimator: Any) -> float:
+    """The number that ``gamma`` stood for, or 1 if the kernel has no such number."""
+    return (estimator.model_.kernel.named_parameters or {}).get("gamma", 1.0)
+
+
+def _vectors(estimator: Any) -> Rows:
+    """A copy of the training rows that the model sums over. Empty with a precomputed kernel."""
+    return estimator.model_.vectors
+
+
+def _coef(estimator: Any) -> Floats:
+    """The coefficient of each column, training row or centre, in a row for each score."""
+    return estimator.model_.coef
+
+
+def _intercept(estimator: Any) -> Floats:
+    """The constant of each score."""
+    return estimator.model_.intercept
+
+
+def _optional_intercept(estimator: Any) -> Any:
+    """The constant of each score; 0.0 without an intercept, as in scikit-learn."""
+    intercept = estimator.model_.intercept
+    return intercept if estimator.fit_intercept else 0.0
+
+
+def _solver(estimator: Any) -> str:
+    """The method that was used."""
+    return estimator.report_.solver
+
+
+def _like_vectors(model: Any, matrix: Floats) -> Any:
+    """scikit-learn returns sparse coefficients after a fit to sparse rows."""
+    return type(model.vectors)(matrix) if sparse.issparse(model.vectors) else matrix
+
+
+def _support(estimator: Any) -> Floats:
+    """The training rows that are support vectors."""
+    return estimator.model_.support.astype(np.int32)
+
+
+def _n_support(estimator: Any) -> Floats:
+    """How many support vectors there are: with classes, of each."""
+    sizes = estimator._fitted.support_sizes
+    return np.array([len(estimator.model_.support)], np.int32) if sizes is None else sizes
+
+
+def _support_coef(estimator: Any) -> Any:
+    """The coefficients of the support vectors."""
+    return _like_vectors(estimator.model_, estimator.model_.coef)
+
+
+def _normal(estimator: Any) -> Any:
+    """The weights of the features, with a linear kernel."""
+    if estimator.model_.normal is None:
+        raise AttributeError("coef_ is only available when using a linear kernel")
+    return _like_vectors(estimator.model_, estimator.model_.normal)
+
+
+def _fit_status(estimator: Any) -> int:
+    """0 if the fit converged, otherwise 1."""
+    return 0 if estimator.report_.converged else 1
+
+
+def _shape_fit(estimator: Any) -> tuple[int, int]:
+    """The shape of the training data."""
+    return estimator.model_.n_training_rows, estimator.n_features_in_
+
+
+kernel = property(_kernel)
+gamma = property(_gamma)
+vectors = property(_vectors)
+coef = property(_coef)
+intercept = property(_intercept)
+optional_intercept = property(_optional_intercept)
+solver = property(_solver)
+support = property(_support)
+n_support = property(_n_support)
+support_coef = property(_support_coef)
+normal = property(_normal)
+fit_status = property(_fit_status)
+shape_fit = property(_shape_fit)

@@ -1,0 +1,73 @@
+"""Probabilities for a classifier that has none of its own: sigmoids on out-of-fold scores."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mercer.formulations.formulation import Settings
+from mercer.formulations.training import Training
+from mercer.model.link import Link, Scheme
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.cluster import is_distributed
+from mercer.runtime.partitions import count_weighted, sample_rows, take, without_rows
+from mercer.solvers.folds import stratified_folds
+from mercer.solvers.sigmoid import fit_sigmoid
+
+FoldScorer = Callable[[Floats, Indices], Floats]
+"""Fits with these weights, and scores these training rows."""
+
+_MOST_CLUSTER_ROWS = 100_000
+_FEWEST_ROWS_PER_CLASS = 1000
+
+
+def _calibration_rows(training: Training, settings: Settings) -> tuple[Indices, Floats]:
+    """Return the rows that have weight, and theirs. On a cluster, a sample stands for them."""
+    codes, weights = training.y, training.weights
+    if not is_distributed(weights):
+        return weights.nonzero()[0], weights[weights > 0]
+    random = settings.random()
+    size = max(_MOST_CLUSTER_ROWS // len(training.classes), _FEWEST_ROWS_PER_CLASS)
+    samples = []
+    stands_for = []
+    for code in range(len(training.classes)):
+        own_weights = weights * (codes == code)
+        samples.append(sample_rows(own_weights, size, random))
+        stands_for.append(count_weighted(own_weights) / max(1, len(samples[-1])))
+    rows = np.sort(np.concatenate(samples))
+    return rows, take(weights, rows) * np.take(stands_for, take(codes, rows))
+
+
+def fit_sigmoids(
+    training: Training,
+    settings: Settings,
+    signs_of: Callable[[Indices], Floats],
+    score_fold: FoldScorer,
+    n_paired: int = 2,
+) -> Floats:
+    """Return a slope and an offset for each score. ``signs_of`` turns codes into its targets."""
+    rows, weights = _calibration_rows(training, settings)
+    codes = take(training.y, rows)
+    signs = signs_of(codes)
+    scores = np.empty_like(signs)
+    # A class of one row cannot be held out, so that row is always trained on.
+    is_alone = np.bincount(codes)[codes] == 1
+    if is_alone.any():
+        scores[:, is_alone] = score_fold(training.weights, rows[is_alone])
+    dealt = np.flatnonzero(~is_alone)
+    ranks = settings.random().random_sample(len(dealt))
+    for fold in stratified_folds(codes[dealt], ranks):
+        held_out = rows[dealt[fold]]
+        scores[:, dealt[fold]] = score_fold(without_rows(training.weights, held_out), held_out)
+    problems = zip(scores, signs > 0, strict=True)
+    return np.array([fit_sigmoid(*problem, weights, n_paired) for problem in problems])
+
+
+def link_of(training: Training, scheme: Scheme, sigmoids: Floats | None) -> Link:
+    """Return the link, and say so if its probabilities ignore the scores."""
+    is_present = training.classes.is_present
+    if sigmoids is not None and is_present.sum() > 1 and not sigmoids[:, 0].any():
+        training.advice.append(
+            "Out of fold, the scores say nothing about the classes, so every row gets the same "
+            "probabilities. Scale the features, or try other parameters or another kernel."
+        )
+    return Link(scheme, is_present, sigmoids)

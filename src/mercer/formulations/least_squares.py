@@ -1,0 +1,114 @@
+"""The squared loss: ridge, kernel ridge and LS-SVM, by whichever system is the smaller."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mercer.formulations.formulation import Fit, Settings, TargetFormulation
+from mercer.formulations.kernel_setup import KernelSetup
+from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.training import Training
+from mercer.kernels import Linear
+from mercer.kernels.operators import canonical
+from mercer.runtime.arrays import Floats
+from mercer.solvers.losses import SquaredLoss
+from mercer.solvers.primal.solve import PrimalSolution
+from mercer.solvers.report import Solution
+from mercer.solvers.ridge.solve import solve_ridge
+
+# The weights are sums over the dual's solution, which must be the more accurate.
+_LOOSEST_DUAL_TOL = 1e-7
+
+
+@dataclass(frozen=True)
+class LeastSquares(TargetFormulation):
+    """Minimise alpha |w|^2 + sum weights * (score - y)^2, for each target."""
+
+    alpha: Any
+    """A number, or one for each target."""
+
+    starts_folds_warm = False
+
+    def _alphas(self, training: Training) -> Floats:
+        n_given, n_targets = np.size(self.alpha), len(training.y)
+        if n_given not in (1, n_targets):
+            raise ValueError(f"alpha has {n_given} values, but there are {n_targets} targets.")
+        return np.full(n_targets, self.alpha, float)
+
+    def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
+        """Solve (K + alpha / weights) beta + b = y."""
+        alphas = self._alphas(training)
+        targets = training.y[:, setup.kept]
+        fitter = None
+        if alphas.all():
+            fitter = setup.linear_fitter(training, settings.tol, settings.has_intercept)
+        if fitter is not None:
+            primal = _solve_groups(fitter, alphas, None)
+            beta = primal.beta / alphas[:, None]
+            dual_objective = -float((beta * (targets - primal.intercept[:, None])).sum()) / 2
+            report = replace(primal.report, objective=dual_objective)
+            solution = Solution(beta, primal.intercept, report)
+            return Fit(setup.model(solution, is_sparse=False, normal=primal.coef), report)
+        with training.resources.borrowed():
+            solution = solve_ridge(
+                setup.gram,
+                targets,
+                training.weights[setup.kept],
+                alphas,
+                settings.has_intercept,
+                settings.tol,
+                training.monitor,
+                settings.dual_guess(len(targets), setup),
+            )
+        return Fit(setup.model(solution, is_sparse=False), solution.report)
+
+    def solve_primal(
+        self, fitter: PrimalFitter, settings: Settings, guess: Solution | None
+    ) -> Solution:
+        training = fitter.training
+        alphas = self._alphas(training)
+        X = training.X
+        is_wide = isinstance(X, np.ndarray) and np.count_nonzero(training.weights) < X.shape[1]
+        if settings.kernel is None and is_wide:
+            solution = _solve_by_rows(training, alphas, settings.has_intercept, fitter.tol)
+            # Otherwise K is singular.
+            if solution.report.gap <= fitter.tol or training.monitor.limit_reached:
+                return solution
+        return _solve_groups(fitter, alphas, guess)
+
+
+def _solve_by_rows(training: Training, alphas: Floats, has_intercept: bool, tol: float) -> Solution:
+    """Fit a linear model through the dual, whose system has an equation for each row."""
+    kept = training.weights.nonzero()[0]
+    X = canonical(training.X[kept])
+    targets = training.y[:, kept]
+    weights = training.weights[kept]
+    centre = X.mean(axis=0) if has_intercept else np.zeros(X.shape[1])
+    X -= centre
+    gram = Linear().gram(X, training.resources)
+    dual_tol = min(tol, _LOOSEST_DUAL_TOL)
+    dual = solve_ridge(gram, targets, weights, alphas, has_intercept, dual_tol, training.monitor)
+    coef = dual.coef @ X
+    errors = coef @ X.T + dual.intercept[:, None] - targets
+    objective = float((alphas @ (coef**2).sum(axis=1) + (errors**2 @ weights).sum()) / 2)
+    report = replace(dual.report.judged_at(tol), objective=objective)
+    return Solution(coef, dual.intercept - coef @ centre, report)
+
+
+def _solve_groups(fitter: PrimalFitter, alphas: Floats, guess: Solution | None) -> PrimalSolution:
+    """Fit the targets in the primal. Those with the same alpha share a Hessian."""
+    targets = fitter.training.y
+    weights = fitter.training.weights
+    if (alphas == alphas[0]).all():
+        return fitter.solve(SquaredLoss(), targets, weights, guess, float(alphas[0]))
+    groups = [np.flatnonzero(alphas == alpha) for alpha in np.unique(alphas)]
+    fits = []
+    for group in groups:
+        start = None if guess is None else guess.row(group)
+        strength = float(alphas[group[0]])
+        fits.append(fitter.solve(SquaredLoss(), targets[group], weights, start, strength))
+    order = np.argsort(np.concatenate(groups))
+    joined = Solution.stacked(fits).row(order)
+    beta = np.concatenate([fit.beta for fit in fits])[order]
+    return PrimalSolution(joined.coef, joined.intercept, joined.report, beta)
