@@ -1,15 +1,16 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV := .venv
+BIN := $(VENV)/bin
 
-.PHONY: demo test docs bench
+.PHONY: demo test test-oldest docs bench
 
-demo: .venv/core.stamp
+demo: $(VENV)/core.stamp
 	$(BIN)/python examples/diabetes_table.py demo/diabetes.csv
 	$(BIN)/mercer fit demo/diabetes.csv --target progression -o demo/diabetes.mercer --report demo/diabetes.html
 	$(BIN)/mercer predict demo/diabetes.mercer demo/diabetes.csv --interval 0.9 -o demo/predictions.csv
 	@head -4 demo/predictions.csv
 
-test: .venv/dev.stamp
+test: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -17,19 +18,25 @@ test: .venv/dev.stamp
 	$(BIN)/zensical build --strict
 	$(BIN)/pytest -q
 
-docs: .venv/dev.stamp
+# The same checks with every dependency at its lower bound. Those have wheels for Python 3.11.
+test-oldest:
+	mkdir -p .venv-oldest
+	grep -E '^( +"|onnx|dask)' pyproject.toml | sed -nE 's/^[^"]*"([a-z-]+)[^"]*>=([0-9.]+)".*/\1==\2/p' > .venv-oldest/bounds.txt
+	PIP_CONSTRAINT=.venv-oldest/bounds.txt $(MAKE) test VENV=.venv-oldest
+
+docs: $(VENV)/dev.stamp
 	$(BIN)/zensical build --strict
 
-bench: .venv/bench.stamp
+bench: $(VENV)/bench.stamp
 	$(BIN)/python -m benchmarks $(or $(DATA),$(error Say where the data are: make bench DATA=folder)) $(ARGS)
 
 $(BIN)/pip:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/core.stamp: pyproject.toml | $(BIN)/pip
+$(VENV)/core.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/dev.stamp .venv/bench.stamp: .venv/%.stamp: pyproject.toml | $(BIN)/pip
+$(VENV)/dev.stamp $(VENV)/bench.stamp: $(VENV)/%.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	touch $@
