@@ -49,19 +49,8 @@ COMMANDS = {
     "plain.mercer": ["predict {} data.txt -o out", "inspect {}", "export {} -o out.onnx"],
 }
 _TOKENS = [
-    *(
-        b"",
-        b"0",
-        b"-1",
-        b"1",
-        b"2.5",
-        b"1e308",
-        b"1e-320",
-        b"1e999",
-        b"nan",
-        b"99999999",
-        b"9" * 30,
-    ),
+    *(b"", b"0", b"-1", b"1", b"2.5", b"1e308", b"1e-320", b"1e999"),
+    *(b"nan", b"99999999", b"9" * 30),
     *(b"null", b"true", b'"x"', b"[]", b"{}", b"[1]", b'"', b",", b";", b":", b"\n", b"\r", b"\t"),
     *(b" ", b"\0", b"#", b"%", b"\xff", "é٣".encode(), b"31/12/9999", b"25:61", b'{"array": 0}'),
 ]
@@ -70,9 +59,11 @@ _TOKENS = [
 def write_samples():
     """Write a valid file of each kind into the current folder."""
     random = np.random.default_rng(0)
-    X, codes = random.random((210, 3)).round(3), np.arange(210) % 3
+    X = random.random((210, 3)).round(3)
+    codes = np.arange(210) % 3
     frame = pd.DataFrame({"x": 900 * X[:, 0].round(2), "kind": np.array(["a", "b c", "d"])[codes]})
-    frame["day"], frame["y"] = pd.date_range("2020-01-13", periods=210), X[:, 0] ** 2 * X[:, 1]
+    frame["day"] = pd.date_range("2020-01-13", periods=210)
+    frame["y"] = X[:, 0] ** 2 * X[:, 1]
     mercer.save(
         mercer.Tuned(mercer.SVR(), {"C": [1]}).fit(frame.iloc[:, :3], frame["y"]), "table.mercer"
     )
@@ -95,12 +86,11 @@ def _damaged(data, random):
         words = list(re.finditer(rb'"[^"\n]*"|[-\w.]+|\W', data)) or [re.match(b"", data)]
         start, stop = words[random.integers(len(words))].span()
         other = words[random.integers(len(words))]
-        choices = [_TOKENS[random.integers(len(_TOKENS))]] * 5 + [
-            other[0],
-            data[other.start() :][:60],
-            random.bytes(1),
-        ]
-        data = data[:start] + choices[random.integers(8)] + data[stop:] * (random.random() > 0.03)
+        token = _TOKENS[random.integers(len(_TOKENS))]
+        choices = [*[token] * 5, other[0], data[other.start() :][:60], random.bytes(1)]
+        replacement = choices[random.integers(len(choices))]
+        rest = data[stop:] if random.random() > 0.03 else b""
+        data = data[:start] + replacement + rest
     return data
 
 
@@ -146,7 +136,8 @@ def _serve(folder, pipe):
 
 def run(count, first=0):
     """Yield each fault, and then a table of the verdicts."""
-    verdicts, seeds = Counter(), iter(range(first, first + count))
+    verdicts = Counter()
+    seeds = iter(range(first, first + count))
     while verdicts.total() < count:
         with tempfile.TemporaryDirectory() as folder, isolated(_serve, folder) as pipe:
             pipe.recv()

@@ -100,7 +100,8 @@ def writing(path: FilePath) -> Iterator[IO[bytes]]:
             os.fsync(stream.fileno())
         draft.replace(target)
     except OSError as error:
-        error.filename = os.fspath(path) if error.filename in (None, str(draft)) else error.filename
+        if error.filename in (None, str(draft)):
+            error.filename = os.fspath(path)
         raise
     finally:
         draft.unlink(missing_ok=True)

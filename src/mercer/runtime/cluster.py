@@ -80,7 +80,9 @@ def spread(
     from distributed import as_completed
 
     client.wait_for_workers(1)
-    waiting, running, places = enumerate(items), as_completed(), {}
+    waiting = enumerate(items)
+    running = as_completed()
+    places = {}
 
     def start(worker: str) -> None:
         for position, item in islice(waiting, 1):
@@ -89,8 +91,8 @@ def spread(
             places[task.key] = position, worker
             running.add(task)
 
-    # Each thread has a second task waiting, so that it never idles.
-    for worker in 2 * [worker for worker, count in client.nthreads().items() for _ in range(count)]:
+    threads = [worker for worker, count in client.nthreads().items() for _ in range(count)]
+    for worker in threads + threads:  # Each has a second task waiting, so that it never idles.
         start(worker)
     for task in running:
         position, worker = places.pop(task.key)

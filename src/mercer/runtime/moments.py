@@ -21,16 +21,19 @@ class Moments(NamedTuple):
 
 def _block_moments(values: Floats, weights: Floats) -> Moments:
     if not weights.all():
-        values, weights = values[weights > 0], weights[weights > 0]
+        values = values[weights > 0]
+        weights = weights[weights > 0]
     if not len(values):
         return Moments(0.0, 0.0, 0.0)
-    low, high, total = float(values.min()), float(values.max()), float(weights.sum())
-    unit, shares = high - low or 1.0, weights / total
+    low = float(values.min())
+    high = float(values.max())
+    total = float(weights.sum())
+    unit = high - low if high != low else 1.0
+    shares = weights / total
     scaled = (values - low) / unit
     mean = float(scaled @ shares)
-    return Moments(
-        total, low + unit * mean, unit * float((scaled - mean) ** 2 @ shares) ** 0.5, low, high
-    )
+    variance = float((scaled - mean) ** 2 @ shares)
+    return Moments(total, low + unit * mean, unit * variance**0.5, low, high)
 
 
 def pooled(parts: Sequence[Moments]) -> Moments:
@@ -38,7 +41,8 @@ def pooled(parts: Sequence[Moments]) -> Moments:
     if len(parts) == 1:
         return parts[0]
     weights, means, spreads, lows, highs = np.array([part for part in parts if part.weight]).T
-    between, within = _block_moments(means, weights), _block_moments(spreads, weights)
+    between = _block_moments(means, weights)
+    within = _block_moments(spreads, weights)
     spread = float(np.hypot.reduce([between.spread, within.mean, within.spread]))
     return between._replace(spread=spread, low=lows.min(), high=highs.max())
 
@@ -49,11 +53,14 @@ def moments(values: Any, weights: Any) -> Moments:
 
 
 def _block_means(values: Floats, weights: Floats) -> tuple[Floats, float]:
-    origin, total = values[:, weights.argmax()], weights.sum()
+    origin = values[:, weights.argmax()]
+    total = weights.sum()
     return origin + (values - origin[:, None]) @ weights / (total or 1), total
 
 
 def weighted_means(values: Any, weights: Any) -> Floats:
     """Return the mean of each row of values, which has a column for each weight."""
     means, totals = zip(*per_block(_block_means, values, weights), strict=True)
-    return means[0] if len(means) == 1 else _block_means(np.array(means).T, np.array(totals))[0]
+    if len(means) == 1:
+        return means[0]
+    return _block_means(np.array(means).T, np.array(totals))[0]

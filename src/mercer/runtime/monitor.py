@@ -22,7 +22,10 @@ class Monitor:
         self._bar: Any = None
         self._cancellations: list[bool] = []
         """Shared with the monitors of the fit's problems."""
-        self.n_iter, self._tol, self._worst_gap = 0, 0.0, 0.0
+        self.n_iter = 0
+        self._tol = 0.0
+        self._worst_gap = 0.0
+        self._unit = ""
 
     @property
     def seconds(self) -> float:
@@ -48,13 +51,16 @@ class Monitor:
     def for_problem(self, tol: float) -> "Monitor":
         """Watch one of the fit's problems. Each has ``max_iter`` rounds; they share the time."""
         part = copy.copy(self)
-        part.n_iter, part._tol, part._worst_gap = 0, tol, tol
+        part.n_iter = 0
+        part._tol = tol
+        part._worst_gap = tol
         return part
 
     def for_subtask(self) -> "Monitor":
         """Watch work within a round, which has no rounds of its own to count or show."""
         part = self.for_problem(0.0)
-        part._max_iter, part._bar = math.inf, None
+        part._max_iter = math.inf
+        part._bar = None
         return part
 
     def cancel(self) -> None:
@@ -74,8 +80,10 @@ class Monitor:
         left = 0.0
         if gap > self._tol > 0:
             left = math.log(gap / self._tol) / math.log(self._worst_gap / self._tol)
-        status = f"round {self.n_iter}, gap {max(gap, 0):.1e}"
-        status = f"{self.n_iter} {self._unit}" if self._unit else status
+        if self._unit:
+            status = f"{self.n_iter} {self._unit}"
+        else:
+            status = f"round {self.n_iter}, gap {max(gap, 0):.1e}"
         self._bar.update(self._bar.task_ids[0], completed=1 - left, status=status)
 
     @contextmanager
@@ -94,5 +102,6 @@ class Monitor:
         )
         with bar:
             bar.add_task(title, total=None if unit else 1, status="preparing")
-            self._bar, self._unit = bar, unit
+            self._bar = bar
+            self._unit = unit
             yield

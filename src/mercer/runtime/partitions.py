@@ -41,7 +41,8 @@ def per_block(function: Callable[..., Any], *arrays: Any) -> list[Any]:
     """Return ``function`` of each block of rows that is not empty. Local arrays are one block."""
     if not is_distributed(arrays[0]):
         return [function(*arrays)]
-    guarded, sides = partial(_unless_empty, function), map(_blocks, arrays)
+    guarded = partial(_unless_empty, function)
+    sides = map(_blocks, arrays)
     results = _computed([(guarded, *blocks) for blocks in zip(*sides, strict=True)])
     return [result for each in results for result in each]
 
@@ -64,8 +65,10 @@ def lazily(function: Callable[[Any], Any], collection: Any, example: Any) -> Any
     from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import Task, TaskRef
 
-    collection, name = _whole_rows(collection), f"mercer-{uuid.uuid4().hex}"
-    blocks, tail = _blocks(collection), example.shape[1:]
+    collection = _whole_rows(collection)
+    name = f"mercer-{uuid.uuid4().hex}"
+    blocks = _blocks(collection)
+    tail = example.shape[1:]
     # The function may hold a model, so it is one task and not a part of each.
     held = dask.delayed([partial(_answer, example, function)], name=f"f-{name}", traverse=False)
     keys = [(name, index, *[0] * len(tail)) for index in range(len(blocks))]
@@ -163,18 +166,18 @@ def _nth_weighted(weights: Floats, ranks: Indices) -> Indices:
     return weights.nonzero()[0][ranks]
 
 
+def _sample_ranks(total: int, size: int, random: np.random.RandomState) -> Indices:
+    if size >= total:
+        return np.arange(total)
+    return np.sort(np.random.default_rng(random.randint(2**31)).choice(total, size, replace=False))
+
+
 def sample_rows(weights: Any, size: int, random: np.random.RandomState) -> Indices:
     """Return the rows that have weight, or a sample of them that ignores how they are cut up."""
-    if is_distributed(weights):
-        counts = _computed([(np.count_nonzero, block) for block in _blocks(weights)])
-    total = sum(counts) if is_distributed(weights) else np.count_nonzero(weights)
-    ranks = np.arange(min(size, total))
-    if size < total:
-        draws = np.random.default_rng(random.randint(2**31)).choice(total, size, replace=False)
-        ranks = np.sort(draws)
     if not is_distributed(weights):
-        return _nth_weighted(weights, ranks)
-    parts = _by_block(_nth_weighted, weights, counts, ranks)
+        return _nth_weighted(weights, _sample_ranks(int(np.count_nonzero(weights)), size, random))
+    counts = _computed([(np.count_nonzero, block) for block in _blocks(weights)])
+    parts = _by_block(_nth_weighted, weights, counts, _sample_ranks(sum(counts), size, random))
     starts = np.cumsum([0, *weights.chunks[0]])
     return np.concatenate([part + start for part, start in zip(parts, starts, strict=False)])
 
@@ -193,8 +196,6 @@ def without_rows(weights: Any, rows: Indices) -> Any:
 
 def gathered(*collections: Any) -> list[Any]:
     """Return local data, whose rows are in matching order."""
-    if not (lazy := [each for each in collections if is_distributed(each)]):
-        return list(collections)
-    for each in lazy:
+    for each in filter(is_distributed, collections):
         _check_order(each)
     return [each.compute() if is_distributed(each) else each for each in collections]

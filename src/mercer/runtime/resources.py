@@ -15,7 +15,8 @@ class Resources:
     def __init__(self, n_jobs: int | None = None, cache_size: float | None = None) -> None:
         self.n_threads = count_threads(n_jobs)
         self._cache_size = cache_size
-        self._taken, self._share = 0.0, 1.0
+        self._taken = 0.0
+        self._share = 1.0
         self._parent: Resources | None = None
 
     @cached_property
@@ -31,7 +32,9 @@ class Resources:
     def for_one_task(self) -> "Resources":
         """Return a task's own account of memory: a thread's share, if it runs beside others."""
         part = Resources(self.n_threads)
-        part._parent, part._share = self, 1 / self.n_threads if is_nested() else 1.0
+        part._parent = self
+        if is_nested():
+            part._share = 1 / self.n_threads
         return part
 
     def grant(self, n_bytes: float, share: float = 1.0) -> float:
