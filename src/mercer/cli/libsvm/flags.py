@@ -61,8 +61,10 @@ class Flags:
 
 def warn_of(advice: list[str], report: Any) -> None:
     """Give the warnings that an estimator would."""
-    for message in advice + [report.shortfall("The fit")] * (not report.converged):
+    for message in advice:
         warnings.warn(message, stacklevel=1)
+    if not report.converged:
+        warnings.warn(report.shortfall("The fit"), stacklevel=1)
 
 
 def _take(words: list[str], flag: str, kind: type) -> Any:
@@ -79,7 +81,8 @@ def _take(words: list[str], flag: str, kind: type) -> Any:
 
 def parse_flags(words: list[str], defaults: dict[str, Any], n_files: range, usage: str) -> Flags:
     """Read flags up to the first file. Each takes values of its default's type, or none if bool."""
-    flags, words = Flags(dict(defaults)), list(words)
+    flags = Flags(dict(defaults))
+    words = list(words)
     if not words or "--help" in words or words == ["-h"]:
         print(usage)
         raise SystemExit(0 if words else 2)
@@ -87,7 +90,8 @@ def parse_flags(words: list[str], defaults: dict[str, Any], n_files: range, usag
         flag = words.pop(0)
         default = defaults.get(flag[1:])
         if "w" in defaults and re.fullmatch(r"-w[-+]?\d+", flag):
-            label, weight = int(flag[2:]), _take(words, flag, float)
+            label = int(flag[2:])
+            weight = _take(words, flag, float)
             flags.require(
                 weight > 0, f"{flag} must be positive. To drop a class, delete its lines."
             )
@@ -96,23 +100,27 @@ def parse_flags(words: list[str], defaults: dict[str, Any], n_files: range, usag
             raise UsageError(f"Unknown option: {flag}\n{usage}")
         elif isinstance(default, tuple):
             flags.values[flag[1]] = tuple(_take(words, flag, float) for _ in default)
+        elif isinstance(default, bool):
+            flags.values[flag[1]] = True
         else:
-            flags.values[flag[1]] = default is False or _take(words, flag, type(default))
+            flags.values[flag[1]] = _take(words, flag, type(default))
         flags.given.add(flag[1])
     flags.require(len(words) in n_files, f"Options come first, and then the files.\n{usage}")
     for letter, (accepts, wanted) in _RANGES.items():
-        flags.require(
-            letter not in flags.given or accepts(flags[letter]), f"-{letter} must be {wanted}."
-        )
+        if letter in flags.given:
+            flags.require(accepts(flags[letter]), f"-{letter} must be {wanted}.")
     flags.files = words
     return flags
 
 
 def regression_figures(actual: Floats, predicted: Floats) -> tuple[float, float]:
     """Return the mean squared error and the squared correlation, which is not R squared."""
-    a, b = actual - actual.mean(), predicted - predicted.mean()
+    a = actual - actual.mean()
+    b = predicted - predicted.mean()
     with np.errstate(all="ignore"):
-        return float(np.mean((actual - predicted) ** 2)), float((a @ b) ** 2 / (a @ a) / (b @ b))
+        mean_squared_error = np.mean((actual - predicted) ** 2)
+        squared_correlation = (a @ b) ** 2 / (a @ a) / (b @ b)
+    return float(mean_squared_error), float(squared_correlation)
 
 
 def cross_validated(

@@ -1,6 +1,7 @@
 """``mercer svm-predict`` and ``mercer liblinear-predict``. They start without scikit-learn."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -25,22 +26,23 @@ def _flags(words: list[str], program: str) -> Flags:
     return flags
 
 
-def _answers(foreign: ForeignModel, scores: Floats, wants_chances: bool) -> Floats:
+def _answers(foreign: ForeignModel, scores: Floats, wants_probabilities: bool) -> Floats:
     """Return a row of the output for each row of scores."""
-    link, labels = foreign.link, foreign.labels
+    link = foreign.link
+    labels = foreign.labels
     if link is not None and labels is not None:
-        if not wants_chances:
+        if not wants_probabilities:
             return labels[link.classes(scores), None]
-        chances = link.probabilities(scores)[:, link.file_order]
-        is_voting = link.scheme == "one_vs_one"
-        codes = (
-            np.take(link.file_order, chances.argmax(axis=1)) if is_voting else link.classes(scores)
-        )
-        return np.column_stack([labels[codes], chances])
+        probabilities = link.probabilities(scores)[:, link.file_order]
+        if link.scheme == "one_vs_one":
+            codes = np.take(link.file_order, probabilities.argmax(axis=1))
+        else:
+            codes = link.classes(scores)
+        return np.column_stack([labels[codes], probabilities])
     if foreign.kind != "one_class":
         return scores
     sides = np.where(scores > 0, 1, -1)
-    if not wants_chances:
+    if not wants_probabilities:
         return sides
     bins = foreign.extras["prob_density_marks"].searchsorted(scores, "right")
     inside = (bins / 10).clip(0.001, 0.999)
@@ -50,17 +52,17 @@ def _answers(foreign: ForeignModel, scores: Floats, wants_chances: bool) -> Floa
 def _outputs(
     foreign: ForeignModel, flags: Flags, first_index: int
 ) -> Iterator[tuple[Lines, Floats]]:
+    finish = partial(_answers, foreign, wants_probabilities=flags["b"] == 1)
     for lines in stream_libsvm(flags.files[0]):
         model, X = foreign.model.matched(lines.features(first_index))
         with computing():
-            yield (
-                lines,
-                model.predict(X, Resources(), lambda s: _answers(foreign, s, flags["b"] == 1)),
-            )
+            answers = model.predict(X, Resources(), finish)
+        yield lines, answers
 
 
 def _predict(foreign: ForeignModel, flags: Flags, first_index: int, ending: str) -> None:
-    actual, predicted = [], []
+    actual = []
+    predicted = []
     with writing(flags.files[2]) as stream:
         if flags["b"] and foreign.link and foreign.labels is not None:
             labels = foreign.labels[list(foreign.link.file_order)]
@@ -74,7 +76,8 @@ def _predict(foreign: ForeignModel, flags: Flags, first_index: int, ending: str)
             predicted.append(rows[:, 0].copy())
         if not actual:
             raise ValueError(f"{flags.files[0]} has no rows.")
-    truth, guesses = np.concatenate(actual), np.concatenate(predicted)
+    truth = np.concatenate(actual)
+    guesses = np.concatenate(predicted)
     if "svr" in foreign.kind.lower():
         error, correlation = regression_figures(truth, guesses)
         flags.tell(f"Mean squared error = {error:g} (regression)")
@@ -88,14 +91,15 @@ def svm_predict(words: list[str]) -> None:
     """Predict with a LIBSVM model, by LIBSVM's rules."""
     flags = _flags(words, "svm-predict")
     foreign = read_libsvm_model(flags.files[1], first_index=0)
-    has_chances = bool(foreign.extras or (foreign.link and foreign.link.has_probabilities))
-    if flags["b"] and not has_chances:
+    has_probabilities = bool(foreign.extras or (foreign.link and foreign.link.has_probabilities))
+    if flags["b"] and not has_probabilities:
         raise ValueError("Model does not support probability estimates. Train it with -b 1.")
-    if has_chances and not flags["b"]:
+    if has_probabilities and not flags["b"]:
         flags.tell("Model supports probability estimates, but disabled in prediction.")
     if flags["b"] and foreign.kind.endswith("svr"):
         flags.tell(LAPLACE_LINES.format(f"{foreign.extras['probA'][0]:g}"))
-    _predict(foreign, flags, int(foreign.model.kernel.is_precomputed), " (classification)")
+    first_index = 1 if foreign.model.kernel.is_precomputed else 0  # Index 0 is then a serial.
+    _predict(foreign, flags, first_index, ending=" (classification)")
 
 
 def liblinear_predict(words: list[str]) -> None:
@@ -104,4 +108,4 @@ def liblinear_predict(words: list[str]) -> None:
     foreign = read_liblinear_model(flags.files[1])
     if flags["b"] and not (foreign.link and foreign.link.has_probabilities):
         raise ValueError("probability output is only supported for logistic regression")
-    _predict(foreign, flags, 1, "")
+    _predict(foreign, flags, first_index=1, ending="")

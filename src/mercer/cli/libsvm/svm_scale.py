@@ -31,7 +31,9 @@ class _Ranges:
     greatest: Floats
 
     def scaled(self, values: Floats, places: Indices | slice = slice(None)) -> Floats:
-        (lower, upper), least, greatest = self.limits, self.least[places], self.greatest[places]
+        lower, upper = self.limits
+        least = self.least[places]
+        greatest = self.greatest[places]
         with np.errstate(all="ignore"):
             between = lower + (upper - lower) * (values - least) / (greatest - least)
         return np.where(values == least, lower, np.where(values == greatest, upper, between))
@@ -41,28 +43,35 @@ def _ranges_of(X: Rows, limits: tuple[float, float]) -> _Ranges:
     """An absent entry counts as 0, and a constant column is left out."""
     used, places = np.unique(X.indices, return_inverse=True)
     is_full = np.bincount(places) == X.shape[0]
-    least, greatest = np.where(is_full, np.inf, 0), np.where(is_full, -np.inf, 0)
+    least = np.where(is_full, np.inf, 0)
+    greatest = np.where(is_full, -np.inf, 0)
     np.minimum.at(least, places, X.data)
     np.maximum.at(greatest, places, X.data)
     varies = least < greatest
     return _Ranges(limits, used[varies], least[varies], greatest[varies])
 
 
+def _label_range(limits: tuple[float, float], least: float, greatest: float) -> _Ranges:
+    return _Ranges(limits, np.zeros(1, np.int64), np.array([least]), np.array([greatest]))
+
+
 def _read_ranges(path: str) -> tuple[_Ranges, _Ranges | None]:
     with reading(path) as stream:
-        words, of_labels = stream.read().split(), None
+        words = stream.read().split()
+    of_labels = None
     try:
         if words[0] == "y":
-            lower, upper, *ends = map(float, words[1:5])
-            of_labels = _Ranges((lower, upper), np.zeros(1, np.int64), *np.array(ends)[:, None])
+            lower, upper, least_label, greatest_label = map(float, words[1:5])
+            of_labels = _label_range((lower, upper), least_label, greatest_label)
             words = words[5:]
         numbers = np.array(words[1:], float)
         indices, least, greatest = numbers[2:].reshape(-1, 3).T
         is_rising = (np.diff(indices, prepend=-1, append=LARGEST_INDEX + 1) >= 1).all()
         if words[0] == "x" and is_rising and np.isfinite(numbers).all():
             varies = least != greatest
-            kept = indices[varies].astype(np.int64), least[varies], greatest[varies]
-            return _Ranges((numbers[0], numbers[1]), *kept), of_labels
+            limits = numbers[0], numbers[1]
+            kept = indices[varies].astype(np.int64)
+            return _Ranges(limits, kept, least[varies], greatest[varies]), of_labels
     except (IndexError, TypeError, ValueError):
         pass
     raise ValueError(f"{path} is not a range file, as svm-scale -s writes.")
@@ -74,26 +83,46 @@ def _write_ranges(path: str, ranges: _Ranges, of_labels: _Ranges | None) -> None
 
     lines = ["x", line(*ranges.limits), *map(line, ranges.indices, ranges.least, ranges.greatest)]
     if of_labels:
-        lines[:0] = "y", line(*of_labels.limits), line(of_labels.least[0], of_labels.greatest[0])
+        ends = line(of_labels.least[0], of_labels.greatest[0])
+        lines = ["y", line(*of_labels.limits), ends, *lines]
     with writing(path) as stream:
         stream.write("\n".join([*lines, ""]).encode())
+
+
+def _print_scaled(X: Rows, y: Floats, ranges: _Ranges) -> None:
+    width = max(X.shape[1], ranges.indices.max(initial=0) + 1)
+    X = with_width(X, width)[:, ranges.indices]
+    n_rows, n_columns = X.shape
+    stays_sparse = not ranges.scaled(np.zeros(n_columns)).any()
+    if not stays_sparse and 2 * X.nnz < n_rows * n_columns:
+        say("WARNING: the output has far more non-zeros. If features are not negative, use -l 0.")
+    for part in spans(n_rows, n_rows if stays_sparse else 2**20 / n_columns):
+        rows = X[part]
+        if stays_sparse:
+            rows.data = ranges.scaled(rows.data, rows.indices)
+            rows.eliminate_zeros()
+        else:
+            rows = sparse.csr_array(ranges.scaled(rows.toarray()))
+        arrays = rows.data, ranges.indices[rows.indices], rows.indptr
+        rows = sparse.csr_array(arrays, (rows.shape[0], width))
+        sys.stdout.buffer.writelines(formatted(y[part], rows, 0, "%g"))
 
 
 def svm_scale(words: list[str]) -> None:
     """Write the data to standard output, with each feature scaled to a range."""
     flags = parse_flags(words, _DEFAULTS, range(1, 2), _USAGE)
-    has_limits = flags["l"] < flags["u"] and (
-        "y" not in flags.given or flags["y"][0] < flags["y"][1]
-    )
-    flags.require(has_limits, "inconsistent lower/upper specification")
+    inconsistent = "inconsistent lower/upper specification"
+    flags.require(flags["l"] < flags["u"], inconsistent)
+    if "y" in flags.given:
+        flags.require(flags["y"][0] < flags["y"][1], inconsistent)
     flags.require(not (flags["r"] and flags["s"]), "cannot use -r and -s simultaneously")
     lines = read_libsvm(flags.files[0])
-    X, y = lines.rows, lines.leading
-    ranges, of_labels = _ranges_of(X, (flags["l"], flags["u"])), None
-    if "y" in flags.given:
-        of_labels = _Ranges(flags["y"], np.zeros(1, np.int64), y.min(axis=0), y.max(axis=0))
+    y = lines.leading
+    ranges = _ranges_of(lines.rows, (flags["l"], flags["u"]))
+    of_labels = _label_range(flags["y"], y.min(), y.max()) if "y" in flags.given else None
     if flags["r"]:
-        seen, (ranges, saved) = ranges.indices, _read_ranges(flags["r"])
+        seen = ranges.indices
+        ranges, saved = _read_ranges(flags["r"])
         of_labels = saved or of_labels
         for index in np.setdiff1d(seen, ranges.indices):
             say(
@@ -103,16 +132,4 @@ def svm_scale(words: list[str]) -> None:
     if flags["s"]:
         check_destination(flags["s"], flags.files[0])
         _write_ranges(flags["s"], ranges, of_labels)
-    width = max(X.shape[1], ranges.indices.max(initial=0) + 1)
-    X, y = with_width(X, width)[:, ranges.indices], of_labels.scaled(y) if of_labels else y
-    stays_sparse = not ranges.scaled(np.zeros(X.shape[1])).any()
-    if not stays_sparse and 2 * X.nnz < X.shape[0] * X.shape[1]:
-        say("WARNING: the output has far more non-zeros. If features are not negative, use -l 0.")
-    for part in spans(X.shape[0], X.shape[0] if stays_sparse else 2**20 / X.shape[1]):
-        rows = X[part] if stays_sparse else sparse.csr_array(ranges.scaled(X[part].toarray()))
-        if stays_sparse:
-            rows.data = ranges.scaled(rows.data, rows.indices)
-            rows.eliminate_zeros()
-        arrays = rows.data, ranges.indices[rows.indices], rows.indptr
-        rows = sparse.csr_array(arrays, (rows.shape[0], width))
-        sys.stdout.buffer.writelines(formatted(y[part], rows, 0, "%g"))
+    _print_scaled(lines.rows, of_labels.scaled(y) if of_labels else y, ranges)

@@ -34,10 +34,12 @@ class Header:
     """Lines of a name and its values, up to the line that has only ``last``."""
 
     def __init__(self, stream: IO[str], path: FilePath, last: str) -> None:
-        self.path, self._fields = path, {}
-        for self.n_lines in range(1, _MOST_HEADER_LINES):
+        self.path = path
+        self._fields: dict[str, list[str]] = {}
+        for number in range(1, _MOST_HEADER_LINES):
             name, *values = read_line(stream, path).split() or [""]
             if name == last:
+                self.n_lines = number
                 return
             self._fields[name] = values
         for name, program in (("svm_type", "svm-predict"), ("solver_type", "liblinear-predict")):
@@ -86,7 +88,8 @@ class Header:
 
     def labels(self) -> tuple[Indices, Indices]:
         """Return the sorted labels, and where each of the file's labels is among them."""
-        labels = self.integers("label", int(self.integers("nr_class", least=1)[0]), -(2**31))
+        n_classes = int(self.integers("nr_class", least=1)[0])
+        labels = self.integers("label", n_classes, least=-(2**31))
         ordered, file_order = np.unique(labels, return_inverse=True)
         if len(ordered) < max(2, len(labels)):
             raise self.fault("it needs at least two classes, with different labels")
@@ -95,17 +98,19 @@ class Header:
 
 def header_text(fields: dict[str, Any], last: str) -> bytes:
     """Return the header, without the fields that are None."""
-    lines = (
-        " ".join([name, *(v if isinstance(v, str) else f"{v:.17g}" for v in np.ravel(values))])
-        for name, values in fields.items()
-        if values is not None
-    )
+    lines = []
+    for name, values in fields.items():
+        if isinstance(values, str):
+            lines.append(f"{name} {values}")
+        elif values is not None:
+            lines.append(" ".join([name, *(f"{number:.17g}" for number in np.ravel(values))]))
     return "\n".join([*lines, last, ""]).encode()
 
 
 def order_of_appearance(labels: Floats) -> tuple[Indices, tuple[int, ...]]:
     """Return the sorted labels and their order in a file: as they appear, but +1 before -1."""
-    if (wrong := labels[(labels % 1 != 0) | (np.abs(labels) >= 2**31)]).size:
+    wrong = labels[(labels % 1 != 0) | (np.abs(labels) >= 2**31)]
+    if wrong.size:
         raise ValueError(
             f"The label {wrong[0]:g} is not a whole number, as a class's must be. "
             "For regression, choose another type with -s."

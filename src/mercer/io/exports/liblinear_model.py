@@ -27,10 +27,9 @@ SOLVERS = {
 
 def logistic_link(kind: str, n_classes: int, file_order: tuple[int, ...]) -> Link:
     """Return how LIBLINEAR reads its scores. Only its logistic models have probabilities."""
-    sigmoids = np.tile([1.0, 0.0], (n_classes if n_classes > 2 else 1, 1))
-    return Link(
-        "one_vs_rest", np.ones(n_classes, bool), sigmoids if "_LR" in kind else None, file_order
-    )
+    n_scores = n_classes if n_classes > 2 else 1
+    sigmoids = np.tile([1.0, 0.0], (n_scores, 1)) if "_LR" in kind else None
+    return Link("one_vs_rest", np.ones(n_classes, bool), sigmoids, file_order)
 
 
 def read_liblinear_model(path: FilePath) -> ForeignModel:
@@ -41,12 +40,14 @@ def read_liblinear_model(path: FilePath) -> ForeignModel:
         if kind == SOLVERS[21]:
             raise ValueError(f"{path} is a model of {kind}, which Mercer does not support.")
         labels, order = (None, np.arange(2)) if "SVR" in kind else header.labels()
-        width, bias = int(header.integers("nr_feature", least=1)[0]), header.numbers("bias")[0]
+        width = int(header.integers("nr_feature", least=1)[0])
+        bias = header.numbers("bias")[0]
         n_scores = len(order) if len(order) > 2 or kind == SOLVERS[4] else 1
         lines = joined(parse_chunks(stream, path, n_scores, header.n_lines + 1), path)
         header.check_ending()
     weights = lines.leading.T
-    if weights.shape[1] != width + (bias >= 0) or lines.rows.nnz:
+    n_weights = width + 1 if bias >= 0 else width
+    if weights.shape[1] != n_weights or lines.rows.nnz:
         raise header.fault(f"it claims {width:,} features and has {weights.shape[1]:,} weights")
     if labels is not None and len(labels) == 2:  # LIBLINEAR's score is positive for its first.
         weights = weights[:1] * (1 if order[0] else -1)
@@ -60,19 +61,32 @@ def read_liblinear_model(path: FilePath) -> ForeignModel:
 
 def write_liblinear_model(foreign: ForeignModel, path: FilePath) -> None:
     """Write a model. Its intercept is the weight of a column of ``extras["bias"]``, or of ones."""
-    model, labels = foreign.model, foreign.labels
-    bias = float(foreign.extras.get("bias", [1.0 if model.intercept.any() else -1.0])[0])
+    model = foreign.model
+    labels = foreign.labels
+    if "bias" in foreign.extras:
+        bias = float(foreign.extras["bias"][0])
+    else:
+        bias = 1.0 if model.intercept.any() else -1.0
     weights = model.coef
     if bias >= 0:
         weights = np.column_stack([weights, model.intercept / (bias or 1)])
     if labels is not None and foreign.link is not None:
         order = np.array(foreign.link.file_order or range(len(labels)))
-        weights = weights[order] if len(order) > 2 else weights * (1 if order[0] else -1)
+        if len(order) > 2:
+            weights = weights[order]
+        elif order[0] == 0:
+            weights = -weights
         labels = labels[order]
-    fields = {"solver_type": foreign.kind, "nr_class": max(2, len(weights)), "label": labels}
+    fields = {
+        "solver_type": foreign.kind,
+        "nr_class": max(2, len(weights)),
+        "label": labels,
+        "nr_feature": model.coef.shape[1],
+        "bias": bias,
+    }
     line = "%.17g " * len(weights) + "\n"
     with writing(path) as stream:
-        stream.write(header_text(fields | {"nr_feature": model.coef.shape[1], "bias": bias}, "w"))
+        stream.write(header_text(fields, "w"))
         for part in spans(weights.shape[1], 2**16):
-            numbers = (weights[:, part].T + 0.0).ravel().tolist()
+            numbers = (weights[:, part].T + 0.0).ravel().tolist()  # Adding 0 turns -0 into 0.
             stream.write((line * (part.stop - part.start) % tuple(numbers)).encode())

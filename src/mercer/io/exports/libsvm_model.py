@@ -35,14 +35,20 @@ def _regrouped(
 
     Mercer's one score for two classes has the opposite sign, so it turns once more, either way.
     """
-    n_classes, edges = len(order), np.cumsum([0, *model.class_sizes])
+    n_classes = len(order)
+    edges = np.cumsum([0, *model.class_sizes])
     turn = -1 if n_classes == 2 else 1
-    coef, columns, pairs = [], [], pairs_by_class(n_classes)
-    sources, signs = np.zeros(len(model.intercept), np.int64), np.zeros(len(model.intercept))
+    pairs = pairs_by_class(n_classes)
+    coef = []
+    columns = []
+    sources = np.zeros(len(model.intercept), np.int64)
+    signs = np.zeros(len(model.intercept))
     for new, old in enumerate(order):
         others = np.delete(order, new)
-        rows = others - (others > old)
-        flips = turn * np.where((np.arange(n_classes - 1) >= new) == (others > old), 1, -1)
+        was_first = others > old
+        is_first = np.arange(n_classes - 1) >= new
+        flips = np.where(is_first == was_first, turn, -turn)
+        rows = np.where(was_first, others - 1, others)  # A class has no row against itself.
         columns.append(np.arange(edges[old], edges[old + 1]))
         coef.append(model.coef[np.ix_(rows, columns[-1])] * flips[:, None])
         sources[pairs[new]] = pairs[old][rows]
@@ -69,7 +75,8 @@ def read_libsvm_model(path: FilePath, first_index: int | None = None) -> Foreign
         kind = header.word("svm_type", SVM_TYPES)
         kernel_class = KERNELS[header.word("kernel_type", KERNELS)]
         labels, file_order = header.labels() if kind.endswith("svc") else (None, np.arange(2))
-        n_classes, n_vectors = len(file_order), int(header.integers("total_sv")[0])
+        n_classes = len(file_order)
+        n_vectors = int(header.integers("total_sv")[0])
         intercept = -header.numbers("rho", math.comb(n_classes, 2))
         chunks = parse_chunks(stream, path, n_classes - 1, header.n_lines + 1)
         lines = joined(chunks, path)
@@ -79,21 +86,26 @@ def read_libsvm_model(path: FilePath, first_index: int | None = None) -> Foreign
     shape = {key: float(header.numbers(key)[0]) for key in kernel_class.takes}
     if shape.get("gamma", 0) < 0 or not 0 <= shape.get("degree", 0) < 2**31:
         raise header.fault("gamma or degree is out of range")
-    support, n_rows, vectors = np.arange(n_vectors), n_vectors, np.empty((0, 0))
     kernel = kernel_class(**shape)
     if kernel.is_precomputed:
         serials = lines.rows[:, [0]].toarray().ravel()
         if ((serials < 1) | (serials >= 2**31) | (serials % 1 != 0)).any():
             raise header.fault("a support vector of a precomputed kernel must be 0:serial")
-        support, n_rows = serials.astype(np.int64) - 1, int(serials.max(initial=1))
+        support = serials.astype(np.int64) - 1
+        n_rows = int(serials.max(initial=1))
+        vectors = np.empty((0, 0))
     else:
+        support = np.arange(n_vectors)
+        n_rows = n_vectors
         first_index = lines.first_index if first_index is None else first_index
         vectors = canonical(quickest_form(lines.features(first_index)))
     sizes = () if labels is None else tuple(header.integers("nr_sv", n_classes).tolist())
     if sizes and sum(sizes) != n_vectors:
         raise header.fault("nr_sv does not add up to total_sv")
-    coef, link, extras = np.ascontiguousarray(lines.leading.T), None, {}
+    coef = np.ascontiguousarray(lines.leading.T)
     model = KernelModel(coef, intercept, kernel, vectors, support, n_rows, sizes)
+    link = None
+    extras = {}
     if labels is None:
         extras = {key: header.numbers(key, size) for key, size in _EXTRAS.items() if key in header}
     else:
@@ -104,12 +116,14 @@ def read_libsvm_model(path: FilePath, first_index: int | None = None) -> Foreign
         link = Link("one_vs_one", np.ones(n_classes, bool), sigmoids, tuple(file_order.tolist()))
     if kernel.is_linear and len(intercept) * max(vectors.shape) <= _LARGEST_NORMAL:
         model = model.with_normal()
-    return ForeignModel(kind, model, labels, link, extras, int(first_index != 0))
+    return ForeignModel(kind, model, labels, link, extras, first_index=0 if first_index == 0 else 1)
 
 
 def write_libsvm_model(foreign: ForeignModel, path: FilePath) -> None:
     """Write a model, with all the digits of its support vectors."""
-    model, link, kernel = foreign.model, foreign.link, foreign.model.kernel
+    model = foreign.model
+    link = foreign.link
+    kernel = model.kernel
     fields = {
         "svm_type": foreign.kind,
         "kernel_type": next(word for word, cls in KERNELS.items() if cls is type(kernel)),
@@ -124,9 +138,12 @@ def write_libsvm_model(foreign: ForeignModel, path: FilePath) -> None:
             tail["probA"], tail["probB"] = -sigmoids.T
         tail["nr_sv"] = np.array(model.class_sizes)
     fields |= {"nr_class": len(model.coef) + 1, "total_sv": len(model.support)}
-    vectors, first_index = model.vectors, foreign.first_index
     if kernel.is_precomputed:
-        vectors, first_index = sparse.csr_array(model.support[:, None] + 1.0), 0
+        vectors = sparse.csr_array(model.support[:, None] + 1.0)
+        first_index = 0
+    else:
+        vectors = model.vectors
+        first_index = foreign.first_index
     with writing(path) as stream:
         stream.write(header_text(fields | {"rho": 0.0 - model.intercept} | tail, "SV"))
         stream.writelines(formatted(model.coef.T, vectors, first_index, "%r"))
