@@ -51,11 +51,8 @@ def _restore(estimator: Any) -> None:
 
 
 def _estimator(name: str) -> EstimatorRecord:
-    fields = (
-        Fitted("fit", "fitted_", FittedState),
-        Fitted("n_features", "n_features_in_", int),
-        ORIGIN,
-    )
+    width = Fitted("n_features", "n_features_in_", int)
+    fields = width, Fitted("fit", "fitted_", FittedState), ORIGIN
     cls = getattr(estimators, name)
     return EstimatorRecord(name, cls, fields, check=_check_estimator, restore=_restore)
 
