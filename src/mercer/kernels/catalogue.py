@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from mercer.kernels import tiles
 from mercer.kernels.formula import Formula
-from mercer.kernels.kernel import BOUNDS, Bounds, Kernel
+from mercer.kernels.kernel import BOUNDS, Bounds, Kernel, Operation, Value
 from mercer.kernels.row_maps import Columns, LengthScales, RowMap, UnitRows
 from mercer.kernels.terms import Factor, Term
 
@@ -38,8 +39,12 @@ class FormulaKernel(Kernel):
         """Return what is done to the rows before the formula, in order."""
         return () if self.columns is None else (Columns(self.columns),)
 
-    def terms(self) -> list[Term]:
-        return [Term(1.0, (Factor(self, self.row_maps()),))]
+    def fold(
+        self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]
+    ) -> Value:
+        if not all(map(math.isfinite, self.formula)):
+            raise ValueError(f"The parameters of {self!r} leave float64's range.")
+        return leaf(Term(1.0, (Factor(self, self.row_maps()),)))
 
     @property
     def is_linear(self) -> bool:

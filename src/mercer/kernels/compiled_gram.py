@@ -77,6 +77,7 @@ class CompiledGram(Gram):
         self.shape = (row_points.rows.shape[0], X.shape[0])
         self.resources = resources
         self._rows, self._columns = row_points, column_points
+        self.is_symmetric = row_points is column_points
         self._formula = column_points.formula
         self._floor = _LOWEST_FLOOR if keeps_tiny_values else _FITTING_FLOOR
         metric = tiles.DOT if column_points.prefers_norms else self._formula.metric
@@ -100,8 +101,7 @@ class CompiledGram(Gram):
 
     @cached_property
     def _float32_rows(self) -> PointSet:
-        is_square = self._rows is self._columns
-        return self._float32_points if is_square else self._rows.in_float32(self._columns)
+        return self._float32_points if self.is_symmetric else self._rows.in_float32(self._columns)
 
     @cached_property
     def _single(self) -> _Sweeper:
@@ -153,7 +153,7 @@ class CompiledGram(Gram):
         self, task: int, out: Floats, rows: Indices, columns: Indices, weight: float = 1.0
     ) -> None:
         # A sweep stores the transpose of what it multiplies.
-        if self._rows is self._columns:
+        if self.is_symmetric:
             sweeper = self._single if out.dtype == np.float32 else self._double
         elif out.dtype == np.float32:
             sweeper = self._single_transposed
@@ -185,7 +185,7 @@ class CompiledGram(Gram):
         padded = np.zeros((n_targets, len(columns) + MAX_LANES), dtype)
         padded[:, : len(columns)] = weights
         sums = np.zeros((n_targets, len(rows)))
-        if rows is columns and n_targets * _MIRROR_NS < self.entry_ns:
+        if self.is_symmetric and rows is columns and n_targets * _MIRROR_NS < self.entry_ns:
             self._multiply_symmetric(sweeper, rows, padded, sums)
         elif len(rows) < MAX_LANES and len(columns) * self._n_terms > _MOST_TERMS_ALONE:
             return self._multiply_few(sweeper, rows, columns, padded)

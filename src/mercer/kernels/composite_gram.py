@@ -11,11 +11,15 @@ from mercer.runtime.resources import Resources
 
 _STRIPS_AT_ONCE = 16
 
+Parts = list[tuple[float, Gram]]
+"""A sum of operators, each after its weight."""
+
 
 class ConstantGram(Gram):
     """K = 1."""
 
     entry_ns = 0.1
+    is_symmetric = True
 
     def __init__(self, shape: tuple[int, int], resources: Resources) -> None:
         self.shape, self.resources = shape, resources
@@ -43,28 +47,27 @@ class ConstantGram(Gram):
         return np.repeat(weights.sum(axis=1, keepdims=True, dtype=np.float64), len(rows), axis=1)
 
 
-class DiagonalGram(ConstantGram):
-    """The diagonal of a square operator, with zeros elsewhere."""
-
-    def __init__(self, whole: Gram) -> None:
-        super().__init__(whole.shape, whole.resources)
-        self._whole = whole
-
-    def _compute_diagonal(self) -> Floats:
-        return self._whole.diagonal
+class IdentityGram(ConstantGram):
+    """K = 1 between a point and itself, and otherwise 0."""
 
     def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
         out.fill(0)
         self.add_to(out, rows, columns, 1.0)
 
     def add_to(self, out: Floats, rows: Indices, columns: Indices, weight: float) -> None:
-        np.add(out, weight * self.diagonal[rows, None], out=out, where=rows[:, None] == columns)
+        # An index may be repeated, so each row meets a run of the sorted columns.
+        order = np.argsort(columns, kind="stable")
+        starts = np.searchsorted(columns, rows, "left", order)
+        counts = np.searchsorted(columns, rows, "right", order) - starts
+        for repeat in range(counts.max(initial=0)):
+            down = np.flatnonzero(counts > repeat)
+            out[down, order[starts[down] + repeat]] += weight
 
     def matvec(
         self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
     ) -> Floats:
-        by_point = np.array([np.bincount(columns, row, self.shape[1]) for row in weights])
-        return by_point.take(rows, axis=1) * self.diagonal[rows]
+        by_point = np.array([np.bincount(columns, row, self.shape[1]) for row in weights], float)
+        return by_point.take(rows, axis=1)
 
 
 class _CompositeGram(Gram):
@@ -73,6 +76,7 @@ class _CompositeGram(Gram):
     def __init__(self, grams: list[Gram]) -> None:
         self._grams = grams
         self.shape, self.resources = grams[0].shape, grams[0].resources
+        self.is_symmetric = all(gram.is_symmetric for gram in grams)
         self.entry_ns = sum(gram.entry_ns for gram in grams)
         float32_ns = sum(gram.entry_ns / gram.float32_speedup for gram in grams)
         self.float32_speedup = self.entry_ns / float32_ns
@@ -81,7 +85,7 @@ class _CompositeGram(Gram):
 class SumGram(_CompositeGram):
     """A sum of operators, each with a weight."""
 
-    def __init__(self, parts: list[tuple[float, Gram]]) -> None:
+    def __init__(self, parts: Parts) -> None:
         super().__init__([gram for _, gram in parts])
         self._parts = parts
 
@@ -104,10 +108,13 @@ class SumGram(_CompositeGram):
         return np.sum([weight * gram.diagonal for weight, gram in self._parts], axis=0)
 
     def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
-        (weight, first), *others = self._parts
-        first.fill_scaled(out, rows, columns, weight)
-        for weight, gram in others:
-            gram.add_to(out, rows, columns, weight)
+        self.fill_scaled(out, rows, columns, 1.0)
+
+    def fill_scaled(self, out: Floats, rows: Indices, columns: Indices, weight: float) -> None:
+        (own, first), *others = self._parts
+        first.fill_scaled(out, rows, columns, weight * own)
+        for own, gram in others:
+            gram.add_to(out, rows, columns, weight * own)
 
     def matvec(
         self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
@@ -120,10 +127,6 @@ class SumGram(_CompositeGram):
 
 class ProductGram(_CompositeGram):
     """The product of operators, entry by entry. Its products with vectors go a block at a time."""
-
-    def __init__(self, grams: list[Gram], is_square: bool) -> None:
-        super().__init__(grams)
-        self._is_square = is_square
 
     @property
     def float32_error(self) -> float:
@@ -148,7 +151,7 @@ class ProductGram(_CompositeGram):
         self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
     ) -> Floats:
         weights = weights.astype(dtype, copy=False)
-        is_symmetric = self._is_square and rows is columns
+        is_symmetric = self.is_symmetric and rows is columns
 
         def multiply(strip: slice) -> tuple[Floats, Floats]:
             """Return the sums of a strip of rows, and what its mirror image adds above it."""
@@ -173,3 +176,28 @@ class ProductGram(_CompositeGram):
                 sums[:, strip] += own
                 sums[:, : mirrored.shape[1]] += mirrored
         return sums
+
+
+def _as_one_part(parts: Parts) -> tuple[float, Gram]:
+    used = [(weight, gram) for weight, gram in parts if weight]
+    if not used:
+        _, gram = parts[0]
+        return 0.0, ConstantGram(gram.shape, gram.resources)
+    return used[0] if len(used) == 1 else (1.0, SumGram(used))
+
+
+def sum_of_parts(parts: Parts) -> Gram:
+    """Return the simplest operator for a sum."""
+    weight, gram = _as_one_part(parts)
+    return gram if weight == 1 else SumGram([(weight, gram)])
+
+
+def product_of_sums(first: Parts, second: Parts) -> Parts:
+    """Return the product. A constant only changes weights, and other sums stay unexpanded."""
+    first_weight, first_gram = _as_one_part(first)
+    second_weight, second_gram = _as_one_part(second)
+    if type(first_gram) is ConstantGram:
+        return [(first_weight * weight, gram) for weight, gram in second]
+    if type(second_gram) is ConstantGram:
+        return [(second_weight * weight, gram) for weight, gram in first]
+    return [(first_weight * second_weight, ProductGram([first_gram, second_gram]))]

@@ -3,18 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from mercer.kernels.basis import Basis
 from mercer.kernels.callable_gram import CallableGram
 from mercer.kernels.gram import Gram
-from mercer.kernels.kernel import Kernel
+from mercer.kernels.kernel import Kernel, Operation, Value
 from mercer.kernels.operators import densified
 from mercer.kernels.stored_gram import MatrixGram
-from mercer.kernels.terms import Basis, Term
+from mercer.kernels.terms import Term
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
 
 
 class _Given(Kernel):
-    def terms(self) -> list[Term]:
+    def fold(
+        self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]
+    ) -> Value:
         raise ValueError(f"{self!r} has no formula.")
 
     def gram(self, X: Rows, resources: Resources) -> Gram:

@@ -35,6 +35,8 @@ class Gram(ABC):
     on the clock, so that a fit repeats exactly."""
     float32_speedup = 1.0
     is_thread_safe = True
+    is_symmetric = False
+    """Whether K[i, j] is known to be K[j, i] for all indices that are both rows and columns."""
 
     @property
     def product_ns(self) -> float:
@@ -51,8 +53,8 @@ class Gram(ABC):
     ) -> Floats:
         """Return K[rows, columns] times each row of ``weights``, as float64 rows.
 
-        ``dtype`` is the precision that K needs. Passing one array as both ``rows`` and ``columns``
-        lets a square operator use its symmetry.
+        ``dtype`` is the precision that K needs. No column is repeated. Passing one array as both
+        ``rows`` and ``columns`` lets a square operator use its symmetry.
         """
 
     def fill_scaled(self, out: Floats, rows: Indices, columns: Indices, weight: float) -> None:

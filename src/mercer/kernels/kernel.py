@@ -1,18 +1,21 @@
 """What a kernel is, and the ways to make one from others: sums, products and maps of the rows."""
 
+import operator
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from scipy import sparse
 
+from mercer.kernels.basis import Basis, FormulaBasis
 from mercer.kernels.gram import Gram
 from mercer.kernels.operators import canonical
 from mercer.kernels.parameters import Parameterised
 from mercer.kernels.row_maps import RowMap
-from mercer.kernels.terms import Basis, Term, TermBasis
+from mercer.kernels.terms import Term, multiplied_out
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
@@ -20,6 +23,9 @@ from mercer.runtime.threads import computing
 Bounds = Any
 """The range in which a parameter may be learnt, as in scikit-learn: (low, high), or "fixed"."""
 BOUNDS = (1e-5, 1e5)
+
+Value = TypeVar("Value")
+Operation = Callable[[Value, Value], Value]
 
 
 def _checked_rows(X: Any, name: str) -> Rows:
@@ -52,8 +58,14 @@ class Kernel(Parameterised, ABC):
     __array_ufunc__ = None  # A NumPy number on the left leaves the operation to the kernel.
 
     @abstractmethod
+    def fold(
+        self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]
+    ) -> Value:
+        """Evaluate the kernel as an expression. A leaf is a constant, noise or one factor."""
+
     def terms(self) -> list[Term]:
-        """Return the kernel as a sum of products."""
+        """Return the kernel multiplied out, as a sum of products."""
+        return self.fold(lambda term: [term], operator.add, multiplied_out)
 
     @property
     def is_linear(self) -> bool:
@@ -78,14 +90,14 @@ class Kernel(Parameterised, ABC):
 
     def gram(self, X: Rows, resources: Resources) -> Gram:
         """Return the operator K(X, X) that a fit solves with. The rows are ``canonical``."""
-        return TermBasis(self.terms(), X, keeps_tiny_values=False).own_gram(resources)
+        return FormulaBasis(self, X, keeps_tiny_values=False).own_gram(resources)
 
     def basis(self, Z: Rows, keeps_tiny_values: bool = True) -> Basis:
         """Return the functions K(., z) for the ``canonical`` rows of Z.
 
         A fit does without values under 1e-100, whose products would be slow denormal numbers.
         """
-        return TermBasis(self.terms(), Z, keeps_tiny_values)
+        return FormulaBasis(self, Z, keeps_tiny_values)
 
     def __call__(self, X: Any, Z: Any = None) -> Floats:
         """Return the matrix of K between the rows of X and those of Z, or of X itself."""
@@ -138,8 +150,10 @@ class Constant(Kernel):
     def __post_init__(self) -> None:
         self._check_number("constant_value", least=0)
 
-    def terms(self) -> list[Term]:
-        return [Term(float(self.constant_value))]
+    def fold(
+        self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]
+    ) -> Value:
+        return leaf(Term(float(self.constant_value)))
 
 
 @dataclass(eq=False, repr=False)
@@ -155,8 +169,10 @@ class White(Kernel):
     def __post_init__(self) -> None:
         self._check_number("noise_level", least=0)
 
-    def terms(self) -> list[Term]:
-        return [Term(float(self.noise_level), is_white=True)]
+    def fold(
+        self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]
+    ) -> Value:
+        return leaf(Term(float(self.noise_level), is_white=True))
 
 
 @dataclass(eq=False, repr=False)
@@ -176,8 +192,10 @@ class _Pair(Kernel):
 class Sum(_Pair):
     """K(x, z) = k1(x, z) + k2(x, z). ``k1 + k2`` makes one."""
 
-    def terms(self) -> list[Term]:
-        return self.k1.terms() + self.k2.terms()
+    def fold(
+        self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]
+    ) -> Value:
+        return add(self.k1.fold(leaf, add, multiply), self.k2.fold(leaf, add, multiply))
 
     def __repr__(self) -> str:
         return f"{self.k1!r} + {self.k2!r}"
@@ -186,8 +204,10 @@ class Sum(_Pair):
 class Product(_Pair):
     """K(x, z) = k1(x, z) k2(x, z). ``k1 * k2`` makes one, and a number stands for a Constant."""
 
-    def terms(self) -> list[Term]:
-        return [first * second for first in self.k1.terms() for second in self.k2.terms()]
+    def fold(
+        self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]
+    ) -> Value:
+        return multiply(self.k1.fold(leaf, add, multiply), self.k2.fold(leaf, add, multiply))
 
     def __repr__(self) -> str:
         first, second = (
@@ -209,9 +229,11 @@ class Mapped(Kernel):
         self._check_part("kernel")
         self._require("row_map", isinstance(self.row_map, RowMap), "a RowMap")
 
-    def terms(self) -> list[Term]:
-        terms = []
-        for term in self.kernel.terms():
+    def fold(
+        self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]
+    ) -> Value:
+        def mapped_leaf(term: Term) -> Value:
             factors = (replace(each, maps=(self.row_map, *each.maps)) for each in term.factors)
-            terms.append(replace(term, factors=tuple(factors)))
-        return terms
+            return leaf(replace(term, factors=tuple(factors)))
+
+        return self.kernel.fold(mapped_leaf, add, multiply)

@@ -1,6 +1,6 @@
 """A small builder of float64 ONNX graphs, and the kernels as its nodes."""
 
-from functools import partial, reduce, singledispatch
+from functools import partial, singledispatch
 from itertools import count
 from typing import Any
 
@@ -13,7 +13,7 @@ from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical
 from mercer.kernels.points import PointSet
 from mercer.kernels.row_maps import Columns, LengthScales, RowMap, UnitRows
-from mercer.kernels.terms import Factor, Term
+from mercer.kernels.terms import Term
 from mercer.runtime.arrays import Floats
 
 DOUBLE = TensorProto.DOUBLE
@@ -142,22 +142,17 @@ def _profile(graph: Graph, formula: Formula, metric: str) -> str:
     return value
 
 
-def _factor(graph: Graph, factor: Factor, X: str, Z: Floats) -> str:
-    for row_map in factor.maps:
-        X, Z = mapped_rows(row_map, graph, X), canonical(row_map(Z))
-    formula = factor.kernel.formula
-    return _profile(graph, formula, _metric(graph, PointSet(Z, formula), X))
-
-
 def kernel_matrix(graph: Graph, kernel: Kernel, X: str, Z: Floats) -> str:
     """Return the kernel between the rows of X and the vectors Z."""
-    terms = [term for term in kernel.terms() if not term.is_white]
-    products = []
-    for term in terms or [Term(0.0)]:
-        factors = [_factor(graph, factor, X, Z) for factor in term.factors]
-        if not factors:
-            factors = [_filled(graph, term.weight, X, Z)]
-        elif term.weight != 1:
-            factors.append(graph("Identity", term.weight))
-        products.append(reduce(partial(graph, "Mul"), factors))
-    return reduce(partial(graph, "Add"), products)
+
+    def leaf(term: Term) -> str:
+        if not term.factors:
+            return _filled(graph, 0.0 if term.is_white else term.weight, X, Z)
+        (factor,), rows, vectors = term.factors, X, Z
+        for row_map in factor.maps:
+            rows = mapped_rows(row_map, graph, rows)
+            vectors = canonical(row_map(vectors))
+        formula = factor.kernel.formula
+        return _profile(graph, formula, _metric(graph, PointSet(vectors, formula), rows))
+
+    return kernel.fold(leaf, add=partial(graph, "Add"), multiply=partial(graph, "Mul"))
