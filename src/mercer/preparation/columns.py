@@ -13,7 +13,7 @@ from mercer.preparation.cells import NO_NUMBER, NO_VALUE, Cells, folded, numbers
 from mercer.preparation.doubts import ColumnError, Doubt
 from mercer.preparation.levels import spelled
 from mercer.preparation.number_marks import plain_number
-from mercer.preparation.quantities import SCALES, number_in, seconds_in
+from mercer.preparation.quantities import is_scaled, number_in, seconds_in
 from mercer.runtime.arrays import Floats, Indices
 
 Role: TypeAlias = Literal["number", "indicator", "code", "day", "sine", "cosine", "missing"]
@@ -130,7 +130,7 @@ class Column:
     def read(self, values: Any) -> Floats:
         """Return one number for each cell of a pandas Series, or of ``Cells``."""
         dtype = "O" if isinstance(values, Cells) else values.dtype.kind
-        if dtype in "biuf" and self.kind == "number" and self.unit not in SCALES:
+        if dtype in "biuf" and self.kind == "number" and not is_scaled(self.unit):
             numbers = values.to_numpy(float, na_value=np.nan)
             numbers = np.where(np.isin(numbers, numbers_among(self.missing)), np.nan, numbers)
             if not np.isinf(numbers).any():

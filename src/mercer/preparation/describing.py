@@ -54,14 +54,21 @@ def _nearest_reading(name: Hashable, texts: list[str], day_first: bool | None) -
     return Column(name, "duration", unit=quantities.lead_of(spans))
 
 
+def _are_codes(texts: list[str]) -> bool:
+    """Say whether leading zeros keep whole numbers to one length, as in postcodes."""
+    padded = [len(text) for text in texts if text[0] == "0" and text[1:].isdecimal()]
+    if not padded or any("." in text for text in texts):
+        return False
+    return len(padded) >= sum(len(text) < min(padded) for text in texts)
+
+
 def _reading_of_text(
     name: Hashable, counts: dict[str, int], day_first: bool | None, notes: list[str]
 ) -> Column | None:
     """Return None for categories. A reading that some cells do not suit will name them."""
     texts = [text for text in counts if folded(text) not in NO_NUMBER]
     sample = texts[:: 1 + len(texts) // _SAMPLE]
-    is_code = all(map(str.isdecimal, sample)) and any(map(quantities.ZERO_PADDED.fullmatch, texts))
-    if not texts or is_code:
+    if not texts or _are_codes(texts):
         return None
     column = _nearest_reading(name, texts, day_first)
     numbers = column.numbers_in(sample)

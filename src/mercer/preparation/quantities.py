@@ -9,18 +9,17 @@ from mercer.preparation.cells import folded
 from mercer.preparation.number_marks import is_number_in_some_convention
 
 CURRENCY = r"[a-z]{0,2}[$€£¥₹]|(?:eur|usd|gbp|chf) ?"
-SCALES = ("%", "k", "b", "bn", "mn", "mio")
-"""Beside 45% or 12k, a bare number could be on either scale."""
+_SCALES = ("%", "k", "b", "bn", "mn", "mio")
 ZERO_PADDED = re.compile(r"0\d+")
 
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _WITH_UNIT = re.compile(
     rf"[-+(\N{{MINUS SIGN}}]?({CURRENCY}|)\s*[-+]?(?:\d(?:[\d.,' ]*\d)?\.?|\.\d+)(?:e[-+]?\d+)?"
-    r"\s*([^\d\s.,:/)+-][^\d)]{0,11}[23]?)?\)?"
+    r"\s*([^\d\s.,:/)+-][^\d)]{0,11}[23]?)?[-)]?"
 )
 _MEASURES = re.compile(
-    rf"{CURRENCY}|[kmgt]b|[kmcμ]?[mgl][23]?|k?wh?|lbs?|oz|ft|in|mi|mph|km/h|°[cf]|sq.*|ms|"
-    + "|".join(SCALES)
+    rf"(?:{CURRENCY})[kmb]?|[kmgt]b|[kmcμ]?[mgl][23]?|k?wh?|lbs?|oz|ft|in|mi|mph|km/h|°[cf]|sq.*|ms|"
+    + "|".join(_SCALES)
 )
 _CLOCK = re.compile(
     r"(?:(-?\d+) days?,? \+?)?(\d+)(?::([0-5]\d)(?::(\d\d))?(\.\d+)?|\.([0-5]\d)\.(\d\d))"
@@ -31,10 +30,15 @@ _PARTS = re.compile(rf"(?:{_PART}[, ]*)+")
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
+def is_scaled(unit: str) -> bool:
+    """Say whether a bare number could be on either scale, as beside 45% or $12k."""
+    return unit in _SCALES or unit[-2:] in ("$k", "$m", "€k", "€m", "£k", "£m")
+
+
 def number_in(text: str, unit: str = "") -> float:
     """Return the number in a cell that has this unit, or none where that is safe."""
     if _PLAIN.fullmatch(text):
-        is_doubtful = unit in SCALES or unit == "m"
+        is_doubtful = unit == "m" or is_scaled(unit)
         return nan if is_doubtful and float(text) else float(text)
     word = folded(text).replace("\N{MINUS SIGN}", "-")
     if word.startswith("(") and word.endswith(")"):
@@ -43,6 +47,8 @@ def number_in(text: str, unit: str = "") -> float:
         word = "-" + word[:-1]
     if unit and word.replace(unit, "").strip() == "-" != word:  # An accountant's zero: $ -
         return 0.0
+    if (sign := re.match(CURRENCY, unit)) and unit != sign[0]:  # As in $12k.
+        word, unit = word.replace(sign[0], "", 1).strip(), unit[sign.end() :]
     if unit:
         word = word.replace(unit + "s", unit)
         word = re.sub(rf"^([-+]?){re.escape(unit)}\s*|\s*{re.escape(unit)}$", r"\1", word)

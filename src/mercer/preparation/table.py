@@ -1,5 +1,6 @@
 """Turns a whole table into a matrix."""
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from mercer.preparation.cells import Cells
 from mercer.preparation.columns import Column, Role
 from mercer.preparation.describing import describe_column
 from mercer.preparation.doubts import ColumnError, Doubt, collecting
+from mercer.preparation.levels import listed
 from mercer.preparation.missing_codes import find_missing_codes
 from mercer.runtime.arrays import Floats, Indices, Rows
 
@@ -268,7 +270,17 @@ class Table:
                     stored[slots[k] : slots[k + 1]] = column.expand(column.read(values))
         if doubts:
             raise ColumnError(*doubts)
+        if checks and objects is None:
+            self._warn_of_empty_columns(np.isnan(stored).all(axis=1))
         return stored
+
+    def _warn_of_empty_columns(self, is_empty: Floats) -> None:
+        pairs = zip(self._used, self._slots[0], strict=False)
+        if names := [
+            each.name for each, slot in pairs if is_empty[slot] and not each.marks_missing
+        ]:
+            message = f"The columns {listed(names)} are empty, but had no gaps in training."
+            warnings.warn(message, stacklevel=2)
 
     def _spread(self, stored: Floats) -> Rows:
         """Return the matrix, with an indicator in place of each code that is not to stay one."""

@@ -196,14 +196,13 @@ def _has_row_names(header: list[str], body: list[Row], width: int) -> bool:
 
 
 def _holds_units(cells: list[str], body: list[Row]) -> bool:
-    """Say whether a row has a word above each of several columns of numbers."""
-    pairs = zip(cells, _columns(body, len(cells)), strict=True)
+    """Say whether a row has words, none of which recurs, and no number above several columns."""
+    pairs = list(zip(cells, _columns(body, len(cells)), strict=True))
     above = [cell for cell, column in pairs if _mostly(_DATA_CELL, column)]
-    words = [cell for cell in above if cell.casefold() not in NO_NUMBER]
-    is_unique = all(row[1].count(word) == 0 for row in body for word in words)
-    return (
-        len(words) > max(1, len(above) / 2) and is_unique and not any(map(_DATA_CELL.match, words))
-    )
+    if len(above) < 2 or any(map(_DATA_CELL.match, above)):
+        return False
+    has_word = any(cell.casefold() not in NO_NUMBER for cell in above)
+    return has_word and not any(cell and cell in column for cell, column in pairs)
 
 
 def _decimal(columns: list[list[str]], separator: str, options: ReadOptions) -> str | None:

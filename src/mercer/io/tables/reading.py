@@ -95,7 +95,7 @@ def stream_table(
             for piece in parquet.pieces_of(path):
                 yield from piece.chunks()
         elif form == "excel":
-            text, rows = sheet_as_text(path, options.sheet)
+            text, rows = sheet_as_text(path, options.sheet, expected)
             options = replace(options, separator=",", known_marks=(",", "."))
             open_sheet = partial(io.StringIO, text)
             yield from _text_chunks(open_sheet, path, options, expected, as_text, note, "row", rows)

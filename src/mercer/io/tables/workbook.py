@@ -5,14 +5,15 @@ import io
 import re
 import warnings
 import zipfile
-from typing import IO
+from collections.abc import Collection
+from typing import IO, Any
 
 from mercer.io.files import FilePath
 from mercer.io.tables.layout import key_of
 from mercer.runtime.memory import check_room
 
 _CELL = re.compile(rb'(<(?:\w+:)?c [^>]*?\br=")([A-Z]+)(\d+)"')
-_MOST_EMPTY_CELLS = 2**20
+_MOST_EMPTY_CELLS, _TITLE_ROWS = 2**20, 50
 
 
 def _letters(position: int) -> bytes:
@@ -54,7 +55,14 @@ def _opened(path: FilePath) -> tuple[IO[bytes], list[list[int]]]:
     return copy, kept_rows
 
 
-def sheet_as_text(path: FilePath, sheet: str | None) -> tuple[str, list[int]]:
+def _has_names(sheet: Any, expected: Collection[str]) -> bool:
+    cells = {key_of(cell) for row in sheet.to_python(nrows=_TITLE_ROWS) for cell in row}
+    return cells.issuperset(map(key_of, expected))
+
+
+def sheet_as_text(
+    path: FilePath, sheet: str | None, expected: Collection[str]
+) -> tuple[str, list[int]]:
     """Return the text, and the number of each line's row, where those are not 1, 2, 3 and so on."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -67,6 +75,8 @@ def sheet_as_text(path: FilePath, sheet: str | None) -> tuple[str, list[int]]:
             sheets = [each for each in map(book.get_sheet_by_name, names) if each.height > 1]
     except (CalamineError, zipfile.BadZipFile, NotImplementedError) as error:
         raise ValueError(f"it is not a workbook that can be read ({error})") from None
+    if len(sheets) > 1:
+        sheets = [each for each in sheets if _has_names(each, expected)]
     if len(sheets) != 1:
         raise ValueError(f"choose one of its sheets {book.sheet_names} that has rows, with --sheet")
     rows = sheets[0].to_python(skip_empty_area=False)
