@@ -1,0 +1,227 @@
+"""The reader's principles, for a data frame: what a column becomes, and what new data must be."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from mercer import Ridge, Tuned
+from mercer.preparation import table as tables
+from mercer.preparation.columns import Column
+from mercer.preparation.table import Table
+from tests.conftest import houses
+
+
+def column(cells):
+    return pd.DataFrame({"c": cells})
+
+
+def table_of(cells, **options):
+    return Table.of(column(cells), **options)
+
+
+def first_numbers(cells):
+    return table_of(cells).encode(column(cells))[:, 0]
+
+
+def days(*dates):
+    return np.array(dates, "M8[s]").astype(float) / 86400
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["0", "1", "2", "3", "4+"],
+        [*map(str, range(10)), "10+"],
+        ["1st", "2nd", "3rd", "4th", "5th"],
+        ["< 50 eur", "50 - 99 eur", "> 99 eur"],
+        ["direct", "1 change", "2 changes", "3 changes"],
+        ["06:10", "09:15", "00:40 3 may", "01:05 9 may"],
+        ["1.2.3", "1.10.0", "2.0.1"],
+        [f"{k}{letter}" for k in range(1, 30) for letter in "acdf"],
+        [f"shop {k}" for k in range(400)],
+    ],
+)
+def test_text_that_is_not_all_numbers_is_categories_however_many(levels):
+    table = table_of(levels * 3)
+    assert (table.columns[0].categories, table.notes) == (tuple(sorted(levels)), ())
+
+
+def test_codes_with_leading_zeros_are_categories_even_once_the_zeros_are_lost():
+    codes = [f"{k * 397:05}" for k in range(150)]
+    table = table_of(codes * 2)
+    matrix = table.encode(column(codes))
+    assert (matrix.sum(axis=0) == 1).all()
+    assert_array_equal(table.encode(column(list(map(float, codes)))), matrix)
+    assert table_of([*map(str, range(99)), "07"]).columns[0].kind == "number"
+
+
+@pytest.mark.parametrize(
+    "levels", [["BB", "Bb", "bb"], ["C", "c", "D", "d"], ["RRYY", "RrYy", "rryy"], ["MW", "mW"]]
+)
+def test_codes_that_differ_in_case_stay_apart(levels):
+    assert table_of(levels * 5).columns[0].categories == tuple(sorted(levels))
+
+
+@pytest.mark.parametrize(
+    "cells", [["Yes", "yes", "No", "NO"] * 5, ["F"] * 20 + ["M"] * 20 + ["f", "m", "m"]]
+)
+def test_stray_spellings_are_one_with_a_note_unless_declared(cells):
+    table = table_of(cells)
+    assert table.width == 2
+    assert "are read as one" in table.notes[0]
+    assert table_of(pd.Categorical([*cells, "NA"])).width == 5
+
+
+def test_free_text_and_a_word_among_few_numbers_are_noted():
+    frame = pd.DataFrame(
+        {"said": [f"remark {k}" for k in range(40)], "stars": ["1", "2", "3", "unsure"] * 10}
+    )
+    left_out, as_categories = Table.of(frame).notes
+    assert "'said' is left out" in left_out
+    assert "'unsure' among its numbers" in as_categories
+
+
+def test_one_error_lists_every_doubt():
+    frame = pd.DataFrame(
+        {
+            "a": [*map(str, range(29)), "lots"],
+            "fine": range(30),
+            "b": [f"0{k % 9 + 1}/02/2020" for k in range(30)],
+        }
+    )
+    with pytest.raises(ValueError, match=r"'a'.*'lots'.*missing_values.*\n.*'b'.*day_first"):
+        Table.of(frame)
+
+
+def test_one_column_of_dates_settles_the_order_of_another():
+    frame = pd.DataFrame({"a": ["01/02/2020", "03/02/2020"], "b": ["25/02/2020", "26/02/2020"]})
+    assert_allclose(Table.of(frame).encode(frame)[:, 0], days("2020-02-01", "2020-02-03"))
+
+
+def test_a_code_for_missing_is_decided_for_each_column():
+    frame = pd.DataFrame(
+        {"wet": [-999, -999, 41.5, 44, 47], "full": range(5), "owed": [-999, -999, -1500, 20, 800]}
+    )
+    table = Table.of(frame)
+    assert "values of 'wet', so" in table.notes[0]
+    assert_array_equal(table.encode(frame[:1].assign(full=-999)), [[np.nan, 1, np.nan, -999]])
+    assert_array_equal(Table.of(frame, ("",)).encode(frame), frame)
+
+
+@pytest.mark.parametrize(
+    ("cells", "seconds"),
+    [
+        (["58:15", "1:01:05", "31:00"], [3495, 3665, 1860]),
+        (["1:23.5", "12:01.25"], [83.5, 721.25]),
+        (["30:15:00", "2:00:30"], [108900, 7230]),
+        (["2h 5m", "45m", "26h"], [7500, 2700, 93600]),
+        (["1 day, 2:00:00", "3:00:00"], [93600, 10800]),
+        (["PT1H30M", "PT45S"], [5400, 45]),
+        (pd.to_timedelta([90, 100000], "s"), [90, 100000]),
+    ],
+)
+def test_durations_are_seconds(cells, seconds):
+    assert_allclose(first_numbers(cells), seconds)
+
+
+@pytest.mark.parametrize(
+    ("cells", "dates"),
+    [
+        (["07/23/51", "11/30/88", "01/19/02"], ["1951-07-23", "1988-11-30", "2002-01-19"]),
+        (["20190304T061500", "20200101T000000"], ["2019-03-04T06:15", "2020-01-01"]),
+        (["2021Q3", "Q1 2022"], ["2021-07-01", "2022-01-01"]),
+        (["1st March 2020", "22nd May 2021"], ["2020-03-01", "2021-05-22"]),
+        (["14/Mar/2020:10:00:00 +0100"] * 2, ["2020-03-14T09:00"] * 2),
+    ],
+)
+def test_dates_in_other_spellings(cells, dates):
+    assert_allclose(first_numbers(cells), days(*dates), rtol=1e-12)
+
+
+def test_a_date_that_means_never_is_marked():
+    cells = ["2020-05-01", "9999-12-31", "2020-05-03"]
+    table = table_of(cells)
+    assert_array_equal(table.encode(column(cells)), [[18383, 0], [np.nan, 1], [18385, 0]])
+    assert "9999-12-31" in table.notes[0]
+
+
+def test_money_as_ledgers_write_it():
+    assert_array_equal(
+        first_numbers(["$1,250.50", "($20.00)", "$ -", "$7.25-"]), [1250.5, -20, 0, -7.25]
+    )
+    assert_array_equal(first_numbers(["$12k", "$7.5K"]), [12, 7.5])
+
+
+@pytest.mark.parametrize("n_rows", [3, 30])
+@pytest.mark.parametrize("spell", [pd.Series, lambda stamps: stamps.astype(str)])
+def test_times_may_change_their_zone_but_not_lose_or_gain_one(spell, n_rows):
+    naive = pd.date_range("2022-03-01", periods=n_rows, freq="7h")
+    aware = naive.tz_localize("Asia/Tokyo")
+    table = table_of(spell(aware))
+    moved = column(spell(aware.tz_convert("UTC")))
+    assert_allclose(table.encode(moved), table.encode(column(aware)), atol=1e-9)
+    for old, new in ((aware, naive), (naive, aware)):
+        with pytest.raises(ValueError, match=r"Column 'c' holds times with.* a zone"):
+            table_of(spell(old)).encode(column(spell(new)))
+
+
+def test_new_data_are_checked_in_python():
+    frame = houses(60)
+    X = frame[["area", "zone"]]
+    model = Tuned(Ridge(), {"alpha": [1]}, cv=2).fit(X, frame["price"])
+    with pytest.raises(ValueError, match=r"Column 'zone'.* in 60 of 60 rows"):
+        model.predict(X.assign(zone=X["zone"].str[0]))
+    with pytest.warns(UserWarning, match="such as 'west' in row 0"):
+        model.predict(X[:1].assign(zone="west"))
+    with pytest.warns(UserWarning, match="'area' are empty"):
+        model.predict(X.assign(area=np.nan))
+
+
+def test_a_column_of_format_1_reads_as_it_did():
+    assert Column("c", "category", ("aa",)).codes(pd.Series(["AA", "Aa"])).tolist() == [0, 0]
+    assert_allclose(Column("c", "time").read(pd.Series(["59:30"])), [59.5 / 24])
+    born = Column("c", "date", date_format="%m/%d/%y")
+    cells = pd.Series(["03/15/55", "2020-01-01 01:00+01:00"])
+    assert_allclose(born.read(cells), days("2055-03-15", "2020-01-01"))
+
+
+def test_codes_and_the_roles_of_the_matrix():
+    frame = pd.DataFrame(
+        {
+            "x": [1, None, 3, 4, 5, 6],
+            "k": ["a", "b", "b", "b", "a", None],
+            "t": pd.date_range("2024-01-01", periods=6, freq="30h"),
+        }
+    )
+    table = Table.of(frame, as_codes=True)
+    roles = ["number", "missing", "code", "day", "code", "sine", "cosine", "number"]
+    assert table.features == tuple(
+        zip([0, 0, 1, 2, 2, 2, 2, 2], roles, [0, 0, 2, 0, 7, 0, 0, 0], strict=True)
+    )
+    matrix = table.encode(frame)
+    assert_array_equal(matrix[:, 2], [1, 0, 0, 0, 1, -1])
+    assert_array_equal(matrix[:, 4], frame["t"].dt.day_of_week)
+    assert_allclose(matrix[:, 7], frame["t"].dt.hour / 24)
+
+
+@pytest.mark.parametrize("as_codes", [False, True])
+def test_a_few_rows_are_encoded_as_many_are(as_codes):
+    frame = houses(40).assign(
+        flag=pd.array([True, None] * 20, "boolean"),
+        kind=pd.Categorical([1, 2, None, 2] * 10),
+        took=pd.to_timedelta(range(40), "min"),
+        day=lambda each: each["sold"].dt.strftime("%d/%m/%Y"),
+    )
+    table = Table.of(frame, as_codes=as_codes)
+    assert_allclose(table.encode(frame[2:7]), table.encode(frame)[2:7])
+
+
+def test_many_levels_make_a_sparse_matrix(monkeypatch):
+    X = houses(400)[["area", "age", "sold"]].assign(shop=[f"s{k % 100}" for k in range(400)])
+    dense = Table.of(X).encode(X)
+    monkeypatch.setattr(tables, "_MOST_DENSE_CELLS", 0)
+    matrix = Table.of(X).encode(X)
+    assert sparse.issparse(matrix)
+    assert_array_equal(matrix.toarray(), dense)
