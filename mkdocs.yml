@@ -24,6 +24,7 @@ nav:
   - choosing.md
   - from-scikit-learn.md
   - command-line.md
+  - reading-tables.md
   - model-files.md
   - libsvm-programs.md
   - cluster.md
