@@ -14,7 +14,7 @@ from mercer.kernels.gram import READ_NS, Gram
 from mercer.kernels.points import PointSet
 from mercer.runtime.arrays import Floats, Indices, aligned_array, scatter, spans
 from mercer.runtime.resources import Resources
-from mercer.runtime.simd import MAX_LANES
+from mercer.runtime.simd import MAX_LANES, VECTOR_BYTES
 
 # Shorter tasks do not repay waking a thread, and longer ones delay Ctrl-C.
 _SHORTEST_TASK_NS = 60e3
@@ -22,6 +22,7 @@ _LONGEST_TASK_NS = 20e6
 _MIRROR_NS = 0.03
 _MOST_TERMS_ALONE = 500_000
 _NO_SUMS = np.zeros((0, 0))
+_NO_SLOTS = np.zeros(0, np.int64)
 # Exponentials under 2 to these powers become 0. In a fit that happens early enough that products of
 # them are not denormal, which is slow. A prediction keeps all the normal numbers.
 _FLOAT32_FLOOR, _FITTING_FLOOR, _LOWEST_FLOOR = -60.0, -330.0, -1022.0
@@ -37,6 +38,16 @@ class _Sweeper:
         self._points = across
         self._local = threading.local()
 
+    def _new_scratch(self) -> tuple[Floats, Indices, Floats]:
+        """Return a panel, its slots and a tile."""
+        points = self._points
+        dtype = points.rows.dtype
+        lanes = VECTOR_BYTES // dtype.itemsize
+        tile_size = (tiles.TILE_ROWS + 1) * lanes
+        space = aligned_array(tile_size + points.panel_vectors * lanes, dtype, np.zeros)
+        slots = np.zeros(points.rows.shape[1], np.int64) if points.is_sparse else _NO_SLOTS
+        return space[tile_size:], slots, space[:tile_size]
+
     def run(
         self,
         task: int,
@@ -47,16 +58,10 @@ class _Sweeper:
         sums: Floats = _NO_SUMS,
         weight: float = 1.0,
     ) -> None:
-        if not hasattr(self._local, "scratch"):
-            X = self._points.rows
-            lanes = MAX_LANES * 4 // X.dtype.itemsize
-            self._local.scratch = (
-                aligned_array(self._points.panel_vectors * lanes, X.dtype, np.zeros),
-                np.zeros(X.shape[1] * self._points.is_sparse, np.int64),
-                aligned_array((tiles.TILE_ROWS + 1) * lanes, X.dtype, np.zeros),
-            )
+        scratch = getattr(self._local, "scratch", None)
+        if scratch is None:
+            scratch = self._local.scratch = self._new_scratch()
         sides = (self._across, across_rows, self._down, down_rows)
-        scratch = self._local.scratch
         what: Any = (task, self._formula, weight, self._floor)
         tiles.sweep(*what, *sides, part.start, part.stop, matrix, sums, *scratch)
 
@@ -142,6 +147,8 @@ class CompiledGram(Gram):
         """Cut the panels into tasks."""
         is_single = dtype == np.float32
         work = n_across * n_down * self.entry_ns / (self.float32_speedup if is_single else 1)
+        if work < _SHORTEST_TASK_NS:
+            return [slice(0, n_across)]
         n_threads = self.resources.n_threads
         n_tasks = max(1, min(n_threads, int(work / _SHORTEST_TASK_NS)))
         if work > 30 * _SHORTEST_TASK_NS * n_threads:  # Spare tasks even out the threads' shares.

@@ -44,7 +44,7 @@ class PointSet:
     def __init__(self, X: Rows, formula: Formula) -> None:
         self.rows = X
         self.formula = formula
-        self.is_sparse = sparse.issparse(X)
+        self.is_sparse = not isinstance(X, np.ndarray)
         self._arrays: dict[bool, tiles.Points] = {}
 
     @cached_property

@@ -83,39 +83,55 @@ def _log2_of_one_plus(t: Vector) -> Vector:
 
 
 @inlined
+def _whole_power(base: Vector, exponent: int, one: Vector) -> Vector:
+    power = one
+    while exponent:
+        if exponent & 1:
+            power = power * base
+        base = base * base
+        exponent >>= 1
+    return power
+
+
+@inlined
 def _apply_profile(formula: Formula, floor: float, tile: Floats, count: int) -> None:
+    """Each profile has a loop of its own, so that its constants stay in registers."""
     _, profile, scale, offset, order = formula
     lanes = lane_count(tile)
+    end = count * lanes
     if profile == DECAY:
-        for at in range(0, count * lanes, lanes):
+        for at in range(0, end, lanes):
             store(tile, at, exp2(load(tile, at) * (-scale * _LOG2_E), floor))
-        return
-    whole_power = int(order) if profile == POWER else 0
-    for at in range(0, count * lanes, lanes):
-        value = load(tile, at) * scale + offset
-        if profile == MATERN:
-            radius = min(sqrt(value), 1e4)
-            linear, square = order > 1, (order > 2) / 3
-            polynomial = (radius * square + 1.0 * linear) * radius + 1.0
-            value = polynomial * exp2(radius * -_LOG2_E, floor)
-        elif profile == RATIONAL:
-            value = exp2(_log2_of_one_plus(value) * -order, floor)
-        elif profile == PERIODIC:
-            periods = sqrt(value)
+    elif profile == MATERN:
+        linear = 1.0 if order > 1 else 0.0
+        square = 1 / 3 if order > 2 else 0.0
+        for at in range(0, end, lanes):
+            radius = min(sqrt(load(tile, at) * scale + offset), 1e4)
+            polynomial = (radius * square + linear) * radius + 1.0
+            store(tile, at, polynomial * exp2(radius * -_LOG2_E, floor))
+    elif profile == RATIONAL:
+        for at in range(0, end, lanes):
+            logarithm = _log2_of_one_plus(load(tile, at) * scale + offset)
+            store(tile, at, exp2(logarithm * -order, floor))
+    elif profile == PERIODIC:
+        for at in range(0, end, lanes):
+            periods = sqrt(load(tile, at) * scale + offset)
             sine = _series(_SINE_SERIES, periods - nearest_whole(periods))
-            value = exp2(sine * sine * (-order * _LOG2_E), floor)
-        elif profile == TANH:
-            value = 1.0 - 2.0 / (exp2(min(value * (2 * _LOG2_E), 100.0), floor) + 1.0)
-        elif profile == POWER and whole_power == order:
-            base, value, bits = value, splat(tile, 1.0), whole_power
-            while bits:
-                if bits & 1:
-                    value = value * base
-                base, bits = base * base, bits >> 1
-        store(tile, at, value)
-    if profile == POWER and whole_power != order:
-        for at in range(count * lanes):
-            tile[at] = math.pow(tile[at], order)
+            store(tile, at, exp2(sine * sine * (-order * _LOG2_E), floor))
+    elif profile == TANH:
+        for at in range(0, end, lanes):
+            exponent = min((load(tile, at) * scale + offset) * (2 * _LOG2_E), 100.0)
+            store(tile, at, 1.0 - 2.0 / (exp2(exponent, floor) + 1.0))
+    elif profile == POWER and int(order) == order:
+        for at in range(0, end, lanes):
+            base = load(tile, at) * scale + offset
+            store(tile, at, _whole_power(base, int(order), splat(tile, 1.0)))
+    else:
+        for at in range(0, end, lanes):
+            store(tile, at, load(tile, at) * scale + offset)
+        if profile == POWER:
+            for at in range(end):
+                tile[at] = math.pow(tile[at], order)
 
 
 @inlined
