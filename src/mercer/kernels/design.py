@@ -12,11 +12,12 @@ from scipy.linalg import lapack
 
 from mercer.kernels.factor import PivotedCholesky
 from mercer.kernels.features import DenseFeatures, Features, KernelFeatures, SparseFeatures
-from mercer.kernels.gram import READ_NS, Gram, SubsetGram
+from mercer.kernels.gram import Gram, SubsetGram
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical
 from mercer.runtime.arrays import Floats, Indices, Rows, as_run, dense, spans
 from mercer.runtime.cluster import is_distributed
+from mercer.runtime.costs import READ_NS
 from mercer.runtime.partitions import sample_rows, take
 from mercer.runtime.resources import Resources
 
@@ -151,8 +152,7 @@ class NystromDesign(Design):
         factor = PivotedCholesky(
             gram, take(weights, candidates), 1.0, n_centres, random.randint(2**31), _SMALLEST_PIVOT
         )
-        while factor.can_grow:
-            factor.grow()
+        factor.grow_while(lambda: True)
         if factor.is_indefinite or not factor.rank:
             raise ValueError(
                 f"n_centers needs a positive semi-definite kernel that is not zero, and "

@@ -3,15 +3,13 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import FLOAT32_ERROR_LIMIT, Gram, SubsetGram
+from mercer.kernels.gram import Gram, SubsetGram
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, scatter, spans
 from mercer.runtime.jit import compiled
 from mercer.runtime.resources import Resources
 
 _CHUNK_ENTRIES = 2**16
-# Below these costs, computing an entry again is as quick as keeping it: for dozens of products,
-# and for the few uses that SMO has for a row.
-_WORTH_STORING_NS, _WORTH_CACHING_NS = 2.5, 6.0
 
 
 @compiled
@@ -170,9 +168,9 @@ def stored(gram: Gram, may_be_rough: bool = False) -> Gram:
     A rough copy takes half the time and memory, and suits solvers that seldom need float64.
     """
     n_rows, everything = gram.shape[0], gram.everything
-    if 2 * gram.product_ns < _WORTH_STORING_NS:
+    if 2 * gram.product_ns < costs.WORTH_STORING_NS:
         return gram
-    is_rough = may_be_rough and gram.float32_error < FLOAT32_ERROR_LIMIT
+    is_rough = may_be_rough and costs.float32_suits_smo(gram.float32_error)
     dtype = np.dtype(np.float32 if is_rough else np.float64)
     if not gram.resources.fits(dtype.itemsize * n_rows**2, 0.6):
         return gram
@@ -189,7 +187,7 @@ def stored(gram: Gram, may_be_rough: bool = False) -> Gram:
 
 def with_cache(gram: Gram, dtype: DTypeLike, min_rows: int) -> Gram:
     """Put a cache in front of a costly operator, if there is room for ``min_rows`` of its rows."""
-    if 2 * gram.product_ns < _WORTH_CACHING_NS:
+    if 2 * gram.product_ns < costs.WORTH_CACHING_NS:
         return gram
     n_rows = gram.shape[0]
     row_bytes = n_rows * np.dtype(dtype).itemsize

@@ -4,7 +4,8 @@ Choices rest on these estimates and not on the clock, so that a fit repeats exac
 estimate costs time, never accuracy. Times are nanoseconds of one core, and only their ratios
 matter. There are two kinds of figure:
 
-- *Measured*: ``python -m benchmarks.costs`` times the operation and prints it beside the figure.
+- *Measured*: ``python -m benchmarks.costs`` times the operation. Its result on one core of an
+  AMD EPYC is given beside the figure that is used.
 - *Tuned*: a threshold or a factor that suits the benchmark suites. It measures no one operation.
   Every number in the formulas below is of this kind, unless it counts operations.
 """
@@ -13,14 +14,14 @@ import math
 from dataclasses import dataclass
 from typing import Protocol
 
-# Operations, all measured.
+# Operations.
 
 FLOP_NS = 0.015
-"""One float64 addition or multiplication in a large matrix product."""
+"""One float64 addition or multiplication in a large matrix product. Measured: 0.016."""
 READ_NS = 0.35
-"""One float64 read from main memory, in a product of a matrix and a vector."""
+"""One float64 read from main memory, in a product of a matrix and a vector. Measured: 0.23."""
 SMO_STEP_NS = 0.7
-"""One step of SMO, for each member of its working set."""
+"""One step of SMO, for each member of its working set. Tuned: a bare float32 step measures 0.18."""
 
 # Keeping kernel values. Both are tuned, in ns an entry: cheaper ones are computed again.
 
@@ -92,8 +93,8 @@ def float32_suits_hessian(error: float, total_curvature: float, penalty: float) 
 
 MOST_DIRECT_ROWS = 900
 """Tuned. Up to this many rows, a factorisation is made without a look at the other method."""
-FACTORS_PER_EIGENDECOMPOSITION = 4
-"""Measured. Leave-one-out for up to this many alphas is quicker with a factorisation for each."""
+FACTORS_PER_EIGENDECOMPOSITION = 6
+"""Leave-one-out for up to this many alphas takes a factorisation for each. Measured: 7.8."""
 
 
 def direct_ridge_ns(n_rows: int, entry_ns: float) -> float:

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from mercer.kernels.gram import FLOP_NS, OVERFLOW, READ_NS
+from mercer.kernels.gram import OVERFLOW
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.cholesky import inverse_of
 from mercer.solvers.conjugate_gradients import Operator
@@ -15,9 +16,6 @@ from mercer.solvers.primal.row_blocks import Block, RowBlocks
 # A Hessian is summed over a sample of this many rows a feature, or as many as cost this many
 # products, whichever is more.
 _SAMPLE_PER_FEATURE, _PRODUCTS_PER_SAMPLE = 12, 5
-_CALL_NS = 1e5
-# Products use float32 kernels if their error's square stays under this share of the penalty.
-_ROUGH_NOISE = 0.3
 _SPARSE_DAMPING = 100
 _WIDEST_DIRECT_RIDGE = 1000
 
@@ -140,8 +138,9 @@ class Hessian:
         # Where no row has curvature, lend the intercept one row's, so that its step has a size.
         lent = 0 if min(totals) else total_weight / self._rows.shape[1] / self._unit
         self._penalty[-1] = self._intercept_penalty + lent
-        noise = self._design.float32_error**2 * max(totals)
-        self.is_rough = self.may_be_rough and noise < _ROUGH_NOISE * self._penalty[0]
+        self.is_rough = self.may_be_rough and costs.float32_suits_hessian(
+            self._design.float32_error, max(totals), self._penalty[0]
+        )
         return totals
 
     def _quote(self, n_hessians: int) -> tuple[float, float]:
@@ -154,16 +153,15 @@ class Hessian:
         )
         if is_linear and not resources.fits(8 * size**2 * (n_hessians + 3 * resources.n_threads)):
             return math.inf, math.inf
-        pair_ns = 2 * READ_NS if design.is_sparse else FLOP_NS
-        row_ns = n_hessians * entries * (entries * pair_ns + 3 * design.entry_ns)
-        pass_ns = entries * (design.entry_ns + 2 * FLOP_NS * n_scores) + 3 * n_scores
-        product_ns = self.n_curved * pass_ns * (1 if self.is_rough else 2)
-        product_ns += _CALL_NS + 10 * size * n_scores
+        row_ns = n_hessians * costs.hessian_row_ns(entries, design.entry_ns, design.is_sparse)
+        product_ns = costs.hessian_product_ns(
+            self.n_curved, entries, design.entry_ns, size, n_scores, is_float32=self.is_rough
+        )
         sample = max(_SAMPLE_PER_FEATURE * size, _PRODUCTS_PER_SAMPLE * product_ns / row_ns)
         is_direct_ridge = self._loss.is_quadratic and is_linear and size < _WIDEST_DIRECT_RIDGE
         if is_direct_ridge or 1.5 * sample > self.n_curved:
             sample = math.inf
-        factor_ns = n_hessians * size**2 * (size * FLOP_NS / 3 + 10)
+        factor_ns = n_hessians * costs.hessian_factor_ns(size)
         return sample, (min(sample, self.n_curved) * row_ns + factor_ns) / product_ns
 
     def _diagonal(self) -> Operator:

@@ -17,6 +17,7 @@ from mercer.kernels.factor import PivotedCholesky
 from mercer.kernels.gram import Gram
 from mercer.kernels.stored_gram import stored
 from mercer.runtime.arrays import Floats
+from mercer.runtime.costs import float32_suits_logistic, growing_pays_for_logistic, product_ns
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.losses import Loss
 from mercer.solvers.primal.newton import Newton
@@ -33,13 +34,12 @@ _NULL_SHARE = 1e-3
 
 
 def _grown_factor(gram: Gram, weights: Floats, n_scores: int, monitor: Monitor) -> PivotedCholesky:
-    """Balance the factor's cost, with a Hessian for each score, against the steps it saves."""
     factor = PivotedCholesky(gram, weights / (4 * n_scores), share=0.6)
-    product_ns = gram.shape[0] ** 2 * (gram.product_ns + 0.03 * n_scores) / gram.float32_speedup
-    while factor.can_grow and factor.error > 0.3 and not monitor.limit_reached:
-        factor.grow()
-        if factor.cost_ns * (1 + n_scores / 6) > 2.5 * math.sqrt(1 + factor.error) * product_ns:
-            break
+    step_ns = product_ns(gram.shape[0], n_scores, gram.product_ns, gram.float32_speedup)
+    factor.grow_while(
+        lambda: growing_pays_for_logistic(factor, n_scores, step_ns) and not monitor.limit_reached,
+        error_aim=0.3,
+    )
     if factor.is_indefinite:
         raise ValueError("Kernel logistic regression needs a positive semi-definite kernel.")
     return factor
@@ -92,9 +92,8 @@ class _KernelNewton(Newton):
         self.a, self._rest = np.zeros((2, *rows.shape))
         """The coefficients on R, and R times them."""
         self._weights = self.rows.gathered("weights")
-        is_safe = (
-            gram.float32_speedup > 1
-            and gram.float32_error * self._weights.max() * np.abs(gram.diagonal).max() < 1e-3
+        is_safe = gram.float32_speedup > 1 and float32_suits_logistic(
+            gram.float32_error, np.abs(gram.diagonal).max(), self._weights.max()
         )
         self._dtype: DTypeLike = np.float32 if is_safe else np.float64
         self._is_plain = False
