@@ -45,8 +45,8 @@ class Features(ABC):
         """Return the same features with float32's accuracy, if those are quicker."""
         return self
 
-    def rarity(self) -> Floats | None:
-        """Return roughly how few rows are like each one, where that is cheap to tell."""
+    def leverages(self) -> Floats | None:
+        """Return rough leverage scores, high for rows that few others are like, if cheap."""
         return None
 
     def squares(self, weights: Floats) -> Floats:
@@ -163,16 +163,16 @@ class KernelFeatures(Features):
         rough._dtype = np.float32
         return rough
 
-    def rarity(self) -> Floats | None:
+    def leverages(self) -> Floats | None:
         if not self._kernel.decays:
             return None
         neighbours = self._X[self._rows[:: -(-len(self._rows) // 256)]]
-        crowd = KernelFeatures(
+        similarities = KernelFeatures(
             self._kernel, self._X, self._rows, canonical(neighbours), self._resources
         )
-        density = crowd.times(np.ones((1, neighbours.shape[0])))[0]
-        rarity = (density + 0.01 * density.mean()) ** -1.5
-        return rarity / rarity.mean()
+        density = similarities.times(np.ones((1, neighbours.shape[0])))[0]
+        leverages = (density + 0.01 * density.mean()) ** -1.5
+        return leverages / leverages.mean()
 
     def _gram(self, is_transposed: bool = False) -> Gram:
         X, Z = canonical(self._X[as_run(self._rows)]), self._centres

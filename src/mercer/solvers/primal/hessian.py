@@ -63,8 +63,8 @@ def _products(score: int, rate: float, block: Block) -> Floats | float:
     features, rows = block.curved
     weights = block.curvature[score, rows]
     if rate < math.inf:
-        rarity = block.rarity
-        chances = np.minimum(weights * rate * (1 if rarity is None else rarity[rows]), 1)
+        leverages = block.leverages
+        chances = np.minimum(weights * rate * (1 if leverages is None else leverages[rows]), 1)
         kept: Indices = np.diff(np.floor(chances.cumsum()), prepend=0).nonzero()[0]
         features, weights = features.subset(kept), weights[kept] / chances[kept]
     return features.products(weights) if len(weights) else 0.0

@@ -38,7 +38,7 @@ class Block:
         self.curved_rows: Indices | slice = slice(None)
         """The rows that have any curvature."""
         self.curved_features: Features | None = None
-        self._rarity: list[Floats | None] = []
+        self._leverages: list[Floats | None] = []
 
     @property
     def curved(self) -> tuple[Features, Indices | slice]:
@@ -50,11 +50,11 @@ class Block:
         return self.curved_features, rows
 
     @property
-    def rarity(self) -> Floats | None:
+    def leverages(self) -> Floats | None:
         """The features' own, computed once for the block and all its copies."""
-        if not self._rarity:
-            self._rarity.append(self.features.rarity())
-        return self._rarity[0]
+        if not self._leverages:
+            self._leverages.append(self.features.leverages())
+        return self._leverages[0]
 
 
 def cut_into_blocks(design: Design, targets: Floats, weights: Floats) -> list[Block]:
