@@ -13,6 +13,7 @@ from mercer.runtime.arrays import Floats, Indices, scatter
 from mercer.runtime.moments import moments
 from mercer.solvers.box.problem import BoxProblem
 from mercer.solvers.box.smo import BlockSMO
+from mercer.solvers.box.wild_targets import solve_with_wild_targets
 from mercer.solvers.piecewise_losses import PiecewiseLoss
 from mercer.solvers.report import Solution
 
@@ -79,7 +80,8 @@ class SupportVectors(TargetFormulation):
             guess = self._start(training, setup, target, guess) if scale.spread else None
             # The intercept absorbs a shift, and without it the residuals keep more digits.
             problem = self._dual(target - scale.median, costs)
-            point, report = solver.solve(problem, settings.tol * min(1, scale.spread), guess)
+            tol = settings.tol * min(1, scale.spread)
+            point, report = solve_with_wild_targets(solver, problem, scale.spread, tol, guess)
             beta = point.checked_beta.reshape(-1, len(target)).sum(axis=0, keepdims=True)
             solutions.append(Solution(beta, np.array([point.intercept + scale.median]), report))
         solution = Solution.stacked(solutions)

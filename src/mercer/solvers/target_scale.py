@@ -85,6 +85,12 @@ def _lower_median(values: Floats) -> float:
     return float(np.partition(values, place)[place])
 
 
+def centred_ordinary_values(target: Floats) -> tuple[float, Floats]:
+    """Return a local target's median, and the target less that, with its wild values clipped."""
+    median, reach = _median_and_reach(target, np.ones(len(target)))
+    return median, (target - median).clip(-reach, reach)
+
+
 def _sample(values: Floats, weights: Floats) -> Floats:
     values = values[weights > 0]
     return values[:: 1 + len(values) // _SAMPLE_PER_BLOCK]

@@ -22,6 +22,7 @@ from mercer.solvers.report import ROUNDING, SCALING_ADVICE, Report, Solution
 from mercer.solvers.ridge.factorisation import RidgeFactor, candidate_factors
 from mercer.solvers.ridge.system import RidgeMatrix, RidgeSystem
 from mercer.solvers.ridge.woodbury import Woodbury
+from mercer.solvers.target_scale import centred_ordinary_values
 
 # How far float32 products lower a residual before it is measured again.
 _FLOAT32_REDUCTION = 2e-4
@@ -31,6 +32,8 @@ _VECTORS_PER_TARGET = 16
 _STALLED_STEPS = 1000
 # Steps after a factorisation. It has failed if more are needed.
 _MOST_REFINEMENTS = 20
+# About the smallest relative residual that float64 reaches on a well-conditioned system.
+_SMALLEST_AIM = 1e-13
 # A solution with a larger gap than this says nothing, so rounding is not all that is wrong.
 _MEANINGFUL_GAP = 0.01
 # An eigendecomposition cannot be interrupted, so it is tried on no more rows than this.
@@ -83,7 +86,8 @@ def _solve(
     guess: Floats | None = None,
     factor: RidgeFactor | None = None,
 ) -> Solution:
-    offsets = targets[:, :1] if matrix.has_intercept else np.zeros((len(targets), 1))
+    medians, ordinary = map(np.array, zip(*map(centred_ordinary_values, targets), strict=True))
+    offsets = medians[:, None] if matrix.has_intercept else np.zeros((len(targets), 1))
     units = np.abs(targets - offsets).max(axis=1, keepdims=True)
     units[units == 0] = 1
     targets = (targets - offsets) / units
@@ -91,30 +95,32 @@ def _solve(
     if guess is not None:
         system.try_solution(guess / units / matrix.scales)
     watch = monitor.for_problem(tol)
-    solver = _Solver(system, _aims(targets, matrix.weights, tol, matrix.has_intercept), watch)
+    solver = _Solver(system, _aims(ordinary / units, matrix.weights, system.sizes, tol), watch)
     with matrix.gram.resources.borrowed():
         solver.run(factor)
     gap = float(system.gaps.max())
+    is_converged = gap <= tol and (solver.is_solved or not watch.limit_reached)
     report = Report(
-        converged=gap <= tol,
+        converged=is_converged,
         gap=gap,
         objective=float(system.objectives @ units[:, 0] ** 2),
         solver=solver.method,
         n_iter=watch.n_iter,
         seconds=monitor.seconds,
-        reason="" if gap <= tol else watch.limit_reached or solver.obstacle,
+        reason="" if is_converged else watch.limit_reached or solver.obstacle,
     )
     coef = system.u * matrix.scales * units
     return Solution(coef, system.intercepts * units[:, 0] + offsets[:, 0], report)
 
 
-def _aims(targets: Floats, weights: Floats, tol: float, has_intercept: bool) -> Floats:
-    """Aim below tol where a target's mean dwarfs its spread, by which accuracy is judged."""
-    if has_intercept:
-        return np.full(len(targets), tol)
-    centred = targets - (targets @ weights / weights.sum())[:, None]
-    shares = np.sqrt((centred**2 @ weights) / np.maximum(targets**2 @ weights, 1e-300))
-    return np.maximum(tol * shares, min(tol, 1e-13))
+def _aims(ordinary: Floats, weights: Floats, sizes: Floats, tol: float) -> Floats:
+    """Aim below tol where a target's size comes from its mean, or from a few wild values.
+
+    Accuracy is judged by the spread of the ordinary values.
+    """
+    centred = ordinary - (ordinary @ weights / weights.sum())[:, None]
+    shares = np.minimum(np.sqrt(centred**2 @ weights) / sizes, 1)
+    return np.maximum(tol * shares, min(tol, _SMALLEST_AIM))
 
 
 class _Solver:
@@ -131,12 +137,13 @@ class _Solver:
         self.obstacle = _TOO_SLOW
 
     @property
-    def _is_solved(self) -> bool:
+    def is_solved(self) -> bool:
+        """Whether every target has reached its aim."""
         return bool((self._system.gaps <= self._aims).all())
 
     @property
     def _is_over(self) -> bool:
-        return self._is_solved or bool(self._monitor.limit_reached) or self.obstacle == ROUNDING
+        return self.is_solved or bool(self._monitor.limit_reached) or self.obstacle == ROUNDING
 
     def run(self, factor: RidgeFactor | None) -> None:
         if factor is not None and not self._is_over:
