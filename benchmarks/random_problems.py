@@ -1,12 +1,14 @@
 """Fits random, often hostile problems, and has the referees judge every claim of convergence.
 
-``python -m benchmarks.random_problems COUNT [FIRST_SEED]`` prints each fault with its seed.
+``python -m benchmarks.random_problems COUNT [FIRST_SEED]`` prints each fault with its seed, and
+fails if there is one, or if too few fits converge.
 """
 
 import sys
 import time
 import warnings
 from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,10 +20,23 @@ from mercer.cli.arguments import MODELS
 
 SLOW_SECONDS, MAX_TIME = 10, 3
 KERNELS = ["rbf"] * 4 + ["linear", "poly", "sigmoid", "laplacian", "matern", "cosine", "chi2"]
+AGREED = "converged, and the referee agrees"
+FEWEST_AGREED = 0.8
+# One problem in so many is kernel ridge with enough rows for conjugate gradients.
+LARGE_RIDGE_PERIOD = 10
+RIDGE_MODELS = ["KernelRidge", "LSSVR", "LSSVC"]
 
 
-def _rows(random):
-    shape = random.choice([2, 3, 10, 60, 300, 900]), random.choice([1, 2, 8, 30, 200])
+class Outcome(NamedTuple):
+    """Faults have their verdict in capitals."""
+
+    verdict: str
+    solver: str = ""
+    is_wild: bool = False
+
+
+def _rows(random, sizes):
+    shape = random.choice(sizes), random.choice([1, 2, 8, 30, 200])
     X = random.standard_normal(shape)
     y = np.sin(X[:, 0]) + X[:, -1] + random.choice([0, 0.1, 1]) * random.standard_normal(len(X))
     form = random.choice(["plain", "scaled", "raw", "duplicates", "whole", "sparse", "constant"])
@@ -40,10 +55,17 @@ def _rows(random):
     return X, y, str(form)
 
 
+def _is_wild(model, seed):
+    return is_regressor(model) and seed % 3 == 0
+
+
 def problem(seed):
     """Return an estimator, its X, y and weights, and a description."""
     random = np.random.default_rng(seed)
-    (X, y, form), model = _rows(random), getattr(mercer, random.choice(list(MODELS.values())))()
+    is_large_ridge = seed % LARGE_RIDGE_PERIOD == 0
+    X, y, form = _rows(random, [950, 1000, 1500] if is_large_ridge else [2, 3, 10, 60, 300, 900])
+    names = RIDGE_MODELS if is_large_ridge else list(MODELS.values())
+    model = getattr(mercer, random.choice(names))()
     losses = (
         ["hinge", "squared_hinge"]
         if is_classifier(model)
@@ -66,6 +88,8 @@ def problem(seed):
         "max_updates": 300,
     }
     settings = {name: value for name, value in settings.items() if name in model.get_params()}
+    if "C" in settings:  # Logistic regression takes either.
+        settings.pop("alpha", None)
     X = abs(X) if settings.get("kernel") == "chi2" else X
     if is_classifier(model):
         n_classes = (
@@ -78,6 +102,9 @@ def problem(seed):
         10 ** random.uniform(-3, 3, len(y)),
     ]
     weights = weights[random.choice([0, 0, 1, 2])]
+    if _is_wild(model, seed):
+        y[random.integers(len(y))] = random.choice([-1, 1]) * 10 ** random.uniform(3, 15)
+        form += ", one wild target"
     words = f"seed {seed}: {X.shape} {form}, y times {unit:.0e}, {model.set_params(**settings)!r}"
     return (
         model.set_params(max_time=MAX_TIME),
@@ -88,6 +115,23 @@ def problem(seed):
     )
 
 
+def _ordinary_spread(y, weights):
+    """The standard deviation of y, clipped at 30 median absolute deviations from its median."""
+    centred = y - np.quantile(y, 0.5, method="lower")
+    if not centred.any():
+        return 0.0
+    reach = 30 * np.quantile(np.abs(centred[centred != 0]), 0.5, method="lower")
+    return np.sqrt(np.cov(centred.clip(-reach, reach), aweights=weights, ddof=0))
+
+
+def _tamed(model, X, y, weights):
+    """Move far targets in, where the loss's slope is constant, so they cannot hide an excess."""
+    if not hasattr(model, "epsilon") or "squared" in getattr(model, "loss", ""):
+        return y
+    predictions, reach = model.predict(X), model.epsilon + 100 * _ordinary_spread(y, weights)
+    return y.clip(predictions - reach, predictions + reach)
+
+
 def _is_wrong(model, X, y, weights):
     """Say whether a referee finds the gap over what was promised, beyond its own rounding."""
     name = type(model).__name__
@@ -96,10 +140,14 @@ def _is_wrong(model, X, y, weights):
     is_linear = getattr(model, "kernel", "linear") == "linear" and not hasattr(model, "support_")
     is_exact = hasattr(model, "kernel") and not (getattr(model, "n_centers", None) or 1e9) < len(y)
     if not is_exact or (is_linear and X.shape[0] > X.shape[1]):
-        return primal_referee.excess(model, X, y, weights) > 2 * model.tol + 1e-6
-    tol = model.tol * (
-        min(1, np.sqrt(np.cov(y, aweights=weights, ddof=0))) if name in ("SVR", "NuSVR") else 1
-    )
+        excess = primal_referee.excess(model, X, _tamed(model, X, y, weights), weights)
+        return excess > 2 * model.tol + 1e-6
+    tol = model.tol
+    if name in ("SVR", "NuSVR"):
+        tol *= min(1, _ordinary_spread(y, weights))
+    elif name in ("KernelRidge", "LSSVR"):
+        spread = np.sqrt(np.cov(y, aweights=weights, ddof=0))
+        tol = max(tol * _ordinary_spread(y, weights) / spread, 1e-13)
     size = np.abs(referee.dense(model.dual_coef_)).sum()
     size = model.nu * weights.sum() if name == "NuSVC" else size  # The referee undoes its scaling.
     rounding = 1e-14 * size * np.abs(referee.kernel_matrix(model, X, X)).max()
@@ -113,9 +161,18 @@ def _is_wrong(model, X, y, weights):
     return gap > 1.5 * tol + rounding * (100 if is_linear else 1)
 
 
-def verdict(seed):
-    """Return what came of a problem. Faults are in capitals."""
+def outcome(seed):
+    """Return what came of a problem."""
     model, X, y, weights, _ = problem(seed)
+    try:
+        found = _verdict(model, X, y, weights)
+    except Exception as error:
+        found = f"CRASH {error!r}"
+    solver = model.report_.solver if found == AGREED else ""
+    return Outcome(found, solver, _is_wild(model, seed))
+
+
+def _verdict(model, X, y, weights):
     started = time.perf_counter()
     try:
         with warnings.catch_warnings(record=True, action="always") as notes:
@@ -136,24 +193,43 @@ def verdict(seed):
     if not model.report_.converged:
         return "stopped short, with a warning"
     with warnings.catch_warnings(action="ignore"):
-        return "WRONG" if _is_wrong(model, X, y, weights) else "converged, and the referee agrees"
+        return "WRONG" if _is_wrong(model, X, y, weights) else AGREED
+
+
+def shortfalls(outcomes):
+    """Yield what a run lacks: a solver that always gave up would commit no other fault."""
+    agreed = [each for each in outcomes if each.verdict == AGREED]
+    if len(agreed) < FEWEST_AGREED * len(outcomes):
+        yield f"TOO FEW converged: {len(agreed):,} of {len(outcomes):,}"
+    n_wild, n_wild_agreed = (sum(each.is_wild for each in group) for group in (outcomes, agreed))
+    if n_wild_agreed <= n_wild / 2:
+        yield f"TOO FEW converged with a wild target: {n_wild_agreed:,} of {n_wild:,}"
+    if not any(each.solver == "conjugate_gradients" for each in agreed):
+        yield "NONE converged by conjugate gradients"
+
+
+def is_fault(line):
+    return line.startswith("- ")
 
 
 def run(count, first=0):
-    """Yield each fault, and then a table of the verdicts."""
-    verdicts = Counter()
+    """Yield each fault as an item of a list, and then tables of the verdicts and the solvers."""
+    outcomes = []
     for seed in range(first, first + count):
-        try:
-            found = verdict(seed)
-        except Exception as error:
-            found = f"CRASH {error!r}"
-        verdicts[found.split()[0] if found[0].isupper() else found] += 1
-        if found[0].isupper():
-            yield f"- {found[:150]}: {problem(seed)[-1]}"
-    yield "|verdict|problems|\n|-|-|"
-    yield from (f"|{found}|{number:,}|" for found, number in verdicts.most_common())
+        outcomes.append(found := outcome(seed))
+        if found.verdict[0].isupper():
+            yield f"- {found.verdict[:150]}: {problem(seed)[-1]}"
+    yield from (f"- {shortfall}" for shortfall in shortfalls(outcomes))
+    verdicts = Counter(v.split()[0] if v[0].isupper() else v for v, _, _ in outcomes)
+    solvers = Counter(each.solver for each in outcomes if each.solver)
+    for title, counts in (("verdict", verdicts), ("converged by", solvers)):
+        yield f"\n|{title}|problems|\n|-|-|"
+        yield from (f"|{name}|{number:,}|" for name, number in counts.most_common())
 
 
 if __name__ == "__main__":
+    has_failed = False
     for line in run(*map(int, sys.argv[1:])):
         print(line, flush=True)
+        has_failed |= is_fault(line)
+    sys.exit(int(has_failed))

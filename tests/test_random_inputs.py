@@ -1,16 +1,37 @@
 """A short run of the benchmarks' random problems and damaged files."""
 
+import functools
+
 import pytest
 
 from benchmarks import fuzz, primal_referee, random_problems
 from mercer import LinearSVC, LinearSVR, LogisticRegression, Ridge
 from tests.conftest import class_data
 
+SEEDS = range(80)
+outcome = functools.cache(random_problems.outcome)
 
-@pytest.mark.parametrize("seed", range(80))
-def test_a_random_problem_is_solved_or_says_why_not(seed, monkeypatch):
+
+@pytest.fixture(autouse=True)
+def no_clock(monkeypatch):
     monkeypatch.setattr(random_problems, "SLOW_SECONDS", float("inf"))
-    assert random_problems.verdict(seed).islower(), random_problems.problem(seed)[-1]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_problem_is_solved_or_says_why_not(seed):
+    assert outcome(seed).verdict.islower(), random_problems.problem(seed)[-1]
+
+
+def test_enough_random_problems_converge_and_the_hard_kinds_are_reached():
+    outcomes = list(map(outcome, SEEDS))
+    assert not list(random_problems.shortfalls(outcomes))
+    assert sum(each.solver == "conjugate_gradients" for each in outcomes) >= 3
+    assert sum(each.is_wild and each.verdict == random_problems.AGREED for each in outcomes) >= 5
+
+
+def test_a_run_in_which_every_fit_gives_up_fails():
+    outcomes = [random_problems.Outcome("stopped short, with a warning", is_wild=True)] * 10
+    assert len(list(random_problems.shortfalls(outcomes))) == 3
 
 
 @pytest.mark.parametrize("estimator", [LinearSVC, LinearSVR, LogisticRegression, Ridge])
