@@ -4,10 +4,14 @@ The folders of released formats are never rewritten.
 """
 
 import json
+import tempfile
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.base import is_classifier
+from sklearn.metrics.pairwise import rbf_kernel
 
 import mercer
 from mercer.cli.arguments import MODELS
@@ -25,8 +29,56 @@ def estimator(name):
     return model.set_params(**{k: v for k, v in settings.items() if k in model.get_params()})
 
 
+def precomputed():
+    X, y = class_data(24)
+    return mercer.SVC(kernel="precomputed").fit(rbf_kernel(X), y), rbf_kernel(X[:8], X)
+
+
+def many_targets():
+    X, y = regression_data(24)
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    model = mercer.LSSVR(np.array([1.0, 0.1]), kernel="matern", kernel_params={"nu": 2.5})
+    return model.fit(frame, np.column_stack([y, y**2])), frame[:8]
+
+
+def imported():
+    X, y = class_data(24)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.libsvm")
+        mercer.export(mercer.SVC(kernel="poly", probability=True).fit(X, y), path)
+        return mercer.load(path), np.column_stack([X[:8], np.ones(8)])
+
+
+def many_grids():
+    X, y = class_data(24)
+    grids = [{"kernel": ("poly",), "degree": range(1, 3)}, {"class_weight": [None, {0: 2}]}]
+    return mercer.Tuned(mercer.SVC(), grids, cv=2).fit(X, y), X[:8]
+
+
+def prepared():
+    frame = houses(40)
+    table = pd.DataFrame(
+        {
+            "area": [f"{area} m2" for area in frame["area"]],
+            "age": frame["age"].fillna(-1),
+            "zone": frame["zone"].str.title(),
+            "sold": frame["sold"].dt.strftime("%d/%m/%Y"),
+            "time": [f"{row % 24}:{row + 10}" for row in range(40)],
+        }
+    )
+    model = mercer.Tuned(mercer.Ridge(), {"alpha": [1]}, missing_values=[-1], day_first=True)
+    return model.fit(table, frame["price"]).best_estimator_, table[:8]
+
+
+VARIANTS = {
+    make.__name__: make for make in (precomputed, many_targets, imported, many_grids, prepared)
+}
+
+
 def fitted(name):
     """Return a model of generated data, and some rows for it."""
+    if name in VARIANTS:
+        return VARIANTS[name]()
     if name.startswith("tuned"):
         frame = houses(210)
         data = select_columns(frame, Choices((name.removeprefix("tuned_"),)))
@@ -48,7 +100,7 @@ def answers(model, X):
 if __name__ == "__main__":
     folder = Path(__file__).with_name(f"format{archive.VERSION}")
     folder.mkdir()
-    for name in ESTIMATORS + OTHERS:
+    for name in [*ESTIMATORS, *OTHERS, *VARIANTS]:
         model, X = fitted(name)
         mercer.save(model, folder / f"{name}.mercer")
         (folder / f"{name}.json").write_text(json.dumps(answers(model, X)) + "\n")
