@@ -3,7 +3,6 @@ import pickle
 from dataclasses import dataclass
 
 import numpy as np
-import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -306,6 +305,7 @@ def test_models_save_and_export(case, tmp_path):
     assert loaded.kernel == model.kernel
     assert_array_equal(loaded.predict(X), model.predict(X))
     mercer.export(model, path := str(tmp_path / "m.onnx"))
+    onnxruntime = pytest.importorskip("onnxruntime")
     (exported,) = onnxruntime.InferenceSession(path).run(None, {"X": X})
     assert_allclose(exported, model.predict(X), rtol=0, atol=1e-9)
 

@@ -1,6 +1,5 @@
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -12,6 +11,8 @@ from mercer import LSSVR, SVC, SVR, Tuned
 from mercer.kernels.names import KERNEL_NAMES
 from tests.conftest import class_data, houses, regression_data
 from tests.models import make
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 
 @pytest.fixture
