@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,11 @@ class Flags:
         """Print a line, unless -q was given."""
         if not self.values.get("q"):
             print(line)
+
+    def training_files(self) -> tuple[str, str]:
+        """Return the data's file and the model's, which by default is named after it."""
+        data = self.files[0]
+        return data, self.files[1] if len(self.files) > 1 else f"{Path(data).name}.model"
 
     def check_classes(self, labels: Indices) -> None:
         """Refuse a lone class, and warn of weights for labels that the data lack."""

@@ -1,7 +1,7 @@
 """``mercer liblinear-train``."""
 
 import math
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -58,7 +58,8 @@ class _Trainer:
     """Fits each class against the rest, as LIBLINEAR does even for logistic regression."""
 
     def __init__(self, flags: Flags, y: Floats) -> None:
-        self._flags, self.kind = flags, SOLVERS[flags["s"]]
+        self._flags = flags
+        self.kind = SOLVERS[flags["s"]]
         self.labels: Any = None
         self.order: tuple[int, ...] = ()
         if "SVR" not in self.kind:
@@ -67,7 +68,9 @@ class _Trainer:
         self.reports: list[Report] = []
 
     def _solutions(self, fitter: PrimalFitter, C: float, epsilon: float) -> list[Solution]:
-        (y,), is_squared, weights = fitter.training.y, "L2LOSS" in self.kind, self._flags.weights
+        (y,) = fitter.training.y
+        is_squared = "L2LOSS" in self.kind
+        weights = self._flags.weights
         if self.labels is None:
             tubes = SupportVectors(squared_tube(epsilon) if is_squared else tube(epsilon), C)
             return [tubes.solve_primal(fitter, Settings(fitter.tol), None)]
@@ -80,62 +83,79 @@ class _Trainer:
             costs = C * np.where(y == label, weights.get(label, 1.0), others)
             return fitter.solve(loss, np.where(y == label, 1.0, -1.0)[None], costs)
 
-        return fitter.training.resources.map(solve, self.labels[int(is_binary) :].tolist())
+        scored = self.labels[1:] if is_binary else self.labels
+        return fitter.training.resources.map(solve, scored.tolist())
 
     def fit(self, X: Rows, y: Floats, C: float, epsilon: float) -> ForeignModel:
-        flags, training = self._flags, Training(X, y[None], np.ones(len(y)))
-        bias, tol = flags["B"], min(flags["e"], _DEFAULT_TOL)
+        flags = self._flags
+        training = Training(X, y[None], np.ones(len(y)))
+        bias = flags["B"]
+        tol = min(flags["e"], _DEFAULT_TOL)
         with computing():
             fitter = PrimalFitter.linear(training, tol, bias > 0, None if flags["R"] else bias)
             solutions = self._solutions(fitter, C, epsilon)
-        self.reports, whole = [each.report for each in solutions], Solution.stacked(solutions)
+        self.reports = [each.report for each in solutions]
+        whole = Solution.stacked(solutions)
         warn_of([] if flags["C"] else training.advice, whole.report)  # A search tries wide tubes.
         link = logistic_link(self.kind, len(self.order), self.order) if self.order else None
-        model, extras = LinearModel(whole.coef, whole.intercept), {"bias": np.array([bias])}
-        return ForeignModel(self.kind, model, self.labels, link, extras)
+        model = LinearModel(whole.coef, whole.intercept)
+        return ForeignModel(self.kind, model, self.labels, link, extras={"bias": np.array([bias])})
 
     def cross_validate(self, X: Rows, y: Floats, C: float, epsilon: float) -> Floats:
         def predict_fold(train: Any, test: Any) -> Floats:
             fold = self.fit(X[train], y[train], C, epsilon)
             scores = fold.model.predict(X[test], Resources())
-            return (
-                scores[:, 0]
-                if fold.link is None
-                else np.take(self.labels, fold.link.classes(scores))
-            )
+            if fold.link is None:
+                return scores[:, 0]
+            return np.take(self.labels, fold.link.classes(scores))
 
         return cross_validated(y, self._flags["v"], bool(self.order), predict_fold)
 
 
-def _search(trainer: _Trainer, flags: Flags, X: Rows, y: Floats) -> None:
-    """Double C until the out-of-fold predictions stop changing."""
-    is_regression, scores = not trainer.order, {}
-    least = flags["c"] if "c" in flags.given else 1 / (2 * len(y) * (squared_norms(X).max() or 1))
-    first = least if "c" in flags.given else 2.0 ** math.floor(math.log2(least))
-    costs = first * 2.0 ** np.arange(
-        max(0, math.log2((2**20 if is_regression else 1024) / first)) + 1e-9
-    )
-    widest = np.abs(y).max() if "p" not in flags.given else flags["p"]
-    for p in widest * np.arange(19, -1, -1) / 20 if is_regression else [0.0]:
-        history: list[Floats] = []
-        for C in costs:
-            history.append(trainer.cross_validate(X, y, C, p))
-            score = (
-                np.mean((y - history[-1]) ** 2)
-                if is_regression
-                else 100 * np.mean(y == history[-1])
-            )
-            scores[C, p] = score if is_regression else -score
-            measure = f"p={p:7.2f}\tMean squared error" if is_regression else "rate"
-            flags.tell(f"log2c={math.log2(C):7.2f}\t{measure}={score:g}")
-            changes = np.abs(np.diff(history[-6:], axis=0))
-            if C >= 1 and len(changes) == 5 and changes.max() <= 1e-3 * y.std():
-                break
-    (C, p), score = min(scores.items(), key=lambda item: item[1])
-    if is_regression:
-        print(f"Best C = {C:g} Best p = {p:g}  CV MSE = {score:g}")
+def _costs_to_try(flags: Flags, X: Rows, largest: float) -> Floats:
+    """Return doubling costs, from -c or from one so small that the weights are nearly 0."""
+    if "c" in flags.given:
+        first = flags["c"]
     else:
-        print(f"Best C = {C:g}  CV accuracy = {-score:g}%")
+        least = 1 / (2 * X.shape[0] * (squared_norms(X).max() or 1))
+        first = 2.0 ** math.floor(math.log2(least))
+    n_doublings = math.floor(max(0, math.log2(largest / first)) + 1e-9)
+    return first * 2.0 ** np.arange(n_doublings + 1)
+
+
+def _cost_path(
+    trainer: _Trainer, X: Rows, y: Floats, costs: Floats, epsilon: float
+) -> Iterator[tuple[float, Floats]]:
+    """Yield each cost and its out-of-fold predictions, until those stop changing."""
+    history: list[Floats] = []
+    for C in costs:
+        history.append(trainer.cross_validate(X, y, C, epsilon))
+        yield C, history[-1]
+        changes = np.abs(np.diff(history[-6:], axis=0))
+        if C >= 1 and len(changes) == 5 and changes.max() <= 1e-3 * y.std():
+            return
+
+
+def _search_classification(trainer: _Trainer, flags: Flags, X: Rows, y: Floats) -> None:
+    rates = {}
+    for C, predictions in _cost_path(trainer, X, y, _costs_to_try(flags, X, 2**10), epsilon=0.0):
+        rates[C] = 100 * np.mean(y == predictions)
+        flags.tell(f"log2c={math.log2(C):7.2f}\trate={rates[C]:g}")
+    C, rate = max(rates.items(), key=lambda item: item[1])
+    print(f"Best C = {C:g}  CV accuracy = {rate:g}%")
+
+
+def _search_regression(trainer: _Trainer, flags: Flags, X: Rows, y: Floats) -> None:
+    costs = _costs_to_try(flags, X, 2**20)
+    widest = flags["p"] if "p" in flags.given else np.abs(y).max()
+    errors = {}
+    for p in widest * np.arange(19, -1, -1) / 20:
+        for C, predictions in _cost_path(trainer, X, y, costs, epsilon=p):
+            error = np.mean((y - predictions) ** 2)
+            errors[C, p] = error
+            flags.tell(f"log2c={math.log2(C):7.2f}\tp={p:7.2f}\tMean squared error={error:g}")
+    (C, p), error = min(errors.items(), key=lambda item: item[1])
+    print(f"Best C = {C:g} Best p = {p:g}  CV MSE = {error:g}")
 
 
 def liblinear_train(words: list[str]) -> None:
@@ -150,21 +170,24 @@ def liblinear_train(words: list[str]) -> None:
         f"Mercer lacks -s {solver}, {SOLVERS[solver]}: {_LACKING.get(solver)}.",
     )
     flags.require(not flags["R"] or flags["B"] == 1, "-R needs -B 1.")
-    data, output = [*flags.files, f"{Path(flags.files[0]).name}.model"][:2]
+    data, output = flags.training_files()
     if not flags.given & {"v", "C"}:
         check_destination(output, data)
     lines = read_libsvm(data)
     if not lines.first_index:
         raise ValueError(f"{data} has an index 0, but LIBLINEAR's indices start at 1.")
-    X, y = quickest_form(lines.features(1)), lines.labels
+    X = quickest_form(lines.features(1))
+    y = lines.labels
     trainer = _Trainer(flags, y)
     check_room(X.shape[1] * (150 + 32 * len(trainer.order)), f"Fitting to {X.shape[1]:,} columns")
-    if flags["C"]:
-        _search(trainer, flags, X, y)
+    is_regression = trainer.labels is None
+    if flags["C"] and is_regression:
+        _search_regression(trainer, flags, X, y)
+    elif flags["C"]:
+        _search_classification(trainer, flags, X, y)
     elif "v" in flags.given:
-        print_cross_validation(
-            y, trainer.cross_validate(X, y, flags["c"], flags["p"]), not trainer.order
-        )
+        predictions = trainer.cross_validate(X, y, flags["c"], flags["p"])
+        print_cross_validation(y, predictions, is_regression)
     else:
         write_liblinear_model(trainer.fit(X, y, flags["c"], flags["p"]), output)
         # The dual's minimum is the primal's, negated. LIBLINEAR's logistic dual adds a constant.

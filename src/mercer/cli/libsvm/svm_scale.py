@@ -90,7 +90,7 @@ def _write_ranges(path: str, ranges: _Ranges, of_labels: _Ranges | None) -> None
 
 
 def _print_scaled(X: Rows, y: Floats, ranges: _Ranges) -> None:
-    width = max(X.shape[1], ranges.indices.max(initial=0) + 1)
+    width = max(X.shape[1], int(ranges.indices.max(initial=0)) + 1)
     X = with_width(X, width)[:, ranges.indices]
     n_rows, n_columns = X.shape
     stays_sparse = not ranges.scaled(np.zeros(n_columns)).any()

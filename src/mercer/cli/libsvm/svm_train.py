@@ -1,9 +1,9 @@
 """``mercer svm-train``. It starts without scikit-learn, which would double the wait."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -71,40 +71,52 @@ class _Fit:
             return self.foreign.model.predict(X, Resources())
 
     def predict(self, X: Rows) -> Floats:
-        scores, link, labels = self.scores(X), self.foreign.link, self.foreign.labels
-        if link is not None and labels is not None:
-            return labels[link.classes(scores)]
-        return (
-            np.where(scores[:, 0] > 0, 1, -1) if self.foreign.kind == "one_class" else scores[:, 0]
-        )
+        scores = self.scores(X)
+        foreign = self.foreign
+        if foreign.link is not None and foreign.labels is not None:
+            return foreign.labels[foreign.link.classes(scores)]
+        if foreign.kind == "one_class":
+            return np.where(scores[:, 0] > 0, 1, -1)
+        return scores[:, 0]
+
+
+def _fit_classes(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> _Fit:
+    kind = SVM_TYPES[flags["s"]]
+    labels, order = order_of_appearance(y)
+    if kind == "nu_svc":
+        C = 1.0
+        nu = flags["n"]
+        weights = np.ones(len(labels))
+    else:
+        C = flags["c"]
+        nu = 0.0
+        weights = np.array([flags.weights.get(label, 1.0) for label in labels])
+    codes = labels.searchsorted(y)
+    training = Training(X, codes, weights[codes])
+    ranks = np.random.RandomState(0).random_sample(len(y)) if flags["b"] else None
+    with computing():
+        setup = KernelSetup.of(training, kernel)
+        pairs = fit_pairs(training, setup, labels, C, nu, flags["e"], ranks)
+    warn_of(training.advice, pairs.report)
+    link = Link("one_vs_one", np.ones(len(labels), bool), pairs.sigmoids, order)
+    foreign = ForeignModel(kind, pairs.model, labels, link)
+    return _Fit(foreign, pairs.rounds, pairs.objectives, costs=C * weights)
 
 
 def _fit(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> _Fit:
-    kind, training = SVM_TYPES[flags["s"]], Training(X, y[None], np.ones(len(y)))
-    C, nu, tol = 1.0 if flags["s"] in (1, 2) else flags["c"], flags["n"], flags["e"]
-    labels, order = order_of_appearance(y) if kind.endswith("svc") else (None, ())
-    weights = np.array(
-        [
-            flags.weights.get(label, 1.0) if kind == "c_svc" else 1.0
-            for label in ([0] if labels is None else labels)
-        ]
-    )
-    if labels is not None:
-        training.y = labels.searchsorted(y)
-        training.weights = weights[training.y]
+    kind = SVM_TYPES[flags["s"]]
+    if kind.endswith("svc"):
+        return _fit_classes(flags, kernel, X, y)
+    C = 1.0 if kind == "one_class" else flags["c"]
+    formulation = _formulation(kind, C, nu=flags["n"], epsilon=flags["p"])
+    training = Training(X, y[None], np.ones(len(y)))
     with computing():
         setup = KernelSetup.of(training, kernel)
-        if labels is not None:
-            ranks = np.random.RandomState(0).random_sample(len(y)) if flags["b"] else None
-            pairs = fit_pairs(training, setup, labels, C, nu * (kind == "nu_svc"), tol, ranks)
-            link = Link("one_vs_one", np.ones(len(labels), bool), pairs.sigmoids, order)
-            warn_of(training.advice, pairs.report)
-            foreign = ForeignModel(kind, pairs.model, labels, link)
-            return _Fit(foreign, pairs.rounds, pairs.objectives, C * weights)
-        fit = _formulation(kind, C, nu, flags["p"]).fit_exact(training, setup, Settings(tol))
+        fit = formulation.fit_exact(training, setup, Settings(flags["e"]))
     report = fit.report
     warn_of(training.advice, report)
-    return _Fit(ForeignModel(kind, fit.model), [report.n_iter], [report.objective], C * weights)
+    foreign = ForeignModel(kind, fit.model)
+    return _Fit(foreign, [report.n_iter], [report.objective], costs=np.array([C]))
 
 
 def _formulation(kind: str, C: float, nu: float, epsilon: float) -> Formulation:
@@ -117,55 +129,91 @@ def _formulation(kind: str, C: float, nu: float, epsilon: float) -> Formulation:
 
 def _precomputed(lines: Lines) -> tuple[Floats, Any]:
     """Return the kernel between the file's rows, and the column that each row stands for."""
-    serials, width = dense(lines.rows[:, [0]]).ravel(), lines.rows.shape[1]
+    serials = dense(lines.rows[:, [0]]).ravel()
+    width = lines.rows.shape[1]
     if ((serials < 1) | (serials >= width) | (serials % 1 != 0)).any():
         raise ValueError("With -t 4, each line must start with 0:serial, from 1 to the last index.")
     check_room(8 * len(serials) * width, "The precomputed kernel")
     return dense(lines.rows)[:, serials.astype(int)], serials.astype(np.int64) - 1
 
 
-def _result_lines(fit: _Fit, nu: float, X: Rows, y: Floats) -> list[str]:
-    """Return what LIBSVM prints about each of its problems."""
-    model, kind, lines = fit.foreign.model, fit.foreign.kind, []
-    order = fit.foreign.link.file_order if fit.foreign.link else ()
-    edges, counts = np.cumsum([0, *model.class_sizes]), np.unique(y, return_counts=True)[1]
-    for pair in list(combinations(order, 2)) if order else [()]:
-        sizes, index, sign, n_rows = np.abs(model.coef[0]), 0, -1, len(y)
-        bounds = np.full(len(sizes), fit.costs[0])
-        if pair:
-            i, j = sorted(pair)
-            index, n_rows = pairs_by_class(len(order))[j, i], counts[i] + counts[j]
-            halves = (
-                model.coef[j - 1, edges[i] : edges[i + 1]],
-                model.coef[i, edges[j] : edges[j + 1]],
-            )
-            sizes, bounds = (
-                np.abs(np.concatenate(halves)),
-                fit.costs[[i, j]].repeat(list(map(len, halves))),
-            )
-            sign = -1 if (pair[0] == i) == (len(order) > 2) else 1
-        objective = fit.objectives[index]
-        lines.append(f"optimization finished, #iter = {fit.rounds[index]}")
+@dataclass(frozen=True)
+class _Problem:
+    """One of LIBSVM's problems: the whole fit, or a pair of its classes."""
+
+    index: int
+    n_rows: int
+    alphas: Floats
+    """The size of each support vector's coefficient."""
+    bounds: Floats
+    rho: float
+
+
+def _problems(fit: _Fit, y: Floats) -> Iterator[_Problem]:
+    model = fit.foreign.model
+    if fit.foreign.link is None:
+        alphas = np.abs(model.coef[0])
+        bounds = np.full(len(alphas), fit.costs[0])
+        yield _Problem(0, len(y), alphas, bounds, rho=-model.intercept[0])
+        return
+    order = fit.foreign.link.file_order
+    edges = np.cumsum([0, *model.class_sizes])
+    _, counts = np.unique(y, return_counts=True)
+    for pair in combinations(order, 2):
+        i, j = sorted(pair)
+        index = pairs_by_class(len(order))[j, i]
+        first = model.coef[j - 1, edges[i] : edges[i + 1]]
+        second = model.coef[i, edges[j] : edges[j + 1]]
+        # LIBSVM's score is positive for the file's first class, and subtracts rho.
+        positive = j if len(order) == 2 else i
+        intercept = model.intercept[index]
+        yield _Problem(
+            index,
+            n_rows=counts[i] + counts[j],
+            alphas=np.abs(np.concatenate([first, second])),
+            bounds=fit.costs[[i, j]].repeat([len(first), len(second)]),
+            rho=-intercept if pair[0] == positive else intercept,
+        )
+
+
+def _tube_width(fit: _Fit, is_free: Floats, X: Rows, y: Floats) -> float:
+    """Return nu-SVR's epsilon. The free support vectors lie on the tube's edge."""
+    support = fit.foreign.model.support
+    if not len(support):
+        return 0.0
+    rows = support[is_free] if is_free.any() else support
+    errors = np.abs(y[rows] - fit.predict(X[rows]))
+    return errors.mean() if is_free.any() else errors.min()
+
+
+def _result_lines(fit: _Fit, nu: float, X: Rows, y: Floats) -> Iterator[str]:
+    """Yield what LIBSVM prints about each of its problems."""
+    kind = fit.foreign.kind
+    for problem in _problems(fit, y):
+        alphas = problem.alphas
+        bounds = problem.bounds
+        objective = fit.objectives[problem.index]
+        yield f"optimization finished, #iter = {fit.rounds[problem.index]}"
         if kind == "nu_svc":
-            bounds[:] = cost = sizes.sum() / (nu * n_rows)
+            cost = alphas.sum() / (nu * problem.n_rows)
+            bounds = np.full(len(alphas), cost)
             objective *= cost**2
-            lines.append(f"C = {cost:f}")
-        elif kind == "nu_svr":  # The free support vectors lie on the tube's edge.
-            is_free = sizes < bounds
-            rows = model.support[is_free] if is_free.any() else model.support
-            errors = np.abs(y[rows] - fit.predict(X[rows])) if len(rows) else np.zeros(1)
-            lines.append(f"epsilon = {errors.mean() if is_free.any() else errors.min():f}")
+            yield f"C = {cost:f}"
+        elif kind == "nu_svr":
+            yield f"epsilon = {_tube_width(fit, alphas < bounds, X, y):f}"
         elif kind != "one_class" and len(set(bounds)) <= 1:
-            lines.append(f"nu = {(sizes / bounds).sum() / n_rows:f}")
-        lines.append(f"obj = {objective:f}, rho = {sign * model.intercept[index]:f}")
-        n_bound = np.count_nonzero((sizes >= bounds * (1 - 1e-12)) & (sizes > 0))
-        lines.append(f"nSV = {np.count_nonzero(sizes)}, nBSV = {n_bound}")
-    return lines + [f"Total nSV = {len(model.support)}"] * bool(order)
+            yield f"nu = {(alphas / bounds).sum() / problem.n_rows:f}"
+        yield f"obj = {objective:f}, rho = {problem.rho:f}"
+        n_bound = np.count_nonzero((alphas >= bounds * (1 - 1e-12)) & (alphas > 0))
+        yield f"nSV = {np.count_nonzero(alphas)}, nBSV = {n_bound}"
+    if kind.endswith("svc"):
+        yield f"Total nSV = {len(fit.foreign.model.support)}"
 
 
 def _density_marks(scores: Floats) -> dict[str, Floats]:
     """Return the middles of ten bins that each hold a fifth of the rows outside, or inside."""
-    scores, n_outside = np.sort(scores), int(np.count_nonzero(scores < 0))
+    scores = np.sort(scores)
+    n_outside = int(np.count_nonzero(scores < 0))
     if min(n_outside, len(scores) - n_outside) < 5:
         say(
             "WARNING: fewer than 5 rows lie on one side of the boundary, so it has no probabilities"
@@ -187,23 +235,24 @@ def svm_train(words: list[str]) -> None:
     """Fit one of LIBSVM's five problems, and write its model file."""
     flags = parse_flags(words, _DEFAULTS, range(1, 3), _USAGE)
     flags.require(0 <= flags["s"] <= 4 and 0 <= flags["t"] <= 4, "-s and -t must be from 0 to 4.")
-    data, output = [*flags.files, f"{Path(flags.files[0]).name}.model"][:2]
+    data, output = flags.training_files()
     if "v" not in flags.given:
         check_destination(output, data)
-    lines, kind, is_matrix = read_libsvm(data), SVM_TYPES[flags["s"]], flags["t"] == 4
-    gamma, y = flags["g"] or 1 / max(1, lines.rows.shape[1] - 1), lines.labels
+    lines = read_libsvm(data)
+    y = lines.labels
+    kind = SVM_TYPES[flags["s"]]
+    gamma = flags["g"] or 1 / max(1, lines.rows.shape[1] - 1)
     name = list(KERNELS.values())[flags["t"]].name
     kernel = kernel_named(name, gamma=gamma, degree=float(flags["d"]), coef0=flags["r"])
-    X, serials = (
-        _precomputed(lines)
-        if is_matrix
-        else (quickest_form(lines.features(lines.first_index)), None)
-    )
+    if kernel.is_precomputed:
+        X, serials = _precomputed(lines)
+    else:
+        X = quickest_form(lines.features(lines.first_index))
     if kind.endswith("svc"):
         flags.check_classes(order_of_appearance(y)[0])
 
     def predict_fold(train: Any, test: Any) -> Floats:
-        columns = train if is_matrix else slice(None)
+        columns = train if kernel.is_precomputed else slice(None)
         return _fit(flags, kernel, X[train][:, columns], y[train]).predict(X[test][:, columns])
 
     if "v" in flags.given:
@@ -220,8 +269,7 @@ def svm_train(words: list[str]) -> None:
         scale = _laplace_scale(y - cross_validated(y, 5, False, predict_fold))
         foreign.extras["probA"] = np.array([scale])
         flags.tell(LAPLACE_LINES.format(f" {scale:g}"))
-    if serials is not None:
-        foreign = replace(
-            foreign, model=replace(foreign.model, support=serials[foreign.model.support])
-        )
+    if kernel.is_precomputed:
+        model = replace(foreign.model, support=serials[foreign.model.support])
+        foreign = replace(foreign, model=model)
     write_libsvm_model(replace(foreign, first_index=lines.first_index), output)

@@ -32,13 +32,17 @@ def _linear_estimator(kind: str) -> Any:
     """Return the estimator with the loss of this LIBLINEAR solver."""
     if "_LR" in kind:
         return estimators.LogisticRegression()
-    loss = "squared_" * ("L2LOSS" in kind) + ("epsilon_insensitive" if "SVR" in kind else "hinge")
-    return (estimators.LinearSVR if "SVR" in kind else estimators.LinearSVC)(loss=loss)
+    is_squared = "L2LOSS" in kind
+    if "SVR" in kind:
+        loss = "squared_epsilon_insensitive" if is_squared else "epsilon_insensitive"
+        return estimators.LinearSVR(loss=loss)
+    return estimators.LinearSVC(loss="squared_hinge" if is_squared else "hinge")
 
 
 def to_estimator(foreign: ForeignModel) -> Any:
     """Return a fitted estimator. Parameters that the file lacks, such as C, keep their defaults."""
-    model, link = foreign.model, foreign.link
+    model = foreign.model
+    link = foreign.link
     fitted = Fitted(model, _IMPORTED, is_imported=True, classes=foreign.labels, link=link)
     estimator: Any
     if isinstance(model, KernelModel):
@@ -84,21 +88,29 @@ def _check_plain(name: str, preparation: Preparation | None) -> None:
             )
 
 
+def _svm_type(estimator: Any) -> str:
+    for word, cls in _SVM_CLASSES.items():
+        if isinstance(estimator, cls):
+            return word
+    return "epsilon_svr" if estimator.fitted_.link is None else "c_svc"
+
+
 def to_libsvm(estimator: Any, preparation: Preparation | None) -> ForeignModel:
     """Return the model as LIBSVM holds it, or say what stands in the way."""
-    name, model = "LIBSVM", estimator.model_
+    name = "LIBSVM"
+    model = estimator.model_
     if not isinstance(model, KernelModel):
         _refuse(name, f"{type(estimator).__name__}, a linear model", "Use LIBLINEAR's format")
-    kernel, shape = model.kernel, model.kernel.named_parameters
+    kernel = model.kernel
+    shape = kernel.named_parameters
     if type(kernel) not in KERNELS.values() or shape is None or shape.get("degree", 0) % 1:
         _refuse(name, f"kernel={kernel.name if shape else kernel!r} of this kind")
     _check_plain(name, preparation)
     for scaling in (preparation.features, preparation.targets) if preparation else ():
         if scaling is not None and (scaling.centre.any() or (scaling.factor != 1).any()):
             _refuse(name, "Tuned's scaling", "Fit with scale=False (--no-scale), export to ONNX")
-    labels, link = _labels(name, estimator), getattr(estimator, "link_", None)
-    kind = "epsilon_svr" if link is None else "c_svc"
-    kind = next((word for word, cls in _SVM_CLASSES.items() if isinstance(estimator, cls)), kind)
+    labels = _labels(name, estimator)
+    link = estimator.fitted_.link
     if model.normal is not None and not hasattr(estimator, "support_") and len(model.normal) == 1:
         # These weights were solved for directly, and the sum over the rows can be far less exact.
         model = replace(model, coef=np.ones((1, 1)), vectors=model.normal, support=np.arange(1))
@@ -109,13 +121,16 @@ def to_libsvm(estimator: Any, preparation: Preparation | None) -> ForeignModel:
         model = replace(model, class_sizes=(len(model.support), 0))
         if link.scheme == "softmax":
             link = replace(link, sigmoids=np.array([[1.0, 0.0]]))
-    return ForeignModel(kind, model, labels, link)
+    return ForeignModel(_svm_type(estimator), model, labels, link)
 
 
 def to_liblinear(estimator: Any, preparation: Preparation | None) -> ForeignModel:
     """Return the model as LIBLINEAR holds it, with any scaling folded into the weights."""
-    name, model, link = "LIBLINEAR", estimator.model_, getattr(estimator, "link_", None)
-    coef, intercept = getattr(model, "normal", model.coef), model.intercept
+    name = "LIBLINEAR"
+    model = estimator.model_
+    link = estimator.fitted_.link
+    coef = getattr(model, "normal", model.coef)
+    intercept = model.intercept
     if coef is None or isinstance(estimator, estimators.OneClassSVM):
         _refuse(name, f"{type(estimator).__name__} with this kernel", "Use LIBSVM's format or ONNX")
     if link is not None and link.scheme == "one_vs_one" and len(link.is_present) > 2:
@@ -126,13 +141,16 @@ def to_liblinear(estimator: Any, preparation: Preparation | None) -> ForeignMode
         coef = coef * features.factor
         intercept = intercept - coef @ features.centre
     if preparation and (targets := preparation.targets):
-        coef, intercept = coef / (targets.factor[0] or np.inf), targets.undo(intercept)
+        coef = coef / (targets.factor[0] or np.inf)
+        intercept = targets.undo(intercept)
     is_squared = not getattr(estimator, "loss", "squared").startswith(("hinge", "epsilon"))
     if link is None:
         solver = 11 if is_squared else 13
     elif link.sigmoids is not None:
         slopes, offsets = link.sigmoids.T
-        solver, coef, intercept = 0, coef * slopes[:, None], intercept * slopes + offsets
+        solver = 0
+        coef = coef * slopes[:, None]
+        intercept = intercept * slopes + offsets
     elif link.scheme == "softmax":
         # LIBLINEAR has no softmax. Solver 4 picks the same class, and gives no probabilities.
         solver = 0 if len(coef) == 1 else 4
