@@ -1,0 +1,172 @@
+"""How rows depend on each other: copies, groups and time. Folds must not cut across these."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mercer.preparation.columns import describe_column
+from mercer.runtime.arrays import Floats, Indices, Rows, spans
+from mercer.tuning.prepared import Recipe
+
+# Rows are copies if chance alone would repeat them less often than this.
+_MOST_CHANCE = 0.1
+_FEWEST_TIMED_ROWS, _FEWEST_DATES = 30, 12
+# Several series, one after another, step back in time only where the next one starts.
+_SHARE_OF_STEPS = 0.9
+_LEAST_AUTOCORRELATION, _MOST_CELLS = 0.5, 2_000_000
+_CLOCK = re.compile(
+    r"(^|[^a-z])(t|time|timestamp|epoch|date|year|yr|month|week|day|hour)($|[^a-z])"
+)
+_BIRTH = re.compile(r"birth|(^|[^a-z])(born|dob)($|[^a-z])")
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Plain data, with an entry for each row."""
+
+    units: Indices
+    """From 0 up. Copies of a row share a unit, and so do the members of a group."""
+    times: Indices | None = None
+    """Each row's rank in time, from 0 up. Rows of one moment share it."""
+    has_groups: bool = False
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether any row may be held out alone."""
+        return self.times is None and self.units.max() + 1 == len(self.units)
+
+    def of(self, rows: Indices) -> "Dependence":
+        """Return the dependence among some of the rows."""
+        times = None if self.times is None else _ranks(self.times[rows])
+        return Dependence(codes_of(self.units[rows]), times, self.has_groups)
+
+    def describe(self) -> str:
+        """Say what the default folds hold out."""
+        n_units = self.units.max() + 1
+        words = "shuffled rows" if self.times is None else "later periods"
+        if self.has_groups:
+            return f"{words}, keeping each of {n_units:,} groups on one side"
+        if n_units < len(self.units):
+            return f"{words}, keeping {len(self.units) - n_units:,} copies with their originals"
+        return words
+
+
+def codes_of(values: Any) -> Indices:
+    """Number the distinct values from 0 up, in order of first appearance."""
+    return pd.factorize(np.asarray(values).ravel(), use_na_sentinel=False)[0]
+
+
+def row_hashes(X: Rows) -> Floats:
+    """Return a number for each row, which only equal rows share."""
+    factors = pd.util.hash_array(np.arange(X.shape[1])) | np.uint64(1)
+    if sparse.issparse(X):
+        terms = pd.util.hash_array(X.data) * factors[X.indices]
+        terms[X.data == 0] = 0
+        return np.diff(np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])[X.indptr])
+    blocks = (X[part] + 0.0 for part in spans(len(X), 2**20 // X.shape[1]))  # -0 is 0.
+    return np.concatenate(
+        [pd.util.hash_array(block.ravel()).reshape(block.shape) @ factors for block in blocks]
+    )
+
+
+def _log_chances(X: Rows, rows: Indices) -> Floats:
+    """Return the log probability of some rows, if each column were drawn on its own from X."""
+    if sparse.issparse(X):
+        shares = np.bincount(X.indices, minlength=X.shape[1]) / X.shape[0]
+        return (X[rows] != 0) @ np.log(np.maximum(shares, 1 / X.shape[0]))
+    total = np.zeros(len(rows))
+    for column in X.T:
+        codes = codes_of(column)
+        total += np.log(np.bincount(codes)[codes[rows]] / len(X))
+    return total
+
+
+def units_of_copies(X: Rows, targets: Floats) -> Indices:
+    """Give copies of a row one unit. ``targets`` are numbers, with a column for each.
+
+    Where columns have few values, equal rows arise by chance, and new rows will repeat them too.
+    Those are not copies.
+    """
+    features = codes_of(row_hashes(X))
+    units = np.arange(len(features))
+    if features.max() + 1 == len(features):
+        return units
+    whole_rows = codes_of(row_hashes(np.column_stack([features, targets])))
+    _, firsts, counts = np.unique(whole_rows, return_index=True, return_counts=True)
+    repeated = np.flatnonzero(counts > 1)
+    log_chances = _log_chances(X[firsts], repeated) + _log_chances(targets[firsts], repeated)
+    copied = firsts[repeated[len(firsts) * np.exp(log_chances) < _MOST_CHANCE]]
+    # Left behind, a row with the same features and another target would mislead the fit.
+    is_copy = np.isin(features, features[copied])
+    return codes_of(np.where(is_copy, -1 - features, units))
+
+
+def _ranks(moments: Floats) -> Indices:
+    """A row without a time counts as the earliest, so that it is never held out."""
+    return np.unique(np.where(np.isnan(moments), -np.inf, moments), return_inverse=True)[1]
+
+
+def given_times(time: Any, recipe: Recipe) -> Indices:
+    """Return the ranks of the user's dates or numbers."""
+    values = pd.Series(time if isinstance(time, pd.Series | pd.Index) else np.asarray(time))
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.to_timestamp()
+    name = "time" if values.name is None else values.name
+    column = describe_column(name, values, recipe.missing_values, recipe.day_first)
+    if column.kind == "category":
+        raise ValueError(f"The time must be dates or numbers, but {name!r} holds other text.")
+    times = _ranks(column.read(values))
+    if not times.any():
+        raise ValueError(f"{name!r} is the same in every row, so no period is later than another.")
+    return times
+
+
+def _steps(values: Floats) -> Floats:
+    """Return the sign of each change from one known value to the next."""
+    signs = np.sign(np.diff(values[~np.isnan(values)]))
+    return signs[signs != 0]
+
+
+def _errors_persist(X: Rows, target: Floats) -> bool:
+    """Say whether neighbouring rows are more alike than their columns and a trend explain."""
+    n_rows = min(len(target), max(_FEWEST_TIMED_ROWS, _MOST_CELLS // X.shape[1]))
+    X, target = np.nan_to_num(X[:n_rows]), target[:n_rows]
+    trend = np.polynomial.legendre.legvander(np.linspace(-1, 1, n_rows), 3)
+    design = np.column_stack([(X - X.mean(axis=0)) / (X.std(axis=0) + 1e-300), trend])
+    errors = target - design @ np.linalg.lstsq(design, target)[0]
+    return bool(errors[1:] @ errors[:-1] > _LEAST_AUTOCORRELATION * (errors @ errors))
+
+
+def _words(name: Any) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()
+
+
+def found_times(
+    dates: dict[Any, Floats], numbers: dict[Any, Floats], X: Rows, target: Floats
+) -> tuple[Any, Indices | None]:
+    """Return the column that shows the rows to be in time order, and their ranks in time.
+
+    Dates that run one way show it. Any table may be sorted by a number, so a number shows it only
+    if it is named as a time and the target's errors persist from row to row.
+    """
+    if len(target) < _FEWEST_TIMED_ROWS:
+        return None, None
+    for name, days in dates.items():
+        steps = _steps(days)
+        if len(steps) + 1 < _FEWEST_DATES or _BIRTH.search(_words(name)):
+            continue
+        if max(np.mean(steps > 0), np.mean(steps < 0)) >= _SHARE_OF_STEPS:
+            return name, _ranks(days)
+    if sparse.issparse(X) or len(set(_steps(target))) < 2:
+        return None, None
+    for name, values in numbers.items():
+        if not _CLOCK.search(_words(name)) or _BIRTH.search(_words(name)):
+            continue
+        directions = set(_steps(values))
+        if len(directions) == 1 and _errors_persist(X, target):
+            return name, _ranks(directions.pop() * np.arange(len(target)))
+    return None, None
