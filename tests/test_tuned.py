@@ -152,7 +152,8 @@ def test_every_estimator_learns_from_a_raw_table(name):
         }
     )
     y = np.where(y > np.median(y), "high", "low") if is_classifier(model) else y
-    fitted = pickle.loads(pickle.dumps(Tuned(model).fit(frame[:300], y[:300])))
+    with pytest.warns(mercer.TableWarning, match="'id' is left out"):
+        fitted = pickle.loads(pickle.dumps(Tuned(model).fit(frame[:300], y[:300])))
     assert fitted.score(frame[300:], y[300:]) > 0.88
     assert_array_equal(fitted.best_estimator_.predict(frame[300:]), fitted.predict(frame[300:]))
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     )
     from mercer.io.models import export, load, save
     from mercer.solvers.report import Report
+    from mercer.tuning.table_model import TableWarning
     from mercer.tuning.tuned import Tuned
 
 __version__ = "0.1.0"
@@ -46,17 +47,19 @@ __all__ = [
     "Ridge",
     "RidgeClassifier",
     "SlowFitWarning",
+    "TableWarning",
     "Tuned",
     "UselessFitWarning",
     "export",
     "load",
     "save",
 ]
+_HOMES = {"Report": "solvers.report", "TableWarning": "tuning.table_model", "Tuned": "tuning.tuned"}
 
 
 def __getattr__(name: str) -> Any:
     """Import a name on first use, so that the command line starts without NumPy."""
-    home = {"Tuned": "tuning.tuned", "Report": "solvers.report"}.get(name, "estimators")
+    home = _HOMES.get(name, "estimators")
     if name not in __all__:
         raise AttributeError(f"module 'mercer' has no attribute {name!r}")
     module = importlib.import_module(f"mercer.{'io.models' if name.islower() else home}")

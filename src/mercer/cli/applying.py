@@ -70,12 +70,8 @@ def _answers(model: Any, X: Any, coverage: float | None, targets: list[Any]) -> 
         chances = model.predict_proba(X)
         answers = {"prediction": estimator.classes_[chances.argmax(axis=1)]}
     elif coverage:
-        predictions, reaches = model.predict_with_reach(X, coverage)
-        answers = {
-            "prediction": predictions,
-            "lower": predictions - reaches,
-            "upper": predictions + reaches,
-        }
+        predictions, lower, upper = model.predict_with_interval(X, coverage)
+        answers = {"prediction": predictions, "lower": lower, "upper": upper}
     else:
         answers = {"prediction": model.predict(X)}
         chances = model.predict_proba(X) if hasattr(model, "predict_proba") else None
@@ -168,15 +164,17 @@ def _target_columns(
     )
 
 
-def _regression_scores(actual: Any, predicted: Any, reach: Any) -> dict[str, float]:
+def _regression_scores(actual: Any, predicted: Any, ends: Any) -> dict[str, float]:
     residuals = np.abs(actual - predicted)
     scores = {
         "r2": r2_score(actual, predicted) if len(actual) > 1 else np.nan,
         "mae": residuals.mean(),
     }
     scores |= summary.errors(actual, predicted, actual.mean(axis=0))
-    if reach.any():
-        scores |= {"coverage": np.mean(residuals <= reach), "interval_width": 2 * reach.mean()}
+    if ends.any():
+        lower, upper = ends[..., 0], ends[..., 1]
+        scores["coverage"] = np.mean((lower <= actual) & (actual <= upper))
+        scores["interval_width"] = np.mean(upper - lower)
     return scores
 
 
@@ -191,14 +189,15 @@ def _class_scores(actual: Any, predicted: Any, chances: Any) -> dict[str, float]
 
 
 def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None) -> list[Any]:
-    """Return the targets, the predictions, and each row's reach or true class's probability."""
+    """Return the targets, the predictions, and each row's interval or true class's probability."""
     if coverage:
-        predicted, extra = (each[is_known] for each in model.predict_with_reach(X, coverage))
+        predicted, *ends = (each[is_known] for each in model.predict_with_interval(X, coverage))
+        extra = np.stack(ends, axis=-1).reshape(*y.shape, 2)
     else:
         predicted, extra = model.predict(X)[is_known], np.zeros(len(y))
         if hasattr(model, "predict_proba"):
             extra = (model.predict_proba(X)[is_known] * (y[:, None] == model.classes_)).sum(axis=1)
-    return [y, predicted.reshape(y.shape), extra.reshape(y.shape) if coverage else extra]
+    return [y, predicted.reshape(y.shape), extra]
 
 
 def evaluate(options: Namespace) -> None:

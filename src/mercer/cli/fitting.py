@@ -28,7 +28,7 @@ from mercer.io.tables.reading import format_of
 from mercer.runtime.partitions import take
 from mercer.solvers.folds import stratified_folds
 from mercer.tuning.prepared import Prepared, Recipe, take_rows
-from mercer.tuning.trials import can_score
+from mercer.tuning.scoring import method_read_by
 from mercer.tuning.tuned import Tuned
 
 _FEWEST_TO_COMPARE = 20
@@ -201,7 +201,9 @@ def compare(options: Namespace) -> None:
     results = []
     for name in options.model or (classifiers if data.why_classes else regressors):
         tuned = _tuned(_estimator(name, [])[0], [], options)
-        if not can_score(tuned.resolve_scorer(), tuned):
+        try:
+            method_read_by(tuned.resolve_scorer(), tuned.estimator)
+        except ValueError:
             continue
         if not options.quiet:
             say(f"Tuning {name}...")

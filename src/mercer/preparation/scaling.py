@@ -1,6 +1,6 @@
 """Fills missing cells, and gives all columns a like size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -19,40 +19,58 @@ class Scaling:
     factor: Floats
 
     @classmethod
-    def of(
-        cls,
-        X: Rows,
-        weights: Floats,
-        may_centre: bool = True,
-        may_scale: bool | Floats = True,
-    ) -> "Scaling":
-        """Learn from the rows that have weight. A sparse column's size is its largest value."""
-        X, weights, none = X[weights > 0], weights[weights > 0], np.zeros(X.shape[1])
+    def of(cls, X: Rows, weights: Floats, is_dense: Floats | None = None) -> "Scaling":
+        """Learn from the rows that have weight.
+
+        A sparse column is not centred, and its size is its largest value, unless ``is_dense``
+        says that it is stored in every row.
+        """
+        X, weights = X[weights > 0], weights[weights > 0]
         if sparse.issparse(X):
-            mean, size = none, dense(abs(_filled(X, none)).max(axis=0)).ravel()
+            mean = np.zeros(X.shape[1])
+            size = dense(abs(_filled(X, mean)).max(axis=0)).ravel()
+            if is_dense is not None:
+                mean[is_dense], size[is_dense] = _mean_and_size(dense(X[:, is_dense]), weights)
         else:
-            is_known = ~np.isnan(X)
-            # Measuring from one of its cells leaves a constant column exactly 0.
-            origin = np.nan_to_num(X[is_known.argmax(axis=0), range(X.shape[1])])
-            X, totals = np.where(is_known, X - origin, 0), np.maximum(weights @ is_known, 1e-300)
-            unit = np.maximum(np.abs(X).max(axis=0), 1e-300)
-            shift = weights @ (X / unit) / totals
-            size = unit * np.sqrt(weights @ ((X / unit - shift) * is_known) ** 2 / totals)
-            mean = origin + shift * unit
-            size[size <= 1e-14 * np.abs(mean)] = 0
-        if not np.any(may_scale):
-            return cls(mean, none, none + 1)
-        factor = (size > 0) / np.where(may_scale & (size > 0), size, 1)
-        return cls(mean, mean if may_centre else none, factor)
+            mean, size = _mean_and_size(X, weights)
+        return cls(mean, mean, np.divide(1, size, out=np.zeros_like(size), where=size > 0))
+
+    def only_filling(self) -> "Scaling":
+        """Return a scaling that leaves known cells as they are."""
+        return Scaling(self.fill, np.zeros_like(self.fill), np.ones_like(self.fill))
+
+    def uncentred(self) -> "Scaling":
+        """Return a scaling that keeps each value's sign."""
+        return replace(self, centre=np.zeros_like(self.centre))
+
+    def keeping_flags(self, X: Rows, may_centre: bool) -> "Scaling":
+        """Leave the columns of X that hold only 0 and 1 so. Scaled, a rare 1 would be huge."""
+        cells = X.data if sparse.issparse(X) else X
+        is_other = (cells != 0) & (cells != 1) & ~np.isnan(cells)
+        if sparse.issparse(X):
+            is_flag = np.bincount(X.indices[is_other], minlength=X.shape[1]) == 0
+        else:
+            is_flag = ~is_other.any(axis=0)
+        # A constant may be a measurement that varies in new rows, unless the rows are all bits.
+        if not is_flag.all():
+            is_flag &= self.factor > 0
+        centre = self.centre if may_centre else np.where(is_flag, 0.0, self.centre)
+        return Scaling(self.fill, centre, np.where(is_flag, 1.0, self.factor))
 
     def apply(self, X: Rows) -> Rows:
-        """Return scaled rows. Sparse ones stay sparse, unless the scaling was learnt on dense."""
-        if sparse.issparse(X) and not self.centre.any():
+        """Return scaled rows. Sparse ones stay sparse, unless centring would fill their gaps."""
+        if sparse.issparse(X) and self._keeps_gaps(X):
             X = _filled(X, self.fill)
-            X.data *= self.factor[X.indices]
+            X.data = (X.data - self.centre[X.indices]) * self.factor[X.indices]
             return X
         X = dense(X)
         return (np.where(np.isnan(X), self.fill, X) - self.centre) * self.factor
+
+    def _keeps_gaps(self, X: Rows) -> bool:
+        if not self.centre.any():
+            return True
+        n_stored = np.bincount(X.indices, minlength=X.shape[1])
+        return bool(X.has_canonical_format and (n_stored[self.centre != 0] == X.shape[0]).all())
 
     def for_training(self, X: Rows) -> Rows:
         """Also round off the last digits, so that the same data in other units fit identically."""
@@ -65,6 +83,21 @@ class Scaling:
     def undo(self, X: Floats) -> Floats:
         """Return dense rows in their first units."""
         return X / np.where(self.factor > 0, self.factor, np.inf) + self.centre
+
+
+def _mean_and_size(X: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return each column's mean and standard deviation, over its known cells."""
+    is_known = ~np.isnan(X)
+    totals = np.maximum(weights @ is_known, 1e-300)
+    # Measuring from one of its cells leaves a constant column exactly 0.
+    origin = np.nan_to_num(X[is_known.argmax(axis=0), range(X.shape[1])])
+    X = np.where(is_known, X - origin, 0)
+    unit = np.maximum(np.abs(X).max(axis=0), 1e-300)
+    shift = weights @ (X / unit) / totals
+    size = unit * np.sqrt(weights @ np.where(is_known, X / unit - shift, 0) ** 2 / totals)
+    mean = origin + shift * unit
+    size[size <= 1e-14 * np.abs(mean)] = 0
+    return mean, size
 
 
 def _filled(X: Rows, fill: Floats) -> Rows:

@@ -11,11 +11,7 @@ from mercer.kernels.operators import canonical
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
 from mercer.solvers.ridge.path import leave_one_out, ridge_path
-
-
-def has_path(model: Any) -> bool:
-    """Say whether the model is plain least squares with a built-in kernel, or none."""
-    return model.search_space().has_alpha_path
+from mercer.tuning.prepared import is_linear
 
 
 def answers(
@@ -26,7 +22,7 @@ def answers(
     The models differ only in alpha. Without X_test, each row of X is left out in turn.
     """
     model, alphas = models[0], np.array([model.alpha for model in models], float)
-    if X_test is not None and getattr(model, "kernel", "linear") == "linear":
+    if X_test is not None and is_linear(model):
         return [None] * len(models)  # The linear solvers are quicker.
     classes, kept = np.unique(y) if is_classifier(model) else None, weights > 0
     targets = y.reshape(len(y), -1).T
@@ -34,7 +30,7 @@ def answers(
         targets = np.where(y == classes[int(len(classes) == 2) :, None], 1.0, -1.0)
     rows = canonical(X[kept])
     kernel: Kernel = Linear()
-    if hasattr(model, "kernel"):
+    if model.search_space().kernel is not None:
         kernel = resolve_kernel(model, rows, weights[kept])
     system = kernel.gram(rows, resources), targets[:, kept], weights[kept], alphas
     if X_test is None:

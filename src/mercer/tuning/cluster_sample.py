@@ -1,4 +1,4 @@
-"""``Tuned`` on Dask's rows: it learns from a bounded sample, and refits to all where they lie."""
+"""A bounded sample of Dask's rows to learn from. The last fit is to all, where they lie."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +10,8 @@ from mercer.estimators.cluster_input import check_targets
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.partitions import aligned, block_lengths, per_block, sample_rows, take
 
-MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS, _ROWS_PER_CLASS, _MOST_CLASSES = (
-    50_000,
-    5000,
-    10**7,
-    10,
-    10_000,
-)
+MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 50_000, 5000, 10**7
+_ROWS_PER_CLASS, _MOST_CLASSES = 10, 10_000
 
 
 @dataclass(frozen=True)
@@ -27,6 +22,17 @@ class ClusterRows:
     y: Any
     weights: Any
     sampled: Indices
+    lengths: tuple[int, ...]
+    """The rows in each partition."""
+
+    def sample(self) -> tuple[Any, Any, Floats]:
+        """Return the sample's X, y and weights."""
+        X = take(self.X, self.sampled, self.lengths)
+        return X, take(self.y, self.sampled), take(self.weights, self.sampled)
+
+    def sample_of(self, values: Any, name: str) -> Any:
+        """Return the sample's share of one more column, if there is one."""
+        return None if values is None else take(aligned(values, self.lengths, name), self.sampled)
 
 
 def _class_examples(y: Any, weights: Floats) -> tuple[Indices, int]:
@@ -38,25 +44,23 @@ def _class_examples(y: Any, weights: Floats) -> tuple[Indices, int]:
     return rows[order[ranks < _ROWS_PER_CLASS]][: _MOST_CLASSES * _ROWS_PER_CLASS], len(y)
 
 
-def draw_sample(
-    X: Any, y: Any, sample_weight: Any, groups: Any, has_classes: bool, random: Any
-) -> tuple[ClusterRows, tuple[Any, Any, Any, Any]]:
-    """Return all rows, and a local X, y, weights and groups in which every class occurs."""
+def _rows_of_rare_classes(y: Any, weights: Any, rows: Indices) -> Indices:
+    """Return a few rows of each class that has too few among ``rows``."""
+    examples, counts = zip(*per_block(_class_examples, y, weights), strict=True)
+    starts = np.cumsum([0, *counts[:-1]])
+    extra = np.concatenate([each + start for each, start in zip(examples, starts, strict=True)])
+    labels, seen = np.unique(take(y, rows).astype(str), return_counts=True)
+    is_common = np.isin(take(y, extra).ravel().astype(str), labels[seen >= _ROWS_PER_CLASS])
+    return extra[~is_common]
+
+
+def draw_sample(X: Any, y: Any, sample_weight: Any, has_classes: bool, random: Any) -> ClusterRows:
+    """Choose a sample in which every class occurs."""
     lengths = block_lengths(X)
     y, weights = aligned(y, lengths, "y"), check_weights(sample_weight, lengths)
     per_block(check_targets, y)
     size = min(MOST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // X.shape[1]))
     rows = sample_rows(weights, size, random)
     if has_classes and len(rows) == size:
-        examples, counts = zip(*per_block(_class_examples, y, weights), strict=True)
-        extra = np.concatenate(
-            [each + start for each, start in zip(examples, np.cumsum([0, *counts]), strict=False)]
-        )
-        labels, (known, seen) = (
-            take(y, extra).ravel(),
-            np.unique(take(y, rows).astype(str), return_counts=True),
-        )
-        rows = np.union1d(rows, extra[~np.isin(labels.astype(str), known[seen >= _ROWS_PER_CLASS])])
-    groups = None if groups is None else take(aligned(groups, lengths, "groups"), rows)
-    sample = take(X, rows, lengths), take(y, rows), take(weights, rows), groups
-    return ClusterRows(X, y, weights, rows), sample
+        rows = np.union1d(rows, _rows_of_rare_classes(y, weights, rows))
+    return ClusterRows(X, y, weights, rows, lengths)

@@ -9,6 +9,7 @@ from mercer.estimators.kernel_ridge import LSSVR
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
+from mercer.tuning.dependence import Dependence
 from mercer.tuning.ranges import total_variance
 
 _N_FOLDS, _N_CENTRES, _FEWEST_ROWS, _MOST_ROWS = 5, 300, 200, 30_000
@@ -49,6 +50,7 @@ class Intervals:
         predictions: Floats,
         residuals: Floats,
         weights: Floats,
+        dependence: Dependence,
         n_jobs: int | None,
     ) -> "Intervals":
         """Learn from held-out rows. X is prepared, or None if it is a precomputed kernel."""
@@ -58,7 +60,13 @@ class Intervals:
             order = np.argsort(errors)
             return errors[order], weights[order]
 
-        if len(sizes) < _FEWEST_ROWS or not sizes.any() or not predictions.std():
+        n_units = dependence.units.max() + 1
+        if (
+            len(sizes) < _FEWEST_ROWS
+            or n_units < _N_FOLDS
+            or not sizes.any()
+            or not predictions.std()
+        ):
             return cls(*ranked(sizes))
         # The prediction often says most about the noise, so it gets half of the distances.
         spread = 1.0 if X is None else np.sqrt(total_variance(X))
@@ -66,11 +74,13 @@ class Intervals:
         features, roots = _joined(X, predictions, scale), np.sqrt(sizes) / np.sqrt(sizes).mean()
         n_centres = min(_N_CENTRES, len(sizes) // _ROWS_PER_CENTRE)
         model = LSSVR(3.0, gamma=0.5 / spread**2, n_centers=n_centres, tol=1e-3, n_jobs=n_jobs)
-        folds = np.random.default_rng(0).permutation(len(sizes))
-        shares, noise = weights / weights.mean() * (folds < _MOST_ROWS), np.empty(len(sizes))
+        is_sampled = np.random.default_rng(0).permutation(len(sizes)) < _MOST_ROWS
+        shares = np.where(is_sampled, weights / weights.mean(), 0.0)
+        folds = np.random.default_rng(0).permutation(n_units)[dependence.units] % _N_FOLDS
+        noise = np.empty(len(sizes))
         for fold in range(_N_FOLDS):
-            held_out = folds % _N_FOLDS == fold
-            model.fit_quietly(features, roots, shares * ~held_out)
+            held_out = folds == fold
+            model.fit_quietly(features, roots, np.where(held_out, 0.0, shares))
             noise[held_out] = np.maximum(model.predict(features[held_out]), _SMALLEST_NOISE)
 
         def mean_width(power: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mercer.preparation.columns import describe_column
+from mercer.preparation.describing import describe_column
 from mercer.runtime.arrays import Floats, Indices, Rows, spans
 from mercer.tuning.prepared import Recipe
 
@@ -116,7 +116,7 @@ def given_times(time: Any, recipe: Recipe) -> Indices:
     if isinstance(values.dtype, pd.PeriodDtype):
         values = values.dt.to_timestamp()
     name = "time" if values.name is None else values.name
-    column = describe_column(name, values, recipe.missing_values, recipe.day_first)
+    column = describe_column(name, values, [], recipe.missing_values, recipe.day_first)
     if column.kind == "category":
         raise ValueError(f"The time must be dates or numbers, but {name!r} holds other text.")
     times = _ranks(column.read(values))

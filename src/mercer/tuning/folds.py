@@ -1,63 +1,68 @@
-"""Which folds ``Tuned`` scores its candidates on."""
-
-from numbers import Integral
-from typing import Any
+"""The default folds, which hold rows out in the way that new rows will arrive."""
 
 import numpy as np
-from sklearn.base import clone, is_classifier
-from sklearn.model_selection import GroupKFold, LeaveOneOut, ParameterGrid, check_cv
 
-from mercer.runtime.arrays import Floats
-from mercer.solvers.folds import stratified_folds
-from mercer.tuning.alpha_paths import has_path
-from mercer.tuning.prepared import first_steps, last_step
-from mercer.tuning.trials import Fold, reads_only_answers
+from mercer.runtime.arrays import Floats, Indices
+from mercer.solvers.folds import N_FOLDS, stratified_folds
+from mercer.tuning.task import Task
 
-# Up to this many rows, one decomposition costs less than five folds.
-_MOST_LEAVE_ONE_OUT_ROWS = 700
-_FEW_ROWS, _MANY_ROWS = 800, 3500
+Fold = tuple[Indices, Indices]
+"""The training rows and the held-out rows."""
 
-
-def _has_formula(tuned: Any, weights: Floats) -> bool:
-    """Say whether every candidate's leave-one-out predictions follow from one decomposition."""
-    estimator, grid = tuned.estimator, ParameterGrid(tuned.param_grid or {})
-    if first_steps(estimator) is not None or len(weights) <= 2 or not weights.all():
-        return False
-    models = (last_step(clone(estimator).set_params(**each)) for each in grid)
-    return reads_only_answers(tuned.scorer_) and all(map(has_path, models))
+_FEWEST_ROWS = 4
+_FIRST_PERIOD = 0.5
+"""The share of a series that is only ever trained on."""
 
 
-def _shuffled_folds(tuned: Any, y: Any, weights: Floats, ranks: Floats) -> list[Fold]:
-    rows, has_classes = weights.nonzero()[0], is_classifier(tuned)
-    if len(rows) < 4:
-        raise ValueError(
-            f"Tuned needs at least 4 rows that have weight. Got {len(rows)} sample(s)."
-        )
-    n_folds, n_repeats = 5, 1
-    if tuned.param_grid is None:
-        # Larger training folds make the residuals more like the final model's.
-        n_folds = 10 if len(y) > _MANY_ROWS and not has_classes else 5
-        # On few rows, one split's luck would choose the parameters.
-        n_repeats = min(3, max(1, _FEW_ROWS // len(rows)))
-    strata = np.unique(y[rows], return_inverse=True)[1] if has_classes else 0 * rows
-    shuffles = [(ranks[rows] * 997**k) % 1 for k in range(n_repeats)]
-    n_folds = min(n_folds, len(rows) // 2)
-    parts = [part for each in shuffles for part in stratified_folds(strata, each, n_folds)]
-    return [(np.delete(rows, part), np.sort(rows[part])) for part in parts]
+def _shuffled_folds(task: Task, rows: Indices, ranks: Floats, n_folds: int) -> list[Fold]:
+    """Deal whole units into folds: class by class, and the large ones first."""
+    _, firsts, units, sizes = np.unique(
+        task.dependence.units[rows], return_index=True, return_inverse=True, return_counts=True
+    )
+    strata = np.zeros(len(firsts))
+    if task.has_classes:
+        strata = np.unique(task.y[rows[firsts]], return_inverse=True)[1]
+    parts = stratified_folds(strata, ranks[rows[firsts]] - (sizes - 1), n_folds)
+    sides = [np.isin(units, part) for part in parts]
+    return [(rows[~is_held_out], rows[is_held_out]) for is_held_out in sides]
 
 
-def folds_for(
-    tuned: Any, X: Any, y: Any, weights: Floats, groups: Any, ranks: Floats
-) -> list[Fold] | None:
-    """Return the folds, or None for leave-one-out by formula. ``ranks`` shuffle the rows."""
-    cv, is_default = tuned.cv, tuned.cv is None and groups is None
-    is_small = is_default and len(y) <= _MOST_LEAVE_ONE_OUT_ROWS
-    if (is_small or isinstance(cv, LeaveOneOut)) and _has_formula(tuned, weights):
-        return None
-    if is_default:
-        return _shuffled_folds(tuned, y, weights, ranks)
-    if groups is not None and (cv is None or isinstance(cv, Integral)):
-        cv = GroupKFold(cv or min(5, len(np.unique(groups))))
-    if not (folds := list(check_cv(cv, y, classifier=is_classifier(tuned)).split(X, y, groups))):
-        raise ValueError("cv gave no folds.")
+def _forward_folds(task: Task, rows: Indices, times: Indices, n_folds: int) -> list[Fold]:
+    """Hold out one period after another, and train on all that came before each."""
+    times, units = times[rows], task.dependence.units[rows]
+    shares = np.linspace(_FIRST_PERIOD, 1, n_folds + 1)[:-1]
+    starts = np.unique(np.maximum(np.quantile(times, shares, method="higher"), times.min() + 1))
+    folds = []
+    for index, (start, stop) in enumerate(zip(starts, [*starts[1:], np.inf], strict=True)):
+        is_earlier, is_held_out = times < start, (start <= times) & (times < stop)
+        if np.isin(units[is_earlier], units[is_held_out]).mean() > 0.5:
+            # The groups last through time, so each period holds out only some of them.
+            present = np.unique(units[is_held_out])
+            n_parts = min(max(2, len(starts)), len(present))
+            is_held_out &= np.isin(units, present[index % n_parts :: n_parts])
+        is_earlier &= ~np.isin(units, units[is_held_out])
+        if is_earlier.any() and is_held_out.any():
+            folds.append((rows[is_earlier], rows[is_held_out]))
+    if not folds:
+        raise ValueError("No later period can be held out: there are too few times, or groups.")
     return folds
+
+
+def default_folds(task: Task, n_folds: int = N_FOLDS, n_repeats: int = 1) -> list[Fold]:
+    """Return up to ``n_folds`` folds of the rows that have weight, in which no unit is split.
+
+    Rows in time order give later and later periods. Others are shuffled, ``n_repeats`` times.
+    """
+    rows = np.flatnonzero(task.weights)
+    if len(rows) < _FEWEST_ROWS:
+        raise ValueError(
+            f"Validation needs at least {_FEWEST_ROWS} rows that have weight. "
+            f"Got {len(rows)} sample(s)."
+        )
+    n_folds = min(n_folds, len(rows) // 2)
+    if task.dependence.times is not None:
+        return _forward_folds(task, rows, task.dependence.times, n_folds)
+    if not np.ptp(task.dependence.units[rows]):
+        raise ValueError("All rows are in one group, so none can be held out.")
+    shuffles = [(task.ranks * 997**repeat) % 1 for repeat in range(n_repeats)]
+    return [fold for ranks in shuffles for fold in _shuffled_folds(task, rows, ranks, n_folds)]

@@ -15,12 +15,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.base import check_weights
+from mercer.estimators.kernel_choice import kernel_traits
+from mercer.kernels import Kernel, Linear
 from mercer.preparation.scaling import Scaling
 from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily, mapped
-from mercer.tuning.cluster_sample import ClusterRows
 
 
 def last_step(estimator: Any) -> Any:
@@ -38,6 +39,17 @@ def prefix_of(estimator: Any) -> str:
     return f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
 
 
+def kernel_of(estimator: Any) -> Kernel:
+    """Return an object with the traits of the last step's kernel."""
+    kernel = last_step(estimator).search_space().kernel
+    return Linear() if kernel is None else kernel_traits(kernel)
+
+
+def is_linear(estimator: Any) -> bool:
+    """Say whether the last step's model is linear in its features."""
+    return kernel_of(estimator).is_linear
+
+
 def take_rows(X: Any, rows: Indices) -> Any:
     """Index any kind of table."""
     return _safe_indexing(X, rows)
@@ -46,6 +58,13 @@ def take_rows(X: Any, rows: Indices) -> Any:
 def delegates(method: str) -> Callable[[Any], bool]:
     """Return a check for ``available_if``: does the wrapped estimator have this method?"""
     return lambda wrapper: bool(getattr(last_step(wrapper.estimator), method))
+
+
+def table_tags(estimator: Any) -> Tags:
+    """Return the tags of an estimator that is given raw tables."""
+    tags = get_tags(last_step(estimator))
+    tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+    return tags
 
 
 def _by_column(function: Callable[[Floats], Floats], y: Floats) -> Floats:
@@ -59,10 +78,53 @@ class Recipe:
     scale: bool = True
     missing_values: tuple[str, ...] = ()
     day_first: bool | None = None
+    as_codes: bool = False
+    """For an estimator that maps the columns itself: one code for a category, and no scaling."""
 
     def table_of(self, X: Any) -> Table:
         """Describe raw data."""
-        return Table.of(X, self.missing_values, self.day_first)
+        return Table.of(X, self.missing_values, self.day_first, self.as_codes)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """All that an estimator's preparation depends on, apart from a Pipeline's first steps."""
+
+    is_kernel_matrix: bool
+    may_centre: bool
+    lacks_intercept: bool
+    """Whether it is linear and passes through the origin, so that all columns need centring."""
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Needs":
+        """Ask an estimator, or the one that ends a Pipeline."""
+        final = last_step(estimator)
+        tags = get_tags(final).input_tags
+        lacks_intercept = is_linear(final) and not getattr(final, "fit_intercept", True)
+        return cls(tags.pairwise, not tags.positive_only, lacks_intercept)
+
+
+def _through_steps(steps: Any, X: Any, y: Any, rows: Indices, recipe: Recipe) -> tuple[Table, Rows]:
+    """Fit a Pipeline's first steps to some rows; return their output's table, and all encoded."""
+    # A step such as TargetEncoder treats its own training rows differently.
+    parts = [steps.fit_transform(take_rows(X, rows), y[rows])]
+    if len(others := np.setdiff1d(np.arange(len(y)), rows)):
+        parts.append(steps.transform(take_rows(X, others)))
+    table = recipe.table_of(parts[0])
+    parts = [table.encode(part, checks=False) for part in parts]
+    encoded = sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
+    return table, encoded[np.argsort(np.append(rows, others))]
+
+
+def _feature_scaling(
+    X: Rows, weights: Floats, table: Table, recipe: Recipe, needs: Needs
+) -> Scaling:
+    is_dense = ~table.is_indicator if table.is_sparse else None
+    scaling = Scaling.of(X, weights, is_dense)
+    if not recipe.scale or recipe.as_codes:
+        return scaling.only_filling()
+    scaling = scaling.keeping_flags(X[weights > 0], may_centre=needs.lacks_intercept)
+    return scaling if needs.may_centre else scaling.uncentred()
 
 
 @dataclass(frozen=True)
@@ -73,6 +135,8 @@ class Preparation:
     table: Table
     features: Scaling | None
     targets: Scaling | None
+    floor: Floats | None = None
+    """The least prediction for each target: 0 if it was never negative, and otherwise -inf."""
 
     @classmethod
     def fit(
@@ -88,38 +152,38 @@ class Preparation:
 
         With a ``table``, X is already encoded by it.
         """
-        steps, final, rows = first_steps(estimator), last_step(estimator), weights.nonzero()[0]
+        steps, rows = first_steps(estimator), weights.nonzero()[0]
         if steps is not None:
-            # A step such as TargetEncoder treats its own training rows differently.
-            steps, others = clone(steps), np.flatnonzero(weights == 0)
-            parts = [steps.fit_transform(take_rows(X, rows), y[rows])]
-            parts += [steps.transform(take_rows(X, others))] if len(others) else []
-            table = recipe.table_of(parts[0])
-            stack = partial(sparse.vstack, format="csr") if sparse.issparse(parts[0]) else np.vstack
-            X = stack([table.encode(part) for part in parts])[np.argsort(np.append(rows, others))]
+            steps = clone(steps)
+            table, X = _through_steps(steps, X, y, rows, recipe)
         elif table is None:
             table = recipe.table_of(X)
-            X = table.encode(X)
-        features = targets = None
-        tags = get_tags(final).input_tags
-        if not tags.pairwise:
-            may_scale = recipe.scale and ~table.is_indicator
-            features = Scaling.of(X, weights, not tags.positive_only, may_scale)
+            X = table.encode(X, checks=False)
+        features = targets = floor = None
+        needs = Needs.of(estimator)
+        if not needs.is_kernel_matrix:
+            features = _feature_scaling(X, weights, table, recipe, needs)
             X = features.for_training(X)
-        if recipe.scale and is_regressor(final):
-            targets = Scaling.of(y.reshape(len(y), -1), weights)
-        preparation = cls(steps, table, features, targets)
+        if recipe.scale and is_regressor(last_step(estimator)):
+            columns = y.reshape(len(y), -1)
+            targets = Scaling.of(columns, weights)
+            if (is_never_negative := columns[rows].min(axis=0) >= 0).any():
+                floor = np.where(is_never_negative, 0.0, -np.inf)
+        preparation = cls(steps, table, features, targets, floor)
         return preparation, X, preparation.scaled_targets(y)
 
-    def transform(self, X: Any, is_training: bool = False) -> Rows:
-        """Return the matrix that the estimator takes."""
+    def transform(self, X: Any) -> Rows:
+        """Return the matrix that the estimator takes, from raw rows."""
         if is_distributed(X):
-            example = np.empty((0, self.table.width))
-            return lazily(partial(self.transform, is_training=is_training), X, example)
+            return lazily(self.transform, X, np.empty((0, self.table.width)))
         X = self.table.encode(X if self.steps is None else self.steps.transform(X))
-        if self.features is None:
-            return X
-        return self.features.for_training(X) if is_training else self.features.apply(X)
+        return X if self.features is None else self.features.apply(X)
+
+    def for_training(self, X: Any) -> Rows:
+        """Return that matrix from rows that are encoded already, unless there are ``steps``."""
+        if self.steps is not None:
+            X = self.table.encode(self.steps.transform(X), checks=False)
+        return X if self.features is None else self.features.for_training(X)
 
     def scaled_targets(self, y: Any) -> Any:
         """Return the targets that the estimator is fitted to."""
@@ -127,10 +191,14 @@ class Preparation:
         return y if scaling is None else mapped(partial(_by_column, scaling.for_training), y, float)
 
     def in_units(self, predictions: Floats) -> Floats:
-        """Undo the scaling of the targets."""
+        """Undo the scaling of the targets, and keep to their floor."""
         if self.targets is None:
             return predictions
-        return mapped(partial(_by_column, self.targets.undo), predictions, float)
+        return self.floored(mapped(partial(_by_column, self.targets.undo), predictions, float))
+
+    def floored(self, values: Floats) -> Floats:
+        """Raise values of the targets to their floor."""
+        return values if self.floor is None else np.maximum(values, self.floor)
 
 
 class Wrapper(MetaEstimatorMixin, BaseEstimator):
@@ -139,9 +207,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
     estimator: Any
 
     def __sklearn_tags__(self) -> Tags:
-        tags = get_tags(last_step(self.estimator))
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
-        return tags
+        return table_tags(self.estimator)
 
 
 class Prepared(Wrapper):
@@ -158,24 +224,21 @@ class Prepared(Wrapper):
     def __init__(self, estimator: Any, recipe: Recipe) -> None:
         self.estimator, self.recipe = estimator, recipe
 
-    def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, all_rows: ClusterRows | None = None
-    ) -> Self:
-        """Learn the preparation, then fit the estimator: to ``all_rows``, if X is their sample."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the preparation, then fit the estimator."""
         y = np.asarray(y, float if is_regressor(self) else None)
         weights = check_weights(sample_weight, len(y))
         preparation, X, y = Preparation.fit(self.estimator, X, y, weights, self.recipe)
-        if all_rows is not None:
-            X, y = preparation.transform(all_rows.X, True), preparation.scaled_targets(all_rows.y)
-            weights = all_rows.weights
         self.estimator_ = clone(last_step(self.estimator)).fit(X, y, weights)
         self.preparation_ = preparation
         return self
 
     @classmethod
-    def around(cls, estimator: Any, recipe: Recipe, preparation: Preparation) -> "Prepared":
-        """Put an estimator that is already fitted behind its preparation."""
-        prepared = cls(estimator, recipe)
+    def around(
+        cls, estimator: Any, recipe: Recipe, preparation: Preparation, template: Any = None
+    ) -> "Prepared":
+        """Put a fitted estimator behind its preparation. ``template`` is what a refit starts as."""
+        prepared = cls(clone(estimator) if template is None else template, recipe)
         prepared.estimator_, prepared.preparation_ = estimator, preparation
         return prepared
 

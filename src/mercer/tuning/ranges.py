@@ -1,4 +1,4 @@
-"""Where to look for each parameter, given the scale of the data."""
+"""Turns the ranges that an estimator declares into numbers, given the scale of the data."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,25 +7,27 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_regressor
 
-from mercer.runtime.arrays import Rows
+from mercer.estimators.search_space import SearchRange
+from mercer.formulations.one_vs_one import largest_feasible_nu
+from mercer.kernels import Kernel
+from mercer.runtime.arrays import Floats, Rows
+from mercer.tuning.prepared import kernel_of
 
 
 @dataclass(frozen=True)
 class Axis:
-    """Candidate values are unit * 2^k, for whole k within the limits."""
+    """Candidate values are unit * 2^k, for whole k within the range."""
 
-    name: str
+    range: SearchRange
     unit: float
-    first: tuple[int, ...]
-    """The exponents of the first, coarse grid."""
-    lowest: int
-    highest: int
-    is_path: bool = False
-    """Whether many values cost little more than one."""
 
     def value(self, exponent: int) -> float:
         """Return the parameter, to three digits so that it reads well."""
         return float(f"{self.unit * 2.0**exponent:.3g}")
+
+    def allows(self, exponent: int) -> bool:
+        """Say whether an exponent is within the range."""
+        return self.range.lowest <= exponent <= self.range.highest
 
 
 def total_variance(X: Rows) -> float:
@@ -36,36 +38,32 @@ def total_variance(X: Rows) -> float:
     return float(X.var(axis=0).sum()) or 1.0
 
 
-def _gamma_unit(kernel: str, X: Rows) -> float:
-    if kernel in (
-        "laplacian",
-        "chi2",
-    ):  # These distances grow with the features, not their squares.
-        sample = X[np.random.default_rng(0).permutation(X.shape[0])[:500]]
-        return 1 / (float(abs(sample[1:] - sample[:-1]).sum()) / sample.shape[0] or 1.0)
-    return 1 / total_variance(X)
+def _typical_distance(kernel: Kernel, X: Rows) -> float:
+    if kernel.distance_power != 1:
+        return total_variance(X)
+    # These distances grow with the features, not their squares.
+    sample = X[np.random.default_rng(0).permutation(X.shape[0])[:500]]
+    return float(abs(sample[1:] - sample[:-1]).sum()) / sample.shape[0] or 1.0
 
 
-def axes_for(model: Any, X: Rows, y: Any, weights_mean: float, largest_nu: float) -> list[Axis]:
-    """Return the axes to search for a model that sees this X and y."""
-    parameters, axes = model.get_params(), []
-    kernel = parameters.get("kernel", "linear")
-    has_gamma = kernel in ("rbf", "laplacian", "matern", "chi2", "poly", "polynomial", "sigmoid")
-    if has_gamma and "length_scale" not in (model.kernel_params or {}):
-        axes.append(Axis("gamma", _gamma_unit(kernel, X), (-7, -4, -1, 2, 5), -16, 10))
+def axes_for(model: Any, X: Rows, y: Any, weights: Floats) -> list[Axis]:
+    """Return the axes to search for a model that is fitted to these rows."""
+    kernel, kept = kernel_of(model), weights > 0
+    X, y, weights = X[kept], y[kept], weights[kept]
     # A linear kernel's size, unlike the others', follows the data's.
-    size = total_variance(X) if kernel == "linear" else 1.0
-    spread = (float(np.std(y, axis=0).mean()) or 1.0) if is_regressor(model) else 1.0
-    if "C" in parameters:
-        unit = (1.0 if "squared" in parameters.get("loss", "") else spread) / size / weights_mean
-        # Further up, the rounding of a dense kernel model's coefficients hides its gap.
-        axes.append(Axis("C", unit, (0, 4, 8), -10, 14 if hasattr(type(model), "X_fit_") else 18))
-    if "alpha" in parameters:
-        axes.append(
-            Axis("alpha", size * weights_mean, (-12, -9, -6, -3, 0, 3), -30, 16, is_path=True)
-        )
-    if "epsilon" in parameters:
-        axes.append(Axis("epsilon", spread, (-3,), -10, 0))
-    if "nu" in parameters:
-        axes.append(Axis("nu", largest_nu * 0.9, (-1,) if is_regressor(model) else (-3, -1), -8, 0))
-    return axes
+    size = total_variance(X) if kernel.is_linear else 1.0
+    spread = largest_nu = 1.0
+    if is_regressor(model):
+        spread = float(np.std(y, axis=0).mean()) or 1.0
+    else:
+        codes = np.unique(y, return_inverse=True)[1]
+        largest_nu = largest_feasible_nu(np.bincount(codes, weights))
+    units = {
+        "gamma": 1 / _typical_distance(kernel, X),
+        "cost": spread / size / weights.mean(),
+        "squared_cost": 1 / size / weights.mean(),
+        "penalty": size * weights.mean(),
+        "target": spread,
+        "nu": 0.9 * largest_nu,
+    }
+    return [Axis(each, units[each.unit]) for each in model.search_space().ranges]

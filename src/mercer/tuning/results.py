@@ -8,11 +8,29 @@ from scipy.stats import rankdata
 from mercer.tuning.trials import Trial
 
 
-def results_table(trials: list[Trial], best_index: int) -> dict[str, Any]:
-    """Return a column for each key. The winner ranks first; then more rows and folds come first."""
+def _ranks(trials: list[Trial], best: Trial) -> Any:
+    """The winner ranks first; then more rows and folds come first."""
+    keys = [
+        (
+            each.merit == best.merit and each.n_rows == best.n_rows,
+            each.n_rows,
+            each.n_folds,
+            each.merit,
+        )
+        for each in trials
+    ]
+    places = {key: place for place, key in enumerate(sorted(set(keys), reverse=True))}
+    return rankdata([places[key] for key in keys], "min").astype(np.int32)
+
+
+def results_table(trials: list[Trial], best: Trial) -> dict[str, Any]:
+    """Return a column for each key."""
     table: dict[str, Any] = {}
     for step in ("fit", "score"):
-        seconds = [getattr(trial, f"{step}_seconds") or [np.nan] for trial in trials]
+        seconds = [
+            [getattr(result, f"{step}_seconds") for result in trial.results.values()] or [np.nan]
+            for trial in trials
+        ]
         table[f"mean_{step}_time"] = np.array([np.mean(each) for each in seconds])
         table[f"std_{step}_time"] = np.array([np.std(each) for each in seconds])
     for name in sorted({name for trial in trials for name in trial.parameters}):
@@ -22,24 +40,12 @@ def results_table(trials: list[Trial], best_index: int) -> dict[str, Any]:
                 column[index] = trial.parameters[name]
         table[f"param_{name}"] = column
     table["params"] = [trial.parameters for trial in trials]
-    n_splits = max(len(trial.scores) for trial in trials)
-    splits = np.full((len(trials), n_splits), np.nan)
+    splits = np.full((len(trials), max(trial.n_folds for trial in trials)), np.nan)
     for row, trial in zip(splits, trials, strict=True):
-        row[n_splits - len(trial.scores) :] = trial.scores
+        row[-trial.n_folds :] = trial.scores
     table |= {f"split{index}_test_score": column for index, column in enumerate(splits.T)}
     table["mean_test_score"] = np.array([trial.scores.mean() for trial in trials])
     table["std_test_score"] = np.array([trial.scores.std() for trial in trials])
     table["n_rows"] = np.array([trial.n_rows for trial in trials])
-    best = trials[best_index]
-    keys = [
-        (
-            trial.score == best.score and trial.n_rows == best.n_rows,
-            trial.n_rows,
-            len(trial.scores),
-            trial.score,
-        )
-        for trial in trials
-    ]
-    places = {key: place for place, key in enumerate(sorted(set(keys), reverse=True))}
-    table["rank_test_score"] = rankdata([places[key] for key in keys], "min").astype(np.int32)
+    table["rank_test_score"] = _ranks(trials, best)
     return table

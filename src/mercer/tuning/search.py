@@ -1,137 +1,110 @@
 """The search without a grid: a coarse look on few rows, then a climb on more and more."""
 
 from itertools import product
-from typing import Any
 
 import numpy as np
 
 from mercer.runtime.arrays import Indices
 from mercer.tuning.ranges import Axis
-from mercer.tuning.trials import Parameters, Trial, Trials
+from mercer.tuning.schedule import Schedule
+from mercer.tuning.trials import Parameters, Trial
 
 Point = tuple[int, ...]
 
-# Rows at each stage. A stage scores at least this many rows, in as few folds as that takes.
-_STAGE_ROWS = (1500, 5000, 20_000)
-_SCORED_ROWS = 3000
-_MOST_MOVES = (12, 4, 2)
-# A move must win this share of the gap between the first grid's best and median scores.
+# Each stage's rows, how many of them it holds out, and how many moves it may make.
+_STAGES = ((1500, 3000, 12), (5000, 3000, 4), (20_000, 1500, 2))
+_MOST_ROWS = _STAGES[-1][0]
+# A move must win this share of the gap between the first grid's best and median merits.
 _LEAST_GAIN = 2e-3
-_MOST_ROUNDS = 400
-
-
-def ranking_effort(model: Any) -> Parameters:
-    """Loosen a fit as far as still ranks it fairly, and cap its rounds."""
-    if not hasattr(model, "tol"):
-        return {}
-    if not hasattr(type(model), "support_") or getattr(model, "n_centers", None):
-        return {"tol": max(model.tol, 1e-3)}
-    tol = min(0.05, getattr(model, "epsilon", 0.1) / 2)
-    return {"tol": max(model.tol, tol), "max_iter": _MOST_ROUNDS}
 
 
 class _Stage:
     """Points are exponents along the axes. Each is scored once."""
 
-    def __init__(self, trials: Trials, axes: list[Axis], fixed: Parameters) -> None:
-        self._trials, self._axes, self._fixed = trials, axes, fixed
-        self.results: dict[Point, Trial] = {}
+    def __init__(self, schedule: Schedule, axes: list[Axis], fixed: Parameters) -> None:
+        self._schedule, self._axes, self._fixed = schedule, axes, fixed
+        self.merits: dict[Point, float] = {}
 
     def parameters(self, point: Point) -> Parameters:
         pairs = zip(self._axes, point, strict=True)
-        return {self._trials.prefix + axis.name: axis.value(exponent) for axis, exponent in pairs}
+        return {self._schedule.prefix + axis.range.name: axis.value(k) for axis, k in pairs}
 
     def best_of(self, points: list[Point], is_forced: bool = False) -> Point:
-        new = [point for point in dict.fromkeys(points) if point not in self.results]
-        candidates = [self.parameters(point) | self._fixed for point in new]
-        if new:
-            self.results |= zip(
-                new, self._trials.run(candidates, ranking_effort, is_forced), strict=True
-            )
-        return max(points, key=lambda point: self.results[point].score)
+        if new := [point for point in dict.fromkeys(points) if point not in self.merits]:
+            candidates = [self.parameters(point) | self._fixed for point in new]
+            trials = self._schedule.run(candidates, is_forced=is_forced)
+            self.merits |= {point: trial.merit for point, trial in zip(new, trials, strict=True)}
+        return max(points, key=self.merits.__getitem__)
+
+    def _shifts(self) -> list[Point]:
+        """A step along each axis, and along the valley where a wider kernel needs a larger C."""
+        ranges = [axis.range for axis in self._axes]
+        free = [(-2, -1, 0, 1, 2) if each.is_path else (0,) for each in ranges]
+        shifts = list(product(*free))
+        for index, each in enumerate(ranges):
+            if not each.is_path:
+                shifts += product(*free[:index], (-1, 1), *free[index + 1 :])
+        if [each.name for each in ranges[:2]] == ["gamma", "C"]:
+            shifts += [(sign, -sign, *[0] * (len(ranges) - 2)) for sign in (-1, 1)]
+        return shifts
 
     def _neighbours(self, point: Point, step: int) -> list[Point]:
-        """A step along each axis, and along the valley where a wider kernel needs a larger C."""
-        moves: list[list[tuple[int, ...]]] = [
-            [(-2, -1, 0, 1, 2) if axis.is_path else (0,) for axis in self._axes]
-        ]
-        for index, axis in enumerate(self._axes):
-            if not axis.is_path:
-                moves.append(
-                    [(-1, 1) if other == index else moves[0][other] for other in range(len(point))]
-                )
-        shifts = [shift for move in moves for shift in product(*move)]
-        if [axis.name for axis in self._axes[:2]] == ["gamma", "C"]:
-            shifts += [(sign, -sign, *[0] * (len(point) - 2)) for sign in (-1, 1)]
         points = [
-            tuple(p + step * s for p, s in zip(point, shift, strict=True)) for shift in shifts
+            tuple(k + step * move for k, move in zip(point, shift, strict=True))
+            for shift in self._shifts()
         ]
-        return [
-            each
-            for each in points
-            if all(
-                axis.lowest <= k <= axis.highest for axis, k in zip(self._axes, each, strict=True)
-            )
-        ]
+        return [each for each in points if all(map(Axis.allows, self._axes, each))]
 
     def climb(self, point: Point, step: int, most_moves: int, least_gain: float) -> Point:
         """Move to the best neighbour while that pays, past the edge of the first grid too."""
         for _ in range(most_moves):
             best = self.best_of([point, *self._neighbours(point, step)])
-            if not self.results[best].score > self.results[point].score + least_gain:
+            if not self.merits[best] > self.merits[point] + least_gain:
                 break
             point = best
         return point
 
+    def first_look(self) -> tuple[Point, float]:
+        """Return the best point of the coarse grid, and the least gain that is worth a move."""
+        firsts = [axis.range.first for axis in self._axes]
+        middle = tuple(first[len(first) // 2] for first in firsts)
+        self.best_of([middle], is_forced=True)
+        point = self.best_of([middle, *product(*firsts)])
+        merits = [merit for merit in self.merits.values() if merit > -np.inf] or [0.0]
+        return point, _LEAST_GAIN * (max(merits) - float(np.median(merits)))
+
 
 def search(
-    whole: Trials, axes: list[Axis], order: Indices, fixed: Parameters
+    whole: Schedule, axes: list[Axis], order: Indices, fixed: Parameters
 ) -> tuple[Parameters, list[Trial]]:
     """Return the best parameters, and all trials. Stages take the first rows of ``order``."""
     done: list[Trial] = []
-    point, least_gain, n_rows = None, 0.0, len(order)
-    for size, most_moves in zip(_STAGE_ROWS, _MOST_MOVES, strict=True):
-        is_last = 1.4 * size >= n_rows or whole.folds is None
-        trials = whole.on(None if is_last else np.sort(order[:size]))
-        if trials.folds:
-            scored = np.cumsum([len(test) for _, test in trials.folds[::-1]])
-            trials = trials.on(
-                None,
-                int(
-                    scored.searchsorted(
-                        _SCORED_ROWS if size < _STAGE_ROWS[-1] else _SCORED_ROWS / 2
-                    )
-                )
-                + 1,
-            )
-        stage = _Stage(trials, axes, fixed)
-        if point is None:
-            middle = tuple(axis.first[len(axis.first) // 2] for axis in axes)
-            stage.best_of([middle], is_forced=True)
-            point = stage.best_of([middle, *product(*(axis.first for axis in axes))])
-            scores = [trial.score for trial in stage.results.values() if trial.score > -np.inf]
-            least_gain = _LEAST_GAIN * (max(scores) - float(np.median(scores))) if scores else 0.0
+    for size, n_held_out, most_moves in _STAGES:
+        is_last = 1.4 * size >= len(order) or whole.cache.folds is None
+        schedule = (whole if is_last else whole.on_rows(order[:size])).holding_out(n_held_out)
+        stage = _Stage(schedule, axes, fixed)
+        if not done:
+            point, least_gain = stage.first_look()
             point = stage.climb(point, 2, most_moves, least_gain)
         point = stage.climb(point, 1, most_moves, least_gain)
-        done += trials.done
+        done += schedule.done
         if is_last:
             break
-    assert point is not None
     return stage.parameters(point), done
 
 
 def enough_centres(
-    whole: Trials, winner: Parameters, order: Indices, most: Parameters
+    whole: Schedule, winner: Parameters, order: Indices, most: Parameters
 ) -> Parameters:
     """Return twice as many centres as match the exact model on a sample, or else the most.
 
     Each halving makes a fit about four times quicker.
     """
     ((name, limit),) = most.items()
-    sample = whole.on(np.sort(order[: _STAGE_ROWS[-1]]), 1)
-    exact = sample.run([winner], ranking_effort, is_forced=True)[0].score
-    for count in (limit // 8, limit // 4) if exact > -np.inf else ():
-        score = sample.run([winner | {name: count}], ranking_effort, is_forced=True)[0].score
-        if score >= exact - _LEAST_GAIN * abs(exact):
+    sample = whole.on_rows(order[:_MOST_ROWS]).holding_out(1)
+    exact = sample.run([winner], is_forced=True)[0]
+    for count in (limit // 8, limit // 4) if exact.score > -np.inf else ():
+        merit = sample.run([winner | {name: count}], is_forced=True)[0].merit
+        if merit >= exact.merit - _LEAST_GAIN * abs(exact.score):
             return {name: 2 * count}
     return most

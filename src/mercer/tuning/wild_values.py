@@ -4,6 +4,7 @@ import numpy as np
 
 from mercer.runtime.arrays import Floats
 
+NO_FENCES = np.array([[-np.inf], [np.inf]])
 _LEAST_GAP = 10.0
 # A tail as long as that of the other values makes such a gap once in e^9 columns.
 _LEAST_SURPRISE = 9.0
@@ -34,7 +35,7 @@ def fences_of(X: Floats) -> Floats:
     Wild values are few, and ten times further from the median than any other value. In a column
     with a long tail they must be further still.
     """
-    fences = np.array([[-np.inf], [np.inf]]).repeat(X.shape[1], axis=1)
+    fences = NO_FENCES.repeat(X.shape[1], axis=1)
     is_known = ~np.isnan(X)
     counts = np.maximum(is_known.sum(axis=0), 1)
     with np.errstate(all="ignore"):

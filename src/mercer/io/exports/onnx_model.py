@@ -148,6 +148,8 @@ def write_onnx(estimator: Any, preparation: Preparation | None, path: FilePath) 
         if preparation and (targets := preparation.targets):
             units = 1 / np.where(targets.factor > 0, targets.factor, np.inf)
             scores = graph.affine(scores, units, targets.centre)
+        if preparation and preparation.floor is not None:
+            scores = graph("Max", scores, preparation.floor)
         shape = list(estimator._shaped(np.zeros((1, n_scores))).shape[1:])
         outputs = {
             graph("Reshape", scores, [-1, *shape], name="prediction"): (DOUBLE, ["rows", *shape])

@@ -5,7 +5,7 @@ from sklearn.base import is_regressor
 
 from mercer.estimators.base import Estimator
 from mercer.io.model_files.checks import need
-from mercer.io.model_files.migration import Upgrade, from_attributes
+from mercer.io.model_files.migration import Upgrade, changed, from_attributes
 from mercer.io.model_files.record import EstimatorRecord, Fitted, Record, ValueRecord
 from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
 from mercer.tuning.conformal import Intervals
@@ -22,6 +22,9 @@ def _check_preparation(preparation: Preparation) -> None:
     features = preparation.features
     need(preparation.steps is None, "columns")
     need(features is None or len(features.fill) == preparation.table.width, "scaling")
+    if preparation.floor is not None:
+        targets = preparation.targets
+        need(targets is not None and preparation.floor.shape == targets.fill.shape, "scaling")
 
 
 def _check_prepared(prepared: Prepared) -> None:
@@ -72,6 +75,8 @@ _TUNED = EstimatorRecord(
         Fitted("held_out_rows", "held_out_rows_", np.ndarray),
         Fitted("out_of_fold", "out_of_fold_", np.ndarray),
         Fitted("intervals", "intervals_", list[Intervals], is_optional=True),
+        Fitted("validation", "validation_", str),
+        Fitted("notes", "notes_", list[str]),
         Fitted("n_features", "n_features_in_", int | None),
         FEATURE_NAMES,
         ORIGIN,
@@ -81,11 +86,11 @@ _TUNED = EstimatorRecord(
 )
 
 RECORDS: list[Record] = [
-    ValueRecord("Recipe", Recipe, ("scale", "missing_values", "day_first")),
+    ValueRecord("Recipe", Recipe, ("scale", "missing_values", "day_first", "as_codes")),
     ValueRecord(
         "Preparation",
         Preparation,
-        ("steps", "table", "features", "targets"),
+        ("steps", "table", "features", "targets", "floor"),
         check=_check_preparation,
     ),
     ValueRecord(
@@ -99,6 +104,8 @@ RECORDS: list[Record] = [
 ]
 
 FROM_FORMAT_1: dict[str, Upgrade] = {
+    "Recipe": changed(added={"as_codes": False}),
+    "Preparation": changed(added={"floor": None}),
     "Prepared": from_attributes(
         _PREPARED, {"estimator_": "estimator", "preparation_": "preparation", "origin_": "origin"}
     ),
@@ -118,5 +125,6 @@ FROM_FORMAT_1: dict[str, Upgrade] = {
             "feature_names_in_": "feature_names",
             "origin_": "origin",
         },
+        added={"validation": "", "notes": []},
     ),
 }

@@ -1,0 +1,264 @@
+"""The one way of a raw table: read, prepare, split, fit, calibrate."""
+
+import copy
+import warnings
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_regressor
+from sklearn.utils import Tags, check_random_state, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from mercer.estimators.base import undone_on_failure
+from mercer.estimators.parameters import BOOLEAN, NONE, RULES, Rule, check_parameter, either
+from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.cluster import connected, is_distributed
+from mercer.runtime.monitor import Monitor
+from mercer.runtime.partitions import gathered, lazily
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
+from mercer.tuning.conformal import Intervals
+from mercer.tuning.prepared import Prepared, Recipe, last_step, table_tags, take_rows
+from mercer.tuning.scoring import Answers, scorer_for
+from mercer.tuning.task import Task, read_task
+
+LIST: Rule = "a list", lambda value: isinstance(value, list | tuple)
+_COVERAGE: Rule = (
+    "a number in (0, 1)",
+    lambda value: isinstance(value, float | np.floating) and 0 < float(value) < 1,
+)
+
+
+class TableWarning(UserWarning):
+    """Something about the table bears on the model or its score. It is kept in ``notes_``."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the step of fitting hands on to be calibrated."""
+
+    prepared: Prepared
+    """The fitted estimator, behind its preparation."""
+    held_out_rows: Indices
+    """Rows of the task, ascending."""
+    predictions: Any
+    """For each of those rows, made without it, in the user's units."""
+    warnings: list[Warning] = field(default_factory=list)
+    validation: str = ""
+    """What was held out, in words, unless it was as the task's dependence describes."""
+
+
+def _offers(method: str) -> Callable[["TableModel"], bool]:
+    return lambda model: bool(getattr(last_step(model._template), method))
+
+
+class TableModel(BaseEstimator, ABC):
+    """Takes a raw table. A subclass has the parameters below, and supplies the step of fitting."""
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        **{name: RULES[name] for name in ("max_time", "n_jobs", "verbose", "random_state")},
+        "missing_values": LIST,
+        "day_first": either(BOOLEAN, NONE),
+        "shuffle": BOOLEAN,
+    }
+
+    max_time: float | None
+    missing_values: Sequence[str | float]
+    day_first: bool | None
+    shuffle: bool
+    n_jobs: int | None
+    verbose: bool | int
+    random_state: Any
+    scoring: Any = None
+
+    @property
+    @abstractmethod
+    def _template(self) -> Any:
+        """An unfitted estimator with the tags, the methods and the checks of y of the final one."""
+
+    @abstractmethod
+    def _fit(self, task: Task, monitor: Monitor) -> Outcome:
+        """Fit an estimator to the task, and predict rows that were held out."""
+
+    @property
+    def _recipe(self) -> Recipe:
+        return Recipe(missing_values=tuple(map(str, self.missing_values)), day_first=self.day_first)
+
+    @property
+    def _may_find_time(self) -> bool:
+        return not self.shuffle
+
+    def _check_request(self, X: Any, time: Any) -> None:
+        """Refuse what cannot be done, before any data are read."""
+        for name, rule in self._rules.items():
+            check_parameter(type(self).__name__, name, getattr(self, name), rule)
+        if self.shuffle and time is not None:
+            raise ValueError("shuffle=True ignores the order in time. Give either it, or time.")
+
+    def _noise_features(self, rows: Rows) -> Rows | None:
+        """Return the features on which the size of the errors may depend, from prepared rows."""
+        return None if get_tags(self).input_tags.pairwise else rows
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> Self:
+        """Fit the model to a raw table, and validate it on rows that are held out.
+
+        Parameters
+        ----------
+        X : data frame, array, sparse matrix or Dask collection
+        y : array of shape (n_rows,), or (n_rows, n_targets) for a regressor
+        sample_weight : array of shape (n_rows,), optional
+        groups : array of shape (n_rows,), or the name of a column, optional
+            The rows of a group stay on one side of each fold.
+        time : dates or numbers of shape (n_rows,), or the name of a column, optional
+            Each fold is validated on a period after its training rows.
+        """
+        for warning in self.fit_quietly(X, y, sample_weight, groups, time):
+            warnings.warn(warning, stacklevel=2)
+        return self
+
+    def fit_quietly(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> list[Warning]:
+        """Fit, and return the warnings that ``fit`` would give."""
+        self._check_request(X, time)
+        monitor = Monitor(max_time=self.max_time)
+        name = type(self).__name__
+        bar = monitor.progress_bar(name, unit="fits") if self.verbose else nullcontext()
+        with undone_on_failure(self, monitor), bar, connected(X), computing():
+            task = self.read(X, y, sample_weight, groups, time)
+            outcome = self._fit(task, monitor)
+            self._prepared = outcome.prepared
+            self._remember_columns(task.X)
+            self._calibrate(task, outcome)
+            found = [*map(TableWarning, task.notes), *outcome.warnings]
+            self.notes_ = [str(warning) for warning in found]
+        return found
+
+    def read(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> Task:
+        """Return the data as ``fit`` reads them."""
+        return read_task(
+            self._template,
+            X,
+            y,
+            sample_weight,
+            groups,
+            time,
+            recipe=self._recipe,
+            random=check_random_state(self.random_state or 0),
+            may_find_time=self._may_find_time,
+        )
+
+    def _remember_columns(self, X: Any) -> None:
+        self.n_features_in_ = np.shape(X)[1] if np.ndim(X) == 2 else None
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.array(X.columns, object)
+
+    def _calibrate(self, task: Task, outcome: Outcome) -> None:
+        has_weight = task.weights[outcome.held_out_rows] > 0
+        rows = outcome.held_out_rows[has_weight]
+        self.held_out_rows_ = task.positions(rows)
+        self.out_of_fold_ = outcome.predictions[has_weight]
+        self.validation_ = outcome.validation or task.dependence.describe()
+        if task.has_classes:
+            return
+        prepared_rows = outcome.prepared.preparation_.for_training(take_rows(task.encoded, rows))
+        features = self._noise_features(prepared_rows)
+        columns = zip(self.out_of_fold_.reshape(len(rows), -1).T, task.targets[rows].T, strict=True)
+        self.intervals_ = [
+            Intervals.calibrate(
+                features,
+                predictions,
+                residuals=target - predictions,
+                weights=task.weights[rows],
+                dependence=task.dependence.of(rows),
+                n_jobs=self.n_jobs,
+            )
+            for predictions, target in columns
+        ]
+
+    def __sklearn_tags__(self) -> Tags:
+        return table_tags(self._template)
+
+    @property
+    def _fitted(self) -> Prepared:
+        check_is_fitted(self, "_prepared")
+        return self._prepared
+
+    @property
+    def classes_(self) -> Any:
+        """A classifier's labels."""
+        return self._fitted.classes_
+
+    @property
+    def report_(self) -> Any:
+        """The final fit's certificate."""
+        return self._fitted.estimator_.report_
+
+    def predict(self, X: Any) -> Any:
+        """Return labels, or targets in the units of y."""
+        return self._fitted.predict(X)
+
+    @available_if(_offers("decision_function"))
+    def decision_function(self, X: Any) -> Floats:
+        """Return a classifier's scores."""
+        return self._fitted.decision_function(X)
+
+    @available_if(_offers("predict_proba"))
+    def predict_proba(self, X: Any) -> Floats:
+        """Return a classifier's probabilities."""
+        return self._fitted.predict_proba(X)
+
+    def resolve_scorer(self) -> Any:
+        """Return the scorer that ``scoring`` stands for."""
+        return scorer_for(self.scoring, self)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the score of ``scoring``, which by default is R squared or accuracy."""
+        model: Any = self._fitted
+        if is_distributed(X):
+            with connected(X):
+                y, predictions, sample_weight = gathered(y, model.predict(X), sample_weight)
+            model = Answers(model, {"predict": predictions})
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self.resolve_scorer()(model, X, y, **weights)
+
+    @available_if(is_regressor)
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """Return the lower and upper ends: shape (n_rows, 2), or (n_rows, n_targets, 2).
+
+        About a share ``coverage`` of the intervals hold the true target, over new rows that
+        arrive as the held-out rows did.
+        """
+        if is_distributed(X):
+            check_parameter("predict_interval", "coverage", coverage, _COVERAGE)
+            example = np.empty((0, *self.predict(X).shape[1:], 2))
+            return lazily(partial(copy.copy(self).predict_interval, coverage=coverage), X, example)
+        _, lower, upper = self.predict_with_interval(X, coverage)
+        return np.stack([lower, upper], axis=-1)
+
+    def predict_with_interval(self, X: Any, coverage: float) -> tuple[Floats, Floats, Floats]:
+        """Return the predictions and both ends of their intervals, from one pass over X."""
+        check_parameter("predict_interval", "coverage", coverage, _COVERAGE)
+        estimator, preparation = self._fitted.estimator_, self._fitted.preparation_
+        rows = preparation.transform(X)
+        predictions = preparation.in_units(estimator.predict(rows))
+        features = self._noise_features(rows)
+        columns = zip(self.intervals_, predictions.reshape(len(predictions), -1).T, strict=True)
+        with computing():
+            reaches = [
+                each.half_widths(features, column, coverage, Resources(self.n_jobs))
+                for each, column in columns
+            ]
+        reach = np.transpose(reaches).reshape(predictions.shape)
+        return predictions, preparation.floored(predictions - reach), predictions + reach
