@@ -91,6 +91,14 @@ def centred_ordinary_values(target: Floats) -> tuple[float, Floats]:
     return median, (target - median).clip(-reach, reach)
 
 
+def winsorised_sum(sizes: Floats) -> float:
+    """Return the sum of some sizes, none of which counts for more than a wild one's limit."""
+    sizes = sizes[sizes > 0]
+    if not len(sizes):
+        return 0.0
+    return float(np.minimum(sizes, _WILD_DEVIATIONS * _lower_median(sizes)).sum())
+
+
 def _sample(values: Floats, weights: Floats) -> Floats:
     values = values[weights > 0]
     return values[:: 1 + len(values) // _SAMPLE_PER_BLOCK]

@@ -13,7 +13,7 @@ from mercer.solvers.losses import Loss
 from mercer.solvers.primal.hessian import Hessian, scores_of, sums_of
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
 from mercer.solvers.report import ROUNDING, TOO_SLOW
-from mercer.solvers.target_scale import TargetScale
+from mercer.solvers.target_scale import TargetScale, winsorised_sum
 
 _IDLE_STEPS = 8
 # Steps that add up to this many times the coefficients leave rounding in the scores.
@@ -41,6 +41,12 @@ def _rescore(
 def _collect(loss: Loss, scale: TargetScale, block: Block) -> Floats:
     sums = sums_of(block.features.transposed_times, block.beta)
     return np.concatenate([loss.totals(block, scale).ravel(), sums.ravel(), [block.total_weight]])
+
+
+def _tame_pull(direction: Floats, block: Block) -> float:
+    """Return the sum of the sizes of the rows' pulls along a direction, winsorised."""
+    changes = scores_of(block.features.times, direction)
+    return winsorised_sum(np.abs(np.einsum("ij,ij->j", block.beta, changes)))
 
 
 def _smooth_anew(loss: Loss, width: float, recentres: bool, block: Block) -> float:
@@ -138,14 +144,22 @@ class Newton:
         duality_gaps = smoothing_gaps + self._per_problem(excess)
         self.duality_gap = max((duality_gaps / (tame_objectives + 1e-300)).tolist())
         if self._first_norms is None:
-            # A gradient that is only rounding to begin with cannot be reduced.
-            rounding = 1e-6 * np.sqrt(self._strength * tame_objectives) + 1e-300
-            self._first_norms = np.maximum(norms, rounding)
+            self._first_norms = self._reference_norms(norms, tame_objectives)
         self.gap = self._gradient_gap = max((norms / self._first_norms).tolist())
         if self.loss.has_kinks:
             self.gap = max(0.0, self.duality_gap)
         elif not (self.loss.is_quadratic and self.hessian.is_exact):
             self.gap = max(self.gap, self.duality_gap)
+
+    def _reference_norms(self, norms: Floats, objectives: Floats) -> Floats:
+        """Return what later gradients are measured against, given the first."""
+        if not self._strength and not self.loss.is_quadratic and norms.all():
+            # Without a penalty there is no duality gap, so no one row may make up this norm.
+            direction = self.hessian.unwhitened(self.gradient / norms[:, None])
+            pull = self.rows.sum(partial(_tame_pull, direction), is_pure=True)
+            norms = np.minimum(norms, pull)
+        # A gradient that is only rounding to begin with cannot be reduced.
+        return np.maximum(norms, 1e-6 * np.sqrt(self._strength * objectives) + 1e-300)
 
     def minimise(self, tol: float, monitor: Monitor, most_steps: int = 5000) -> str:
         """Step until the gap is within ``tol``, and return any reason for stopping short."""
