@@ -5,7 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import kernel_ridge, linear_model, svm
 from sklearn.base import clone, is_classifier
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -79,19 +81,21 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize(
-    "theirs",
-    [
-        *(svm.SVR, svm.NuSVR, svm.SVC, svm.NuSVC, svm.OneClassSVM, svm.LinearSVR, svm.LinearSVC),
-        *(linear_model.Ridge, linear_model.RidgeClassifier, linear_model.LogisticRegression),
-        kernel_ridge.KernelRidge,
-    ],
-)
+THEIRS = [
+    *(svm.SVR, svm.NuSVR, svm.SVC, svm.NuSVC, svm.OneClassSVM, svm.LinearSVR, svm.LinearSVC),
+    *(linear_model.Ridge, linear_model.RidgeClassifier, linear_model.LogisticRegression),
+    kernel_ridge.KernelRidge,
+]
+
+
+@pytest.mark.parametrize("theirs", THEIRS)
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Liblinear failed")
 def test_parameters_and_attributes_are_scikit_learns(theirs, n_classes):
     model, reference = getattr(mercer, theirs.__name__)(), theirs()
     differ = {"cache_size", "max_iter", "intercept_scaling", "break_ties"}
+    if theirs is linear_model.LogisticRegression:  # Its own defaults change between versions.
+        differ |= {"solver", "l1_ratio"}
     for name, value in reference.get_params().items():
         assert model.get_params()[name] == value or name in differ or value == "deprecated"
     if "kernel" in reference.get_params():
@@ -103,6 +107,55 @@ def test_parameters_and_attributes_are_scikit_learns(theirs, n_classes):
     for name in [*vars(reference.fit(X, y)), "coef_", "n_support_"]:
         if name.endswith("_") and not name.startswith("_") and hasattr(reference, name):
             assert np.shape(getattr(model, name)) == np.shape(getattr(reference, name)), name
+
+
+@pytest.mark.parametrize("theirs", THEIRS)
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Liblinear failed")
+def test_scikit_learns_own_parameters_give_its_model(theirs):
+    reference = theirs()
+    model = getattr(mercer, theirs.__name__)(**reference.get_params())
+    X, y = class_data(80, 2) if is_classifier(model) else regression_data(80)
+    method = "decision_function" if hasattr(model, "decision_function") else "predict"
+    ours, expected = (getattr(clone(each).fit(X, y), method)(X) for each in (model, reference))
+    assert_allclose(ours, expected, atol=0.03 * expected.std())
+    assert hasattr(model, "predict_proba") == (theirs is linear_model.LogisticRegression)
+
+
+def test_deprecated_stands_for_the_default(tmp_path):
+    X, y = class_data(80, 3)
+    retired = dict.fromkeys(
+        ["C", "dual", "intercept_scaling", "multi_class", "penalty"], "deprecated"
+    )
+    model = LogisticRegression(**retired, alpha=4).fit(X, y)
+    assert_array_equal(model.coef_, LogisticRegression(C=0.25).fit(X, y).coef_)
+    mercer.save(model, tmp_path / "m")
+    assert mercer.load(tmp_path / "m").get_params() == model.get_params()
+    assert Tuned(LogisticRegression(**retired), cv=2).fit(X, y).best_params_.keys() == {"C"}
+    assert not hasattr(Tuned(SVC(probability="deprecated"), {"C": [1]}).fit(X, y), "predict_proba")
+    with pytest.raises(ValueError, match="either 'alpha' or 'C'"):
+        LogisticRegression(C=2, alpha=2).fit(X, y)
+    with pytest.raises(ValueError, match="'C' parameter of SVR"):
+        SVR(C="none").fit(X, y)
+
+
+def test_logistic_regression_of_each_class_against_the_rest():
+    X, y = class_data(80, 3)
+    model = LogisticRegression(multi_class="ovr", tol=1e-8).fit(X, y)
+    reference = OneVsRestClassifier(linear_model.LogisticRegression(tol=1e-10)).fit(X, y)
+    assert_allclose(model.predict_proba(X), reference.predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("estimator", [SVR, SVC, KernelRidge, LSSVC, OneClassSVM, Perceptron])
+@pytest.mark.filterwarnings("ignore:Perceptron stopped short")
+def test_the_fitted_state_is_all_that_an_estimator_holds(estimator):
+    X, y = class_data(40, 3)
+    model = estimator().fit(X, y)
+    other = clone(model).restore(model.fitted_)
+    assert vars(other).keys() == vars(model).keys()
+    assert_array_equal(other.predict(X), model.predict(X))
+    if estimator is SVR:
+        assert_allclose(other.kernel_(X), rbf_kernel(X, gamma=1 / X.shape[1] / X.var()))
+    assert hasattr(other, "kernel_") == (estimator is not Perceptron)
 
 
 @pytest.mark.parametrize("estimator", REGRESSORS)

@@ -24,8 +24,9 @@ from mercer.estimators.search_space import (
     DENSE_COST,
     SearchSpace,
 )
-from mercer.formulations.formulation import Formulation
+from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.logistic import Logistic
+from mercer.formulations.training import Training
 
 
 class LogisticRegression(Classifier):
@@ -47,7 +48,8 @@ class LogisticRegression(Classifier):
     class_weight
         As in ``SVC``.
     dual, solver, random_state
-        Accepted for scikit-learn's sake. Mercer chooses the method.
+        Accepted for scikit-learn's sake. Mercer chooses the method. As there, a named solver other
+        than "liblinear" ignores ``intercept_scaling``.
 
     Attributes
     ----------
@@ -55,6 +57,7 @@ class LogisticRegression(Classifier):
     """
 
     alpha: float
+    solver: str
     tol: float
     probability = True
     _rules: ClassVar = {
@@ -85,7 +88,7 @@ class LogisticRegression(Classifier):
         intercept_scaling: float | None = None,
         class_weight: Any = None,
         random_state: Any = None,
-        solver: str = "lbfgs",
+        solver: str = "auto",
         max_iter: int | None = None,
         multi_class: str = "auto",
         verbose: bool | int = 0,
@@ -105,6 +108,12 @@ class LogisticRegression(Classifier):
         is_penalised = self._parameter("penalty") is not None and self.alpha > 0
         C = self._parameter("C") / self.alpha if is_penalised else math.inf
         return Logistic(C, is_one_vs_rest=self._parameter("multi_class") == "ovr")
+
+    def _settings(self, training: Training) -> Settings:
+        settings = super()._settings(training)
+        if self.solver in ("auto", "liblinear"):
+            return settings
+        return replace(settings, intercept_scaling=None)  # As in scikit-learn's other solvers.
 
     def _search_space(self) -> SearchSpace:
         strength = COST if self.alpha == 1 else replace(ALPHA, is_path=False)
