@@ -17,6 +17,7 @@ NO_VALUE = frozenset(
 )
 NO_NUMBER = NO_VALUE | {"none", "-", "--", "---", ".", "\N{EN DASH}", "\N{EM DASH}", "0000-00-00"}
 """These are missing among numbers and dates. Among categories, "none" is one of them."""
+_NON_ZERO_DIGITS = frozenset("123456789")
 # One missing cell makes pandas turn a column of whole numbers into floats.
 _IDLE_ENDING = re.compile(r"^(-?\d+)\.0$|([^\W\d]{3})\.$")
 
@@ -27,6 +28,11 @@ def folded(text: str) -> str:
     if text.isdecimal():  # Spreadsheets drop leading zeros.
         return text.lstrip("0") or "0"
     return _IDLE_ENDING.sub(r"\1\2", text) if text.endswith((".0", ".")) else text
+
+
+def is_no_number(text: str) -> bool:
+    """Say whether a cell among numbers or dates is missing."""
+    return text[-1:] not in _NON_ZERO_DIGITS and folded(text) in NO_NUMBER
 
 
 def place_of(index: Any, position: int) -> str:
@@ -64,7 +70,7 @@ class Cells:
             return values
         if values.dtype == object and pd.api.types.infer_dtype(values) != "string":
             values = values.map(_text, na_action="ignore")  # Or True and 1 would be one value.
-        codes, distinct = pd.factorize(values.array)
+        codes, distinct = pd.factorize(values)
         texts = [*map(_text, distinct.tolist()), ""]
         return cls(texts, np.where(codes < 0, len(distinct), codes), values.index)
 

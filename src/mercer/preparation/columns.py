@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from mercer.preparation import dates
-from mercer.preparation.cells import NO_NUMBER, NO_VALUE, Cells, folded, numbers_among
+from mercer.preparation.cells import NO_NUMBER, NO_VALUE, Cells, folded, is_no_number, numbers_among
 from mercer.preparation.doubts import ColumnError, Doubt
 from mercer.preparation.levels import spelled
 from mercer.preparation.number_marks import plain_number
@@ -58,7 +58,8 @@ class Column:
         if self.kind == "category":
             if self.is_coded and self.categories:
                 return ("code",)
-            return ("indicator",) * len(self.categories)
+            indicator: Role = "indicator"
+            return (indicator,) * len(self.categories)
         roles: list[Role] = ["day" if self.kind == "date" else "number"]
         if self.kind == "date" and self.is_coded:
             roles += ["code", "sine", "cosine"]
@@ -145,7 +146,7 @@ class Column:
         numbers = self._days(cells) if self.kind == "date" else self.numbers_in(cells.texts)
         is_unread = ~np.isfinite(numbers)
         for k in is_unread.nonzero()[0]:
-            is_unread[k] = folded(cells.texts[k]) not in NO_NUMBER
+            is_unread[k] = not is_no_number(cells.texts[k])
         if is_unread.any() and is_unread[cells.codes].any():
             cell, place = cells.first(is_unread[cells.codes])
             unit = f" in {self.unit}" if self.unit and self.kind == "number" else ""
@@ -173,7 +174,7 @@ class Column:
     def _days(self, cells: Cells) -> Floats:
         days, has_zone = dates.days_in(cells.texts, self.date_format, self.last_year)
         if np.isnan(days).all():  # New data may spell their dates in another way.
-            known = [text for text in cells.texts if folded(text) not in NO_NUMBER]
+            known = [text for text in cells.texts if not is_no_number(text)]
             formats = dates.best_formats(known, None)
             orders = {dates.order_of(form) for form in (*formats, self.date_format)}
             if orders >= {"dm", "md"}:

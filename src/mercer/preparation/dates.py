@@ -23,6 +23,7 @@ DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 _STANDARD = re.compile(r"\d{4}-\d\d-\d\d")
 _SHORT_YEAR = re.compile(r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b")
+_DIGITS_AND_MARKS = re.compile(r"\d+([-/.]\d+[-/.]\d\d+( [\d:]+)?)?")
 _QUARTER = re.compile(r"(?i)(\d{4})[- ]?q([1-4])|q([1-4])[- /]?(\d{4})")
 _ORDINAL, _LOG_COLON = re.compile(r"(?<=\d)(st|nd|rd|th)\b"), re.compile(r"(?<=/\d{4}):")
 _EARLIEST, _LATEST = np.array(["0002-01-01", "2999-01-01"], "M8[D]").astype(float)
@@ -31,6 +32,8 @@ _YEARS_AHEAD = 5
 
 def _tidied(text: str) -> str:
     """Respell what no format can describe: 2024Q3, 1st, and the colon of a server's log."""
+    if _DIGITS_AND_MARKS.fullmatch(text):
+        return text
     if quarter := _QUARTER.fullmatch(text):
         return f"{quarter[1] or quarter[4]}-{3 * int(quarter[2] or quarter[3]) - 2:02}-01"
     text = _ORDINAL.sub("", text.removesuffix(".0"))

@@ -4,6 +4,7 @@ It is of numbers, dates, times or durations if all of them are. If nearly all ar
 varied to be categories, the others are a doubt for the user to settle. Otherwise it is categories.
 """
 
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mercer.preparation import dates, quantities
-from mercer.preparation.cells import NO_NUMBER, Cells, folded, without
+from mercer.preparation.cells import Cells, folded, is_no_number, without
 from mercer.preparation.columns import Column
 from mercer.preparation.doubts import ColumnError, Doubt
 from mercer.preparation.levels import find_levels, listed
@@ -19,6 +20,12 @@ from mercer.preparation.number_marks import decimal_mark
 
 _NEARLY_ALL, _FEW_LEVELS, _FEW_STRAYS = 0.9, 20, 2
 _SAMPLE = 2000
+_SURELY_FREE_TEXT = (1 + _NEARLY_ALL) / 2
+"""With this share of distinct cells, nearly all occur once."""
+
+
+def _sample(texts: list[str]) -> list[str]:
+    return texts[:: 1 + len(texts) // _SAMPLE]
 
 
 def _date_format(name: Hashable, texts: list[str], day_first: bool | None) -> str | None:
@@ -34,7 +41,7 @@ def _date_format(name: Hashable, texts: list[str], day_first: bool | None) -> st
 
 def _nearest_reading(name: Hashable, texts: list[str], day_first: bool | None) -> Column:
     """Return the reading, other than as categories, that suits most of these distinct texts."""
-    sample = texts[:: 1 + len(texts) // _SAMPLE]
+    sample = _sample(texts)
     is_date_like = 2 * sum(map(dates.is_date_like, sample)) > len(sample)
     if is_date_like and (date_format := _date_format(name, texts, day_first)):
         return Column(name, "date", date_format=date_format)
@@ -66,8 +73,8 @@ def _reading_of_text(
     name: Hashable, counts: dict[str, int], day_first: bool | None, notes: list[str]
 ) -> Column | None:
     """Return None for categories. A reading that some cells do not suit will name them."""
-    texts = [text for text in counts if folded(text) not in NO_NUMBER]
-    sample = texts[:: 1 + len(texts) // _SAMPLE]
+    texts = [text for text in counts if not is_no_number(text)]
+    sample = _sample(texts)
     if not texts or _are_codes(texts):
         return None
     column = _nearest_reading(name, texts, day_first)
@@ -99,7 +106,9 @@ def _categories(
     name: Hashable, counts: dict[str, int], is_declared: bool, is_coded: bool, notes: list[str]
 ) -> Column:
     remarks: list[str] = []
-    levels, is_folded = find_levels(name, counts, is_declared, remarks)
+    levels, is_folded = Counter(counts), True
+    if is_declared or len(counts) <= max(_SAMPLE, _SURELY_FREE_TEXT * levels.total()):
+        levels, is_folded = find_levels(name, counts, is_declared, remarks)
     # A word that is seen once teaches nothing.
     common = [level for level, count in levels.most_common() if count > 1 or is_declared]
     n_rare = len(levels) - len(common)
@@ -127,12 +136,14 @@ def _categories(
 def _with_calendar(column: Column, values: Any, notes: list[str]) -> Column:
     """Add a date column's century and zone."""
     if not isinstance(values, Cells) and values.dtype.kind == "M":
-        days, has_zone = dates.days_of_stamps(values), values.dt.tz is not None
+        has_zone = values.dt.tz is not None
     else:
         texts = Cells.of(values).texts
+        is_short = "%y" in (column.date_format or "")
+        texts = texts if is_short else _sample(texts)
         days, zones = dates.days_in(texts, column.date_format)
         has_zone = bool(2 * zones.sum() > np.isfinite(days).sum())
-        if "%y" in (column.date_format or ""):
+        if is_short:
             column = replace(column, last_year=dates.last_year_for(days))
             years = dates.years_of(column.numbers_in(texts))
             if not np.array_equal(years, dates.years_of(days)):
@@ -140,9 +151,18 @@ def _with_calendar(column: Column, values: Any, notes: list[str]) -> Column:
                     f"The two-digit years of column {column.name!r} are read as {years[0]} to "
                     f"{years[-1]}. If they are others, write them with four digits."
                 )
+    return replace(column, has_zone=has_zone)
+
+
+def _date_column(column: Column, values: Any, notes: list[str]) -> Column:
+    days = column.read(values)
     if dates.is_far(days).any():
         notes.append(f"In column {column.name!r}, dates such as 9999-12-31 are read as missing.")
-    return replace(column, has_zone=has_zone, blanks_far_dates=True)
+        days[dates.is_far(days)] = np.nan
+    has_gaps = bool(np.isnan(days).any())
+    return replace(
+        column, cycles=dates.cycles_of(days), marks_missing=has_gaps, blanks_far_dates=True
+    )
 
 
 def describe_column(
@@ -166,9 +186,7 @@ def describe_column(
         reading = None if is_declared else _reading_of_text(name, counts, day_first, notes)
         column = reading or _categories(name, counts, is_declared, is_coded, notes)
     if column.kind == "date":
-        column = _with_calendar(column, values, notes)
-    if column.kind != "category":
-        numbers = column.read(values)
-        cycles = dates.cycles_of(numbers) if column.kind == "date" else column.cycles
-        column = replace(column, cycles=cycles, marks_missing=bool(np.isnan(numbers).any()))
+        column = _date_column(_with_calendar(column, values, notes), values, notes)
+    elif column.kind != "category":
+        column = replace(column, marks_missing=bool(np.isnan(column.read(values)).any()))
     return replace(column, missing=missing, is_coded=is_coded)

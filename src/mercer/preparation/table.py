@@ -78,7 +78,8 @@ def describe_columns(
     numbers, columns = _numbers_at(frame, positions), {}
     # Small numbers are neither compact dates nor infinite, so most columns need no closer look.
     are_plain = (np.fmin.reduce(numbers) < 1e7) & ~np.isinf(numbers).any(axis=0)
-    for k, is_plain, has_gaps in zip(positions, are_plain, np.isnan(numbers).any(0), strict=True):
+    have_gaps: Any = np.isnan(numbers).any(axis=0)
+    for k, is_plain, has_gaps in zip(positions, are_plain, have_gaps, strict=True):
         if is_plain and not words:
             columns[k] = Column(names[k], "number", marks_missing=bool(has_gaps), is_coded=as_codes)
 
@@ -274,7 +275,7 @@ class Table:
             self._warn_of_empty_columns(np.isnan(stored).all(axis=1))
         return stored
 
-    def _warn_of_empty_columns(self, is_empty: Floats) -> None:
+    def _warn_of_empty_columns(self, is_empty: Any) -> None:
         pairs = zip(self._used, self._slots[0], strict=False)
         if names := [
             each.name for each, slot in pairs if is_empty[slot] and not each.marks_missing

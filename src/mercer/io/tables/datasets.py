@@ -16,7 +16,7 @@ from mercer.io.tables.origin import Origin, read_targets
 from mercer.io.tables.reading import format_of, read_table
 from mercer.io.tables.text_table import places
 from mercer.io.tables.totals import find_totals
-from mercer.preparation.cells import NO_NUMBER, NO_VALUE, Cells, folded
+from mercer.preparation.cells import NO_VALUE, Cells, folded, is_no_number
 from mercer.preparation.columns import Column
 from mercer.preparation.doubts import ColumnError, Doubt, collecting
 from mercer.preparation.levels import find_levels, listed
@@ -109,7 +109,7 @@ def _as_target(column: Column, values: Any, wants_classes: bool | None) -> Colum
     if column.kind != "category" or values.dtype.name == "category" or wants_classes:
         return column
     texts = Cells.of(values).blanked(column.missing).counts()
-    words = [text for text in texts if np.isnan(number_in(text)) and folded(text) not in NO_NUMBER]
+    words = [text for text in texts if np.isnan(number_in(text)) and not is_no_number(text)]
     if 2 * len(words) >= len(texts) or any(map(str.isdigit, "".join(words))):
         return column
     number = Column(column.name, "number", missing=column.missing)

@@ -16,7 +16,7 @@ from mercer.io.tables.origin import Origin
 from mercer.io.tables.reading import format_of, stream_table
 from mercer.io.tables.totals import find_totals
 from mercer.preparation import dates
-from mercer.preparation.cells import NO_NUMBER, Cells, folded, place_of, without
+from mercer.preparation.cells import Cells, is_no_number, place_of, without
 from mercer.preparation.columns import Column
 from mercer.runtime.arrays import with_width
 
@@ -154,7 +154,7 @@ class Inputs:
         day_first = self._choices.day_first
         if column.kind != "date" or day_first is None or values.dtype.kind == "M":
             return values
-        known = [text for text in Cells.of(values).texts if folded(text) not in NO_NUMBER]
+        known = [text for text in Cells.of(values).texts if not is_no_number(text)]
         if not any(map(dates.order_of, formats := dates.best_formats(known, day_first))):
             return values
         days = replace(column, date_format=formats[0]).read(values)

@@ -4,6 +4,7 @@ Neither label nor sum is proof alone: "Total" is also a firm, and small numbers 
 """
 
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from mercer.preparation.cells import Cells, folded
 from mercer.preparation.quantities import number_in, unit_in
 from mercer.runtime.arrays import Floats
 
-_LABEL = re.compile(
+_LABEL = (
     r"(?i)\b(?:(?:sub)?tota(?:l|ls|le|ux)|sum|all|overall|average|avg|mean)\b|summe|gesamt|ergebnis"
 )
 _LAST_LABEL = re.compile(r"(?:grand )?totals?(?:$|:| \()")
@@ -26,7 +27,7 @@ def _numbers(frame: Any) -> Floats:
         if values.dtype.kind in "iuf":
             columns.append(values.to_numpy(float, na_value=np.nan))
         elif values.dtype.kind == "O" and (unit := unit_in(str(values.iloc[0]))) is not None:
-            columns.append(Cells.of(values).map(lambda text, u=unit: number_in(text, u)))  # type: ignore[misc]
+            columns.append(Cells.of(values).map(partial(number_in, unit=unit)))
     numbers = np.column_stack(columns)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
@@ -65,15 +66,16 @@ def find_totals(frame: Any) -> Floats:
     if len(frame) < 6:
         return is_total
     numbers = _numbers(frame)
-    texts = [values for _, values in frame.items() if values.dtype.kind == "O"][:_LABEL_COLUMNS]
-    for cells in map(Cells.of, texts):
-        is_labelled = cells.map(lambda text: len(text) < 60 and bool(_LABEL.search(text)))
-        is_blank = ~cells.map(bool)
+    columns = [values for _, values in frame.items() if values.dtype.kind == "O"]
+    for values in columns[:_LABEL_COLUMNS]:
+        text = values.astype("string[pyarrow]").fillna("").str.strip()
+        is_labelled = (text.str.contains(_LABEL) & (text.str.len() < 60)).to_numpy(bool)
+        is_blank = (text == "").to_numpy(bool)
         for is_marked in (is_labelled, is_blank, is_labelled | is_blank):
             if 0 < 2 * is_marked.sum() < len(frame):
                 is_total |= _summaries(numbers, is_marked | is_total, is_marked is is_labelled)
-        last = cells.texts[cells.codes[-1]]
-        is_total[-1] |= bool(_LAST_LABEL.match(folded(last))) and cells.counts()[last] == 1
+        if _LAST_LABEL.match(folded(text.iloc[-1])) and (text == text.iloc[-1]).sum() == 1:
+            is_total[-1] = True
     # At the end, sums that dwarf every row above need no label.
     for position in range(max(5, len(frame) - _LAST_ROWS), len(frame)):
         above = np.nan_to_num(numbers[:position][~is_total[:position]])
