@@ -181,3 +181,8 @@ def test_a_far_off_cell_costs_nothing_and_a_sheet_of_notes_is_passed_over(tmp_pa
     data = read_dataset(path, ReadOptions(), Choices(("y",)))
     assert_allclose(data.y, FRAME["y"])
     assert "row 900000" in data.notes[0]
+
+
+def test_small_numbers_that_add_up_beside_a_gap_are_data(read):
+    frame = FRAME.assign(x=np.arange(30) % 3 + 1, y=np.arange(30) % 5 + 1)
+    assert read(frame.assign(team=frame["team"].mask(frame.index == 2))).n_used == 30

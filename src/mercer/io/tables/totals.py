@@ -18,6 +18,8 @@ _LABEL = (
 )
 _LAST_LABEL = re.compile(r"(?:grand )?totals?(?:$|:| \()")
 _LABEL_COLUMNS, _NUMBER_COLUMNS, _LAST_ROWS, _MOST_NESTED = 5, 50, 4, 50
+_LEAST_TELLING = 20
+"""A smaller whole number is no proof of a sum without a label."""
 
 
 def _numbers(frame: Any) -> Floats:
@@ -32,11 +34,12 @@ def _numbers(frame: Any) -> Floats:
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def _agrees(row: Floats, sums: Floats, counts: Floats, may_be_mean: bool) -> bool:
+def _agrees(row: Floats, sums: Floats, counts: Floats, is_labelled: bool) -> bool:
     """Say whether half of a row's numbers are the sums, or means, of one of these runs of rows."""
     is_sum = np.isclose(row, sums, 1e-4, 0) & (counts > 1) & (row != 0)
     is_mean = np.isclose(row, sums / counts.clip(1), 2e-3, 0) & (counts > 4) & (row % 1 != 0)
-    n_agreeing = (is_sum | is_mean if may_be_mean else is_sum).sum(axis=1).max()
+    is_telling = (np.abs(row) >= _LEAST_TELLING) | (row % 1 != 0)
+    n_agreeing = (is_sum | is_mean if is_labelled else is_sum & is_telling).sum(axis=1).max()
     return bool(n_agreeing and 2 * n_agreeing >= np.count_nonzero(~np.isnan(row)))
 
 
@@ -53,7 +56,7 @@ def _summaries(numbers: Floats, is_marked: Floats, is_labelled: bool) -> Floats:
         others = np.r_[0, max(0, k - _MOST_NESTED) : k, k + 1, len(edges) - 1]
         sides = np.where(others < k, 1, -1)[:, None]
         runs = sides * (sums[k] - sums[others]), sides * (counts[k] - counts[others])
-        agreeing[mark] = _agrees(numbers[mark], *runs, may_be_mean=is_labelled)
+        agreeing[mark] = _agrees(numbers[mark], *runs, is_labelled=is_labelled)
         n_failures += not agreeing[mark] and not np.isnan(numbers[mark]).all()
         if n_failures > len(marks) / 5:
             return np.zeros(len(data), bool)
@@ -81,5 +84,5 @@ def find_totals(frame: Any) -> Floats:
         above = np.nan_to_num(numbers[:position][~is_total[:position]])
         is_large = np.abs(numbers[position]) > 2 * np.abs(above).max(axis=0, initial=0)
         sums = np.where(is_large, above.sum(axis=0), np.nan)[None]
-        is_total[position] |= _agrees(numbers[position], sums, np.full(1, 2), may_be_mean=False)
+        is_total[position] |= _agrees(numbers[position], sums, np.full(1, 2), is_labelled=False)
     return is_total
