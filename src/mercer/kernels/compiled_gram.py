@@ -4,7 +4,6 @@ import math
 import threading
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -32,7 +31,10 @@ class _Sweeper:
     """Runs ``tiles.sweep`` in one precision, with scratch space for each thread."""
 
     def __init__(self, across: PointSet, down: PointSet, floor: float) -> None:
-        self._formula, self._floor = tuple(across.formula), floor
+        metric, profile, scale, offset, order = across.formula
+        # Other types would be compiled anew, and a named tuple is slow for Numba to recognise.
+        self._formula = (metric, profile, float(scale), float(offset), float(order))
+        self._floor = floor
         self._across = across.arrays(down.prefers_norms)
         self._down = self._across if down is across else down.arrays(down.prefers_norms)
         self._points = across
@@ -61,9 +63,21 @@ class _Sweeper:
         scratch = getattr(self._local, "scratch", None)
         if scratch is None:
             scratch = self._local.scratch = self._new_scratch()
-        sides = (self._across, across_rows, self._down, down_rows)
-        what: Any = (task, self._formula, weight, self._floor)
-        tiles.sweep(*what, *sides, part.start, part.stop, matrix, sums, *scratch)
+        tiles.sweep(
+            task,
+            self._formula,
+            weight,
+            self._floor,
+            self._across,
+            across_rows,
+            self._down,
+            down_rows,
+            part.start,
+            part.stop,
+            matrix,
+            sums,
+            *scratch,
+        )
 
 
 class CompiledGram(Gram):

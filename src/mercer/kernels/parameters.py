@@ -1,6 +1,7 @@
 """What kernels and row maps share: parameters that scikit-learn can clone, set and search."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from typing import Any, Self
 
@@ -73,7 +74,7 @@ class Parameterised:
     def __repr__(self) -> str:
         changed = (
             f"{field.name}={_printed(getattr(self, field.name))}"
-            for field in sorted(dataclasses.fields(self), key=lambda field: field.kw_only)
+            for field in sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only))
             if not _are_equal(getattr(self, field.name), field.default)
         )
         return f"{type(self).__name__}({', '.join(changed)})"
@@ -108,4 +109,4 @@ def items_of(value: Any) -> list[Any]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, float | int | np.floating | np.integer) and bool(abs(value) < np.inf)
+    return isinstance(value, float | int | np.floating | np.integer) and math.isfinite(value)
