@@ -32,6 +32,7 @@ from mercer import (
     SlowFitWarning,
     Tuned,
 )
+from mercer.kernels import RBF, Matern
 from mercer.solvers.primal.cluster_blocks import ClusterBlocks
 from mercer.tuning import cluster_sample, tuned
 from tests.conftest import class_data, houses, regression_data
@@ -76,6 +77,7 @@ def uneven(array):
         KernelLogisticRegression(n_centers=40, tol=1e-8),
         SVR(n_centers=15, tol=1e-6),
         SVC(n_centers=40, tol=1e-6),
+        KernelRidge(kernel=2 * RBF([1, 2], columns=[0, 4]) * Matern(5) + 1, n_centers=40),
     ],
     ids=lambda model: type(model).__name__,
 )
