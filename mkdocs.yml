@@ -20,6 +20,7 @@ plugins:
 nav:
   - index.md
   - guide.md
+  - kernels.md
   - tuning.md
   - choosing.md
   - from-scikit-learn.md
