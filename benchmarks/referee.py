@@ -25,7 +25,7 @@ def kernel_matrix(model, X, Z):
     if model.kernel == "matern":
         nu, origin = (model.kernel_params or {}).get("nu", 1.5), dense(Z[:1])
         return Matern((2 * gamma) ** -0.5, nu=nu)(dense(X) - origin, dense(Z) - origin)
-    if model.kernel == "rbf" and max(X.shape) <= 1000:  # Slower, but nothing cancels.
+    if model.kernel == "rbf" and max(X.shape) <= 1500:  # Slower, but nothing cancels.
         return np.exp(-gamma * cdist(dense(X), dense(Z), "sqeuclidean"))
     if model.kernel in ("chi2", "additive_chi2"):
         X, Z = dense(X), dense(Z)
