@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks.measure import best_time
+from mercer.kernels import Laplacian
 from mercer.kernels.stored_gram import MatrixGram
 from mercer.runtime import costs
 from mercer.runtime.resources import Resources
@@ -27,6 +28,13 @@ def _smo_step_ns(gram, kernel, signs):
     return 1e9 * best_time(run) / (steps * SIZE)
 
 
+def _entry_ns(width, dtype):
+    X = np.random.default_rng(0).random((2 * SIZE, width)) / width
+    gram, weights = Laplacian().gram(X, Resources(1)), np.ones((1, len(X)))
+    sides = gram.everything, gram.everything.copy()  # Two arrays, so no use of symmetry.
+    return 1e9 * best_time(lambda: gram.matvec(weights, *sides, dtype)) / len(X) ** 2
+
+
 def table():
     """Yield each figure beside its measurement."""
     random = np.random.default_rng(0)
@@ -43,6 +51,9 @@ def table():
             "FLOP_NS": 1e9 * best_time(lambda: kernel @ tall[:SIZE]) / (2 * SIZE**3),
             "READ_NS": 1e9 * best_time(lambda: tall @ signs) / tall.size,
             "SMO_STEP_NS": _smo_step_ns(gram, kernel, signs),
+            "TILE_ENTRY_NS": _entry_ns(1, np.float64),
+            "DISTANCE_TERM_NS": (_entry_ns(51, np.float64) - _entry_ns(1, np.float64)) / 50,
+            "FLOAT32_SPEEDUP": _entry_ns(10, np.float64) / _entry_ns(10, np.float32),
             "FACTORS_PER_EIGENDECOMPOSITION": leave_one_out_time(20) / leave_one_out_time(1),
         }
     yield "|figure|stated|measured|\n|-|-|-|"

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer.kernels.gram import BLOCK_ROWS, Gram
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
 from mercer.runtime.resources import Resources
 
@@ -13,7 +14,7 @@ from mercer.runtime.resources import Resources
 class CallableGram(Gram):
     """Calls a function of two matrices on blocks, from the calling thread only."""
 
-    entry_ns = 10.0
+    entry_ns = costs.FUNCTION_ENTRY_NS
     is_thread_safe = False
 
     def __init__(

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer.kernels import tiles
-from mercer.kernels.gram import READ_NS, Gram
+from mercer.kernels.gram import Gram
 from mercer.kernels.points import PointSet
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array, scatter, spans
 from mercer.runtime.resources import Resources
 from mercer.runtime.simd import MAX_LANES, VECTOR_BYTES
@@ -18,7 +19,7 @@ from mercer.runtime.simd import MAX_LANES, VECTOR_BYTES
 # Shorter tasks do not repay waking a thread, and longer ones delay Ctrl-C.
 _SHORTEST_TASK_NS = 60e3
 _LONGEST_TASK_NS = 20e6
-_MIRROR_NS = 0.03
+_TERM_NS = {tiles.DOT: costs.DOT_TERM_NS, tiles.CHI_SQUARED: costs.CHI_SQUARED_TERM_NS}
 _MOST_TERMS_ALONE = 500_000
 _NO_SUMS = np.zeros((0, 0))
 _NO_SLOTS = np.zeros(0, np.int64)
@@ -83,7 +84,7 @@ class _Sweeper:
 class CompiledGram(Gram):
     """K between two sets of points that are both dense or both sparse."""
 
-    float32_speedup = 2.3
+    float32_speedup = costs.FLOAT32_SPEEDUP
 
     def __init__(
         self,
@@ -100,11 +101,11 @@ class CompiledGram(Gram):
         self._formula = column_points.formula
         self._floor = _LOWEST_FLOOR if keeps_tiny_values else _FITTING_FLOOR
         metric = tiles.DOT if column_points.prefers_norms else self._formula.metric
-        term_ns = {tiles.DOT: 0.015, tiles.CHI_SQUARED: 0.15}.get(metric, 0.03)
+        term_ns = _TERM_NS.get(metric, costs.DISTANCE_TERM_NS)
         self._n_terms = X.size / max(1, X.shape[0])
-        if column_points.is_sparse:  # A panel of wide rows is slow to pack, and leaves the cache.
-            term_ns *= 2 if X.shape[1] < 500 else 7
-        self.entry_ns = 0.3 + term_ns * self._n_terms
+        if column_points.is_sparse:
+            term_ns *= costs.sparse_slowdown(X.shape[1])
+        self.entry_ns = costs.TILE_ENTRY_NS + term_ns * self._n_terms
 
     @cached_property
     def _double(self) -> _Sweeper:
@@ -206,7 +207,7 @@ class CompiledGram(Gram):
         padded = np.zeros((n_targets, len(columns) + MAX_LANES), dtype)
         padded[:, : len(columns)] = weights
         sums = np.zeros((n_targets, len(rows)))
-        if self.is_symmetric and rows is columns and n_targets * _MIRROR_NS < self.entry_ns:
+        if self.is_symmetric and rows is columns and n_targets * costs.MIRROR_NS < self.entry_ns:
             self._multiply_symmetric(sweeper, rows, padded, sums)
         elif len(rows) < MAX_LANES and len(columns) * self._n_terms > _MOST_TERMS_ALONE:
             return self._multiply_few(sweeper, rows, columns, padded)
@@ -260,7 +261,7 @@ class LinearGram(CompiledGram):
 
     @property
     def product_ns(self) -> float:
-        return 4 * READ_NS * self._n_terms / self.shape[0]
+        return 4 * costs.READ_NS * self._n_terms / self.shape[0]
 
     def _compute_diagonal(self) -> Floats:
         return self._rows.norms

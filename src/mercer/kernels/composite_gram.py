@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer.kernels.gram import BLOCK_ROWS, Gram
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.runtime.resources import Resources
 
@@ -18,7 +19,7 @@ Parts = list[tuple[float, Gram]]
 class ConstantGram(Gram):
     """K = 1."""
 
-    entry_ns = 0.1
+    entry_ns = costs.CONSTANT_ENTRY_NS
     is_symmetric = True
 
     def __init__(self, shape: tuple[int, int], resources: Resources) -> None:

@@ -14,10 +14,6 @@ OVERFLOW = (
     "The fit or prediction leaves float64's range. Scale the features (with StandardScaler, say), "
     "or lower C, gamma or degree. A fractional degree also needs gamma * x.z + coef0 >= 0."
 )
-FLOP_NS, READ_NS = 0.015, 0.35
-"""Estimated costs, like ``Gram.entry_ns``, of an operation in BLAS and of a number from memory."""
-FLOAT32_ERROR_LIMIT = 1e-4
-"""SMO works in float32 where ``Gram.float32_error`` is under this."""
 BLOCK_ROWS = 512
 _LARGEST_VALUE = 1e250
 

@@ -23,7 +23,7 @@ def _gather(matrix: Floats, rows: Indices, columns: Indices, out: Floats) -> Non
 class MatrixGram(Gram):
     """A precomputed kernel matrix of any float type and layout. It is never copied whole."""
 
-    entry_ns = 1.0
+    entry_ns = costs.STORED_ENTRY_NS
 
     def __init__(self, matrix: Floats, resources: Resources) -> None:
         self.shape = (matrix.shape[0], matrix.shape[1])

@@ -21,7 +21,34 @@ FLOP_NS = 0.015
 READ_NS = 0.35
 """One float64 read from main memory, in a product of a matrix and a vector. Measured: 0.23."""
 SMO_STEP_NS = 0.7
-"""One step of SMO, for each member of its working set. Tuned: a bare float32 step measures 0.18."""
+"""One step of SMO, for each member of its working set. Tuned: a bare float32 step measures 0.2."""
+
+# Kernel values, in ns an entry. All are tuned, unless they say otherwise.
+
+TILE_ENTRY_NS = 0.3
+"""A compiled float64 entry, apart from its columns. Measured: 0.32."""
+DOT_TERM_NS = 0.015
+"""Each column of a dot product."""
+DISTANCE_TERM_NS = 0.03
+"""Each column of a distance. Measured: 0.029."""
+CHI_SQUARED_TERM_NS = 0.15
+"""Each column of chi-squared, which divides."""
+MIRROR_NS = 0.03
+"""Using an entry for its mirror image too, for each vector in a product."""
+STORED_ENTRY_NS = 1.0
+"""An entry gathered from a matrix in memory."""
+CONSTANT_ENTRY_NS = 0.1
+"""An entry that is only written."""
+FUNCTION_ENTRY_NS = 10.0
+"""An entry of a user's function: a guess."""
+FLOAT32_SPEEDUP = 2.3
+"""How many times quicker the tiles are in float32. Measured: 2.4."""
+
+
+def sparse_slowdown(width: int) -> float:
+    """Return what sparse rows multiply a column's cost by: a wide panel leaves the cache."""
+    return 2 if width < 500 else 7
+
 
 # Keeping kernel values. Both are tuned, in ns an entry: cheaper ones are computed again.
 
@@ -94,7 +121,7 @@ def float32_suits_hessian(error: float, total_curvature: float, penalty: float) 
 MOST_DIRECT_ROWS = 900
 """Tuned. Up to this many rows, a factorisation is made without a look at the other method."""
 FACTORS_PER_EIGENDECOMPOSITION = 6
-"""Leave-one-out for up to this many alphas takes a factorisation for each. Measured: 7.8."""
+"""Leave-one-out for up to this many alphas takes a factorisation for each. Measured: 7.4."""
 
 
 def direct_ridge_ns(n_rows: int, entry_ns: float) -> float:
@@ -203,6 +230,39 @@ def is_worth_pricing_a_rival(work_ns: float, remaining_ns: float) -> bool:
 def is_worth_handing_over(work_ns: float, remaining_ns: float, rival_ns: float) -> bool:
     """SMO often starts slowly and speeds up, so it gets 15% of its rival's cost in any case."""
     return rival_ns <= min(remaining_ns, work_ns / 0.15)
+
+
+# Linear models: Newton's method, or the dual methods first. All are tuned.
+
+MOST_DUAL_ROWS = 20_000
+"""SMO is tried on no more rows than this."""
+NEWTON_TRIAL_STEPS = 200
+"""The steps that Newton's method gets before something else is tried."""
+_NEWTON_OVERHEAD_ENTRIES = 3e5
+"""The entries that coordinate descent visits while Newton's method is in Python."""
+
+
+def is_wide(n_rows: int, width: int, is_sparse: bool) -> bool:
+    """Say whether there are so many columns that the dual methods go first."""
+    return width > (600 if is_sparse else max(200, n_rows / 20))
+
+
+def descent_passes(
+    n_rows: int, width: int, entries_per_row: float, is_sparse: bool, has_kinks: bool
+) -> int:
+    """Return how many passes of coordinate descent are worth trying."""
+    few, some, many = 25, 60, 1000
+    if is_wide(n_rows, width, is_sparse):
+        is_smo_next = n_rows <= MOST_DUAL_ROWS and n_rows < 2 * width
+        passes = some if is_smo_next else many
+    elif is_sparse and has_kinks:
+        passes = few  # Rare columns put many small kinks in Newton's way.
+    else:
+        passes = 0
+    affordable = int(_NEWTON_OVERHEAD_ENTRIES / (n_rows * (entries_per_row + 10)))
+    if is_sparse and affordable > some:
+        return max(passes, affordable)
+    return passes
 
 
 # Newton's method: a sampled Hessian as the preconditioner, priced in products with the true one.

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from mercer.kernels.design import Design, LinearDesign
+from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.monitor import Monitor
@@ -19,18 +20,6 @@ from mercer.solvers.primal.linear_dual import LinearDual
 from mercer.solvers.primal.newton import Newton
 from mercer.solvers.primal.row_blocks import RowBlocks
 from mercer.solvers.report import Report, Solution
-
-# Passes of coordinate descent over the rows.
-_FEW_PASSES = 25
-_SOME_PASSES = 60
-_MANY_PASSES = 1000
-# With more columns than these, the dual methods go first.
-_WIDEST_SPARSE = 600
-_WIDEST_DENSE = 200
-# Entries that coordinate descent visits in the time that Newton's method spends in Python.
-_TINY_WORK = 3e5
-_MOST_DUAL_ROWS = 20_000
-_NEWTON_TRIAL_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -121,7 +110,7 @@ def _try_guess(newton: Newton, coef: Floats) -> None:
 
 def _widen_if_slow(newton: Newton, tol: float, monitor: Monitor) -> None:
     """If the model follows the wild targets after all, the smoothing must be on their scale."""
-    newton.minimise(tol, monitor, _NEWTON_TRIAL_STEPS)
+    newton.minimise(tol, monitor, costs.NEWTON_TRIAL_STEPS)
     if newton.gap > tol and not monitor.limit_reached:
         newton.width = newton.scale.full_unit
         newton.move_to(newton.coef)
@@ -135,21 +124,6 @@ def _whitened(design: Design, coef: Floats, intercept: Floats) -> Floats:
     return np.column_stack([coef, intercept])
 
 
-def _descent_passes(design: LinearDesign, loss: PiecewiseLoss, n_rows: int, is_wide: bool) -> int:
-    """Return how many passes of coordinate descent are worth trying."""
-    if is_wide:
-        is_dual_next = n_rows <= _MOST_DUAL_ROWS and n_rows < 2 * design.width
-        passes = _SOME_PASSES if is_dual_next else _MANY_PASSES
-    elif design.is_sparse and loss.has_kinks:
-        passes = _FEW_PASSES  # Rare columns put many small kinks in Newton's way.
-    else:
-        passes = 0
-    affordable = int(_TINY_WORK / (n_rows * (design.entries_per_row + 10)))
-    if design.is_sparse and affordable > _SOME_PASSES:
-        return max(passes, affordable)
-    return passes
-
-
 def _try_dual_methods(
     problem: PrimalProblem,
     design: LinearDesign,
@@ -161,22 +135,23 @@ def _try_dual_methods(
     """Leave ``newton`` at the optimum if another method finds it sooner, and name the method."""
     blocks = newton.rows
     n_rows = blocks.shape[1]
-    widest = _WIDEST_SPARSE if design.is_sparse else max(_WIDEST_DENSE, n_rows / 20)
-    is_wide = design.width > widest
+    is_wide = costs.is_wide(n_rows, design.width, design.is_sparse)
 
     def gathered() -> tuple[Rows, Floats, Floats]:
         X = design.load(blocks.gathered("rows"))
         return X, blocks.gathered("targets")[0], blocks.gathered("weights")
 
-    passes = _descent_passes(design, loss, n_rows, is_wide)
+    passes = costs.descent_passes(
+        n_rows, design.width, design.entries_per_row, design.is_sparse, loss.has_kinks
+    )
     if passes:
         descent = CoordinateDescent(*gathered(), loss, problem.intercept_penalty, passes)
         if _descend(descent, newton, tol, monitor):
             return "coordinate_descent"
-    if n_rows > _MOST_DUAL_ROWS:
+    if n_rows > costs.MOST_DUAL_ROWS:
         return "newton"
     if not is_wide:
-        newton.minimise(tol, monitor, _NEWTON_TRIAL_STEPS)
+        newton.minimise(tol, monitor, costs.NEWTON_TRIAL_STEPS)
         if newton.gap <= tol or monitor.limit_reached:
             return "newton"
     beta = descent.beta if is_wide else blocks.gathered("beta")[0]
