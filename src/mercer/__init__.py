@@ -59,6 +59,8 @@ _HOMES = {"Report": "solvers.report", "TableWarning": "tuning.table_model", "Tun
 
 def __getattr__(name: str) -> Any:
     """Import a name on first use, so that the command line starts without NumPy."""
+    if name == "kernels":
+        return importlib.import_module("mercer.kernels")
     home = _HOMES.get(name, "estimators")
     if name not in __all__:
         raise AttributeError(f"module 'mercer' has no attribute {name!r}")
