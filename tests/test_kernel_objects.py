@@ -37,7 +37,7 @@ from mercer.kernels import (
 from mercer.kernels.operators import canonical
 from mercer.kernels.row_maps import LengthScales
 from mercer.runtime.resources import Resources
-from tests.conftest import class_data, regression_data
+from tests.conftest import class_data, houses, regression_data
 
 LENGTHS = [1.0, 5.0, 0.7, 2.0, 3.0]
 
@@ -276,6 +276,15 @@ def test_a_search_leaves_the_kernels_of_its_grid_alone():
     assert_allclose(
         tuned.predict(X), GridSearchCV(LSSVR(), grid, cv=3).fit(X, y).predict(X), atol=1e-5
     )
+
+
+def test_a_tables_encoding_may_not_move_a_kernels_columns():
+    table, grid = houses(60), {"alpha": [0.1]}
+    model = Tuned(LSSVR(kernel=RBF(columns=[0])), grid).fit(table[["area", "zone"]], table["price"])
+    alone = Tuned(LSSVR(kernel=RBF()), grid).fit(table[["area"]], table["price"])
+    assert_allclose(model.predict(table[["area", "zone"]]), alone.predict(table[["area"]]))
+    with pytest.raises(ValueError, match=r"moves, drops or widens that column \('area'\)"):
+        Tuned(LSSVR(kernel=2 * RBF(columns=[1])), grid).fit(table[["zone", "area"]], table["price"])
 
 
 def test_kernels_clone_compare_and_print():

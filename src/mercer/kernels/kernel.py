@@ -14,7 +14,7 @@ from mercer.kernels.basis import Basis, FormulaBasis
 from mercer.kernels.gram import Gram
 from mercer.kernels.operators import canonical
 from mercer.kernels.parameters import Parameterised
-from mercer.kernels.row_maps import RowMap
+from mercer.kernels.row_maps import Columns, RowMap
 from mercer.kernels.terms import Term, multiplied_out
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
@@ -81,6 +81,19 @@ class Kernel(Parameterised, ABC):
     def named_parameters(self) -> dict[str, float] | None:
         """Its gamma, degree and coef0, as far as it has them. None if no name could ask for it."""
         return None
+
+    @property
+    def picked_columns(self) -> frozenset[int]:
+        """The positions in the data that ``columns=`` names, in any part of the kernel."""
+        if self.is_precomputed or self.is_function:
+            return frozenset()
+
+        def picked(term: Term) -> frozenset[int]:
+            first_maps = (factor.maps[0] for factor in term.factors if factor.maps)
+            picks = (each.columns for each in first_maps if isinstance(each, Columns))
+            return frozenset(int(column) for columns in picks for column in columns)
+
+        return self.fold(picked, operator.or_, operator.or_)
 
     def hyperparameters(self) -> dict[str, Bounds]:
         """Return the bounds of each positive parameter, by its name in ``get_params``."""

@@ -94,6 +94,8 @@ class Needs:
     may_centre: bool
     lacks_intercept: bool
     """Whether it is linear and passes through the origin, so that all columns need centring."""
+    picked_columns: frozenset[int]
+    """The positions that its kernel names."""
 
     @classmethod
     def of(cls, estimator: Any) -> "Needs":
@@ -101,7 +103,8 @@ class Needs:
         final = last_step(estimator)
         tags = get_tags(final).input_tags
         lacks_intercept = is_linear(final) and not getattr(final, "fit_intercept", True)
-        return cls(tags.pairwise, not tags.positive_only, lacks_intercept)
+        picked = kernel_of(final).picked_columns
+        return cls(tags.pairwise, not tags.positive_only, lacks_intercept, picked)
 
 
 def _through_steps(steps: Any, X: Any, y: Any, rows: Indices, recipe: Recipe) -> tuple[Table, Rows]:
@@ -114,6 +117,24 @@ def _through_steps(steps: Any, X: Any, y: Any, rows: Indices, recipe: Recipe) ->
     parts = [table.encode(part, checks=False) for part in parts]
     encoded = sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
     return table, encoded[np.argsort(np.append(rows, others))]
+
+
+def _check_picked_columns(table: Table, positions: frozenset[int]) -> None:
+    """Refuse a kernel whose ``columns`` would mean other columns once the table is encoded."""
+    for position in sorted(positions.intersection(range(len(table.columns)))):
+        own = [k for k, feature in enumerate(table.features) if feature.source == position]
+        values = [k for k in own if table.features[k].role != "missing"]
+        if values != [position]:
+            raise ValueError(
+                f"The kernel's columns include {position}, but encoding the table moves, drops or "
+                f"widens that column ({table.columns[position].name!r}). Put the kernel's columns "
+                "first, as numbers without gaps, or encode the table in a Pipeline."
+            )
+    if table.columns and max(positions, default=0) >= len(table.columns):
+        raise ValueError(
+            f"The kernel's columns include {max(positions)}, but X has only "
+            f"{len(table.columns)} columns, counted from 0."
+        )
 
 
 def _feature_scaling(
@@ -161,6 +182,7 @@ class Preparation:
             X = table.encode(X, checks=False)
         features = targets = floor = None
         needs = Needs.of(estimator)
+        _check_picked_columns(table, needs.picked_columns)
         if not needs.is_kernel_matrix:
             features = _feature_scaling(X, weights, table, recipe, needs)
             X = features.for_training(X)
