@@ -72,7 +72,7 @@ class Classifier(ClassifierMixin, Estimator):
         return weights * mapped(factors.take, data.y, float), classes
 
     def _class_factors(self, labels: list[Any], totals: Floats) -> Floats:
-        if self.class_weight == "balanced":
+        if self.class_weight in ("balanced", "calibrated"):
             mean = totals.sum() / np.count_nonzero(totals)
             return mean / np.where(totals > 0, totals, mean)
         given = self.class_weight or {}

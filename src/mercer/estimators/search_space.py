@@ -61,6 +61,8 @@ class SearchSpace:
     """The ``kernel`` parameter, or None for a linear model."""
     takes_centres: bool = False
     """Whether it has the parameter ``n_centers``."""
+    for_rare_classes: dict[str, Any] = field(default_factory=dict)
+    """Parameters to search with as well, if the winner hardly ever names a rare class."""
 
     @classmethod
     def of_relative_gap(cls, ranges: tuple[SearchRange, ...], tol: float) -> Self:

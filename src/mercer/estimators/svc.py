@@ -1,6 +1,7 @@
 """Support vector classification: the hinge loss, with a kernel."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,8 @@ from mercer.estimators.classifier import Classifier
 from mercer.estimators.parameters import (
     COUNT,
     RULES,
+    either,
+    one_of,
 )
 from mercer.estimators.search_space import (
     CLASSIFICATION_NU,
@@ -18,7 +21,20 @@ from mercer.estimators.search_space import (
 )
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.paired_hinge import PairedHinge
+from mercer.model.kernel_model import members_of_pairs
+from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
+
+
+def _without_class_weights(link: Link, weights: Floats) -> Link:
+    """Take the ratio of each pair's weights out of its odds."""
+    favoured, other = members_of_pairs(len(weights))
+    if len(weights) == 2:
+        favoured, other = other, favoured
+    assert link.sigmoids is not None
+    sigmoids = link.sigmoids.copy()
+    sigmoids[:, 1] -= np.log(weights[favoured] / weights[other])
+    return replace(link, sigmoids=sigmoids)
 
 
 class _PairedClassifier(Classifier):
@@ -83,8 +99,9 @@ class SVC(_PairedClassifier):
         the most probable class.
     tol : float, default=1e-3
         The gap at which the fit ends.
-    class_weight : dict or "balanced", optional
+    class_weight : dict, "balanced" or "calibrated", optional
         Multiplies each class's sample weights. "balanced" gives all classes the same total.
+        So does "calibrated", but its probabilities are for the classes' true shares.
     decision_function_shape : "ovr" or "ovo", default="ovr"
         Whether ``decision_function`` has a column for each class or for each pair.
     break_ties : bool, default=True
@@ -107,6 +124,9 @@ class SVC(_PairedClassifier):
 
     C: float
     n_centers: int | None
+    _rules: ClassVar = _PairedClassifier._rules | {
+        "class_weight": either(RULES["class_weight"], one_of("calibrated"))
+    }
 
     def __init__(
         self,
@@ -138,7 +158,20 @@ class SVC(_PairedClassifier):
         return PairedHinge(C=self.C, has_probabilities=self._has_probabilities)
 
     def _search_space(self) -> SearchSpace:
-        return SearchSpace.of_support_vectors((COST,), self.tol, self.n_centers)
+        space = SearchSpace.of_support_vectors((COST,), self.tol, self.n_centers)
+        if self.class_weight is not None:
+            return space
+        # Where a class is nowhere the likelier one, the hinge's optimum is a constant score.
+        return replace(space, for_rare_classes={"class_weight": "calibrated", "probability": True})
+
+    def fit_quietly(
+        self, X: Any, y: Any, sample_weight: Any = None, is_trial: bool = False
+    ) -> list[Warning]:
+        found = super().fit_quietly(X, y, sample_weight, is_trial)
+        if self.class_weight == "calibrated" and self.link_.sigmoids is not None:
+            link = _without_class_weights(self.link_, self.class_weight_)
+            self.fitted_ = replace(self.fitted_, link=link)
+        return found
 
 
 class NuSVC(_PairedClassifier):
