@@ -35,7 +35,7 @@ from mercer import (
     SlowFitWarning,
     Tuned,
 )
-from mercer.tuning import tuned
+from mercer.tuning import open_search, tuned
 from tests.conftest import class_data, regression_data
 
 SVM_GRID = {"C": [0.3, 3, 30], "gamma": [0.05, 0.5]}
@@ -253,7 +253,7 @@ def test_a_search_that_runs_out_of_time_still_gives_a_model(grid, capfd):
 
 
 def test_centres_are_chosen_for_slow_fits_and_it_says_so(monkeypatch):
-    monkeypatch.setattr(tuned, "_MOST_EXACT_WORK", 1e6)
+    monkeypatch.setattr(open_search, "_MOST_EXACT_WORK", 1e6)
     monkeypatch.setattr(tuned, "_N_CENTRES", 100)
     X, y = regression_data(900)
     with pytest.warns(SlowFitWarning, match="n_centers=(25|50|100)"):

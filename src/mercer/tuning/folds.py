@@ -27,10 +27,12 @@ def _shuffled_folds(task: Task, rows: Indices, ranks: Floats, n_folds: int) -> l
     return [(rows[~is_held_out], rows[is_held_out]) for is_held_out in sides]
 
 
-def _forward_folds(task: Task, rows: Indices, times: Indices, n_folds: int) -> list[Fold]:
-    """Hold out one period after another, and train on all that came before each."""
+def _forward_folds(task: Task, rows: Indices, times: Indices, shares: Floats) -> list[Fold]:
+    """Hold out one period after another, and train on all that came before each.
+
+    Each period starts after its share of the rows.
+    """
     times, units = times[rows], task.dependence.units[rows]
-    shares = np.linspace(_FIRST_PERIOD, 1, n_folds + 1)[:-1]
     starts = np.unique(np.maximum(np.quantile(times, shares, method="higher"), times.min() + 1))
     folds = []
     for index, (start, stop) in enumerate(zip(starts, [*starts[1:], np.inf], strict=True)):
@@ -61,8 +63,17 @@ def default_folds(task: Task, n_folds: int = N_FOLDS, n_repeats: int = 1) -> lis
         )
     n_folds = min(n_folds, len(rows) // 2)
     if task.dependence.times is not None:
-        return _forward_folds(task, rows, task.dependence.times, n_folds)
+        shares = np.linspace(_FIRST_PERIOD, 1, n_folds, endpoint=False)
+        return _forward_folds(task, rows, task.dependence.times, shares)
     if not np.ptp(task.dependence.units[rows]):
         raise ValueError("All rows are in one group, so none can be held out.")
     shuffles = [(task.ranks * 997**repeat) % 1 for repeat in range(n_repeats)]
     return [fold for ranks in shuffles for fold in _shuffled_folds(task, rows, ranks, n_folds)]
+
+
+def last_fifth(task: Task) -> Fold:
+    """Return one split that holds out about a fifth of the rows: of a series, its end."""
+    if task.dependence.times is None:
+        return default_folds(task)[-1]
+    rows = np.flatnonzero(task.weights)
+    return _forward_folds(task, rows, task.dependence.times, np.array([0.8]))[0]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
-from numbers import Number
+from numbers import Number, Real
 from operator import methodcaller
 from typing import Any
 
@@ -44,7 +44,8 @@ def _identity(parameters: Parameters) -> Hashable:
 def _weakness(estimator: Any) -> float:
     """Order models from the most regularised, and so the quickest, to the least."""
     given = vars(last_step(estimator))
-    return float(given.get("C", 1) / (np.mean(given.get("alpha", 1)) + 1e-300))
+    cost, penalty = (given[n] if isinstance(given.get(n), Real) else 1.0 for n in ("C", "alpha"))
+    return float(cost / (penalty + 1e-300))
 
 
 def _narrowed(narrow: Callable[[FoldCache], FoldCache], worker: Worker) -> Worker:
@@ -110,6 +111,14 @@ class Schedule:
             n_threads = max(1, sum(self.remote.client.nthreads().values()))
             self._spread(self._jobs(trials, n_threads, is_careful, is_forced))
         return trials
+
+    def held_out(self, trial: Trial) -> tuple[Indices, Any]:
+        """Return each row that a trial held out, and the first prediction that was made for it."""
+        folds = range(self.cache.n_folds)
+        rows = np.concatenate([self.cache.fold(index)[1] for index in folds])
+        predictions = np.concatenate([trial.results[index].predictions for index in folds])
+        rows, firsts = np.unique(rows, return_index=True)
+        return rows, predictions[firsts]
 
     def _suits_threads(self) -> bool:
         n_rows, kernel = len(self.cache.y), last_step(self.estimator).search_space().kernel

@@ -129,6 +129,11 @@ class Scoring:
             area_weight=area_weight,
         )
 
+    @property
+    def is_accuracy(self) -> bool:
+        """Whether the scorer is a classifier's default."""
+        return self.scorer is _ACCURACY
+
     def of_model(self, model: Any, X: Any, actual: Any, weights: Floats) -> float:
         """Call the scorer, with the weights if they matter and it takes them."""
         if self.takes_weights and (weights != 1).any():
@@ -139,7 +144,7 @@ class Scoring:
         """Return the score. A scorer's checks can cost as much as a small fit, so some skip it."""
         predicted = answers.known["predict"]
         if predicted.ndim == actual.ndim == 1 and (weights == 1).all():
-            if self.scorer is _ACCURACY:
+            if self.is_accuracy:
                 return float(np.mean(predicted == actual))
             if self.scorer is _R_SQUARED and np.ptp(actual) and actual.var():
                 return float(1 - np.mean((predicted - actual) ** 2) / actual.var())

@@ -1,5 +1,6 @@
 """The search without a grid: a coarse look on few rows, then a climb on more and more."""
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
@@ -10,6 +11,7 @@ from mercer.tuning.schedule import Schedule
 from mercer.tuning.trials import Parameters, Trial
 
 Point = tuple[int, ...]
+Measure = Callable[[Trial], float]
 
 # Each stage's rows, how many of them it holds out, and how many moves it may make.
 _STAGES = ((1500, 3000, 12), (5000, 3000, 4), (20_000, 1500, 2))
@@ -21,8 +23,13 @@ _LEAST_GAIN = 2e-3
 class _Stage:
     """Points are exponents along the axes. Each is scored once."""
 
-    def __init__(self, schedule: Schedule, axes: list[Axis], fixed: Parameters) -> None:
-        self._schedule, self._axes, self._fixed = schedule, axes, fixed
+    def __init__(
+        self, schedule: Schedule, axes: list[Axis], fixed: Parameters, measure: Measure
+    ) -> None:
+        self._schedule = schedule
+        self._axes = axes
+        self._fixed = fixed
+        self._measure = measure
         self.merits: dict[Point, float] = {}
 
     def parameters(self, point: Point) -> Parameters:
@@ -33,7 +40,7 @@ class _Stage:
         if new := [point for point in dict.fromkeys(points) if point not in self.merits]:
             candidates = [self.parameters(point) | self._fixed for point in new]
             trials = self._schedule.run(candidates, is_forced=is_forced)
-            self.merits |= {point: trial.merit for point, trial in zip(new, trials, strict=True)}
+            self.merits |= zip(new, map(self._measure, trials), strict=True)
         return max(points, key=self.merits.__getitem__)
 
     def _shifts(self) -> list[Point]:
@@ -75,14 +82,14 @@ class _Stage:
 
 
 def search(
-    whole: Schedule, axes: list[Axis], order: Indices, fixed: Parameters
+    whole: Schedule, axes: list[Axis], order: Indices, fixed: Parameters, measure: Measure
 ) -> tuple[Parameters, list[Trial]]:
     """Return the best parameters, and all trials. Stages take the first rows of ``order``."""
     done: list[Trial] = []
     for size, n_held_out, most_moves in _STAGES:
         is_last = 1.4 * size >= len(order) or whole.cache.folds is None
         schedule = (whole if is_last else whole.on_rows(order[:size])).holding_out(n_held_out)
-        stage = _Stage(schedule, axes, fixed)
+        stage = _Stage(schedule, axes, fixed, measure)
         if not done:
             point, least_gain = stage.first_look()
             point = stage.climb(point, 2, most_moves, least_gain)

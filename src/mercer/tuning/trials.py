@@ -26,6 +26,8 @@ class FoldResult:
     """What one candidate did on one fold."""
 
     score: float
+    area: float
+    """Under the ROC curve, where the ranking uses that, and otherwise 0."""
     merit: float
     predictions: Any
     """In the user's units."""
@@ -56,12 +58,20 @@ class Trial:
         scores = self.scores
         return float(scores.mean()) if np.isfinite(scores).all() else -np.inf
 
+    def _mean(self, measure: str) -> float:
+        if self.score == -np.inf:
+            return -np.inf
+        return float(np.mean([getattr(self.results[k], measure) for k in range(self.n_folds)]))
+
+    @property
+    def area(self) -> float:
+        """The mean area under the ROC curve."""
+        return self._mean("area")
+
     @property
     def merit(self) -> float:
         """What candidates are ranked by."""
-        if self.score == -np.inf:
-            return -np.inf
-        return float(np.mean([self.results[index].merit for index in range(self.n_folds)]))
+        return self._mean("merit")
 
 
 @dataclass(frozen=True)
@@ -161,13 +171,19 @@ class Worker:
             )
         else:
             score = self.scoring.of_answers(answers, data.X_test, actual, weights)
-        merit = score
+        area = 0.0
         if self.scoring.area_weight:
             decisions = Answers(_scoring_each_class(model), known).decision_function(data.X_test)
             area = area_under_curve(decisions, actual, answers.classes_, weights)
-            merit += self.scoring.area_weight * area
         self.monitor.advance(0.0)
-        return FoldResult(score, merit, predictions, fit_seconds, time.perf_counter() - started)
+        return FoldResult(
+            score=score,
+            area=area,
+            merit=score + self.scoring.area_weight * area,
+            predictions=predictions,
+            fit_seconds=fit_seconds,
+            score_seconds=time.perf_counter() - started,
+        )
 
 
 def _scoring_each_class(model: Any) -> Any:

@@ -13,7 +13,6 @@ from sklearn.model_selection import ParameterGrid, PredefinedSplit
 from mercer.estimators import SlowFitWarning
 from mercer.estimators.base import Estimator
 from mercer.estimators.parameters import BOOLEAN, Rule
-from mercer.runtime.arrays import Indices
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
@@ -21,21 +20,17 @@ from mercer.solvers.report import SCALING_ADVICE
 from mercer.tuning import splitting
 from mercer.tuning.fold_cache import FoldCache
 from mercer.tuning.folds import Fold
-from mercer.tuning.prepared import Preparation, Prepared, Recipe, is_linear, last_step, prefix_of
-from mercer.tuning.ranges import axes_for
+from mercer.tuning.open_search import OpenSearch
+from mercer.tuning.prepared import Prepared, Recipe, last_step, prefix_of
 from mercer.tuning.results import results_table
 from mercer.tuning.schedule import Schedule, with_parameters
 from mercer.tuning.scoring import Scoring
-from mercer.tuning.search import enough_centres, search
 from mercer.tuning.table_model import LIST, Outcome, TableModel
 from mercer.tuning.task import Task
 from mercer.tuning.trials import Parameters, Trial, Worker
 
-# Past this many rows times columns (plus what a kernel costs anyway), exact fits are too slow.
-_MOST_EXACT_WORK, _N_CENTRES = 80_000**2 * 40, 2000
-_ENOUGH_HELD_OUT, _ROWS_PER_CLASS = 20_000, 10
-# How a winner that cannot be certified is given a stronger penalty, and how often.
-_RETREATS, _MOST_RETREATS = {"alpha": 4.0, "C": 0.25}, 6
+_N_CENTRES, _ENOUGH_HELD_OUT = 2000, 20_000
+_MOST_RETREATS = 6
 
 
 class Tuned(MetaEstimatorMixin, TableModel):
@@ -172,11 +167,13 @@ class Tuned(MetaEstimatorMixin, TableModel):
     def _fit(self, task: Task, monitor: Monitor) -> Outcome:
         self.scorer_ = self.resolve_scorer()
         whole, validation = self._schedule(task, monitor)
+        search = None
         if self.param_grid is None:
-            trials, whole = self._search(task, whole)
-            best = trials[-1]
+            judge = whole.holding_out(_ENOUGH_HELD_OUT) if self.cv is None else whole
+            search = OpenSearch(task, whole, judge, set(self.fixed), self._centres())
+            trials, best = search.run()
         else:
-            trials = self._search_grid(task, whole)
+            judge, trials = whole, self._search_grid(task, whole)
             best = max(trials, key=lambda trial: trial.merit)
         if best.score == -np.inf:
             raise best.error or ValueError(
@@ -184,21 +181,27 @@ class Tuned(MetaEstimatorMixin, TableModel):
             )
         found = self._search_warnings(task, trials, best, monitor)
         prepared, of_refit = self._refit(task, best.parameters)
+        # The search may have chosen a problem too ill-conditioned to be certified.
         for _ in range(_MOST_RETREATS):
-            if not (stronger := self._retreat(prepared, best, whole)):
+            if search is None or SCALING_ADVICE not in prepared.estimator_.report_.reason:
+                break
+            if (stronger := search.with_stronger_penalty(best)) is None:
                 break
             best = stronger
             trials.append(best)
             prepared, of_refit = self._refit(task, best.parameters)
         if self.scale:
             of_refit = _without_scaling_advice(prepared.estimator_, of_refit)
+        self._keep_results(trials, best)
+        rows, predictions = judge.held_out(best)
+        return Outcome(prepared, rows, predictions, found + of_refit, validation)
+
+    def _keep_results(self, trials: list[Trial], best: Trial) -> None:
         self.best_index_ = next(index for index, trial in enumerate(trials) if trial is best)
         self.best_params_ = best.parameters
         self.best_score_ = best.score
         self.cv_results_ = results_table(trials, best)
         self.n_splits_ = best.n_folds
-        rows, predictions = _held_out(best, whole.cache)
-        return Outcome(prepared, rows, predictions, found + of_refit, validation)
 
     def _schedule(self, task: Task, monitor: Monitor) -> tuple[Schedule, str]:
         """Split the rows. Also return what the folds hold out, unless they are the default ones."""
@@ -234,30 +237,6 @@ class Tuned(MetaEstimatorMixin, TableModel):
             trials[:1] = whole.run(candidates[:1], is_careful=True, is_forced=True)
         return trials
 
-    def _search(self, task: Task, whole: Schedule) -> tuple[list[Trial], Schedule]:
-        """Return the trials, the winner's last, with the folds that it was scored on."""
-        _, X, y = Preparation.fit(
-            self.estimator, task.encoded, task.y, task.weights, task.recipe, task.table
-        )
-        axes = axes_for(self._final, X, y, task.weights)
-        axes = [axis for axis in axes if axis.range.name not in self.fixed]
-        plain = {}
-        # Probabilities multiply the cost of each fit, and the default scorer does not read them.
-        if self.scoring is None and vars(self._final).get("probability"):
-            plain[whole.prefix + "probability"] = False
-        order = _sampling_order(task)
-        parameters, trials = search(whole, axes, order, plain)
-        for trial in trials:
-            trial.parameters = {name: trial.parameters[name] for name in parameters}
-
-        is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MOST_EXACT_WORK
-        is_slow = is_slow and not is_linear(self._final)
-        if (is_slow or task.all_rows is not None) and (most := self._centres()):
-            parameters |= enough_centres(whole, parameters | plain, order, most)
-        if self.cv is None:
-            whole = whole.holding_out(_ENOUGH_HELD_OUT)
-        return trials + whole.run([parameters], is_careful=True, is_forced=True), whole
-
     def _search_warnings(
         self, task: Task, trials: list[Trial], best: Trial, monitor: Monitor
     ) -> list[Warning]:
@@ -287,37 +266,6 @@ class Tuned(MetaEstimatorMixin, TableModel):
         model = clone(last_step(winner))
         found = model.fit_quietly(X, y, weights)
         return Prepared.around(model, task.recipe, preparation, template=winner), found
-
-    def _retreat(self, prepared: Prepared, best: Trial, whole: Schedule) -> Trial | None:
-        """If the search chose a problem too ill-conditioned to certify, try a stronger penalty."""
-        if self.param_grid is not None or SCALING_ADVICE not in prepared.estimator_.report_.reason:
-            return None
-        for parameter, factor in _RETREATS.items():
-            if (name := whole.prefix + parameter) in best.parameters:
-                candidate = best.parameters | {name: float(f"{factor * best.parameters[name]:.3g}")}
-                (trial,) = whole.run([candidate], is_careful=True, is_forced=True)
-                return trial if trial.score > -np.inf else None
-        return None
-
-
-def _sampling_order(task: Task) -> Indices:
-    """Shuffle the rows so that even the smallest sample has some of every class."""
-    ranks = np.where(task.weights > 0, task.ranks, 2.0)
-    if task.has_classes:
-        codes = task.targets[:, 0]
-        for code in np.unique(codes):
-            members = np.flatnonzero((codes == code) & (task.weights > 0))
-            ranks[members[np.argsort(ranks[members])[:_ROWS_PER_CLASS]]] = 0
-    return np.argsort(ranks)
-
-
-def _held_out(best: Trial, cache: FoldCache) -> tuple[Indices, Any]:
-    """Return each row that was held out, and the first prediction that was made for it."""
-    folds = range(cache.n_folds)
-    rows = np.concatenate([cache.fold(index)[1] for index in folds])
-    predictions = np.concatenate([best.results[index].predictions for index in folds])
-    rows, firsts = np.unique(rows, return_index=True)
-    return rows, predictions[firsts]
 
 
 def _without_scaling_advice(model: Any, found: list[Warning]) -> list[Warning]:
