@@ -94,7 +94,7 @@ def _reading_of_text(
     are_measured = column.kind == "number" and np.mean(np.modf(numbers)[0] > 0) > 0.5
     if is_varied and (is_nearly_all or are_measured):
         return column
-    if not any(character.isdigit() for text in words for character in text) and is_nearly_all:
+    if is_nearly_all and not column.unit and not any(map(str.isdigit, "".join(words))):
         notes.append(
             f"Column {name!r} is read as categories, since it has {listed(strays, 3)} among its "
             f"{column.kind}s. If a word means no value, declare it missing."

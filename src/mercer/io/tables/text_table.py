@@ -61,8 +61,8 @@ def _rows_of_data(
     needed = max((k + 1 for k, name in enumerate(names) if name), default=layout.width)
     is_data, is_short = is_filled[:, :needed].any(axis=1), np.zeros(len(chunk), bool)
     firsts = chunk[0].to_numpy()
-    for row in np.flatnonzero(is_data & ~is_filled[:, needed - 1]).tolist():
-        count, first = counter.count(row), str(firsts[row])
+    for row in np.flatnonzero(is_data & ~is_filled[:, needed - 1]):
+        count, first = counter.count(int(row)), str(firsts[row])
         is_remark = first.startswith(("#", "%")) or (count == 1 < needed - 1 and " " in first)
         is_data[row] = count >= needed or not is_remark
         is_short[row] = count < needed and not is_remark
