@@ -161,7 +161,7 @@ class Iterate:
         """Roughly how much of the gap float64 cannot resolve."""
         sizes = np.abs(self.gram.diagonal)
         largest_target = np.abs(self.problem.targets).max()
-        return float(rounding_of(sizes.max(), sizes @ self.beta**2, largest_target))
+        return float(rounding_of(sizes.max(), float(sizes @ self.beta**2), largest_target))
 
     @property
     def objective(self) -> float:

@@ -41,7 +41,7 @@ def minimise(
     changes: Floats,
     boundary: int,
     tol: float,
-    max_rounds: int,
+    max_rounds: np.int64,  # Numba would compile again for each literal int.
     scratch: Floats,
 ) -> tuple[float, float, float, int]:
     """Solve in place, and return the gap, the intercept, the margin and the number of rounds.
