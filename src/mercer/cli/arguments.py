@@ -114,12 +114,17 @@ def _add_data(parser: argparse.ArgumentParser, is_training: bool) -> None:
 
 
 def _add_search(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("the search").add_argument
-    add("--cv", type=_at_least(2), metavar="FOLDS", help="the number of shuffled folds")
+    group = parser.add_argument_group("the search")
+    add = group.add_argument
+    add("--cv", type=_at_least(2), metavar="FOLDS", help="the number of folds")
+    add("--groups", metavar="COLUMN", help="keep rows that share this column's value in one fold")
+    order = group.add_mutually_exclusive_group().add_argument
+    order("--time", metavar="COLUMN", help="validate on later periods of these dates or numbers")
+    order("--shuffle", action="store_true", help="shuffle the folds even if rows are in time order")
     add("--scoring", metavar="NAME", help="a scikit-learn scorer; by default r2 or accuracy")
     seconds = _checked(float, lambda value: 0 < value < math.inf, "a number of seconds")
     add("--max-time", type=seconds, metavar="SECONDS", help="end each search after this long")
-    add("--no-scale", action="store_true", help="do not standardise")
+    add("--no-scale", action="store_true", help="do not standardise, or set wild values aside")
     add("--seed", type=_at_least(0), default=0, help="of the folds and samples")
 
 
@@ -163,7 +168,7 @@ def _add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     export.add_argument("--format", choices=formats, help="by default, the ending of FILE")
 
     compare = command(
-        "compare", "fitting.compare", "rank the models that suit a table", "json", "jobs"
+        "compare", "comparing.compare", "rank the models that suit a table", "json", "jobs"
     )
     _add_data(compare, is_training=True)
     words = "compare only the models so named"

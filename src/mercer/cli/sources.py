@@ -34,6 +34,8 @@ def choices_of(options: Namespace, wants_classes: bool | None = None) -> Choices
         wants_classes=wants_classes,
         is_literal=given.get("literal", False),
         day_first=options.day_first,
+        groups=given.get("groups"),
+        time=given.get("time"),
     )
 
 

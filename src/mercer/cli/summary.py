@@ -9,6 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 from mercer.cli.printing import Section
 from mercer.io.models import parts_of
 from mercer.preparation.columns import Column
+from mercer.tuning.table_model import TableModel
 
 _MOST_ROWS = 60
 _SHAPING = ("kernel", "C", "alpha", "nu", "epsilon", "loss", "n_centers", "class_weight")
@@ -22,20 +23,22 @@ def number(value: Any) -> str:
 
 
 def _listed(words: Any, most: int = 6) -> str:
-    return ", ".join(map(str, words[:most])) + ", ..." * (len(words) > most)
+    shown = ", ".join(map(str, words[:most]))
+    return f"{shown}, ..." if len(words) > most else shown
 
 
 def _treatment(column: Column) -> str:
     if column.kind == "category":
         kept = f"{len(column.categories)} categories: {_listed(column.categories)}"
         return kept if column.width else "left out: free text, or an identifier"
-    cycles = " and ".join(column.cycles)
-    return (
-        {"time": "time of day"}.get(column.kind, column.kind)
-        + f" in {column.unit}" * bool(column.unit and column.kind == "number")
-        + f", with its place in the {cycles}" * bool(cycles and column.kind == "date")
-        + "; missing cells get the mean, and a mark" * column.marks_missing
-    )
+    words = "time of day" if column.kind == "time" else column.kind
+    if column.unit and column.kind == "number":
+        words += f" in {column.unit}"
+    if column.cycles and column.kind == "date":
+        words += f", with its place in the {' and '.join(column.cycles)}"
+    if column.marks_missing:
+        words += "; missing cells get the mean, and a mark"
+    return words
 
 
 def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
@@ -72,9 +75,11 @@ def describe(model: Any) -> dict[str, Any]:
         summary["support_vectors"] = len(fitted.support)
         if not is_imported:
             summary["support_vector_share"] = len(fitted.support) / fitted.n_training_rows
-    if hasattr(model, "best_score_"):
+    if isinstance(model, TableModel):
         default = "accuracy" if is_classifier(estimator) else "r2"
-        summary |= {"scoring": model.scoring or default, "cv_score": model.best_score_}
+        summary |= {"scoring": model.scoring or default, "cv_score": model.validation_score_}
+        summary["validation"] = model.validation_
+    summary["notes"] = list(getattr(model, "notes_", []))
     names = getattr(estimator, "feature_names_in_", [])
     columns = preparation.table.columns if preparation else [Column(n, "number") for n in names]
     return summary | {"columns": {str(column.name): _treatment(column) for column in columns}}
@@ -88,13 +93,14 @@ def errors(actual: Any, predicted: Any, baseline: Any) -> dict[str, float]:
 
 def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
     why = f" ({summary['why']})" if summary.get("why") else ""
-    target = f" of {_listed(summary['targets'])}" * bool(summary["targets"])
+    target = f" of {_listed(summary['targets'])}" if summary["targets"] else ""
     rows = [["model", f"{summary['model']}, for {summary['task']}{target}{why}"]]
     if "classes" in summary:
         rows.append(["classes", f"{len(summary['classes'])}: {_listed(summary['classes'], 12)}"])
     parameters = ", ".join(f"{name}={number(v)}" for name, v in summary["parameters"].items())
     if parameters:
-        rows.append(["parameters", parameters + " (on standardised data)" * summary["is_scaled"]])
+        units = " (on standardised data)" if summary["is_scaled"] else ""
+        rows.append(["parameters", parameters + units])
     if "support_vectors" in summary:
         share = summary.get("support_vector_share")
         of_rows = "" if share is None else f" ({share:.1%} of the rows)"
@@ -124,6 +130,11 @@ def sections(summary: dict[str, Any]) -> list[Section]:
             scores.insert(0, ["", "model", f"baseline ({guess})"])
         if "rmse" in summary:
             scores.append(["rmse", number(summary["rmse"]), number(summary["baseline_rmse"])])
-        parts.append(("Cross-validated score", scores))
-    notes = [[note] for note in summary.get("notes", [])]
-    return parts + [("Notes", notes)] * bool(notes)
+        how = f", on {summary['validation']}" if summary["validation"] else ""
+        parts.append((f"Cross-validated score{how}", scores))
+    return parts + note_sections(summary["notes"])
+
+
+def note_sections(notes: list[str]) -> list[Section]:
+    """Return the section of notes, if there are any."""
+    return [("Notes", [[note] for note in notes])] if notes else []

@@ -13,20 +13,20 @@ from mercer.io.exports.libsvm_model import read_libsvm_model, write_libsvm_model
 from mercer.io.files import FilePath
 from mercer.io.model_files.archive import read_archive, write_archive
 from mercer.tuning.prepared import Preparation, Prepared
-from mercer.tuning.tuned import Tuned
+from mercer.tuning.table_model import TableModel
 
 FORMATS = ("onnx", "libsvm", "liblinear")
 
 
 def parts_of(model: Any) -> tuple[Any, Preparation | None]:
     """Return the fitted Mercer estimator within a model, and the preparation in front of it."""
-    if not isinstance(model, Estimator | Tuned | Prepared):
+    if not isinstance(model, Estimator | TableModel | Prepared):
         raise ValueError(
             f"This needs a Mercer estimator or Tuned, not a {type(model).__name__}. "
             "Let Tuned prepare the table, or use pickle."
         )
     check_is_fitted(model)
-    model = model._prepared if isinstance(model, Tuned) else model
+    model = model._prepared if isinstance(model, TableModel) else model
     return (model.estimator_, model.preparation_) if isinstance(model, Prepared) else (model, None)
 
 

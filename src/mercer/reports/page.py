@@ -16,6 +16,7 @@ from sklearn.base import is_regressor
 from mercer.io.files import FilePath, writing
 from mercer.reports import plots
 from mercer.runtime.partitions import take
+from mercer.tuning.table_model import TableModel
 from mercer.tuning.tuned import Tuned
 
 _MOST_SHUFFLED_COLUMNS, _MOST_SHUFFLED_ROWS, _MOST_CLASSES, _MOST_TARGETS = 150, 500, 30, 4
@@ -45,7 +46,7 @@ figcaption {{ color: #555; font-size: .9rem }}
 """
 
 
-def _drawings(model: Tuned, X: Any, y: Any) -> Iterator[tuple[str, Callable[[Any], Any]]]:
+def _drawings(model: TableModel, X: Any, y: Any) -> Iterator[tuple[str, Callable[[Any], Any]]]:
     """Yield a caption and a way to draw, for each plot that suits the model."""
     actual, predicted = take(y, model.held_out_rows_), model.out_of_fold_
     if is_regressor(model):
@@ -53,14 +54,14 @@ def _drawings(model: Tuned, X: Any, y: Any) -> Iterator[tuple[str, Callable[[Any
             np.reshape(each, (len(actual), -1)).T[:_MOST_TARGETS] for each in (actual, predicted)
         )
         for index, pair in enumerate(zip(*columns, strict=True)):
-            which = f"Target {index + 1}. " * (actual.ndim > 1)
+            which = f"Target {index + 1}. " if actual.ndim > 1 else ""
             for kind, what in (("actual", "Actual values"), ("residual", "Errors")):
                 caption = f"{which}{what} against predictions that were made without that row."
                 yield caption, partial(plots.draw_errors, kind, *pair)
     elif len(model.classes_) <= _MOST_CLASSES:
         caption = "Each row's class against the one that was predicted without that row."
         yield caption, lambda ax: plots.draw_confusion(actual, predicted, model.classes_, ax)
-    if model.best_params_:
+    if isinstance(model, Tuned) and model.best_params_:
         yield "The search. The star is the winner.", lambda ax: plots.plot_search(model, ax)
     if X.shape[1] <= _MOST_SHUFFLED_COLUMNS:
         rows = np.sort(
@@ -91,14 +92,14 @@ def write_page(
     X: Any,
     y: Any,
 ) -> None:
-    """Write tables of text, and the plots of a ``Tuned`` model that was fitted to X and y."""
+    """Write tables of text, and the plots of a model that was fitted to X and y."""
     parts = []
     for heading, rows in sections:
         cells = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows)
         parts.append(
             f"<h2>{escape(heading)}</h2>\n<table><tr>{'</tr><tr>'.join(cells)}</tr></table>"
         )
-    if isinstance(model, Tuned):
+    if isinstance(model, TableModel):
         figures = "\n".join(_figure(escape(words), draw) for words, draw in _drawings(model, X, y))
         parts.append(f'<h2>Plots</h2>\n<div class="plots">{figures}</div>')
     with writing(path) as stream:

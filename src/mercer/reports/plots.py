@@ -10,12 +10,16 @@ from sklearn.calibration import CalibrationDisplay
 from sklearn.inspection import permutation_importance
 from sklearn.metrics import ConfusionMatrixDisplay, PredictionErrorDisplay, confusion_matrix
 
+from mercer.io.models import parts_of
 from mercer.runtime.arrays import Floats, dense
+from mercer.tuning.prepared import Prepared
+from mercer.tuning.table_model import TableModel
 from mercer.tuning.tuned import Tuned
 
 _DOTS = {"s": 12, "alpha": 0.5, "linewidths": 0}
 _RINGS = {"s": 34, "facecolors": "none", "edgecolors": "0.2", "linewidths": 0.6}
 _MOST_BARS = 20
+_LESSER_PARAMETERS = ("epsilon", "class_weight", "probability")
 
 
 def _axes(ax: Any) -> Any:
@@ -52,11 +56,12 @@ def _like(X: Any, matrix: Floats) -> Any:
 
 def _core(model: Any) -> tuple[Any, float]:
     """Return the Mercer estimator within, and what its target's unit is in the user's."""
-    model = model.best_estimator_ if isinstance(model, Tuned) else model
-    scaling = getattr(getattr(model, "preparation_", None), "targets", None)
-    return getattr(model, "estimator_", model), 1.0 if scaling is None else 1 / (
-        scaling.factor[0] or np.inf
-    )
+    if not isinstance(model, TableModel | Prepared):
+        return model, 1.0
+    estimator, preparation = parts_of(model)
+    if preparation is None or preparation.targets is None:
+        return estimator, 1.0
+    return estimator, 1 / (preparation.targets.factor[0] or np.inf)
 
 
 def _ring_support_vectors(ax: Any, core: Any, points: Floats) -> None:
@@ -130,7 +135,7 @@ def plot_search(tuned: Tuned, ax: Any = None) -> Any:
     best = tuned.best_params_
     levels = {name: _levels([each.get(name) for each, _ in trials] + [best[name]]) for name in best}
     names = sorted(
-        levels, key=lambda name: (len(levels[name]) < 2, name.endswith("epsilon"), name)
+        levels, key=lambda name: (len(levels[name]) < 2, name.endswith(_LESSER_PARAMETERS), name)
     )[:2]
     across, down = [*names, "", ""][:2]
     levels[""] = [None]
@@ -146,10 +151,11 @@ def plot_search(tuned: Tuned, ax: Any = None) -> Any:
     star = levels[across].index(best.get(across)), levels[down].index(best.get(down))
     ax.scatter(*star, marker="*", s=220, color="white", edgecolors="black")
     for axis, name in ((ax.xaxis, across), (ax.yaxis, down)):
-        labels = [
-            f"{value:.3g}" if isinstance(value, float) else _text(value) * bool(name)
-            for value in levels[name]
-        ]
+        labels = (
+            [f"{value:.3g}" if isinstance(value, float) else _text(value) for value in levels[name]]
+            if name
+            else [""]
+        )
         axis.set_ticks(range(len(labels)), labels)
         axis.set_label_text(_text(name))
     ax.tick_params("x", labelrotation=45)

@@ -125,15 +125,25 @@ class TableModel(BaseEstimator, ABC):
         return self
 
     def fit_quietly(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        rows: Indices | None = None,
     ) -> list[Warning]:
-        """Fit, and return the warnings that ``fit`` would give."""
+        """Fit, and return the warnings that ``fit`` would give.
+
+        With ``rows``, the whole table is read, but only those rows are learnt from.
+        """
         self._check_request(X, time)
         monitor = Monitor(max_time=self.max_time)
         name = type(self).__name__
         bar = monitor.progress_bar(name, unit="fits") if self.verbose else nullcontext()
         with undone_on_failure(self, monitor), bar, connected(X), computing():
             task = self.read(X, y, sample_weight, groups, time)
+            task = task if rows is None else task.on(rows)
             outcome = self._fit(task, monitor)
             self._prepared = outcome.prepared
             self._remember_columns(task.X)

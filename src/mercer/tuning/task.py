@@ -25,7 +25,7 @@ from mercer.tuning.dependence import (
     units_of_copies,
 )
 from mercer.tuning.notes import leak_notes, places
-from mercer.tuning.prepared import Preparation, Recipe, first_steps, last_step
+from mercer.tuning.prepared import Preparation, Recipe, first_steps, last_step, take_rows
 from mercer.tuning.wild_values import NO_FENCES, fences_of, is_beyond
 
 
@@ -63,6 +63,19 @@ class Task:
         example = np.empty((0, X.shape[1]))
         X = lazily(preparation.for_training, self.all_rows.X, example)
         return preparation, X, preparation.scaled_targets(self.all_rows.y), self.all_rows.weights
+
+    def on(self, rows: Indices) -> "Task":
+        """Return the task on some of its local rows, which are still read as all of them were."""
+        return replace(
+            self,
+            X=take_rows(self.X, rows),
+            encoded=take_rows(self.encoded, rows),
+            y=self.y[rows],
+            weights=self.weights[rows],
+            ranks=self.ranks[rows],
+            dependence=self.dependence.of(rows),
+            groups=None if self.groups is None else take_rows(self.groups, rows),
+        )
 
     def positions(self, rows: Indices) -> Indices:
         """Return where some of these rows are among all that the user gave."""

@@ -36,6 +36,16 @@ def _targets(piece: Piece, targets: tuple[Column, ...], dtype: Any) -> Any:
     return y.astype(dtype)
 
 
+def _column(pieces: list[Piece], targets: tuple[Column, ...], sample: Any) -> Any:
+    import dask.dataframe as dd
+
+    if sample is None:
+        return None
+    read = partial(_features, targets=targets, types={sample.name: ""})
+    frame = dd.from_map(read, pieces, meta=sample.to_frame()[:0], enforce_metadata=False)
+    return frame[sample.name]
+
+
 def read_on_cluster(path: FilePath, choices: Choices) -> Dataset:
     """Choose the columns by a sample, and return X and y as Dask collections."""
     import dask
@@ -53,6 +63,7 @@ def read_on_cluster(path: FilePath, choices: Choices) -> Dataset:
     read = partial(_features, targets=targets, types=types)
     with dask.config.set({"dataframe.convert-string": False}):
         X = dd.from_map(read, pieces, meta=data.X[:0], enforce_metadata=False)
+        groups, time = (_column(pieces, targets, sample) for sample in (data.groups, data.time))
     blocks = (dask.delayed(partial(_targets, piece))(targets, data.y.dtype) for piece in pieces)
     y = settled(
         da.concatenate(
@@ -62,4 +73,4 @@ def read_on_cluster(path: FilePath, choices: Choices) -> Dataset:
     )
     notes = [note for note in data.notes if "have no target" not in note]
     notes += [f"{n_rows - len(y):,} row(s) have no target and are left out."] * (len(y) < n_rows)
-    return replace(data, X=X, y=y, n_rows=n_rows, notes=notes)
+    return replace(data, X=X, y=y, n_rows=n_rows, notes=notes, groups=groups, time=time)

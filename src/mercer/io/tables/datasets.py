@@ -40,6 +40,8 @@ class Choices:
     is_literal: bool = False
     """Whether to guess neither at totals, nor at codes such as -999 for a missing cell."""
     day_first: bool | None = None
+    groups: str | None = None
+    time: str | None = None
 
 
 @dataclass
@@ -57,6 +59,9 @@ class Dataset:
     """The reason for each column that is not used."""
     notes: list[str] = field(default_factory=list)
     missing: tuple[str, ...] = ()
+    groups: Any = None
+    time: Any = None
+    """The columns that shape the folds, if the user has named them."""
 
     @property
     def n_used(self) -> int:
@@ -161,12 +166,15 @@ def _features(frame: Any, choices: Choices, unused: list[str]) -> tuple[Any, dic
     ignored = {find_column(name, frame.columns) for name in choices.ignore}
     kept = {find_column(name, frame.columns) for name in choices.keep}
     declared = {find_column(name, frame.columns) for name in choices.categorical}
+    groups = choices.groups and find_column(choices.groups, frame.columns)
     has_header = frame.attrs.get("has_header", True)
     left_out = {}
     for name, values in frame.drop(columns=unused).items():
         is_wanted = name in kept | declared or not len(frame)
         if name in ignored:
             left_out[name] = "as asked"
+        elif name == groups and not is_wanted:
+            left_out[name] = "it names the groups"
         elif not is_wanted and (
             why := why_left_out(name, values, name == "column_1" and has_header)
         ):
@@ -230,9 +238,12 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> D
         pads_rows=False,
         keeps_totals=choices.is_literal,
     )
-    return _checked(
-        Dataset(X, y, origin, n_rows, why_classes, left_out, notes, choices.missing), choices
+    groups, time = (
+        None if name is None else frame.loc[has_target, find_column(name, columns)]
+        for name in (choices.groups, choices.time)
     )
+    data = Dataset(X, y, origin, n_rows, why_classes, left_out, notes, choices.missing)
+    return _checked(replace(data, groups=groups, time=time), choices)
 
 
 def _may_be_classes(values: Any, n_rows: int) -> bool:
@@ -275,7 +286,7 @@ def read_dataset(
         data = select_columns(frame, choices, needs_target)
         data.notes += notes
         return replace(data, origin=replace(data.origin, pads_rows=options.pad_rows))
-    if choices.categorical or choices.ignore or choices.missing:
+    if choices.categorical or choices.ignore or choices.missing or choices.groups or choices.time:
         raise ValueError("LIBSVM text has no named columns, categories or missing cells to set.")
     lines = read_libsvm(path, options.encoding)
     X = lines.features(lines.first_index)

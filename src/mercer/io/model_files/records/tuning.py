@@ -58,6 +58,7 @@ _PREPARED = EstimatorRecord(
     (
         Fitted("estimator", "estimator_", Estimator),
         Fitted("preparation", "preparation_", Preparation),
+        Fitted("notes", "notes_", list[str], is_optional=True),
         ORIGIN,
     ),
     check=_check_prepared,

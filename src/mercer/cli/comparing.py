@@ -1,0 +1,102 @@
+"""The command ``compare``."""
+
+import time
+from argparse import Namespace
+from typing import Any
+
+from mercer.cli import summary
+from mercer.cli.arguments import UsageError
+from mercer.cli.fitting import baseline_score, estimator_named, read_for, tuned_by
+from mercer.cli.printing import Section, say, show
+from mercer.io.tables.datasets import Dataset
+from mercer.tuning.folds import Fold, last_fifth
+from mercer.tuning.prepared import take_rows
+from mercer.tuning.scoring import method_read_by
+from mercer.tuning.table_model import TableModel
+
+_FEWEST_ROWS = 20
+_REGRESSORS = ["ridge", "linear-svr", "svr", "kernel-ridge", "lssvr"]
+_CLASSIFIERS = ["logistic", "linear-svc", "ridge-classifier", "svc", "lssvc", "kernel-logistic"]
+
+
+def _contenders(names: list[str], options: Namespace) -> dict[str, TableModel]:
+    """Return those of the models that the scorer can score."""
+    models: dict[str, TableModel] = {}
+    for name in names:
+        estimator, _ = estimator_named(name, [])
+        # Probabilities multiply the cost of a fit, and the default score does not read them.
+        if "probability" in estimator.get_params():
+            estimator.set_params(probability=bool(options.scoring))
+        model = tuned_by(estimator, [], options)
+        try:
+            method_read_by(model.resolve_scorer(), estimator)
+        except ValueError:
+            continue
+        models[name] = model
+    if not models:
+        raise UsageError(f"--scoring {options.scoring} needs a classifier with probabilities.")
+    return models
+
+
+def _result(model: TableModel, data: Dataset, split: Fold) -> dict[str, Any]:
+    train, test = split
+    started = time.perf_counter()
+    model.fit_quietly(data.X, data.y, groups=data.groups, time=data.time, rows=train)
+    tuning_seconds = time.perf_counter() - started
+    X_test, timings = take_rows(data.X, test), []
+    for _ in range(2):  # The first call may load compiled code.
+        started = time.perf_counter()
+        model.predict(X_test)
+        timings.append(time.perf_counter() - started)
+    return {
+        "score": model.score(X_test, data.y[test]),
+        "support_vectors": summary.describe(model).get("support_vectors"),
+        "fit_seconds": model.report_.seconds,
+        "predict_seconds": min(timings),
+        "tuning_seconds": tuning_seconds,
+        "converged": model.report_.converged,
+        "parameters": getattr(model, "best_params_", {}),
+    }
+
+
+def _row(result: dict[str, Any]) -> list[str]:
+    name = result["model"] if result["converged"] else f"{result['model']} (stopped short)"
+    vectors = "-" if result["support_vectors"] is None else f"{result['support_vectors']:,}"
+    seconds = (f"{result[f'{step}_seconds']:.3f}" for step in ("fit", "predict", "tuning"))
+    return [name, summary.number(result["score"]), vectors, *seconds]
+
+
+def compare(options: Namespace) -> None:
+    """Tune each suitable model on four fifths of the rows, and rank them on the rest."""
+    if "one-class-svm" in (options.model or []):
+        raise UsageError("one-class-svm has no target to be scored on.")
+    data = read_for(options, options.model or [])
+    if data.n_used < _FEWEST_ROWS:
+        raise ValueError(f"Comparing needs {_FEWEST_ROWS} rows, and there are {data.n_used}.")
+    models = _contenders(
+        options.model or (_CLASSIFIERS if data.why_classes else _REGRESSORS), options
+    )
+    first = next(iter(models.values()))
+    task = first.read(data.X, data.y, groups=data.groups, time=data.time)
+    train, test = last_fifth(task)
+    notes = data.notes + task.notes
+    notes += [f"{name} is left out: {why}." for name, why in data.left_out.items()]
+    results = []
+    for name, model in models.items():
+        if not options.quiet:
+            say(f"Tuning {name}...")
+        results.append({"model": name} | _result(model, data, (train, test)))
+        notes += [f"{name}: {note}" for note in model.notes_ if note not in task.notes]
+    results.sort(key=lambda result: -result["score"])
+    scoring = options.scoring or ("accuracy" if data.why_classes else "r2")
+    baseline = baseline_score(first, data.y[train], data.y[test])
+    rows = [
+        ["model", scoring, "support vectors", "fit s", "predict s", "tuning s"],
+        *map(_row, results),
+        ["(baseline)", summary.number(baseline), "", "", "", ""],
+    ]
+    validation = task.dependence.describe()
+    heading = f"Tuned on {len(train):,} rows, scored on {len(test):,} others ({validation})"
+    parts: list[Section] = [(heading, rows), *summary.note_sections(notes)]
+    result = {"scoring": scoring, "validation": validation, "baseline_score": baseline}
+    show(result | {"models": results, "notes": notes}, parts, options.json)
