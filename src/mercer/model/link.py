@@ -43,7 +43,8 @@ class Link:
         if self.scheme != "one_vs_one":
             return scores
         is_first = np.arange(n_classes - 1) >= np.arange(n_classes)[:, None]
-        signs, pairs = np.where(is_first, 1.0, -1.0)[:, None], pairs_by_class(n_classes)
+        signs = np.where(is_first, 1.0, -1.0)[:, None]
+        pairs = pairs_by_class(n_classes)
         result = np.empty((n_classes, len(scores)))
         for own in spans(n_classes, 2**15 / n_classes / len(scores)):
             met = scores.T[pairs[own]]
@@ -88,14 +89,17 @@ class Link:
 
     def _coupled(self, log_odds: Floats) -> Floats:
         """Find the p that minimises sum (r_ji p_i - r_ij p_j)^2 (Wu, Lin and Weng, 2004)."""
-        n_classes, present = len(self.is_present), self.is_present.nonzero()[0]
+        n_classes = len(self.is_present)
+        present = self.is_present.nonzero()[0]
         first, second = members_of_pairs(n_classes)
-        kept, size = self.is_present[first] & self.is_present[second], len(present)
+        kept = self.is_present[first] & self.is_present[second]
+        size = len(present)
         wins = np.zeros((len(log_odds), size, size))
         first, second = members_of_pairs(size)
         chances = expit(log_odds[:, kept])
         chances = chances.clip(SMALLEST_PAIR_PROBABILITY, 1 - SMALLEST_PAIR_PROBABILITY)
-        wins[:, first, second], wins[:, second, first] = chances, 1 - chances
+        wins[:, first, second] = chances
+        wins[:, second, first] = 1 - chances
         # Adding 1 everywhere changes nothing where sum(p) = 1, and makes the matrix invertible.
         system = 1 - wins * wins.mT
         system[:, range(size), range(size)] += np.einsum("rji,rji->ri", wins, wins)
@@ -110,17 +114,22 @@ class Link:
 def _as_libsvm_couples(system: Floats, order: tuple[int, ...]) -> Floats:
     """Lower p'Qp one class at a time, and stop as early as LIBSVM does, to give its digits."""
     size = len(order)
-    chances, rows = np.full((len(system), size), 1 / size), np.arange(len(system))
+    probabilities = np.full((len(system), size), 1 / size)
+    rows = np.arange(len(system))
     for _ in range(max(100, size)):
-        pulls = np.einsum("rij,rj->ri", system, chances[rows])
-        errors = pulls - np.einsum("ri,ri->r", pulls, chances[rows])[:, None]
+        Qp = np.einsum("rij,rj->ri", system, probabilities[rows])
+        errors = Qp - np.einsum("ri,ri->r", Qp, probabilities[rows])[:, None]
         is_open = np.abs(errors).max(axis=1) >= 0.005 / size
-        system, rows, pulls = system[is_open], rows[is_open], pulls[is_open]
-        p = chances[rows]
-        for own in order if len(rows) else ():
-            change = (np.einsum("ri,ri->r", pulls, p) - pulls[:, own]) / system[:, own, own]
+        if not is_open.any():
+            break
+        system = system[is_open]
+        rows = rows[is_open]
+        Qp = Qp[is_open]
+        p = probabilities[rows]
+        for own in order:
+            change = (np.einsum("ri,ri->r", Qp, p) - Qp[:, own]) / system[:, own, own]
             p[:, own] += change
-            pulls = (pulls + change[:, None] * system[:, own]) / (1 + change[:, None])
+            Qp = (Qp + change[:, None] * system[:, own]) / (1 + change[:, None])
             p /= 1 + change[:, None]
-        chances[rows] = p
-    return chances
+        probabilities[rows] = p
+    return probabilities

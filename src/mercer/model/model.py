@@ -46,7 +46,8 @@ class Model(ABC):
         self, X: Rows, resources: Resources, finish: Callable[[Floats], Floats] = np.asarray
     ) -> Floats:
         """Score X in batches of rows. ``finish`` turns each row of scores into the answer."""
-        n_rows, answers = X.shape[0], []
+        n_rows = X.shape[0]
+        answers = []
         row_bytes = 32 * (self._working_width(X) + 3 * len(self.intercept))
         room = resources.grant(min(n_rows * row_bytes, _LARGEST_BATCH_BYTES), 0.5)
         for part in spans(n_rows, round(room / row_bytes)):

@@ -180,8 +180,8 @@ def _totals(
         slope, loss = _slope_and_loss(error, lower, upper, epsilon, quadratic)
         total += weight * loss
         if not low <= target <= high:
-            tame_error = min(max(target, low), high) - scores[row]
-            loss = min(loss, _slope_and_loss(tame_error, lower, upper, epsilon, quadratic)[1])
+            winsorised_error = min(max(target, low), high) - scores[row]
+            loss = min(loss, _slope_and_loss(winsorised_error, lower, upper, epsilon, quadratic)[1])
         counted += weight * loss
         # The Fenchel-Young gap, as differences: exactly 0 at a bound, however large the error.
         best, own = weight * slope, side * beta[row]

@@ -47,19 +47,19 @@ class TargetScale:
     @classmethod
     def of_one_target(cls, target: Floats, weights: Floats, epsilon: float) -> "TargetScale":
         """Return the scale for a loss that ignores errors within ``epsilon``."""
-        whole = tame = moments(target, weights)
+        whole = winsorised = moments(target, weights)
         median, reach = _median_and_reach(target, weights)
         low, high = median - reach, median + reach
         if whole.low < low or whole.high > high:
-            tame = moments(mapped(lambda part: part.clip(low, high), target, float), weights)
+            winsorised = moments(mapped(lambda part: part.clip(low, high), target, float), weights)
         # If the tube holds all the data, the middle is the optimum.
         is_inside = whole.high - whole.low <= 2 * epsilon
-        constant = (whole.low + whole.high) / 2 if is_inside else tame.mean
-        unit = tame.spread or abs(tame.mean) or 1.0
+        constant = (whole.low + whole.high) / 2 if is_inside else winsorised.mean
+        unit = winsorised.spread or abs(winsorised.mean) or 1.0
         return cls(
             constants=np.array([constant]),
             is_offset=True,
-            spread=tame.spread,
+            spread=winsorised.spread,
             unit=unit,
             full_unit=whole.spread or unit,
             full_range=whole.high - whole.low,

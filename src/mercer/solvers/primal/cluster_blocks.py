@@ -42,7 +42,8 @@ def _advance(
     function: Any, partition: _Partition, design: Design | None = None, X: Rows = None
 ) -> _Partition:
     """Run a function on copies of the blocks, which hold their features only meanwhile."""
-    design, result = design and design.on(X), _Partition(list(map(copy.copy, partition.blocks)))
+    design = None if design is None else design.on(X)
+    result = _Partition([copy.copy(block) for block in partition.blocks])
     for block in result.blocks:
         if design is not None:
             block.features = design.features(block.rows)
@@ -77,7 +78,9 @@ class ClusterBlocks(RowBlocks):
     """``targets``, ``weights`` and the design's rows are Dask arrays that are cut alike."""
 
     def __init__(self, design: Design, targets: Any, weights: Any, resources: Resources) -> None:
-        self.design, self.resources, self._client = design, resources, active_client()
+        self.design = design
+        self.resources = resources
+        self._client = active_client()
         self.shape = len(targets), count_weighted(weights)
         sides = zip(*map(_futures, (design.X, targets, weights)), weights.chunks[0], strict=True)
         self._X, *others = zip(*(side[:3] for side in sides if side[3]), strict=True)
@@ -88,18 +91,16 @@ class ClusterBlocks(RowBlocks):
     def sum(
         self, function: Callable[[Block], Any], is_light: bool = False, is_pure: bool = False
     ) -> Any:
-        token, count = uuid.uuid4().hex, len(self._X)
+        token = uuid.uuid4().hex
+        count = len(self._X)
         name = f"{getattr(function, 'func', function).__name__}-{token}"
         task = partial(serially, _read if is_pure else _advance, function)
-        graph: dict[Any, Any] = {
-            (name, k): (
-                task,
-                self._partitions[k],
-                *(() if is_light else (self._design, self._X[k])),
-            )
-            for k in range(count)
-        }
-        states, shares = [] if is_pure else list(graph), list(graph)
+        graph: dict[Any, Any] = {}
+        for k in range(count):
+            features = () if is_light else (self._design, self._X[k])
+            graph[name, k] = (task, self._partitions[k], *features)
+        states = [] if is_pure else list(graph)
+        shares = list(graph)
         if not is_pure:
             shares = [(f"total-{token}", k) for k in range(count)]
             graph |= {share: (_total, state) for share, state in zip(shares, states, strict=True)}

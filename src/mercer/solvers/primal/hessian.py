@@ -15,7 +15,8 @@ from mercer.solvers.primal.row_blocks import Block, RowBlocks
 
 # A Hessian is summed over a sample of this many rows a feature, or as many as cost this many
 # products, whichever is more.
-_SAMPLE_PER_FEATURE, _PRODUCTS_PER_SAMPLE = 12, 5
+_SAMPLE_PER_FEATURE = 12
+_PRODUCTS_PER_SAMPLE = 5
 _SPARSE_DAMPING = 100
 _WIDEST_DIRECT_RIDGE = 1000
 
@@ -37,11 +38,10 @@ def _multiply(loss: Loss, coef: Floats, is_rough: bool, block: Block) -> Floats:
     if not isinstance(rows, slice) and not len(rows):
         return np.zeros_like(coef)
     features = features.roughly() if is_rough else features
-    if (
-        len(coef) == 1
-        and (sums := features.round_trip(coef[0], block.curvature[0, rows])) is not None
-    ):
-        return sums[None]
+    if len(coef) == 1:
+        sums = features.round_trip(coef[0], block.curvature[0, rows])
+        if sums is not None:
+            return sums[None]
     change = scores_of(features.times, coef)
     return sums_of(features.transposed_times, loss.curve(block, change, rows))
 
@@ -66,7 +66,8 @@ def _products(score: int, rate: float, block: Block) -> Floats | float:
         leverages = block.leverages
         chances = np.minimum(weights * rate * (1 if leverages is None else leverages[rows]), 1)
         kept: Indices = np.diff(np.floor(chances.cumsum()), prepend=0).nonzero()[0]
-        features, weights = features.subset(kept), weights[kept] / chances[kept]
+        features = features.subset(kept)
+        weights = weights[kept] / chances[kept]
     return features.products(weights) if len(weights) else 0.0
 
 
@@ -88,7 +89,9 @@ class Hessian:
         self._design = rows.design
         self._inverse: Operator | None = None
         self._steps_since_built = 0
-        self.n_curved, self.is_exact, self.is_rough = 0, False, False
+        self.n_curved = 0
+        self.is_exact = False
+        self.is_rough = False
         self.may_be_rough = True
 
     def unwhitened(self, vectors: Floats) -> Floats:
@@ -116,17 +119,19 @@ class Hessian:
 
     def prepare(self) -> tuple[Operator, float]:
         """Return a preconditioner for the current curvature, and how many steps it deserves."""
-        totals, is_quadratic = self._select_curved_rows(), self._loss.is_quadratic
+        totals = self._select_curved_rows()
+        is_quadratic = self._loss.is_quadratic
         if is_quadratic and self._inverse is not None:
             return self._inverse, math.inf
-        sample, price = self._quote(len(totals))
+        sample, price = self._sample_and_price(len(totals))
         # Make do with what there is until the steps taken with it have cost as much as a new one.
         is_due = self._steps_since_built >= price or price < (40 if is_quadratic else 8)
         is_needed = self._inverse is None and self._design.whitening is not None
         self.is_exact = False
         if not (is_due or is_needed):
             return self._inverse or self._diagonal(), max(price, 20)
-        self._steps_since_built, self._inverse = 0, self._factorised(sample, totals)
+        self._steps_since_built = 0
+        self._inverse = self._factorised(sample, totals)
         self.is_exact = sample == math.inf and not self._loss.is_coupled
         return self._inverse, max(4 * price, 100)
 
@@ -143,14 +148,14 @@ class Hessian:
         )
         return totals
 
-    def _quote(self, n_hessians: int) -> tuple[float, float]:
+    def _sample_and_price(self, n_hessians: int) -> tuple[float, float]:
         """Return how many rows to sum a Hessian over (inf for all), and its price in products."""
-        design, resources, n_scores = self._design, self._rows.resources, self._rows.shape[0]
-        size, entries, is_linear = (
-            design.width + 1,
-            design.entries_per_row,
-            design.whitening is None,
-        )
+        design = self._design
+        resources = self._rows.resources
+        n_scores = self._rows.shape[0]
+        size = design.width + 1
+        entries = design.entries_per_row
+        is_linear = design.whitening is None
         if is_linear and not resources.fits(8 * size**2 * (n_hessians + 3 * resources.n_threads)):
             return math.inf, math.inf
         row_ns = n_hessians * costs.hessian_row_ns(entries, design.entry_ns, design.is_sparse)
@@ -184,12 +189,13 @@ class Hessian:
 
     def _factor(self, score: int, rate: float) -> Operator:
         """Factorise one score's Hessian, keeping rows with a chance that ``rate`` scales."""
-        size, products = self._design.width + 1, partial(_products, score, rate)
-        matrix = self._rows.sum(products, is_pure=True)
+        size = self._design.width + 1
+        matrix = self._rows.sum(partial(_products, score, rate), is_pure=True)
         matrix = matrix if np.ndim(matrix) else np.zeros((size, size))
         if not math.isfinite(matrix.trace()):
             raise ValueError(OVERFLOW)
-        whitening, resources = self._design.whitening, self._rows.resources
+        whitening = self._design.whitening
+        resources = self._rows.resources
         rounding = 1e-16 * matrix.diagonal()
         if whitening is not None:
             rounding = np.append(rounding[:-1] @ whitening**2, rounding[-1])
@@ -205,6 +211,7 @@ class Hessian:
         for exponent in range(0 if self._penalty[0] else 3, 17, 2):
             shifted = matrix.copy()
             shifted.flat[:: size + 1] = np.maximum(diagonal + 10.0**exponent * rounding, 1e-300)
-            if solve := inverse_of(shifted, resources):
+            solve = inverse_of(shifted, resources)
+            if solve is not None:
                 return solve
         raise ValueError(OVERFLOW)

@@ -56,22 +56,30 @@ def solve_kernel_newton(
     guess: Solution | None = None,
 ) -> Solution:
     """Minimise |w|^2 / 2 + sum weights * loss. The gap is |beta + loss'| / |loss'|."""
-    resources, monitor = gram.resources, monitor.for_problem(tol)
+    resources = gram.resources
+    monitor = monitor.for_problem(tol)
+    intercept_penalty = 0.0 if has_intercept else None
     resources.take(8 * _VECTORS_PER_SCORE * targets.size, f"Fitting {gram.shape[0]:,} rows")
     gram = stored(gram)
     factor = _grown_factor(gram, weights, len(targets), monitor)
     rows = RowBlocks(FactorDesign(factor), targets, weights, resources)
-    newton = _KernelNewton(rows, loss, 0.0 if has_intercept else None, gram, factor)
+    newton = _KernelNewton(rows, loss, intercept_penalty, gram, factor)
     if guess is not None:
         newton.rebase(guess.coef, guess.intercept)
     if guess is None or newton.gap > 0.1:
-        start = Newton(rows, loss, 1.0, 0.0 if has_intercept else None)
+        start = Newton(rows, loss, 1.0, intercept_penalty)
         start.move_to(start.coef)
         start.minimise(_FACTOR_TOL, monitor.for_subtask())
         newton.adopt(start)
     reason = newton.finish(tol, monitor)
     report = Report(
-        not reason, newton.gap, newton.objective, "newton", monitor.n_iter, monitor.seconds, reason
+        converged=not reason,
+        gap=newton.gap,
+        objective=newton.objective,
+        solver="newton",
+        n_iter=monitor.n_iter,
+        seconds=monitor.seconds,
+        reason=reason,
     )
     return Solution(newton.a, newton.coef[:, -1].copy(), report)
 
@@ -88,7 +96,9 @@ class _KernelNewton(Newton):
         factor: PivotedCholesky,
     ) -> None:
         super().__init__(rows, loss, 1.0, intercept_penalty)
-        self._gram, self._factor, self._pivots = gram, factor.rows, factor.pivots
+        self._gram = gram
+        self._factor = factor.rows
+        self._pivots = factor.pivots
         self.a, self._rest = np.zeros((2, *rows.shape))
         """The coefficients on R, and R times them."""
         self._weights = self.rows.gathered("weights")
@@ -111,7 +121,8 @@ class _KernelNewton(Newton):
 
     def _remainder(self, vectors: Floats, dtype: DTypeLike) -> Floats:
         """Return R times the vectors."""
-        everything, size = self._gram.everything, np.abs(vectors).max() or 1.0
+        everything = self._gram.everything
+        size = np.abs(vectors).max() or 1.0
         product = size * self._gram.matvec(vectors / size, everything, everything, dtype)
         return product - expand(self._factor, self._project(vectors), self.rows.resources)
 
@@ -123,6 +134,11 @@ class _KernelNewton(Newton):
             return self.loss.differentiate(block, 0.0)
 
         self._on_blocks(rescore)
+
+    def _refresh(self) -> None:
+        """Recompute R a with float64 kernels, and the scores with it."""
+        self._rest = self._remainder(self.a, np.float64)
+        self._rescore()
 
     def _curve(self, change: Floats) -> Floats:
         return np.hstack(
@@ -137,13 +153,17 @@ class _KernelNewton(Newton):
 
     def adopt(self, start: Newton) -> None:
         """Start from a fit to the factor alone."""
-        self.coef, self.hessian, self._is_plain = start.coef, start.hessian, False
+        self.coef = start.coef
+        self.hessian = start.hessian
+        self._is_plain = False
         self.a[:] = self._rest[:] = 0
         self.gap = math.inf
 
     def rebase(self, beta: Floats, intercept: Floats) -> None:
         """Move to the model K beta + intercept, and measure it with float64 kernels."""
-        self.a, self._rest, self._is_plain = beta, self._remainder(beta, np.float64), True
+        self.a = beta
+        self._rest = self._remainder(beta, np.float64)
+        self._is_plain = True
         self.coef = np.column_stack([self._project(beta), intercept]) * self._is_free
         self._rescore()
         self.measure()
@@ -152,7 +172,8 @@ class _KernelNewton(Newton):
 
     def _own_coefficients(self) -> Floats:
         """Return the model as K times coefficients. G is a combination of K's pivot rows."""
-        extra, coef = self.coef[:, :-1] - self._project(self.a), self.a.copy()
+        extra = self.coef[:, :-1] - self._project(self.a)
+        coef = self.a.copy()
         coef[:, self._pivots] += solve_triangular(self._factor[:, self._pivots], extra.T).T
         return coef
 
@@ -164,20 +185,21 @@ class _KernelNewton(Newton):
 
     def finish(self, tol: float, monitor: Monitor) -> str:
         """Step until the plain model is within ``tol``; return any reason for stopping short."""
-        is_fresh, was_reset, best, idle = False, False, math.inf, 0
+        is_fresh = was_reset = False
+        best = math.inf
+        idle = 0
         while not (self._is_plain and self.gap <= tol):
             self.measure()
             beta = self.rows.gathered("beta")
             residual = self.a - beta
             image = self._remainder(residual, self._dtype)
-            if (
-                self._relative(self._curve(image)) < _NULL_SHARE * self._relative(residual)
-                and not was_reset
-            ):
+            is_null = self._relative(self._curve(image)) < _NULL_SHARE * self._relative(residual)
+            if is_null and not was_reset:
                 # R barely sees this residual, so conjugate gradients would work on rounding.
-                self.a, self._rest = beta, self._remainder(beta, np.float64)
-                self._rescore()
-                was_reset, self._is_plain = True, False
+                self.a = beta
+                self._refresh()
+                self._is_plain = False
+                was_reset = True
                 continue
             was_reset = False
             # Taking beta as the coefficients would move the scores by this, and leave this gap.
@@ -187,33 +209,36 @@ class _KernelNewton(Newton):
             idle = 0 if gap < best / 2 or not is_near else idle + 1
             best = min(best, gap)
             if idle > 1 and self._dtype == np.float32:  # It is float32's rounding that is felt.
-                self._dtype, self._rest, idle = np.float64, self._remainder(self.a, np.float64), 0
-                self._rescore()
+                self._dtype = np.float64
+                self._refresh()
+                idle = 0
                 continue
             reason = monitor.limit_reached or (ROUNDING if idle > 6 or monitor.n_iter > 300 else "")
             if (is_near and gap < tol / 2) or reason:
-                own, intercept = self._own_coefficients(), self.coef[:, -1]
+                own = self._own_coefficients()
+                intercept = self.coef[:, -1]
                 if is_near:
                     self.rebase(beta, intercept)
                 if not is_near or self.gap > tol:  # A large C magnifies beta's rounding.
                     self.rebase(own, intercept)
                 if reason or self.gap <= tol:
                     return reason if self.gap > tol else ""
-                self._dtype, idle = np.float64, idle + 1
+                self._dtype = np.float64
+                idle += 1
                 continue
-            self._kernel_step(
-                residual, image, min(0.1, max(0.3 * tol / (gap + 1e-300), min(gap, 0.01))), monitor
-            )
+            forcing = min(0.1, max(0.3 * tol / (gap + 1e-300), min(gap, 0.01)))
+            self._kernel_step(residual, image, forcing, monitor)
             monitor.advance(gap)
             if gap < _REFRESH_GAP and not is_fresh and self._dtype == np.float32:
-                self._rest, is_fresh = self._remainder(self.a, np.float64), True
-                self._rescore()
+                self._refresh()
+                is_fresh = True
         return ""
 
     def _kernel_step(self, residual: Floats, image: Floats, share: float, monitor: Monitor) -> None:
         """A direction is (c, intercept, R a, a), and a gradient is paired with its first three."""
         inverse, _ = self.hessian.prepare()
-        edges, known = [self.coef.shape[1], self.coef.shape[1] + residual.shape[1]], [-image]
+        edges = [self.coef.shape[1], self.coef.shape[1] + residual.shape[1]]
+        known = [-image]  # The first product with R is at hand.
 
         def apply(direction: Floats) -> Floats:
             coef, rest, a = np.hsplit(direction, edges)
@@ -242,5 +267,7 @@ class _KernelNewton(Newton):
             penalty_curvature=float(np.vdot(penalised, coef) + np.vdot(rest, a)),
             at_one=np.sum(self._on_blocks(begin), axis=0),
         )
-        self.coef, self.a = self.coef + length * coef, self.a + length * a
-        self._rest, self._is_plain = self._rest + length * rest, False
+        self.coef = self.coef + length * coef
+        self.a = self.a + length * a
+        self._rest = self._rest + length * rest
+        self._is_plain = False

@@ -43,8 +43,8 @@ def _collect(loss: Loss, scale: TargetScale, block: Block) -> Floats:
     return np.concatenate([loss.totals(block, scale).ravel(), sums.ravel(), [block.total_weight]])
 
 
-def _tame_pull(direction: Floats, block: Block) -> float:
-    """Return the sum of the sizes of the rows' pulls along a direction, winsorised."""
+def _winsorised_slope(direction: Floats, block: Block) -> float:
+    """Return the sum of the sizes of the rows' slopes along a direction, winsorised."""
     changes = scores_of(block.features.times, direction)
     return winsorised_sum(np.abs(np.einsum("ij,ij->j", block.beta, changes)))
 
@@ -119,15 +119,15 @@ class Newton:
         """Find the gradient, the objective and the gap, from each block's scores and beta."""
         n_totals = 3 if self.loss.is_coupled else 3 * len(self.coef)
         collected = self.rows.sum(partial(_collect, self.loss, self.scale), is_pure=True)
-        losses, tame_losses, smoothing_gaps = collected[:n_totals].reshape(3, -1)
+        losses, winsorised_losses, smoothing_gaps = collected[:n_totals].reshape(3, -1)
         sums = self.hessian.whitened(collected[n_totals:-1].reshape(self.coef.shape))
         total_weight = collected[-1]
         penalty_gradient = self._penalty * self.coef
         gradient = self.gradient = (penalty_gradient - sums) * self._is_free
         penalties = self._per_problem(np.vecdot(penalty_gradient, self.coef)) / 2
-        tame_objectives = tame_losses + penalties
+        winsorised_objectives = winsorised_losses + penalties
         self.objective = sum(losses.tolist()) + sum(penalties.tolist())
-        self._tame_objective = sum(tame_objectives.tolist())
+        self._winsorised_objective = sum(winsorised_objectives.tolist())
         self._smoothing_gap = sum(smoothing_gaps.tolist())
         norms = np.sqrt(self._per_problem(np.vecdot(gradient, gradient)))
         if not math.isfinite(self.objective + sum(norms.tolist())):
@@ -139,12 +139,12 @@ class Newton:
             # The intercept is off by no more than a typical error, of the targets or the scores.
             distance = self.scale.unit
             if self.loss.has_kinks:
-                distance = max(distance, tame_losses[0] / total_weight)
+                distance = max(distance, winsorised_losses[0] / total_weight)
             excess += np.abs(gradient[:, -1]) * distance
         duality_gaps = smoothing_gaps + self._per_problem(excess)
-        self.duality_gap = max((duality_gaps / (tame_objectives + 1e-300)).tolist())
+        self.duality_gap = max((duality_gaps / (winsorised_objectives + 1e-300)).tolist())
         if self._first_norms is None:
-            self._first_norms = self._reference_norms(norms, tame_objectives)
+            self._first_norms = self._reference_norms(norms, winsorised_objectives)
         self.gap = self._gradient_gap = max((norms / self._first_norms).tolist())
         if self.loss.has_kinks:
             self.gap = max(0.0, self.duality_gap)
@@ -156,8 +156,8 @@ class Newton:
         if not self._strength and not self.loss.is_quadratic and norms.all():
             # Without a penalty there is no duality gap, so no one row may make up this norm.
             direction = self.hessian.unwhitened(self.gradient / norms[:, None])
-            pull = self.rows.sum(partial(_tame_pull, direction), is_pure=True)
-            norms = np.minimum(norms, pull)
+            slope = self.rows.sum(partial(_winsorised_slope, direction), is_pure=True)
+            norms = np.minimum(norms, slope)
         # A gradient that is only rounding to begin with cannot be reduced.
         return np.maximum(norms, 1e-6 * np.sqrt(self._strength * objectives) + 1e-300)
 
@@ -173,9 +173,11 @@ class Newton:
             if monitor.limit_reached:
                 return monitor.limit_reached
             promise, gain = self._step(tol, monitor)
-            has_gained = gain > 1e-14 * self._tame_objective and not self.loss.is_quadratic
+            has_gained = gain > 1e-14 * self._winsorised_objective and not self.loss.is_quadratic
             idle_steps = 0 if has_gained else idle_steps + 1
-            is_too_smooth = self._smoothing_gap > max(2 * promise, tol * self._tame_objective / 2)
+            is_too_smooth = self._smoothing_gap > max(
+                2 * promise, tol * self._winsorised_objective / 2
+            )
             if self.loss.has_kinks and is_too_smooth and self._sharpen():
                 idle_steps = 0
             if self._has_drifted:

@@ -28,18 +28,20 @@ def solve_perceptron(
     ``coef`` is the start, with the intercept last. The report counts updates as rounds, and its gap
     is the weighted training error. A score of exactly 0 is a mistake.
     """
-    monitor, n_rows = monitor.for_problem(0.0), X.shape[0]
+    monitor = monitor.for_problem(0.0)
     if sparse.issparse(X):
-        rows, parts = csr_arrays(X), [slice(None)]
+        rows = csr_arrays(X)
+        parts = [slice(None)]
     else:  # All rows share one list of columns.
         rows = read_only(X), read_only(np.arange(X.shape[1])), read_only(np.zeros(0, np.int64))
-        parts = list(spans(n_rows, 2**18 // X.shape[1]))
+        parts = list(spans(X.shape[0], 2**18 // X.shape[1]))
 
     def error_of(coef: Floats) -> float:
         scores = np.concatenate([(X if len(parts) == 1 else X[part]) @ coef[:-1] for part in parts])
         return float(weights @ (signs * (scores + coef[-1]) <= 0) / weights.sum())
 
-    best, least = coef.copy(), error_of(coef)
+    best = coef.copy()
+    least = error_of(coef)
     position = streak = 0
     most_visits = max(1, int(_ENTRIES_PER_CALL / (1 + X.size / X.shape[0])))
     while streak < len(order) and monitor.n_iter < max_updates and not monitor.limit_reached:
@@ -58,14 +60,21 @@ def solve_perceptron(
         monitor.n_iter += n_updates
         error = error_of(coef)
         if error < least or not keeps_best:
-            best, least = coef.copy(), error
+            best = coef.copy()
+            least = error
         monitor.show(least)
     reason = monitor.limit_reached or (
         f"max_updates={max_updates} was reached, so the classes may not be linearly separable. "
         f"Try {'LinearSVC' if keeps_best else 'pocket=True'}"
     )
     report = Report(
-        not least, least, least, "perceptron", monitor.n_iter, monitor.seconds, reason * bool(least)
+        converged=not least,
+        gap=least,
+        objective=least,
+        solver="perceptron",
+        n_iter=monitor.n_iter,
+        seconds=monitor.seconds,
+        reason=reason if least else "",
     )
     return Solution(best[None, :-1], best[-1:], report)
 
@@ -88,11 +97,15 @@ def _correct(
     for _ in range(most_visits):
         if streak == len(order) or n_updates == allowed:
             break
-        row, position, streak = order[position], (position + 1) % len(order), streak + 1
+        row = order[position]
+        position = (position + 1) % len(order)
+        streak += 1
         first, last = (starts[row], starts[row + 1]) if len(starts) else (0, len(columns))
         own = values if len(starts) else values[row * last :]
         if (dot(own, columns, first, last, coef) + coef[-1]) * steps[row] <= 0:
             add_row(own, columns, first, last, steps[row], coef)
-            coef[-1] += steps[row] * has_intercept
-            n_updates, streak = n_updates + 1, 0
+            if has_intercept:
+                coef[-1] += steps[row]
+            n_updates += 1
+            streak = 0
     return position, streak, n_updates

@@ -22,8 +22,10 @@ class Block:
     features: Features
 
     def __init__(self, rows: Indices, part: slice, targets: Floats, weights: Floats) -> None:
-        self.rows, self.part = rows[part], part
-        self.targets, self.weights = np.ascontiguousarray(targets[:, part]), weights[part].copy()
+        self.rows = rows[part]
+        self.part = part
+        self.targets = np.ascontiguousarray(targets[:, part])
+        self.weights = weights[part].copy()
         self.total_weight = float(self.weights.sum())
         self.scores = np.zeros(self.targets.shape)
         self.change = self.scores
@@ -71,7 +73,8 @@ class RowBlocks:
     def __init__(
         self, design: Design, targets: Floats, weights: Floats, resources: Resources
     ) -> None:
-        self.design, self.resources = design, resources
+        self.design = design
+        self.resources = resources
         self.shape = len(targets), int(np.count_nonzero(weights))
         resources.take(
             _BYTES_PER_SCORE * len(targets) * self.shape[1], f"Fitting {self.shape[1]:,} rows"
@@ -91,14 +94,13 @@ class RowBlocks:
         """
         if len(self.blocks) == 1:
             return function(self.blocks[0])
-        total, n_threads = 0.0, self.resources.n_threads
         is_small = is_light and self.shape[0] * self.shape[1] < 60_000
-        is_serial = is_small or not self.design.is_thread_safe
-        for wave in spans(len(self.blocks), 2 * n_threads if not is_light else len(self.blocks)):
-            blocks = self.blocks[wave]
-            for share in (
-                map(function, blocks) if is_serial else self.resources.map(function, blocks)
-            ):
+        run = map if is_small or not self.design.is_thread_safe else self.resources.map
+        # Heavy shares are added wave by wave, so that few are held at once.
+        wave_size = len(self.blocks) if is_light else 2 * self.resources.n_threads
+        total = 0.0
+        for wave in spans(len(self.blocks), wave_size):
+            for share in run(function, self.blocks[wave]):
                 total = total + share
         return total
 
