@@ -20,7 +20,7 @@ from mercer.estimators import cluster_input
 from mercer.estimators.fitted import Fitted
 from mercer.estimators.inputs import INPUT_FORMAT, check_square, check_weights, validated
 from mercer.estimators.kernel_choice import kernel_traits, resolve_kernel, uses_gamma
-from mercer.estimators.parameters import RULES, Rule, check_parameter, is_placeholder
+from mercer.estimators.parameters import RULES, Rule, is_placeholder, refusal
 from mercer.estimators.search_space import GAMMA, SearchSpace
 from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.training import NO_CLASSES, Classes, Training
@@ -146,8 +146,10 @@ class Estimator(BaseEstimator, ABC):
     def check_parameters(self) -> None:
         """Raise a ValueError that names the first parameter with a value that is not accepted."""
         for name, value in vars(self).items():
-            if name in self._rules and not is_placeholder(name, value):
-                check_parameter(type(self).__name__, name, value, self._rules[name])
+            if name in self._rules:
+                words, accepts = self._rules[name]
+                if not accepts(value) and not is_placeholder(name, value):
+                    raise refusal(type(self).__name__, name, value, words)
 
     @property
     def needs_all_rows(self) -> bool:

@@ -13,26 +13,30 @@ Rule = tuple[str, Callable[[Any], bool]]
 """The accepted values in words, and as a test."""
 
 
+# The built-in types come first, since a test against an abstract one is slow.
+_REAL = (float, int, Real)
+
+
 def _is_finite(value: Any) -> bool:
-    return isinstance(value, Real) and math.isfinite(value)
+    return isinstance(value, _REAL) and math.isfinite(value)
 
 
 def one_of(*options: Any) -> Rule:
     """Accept these strings, or None if it is among them."""
     words = " or ".join(map(repr, options))
-    return words, lambda value: isinstance(value, str | None) and value in options
+    return words, lambda value: (value is None or isinstance(value, str)) and value in options
 
 
 def only(value: Any, why: str = "") -> Rule:
     """Accept one value."""
     words = f"{value!r} ({why})" if why else repr(value)
-    return words, lambda given: np.ndim(given) == 0 and given == value
+    return words, lambda given: np.isscalar(given) and bool(given == value)
 
 
-def either(*rules: Rule) -> Rule:
+def either(first: Rule, second: Rule, *others: Rule) -> Rule:
     """Accept what any of the rules does."""
-    words = " or ".join(words for words, _ in rules)
-    return words, lambda value: any(accepts(value) for _, accepts in rules)
+    both: Rule = f"{first[0]} or {second[0]}", lambda value: first[1](value) or second[1](value)
+    return either(both, *others) if others else both
 
 
 NONE = one_of(None)
@@ -40,7 +44,7 @@ NUMBER: Rule = "a finite number", _is_finite
 POSITIVE: Rule = "a finite number > 0", lambda value: _is_finite(value) and value > 0
 NON_NEGATIVE: Rule = "a finite number >= 0", lambda value: _is_finite(value) and value >= 0
 COUNT: Rule = "an integer >= 0", lambda value: isinstance(value, Integral) and int(value) >= 0
-BOOLEAN: Rule = "True or False", lambda value: isinstance(value, bool | np.bool_)
+BOOLEAN: Rule = "True or False", lambda value: isinstance(value, (bool, np.bool_))
 DICT: Rule = "a dict", lambda value: isinstance(value, Mapping)
 PER_TARGET: Rule = (
     "a list of such numbers, one for each target",
@@ -94,7 +98,12 @@ def check_parameter(owner: str, name: str, value: Any, rule: Rule) -> None:
     """Raise a ValueError that names the parameter and what it accepts."""
     words, accepts = rule
     if not accepts(value):
-        raise ValueError(f"The {name!r} parameter of {owner} must be {words}. Got {value!r}.")
+        raise refusal(owner, name, value, words)
+
+
+def refusal(owner: str, name: str, value: Any, words: str) -> ValueError:
+    """Return the error for a value that is not among the accepted ones."""
+    return ValueError(f"The {name!r} parameter of {owner} must be {words}. Got {value!r}.")
 
 
 def is_placeholder(name: str, value: Any) -> bool:

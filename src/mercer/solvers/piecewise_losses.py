@@ -148,14 +148,13 @@ def squared_tube(epsilon: float) -> PiecewiseLoss:
 def _slope_and_loss(
     error: float, lower: float, upper: float, epsilon: float, quadratic: float
 ) -> tuple[float, float]:
-    """Return the maximising b, and the maximum."""
+    """Return the size of the maximising b, and the maximum."""
     excess = max(abs(error) - epsilon, 0.0)
     size = upper if error > 0 else -lower
     if quadratic > 0:
-        size = min(size, excess / quadratic)
-    elif excess == 0:
-        size = 0.0
-    return math.copysign(size, error), size * (excess - quadratic * size / 2)
+        size = min(size, excess * (1 / quadratic))
+        return size, size * (excess - quadratic / 2 * size)
+    return (size if excess > 0 else 0.0), size * excess
 
 
 @compiled
@@ -172,23 +171,34 @@ def _totals(
     quadratic: float,
     is_margin: bool,
 ) -> tuple[float, float, float]:
-    total = counted = gap = 0.0
+    # The terms are stored, since a loop that adds them up is not vectorised.
+    losses = np.empty(len(targets))
+    gaps = np.empty(len(targets))
     for row in range(len(targets)):
-        target, weight = targets[row], weights[row]
-        side = target if is_margin else 1.0
-        error = side * (target - scores[row])
-        slope, loss = _slope_and_loss(error, lower, upper, epsilon, quadratic)
-        total += weight * loss
-        if not low <= target <= high:
-            winsorised_error = min(max(target, low), high) - scores[row]
-            loss = min(loss, _slope_and_loss(winsorised_error, lower, upper, epsilon, quadratic)[1])
-        counted += weight * loss
+        side = targets[row] if is_margin else 1.0
+        error = side * (targets[row] - scores[row])
+        size, loss = _slope_and_loss(error, lower, upper, epsilon, quadratic)
+        losses[row] = weights[row] * loss
         # The Fenchel-Young gap, as differences: exactly 0 at a bound, however large the error.
-        best, own = weight * slope, side * beta[row]
+        best = math.copysign(weights[row] * size, error)
+        own = side * beta[row]
         if quadratic > 0:
-            error -= quadratic * (best + own) / (2 * weight)
-        gap += (best - own) * error - epsilon * (abs(best) - abs(own))
-    return total, counted, gap
+            error -= quadratic * (best + own) / (2 * weights[row])
+        gaps[row] = (best - own) * error - epsilon * (abs(best) - abs(own))
+    total = gap = 0.0
+    for row in range(len(targets)):
+        total += losses[row]
+        gap += gaps[row]
+    if high - low == math.inf:
+        return total, total, gap
+    winsorised = 0.0
+    for row in range(len(targets)):
+        if not low <= targets[row] <= high:
+            error = min(max(targets[row], low), high) - scores[row]
+            _, loss = _slope_and_loss(error, lower, upper, epsilon, quadratic)
+            losses[row] = min(losses[row], weights[row] * loss)
+        winsorised += losses[row]
+    return total, winsorised, gap
 
 
 @compiled

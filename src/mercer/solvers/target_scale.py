@@ -37,7 +37,7 @@ class TargetScale:
     median: float = 0.0
     low: float = -math.inf
     high: float = math.inf
-    """Targets are winsorised to these limits."""
+    """Targets are winsorised to these limits, which are infinite if no target is wild."""
 
     @classmethod
     def of_means(cls, targets: Floats, weights: Floats) -> "TargetScale":
@@ -47,11 +47,14 @@ class TargetScale:
     @classmethod
     def of_one_target(cls, target: Floats, weights: Floats, epsilon: float) -> "TargetScale":
         """Return the scale for a loss that ignores errors within ``epsilon``."""
-        whole = winsorised = moments(target, weights)
+        whole = moments(target, weights)
         median, reach = _median_and_reach(target, weights)
         low, high = median - reach, median + reach
         if whole.low < low or whole.high > high:
             winsorised = moments(mapped(lambda part: part.clip(low, high), target, float), weights)
+        else:
+            winsorised = whole
+            low, high = -math.inf, math.inf
         # If the tube holds all the data, the middle is the optimum.
         is_inside = whole.high - whole.low <= 2 * epsilon
         constant = (whole.low + whole.high) / 2 if is_inside else winsorised.mean
@@ -100,7 +103,8 @@ def winsorised_sum(sizes: Floats) -> float:
 
 
 def _sample(values: Floats, weights: Floats) -> Floats:
-    values = values[weights > 0]
+    if not weights.all():
+        values = values[weights > 0]
     return values[:: 1 + len(values) // _SAMPLE_PER_BLOCK]
 
 
