@@ -26,6 +26,8 @@ def solve_with_wild_targets(
     The point's beta, gap and intercept, and the whole report, are those of the problem as given.
     """
     reach = _FIRST_REACH * (spread or np.inf)
+    if np.abs(problem.targets).max() <= reach:
+        return solver.solve(problem, tol, guess)
     while True:
         clipped = problem.targets.clip(-reach, reach)
         point, report = solver.solve(replace(problem, targets=clipped), tol, guess)

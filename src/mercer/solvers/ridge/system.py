@@ -102,17 +102,14 @@ class RidgeSystem:
         self._unexplained = self.right_sides.copy()
         """The residual with b = 0."""
         self.sizes = np.linalg.norm(self.residuals, axis=1)
+        self.gaps = np.where(self.sizes == 0, 0.0, 1.0)
+        """Each target's relative residual."""
         self.sizes[self.sizes == 0] = 1
 
     @property
     def residuals(self) -> Floats:
         """Each target's residual at the best intercept."""
         return self.matrix.project(self._unexplained)
-
-    @property
-    def gaps(self) -> Floats:
-        """Each target's relative residual."""
-        return np.linalg.norm(self.residuals, axis=1) / self.sizes
 
     @property
     def intercepts(self) -> Floats:
@@ -133,6 +130,7 @@ class RidgeSystem:
         unexplained = self.right_sides - self.matrix.multiply(u)
         gaps = np.linalg.norm(self.matrix.project(unexplained), axis=1) / self.sizes
         better = gaps < slack * self.gaps
+        self.gaps = np.where(better, gaps, self.gaps)
         self.u[better] = u[better]
         self._unexplained[better] = unexplained[better]
 
