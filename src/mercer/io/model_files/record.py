@@ -76,7 +76,7 @@ class ValueRecord(Record):
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Attribute:
     """A field of a fitted estimator, the attribute that holds it, and its type."""
 
     name: str
@@ -89,7 +89,7 @@ class Fitted:
 class EstimatorRecord(Record):
     """For an estimator: its ``parameters`` and, once it is fitted, these fields."""
 
-    fitted: Sequence[Fitted]
+    fitted: Sequence[Attribute]
     restore: Callable[[Any], None] = field(default=lambda estimator: None, kw_only=True)
     """Sets the fitted attributes that follow from the saved ones."""
 

@@ -6,10 +6,10 @@ from typing import Any
 from sklearn.base import is_classifier
 
 from mercer import estimators
-from mercer.estimators.fitted import Fitted as FittedState
+from mercer.estimators.fitted import Fitted
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade
-from mercer.io.model_files.record import EstimatorRecord, Fitted, Record, Stored, ValueRecord
+from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord
 from mercer.io.model_files.records.models import count_scores
 from mercer.io.model_files.records.tables import ORIGIN
 
@@ -32,7 +32,7 @@ _FIT_FIELDS = (
 )
 
 
-def _check_fit(fit: FittedState) -> None:
+def _check_fit(fit: Fitted) -> None:
     names = fit.feature_names
     need(names is None or names.shape == (fit.model.width,), "columns")
     if fit.link is not None:
@@ -51,14 +51,14 @@ def _restore(estimator: Any) -> None:
 
 
 def _estimator(name: str) -> EstimatorRecord:
-    width = Fitted("n_features", "n_features_in_", int)
-    fields = width, Fitted("fit", "fitted_", FittedState), ORIGIN
+    width = Attribute("n_features", "n_features_in_", int)
+    fields = width, Attribute("fit", "fitted_", Fitted), ORIGIN
     cls = getattr(estimators, name)
     return EstimatorRecord(name, cls, fields, check=_check_estimator, restore=_restore)
 
 
 RECORDS: list[Record] = [
-    ValueRecord("Fit", FittedState, _FIT_FIELDS, check=_check_fit),
+    ValueRecord("Fit", Fitted, _FIT_FIELDS, check=_check_fit),
     *map(_estimator, _NAMES),
 ]
 

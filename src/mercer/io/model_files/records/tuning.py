@@ -6,7 +6,7 @@ from sklearn.base import is_regressor
 from mercer.estimators.base import Estimator
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade, changed, from_attributes
-from mercer.io.model_files.record import EstimatorRecord, Fitted, Record, ValueRecord
+from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, ValueRecord
 from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
 from mercer.tuning.conformal import Intervals
 from mercer.tuning.prepared import Preparation, Prepared, Recipe
@@ -56,9 +56,9 @@ _PREPARED = EstimatorRecord(
     "Prepared",
     Prepared,
     (
-        Fitted("estimator", "estimator_", Estimator),
-        Fitted("preparation", "preparation_", Preparation),
-        Fitted("notes", "notes_", list[str], is_optional=True),
+        Attribute("estimator", "estimator_", Estimator),
+        Attribute("preparation", "preparation_", Preparation),
+        Attribute("notes", "notes_", list[str], is_optional=True),
         ORIGIN,
     ),
     check=_check_prepared,
@@ -67,18 +67,18 @@ _TUNED = EstimatorRecord(
     "Tuned",
     Tuned,
     (
-        Fitted("winner", "_prepared", Prepared),
-        Fitted("best_index", "best_index_", int),
-        Fitted("best_parameters", "best_params_", dict),
-        Fitted("best_score", "best_score_", float),
-        Fitted("results", "cv_results_", dict),
-        Fitted("n_splits", "n_splits_", int),
-        Fitted("held_out_rows", "held_out_rows_", np.ndarray),
-        Fitted("out_of_fold", "out_of_fold_", np.ndarray),
-        Fitted("intervals", "intervals_", list[Intervals], is_optional=True),
-        Fitted("validation", "validation_", str),
-        Fitted("notes", "notes_", list[str]),
-        Fitted("n_features", "n_features_in_", int | None),
+        Attribute("winner", "_prepared", Prepared),
+        Attribute("best_index", "best_index_", int),
+        Attribute("best_parameters", "best_params_", dict),
+        Attribute("best_score", "best_score_", float),
+        Attribute("results", "cv_results_", dict),
+        Attribute("n_splits", "n_splits_", int),
+        Attribute("held_out_rows", "held_out_rows_", np.ndarray),
+        Attribute("out_of_fold", "out_of_fold_", np.ndarray),
+        Attribute("intervals", "intervals_", list[Intervals], is_optional=True),
+        Attribute("validation", "validation_", str),
+        Attribute("notes", "notes_", list[str]),
+        Attribute("n_features", "n_features_in_", int | None),
         FEATURE_NAMES,
         ORIGIN,
     ),
