@@ -88,10 +88,12 @@ def _lower_median(values: Floats) -> float:
     return float(np.partition(values, place)[place])
 
 
-def centred_ordinary_values(target: Floats) -> tuple[float, Floats]:
-    """Return a local target's median, and the target less that, with its wild values clipped."""
-    median, reach = _median_and_reach(target, np.ones(len(target)))
-    return median, (target - median).clip(-reach, reach)
+def centred_ordinary_values(targets: Floats) -> tuple[Floats, Floats]:
+    """Return local targets' medians, as a column, and the targets less those, winsorised."""
+    medians, reaches = _medians_and_reaches(
+        targets[:, :: 1 + targets.shape[1] // _SAMPLE_PER_BLOCK]
+    )
+    return medians, (targets - medians).clip(-reaches, reaches)
 
 
 def winsorised_sum(sizes: Floats) -> float:
@@ -111,9 +113,16 @@ def _sample(values: Floats, weights: Floats) -> Floats:
 def _median_and_reach(target: Floats, weights: Floats) -> tuple[float, float]:
     """Every row that has weight counts once here, so that a heavy one does not set the limits."""
     sample = np.concatenate(per_block(_sample, target, weights))
-    median = _lower_median(sample)
+    medians, reaches = _medians_and_reaches(sample[None])
+    return float(medians[0, 0]), float(reaches[0, 0])
+
+
+def _medians_and_reaches(samples: Floats) -> tuple[Floats, Floats]:
+    """Return columns of each row's lower median, and of how far from it a value is wild."""
+    last = samples.shape[1] - 1
+    medians = np.partition(samples, last // 2)[:, last // 2, None]
+    deviations = np.sort(np.abs(samples - medians))
     # Ties with the median are left out: a target that is mostly 0 has a scale all the same.
-    deviations = np.abs(sample[sample != median] - median)
-    if not len(deviations):
-        return median, math.inf
-    return median, _WILD_DEVIATIONS * _lower_median(deviations)
+    n_ties = (deviations == 0).sum(axis=1)
+    typical = deviations[np.arange(len(samples)), (n_ties + last) // 2, None]
+    return medians, np.where(typical > 0, _WILD_DEVIATIONS * typical, math.inf)

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from mercer.runtime.arrays import Floats
 from mercer.solvers.cholesky import BlockCholesky, cholesky_bytes, shifted_strip
-from mercer.solvers.conjugate_gradients import row_sizes
+from mercer.solvers.conjugate_gradients import Operator, row_sizes
 from mercer.solvers.ridge.system import RidgeMatrix
 
 # A float32 factor is made only where the diagonal is within this of 1, far from overflow.
@@ -61,8 +61,13 @@ class RidgeFactor:
 
     def solve(self, right_sides: Floats) -> Floats:
         """Return A^-1 times each row. ``solve_factorised`` adds the intercept and a certificate."""
+        return self._in_range(self._cholesky.solve, right_sides)
+
+    def _in_range(self, substitute: Operator, right_sides: Floats) -> Floats:
+        if self.dtype == np.float64:
+            return substitute(right_sides)
         sizes = row_sizes(right_sides)
-        return self._cholesky.solve(right_sides / sizes) * sizes
+        return substitute(right_sides / sizes) * sizes
 
     def solve_weighted(self, right_sides: Floats) -> Floats:
         """Return the inverse of S A S, the matrix of a ``RidgeSystem``, times each row."""
@@ -70,8 +75,7 @@ class RidgeFactor:
 
     def whiten(self, right_sides: Floats) -> Floats:
         """Return L^-1 times each row, where A = L L'. Their dot products are k' A^-1 k."""
-        sizes = row_sizes(right_sides)
-        return self._cholesky.whiten(right_sides / sizes) * sizes
+        return self._in_range(self._cholesky.whiten, right_sides)
 
     @cached_property
     def _intercept_vector(self) -> Floats:

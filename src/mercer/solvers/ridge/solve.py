@@ -86,8 +86,8 @@ def _solve(
     guess: Floats | None = None,
     factor: RidgeFactor | None = None,
 ) -> Solution:
-    medians, ordinary = map(np.array, zip(*map(centred_ordinary_values, targets), strict=True))
-    offsets = medians[:, None] if matrix.has_intercept else np.zeros((len(targets), 1))
+    medians, ordinary = centred_ordinary_values(targets)
+    offsets = medians if matrix.has_intercept else np.zeros_like(medians)
     units = np.abs(targets - offsets).max(axis=1, keepdims=True)
     units[units == 0] = 1
     targets = (targets - offsets) / units
