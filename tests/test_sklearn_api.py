@@ -135,7 +135,7 @@ def test_deprecated_stands_for_the_default(tmp_path):
     with pytest.raises(ValueError, match="either 'alpha' or 'C'"):
         LogisticRegression(C=2, alpha=2).fit(X, y)
     with pytest.raises(ValueError, match="'C' parameter of SVR"):
-        SVR(C="none").fit(X, y)
+        SVR(C="deprecated").fit(X, y)
 
 
 def test_logistic_regression_of_each_class_against_the_rest():

@@ -20,7 +20,7 @@ from mercer.estimators import cluster_input
 from mercer.estimators.fitted import Fitted
 from mercer.estimators.inputs import INPUT_FORMAT, check_square, check_weights, validated
 from mercer.estimators.kernel_choice import kernel_traits, resolve_kernel, uses_gamma
-from mercer.estimators.parameters import RULES, Rule, is_placeholder, refusal
+from mercer.estimators.parameters import RULES, Rule, refusal
 from mercer.estimators.search_space import GAMMA, SearchSpace
 from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.training import NO_CLASSES, Classes, Training
@@ -75,6 +75,8 @@ class Estimator(BaseEstimator, ABC):
     """
 
     _rules: ClassVar[dict[str, Rule]] = RULES
+    _retiring: ClassVar[tuple[str, ...]] = ()
+    """Parameters that scikit-learn's class gives as "deprecated", which here means the default."""
     _function_takes_two_rows = False
     """Whether a function as the kernel takes two rows, and not two matrices."""
 
@@ -90,10 +92,13 @@ class Estimator(BaseEstimator, ABC):
         """Keep a constructor's arguments unchanged, as scikit-learn requires."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
+    def _is_placeholder(self, name: str, value: Any) -> bool:
+        return name in self._retiring and isinstance(value, str) and value == "deprecated"
+
     def _parameter(self, name: str, if_absent: Any = None) -> Any:
         """Return a parameter that not every estimator has, or that may be a placeholder."""
         value = getattr(self, name, if_absent)
-        if is_placeholder(name, value):
+        if self._is_placeholder(name, value):
             return inspect.signature(type(self)).parameters[name].default
         return value
 
@@ -148,7 +153,7 @@ class Estimator(BaseEstimator, ABC):
         for name, value in vars(self).items():
             if name in self._rules:
                 words, accepts = self._rules[name]
-                if not accepts(value) and not is_placeholder(name, value):
+                if not accepts(value) and not self._is_placeholder(name, value):
                     raise refusal(type(self).__name__, name, value, words)
 
     @property

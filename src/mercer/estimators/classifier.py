@@ -16,11 +16,7 @@ from mercer.formulations.training import Classes
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import connected
-from mercer.runtime.partitions import (
-    gathered,
-    mapped,
-    per_block,
-)
+from mercer.runtime.partitions import gathered, mapped, per_block
 
 
 def _labels_in(y: Any) -> Any:

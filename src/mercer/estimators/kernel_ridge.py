@@ -5,9 +5,7 @@ from typing import Any
 
 from mercer.estimators import attributes
 from mercer.estimators.regressor import Regressor
-from mercer.estimators.search_space import (
-    SearchSpace,
-)
+from mercer.estimators.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.least_squares import LeastSquares
 from mercer.runtime.arrays import Floats

@@ -9,21 +9,8 @@ import numpy as np
 
 from mercer.estimators import attributes
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.parameters import (
-    NON_NEGATIVE,
-    NONE,
-    POSITIVE,
-    RULES,
-    either,
-    one_of,
-    only,
-)
-from mercer.estimators.search_space import (
-    ALPHA,
-    COST,
-    DENSE_COST,
-    SearchSpace,
-)
+from mercer.estimators.parameters import NON_NEGATIVE, NONE, POSITIVE, RULES, either, one_of, only
+from mercer.estimators.search_space import ALPHA, COST, DENSE_COST, SearchSpace
 from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.logistic import Logistic
 from mercer.formulations.training import Training
@@ -60,6 +47,7 @@ class LogisticRegression(Classifier):
     solver: str
     tol: float
     probability = True
+    _retiring = ("C", "dual", "intercept_scaling", "multi_class", "penalty")
     _rules: ClassVar = {
         **RULES,
         "alpha": NON_NEGATIVE,

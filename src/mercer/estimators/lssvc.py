@@ -5,13 +5,8 @@ from typing import Any, ClassVar
 
 from mercer.estimators import attributes
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.parameters import (
-    NON_NEGATIVE,
-    RULES,
-)
-from mercer.estimators.search_space import (
-    SearchSpace,
-)
+from mercer.estimators.parameters import NON_NEGATIVE, RULES
+from mercer.estimators.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.least_squares import LeastSquares
 from mercer.formulations.one_vs_rest import OneVsRest

@@ -9,13 +9,8 @@ from sklearn.base import OutlierMixin
 from mercer.estimators import attributes
 from mercer.estimators.base import CheckedData, Estimator
 from mercer.estimators.inputs import validated
-from mercer.estimators.parameters import (
-    COUNT,
-    RULES,
-)
-from mercer.estimators.search_space import (
-    SearchSpace,
-)
+from mercer.estimators.parameters import COUNT, RULES
+from mercer.estimators.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.one_class import OneClass
 from mercer.runtime.arrays import Floats, Indices

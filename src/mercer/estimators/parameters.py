@@ -91,8 +91,6 @@ RULES: dict[str, Rule] = {
     "warm_start": BOOLEAN,
 }
 
-_RETIRING = ("C", "dual", "intercept_scaling", "multi_class", "penalty", "probability")
-
 
 def check_parameter(owner: str, name: str, value: Any, rule: Rule) -> None:
     """Raise a ValueError that names the parameter and what it accepts."""
@@ -104,11 +102,3 @@ def check_parameter(owner: str, name: str, value: Any, rule: Rule) -> None:
 def refusal(owner: str, name: str, value: Any, words: str) -> ValueError:
     """Return the error for a value that is not among the accepted ones."""
     return ValueError(f"The {name!r} parameter of {owner} must be {words}. Got {value!r}.")
-
-
-def is_placeholder(name: str, value: Any) -> bool:
-    """Say whether this is the default of a parameter that scikit-learn is retiring.
-
-    Its ``get_params`` gives the word "deprecated" for those, which here means Mercer's default.
-    """
-    return isinstance(value, str) and value == "deprecated" and name in _RETIRING

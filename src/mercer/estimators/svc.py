@@ -8,17 +8,8 @@ import numpy as np
 
 from mercer.estimators import attributes
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.parameters import (
-    COUNT,
-    RULES,
-    either,
-    one_of,
-)
-from mercer.estimators.search_space import (
-    CLASSIFICATION_NU,
-    COST,
-    SearchSpace,
-)
+from mercer.estimators.parameters import COUNT, RULES, either, one_of
+from mercer.estimators.search_space import CLASSIFICATION_NU, COST, SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.paired_hinge import PairedHinge
 from mercer.model.kernel_model import members_of_pairs
@@ -42,6 +33,7 @@ class _PairedClassifier(Classifier):
 
     tol: float
     decision_function_shape: str
+    _retiring = ("probability",)
     _rules: ClassVar = {**RULES, "degree": COUNT}
 
     kernel_ = attributes.kernel

@@ -4,17 +4,9 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from mercer.estimators import attributes
-from mercer.estimators.parameters import (
-    COUNT,
-    RULES,
-)
+from mercer.estimators.parameters import COUNT, RULES
 from mercer.estimators.regressor import Regressor
-from mercer.estimators.search_space import (
-    COST,
-    EPSILON,
-    REGRESSION_NU,
-    SearchSpace,
-)
+from mercer.estimators.search_space import COST, EPSILON, REGRESSION_NU, SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.support_vectors import NuTube, SupportVectors
 from mercer.solvers.piecewise_losses import tube
