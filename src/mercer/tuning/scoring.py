@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
 
@@ -90,7 +89,8 @@ def area_under_curve(decisions: Floats, actual: Any, classes: Any, weights: Floa
     if decisions.ndim == 1:
         decisions, classes = decisions[:, None], classes[1:]
     areas = []
-    for ranks, label in zip(rankdata(decisions, "dense", axis=0).T, classes, strict=True):
+    for scores, label in zip(decisions.T, classes, strict=True):
+        _, ranks = np.unique(scores, return_inverse=True)
         is_member = actual == label
         members = np.bincount(ranks, np.where(is_member, weights, 0.0))
         others = np.bincount(ranks, np.where(is_member, 0.0, weights))
