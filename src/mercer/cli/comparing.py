@@ -81,7 +81,7 @@ def compare(options: Namespace) -> None:
     train, test = last_fifth(task)
     notes = data.notes + task.notes
     notes += [f"{name} is left out: {why}." for name, why in data.left_out.items()]
-    results = []
+    results: list[dict[str, Any]] = []
     for name, model in models.items():
         if not options.quiet:
             say(f"Tuning {name}...")

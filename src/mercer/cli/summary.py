@@ -31,7 +31,7 @@ def _treatment(column: Column) -> str:
     if column.kind == "category":
         kept = f"{len(column.categories)} categories: {_listed(column.categories)}"
         return kept if column.width else "left out: free text, or an identifier"
-    words = "time of day" if column.kind == "time" else column.kind
+    words: str = "time of day" if column.kind == "time" else column.kind
     if column.unit and column.kind == "number":
         words += f" in {column.unit}"
     if column.cycles and column.kind == "date":

@@ -19,7 +19,7 @@ def _shuffled_folds(task: Task, rows: Indices, ranks: Floats, n_folds: int) -> l
     _, firsts, units, sizes = np.unique(
         task.dependence.units[rows], return_index=True, return_inverse=True, return_counts=True
     )
-    strata = np.zeros(len(firsts))
+    strata: Floats = np.zeros(len(firsts))
     if task.has_classes:
         strata = np.unique(task.y[rows[firsts]], return_inverse=True)[1]
     parts = stratified_folds(strata, ranks[rows[firsts]] - (sizes - 1), n_folds)
