@@ -1,0 +1,141 @@
+"""The row maps of a learnt kernel: a piecewise linear function of each column, and a mixing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from mercer.kernels.row_maps import RowMap
+from mercer.runtime.arrays import Floats, Indices, Rows, read_only
+from mercer.runtime.jit import compiled, inlined
+from mercer.runtime.simd import MAX_LANES, Vector, lane_count, load, splat, store, sum_of
+
+
+@inlined
+def _ramp(cells: Vector, low: float, high: float) -> Vector:
+    return min(max((cells - low) * (1 / (high - low)), 0.0), 1.0)
+
+
+@inlined
+def _gather(matrix: Floats, width: int, column: int, rows: range, scratch: Floats) -> Vector:
+    store(scratch, 0, splat(scratch, 0.0))
+    for row in rows:
+        scratch[row - rows.start] = matrix[row * width + column]
+    return load(scratch, 0)
+
+
+@compiled
+def _map_rows(
+    X: Floats, width: int, pieces: tuple[Floats, ...], rises: Floats, out: Floats, scratch: Floats
+) -> None:
+    columns, starts, lows, highs = pieces
+    lanes = lane_count(scratch)
+    for first in range(0, len(out), lanes):
+        rows = range(first, min(first + lanes, len(out)))
+        for output in range(len(columns)):
+            cells = _gather(X, width, columns[output], rows, scratch)
+            total = splat(scratch, 0.0)
+            for piece in range(starts[output], starts[output + 1]):
+                total = total + _ramp(cells, lows[piece], highs[piece]) * rises[piece]
+            store(scratch, 0, total)
+            for row in rows:
+                out[row, output] = scratch[row - first]
+
+
+@compiled
+def _add_rise_gradient(
+    X: Floats, width: int, pieces: tuple[Floats, ...], pulls: Floats, out: Floats, scratch: Floats
+) -> None:
+    columns, starts, lows, highs = pieces
+    lanes = lane_count(scratch)
+    n_rows = len(X) // width
+    for first in range(0, n_rows, lanes):
+        rows = range(first, min(first + lanes, n_rows))
+        for output in range(len(columns)):
+            cells = _gather(X, width, columns[output], rows, scratch)
+            pull = _gather(pulls, len(columns), output, rows, scratch)
+            for piece in range(starts[output], starts[output + 1]):
+                out[piece] += sum_of(_ramp(cells, lows[piece], highs[piece]) * pull)
+
+
+def _is_array(value: object, dtype: type, n_dimensions: int = 1) -> bool:
+    if not isinstance(value, np.ndarray) or value.dtype != dtype or value.ndim != n_dimensions:
+        return False
+    return bool(value.size and np.isfinite(value).all())
+
+
+@dataclass(eq=False, repr=False)
+class ColumnMaps(RowMap):
+    """Output j is a piecewise linear function of column ``columns[j]``.
+
+    It is the sum of the pieces ``starts[j]:starts[j + 1]``. Piece k is 0 up to ``lows[k]``,
+    ``rises[k]`` from ``highs[k]`` on, and straight between them.
+    """
+
+    columns: Indices
+    starts: Indices
+    lows: Floats
+    highs: Floats
+    rises: Floats
+
+    def __post_init__(self) -> None:
+        for name in ("lows", "highs", "rises"):
+            value = getattr(self, name)
+            is_accepted = _is_array(value, np.float64) and value.shape == self.lows.shape
+            self._require(name, is_accepted, "an array with a finite float for each piece")
+        self._require("highs", (self.highs > self.lows).all(), "above the lows")
+        are_positions = _is_array(self.columns, np.int64) and self.columns.min() >= 0
+        self._require("columns", are_positions, "an array of column positions")
+        starts = self.starts
+        are_edges = (
+            _is_array(starts, np.int64)
+            and len(starts) == len(self.columns) + 1
+            and (starts[0], starts[-1]) == (0, len(self.lows))
+            and (starts[1:] > starts[:-1]).all()
+        )
+        self._require("starts", are_edges, "each output's first piece, and then their number")
+
+    def _arguments(self, X: Rows) -> tuple[Floats, int, tuple[Floats, ...]]:
+        columns = self.columns
+        if columns.max() >= X.shape[1]:
+            raise ValueError(
+                f"The kernel was learnt on {columns.max() + 1} columns or more, "
+                f"but X has only {X.shape[1]}."
+            )
+        if sparse.issparse(X):
+            X = X[:, columns].toarray()
+            columns = np.arange(len(columns))
+        pieces = tuple(map(read_only, (columns, self.starts, self.lows, self.highs)))
+        return read_only(X), X.shape[1], pieces
+
+    def __call__(self, X: Rows) -> Floats:
+        out = np.empty((X.shape[0], len(self.columns)))
+        _map_rows(*self._arguments(X), read_only(self.rises), out, np.empty(MAX_LANES))
+        return out
+
+    def rise_gradient(self, X: Rows, pulls: Floats) -> Floats:
+        """Return a function's gradient by the rises, given its gradient by the mapped rows."""
+        gradient = np.zeros(len(self.rises))
+        pulls = read_only(pulls.astype(np.float64, order="C"))
+        _add_rise_gradient(*self._arguments(X), pulls, gradient, np.empty(MAX_LANES))
+        return gradient
+
+    @property
+    def output_of_piece(self) -> Indices:
+        """The output that each piece adds to."""
+        return np.repeat(np.arange(len(self.columns)), np.diff(self.starts))
+
+
+@dataclass(eq=False, repr=False)
+class Mixing(RowMap):
+    """Multiplies the rows by a matrix."""
+
+    matrix: Floats
+
+    def __post_init__(self) -> None:
+        self._require("matrix", _is_array(self.matrix, np.float64, 2), "a matrix of finite floats")
+
+    def __call__(self, X: Rows) -> Floats:
+        if X.shape[1] != len(self.matrix):
+            raise ValueError(f"The kernel mixes {len(self.matrix)} columns, not {X.shape[1]}.")
+        return X @ self.matrix
