@@ -1,0 +1,1 @@
+"""Learns kernels from rows, and blends the models that they give."""

@@ -1,0 +1,62 @@
+"""What a kernel is learnt from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats, Indices
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What each column of X stands for."""
+
+    sources: Indices
+    """Columns that come from one of the user's share a number, and so a scale."""
+    n_levels: Indices
+    """Of a category, whose codes run from 0 with the commonest first. 0 for a number."""
+
+    @classmethod
+    def of_numbers(cls, width: int) -> "Layout":
+        """Return the layout of a plain matrix."""
+        return cls(np.arange(width), np.zeros(width, np.int64))
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Dense rows with positive weights. ``targets`` has a row for each, and a spread near 1."""
+
+    X: Floats
+    targets: Floats
+    weights: Floats
+    blocks: Indices | None = None
+    """Rows of one block are left out together: a group, or a stretch of time."""
+    has_classes: bool = False
+
+    def __len__(self) -> int:
+        return len(self.X)
+
+    def of(self, rows: Indices) -> "Lesson":
+        """Return some of the rows."""
+        return replace(
+            self,
+            X=self.X[rows],
+            targets=self.targets[rows],
+            weights=self.weights[rows],
+            blocks=None if self.blocks is None else self.blocks[rows],
+        )
+
+
+def indicators(codes: Indices, n_classes: int) -> Floats:
+    """Return a column of 0 and 1 for each class; of two classes, for the second alone."""
+    owners = np.arange(n_classes) if n_classes > 2 else np.array([1])
+    return (codes[:, None] == owners).astype(float)
+
+
+def centre_and_spread(lesson: Lesson) -> tuple[Floats, Floats]:
+    """Return what standardises each target. Classes share one spread, so rare ones stay light."""
+    centre = np.average(lesson.targets, axis=0, weights=lesson.weights)
+    variance = np.average((lesson.targets - centre) ** 2, axis=0, weights=lesson.weights)
+    if lesson.has_classes:
+        variance[:] = variance.mean()
+    return centre, np.sqrt(np.where(variance > 0, variance, 1.0))

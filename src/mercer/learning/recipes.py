@@ -1,0 +1,124 @@
+"""The kinds of kernel that are learnt. They differ so that their errors do."""
+
+from dataclasses import dataclass, replace
+
+from mercer.kernels import RBF, Laplacian, Linear, Matern
+from mercer.kernels.catalogue import FormulaKernel
+
+
+@dataclass(frozen=True)
+class TermRecipe:
+    """One term of a sum. Each has its own maps of the columns."""
+
+    kernel: FormulaKernel
+    fineness: float = 1.0
+    """Multiplies the distances that it starts with."""
+    mixes: bool = False
+    """Whether it also learns a matrix that mixes the mapped columns."""
+
+
+ROUGH = TermRecipe(Laplacian(gamma=1.0))
+FINE_ROUGH = replace(ROUGH, fineness=4.0)
+SMOOTH = TermRecipe(Matern(nu=2.5))
+MIXED = replace(SMOOTH, mixes=True)
+FINE_MIXED = replace(MIXED, fineness=4.0)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A sum of kernels, its priors and how it is learnt. Priors are deviations of logarithms."""
+
+    terms: tuple[TermRecipe, ...]
+    n_knots: int = 17
+    rank_share: float = 0.25
+    """The maps start between the column's values (0) and their ranks (1)."""
+    column_prior: float = 1.5
+    shape_prior: float = 0.5
+    """Of the slow changes in a map's slope."""
+    piece_prior: float = 0.3
+    mixing_prior: float = 0.15
+    likelihood_share: float = 0.0
+    """The marginal likelihood's share of the objective. Leave-one-out errors have the rest."""
+    n_steps: int = 130
+    batch_rows: tuple[int, int] = (256, 800)
+    """In the first step, and in the last."""
+    has_local_batches: bool = True
+    least_noise: float = 1e-4
+    """As a share of the kernel's size. Under float32's limit, the learning is in float64."""
+    bend: float = 0.0
+    """How far a skewed target is bent toward symmetry, from 0 to 1."""
+    is_robust: bool = False
+    """Whether rows far from their neighbours' prediction get less weight."""
+    is_probit: bool = False
+    """Whether two classes are fitted by their likelihood, and not by least squares."""
+    is_optional: bool = False
+    """Whether it is solved on many rows only if a rough solve shows promise."""
+
+
+GENERAL = Recipe((ROUGH, MIXED, FINE_ROUGH), is_robust=True)
+"""This one is ``kernel="learned"`` for a regression."""
+_BENT = Recipe((ROUGH, MIXED, FINE_MIXED), rank_share=0.1, bend=0.75)
+_DEEP = Recipe((MIXED, ROUGH, FINE_MIXED, FINE_ROUGH), likelihood_share=0.3, mixing_prior=0.25)
+_STRAIGHT = Recipe(
+    (TermRecipe(Linear()), TermRecipe(RBF())),
+    n_knots=2,
+    column_prior=1.0,
+    likelihood_share=1.0,
+    n_steps=70,
+    batch_rows=(256, 400),
+    has_local_batches=False,
+    least_noise=1e-10,
+    is_optional=True,
+)
+_STIFF = Recipe(
+    (TermRecipe(Linear()), SMOOTH, ROUGH),
+    column_prior=0.7,
+    shape_prior=0.35,
+    likelihood_share=1.0,
+    n_steps=60,
+    batch_rows=(256, 600),
+    has_local_batches=False,
+    bend=1.0,
+    is_optional=True,
+)
+GENERAL_FOR_CLASSES = Recipe((ROUGH, MIXED, FINE_ROUGH), mixing_prior=0.1, column_prior=1.0)
+_UNMIXED = Recipe(
+    (ROUGH, FINE_ROUGH), n_knots=33, rank_share=0.5, column_prior=0.7, piece_prior=0.7
+)
+_PROBIT = Recipe(
+    (ROUGH, FINE_ROUGH),
+    n_knots=48,
+    piece_prior=0.8,
+    n_steps=80,
+    batch_rows=(512, 512),
+    has_local_batches=False,
+    is_probit=True,
+)
+
+_FEW_ROWS = 500
+
+
+def for_size(recipe: Recipe, n_rows: int) -> Recipe:
+    """On few rows, leave-one-out errors are easily overfitted, and fewer steps are needed."""
+    if n_rows > 3 * _FEW_ROWS:
+        return recipe
+    return replace(
+        recipe,
+        likelihood_share=max(recipe.likelihood_share, 0.5 if n_rows <= _FEW_ROWS else 0.3),
+        mixing_prior=min(recipe.mixing_prior, 0.1 if n_rows <= _FEW_ROWS else 0.15),
+        n_steps=min(recipe.n_steps, 70 if n_rows <= _FEW_ROWS else 90),
+        batch_rows=(256, 500),
+    )
+
+
+def recipes_for(n_rows: int, n_classes: int) -> list[Recipe]:
+    """Return the members of a blend, the best all-rounder first. A regression has 0 classes."""
+    if not n_classes:
+        recipes = [GENERAL, _DEEP, _BENT, _STRAIGHT]
+        if n_rows <= 3 * _FEW_ROWS:
+            recipes.append(_STIFF)
+    elif n_classes == 2:
+        recipes = [GENERAL_FOR_CLASSES, _UNMIXED, _PROBIT, _STIFF]
+    else:
+        recipes = [GENERAL_FOR_CLASSES, _DEEP, _UNMIXED, _STRAIGHT]
+    return [for_size(recipe, n_rows) for recipe in recipes]
