@@ -288,3 +288,13 @@ def hessian_product_ns(
 def hessian_factor_ns(width: int) -> float:
     """Return the cost of factorising one Hessian."""
     return cholesky_ns(width, 10)
+
+
+def cells_ns(n_rows: int, cell_rows: int, width: int) -> float:
+    """Return the cost of solving a learnt kernel's ridge problem in cells of at most this size.
+
+    Beside the factorisation, each entry of three terms is computed about four times.
+    """
+    copies = 1.0 if n_rows <= cell_rows else 1.5
+    size = min(n_rows, cell_rows)
+    return copies * n_rows * size * (size * FLOP_NS / 4 + 5 + 0.1 * width)

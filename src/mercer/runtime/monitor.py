@@ -38,6 +38,16 @@ class Monitor:
         return self.seconds / self._max_time
 
     @property
+    def seconds_left(self) -> float:
+        """Time until ``max_time``; infinite without that limit."""
+        return max(0.0, self._max_time - self.seconds)
+
+    @property
+    def is_cancelled(self) -> bool:
+        """Whether the fit has failed or been interrupted in another thread."""
+        return bool(self._cancellations)
+
+    @property
     def limit_reached(self) -> str:
         """The limit that ends this solve, or an empty string."""
         if self._cancellations:
@@ -61,6 +71,12 @@ class Monitor:
         part = self.for_problem(0.0)
         part._max_iter = math.inf
         part._bar = None
+        return part
+
+    def without_time_limit(self) -> "Monitor":
+        """Watch a short subtask that the fit cannot do without."""
+        part = self.for_subtask()
+        part._max_time = math.inf
         return part
 
     def cancel(self) -> None:

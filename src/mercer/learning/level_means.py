@@ -1,0 +1,55 @@
+"""Categories with more levels than a batch or a cell can show get their targets' means."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mercer.learning.lesson import Layout, Lesson
+from mercer.learning.pieces import MOST_LEVELS
+from mercer.model.blend import LevelMeans
+from mercer.runtime.arrays import Floats, Indices
+
+_N_FOLDS = 10
+_MOST_TARGETS = 4
+
+
+def _shrunk_means(codes: Indices, n_codes: int, target: Floats, weights: Floats) -> Floats:
+    """Shrink each level's mean toward the overall one, as far as the noise within levels asks."""
+    totals = np.bincount(codes, weights, n_codes)
+    if not totals.any():
+        return np.zeros(n_codes)
+    overall = np.average(target, weights=weights)
+    centred = target - overall
+    sums = np.bincount(codes, weights * centred, n_codes)
+    explained = (sums[totals > 0] ** 2 / totals[totals > 0]).sum()
+    n_seen = np.count_nonzero(totals)
+    within = (weights @ centred**2 - explained) / max(1, np.count_nonzero(weights) - n_seen)
+    between = (explained - n_seen * within) / totals.sum()
+    strength = np.clip(within / max(between, 1e-300), 0.1, 100)
+    return overall + sums / (totals + strength)
+
+
+def with_level_means(
+    lesson: Lesson, layout: Layout, random: np.random.Generator
+) -> tuple[Lesson, Layout, tuple[LevelMeans, ...]]:
+    """Append the means. A training row gets those of other folds, so its target is not in them."""
+    columns = np.flatnonzero(layout.n_levels > MOST_LEVELS)
+    if not len(columns):
+        return lesson, layout, ()
+    units = np.arange(len(lesson)) if lesson.blocks is None else lesson.blocks
+    folds = random.permutation(units.max() + 1)[units] % _N_FOLDS
+    strongest = np.argsort(-lesson.targets.var(axis=0), kind="stable")[:_MOST_TARGETS]
+    tables, added = [], []
+    for column in columns.tolist():
+        n_codes = layout.n_levels[column] + 1
+        codes = lesson.X[:, column].astype(np.int64) % n_codes
+        for target in lesson.targets.T[strongest]:
+            tables.append(LevelMeans(column, _shrunk_means(codes, n_codes, target, lesson.weights)))
+            added.append(np.empty(len(lesson)))
+            for fold in np.unique(folds):
+                is_own = folds == fold
+                means = _shrunk_means(codes, n_codes, target, np.where(is_own, 0, lesson.weights))
+                added[-1][is_own] = means[codes[is_own]]
+    sources = layout.sources.max() + 1 + np.arange(len(added))
+    layout = Layout(np.append(layout.sources, sources), np.pad(layout.n_levels, (0, len(added))))
+    return replace(lesson, X=np.column_stack([lesson.X, *added])), layout, tuple(tables)

@@ -1,0 +1,57 @@
+"""The weights of a blend, fitted to the members' held-out predictions and shrunk toward equal."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import logsumexp, softmax
+
+from mercer.runtime.arrays import Floats
+
+_SHRINKAGE = 1.0
+_CLASS_SHRINKAGE = 3.0
+_INTERCEPT_SHRINKAGE = 20.0
+
+
+def regression_weights(predictions: Floats, target: Floats, weights: Floats) -> Floats:
+    """Return positive weights that sum to 1, for the rows of ``predictions``."""
+    errors = (predictions - target) * np.sqrt(weights / weights.mean())
+    products = errors @ errors.T + 1e-300
+
+    def objective(logits: Floats) -> tuple[float, Floats]:
+        shares = softmax(logits)
+        pulls = products @ shares
+        total = shares @ pulls
+        loss = len(target) / 2 * np.log(total) + _SHRINKAGE * logits @ logits / 2
+        return loss, len(target) * shares * (pulls / total - 1) + _SHRINKAGE * logits
+
+    return softmax(minimize(objective, np.zeros(len(errors)), jac=True, method="L-BFGS-B").x)
+
+
+def class_weights(
+    features: Floats, targets: Floats, weights: Floats, usual: Floats
+) -> tuple[Floats, Floats]:
+    """Fit logits = coef . features + intercept, with ``coef`` near a multiple of ``usual``.
+
+    ``features`` has the axes (feature, score, row), and ``targets`` the last two.
+    """
+    n_features, n_scores, _ = features.shape
+    weights = weights / weights.mean()
+    unit = usual / np.linalg.norm(usual)
+    shrinkage = _CLASS_SHRINKAGE * n_features / 2
+
+    def objective(parameters: Floats) -> tuple[float, Floats]:
+        coef, intercept = parameters[:n_features], parameters[n_features:]
+        logits = np.tensordot(coef, features, 1) + intercept[:, None]
+        totals = np.logaddexp(0, logits[0]) if n_scores == 1 else logsumexp(logits, axis=0)
+        errors = (np.exp(logits - totals) - targets) * weights
+        # A little of the penalty is on the multiple, which separable rows would make infinite.
+        excess = coef - usual
+        pull = shrinkage * (excess - unit * (unit @ excess)) + excess
+        loss = weights @ (totals - (logits * targets).sum(axis=0))
+        loss += (pull @ excess + _INTERCEPT_SHRINKAGE * intercept @ intercept) / 2
+        by_coef = np.tensordot(features, errors, 2) + pull
+        return loss, np.append(by_coef, errors.sum(axis=1) + _INTERCEPT_SHRINKAGE * intercept)
+
+    start = np.append(usual, np.zeros(n_scores))
+    bounds = [(0.0, None)] * n_features + [(None, None)] * n_scores
+    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+    return found[:n_features], found[n_features:]
