@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     )
     from mercer.io.models import export, load, save
     from mercer.solvers.report import Report
+    from mercer.tuning.automatic import MercerClassifier, MercerRegressor
     from mercer.tuning.table_model import TableWarning
     from mercer.tuning.tuned import Tuned
 
@@ -39,6 +40,8 @@ __all__ = [
     "LinearSVC",
     "LinearSVR",
     "LogisticRegression",
+    "MercerClassifier",
+    "MercerRegressor",
     "NuSVC",
     "NuSVR",
     "OneClassSVM",
@@ -54,7 +57,13 @@ __all__ = [
     "load",
     "save",
 ]
-_HOMES = {"Report": "solvers.report", "TableWarning": "tuning.table_model", "Tuned": "tuning.tuned"}
+_HOMES = {
+    "MercerClassifier": "tuning.automatic",
+    "MercerRegressor": "tuning.automatic",
+    "Report": "solvers.report",
+    "TableWarning": "tuning.table_model",
+    "Tuned": "tuning.tuned",
+}
 
 
 def __getattr__(name: str) -> Any:

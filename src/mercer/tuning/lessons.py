@@ -1,0 +1,93 @@
+"""A task as the learning of kernels takes it: copies merged, and blocks to leave out together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mercer.learning.blending import n_folds_for
+from mercer.learning.lesson import Layout, Lesson, indicators
+from mercer.learning.members import Fold
+from mercer.preparation.table import Table
+from mercer.runtime.arrays import Floats, Indices
+from mercer.tuning.dependence import codes_of, row_hashes
+from mercer.tuning.folds import default_folds
+from mercer.tuning.task import Task
+
+_N_STRETCHES = 6
+
+
+def layout_of(table: Table) -> Layout:
+    """Columns share a scale if they are one cycle's, or the indicators of one category."""
+    keys = [
+        (feature.source, "sine" if feature.role == "cosine" else feature.role)
+        for feature in table.features
+    ]
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    n_levels = np.array([feature.n_levels for feature in table.features], np.int64)
+    return Layout(np.array([numbers[key] for key in keys]), n_levels)
+
+
+def blocks_of(task: Task, rows: Indices) -> Indices | None:
+    """Return the stretch of time of each of these rows, or else its group."""
+    times = task.dependence.times
+    if times is not None:
+        edges = np.quantile(times[rows], np.arange(1, _N_STRETCHES) / _N_STRETCHES)
+        return edges.searchsorted(times[rows], "right")
+    return codes_of(task.dependence.units[rows]) if task.dependence.has_groups else None
+
+
+def _copy_numbers(task: Task, X: Floats, rows: Indices) -> Indices:
+    """Give equal rows of one unit and one time the same number."""
+    dependence = task.dependence
+    if dependence.units.max() + 1 == len(X):
+        return np.arange(len(rows))
+    times = np.zeros(len(X)) if dependence.times is None else dependence.times
+    keys = np.column_stack([codes_of(row_hashes(X)), dependence.units, times]).astype(float)
+    return codes_of(row_hashes(keys[rows]))
+
+
+@dataclass(frozen=True)
+class TableLesson:
+    """Copies are one row with all their weight, or leaving one out would reward memorising."""
+
+    lesson: Lesson
+    layout: Layout
+    folds: list[Fold]
+    places: Indices
+    """Where each of the task's rows is in the lesson; -1 if it has no weight."""
+
+    @classmethod
+    def of(cls, task: Task, X: Floats, y: Floats) -> "TableLesson":
+        """X and y are prepared."""
+        assert task.table is not None
+        if task.has_classes:
+            labels, codes = np.unique(y, return_inverse=True)
+            y = indicators(codes, len(labels))
+        rows = np.flatnonzero(task.weights)
+        places = np.full(len(X), -1)
+        places[rows] = numbers = _copy_numbers(task, X, rows)
+        firsts = rows[np.unique(numbers, return_index=True)[1]]
+        weights = np.bincount(numbers, task.weights[rows])
+        columns = y.reshape(len(y), -1)[rows].T
+        sums = [np.bincount(numbers, task.weights[rows] * column) for column in columns]
+        lesson = Lesson(
+            X=np.ascontiguousarray(X if len(firsts) == len(X) else X[firsts], np.float64),
+            targets=np.column_stack(sums) / weights[:, None],
+            weights=weights,
+            blocks=blocks_of(task, firsts),
+            has_classes=task.has_classes,
+        )
+        is_later = task.dependence.times is not None
+        if is_later:
+            folds = default_folds(task, 2)[-1:]
+        else:
+            folds = default_folds(task)[: n_folds_for(len(lesson))]
+        merged = [Fold(*(np.unique(places[side]) for side in fold), is_later) for fold in folds]
+        return cls(lesson, layout_of(task.table), merged, places)
+
+    def task_rows(self, lesson_rows: Indices) -> tuple[Indices, Indices]:
+        """Return the task's rows that these stand for, ascending, and which one stands for each."""
+        positions = np.full(len(self.lesson) + 1, -1)
+        positions[lesson_rows] = np.arange(len(lesson_rows))
+        rows = np.flatnonzero(positions[self.places] >= 0)
+        return rows, positions[self.places[rows]]
