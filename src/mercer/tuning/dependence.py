@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from mercer.learning.copies import codes_of
 from mercer.preparation.describing import describe_column
-from mercer.runtime.arrays import Floats, Indices, Rows, spans
+from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.tuning.prepared import Recipe
 
-# Rows are copies if chance alone would repeat them less often than this.
-_MOST_CHANCE = 0.1
 _FEWEST_TIMED_ROWS, _FEWEST_DATES = 30, 12
 # Several series, one after another, step back in time only where the next one starts.
 _SHARE_OF_STEPS = 0.9
@@ -53,56 +52,6 @@ class Dependence:
         if n_units < len(self.units):
             return f"{words}, keeping {len(self.units) - n_units:,} copies with their originals"
         return words
-
-
-def codes_of(values: Any) -> Indices:
-    """Number the distinct values from 0 up, in order of first appearance."""
-    return pd.factorize(np.asarray(values).ravel(), use_na_sentinel=False)[0]
-
-
-def row_hashes(X: Rows) -> Floats:
-    """Return a number for each row, which only equal rows share."""
-    factors = pd.util.hash_array(np.arange(X.shape[1])) | np.uint64(1)
-    if sparse.issparse(X):
-        terms = pd.util.hash_array(X.data) * factors[X.indices]
-        terms[X.data == 0] = 0
-        return np.diff(np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])[X.indptr])
-    blocks = (X[part] + 0.0 for part in spans(len(X), 2**20 // X.shape[1]))  # -0 is 0.
-    return np.concatenate(
-        [pd.util.hash_array(block.ravel()).reshape(block.shape) @ factors for block in blocks]
-    )
-
-
-def _log_chances(X: Rows, rows: Indices) -> Floats:
-    """Return the log probability of some rows, if each column were drawn on its own from X."""
-    if sparse.issparse(X):
-        shares = np.bincount(X.indices, minlength=X.shape[1]) / X.shape[0]
-        return (X[rows] != 0) @ np.log(np.maximum(shares, 1 / X.shape[0]))
-    total = np.zeros(len(rows))
-    for column in X.T:
-        codes = codes_of(column)
-        total += np.log(np.bincount(codes)[codes[rows]] / len(X))
-    return total
-
-
-def units_of_copies(X: Rows, targets: Floats) -> Indices:
-    """Give copies of a row one unit. ``targets`` are numbers, with a column for each.
-
-    Where columns have few values, equal rows arise by chance, and new rows will repeat them too.
-    Those are not copies.
-    """
-    features = codes_of(row_hashes(X))
-    units = np.arange(len(features))
-    if features.max() + 1 == len(features):
-        return units
-    whole_rows = codes_of(row_hashes(np.column_stack([features, targets])))
-    _, firsts, counts = np.unique(whole_rows, return_index=True, return_counts=True)
-    repeated = np.flatnonzero(counts > 1)
-    log_chances = _log_chances(X[firsts], repeated) + _log_chances(targets[firsts], repeated)
-    copied = firsts[repeated[len(firsts) * np.exp(log_chances) < _MOST_CHANCE]]
-    # Left behind, a row with the same features and another target would mislead the fit.
-    is_copy = np.isin(features, features[copied])
-    return codes_of(np.where(is_copy, -1 - features, units))
 
 
 def _ranks(moments: Floats) -> Indices:

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mercer.learning.blending import n_folds_for
+from mercer.learning.copies import codes_of, row_hashes
 from mercer.learning.lesson import Layout, Lesson, indicators
 from mercer.learning.members import Fold
 from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices
-from mercer.tuning.dependence import codes_of, row_hashes
 from mercer.tuning.folds import default_folds
 from mercer.tuning.task import Task
 

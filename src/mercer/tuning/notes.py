@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mercer.learning.copies import codes_of, row_hashes
 from mercer.preparation.levels import listed
 from mercer.runtime.arrays import Floats, Indices
-from mercer.tuning.dependence import codes_of, row_hashes
 
 _FEWEST_ROWS, _SAMPLED_ROWS = 30, 500
 _COPY_CORRELATION = 0.9995

@@ -11,6 +11,7 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import check_consistent_length, get_tags
 
 from mercer.estimators.base import check_weights
+from mercer.learning.copies import codes_of, units_of_copies
 from mercer.preparation.cells import numbers_among
 from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
@@ -19,10 +20,8 @@ from mercer.runtime.partitions import lazily
 from mercer.tuning.cluster_sample import ClusterRows, draw_sample
 from mercer.tuning.dependence import (
     Dependence,
-    codes_of,
     found_times,
     given_times,
-    units_of_copies,
 )
 from mercer.tuning.notes import leak_notes, places
 from mercer.tuning.prepared import Preparation, Recipe, first_steps, last_step, take_rows
