@@ -1,11 +1,13 @@
 """The records of the scikit-learn classes."""
 
 import inspect
+from types import ModuleType
 from typing import Any
 
 from sklearn.base import is_classifier
 
 from mercer import estimators
+from mercer.estimators import blend
 from mercer.estimators.fitted import Fitted
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade
@@ -50,16 +52,18 @@ def _restore(estimator: Any) -> None:
     estimator.restore(estimator.fitted_)
 
 
-def _estimator(name: str) -> EstimatorRecord:
+def _estimator(name: str, home: ModuleType = estimators) -> EstimatorRecord:
     width = Attribute("n_features", "n_features_in_", int)
     fields = width, Attribute("fit", "fitted_", Fitted), ORIGIN
-    cls = getattr(estimators, name)
+    cls = getattr(home, name)
     return EstimatorRecord(name, cls, fields, check=_check_estimator, restore=_restore)
 
 
 RECORDS: list[Record] = [
     ValueRecord("Fit", Fitted, _FIT_FIELDS, check=_check_fit),
     *map(_estimator, _NAMES),
+    _estimator("BlendRegressor", blend),
+    _estimator("BlendClassifier", blend),
 ]
 
 

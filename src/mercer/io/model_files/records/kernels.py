@@ -4,7 +4,7 @@ from mercer import kernels
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import Record, Stored, ValueRecord
-from mercer.kernels import row_maps
+from mercer.kernels import column_maps, row_maps
 from mercer.kernels.names import KERNEL_NAMES, kernel_named
 
 _STATIONARY = ("columns", "length_scale", "length_scale_bounds")
@@ -33,6 +33,10 @@ RECORDS: list[Record] = [
     ValueRecord("Columns", row_maps.Columns, ("columns",)),
     ValueRecord("LengthScales", row_maps.LengthScales, ("length_scale",)),
     ValueRecord("UnitRows", row_maps.UnitRows, ()),
+    ValueRecord(
+        "ColumnMaps", column_maps.ColumnMaps, ("columns", "starts", "lows", "highs", "rises")
+    ),
+    ValueRecord("Mixing", column_maps.Mixing, ("matrix",)),
 ]
 
 

@@ -15,7 +15,8 @@ from mercer.model.model import Model
 from mercer.solvers.report import Report
 
 
-def _check_coefficients(model: Model) -> None:
+def check_coefficients(model: Model) -> None:
+    """Check what all models have."""
     need(model.coef.ndim == 2 and model.intercept.ndim == 1, "coefficients")
     need(model.coef.dtype == model.intercept.dtype == np.float64, "coefficients")
     need(len(model.intercept) > 0, "coefficients")
@@ -23,12 +24,12 @@ def _check_coefficients(model: Model) -> None:
 
 
 def _check_linear_model(model: LinearModel) -> None:
-    _check_coefficients(model)
+    check_coefficients(model)
     need(len(model.coef) == len(model.intercept), "coefficients")
 
 
 def _check_kernel_model(model: KernelModel) -> None:
-    _check_coefficients(model)
+    check_coefficients(model)
     n_scores = len(model.intercept)
     support = model.support
     need(support.ndim == 1 and support.dtype == np.int64, "support")

@@ -8,8 +8,10 @@ from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade, changed, from_attributes
 from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, ValueRecord
 from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
+from mercer.tuning.automatic import MercerClassifier, MercerRegressor
 from mercer.tuning.conformal import Intervals
 from mercer.tuning.prepared import Preparation, Prepared, Recipe
+from mercer.tuning.table_model import TableModel
 from mercer.tuning.tuned import Tuned
 
 
@@ -35,17 +37,26 @@ def _check_prepared(prepared: Prepared) -> None:
     need(targets is None or len(targets.fill) == len(estimator.model_.intercept), "scaling")
 
 
-def _check_tuned(tuned: Tuned) -> None:
-    estimator = tuned._prepared.estimator_
-    preparation = tuned._prepared.preparation_
-    need(type(tuned.estimator) is type(estimator), "estimator")
-    if not is_regressor(tuned):
+def _check_table_model(model: TableModel) -> None:
+    if not is_regressor(model):
         return
-    need(len(tuned.intervals_) == len(estimator.model_.intercept), "intervals")
+    estimator = model._prepared.estimator_
+    need(len(model.intervals_) == len(estimator.model_.intercept), "intervals")
     # The noise is predicted from the prediction, and the features if there are any.
-    noise_width = 1 if preparation.features is None else preparation.table.width + 1
-    for intervals in tuned.intervals_:
+    features = model._noise_features(np.zeros((1, estimator.n_features_in_)))
+    noise_width = 1 if features is None else features.shape[1] + 1
+    for intervals in model.intervals_:
         need(intervals.noise is None or intervals.noise.width == noise_width, "columns")
+
+
+def _check_tuned(tuned: Tuned) -> None:
+    need(type(tuned.estimator) is type(tuned._prepared.estimator_), "estimator")
+    _check_table_model(tuned)
+
+
+def _check_automatic(model: TableModel) -> None:
+    need(is_regressor(model) == is_regressor(model._prepared), "estimator")
+    _check_table_model(model)
 
 
 def _restore_tuned(tuned: Tuned) -> None:
@@ -63,24 +74,31 @@ _PREPARED = EstimatorRecord(
     ),
     check=_check_prepared,
 )
+_OF_TABLE_MODELS = (
+    Attribute("winner", "_prepared", Prepared),
+    Attribute("held_out_rows", "held_out_rows_", np.ndarray),
+    Attribute("out_of_fold", "out_of_fold_", np.ndarray),
+    Attribute("intervals", "intervals_", list[Intervals], is_optional=True),
+    Attribute("validation", "validation_", str),
+    Attribute("notes", "notes_", list[str]),
+    Attribute("n_features", "n_features_in_", int | None),
+    FEATURE_NAMES,
+    ORIGIN,
+)
+_OF_AUTOMATIC_MODELS = (
+    *_OF_TABLE_MODELS,
+    Attribute("validation_score", "validation_score_", float),
+)
 _TUNED = EstimatorRecord(
     "Tuned",
     Tuned,
     (
-        Attribute("winner", "_prepared", Prepared),
         Attribute("best_index", "best_index_", int),
         Attribute("best_parameters", "best_params_", dict),
         Attribute("best_score", "best_score_", float),
         Attribute("results", "cv_results_", dict),
         Attribute("n_splits", "n_splits_", int),
-        Attribute("held_out_rows", "held_out_rows_", np.ndarray),
-        Attribute("out_of_fold", "out_of_fold_", np.ndarray),
-        Attribute("intervals", "intervals_", list[Intervals], is_optional=True),
-        Attribute("validation", "validation_", str),
-        Attribute("notes", "notes_", list[str]),
-        Attribute("n_features", "n_features_in_", int | None),
-        FEATURE_NAMES,
-        ORIGIN,
+        *_OF_TABLE_MODELS,
     ),
     check=_check_tuned,
     restore=_restore_tuned,
@@ -102,6 +120,12 @@ RECORDS: list[Record] = [
     ),
     _PREPARED,
     _TUNED,
+    EstimatorRecord(
+        "MercerRegressor", MercerRegressor, _OF_AUTOMATIC_MODELS, check=_check_automatic
+    ),
+    EstimatorRecord(
+        "MercerClassifier", MercerClassifier, _OF_AUTOMATIC_MODELS, check=_check_automatic
+    ),
 ]
 
 FROM_FORMAT_1: dict[str, Upgrade] = {
