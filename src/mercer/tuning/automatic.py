@@ -39,6 +39,8 @@ def _is_wide_and_sparse(X: Rows) -> bool:
 
 
 class _AutomaticModel(TableModel):
+    _sample_factor = 10
+
     def __init__(
         self,
         *,

@@ -54,12 +54,14 @@ def _rows_of_rare_classes(y: Any, weights: Any, rows: Indices) -> Indices:
     return extra[~is_common]
 
 
-def draw_sample(X: Any, y: Any, sample_weight: Any, has_classes: bool, random: Any) -> ClusterRows:
-    """Choose a sample in which every class occurs."""
+def draw_sample(
+    X: Any, y: Any, sample_weight: Any, has_classes: bool, random: Any, factor: int
+) -> ClusterRows:
+    """Choose a sample in which every class occurs, of ``factor`` times the usual size."""
     lengths = block_lengths(X)
     y, weights = aligned(y, lengths, "y"), check_weights(sample_weight, lengths)
     per_block(check_targets, y)
-    size = min(MOST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // X.shape[1]))
+    size = factor * min(MOST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // X.shape[1]))
     rows = sample_rows(weights, size, random)
     if has_classes and len(rows) == size:
         rows = np.union1d(rows, _rows_of_rare_classes(y, weights, rows))

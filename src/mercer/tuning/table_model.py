@@ -67,6 +67,8 @@ class TableModel(BaseEstimator, ABC):
         "day_first": either(BOOLEAN, NONE),
         "shuffle": BOOLEAN,
     }
+    _sample_factor = 1
+    """Multiplies the size of the sample that is taken of Dask's rows."""
 
     max_time: float | None
     missing_values: Sequence[str | float]
@@ -166,6 +168,7 @@ class TableModel(BaseEstimator, ABC):
             recipe=self._recipe,
             random=check_random_state(self.random_state or 0),
             may_find_time=self._may_find_time,
+            sample_factor=self._sample_factor,
         )
 
     def _remember_columns(self, X: Any) -> None:

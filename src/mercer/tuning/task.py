@@ -242,6 +242,7 @@ def read_task(
     recipe: Recipe,
     random: np.random.RandomState,
     may_find_time: bool,
+    sample_factor: int,
 ) -> Task:
     """Check and read what the user gave to ``fit``, for a model like ``estimator``."""
     final = last_step(estimator)
@@ -250,7 +251,7 @@ def read_task(
     groups, time = _column_or_values(X, groups, "groups"), _column_or_values(X, time, "time")
     all_rows = None
     if is_distributed(X):
-        all_rows = draw_sample(X, y, sample_weight, is_classifier(final), random)
+        all_rows = draw_sample(X, y, sample_weight, is_classifier(final), random, sample_factor)
         X, y, sample_weight = all_rows.sample()
         groups, time = all_rows.sample_of(groups, "groups"), all_rows.sample_of(time, "time")
     if sparse.issparse(X):
