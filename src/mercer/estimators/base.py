@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -34,6 +34,9 @@ from mercer.runtime.partitions import lazily
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.solvers.report import Report
+
+if TYPE_CHECKING:
+    from mercer.learning.one_kernel import LearntKernel
 
 __all__ = ["CheckedData", "Estimator", "UselessFitWarning", "check_weights", "undone_on_failure"]
 
@@ -124,6 +127,8 @@ class Estimator(BaseEstimator, ABC):
         traits = self.kernel_traits
         if traits is None:
             return None
+        if traits.is_learnt:
+            return self.suited(self._learn_kernel(training))
         X, weights = training.X, training.weights
         if traits.is_precomputed:
             check_square(X.shape)
@@ -136,6 +141,20 @@ class Estimator(BaseEstimator, ABC):
             X = canonical(X)
         return resolve_kernel(self, X, weights, self._function_takes_two_rows)
 
+    def _learn_kernel(self, training: Training) -> "LearntKernel":
+        from mercer.learning.one_kernel import learn_from_training  # It loads pandas.
+
+        if self._parameter("kernel_params"):
+            raise ValueError("kernel='learned' takes no kernel_params.")
+        return learn_from_training(
+            training, check_random_state(self._parameter("random_state") or 0)
+        )
+
+    def suited(self, learnt: "LearntKernel") -> Kernel:
+        """Return a learnt kernel at the size that suits this estimator's loss."""
+        is_loss_linear = any(each.unit == "cost" for each in self._search_space().ranges)
+        return learnt.kernel(is_loss_linear, self._parameter("fit_intercept", True))
+
     def search_space(self) -> SearchSpace:
         """Declare which parameters a search should vary, and how loosely it may fit."""
         space, traits = self._search_space(), self.kernel_traits
@@ -144,7 +163,8 @@ class Estimator(BaseEstimator, ABC):
         kernel = self._parameter("kernel")
         if uses_gamma(kernel, self._parameter("kernel_params")):
             space = replace(space, ranges=(GAMMA, *space.ranges))
-        if traits.is_function or traits.is_precomputed or self._parameter("n_centers"):
+        has_formula = not (traits.is_function or traits.is_precomputed or traits.is_learnt)
+        if not has_formula or self._parameter("n_centers"):
             space = replace(space, has_alpha_path=False)
         return replace(space, kernel=kernel, takes_centres="n_centers" in vars(self))
 

@@ -1,4 +1,4 @@
-"""Kernels whose values the user supplies: as a matrix, or as a function."""
+"""Kernels with no formula: the user's matrix or function, and the one that is yet to be learnt."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -62,3 +62,10 @@ class Function(_Given):
 
     def basis(self, Z: Rows, keeps_tiny_values: bool = True) -> Basis:
         return _FunctionBasis(self.function, Z)
+
+
+class Learned(_Given):
+    """What ``kernel="learned"`` is until a fit has learnt it."""
+
+    name = "learned"
+    is_learnt = True

@@ -50,6 +50,8 @@ class Kernel(Parameterised, ABC):
     """Whether the data are the kernel matrix itself."""
     is_function: ClassVar[bool] = False
     """Whether it is the user's code, which runs on one thread and cannot be saved."""
+    is_learnt: ClassVar[bool] = False
+    """Whether it only stands for the kernel that a fit will learn from its rows."""
     decays: ClassVar[bool] = False
     """Whether it is 1 between equal rows and falls to 0 with their distance."""
     distance_power: ClassVar[int] = 2

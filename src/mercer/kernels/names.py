@@ -3,7 +3,7 @@
 from typing import Any
 
 from mercer.kernels import catalogue
-from mercer.kernels.given import Precomputed
+from mercer.kernels.given import Learned, Precomputed
 from mercer.kernels.kernel import Kernel
 
 _CLASSES: tuple[type[Kernel], ...] = (
@@ -20,7 +20,10 @@ _CLASSES: tuple[type[Kernel], ...] = (
     Precomputed,
 )
 KERNEL_NAMES = tuple(cls.name for cls in _CLASSES)
-KERNEL_CLASSES = {cls.name: cls for cls in _CLASSES} | {"polynomial": catalogue.Polynomial}
+KERNEL_CLASSES = {cls.name: cls for cls in _CLASSES} | {
+    "polynomial": catalogue.Polynomial,
+    Learned.name: Learned,
+}
 
 
 def kernel_named(name: str, **parameters: Any) -> Kernel:

@@ -46,6 +46,18 @@ class Lesson:
             blocks=None if self.blocks is None else self.blocks[rows],
         )
 
+    def merged(self, numbers: Indices) -> "Lesson":
+        """Make one row, with all their weight, of the equal rows that share a number from 0 up.
+
+        Left out one at a time, copies would reward a kernel for memorising.
+        """
+        if (numbers == np.arange(len(self))).all():
+            return self
+        weights = np.bincount(numbers, self.weights)
+        sums = [np.bincount(numbers, self.weights * target) for target in self.targets.T]
+        firsts = self.of(np.unique(numbers, return_index=True)[1])
+        return replace(firsts, targets=np.column_stack(sums) / weights[:, None], weights=weights)
+
 
 def indicators(codes: Indices, n_classes: int) -> Floats:
     """Return a column of 0 and 1 for each class; of two classes, for the second alone."""

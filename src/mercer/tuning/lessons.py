@@ -48,7 +48,7 @@ def _copy_numbers(task: Task, X: Floats, rows: Indices) -> Indices:
 
 @dataclass(frozen=True)
 class TableLesson:
-    """Copies are one row with all their weight, or leaving one out would reward memorising."""
+    """The rows that have weight, with copies merged, and the folds of a blend."""
 
     lesson: Lesson
     layout: Layout
@@ -65,18 +65,14 @@ class TableLesson:
             y = indicators(codes, len(labels))
         rows = np.flatnonzero(task.weights)
         places = np.full(len(X), -1)
-        places[rows] = numbers = _copy_numbers(task, X, rows)
-        firsts = rows[np.unique(numbers, return_index=True)[1]]
-        weights = np.bincount(numbers, task.weights[rows])
-        columns = y.reshape(len(y), -1)[rows].T
-        sums = [np.bincount(numbers, task.weights[rows] * column) for column in columns]
+        places[rows] = _copy_numbers(task, X, rows)
         lesson = Lesson(
-            X=np.ascontiguousarray(X if len(firsts) == len(X) else X[firsts], np.float64),
-            targets=np.column_stack(sums) / weights[:, None],
-            weights=weights,
-            blocks=blocks_of(task, firsts),
+            X=np.ascontiguousarray(X if len(rows) == len(X) else X[rows], np.float64),
+            targets=y.reshape(len(y), -1)[rows],
+            weights=task.weights[rows],
+            blocks=blocks_of(task, rows),
             has_classes=task.has_classes,
-        )
+        ).merged(places[rows])
         is_later = task.dependence.times is not None
         if is_later:
             folds = default_folds(task, 2)[-1:]
