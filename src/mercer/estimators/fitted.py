@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from mercer.model.link import Link
 from mercer.model.model import Model
+from mercer.runtime.arrays import Array
 from mercer.solvers.report import Report
 
 
@@ -15,7 +14,7 @@ class Fitted:
 
     model: Model
     report: Report
-    feature_names: np.ndarray | None = None
+    feature_names: Array | None = None
     """The names of the training columns, if they had any."""
     is_imported: bool = False
     """Whether it is from a LIBSVM or LIBLINEAR file, which has no certificate and no width."""
@@ -23,11 +22,11 @@ class Fitted:
     has_flat_target: bool = True
     """Whether a regressor's y had one axis."""
 
-    classes: np.ndarray | None = None
+    classes: Array | None = None
     """A classifier's sorted labels."""
-    class_weights: np.ndarray | None = None
+    class_weights: Array | None = None
     link: Link | None = None
-    pair_rounds: np.ndarray | None = None
+    pair_rounds: Array | None = None
     """One against one: the solver's rounds on each pair of classes."""
-    support_sizes: np.ndarray | None = None
+    support_sizes: Array | None = None
     """One against one: how many of the model's vectors each class has."""

@@ -37,7 +37,7 @@ def _moments_of_entries(X: Rows, weights: Floats) -> Moments:
     origin, parts = np.float64(X[weights.argmax(), 0]), list(spans(len(X), 2**16 // width))
     mean = origin + sum((shares[part] @ (X[part] - origin)).sum() for part in parts)
     variance = sum((shares[part] @ (X[part] - mean) ** 2).sum() for part in parts)
-    return Moments(total, mean, variance**0.5)
+    return Moments(total, float(mean), variance**0.5)
 
 
 def _resolve_gamma(gamma: float | str | None, X: Rows, weights: Floats) -> float:

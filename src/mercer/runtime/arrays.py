@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
+Array: TypeAlias = np.ndarray[Any, Any]
+"""Of any type, such as labels."""
 Floats: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.int64]
 Rows: TypeAlias = Any

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from mercer.runtime.arrays import Array
+
 
 def need(is_true: Any, what: str) -> None:
     """Refuse the file, naming what is wrong in it."""
@@ -17,9 +19,9 @@ def need(is_true: Any, what: str) -> None:
 def is_a(value: Any, hint: Any) -> bool:
     """Say whether a loaded value has an annotation's type.
 
-    ``np.ndarray`` is any array. ``Floats`` and ``Indices`` are those that compiled code takes.
+    ``Array`` is any array. ``Floats`` and ``Indices`` are those that compiled code takes.
     """
-    if hint is np.ndarray:
+    if hint in (np.ndarray, Array):
         return type(value) is np.ndarray
     origin = typing.get_origin(hint) or hint
     arguments = typing.get_args(hint)
