@@ -1,30 +1,35 @@
 """A blocked Cholesky factorisation that stores one triangle, uses threads and can be stopped."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy import linalg
 from scipy.linalg import lapack
 
 from mercer.kernels.gram import OVERFLOW, Gram
 from mercer.runtime.arrays import Floats, spans
+from mercer.runtime.lapack import add_square, factorise_in_place, substitute, subtract_product
 from mercer.runtime.resources import Resources
 
 # Up to this size, one LAPACK call is quicker than strips on threads.
 _LARGEST_WHOLE = 384
 # Right-hand sides in one task: enough for matrix products to run at full speed.
 _ROWS_PER_TASK = 256
+# Fewer are not shared between threads, since each task reads the whole factor.
+_FEWEST_SHARED_ROWS = 32
 
 
 def _strip_height(size: int) -> int:
+    if size <= _LARGEST_WHOLE:
+        return _LARGEST_WHOLE
     return 128 if size < 2500 else 256
 
 
 def cholesky_bytes(size: int, dtype: DTypeLike = np.float64) -> int:
     """Return the memory that a factor of this size takes."""
-    return np.dtype(dtype).itemsize * size * (size + 4 * min(size, _strip_height(size))) // 2
+    return np.dtype(dtype).itemsize * size * (size + 2 * min(size, _strip_height(size))) // 2
 
 
 def inverse_of(matrix: Floats, resources: Resources) -> Callable[[Floats], Floats] | None:
@@ -57,36 +62,54 @@ class BlockCholesky:
         self._resources = resources
         self._parts = list(spans(size, _strip_height(size)))
         self._strips: list[Floats] = []
-        self._corners: list[Floats] = []
-        """Each strip's triangle on the diagonal of L."""
-        self._potrf = linalg.get_lapack_funcs("potrf", dtype=dtype)
-        self._trsm = linalg.get_blas_funcs("trsm", dtype=dtype)
 
     def factorise(
-        self, strip_of: Callable[[slice], Floats], stopped: Callable[[], object] = bool
+        self,
+        strip_of: Callable[[slice], Floats],
+        stopped: Callable[[], object] = bool,
+        is_thread_safe: bool = False,
     ) -> bool:
         """Overwrite ``strip_of(rows)``, A[rows, :rows.stop]. False if stopped or indefinite."""
-        for part in self._parts:
+
+        def make(part: slice) -> Floats | None:
             if stopped():
+                return None
+            strip = strip_of(part)
+            return strip if strip.strides[1] == strip.itemsize else strip.copy()
+
+        run = self._resources.map if is_thread_safe else map
+        longest_first = list(run(make, self._parts[::-1]))
+        self._strips = [strip for strip in longest_first[::-1] if strip is not None]
+        if len(self._strips) < len(self._parts):
+            return False
+        for index in range(len(self._parts)):
+            later = range(index, len(self._parts)) if index else [0]
+            if not all(self._resources.map(partial(self._advance, index), later)) or stopped():
                 return False
-            self._strips.append(strip_of(part))
-        for index, (part, strip) in enumerate(zip(self._parts, self._strips, strict=True)):
-            left = strip[:, : part.start]
-            corner, failed = self._potrf(strip[:, part] - left @ left.T, lower=True)
-            if failed or stopped():
-                return False
-            self._corners.append(corner)
-            self._resources.map(partial(self._eliminate, index), self._strips[index + 1 :])
         return True
+
+    def _advance(self, n_done: int, index: int) -> bool:
+        """Eliminate the last finished strip from a later one, and finish that if it is the next."""
+        strip = self._strips[index]
+        if n_done:
+            self._eliminate(n_done - 1, strip)
+        if index > n_done:
+            return True
+        corner = self._corner(index)
+        add_square(corner, strip[:, : self._parts[index].start], -1.0)
+        return factorise_in_place(corner)
+
+    def _corner(self, index: int) -> Floats:
+        """Return a strip's square on the diagonal, whose lower triangle is L's."""
+        return self._strips[index][:, self._parts[index]]
 
     def _eliminate(self, index: int, rows: Floats, offset: int = 0) -> None:
         """Take one step of forward substitution on rows whose first ``offset`` zeros are cut."""
         part = self._parts[index]
         left = self._strips[index][:, offset : part.start]
-        own = slice(part.start - offset, part.stop - offset)
-        remainder = rows[:, own] - rows[:, : own.start] @ left.T
-        solved = self._trsm(1.0, self._corners[index], remainder.T, lower=True, overwrite_b=True)
-        rows[:, own] = solved.T
+        own = rows[:, part.start - offset : part.stop - offset]
+        subtract_product(own, rows[:, : part.start - offset], left, is_transposed=True)
+        substitute(self._corner(index), own)
 
     def _forward(self, rows: Floats) -> None:
         for index in range(len(self._parts)):
@@ -94,14 +117,19 @@ class BlockCholesky:
 
     def _forward_and_back(self, rows: Floats) -> None:
         self._forward(rows)
-        steps = zip(self._parts, self._strips, self._corners, strict=True)
-        for part, strip, corner in reversed(list(steps)):
-            rows[:, part] = self._trsm(1.0, corner, rows[:, part].T, lower=True, trans_a=True).T
-            rows[:, : part.start] -= rows[:, part] @ strip[:, : part.start]
+        for index, part in reversed(list(enumerate(self._parts))):
+            substitute(self._corner(index), rows[:, part], is_transposed=True)
+            if part.start:
+                left = self._strips[index][:, : part.start]
+                subtract_product(rows[:, : part.start], rows[:, part], left)
 
-    def _substituted(self, substitute: Callable[[Floats], None], right_sides: Floats) -> Floats:
+    def _substituted(self, steps: Callable[[Floats], None], right_sides: Floats) -> Floats:
         rows = right_sides.astype(self.dtype, order="C")
-        self._resources.map(substitute, (rows[part] for part in spans(len(rows), _ROWS_PER_TASK)))
+        n_tasks = 1
+        if len(rows) >= _FEWEST_SHARED_ROWS and len(self._parts) > 1:
+            n_tasks = 2 * math.ceil(len(rows) / _ROWS_PER_TASK / 2)
+        parts = spans(len(rows), math.ceil(len(rows) / n_tasks))
+        self._resources.map(steps, (rows[part] for part in parts))
         return rows
 
     def solve(self, right_sides: Floats) -> Floats:
@@ -115,7 +143,7 @@ class BlockCholesky:
     @property
     def log_determinant(self) -> float:
         """The logarithm of A's determinant."""
-        pivots = np.concatenate([corner.diagonal() for corner in self._corners])
+        pivots = np.concatenate([self._corner(k).diagonal() for k in range(len(self._parts))])
         return float(2 * np.log(pivots, dtype=np.float64).sum())
 
     def _inverse_columns(self, first: int, index: int) -> Floats:

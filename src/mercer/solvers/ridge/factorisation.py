@@ -142,6 +142,6 @@ def candidate_factors(
         cholesky = BlockCholesky(size, gram.resources, dtype)
         with gram.resources.borrowed():
             gram.resources.take(cholesky_bytes(size, dtype), _purpose(size))
-            exists = cholesky.factorise(strip_of, stopped)
+            exists = cholesky.factorise(strip_of, stopped, gram.is_thread_safe)
         if exists:
             yield RidgeFactor(matrix, cholesky)
