@@ -33,7 +33,7 @@ def best_time(action, seconds=_REPEAT_SECONDS):
     return min(times)
 
 
-def _peak_bytes():
+def peak_bytes():
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
@@ -105,7 +105,7 @@ def _measure(library, case, folder, ours, pipe):
     if case.matches_accuracy and library != "mercer":
         seconds, model = _matched(models, case, X, y, ours)
     result = {"fit": seconds if seconds > _REPEAT_SECONDS else best_time(lambda: model.fit(X, y))}
-    pipe.send(result | {"memory": max(0, _peak_bytes() - before) / 2**20})
+    pipe.send(result | {"memory": max(0, peak_bytes() - before) / 2**20})
 
     result = _test_error(model, X_test, y_test, is_regression)
     result["predict"] = best_time(lambda: model.predict(X_test))

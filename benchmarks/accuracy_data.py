@@ -1,0 +1,112 @@
+"""The raw tables of the accuracy suites, their splits, and the boosted trees beside them."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+REGRESSIONS = (
+    *("airfoil", "insurance", "concrete", "abalone", "wine", "housing", "king_county"),
+    *("seoul_bikes", "bike_hourly", "cpu_act", "kin8nm", "puma32h", "pol", "elevators"),
+    *("power_plant", "protein"),
+)
+CLASSIFICATIONS = ("german_credit", "telco_churn", "census_income", "spambase", "magic", "letter")
+OTHER_REGRESSIONS = (
+    *("california_housing", "cpusmall", "kin40k", "ailerons", "naval", "flights", "tecator"),
+    "permeability",
+)
+OTHER_CLASSIFICATIONS = ("adult", "ijcnn1", "shuttle", "mnist_5k")
+SERIES = ("seoul_bikes", "bike_hourly", "air_quality", "temperatures")
+MOST_ROWS = 5000
+
+
+class Split(NamedTuple):
+    X: pd.DataFrame
+    y: np.ndarray
+    X_test: pd.DataFrame
+    y_test: np.ndarray
+    has_classes: bool
+
+
+def _air_quality(folder):
+    frame = pd.read_csv(folder / "files/AirQualityUCI.csv", sep=";", decimal=",", na_values=[-200])
+    frame = frame[frame["CO(GT)"] >= 0]
+    X = frame.filter(regex=r"^PT08|^T$|^RH$|^AH$").mask(lambda cells: cells == -200)
+    moments = pd.to_datetime(frame["Date"] + frame["Time"], format="%d/%m/%Y%H.%M.%S")
+    return X.assign(date=moments.dt.normalize(), hour=moments.dt.hour), frame["CO(GT)"].to_numpy()
+
+
+def _temperatures(folder):
+    frame = pd.read_csv(folder / "files/daily-min-temperatures.csv", parse_dates=["Date"])
+    return frame[["Date"]], frame["Temp"].to_numpy(float)
+
+
+@cache
+def read_table(folder, name):
+    """Return a frame and its target; of many targets, the first."""
+    if name in SERIES[2:]:
+        return {"air_quality": _air_quality, "temperatures": _temperatures}[name](folder)
+    if (path := folder / "tables" / f"{name}.parquet").exists():
+        frame = pd.read_parquet(path)
+        return frame.drop(columns="target"), frame["target"].to_numpy()
+    with np.load(folder / f"{name}.npz") as arrays:
+        y = arrays["y"]
+        return pd.DataFrame(arrays["X"]).add_prefix("x"), y if y.ndim == 1 else y[:, 0]
+
+
+def _split_at(folder, name, train, test):
+    X, y = read_table(folder, name)
+    has_classes = name in CLASSIFICATIONS + OTHER_CLASSIFICATIONS
+    return Split(X.iloc[train], y[train], X.iloc[test], y[test], has_classes)
+
+
+def shuffled_split(folder, name, seed, n_rows=MOST_ROWS):
+    """Up to two thirds of the rows train, and up to 5,000 more test: the same for fewer rows."""
+    order = np.random.default_rng(seed).permutation(len(read_table(folder, name)[1]))
+    end = min(max(n_rows, MOST_ROWS), 2 * len(order) // 3)
+    return _split_at(folder, name, order[: min(n_rows, end)], order[end : end + MOST_ROWS])
+
+
+def later_split(folder, name):
+    """The first four fifths train."""
+    rows = np.arange(len(read_table(folder, name)[1]))
+    return _split_at(folder, name, *np.split(rows, [4 * len(rows) // 5]))
+
+
+def for_trees(X):
+    """Return a frame with categories marked, and dates as day, weekday and day of the year."""
+    columns = {}
+    for name, cells in X.items():
+        if cells.dtype.kind == "M":
+            columns[f"{name}_day"] = (cells - pd.Timestamp(0)).dt.days
+            columns[f"{name}_weekday"] = cells.dt.weekday
+            columns[f"{name}_of_year"] = cells.dt.dayofyear
+        elif cells.dtype.kind in "biuf":
+            columns[name] = cells
+        else:
+            columns[name] = cells.astype(object).fillna("missing").astype("category")
+    return pd.DataFrame(columns)
+
+
+def catboost_model(X, has_classes, **parameters):
+    """Return CatBoost at its defaults, for a frame from ``for_trees``."""
+    import catboost
+
+    kind = catboost.CatBoostClassifier if has_classes else catboost.CatBoostRegressor
+    categories = list(X.select_dtypes("category"))
+    return kind(cat_features=categories, verbose=0, allow_writing_files=False, **parameters)
+
+
+def row_losses(model, X, y, has_classes):
+    """Return each row's squared error, or its log loss."""
+    if not has_classes:
+        return (model.predict(X) - y) ** 2
+    chances = (model.predict_proba(X) * (y[:, None] == np.asarray(model.classes_))).sum(axis=1)
+    return -np.log(chances.clip(1e-15))
+
+
+def mean_loss(model, X, y, has_classes):
+    """Return the RMSE, or the log loss."""
+    mean = float(row_losses(model, X, y, has_classes).mean())
+    return mean if has_classes else mean**0.5
