@@ -1,13 +1,14 @@
 """Prediction intervals from out-of-fold residuals, wider where the data are noisier."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mercer.estimators.kernel_ridge import LSSVR
 from mercer.model.kernel_model import KernelModel
-from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.resources import Resources
 from mercer.tuning.dependence import Dependence
 from mercer.tuning.ranges import total_variance
@@ -32,6 +33,29 @@ def _quantile(values: Floats, weights: Floats, coverage: float) -> float:
     return float(values[place])
 
 
+def _folds(dependence: Dependence) -> Indices:
+    """Return each row's fold: its stretch of time, or else the one dealt to its unit."""
+    if dependence.times is not None:
+        earlier = np.sort(dependence.times).searchsorted(dependence.times)
+        return _N_FOLDS * earlier // len(earlier)
+    n_units = dependence.units.max() + 1
+    return np.random.default_rng(0).permutation(n_units)[dependence.units] % _N_FOLDS
+
+
+def _drift(errors: Floats, weights: Floats, periods: Indices) -> float:
+    """Return how much larger the errors were in the worst period, as they may be in the next."""
+
+    def typical(rows: Any) -> float:
+        return float(
+            np.quantile(errors[rows], _TYPICAL_COVERAGE, method="inverted_cdf", weights=weights[rows])
+        )
+
+    overall = typical(slice(None))
+    if not overall:
+        return 1.0
+    return max(typical(periods == period) for period in np.unique(periods)) / overall
+
+
 @dataclass(frozen=True)
 class Intervals:
     """For one target. The half-width is a quantile of ``errors``, times noise(x)^power."""
@@ -53,20 +77,19 @@ class Intervals:
         dependence: Dependence,
         n_jobs: int | None,
     ) -> "Intervals":
-        """Learn from held-out rows. X is prepared, or None if it is a precomputed kernel."""
-        sizes = np.abs(residuals)
+        """Learn from held-out rows. X is prepared, or None if the noise may not depend on it."""
+        sizes, folds = np.abs(residuals), _folds(dependence)
 
         def ranked(errors: Floats) -> tuple[Floats, Floats]:
+            if dependence.times is not None:
+                errors = errors * _drift(errors, weights, folds)
             order = np.argsort(errors)
             return errors[order], weights[order]
 
-        n_units = dependence.units.max() + 1
-        if (
-            len(sizes) < _FEWEST_ROWS
-            or n_units < _N_FOLDS
-            or not sizes.any()
-            or not predictions.std()
-        ):
+        is_few = dependence.units.max() + 1 < _FEWEST_ROWS and not dependence.has_groups
+        if is_few or len(sizes) < _FEWEST_ROWS or not (sizes.any() and predictions.std()):
+            return cls(*ranked(sizes))
+        if len(np.unique(folds)) < _N_FOLDS:
             return cls(*ranked(sizes))
         # The prediction often says most about the noise, so it gets half of the distances.
         spread = 1.0 if X is None else np.sqrt(total_variance(X))
@@ -76,7 +99,6 @@ class Intervals:
         model = LSSVR(3.0, gamma=0.5 / spread**2, n_centers=n_centres, tol=1e-3, n_jobs=n_jobs)
         is_sampled = np.random.default_rng(0).permutation(len(sizes)) < _MOST_ROWS
         shares = np.where(is_sampled, weights / weights.mean(), 0.0)
-        folds = np.random.default_rng(0).permutation(n_units)[dependence.units] % _N_FOLDS
         noise = np.empty(len(sizes))
         for fold in range(_N_FOLDS):
             held_out = folds == fold
