@@ -1,5 +1,6 @@
 """What the classifiers share: labels, class weights, and answers by class."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from mercer.estimators.base import CheckedData, Estimator
 from mercer.estimators.inputs import validated
+from mercer.estimators.search_space import SearchSpace
 from mercer.formulations.training import Classes
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
@@ -46,6 +48,13 @@ class Classifier(ClassifierMixin, Estimator):
     @property
     def _has_probabilities(self) -> bool:
         return bool(self._parameter("probability"))
+
+    def search_space(self) -> SearchSpace:
+        space = super().search_space()
+        if "probability" not in vars(self) or not self._has_probabilities:
+            return space
+        # The sigmoids' folds are solved loosely from the solution, so they depend on its path.
+        return replace(space, may_warm_start=False, careful={})
 
     def check_training_data(self, X: Any, y: Any) -> CheckedData:
         X, y = validated(self, X, y)

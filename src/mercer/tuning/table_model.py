@@ -93,6 +93,10 @@ class TableModel(BaseEstimator, ABC):
         return Recipe(missing_values=tuple(map(str, self.missing_values)), day_first=self.day_first)
 
     @property
+    def _n_jobs(self) -> int | None:
+        return last_step(self._template).n_jobs if self.n_jobs is None else self.n_jobs
+
+    @property
     def _may_find_time(self) -> bool:
         return not self.shuffle
 
@@ -195,7 +199,7 @@ class TableModel(BaseEstimator, ABC):
                 residuals=target - predictions,
                 weights=task.weights[rows],
                 dependence=task.dependence.of(rows),
-                n_jobs=self.n_jobs,
+                n_jobs=self._n_jobs,
             )
             for predictions, target in columns
         ]
@@ -270,7 +274,7 @@ class TableModel(BaseEstimator, ABC):
         columns = zip(self.intervals_, predictions.reshape(len(predictions), -1).T, strict=True)
         with computing():
             reaches = [
-                each.half_widths(features, column, coverage, Resources(self.n_jobs))
+                each.half_widths(features, column, coverage, Resources(self._n_jobs))
                 for each, column in columns
             ]
         reach = np.transpose(reaches).reshape(predictions.shape)

@@ -131,7 +131,8 @@ class Worker:
             data = self.cache.prepared(index, estimator, job.steps)
             started = time.perf_counter()
             try:
-                model.fit_quietly(data.X, data.y, data.weights, is_trial=True)
+                # A model that declares no looser fit is solved just as it would be alone.
+                model.fit_quietly(data.X, data.y, data.weights, is_trial=bool(limits))
                 if model.report_.n_iter >= limits.get("max_iter", np.inf):
                     raise ValueError(f"{trial.parameters} is too slow to fit.")
                 seconds = time.perf_counter() - started

@@ -226,7 +226,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
             recipe=task.recipe,
             folds=folds,
         )
-        resources = Resources(self._final.n_jobs if self.n_jobs is None else self.n_jobs)
+        resources = Resources(self._n_jobs)
         return Schedule.of(self.estimator, Worker(cache, scoring, resources, monitor)), validation
 
     def _search_grid(self, task: Task, whole: Schedule) -> list[Trial]:
