@@ -139,14 +139,14 @@ def _novelty_detector(estimator: Any, fixed: list[str], data: Dataset, options: 
     may_widen = "gamma" not in fixed and estimator.kernel_traits.decays
     for _ in range(_MOST_WIDENINGS):
         # Only a support vector would be flagged if it were left out, so they bound the share.
-        if not may_widen or len(model.estimator_.support_) <= 2 * estimator.nu * data.n_used:
+        if not may_widen or len(model.estimator_.support_) <= 1.5 * estimator.nu * data.n_used:
             break
         estimator.set_params(gamma=model.estimator_.gamma_ / 2)
         model.fit(data.X, data.y)
     most = len(model.estimator_.support_) / data.n_used
     model.notes_ = [
         *model.preparation_.table.notes,
-        f"About {100 * estimator.nu:.3g}% of the training rows are flagged as novel, and up to "
+        f"About {100 * estimator.nu:.3g}% of the training rows are flagged as novel, and roughly "
         f"{most:.0%} of new rows like them will be. Choose another share with --set nu=SHARE.",
     ]
     return model

@@ -17,13 +17,23 @@ def codes_of(values: Any) -> Indices:
     return pd.factorize(np.asarray(values).ravel(), use_na_sentinel=False)[0]
 
 
+def _column_factors(X: Rows) -> Floats:
+    return pd.util.hash_array(np.arange(1, X.shape[1] + 1)) | np.uint64(1)
+
+
+def _cell_hashes(X: Rows) -> Floats:
+    """Return a number for each stored cell of a sparse matrix, from its value and its column."""
+    hashes = pd.util.hash_array(X.data) * _column_factors(X)[X.indices]
+    hashes[X.data == 0] = 0
+    return hashes
+
+
 def row_hashes(X: Rows) -> Floats:
     """Return a number for each row, which only equal rows share."""
-    factors = pd.util.hash_array(np.arange(X.shape[1])) | np.uint64(1)
     if sparse.issparse(X):
-        terms = pd.util.hash_array(X.data) * factors[X.indices]
-        terms[X.data == 0] = 0
-        return np.diff(np.concatenate([np.zeros(1, np.uint64), terms.cumsum()])[X.indptr])
+        totals = np.concatenate([np.zeros(1, np.uint64), _cell_hashes(X).cumsum()])
+        return np.diff(totals[X.indptr])
+    factors = _column_factors(X)
     blocks = (X[part] + 0.0 for part in spans(len(X), 2**20 // X.shape[1]))  # -0 is 0.
     return np.concatenate(
         [pd.util.hash_array(block.ravel()).reshape(block.shape) @ factors for block in blocks]
@@ -33,8 +43,11 @@ def row_hashes(X: Rows) -> Floats:
 def _log_chances(X: Rows, rows: Indices) -> Floats:
     """Return the log probability of some rows, if each column were drawn on its own from X."""
     if sparse.issparse(X):
-        shares = np.bincount(X.indices, minlength=X.shape[1]) / X.shape[0]
-        return (X[rows] != 0) @ np.log(np.maximum(shares, 1 / X.shape[0]))
+        # Leaving out the zeros can only overstate the chance.
+        codes = codes_of(_cell_hashes(X))
+        logs = X.copy()
+        logs.data = np.where(X.data == 0, 0.0, np.log(np.bincount(codes)[codes] / X.shape[0]))
+        return np.asarray(logs[rows].sum(axis=1)).ravel()
     total = np.zeros(len(rows))
     for column in X.T:
         codes = codes_of(column)

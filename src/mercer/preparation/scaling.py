@@ -8,6 +8,9 @@ from scipy import sparse
 from mercer.runtime.arrays import Floats, Rows, dense
 
 _GRID = 2.0**24
+# The bulk of a column lies between these quantiles, and its tails beyond one more such width.
+_BULK = (0.025, 0.975)
+_LEAST_TAIL_DEVIATIONS, _KNEE = 4.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,8 @@ class Scaling:
     fill: Floats
     centre: Floats
     factor: Floats
+    knee: Floats | None = None
+    """Past this size, each column's scaled value grows only as a logarithm. It may be infinite."""
 
     @classmethod
     def of(cls, X: Rows, weights: Floats, is_dense: Floats | None = None) -> "Scaling":
@@ -34,6 +39,31 @@ class Scaling:
         else:
             mean, size = _mean_and_size(X, weights)
         return cls(mean, mean, np.divide(1, size, out=np.zeros_like(size), where=size > 0))
+
+    def with_short_tails(self, X: Floats, weights: Floats, targets: Floats | None) -> "Scaling":
+        """Scale each dense column that has a long tail by its bulk, and compress the tail.
+
+        A column stays as it is if a regression's ``targets`` follow it better so.
+        """
+        reaches = np.fmax.reduce(np.abs(X[weights > 0] - self.centre))
+        fill, factor = self.fill.copy(), self.factor.copy()
+        knee = np.full(len(fill), np.inf)
+        for column in np.flatnonzero(reaches * self.factor > _LEAST_TAIL_DEVIATIONS):
+            rows = (weights > 0) & ~np.isnan(X[:, column])
+            values, shares = X[rows, column], weights[rows]
+            low, high = np.quantile(values, _BULK, method="inverted_cdf", weights=shares)
+            drawn_in = values.clip(low - (high - low), high + (high - low))
+            if high == low or np.array_equal(drawn_in, values):
+                continue
+            (mean,), (size,) = _mean_and_size(drawn_in[:, None], shares)
+            if not size:
+                continue
+            scaled = (values - mean) / size
+            if targets is None or _follow(
+                targets[rows], _compressed(scaled, _KNEE), scaled, shares
+            ):
+                fill[column], factor[column], knee[column] = mean, 1 / size, _KNEE
+        return self if np.isinf(knee).all() else Scaling(fill, fill, factor, knee)
 
     def only_filling(self) -> "Scaling":
         """Return a scaling that leaves known cells as they are."""
@@ -55,7 +85,7 @@ class Scaling:
         if not is_flag.all():
             is_flag &= self.factor > 0
         centre = self.centre if may_centre else np.where(is_flag, 0.0, self.centre)
-        return Scaling(self.fill, centre, np.where(is_flag, 1.0, self.factor))
+        return replace(self, centre=centre, factor=np.where(is_flag, 1.0, self.factor))
 
     def apply(self, X: Rows) -> Rows:
         """Return scaled rows. Sparse ones stay sparse, unless centring would fill their gaps."""
@@ -64,9 +94,15 @@ class Scaling:
             X.data = (X.data - self.centre[X.indices]) * self.factor[X.indices]
             return X
         X = dense(X)
-        return (np.where(np.isnan(X), self.fill, X) - self.centre) * self.factor
+        X = (np.where(np.isnan(X), self.fill, X) - self.centre) * self.factor
+        if self.knee is not None:
+            has_tail = np.isfinite(self.knee)
+            X[:, has_tail] = _compressed(X[:, has_tail], self.knee[has_tail])
+        return X
 
     def _keeps_gaps(self, X: Rows) -> bool:
+        if self.knee is not None:
+            return False
         if not self.centre.any():
             return True
         n_stored = np.bincount(X.indices, minlength=X.shape[1])
@@ -81,8 +117,22 @@ class Scaling:
         return X
 
     def undo(self, X: Floats) -> Floats:
-        """Return dense rows in their first units."""
+        """Return dense rows, whose tails were not compressed, in their first units."""
         return X / np.where(self.factor > 0, self.factor, np.inf) + self.centre
+
+
+def _compressed(values: Floats, knee: Floats | float) -> Floats:
+    within = np.clip(values, -knee, knee)
+    return within + np.sign(values) * np.log1p(np.abs(values - within))
+
+
+def _follow(targets: Floats, first: Floats, second: Floats, weights: Floats) -> bool:
+    """Say whether the targets are more correlated with the first column than with the second."""
+    columns = np.column_stack([first, second, targets])
+    mean, size = _mean_and_size(columns, weights)
+    scores = (columns - mean) / np.where(size > 0, size, 1)
+    strengths = np.square((weights * scores[:, :2].T) @ scores[:, 2:]).sum(axis=1)
+    return bool(strengths[0] > strengths[1])
 
 
 def _mean_and_size(X: Floats, weights: Floats) -> tuple[Floats, Floats]:

@@ -47,7 +47,9 @@ def _drift(errors: Floats, weights: Floats, periods: Indices) -> float:
 
     def typical(rows: Any) -> float:
         return float(
-            np.quantile(errors[rows], _TYPICAL_COVERAGE, method="inverted_cdf", weights=weights[rows])
+            np.quantile(
+                errors[rows], _TYPICAL_COVERAGE, method="inverted_cdf", weights=weights[rows]
+            )
         )
 
     overall = typical(slice(None))

@@ -92,6 +92,8 @@ class Needs:
 
     is_kernel_matrix: bool
     may_centre: bool
+    measures_distances: bool
+    """Whether its kernel decays, so that rows far out in a tail would have no neighbours."""
     lacks_intercept: bool
     """Whether it is linear and passes through the origin, so that all columns need centring."""
     picked_columns: frozenset[int]
@@ -102,9 +104,13 @@ class Needs:
         """Ask an estimator, or the one that ends a Pipeline."""
         final = last_step(estimator)
         tags = get_tags(final).input_tags
-        lacks_intercept = is_linear(final) and not getattr(final, "fit_intercept", True)
-        picked = kernel_of(final).picked_columns
-        return cls(tags.pairwise, not tags.positive_only, lacks_intercept, picked)
+        return cls(
+            is_kernel_matrix=tags.pairwise,
+            may_centre=not tags.positive_only,
+            measures_distances=kernel_of(final).decays,
+            lacks_intercept=is_linear(final) and not getattr(final, "fit_intercept", True),
+            picked_columns=kernel_of(final).picked_columns,
+        )
 
 
 def _through_steps(steps: Any, X: Any, y: Any, rows: Indices, recipe: Recipe) -> tuple[Table, Rows]:
@@ -138,12 +144,14 @@ def _check_picked_columns(table: Table, positions: frozenset[int]) -> None:
 
 
 def _feature_scaling(
-    X: Rows, weights: Floats, table: Table, recipe: Recipe, needs: Needs
+    X: Rows, targets: Floats | None, weights: Floats, table: Table, recipe: Recipe, needs: Needs
 ) -> Scaling:
     is_dense = ~table.is_indicator if table.is_sparse else None
     scaling = Scaling.of(X, weights, is_dense)
     if not recipe.scale or recipe.as_codes:
         return scaling.only_filling()
+    if needs.measures_distances and needs.may_centre and not sparse.issparse(X):
+        scaling = scaling.with_short_tails(X, weights, targets)
     scaling = scaling.keeping_flags(X[weights > 0], may_centre=needs.lacks_intercept)
     return scaling if needs.may_centre else scaling.uncentred()
 
@@ -183,11 +191,11 @@ class Preparation:
         features = targets = floor = None
         needs = Needs.of(estimator)
         _check_picked_columns(table, needs.picked_columns)
+        columns = y.reshape(len(y), -1) if is_regressor(last_step(estimator)) else None
         if not needs.is_kernel_matrix:
-            features = _feature_scaling(X, weights, table, recipe, needs)
+            features = _feature_scaling(X, columns, weights, table, recipe, needs)
             X = features.for_training(X)
-        if recipe.scale and is_regressor(last_step(estimator)):
-            columns = y.reshape(len(y), -1)
+        if recipe.scale and columns is not None:
             targets = Scaling.of(columns, weights)
             if (is_never_negative := columns[rows].min(axis=0) >= 0).any():
                 floor = np.where(is_never_negative, 0.0, -np.inf)

@@ -35,6 +35,10 @@ def _prepared(graph: Graph, preparation: Preparation) -> str:
     if scaling := preparation.features:
         X = graph("Where", graph("IsNaN", X), scaling.fill, X)
         X = graph("Mul", graph("Sub", X, scaling.centre), scaling.factor)
+        if scaling.knee is not None:
+            within = graph("Max", graph("Min", X, scaling.knee), -scaling.knee)
+            excess = graph("Log", graph("Add", graph("Abs", graph("Sub", X, within)), 1.0))
+            X = graph("Add", within, graph("Mul", graph("Sign", X), excess))
     return X
 
 

@@ -22,6 +22,7 @@ def _check_column(column: Column) -> None:
 def _check_scaling(scaling: Scaling) -> None:
     need(scaling.fill.ndim == 1, "scaling")
     need(scaling.fill.shape == scaling.centre.shape == scaling.factor.shape, "scaling")
+    need(scaling.knee is None or scaling.knee.shape == scaling.fill.shape, "scaling")
 
 
 RECORDS: list[Record] = [
@@ -48,7 +49,7 @@ RECORDS: list[Record] = [
         check=_check_column,
     ),
     ValueRecord("Table", Table, ("n_inputs", "columns", "notes", "is_sparse")),
-    ValueRecord("Scaling", Scaling, ("fill", "centre", "factor"), check=_check_scaling),
+    ValueRecord("Scaling", Scaling, ("fill", "centre", "factor", "knee"), check=_check_scaling),
     ValueRecord(
         "Origin",
         Origin,
@@ -65,6 +66,7 @@ RECORDS: list[Record] = [
 ]
 
 FROM_FORMAT_1: dict[str, Upgrade] = {
+    "Scaling": changed(added={"knee": None}),
     "Column": changed(
         added={
             "is_folded": True,
