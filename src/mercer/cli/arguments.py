@@ -25,6 +25,8 @@ MODELS = {
     "perceptron": "Perceptron",
     "one-class-svm": "OneClassSVM",
 }
+AUTOMATIC_MODELS = {"mercer-regressor": "MercerRegressor", "mercer-classifier": "MercerClassifier"}
+ALL_MODELS = AUTOMATIC_MODELS | MODELS
 TOOLS = {
     "svm-train": ("libsvm.svm_train.svm_train", "train as LIBSVM's program does"),
     "svm-predict": ("libsvm.foreign_predict.svm_predict", "predict as LIBSVM's program does"),
@@ -58,7 +60,9 @@ def _checked(convert: Callable[[str], Any], accepts: Callable[[Any], Any], words
 
 def _model_name(text: str) -> str:
     spellings = {
-        word.lower().replace("-", ""): key for key in MODELS for word in (key, MODELS[key])
+        word.lower().replace("-", ""): key
+        for key, class_name in ALL_MODELS.items()
+        for word in (key, class_name)
     }
     return spellings.get(text.lower().replace("-", "").replace("_", ""), text)
 
@@ -129,11 +133,16 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
-    fit = command("fit", "fitting.fit", "tune a model on a table, and save it", "json", "jobs")
+    fit = command("fit", "fitting.fit", "fit a model to a table, and save it", "json", "jobs")
     _add_data(fit, is_training=True)
     fit.add_argument("-o", "--output", metavar="MODEL", help="the .mercer file to write")
-    models = f"{', '.join(MODELS)}; by default svc for a text or two-valued target, else svr"
-    fit.add_argument("-m", "--model", type=_model_name, choices=MODELS, metavar="NAME", help=models)
+    words = (
+        f"{', '.join(ALL_MODELS)}. By default mercer-classifier for a text or two-valued target, "
+        "else mercer-regressor; with --set, --cv, --scoring or --no-scale, svc or svr"
+    )
+    fit.add_argument(
+        "-m", "--model", type=_model_name, choices=ALL_MODELS, metavar="NAME", help=words
+    )
     setting = _checked(str, lambda text: "=" in text, "NAME=VALUE")
     words = "fix a parameter, such as C=10 or kernel=poly"
     fit.add_argument(
@@ -177,7 +186,7 @@ def _add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
         "--model",
         action="append",
         type=_model_name,
-        choices=MODELS,
+        choices=ALL_MODELS,
         metavar="NAME",
         help=words,
     )

@@ -2,43 +2,63 @@
 
 import time
 from argparse import Namespace
+from contextlib import suppress
 from typing import Any
 
 from mercer.cli import summary
-from mercer.cli.arguments import UsageError
-from mercer.cli.fitting import baseline_score, estimator_named, read_for, tuned_by
+from mercer.cli.arguments import AUTOMATIC_MODELS, UsageError
+from mercer.cli.fitting import (
+    automatic_model,
+    baseline_score,
+    check_scoring,
+    estimator_named,
+    read_for,
+    tuned_by,
+)
 from mercer.cli.printing import Section, say, show
 from mercer.io.tables.datasets import Dataset
 from mercer.tuning.folds import Fold, last_fifth
 from mercer.tuning.prepared import take_rows
-from mercer.tuning.scoring import method_read_by
+from mercer.tuning.scoring import method_read_by, scorer_for
 from mercer.tuning.table_model import TableModel
 
 _FEWEST_ROWS = 20
-_REGRESSORS = ["ridge", "linear-svr", "svr", "kernel-ridge", "lssvr"]
-_CLASSIFIERS = ["logistic", "linear-svc", "ridge-classifier", "svc", "lssvc", "kernel-logistic"]
+_REGRESSORS = ["mercer-regressor", "ridge", "linear-svr", "svr", "kernel-ridge", "lssvr"]
+_CLASSIFIERS = [
+    "mercer-classifier",
+    "logistic",
+    "linear-svc",
+    "ridge-classifier",
+    "svc",
+    "lssvc",
+    "kernel-logistic",
+]
+
+
+def _contender(name: str, options: Namespace) -> TableModel:
+    if name in AUTOMATIC_MODELS:
+        return automatic_model(name, options)
+    estimator, _ = estimator_named(name, [])
+    # Probabilities multiply the cost of a fit, and the default score does not read them.
+    if "probability" in estimator.get_params():
+        estimator.set_params(probability=bool(options.scoring))
+    return tuned_by(estimator, [], options)
 
 
 def _contenders(names: list[str], options: Namespace) -> dict[str, TableModel]:
     """Return those of the models that the scorer can score."""
     models: dict[str, TableModel] = {}
     for name in names:
-        estimator, _ = estimator_named(name, [])
-        # Probabilities multiply the cost of a fit, and the default score does not read them.
-        if "probability" in estimator.get_params():
-            estimator.set_params(probability=bool(options.scoring))
-        model = tuned_by(estimator, [], options)
-        try:
-            method_read_by(model.resolve_scorer(), estimator)
-        except ValueError:
-            continue
-        models[name] = model
+        model = _contender(name, options)
+        with suppress(ValueError):
+            method_read_by(scorer_for(options.scoring, model), model)
+            models[name] = model
     if not models:
         raise UsageError(f"--scoring {options.scoring} needs a classifier with probabilities.")
     return models
 
 
-def _result(model: TableModel, data: Dataset, split: Fold) -> dict[str, Any]:
+def _result(model: TableModel, scorer: Any, data: Dataset, split: Fold) -> dict[str, Any]:
     train, test = split
     started = time.perf_counter()
     model.fit_quietly(data.X, data.y, groups=data.groups, time=data.time, rows=train)
@@ -49,7 +69,7 @@ def _result(model: TableModel, data: Dataset, split: Fold) -> dict[str, Any]:
         model.predict(X_test)
         timings.append(time.perf_counter() - started)
     return {
-        "score": model.score(X_test, data.y[test]),
+        "score": scorer(model, X_test, data.y[test]),
         "support_vectors": summary.describe(model).get("support_vectors"),
         "fit_seconds": model.report_.seconds,
         "predict_seconds": min(timings),
@@ -68,6 +88,7 @@ def _row(result: dict[str, Any]) -> list[str]:
 
 def compare(options: Namespace) -> None:
     """Tune each suitable model on four fifths of the rows, and rank them on the rest."""
+    check_scoring(options)
     if "one-class-svm" in (options.model or []):
         raise UsageError("one-class-svm has no target to be scored on.")
     data = read_for(options, options.model or [])
@@ -77,6 +98,7 @@ def compare(options: Namespace) -> None:
         options.model or (_CLASSIFIERS if data.why_classes else _REGRESSORS), options
     )
     first = next(iter(models.values()))
+    scorer = scorer_for(options.scoring, first)
     task = first.read(data.X, data.y, groups=data.groups, time=data.time)
     train, test = last_fifth(task)
     notes = data.notes + task.notes
@@ -84,12 +106,12 @@ def compare(options: Namespace) -> None:
     results: list[dict[str, Any]] = []
     for name, model in models.items():
         if not options.quiet:
-            say(f"Tuning {name}...")
-        results.append({"model": name} | _result(model, data, (train, test)))
+            say(f"Fitting {name}...")
+        results.append({"model": name} | _result(model, scorer, data, (train, test)))
         notes += [f"{name}: {note}" for note in model.notes_ if note not in task.notes]
     results.sort(key=lambda result: -result["score"])
     scoring = options.scoring or ("accuracy" if data.why_classes else "r2")
-    baseline = baseline_score(first, data.y[train], data.y[test])
+    baseline = baseline_score(first, scorer, data.y[train], data.y[test])
     rows = [
         ["model", scoring, "support vectors", "fit s", "predict s", "tuning s"],
         *map(_row, results),

@@ -12,10 +12,11 @@ import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.metrics import get_scorer_names
+from sklearn.utils import get_tags
 
-from mercer import estimators
+import mercer
 from mercer.cli import summary
-from mercer.cli.arguments import MODELS, UsageError
+from mercer.cli.arguments import ALL_MODELS, AUTOMATIC_MODELS, UsageError
 from mercer.cli.printing import say, show
 from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
 from mercer.io.files import check_destination
@@ -38,9 +39,13 @@ def _value(text: str) -> Any:
     return words.get(text.lower(), text)
 
 
+def _class_named(name: str) -> Any:
+    return getattr(mercer, ALL_MODELS[name])
+
+
 def estimator_named(name: str, settings: list[str]) -> tuple[Any, list[str]]:
     """Return the estimator with the user's parameters, and their names."""
-    estimator = getattr(estimators, MODELS[name])()
+    estimator = _class_named(name)()
     known, given = {key.lower(): key for key in estimator.get_params()}, {}
     for key, _, text in (setting.partition("=") for setting in settings):
         if (word := key.strip().lower().replace("-", "_")) not in known:
@@ -59,31 +64,44 @@ def estimator_named(name: str, settings: list[str]) -> tuple[Any, list[str]]:
     return estimator, list(given)
 
 
-def tuned_by(estimator: Any, fixed: list[str], options: Namespace) -> Tuned:
-    """Return the search that the options ask for."""
+def check_scoring(options: Namespace) -> None:
+    """Refuse a scorer that scikit-learn does not have."""
     if options.scoring and options.scoring not in get_scorer_names():
         raise UsageError(f"--scoring must be one of {', '.join(get_scorer_names())}.")
+
+
+def _table_parameters(options: Namespace) -> dict[str, Any]:
+    return {
+        "max_time": options.max_time,
+        "missing_values": options.missing,
+        "day_first": options.day_first,
+        "shuffle": options.shuffle,
+        "n_jobs": options.jobs,
+        "verbose": not options.quiet and sys.stderr.isatty(),
+        "random_state": options.seed,
+    }
+
+
+def automatic_model(name: str, options: Namespace) -> TableModel:
+    """Return the model that has nothing to tune."""
+    return _class_named(name)(**_table_parameters(options))
+
+
+def tuned_by(estimator: Any, fixed: list[str], options: Namespace) -> Tuned:
+    """Return the search that the options ask for."""
     return Tuned(
         estimator,
         cv=options.cv,
         scoring=options.scoring,
         scale=not options.no_scale,
-        max_time=options.max_time,
         fixed=fixed,
-        missing_values=options.missing,
-        day_first=options.day_first,
-        shuffle=options.shuffle,
-        n_jobs=options.jobs,
-        verbose=not options.quiet and sys.stderr.isatty(),
-        random_state=options.seed,
+        **_table_parameters(options),
     )
 
 
 def read_for(options: Namespace, names: list[str]) -> Dataset:
     """Read the data as the models so named need them."""
-    kinds = {
-        getattr(estimators, MODELS[name])().__sklearn_tags__().estimator_type for name in names
-    }
+    kinds = {get_tags(_class_named(name)()).estimator_type for name in names}
     if len(kinds) > 1:
         raise UsageError("The models must be all regressors, or all classifiers.")
     kind = kinds.pop() if kinds else None
@@ -97,12 +115,12 @@ def read_for(options: Namespace, names: list[str]) -> Dataset:
     return data
 
 
-def baseline_score(model: TableModel, y_train: Any, y_test: Any) -> float:
+def baseline_score(model: TableModel, scorer: Any, y_train: Any, y_test: Any) -> float:
     """Return the score of a guess that ignores the features."""
     guess = DummyClassifier() if is_classifier(model) else DummyRegressor()
     guess.fit(np.zeros(len(y_train)), y_train)
     with warnings.catch_warnings(action="ignore"):
-        return float(model.resolve_scorer()(guess, np.zeros(len(y_test)), y_test))
+        return float(scorer(guess, np.zeros(len(y_test)), y_test))
 
 
 def _summary(model: Any, data: Dataset, why: str) -> dict[str, Any]:
@@ -113,14 +131,33 @@ def _summary(model: Any, data: Dataset, why: str) -> dict[str, Any]:
     result["columns"] = {name: uses[name] for name in data.origin.columns} | uses
     if isinstance(model, TableModel):
         y = take(data.y, model.held_out_rows_)
-        result["baseline_score"] = baseline_score(model, y, y)
+        result["baseline_score"] = baseline_score(model, model.resolve_scorer(), y, y)
         if is_regressor(model):
             result |= summary.errors(y, model.out_of_fold_, y.mean(axis=0))
     return result
 
 
+def _search_flags(options: Namespace) -> list[str]:
+    """Return those of the given options that only a tuned model can follow."""
+    names = ("set", "cv", "scoring", "no_scale")
+    return [f"--{name.replace('_', '-')}" for name in names if getattr(options, name)]
+
+
+def _default_model(data: Dataset, options: Namespace) -> tuple[str, str]:
+    """Return a model's name, and the reason for it."""
+    why = data.why_classes or "the target is numeric"
+    if _search_flags(options):
+        return "svc" if data.why_classes else "svr", why
+    return "mercer-classifier" if data.why_classes else "mercer-regressor", why
+
+
 def fit(options: Namespace) -> None:
-    """Tune a model, save it, and say what was done."""
+    """Fit a model, save it, and say what was done."""
+    check_scoring(options)
+    if options.model in AUTOMATIC_MODELS and (flags := _search_flags(options)):
+        raise UsageError(
+            f"{options.model} has nothing to tune, so it takes no {' or '.join(flags)}."
+        )
     outputs = [path for path in (options.output, options.report) if path]
     for index, path in enumerate(outputs):
         check_destination(path, options.data, *outputs[:index])
@@ -152,22 +189,32 @@ def _novelty_detector(estimator: Any, fixed: list[str], data: Dataset, options: 
     return model
 
 
+def _table_model(name: str, data: Dataset, options: Namespace) -> TableModel:
+    if name in AUTOMATIC_MODELS:
+        model = automatic_model(name, options)
+    else:
+        model = tuned_by(*estimator_named(name, options.set), options)
+    for warning in model.fit_quietly(data.X, data.y, groups=data.groups, time=data.time):
+        if not isinstance(warning, TableWarning):  # The summary is the place for those.
+            warnings.warn(warning, stacklevel=1)
+    return model.set_params(verbose=False)
+
+
 def _fit(options: Namespace) -> None:
     data = read_for(options, [options.model] if options.model else [])
-    name = options.model or ("svc" if data.why_classes else "svr")
-    estimator, fixed = estimator_named(name, options.set)
-    why = "" if options.model else data.why_classes or "the target is numeric"
+    name, why = (options.model, "") if options.model else _default_model(data, options)
+    if not options.model and (flags := _search_flags(options)):
+        data.notes.append(
+            f"{ALL_MODELS[name]} was tuned because of {' and '.join(flags)}. The default model "
+            "has nothing to tune, and is often more accurate."
+        )
     if not options.quiet:
         since = f", since {why}" if why else ""
-        say(f"Fitting {MODELS[name]} to {data.n_used:,} rows{since}...")
+        say(f"Fitting {ALL_MODELS[name]} to {data.n_used:,} rows{since}...")
     if name == "one-class-svm":
-        model = _novelty_detector(estimator, fixed, data, options)
+        model = _novelty_detector(*estimator_named(name, options.set), data, options)
     else:
-        model = tuned_by(estimator, fixed, options)
-        for warning in model.fit_quietly(data.X, data.y, groups=data.groups, time=data.time):
-            if not isinstance(warning, TableWarning):  # The summary is the place for those.
-                warnings.warn(warning, stacklevel=1)
-        model.set_params(verbose=False)
+        model = _table_model(name, data, options)
     model.notes_ = list(dict.fromkeys(data.notes + model.notes_))
     model.origin_ = data.origin
     result = _summary(model, data, why)

@@ -8,8 +8,10 @@ from sklearn.base import is_classifier, is_regressor
 
 from mercer.cli.printing import Section
 from mercer.io.models import parts_of
+from mercer.model.blend import Blend
 from mercer.preparation.columns import Column
 from mercer.tuning.table_model import TableModel
+from mercer.tuning.tuned import Tuned
 
 _MOST_ROWS = 60
 _SHAPING = ("kernel", "C", "alpha", "nu", "epsilon", "loss", "n_centers", "class_weight")
@@ -34,8 +36,12 @@ def _treatment(column: Column) -> str:
     words: str = "time of day" if column.kind == "time" else column.kind
     if column.unit and column.kind == "number":
         words += f" in {column.unit}"
-    if column.cycles and column.kind == "date":
-        words += f", with its place in the {' and '.join(column.cycles)}"
+    if column.kind == "date":
+        cycles = dict.fromkeys(
+            ("year", "week", *column.cycles) if column.is_coded else column.cycles
+        )
+        if cycles:
+            words += f", with its place in the {' and '.join(cycles)}"
     if column.marks_missing:
         words += "; missing cells get the mean, and a mark"
     return words
@@ -55,17 +61,28 @@ def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
     return parameters | getattr(model, "best_params_", {})
 
 
+def _method(estimator: Any) -> str:
+    """Say what an automatic model has made."""
+    if not isinstance(estimator.model_, Blend):
+        return f"a tuned {type(estimator).__name__}, since the rows are wide and sparse"
+    count = len(estimator.model_.members)
+    if count == 1:
+        return "a kernel learnt from the table"
+    return f"a blend of {count} kernels learnt from the table"
+
+
 def describe(model: Any) -> dict[str, Any]:
     """Return what ``inspect`` and ``fit`` say about a model."""
     (estimator, preparation), origin = parts_of(model), getattr(model, "origin_", None)
     fitted, is_imported = estimator.model_, estimator.fitted_.is_imported
+    is_blend = isinstance(fitted, Blend)
     task = "classification" if is_classifier(estimator) else "novelty detection"
     summary: dict[str, Any] = {
         "model": type(estimator).__name__,
         "task": "regression" if is_regressor(estimator) else task,
         "targets": [target.name for target in origin.targets] if origin else [],
         "parameters": _parameters(model, estimator),
-        "is_scaled": bool(preparation and getattr(model, "scale", True)),
+        "is_scaled": bool(preparation and getattr(model, "scale", True) and not is_blend),
         "n_features": fitted.width,
         "certificate": None if is_imported else dataclasses.asdict(estimator.report_),
     }
@@ -75,6 +92,8 @@ def describe(model: Any) -> dict[str, Any]:
         summary["support_vectors"] = len(fitted.support)
         if not is_imported:
             summary["support_vector_share"] = len(fitted.support) / fitted.n_training_rows
+    if isinstance(model, TableModel) and not isinstance(model, Tuned):
+        summary |= {"model": type(model).__name__, "method": _method(estimator)}
     if isinstance(model, TableModel):
         default = "accuracy" if is_classifier(estimator) else "r2"
         summary |= {"scoring": model.scoring or default, "cv_score": model.validation_score_}
@@ -95,6 +114,8 @@ def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
     why = f" ({summary['why']})" if summary.get("why") else ""
     target = f" of {_listed(summary['targets'])}" if summary["targets"] else ""
     rows = [["model", f"{summary['model']}, for {summary['task']}{target}{why}"]]
+    if "method" in summary:
+        rows.append(["method", summary["method"]])
     if "classes" in summary:
         rows.append(["classes", f"{len(summary['classes'])}: {_listed(summary['classes'], 12)}"])
     parameters = ", ".join(f"{name}={number(v)}" for name, v in summary["parameters"].items())
@@ -106,7 +127,10 @@ def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
         of_rows = "" if share is None else f" ({share:.1%} of the rows)"
         rows.append(["support vectors", f"{summary['support_vectors']:,}{of_rows}"])
     if report := summary["certificate"]:
-        verdict = "optimal" if report["converged"] else f"stopped short: {report['reason']}"
+        # The certificate is of the equations, and says nothing of other models.
+        verdict = f"stopped short: {report['reason']}"
+        if report["converged"]:
+            verdict = "the solver finished its equations, within its tolerance"
         rows.append(["certificate", f"{verdict}; gap {report['gap']:.1e}"])
     return rows
 
