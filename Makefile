@@ -16,7 +16,7 @@ test: $(VENV)/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/zensical build --strict
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
 
 # The same checks with every dependency at its lower bound. Those have wheels for Python 3.11.
 test-oldest:
