@@ -51,6 +51,8 @@ class Column:
     blanks_far_dates: bool = False
     is_coded: bool = False
     """Whether a category, or a weekday, becomes one code rather than indicators or a phase."""
+    spellings: tuple[str, ...] | None = None
+    """How else training spelled the categories, for exports that cannot fold text."""
 
     @cached_property
     def roles(self) -> tuple[Role, ...]:
@@ -80,7 +82,7 @@ class Column:
         return {level: code for code, level in enumerate(self.categories)} | {"": -1}
 
     @cached_property
-    def _folded_codes(self) -> dict[str, int]:
+    def folded_codes(self) -> dict[str, int]:
         """Numbers and truth values match in any spelling, since files do not keep theirs."""
         codes: dict[str, int] = {}
         for code, level in enumerate(self.categories):
@@ -96,7 +98,7 @@ class Column:
         if self.rare_share is not None:  # A file's reader has made a band such as 1,000+ plain.
             spellings += [plain_number(text, mark) for mark in ".,"]
         for each in spellings:
-            code = self._exact_codes.get(spelled(each), self._folded_codes.get(folded(each)))
+            code = self._exact_codes.get(spelled(each), self.folded_codes.get(folded(each)))
             if code is not None:
                 return code
         return -1

@@ -26,7 +26,7 @@ _SHORT_YEAR = re.compile(r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b")
 _DIGITS_AND_MARKS = re.compile(r"\d+([-/.]\d+[-/.]\d\d+( [\d:]+)?)?")
 _QUARTER = re.compile(r"(?i)(\d{4})[- ]?q([1-4])|q([1-4])[- /]?(\d{4})")
 _ORDINAL, _LOG_COLON = re.compile(r"(?<=\d)(st|nd|rd|th)\b"), re.compile(r"(?<=/\d{4}):")
-_EARLIEST, _LATEST = np.array(["0002-01-01", "2999-01-01"], "M8[D]").astype(float)
+EARLIEST, LATEST = np.array(["0002-01-01", "2999-01-01"], "M8[D]").astype(float)
 _YEARS_AHEAD = 5
 
 
@@ -98,7 +98,7 @@ def days_in(
 
 def is_far(days: Floats) -> Floats:
     """Say which dates only stand for "never" or "unknown", as 9999-12-31 does."""
-    return (days < _EARLIEST) | (days >= _LATEST)
+    return (days < EARLIEST) | (days >= LATEST)
 
 
 def years_of(days: Floats) -> Floats:

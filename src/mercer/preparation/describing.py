@@ -130,7 +130,9 @@ def _categories(
     # Good and Turing's estimate: the rows whose word would be no category without them.
     n_fragile = sum(count for count in levels.values() if count <= (1 if is_declared else 2))
     expected = n_fragile / max(1, levels.total())
-    return Column(name, "category", categories, is_folded=is_folded, rare_share=expected)
+    column = Column(name, "category", categories, is_folded=is_folded, rare_share=expected)
+    others = sorted(counts.keys() - set(categories)) if categories else []
+    return replace(column, spellings=tuple(text for text in others if column.code_of(text) >= 0))
 
 
 def _with_calendar(column: Column, values: Any, notes: list[str]) -> Column:

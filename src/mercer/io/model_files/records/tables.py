@@ -45,6 +45,7 @@ RECORDS: list[Record] = [
             "has_zone",
             "blanks_far_dates",
             "is_coded",
+            "spellings",
         ),
         check=_check_column,
     ),
@@ -76,6 +77,7 @@ FROM_FORMAT_1: dict[str, Upgrade] = {
             "has_zone": None,
             "blanks_far_dates": False,
             "is_coded": False,
+            "spellings": None,
         }
     ),
     "Table": changed(added={"notes": (), "is_sparse": False}),
