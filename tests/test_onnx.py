@@ -9,7 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 import mercer
 from mercer import LSSVR, SVC, SVR, Tuned
 from mercer.kernels.names import KERNEL_NAMES
-from tests.conftest import class_data, houses, regression_data
+from tests.conftest import class_data, regression_data
 from tests.models import make
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -71,7 +71,30 @@ def test_tuneds_scaling_and_missing_cells(container, check_agreement):
     check_agreement(Tuned(LSSVR(), missing_values=[-200]).fit(X, 50 * y + 300), X)
 
 
-def test_categories_are_refused_by_name(tmp_path):
-    model = Tuned(LSSVR(), {"alpha": [1]}).fit(houses()[["area", "zone"]], houses()["price"])
-    with pytest.raises(ValueError, match="category column 'zone'"):
-        mercer.export(model, tmp_path / "m.onnx")
+@pytest.mark.parametrize("n_rows", [0, 1, 1025])
+def test_any_number_of_rows(n_rows, tmp_path):
+    X, y = regression_data(1025)
+    model = SVR().fit(X[:40], y[:40])
+    mercer.export(model, path := tmp_path / "m.onnx")
+    (predictions,) = onnxruntime.InferenceSession(path).run(None, {"X": X[:n_rows]})
+    assert_allclose(predictions, model.predict(X)[:n_rows], rtol=0, atol=1e-9, strict=True)
+
+
+@pytest.mark.parametrize("kernel", ["laplacian", "chi2", "matern"])
+def test_features_of_few_values(kernel, check_agreement):
+    X, y = regression_data(80)
+    X = np.abs(X)
+    X[:40, :3] = (3 * X[:40, :3]).round()
+    check_agreement(LSSVR(kernel=kernel).fit(X[:40], y[:40]), X)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("name", ["SVC", "LinearSVC", "LogisticRegression"])
+def test_a_class_without_weight(name, n_classes, check_agreement):
+    X, y = class_data(80, n_classes)
+    check_agreement(make.estimator(name).fit(X, y, sample_weight=y != 0), X)
+
+
+def test_many_classes_are_coupled_in_batches(check_agreement):
+    X, y = class_data(170, 17)
+    check_agreement(SVC(probability=True).fit(X, y), X)

@@ -1,82 +1,118 @@
-"""The kernels and their row maps as ONNX nodes."""
+"""Kernels as ONNX nodes. What concerns the vectors alone stays outside the loop over batches."""
 
-from functools import partial, singledispatch
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from mercer.io.exports.onnx_graph import DOUBLE, Graph
+from mercer.io.exports.onnx_graph import VECTOR, Graph
+from mercer.io.exports.onnx_row_maps import mapped_rows, squared_norms
 from mercer.kernels import tiles
 from mercer.kernels.formula import Formula
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical
 from mercer.kernels.points import PointSet
-from mercer.kernels.row_maps import Columns, LengthScales, RowMap, UnitRows
-from mercer.kernels.terms import Term
+from mercer.kernels.terms import Factor, Term
 from mercer.runtime.arrays import Floats
 
+Nodes = Callable[[Graph, str], str]
+"""Adds the nodes that give a matrix of some rows by the vectors."""
 
-def _filled(graph: Graph, value: float, X: str, Z: Floats) -> str:
-    return graph("Expand", value, graph("Concat", graph("Shape", X, end=1), [len(Z)], axis=0))
+# A batch's matrices should stay in the processor's cache.
+_BATCH_CELLS, _FEWEST_BATCH_ROWS, _MOST_BATCH_ROWS = 2**16, 16, 1024
+_MOST_VALUES, _MOST_INDICATORS = 12, 2**22
+_LARGEST_EXPONENT = 2000.0
+"""Distances from norms magnify rounding by the kernel's scale times |z|^2."""
 
 
-def _summed_differences(graph: Graph, metric: int, X: str, Z: Floats) -> str:
-    """Loop over the features: exact far from the origin, in the memory of one kernel matrix."""
-    body = Graph(graph.names)
-    total, x, z = (next(graph.names) for _ in range(3))
-    column = body("Unsqueeze", x, [1])
-    difference = body("Sub", column, z)
-    term = body("Abs", difference) if metric == tiles.MANHATTAN else body("Mul", *[difference] * 2)
+def _difference(graph: Graph, metric: int, x: str, z: str) -> str:
+    """Return what one feature adds to the metric."""
+    difference = graph("Sub", x, z)
+    if metric == tiles.MANHATTAN:
+        return graph("Abs", difference)
+    square = graph("Mul", difference, difference)
     if metric == tiles.CHI_SQUARED:
-        term = body("Div", term, body("Max", body("Add", column, z), 1e-300))
-    matrix, row = (DOUBLE, [None, None]), (DOUBLE, [None])
-    step = body.finish({total: matrix, x: row, z: row}, {body("Add", total, term): matrix})
-    return graph(
-        "Scan",
-        _filled(graph, 0.0, X, Z),
-        graph("Transpose", X),
-        Z.T,
-        body=step,
-        num_scan_inputs=2,
+        return graph("Div", square, graph("Max", graph("Add", x, z), 1e-300))
+    return square
+
+
+def _few_values(Z: Floats, n_vectors: int) -> dict[int, Floats]:
+    """Return the values of the features that have few, as many as there is room for."""
+    distinct = {feature: np.unique(values) for feature, values in enumerate(Z.T)}
+    found, room = {}, _MOST_INDICATORS // n_vectors
+    for feature in sorted(distinct, key=lambda feature: len(distinct[feature])):
+        room -= len(distinct[feature])
+        if room < 0 or len(distinct[feature]) > _MOST_VALUES:
+            break
+        found[feature] = distinct[feature]
+    return found
+
+
+def _by_indicators(graph: Graph, metric: int, values: dict[int, Floats], Zt: str) -> Nodes:
+    """Sum over features of few values by a product with indicators, which beats a loop."""
+    features = np.repeat(list(values), [len(each) for each in values.values()])
+    edges = [np.r_[-np.inf, each[:-1] + np.diff(each) / 2, np.inf] for each in values.values()]
+    lows = np.concatenate([each[:-1] for each in edges])
+    highs = np.concatenate([each[1:] for each in edges])
+    cells = graph("Gather", Zt, features)
+    is_value = graph(
+        "And", graph("Greater", cells, lows[:, None]), graph("LessOrEqual", cells, highs[:, None])
+    )
+    indicators = graph("Where", is_value, 1.0, 0.0)
+    levels = graph.constant(np.concatenate(list(values.values())))
+    return lambda body, X: body(
+        "MatMul", _difference(body, metric, body.columns(X, features), levels), indicators
     )
 
 
-@singledispatch
-def mapped_rows(row_map: RowMap, graph: Graph, X: str) -> str:
-    """Return the mapped rows. Each class of map registers its nodes."""
-    raise ValueError(f"The ONNX graph cannot hold the row map {type(row_map).__name__}.")
+def _by_differences(graph: Graph, metric: int, Z: Floats, Zt: str, n_vectors: int) -> Nodes:
+    """Loop over the features: exact far from the origin, in the memory of one kernel matrix."""
+    few = _few_values(Z, n_vectors)
+    start = _by_indicators(graph, metric, few, Zt) if few else _filled(0.0, n_vectors)
+    others = np.setdiff1d(np.arange(Z.shape[1]), np.array(list(few), np.int64))
+    if not len(others):
+        return start
+    Zt = graph("Gather", Zt, others) if few else Zt
+
+    def add_feature(body: Graph, total: str, x: str, z: str) -> str:
+        return body("Add", total, _difference(body, metric, body("Unsqueeze", x, [1]), z))
+
+    def nodes(body: Graph, X: str) -> str:
+        Xt = body("Transpose", body.columns(X, others))
+        return body.reduce(add_feature, start(body, X), {Xt: VECTOR, Zt: VECTOR})
+
+    return nodes
 
 
-@mapped_rows.register
-def _columns(row_map: Columns, graph: Graph, X: str) -> str:
-    return graph("Gather", X, np.asarray(row_map.columns, np.int64), axis=1)
+def _by_norms(graph: Graph, metric: int, Zt: str) -> Nodes:
+    vector_norms = graph("ReduceSum", graph("Mul", Zt, Zt), [0])
+
+    def nodes(body: Graph, X: str) -> str:
+        norms = body("Add", squared_norms(body, X), vector_norms)
+        if metric == tiles.TANIMOTO:
+            dot = body("MatMul", X, Zt)
+            ratio = body("Div", dot, body("Sub", norms, dot))
+            return body("Where", body("Equal", norms, 0.0), 1.0, ratio)
+        return body("Max", body("Add", body("MatMul", body("Mul", X, -2.0), Zt), norms), 0.0)
+
+    return nodes
 
 
-@mapped_rows.register
-def _length_scales(row_map: LengthScales, graph: Graph, X: str) -> str:
-    return graph("Div", X, np.asarray(row_map.length_scale, float))
+def _prefers_norms(points: PointSet) -> bool:
+    """A smooth Matern kernel's slope in the squared distance is bounded, as the RBF's is."""
+    metric, profile, scale, _, order = points.formula
+    if (metric, profile) == (tiles.SQUARED_DISTANCE, tiles.MATERN) and order > 1:
+        return scale * points.largest_norm <= _LARGEST_EXPONENT
+    return points.prefers_norms
 
 
-@mapped_rows.register
-def _unit_rows(row_map: UnitRows, graph: Graph, X: str) -> str:
-    return graph("Div", X, graph("Max", graph("Sqrt", _squared_norms(graph, X)), 1e-300))
-
-
-def _squared_norms(graph: Graph, X: str) -> str:
-    return graph("ReduceSum", graph("Mul", X, X), [1])
-
-
-def _metric(graph: Graph, points: PointSet, X: str) -> str:
-    metric, Z = points.formula.metric, points.rows
+def _metric(graph: Graph, points: PointSet, Zt: str, n_vectors: int) -> Nodes:
+    metric = points.formula.metric
     if metric == tiles.DOT:
-        return graph("MatMul", X, Z.T)
-    if not points.prefers_norms:
-        return _summed_differences(graph, metric, X, Z)
-    norms = graph("Add", _squared_norms(graph, X), points.norms)
-    if metric == tiles.TANIMOTO:
-        dot = graph("MatMul", X, Z.T)
-        ratio = graph("Div", dot, graph("Sub", norms, dot))
-        return graph("Where", graph("Equal", norms, 0.0), 1.0, ratio)
-    return graph("Max", graph("Add", graph("MatMul", X, -2 * Z.T), norms), 0.0)
+        return lambda body, X: body("MatMul", X, Zt)
+    if _prefers_norms(points):
+        return _by_norms(graph, metric, Zt)
+    return _by_differences(graph, metric, points.rows, Zt, n_vectors)
 
 
 def _profile(graph: Graph, formula: Formula, metric: str) -> str:
@@ -102,17 +138,52 @@ def _profile(graph: Graph, formula: Formula, metric: str) -> str:
     return value
 
 
-def kernel_matrix(graph: Graph, kernel: Kernel, X: str, Z: Floats) -> str:
-    """Return the kernel between the rows of X and the vectors Z."""
+def _filled(value: float, n_vectors: int) -> Nodes:
+    return lambda body, X: body.filled(value, body.n_rows(X), [n_vectors])
 
-    def leaf(term: Term) -> str:
+
+def _through_maps(graph: Graph, factor: Factor, X: str) -> str:
+    for row_map in factor.maps:
+        X = mapped_rows(row_map, graph, X)
+    return X
+
+
+def _joined(operator: str, first: Nodes, second: Nodes) -> Nodes:
+    return lambda body, X: body(operator, first(body, X), second(body, X))
+
+
+def kernel_sums(
+    graph: Graph,
+    kernel: Kernel,
+    X: str,
+    vectors: Floats,
+    coef: str,
+    chosen: tuple[str, int] | None = None,
+) -> str:
+    """Return K(X, vectors) @ coef.
+
+    With ``chosen``, the graph has picked that many of the vectors, and maps them itself.
+    """
+    n_vectors = len(vectors) if chosen is None else chosen[1]
+
+    def leaf(term: Term) -> Nodes:
         if not term.factors:
-            return _filled(graph, 0.0 if term.is_white else term.weight, X, Z)
-        (factor,), rows, vectors = term.factors, X, Z
+            return _filled(0.0 if term.is_white else term.weight, n_vectors)
+        (factor,) = term.factors
+        Z = vectors
         for row_map in factor.maps:
-            rows = mapped_rows(row_map, graph, rows)
-            vectors = canonical(row_map(vectors))
+            Z = canonical(row_map(Z))
+        if chosen is None:
+            Zt = graph.constant(Z.T)
+        else:
+            Zt = graph("Transpose", _through_maps(graph, factor, chosen[0]))
         formula = factor.kernel.formula
-        return _profile(graph, formula, _metric(graph, PointSet(vectors, formula), rows))
+        metric = _metric(graph, PointSet(Z, formula), Zt, n_vectors)
+        return lambda body, X: _profile(body, formula, metric(body, _through_maps(body, factor, X)))
 
-    return kernel.fold(leaf, add=partial(graph, "Add"), multiply=partial(graph, "Mul"))
+    matrix = kernel.fold(leaf, add=partial(_joined, "Add"), multiply=partial(_joined, "Mul"))
+    most_rows = min(max(_BATCH_CELLS // n_vectors, _FEWEST_BATCH_ROWS), _MOST_BATCH_ROWS)
+    (sums,) = graph.in_batches(
+        lambda body, X: [body("MatMul", matrix(body, X), coef)], X, most_rows
+    )
+    return sums

@@ -1,99 +1,124 @@
 """A fitted model as a float64 ONNX graph. ONNX's own SVM operators hold only float32."""
 
 import json
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
-from sklearn.base import is_regressor
+from onnx import helper
+from sklearn.base import is_classifier, is_regressor
 
 import mercer
-from mercer.io.exports.onnx_classes import classifier_outputs
-from mercer.io.exports.onnx_graph import DOUBLE, Graph, refuse
-from mercer.io.exports.onnx_kernels import kernel_matrix
+from mercer.io.exports import onnx_table
+from mercer.io.exports.onnx_categories import ML_DOMAIN
+from mercer.io.exports.onnx_classes import class_ranks, probabilities
+from mercer.io.exports.onnx_graph import DOUBLE, INT64, Graph, Kind, refuse
+from mercer.io.exports.onnx_scores import scores_of
 from mercer.io.files import FilePath, writing
-from mercer.model.kernel_model import KernelModel
-from mercer.preparation.cells import numbers_among
-from mercer.runtime.arrays import dense
 from mercer.tuning.prepared import Preparation
 
-_OPSET, _IR_VERSION, _MOST_NUMBERS = 17, 8, 250_000_000
+# The format's version and the operator sets. Only categories need the later ones.
+_FOR_NUMBERS = 8, {"": 17}
+_FOR_CATEGORIES = 9, {"": 20, ML_DOMAIN: 2}
+_BATCH_CELLS, _NARROW = 2**21, 256
 
 
-def _prepared(graph: Graph, preparation: Preparation) -> str:
-    X, columns = "X", [column for column in preparation.table.columns if column.width]
-    for column in columns:
-        if column.kind != "number":
-            refuse(f"the {column.kind} column {column.name!r}, since its input is numbers")
-    for code in {code for column in columns for code in numbers_among(column.missing)}:
-        codes = [code if code in numbers_among(each.missing) else np.nan for each in columns]
-        X = graph("Where", graph("Equal", X, np.array(codes)), np.nan, X)
-    if any(column.marks_missing for column in columns):
-        both = graph("Concat", X, graph("Cast", graph("IsNaN", X), to=DOUBLE), axis=1)
-        picks = [k + j * len(columns) for k, each in enumerate(columns) for j in range(each.width)]
-        X = graph("Gather", both, picks, axis=1)
-    if scaling := preparation.features:
-        X = graph("Where", graph("IsNaN", X), scaling.fill, X)
-        X = graph("Mul", graph("Sub", X, scaling.centre), scaling.factor)
-        if scaling.knee is not None:
-            within = graph("Max", graph("Min", X, scaling.knee), -scaling.knee)
-            excess = graph("Log", graph("Add", graph("Abs", graph("Sub", X, within)), 1.0))
-            X = graph("Add", within, graph("Mul", graph("Sign", X), excess))
-    return X
+@dataclass(frozen=True)
+class _Answers:
+    """What the graph gives. Each output is first a matrix, so that batches can be stacked."""
 
+    estimator: Any
+    preparation: Preparation | None
 
-def _scores(graph: Graph, model: Any, X: str) -> str:
-    coef = getattr(model, "normal", model.coef)
-    if isinstance(model, KernelModel) and not len(model.support):
-        coef = np.zeros((len(model.intercept), model.width))
-    elif isinstance(model, KernelModel) and coef is None:
-        if model.kernel.is_function:
-            raise ValueError("The ONNX graph cannot hold a callable kernel.")
-        if len(model.support) * (model.vectors.shape[1] + len(model.intercept)) > _MOST_NUMBERS:
-            refuse("more than 2 GB of dense support vectors and coefficients")
-        coef = model.coef_by_score()
-        if model.kernel.is_precomputed:
-            X = graph("Gather", X, model.support, axis=1)
+    @property
+    def names(self) -> list[str]:
+        if is_regressor(self.estimator):
+            return ["prediction"]
+        if is_classifier(self.estimator) and self.estimator.link_.has_probabilities:
+            return ["prediction", "probabilities", "scores"]
+        return ["prediction", "scores"]
+
+    def _matrices(self, graph: Graph, X: str) -> list[str]:
+        estimator, preparation = self.estimator, self.preparation
+        if preparation is not None:
+            X = onnx_table.prepared_rows(graph, preparation, X)
+        scores = scores_of(graph, estimator.model_, X)
+        if is_regressor(estimator):
+            if preparation is None:
+                return [scores]
+            return [onnx_table.in_units(graph, preparation, scores)]
+        if not is_classifier(estimator):
+            return [scores, scores]
+        link = estimator.link_
+        chances = probabilities(graph, link, scores) if link.has_probabilities else ""
+        ranks = class_ranks(graph, link, scores, chances, estimator.break_ties)
+        return [ranks, chances, scores] if chances else [ranks, scores]
+
+    def _labels(self, graph: Graph, ranks: str) -> tuple[str, int]:
+        if not is_classifier(self.estimator):
+            is_inside = graph("Greater", graph("Squeeze", ranks, [1]), 0.0)
+            return graph("Where", is_inside, 1, -1), INT64
+        labels = self.estimator.classes_
+        if labels.dtype.kind in "Mm":
+            refuse("labels that are dates or durations", "Fit the model to them as text")
+        if labels.dtype.kind not in "biuf":
+            labels = labels.astype(str).astype(object)
+        order = np.array(self.estimator.link_.file_order or range(len(labels)))
+        codes = graph("ArgMax", graph.columns(ranks, order), axis=1, keepdims=0)
+        return graph("Gather", labels[order], codes), helper.np_dtype_to_tensor_dtype(labels.dtype)
+
+    def outputs(self, graph: Graph, X: str) -> dict[str, Kind]:
+        """Add the nodes from one number for each cell to the outputs."""
+        estimator = self.estimator
+        n_scores = len(estimator.model_.intercept)
+        n_features = 0 if self.preparation is None else self.preparation.table.width
+        # Many indicators, or pairs of classes, make a row much wider than it came.
+        width = max(n_features, 2 * n_scores)
+        if width > _NARROW:
+            matrices = graph.in_batches(self._matrices, X, 1 + _BATCH_CELLS // width)
         else:
-            X = kernel_matrix(graph, model.kernel, X, dense(model.vectors))
-    return graph("Add", graph("MatMul", X, coef.T), model.intercept)
+            matrices = self._matrices(graph, X)
+        outputs: dict[str, Kind] = {}
+        for name, value in zip(self.names, matrices, strict=True):
+            if is_regressor(estimator):
+                shape = estimator._shaped(np.zeros((1, n_scores))).shape[1:]
+                value = value if shape else graph("Squeeze", value, [1])
+                outputs[name] = DOUBLE, ["rows", *shape]
+            elif name == "prediction":
+                value, label_type = self._labels(graph, value)
+                outputs[name] = label_type, ["rows"]
+            else:
+                n_columns = n_scores if name == "scores" else len(estimator.classes_)
+                outputs[name] = DOUBLE, ["rows", n_columns]
+            graph("Identity", value, name=name)
+        return outputs
 
 
 def write_onnx(estimator: Any, preparation: Preparation | None, path: FilePath) -> None:
-    """Write a graph from ``X`` to ``prediction``, and a classifier's probabilities and scores."""
-    graph, names = Graph(), list(getattr(estimator, "feature_names_in_", []))
-    if preparation is not None:
-        names = [str(column.name) for column in preparation.table.columns if column.width]
-    n_scores, width = len(estimator.model_.intercept), len(names) or estimator.n_features_in_
-    scores = _scores(graph, estimator.model_, _prepared(graph, preparation) if preparation else "X")
-    outputs: dict[str, Any]
-    if is_regressor(estimator):
-        if preparation and (targets := preparation.targets):
-            units = 1 / np.where(targets.factor > 0, targets.factor, np.inf)
-            scores = graph.affine(scores, units, targets.centre)
-        if preparation and preparation.floor is not None:
-            scores = graph("Max", scores, preparation.floor)
-        shape = list(estimator._shaped(np.zeros((1, n_scores))).shape[1:])
-        outputs = {
-            graph("Reshape", scores, [-1, *shape], name="prediction"): (DOUBLE, ["rows", *shape])
-        }
+    """Write a graph from ``X``, or from a table's columns, to the model's answers."""
+    answers = _Answers(estimator, preparation)
+    columns = onnx_table.used_columns(preparation)
+    names = [str(column.name) for column in columns]
+    names = names or list(getattr(estimator, "feature_names_in_", []))
+    kinds = [column.kind for column in columns] or ["number"] * len(names)
+    if set(kinds) <= {"number"}:
+        inputs: dict[str, Kind] = {"X": (DOUBLE, ["rows", len(names) or estimator.n_features_in_])}
+        graph, X = Graph(), "X"
     else:
-        if hasattr(estimator, "classes_"):
-            outputs = classifier_outputs(graph, estimator, scores)
-        else:
-            is_inside = graph("Greater", graph("Reshape", scores, [-1]), 0.0)
-            outputs = {
-                graph("Where", is_inside, 1, -1, name="prediction"): (TensorProto.INT64, ["rows"])
-            }
-        outputs[graph("Identity", scores, name="scores")] = DOUBLE, ["rows", n_scores]
+        inputs = onnx_table.column_inputs(columns, answers.names)
+        graph = Graph(taken=list(inputs))
+        X = onnx_table.read_columns(graph, columns, inputs)
+    outputs = answers.outputs(graph, X)
+    ir_version, opsets = _FOR_CATEGORIES if "category" in kinds else _FOR_NUMBERS
     model = helper.make_model(
-        graph.finish({"X": (DOUBLE, ["rows", width])}, outputs),
+        graph.finish(inputs, outputs),
         producer_name="mercer",
         producer_version=mercer.__version__,
-        ir_version=_IR_VERSION,
-        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=ir_version,
+        opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
     )
     classes = list(map(str, getattr(estimator, "classes_", [])))
-    helper.set_model_props(model, {"columns": json.dumps(names), "classes": json.dumps(classes)})
+    lists = {"columns": names, "kinds": kinds, "classes": classes}
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in lists.items()})
     with writing(path) as stream:
         stream.write(model.SerializeToString())

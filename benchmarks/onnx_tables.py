@@ -1,0 +1,103 @@
+"""Runs each raw table's model in onnxruntime: how far it is from Mercer, and in how much memory."""
+
+import json
+import multiprocessing
+import tempfile
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+N_ROWS = 10_000
+EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
+
+
+def feed(session, frame):
+    """Return a graph's inputs, as docs/model-files.md describes them."""
+    about = session.get_modelmeta().custom_metadata_map
+    columns, kinds = json.loads(about["columns"]), json.loads(about["kinds"])
+    frame = frame.rename(columns=str)
+    if set(kinds) <= {"number"}:
+        return {"X": frame[columns].to_numpy(float)}
+    inputs = {}
+    for each, name, kind in zip(session.get_inputs(), columns, kinds, strict=True):
+        cells = frame[name]
+        if kind == "category":
+            cells = cells.astype("string").fillna("")
+        elif kind == "date":
+            cells = (pd.to_datetime(cells, utc=True) - EPOCH).dt.total_seconds()
+        elif kind != "number":
+            cells = pd.to_timedelta(cells).dt.total_seconds()
+        inputs[each.name] = cells.to_numpy(object if kind == "category" else float)
+    return inputs
+
+
+def damaged(X, random):
+    """Return the rows with gaps in every column, and new and respelled categories."""
+    X = X.copy()
+    for name in X:
+        draws = random.random(len(X))
+        if pd.api.types.is_string_dtype(X[name]):
+            X[name] = X[name].mask(draws > 0.97, "never seen")
+            X[name] = X[name].mask((draws > 0.9) & (draws < 0.95), X[name].str.swapcase() + " ")
+        X[name] = X[name].mask(draws < 0.03)
+    return X
+
+
+def _run(path, X):
+    """In a process without Mercer, so that the peak is the runtime's."""
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    started = time.process_time()
+    outputs = session.run(None, feed(session, X))
+    seconds = time.process_time() - started
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, outputs, strict=True)), seconds, int(peak) / 1024
+
+
+def _models(has_classes):
+    import mercer
+
+    if has_classes:
+        return mercer.MercerClassifier(), mercer.Tuned(mercer.SVC(probability=True), {"C": [1]})
+    return mercer.MercerRegressor(), mercer.Tuned(mercer.SVR(), {"C": [1]})
+
+
+def _row(model, X, path):
+    import mercer
+
+    has_classes = hasattr(model, "classes_")
+    mercer.export(model, path, coverage=None if has_classes else 0.9)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        outputs, seconds, peak = pool.submit(_run, path, X).result()
+    if has_classes:
+        error = np.abs(outputs["probabilities"] - model.predict_proba(X)).max()
+        detail = f"{np.count_nonzero(outputs['prediction'] != model.predict(X))} labels"
+    else:
+        expected = np.array(model.predict_with_interval(X, 0.9))
+        error = np.abs(
+            [outputs[name] for name in ("prediction", "lower", "upper")] - expected
+        ).max()
+        detail = f"{error / expected[0].std():.0e} of the spread"
+    return f"{error:.0e}|{detail}|{path.stat().st_size / 2**20:.1f}|{peak:.0f}|{seconds:.1f}"
+
+
+def table(folder, only):
+    yield "|table|training rows|model|largest difference|that is|file MB|peak MB|CPU s|"
+    yield "|-|-|-|-|-|-|-|-|"
+    for file in sorted((folder / "tables").glob(f"*{only}*.parquet")):
+        random = np.random.default_rng(0)
+        X = pd.read_parquet(file)
+        y = X.pop("target")
+        train = np.sort(random.permutation(len(X))[: len(X) * 4 // 5])
+        new = damaged(X.sample(N_ROWS, replace=len(X) < N_ROWS, random_state=0), random)
+        for model in _models(has_classes=y.dtype.kind not in "if" or y.nunique() == 2):
+            with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
+                model.fit(X.iloc[train], y.iloc[train])
+                row = _row(model, new, Path(scratch, "model.onnx"))
+            yield f"|{file.stem}|{len(train):,}|{type(model).__name__}|{row}|"

@@ -1,0 +1,168 @@
+"""Graphs with an input for each column, and those of blends."""
+
+import json
+import unicodedata
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mercer
+from benchmarks.onnx_tables import damaged, feed
+from mercer import LSSVR, SVC, MercerClassifier, MercerRegressor, Ridge, Tuned
+from mercer.io.models import parts_of
+from mercer.learning import blending, level_means
+from tests.conftest import houses, regression_data
+
+onnxruntime = pytest.importorskip("onnxruntime")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Column .* absent or rare", "ignore::mercer.TableWarning"
+)
+
+
+@pytest.fixture
+def exported(tmp_path):
+    def session_of(model, **options):
+        mercer.export(model, path := tmp_path / "m.onnx", **options)
+        onnx.checker.check_model(path, full_check=True)
+        return onnxruntime.InferenceSession(path)
+
+    return session_of
+
+
+def check(session, model, X):
+    inputs = feed(session, X)
+    (predictions,) = session.run(["prediction"], inputs)
+    if hasattr(model, "classes_"):
+        assert_array_equal(predictions, model.predict(X))
+        (chances,) = session.run(["probabilities"], inputs)
+        assert_allclose(chances, model.predict_proba(X), rtol=0, atol=1e-8)
+    else:
+        assert_allclose(predictions, model.predict(X), rtol=0, atol=1e-7, strict=True)
+
+
+def ridge(X, y, **options):
+    return Tuned(Ridge(), {"alpha": [0.1]}, shuffle=True, **options).fit(X, y)
+
+
+def every_kind(n_rows, seed):
+    """Dates lie on both sides of 1970, and some stand for "never"."""
+    frame, random = houses(n_rows, seed), np.random.default_rng(seed)
+    seconds = pd.to_timedelta(random.integers(-(10**8), 10**8, n_rows), "s")
+    frame["born"] = (pd.Timestamp("1970-01-01") + seconds).astype("M8[s]")
+    frame.loc[::23, "born"] = pd.Timestamp("9999-12-31")
+    frame["wait"] = pd.to_timedelta(random.integers(0, 10**6, n_rows), "s")
+    frame["opens"] = [f"{hour:02}:30:15" for hour in random.integers(0, 24, n_rows)]
+    frame["note"] = [f"remark {chr(0x4E00 + row)}" for row in range(n_rows)]
+    frame["street"] = [f"Street {letter}" for letter in random.choice(list("ABCDEFGH"), n_rows)]
+    frame.loc[::11, "area"] = -999
+    return frame.drop(columns=["id", "grade", "price"]), frame
+
+
+def new_rows():
+    X, _ = every_kind(150, seed=1)
+    return damaged(X.drop(columns="opens"), np.random.default_rng(0)).assign(opens=X["opens"])
+
+
+@pytest.mark.parametrize("estimator", [LSSVR(), SVC(probability=True)])
+def test_every_kind_of_column(estimator, exported):
+    X, frame = every_kind(90, seed=0)
+    y = frame["grade" if isinstance(estimator, SVC) else "price"]
+    model = Tuned(estimator, {"gamma": [0.02]}, shuffle=True).fit(X, y)
+    session = exported(model)
+    assert [each.name for each in session.get_inputs()] == [name for name in X if name != "note"]
+    assert json.loads(session.get_modelmeta().custom_metadata_map["kinds"]) == [
+        *("number", "number", "category", "date", "date", "duration", "time", "category")
+    ]
+    check(session, model, new_rows())
+    check(exported(model.best_estimator_), model, new_rows()[:1])
+
+
+@pytest.mark.parametrize(
+    ("target", "has_cells"), [("price", False), ("two", True), ("grade", True), ("dear", False)]
+)
+def test_blends(target, has_cells, exported, monkeypatch):
+    recipes_for = blending.recipes_for
+    monkeypatch.setattr(
+        blending, "recipes_for", lambda *size: [replace(r, n_steps=2) for r in recipes_for(*size)]
+    )
+    monkeypatch.setattr(blending, "n_folds_for", lambda n_rows: 1)
+    monkeypatch.setattr(blending, "_LEAST_WEIGHT", 0)
+    monkeypatch.setattr(level_means, "MOST_LEVELS", 5)
+    if has_cells:
+        monkeypatch.setattr(blending, "_MOST_EXACT_ROWS", 40)
+        monkeypatch.setattr(blending, "_CELL_ROWS", 40)
+    X, frame = every_kind(110, seed=0)
+    skewed = np.exp(frame["price"] / 100)
+    targets = {"price": skewed, "two": np.c_[skewed, -frame["price"]], "dear": frame["price"] > 200}
+    cls = MercerRegressor if target in ("price", "two") else MercerClassifier
+    model = cls(shuffle=True).fit(X, targets[target] if target in targets else frame[target])
+    blend = parts_of(model)[0].model_
+    assert blend.level_means
+    assert (len(blend.members[0].cells) > 2) == has_cells
+    session = exported(model)
+    check(session, model, new_rows())
+    check(session, model, new_rows()[:1])
+    assert not len(session.run(None, feed(session, new_rows()[:0]))[0])
+
+
+def test_a_learnt_kernel_keeps_the_input_x(exported):
+    X, y = regression_data(50)
+    model = LSSVR(kernel="learned").fit(X[:30], y[:30])
+    assert_allclose(exported(model).run(None, {"X": X})[0], model.predict(X), rtol=0, atol=1e-9)
+
+
+def test_the_floor_of_a_target_that_is_never_negative(exported):
+    frame = houses()
+    model = ridge(frame[["area", "zone"]], frame["price"])
+    new = frame.assign(area=frame["area"] - 2000)
+    assert model.predict(new).min() == 0
+    check(exported(model), model, new)
+
+
+WORDS = ["McDonald", "Straße", "İzmir", "Café au lait", "m\N{SUPERSCRIPT TWO}", "a|b (c)*", "Inc."]
+SPELLINGS = {
+    "folded": [*WORDS, "\N{FULLWIDTH LATIN CAPITAL LETTER A}bc", "007", "12", "1000+", "None"],
+    "cased": ["AA", "Aa", "aA", "aa", "b b", "7", "007", "8", "True", "é", "\\d", "x\0y"],
+}
+
+
+@pytest.mark.parametrize("is_declared", [False, True])
+@pytest.mark.parametrize("levels", SPELLINGS.values(), ids=SPELLINGS)
+def test_categories_match_as_in_mercer(levels, is_declared, exported):
+    X = pd.DataFrame({"word": pd.Series(levels * 5, dtype="category" if is_declared else object)})
+    model = ridge(X, np.tile(np.arange(len(levels)) + 1.0, 5))
+    session = exported(model)
+    texts = [*levels, "", "NA", "new", "1,000+", "Inc", "0"]
+    plain = [text for text in levels if text.isascii() or "é" in text]
+    for respell in (
+        str.upper,
+        str.swapcase,
+        lambda text: f" {text.replace(' ', '  ')}\N{NO-BREAK SPACE}\n",
+        lambda text: unicodedata.normalize("NFD", text),
+        *(form.format for form in ("0{}", "{}.0", "{}.", "{}x")),
+    ):
+        texts += map(respell, plain)
+    for text in texts:
+        check(session, model, pd.DataFrame({"word": [text]}))
+
+
+def test_many_categories(exported):
+    levels = [f"Shop number {k}" for k in range(600)]
+    X = pd.DataFrame({"shop": pd.Categorical(levels * 2)})
+    model = ridge(X, np.tile(np.arange(600.0), 2))
+    check(exported(model), model, pd.DataFrame({"shop": [f" {level}" for level in levels]}))
+
+
+def test_names_that_clash_gain_an_underscore(exported):
+    frame = houses()
+    X = frame[["zone", "area", "age", "id", "grade"]]
+    X = X.set_axis(["prediction", "prediction_", "v1", "", "X"], axis=1)
+    model = ridge(X, frame["price"])
+    session = exported(model)
+    names = [each.name for each in session.get_inputs()]
+    assert names == ["prediction__", "prediction_", "v1", "_", "X"]
+    check(session, model, X)
