@@ -5,6 +5,7 @@ import io
 import re
 import warnings
 import zipfile
+import zlib
 from collections.abc import Collection
 from typing import IO, Any
 
@@ -73,7 +74,7 @@ def sheet_as_text(
             book = CalamineWorkbook.from_filelike(stream)
             names = [n for n in book.sheet_names if sheet is None or key_of(n) == key_of(sheet)]
             sheets = [each for each in map(book.get_sheet_by_name, names) if each.height > 1]
-    except (CalamineError, zipfile.BadZipFile, NotImplementedError) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise ValueError(f"it is not a workbook that can be read ({error})") from None
     if len(sheets) > 1:
         sheets = [each for each in sheets if _has_names(each, expected)]
