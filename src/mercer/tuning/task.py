@@ -139,7 +139,7 @@ def _blanked(fences: Floats, X: Rows) -> Rows:
 
 
 def _is_tame(fences: Floats, y: Any) -> Floats:
-    return ~is_beyond(fences, y.reshape(len(y), -1).astype(float)).any(axis=1)
+    return np.count_nonzero(is_beyond(fences, y.reshape(len(y), -1).astype(float)), axis=1) == 0
 
 
 def _without_wild_cells(task: Task) -> Task:
