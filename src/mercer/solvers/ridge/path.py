@@ -5,7 +5,6 @@ from contextlib import suppress
 from itertools import count
 
 import numpy as np
-from scipy import linalg
 
 from mercer.kernels.factor import PivotedCholesky
 from mercer.kernels.gram import Gram
@@ -14,6 +13,7 @@ from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.conjugate_gradients import conjugate_gradients
 from mercer.solvers.ridge.factorisation import RidgeFactor
+from mercer.solvers.ridge.spectrum import Spectrum
 from mercer.solvers.ridge.system import RidgeMatrix
 from mercer.solvers.ridge.woodbury import Woodbury
 
@@ -31,7 +31,8 @@ def leave_one_out(
     if len(alphas) <= costs.FACTORS_PER_EIGENDECOMPOSITION:
         with suppress(np.linalg.LinAlgError):  # Eigenvalues also serve an indefinite kernel.
             return targets - np.array([_errors_by_factor(each, targets) for each in matrices])
-    return targets - _errors_by_eigenvalues(matrices, targets)
+    spectrum = Spectrum.of_kernel(gram, gram.everything, weights, has_intercept)
+    return targets - spectrum.fitted_to(targets).left_out(alphas).errors()
 
 
 def _errors_by_factor(matrix: RidgeMatrix, targets: Floats) -> Floats:
@@ -39,27 +40,6 @@ def _errors_by_factor(matrix: RidgeMatrix, targets: Floats) -> Floats:
         factor = RidgeFactor.of(matrix)
         u = matrix.constrained(factor.solve_weighted)(targets * matrix.scales)
         return factor.leave_one_out_errors(u * matrix.scales, len(matrix.weights))
-
-
-def _errors_by_eigenvalues(matrices: list[RidgeMatrix], targets: Floats) -> Floats:
-    """With C the inverse that maps S y to u, row i's error is u_i / (C_ii s_i)."""
-    n_rows, scales = targets.shape[1], matrices[0].scales
-    matrices[0].gram.resources.take(32 * n_rows**2, f"Leave-one-out on {n_rows:,} rows")
-    values, vectors = linalg.eigh(matrices[0].weighted_kernel(), driver="evd", overwrite_a=True)
-    squares = vectors**2
-    rotated_targets = targets * scales @ vectors
-    rotated_scales = scales @ vectors
-    errors = np.empty((len(matrices), *targets.shape))
-    for index, matrix in enumerate(matrices):
-        inverses = 1 / (values + matrix.alpha)
-        u = rotated_targets * inverses @ vectors.T
-        diagonal = squares @ inverses
-        if matrix.has_intercept:
-            image = vectors @ (rotated_scales * inverses)
-            u -= np.outer(u @ scales, image) / (image @ scales)
-            diagonal -= image**2 / (image @ scales)
-        errors[index] = u / (diagonal * scales)
-    return errors
 
 
 def ridge_path(
