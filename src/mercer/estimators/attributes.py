@@ -39,6 +39,29 @@ def _optional_intercept(estimator: Any) -> Any:
     return intercept if estimator.fit_intercept else 0.0
 
 
+def _shaped_coef(estimator: Any) -> Floats:
+    """The weight of each column; with many targets, in a row for each."""
+    return _shaped_dual_coef(estimator).T
+
+
+def _shaped_dual_coef(estimator: Any) -> Floats:
+    """The coefficient of each training row, or each centre, in the shape of y."""
+    return estimator._shaped(estimator.model_.coef.T)
+
+
+def _shaped_intercept(estimator: Any) -> Any:
+    """The constant of each target."""
+    return estimator._shaped(estimator.model_.intercept[None])[0]
+
+
+def _ridge_intercept(estimator: Any) -> Any:
+    """The constant; an array if y had columns."""
+    intercept = estimator.model_.intercept
+    if not estimator.fit_intercept:
+        return 0.0
+    return intercept[0] if estimator.fitted_.has_flat_target else intercept
+
+
 def _solver(estimator: Any) -> str:
     """The method that was used."""
     return estimator.report_.solver
@@ -88,6 +111,10 @@ vectors = property(_vectors)
 coef = property(_coef)
 intercept = property(_intercept)
 optional_intercept = property(_optional_intercept)
+shaped_coef = property(_shaped_coef)
+shaped_dual_coef = property(_shaped_dual_coef)
+shaped_intercept = property(_shaped_intercept)
+ridge_intercept = property(_ridge_intercept)
 solver = property(_solver)
 support = property(_support)
 n_support = property(_n_support)

@@ -8,7 +8,6 @@ from mercer.estimators.regressor import Regressor
 from mercer.estimators.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.least_squares import LeastSquares
-from mercer.runtime.arrays import Floats
 
 
 class _LeastSquaresRegressor(Regressor):
@@ -20,17 +19,13 @@ class _LeastSquaresRegressor(Regressor):
     kernel_ = attributes.kernel
     gamma_ = attributes.gamma
     X_fit_ = attributes.vectors
+    dual_coef_ = attributes.shaped_dual_coef
 
     def _formulation(self) -> Formulation:
         return LeastSquares(self.alpha)
 
     def _search_space(self) -> SearchSpace:
         return SearchSpace.of_least_squares(self.alpha, self.tol)
-
-    @property
-    def dual_coef_(self) -> Floats:
-        """The coefficient of each training row, or each centre, in the shape of y."""
-        return self._shaped(self.model_.coef.T)
 
 
 class KernelRidge(_LeastSquaresRegressor):
@@ -109,6 +104,8 @@ class LSSVR(_LeastSquaresRegressor):
     intercept_ : float, or one for each target
     """
 
+    intercept_ = attributes.shaped_intercept
+
     def __init__(
         self,
         alpha: Any = 1.0,
@@ -130,8 +127,3 @@ class LSSVR(_LeastSquaresRegressor):
         warm_start: bool = False,
     ) -> None:
         self._store(locals())
-
-    @property
-    def intercept_(self) -> Any:
-        """The constant of each target."""
-        return self._shaped(self.model_.intercept[None])[0]

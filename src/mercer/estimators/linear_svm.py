@@ -10,7 +10,6 @@ from mercer.estimators.search_space import COST, EPSILON, SQUARED_COST, SearchSp
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.one_vs_rest import OneVsRest
 from mercer.formulations.support_vectors import SupportVectors
-from mercer.runtime.arrays import Floats
 from mercer.solvers.piecewise_losses import HINGE, SQUARED_HINGE, squared_tube, tube
 
 
@@ -51,6 +50,7 @@ class LinearSVR(Regressor):
     }
     _keeps_column_target = False
 
+    coef_ = attributes.shaped_coef
     intercept_ = attributes.optional_intercept
 
     def __init__(
@@ -80,11 +80,6 @@ class LinearSVR(Regressor):
     def _search_space(self) -> SearchSpace:
         cost = COST if self.loss == "epsilon_insensitive" else SQUARED_COST
         return SearchSpace.of_relative_gap((cost, EPSILON), self.tol)
-
-    @property
-    def coef_(self) -> Floats:
-        """The weight of each column; with many targets, in a row for each."""
-        return self._shaped(self.model_.coef.T).T
 
 
 class LinearSVC(Classifier):

@@ -40,6 +40,8 @@ class Ridge(Regressor):
     fit_intercept: bool
     _keeps_column_target = False
 
+    coef_ = attributes.shaped_coef
+    intercept_ = attributes.ridge_intercept
     solver_ = attributes.solver
 
     def __init__(
@@ -66,19 +68,6 @@ class Ridge(Regressor):
 
     def _search_space(self) -> SearchSpace:
         return SearchSpace.of_least_squares(self.alpha, self.tol)
-
-    @property
-    def coef_(self) -> Floats:
-        """The weight of each column; with many targets, in a row for each."""
-        return self._shaped(self.model_.coef.T).T
-
-    @property
-    def intercept_(self) -> Any:
-        """The constant; an array if y had columns."""
-        intercept = self.model_.intercept
-        if not self.fit_intercept:
-            return 0.0
-        return intercept[0] if self.fitted_.has_flat_target else intercept
 
 
 class RidgeClassifier(Classifier):
