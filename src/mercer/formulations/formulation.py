@@ -60,6 +60,16 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class AlphaChoice:
+    """The best of some alphas and its score: one for all targets, or one for each."""
+
+    alphas: Floats
+    scores: Floats
+    by_row: Floats | None = None
+    """Each row's result when it is left out, of shape (rows, targets, candidates)."""
+
+
+@dataclass(frozen=True)
 class Fit:
     """A model and its certificate; for a classifier, also how to read its scores."""
 
@@ -68,6 +78,7 @@ class Fit:
     link: Link | None = None
     pair_rounds: Indices | None = None
     support_sizes: Indices | None = None
+    choice: AlphaChoice | None = None
 
 
 class Formulation:

@@ -37,7 +37,13 @@ class LeastSquares(TargetFormulation):
         return np.full(n_targets, self.alpha, float)
 
     def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
-        """Solve (K + alpha / weights) beta + b = y."""
+        guess = settings.dual_guess(len(training.y), setup)
+        return self.fit_exact_from(training, setup, settings, guess)
+
+    def fit_exact_from(
+        self, training: Training, setup: KernelSetup, settings: Settings, guess: Floats | None
+    ) -> Fit:
+        """Solve (K + alpha / weights) beta + b = y, from a guess at beta."""
         alphas = self._alphas(training)
         targets = training.y[:, setup.kept]
         fitter = None
@@ -59,7 +65,7 @@ class LeastSquares(TargetFormulation):
                 settings.has_intercept,
                 settings.tol,
                 training.monitor,
-                settings.dual_guess(len(targets), setup),
+                guess,
             )
         return Fit(setup.model(solution, is_sparse=False), solution.report)
 

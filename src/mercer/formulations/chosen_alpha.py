@@ -1,0 +1,171 @@
+"""Least squares, with the alpha that does best on rows that are left out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from mercer.formulations.formulation import AlphaChoice, Fit, Formulation, Settings
+from mercer.formulations.kernel_setup import KernelSetup
+from mercer.formulations.least_squares import LeastSquares
+from mercer.formulations.training import Training
+from mercer.kernels import Linear
+from mercer.kernels.gram import Gram, SubsetGram
+from mercer.kernels.kernel import Kernel
+from mercer.kernels.operators import canonical
+from mercer.kernels.stored_gram import stored
+from mercer.runtime.arrays import Floats, Indices, scatter
+from mercer.solvers.ridge.error_path import ErrorPath
+from mercer.solvers.ridge.spectrum import SpectralFits, Spectrum
+
+Score = Callable[[Floats, Floats, Floats], float]
+"""Takes targets and their predictions, each with a row for each target, and the weights."""
+
+
+class _Spectra:
+    """Fits all alphas to any rows of the training data, by the smaller of the two matrices."""
+
+    def __init__(self, training: Training, settings: Settings, least_alpha: float) -> None:
+        self._training = training
+        self._has_intercept = settings.has_intercept
+        self._least_alpha = least_alpha
+        kernel: Kernel = settings.kernel or Linear()
+        X = training.X if kernel.is_precomputed else canonical(training.X)
+        self._X = X
+        self.gram: Gram | None = None
+        self.is_centred = kernel.is_linear and settings.has_intercept and not sparse.issparse(X)
+        if kernel.is_linear and np.count_nonzero(training.weights) > X.shape[1]:
+            return
+        if self.is_centred:
+            X = X - np.average(X, axis=0, weights=training.weights)  # Or K would lose digits.
+        self.gram = stored(kernel.gram(X, training.resources))
+
+    def fits(self, rows: Indices) -> SpectralFits:
+        training = self._training
+        weights = training.weights[rows]
+        if self.gram is None:
+            spectrum = Spectrum.of_columns(
+                self._X, rows, weights, self._has_intercept, self._least_alpha, training.resources
+            )
+        else:
+            spectrum = Spectrum.of_kernel(self.gram, rows, weights, self._has_intercept)
+        training.resources.take(24 * len(training.y) * len(rows), f"{len(training.y):,} targets")
+        is_whole = np.array_equal(rows, np.arange(len(training.weights)))
+        return spectrum.fitted_to(training.y if is_whole else training.y[:, rows])
+
+
+@dataclass(frozen=True)
+class ChosenAlpha(Formulation):
+    """Scores all alphas from one eigendecomposition a fold, and then fits at the best."""
+
+    alphas: Floats
+    is_per_target: bool = False
+    split: Callable[[Training], Sequence[tuple[Indices, Indices]]] | None = None
+    """Gives each fold's training and test rows. By default, each row is left out in turn."""
+    score: Score | None = None
+    """By default, the mean squared error negated if rows are left out in turn, or R squared."""
+    keeps_rows: bool = False
+    """Whether to keep each row's weighted squared error or, with a score, its prediction."""
+
+    def fit(self, training: Training, settings: Settings) -> Fit:
+        kept = training.weights.nonzero()[0]
+        by_row = guess = None
+        spectra = _Spectra(training, settings, self.alphas.min())
+        with training.resources.borrowed():
+            if self.split is None:
+                fits = self._fits_to_all(spectra, kept)
+                scores, by_row = self._left_out_scores(training, fits, kept)
+            else:
+                folds = self.split(training)
+                scores = np.mean([self._fold_scores(training, spectra, *each) for each in folds], 0)
+            choice = self._choice(scores, by_row)
+            alphas = np.broadcast_to(choice.alphas, len(training.y))
+            if self.split is None and settings.kernel is not None and fits.spectrum.is_complete:
+                guess = fits.dual_coef(alphas)
+        if settings.kernel is None:
+            return replace(LeastSquares(alphas).fit(training, settings), choice=choice)
+        setup = KernelSetup.of(training, settings.kernel)
+        if spectra.gram is not None and not spectra.is_centred:
+            setup = replace(setup, gram=SubsetGram(spectra.gram, kept))
+        fit = LeastSquares(alphas).fit_exact_from(training, setup, settings, guess)
+        return replace(fit, choice=choice)
+
+    def _fits_to_all(self, spectra: _Spectra, kept: Indices) -> SpectralFits:
+        if len(kept) < 2:
+            raise ValueError("Leaving a row out needs two rows with weight, but there is 1 sample.")
+        return spectra.fits(kept)
+
+    def _choice(self, scores: Floats, by_row: Floats | None) -> AlphaChoice:
+        """Scores have a row for each alpha and a column for each choice. The first wins ties."""
+        if np.isnan(scores).all(axis=0).any():
+            raise ValueError("Every alpha's score is NaN. Choose another scoring, or larger folds.")
+        best = np.nanargmax(scores, axis=0)
+        return AlphaChoice(self.alphas[best], np.nanmax(scores, axis=0), by_row)
+
+    def _pooled(self, scores: Floats) -> Floats:
+        return scores if self.is_per_target else scores.mean(axis=1, keepdims=True)
+
+    def _scored(
+        self, score: Score, predictions: Floats, targets: Floats, weights: Floats
+    ) -> Floats:
+        """Return the scores of predictions that have the shape (alphas, targets, rows)."""
+        groups = [slice(None)]
+        if self.is_per_target:
+            groups = [slice(index, index + 1) for index in range(len(targets))]
+        return np.array(
+            [
+                [score(targets[group], each[group], weights) for group in groups]
+                for each in predictions
+            ]
+        )
+
+    def _all_errors(self, training: Training, path: ErrorPath) -> Floats:
+        n_bytes = 32 * len(self.alphas) * training.y.size
+        with training.resources.borrowed():
+            training.resources.take(n_bytes, "The predictions of every alpha")
+        return path.errors()
+
+    def _left_out_scores(
+        self, training: Training, fits: SpectralFits, kept: Indices
+    ) -> tuple[Floats, Floats | None]:
+        path = fits.left_out(self.alphas)
+        targets, weights = training.y, training.weights
+        if self.score is None and not self.keeps_rows:
+            sums = path.squared_errors(weights[kept], training.resources)
+            return self._pooled(-sums / len(weights)), None
+        errors = scatter(
+            self._all_errors(training, path).reshape(-1, len(kept)), kept, len(weights)
+        )
+        errors = errors.reshape(len(self.alphas), *targets.shape)
+        if self.score is None:
+            squares = errors**2 * weights
+            return self._pooled(-squares.mean(axis=2)), squares.T
+        if len(unused := np.flatnonzero(weights == 0)):
+            errors[:, :, unused] = fits.held_out(self.alphas, unused, targets[:, unused]).errors()
+        predictions = targets - errors
+        scores = self._scored(self.score, predictions[:, :, kept], targets[:, kept], weights[kept])
+        return scores, predictions.T if self.keeps_rows else None
+
+    def _fold_scores(
+        self, training: Training, spectra: _Spectra, train: Indices, test: Indices
+    ) -> Floats:
+        if self.score is None and len(test) < 2:
+            raise ValueError(
+                "R squared needs two test rows in each fold. Set scoring, or leave cv out."
+            )
+        train = train[training.weights[train] > 0]
+        test = test[training.weights[test] > 0]
+        if not len(train) or not len(test):
+            raise ValueError("A fold of cv has no row with weight on one of its sides.")
+        targets, weights = training.y[:, test], training.weights[test]
+        with training.resources.borrowed():
+            path = spectra.fits(train).held_out(self.alphas, test, targets)
+            if self.score is not None:
+                predictions = targets - self._all_errors(training, path)
+                return self._scored(self.score, predictions, targets, weights)
+            unexplained = path.squared_errors(weights, training.resources)
+        centred = targets - targets[:, :1]
+        totals = (centred - (centred @ weights / weights.sum())[:, None]) ** 2 @ weights
+        of_constants = np.where(unexplained == 0, 1.0, 0.0)
+        return self._pooled(np.where(totals > 0, 1 - unexplained / totals, of_constants))
