@@ -33,6 +33,11 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
     _keeps_column_target = True
     """Whether a y of one column gets predictions of one column, as scikit-learn's class gives."""
 
+    @property
+    def sorts_scores(self) -> bool:
+        """Whether each row's scores are quantiles, which ``predict`` puts in ascending order."""
+        return False
+
     def check_training_data(self, X: Any, y: Any) -> CheckedData:
         X, y = validated(self, X, y, multi_output=True)
         targets = mapped(_as_numbers, y, np.float64)

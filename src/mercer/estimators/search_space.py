@@ -63,6 +63,8 @@ class SearchSpace:
     """Whether it has the parameter ``n_centers``."""
     for_rare_classes: dict[str, Any] = field(default_factory=dict)
     """Parameters to search with as well, if the winner hardly ever names a rare class."""
+    scorer: Any = None
+    """What to judge it by, unless the user says, if that is not R squared or accuracy."""
 
     @classmethod
     def of_relative_gap(cls, ranges: tuple[SearchRange, ...], tol: float) -> Self:

@@ -304,6 +304,8 @@ class Prepared(Wrapper):
         return self._call("predict_proba", X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R squared, or accuracy."""
+        """Return R squared or accuracy, unless the estimator has a scorer of its own."""
+        if scorer := last_step(self.estimator).search_space().scorer:
+            return scorer(self, X, y, sample_weight=sample_weight)
         metric = r2_score if is_regressor(self) else accuracy_score
         return metric(y, self.predict(X), sample_weight=sample_weight)

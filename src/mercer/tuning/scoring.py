@@ -22,7 +22,9 @@ _TIE_BREAK = 1e-9
 def scorer_for(scoring: Any, model: Any) -> Any:
     """Return the scorer that ``scoring`` stands for."""
     if scoring is None:
-        return _ACCURACY if is_classifier(model) else _R_SQUARED
+        inner = getattr(model, "estimator", None)
+        own = None if inner is None else last_step(inner).search_space().scorer
+        return own or (_ACCURACY if is_classifier(model) else _R_SQUARED)
     if not isinstance(scoring, str) and not callable(scoring):
         raise ValueError(f"scoring must be one scorer, or its name. Got {scoring!r}.")
     return _ACCURACY if scoring == "accuracy" else get_scorer(scoring)

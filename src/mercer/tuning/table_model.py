@@ -191,7 +191,9 @@ class TableModel(BaseEstimator, ABC):
             return
         prepared_rows = outcome.prepared.preparation_.for_training(take_rows(task.encoded, rows))
         features = self._noise_features(prepared_rows)
-        columns = zip(self.out_of_fold_.reshape(len(rows), -1).T, task.targets[rows].T, strict=True)
+        answers = self.out_of_fold_.reshape(len(rows), -1)
+        actual = np.broadcast_to(task.targets[rows], answers.shape)  # Quantiles share a target.
+        columns = zip(answers.T, actual.T, strict=True)
         self.intervals_ = [
             Intervals.calibrate(
                 features,

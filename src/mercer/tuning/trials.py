@@ -122,9 +122,9 @@ class Worker:
             verbose=False,
             cache_size=self._share_of_memory(model),
             n_jobs=self.resources.n_threads,
-            warm_start=space.may_warm_start,
             **limits,
         )
+        model.warm_start = space.may_warm_start  # Not every estimator has it as a parameter.
         for index in job.folds:
             if trial.error or self._is_late(job):
                 return

@@ -75,6 +75,13 @@ class Graph:
         """Return a matrix of the columns at these positions."""
         return self("Gather", matrix, np.asarray(positions, np.int64), axis=1)
 
+    def sorted(self, matrix: str, width: int) -> str:
+        """Return the matrix with each row in ascending order."""
+        names = [self._new_name(), self._new_name()]
+        sources = [matrix, self.constant([width])]
+        self._nodes.append(helper.make_node("TopK", sources, names, axis=1, largest=0))
+        return names[0]
+
     def n_rows(self, value: str) -> str:
         """Return the length of the first axis, as a shape."""
         return self("Shape", value, end=1)

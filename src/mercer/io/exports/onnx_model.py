@@ -44,6 +44,8 @@ class _Answers:
             X = onnx_table.prepared_rows(graph, preparation, X)
         scores = scores_of(graph, estimator.model_, X)
         if is_regressor(estimator):
+            if estimator.sorts_scores:
+                scores = graph.sorted(scores, len(estimator.model_.intercept))
             if preparation is None:
                 return [scores]
             return [onnx_table.in_units(graph, preparation, scores)]

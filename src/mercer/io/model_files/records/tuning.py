@@ -34,7 +34,10 @@ def _check_prepared(prepared: Prepared) -> None:
     targets = prepared.preparation_.targets
     need(type(prepared.estimator) is type(estimator), "estimator")
     need(prepared.preparation_.table.width == estimator.n_features_in_, "columns")
-    need(targets is None or len(targets.fill) == len(estimator.model_.intercept), "scaling")
+    if targets is not None:
+        has_one_target = is_regressor(estimator) and estimator.sorts_scores
+        n_targets = 1 if has_one_target else len(estimator.model_.intercept)
+        need(len(targets.fill) == n_targets, "scaling")
 
 
 def _check_table_model(model: TableModel) -> None:
