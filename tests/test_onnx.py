@@ -98,3 +98,11 @@ def test_a_class_without_weight(name, n_classes, check_agreement):
 def test_many_classes_are_coupled_in_batches(check_agreement):
     X, y = class_data(170, 17)
     check_agreement(SVC(probability=True).fit(X, y), X)
+
+
+def test_quantiles_are_sorted_and_chosen_alphas_export(check_agreement):
+    X, y = regression_data(60)
+    quantiles = mercer.KernelQuantileRegressor([0.45, 0.5, 0.55], C=20)
+    tuned = Tuned(quantiles, {"C": [20]}, cv=2)
+    for model in (quantiles, tuned, mercer.RidgeCV(), mercer.KernelRidgeCV(kernel="rbf")):
+        check_agreement(model.fit(X, y), 1.5 * X)

@@ -41,7 +41,9 @@ def expected_failures(estimator):
         return {"check_class_weight_classifiers": "weights of 1e7 to 1 make its nu infeasible"}
     checks = (f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse"))
     if isinstance(estimator, Tuned) and estimator.param_grid is None:
-        return dict.fromkeys(checks, "copies of rows are dealt into other folds than their weights are")
+        return dict.fromkeys(
+            checks, "copies of rows are dealt into other folds than their weights are"
+        )
     if isinstance(estimator, Perceptron):
         order = dict.fromkeys(checks, "it visits rows in order")
         return order | {"check_class_weight_classifiers": "PLA does not settle on such classes"}
@@ -71,6 +73,9 @@ def expected_failures(estimator):
         KernelRidge(),
         KernelRidge(kernel="rbf"),
         LSSVR(),
+        mercer.KernelQuantileRegressor(C=10, tol=1e-10),
+        mercer.RidgeCV(),
+        mercer.KernelRidgeCV(),
         LSSVR(kernel="chi2"),
         Tuned(Ridge()),
         Tuned(LogisticRegression(), {"C": [1.0]}),

@@ -7,7 +7,9 @@ from mercer.estimators.logistic import KernelLogisticRegression, LogisticRegress
 from mercer.estimators.lssvc import LSSVC
 from mercer.estimators.one_class import OneClassSVM
 from mercer.estimators.perceptron import Perceptron
+from mercer.estimators.quantile import KernelQuantileRegressor
 from mercer.estimators.ridge import Ridge, RidgeClassifier
+from mercer.estimators.ridge_cv import KernelRidgeCV, RidgeCV
 from mercer.estimators.svc import SVC, NuSVC
 from mercer.estimators.svr import SVR, NuSVR
 from mercer.formulations.formulation import SlowFitWarning
@@ -18,7 +20,9 @@ __all__ = [
     "SVC",
     "SVR",
     "KernelLogisticRegression",
+    "KernelQuantileRegressor",
     "KernelRidge",
+    "KernelRidgeCV",
     "LinearSVC",
     "LinearSVR",
     "LogisticRegression",
@@ -27,6 +31,7 @@ __all__ = [
     "OneClassSVM",
     "Perceptron",
     "Ridge",
+    "RidgeCV",
     "RidgeClassifier",
     "SlowFitWarning",
     "UselessFitWarning",

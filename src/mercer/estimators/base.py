@@ -236,6 +236,7 @@ class Estimator(BaseEstimator, ABC):
                 link=fit.link,
                 pair_rounds=fit.pair_rounds,
                 support_sizes=fit.support_sizes,
+                choice=fit.choice,
             )
         notes: list[Warning] = [UselessFitWarning(advice) for advice in training.advice]
         if not fit.report.converged:

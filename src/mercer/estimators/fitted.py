@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mercer.formulations.formulation import AlphaChoice
 from mercer.model.link import Link
 from mercer.model.model import Model
 from mercer.runtime.arrays import Array
@@ -30,3 +31,6 @@ class Fitted:
     """One against one: the solver's rounds on each pair of classes."""
     support_sizes: Array | None = None
     """One against one: how many of the model's vectors each class has."""
+
+    choice: AlphaChoice | None = None
+    """The alpha of an estimator that chooses its own."""

@@ -51,6 +51,14 @@ PER_TARGET: Rule = (
     lambda value: np.ndim(value) == 1 and all(map(NON_NEGATIVE[1], value)),
 )
 
+
+def _are_quantiles(value: Any) -> bool:
+    shares = np.atleast_1d(np.asarray(value, object))
+    if shares.ndim != 1 or not len(shares) or not all(map(_is_finite, shares)):
+        return False
+    return bool((np.diff([0, *shares, 1]) > 0).all())
+
+
 RULES: dict[str, Rule] = {
     "alpha": either(NON_NEGATIVE, PER_TARGET),
     "break_ties": BOOLEAN,
@@ -80,6 +88,7 @@ RULES: dict[str, Rule] = {
     "pocket": BOOLEAN,
     "positive": only(False, "constraints on the weights are not supported"),
     "probability": BOOLEAN,
+    "quantile": ("a number in (0, 1), or an increasing list of them", _are_quantiles),
     "random_state": either(
         COUNT, ("a RandomState", lambda v: isinstance(v, np.random.RandomState)), NONE
     ),

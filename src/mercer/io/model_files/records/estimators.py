@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 from mercer import estimators
 from mercer.estimators import blend
 from mercer.estimators.fitted import Fitted
+from mercer.formulations.formulation import AlphaChoice
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord
@@ -31,6 +32,7 @@ _FIT_FIELDS = (
     "link",
     "pair_rounds",
     "support_sizes",
+    "choice",
 )
 
 
@@ -42,10 +44,17 @@ def _check_fit(fit: Fitted) -> None:
         need(count_scores(fit.link) == len(fit.model.intercept), "classes")
 
 
+def _check_choice(choice: AlphaChoice) -> None:
+    need(choice.alphas.ndim == 1 and choice.alphas.size > 0, "alphas")
+    need(choice.scores.shape == choice.alphas.shape, "alphas")
+    need(choice.by_row is None or choice.by_row.ndim == 3, "results")
+
+
 def _check_estimator(estimator: Any) -> None:
     estimator.check_parameters()
     need(estimator.model_.width == estimator.n_features_in_, "columns")
     need(is_classifier(estimator) == (estimator.fitted_.link is not None), "classes")
+    need(hasattr(estimator, "alphas") == (estimator.fitted_.choice is not None), "alphas")
 
 
 def _restore(estimator: Any) -> None:
@@ -61,7 +70,9 @@ def _estimator(name: str, home: ModuleType = estimators) -> EstimatorRecord:
 
 RECORDS: list[Record] = [
     ValueRecord("Fit", Fitted, _FIT_FIELDS, check=_check_fit),
+    ValueRecord("AlphaChoice", AlphaChoice, ("alphas", "scores", "by_row"), check=_check_choice),
     *map(_estimator, _NAMES),
+    *map(_estimator, ("KernelQuantileRegressor", "KernelRidgeCV", "RidgeCV")),
     _estimator("BlendRegressor", blend),
     _estimator("BlendClassifier", blend),
 ]
@@ -88,6 +99,7 @@ def _from_format_1(old: Stored) -> Stored:
             "link": held.get("link_"),
             "pair_rounds": held.get("_pair_rounds"),
             "support_sizes": held.get("_support_sizes"),
+            "choice": None,
         }
         fields["n_features"] = held["n_features_in_"]
         fields["fit"] = Stored("Fit", fit)

@@ -1,0 +1,234 @@
+"""Ridge and kernel ridge regression that choose their own alpha, or one for each target."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+
+from mercer.estimators import attributes
+from mercer.estimators.parameters import BOOLEAN, NON_NEGATIVE, NONE, RULES, either, one_of
+from mercer.estimators.regressor import Regressor
+from mercer.estimators.search_space import SearchSpace
+from mercer.formulations.chosen_alpha import ChosenAlpha
+from mercer.formulations.formulation import AlphaChoice, Formulation
+from mercer.formulations.training import Training
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.cluster import is_distributed
+
+
+def _are_alphas(value: Any) -> bool:
+    alphas = np.atleast_1d(np.asarray(value, object))
+    return alphas.ndim == 1 and len(alphas) > 0 and all(map(NON_NEGATIVE[1], alphas))
+
+
+class _Echo(RegressorMixin, BaseEstimator):
+    """Lets a scorer judge predictions that are known: they are given to it as X."""
+
+    def predict(self, X: Floats) -> Floats:
+        return X
+
+
+class _AlphaChooser(Regressor):
+    """What RidgeCV and KernelRidgeCV share."""
+
+    alphas: Any
+    scoring: Any
+    cv: Any
+    store_cv_results: bool
+    alpha_per_target: bool
+    fit_intercept: bool
+    warm_start = False
+    _rules: ClassVar = {
+        **RULES,
+        "alphas": ("a list of finite numbers >= 0", _are_alphas),
+        "alpha_per_target": BOOLEAN,
+        "gcv_mode": one_of("auto", "svd", "eigen", None),
+        "scoring": either(
+            ("a scorer or its name", lambda v: callable(v) or isinstance(v, str)), NONE
+        ),
+        "store_cv_results": BOOLEAN,
+    }
+
+    @property
+    def needs_all_rows(self) -> bool:
+        return True
+
+    def check_data_place(self, X: Any) -> None:
+        if is_distributed(X):
+            raise ValueError(
+                f"{type(self).__name__} would have to gather all rows on one machine. Use Tuned "
+                "with Ridge or KernelRidge, or call compute() on the data first."
+            )
+
+    def _formulation(self) -> Formulation:
+        alphas = np.atleast_1d(np.array(self.alphas, float))
+        if self.cv is None and not alphas.all():
+            raise ValueError("alphas must be > 0 when rows are left out in turn. For 0, set cv.")
+        if self.cv is not None and self.store_cv_results:
+            raise ValueError("store_cv_results=True keeps each row's result, so cv must be None.")
+        return ChosenAlpha(
+            alphas,
+            is_per_target=self.alpha_per_target,
+            split=None if self.cv is None else self._split,
+            score=None if self.scoring is None else self._score,
+            keeps_rows=self.store_cv_results,
+        )
+
+    def _split(self, training: Training) -> list[tuple[Indices, Indices]]:
+        rows = np.arange(len(training.weights))
+        folds = check_cv(self.cv).split(training.X, _as_given(training.y))
+        splits = [(rows[train], rows[test]) for train, test in folds]
+        if not splits:
+            raise ValueError("cv gave no folds. A generator of them can be used only once.")
+        return splits
+
+    def _score(self, targets: Floats, predictions: Floats, weights: Floats) -> float:
+        scorer = get_scorer(self.scoring)
+        options = {}
+        if (weights != 1).any() and "sample_weight" in inspect.signature(scorer).parameters:
+            options["sample_weight"] = weights
+        return scorer(_Echo(), _as_given(predictions), _as_given(targets), **options)
+
+    def _search_space(self) -> SearchSpace:
+        return SearchSpace()
+
+    @property
+    def _choice(self) -> AlphaChoice:
+        choice = self._fitted.choice
+        assert choice is not None
+        return choice
+
+    @property
+    def alpha_(self) -> Any:
+        """The alpha that was chosen; an array if there is one for each of several targets."""
+        alphas = self._choice.alphas
+        return alphas if len(alphas) > 1 else float(alphas[0])
+
+    @property
+    def best_score_(self) -> Any:
+        """The score of ``alpha_``, in the same shape."""
+        scores = self._choice.scores
+        return scores if len(scores) > 1 else float(scores[0])
+
+    @property
+    def cv_results_(self) -> Floats:
+        """Each row's result when it is left out, with a last axis for the alphas."""
+        by_row = self._choice.by_row
+        if by_row is None:
+            raise AttributeError("cv_results_ is only available with store_cv_results=True")
+        return by_row[:, 0] if self.fitted_.has_flat_target else by_row
+
+
+def _as_given(targets: Floats) -> Floats:
+    return targets[0] if len(targets) == 1 else targets.T
+
+
+class RidgeCV(_AlphaChooser):
+    """``Ridge`` with the best of some alphas, all of which are scored from one decomposition.
+
+    Parameters
+    ----------
+    alphas : list of floats, default=(0.1, 1.0, 10.0)
+        The candidates. Of equal scores the first wins.
+    scoring : str or callable, optional
+        A scikit-learn scorer, which is shown the predictions and not the rows. By default the mean
+        squared error, negated; with ``cv``, R squared.
+    cv : int, splitter or iterable of splits, optional
+        By default each row is left out in turn, whatever its weight, at the cost of about one fold.
+    store_cv_results : bool, default=False
+        Keep ``cv_results_``. It needs ``cv=None``.
+    alpha_per_target : bool, default=False
+        Choose an alpha for each column of y.
+    gcv_mode
+        Accepted for scikit-learn's sake. Mercer chooses the decomposition.
+    fit_intercept, max_time, cache_size, n_jobs, verbose
+        As in ``Ridge``. ``max_time`` does not interrupt the choice.
+
+    Attributes
+    ----------
+    alpha_, best_score_ : float, or one for each target
+    cv_results_ : array of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
+        Each row's weighted squared error when it is left out; with ``scoring``, its prediction.
+    report_, coef_, intercept_
+        As in ``Ridge``, of the fit to all rows.
+    """
+
+    tol = 1e-7
+    _keeps_column_target = False
+
+    coef_ = attributes.shaped_coef
+    intercept_ = attributes.ridge_intercept
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: str | Callable[..., float] | None = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+        max_time: float | None = None,
+        cache_size: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._store(locals())
+
+
+class KernelRidgeCV(_AlphaChooser):
+    """``KernelRidge`` with the best of some alphas, or the best for each of many targets.
+
+    It takes time in proportion to the cube of the rows, and memory for five kernel matrices.
+
+    Parameters
+    ----------
+    alphas, scoring, cv, store_cv_results, alpha_per_target, max_time
+        As in ``RidgeCV``.
+    kernel, gamma, degree, coef0, kernel_params, tol, cache_size, n_jobs, verbose
+        As in ``KernelRidge``.
+    fit_intercept : bool, default=False
+        With an unpenalised intercept the model is ``LSSVR``'s.
+
+    Attributes
+    ----------
+    alpha_, best_score_, cv_results_
+        As in ``RidgeCV``.
+    report_, kernel_, dual_coef_, X_fit_, intercept_
+        As in ``LSSVR``, of the fit to all rows.
+    """
+
+    _function_takes_two_rows = True
+
+    kernel_ = attributes.kernel
+    gamma_ = attributes.gamma
+    X_fit_ = attributes.vectors
+    dual_coef_ = attributes.shaped_dual_coef
+    intercept_ = attributes.shaped_intercept
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        kernel: str | Callable[..., Any] = "linear",
+        gamma: float | str | None = None,
+        degree: float = 3,
+        coef0: float = 1,
+        kernel_params: dict[str, Any] | None = None,
+        fit_intercept: bool = False,
+        scoring: str | Callable[..., float] | None = None,
+        cv: Any = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+        tol: float = 1e-7,
+        cache_size: float | None = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+    ) -> None:
+        self._store(locals())
