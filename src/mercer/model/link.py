@@ -29,6 +29,8 @@ class Link:
     """A slope and an offset for each score, which turn it into log odds."""
     file_order: tuple[int, ...] = ()
     """The classes as a LIBSVM or LIBLINEAR file lists them. Those programs' rules then apply."""
+    threshold: float | None = None
+    """With two classes, the second is predicted where its probability is above this."""
 
     @property
     def has_probabilities(self) -> bool:
@@ -58,6 +60,8 @@ class Link:
         """Return the most probable class, or without probabilities the one with the top score."""
         if self.file_order:
             return self._classes_by_file(scores)
+        if self.threshold is not None:
+            return (self.probabilities(scores)[:, 1] > self.threshold).astype(np.int64)
         if self.sigmoids is not None:
             return self.probabilities(scores).argmax(axis=1)
         if len(self.is_present) == 2 and self.is_present.all():

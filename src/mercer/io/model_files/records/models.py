@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer.io.model_files.checks import need
-from mercer.io.model_files.migration import Upgrade
+from mercer.io.model_files.migration import Upgrade, changed
 from mercer.io.model_files.record import Record, ValueRecord
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
@@ -60,6 +60,8 @@ def _check_link(link: Link) -> None:
     need(is_present.ndim == 1 and is_present.dtype == bool and is_present.any(), "classes")
     need(sorted(link.file_order) in ([], list(range(len(is_present)))), "classes")
     need(link.sigmoids is None or link.sigmoids.shape == (count_scores(link), 2), "probabilities")
+    if link.threshold is not None:
+        need(len(is_present) == 2 and link.has_probabilities and 0 < link.threshold < 1, "classes")
 
 
 RECORDS: list[Record] = [
@@ -80,11 +82,14 @@ RECORDS: list[Record] = [
         check=_check_kernel_model,
     ),
     ValueRecord(
-        "Link", Link, ("scheme", "is_present", "sigmoids", "file_order"), check=_check_link
+        "Link",
+        Link,
+        ("scheme", "is_present", "sigmoids", "file_order", "threshold"),
+        check=_check_link,
     ),
     ValueRecord(
         "Report", Report, ("converged", "gap", "objective", "solver", "n_iter", "seconds", "reason")
     ),
 ]
 
-FROM_FORMAT_1: dict[str, Upgrade] = {}
+FROM_FORMAT_1: dict[str, Upgrade] = {"Link": changed(added={"threshold": None})}
