@@ -140,7 +140,8 @@ class _AutomaticModel(TableModel):
     @cached_property
     def feature_importances_(self) -> Floats:
         """How far shuffling each of the user's columns moves the predictions, as shares of 1."""
-        return shuffle_importances(self._fitted, Resources(self.n_jobs))
+        fitted = self._fitted
+        return shuffle_importances(fitted.estimator_, fitted.preparation_, Resources(self.n_jobs))
 
 
 class MercerRegressor(_AutomaticModel):

@@ -13,13 +13,16 @@ from sklearn.model_selection import ParameterGrid, PredefinedSplit
 from mercer.estimators import SlowFitWarning
 from mercer.estimators.base import Estimator
 from mercer.estimators.parameters import BOOLEAN, Rule
+from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.solvers.report import SCALING_ADVICE
 from mercer.tuning import splitting
+from mercer.tuning.coefficients import coefficients_of
 from mercer.tuning.fold_cache import FoldCache
 from mercer.tuning.folds import Fold
+from mercer.tuning.importances import shuffle_importances
 from mercer.tuning.open_search import OpenSearch
 from mercer.tuning.prepared import Prepared, Recipe, last_step, prefix_of
 from mercer.tuning.results import results_table
@@ -68,6 +71,9 @@ class Tuned(MetaEstimatorMixin, TableModel):
     best_estimator_ : the refitted model, which takes the same raw data
     best_params_, best_score_, best_index_, cv_results_, n_splits_, scorer_, classes_
         As in ``GridSearchCV``. ``cv_results_["n_rows"]`` says how many rows each trial used.
+    coef_, intercept_, coef_names_
+        Of a linear model, in the units of X and y.
+    feature_importances_ : array with a share for each column
     out_of_fold_ : array
         The winner's prediction for each of ``held_out_rows_``, made without that row.
     validation_ : str
@@ -120,6 +126,27 @@ class Tuned(MetaEstimatorMixin, TableModel):
     def validation_score_(self) -> float:
         """The winner's score on held-out rows, which is ``best_score_``."""
         return self.best_score_
+
+    @property
+    def coef_(self) -> Floats:
+        """A linear model's weight on each of ``coef_names_``, in the units of X and y."""
+        return coefficients_of(self._fitted).coef
+
+    @property
+    def coef_names_(self) -> list[str]:
+        """The columns, with a term for each category, cycle of a date and mark of a gap."""
+        return coefficients_of(self._fitted).names
+
+    @property
+    def intercept_(self) -> Any:
+        """A linear model's constant, in the units of y."""
+        return coefficients_of(self._fitted).intercept
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """How far each of the user's columns moves the scores, as shares of 1."""
+        fitted = self._fitted
+        return shuffle_importances(fitted.estimator_, fitted.preparation_, Resources(self._n_jobs))
 
     @property
     def _template(self) -> Any:
