@@ -63,7 +63,7 @@ def test_a_fault_is_named_with_its_file_and_line(line, cause, tmp_path, monkeypa
         read_libsvm(tmp_path / "d.txt")
 
 
-@pytest.mark.filterwarnings("ignore:Perceptron stopped short")
+@pytest.mark.filterwarnings("ignore:Perceptron stopped short", "ignore:LIBSVM predicts by a vote")
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("name", make.ESTIMATORS)
 def test_exported_models_load_with_the_same_answers(name, n_classes, tmp_path):

@@ -3,6 +3,7 @@
 import json
 import unicodedata
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -84,7 +85,7 @@ def test_every_kind_of_column(estimator, exported):
 @pytest.mark.parametrize(
     ("target", "has_cells"), [("price", False), ("two", True), ("grade", True), ("dear", False)]
 )
-def test_blends(target, has_cells, exported, monkeypatch):
+def test_blends(target, has_cells, exported, monkeypatch, tmp_path):
     recipes_for = blending.recipes_for
     monkeypatch.setattr(
         blending, "recipes_for", lambda *size: [replace(r, n_steps=2) for r in recipes_for(*size)]
@@ -107,6 +108,9 @@ def test_blends(target, has_cells, exported, monkeypatch):
     check(session, model, new_rows())
     check(session, model, new_rows()[:1])
     assert not len(session.run(None, feed(session, new_rows()[:0]))[0])
+    for form in ("libsvm", "liblinear"):
+        with pytest.raises(ValueError, match=r"a blend of learnt kernels\. Export it to ONNX"):
+            mercer.export(model, tmp_path / "m", form)
 
 
 def test_a_learnt_kernel_keeps_the_input_x(exported):
@@ -166,3 +170,11 @@ def test_names_that_clash_gain_an_underscore(exported):
     names = [each.name for each in session.get_inputs()]
     assert names == ["prediction__", "prediction_", "v1", "_", "X"]
     check(session, model, X)
+
+
+@pytest.mark.parametrize("name", ["format1/tuned_price", "format1/tuned_grade"])
+def test_models_in_format_1(name, exported):
+    model = mercer.load(Path(__file__).parent / "models" / f"{name}.mercer")
+    with pytest.warns(UserWarning, match="format 1 does not list .*'zone'"):
+        session = exported(model)
+    check(session, model, damaged(houses(100), np.random.default_rng(0)))

@@ -5,6 +5,7 @@ The folders of released formats are never rewritten.
 
 import json
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -45,7 +46,9 @@ def imported():
     X, y = class_data(24)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.libsvm")
-        mercer.export(mercer.SVC(kernel="poly", probability=True).fit(X, y), path)
+        model = mercer.SVC(kernel="poly", probability=True).fit(X, y)
+        with warnings.catch_warnings(action="ignore"):  # LIBSVM's vote changes some labels.
+            mercer.export(model, path)
         return mercer.load(path), np.column_stack([X[:8], np.ones(8)])
 
 

@@ -1,5 +1,6 @@
 """Saves, loads and exports fitted models."""
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.base import Estimator
-from mercer.io.exports import conversion
+from mercer.io.exports import conversion, differences
 from mercer.io.exports.liblinear_model import read_liblinear_model, write_liblinear_model
 from mercer.io.exports.libsvm_model import read_libsvm_model, write_libsvm_model
 from mercer.io.files import FilePath
@@ -60,9 +61,11 @@ def load(path: FilePath) -> Any:
 def export(model: Any, path: FilePath, format: str | None = None) -> None:
     """Write a fitted model for other software, or say what the format cannot hold.
 
+    It warns if the file would predict otherwise than the model, with the share that changes.
+
     Parameters
     ----------
-    model : a fitted estimator, or ``Tuned``
+    model : a fitted estimator, ``Tuned``, ``MercerRegressor`` or ``MercerClassifier``
     path : str or path
     format : "onnx", "libsvm" or "liblinear"
         By default, the ending of ``path``. ONNX needs the ``onnx`` extra.
@@ -72,18 +75,29 @@ def export(model: Any, path: FilePath, format: str | None = None) -> None:
         raise ValueError(f"Name a format, or end the file's name with one: {', '.join(FORMATS)}.")
     estimator, preparation = parts_of(model)
     if preparation is not None and preparation.steps is not None:
-        raise ValueError(f"The {format} format cannot hold the steps of a Pipeline.")
+        raise ValueError(
+            f"The {format} format cannot hold the steps of a Pipeline. "
+            "Fit to their output, or let Tuned prepare the table."
+        )
     first_index = getattr(getattr(model, "origin_", None), "first_index", 1)
     if format == "libsvm":
         foreign = conversion.to_libsvm(estimator, preparation)
         write_libsvm_model(replace(foreign, first_index=first_index), path)
+        difference = differences.of_vote(estimator) or differences.of_floor(model, preparation)
     elif format == "liblinear":
         if not first_index:
-            raise ValueError("LIBLINEAR's format cannot hold the index 0 that these data have.")
+            raise ValueError(
+                "LIBLINEAR's format cannot hold the index 0 that these data have. "
+                "Export the model to ONNX, or number the columns from 1."
+            )
         write_liblinear_model(conversion.to_liblinear(estimator, preparation), path)
+        difference = differences.of_floor(model, preparation)
     else:
         try:
             from mercer.io.exports.onnx_model import write_onnx
         except ModuleNotFoundError:
             raise ImportError("Exporting to ONNX needs its package: pip install onnx") from None
         write_onnx(estimator, preparation, path)
+        difference = differences.of_spellings(preparation)
+    if difference:
+        warnings.warn(difference, stacklevel=2)

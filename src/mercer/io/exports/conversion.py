@@ -12,6 +12,7 @@ from mercer.io.exports.foreign import ForeignModel
 from mercer.io.exports.liblinear_model import SOLVERS
 from mercer.io.exports.libsvm_model import KERNELS
 from mercer.io.tables.origin import Origin
+from mercer.model.blend import Blend
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Indices
@@ -63,7 +64,7 @@ def to_estimator(foreign: ForeignModel) -> Any:
 
 
 def _refuse(name: str, what: str, advice: str = "Export it to ONNX") -> NoReturn:
-    raise ValueError(f"{name}'s format cannot hold {what}. {advice}, or save it as .mercer.")
+    raise ValueError(f"{name}'s format cannot hold {what}. {advice}.")
 
 
 def _labels(name: str, estimator: Any) -> Indices | None:
@@ -82,10 +83,16 @@ def _labels(name: str, estimator: Any) -> Indices | None:
 def _check_plain(name: str, preparation: Preparation | None) -> None:
     for column in preparation.table.columns if preparation else ():
         if column.kind != "number" or column.width != 1 or column.missing:
-            advice = "Fit it to columns of plain numbers"
+            advice = "Export it to ONNX, or fit it to columns of plain numbers"
             _refuse(
                 name, f"the categories, dates or missing cells of column {column.name!r}", advice
             )
+
+
+def _check_single(name: str, model: Any, suited: str) -> None:
+    if isinstance(model, Blend):
+        advice = f"Export it to ONNX, or fit a single model, such as {suited}"
+        _refuse(name, "a blend of learnt kernels", advice)
 
 
 def _svm_type(estimator: Any) -> str:
@@ -99,8 +106,10 @@ def to_libsvm(estimator: Any, preparation: Preparation | None) -> ForeignModel:
     """Return the model as LIBSVM holds it, or say what stands in the way."""
     name = "LIBSVM"
     model = estimator.model_
+    _check_single(name, model, "SVR or SVC")
     if not isinstance(model, KernelModel):
-        _refuse(name, f"{type(estimator).__name__}, a linear model", "Use LIBLINEAR's format")
+        advice = "Export it to ONNX, or try LIBLINEAR's format"
+        _refuse(name, f"{type(estimator).__name__}, a linear model", advice)
     kernel = model.kernel
     shape = kernel.named_parameters
     if type(kernel) not in KERNELS.values() or shape is None or shape.get("degree", 0) % 1:
@@ -108,7 +117,9 @@ def to_libsvm(estimator: Any, preparation: Preparation | None) -> ForeignModel:
     _check_plain(name, preparation)
     for scaling in (preparation.features, preparation.targets) if preparation else ():
         if scaling is not None and (scaling.centre.any() or (scaling.factor != 1).any()):
-            _refuse(name, "Tuned's scaling", "Fit with scale=False (--no-scale), export to ONNX")
+            _refuse(
+                name, "Tuned's scaling", "Export it to ONNX, or fit with scale=False (--no-scale)"
+            )
     labels = _labels(name, estimator)
     link = estimator.fitted_.link
     if model.normal is not None and not hasattr(estimator, "support_") and len(model.normal) == 1:
@@ -128,13 +139,15 @@ def to_liblinear(estimator: Any, preparation: Preparation | None) -> ForeignMode
     """Return the model as LIBLINEAR holds it, with any scaling folded into the weights."""
     name = "LIBLINEAR"
     model = estimator.model_
+    _check_single(name, model, "Ridge or LogisticRegression")
     link = estimator.fitted_.link
+    advice = "Export it to ONNX, or try LIBSVM's format"
     coef = getattr(model, "normal", model.coef)
     intercept = model.intercept
     if coef is None or isinstance(estimator, estimators.OneClassSVM):
-        _refuse(name, f"{type(estimator).__name__} with this kernel", "Use LIBSVM's format or ONNX")
+        _refuse(name, f"{type(estimator).__name__} with this kernel", advice)
     if link is not None and link.scheme == "one_vs_one" and len(link.is_present) > 2:
-        _refuse(name, "classes fitted one against one", "Use LIBSVM's format or ONNX")
+        _refuse(name, "classes fitted one against one", advice)
     _check_plain(name, preparation)
     labels = _labels(name, estimator)
     if preparation and (features := preparation.features):
