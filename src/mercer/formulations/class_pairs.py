@@ -1,5 +1,6 @@
 """One against one: which pairs of classes there are, and which side of each is positive."""
 
+from functools import lru_cache
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -29,8 +30,12 @@ class ClassPair(NamedTuple):
         return float(is_present[self.first]) - float(is_present[self.second])
 
 
-def class_pairs(n_classes: int) -> list[ClassPair]:
+@lru_cache(1)  # A search asks in every fit, and many classes have very many pairs.
+def ascending_pairs(n_classes: int) -> tuple[ClassPair, ...]:
+    """Return the pairs in LIBSVM's order, each with its earlier class first."""
+    return tuple(ClassPair(*pair) for pair in combinations(range(n_classes), 2))
+
+
+def class_pairs(n_classes: int) -> tuple[ClassPair, ...]:
     """Return the pairs in LIBSVM's order. Of only two classes, the later is positive."""
-    if n_classes == 2:
-        return [ClassPair(1, 0)]
-    return [ClassPair(*pair) for pair in combinations(range(n_classes), 2)]
+    return (ClassPair(1, 0),) if n_classes == 2 else ascending_pairs(n_classes)

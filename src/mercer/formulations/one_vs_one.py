@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer.formulations.class_pairs import ClassPair, class_pairs
+from mercer.formulations.class_pairs import ClassPair, ascending_pairs
 from mercer.formulations.kernel_setup import KernelSetup, kernel_model
 from mercer.formulations.support_vectors import linear_start
 from mercer.formulations.training import Training
@@ -96,7 +96,7 @@ class _Pairs:
         self._nu = nu
         self._tol = tol
         self._has_guesses = guesses is not None
-        self._pairs = [ClassPair(*sorted(pair)) for pair in class_pairs(n_classes)]
+        self._pairs = ascending_pairs(n_classes)
         self._sign = -1.0 if n_classes == 2 else 1.0
         self._order = np.argsort(training.y[setup.kept], kind="stable")
         self._codes = training.y[setup.kept[self._order]]

@@ -11,7 +11,7 @@ from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.memory import memory_budget
 from mercer.tuning.folds import Fold
-from mercer.tuning.prepared import Needs, Preparation, Recipe, take_rows
+from mercer.tuning.prepared import Preparation, Recipe, take_rows
 
 _MOST_KEPT_BYTES = 2**29
 
@@ -74,9 +74,9 @@ class FoldCache:
         y, weights = self.y[rows], self.weights[rows]
         return replace(self, X=taken(self.X), raw=raw, y=y, weights=weights, folds=folds)
 
-    def prepared(self, index: int, estimator: Any, steps: Hashable) -> FoldData:
-        """Return a fold as this estimator needs it. ``steps`` stands for its first steps."""
-        key = index, steps, Needs.of(estimator)
+    def prepared(self, index: int, estimator: Any, kind: Hashable) -> FoldData:
+        """Return a fold as this estimator, and any other of its ``kind``, needs it."""
+        key = index, kind
         if key in self._kept:
             return self._kept[key]
         train, test = self.fold(index)

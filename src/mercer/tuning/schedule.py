@@ -18,7 +18,7 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import parallel_map
 from mercer.tuning.fold_cache import FoldCache
-from mercer.tuning.prepared import kernel_of, last_step, prefix_of
+from mercer.tuning.prepared import Needs, kernel_of, last_step, prefix_of
 from mercer.tuning.trials import Job, Parameters, Trial, Worker
 
 # Linear fits this small spend their time in Python, where threads get in each other's way.
@@ -157,7 +157,7 @@ class Schedule:
                 members,
                 estimators,
                 range(n_folds),
-                steps=_identity(steps),
+                kind=(_identity(steps), Needs.of(estimators[0])),
                 is_by_formula=is_by_formula,
                 is_careful=is_careful,
                 is_forced=is_forced,

@@ -81,8 +81,8 @@ class Job:
     trials: list[Trial]
     estimators: list[Any]
     folds: range
-    steps: Hashable
-    """Equal for jobs whose Pipelines have the same first steps."""
+    kind: Hashable
+    """Equal for jobs whose folds are prepared alike."""
     is_by_formula: bool
     is_careful: bool
     """Whether scores must be accurate. Otherwise they need only rank, and slow fits are refused."""
@@ -128,7 +128,7 @@ class Worker:
         for index in job.folds:
             if trial.error or self._is_late(job):
                 return
-            data = self.cache.prepared(index, estimator, job.steps)
+            data = self.cache.prepared(index, estimator, job.kind)
             started = time.perf_counter()
             try:
                 # A model that declares no looser fit is solved just as it would be alone.
@@ -144,7 +144,7 @@ class Worker:
         if self._is_late(job):
             return
         (index,) = job.folds
-        data = self.cache.prepared(index, job.estimators[0], job.steps)
+        data = self.cache.prepared(index, job.estimators[0], job.kind)
         started = time.perf_counter()
         models = [last_step(estimator) for estimator in job.estimators]
         resources = Resources(self.resources.n_threads, self._share_of_memory(models[0]))
