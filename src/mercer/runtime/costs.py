@@ -265,6 +265,28 @@ def descent_passes(
     return passes
 
 
+MOST_JOINT_VARIABLES = 2000
+"""Tuned. The most weights, of all classes together, whose Hessian is factorised whole."""
+
+
+def class_descent_passes(
+    shape: tuple[int, int], entries_per_row: float, n_joint_variables: int | None
+) -> float:
+    """Return how many passes over all classes and rows to try before Newton's method. Tuned."""
+    if n_joint_variables is None:
+        return 2000
+    pass_ns = math.prod(shape) * (entries_per_row + 10) * READ_NS
+    return 10 + 10 * hessian_factor_ns(n_joint_variables) / pass_ns
+
+
+def matrix_beats_columns(size: int, n_rows: int, entries_per_row: float, is_sparse: bool) -> bool:
+    """Say whether a proximal step should sum its Hessian on this many variables. Tuned."""
+    if not is_sparse:
+        return size <= 2500
+    is_short = entries_per_row <= 60
+    return size <= 200 or (is_short and size**2 <= n_rows * entries_per_row and size <= 1000)
+
+
 # Newton's method: a sampled Hessian as the preconditioner, priced in products with the true one.
 
 _CALL_NS = 1e5

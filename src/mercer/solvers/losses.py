@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.special import entr
 
 from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.moments import weighted_means
 from mercer.solvers.primal.row_blocks import Block
 from mercer.solvers.target_scale import TargetScale
 
@@ -52,6 +54,18 @@ class Loss(ABC):
         """Return the second derivative times a change in these rows' scores."""
         return block.curvature[:, rows] * change
 
+    def best_constants(self, targets: Floats, weights: Floats) -> Floats:
+        """Return the constant scores with the least loss."""
+        return weighted_means(targets, weights)
+
+    def dual_value(self, targets: Floats, weights: Floats, beta: Floats) -> float:
+        """Return the least of loss + beta . scores, which is the loss's part of the dual."""
+        raise NotImplementedError(f"{self} cannot take a penalty with a kink.")
+
+    def balanced(self, targets: Floats, weights: Floats, beta: Floats) -> Floats:
+        """Return a beta nearby that sums to 0 over the rows, and has a finite ``dual_value``."""
+        raise NotImplementedError(f"{self} cannot take a penalty with a kink.")
+
     def _along(self, block: Block) -> Floats:
         curved = self.curve(block, block.change, slice(None))
         return np.array([-np.vdot(block.beta, block.change), np.vdot(curved, block.change)])
@@ -60,6 +74,16 @@ class Loss(ABC):
 def _smooth_totals(losses: Floats) -> Floats:
     """Beta is exactly the derivative, so it has no share in the gap."""
     return np.array([losses, losses, 0 * losses])
+
+
+def with_equal_sides(beta: Floats) -> Floats:
+    """Shrink the heavier of the positive and the negative entries until they cancel."""
+    above = np.maximum(beta, 0)
+    below = above - beta
+    lighter = min(above.sum(), below.sum())
+    if not lighter:
+        return np.zeros_like(beta)
+    return above * (lighter / above.sum()) - below * (lighter / below.sum())
 
 
 @dataclass(frozen=True)
@@ -82,6 +106,12 @@ class SquaredLoss(Loss):
     def totals(self, block: Block, scale: TargetScale) -> Floats:
         return _smooth_totals(np.einsum("ij,ij->i", block.beta, block.targets - block.scores) / 2)
 
+    def dual_value(self, targets: Floats, weights: Floats, beta: Floats) -> float:
+        return float(np.vdot(beta, targets - beta / (2 * weights)))
+
+    def balanced(self, targets: Floats, weights: Floats, beta: Floats) -> Floats:
+        return beta - beta.sum(axis=1, keepdims=True) * (weights / weights.sum())
+
 
 @dataclass(frozen=True)
 class LogisticLoss(Loss):
@@ -99,6 +129,16 @@ class LogisticLoss(Loss):
         margins = block.targets * block.scores
         losses = np.log1p(np.exp(-np.abs(margins))) - np.minimum(margins, 0)
         return _smooth_totals(losses @ block.weights)
+
+    def best_constants(self, targets: Floats, weights: Floats) -> Floats:
+        return 2 * np.arctanh(weighted_means(targets, weights).clip(-1 + 1e-15, 1 - 1e-15))
+
+    def dual_value(self, targets: Floats, weights: Floats, beta: Floats) -> float:
+        errors = (np.abs(beta[0]) / weights).clip(1e-300, 1 - 1e-16)
+        return -float((errors * np.log(errors) + (1 - errors) * np.log1p(-errors)) @ weights)
+
+    def balanced(self, targets: Floats, weights: Floats, beta: Floats) -> Floats:
+        return with_equal_sides(beta)
 
 
 @dataclass(frozen=True)
@@ -124,3 +164,20 @@ class SoftmaxLoss(Loss):
         scores = block.scores - block.scores.max(axis=0)
         losses = np.log(np.exp(scores).sum(axis=0)) - np.einsum("ij,ij->j", scores, block.targets)
         return _smooth_totals(losses[None] @ block.weights)
+
+    def best_constants(self, targets: Floats, weights: Floats) -> Floats:
+        logarithms = np.log(targets @ weights)
+        return logarithms - logarithms.mean()
+
+    def dual_value(self, targets: Floats, weights: Floats, beta: Floats) -> float:
+        chances = np.maximum(targets - beta / weights, 0)
+        return float(entr(chances).sum(axis=0) @ weights)
+
+    def balanced(self, targets: Floats, weights: Floats, beta: Floats) -> Floats:
+        """Mix each row's probabilities with a little of one distribution, the same for all."""
+        totals = targets @ weights
+        shortfalls = beta.sum(axis=1)
+        expected = totals - shortfalls
+        share = max(0.0, float(np.max(-shortfalls / expected)))
+        mixed_in = (shortfalls + share * expected) / weights.sum()
+        return (1 - share) * beta + (share * targets - mixed_in[:, None]) * weights

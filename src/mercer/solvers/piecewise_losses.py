@@ -18,7 +18,7 @@ from mercer.runtime.arrays import Floats
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.moments import weighted_means
 from mercer.solvers.box.problem import BoxProblem
-from mercer.solvers.losses import Loss
+from mercer.solvers.losses import Loss, with_equal_sides
 from mercer.solvers.primal.row_blocks import Block
 from mercer.solvers.target_scale import TargetScale
 
@@ -126,6 +126,13 @@ class PiecewiseLoss(Loss):
             *self.numbers,
         )
         return np.array(totals)
+
+    def dual_value(self, targets: Floats, weights: Floats, beta: Floats) -> float:
+        gains = np.vdot(beta, targets - self.quadratic * beta / (2 * weights))
+        return float(gains - self.epsilon * np.abs(beta).sum())
+
+    def balanced(self, targets: Floats, weights: Floats, beta: Floats) -> Floats:
+        return with_equal_sides(beta)
 
 
 HINGE = PiecewiseLoss(0.0, 1.0, is_margin=True)

@@ -1,0 +1,82 @@
+"""Penalties with a kink at zero, which set some weights to exactly that."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats, Indices
+
+
+@dataclass(frozen=True)
+class ElasticNet:
+    """l1 |w|_1 + l2 |w|^2 / 2. If ``is_positive``, no weight may be under 0."""
+
+    l1: float
+    l2: float
+    is_positive: bool = False
+
+    @classmethod
+    def of_ratio(cls, l1_ratio: float) -> Self:
+        """Return scikit-learn's mixture."""
+        return cls(float(l1_ratio), 1.0 - l1_ratio)
+
+
+@dataclass(frozen=True)
+class Penalties:
+    """Each variable's penalty: l2 x^2 / 2, and the cost of a unit above 0 and of a unit below.
+
+    An infinite cost forbids that side.
+    """
+
+    l2: Floats
+    above: Floats
+    below: Floats
+
+    @classmethod
+    def of(
+        cls, net: ElasticNet, n_scores: int, width: int, intercept_penalty: float | None
+    ) -> Self:
+        """Return the penalties of each score's weights and then its intercept, in one run."""
+        numbers = np.empty((3, n_scores, width + 1))
+        numbers[0] = net.l2
+        numbers[1] = net.l1
+        numbers[2] = math.inf if net.is_positive else net.l1
+        numbers[0, :, -1] *= intercept_penalty or 0.0
+        is_held = intercept_penalty is None
+        numbers[1:, :, -1] = math.inf if is_held else net.l1 * math.sqrt(intercept_penalty or 0.0)
+        return cls(*numbers.reshape(3, -1))
+
+    def __getitem__(self, variables: Indices) -> "Penalties":
+        return Penalties(self.l2[variables], self.above[variables], self.below[variables])
+
+    @property
+    def is_smooth(self) -> Floats:
+        """Which variables have no kink."""
+        return (self.above == 0) & (self.below == 0)
+
+    def slopes(self, x: Floats) -> Floats:
+        """Return the slope of the linear part, on the side that each x is; 0 at the kink."""
+        return np.where(x > 0, self.above, np.where(x < 0, -self.below, 0.0))
+
+    def value(self, x: Floats) -> float:
+        """Return the total penalty."""
+        return float((self.slopes(x) + self.l2 * x / 2) @ x)
+
+    def excess(self, pulls: Floats) -> Floats:
+        """Return how far each pull, a negated gradient, is beyond what the kink can hold."""
+        return np.maximum(np.maximum(pulls - self.above, -pulls - self.below), 0.0)
+
+    def violations(self, x: Floats, gradient: Floats) -> Floats:
+        """Return the size of each least subgradient, given the gradient of all that is smooth."""
+        return np.where(x == 0, self.excess(-gradient), np.abs(gradient + self.slopes(x)))
+
+    def conjugate(self, pulls: Floats) -> float:
+        """Return the conjugate at pulls that are within the kink wherever l2 is 0."""
+        return float(np.sum(self.excess(pulls) ** 2 / (2 * self.l2), where=self.l2 > 0))
+
+    def largest_held_share(self, pulls: Floats) -> float:
+        """Return the largest factor, up to 1, that brings the pulls within the kinks."""
+        limits = np.where(pulls > 0, self.above, self.below)
+        return float(np.min(limits / np.abs(pulls), where=limits > 0, initial=1.0))

@@ -1,0 +1,232 @@
+"""Proximal Newton's method with working sets, for  a penalty with a kink + a smooth loss.
+
+Each step minimises a quadratic model on the weights that are not 0 and those that most want to
+leave it. The certificate is a duality gap. Its dual point is the loss's negated derivative, beta,
+made to sum to 0 if the intercept is free, and scaled until no weight's pull exceeds its kink.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from mercer.kernels.design import LinearDesign
+from mercer.kernels.gram import OVERFLOW
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.monitor import Monitor
+from mercer.solvers.losses import Loss
+from mercer.solvers.primal.hessian import scores_of, sums_of
+from mercer.solvers.primal.penalty import ElasticNet, Penalties
+from mercer.solvers.primal.row_blocks import Block, RowBlocks
+from mercer.solvers.primal.working_set import ModelMaker
+from mercer.solvers.report import ROUNDING, TOO_SLOW
+from mercer.solvers.target_scale import TargetScale
+
+_MOST_STEPS = 2000
+_IDLE_STEPS = 8
+_MOST_HALVINGS = 50
+_FEWEST_NEW_VARIABLES = 150
+_ARMIJO_SHARE = 0.01
+_OBJECTIVE_ROUNDING = 1e-14
+
+
+def _set_change(direction: Floats, block: Block) -> float:
+    block.change = scores_of(block.features.times, direction)
+    return 0.0
+
+
+def _advance(loss: Loss, scale: TargetScale, length: float, block: Block) -> float:
+    """Move the scores along their change, and return the loss there."""
+    block.scores = block.scores + length * block.change
+    loss.differentiate(block, 0.0)
+    return float(loss.totals(block, scale)[0].sum())
+
+
+def _pulls(beta: Floats | None, block: Block) -> Floats:
+    own = block.beta if beta is None else beta[:, block.part]
+    return sums_of(block.features.transposed_times, own).ravel()
+
+
+class ProximalNewton:
+    """``coef`` has a row for each score: its weights, then its intercept.
+
+    The loss has one score, or is coupled. ``intercept_penalty`` is as in ``Newton``.
+    """
+
+    def __init__(
+        self, rows: RowBlocks, loss: Loss, net: ElasticNet, intercept_penalty: float | None
+    ) -> None:
+        design = rows.design
+        assert isinstance(design, LinearDesign)
+        n_scores = rows.shape[0]
+        self._rows = rows
+        self._loss = loss
+        self._net = net
+        self._penalties = Penalties.of(net, n_scores, design.width, intercept_penalty)
+        self._is_smooth = self._penalties.is_smooth
+        self._has_free_intercept = intercept_penalty == 0
+        self._maker = ModelMaker(rows, design, loss.is_coupled)
+        self._targets = rows.gathered("targets")
+        self._weights = rows.gathered("weights")
+        self._move = partial(_advance, loss, TargetScale(np.zeros(n_scores)))
+        self._damping = 0.0
+        self.coef = np.zeros((n_scores, design.width + 1))
+        self._x = self.coef.reshape(-1)
+        start = np.zeros_like(self.coef)
+        if intercept_penalty is not None:
+            start[:, -1] = loss.best_constants(self._targets, self._weights)
+        self._jump_to(start)
+        self._first_violation = float(np.linalg.norm(self._violations)) + 1e-300
+        self.gap = math.inf
+
+    def start_from(self, guess: Floats) -> None:
+        """Move to the guess, unless it is worse."""
+        before = self.coef.copy()
+        objective = self.objective
+        is_allowed = np.isfinite(self._penalties.slopes(guess.ravel())).reshape(guess.shape)
+        self._jump_to(np.where(is_allowed, guess, 0.0))
+        if self.objective > objective:
+            self._jump_to(before)
+
+    def _jump_to(self, coef: Floats) -> None:
+        self.coef[:] = coef
+        for block in self._rows.blocks:
+            block.scores = coef[:, -1:].repeat(len(block.weights), axis=1)
+            block.change = np.zeros_like(block.scores)
+        if coef[:, :-1].any():
+            weights_alone = np.column_stack([coef[:, :-1], np.zeros(len(coef))])
+            self._rows.sum(partial(_set_change, weights_alone))
+        self._measure(self._rows.sum(partial(self._move, 1.0), is_light=True))
+
+    def _measure(self, total_loss: float) -> None:
+        """Find the objective, and the variables that are or should be other than 0."""
+        penalties = self._penalties
+        pulls = self._rows.sum(partial(_pulls, None))
+        is_pulled = (pulls > penalties.above) | (-pulls > penalties.below)
+        self._open = np.flatnonzero(is_pulled | (self._x != 0) | self._is_smooth)
+        self._open_penalties = own = penalties[self._open]
+        x = self._x[self._open]
+        self._open_pulls = pulls[self._open]
+        self._gradient = own.l2 * x - self._open_pulls
+        self._violations = own.violations(x, self._gradient)
+        self._penalty = own.value(x)
+        self.objective = total_loss + self._penalty
+        if not math.isfinite(self.objective + pulls.sum()):
+            raise ValueError(OVERFLOW)
+
+    def _shares_to_try(self, penalties: Penalties, pulls: Floats) -> list[float]:
+        """Return the factors on beta that make it a dual point. With l2, it is one as it is."""
+        share = penalties.largest_held_share(pulls)
+        return [1.0, share] if self._net.l2 and share < 1 else [share]
+
+    def _rough_gap(self) -> float:
+        """Return the penalty's part of the duality gap, which needs no pass over the rows."""
+        penalties, pulls = self._open_penalties, self._open_pulls
+        work = pulls @ self._x[self._open]
+        gaps = (
+            self._penalty + penalties.conjugate(share * pulls) - share * work
+            for share in self._shares_to_try(penalties, pulls)
+        )
+        return min(gaps) / (self.objective + 1e-300)
+
+    def _duality_gap(self) -> float:
+        beta = self._rows.gathered("beta")
+        penalties, pulls = self._open_penalties, self._open_pulls
+        if self._has_free_intercept:
+            beta = self._loss.balanced(self._targets, self._weights, beta)
+            penalties = self._penalties
+            pulls = self._rows.sum(partial(_pulls, beta))
+        dual = max(
+            self._loss.dual_value(self._targets, self._weights, share * beta)
+            - penalties.conjugate(share * pulls)
+            for share in self._shares_to_try(penalties, pulls)
+        )
+        return max(0.0, self.objective - dual) / (self.objective + 1e-300)
+
+    def _judge(self, tol: float) -> None:
+        """Set ``gap``. Over ``tol``, it may be only a part of the true one."""
+        # A gradient that is only rounding to begin with cannot be reduced.
+        first = max(self._first_violation, 1e-6 * math.sqrt(self._net.l2 * self.objective))
+        first = max(first, self._net.l1)
+        self.gap = float(np.linalg.norm(self._violations)) / first
+        if self._net.l1 or self._net.l2:  # Otherwise the dual has no point to offer.
+            self.gap = max(self.gap, self._rough_gap())
+            if self.gap <= tol:
+                self.gap = max(self.gap, self._duality_gap())
+
+    def minimise(self, tol: float, monitor: Monitor) -> str:
+        """Step until the gap is within ``tol``, and return any reason for stopping short."""
+        self._judge(tol)
+        best_gap = self.gap
+        idle_steps = 0
+        reason = TOO_SLOW
+        for _ in range(_MOST_STEPS):
+            if self.gap <= tol:
+                return ""
+            if monitor.limit_reached or idle_steps > _IDLE_STEPS:
+                reason = monitor.limit_reached or ROUNDING
+                break
+            objective = self.objective
+            self._step(monitor)
+            self._judge(tol)
+            monitor.advance(self.gap)
+            has_gained = self.objective < objective * (1 - _OBJECTIVE_ROUNDING)
+            idle_steps = 0 if has_gained or self.gap < best_gap / 2 else idle_steps + 1
+            best_gap = min(best_gap, self.gap)
+        self._judge(math.inf)
+        return reason
+
+    def _working_set(self) -> Indices:
+        """Return places among the open variables: all that are not 0, and the worst of the rest."""
+        is_new = (self._x[self._open] == 0) & ~self._is_smooth[self._open]
+        n_new = np.count_nonzero(is_new)
+        n_kept = len(is_new) - n_new
+        room = max(_FEWEST_NEW_VARIABLES, 2 * n_kept, n_new // 8)
+        if n_new <= room:
+            return np.arange(len(is_new))
+        ranks = np.where(is_new, -self._violations, -math.inf)
+        return np.sort(ranks.argpartition(n_kept + room)[: n_kept + room])
+
+    def _step(self, monitor: Monitor) -> None:
+        chosen = self._working_set()
+        variables = self._open[chosen]
+        penalties = self._open_penalties[chosen]
+        gradient = self._gradient[chosen]
+        x = self._x[variables]
+        model = self._maker.model(variables, x, gradient, penalties, self._damping)
+        model.minimise(self._forcing(len(variables)), monitor)
+        step = model.x - x
+        direction = np.zeros_like(self.coef)
+        direction.flat[variables] = step
+        self._rows.sum(partial(_set_change, direction))
+
+        promise = penalties.value(model.x) - self._penalty - self._open_pulls[chosen] @ step
+        allowed = self.objective * (1 + _OBJECTIVE_ROUNDING)
+        length = 1.0
+        moved = model.x
+        total_loss = self._rows.sum(partial(self._move, length), is_light=True)
+        for _ in range(_MOST_HALVINGS):
+            if total_loss + penalties.value(moved) <= allowed + _ARMIJO_SHARE * length * promise:
+                break
+            length /= 2
+            moved = x + length * step
+            total_loss = self._rows.sum(partial(self._move, -length), is_light=True)
+        self._x[variables] = moved
+        self._adapt_damping(length)
+        if length < 1e-3:  # The way back has left its rounding in the scores.
+            self._jump_to(self.coef.copy())
+        else:
+            self._measure(total_loss)
+
+    def _forcing(self, n_variables: int) -> float:
+        """Return the share of the violations that a step's model may leave."""
+        if not self._maker.has_matrix(n_variables):
+            return 0.15
+        return 1e-8 if self._loss.is_quadratic else 0.01
+
+    def _adapt_damping(self, length: float) -> None:
+        """Rows that look flat may curve further on, which a short step reveals."""
+        if length < 0.5:
+            self._damping = min(1.0, max(1e-3, 2 * self._damping / math.sqrt(length)))
+        elif length == 1:
+            self._damping = self._damping / 4 if self._damping > 1e-5 else 0.0
