@@ -28,6 +28,26 @@ def add_row(
         sums[np.uint64(columns[at])] += factor * values[at]
 
 
+@inlined
+def dense_dot(values: Floats, first: int, last: int, coef: Floats) -> float:
+    """As ``dot``, for a row that has every column."""
+    width, lanes = last - first, lane_count(coef)
+    total = splat(coef, 0.0)
+    for at in range(0, width - lanes + 1, lanes):
+        total = total + load(values, first + at) * load(coef, at)
+    rest = 0.0
+    for at in range(width - width % lanes, width):
+        rest += values[np.uint64(first + at)] * coef[np.uint64(at)]
+    return rest + sum_of(total)
+
+
+@inlined
+def add_dense_row(values: Floats, first: int, last: int, factor: float, sums: Floats) -> None:
+    """As ``add_row``, for a row that has every column."""
+    for at in range(last - first):
+        sums[at] += factor * values[np.uint64(first + at)]
+
+
 @compiled
 def multiply(
     values: Floats, columns: Indices, starts: Indices, coef: Floats, scores: Floats
@@ -62,16 +82,11 @@ def sparse_round_trip(
 @compiled
 def dense_round_trip(values: Floats, weights: Floats, coef: Floats, sums: Floats) -> None:
     """As ``sparse_round_trip``."""
-    width, lanes = len(coef) - 1, lane_count(coef)
+    width = len(coef) - 1
     for row in range(len(weights)):
-        own, total, score = values[row * width :], splat(coef, 0.0), coef[-1]
-        for at in range(0, width - lanes + 1, lanes):
-            total = total + load(own, at) * load(coef, at)
-        for at in range(width - width % lanes, width):
-            score += own[at] * coef[at]
-        factor = weights[row] * (score + sum_of(total))
-        for at in range(width):
-            sums[at] += factor * own[at]
+        first, last = row * width, (row + 1) * width
+        factor = weights[row] * (dense_dot(values, first, last, coef) + coef[-1])
+        add_dense_row(values, first, last, factor, sums)
         sums[-1] += factor
 
 

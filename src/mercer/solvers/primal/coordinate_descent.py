@@ -12,7 +12,7 @@ from scipy import sparse
 from mercer.kernels.points import squared_norms
 from mercer.kernels.row_loops import add_row, dot
 from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
-from mercer.runtime.jit import compiled
+from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import prefetch
 from mercer.solvers.piecewise_losses import PiecewiseLoss
@@ -20,6 +20,24 @@ from mercer.solvers.piecewise_losses import PiecewiseLoss
 _ENTRIES_PER_CALL = 2e7
 # The constant column's square, as a share of the median squared row.
 _CONSTANT_SHARE = 0.03
+
+
+def constant_square(norms: Floats, intercept_penalty: float | None) -> float:
+    """Return the square of the constant column that stands for the intercept."""
+    if intercept_penalty is None:
+        return 0.0
+    if intercept_penalty:
+        return 1 / intercept_penalty
+    return _CONSTANT_SHARE * float(np.median(norms)) or 1.0
+
+
+@inlined
+def shuffle(order: Indices, count: int, seed: Floats) -> None:
+    """Shuffle the first entries, by a linear congruential generator whose state is the seed."""
+    for k in range(count - 1, 0, -1):
+        seed[0] = seed[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = ((seed[0] >> np.uint64(32)) * np.uint64(k + 1)) >> np.uint64(32)
+        order[k], order[other] = order[other], order[k]
 
 
 class CoordinateDescent:
@@ -40,9 +58,7 @@ class CoordinateDescent:
         self._n_entries = X.nnz + 10 * X.shape[0]
         norms = squared_norms(X)
         self._recentres = intercept_penalty == 0
-        self._constant = 1 / intercept_penalty if intercept_penalty else 0.0
-        if self._recentres:
-            self._constant = _CONSTANT_SHARE * float(np.median(norms)) or 1.0
+        self._constant = constant_square(norms, intercept_penalty)
         # All that a step needs of a row shares a cache line.
         self._state = np.column_stack([0 * targets, targets, weights, norms])
         self.beta = self._state[:, 0]
@@ -112,10 +128,7 @@ def _epochs(
     for row in range(len(state)):
         total += state[row, 0]
     while worst > aim and visits < budget:
-        for k in range(n_active - 1, 0, -1):
-            seed[0] = seed[0] * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-            other = ((seed[0] >> np.uint64(32)) * np.uint64(k + 1)) >> np.uint64(32)
-            order[k], order[other] = order[other], order[k]
+        shuffle(order, n_active, seed)
         margin = worst
         worst = 0.0
         kept = 0

@@ -46,9 +46,9 @@ def _multiply(loss: Loss, coef: Floats, is_rough: bool, block: Block) -> Floats:
     return sums_of(features.transposed_times, loss.curve(block, change, rows))
 
 
-def _select_curved(is_coupled: bool, block: Block) -> Floats:
-    is_curved = block.curvature[0] > 0
-    count = len(is_curved) if is_coupled else np.count_nonzero(is_curved)
+def _select_curved(block: Block) -> Floats:
+    is_curved = block.curvature.any(axis=0)
+    count = np.count_nonzero(is_curved)
     block.curved_rows = is_curved.nonzero()[0] if count < 0.6 * len(is_curved) else slice(None)
     block.curved_features = None
     return np.array([count, block.total_weight, *block.curvature.sum(axis=1).tolist()])
@@ -137,8 +137,7 @@ class Hessian:
 
     def _select_curved_rows(self) -> list[float]:
         """Set each block's curved rows, and return the total curvature of each distinct Hessian."""
-        select = partial(_select_curved, self._loss.is_coupled)
-        count, total_weight, *totals = self._rows.sum(select, is_light=True).tolist()
+        count, total_weight, *totals = self._rows.sum(_select_curved, is_light=True).tolist()
         self.n_curved = int(count)
         # Where no row has curvature, lend the intercept one row's, so that its step has a size.
         lent = 0 if min(totals) else total_weight / self._rows.shape[1] / self._unit
@@ -204,14 +203,20 @@ class Hessian:
                 matrix = np.concatenate(
                     resources.map(self.whitened, [matrix[half] for half in halves])
                 ).T
-        diagonal = matrix.diagonal() + self._penalty
-        if not self._is_free[-1]:
-            matrix[-1] = matrix[:, -1] = 0
-            diagonal[-1] = 1
+        return self._inverse_of(matrix, matrix.diagonal() + self._penalty, rounding, self._is_free)
+
+    def _inverse_of(
+        self, matrix: Floats, diagonal: Floats, rounding: Floats, is_free: Floats
+    ) -> Operator:
+        """Factorise the matrix with this diagonal, raised by as much rounding as it takes."""
+        held = np.flatnonzero(is_free == 0)
+        matrix[held] = 0
+        matrix[:, held] = 0
+        diagonal[held] = 1
         for exponent in range(0 if self._penalty[0] else 3, 17, 2):
             shifted = matrix.copy()
-            shifted.flat[:: size + 1] = np.maximum(diagonal + 10.0**exponent * rounding, 1e-300)
-            solve = inverse_of(shifted, resources)
+            np.fill_diagonal(shifted, np.maximum(diagonal + 10.0**exponent * rounding, 1e-300))
+            solve = inverse_of(shifted, self._rows.resources)
             if solve is not None:
                 return solve
         raise ValueError(OVERFLOW)

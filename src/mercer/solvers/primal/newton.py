@@ -83,6 +83,7 @@ class Newton:
         strength: float,
         intercept_penalty: float | None,
         scale: TargetScale | None = None,
+        hessian_type: type[Hessian] = Hessian,
     ) -> None:
         self.rows = rows
         self.loss = loss
@@ -96,7 +97,7 @@ class Newton:
         self._is_free = np.ones(size)
         self._is_free[-1] = intercept_penalty is not None
         self._half_inverses = np.where(self._penalty > 0, 0.5 / self._penalty, 0)
-        self.hessian = Hessian(rows, loss, self._penalty, self._is_free, self.scale.unit)
+        self.hessian = hessian_type(rows, loss, self._penalty, self._is_free, self.scale.unit)
         self.coef = np.zeros((rows.shape[0], size))
         self._first_norms: Floats | None = None
         self._smoothing_gap_before = math.inf

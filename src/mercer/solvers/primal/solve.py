@@ -14,10 +14,15 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.solvers.losses import Loss
 from mercer.solvers.piecewise_losses import PiecewiseLoss
+from mercer.solvers.primal.class_descent import ClassDescent
 from mercer.solvers.primal.cluster_blocks import ClusterBlocks
 from mercer.solvers.primal.coordinate_descent import CoordinateDescent
+from mercer.solvers.primal.hessian import Hessian
+from mercer.solvers.primal.joint_hessian import JointHessian
 from mercer.solvers.primal.linear_dual import LinearDual
 from mercer.solvers.primal.newton import Newton
+from mercer.solvers.primal.penalty import ElasticNet
+from mercer.solvers.primal.proximal_newton import ProximalNewton
 from mercer.solvers.primal.row_blocks import RowBlocks
 from mercer.solvers.report import Report, Solution
 
@@ -79,12 +84,87 @@ def solve_primal(
             _widen_if_slow(newton, tol, monitor)
         reason = newton.minimise(tol, monitor)
 
-    unwhitened = newton.hessian.unwhitened(newton.coef)
-    coef = np.ascontiguousarray(unwhitened[:, :-1])
-    intercept = unwhitened[:, -1] + offsets
-    if design.centre is not None:
-        intercept -= coef @ design.centre
-    report = Report(
+    coef, intercept = _uncentred(design, newton.hessian.unwhitened(newton.coef))
+    beta = rows.gathered("beta") if is_local else coef[:, :0]
+    return PrimalSolution(coef, intercept + offsets, _report(newton, method, reason, monitor), beta)
+
+
+def solve_proximal(
+    problem: PrimalProblem,
+    net: ElasticNet,
+    tol: float,
+    monitor: Monitor,
+    resources: Resources,
+    guess: Solution | None = None,
+) -> Solution:
+    """As ``solve_primal`` on local columns, with this penalty in place of the squared length."""
+    design = problem.design
+    monitor = monitor.for_problem(tol)
+    has_free_intercept = problem.intercept_penalty == 0
+    offsets = np.zeros(len(problem.targets))
+    if has_free_intercept and problem.loss.is_quadratic:
+        offsets = problem.loss.best_constants(problem.targets, problem.weights)
+    with resources.borrowed():
+        rows = RowBlocks(design, problem.targets - offsets[:, None], problem.weights, resources)
+        newton = ProximalNewton(rows, problem.loss, net, problem.intercept_penalty)
+        if guess is not None:
+            newton.start_from(_whitened(design, guess.coef, guess.intercept - offsets))
+        reason = newton.minimise(tol, monitor)
+    coef, intercept = _uncentred(design, newton.coef)
+    if has_free_intercept and problem.loss.is_coupled:  # Only their differences matter.
+        intercept -= intercept.mean()
+    return Solution(coef, intercept + offsets, _report(newton, "proximal_newton", reason, monitor))
+
+
+def solve_class_hinge(
+    problem: PrimalProblem,
+    tol: float,
+    monitor: Monitor,
+    resources: Resources,
+    guess: Solution | None = None,
+) -> Solution:
+    """As ``solve_primal`` on local columns, for Crammer and Singer's loss."""
+    design = problem.design
+    assert isinstance(design, LinearDesign)
+    monitor = monitor.for_problem(tol)
+    n_variables = len(problem.targets) * (design.width + 1)
+    with resources.borrowed():
+        rows = RowBlocks(design, problem.targets, problem.weights, resources)
+        is_direct = n_variables <= costs.MOST_JOINT_VARIABLES and resources.fits(
+            8 * n_variables**2 * (4 + 2 * resources.n_threads)
+        )
+        hessian_type = JointHessian if is_direct else Hessian
+        newton = Newton(rows, problem.loss, 1.0, problem.intercept_penalty, None, hessian_type)
+        newton.move_to(newton.coef)
+        if guess is not None:
+            _try_guess(newton, _whitened(design, guess.coef, guess.intercept))
+        method = "newton"
+        passes = costs.class_descent_passes(
+            rows.shape, design.entries_per_row, n_variables if is_direct else None
+        )
+        if newton.gap > tol:
+            descent = ClassDescent(
+                design.load(rows.gathered("rows")),
+                rows.gathered("targets"),
+                rows.gathered("weights"),
+                problem.intercept_penalty,
+                passes,
+            )
+            if _descend(descent, newton, tol, monitor):
+                method = "coordinate_descent"
+        reason = newton.minimise(tol, monitor)
+    return Solution(*_uncentred(design, newton.coef), _report(newton, method, reason, monitor))
+
+
+def _uncentred(design: Design, variables: Floats) -> tuple[Floats, Floats]:
+    """Return the weights, and the intercepts that go with the data's own origin."""
+    coef = np.ascontiguousarray(variables[:, :-1])
+    shifts = 0.0 if design.centre is None else coef @ design.centre
+    return coef, variables[:, -1] - shifts
+
+
+def _report(newton: Newton | ProximalNewton, method: str, reason: str, monitor: Monitor) -> Report:
+    return Report(
         converged=not reason,
         gap=newton.gap,
         objective=newton.objective,
@@ -93,8 +173,6 @@ def solve_primal(
         seconds=monitor.seconds,
         reason=reason,
     )
-    beta = rows.gathered("beta") if is_local else coef[:, :0]
-    return PrimalSolution(coef, intercept, report, beta)
 
 
 def _try_guess(newton: Newton, coef: Floats) -> None:
@@ -160,7 +238,10 @@ def _try_dual_methods(
 
 
 def _descend(
-    method: CoordinateDescent | LinearDual, newton: Newton, tol: float, monitor: Monitor
+    method: CoordinateDescent | ClassDescent | LinearDual,
+    newton: Newton,
+    tol: float,
+    monitor: Monitor,
 ) -> bool:
     """Leave ``newton`` at the point that a dual method reaches. True if that is optimal."""
     if monitor.limit_reached:
@@ -168,7 +249,7 @@ def _descend(
     violation = newton.scale.unit * min(0.3, math.sqrt(tol))
     while not method.is_stuck and not monitor.limit_reached:
         method.descend(violation, monitor)
-        newton.move_to(method.coef[None], method.beta[None])
+        newton.move_to(np.atleast_2d(method.coef), np.atleast_2d(method.beta))
         if newton.duality_gap <= tol:
             newton.gap = max(0.0, newton.duality_gap)
             return True

@@ -1,0 +1,186 @@
+"""Dual coordinate descent for Crammer and Singer's loss (Keerthi and others, 2008).
+
+A step finds one row's best distribution p over the classes. Classes far from a row's top score
+are shrunk, and so is a row with one class left. A free intercept is recentred after each epoch,
+as in ``CoordinateDescent``.
+"""
+
+import math
+
+import numpy as np
+from scipy import sparse
+
+from mercer.kernels.points import squared_norms
+from mercer.kernels.row_loops import add_dense_row, add_row, dense_dot, dot
+from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays, read_only
+from mercer.runtime.jit import compiled
+from mercer.runtime.monitor import Monitor
+from mercer.runtime.simd import prefetch
+from mercer.solvers.primal.class_hinge import project_on_simplex
+from mercer.solvers.primal.coordinate_descent import constant_square, shuffle
+
+_ENTRIES_PER_CALL = 5e7
+
+
+class ClassDescent:
+    """Keeps ``coef`` (each class's weights, then intercept) equal to the rows combined by beta."""
+
+    def __init__(
+        self,
+        X: Rows,
+        targets: Floats,
+        weights: Floats,
+        intercept_penalty: float | None,
+        most_passes: float,
+    ) -> None:
+        n_rows, width = X.shape
+        if sparse.issparse(X):
+            self._rows: tuple[Floats, Indices | None, Indices] = csr_arrays(X)
+        else:
+            self._rows = read_only(X), None, np.arange(n_rows + 1) * width
+        self._targets = targets
+        self._codes = targets.argmax(axis=0)
+        self._weights = weights
+        norms = squared_norms(X)
+        self._recentres = intercept_penalty == 0
+        self._constant = constant_square(norms, intercept_penalty)
+        self._curvatures = np.maximum((norms + self._constant) * weights, 1e-150)
+        self._chances = targets.T.copy()
+        self._sums = np.zeros(len(targets))
+        self.coef = np.zeros((len(targets), width + 1))
+        self._order = np.arange(n_rows)
+        self._classes = np.tile(np.arange(len(targets), dtype=np.int32), (n_rows, 1))
+        self._seed = np.ones(1, np.uint64)
+        self._visits_left = most_passes * targets.size
+        self._visits_per_call = _ENTRIES_PER_CALL / (X.size / n_rows + 10)
+        self._margin = math.inf
+
+    @property
+    def beta(self) -> Floats:
+        """The dual point."""
+        return (self._targets - self._chances.T) * self._weights
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether its passes over all rows and classes are spent."""
+        return self._visits_left <= 0
+
+    def descend(self, violation: float, monitor: Monitor) -> None:
+        """Run epochs until no row's slopes differ by over ``violation``."""
+        n_active = len(self._order)
+        n_classes = np.full(n_active, len(self.coef))
+        worst = self._margin
+        self._margin = 5 * violation
+        while worst > violation and not self.is_stuck and not monitor.limit_reached:
+            n_active, worst, visits = _epochs(
+                *self._rows,
+                self._codes,
+                self._weights,
+                self._curvatures,
+                self._chances,
+                self._sums,
+                self.coef,
+                self._order,
+                self._classes,
+                n_classes,
+                self._seed,
+                self._constant,
+                self._recentres,
+                n_active,
+                worst,
+                violation,
+                math.ceil(min(self._visits_per_call, self._visits_left)),
+            )
+            self._visits_left -= visits
+            monitor.advance(worst)
+
+
+@compiled
+def _epochs(
+    values: Floats,
+    columns: Indices | None,
+    starts: Indices,
+    codes: Indices,
+    weights: Floats,
+    curvatures: Floats,
+    chances: Floats,
+    sums: Floats,
+    coef: Floats,
+    order: Indices,
+    classes: Indices,
+    n_classes: Indices,
+    seed: Floats,
+    constant: float,
+    recentres: bool,
+    n_active: int,
+    worst: float,
+    aim: float,
+    budget: int,
+) -> tuple[int, float, int]:
+    """Each row's active classes are the first ``n_classes`` of its ``classes``."""
+    visits = 0
+    costs = np.empty(len(coef))
+    while worst > aim and visits < budget:
+        shuffle(order, n_active, seed)
+        margin = 0.3 * worst
+        worst = 0.0
+        kept = 0
+        for place in range(n_active):
+            soon = order[min(place + 2, n_active - 1)]
+            prefetch(chances, soon * len(coef))
+            prefetch(classes, soon * len(coef))
+            for at in range(starts[soon], min(starts[soon + 1], starts[soon] + 64), 8):
+                prefetch(values, at)
+                if columns is not None:
+                    prefetch(columns, at)
+
+            row = order[place]
+            first, last = starts[row], starts[row + 1]
+            highest, lowest_held = -np.inf, np.inf
+            for at in range(n_classes[row]):
+                k = classes[row, at]
+                if columns is None:
+                    score = dense_dot(values, first, last, coef[k])
+                else:
+                    score = dot(values, columns, first, last, coef[k])
+                costs[at] = score + coef[k, -1] + (0.0 if k == codes[row] else 1.0)
+                highest = max(highest, costs[at])
+                if chances[row, k] > 0:
+                    lowest_held = min(lowest_held, costs[at])
+            visits += n_classes[row] + 1
+
+            count = 0
+            for at in range(n_classes[row]):
+                k = classes[row, at]
+                if costs[at] >= lowest_held - margin:
+                    classes[row, at], classes[row, count] = classes[row, count], k
+                    costs[count] = chances[row, k] + (costs[at] - highest) / curvatures[row]
+                    count += 1
+            n_classes[row] = count
+            if count > 1:
+                order[place], order[kept] = order[kept], row
+                kept += 1
+            if highest <= lowest_held:
+                continue
+            worst = max(worst, highest - lowest_held)
+
+            project_on_simplex(costs, count)
+            for at in range(count):
+                k = classes[row, at]
+                change = weights[row] * (chances[row, k] - costs[at])
+                if not change:
+                    continue
+                chances[row, k] = costs[at]
+                if columns is None:
+                    add_dense_row(values, first, last, change, coef[k])
+                else:
+                    add_row(values, columns, first, last, change, coef[k])
+                coef[k, -1] += constant * change
+                sums[k] += change
+        visits += 1
+        n_active = kept
+        if recentres:
+            for k in range(len(coef)):
+                coef[k, -1] += constant * sums[k]
+                worst = max(worst, abs(constant * sums[k]))
+    return n_active, worst, visits
