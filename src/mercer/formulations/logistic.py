@@ -14,6 +14,7 @@ from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
 from mercer.solvers.losses import LogisticLoss, Loss, SoftmaxLoss
 from mercer.solvers.primal.kernel_newton import solve_kernel_newton
+from mercer.solvers.primal.penalty import ElasticNet
 from mercer.solvers.report import NOTHING_TO_SOLVE, Solution
 
 # The score of a class that has no weight: its exponential is exactly 0.
@@ -32,18 +33,20 @@ class Logistic(Formulation):
     C: float
     is_one_vs_rest: bool = False
     """Whether more than two classes are each fitted against the rest, and not all together."""
+    l1_ratio: float = 0.0
+    """In a linear model, this share of the penalty may be |w|_1."""
 
     def fit_primal(self, fitter: PrimalFitter, settings: Settings, guess: Solution | None) -> Fit:
         training = fitter.training
         is_penalised = math.isfinite(self.C)
         costs = self.C * training.weights if is_penalised else training.weights
-        strength = 1.0 if is_penalised else 0.0
+        net = ElasticNet.of_ratio(self.l1_ratio) if is_penalised else ElasticNet(0.0, 0.0)
 
         def solve(loss: Loss, targets: Floats, guess: Solution | None) -> Solution:
-            return fitter.solve(loss, targets, costs, guess, strength)
+            return fitter.solve_with(net, loss, targets, costs, guess)
 
         solution = self._solve_present(training, fitter.design.width, solve, guess)
-        return primal_fit(fitter, settings, solution, self._link(training))
+        return primal_fit(fitter, settings, solution, self.link(training.classes.is_present))
 
     def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
         kept = setup.kept
@@ -76,13 +79,14 @@ class Logistic(Formulation):
         has_normal = bool(normals) and training.classes.is_present.all()
         normal = np.concatenate(normals) if has_normal else None
         model = setup.model(solution, is_sparse=False, normal=normal)
-        return Fit(model, solution.report, self._link(training))
+        return Fit(model, solution.report, self.link(training.classes.is_present))
 
-    def _link(self, training: Training) -> Link:
-        classes = training.classes
-        if self.is_one_vs_rest and len(classes) > 2:  # The scores are log odds as they are.
-            return Link("one_vs_rest", classes.is_present, np.tile([1.0, 0.0], (len(classes), 1)))
-        return Link("softmax", classes.is_present)
+    def link(self, is_present: Floats) -> Link:
+        """Return how to read the scores."""
+        n_classes = len(is_present)
+        if self.is_one_vs_rest and n_classes > 2:  # The scores are log odds as they are.
+            return Link("one_vs_rest", is_present, np.tile([1.0, 0.0], (n_classes, 1)))
+        return Link("softmax", is_present)
 
     def _solve_present(
         self, training: Training, width: int, solve: Solve, guess: Solution | None

@@ -10,7 +10,8 @@ from mercer.kernels.design import Design, LinearDesign
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.partitions import take
 from mercer.solvers.losses import Loss
-from mercer.solvers.primal.solve import PrimalProblem, PrimalSolution, solve_primal
+from mercer.solvers.primal.penalty import ElasticNet
+from mercer.solvers.primal.solve import PrimalProblem, PrimalSolution, solve_primal, solve_proximal
 from mercer.solvers.report import Solution
 
 # The folds only rank scores for a fit of two numbers, so they stop at this gap.
@@ -38,6 +39,12 @@ class PrimalFitter:
         design = LinearDesign(training.X, may_centre=penalty == 0, resources=training.resources)
         return cls(design, training, tol, penalty)
 
+    def problem(
+        self, loss: Loss, targets: Floats, weights: Floats, strength: float = 1.0
+    ) -> PrimalProblem:
+        """Return the problem of this loss on the design."""
+        return PrimalProblem(self.design, targets, weights, loss, strength, self.intercept_penalty)
+
     def solve(
         self,
         loss: Loss,
@@ -47,11 +54,19 @@ class PrimalFitter:
         strength: float = 1.0,
     ) -> PrimalSolution:
         """Minimise strength/2 |w|^2 + sum weights * loss."""
-        problem = PrimalProblem(
-            self.design, targets, weights, loss, strength, self.intercept_penalty
-        )
+        problem = self.problem(loss, targets, weights, strength)
         resources = self.training.resources.for_one_task()
         return solve_primal(problem, self.tol, self.training.monitor, resources, guess)
+
+    def solve_with(
+        self, net: ElasticNet, loss: Loss, targets: Floats, weights: Floats, guess: Solution | None
+    ) -> Solution:
+        """Minimise this penalty + sum weights * loss. With a kink, the model must be linear."""
+        if not (net.l1 or net.is_positive):
+            return self.solve(loss, targets, weights, guess, net.l2)
+        problem = self.problem(loss, targets, weights)
+        resources = self.training.resources.for_one_task()
+        return solve_proximal(problem, net, self.tol, self.training.monitor, resources, guess)
 
     def for_fold(self, weights: Floats) -> "PrimalFitter":
         """Return a fitter with other weights, that is accurate enough for out-of-fold scores."""
