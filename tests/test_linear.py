@@ -175,11 +175,10 @@ def test_limits_and_warm_starts():
 @pytest.mark.parametrize(
     ("model", "words"),
     [
-        (LinearSVC(penalty="l1"), "L1 penalties"),
-        (LinearSVC(multi_class="crammer_singer"), "crammer_singer is not supported"),
-        (LogisticRegression(penalty="elasticnet"), "L1 and elastic-net"),
-        (LogisticRegression(l1_ratio=0.5), "L1 and elastic-net"),
-        (RidgeClassifier(positive=True), "constraints"),
+        (LinearSVC(penalty="l1", loss="hinge"), "needs loss='squared_hinge'"),
+        (LinearSVC(penalty="elasticnet"), "'l1_ratio' .* with penalty='elasticnet'"),
+        (LogisticRegression(l1_ratio=1.5), r"'l1_ratio' .* in \[0, 1\]"),
+        (RidgeClassifier(positive="yes"), "True or False"),
     ],
 )
 def test_what_is_unsupported_is_refused_by_name(model, words):

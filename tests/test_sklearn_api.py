@@ -69,6 +69,10 @@ def expected_failures(estimator):
         Ridge(tol=1e-10),
         RidgeClassifier(tol=1e-10),
         LogisticRegression(tol=1e-10),
+        LogisticRegression(l1_ratio=0.5, tol=1e-10),
+        LinearSVC(penalty="l1", tol=1e-10),
+        LinearSVC(multi_class="crammer_singer", tol=1e-9),
+        Ridge(positive=True, tol=1e-10),
         Perceptron(),
         KernelRidge(),
         KernelRidge(kernel="rbf"),
@@ -100,7 +104,7 @@ def test_parameters_and_attributes_are_scikit_learns(theirs, n_classes):
     model, reference = getattr(mercer, theirs.__name__)(), theirs()
     differ = {"cache_size", "max_iter", "intercept_scaling", "break_ties"}
     if theirs is linear_model.LogisticRegression:  # Its own defaults change between versions.
-        differ |= {"solver", "l1_ratio"}
+        differ |= {"solver", "l1_ratio", "penalty"}
     for name, value in reference.get_params().items():
         assert model.get_params()[name] == value or name in differ or value == "deprecated"
     if "kernel" in reference.get_params():

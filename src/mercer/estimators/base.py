@@ -177,8 +177,15 @@ class Estimator(BaseEstimator, ABC):
                     raise refusal(type(self).__name__, name, value, words)
 
     @property
+    def _local_choice(self) -> str:
+        """In words, any choice of parameters that only a solver on one machine can fit."""
+        return ""
+
+    @property
     def needs_all_rows(self) -> bool:
         """Whether a fit needs all its rows on one machine."""
+        if self._local_choice:
+            return True
         traits = self.kernel_traits
         return traits is not None and (traits.is_precomputed or not self._parameter("n_centers"))
 
@@ -186,6 +193,11 @@ class Estimator(BaseEstimator, ABC):
         """Refuse Dask's rows if a fit would have to gather them."""
         if not (is_distributed(X) and self.needs_all_rows):
             return
+        if self._local_choice:
+            raise ValueError(
+                f"With {self._local_choice}, {type(self).__name__} would have to gather all rows "
+                "on one machine. Do without that, or call compute() on the data first."
+            )
         advice = "Use a linear model, or SVR or SVC with a named kernel and"
         if "n_centers" in vars(self) and not self.__sklearn_tags__().input_tags.pairwise:
             advice = "Set"

@@ -23,6 +23,9 @@ class Fitted:
     has_flat_target: bool = True
     """Whether a regressor's y had one axis."""
 
+    has_sparse_coef: bool = False
+    """Whether a linear model's ``coef_`` is given as a sparse matrix."""
+
     classes: Array | None = None
     """A classifier's sorted labels."""
     class_weights: Array | None = None

@@ -2,18 +2,18 @@
 
 from typing import Any, ClassVar
 
-from mercer.estimators import attributes
-from mercer.estimators.classifier import Classifier
-from mercer.estimators.parameters import RULES, one_of
-from mercer.estimators.regressor import Regressor
+from mercer.estimators.linear_weights import LinearClassifier, LinearRegressor
+from mercer.estimators.parameters import RULES, l1_share, one_of
 from mercer.estimators.search_space import COST, EPSILON, SQUARED_COST, SearchSpace
-from mercer.formulations.formulation import Formulation
+from mercer.formulations.crammer_singer import CrammerSinger
+from mercer.formulations.formulation import Formulation, TargetFormulation
 from mercer.formulations.one_vs_rest import OneVsRest
+from mercer.formulations.sparse_weights import SparseSquaredHinge
 from mercer.formulations.support_vectors import SupportVectors
 from mercer.solvers.piecewise_losses import HINGE, SQUARED_HINGE, squared_tube, tube
 
 
-class LinearSVR(Regressor):
+class LinearSVR(LinearRegressor):
     """Linear support vector regression: minimise |w|^2 / 2 + C sum max(0, |f(x) - y| - epsilon).
 
     Parameters
@@ -48,10 +48,6 @@ class LinearSVR(Regressor):
         **RULES,
         "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
     }
-    _keeps_column_target = False
-
-    coef_ = attributes.shaped_coef
-    intercept_ = attributes.optional_intercept
 
     def __init__(
         self,
@@ -82,16 +78,19 @@ class LinearSVR(Regressor):
         return SearchSpace.of_relative_gap((cost, EPSILON), self.tol)
 
 
-class LinearSVC(Classifier):
-    """Linear support vector classification, with many classes fitted one against the rest.
+class LinearSVC(LinearClassifier):
+    """Linear support vector classification: minimise penalty + C sum loss.
 
     Parameters
     ----------
-    penalty : "l2"
-        L1 penalties are not supported.
+    penalty : "l2", "l1" or "elasticnet", default="l2"
+        An L1 part needs the squared hinge.
+    l1_ratio : float in [0, 1], optional
+        Unless ``penalty="l1"``, the penalty is then l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
     loss : "squared_hinge" or "hinge", default="squared_hinge"
-    multi_class : "ovr"
-        Crammer and Singer's method is not supported.
+    multi_class : "ovr" or "crammer_singer", default="ovr"
+        Each class against the rest, or all together. As in scikit-learn, Crammer and Singer's
+        method has its own hinge and an L2 penalty, whatever ``loss`` and ``penalty`` are.
     probability, class_weight, random_state
         As in ``SVC``.
     others
@@ -103,12 +102,12 @@ class LinearSVC(Classifier):
     """
 
     C: float
+    l1_ratio: float | None
     loss: str
+    multi_class: str
+    penalty: str
     tol: float
     _rules: ClassVar = {**RULES, "loss": one_of("hinge", "squared_hinge")}
-
-    coef_ = attributes.coef
-    intercept_ = attributes.optional_intercept
 
     def __init__(
         self,
@@ -125,6 +124,7 @@ class LinearSVC(Classifier):
         verbose: bool | int = 0,
         random_state: Any = None,
         max_iter: int | None = None,
+        l1_ratio: float | None = None,
         probability: bool = False,
         max_time: float | None = None,
         cache_size: float | None = None,
@@ -133,9 +133,28 @@ class LinearSVC(Classifier):
     ) -> None:
         self._store(locals())
 
+    @property
+    def _l1_share(self) -> float:
+        penalty = "auto" if self.penalty == "l2" else self.penalty  # The default yields to a ratio.
+        return l1_share(type(self).__name__, penalty, self.l1_ratio)
+
+    @property
+    def _local_choice(self) -> str:
+        if self.multi_class == "crammer_singer":
+            return "multi_class='crammer_singer'"
+        return "an L1 penalty" if self._l1_share else ""
+
     def _formulation(self) -> Formulation:
-        loss = HINGE if self.loss == "hinge" else SQUARED_HINGE
-        return OneVsRest(SupportVectors(loss, self.C), self._has_probabilities)
+        return OneVsRest(self._on_signs(), self._has_probabilities)
+
+    def _on_signs(self) -> TargetFormulation:
+        if self.multi_class == "crammer_singer":
+            return CrammerSinger(self.C)
+        if not self._l1_share:
+            return SupportVectors(HINGE if self.loss == "hinge" else SQUARED_HINGE, self.C)
+        if self.loss == "hinge":
+            raise ValueError("An L1 penalty needs loss='squared_hinge', as in scikit-learn.")
+        return SparseSquaredHinge(self.C, self._l1_share)
 
     def _search_space(self) -> SearchSpace:
         cost = COST if self.loss == "hinge" else SQUARED_COST

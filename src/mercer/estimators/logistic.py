@@ -9,25 +9,37 @@ import numpy as np
 
 from mercer.estimators import attributes
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.parameters import NON_NEGATIVE, NONE, POSITIVE, RULES, either, one_of, only
+from mercer.estimators.linear_weights import LinearClassifier
+from mercer.estimators.parameters import (
+    NON_NEGATIVE,
+    POSITIVE,
+    RULES,
+    either,
+    l1_share,
+    one_of,
+    only,
+)
 from mercer.estimators.search_space import ALPHA, COST, DENSE_COST, SearchSpace
 from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.logistic import Logistic
 from mercer.formulations.training import Training
+from mercer.model.link import Link
+from mercer.runtime.arrays import Floats
 
 
-class LogisticRegression(Classifier):
-    """Logistic regression: minimise |w|^2 / 2 + C sum -log p(y | x). Many classes are multinomial.
+class LogisticRegression(LinearClassifier):
+    """Logistic regression: minimise penalty + C sum -log p(y | x). Many classes are multinomial.
 
     Parameters
     ----------
-    penalty : "l2" or None, default="l2"
-        None, like ``C=inf``, fits without a penalty. L1 penalties are not supported.
+    penalty : "auto", "l2", "l1", "elasticnet" or None, default="auto"
+        "auto" and "elasticnet" follow ``l1_ratio``. None, like ``C=inf``, fits without a penalty.
     C : float, default=1.0
         The inverse of the penalty's strength.
     alpha : float, default=1.0
         The penalty's strength, 1 / C. Set one of the two.
-    l1_ratio : 0 or None, default=0.0
+    l1_ratio : float in [0, 1], default=0.0
+        The penalty is l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
     multi_class : "auto", "multinomial" or "ovr", default="auto"
         "ovr" fits each of three classes or more against the rest.
     tol, fit_intercept, intercept_scaling, warm_start, max_iter, max_time, cache_size, n_jobs
@@ -44,6 +56,7 @@ class LogisticRegression(Classifier):
     """
 
     alpha: float
+    l1_ratio: float | None
     solver: str
     tol: float
     probability = True
@@ -53,19 +66,14 @@ class LogisticRegression(Classifier):
         "alpha": NON_NEGATIVE,
         "C": either(POSITIVE, only(math.inf)),
         "multi_class": one_of("auto", "multinomial", "ovr"),
-        "penalty": (
-            "'l2' or None (L1 and elastic-net penalties are not supported)",
-            either(one_of("l2"), NONE)[1],
-        ),
+        "penalty": either(RULES["penalty"], one_of("auto", None)),
     }
 
-    coef_ = attributes.coef
-    intercept_ = attributes.intercept
     solver_ = attributes.solver
 
     def __init__(
         self,
-        penalty: str | None = "l2",
+        penalty: str | None = "auto",
         *,
         C: float = 1.0,
         alpha: float = 1.0,
@@ -92,10 +100,25 @@ class LogisticRegression(Classifier):
         if self.alpha != 1 and self._parameter("C") != 1:
             raise ValueError("Set either 'alpha' or 'C' of LogisticRegression: C is 1 / alpha.")
 
-    def _formulation(self) -> Formulation:
+    @property
+    def _local_choice(self) -> str:
+        problem = self._formulation()
+        return "an L1 penalty" if problem.l1_ratio and math.inf > problem.C else ""
+
+    def _formulation(self) -> Logistic:
         is_penalised = self._parameter("penalty") is not None and self.alpha > 0
         C = self._parameter("C") / self.alpha if is_penalised else math.inf
-        return Logistic(C, is_one_vs_rest=self._parameter("multi_class") == "ovr")
+        return Logistic(
+            C,
+            is_one_vs_rest=self._parameter("multi_class") == "ovr",
+            l1_ratio=l1_share(type(self).__name__, self._parameter("penalty"), self.l1_ratio),
+        )
+
+    def _plain_link(self, n_classes: int) -> Link:
+        return self._formulation().link(np.ones(n_classes, bool))
+
+    def _shaped_intercept(self, intercept: Floats) -> Floats:
+        return intercept
 
     def _settings(self, training: Training) -> Settings:
         settings = super()._settings(training)
@@ -104,7 +127,9 @@ class LogisticRegression(Classifier):
         return replace(settings, intercept_scaling=None)  # As in scikit-learn's other solvers.
 
     def _search_space(self) -> SearchSpace:
-        strength = COST if self.alpha == 1 else replace(ALPHA, is_path=False)
+        strength = replace(COST, aliases=("alpha",))
+        if self.alpha != 1:
+            strength = replace(ALPHA, is_path=False, aliases=("C",))
         return SearchSpace.of_relative_gap((strength,), self.tol)
 
     @property

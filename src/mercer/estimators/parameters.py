@@ -76,17 +76,17 @@ RULES: dict[str, Rule] = {
     "intercept_scaling": either(POSITIVE, NONE),
     "kernel": either(one_of(*KERNEL_CLASSES), ("a kernel object or a function", callable)),
     "kernel_params": either(DICT, NONE),
-    "l1_ratio": either(only(0, "L1 and elastic-net penalties are not supported"), NONE),
+    "l1_ratio": either(("a number in [0, 1]", lambda v: _is_finite(v) and 0 <= v <= 1), NONE),
     "max_iter": either(COUNT, ("-1", lambda v: isinstance(v, Integral) and v == -1), NONE),
     "max_time": either(POSITIVE, NONE),
     "max_updates": COUNT,
-    "multi_class": only("ovr", "crammer_singer is not supported"),
+    "multi_class": one_of("ovr", "crammer_singer"),
     "n_centers": either(("an integer > 0", lambda v: isinstance(v, Integral) and int(v) > 0), NONE),
     "n_jobs": either(("a non-zero integer", lambda v: isinstance(v, Integral) and v != 0), NONE),
     "nu": ("a number in (0, 1]", lambda value: _is_finite(value) and 0 < value <= 1),
-    "penalty": only("l2", "L1 penalties are not supported"),
+    "penalty": one_of("l2", "l1", "elasticnet"),
     "pocket": BOOLEAN,
-    "positive": only(False, "constraints on the weights are not supported"),
+    "positive": BOOLEAN,
     "probability": BOOLEAN,
     "quantile": ("a number in (0, 1), or an increasing list of them", _are_quantiles),
     "random_state": either(
@@ -99,6 +99,15 @@ RULES: dict[str, Rule] = {
     "verbose": either(BOOLEAN, COUNT),
     "warm_start": BOOLEAN,
 }
+
+
+def l1_share(owner: str, penalty: str | None, l1_ratio: float | None) -> float:
+    """Return how much of a penalty is L1. As in scikit-learn, "l1" and "l2" overrule the ratio."""
+    if penalty == "elasticnet" and l1_ratio is None:
+        raise refusal(owner, "l1_ratio", None, "a number in [0, 1] with penalty='elasticnet'")
+    if penalty == "l1":
+        return 1.0
+    return 0.0 if penalty in ("l2", None) else float(l1_ratio or 0)
 
 
 def check_parameter(owner: str, name: str, value: Any, rule: Rule) -> None:

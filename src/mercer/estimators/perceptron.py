@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from mercer.estimators import attributes
-from mercer.estimators.classifier import Classifier
+from mercer.estimators.linear_weights import LinearClassifier
 from mercer.estimators.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.perceptron import PerceptronRule
 
 
-class Perceptron(Classifier):
+class Perceptron(LinearClassifier):
     """The perceptron learning algorithm: add each misclassified row, times its label, to w.
 
     Many classes are fitted one against the rest. This is the textbook algorithm, with parameters
@@ -41,9 +40,6 @@ class Perceptron(Classifier):
     pocket: bool
     shuffle: bool
     needs_all_rows = True
-
-    coef_ = attributes.coef
-    intercept_ = attributes.optional_intercept
 
     def __init__(
         self,

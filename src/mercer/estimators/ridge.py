@@ -3,17 +3,21 @@
 from typing import Any, ClassVar
 
 from mercer.estimators import attributes
-from mercer.estimators.classifier import Classifier
+from mercer.estimators.linear_weights import LinearClassifier, LinearRegressor
 from mercer.estimators.parameters import NON_NEGATIVE, RULES
-from mercer.estimators.regressor import Regressor
 from mercer.estimators.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.least_squares import LeastSquares
 from mercer.formulations.one_vs_rest import OneVsRest
+from mercer.formulations.sparse_weights import PositiveLeastSquares
 from mercer.runtime.arrays import Floats
 
 
-class Ridge(Regressor):
+def _least_squares(alpha: Any, is_positive: bool) -> LeastSquares:
+    return PositiveLeastSquares(alpha) if is_positive else LeastSquares(alpha)
+
+
+class Ridge(LinearRegressor):
     """Ridge regression: minimise alpha |w|^2 + sum (f(x) - y)^2.
 
     Parameters
@@ -23,8 +27,8 @@ class Ridge(Regressor):
     tol : float, default=1e-4
         The relative gradient, and duality gap, at which an iterative solve ends. Up to about a
         thousand columns, or rows, the solve is direct.
-    positive : False
-        Constraints on the weights are not supported.
+    positive : bool, default=False
+        Whether every weight must be 0 or more. The intercept stays free.
     copy_X, solver, random_state
         Accepted for scikit-learn's sake. X is never modified, and Mercer chooses the method.
     fit_intercept, max_iter, max_time, cache_size, n_jobs, verbose, warm_start
@@ -38,10 +42,8 @@ class Ridge(Regressor):
     alpha: Any
     tol: float
     fit_intercept: bool
-    _keeps_column_target = False
+    positive: bool
 
-    coef_ = attributes.shaped_coef
-    intercept_ = attributes.ridge_intercept
     solver_ = attributes.solver
 
     def __init__(
@@ -63,14 +65,24 @@ class Ridge(Regressor):
     ) -> None:
         self._store(locals())
 
+    @property
+    def _local_choice(self) -> str:
+        return "positive=True" if self.positive else ""
+
     def _formulation(self) -> Formulation:
-        return LeastSquares(self.alpha)
+        return _least_squares(self.alpha, self.positive)
 
     def _search_space(self) -> SearchSpace:
-        return SearchSpace.of_least_squares(self.alpha, self.tol)
+        return SearchSpace.of_least_squares(self.alpha, self.tol, is_plain=not self.positive)
+
+    def _shaped_intercept(self, intercept: Floats) -> Any:
+        """It is an array only if y had columns."""
+        if not (self.fit_intercept or intercept.any()):
+            return 0.0
+        return intercept[0] if self.fitted_.has_flat_target else intercept
 
 
-class RidgeClassifier(Classifier):
+class RidgeClassifier(LinearClassifier):
     """``Ridge`` on labels of -1 and +1, with each class against the rest.
 
     Parameters
@@ -86,10 +98,10 @@ class RidgeClassifier(Classifier):
     """
 
     alpha: float
+    positive: bool
     tol: float
     _rules: ClassVar = {**RULES, "alpha": NON_NEGATIVE}
 
-    intercept_ = attributes.optional_intercept
     solver_ = attributes.solver
 
     def __init__(
@@ -112,13 +124,16 @@ class RidgeClassifier(Classifier):
     ) -> None:
         self._store(locals())
 
+    @property
+    def _local_choice(self) -> str:
+        return "positive=True" if self.positive else ""
+
     def _formulation(self) -> Formulation:
-        return OneVsRest(LeastSquares(self.alpha))
+        return OneVsRest(_least_squares(self.alpha, self.positive))
 
     def _search_space(self) -> SearchSpace:
-        return SearchSpace.of_least_squares(self.alpha, self.tol, is_plain=not self.class_weight)
+        is_plain = not (self.class_weight or self.positive)
+        return SearchSpace.of_least_squares(self.alpha, self.tol, is_plain)
 
-    @property
-    def coef_(self) -> Floats:
-        """The weight of each column; with more than two classes, in a row for each."""
-        return self.model_.coef[0] if len(self.classes_) == 2 else self.model_.coef
+    def _shaped_coef(self, coef: Floats) -> Floats:
+        return coef[0] if len(self.classes_) == 2 else coef

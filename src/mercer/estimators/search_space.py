@@ -29,6 +29,8 @@ class SearchRange:
     highest: int
     is_path: bool = False
     """Whether many values cost little more than one."""
+    aliases: tuple[str, ...] = ()
+    """Other parameters for the same quantity. To fix one of them fixes this."""
 
 
 GAMMA = SearchRange("gamma", "gamma", (-7, -4, -1, 2, 5), -16, 10)

@@ -56,7 +56,7 @@ class OpenSearch:
             self.whole.estimator, task.encoded, task.y, task.weights, task.recipe, task.table
         )
         axes = axes_for(self._final, X, y, task.weights)
-        axes = [axis for axis in axes if axis.range.name not in self.fixed]
+        axes = [axis for axis in axes if not self.fixed & {axis.range.name, *axis.range.aliases}]
         is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MOST_EXACT_WORK
         needs_centres = task.all_rows is not None or (is_slow and not is_linear(self._final))
         trials = self._climb(axes, needs_centres, {}, "merit")
