@@ -27,28 +27,39 @@ _LIBLINEAR_SOLVERS = {
 
 
 class Liblinear(BaseEstimator):
-    """LIBLINEAR's own Python binding, with its bias term. Two classes, or regression."""
+    """LIBLINEAR's own Python binding, with its bias term."""
 
     intercept_scaling = 1
 
-    def __init__(self, solver=0, C=1.0, epsilon=0.0, tol=0.1):
+    def __init__(self, solver=0, C=1.0, epsilon=0.0, tol=0.1, flags=""):
         self.solver, self.C, self.epsilon, self.tol = solver, C, epsilon, tol
+        self.flags = flags
 
     def fit(self, X, y):
         from liblinear import liblinearutil
         from scipy import sparse
 
         options = f"-q -B 1 -s {self.solver} -c {self.C} -p {self.epsilon} -e {self.tol}"
-        model = liblinearutil.train(np.asarray(y, float), sparse.csr_matrix(X), options)
-        weights = np.ctypeslib.as_array(model.w, (X.shape[1] + 1,)).copy()
+        model = liblinearutil.train(
+            np.asarray(y, float), sparse.csr_matrix(X), f"{options} {self.flags}"
+        )
+        n_scores = model.nr_class if model.nr_class > 2 or self.solver == 4 else 1
+        weights = np.ctypeslib.as_array(model.w, (X.shape[1] + 1, n_scores)).T.copy()
         if self.solver < 11:
             self.classes_ = np.unique(y)
-            weights *= 1 if model.get_labels()[0] == self.classes_[1] else -1
-        self.coef_, self.intercept_ = weights[:-1], weights[-1]
+            if n_scores == 1:
+                weights *= 1 if model.get_labels()[0] == self.classes_[1] else -1
+            else:
+                weights = weights[np.argsort(model.get_labels())]
+        if n_scores < 3:
+            weights = weights[0] if n_scores == 1 else weights[1] - weights[0]
+        self.coef_, self.intercept_ = weights[..., :-1], weights[..., -1]
         return self
 
     def predict(self, X):
-        scores = X @ self.coef_ + self.intercept_
+        scores = X @ self.coef_.T + self.intercept_
+        if scores.ndim == 2:
+            return self.classes_[scores.argmax(axis=1)]
         return self.classes_[(scores > 0).astype(int)] if self.solver < 11 else scores
 
 
