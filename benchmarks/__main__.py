@@ -5,7 +5,18 @@ import importlib.util
 import json
 from pathlib import Path
 
-from benchmarks import accuracy, checks, cluster, commands, products, startup, sweep, table, tuning
+from benchmarks import (
+    accuracy,
+    checks,
+    cluster,
+    commands,
+    penalties,
+    products,
+    startup,
+    sweep,
+    table,
+    tuning,
+)
 from benchmarks.contenders import MODULES
 from benchmarks.measure import measure
 from benchmarks.suites import SUITES
@@ -15,7 +26,7 @@ TABLES = (
     | tuning.TABLES
     | {
         module.__name__.rpartition(".")[2]: module.table
-        for module in (commands, cluster, sweep, products, checks, startup)
+        for module in (commands, cluster, sweep, penalties, products, checks, startup)
     }
 )
 """Suites that lay out their own tables, from the data folder and the text of --only."""
