@@ -13,6 +13,7 @@ from mercer.learning.members import Candidate, Fold
 from mercer.learning.pieces import Pieces
 from mercer.learning.recipes import Recipe, recipes_for
 from mercer.learning.stacking import class_weights, regression_weights
+from mercer.learning.targets import bent
 from mercer.model.blend import Blend, Member
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
@@ -29,7 +30,8 @@ _LEARNING_SHARE, _SOLVING_SHARE = 0.5, 0.5
 """Of the time that is left under a limit."""
 _SECONDS_PER_MEMBER = 0.15
 _LEAST_WEIGHT = 0.03
-_PROMISING_RATIO = 1.1
+_PROMISING_RATIO, _PROMISING_RATIO_IN_SERIES = 1.1, 0.7
+"""An optional member of a series carries a trend forward, which is a risk unless it clearly wins."""
 
 
 def n_folds_for(n_rows: int) -> int:
@@ -59,6 +61,7 @@ class _Blender:
         self._monitor = monitor
         self.held_out = np.concatenate([fold.held_out for fold in folds])
         self._judging = lesson.of(self.held_out)
+        self._n_independent = self._judging.n_independent
         self.was_hurried = False
 
     def _each(self, work: Callable[[Candidate], Result], kinds: list[list[Candidate]]) -> list:
@@ -140,30 +143,30 @@ class _Blender:
             errors.append(
                 np.sqrt(squares.sum(keepdims=True) if self._lesson.has_classes else squares)
             )
+        ratio = _PROMISING_RATIO_IN_SERIES if self._lesson.is_series else _PROMISING_RATIO
         behind = [
             kind
-            for kind, error in zip(rivals, errors, strict=True)
-            if (error > _PROMISING_RATIO * errors[0]).all()
+            for kind, error in zip(optional, errors[1:], strict=True)
+            if (error > ratio * errors[0]).all()
         ]
         return [kind for kind in kinds if kind not in behind]
 
     def unbiased(self, kind: list[Candidate], scores: Floats) -> Floats:
-        """Return the shift of bent scores that gives the predictions the targets' mean."""
-        reading, judging = kind[0].reading, self._judging
-        bends = reading.bends[:, 0]
-        (predictions,) = reading.features(scores)
-        sums = [
-            (1 + reading.bends * each) @ judging.weights
-            for each in (judging.targets.T, predictions)
-        ]
-        trust = len(judging) / (len(judging) + 100)
-        shifts = trust * np.log(sums[0] / sums[1]) / np.where(bends == 0, 1, bends)
-        return np.nan_to_num(shifts)
+        """Return the shift of bent scores that makes their predictions means, and not medians."""
+        bends, judging = kind[0].reading.bends[:, 0], self._judging
+        errors = bent(judging.targets, bends) - scores.T
+        errors -= np.average(errors, axis=0, weights=judging.weights)
+        # Duan's smearing estimate, with more weight where the predictions are large.
+        sizes = judging.weights[:, None] * np.exp(bends * scores.T)
+        factors = (sizes * np.exp(bends * errors)).sum(axis=0) / sizes.sum(axis=0)
+        trust = self._n_independent / (self._n_independent + 20)
+        return np.nan_to_num(trust * np.log(factors) / np.where(bends == 0, 1, bends))
 
     def weigh(self, features: list[list[Floats]]) -> tuple[Floats, Floats]:
         """Return the weight of each feature in each score, and the intercepts."""
         stacked = np.array([feature for of_kind in features for feature in of_kind])
         targets, weights = self._judging.targets.T, self._judging.weights
+        weights = weights * self._n_independent / weights.sum()
         if self._lesson.has_classes:
             usual = [[0.8, 0.8] if len(of_kind) == 2 else [1.6] for of_kind in features]
             usual_weights = np.concatenate(usual) / len(features)
@@ -202,9 +205,8 @@ def fit_blend(
     """Fit centred targets, or classes' indicators. The scores of classes are then logits."""
     lesson = replace(lesson, weights=lesson.weights / lesson.weights.mean())
     lesson, layout, level_means = with_level_means(lesson, layout, np.random.default_rng(seed))
-    n_classes = max(2, lesson.targets.shape[1]) if lesson.has_classes else 0
     blender = _Blender(lesson, folds, resources, monitor)
-    kinds = blender.learn(recipes_for(len(lesson), n_classes), layout, seed)
+    kinds = blender.learn(recipes_for(lesson), layout, seed)
     kinds = blender.promising(kinds)
     n_solves = len(kinds) * len(folds) * (1 if lesson.blocks is None else 2)
     most_rows = blender.cell_rows(n_solves)

@@ -1,10 +1,13 @@
 """What a kernel is learnt from."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
+
+_SHORT_SERIES, _ROWS_PER_INDEPENDENT_MOMENT = 40, 20
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,19 @@ class Lesson:
     blocks: Indices | None = None
     """Rows of one block are left out together: a group, or a stretch of time."""
     has_classes: bool = False
+    is_series: bool = False
 
     def __len__(self) -> int:
         return len(self.X)
+
+    @property
+    def n_independent(self) -> float:
+        """Roughly how many independent rows these are worth. A block's rows share their errors."""
+        if self.is_series:
+            return max(min(len(self), _SHORT_SERIES), len(self) / _ROWS_PER_INDEPENDENT_MOMENT)
+        if self.blocks is None:
+            return len(self)
+        return math.sqrt(len(self) * len(np.unique(self.blocks)))
 
     def of(self, rows: Indices) -> "Lesson":
         """Return some of the rows."""

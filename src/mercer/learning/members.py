@@ -33,8 +33,6 @@ class Fold:
 
     teaching: Indices
     held_out: Indices
-    is_later: bool = False
-    """Whether the held-out rows are the latest, which the final kernel should learn from too."""
 
 
 class Candidate:
@@ -155,7 +153,7 @@ class Candidate:
         """Return the model of all rows, after ``judge``."""
         if self._solved is not None:
             return self._solved
-        if self.fold.is_later:
+        if self._lesson.is_series:  # The latest rows say most about the next.
             self.learner.learn(self._lesson, monitor, seconds, _FURTHER_EFFORT)
         everything = np.arange(len(self._lesson))
         return self._solve(everything, everything[:0], most_rows, resources, monitor)[:2]

@@ -11,7 +11,7 @@ from mercer.learning.descent import Learner
 from mercer.learning.learnable import LearnableKernel
 from mercer.learning.lesson import Layout, Lesson, centre_and_spread, indicators
 from mercer.learning.pieces import Pieces
-from mercer.learning.recipes import GENERAL, GENERAL_FOR_CLASSES, for_size
+from mercer.learning.recipes import general_recipe
 from mercer.runtime.arrays import dense
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.partitions import sample_rows, take
@@ -56,7 +56,7 @@ def learn_kernel(lesson: Lesson, layout: Layout, seed: int, monitor: Monitor) ->
     lesson = replace(
         lesson, targets=(targets - centre) / spread, weights=lesson.weights / mean_weight
     )
-    recipe = for_size(GENERAL_FOR_CLASSES if lesson.has_classes else GENERAL, len(lesson))
+    recipe = general_recipe(lesson)
     learner = Learner(recipe, Pieces.of(lesson.X, layout, recipe), seed)
     seconds = max(1e-3, _TIME_SHARE * monitor.seconds_left)
     learner.learn(lesson, monitor.for_subtask(), seconds)

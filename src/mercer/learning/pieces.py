@@ -15,10 +15,9 @@ _SAMPLED_ROWS = 20_000
 _TAIL_SHARES = (0.005, 0.02, 0.98, 0.995)
 _MOST_PIECES = 6000
 """Wide tables get fewer knots in each column."""
-_REACH = 0.25
-"""A map goes on straight past each end, for this share of the column's range."""
 _LEVEL_HEIGHT = 0.7
-_TALLEST_FLAG = 2.5
+_FLAG_HEIGHT = 2.0
+"""A column of two values has a spread of 1 if they are equally common. A rare flag is no taller."""
 _FEWEST_ROWS_OF_LEVEL = 3
 MOST_LEVELS = 100
 """A category with more has its levels' means as a column, and indicators for the common ones."""
@@ -47,23 +46,26 @@ def _knots(values: Floats, counts: Indices, n_knots: int) -> Indices:
     return np.unique(np.minimum(places.searchsorted(shares), len(values) - 1))
 
 
-def _number_output(column: int, cells: Floats, n_knots: int, rank_share: float) -> list[_Output]:
+def _number_output(column: int, cells: Floats, n_knots: int, recipe: Recipe) -> list[_Output]:
     values, counts = np.unique(cells, return_counts=True)
     if len(values) < 2:
         return []
+    if len(values) == 2:
+        return [_Output(column, values, np.array([_FLAG_HEIGHT]), np.zeros(1, np.int64))]
     chosen = _knots(values, counts, n_knots)
     knots = values[chosen]
     ranks = (counts.cumsum() - counts / 2)[chosen]
     span = knots[-1] - knots[0]
-    rises = (np.diff(knots) / span) ** (1 - rank_share) * np.diff(ranks) ** rank_share
+    rises = (np.diff(knots) / span) ** (1 - recipe.rank_share) * np.diff(ranks) ** recipe.rank_share
     mapped = np.interp(values, knots, np.append(0, rises.cumsum()))
     rises /= np.sqrt(np.cov(mapped, fweights=counts, ddof=0))
-    if len(values) == 2:
-        return [_Output(column, knots, np.minimum(rises, _TALLEST_FLAG), np.zeros(1, np.int64))]
+    if not recipe.reach:
+        return [_Output(column, knots, rises, np.arange(len(rises)))]
     # The last pieces may be steep and short, so the ends rise no more than the mean slope would.
     slopes = np.minimum(rises[[0, -1]] / np.diff(knots)[[0, -1]], rises.sum() / span)
-    ends = slopes * _REACH * span
-    edges = np.concatenate([[knots[0] - _REACH * span], knots, [knots[-1] + _REACH * span]])
+    reach = recipe.reach * span
+    ends = slopes * reach
+    edges = np.concatenate([[knots[0] - reach], knots, [knots[-1] + reach]])
     slots = np.arange(-1, len(rises) + 1).clip(0, len(rises) - 1)
     return [_Output(column, edges, np.concatenate([ends[:1], rises, ends[1:]]), slots)]
 
@@ -77,7 +79,7 @@ def _level_outputs(column: int, codes: Floats, n_levels: int, most: int) -> list
     height = _LEVEL_HEIGHT
     if len(counts) == 2:
         levels = levels[:1]
-        height = min(len(codes) / np.sqrt(counts[0] * counts[1]), _TALLEST_FLAG)
+        height = _FLAG_HEIGHT
     hat = np.array([height, -height])
     return [
         _Output(column, level + np.arange(-1.0, 2.0), hat, np.zeros(2, np.int64))
@@ -93,7 +95,7 @@ def _outputs(X: Floats, layout: Layout, recipe: Recipe) -> list[_Output]:
         if n_levels := layout.n_levels[column]:
             outputs += _level_outputs(column, cells, n_levels, most_levels)
         else:
-            outputs += _number_output(column, cells, n_knots, recipe.rank_share)
+            outputs += _number_output(column, cells, n_knots, recipe)
     # If no column varies, the kernel is a constant.
     return outputs or [_Output(0, np.arange(2.0), np.zeros(1), np.zeros(1, np.int64))]
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from mercer.kernels import RBF, Laplacian, Linear, Matern
 from mercer.kernels.catalogue import FormulaKernel
+from mercer.learning.lesson import Lesson
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Recipe:
     n_knots: int = 17
     rank_share: float = 0.25
     """The maps start between the column's values (0) and their ranks (1)."""
+    reach: float = 0.25
+    """A map goes on straight past each end, for this share of the column's range."""
     column_prior: float = 1.5
     shape_prior: float = 0.5
     """Of the slow changes in a map's slope."""
@@ -55,8 +58,7 @@ class Recipe:
     """Whether it is solved on many rows only if a rough solve shows promise."""
 
 
-GENERAL = Recipe((ROUGH, MIXED, FINE_ROUGH), is_robust=True)
-"""This one is ``kernel="learned"`` for a regression."""
+_GENERAL = Recipe((ROUGH, MIXED, FINE_ROUGH), is_robust=True)
 _BENT = Recipe((ROUGH, MIXED, FINE_MIXED), rank_share=0.1, bend=0.75)
 _DEEP = Recipe((MIXED, ROUGH, FINE_MIXED, FINE_ROUGH), likelihood_share=0.3, mixing_prior=0.25)
 _STRAIGHT = Recipe(
@@ -81,7 +83,7 @@ _STIFF = Recipe(
     bend=1.0,
     is_optional=True,
 )
-GENERAL_FOR_CLASSES = Recipe((ROUGH, MIXED, FINE_ROUGH), mixing_prior=0.1, column_prior=1.0)
+_GENERAL_FOR_CLASSES = Recipe((ROUGH, MIXED, FINE_ROUGH), mixing_prior=0.1, column_prior=1.0)
 _UNMIXED = Recipe(
     (ROUGH, FINE_ROUGH), n_knots=33, rank_share=0.5, column_prior=0.7, piece_prior=0.7
 )
@@ -98,27 +100,41 @@ _PROBIT = Recipe(
 _FEW_ROWS = 500
 
 
-def for_size(recipe: Recipe, n_rows: int) -> Recipe:
-    """On few rows, leave-one-out errors are easily overfitted, and fewer steps are needed."""
+def adapted(recipe: Recipe, lesson: Lesson) -> Recipe:
+    """Return the recipe for rows like these."""
+    n_rows, width = lesson.X.shape
+    if lesson.is_series and recipe.n_knots > 2:
+        # A drift seldom goes on as it ended, so only straight maps carry a trend forward.
+        recipe = replace(recipe, reach=0.0)
+    if width > n_rows:
+        # Among so many columns, some match the target by chance.
+        recipe = replace(recipe, column_prior=recipe.column_prior * (n_rows / width) ** 0.5)
     if n_rows > 3 * _FEW_ROWS:
         return recipe
+    # On few rows, leave-one-out errors are easily overfitted, and fewer steps are needed.
+    are_few = n_rows <= _FEW_ROWS
     return replace(
         recipe,
-        likelihood_share=max(recipe.likelihood_share, 0.5 if n_rows <= _FEW_ROWS else 0.3),
-        mixing_prior=min(recipe.mixing_prior, 0.1 if n_rows <= _FEW_ROWS else 0.15),
-        n_steps=min(recipe.n_steps, 70 if n_rows <= _FEW_ROWS else 90),
+        likelihood_share=max(recipe.likelihood_share, 0.5 if are_few else 0.3),
+        mixing_prior=min(recipe.mixing_prior, 0.1 if are_few else 0.15),
+        n_steps=min(recipe.n_steps, 70 if are_few else 90),
         batch_rows=(256, 500),
     )
 
 
-def recipes_for(n_rows: int, n_classes: int) -> list[Recipe]:
-    """Return the members of a blend, the best all-rounder first. A regression has 0 classes."""
-    if not n_classes:
-        recipes = [GENERAL, _DEEP, _BENT, _STRAIGHT]
-        if n_rows <= 3 * _FEW_ROWS:
+def general_recipe(lesson: Lesson) -> Recipe:
+    """Return the best all-rounder."""
+    return recipes_for(lesson)[0]
+
+
+def recipes_for(lesson: Lesson) -> list[Recipe]:
+    """Return the members of a blend, the best all-rounder first."""
+    if not lesson.has_classes:
+        recipes = [_GENERAL, _DEEP, _BENT, _STRAIGHT]
+        if len(lesson) <= 3 * _FEW_ROWS:
             recipes.append(_STIFF)
-    elif n_classes == 2:
-        recipes = [GENERAL_FOR_CLASSES, _UNMIXED, _PROBIT, _STIFF]
+    elif lesson.targets.shape[1] == 1:
+        recipes = [_GENERAL_FOR_CLASSES, _UNMIXED, _PROBIT, _STIFF]
     else:
-        recipes = [GENERAL_FOR_CLASSES, _DEEP, _UNMIXED, _STRAIGHT]
-    return [for_size(recipe, n_rows) for recipe in recipes]
+        recipes = [_GENERAL_FOR_CLASSES, _DEEP, _UNMIXED, _STRAIGHT]
+    return [adapted(recipe, lesson) for recipe in recipes]

@@ -1,4 +1,7 @@
-"""The weights of a blend, fitted to the members' held-out predictions and shrunk toward equal."""
+"""The weights of a blend, fitted to the members' held-out predictions and shrunk toward equal.
+
+The rows' weights sum to the number of independent rows that they are worth.
+"""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -13,15 +16,15 @@ _INTERCEPT_SHRINKAGE = 20.0
 
 def regression_weights(predictions: Floats, target: Floats, weights: Floats) -> Floats:
     """Return positive weights that sum to 1, for the rows of ``predictions``."""
-    errors = (predictions - target) * np.sqrt(weights / weights.mean())
+    errors = (predictions - target) * np.sqrt(weights)
     products = errors @ errors.T + 1e-300
 
     def objective(logits: Floats) -> tuple[float, Floats]:
         shares = softmax(logits)
         pulls = products @ shares
         total = shares @ pulls
-        loss = len(target) / 2 * np.log(total) + _SHRINKAGE * logits @ logits / 2
-        return loss, len(target) * shares * (pulls / total - 1) + _SHRINKAGE * logits
+        loss = weights.sum() / 2 * np.log(total) + _SHRINKAGE * logits @ logits / 2
+        return loss, weights.sum() * shares * (pulls / total - 1) + _SHRINKAGE * logits
 
     return softmax(minimize(objective, np.zeros(len(errors)), jac=True, method="L-BFGS-B").x)
 
@@ -34,7 +37,6 @@ def class_weights(
     ``features`` has the axes (feature, score, row), and ``targets`` the last two.
     """
     n_features, n_scores, _ = features.shape
-    weights = weights / weights.mean()
     unit = usual / np.linalg.norm(usual)
     shrinkage = _CLASS_SHRINKAGE * n_features / 2
 

@@ -13,7 +13,7 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.tuning.folds import default_folds
 from mercer.tuning.task import Task
 
-_N_STRETCHES = 6
+_N_STRETCHES = 12
 
 
 def layout_of(table: Table) -> Layout:
@@ -72,13 +72,13 @@ class TableLesson:
             weights=task.weights[rows],
             blocks=blocks_of(task, rows),
             has_classes=task.has_classes,
+            is_series=task.dependence.times is not None,
         ).merged(places[rows])
-        is_later = task.dependence.times is not None
-        if is_later:
+        if lesson.is_series:
             folds = default_folds(task, 2)[-1:]
         else:
             folds = default_folds(task)[: n_folds_for(len(lesson))]
-        merged = [Fold(*(np.unique(places[side]) for side in fold), is_later) for fold in folds]
+        merged = [Fold(*(np.unique(places[side]) for side in fold)) for fold in folds]
         return cls(lesson, layout_of(task.table), merged, places)
 
     def task_rows(self, lesson_rows: Indices) -> tuple[Indices, Indices]:
