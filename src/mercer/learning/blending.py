@@ -11,7 +11,7 @@ from mercer.learning.lesson import Layout, Lesson
 from mercer.learning.level_means import with_level_means
 from mercer.learning.members import Candidate, Fold
 from mercer.learning.pieces import Pieces
-from mercer.learning.recipes import Recipe, recipes_for
+from mercer.learning.recipes import MANY_ROWS, MOST_EXACT_ROWS, Recipe, recipes_for
 from mercer.learning.stacking import class_weights, regression_weights
 from mercer.learning.targets import bent
 from mercer.model.blend import Blend, Member
@@ -23,9 +23,7 @@ from mercer.solvers.report import Report
 
 Result = TypeVar("Result")
 
-_MOST_EXACT_ROWS, _CELL_ROWS, _FEWEST_CELL_ROWS = 5500, 4000, 250
-_MANY_ROWS = 30_000
-"""Past this, an optional member's rough solve would itself be slow."""
+_CELL_ROWS, _CELL_ROWS_OF_MANY, _FEWEST_CELL_ROWS = 4000, 2200, 250
 _LEARNING_SHARE, _SOLVING_SHARE = 0.5, 0.5
 """Of the time that is left under a limit."""
 _SECONDS_PER_MEMBER = 0.15
@@ -74,7 +72,7 @@ class _Blender:
             return result
 
         # With many rows, a member's cells keep the threads busy, and its memory is used once.
-        run = map if len(self._lesson) > _MANY_ROWS else self._resources.map
+        run = map if len(self._lesson) > MANY_ROWS else self._resources.map
         results = iter(run(counted, candidates))
         return [[next(results) for _ in kind] for kind in kinds]
 
@@ -93,7 +91,7 @@ class _Blender:
             first = seed + len(kinds) * len(self._folds)
             kinds.append(
                 [
-                    Candidate(recipe, self._lesson, pieces, fold, first + index)
+                    Candidate(recipe, self._lesson, layout, pieces, fold, first + index)
                     for index, fold in enumerate(self._folds)
                 ]
             )
@@ -111,7 +109,9 @@ class _Blender:
     def cell_rows(self, n_solves: int) -> int:
         """Return the largest cells that fit in the memory and the time."""
         n_rows = len(self._lesson)
-        most = _MOST_EXACT_ROWS if n_rows <= _MOST_EXACT_ROWS else _CELL_ROWS
+        most = MOST_EXACT_ROWS
+        if n_rows > MOST_EXACT_ROWS:
+            most = _CELL_ROWS if n_rows <= MANY_ROWS else _CELL_ROWS_OF_MANY
         n_threads = self._resources.n_threads
         while most > _FEWEST_CELL_ROWS and not self._resources.fits(8 * most**2 * n_threads):
             most //= 2

@@ -8,12 +8,13 @@ import numpy as np
 
 from mercer.learning.cells import Problem, split_rows
 from mercer.learning.descent import Learner
-from mercer.learning.lesson import Lesson, centre_and_spread
+from mercer.learning.lesson import Layout, Lesson, centre_and_spread
 from mercer.learning.objectives import Probit
 from mercer.learning.pieces import Pieces
 from mercer.learning.recipes import Recipe
 from mercer.learning.targets import bent, reading_for
-from mercer.model.blend import Cell, Member, rows_by_cell
+from mercer.learning.trends import fit_trends
+from mercer.model.blend import Cell, Member, rows_by_cell, trend_scores
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.lapack import invert_in_place
 from mercer.runtime.monitor import Monitor
@@ -38,17 +39,24 @@ class Fold:
 class Candidate:
     """A member on its way. Its scores are in the units that its ``reading`` takes."""
 
-    def __init__(self, recipe: Recipe, lesson: Lesson, pieces: Pieces, fold: Fold, seed: int):
+    def __init__(
+        self, recipe: Recipe, lesson: Lesson, layout: Layout, pieces: Pieces, fold: Fold, seed: int
+    ) -> None:
         self.recipe = recipe
         self.fold = fold
         self.reading = reading_for(recipe, lesson)
         lesson = replace(lesson, targets=bent(lesson.targets, self.reading.bends[:, 0]))
+        self._trends = fit_trends(lesson.of(fold.teaching), layout) if recipe.has_trends else ()
+        lesson = replace(lesson, targets=lesson.targets - self._trend_scores(lesson.X).T)
         self._centre, self._spread = centre_and_spread(lesson)
         self._lesson = replace(lesson, targets=(lesson.targets - self._centre) / self._spread)
         if recipe.is_probit:
             self._centre, self._spread = np.zeros(1), np.ones(1)
         self.learner = Learner(recipe, pieces, seed)
         self._random = np.random.default_rng(seed)
+
+    def _trend_scores(self, X: Floats) -> Floats:
+        return trend_scores(self._trends, X, len(self.reading.bends))
 
     def learn(self, monitor: Monitor, seconds: float) -> None:
         """Learn the kernel from the teaching rows."""
@@ -131,7 +139,9 @@ class Candidate:
 
         cells, reports = zip(*resources.map(solve, range(tree.n_cells)), strict=True)
         scores = scores * self._spread[:, None] + self._centre[:, None]
-        return Member(problem.kernel, tree, cells, self.reading), Report.combined(reports), scores
+        scores += self._trend_scores(lesson.X[left_out])
+        member = Member(problem.kernel, tree, cells, self.reading, self._trends)
+        return member, Report.combined(reports), scores
 
     def judge(self, most_rows: int, resources: Resources, monitor: Monitor) -> Floats:
         """Return scores for the held-out rows, from fits that have not seen them."""

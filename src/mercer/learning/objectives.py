@@ -32,7 +32,9 @@ class Objective(ABC):
         self._lesson = lesson
         self._likelihood_share = likelihood_share
         n_targets = lesson.targets.shape[1]
-        self._evidence = lesson.n_independent * min(n_targets, _MOST_INDEPENDENT_TARGETS) / n_targets
+        self._evidence = (
+            lesson.n_independent * min(n_targets, _MOST_INDEPENDENT_TARGETS) / n_targets
+        )
         """How many errors each target counts for."""
 
     @abstractmethod

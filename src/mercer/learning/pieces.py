@@ -36,14 +36,18 @@ class _Output(NamedTuple):
     """Pieces with the same slot share their own parameter."""
 
 
-def _knots(values: Floats, counts: Indices, n_knots: int) -> Indices:
-    """Space the knots by rows and by distinct values alike, so that ties do not use them up."""
-    if len(values) <= n_knots:
-        return np.arange(len(values))
-    masses = counts / counts.sum() + 1 / len(values)
+def knots_among(counts: Indices, n_knots: int) -> Indices:
+    """Choose among ascending values, given how many rows have each.
+
+    The knots are spaced by rows and by distinct values alike, so that ties do not use them up.
+    """
+    if len(counts) <= n_knots:
+        return np.arange(len(counts))
+    masses = counts / counts.sum() + 1 / len(counts)
     places = (masses.cumsum() - masses / 2) / 2
     shares = np.append(np.linspace(0, 1, n_knots), _TAIL_SHARES if n_knots > 8 else ())
-    return np.unique(np.minimum(places.searchsorted(shares), len(values) - 1))
+    chosen = np.minimum(places.searchsorted(shares), len(counts) - 1)
+    return np.unique(np.append(chosen, 0))
 
 
 def _number_output(column: int, cells: Floats, n_knots: int, recipe: Recipe) -> list[_Output]:
@@ -52,7 +56,7 @@ def _number_output(column: int, cells: Floats, n_knots: int, recipe: Recipe) -> 
         return []
     if len(values) == 2:
         return [_Output(column, values, np.array([_FLAG_HEIGHT]), np.zeros(1, np.int64))]
-    chosen = _knots(values, counts, n_knots)
+    chosen = knots_among(counts, n_knots)
     knots = values[chosen]
     ranks = (counts.cumsum() - counts / 2)[chosen]
     span = knots[-1] - knots[0]

@@ -54,6 +54,8 @@ class Recipe:
     """Whether rows far from their neighbours' prediction get less weight."""
     is_probit: bool = False
     """Whether two classes are fitted by their likelihood, and not by least squares."""
+    has_trends: bool = False
+    """Whether the kernel fits what an additive model of all rows leaves."""
     is_optional: bool = False
     """Whether it is solved on many rows only if a rough solve shows promise."""
 
@@ -97,7 +99,8 @@ _PROBIT = Recipe(
     is_probit=True,
 )
 
-_FEW_ROWS = 500
+_FEW_ROWS, MOST_EXACT_ROWS, MANY_ROWS = 500, 5500, 30_000
+_WIDEST_TREND = 100
 
 
 def adapted(recipe: Recipe, lesson: Lesson) -> Recipe:
@@ -124,7 +127,7 @@ def adapted(recipe: Recipe, lesson: Lesson) -> Recipe:
 
 def general_recipe(lesson: Lesson) -> Recipe:
     """Return the best all-rounder."""
-    return recipes_for(lesson)[0]
+    return adapted(_GENERAL_FOR_CLASSES if lesson.has_classes else _GENERAL, lesson)
 
 
 def recipes_for(lesson: Lesson) -> list[Recipe]:
@@ -137,4 +140,13 @@ def recipes_for(lesson: Lesson) -> list[Recipe]:
         recipes = [_GENERAL_FOR_CLASSES, _UNMIXED, _PROBIT, _STIFF]
     else:
         recipes = [_GENERAL_FOR_CLASSES, _DEEP, _UNMIXED, _STRAIGHT]
+    if len(lesson) > MANY_ROWS:
+        recipes = [recipe for recipe in recipes if not recipe.is_optional]
+    # Fine knots would tell groups and times apart, and say nothing of new ones.
+    if (
+        len(lesson) > MOST_EXACT_ROWS
+        and lesson.blocks is None
+        and lesson.X.shape[1] <= _WIDEST_TREND
+    ):
+        recipes[1] = replace(recipes[1], has_trends=True)
     return [adapted(recipe, lesson) for recipe in recipes]

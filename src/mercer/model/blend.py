@@ -85,6 +85,14 @@ class Reading:
         return [2 * scores - 1, logarithms - np.log(np.maximum(1 - scores, LEAST_SHARE))]
 
 
+def trend_scores(trends: tuple[ColumnMaps, ...], X: Floats, n_scores: int) -> Floats:
+    """Return a row of sums for each map, or zeros without any."""
+    scores = np.zeros((n_scores, len(X)))
+    for row, trend in zip(scores, trends, strict=False):
+        row += trend(X).sum(axis=1)
+    return scores
+
+
 def rows_by_cell(cells: Indices) -> Iterator[tuple[int, Indices]]:
     """Yield each cell that occurs, and where."""
     order = np.argsort(cells, kind="stable")
@@ -101,6 +109,8 @@ class Member:
     tree: SplitTree
     cells: tuple[Cell, ...]
     reading: Reading
+    trends: tuple[ColumnMaps, ...] = ()
+    """If there are any, each score also gets the sum of its map's outputs."""
 
     @cached_property
     def _bases(self) -> dict[int, Basis]:
@@ -122,13 +132,13 @@ class Member:
 
     def scores(self, vectors: Floats, X: Floats, resources: Resources) -> Floats:
         """Return the scores, with a column for each row of X."""
+        scores = trend_scores(self.trends, X, len(self.reading.bends))
         if len(self.cells) == 1:
-            return self._cell_scores(0, vectors, X, resources)
-        scores = np.empty((len(self.cells[0].intercept), len(X)))
+            return scores + self._cell_scores(0, vectors, X, resources)
 
         def score(share: tuple[int, Indices]) -> None:
             index, rows = share
-            scores[:, rows] = self._cell_scores(index, vectors, X[rows], resources)
+            scores[:, rows] += self._cell_scores(index, vectors, X[rows], resources)
 
         resources.map(score, rows_by_cell(self.tree.cells_of(X)))
         return scores

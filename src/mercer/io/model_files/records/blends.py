@@ -26,6 +26,7 @@ def _check_member(member: Member) -> None:
     for array in (reading.lowest, reading.highest, reading.bends):
         need(_are_floats(array, n_scores, 1), "limits")
     need(member.kernel.terms() and len(member.cells) == member.tree.n_cells, "cells")
+    need(len(member.trends) in (0, n_scores), "trends")
     for cell in member.cells:
         need(cell.rows.ndim == 1 and cell.rows.size and cell.rows.dtype == np.int64, "cells")
         need(_are_floats(cell.coef, n_scores, len(cell.rows)), "coefficients")
@@ -50,7 +51,9 @@ RECORDS: list[Record] = [
     ValueRecord("SplitTree", SplitTree, ("space", "directions", "thresholds"), check=_check_tree),
     ValueRecord("Cell", Cell, ("rows", "coef", "intercept")),
     ValueRecord("Reading", Reading, ("lowest", "highest", "bends", "has_logarithms")),
-    ValueRecord("Member", Member, ("kernel", "tree", "cells", "reading"), check=_check_member),
+    ValueRecord(
+        "Member", Member, ("kernel", "tree", "cells", "reading", "trends"), check=_check_member
+    ),
     ValueRecord("LevelMeans", LevelMeans, ("column", "means")),
     ValueRecord(
         "Blend",
