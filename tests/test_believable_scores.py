@@ -139,10 +139,10 @@ def test_calibrated_class_weights_keep_each_class_at_its_share():
 
 def test_a_class_of_one_row_can_be_scored_by_log_loss():
     X, y = class_data(80, 2)
-    clean = Tuned(LogisticRegression(), scoring="neg_log_loss").fit(X, y)
+    model = Tuned(LogisticRegression(), {"C": [0.1, 1]}, scoring="neg_log_loss")
+    clean = model.fit(X, y).best_score_
     y[5] = 2
-    model = Tuned(LogisticRegression(), scoring="neg_log_loss").fit(X, y)
-    assert model.best_score_ == pytest.approx(clean.best_score_, abs=0.1)
+    assert model.fit(X, y).best_score_ == pytest.approx(clean, abs=0.1)
 
 
 @pytest.mark.parametrize("estimator", [SVR(), Ridge()], ids=repr)

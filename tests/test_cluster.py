@@ -206,6 +206,18 @@ def test_tuned_on_a_raw_frame(client, monkeypatch):
     assert (len(model.out_of_fold_), model.score(parts, labels) > 0.8) == (101, True)
 
 
+def test_wild_values_and_time_reach_the_fit_to_all_rows(client):
+    frame = houses(150)
+    frame.loc[3, "area"] = frame.loc[9, "price"] = 1e8
+    X, model = frame[["area", "sold"]], Tuned(Ridge(), {"alpha": [1]})
+    parts = dd.from_pandas(frame, npartitions=3)
+    local = clone(model)
+    local.fit_quietly(X, frame["price"], time="sold")
+    model.fit_quietly(parts[["area", "sold"]], parts["price"], time="sold")
+    assert (model.validation_, len(model.notes_)) == ("later periods", 2)
+    assert_allclose(model.predict(X[10:]), local.predict(X[10:]), rtol=1e-5)
+
+
 def test_the_command_line_on_a_folder_of_parquet_files(cluster, mercer_command):
     os.mkdir("data")
     frame = houses(300).assign(price=lambda f: f["price"].mask(f.index % 50 == 0))
