@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pandas as pd
@@ -106,3 +108,15 @@ def test_quantiles_are_sorted_and_chosen_alphas_export(check_agreement):
     tuned = Tuned(quantiles, {"C": [20]}, cv=2)
     for model in (quantiles, tuned, mercer.RidgeCV(), mercer.KernelRidgeCV(kernel="rbf")):
         check_agreement(model.fit(X, y), 1.5 * X)
+
+
+@pytest.mark.parametrize("name", ["SVC", "LogisticRegression"])
+def test_a_decision_threshold(name, check_agreement, tmp_path):
+    X, y = class_data(80, 2)
+    model = make.estimator(name).fit(X, y)
+    usual = model.predict(X)
+    model.restore(replace(model.fitted_, link=replace(model.link_, threshold=0.85)))
+    assert (model.predict(X) != usual).any()
+    check_agreement(model, X)
+    with pytest.raises(ValueError, match="a decision threshold"):
+        mercer.export(model, tmp_path / "m", "libsvm" if name == "SVC" else "liblinear")

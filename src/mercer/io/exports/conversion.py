@@ -77,6 +77,8 @@ def _labels(name: str, estimator: Any) -> Indices | None:
         _refuse(name, f"labels that are not whole numbers, such as {labels.tolist()[-1]!r}")
     if not estimator.link_.is_present.all():
         _refuse(name, "a class that had no weight in training")
+    if estimator.link_.threshold is not None:
+        _refuse(name, "a decision threshold", "Export it to ONNX, or fit without the threshold")
     return labels.astype(np.int64)
 
 

@@ -77,6 +77,8 @@ def _class_scores(graph: Graph, link: Link, scores: str, break_ties: bool) -> st
 
 def class_ranks(graph: Graph, link: Link, scores: str, chances: str, break_ties: bool) -> str:
     """Return a matrix in which the class of ``link.classes`` has each row's largest value."""
+    if link.threshold is not None:
+        return graph("Where", [True, False], float(link.threshold), chances)
     if link.sigmoids is not None and not link.file_order:
         return chances
     return graph("Where", link.is_present, _class_scores(graph, link, scores, break_ties), -np.inf)

@@ -54,4 +54,5 @@ def _column_maps(row_map: ColumnMaps, graph: Graph, X: str) -> str:
         parts.append(graph("MatMul", row_map.rises[pieces].mT, ramps))
     mapped = graph("Squeeze", graph("Concat", *parts, axis=0), [1])
     places = np.argsort(np.argsort(sizes, kind="stable"))
-    return graph("Transpose", graph("Gather", mapped, places))
+    # Older runtimes cannot run a Transpose straight before a MatMul in float64.
+    return graph.columns(graph("Transpose", mapped), places)
