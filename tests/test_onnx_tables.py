@@ -87,14 +87,16 @@ def test_every_kind_of_column(estimator, exported):
 )
 def test_blends(target, has_cells, exported, monkeypatch, tmp_path):
     recipes_for = blending.recipes_for
-    monkeypatch.setattr(
-        blending, "recipes_for", lambda *size: [replace(r, n_steps=2) for r in recipes_for(*size)]
-    )
+
+    def quick_recipes(lesson):
+        return [replace(each, n_steps=2, has_trends=has_cells) for each in recipes_for(lesson)]
+
+    monkeypatch.setattr(blending, "recipes_for", quick_recipes)
     monkeypatch.setattr(blending, "n_folds_for", lambda n_rows: 1)
     monkeypatch.setattr(blending, "_LEAST_WEIGHT", 0)
     monkeypatch.setattr(level_means, "MOST_LEVELS", 5)
     if has_cells:
-        monkeypatch.setattr(blending, "_MOST_EXACT_ROWS", 40)
+        monkeypatch.setattr(blending, "MOST_EXACT_ROWS", 40)
         monkeypatch.setattr(blending, "_CELL_ROWS", 40)
     X, frame = every_kind(110, seed=0)
     skewed = np.exp(frame["price"] / 100)
@@ -103,7 +105,7 @@ def test_blends(target, has_cells, exported, monkeypatch, tmp_path):
     model = cls(shuffle=True).fit(X, targets[target] if target in targets else frame[target])
     blend = parts_of(model)[0].model_
     assert blend.level_means
-    assert (len(blend.members[0].cells) > 2) == has_cells
+    assert (len(blend.members[0].cells) > 2) == bool(blend.members[0].trends) == has_cells
     session = exported(model)
     check(session, model, new_rows())
     check(session, model, new_rows()[:1])

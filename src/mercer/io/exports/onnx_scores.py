@@ -93,6 +93,19 @@ def _scores_in_cells(graph: Graph, member: Member, X: str, vectors: Floats, stor
     return graph.reduce(visit, start, {graph("Unique", cells): (INT64, [])})
 
 
+def _member_scores(graph: Graph, member: Member, X: str, vectors: Floats, stored: str) -> str:
+    if len(member.cells) > 1:
+        scores = _scores_in_cells(graph, member, X, vectors, stored)
+    else:
+        (cell,) = member.cells
+        sums = kernel_sums(graph, member.kernel, X, vectors[cell.rows], graph.constant(cell.coef.T))
+        scores = graph("Add", sums, cell.intercept)
+    if not member.trends:
+        return scores
+    trends = [graph("ReduceSum", mapped_rows(trend, graph, X), [1]) for trend in member.trends]
+    return graph("Add", scores, graph("Concat", *trends, axis=1))
+
+
 def _features(graph: Graph, reading: Reading, scores: str) -> list[str]:
     scores = graph.clipped(scores, reading.lowest.T, reading.highest.T)
     bends = reading.bends.T
@@ -114,21 +127,12 @@ def _blend_sums(blend: Blend, graph: Graph, X: str) -> str:
     has_cells = any(len(member.cells) > 1 for member in blend.members)
     stored = graph.constant(blend.vectors) if has_cells else ""
 
-    def member_scores(body: Graph, member: Member, X: str) -> str:
-        if len(member.cells) > 1:
-            return _scores_in_cells(body, member, X, blend.vectors, stored)
-        (cell,) = member.cells
-        coef = body.constant(cell.coef.T)
-        sums = kernel_sums(body, member.kernel, X, blend.vectors[cell.rows], coef)
-        return body("Add", sums, cell.intercept)
-
     def blended(body: Graph, X: str) -> list[str]:
         X = extended(body, blend, X)
-        features = [
-            feature
-            for member in blend.members
-            for feature in _features(body, member.reading, member_scores(body, member, X))
-        ]
+        features = []
+        for member in blend.members:
+            scores = _member_scores(body, member, X, blend.vectors, stored)
+            features += _features(body, member.reading, scores)
         pairs = zip(features, blend.coef.T, strict=True)
         return [body("Sum", *(body("Mul", feature, weights) for feature, weights in pairs))]
 
