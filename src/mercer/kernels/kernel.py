@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -102,6 +102,52 @@ class Kernel(Parameterised, ABC):
         parameters = self.get_params()
         names = (name for name in parameters if f"{name}_bounds" in parameters)
         return {name: parameters[f"{name}_bounds"] for name in names}
+
+    def free_parameters(self) -> dict[str, Any]:
+        """Return the values of the hyperparameters that are not fixed, in scikit-learn's order."""
+        parameters = self.get_params()
+        return {
+            name: parameters[name]
+            for name, bounds in sorted(self.hyperparameters().items())
+            if not (isinstance(bounds, str) and bounds == "fixed")
+        }
+
+    @property
+    def theta(self) -> Floats:
+        """The logarithms of the free parameters, as one vector."""
+        with np.errstate(divide="ignore"):
+            return np.log(np.hstack([np.zeros(0), *self.free_parameters().values()]))
+
+    @property
+    def bounds(self) -> Floats:
+        """The lowest and the highest value of each entry of ``theta``."""
+        given, rows = self.hyperparameters(), [np.zeros((0, 2))]
+        for name, value in self.free_parameters().items():
+            try:
+                pairs = np.broadcast_to(np.asarray(given[name], float), (np.size(value), 2))
+                is_range = (pairs[:, 0] >= 0).all() and (pairs[:, 0] <= pairs[:, 1]).all()
+            except (TypeError, ValueError):
+                is_range = False
+            if not is_range:
+                raise ValueError(
+                    f"{name}_bounds must be 'fixed' or (low, high), with 0 <= low <= high. "
+                    f"Got {given[name]!r}."
+                )
+            rows.append(pairs)
+        with np.errstate(divide="ignore"):
+            return np.log(np.vstack(rows))
+
+    def clone_with_theta(self, theta: Floats) -> Self:
+        """Return a copy whose free parameters are the exponentials of these numbers."""
+        free, values = self.free_parameters(), np.exp(theta)
+        size = sum(np.size(value) for value in free.values())
+        if values.shape != (size,):
+            raise ValueError(f"theta must have {size} entries. Got shape {values.shape}.")
+        changes = {}
+        for name, old in free.items():
+            new, values = np.split(values, [np.size(old)])
+            changes[name] = new if np.ndim(old) else float(new[0])
+        return replace(self).set_params(**changes)
 
     def gram(self, X: Rows, resources: Resources) -> Gram:
         """Return the operator K(X, X) that a fit solves with. The rows are ``canonical``."""

@@ -1,4 +1,4 @@
-"""Gradients of sum_ij G_ij K(z_i, z_j) by the rows z, without an array of rows x rows x columns."""
+"""Gradients of sum_ij G_ij K(z_i, z_j), without an array of rows x rows x columns."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from mercer.kernels.catalogue import FormulaKernel, Matern
 from mercer.runtime.arrays import Floats
 from mercer.runtime.jit import compiled
 from mercer.runtime.resources import Resources
-from mercer.runtime.simd import MAX_LANES, lane_count, load, splat, store
+from mercer.runtime.simd import MAX_LANES, lane_count, load, magnitude, splat, store, sum_of
 
 # Differences are multiplied by this and clipped to [-1, 1], which gives their sign.
 _SIGN_SCALE = 1e15
@@ -47,17 +47,71 @@ def _manhattan_gradient(Z: Floats, G: Floats, K: Floats) -> Floats:
     return sums[:, :n_rows].T
 
 
-def _slope(kernel: FormulaKernel, Z: Floats, K: Floats, resources: Resources) -> float:
-    """Overwrite K with its derivative by the squared distance, over the factor that is returned."""
+@compiled
+def column_terms(
+    slopes: Floats,
+    G: Floats,
+    probe: Floats,
+    columns: Floats,
+    first_row: int,
+    is_squared: bool,
+    totals: Floats,
+    images: Floats,
+) -> None:
+    """For a strip of rows, with D_j = slopes * (column j's term of the metric), write both of
+
+    totals[j, i] = sum_k D_j[i, k] G[i, k]   and   images[j, i] = sum_k D_j[i, k] probe[k].
+
+    ``columns`` is padded to whole vectors. Differences are taken first, so nothing cancels.
+    """
+    n_columns, padded = columns.shape
+    weighted, probed = np.zeros(padded), np.zeros(padded)
+    for row in range(len(slopes)):
+        for other in range(slopes.shape[1]):
+            weighted[other] = slopes[row, other] * G[row, other]
+            probed[other] = slopes[row, other] * probe[other]
+        for first in range(0, n_columns, 2):
+            second = min(first + 1, n_columns - 1)
+            first_cell = columns[first, first_row + row]
+            second_cell = columns[second, first_row + row]
+            first_total = second_total = first_image = second_image = splat(columns, 0.0)
+            for at in range(0, padded, lane_count(columns)):
+                first_terms = load(columns, first * padded + at) - first_cell
+                second_terms = load(columns, second * padded + at) - second_cell
+                if is_squared:
+                    first_terms = first_terms * first_terms
+                    second_terms = second_terms * second_terms
+                else:
+                    first_terms = magnitude(first_terms)
+                    second_terms = magnitude(second_terms)
+                weights, probes = load(weighted, at), load(probed, at)
+                first_total = first_total + first_terms * weights
+                second_total = second_total + second_terms * weights
+                first_image = first_image + first_terms * probes
+                second_image = second_image + second_terms * probes
+            totals[first, row] = sum_of(first_total)
+            totals[second, row] = sum_of(second_total)
+            images[first, row] = sum_of(first_image)
+            images[second, row] = sum_of(second_image)
+
+
+def lower_matern(kernel: FormulaKernel) -> Matern:
+    """Return M, where a Matern kernel's derivative by the squared distance is -M.gamma M."""
     _, profile, scale, _, order = kernel.formula
-    if profile == tiles.DECAY:
-        return -scale
     if profile != tiles.MATERN or order < 1:
         raise ValueError(f"{kernel!r} has no gradient by its rows.")
-    # A Matern kernel's slope is the one of the next lower order.
-    gram = Matern(nu=order - 1, gamma=scale / (4 * (order - 1))).gram(Z, resources)
+    return Matern(nu=order - 1, gamma=scale / (4 * (order - 1)))
+
+
+def _slope(kernel: FormulaKernel, Z: Floats, K: Floats, resources: Resources) -> float:
+    """Overwrite K with its derivative by the squared distance, over the factor that is returned."""
+    formula = kernel.formula
+    if formula.profile == tiles.DECAY:
+        return -formula.scale
+    lower = lower_matern(kernel)
+    gram = lower.gram(Z, resources)
     gram.fill(K, gram.everything, gram.everything)
-    return -scale / (4 * (order - 1))
+    return -lower.gamma
 
 
 def row_gradient(
