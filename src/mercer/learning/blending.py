@@ -11,7 +11,7 @@ from mercer.learning.lesson import Layout, Lesson
 from mercer.learning.level_means import with_level_means
 from mercer.learning.members import Candidate, Fold
 from mercer.learning.pieces import Pieces
-from mercer.learning.recipes import MANY_ROWS, MOST_EXACT_ROWS, Recipe, recipes_for
+from mercer.learning.recipes import MANY_ROWS, Recipe, recipes_for
 from mercer.learning.stacking import class_weights, regression_weights
 from mercer.learning.targets import bent
 from mercer.model.blend import Blend, Member
@@ -23,13 +23,13 @@ from mercer.solvers.report import Report
 
 Result = TypeVar("Result")
 
-_CELL_ROWS, _CELL_ROWS_OF_MANY, _FEWEST_CELL_ROWS = 4000, 2200, 250
+_CELL_ROWS, _CELL_ROWS_OF_MANY, _FEWEST_CELL_ROWS = 3200, 2200, 250
 _LEARNING_SHARE, _SOLVING_SHARE = 0.5, 0.5
 """Of the time that is left under a limit."""
 _SECONDS_PER_MEMBER = 0.15
 _LEAST_WEIGHT = 0.03
 _PROMISING_RATIO, _PROMISING_RATIO_IN_SERIES = 1.1, 0.7
-"""An optional member of a series carries a trend forward, which is a risk unless it clearly wins."""
+"""In a series, an optional member carries a trend forward: a risk, unless it clearly wins."""
 
 
 def n_folds_for(n_rows: int) -> int:
@@ -62,7 +62,9 @@ class _Blender:
         self._n_independent = self._judging.n_independent
         self.was_hurried = False
 
-    def _each(self, work: Callable[[Candidate], Result], kinds: list[list[Candidate]]) -> list:
+    def _each(
+        self, work: Callable[[Candidate], Result], kinds: list[list[Candidate]]
+    ) -> list[list[Result]]:
         """Return the results by kind, and within a kind by fold."""
         candidates = [candidate for kind in kinds for candidate in kind]
 
@@ -71,9 +73,13 @@ class _Blender:
             self._monitor.advance(0.0)
             return result
 
-        # With many rows, a member's cells keep the threads busy, and its memory is used once.
-        run = map if len(self._lesson) > MANY_ROWS else self._resources.map
-        results = iter(run(counted, candidates))
+        # Those that would leave threads idle come last, and each then has all the threads. So do
+        # members of many cells, which also bounds the memory.
+        n_together = len(candidates) - len(candidates) % self._resources.n_threads
+        if len(self._lesson) > MANY_ROWS:
+            n_together = 0
+        together = self._resources.map(counted, candidates[:n_together])
+        results = iter([*together, *map(counted, candidates[n_together:])])
         return [[next(results) for _ in kind] for kind in kinds]
 
     def _seconds_for_each(self, count: int) -> float:
@@ -109,9 +115,7 @@ class _Blender:
     def cell_rows(self, n_solves: int) -> int:
         """Return the largest cells that fit in the memory and the time."""
         n_rows = len(self._lesson)
-        most = MOST_EXACT_ROWS
-        if n_rows > MOST_EXACT_ROWS:
-            most = _CELL_ROWS if n_rows <= MANY_ROWS else _CELL_ROWS_OF_MANY
+        most = _CELL_ROWS if n_rows <= MANY_ROWS else _CELL_ROWS_OF_MANY
         n_threads = self._resources.n_threads
         while most > _FEWEST_CELL_ROWS and not self._resources.fits(8 * most**2 * n_threads):
             most //= 2

@@ -16,8 +16,8 @@ from mercer.solvers.ridge.factorisation import RidgeFactor
 from mercer.solvers.ridge.solve import solve_factorised
 from mercer.solvers.ridge.system import RidgeMatrix
 
-TOL = 1e-5
-_LARGEST_OVERLAP = 1.12
+TOL = 1e-4
+_LARGEST_OVERLAP = 1.24
 """The two halves of a cut hold at most this many times its rows."""
 _MOST_COPIES = 1.7
 """All cells hold at most this many times the rows, so that time stays in proportion to them."""

@@ -19,9 +19,9 @@ _LEVEL_HEIGHT = 0.7
 _FLAG_HEIGHT = 2.0
 """A column of two values has a spread of 1 if they are equally common. A rare flag is no taller."""
 _FEWEST_ROWS_OF_LEVEL = 3
-MOST_LEVELS = 100
+MOST_LEVELS = 32
 """A category with more has its levels' means as a column, and indicators for the common ones."""
-_FEWEST_ROWS_AMONG_MANY_LEVELS = 30
+_FEWEST_ROWS_AMONG_MANY_LEVELS, _MOST_AMONG_MANY_LEVELS = 30, 12
 _MOST_INDICATORS = 300
 _N_SHAPES = 3
 
@@ -77,7 +77,10 @@ def _number_output(column: int, cells: Floats, n_knots: int, recipe: Recipe) -> 
 def _level_outputs(column: int, codes: Floats, n_levels: int, most: int) -> list[_Output]:
     """An indicator is a hat: up to its code, and down again."""
     levels, counts = np.unique(codes, return_counts=True)
-    fewest = _FEWEST_ROWS_OF_LEVEL if n_levels <= MOST_LEVELS else _FEWEST_ROWS_AMONG_MANY_LEVELS
+    fewest = _FEWEST_ROWS_OF_LEVEL
+    if n_levels > MOST_LEVELS:
+        fewest = _FEWEST_ROWS_AMONG_MANY_LEVELS
+        most = min(most, _MOST_AMONG_MANY_LEVELS)
     order = np.argsort(-counts, kind="stable")
     levels = levels[order[(counts[order] >= fewest) & (counts[order] < len(codes))]][:most]
     height = _LEVEL_HEIGHT

@@ -99,7 +99,7 @@ _PROBIT = Recipe(
     is_probit=True,
 )
 
-_FEW_ROWS, MOST_EXACT_ROWS, MANY_ROWS = 500, 5500, 30_000
+_FEW_ROWS, _FEWEST_ROWS_FOR_TRENDS, MANY_ROWS = 500, 5500, 30_000
 _WIDEST_TREND = 100
 
 
@@ -144,7 +144,7 @@ def recipes_for(lesson: Lesson) -> list[Recipe]:
         recipes = [recipe for recipe in recipes if not recipe.is_optional]
     # Fine knots would tell groups and times apart, and say nothing of new ones.
     if (
-        len(lesson) > MOST_EXACT_ROWS
+        len(lesson) > _FEWEST_ROWS_FOR_TRENDS
         and lesson.blocks is None
         and lesson.X.shape[1] <= _WIDEST_TREND
     ):
