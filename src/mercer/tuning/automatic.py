@@ -14,7 +14,6 @@ from mercer.estimators import LSSVC, LSSVR, LogisticRegression, Ridge
 from mercer.estimators.blend import BlendClassifier, BlendRegressor
 from mercer.estimators.fitted import Fitted
 from mercer.learning.blending import BlendFit, fit_blend
-from mercer.model.blend import Blend
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Rows, dense
 from mercer.runtime.monitor import Monitor
@@ -107,17 +106,19 @@ class _AutomaticModel(TableModel):
         fit = fit_blend(table.lesson, table.layout, table.folds, seed, resources, monitor)
         fitted = Fitted(fit.model, replace(fit.report, seconds=monitor.seconds))
         rows, places = table.task_rows(fit.held_out)
-        scores = fit.scores.T[places]
+        scores, class_scores = fit.scores.T[places], None
         if task.has_classes:
             labels, codes = np.unique(task.y, return_inverse=True)
             link = Link("softmax", np.bincount(codes, task.weights) > 0)
             fitted = replace(fitted, classes=labels, class_weights=np.ones(len(labels)), link=link)
             predictions = labels[link.classes(scores)]
+            class_scores = link.class_scores(scores)
         else:
             fitted = replace(fitted, has_flat_target=task.y.ndim == 1)
             predictions = preparation.in_units(scores.reshape(len(rows), *task.y.shape[1:]))
         prepared = Prepared.around(estimator.restore(fitted), task.recipe, preparation)
-        return Outcome(prepared, rows, predictions, self._fit_warnings(task, fit))
+        found = self._fit_warnings(task, fit)
+        return Outcome(prepared, rows, predictions, found, class_scores=class_scores)
 
     def _fit_warnings(self, task: Task, fit: BlendFit) -> list[Warning]:
         found: list[Warning] = []
@@ -130,12 +131,6 @@ class _AutomaticModel(TableModel):
         if not fit.report.converged:
             found.append(ConvergenceWarning(fit.report.shortfall(type(self).__name__)))
         return found
-
-    def _noise_features(self, rows: Rows) -> Rows | None:
-        model = self._prepared.estimator_.model_
-        if not isinstance(model, Blend):
-            return rows
-        return model.members[0].tree.space(model.extended(rows))
 
     @cached_property
     def feature_importances_(self) -> Floats:

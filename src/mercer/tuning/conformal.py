@@ -1,56 +1,61 @@
-"""Prediction intervals from out-of-fold residuals, wider where the data are noisier."""
+"""Quantiles and intervals from held-out errors, wider where the data are noisy or far away."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
-from mercer.estimators.kernel_ridge import LSSVR
-from mercer.model.kernel_model import KernelModel
-from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.resources import Resources
 from mercer.tuning.dependence import Dependence
-from mercer.tuning.ranges import total_variance
+from mercer.tuning.neighbours import Placing
+from mercer.tuning.noise import N_FOLDS, Noise, NoiseFeatures, cross_fitted, folds_of, spread_of
 
-_N_FOLDS, _N_CENTRES, _FEWEST_ROWS, _MOST_ROWS = 5, 300, 200, 30_000
-_ROWS_PER_CENTRE = 12
-_POWERS = (1.0, 1.5, 2.0)
-# A width that varies must be this much narrower than a constant one, at this coverage, to be used.
-_NEEDED_RATIO, _TYPICAL_COVERAGE = 0.985, 0.9
-_SMALLEST_NOISE = 0.25
+_FEWEST_ROWS = 200
+"""On fewer, a model of the noise would itself be noise."""
+_FEWEST_SIGNED_ROWS = 100
+_POWERS, _LEAST_ROOT = (1.0, 1.5, 2.0, 2.5), 0.15
+_NEEDED_RATIO = 0.99
+"""A width that varies must score this much better than a constant one to be used."""
+_TYPICAL_TAIL = 0.05
+_SHARE_AT_A_BOUND = 0.01
 
 
-def _quantile(values: Floats, weights: Floats, coverage: float) -> float:
-    """Return the conformal quantile of sorted values, counting a new row as one of mean weight."""
-    shares = weights.cumsum() / (weights.sum() + weights.mean())
-    place = int(shares.searchsorted(coverage - 1e-12))
-    if place == len(values):
+def _shares(weights: Floats) -> Floats:
+    """A new row counts as one of mean weight."""
+    return weights.cumsum() / (weights.sum() + weights.mean())
+
+
+def conformal_quantile(ascending: Floats, weights: Floats, level: float) -> float:
+    """Return what a new value stays within at this rate, or infinity if the values are too few."""
+    place = int(_shares(weights).searchsorted(level - 1e-12)) if len(weights) else 0
+    return float(ascending[place]) if place < len(ascending) else np.inf
+
+
+def check_coverage(weights: Floats, coverage: float, asked: str = "") -> None:
+    """Refuse a coverage that rows of these weights are too few to show."""
+    most = _shares(weights)[-1]
+    if most < coverage - 1e-12:
         raise ValueError(
-            f"coverage={coverage} needs more than the {len(values)} rows that were held out in "
-            f"training. They support at most {np.floor(shares[-1] * 1e4) / 1e4}."
+            f"{asked or f'coverage={coverage}'} needs more than the {len(weights)} rows that were "
+            f"held out. They support a coverage of at most {np.floor(most * 1e4) / 1e4}."
         )
-    return float(values[place])
 
 
-def _folds(dependence: Dependence) -> Indices:
-    """Return each row's fold: its stretch of time, or else the one dealt to its unit."""
-    if dependence.times is not None:
-        earlier = np.sort(dependence.times).searchsorted(dependence.times)
-        return _N_FOLDS * earlier // len(earlier)
-    n_units = dependence.units.max() + 1
-    return np.random.default_rng(0).permutation(n_units)[dependence.units] % _N_FOLDS
+def _interval_score(residuals: Floats, sizes: Floats, weights: Floats) -> float:
+    """Return the mean width of typical intervals, plus their penalty for misses."""
+    tails = [_TYPICAL_TAIL, 1 - _TYPICAL_TAIL]
+    ends = np.quantile(residuals / sizes, tails, weights=weights, method="inverted_cdf")
+    lower, upper = np.outer(ends, sizes)
+    misses = np.abs(residuals - residuals.clip(lower, upper))
+    return float(np.average(upper - lower + misses / _TYPICAL_TAIL, weights=weights))
 
 
 def _drift(errors: Floats, weights: Floats, periods: Indices) -> float:
     """Return how much larger the errors were in the worst period, as they may be in the next."""
 
-    def typical(rows: Any) -> float:
-        return float(
-            np.quantile(
-                errors[rows], _TYPICAL_COVERAGE, method="inverted_cdf", weights=weights[rows]
-            )
-        )
+    def typical(rows: Floats | slice) -> float:
+        sizes, level = np.abs(errors[rows]), 1 - 2 * _TYPICAL_TAIL
+        return float(np.quantile(sizes, level, method="inverted_cdf", weights=weights[rows]))
 
     overall = typical(slice(None))
     if not overall:
@@ -58,81 +63,134 @@ def _drift(errors: Floats, weights: Floats, periods: Indices) -> float:
     return max(typical(periods == period) for period in np.unique(periods)) / overall
 
 
+def _best_noise(
+    placing: Placing,
+    predictions: Floats,
+    residuals: Floats,
+    weights: Floats,
+    dependence: Dependence,
+    resources: Resources,
+) -> tuple[Noise | None, Floats]:
+    """Return the model that makes the best intervals, and its sizes for rows it did not see."""
+    best: Noise | None = None
+    best_sizes = np.ones(len(residuals))
+    folds = folds_of(dependence)
+    n_distinct = len(residuals) if dependence.has_groups else dependence.units.max() + 1
+    is_enough = n_distinct >= _FEWEST_ROWS and len(np.unique(folds)) == N_FOLDS
+    if not is_enough or not residuals.any() or not predictions.std():
+        return best, best_sizes
+    best_score = _NEEDED_RATIO * _interval_score(residuals, best_sizes, weights)
+    spread = spread_of(placing)
+    # A later period's distances say how much later it is, and little of its errors.
+    features = NoiseFeatures.of(placing, predictions, spread, has_distance=dependence.times is None)
+    roots = np.sqrt(np.abs(residuals))
+    roots /= np.average(roots, weights=weights)
+    X = features(placing, predictions)
+    for model, held_out in cross_fitted(X, roots, weights, folds, spread, resources):
+        for power in _POWERS:
+            sizes = np.maximum(held_out, _LEAST_ROOT) ** power
+            score = _interval_score(residuals, sizes, weights)
+            if score < best_score:
+                best, best_sizes = Noise(features, model, _LEAST_ROOT, power), sizes
+                best_score = score
+    return best, best_sizes
+
+
+def bounds_of(target: Floats) -> tuple[float, float]:
+    """An end at which many rows lie is a bound, as 100 is for a percentage."""
+    ends = np.array([target.min(), target.max()])
+    is_bound = (target[:, None] == ends).sum(axis=0) > max(10, _SHARE_AT_A_BOUND * len(target))
+    low, high = np.where(is_bound, ends, [-np.inf, np.inf])
+    return float(low), float(high)
+
+
 @dataclass(frozen=True)
 class Intervals:
-    """For one target. The half-width is a quantile of ``errors``, times noise(x)^power."""
+    """For one target: quantile(x) = prediction(x) + a quantile of ``errors`` times scale(x).
+
+    scale(x) = the noise's size, or 1 without one, + far_scale remoteness(x).
+    """
 
     errors: Floats
+    """Of the held-out rows, over their scales, ascending."""
     weights: Floats
-    noise: KernelModel | None = None
-    """Predicts the root of the error's size, relative to its mean, from x and the prediction."""
-    power: float = 0.0
-    prediction_scale: tuple[float, float] = (0.0, 1.0)
+    is_symmetric: bool
+    """Whether to ignore the errors' signs, which few rows or a past period show poorly."""
+    noise: Noise | None
+    far_scale: float
+    """At a remoteness of 1, this makes the errors as large as the target's own spread."""
+    bounds: tuple[float, float]
+    """Quantiles keep within these, unless the prediction itself does not."""
 
     @classmethod
-    def calibrate(
+    def of(
         cls,
-        X: Rows | None,
+        placing: Placing,
         predictions: Floats,
-        residuals: Floats,
+        target: Floats,
         weights: Floats,
         dependence: Dependence,
-        n_jobs: int | None,
+        bounds: tuple[float, float],
+        resources: Resources,
     ) -> "Intervals":
-        """Learn from held-out rows. X is prepared, or None if the noise may not depend on it."""
-        sizes, folds = np.abs(residuals), _folds(dependence)
+        """Learn from rows that the model has not seen."""
+        residuals = target - predictions
+        noise, sizes = _best_noise(placing, predictions, residuals, weights, dependence, resources)
+        typical = np.average(np.abs(residuals / sizes), weights=weights)
+        spread = np.average(np.abs(target - np.average(target, weights=weights)), weights=weights)
+        far_scale = float(spread / typical) if typical else 0.0
+        unranked = cls(residuals, weights, True, noise, far_scale, bounds)
+        errors = residuals / (sizes + far_scale * placing.remoteness)
+        if dependence.times is not None:
+            errors *= _drift(errors, weights, folds_of(dependence))
+        return unranked._with_errors(errors, weights, may_be_signed=dependence.times is None)
 
-        def ranked(errors: Floats) -> tuple[Floats, Floats]:
-            if dependence.times is not None:
-                errors = errors * _drift(errors, weights, folds)
-            order = np.argsort(errors)
-            return errors[order], weights[order]
+    def _with_errors(self, errors: Floats, weights: Floats, may_be_signed: bool) -> "Intervals":
+        order = np.argsort(errors, kind="stable")
+        is_symmetric = not may_be_signed or len(errors) < _FEWEST_SIGNED_ROWS
+        return replace(
+            self, errors=errors[order], weights=weights[order], is_symmetric=is_symmetric
+        )
 
-        is_few = dependence.units.max() + 1 < _FEWEST_ROWS and not dependence.has_groups
-        if is_few or len(sizes) < _FEWEST_ROWS or not (sizes.any() and predictions.std()):
-            return cls(*ranked(sizes))
-        if len(np.unique(folds)) < _N_FOLDS:
-            return cls(*ranked(sizes))
-        # The prediction often says most about the noise, so it gets half of the distances.
-        spread = 1.0 if X is None else np.sqrt(total_variance(X))
-        scale = float(predictions.mean()), float(spread / predictions.std())
-        features, roots = _joined(X, predictions, scale), np.sqrt(sizes) / np.sqrt(sizes).mean()
-        n_centres = min(_N_CENTRES, len(sizes) // _ROWS_PER_CENTRE)
-        model = LSSVR(3.0, gamma=0.5 / spread**2, n_centers=n_centres, tol=1e-3, n_jobs=n_jobs)
-        is_sampled = np.random.default_rng(0).permutation(len(sizes)) < _MOST_ROWS
-        shares = np.where(is_sampled, weights / weights.mean(), 0.0)
-        noise = np.empty(len(sizes))
-        for fold in range(_N_FOLDS):
-            held_out = folds == fold
-            model.fit_quietly(features, roots, np.where(held_out, 0.0, shares))
-            noise[held_out] = np.maximum(model.predict(features[held_out]), _SMALLEST_NOISE)
+    def recalibrated(
+        self,
+        placing: Placing,
+        predictions: Floats,
+        target: Floats,
+        weights: Floats,
+        resources: Resources,
+    ) -> "Intervals":
+        """Return intervals with the same scales, and the errors of these new rows."""
+        errors = (target - predictions) / self.scales(placing, predictions, resources)
+        low = self.bounds[0] if target.min() >= self.bounds[0] else -np.inf
+        high = self.bounds[1] if target.max() <= self.bounds[1] else np.inf
+        return replace(self, bounds=(low, high))._with_errors(errors, weights, may_be_signed=True)
 
-        def mean_width(power: float) -> float:
-            quantile = _quantile(*ranked(sizes / noise**power), _TYPICAL_COVERAGE)
-            return quantile * float(np.average(noise**power, weights=weights))
+    def scales(self, placing: Placing, predictions: Floats, resources: Resources) -> Floats:
+        """Return each row's multiplier of the errors."""
+        sizes = 1.0 if self.noise is None else self.noise.sizes(placing, predictions, resources)
+        return sizes + self.far_scale * placing.remoteness
 
-        # Of the powers that are no wider on average, the highest follows the noise best.
-        widths = {power: mean_width(power) for power in _POWERS}
-        limit = min(_NEEDED_RATIO * mean_width(0.0), 1.02 * min(widths.values()))
-        power = max((power for power in _POWERS if widths[power] < limit), default=0.0)
-        if not power:
-            return cls(*ranked(sizes))
-        model.fit_quietly(features, roots, shares)
-        return cls(*ranked(sizes / noise**power), model.model_, power, scale)
+    def offset(self, level: float) -> float:
+        """Return the errors' quantile, rounded outward. It is infinite if they are too few."""
+        sign, outer = (1, level) if level >= 0.5 else (-1, 1 - level)
+        if not self.is_symmetric:
+            errors, weights = sign * self.errors[::sign], self.weights[::sign]
+            if (reach := conformal_quantile(errors, weights, outer)) < np.inf:
+                return sign * reach
+        if level == 0.5:
+            return 0.0
+        # Both tails together need only half as many rows as each by itself.
+        order = np.argsort(np.abs(self.errors), kind="stable")
+        sizes = np.abs(self.errors[order])
+        return sign * conformal_quantile(sizes, self.weights[order], 2 * outer - 1)
 
-    def half_widths(
-        self, X: Rows | None, predictions: Floats, coverage: float, resources: Resources
+    def quantiles(
+        self, placing: Placing, predictions: Floats, levels: Floats, resources: Resources
     ) -> Floats:
-        """Return how far each interval reaches on either side."""
-        quantile = _quantile(self.errors, self.weights, coverage)
-        if self.noise is None:
-            return np.full(len(predictions), quantile)
-        noise = self.noise.predict(_joined(X, predictions, self.prediction_scale), resources)[:, 0]
-        return quantile * np.maximum(noise, _SMALLEST_NOISE) ** self.power
-
-
-def _joined(X: Rows | None, predictions: Floats, scale: tuple[float, float]) -> Rows:
-    column = ((predictions - scale[0]) * scale[1])[:, None]
-    if X is None:
-        return column
-    return sparse.hstack([X, column], "csr") if sparse.issparse(X) else np.hstack([X, column])
+        """Return a column for each level."""
+        offsets = [self.offset(level) for level in levels]
+        reaches = np.outer(self.scales(placing, predictions, resources), offsets)
+        middles = predictions[:, None]
+        low, high = self.bounds
+        return (middles + reaches).clip(np.minimum(low, middles), np.maximum(high, middles))

@@ -18,7 +18,7 @@ _MOST_ROWS = 500
 _WIDEST_SHUFFLED_ROWS = 2000
 
 
-def _mapped_variances(blend: Blend, rows: Indices, sources: Indices) -> Floats:
+def mapped_variances(blend: Blend, rows: Indices, sources: Indices) -> Floats:
     """Return how far apart each source puts the rows, for the kernels."""
     sources = np.append(sources, [sources[means.column] for means in blend.level_means])
     totals = np.zeros(int(sources.max()) + 1)
@@ -78,7 +78,7 @@ def _importances(
 ) -> Floats:
     if isinstance(model, Blend):
         rows = _sample(len(model.vectors))
-        guesses = _mapped_variances(model, rows, sources)
+        guesses = mapped_variances(model, rows, sources)
         return _shuffled(model, model.vectors[rows, : model.width], sources, guesses, resources)
     if isinstance(model, KernelModel) and model.kernel.is_precomputed:
         raise AttributeError("A precomputed kernel has no columns to weigh.")

@@ -90,7 +90,7 @@ class OpenSearch:
         scoring, monitor = self.whole.worker.scoring, self.whole.worker.monitor
         if not scoring.area_weight or best.score == -np.inf or monitor.limit_reached:
             return False
-        rows, predictions = self.judge.held_out(best)
+        rows, predictions, _ = self.judge.held_out(best)
         weights, codes = self.task.weights[rows], self.task.targets[rows, 0].astype(int)
         base_errors = weights.sum() - np.bincount(codes, weights).max()
         errors = weights @ (predictions != self.task.y[rows])

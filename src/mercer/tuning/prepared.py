@@ -224,20 +224,7 @@ class Preparation:
         """Undo the scaling of the targets, and keep to their floor."""
         if self.targets is None:
             return predictions
-        return self.floored(mapped(partial(_by_column, self.targets.undo), predictions, float))
-
-    def weights_in_units(self, coef: Floats, intercept: Floats) -> tuple[Floats, Floats]:
-        """Fold the scalings into a linear model, which has a row of ``coef`` for each score."""
-        if self.features is not None:
-            coef = coef * self.features.factor
-            intercept = intercept - coef @ self.features.centre
-        if self.targets is not None:
-            coef = coef / np.where(self.targets.factor > 0, self.targets.factor, np.inf)[:, None]
-            intercept = self.targets.undo(intercept)
-        return coef, intercept
-
-    def floored(self, values: Floats) -> Floats:
-        """Raise values of the targets to their floor."""
+        values = mapped(partial(_by_column, self.targets.undo), predictions, float)
         return values if self.floor is None else np.maximum(values, self.floor)
 
 

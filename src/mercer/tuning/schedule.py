@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mercer.runtime.arrays import Indices
+from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import active_client, can_travel, shared, spread
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
@@ -112,13 +112,15 @@ class Schedule:
             self._spread(self._jobs(trials, n_threads, is_careful, is_forced))
         return trials
 
-    def held_out(self, trial: Trial) -> tuple[Indices, Any]:
-        """Return each row that a trial held out, and the first prediction that was made for it."""
+    def held_out(self, trial: Trial) -> tuple[Indices, Any, Floats | None]:
+        """Return each row that a trial held out, its first prediction, and any class scores."""
         folds = range(self.cache.n_folds)
         rows = np.concatenate([self.cache.fold(index)[1] for index in folds])
-        predictions = np.concatenate([trial.results[index].predictions for index in folds])
         rows, firsts = np.unique(rows, return_index=True)
-        return rows, predictions[firsts]
+        results = [trial.results[index] for index in folds]
+        predictions = np.concatenate([result.predictions for result in results])[firsts]
+        scores = [result.class_scores for result in results if result.class_scores is not None]
+        return rows, predictions, np.vstack(scores)[firsts] if scores else None
 
     def _suits_threads(self) -> bool:
         n_rows, kernel = len(self.cache.y), last_step(self.estimator).search_space().kernel

@@ -10,21 +10,30 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_regressor
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.base import undone_on_failure
 from mercer.estimators.parameters import BOOLEAN, NONE, RULES, Rule, check_parameter, either
-from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.partitions import gathered, lazily
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
-from mercer.tuning.conformal import Intervals
-from mercer.tuning.prepared import Prepared, Recipe, last_step, table_tags, take_rows
+from mercer.tuning.calibration import (
+    calibration_rows,
+    intervals_of,
+    neighbourhood_of,
+    place,
+    some_of,
+)
+from mercer.tuning.conformal import check_coverage
+from mercer.tuning.neighbours import Placing
+from mercer.tuning.prediction_sets import PredictionSets, labels_and_scores, surprises_of
+from mercer.tuning.prepared import Prepared, Recipe, last_step, table_tags
 from mercer.tuning.scoring import Answers, scorer_for
 from mercer.tuning.task import Task, read_task
 
@@ -33,6 +42,11 @@ _COVERAGE: Rule = (
     "a number in (0, 1)",
     lambda value: isinstance(value, float | np.floating) and 0 < float(value) < 1,
 )
+_QUANTILES: Rule = (
+    "a list of numbers in (0, 1)",
+    lambda values: np.ndim(values) == 1 and len(values) > 0 and all(map(_COVERAGE[1], values)),
+)
+_OLD_MODEL = "This model was saved by an earlier Mercer, which kept"
 
 
 class TableWarning(UserWarning):
@@ -52,6 +66,8 @@ class Outcome:
     warnings: list[Warning] = field(default_factory=list)
     validation: str = ""
     """What was held out, in words, unless it was as the task's dependence describes."""
+    class_scores: Floats | None = None
+    """A classifier's, made as the predictions were, with a column for each class."""
 
 
 def _offers(method: str) -> Callable[["TableModel"], bool]:
@@ -106,10 +122,6 @@ class TableModel(BaseEstimator, ABC):
             check_parameter(type(self).__name__, name, getattr(self, name), rule)
         if self.shuffle and time is not None:
             raise ValueError("shuffle=True ignores the order in time. Give either it, or time.")
-
-    def _noise_features(self, rows: Rows) -> Rows | None:
-        """Return the features on which the size of the errors may depend, from prepared rows."""
-        return None if get_tags(self).input_tags.pairwise else rows
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
@@ -187,24 +199,27 @@ class TableModel(BaseEstimator, ABC):
         self.held_out_rows_ = task.positions(rows)
         self.out_of_fold_ = outcome.predictions[has_weight]
         self.validation_ = outcome.validation or task.dependence.describe()
-        if task.has_classes:
-            return
-        prepared_rows = outcome.prepared.preparation_.for_training(take_rows(task.encoded, rows))
-        features = self._noise_features(prepared_rows)
-        answers = self.out_of_fold_.reshape(len(rows), -1)
-        actual = np.broadcast_to(task.targets[rows], answers.shape)  # Quantiles share a target.
-        columns = zip(answers.T, actual.T, strict=True)
-        self.intervals_ = [
-            Intervals.calibrate(
-                features,
-                predictions,
-                residuals=target - predictions,
-                weights=task.weights[rows],
-                dependence=task.dependence.of(rows),
-                n_jobs=self._n_jobs,
+        self.sets_: PredictionSets | None = None
+        self.out_of_fold_proba_: Floats | None = None
+        some, estimator = some_of(len(rows)), outcome.prepared.estimator_
+        self.neighbourhood_, placing = neighbourhood_of(task, outcome.prepared, rows[some])
+        if outcome.class_scores is None:
+            self.intervals_ = intervals_of(
+                task,
+                outcome.prepared,
+                held_out=rows[some],
+                placing=placing,
+                predictions=self.out_of_fold_[some],
+                resources=Resources(self._n_jobs),
             )
-            for predictions, target in columns
-        ]
+            return
+        scores = outcome.class_scores[has_weight]
+        codes = estimator.classes_.searchsorted(task.y[rows])
+        self.sets_ = PredictionSets.of(surprises_of(estimator, scores), codes, task.weights[rows])
+        # Votes do not keep the pairs' scores, which their probabilities would need.
+        link, is_binary = estimator.link_, scores.shape[1] == 2
+        if link.has_probabilities and (is_binary or link.scheme != "one_vs_one"):
+            self.out_of_fold_proba_ = link.probabilities(scores[:, 1:] if is_binary else scores)
 
     def __sklearn_tags__(self) -> Tags:
         return table_tags(self._template)
@@ -252,32 +267,121 @@ class TableModel(BaseEstimator, ABC):
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return self.resolve_scorer()(model, X, y, **weights)
 
+    def _lazily(self, method: str, X: Any, example: Any, **options: Any) -> Any:
+        """Apply a method to each of Dask's partitions, as the model is now."""
+        return lazily(partial(getattr(copy.copy(self), method), **options), X, example)
+
+    def _placed(self, X: Any) -> tuple[Floats, Placing]:
+        """Return a regressor's predictions, and where the rows lie."""
+        estimator, preparation = self._fitted.estimator_, self._fitted.preparation_
+        rows = preparation.transform(X)
+        predictions = preparation.in_units(estimator.predict(rows))
+        with computing():
+            return predictions, place(estimator, self.neighbourhood_, rows)
+
+    def _check_levels(self, levels: Floats, asked: str) -> None:
+        check_is_fitted(self, "intervals_")
+        check_coverage(self.intervals_[0].weights, np.abs(2 * levels - 1).max(), asked)
+
+    def predict_with_quantiles(self, X: Any, levels: Floats) -> tuple[Floats, Floats]:
+        """Return the predictions and their quantiles, from one pass over local rows."""
+        levels = np.asarray(levels, float)
+        self._check_levels(levels, f"The quantile {levels[np.abs(levels - 0.5).argmax()]}")
+        predictions, placing = self._placed(X)
+        columns = zip(self.intervals_, predictions.reshape(len(predictions), -1).T, strict=True)
+        with computing():
+            resources = Resources(self._n_jobs)
+            found = [each.quantiles(placing, column, levels, resources) for each, column in columns]
+        return predictions, np.stack(found, axis=1).reshape(*predictions.shape, len(levels))
+
+    @available_if(is_regressor)
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9)) -> Floats:
+        """Return the target's quantiles, which never cross, in the order given.
+
+        The shape is (n_rows, n_quantiles), or (n_rows, n_targets, n_quantiles).
+        """
+        check_parameter("predict_quantiles", "quantiles", quantiles, _QUANTILES)
+        levels = np.asarray(quantiles, float)
+        if not is_distributed(X):
+            return self.predict_with_quantiles(X, levels)[1]
+        example = np.empty((0, *self.predict(X).shape[1:], len(levels)))
+        return self._lazily("predict_quantiles", X, example, quantiles=levels)
+
+    def interval_levels(self, coverage: float) -> Floats:
+        """Return the two quantiles at which an interval ends, or refuse the coverage."""
+        check_parameter("predict_interval", "coverage", coverage, _COVERAGE)
+        levels = np.array([1 - float(coverage), 1 + float(coverage)]) / 2
+        self._check_levels(levels, f"coverage={coverage}")
+        return levels
+
     @available_if(is_regressor)
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
         """Return the lower and upper ends: shape (n_rows, 2), or (n_rows, n_targets, 2).
 
         About a share ``coverage`` of the intervals hold the true target, over new rows that
-        arrive as the held-out rows did.
+        arrive as the held-out rows did, and as many targets lie above as below.
         """
-        if is_distributed(X):
-            check_parameter("predict_interval", "coverage", coverage, _COVERAGE)
-            example = np.empty((0, *self.predict(X).shape[1:], 2))
-            return lazily(partial(copy.copy(self).predict_interval, coverage=coverage), X, example)
-        _, lower, upper = self.predict_with_interval(X, coverage)
-        return np.stack([lower, upper], axis=-1)
+        return self.predict_quantiles(X, self.interval_levels(coverage).tolist())
 
     def predict_with_interval(self, X: Any, coverage: float) -> tuple[Floats, Floats, Floats]:
         """Return the predictions and both ends of their intervals, from one pass over X."""
-        check_parameter("predict_interval", "coverage", coverage, _COVERAGE)
-        estimator, preparation = self._fitted.estimator_, self._fitted.preparation_
-        rows = preparation.transform(X)
-        predictions = preparation.in_units(estimator.predict(rows))
-        features = self._noise_features(rows)
-        columns = zip(self.intervals_, predictions.reshape(len(predictions), -1).T, strict=True)
+        predictions, ends = self.predict_with_quantiles(X, self.interval_levels(coverage))
+        return predictions, ends[..., 0], ends[..., 1]
+
+    def _surprises(self, X: Any) -> Floats:
+        estimator = self._fitted.estimator_
+        _, scores = labels_and_scores(estimator, self._fitted.preparation_.transform(X))
+        return surprises_of(estimator, scores)
+
+    @available_if(is_classifier)
+    def predict_set(self, X: Any, coverage: float = 0.9, by_class: bool = False) -> Any:
+        """Return booleans, rows by ``classes_``. A share ``coverage`` of the rows hold their class.
+
+        With ``by_class``, that share of each class's rows does, and the sets are larger. A set is
+        empty if no class is likely enough, which needs a coverage below the model's accuracy.
+        """
+        check_parameter("predict_set", "coverage", coverage, _COVERAGE)
+        check_parameter("predict_set", "by_class", by_class, BOOLEAN)
+        n_classes = len(self.classes_)
+        if self.sets_ is None:
+            raise ValueError(f"{_OLD_MODEL} no held-out scores. Call calibrate, or fit it again.")
+        limits = self.sets_.limits(coverage, n_classes, by_class)
+        if is_distributed(X):
+            example = np.empty((0, n_classes), bool)
+            return self._lazily("predict_set", X, example, coverage=coverage, by_class=by_class)
+        return self._surprises(X) <= limits
+
+    def is_unfamiliar(self, X: Any) -> Any:
+        """Return True for each row that is far from the training rows, or out of their range.
+
+        Held-out rows say little of the errors there. Under 1% of ordinary rows are flagged.
+        """
+        estimator, neighbourhood = self._fitted.estimator_, self.neighbourhood_
+        if get_tags(estimator).input_tags.pairwise:
+            raise ValueError("is_unfamiliar needs the rows' features, not a precomputed kernel.")
+        if neighbourhood is None:
+            raise ValueError(f"{_OLD_MODEL} no training rows to compare with. Fit it again.")
+        if is_distributed(X):
+            return self._lazily("is_unfamiliar", X, np.empty(0, bool))
+        rows = self._fitted.preparation_.transform(X)
         with computing():
-            reaches = [
-                each.half_widths(features, column, coverage, Resources(self._n_jobs))
-                for each, column in columns
+            return place(estimator, neighbourhood, rows).remoteness > 0
+
+    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Set the intervals, quantiles or sets by these rows alone. Predictions stay as they are.
+
+        The rows should be new to the model, and like those to come. Of Dask's, a sample is used.
+        """
+        fitted = self._fitted
+        X, y, weights = calibration_rows(fitted, X, y, sample_weight)
+        if is_classifier(self):
+            self.sets_ = PredictionSets.of(self._surprises(X), y, weights)
+            return self
+        predictions, placing = self._placed(X)
+        columns = zip(self.intervals_, predictions.reshape(y.shape).T, y.T, strict=True)
+        with computing():
+            self.intervals_ = [
+                each.recalibrated(placing, column, target, weights, Resources(self._n_jobs))
+                for each, column, target in columns
             ]
-        reach = np.transpose(reaches).reshape(predictions.shape)
-        return predictions, preparation.floored(predictions - reach), predictions + reach
+        return self

@@ -107,7 +107,7 @@ class Task:
         return {name: dense(self.encoded[:, span]) for name, span in self.spans.items()}
 
 
-def _checked_targets(model: Any, y: Any, recipe: Recipe) -> Any:
+def checked_targets(model: Any, y: Any, recipe: Recipe) -> Any:
     """Return y as an array, after the checks that the model itself would make."""
     n_rows = 1 if y is None else len(np.asarray(y))
     try:
@@ -258,7 +258,7 @@ def read_task(
         X = X.tocsr()
     elif not hasattr(X, "shape") and not isinstance(X, list):
         X = np.asarray(X)
-    y = _checked_targets(final, y, recipe)
+    y = checked_targets(final, y, recipe)
     check_consistent_length(X, y, groups, time)
     weights = check_weights(sample_weight, len(y))
     table, encoded = None, X

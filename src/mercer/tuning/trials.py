@@ -1,13 +1,12 @@
 """Fits candidates on folds and scores them, sharing as much work as the estimator allows."""
 
-import copy
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 from mercer.runtime.arrays import Floats
 from mercer.runtime.memory import MEGABYTE, memory_budget
@@ -15,6 +14,7 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.tuning import alpha_paths
 from mercer.tuning.fold_cache import FoldCache, FoldData
+from mercer.tuning.prediction_sets import labels_and_scores
 from mercer.tuning.prepared import Prepared, last_step, take_rows
 from mercer.tuning.scoring import Answers, Scoring, area_under_curve
 
@@ -31,6 +31,8 @@ class FoldResult:
     merit: float
     predictions: Any
     """In the user's units."""
+    class_scores: Floats | None
+    """A classifier's, with a column for each class."""
     fit_seconds: float
     score_seconds: float
 
@@ -163,7 +165,7 @@ class Worker:
         """Score a fitted model, or an unfitted one whose answers are ``known``."""
         started = time.perf_counter()
         actual, weights = self.cache.y[data.test], self.cache.weights[data.test]
-        predictions = data.preparation.in_units(Answers(model, known).predict(data.X_test))
+        predictions, class_scores = _answers(model, known, data)
         answers = Answers(model, known | {"predict": predictions})
         if self.scoring.method is None:
             whole = Prepared.around(model, self.cache.recipe, data.preparation).outermost
@@ -173,8 +175,8 @@ class Worker:
         else:
             score = self.scoring.of_answers(answers, data.X_test, actual, weights)
         area = 0.0
-        if self.scoring.area_weight:
-            decisions = Answers(_scoring_each_class(model), known).decision_function(data.X_test)
+        if self.scoring.area_weight and class_scores is not None:
+            decisions = class_scores[:, 1] if class_scores.shape[1] == 2 else class_scores
             area = area_under_curve(decisions, actual, answers.classes_, weights)
         self.monitor.advance(0.0)
         return FoldResult(
@@ -182,12 +184,17 @@ class Worker:
             area=area,
             merit=score + self.scoring.area_weight * area,
             predictions=predictions,
+            class_scores=class_scores,
             fit_seconds=fit_seconds,
             score_seconds=time.perf_counter() - started,
         )
 
 
-def _scoring_each_class(model: Any) -> Any:
-    if vars(model).get("decision_function_shape") == "ovo":
-        return copy.copy(model).set_params(decision_function_shape="ovr")
-    return model
+def _answers(model: Any, known: dict[str, Any], data: FoldData) -> tuple[Any, Floats | None]:
+    """Return a fold's predictions in the user's units, and a classifier's score for each class."""
+    if not is_classifier(model):
+        return data.preparation.in_units(Answers(model, known).predict(data.X_test)), None
+    if not known:
+        return labels_and_scores(model, data.X_test)
+    decisions = known["decision_function"]
+    return known["predict"], np.outer(decisions, [-1, 1]) if decisions.ndim == 1 else decisions

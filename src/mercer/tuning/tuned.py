@@ -220,8 +220,8 @@ class Tuned(MetaEstimatorMixin, TableModel):
         if self.scale:
             of_refit = _without_scaling_advice(prepared.estimator_, of_refit)
         self._keep_results(trials, best)
-        rows, predictions = judge.held_out(best)
-        return Outcome(prepared, rows, predictions, found + of_refit, validation)
+        rows, predictions, class_scores = judge.held_out(best)
+        return Outcome(prepared, rows, predictions, found + of_refit, validation, class_scores)
 
     def _keep_results(self, trials: list[Trial], best: Trial) -> None:
         self.best_index_ = next(index for index, trial in enumerate(trials) if trial is best)

@@ -5,9 +5,17 @@ from typing import Any
 from mercer.estimators.sklearn_kernels import from_sklearn
 from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import EstimatorRecord, Record, Stored
-from mercer.io.model_files.records import blends, estimators, kernels, models, tables, tuning
+from mercer.io.model_files.records import (
+    blends,
+    estimators,
+    kernels,
+    models,
+    tables,
+    tuning,
+    uncertainty,
+)
 
-_FAMILIES = (kernels, models, blends, estimators, tables, tuning)
+_FAMILIES = (kernels, models, blends, estimators, tables, uncertainty, tuning)
 RECORDS: list[Record] = [record for family in _FAMILIES for record in family.RECORDS]
 _BY_NAME = {record.name: record for record in RECORDS}
 _BY_CLASS = {record.cls: record for record in RECORDS}

@@ -1,4 +1,4 @@
-"""The records of ``Tuned``, its winner and its intervals."""
+"""The records of ``Tuned`` and the automatic models."""
 
 import numpy as np
 from sklearn.base import is_regressor
@@ -9,15 +9,13 @@ from mercer.io.model_files.migration import Upgrade, changed, from_attributes
 from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, ValueRecord
 from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
 from mercer.tuning.automatic import MercerClassifier, MercerRegressor
+from mercer.tuning.calibration import points_of
 from mercer.tuning.conformal import Intervals
+from mercer.tuning.neighbours import Neighbourhood
+from mercer.tuning.prediction_sets import PredictionSets
 from mercer.tuning.prepared import Preparation, Prepared, Recipe
 from mercer.tuning.table_model import TableModel
 from mercer.tuning.tuned import Tuned
-
-
-def _check_intervals(intervals: Intervals) -> None:
-    errors = intervals.errors
-    need(errors.ndim == 1 and errors.size and errors.shape == intervals.weights.shape, "intervals")
 
 
 def _check_preparation(preparation: Preparation) -> None:
@@ -41,15 +39,18 @@ def _check_prepared(prepared: Prepared) -> None:
 
 
 def _check_table_model(model: TableModel) -> None:
+    estimator, neighbourhood = model._prepared.estimator_, model.neighbourhood_
+    points = points_of(estimator, np.zeros((1, estimator.n_features_in_)))
+    width = 0 if points is None else points.shape[1]
+    if neighbourhood is not None:
+        need(neighbourhood.centres.shape[1] == width, "centres")
+        need((neighbourhood.ranges.columns < estimator.n_features_in_).all(), "ranges")
     if not is_regressor(model):
         return
-    estimator = model._prepared.estimator_
     need(len(model.intervals_) == len(estimator.model_.intercept), "intervals")
-    # The noise is predicted from the prediction, and the features if there are any.
-    features = model._noise_features(np.zeros((1, estimator.n_features_in_)))
-    noise_width = 1 if features is None else features.shape[1] + 1
-    for intervals in model.intervals_:
-        need(intervals.noise is None or intervals.noise.width == noise_width, "columns")
+    for noise in (intervals.noise for intervals in model.intervals_ if intervals.noise):
+        n_further = 1 if noise.features.distance_scale is None else 2
+        need(noise.model.width == width + n_further, "columns")
 
 
 def _check_tuned(tuned: Tuned) -> None:
@@ -82,6 +83,9 @@ _OF_TABLE_MODELS = (
     Attribute("held_out_rows", "held_out_rows_", np.ndarray),
     Attribute("out_of_fold", "out_of_fold_", np.ndarray),
     Attribute("intervals", "intervals_", list[Intervals], is_optional=True),
+    Attribute("sets", "sets_", PredictionSets | None),
+    Attribute("out_of_fold_probabilities", "out_of_fold_proba_", np.ndarray | None),
+    Attribute("neighbourhood", "neighbourhood_", Neighbourhood | None),
     Attribute("validation", "validation_", str),
     Attribute("notes", "notes_", list[str]),
     Attribute("n_features", "n_features_in_", int | None),
@@ -115,12 +119,6 @@ RECORDS: list[Record] = [
         ("steps", "table", "features", "targets", "floor"),
         check=_check_preparation,
     ),
-    ValueRecord(
-        "Intervals",
-        Intervals,
-        ("errors", "weights", "noise", "power", "prediction_scale"),
-        check=_check_intervals,
-    ),
     _PREPARED,
     _TUNED,
     EstimatorRecord(
@@ -153,6 +151,12 @@ FROM_FORMAT_1: dict[str, Upgrade] = {
             "feature_names_in_": "feature_names",
             "origin_": "origin",
         },
-        added={"validation": "", "notes": []},
+        added={
+            "validation": "",
+            "notes": [],
+            "neighbourhood": None,
+            "sets": None,
+            "out_of_fold_probabilities": None,
+        },
     ),
 }

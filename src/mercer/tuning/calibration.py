@@ -1,0 +1,140 @@
+"""From a fitted model and its held-out rows to all that says how sure it is."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.utils import check_consistent_length, column_or_1d, get_tags
+
+from mercer.estimators.base import check_weights
+from mercer.model.blend import Blend
+from mercer.preparation.levels import listed
+from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.cluster import connected, is_distributed
+from mercer.runtime.resources import Resources
+from mercer.tuning.cluster_sample import draw_sample
+from mercer.tuning.conformal import Intervals, bounds_of
+from mercer.tuning.importances import mapped_variances
+from mercer.tuning.neighbours import Neighbourhood, Placing, Ranges
+from mercer.tuning.prepared import Prepared, take_rows
+from mercer.tuning.task import Task, checked_targets
+
+MOST_ROWS = 20_000
+"""Of the held-out rows, and again of the training rows. More would change little."""
+
+
+def some_of(count: int) -> Indices:
+    """Return up to ``MOST_ROWS`` random positions, ascending."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:MOST_ROWS])
+
+
+def points_of(estimator: Any, X: Rows) -> Rows | None:
+    """Return prepared rows in the space in which the model measures distances, if it has one."""
+    model = estimator.model_
+    if isinstance(model, Blend):
+        return model.members[0].tree.space(model.extended(X))
+    return None if get_tags(estimator).input_tags.pairwise else X
+
+
+def place(estimator: Any, neighbourhood: Neighbourhood | None, X: Rows) -> Placing:
+    """Place prepared rows. Without a neighbourhood, all count as near."""
+    points = points_of(estimator, X)
+    if neighbourhood is None:
+        return Placing(points, np.zeros(X.shape[0]), np.zeros(X.shape[0]))
+    return neighbourhood.place(X, points)
+
+
+def _column_shares(prepared: Prepared, X: Rows) -> Floats:
+    """Return each measurement's share of the squared distances, and 0 for a category's code."""
+    model, table = prepared.estimator_.model_, prepared.preparation_.table
+    if sparse.issparse(X) and not isinstance(model, Blend):
+        return np.zeros(table.width)
+    if isinstance(model, Blend):
+        variances = mapped_variances(
+            model, some_of(len(model.vectors))[::5], np.arange(table.width)
+        )
+    else:
+        variances = X.var(axis=0)
+    is_code = [feature.role == "code" for feature in table.features]
+    return np.where(is_code, 0.0, variances / (variances.sum() or 1))
+
+
+def neighbourhood_of(
+    task: Task, prepared: Prepared, held_out: Indices
+) -> tuple[Neighbourhood | None, Placing]:
+    """Learn what is near the task's rows, and place the held-out ones as new ones would be."""
+    training = np.flatnonzero(task.weights)
+    rows = np.union1d(training[some_of(len(training))], held_out)
+    X = prepared.preparation_.for_training(take_rows(task.encoded, rows))
+    points, own = points_of(prepared.estimator_, X), rows.searchsorted(held_out)
+    if points is None:
+        return None, place(prepared.estimator_, None, X[own])
+    if isinstance(prepared.estimator_.model_, Blend) and sparse.issparse(X):
+        X = X.toarray()
+    dependence = task.dependence.of(rows)
+    ranges = Ranges.of(X, _column_shares(prepared, X), dependence.times)
+    neighbourhood, distances = Neighbourhood.of(points, dependence, own, ranges)
+    remoteness = neighbourhood.remoteness(X[own], distances)
+    return neighbourhood, Placing(points[own], distances, remoteness)
+
+
+def intervals_of(
+    task: Task,
+    prepared: Prepared,
+    held_out: Indices,
+    placing: Placing,
+    predictions: Floats,
+    resources: Resources,
+) -> list[Intervals]:
+    """Return each target's intervals, given the predictions of the held-out rows."""
+    floor = prepared.preparation_.floor
+    found = []
+    for index, column in enumerate(predictions.reshape(len(held_out), -1).T):
+        target = task.targets[:, index]
+        low, high = -np.inf, np.inf
+        if task.recipe.scale and task.dependence.times is None:
+            low, high = bounds_of(target[task.weights > 0])
+        intervals = Intervals.of(
+            placing,
+            column,
+            target[held_out],
+            weights=task.weights[held_out],
+            dependence=task.dependence.of(held_out),
+            bounds=(low if floor is None else max(low, float(floor[index])), high),
+            resources=resources,
+        )
+        found.append(intervals)
+    return found
+
+
+def calibration_rows(
+    prepared: Prepared, X: Any, y: Any, sample_weight: Any
+) -> tuple[Any, Floats, Floats]:
+    """Return the user's rows that have weight, with a column for each target or classes' codes."""
+    if is_distributed(X):
+        with connected(X):
+            random = np.random.RandomState(0)
+            sample = draw_sample(X, y, sample_weight, has_classes=False, random=random, factor=1)
+            X, y, sample_weight = sample.sample()
+    y = np.asarray(y)
+    check_consistent_length(X, y)
+    weights = check_weights(sample_weight, len(y))
+    if not weights.all():
+        rows = np.flatnonzero(weights)
+        X = take_rows(X.tocsr() if sparse.issparse(X) else X, rows)
+        y, weights = y[rows], weights[rows]
+    if is_classifier(prepared):
+        return X, _codes(prepared.classes_, column_or_1d(y)), weights
+    y = checked_targets(prepared.estimator_, y, prepared.recipe).reshape(len(y), -1)
+    n_targets = len(prepared.estimator_.model_.intercept)
+    if y.shape[1] != n_targets:
+        raise ValueError(f"y has {y.shape[1]} columns, but the model has {n_targets} targets.")
+    return X, y, weights
+
+
+def _codes(classes: Any, labels: Any) -> Indices:
+    codes = {label: code for code, label in enumerate(classes.tolist())}
+    if unknown := [label for label in dict.fromkeys(labels.tolist()) if label not in codes]:
+        raise ValueError(f"y has labels that are not among the model's classes: {listed(unknown)}.")
+    return np.array([codes[label] for label in labels.tolist()])
