@@ -18,13 +18,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators import cluster_input
 from mercer.estimators.fitted import Fitted
-from mercer.estimators.inputs import INPUT_FORMAT, check_square, check_weights, validated
-from mercer.estimators.kernel_choice import kernel_traits, resolve_kernel, uses_gamma
+from mercer.estimators.inputs import (
+    INPUT_FORMAT,
+    check_square,
+    check_weights,
+    checked_objects,
+    holds_objects,
+    validated,
+)
+from mercer.estimators.kernel_choice import kernel_traits, object_kernel, resolve_kernel, uses_gamma
 from mercer.estimators.parameters import RULES, Rule, refusal
 from mercer.estimators.search_space import GAMMA, SearchSpace
 from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.training import NO_CLASSES, Classes, Training
 from mercer.kernels.kernel import Kernel
+from mercer.kernels.objects import ObjectFunction, positions
 from mercer.kernels.operators import canonical
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
@@ -127,6 +135,8 @@ class Estimator(BaseEstimator, ABC):
         traits = self.kernel_traits
         if traits is None:
             return None
+        if training.objects is not None:
+            return object_kernel(self, training.objects, self._function_takes_two_rows)
         if traits.is_learnt:
             return self.suited(self._learn_kernel(training))
         X, weights = training.X, training.weights
@@ -231,11 +241,14 @@ class Estimator(BaseEstimator, ABC):
         name = type(self).__name__
         monitor = Monitor(self._parameter("max_iter"), self.max_time, is_trial)
         with undone_on_failure(self, monitor), connected(X):
-            data = self.check_training_data(X, y)
+            objects = self._objects_in(X)
+            data = self.check_training_data(X if objects is None else positions(objects), y)
             weights = check_weights(sample_weight, getattr(data.X, "chunks", data.X.shape)[0])
             weights, classes = self._weigh_classes(data, weights)
             resources = Resources(self.n_jobs, self.cache_size)
-            training = Training(data.X, data.y, weights, resources, monitor, classes=classes)
+            training = Training(
+                data.X, data.y, weights, resources, monitor, classes=classes, objects=objects
+            )
             with computing(), monitor.progress_bar(name) if self.verbose else nullcontext():
                 fit = self._formulation().fit(training, self._settings(training))
             self.fitted_ = Fitted(
@@ -254,6 +267,13 @@ class Estimator(BaseEstimator, ABC):
         if not fit.report.converged:
             notes.append(ConvergenceWarning(fit.report.shortfall(name)))
         return notes
+
+    def _objects_in(self, X: Any) -> Any:
+        """Return X if it holds strings or other objects for a kernel function, and else None."""
+        traits = self.kernel_traits
+        if traits is None or not traits.is_function or not holds_objects(X):
+            return None
+        return checked_objects(X)
 
     def _weigh_classes(self, data: CheckedData, weights: Floats) -> tuple[Floats, Classes]:
         return weights, NO_CLASSES
@@ -305,6 +325,10 @@ class Estimator(BaseEstimator, ABC):
     def _predict(self, X: Any, finish: Callable[[Floats], Floats] = np.asarray) -> Floats:
         """Return ``finish`` of the model's raw scores, which have a row for each row of X."""
         model = self.model_
+        kernel = getattr(model, "kernel", None)
+        if isinstance(kernel, ObjectFunction):
+            model = replace(model, kernel=replace(kernel, new=checked_objects(X)))
+            X = positions(X, start=len(kernel.objects))
         is_imported = self.fitted_.is_imported
         if not is_imported:
             self._check_kernel_width(getattr(X, "shape", ()))

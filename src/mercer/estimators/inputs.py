@@ -1,6 +1,8 @@
 """Checks of rows and weights, as scikit-learn's, but without their cost for plain arrays."""
 
+import copy
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,28 @@ def _is_plain(array: Any, n_dimensions: int, type_codes: str) -> bool:
     if array.dtype.char not in type_codes or not array.dtype.isnative:
         return False
     return math.isfinite(np.einsum(array, list(range(n_dimensions)), []))
+
+
+def holds_objects(X: Any) -> bool:
+    """Say whether the items of X are other than numbers, or rows of numbers of one length."""
+    if not isinstance(X, Sequence | np.ndarray) and not hasattr(X, "iloc"):
+        return False
+    if is_distributed(X) or isinstance(X, str) or not len(X):
+        return False
+    try:
+        array = np.asarray(X)
+        if array.dtype == object and array.ndim == 2:
+            array = array.astype(np.float64)
+    except (TypeError, ValueError):
+        return True
+    return array.dtype.kind not in "biufc" or array.ndim > 2
+
+
+def checked_objects(X: Any) -> Any:
+    """Return a copy of a collection for a kernel function. The objects in it are not copied."""
+    if isinstance(X, str | bytes) or not (isinstance(X, Sequence) or hasattr(X, "take")):
+        raise ValueError(f"X must be a list or an array of objects, not a {type(X).__name__}.")
+    return copy.copy(X)
 
 
 def validated(estimator: Any, X: Any, *y: Any, reset: bool = True, **options: Any) -> Any:

@@ -15,6 +15,7 @@ from mercer.estimators.sklearn_kernels import from_sklearn, is_sklearn_kernel
 from mercer.kernels import Kernel, Matern
 from mercer.kernels.given import Function
 from mercer.kernels.names import KERNEL_CLASSES, kernel_named
+from mercer.kernels.objects import ObjectFunction, Objects
 from mercer.runtime.arrays import Floats, Rows, spans
 from mercer.runtime.moments import Moments, pooled
 from mercer.runtime.partitions import per_block
@@ -88,6 +89,21 @@ def _named_kernel(estimator: Any, X: Rows, weights: Floats) -> Kernel:
     if "gamma" in traits.takes:
         parameters["gamma"] = _resolve_gamma(gamma, X, weights)
     return kernel_named(estimator.kernel, **parameters)
+
+
+def _pair_by_pair(function: Any, first: Objects, second: Objects) -> Floats:
+    rows, columns = (
+        np.asarray(side) if hasattr(side, "iloc") else side for side in (first, second)
+    )
+    return np.array([[function(one, other) for other in columns] for one in rows], np.float64)
+
+
+def object_kernel(estimator: Any, objects: Objects, takes_two_rows: bool) -> Kernel:
+    """Return an estimator's function as a kernel on the positions of these objects."""
+    function = partial(estimator.kernel, **(estimator.kernel_params or {}))
+    if takes_two_rows and not is_sklearn_kernel(estimator.kernel):
+        return ObjectFunction(partial(_pair_by_pair, function), objects)
+    return ObjectFunction(function, objects)
 
 
 def resolve_kernel(

@@ -48,3 +48,5 @@ class Training:
     advice: list[str] = field(default_factory=list)
     """Ways in which the parameters do not suit the scale of the data."""
     classes: Classes = NO_CLASSES
+    objects: Any = None
+    """If a kernel function is to get these, the rows of X are positions among them."""

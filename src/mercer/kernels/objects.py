@@ -1,0 +1,54 @@
+"""A kernel function on strings, graphs or any other objects.
+
+Solvers know only rows of numbers, so each object stands behind a row that holds its position.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mercer.kernels.basis import Basis
+from mercer.kernels.given import Function
+from mercer.runtime.arrays import Floats, Rows
+
+Objects = Any
+"""A list, an array or a data frame, with one data point at each position."""
+
+
+def positions(objects: Objects, start: int = 0) -> Rows:
+    """Return the rows that stand for these objects."""
+    return np.arange(start, start + len(objects), dtype=np.float64)[:, None]
+
+
+def chosen(objects: Objects, rows: Rows) -> Objects:
+    """Return the objects that these rows stand for, in the same kind of container."""
+    places = rows[:, 0].astype(np.int64)
+    if isinstance(objects, Sequence):
+        return [objects[place] for place in places.tolist()]
+    return objects.take(places, axis=0)
+
+
+@dataclass(eq=False, repr=False)
+class ObjectFunction(Function):
+    """The function takes two collections. Positions past the training objects are ``new`` ones."""
+
+    function: Callable[[Objects, Objects], Floats]
+    objects: Objects
+    new: Objects = ()
+
+    def __repr__(self) -> str:
+        return f"{self.function!r} on {len(self.objects)} objects"
+
+    def _named_by(self, rows: Rows) -> Objects:
+        n_known = len(self.objects)
+        if rows[0, 0] < n_known:
+            return chosen(self.objects, rows)
+        return chosen(self.new, rows - n_known)
+
+    def _between(self, X: Rows, Z: Rows) -> Floats:
+        return self.function(self._named_by(X), self._named_by(Z))
+
+    def basis(self, Z: Rows, keeps_tiny_values: bool = True) -> Basis:
+        return Function(self._between).basis(Z)
