@@ -1,11 +1,32 @@
 """Fitted attributes that several estimators have. Each class lists its own, by their names."""
 
+import copy
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from mercer.kernels.objects import ObjectFunction, chosen
 from mercer.runtime.arrays import Floats, Rows
+
+
+def _frozen(value: Any) -> Any:
+    """Return a view that refuses writes, which would otherwise be lost or damage the model."""
+    if sparse.issparse(value):
+        value = copy.copy(value)
+        for name in ("data", "indices", "indptr"):
+            setattr(value, name, _frozen(getattr(value, name)))
+    elif isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def read_only_property(getter: Callable[[Any], Any]) -> Any:
+    """Return a property that can be neither assigned nor changed in place."""
+    return property(wraps(getter)(lambda estimator: _frozen(getter(estimator))))
 
 
 def _kernel(estimator: Any) -> Any:
@@ -20,7 +41,10 @@ def _gamma(estimator: Any) -> float:
 
 def _vectors(estimator: Any) -> Rows:
     """A copy of the training rows that the model sums over. Empty with a precomputed kernel."""
-    return estimator.model_.vectors
+    model = estimator.model_
+    if isinstance(model.kernel, ObjectFunction):
+        return chosen(model.kernel.objects, model.vectors)
+    return model.vectors
 
 
 def _coef(estimator: Any) -> Floats:
@@ -33,17 +57,6 @@ def _intercept(estimator: Any) -> Floats:
     return estimator.model_.intercept
 
 
-def _optional_intercept(estimator: Any) -> Any:
-    """The constant of each score; 0.0 without an intercept, as in scikit-learn."""
-    intercept = estimator.model_.intercept
-    return intercept if estimator.fit_intercept else 0.0
-
-
-def _shaped_coef(estimator: Any) -> Floats:
-    """The weight of each column; with many targets, in a row for each."""
-    return _shaped_dual_coef(estimator).T
-
-
 def _shaped_dual_coef(estimator: Any) -> Floats:
     """The coefficient of each training row, or each centre, in the shape of y."""
     return estimator._shaped(estimator.model_.coef.T)
@@ -52,14 +65,6 @@ def _shaped_dual_coef(estimator: Any) -> Floats:
 def _shaped_intercept(estimator: Any) -> Any:
     """The constant of each target."""
     return estimator._shaped(estimator.model_.intercept[None])[0]
-
-
-def _ridge_intercept(estimator: Any) -> Any:
-    """The constant; an array if y had columns."""
-    intercept = estimator.model_.intercept
-    if not estimator.fit_intercept:
-        return 0.0
-    return intercept[0] if estimator.fitted_.has_flat_target else intercept
 
 
 def _solver(estimator: Any) -> str:
@@ -105,20 +110,17 @@ def _shape_fit(estimator: Any) -> tuple[int, int]:
     return estimator.model_.n_training_rows, estimator.n_features_in_
 
 
-kernel = property(_kernel)
-gamma = property(_gamma)
-vectors = property(_vectors)
-coef = property(_coef)
-intercept = property(_intercept)
-optional_intercept = property(_optional_intercept)
-shaped_coef = property(_shaped_coef)
-shaped_dual_coef = property(_shaped_dual_coef)
-shaped_intercept = property(_shaped_intercept)
-ridge_intercept = property(_ridge_intercept)
-solver = property(_solver)
-support = property(_support)
-n_support = property(_n_support)
-support_coef = property(_support_coef)
-normal = property(_normal)
-fit_status = property(_fit_status)
-shape_fit = property(_shape_fit)
+kernel = read_only_property(_kernel)
+gamma = read_only_property(_gamma)
+vectors = read_only_property(_vectors)
+coef = read_only_property(_coef)
+intercept = read_only_property(_intercept)
+shaped_dual_coef = read_only_property(_shaped_dual_coef)
+shaped_intercept = read_only_property(_shaped_intercept)
+solver = read_only_property(_solver)
+support = read_only_property(_support)
+n_support = read_only_property(_n_support)
+support_coef = read_only_property(_support_coef)
+normal = read_only_property(_normal)
+fit_status = read_only_property(_fit_status)
+shape_fit = read_only_property(_shape_fit)

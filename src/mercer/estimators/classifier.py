@@ -11,6 +11,7 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
+from mercer.estimators import attributes
 from mercer.estimators.base import CheckedData, Estimator
 from mercer.estimators.inputs import validated
 from mercer.estimators.search_space import SearchSpace
@@ -86,12 +87,12 @@ class Classifier(ClassifierMixin, Estimator):
             raise ValueError(f"class_weight names {list(given)}, but the classes are {labels}.")
         return np.array([given.get(label, 1.0) for label in labels], float)
 
-    @property
+    @attributes.read_only_property
     def classes_(self) -> Any:
         """The sorted labels."""
         return self._fitted.classes
 
-    @property
+    @attributes.read_only_property
     def class_weight_(self) -> Floats:
         """The factor on each class's sample weights."""
         weights = self._fitted.class_weights

@@ -111,6 +111,16 @@ class LinearRegressor(LinearWeights, Regressor):
         return self._shaped(coef.T).T
 
 
+class RidgeWeights(LinearRegressor):
+    """As scikit-learn's ridge regressors shape theirs."""
+
+    def _shaped_intercept(self, intercept: Floats) -> Any:
+        """It is an array only if y had columns."""
+        if not (self._parameter("fit_intercept") or intercept.any()):
+            return 0.0
+        return intercept[0] if self.fitted_.has_flat_target else intercept
+
+
 class LinearClassifier(LinearWeights, Classifier):
     """Its ``classes_`` can be assigned too."""
 

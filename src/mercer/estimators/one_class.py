@@ -80,7 +80,7 @@ class OneClassSVM(OutlierMixin, Estimator):
     def check_training_data(self, X: Any, y: None) -> CheckedData:
         return CheckedData(validated(self, X), None)
 
-    @property
+    @attributes.read_only_property
     def offset_(self) -> Floats:
         """``score_samples`` minus ``decision_function``."""
         return -self.intercept_

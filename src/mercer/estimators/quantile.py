@@ -119,7 +119,7 @@ class KernelQuantileRegressor(Regressor):
             space = SearchSpace.of_support_vectors((COST,), self.tol, self.n_centers)
         return replace(space, scorer=make_scorer(pinball_score, quantiles=self._quantiles))
 
-    @property
+    @attributes.read_only_property
     def coef_(self) -> Floats:
         """The weight of each column, in a row for each quantile or target."""
         if not isinstance(self.model_, LinearModel):

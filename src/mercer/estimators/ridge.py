@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from mercer.estimators import attributes
-from mercer.estimators.linear_weights import LinearClassifier, LinearRegressor
+from mercer.estimators.linear_weights import LinearClassifier, RidgeWeights
 from mercer.estimators.parameters import NON_NEGATIVE, RULES
 from mercer.estimators.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
@@ -17,7 +17,7 @@ def _least_squares(alpha: Any, is_positive: bool) -> LeastSquares:
     return PositiveLeastSquares(alpha) if is_positive else LeastSquares(alpha)
 
 
-class Ridge(LinearRegressor):
+class Ridge(RidgeWeights):
     """Ridge regression: minimise alpha |w|^2 + sum (f(x) - y)^2.
 
     Parameters
@@ -74,12 +74,6 @@ class Ridge(LinearRegressor):
 
     def _search_space(self) -> SearchSpace:
         return SearchSpace.of_least_squares(self.alpha, self.tol, is_plain=not self.positive)
-
-    def _shaped_intercept(self, intercept: Floats) -> Any:
-        """It is an array only if y had columns."""
-        if not (self.fit_intercept or intercept.any()):
-            return 0.0
-        return intercept[0] if self.fitted_.has_flat_target else intercept
 
 
 class RidgeClassifier(LinearClassifier):

@@ -10,6 +10,7 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
 from mercer.estimators import attributes
+from mercer.estimators.linear_weights import RidgeWeights
 from mercer.estimators.parameters import BOOLEAN, NON_NEGATIVE, NONE, RULES, either, one_of
 from mercer.estimators.regressor import Regressor
 from mercer.estimators.search_space import SearchSpace
@@ -102,19 +103,19 @@ class _AlphaChooser(Regressor):
         assert choice is not None
         return choice
 
-    @property
+    @attributes.read_only_property
     def alpha_(self) -> Any:
         """The alpha that was chosen; an array if there is one for each of several targets."""
         alphas = self._choice.alphas
         return alphas if len(alphas) > 1 else float(alphas[0])
 
-    @property
+    @attributes.read_only_property
     def best_score_(self) -> Any:
         """The score of ``alpha_``, in the same shape."""
         scores = self._choice.scores
         return scores if len(scores) > 1 else float(scores[0])
 
-    @property
+    @attributes.read_only_property
     def cv_results_(self) -> Floats:
         """Each row's result when it is left out, with a last axis for the alphas."""
         by_row = self._choice.by_row
@@ -127,7 +128,7 @@ def _as_given(targets: Floats) -> Floats:
     return targets[0] if len(targets) == 1 else targets.T
 
 
-class RidgeCV(_AlphaChooser):
+class RidgeCV(_AlphaChooser, RidgeWeights):
     """``Ridge`` with the best of some alphas, all of which are scored from one decomposition.
 
     Parameters
@@ -158,10 +159,6 @@ class RidgeCV(_AlphaChooser):
     """
 
     tol = 1e-7
-    _keeps_column_target = False
-
-    coef_ = attributes.shaped_coef
-    intercept_ = attributes.ridge_intercept
 
     def __init__(
         self,
