@@ -1,12 +1,14 @@
 """Linear support vector machines: the tube and hinge losses, and their squares."""
 
+import math
 from typing import Any, ClassVar
 
 from mercer.estimators.linear_weights import LinearClassifier, LinearRegressor
-from mercer.estimators.parameters import RULES, l1_share, one_of
+from mercer.estimators.parameters import POSITIVE_OR_INFINITE, RULES, l1_share_of, one_of
 from mercer.estimators.search_space import COST, EPSILON, SQUARED_COST, SearchSpace
 from mercer.formulations.crammer_singer import CrammerSinger
 from mercer.formulations.formulation import Formulation, TargetFormulation
+from mercer.formulations.hard_margin import HardMargin
 from mercer.formulations.one_vs_rest import OneVsRest
 from mercer.formulations.sparse_weights import SparseSquaredHinge
 from mercer.formulations.support_vectors import SupportVectors
@@ -88,6 +90,8 @@ class LinearSVC(LinearClassifier):
     l1_ratio : float in [0, 1], optional
         Unless ``penalty="l1"``, the penalty is then l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
     loss : "squared_hinge" or "hinge", default="squared_hinge"
+    C : float, default=1.0
+        ``inf`` is the hard margin, and an error if no plane separates a class from the rest.
     multi_class : "ovr" or "crammer_singer", default="ovr"
         Each class against the rest, or all together. As in scikit-learn, Crammer and Singer's
         method has its own hinge and an L2 penalty, whatever ``loss`` and ``penalty`` are.
@@ -107,7 +111,11 @@ class LinearSVC(LinearClassifier):
     multi_class: str
     penalty: str
     tol: float
-    _rules: ClassVar = {**RULES, "loss": one_of("hinge", "squared_hinge")}
+    _rules: ClassVar = {
+        **RULES,
+        "C": POSITIVE_OR_INFINITE,
+        "loss": one_of("hinge", "squared_hinge"),
+    }
 
     def __init__(
         self,
@@ -134,27 +142,36 @@ class LinearSVC(LinearClassifier):
         self._store(locals())
 
     @property
-    def _l1_share(self) -> float:
+    def l1_share(self) -> float:
+        """How much of the penalty the parameters make L1."""
         penalty = "auto" if self.penalty == "l2" else self.penalty  # The default yields to a ratio.
-        return l1_share(type(self).__name__, penalty, self.l1_ratio)
+        return l1_share_of(type(self).__name__, penalty, self.l1_ratio)
 
     @property
     def _local_choice(self) -> str:
         if self.multi_class == "crammer_singer":
             return "multi_class='crammer_singer'"
-        return "an L1 penalty" if self._l1_share else ""
+        if math.isinf(self.C):
+            return "C=inf"
+        return "an L1 penalty" if self.l1_share else ""
 
     def _formulation(self) -> Formulation:
         return OneVsRest(self._on_signs(), self._has_probabilities)
 
     def _on_signs(self) -> TargetFormulation:
+        if math.isinf(self.C):
+            if self.multi_class != "ovr" or self.l1_share:
+                raise ValueError(
+                    "C=inf, the hard margin, needs penalty='l2' and multi_class='ovr'."
+                )
+            return HardMargin()
         if self.multi_class == "crammer_singer":
             return CrammerSinger(self.C)
-        if not self._l1_share:
+        if not self.l1_share:
             return SupportVectors(HINGE if self.loss == "hinge" else SQUARED_HINGE, self.C)
         if self.loss == "hinge":
             raise ValueError("An L1 penalty needs loss='squared_hinge', as in scikit-learn.")
-        return SparseSquaredHinge(self.C, self._l1_share)
+        return SparseSquaredHinge(self.C, self.l1_share)
 
     def _search_space(self) -> SearchSpace:
         cost = COST if self.loss == "hinge" else SQUARED_COST

@@ -12,12 +12,11 @@ from mercer.estimators.classifier import Classifier
 from mercer.estimators.linear_weights import LinearClassifier
 from mercer.estimators.parameters import (
     NON_NEGATIVE,
-    POSITIVE,
+    POSITIVE_OR_INFINITE,
     RULES,
     either,
-    l1_share,
+    l1_share_of,
     one_of,
-    only,
 )
 from mercer.estimators.search_space import ALPHA, COST, DENSE_COST, SearchSpace
 from mercer.formulations.formulation import Formulation, Settings
@@ -64,7 +63,7 @@ class LogisticRegression(LinearClassifier):
     _rules: ClassVar = {
         **RULES,
         "alpha": NON_NEGATIVE,
-        "C": either(POSITIVE, only(math.inf)),
+        "C": POSITIVE_OR_INFINITE,
         "multi_class": one_of("auto", "multinomial", "ovr"),
         "penalty": either(RULES["penalty"], one_of("auto", None)),
     }
@@ -101,6 +100,11 @@ class LogisticRegression(LinearClassifier):
             raise ValueError("Set either 'alpha' or 'C' of LogisticRegression: C is 1 / alpha.")
 
     @property
+    def l1_share(self) -> float:
+        """How much of the penalty the parameters make L1."""
+        return l1_share_of(type(self).__name__, self._parameter("penalty"), self.l1_ratio)
+
+    @property
     def _local_choice(self) -> str:
         problem = self._formulation()
         return "an L1 penalty" if problem.l1_ratio and math.inf > problem.C else ""
@@ -111,7 +115,7 @@ class LogisticRegression(LinearClassifier):
         return Logistic(
             C,
             is_one_vs_rest=self._parameter("multi_class") == "ovr",
-            l1_ratio=l1_share(type(self).__name__, self._parameter("penalty"), self.l1_ratio),
+            l1_ratio=self.l1_share,
         )
 
     def _plain_link(self, n_classes: int) -> Link:

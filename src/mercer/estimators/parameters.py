@@ -27,10 +27,9 @@ def one_of(*options: Any) -> Rule:
     return words, lambda value: (value is None or isinstance(value, str)) and value in options
 
 
-def only(value: Any, why: str = "") -> Rule:
+def only(value: Any) -> Rule:
     """Accept one value."""
-    words = f"{value!r} ({why})" if why else repr(value)
-    return words, lambda given: np.isscalar(given) and bool(given == value)
+    return repr(value), lambda given: np.isscalar(given) and bool(given == value)
 
 
 def either(first: Rule, second: Rule, *others: Rule) -> Rule:
@@ -43,6 +42,7 @@ NONE = one_of(None)
 NUMBER: Rule = "a finite number", _is_finite
 POSITIVE: Rule = "a finite number > 0", lambda value: _is_finite(value) and value > 0
 NON_NEGATIVE: Rule = "a finite number >= 0", lambda value: _is_finite(value) and value >= 0
+POSITIVE_OR_INFINITE = either(POSITIVE, only(math.inf))
 COUNT: Rule = "an integer >= 0", lambda value: isinstance(value, Integral) and int(value) >= 0
 BOOLEAN: Rule = "True or False", lambda value: isinstance(value, (bool, np.bool_))
 DICT: Rule = "a dict", lambda value: isinstance(value, Mapping)
@@ -101,7 +101,7 @@ RULES: dict[str, Rule] = {
 }
 
 
-def l1_share(owner: str, penalty: str | None, l1_ratio: float | None) -> float:
+def l1_share_of(owner: str, penalty: str | None, l1_ratio: float | None) -> float:
     """Return how much of a penalty is L1. As in scikit-learn, "l1" and "l2" overrule the ratio."""
     if penalty == "elasticnet" and l1_ratio is None:
         raise refusal(owner, "l1_ratio", None, "a number in [0, 1] with penalty='elasticnet'")

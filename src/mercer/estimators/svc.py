@@ -1,5 +1,6 @@
 """Support vector classification: the hinge loss, with a kernel."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -8,9 +9,10 @@ import numpy as np
 
 from mercer.estimators import attributes
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.parameters import COUNT, RULES, either, one_of
+from mercer.estimators.parameters import COUNT, POSITIVE_OR_INFINITE, RULES, either, one_of
 from mercer.estimators.search_space import CLASSIFICATION_NU, COST, SearchSpace
 from mercer.formulations.formulation import Formulation
+from mercer.formulations.hard_margin import PairedHardMargin
 from mercer.formulations.paired_hinge import PairedHinge
 from mercer.model.kernel_model import members_of_pairs
 from mercer.model.link import Link
@@ -57,18 +59,18 @@ class _PairedClassifier(Classifier):
             return super().decision_function(X)
         return self._predict(X, self.link_.class_scores)
 
-    @property
+    @attributes.read_only_property
     def n_iter_(self) -> Any:
         """The solver's rounds on each pair."""
         return self._fitted.pair_rounds
 
-    @property
+    @attributes.read_only_property
     def probA_(self) -> Floats:
         """Each pair's A in LIBSVM's P(first class) = 1 / (1 + exp(A score + B))."""
         sigmoids = self.link_.sigmoids
         return np.zeros(0) if sigmoids is None else -sigmoids[:, 0]
 
-    @property
+    @attributes.read_only_property
     def probB_(self) -> Floats:
         """Each pair's B."""
         sigmoids = self.link_.sigmoids
@@ -85,7 +87,8 @@ class SVC(_PairedClassifier):
     Parameters
     ----------
     C : float, default=1.0
-        The cost of each unit by which a row is inside the margin.
+        The cost of each unit by which a row is inside the margin. ``inf`` is the hard margin, and
+        an error if the classes cannot be separated.
     probability : bool, default=False
         Also fit a sigmoid to out-of-fold scores, for ``predict_proba``. ``predict`` then gives
         the most probable class.
@@ -117,7 +120,8 @@ class SVC(_PairedClassifier):
     C: float
     n_centers: int | None
     _rules: ClassVar = _PairedClassifier._rules | {
-        "class_weight": either(RULES["class_weight"], one_of("calibrated"))
+        "C": POSITIVE_OR_INFINITE,
+        "class_weight": either(RULES["class_weight"], one_of("calibrated")),
     }
 
     def __init__(
@@ -147,6 +151,8 @@ class SVC(_PairedClassifier):
         self._store(locals())
 
     def _formulation(self) -> Formulation:
+        if math.isinf(self.C):
+            return PairedHardMargin(self._has_probabilities)
         return PairedHinge(C=self.C, has_probabilities=self._has_probabilities)
 
     def _search_space(self) -> SearchSpace:

@@ -14,7 +14,10 @@ from mercer.solvers.box.stopping import narrowest_margin, nu_aim
 def solve_nu_pair(
     solver: BlockSMO, signs: Floats, weights: Floats, nu: float, tol: float, guess: Floats | None
 ) -> Outcome:
-    """Return the solution as one of the hinge loss's dual, whose margins are at -1 and +1."""
+    """Return the solution as one of the hinge loss's dual, whose margins are at -1 and +1.
+
+    The rows whose sign is +1 must come first.
+    """
     total = nu * weights.sum() / 2
     hinge = BoxProblem.hinge(signs, weights)
     problem = replace(hinge, targets=np.zeros_like(signs), sums=(total, -total))
