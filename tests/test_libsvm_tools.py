@@ -85,7 +85,7 @@ def test_libsvm_models_cross_both_ways(kind, n_classes, kernel, mercer_command):
 @pytest.mark.parametrize("bias", [-1, 2])
 @pytest.mark.parametrize(
     ("solver", "n_classes"),
-    [(s, k) for s in (0, 1, 2, 3, 7) for k in (2, 4)] + [(s, 0) for s in (11, 12, 13)],
+    [(s, k) for s in range(8) for k in (2, 4)] + [(s, 0) for s in (11, 12, 13)],
 )
 def test_liblinear_models_cross_both_ways(solver, n_classes, bias, mercer_command):
     write_data(n_classes)
@@ -93,26 +93,74 @@ def test_liblinear_models_cross_both_ways(solver, n_classes, bias, mercer_comman
     mercer_command("liblinear-train", *flags, "ours.model")
     original("liblinear-train", *flags)
     for model in ("ours.model", "train.model"):
-        if solver in (0, 7):
+        if solver in (0, 6, 7):
             check_both_predict(mercer_command, "liblinear-predict", model, "-b", "1")
         answers = check_both_predict(mercer_command, "liblinear-predict", model)
     ours, theirs = (Path(name).read_text().split("\nw\n") for name in ("ours.model", "train.model"))
     assert ours[0] == theirs[0]
     assert_allclose(numbers_in(ours[1]), numbers_in(theirs[1]), atol=5e-3)
+    if solver in (5, 6):
+        assert ((numbers_in(ours[1]) == 0) == (numbers_in(theirs[1]) == 0)).all()
     assert_allclose(mercer.load("train.model").predict(load_svmlight_file("test")[0]), answers)
 
 
-@pytest.mark.parametrize("solver", [4, 5, 6])
-@pytest.mark.parametrize("n_classes", [2, 3])
-def test_solvers_that_mercer_lacks_are_named_and_their_models_still_predict(
-    solver, n_classes, mercer_command
-):
-    write_data(n_classes)
-    assert (
-        f"lacks -s {solver}" in mercer_command("liblinear-train", "-s", solver, "train", code=2).err
-    )
-    original("liblinear-train", "-s", solver, "train")
-    check_both_predict(mercer_command, "liblinear-predict", "train.model")
+def test_linear_one_class_models_cross_both_ways(mercer_command):
+    binding = pytest.importorskip("liblinear.liblinearutil")  # Debian's programs are too old.
+    X = class_data(120)[0] + 2
+    dump_svmlight_file(X, np.ones(120), "train", zero_based=False)
+    mercer_command("liblinear-train", "-s", 21, "-n", 0.3, "train", "ours.model")
+    rows = binding.svm_read_problem("train")
+    binding.save_model("theirs.model", binding.train(*rows, "-q -s 21 -n 0.3 -e 1e-8"))
+    mercer.export(mercer.load("theirs.model"), "again.model", "liblinear")
+    expected = mercer.OneClassSVM(kernel="linear", nu=0.3, tol=1e-8).fit(X).decision_function(X)
+    for name in ("ours.model", "theirs.model", "again.model"):
+        sides, _, scores = binding.predict(*rows, binding.load_model(name), "-q")
+        assert_allclose(np.ravel(scores), expected, atol=1e-2)
+        assert_allclose(mercer.load(name).decision_function(X), np.ravel(scores), atol=1e-9)
+        mercer_command("liblinear-predict", "train", name, "out")
+        is_clear = np.abs(expected) > 0.1
+        assert_allclose(np.loadtxt("out")[is_clear], np.array(sides)[is_clear])
+    assert "Accuracy" in mercer_command("liblinear-train", "-s", 21, "-v", 2, "train").out
+
+
+@pytest.mark.parametrize(
+    ("model", "kind"),
+    [
+        (mercer.LinearSVC(multi_class="crammer_singer"), "MCSVM_CS"),
+        (mercer.LinearSVC("l1"), "L1R_L2LOSS_SVC"),
+        (mercer.LogisticRegression("l1"), "L1R_LR"),
+    ],
+)
+def test_exports_name_their_solver(model, kind, mercer_command):
+    write_data(2)
+    X, y = load_svmlight_file("train")
+    mercer.export(model.fit(X, y), "model", "liblinear")
+    assert Path("model").read_text().startswith(f"solver_type {kind}\n")
+    assert_allclose(mercer.load("model").decision_function(X), model.decision_function(X))
+    check_both_predict(mercer_command, "liblinear-predict", "model")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["-w7.0 3 -d 3.0", "-n 0 -p -1", "-s 1 -c 0 -w7 0", "-t 0 -n 2 -p -1", "-s 2 -n 1 -c -1"],
+)
+def test_svm_train_takes_what_the_original_takes(flags, mercer_command):
+    write_data(2)
+    original("svm-train", *flags.split(), "train")
+    theirs = check_both_predict(mercer_command, "svm-predict", "train.model")
+    mercer_command("svm-train", *flags.split(), "train")
+    ours = check_both_predict(mercer_command, "svm-predict", "train.model")
+    assert np.mean(ours == theirs) > 0.9
+
+
+@pytest.mark.parametrize("program", ["svm", "liblinear"])
+def test_the_originals_models_of_one_label_predict_it(program, mercer_command):
+    write_data(2)
+    X, _ = load_svmlight_file("test")
+    dump_svmlight_file(X, np.full(120, 7), "train", zero_based=False)
+    original(f"{program}-train", "train")
+    assert set(check_both_predict(mercer_command, f"{program}-predict", "train.model")) == {7}
+    assert set(mercer.load("train.model").predict(X)) == {7}
 
 
 @pytest.mark.parametrize("flags", [(), ("-l", 0), ("-l", 0.5, "-u", 3, "-y", -1, 1)])
@@ -178,6 +226,7 @@ def test_one_class_probabilities_rise_through_a_half_at_the_boundary(mercer_comm
     [
         (("svm-train", "-z", 1, "train"), 2, "Unknown option: -z"),
         (("svm-train", "-c", "ten", "train"), 2, "-c needs a number"),
+        (("svm-train", "-s", 3, "-c", 0, "train"), 2, "-c must be positive"),
         (("svm-train", "train", "-c", 1), 2, "Options come first"),
         (("svm-train", "train"), 1, "For regression"),
         (("svm-train", "-s", 3, "train", "train"), 1, "would overwrite train"),

@@ -47,6 +47,16 @@ class Flags:
         if not is_true:
             raise UsageError(problem)
 
+    def check_ranges(self, letters: str) -> None:
+        """Refuse values out of range. As in the originals, those of other letters are ignored."""
+        for letter in letters:
+            if letter == "w":
+                problem = "-wLABEL must be positive. To drop a class, delete its lines."
+                self.require(all(weight > 0 for weight in self.weights.values()), problem)
+            else:
+                accepts, wanted = _RANGES[letter]
+                self.require(accepts(self[letter]), f"-{letter} must be {wanted}.")
+
     def tell(self, line: str) -> None:
         """Print a line, unless -q was given."""
         if not self.values.get("q"):
@@ -78,8 +88,11 @@ def _take(words: list[str], flag: str, kind: type) -> Any:
         raise UsageError(f"{flag} needs a value.")
     word = words.pop(0)
     try:
-        if kind is str or math.isfinite(kind(word)):
-            return kind(word)
+        if kind is str:
+            return word
+        number = float(word)
+        if math.isfinite(number) and kind(number) == number:
+            return kind(number)
     except (ValueError, OverflowError):
         pass
     raise UsageError(f"{flag} needs {'a whole' if kind is int else 'a'} number, not {word!r}.")
@@ -95,13 +108,9 @@ def parse_flags(words: list[str], defaults: dict[str, Any], n_files: range, usag
     while words and words[0].startswith("-"):
         flag = words.pop(0)
         default = defaults.get(flag[1:])
-        if "w" in defaults and re.fullmatch(r"-w[-+]?\d+", flag):
-            label = int(flag[2:])
-            weight = _take(words, flag, float)
-            flags.require(
-                weight > 0, f"{flag} must be positive. To drop a class, delete its lines."
-            )
-            flags.weights[label] = flags.weights.get(label, 1.0) * weight
+        if "w" in defaults and re.fullmatch(r"-w[-+]?\d+(\.0*)?", flag):
+            label = int(flag[2:].partition(".")[0])
+            flags.weights[label] = flags.weights.get(label, 1.0) * _take(words, flag, float)
         elif default is None:
             raise UsageError(f"Unknown option: {flag}\n{usage}")
         elif isinstance(default, tuple):
@@ -112,9 +121,6 @@ def parse_flags(words: list[str], defaults: dict[str, Any], n_files: range, usag
             flags.values[flag[1]] = _take(words, flag, type(default))
         flags.given.add(flag[1])
     flags.require(len(words) in n_files, f"Options come first, and then the files.\n{usage}")
-    for letter, (accepts, wanted) in _RANGES.items():
-        if letter in flags.given:
-            flags.require(accepts(flags[letter]), f"-{letter} must be {wanted}.")
     flags.files = words
     return flags
 

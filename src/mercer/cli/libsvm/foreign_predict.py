@@ -22,6 +22,7 @@ _USAGE = """Usage: mercer {} [options] test_file model_file output_file
 
 def _flags(words: list[str], program: str) -> Flags:
     flags = parse_flags(words, {"b": 0, "q": False}, range(3, 4), _USAGE.format(program))
+    flags.check_ranges("b")
     check_destination(flags.files[2], *flags.files[:2])
     return flags
 
@@ -39,7 +40,7 @@ def _answers(foreign: ForeignModel, scores: Floats, wants_probabilities: bool) -
         else:
             codes = link.classes(scores)
         return np.column_stack([labels[codes], probabilities])
-    if foreign.kind != "one_class":
+    if not foreign.is_one_class:
         return scores
     sides = np.where(scores > 0, 1, -1)
     if not wants_probabilities:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,19 @@ from mercer.cli.libsvm.flags import (
     print_cross_validation,
     warn_of,
 )
+from mercer.formulations.crammer_singer import CrammerSinger
 from mercer.formulations.formulation import Settings
+from mercer.formulations.one_class import OneClass
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.support_vectors import SupportVectors
-from mercer.formulations.training import Training
+from mercer.formulations.training import Classes, Training
 from mercer.io.exports.foreign import ForeignModel, order_of_appearance
 from mercer.io.exports.liblinear_model import SOLVERS, logistic_link, write_liblinear_model
 from mercer.io.files import check_destination
 from mercer.io.tables.libsvm_text import quickest_form, read_libsvm
+from mercer.kernels import Linear
 from mercer.kernels.points import squared_norms
+from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.memory import check_room
@@ -29,13 +34,16 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.solvers.losses import LogisticLoss
 from mercer.solvers.piecewise_losses import HINGE, SQUARED_HINGE, squared_tube, tube
+from mercer.solvers.primal.penalty import ElasticNet
 from mercer.solvers.report import Report, Solution
 
 _USAGE = """Usage: mercer liblinear-train [options] training_file [model_file]
 -s solver   0 or 7 logistic; 1 (default) or 2 squared hinge; 3 hinge;
-            11 or 12 squared tube; 13 tube
+            4 Crammer and Singer; with an L1 penalty, 5 squared hinge and 6 logistic;
+            11 or 12 squared tube; 13 tube; 21 one-class
 -c cost     (1)
 -p epsilon  the tube's half-width (0.1)
+-n nu       the share of rows outside, for one class (0.5)
 -e tol      the relative duality gap, if under 0.0001
 -B bias     add a column of this value, if it is not negative (-1)
 -R          do not penalise the bias; needs -B 1
@@ -46,12 +54,15 @@ _USAGE = """Usage: mercer liblinear-train [options] training_file [model_file]
 _DEFAULT_TOL = 1e-4
 _DEFAULTS = {"s": 1, "c": 1.0, "p": 0.1, "e": _DEFAULT_TOL, "B": -1.0, "n": 0.5, "v": 5, "w": None}
 _DEFAULTS |= dict.fromkeys("RCq", False)
-_LACKING = {
-    4: "Crammer and Singer's multiclass method",
-    5: "an L1 penalty",
-    6: "an L1 penalty",
-    21: "the linear one-class SVM; svm-train -s 2 -t 0 has it",
-}
+_CRAMMER_SINGER = 4
+_ONE_CLASS = 21
+
+
+def _one_class_solution(training: Training, nu: float, tol: float) -> Solution:
+    fit = OneClass(nu).fit(training, Settings(tol, kernel=Linear()))
+    assert isinstance(fit.model, KernelModel)
+    assert fit.model.normal is not None
+    return Solution(fit.model.normal, fit.model.intercept, fit.report)
 
 
 class _Trainer:
@@ -62,7 +73,7 @@ class _Trainer:
         self.kind = SOLVERS[flags["s"]]
         self.labels: Any = None
         self.order: tuple[int, ...] = ()
-        if "SVR" not in self.kind:
+        if "SVR" not in self.kind and flags["s"] != _ONE_CLASS:
             self.labels, self.order = order_of_appearance(y)
             flags.check_classes(self.labels)
         self.reports: list[Report] = []
@@ -74,6 +85,15 @@ class _Trainer:
         if self.labels is None:
             tubes = SupportVectors(squared_tube(epsilon) if is_squared else tube(epsilon), C)
             return [tubes.solve_primal(fitter, Settings(fitter.tol), None)]
+        if self._flags["s"] == _CRAMMER_SINGER:
+            factors = np.array([weights.get(label, 1.0) for label in self.labels])
+            codes = self.labels.searchsorted(y)
+            signs = Classes(self.labels, factors, factors > 0).signs(codes)
+            signed = replace(
+                fitter, training=replace(fitter.training, y=signs, weights=factors[codes])
+            )
+            return [CrammerSinger(C).solve_primal(signed, Settings(fitter.tol), None)]
+        net = ElasticNet.of_ratio(1.0 if self.kind.startswith("L1R") else 0.0)
         is_binary = len(self.labels) == 2
         others = weights.get(self.labels[0], 1.0) if is_binary else 1.0
 
@@ -81,7 +101,7 @@ class _Trainer:
             hinge = SQUARED_HINGE if is_squared else HINGE
             loss = LogisticLoss() if "_LR" in self.kind else hinge
             costs = C * np.where(y == label, weights.get(label, 1.0), others)
-            return fitter.solve(loss, np.where(y == label, 1.0, -1.0)[None], costs)
+            return fitter.solve_with(net, loss, np.where(y == label, 1.0, -1.0)[None], costs, None)
 
         scored = self.labels[1:] if is_binary else self.labels
         return fitter.training.resources.map(solve, scored.tolist())
@@ -92,8 +112,11 @@ class _Trainer:
         bias = flags["B"]
         tol = min(flags["e"], _DEFAULT_TOL)
         with computing():
-            fitter = PrimalFitter.linear(training, tol, bias > 0, None if flags["R"] else bias)
-            solutions = self._solutions(fitter, C, epsilon)
+            if flags["s"] == _ONE_CLASS:
+                solutions = [_one_class_solution(training, flags["n"], tol)]
+            else:
+                fitter = PrimalFitter.linear(training, tol, bias > 0, None if flags["R"] else bias)
+                solutions = self._solutions(fitter, C, epsilon)
         self.reports = [each.report for each in solutions]
         whole = Solution.stacked(solutions)
         warn_of([] if flags["C"] else training.advice, whole.report)  # A search tries wide tubes.
@@ -105,6 +128,8 @@ class _Trainer:
         def predict_fold(train: Any, test: Any) -> Floats:
             fold = self.fit(X[train], y[train], C, epsilon)
             scores = fold.model.predict(X[test], Resources())
+            if fold.is_one_class:
+                return np.where(scores[:, 0] > 0, 1, -1)
             if fold.link is None:
                 return scores[:, 0]
             return np.take(self.labels, fold.link.classes(scores))
@@ -158,17 +183,35 @@ def _search_regression(trainer: _Trainer, flags: Flags, X: Rows, y: Floats) -> N
     print(f"Best C = {C:g} Best p = {p:g}  CV MSE = {error:g}")
 
 
+def _result_lines(foreign: ForeignModel, reports: list[Report]) -> Iterator[str]:
+    """Yield what LIBLINEAR prints about each of its problems."""
+    kind, model = foreign.kind, foreign.model
+    # The dual's minimum is the primal's, negated. LIBLINEAR's logistic dual adds a constant.
+    is_dual = kind == SOLVERS[_CRAMMER_SINGER] or ("DUAL" in kind and "_LR" not in kind)
+    weights = model.coef
+    if foreign.extras["bias"][0] >= 0:
+        weights = np.column_stack([weights, model.intercept])
+    for report, own in zip(reports, weights, strict=False):
+        yield f"optimization finished, #iter = {report.n_iter}"
+        yield f"Objective value = {-report.objective if is_dual else report.objective:f}"
+        if kind.startswith("L1R"):
+            yield f"#nonzeros/#features = {np.count_nonzero(own)}/{len(own)}"
+    if foreign.is_one_class:
+        yield f"rho = {-model.intercept[0]:f}"
+
+
 def liblinear_train(words: list[str]) -> None:
-    """Fit one of LIBLINEAR's L2-penalised problems, and write its model file."""
+    """Fit one of LIBLINEAR's problems, and write its model file."""
     flags = parse_flags(words, _DEFAULTS, range(1, 3), _USAGE)
     if flags["C"] and "s" not in flags.given:
         flags.values["s"] = 2
     solver = flags["s"]
     flags.require(solver in SOLVERS, f"-s {solver} is not a solver of LIBLINEAR's.")
-    flags.require(
-        solver not in _LACKING,
-        f"Mercer lacks -s {solver}, {SOLVERS[solver]}: {_LACKING.get(solver)}.",
-    )
+    if solver == _ONE_CLASS:
+        flags.check_ranges("en")
+        flags.require(flags["B"] < 0 and not flags["C"], "-s 21 takes neither -B nor -C.")
+    else:
+        flags.check_ranges("ecp" if "SVR" in SOLVERS[solver] else "ecw")
     flags.require(not flags["R"] or flags["B"] == 1, "-R needs -B 1.")
     data, output = flags.training_files()
     if not flags.given & {"v", "C"}:
@@ -180,7 +223,7 @@ def liblinear_train(words: list[str]) -> None:
     y = lines.labels
     trainer = _Trainer(flags, y)
     check_room(X.shape[1] * (150 + 32 * len(trainer.order)), f"Fitting to {X.shape[1]:,} columns")
-    is_regression = trainer.labels is None
+    is_regression = "SVR" in trainer.kind
     if flags["C"] and is_regression:
         _search_regression(trainer, flags, X, y)
     elif flags["C"]:
@@ -189,9 +232,7 @@ def liblinear_train(words: list[str]) -> None:
         predictions = trainer.cross_validate(X, y, flags["c"], flags["p"])
         print_cross_validation(y, predictions, is_regression)
     else:
-        write_liblinear_model(trainer.fit(X, y, flags["c"], flags["p"]), output)
-        # The dual's minimum is the primal's, negated. LIBLINEAR's logistic dual adds a constant.
-        sign = -1 if "DUAL" in trainer.kind and "_LR" not in trainer.kind else 1
-        for report in trainer.reports:
-            flags.tell(f"optimization finished, #iter = {report.n_iter}")
-            flags.tell(f"Objective value = {sign * report.objective:f}")
+        foreign = trainer.fit(X, y, flags["c"], flags["p"])
+        write_liblinear_model(foreign, output)
+        for line in _result_lines(foreign, trainer.reports):
+            flags.tell(line)

@@ -54,6 +54,8 @@ _USAGE = """Usage: mercer svm-train [options] training_file [model_file]
 -m, -h      accepted and ignored: Mercer manages its memory and its shrinking"""
 _DEFAULTS = {"s": 0, "t": 2, "d": 3, "g": 0.0, "r": 0.0, "c": 1.0, "n": 0.5, "p": 0.1, "e": 1e-3}
 _DEFAULTS |= {"b": 0, "w": None, "v": 0, "q": False, "m": 100.0, "h": 1}  # type: ignore[dict-item]
+_FLAGS_OF_TYPES = ("cw", "n", "n", "cp", "cn")
+_FLAGS_OF_KERNELS = ("", "gd", "g", "g", "")
 
 
 @dataclass(frozen=True)
@@ -235,6 +237,7 @@ def svm_train(words: list[str]) -> None:
     """Fit one of LIBSVM's five problems, and write its model file."""
     flags = parse_flags(words, _DEFAULTS, range(1, 3), _USAGE)
     flags.require(0 <= flags["s"] <= 4 and 0 <= flags["t"] <= 4, "-s and -t must be from 0 to 4.")
+    flags.check_ranges("eb" + _FLAGS_OF_TYPES[flags["s"]] + _FLAGS_OF_KERNELS[flags["t"]])
     data, output = flags.training_files()
     if "v" not in flags.given:
         check_destination(output, data)

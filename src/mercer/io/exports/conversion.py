@@ -12,6 +12,7 @@ from mercer.io.exports.foreign import ForeignModel
 from mercer.io.exports.liblinear_model import SOLVERS
 from mercer.io.exports.libsvm_model import KERNELS
 from mercer.io.tables.origin import Origin
+from mercer.kernels import Linear
 from mercer.model.blend import Blend
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
@@ -31,25 +32,36 @@ _IMPORTED = Report(False, math.nan, math.nan, "imported", 0, 0.0, "its file has 
 
 def _linear_estimator(kind: str) -> Any:
     """Return the estimator with the loss of this LIBLINEAR solver."""
+    is_l1 = kind.startswith("L1R")
     if "_LR" in kind:
-        return estimators.LogisticRegression()
+        return estimators.LogisticRegression(l1_ratio=1.0 if is_l1 else 0.0)
+    if kind == SOLVERS[4]:
+        return estimators.LinearSVC(multi_class="crammer_singer")
     is_squared = "L2LOSS" in kind
     if "SVR" in kind:
         loss = "squared_epsilon_insensitive" if is_squared else "epsilon_insensitive"
         return estimators.LinearSVR(loss=loss)
-    return estimators.LinearSVC(loss="squared_hinge" if is_squared else "hinge")
+    return estimators.LinearSVC(
+        "l1" if is_l1 else "l2", loss="squared_hinge" if is_squared else "hinge"
+    )
 
 
 def to_estimator(foreign: ForeignModel) -> Any:
     """Return a fitted estimator. Parameters that the file lacks, such as C, keep their defaults."""
     model = foreign.model
     link = foreign.link
+    kind = foreign.kind
+    if kind == SOLVERS[21]:  # Its weights serve as the one support vector of a linear kernel.
+        kind = "one_class"
+        model = KernelModel(
+            np.ones((1, 1)), model.intercept, Linear(), model.coef, np.arange(1), 1
+        ).with_normal()
     fitted = Fitted(model, _IMPORTED, is_imported=True, classes=foreign.labels, link=link)
     estimator: Any
     if isinstance(model, KernelModel):
         shape = {"gamma": 1.0, "degree": 3} | (model.kernel.named_parameters or {})
         shape["degree"] = int(shape["degree"])
-        estimator = _SVM_CLASSES[foreign.kind](kernel=model.kernel.name, **shape)
+        estimator = _SVM_CLASSES[kind](kernel=model.kernel.name, **shape)
         if link is not None:
             estimator.set_params(probability=link.has_probabilities, break_ties=False)
             fitted = replace(
@@ -58,7 +70,7 @@ def to_estimator(foreign: ForeignModel) -> Any:
                 support_sizes=np.array(model.class_sizes, np.int32),
             )
     else:
-        estimator = _linear_estimator(foreign.kind)
+        estimator = _linear_estimator(kind)
     estimator.origin_ = Origin(first_index=foreign.first_index)
     return estimator.restore(fitted)
 
@@ -73,6 +85,8 @@ def _labels(name: str, estimator: Any) -> Indices | None:
             _refuse(name, "more than one target")
         return None
     labels = estimator.classes_
+    if len(labels) < 2:
+        raise ValueError(f"This model gives every row the label {labels[0]}, and is not exported.")
     if labels.dtype.kind not in "biuf" or np.abs(labels.astype(float)).max() >= 2**31:
         _refuse(name, f"labels that are not whole numbers, such as {labels.tolist()[-1]!r}")
     if not estimator.link_.is_present.all():
@@ -146,7 +160,7 @@ def to_liblinear(estimator: Any, preparation: Preparation | None) -> ForeignMode
     advice = "Export it to ONNX, or try LIBSVM's format"
     coef = getattr(model, "normal", model.coef)
     intercept = model.intercept
-    if coef is None or isinstance(estimator, estimators.OneClassSVM):
+    if coef is None:
         _refuse(name, f"{type(estimator).__name__} with this kernel", advice)
     if link is not None and link.scheme == "one_vs_one" and len(link.is_present) > 2:
         _refuse(name, "classes fitted one against one", advice)
@@ -159,16 +173,24 @@ def to_liblinear(estimator: Any, preparation: Preparation | None) -> ForeignMode
         coef = coef / (targets.factor[0] or np.inf)
         intercept = targets.undo(intercept)
     is_squared = not getattr(estimator, "loss", "squared").startswith(("hinge", "epsilon"))
-    if link is None:
+    is_l1 = getattr(estimator, "l1_share", 0) == 1
+    logistic = 6 if is_l1 else 0
+    if isinstance(estimator, estimators.OneClassSVM):
+        solver = 21
+    elif link is None:
         solver = 11 if is_squared else 13
     elif link.sigmoids is not None:
         slopes, offsets = link.sigmoids.T
-        solver = 0
+        solver = logistic
         coef = coef * slopes[:, None]
         intercept = intercept * slopes + offsets
     elif link.scheme == "softmax":
         # LIBLINEAR has no softmax. Solver 4 picks the same class, and gives no probabilities.
-        solver = 0 if len(coef) == 1 else 4
+        solver = logistic if len(coef) == 1 else 4
+    elif getattr(estimator, "multi_class", None) == "crammer_singer":
+        solver = 4
+    elif is_l1:
+        solver = 5
     else:
         solver = 2 if is_squared else 3
     return ForeignModel(SOLVERS[solver], LinearModel(coef, intercept), labels, link)

@@ -13,6 +13,7 @@ from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices
 
 _MOST_HEADER_LINES = 30
+_FAR_OUTSIDE = -1e300
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,11 @@ class ForeignModel:
     """Header lines that only the command-line tools use."""
     first_index: int = 1
     """The file's index for the model's first column."""
+
+    @property
+    def is_one_class(self) -> bool:
+        """Whether it tells the inside of a region from the outside."""
+        return self.kind in ("one_class", "ONECLASS_SVM")
 
 
 class Header:
@@ -79,6 +85,12 @@ class Header:
             raise self.fault(f"{name} must have {count} finite number(s)")
         return numbers
 
+    def one_class_intercept(self) -> Floats:
+        """Return -rho. With nu = 1 the programs write an infinite rho: every row is outside."""
+        if self._fields.get("rho") == ["inf"]:
+            return np.array([_FAR_OUTSIDE])
+        return -self.numbers("rho")
+
     def integers(self, name: str, count: int = 1, least: int = 0) -> Indices:
         """Return a field that must have this many whole numbers."""
         numbers = self.numbers(name, count)
@@ -91,9 +103,15 @@ class Header:
         n_classes = int(self.integers("nr_class", least=1)[0])
         labels = self.integers("label", n_classes, least=-(2**31))
         ordered, file_order = np.unique(labels, return_inverse=True)
-        if len(ordered) < max(2, len(labels)):
-            raise self.fault("it needs at least two classes, with different labels")
+        if len(ordered) < len(labels):
+            raise self.fault("its classes need different labels")
         return ordered, file_order
+
+
+def lone_class_link(has_probabilities: bool) -> Link:
+    """Return the link of a model from data with one label, which it gives to every row."""
+    sigmoids = np.zeros((1, 2)) if has_probabilities else None
+    return Link("one_vs_rest", np.ones(1, bool), sigmoids, (0,))
 
 
 def header_text(fields: dict[str, Any], last: str) -> bytes:

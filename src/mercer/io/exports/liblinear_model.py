@@ -33,13 +33,12 @@ def logistic_link(kind: str, n_classes: int, file_order: tuple[int, ...]) -> Lin
 
 
 def read_liblinear_model(path: FilePath) -> ForeignModel:
-    """Read a model of any solver but the one-class one. Its first column is index 1."""
+    """Read a model. Its first column is index 1."""
     with reading(path) as stream:
         header = Header(stream, path, "w")
         kind = header.word("solver_type", SOLVERS.values())
-        if kind == SOLVERS[21]:
-            raise ValueError(f"{path} is a model of {kind}, which Mercer does not support.")
-        labels, order = (None, np.arange(2)) if "SVR" in kind else header.labels()
+        has_labels = "SVR" not in kind and kind != SOLVERS[21]
+        labels, order = header.labels() if has_labels else (None, np.arange(2))
         width = int(header.integers("nr_feature", least=1)[0])
         bias = header.numbers("bias")[0]
         n_scores = len(order) if len(order) > 2 or kind == SOLVERS[4] else 1
@@ -51,9 +50,13 @@ def read_liblinear_model(path: FilePath) -> ForeignModel:
         raise header.fault(f"it claims {width:,} features and has {weights.shape[1]:,} weights")
     if labels is not None and len(labels) == 2:  # LIBLINEAR's score is positive for its first.
         weights = weights[:1] * (1 if order[0] else -1)
+        if kind == SOLVERS[4]:  # The second class's weights are opposite, and ours the difference.
+            weights = 2 * weights
     elif labels is not None:
         weights = weights[np.argsort(order)]
     intercept = bias * weights[:, -1] if bias >= 0 else np.zeros(len(weights))
+    if kind == SOLVERS[21]:
+        intercept = header.one_class_intercept()
     model = LinearModel(np.ascontiguousarray(weights[:, :width]), intercept)
     link = None if labels is None else logistic_link(kind, len(labels), tuple(order.tolist()))
     return ForeignModel(kind, model, labels, link, {"bias": np.array([bias])})
@@ -66,7 +69,7 @@ def write_liblinear_model(foreign: ForeignModel, path: FilePath) -> None:
     if "bias" in foreign.extras:
         bias = float(foreign.extras["bias"][0])
     else:
-        bias = 1.0 if model.intercept.any() else -1.0
+        bias = 1.0 if model.intercept.any() and not foreign.is_one_class else -1.0
     weights = model.coef
     if bias >= 0:
         weights = np.column_stack([weights, model.intercept / (bias or 1)])
@@ -76,6 +79,8 @@ def write_liblinear_model(foreign: ForeignModel, path: FilePath) -> None:
             weights = weights[order]
         elif order[0] == 0:
             weights = -weights
+        if len(order) == 2 and foreign.kind == SOLVERS[4]:
+            weights = weights * [[0.5], [-0.5]]
         labels = labels[order]
     fields = {
         "solver_type": foreign.kind,
@@ -83,6 +88,7 @@ def write_liblinear_model(foreign: ForeignModel, path: FilePath) -> None:
         "label": labels,
         "nr_feature": model.coef.shape[1],
         "bias": bias,
+        "rho": 0.0 - model.intercept if foreign.is_one_class else None,
     }
     line = "%.17g " * len(weights) + "\n"
     with writing(path) as stream:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer import kernels
-from mercer.io.exports.foreign import ForeignModel, Header, header_text
+from mercer.io.exports.foreign import ForeignModel, Header, header_text, lone_class_link
 from mercer.io.files import FilePath, reading, writing
 from mercer.io.tables.libsvm_text import formatted, joined, parse_chunks, quickest_form
 from mercer.kernels.operators import canonical
@@ -77,7 +77,14 @@ def read_libsvm_model(path: FilePath, first_index: int | None = None) -> Foreign
         labels, file_order = header.labels() if kind.endswith("svc") else (None, np.arange(2))
         n_classes = len(file_order)
         n_vectors = int(header.integers("total_sv")[0])
-        intercept = -header.numbers("rho", math.comb(n_classes, 2))
+        if n_classes == 1:
+            no_rows = np.zeros((0, 1))
+            model = KernelModel(no_rows.T, np.zeros(1), kernels.Linear(), no_rows, np.arange(0), 0)
+            return ForeignModel(kind, model, labels, lone_class_link("probA" in header))
+        if kind == "one_class":
+            intercept = header.one_class_intercept()
+        else:
+            intercept = -header.numbers("rho", math.comb(n_classes, 2))
         chunks = parse_chunks(stream, path, n_classes - 1, header.n_lines + 1)
         lines = joined(chunks, path)
         header.check_ending()
