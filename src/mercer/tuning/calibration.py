@@ -89,9 +89,12 @@ def intervals_of(
 ) -> list[Intervals]:
     """Return each target's intervals, given the predictions of the held-out rows."""
     floor = prepared.preparation_.floor
+    predictions = predictions.reshape(len(held_out), -1)
+    # A model of several quantiles has that many predictions of one target.
+    targets = np.broadcast_to(task.targets, (len(task.y), predictions.shape[1]))
+    floors = np.broadcast_to(-np.inf if floor is None else floor, predictions.shape[1])
     found = []
-    for index, column in enumerate(predictions.reshape(len(held_out), -1).T):
-        target = task.targets[:, index]
+    for column, target, least in zip(predictions.T, targets.T, floors, strict=True):
         low, high = -np.inf, np.inf
         if task.recipe.scale and task.dependence.times is None:
             low, high = bounds_of(target[task.weights > 0])
@@ -101,7 +104,7 @@ def intervals_of(
             target[held_out],
             weights=task.weights[held_out],
             dependence=task.dependence.of(held_out),
-            bounds=(low if floor is None else max(low, float(floor[index])), high),
+            bounds=(max(low, float(least)), high),
             resources=resources,
         )
         found.append(intervals)
@@ -128,6 +131,8 @@ def calibration_rows(
         return X, _codes(prepared.classes_, column_or_1d(y)), weights
     y = checked_targets(prepared.estimator_, y, prepared.recipe).reshape(len(y), -1)
     n_targets = len(prepared.estimator_.model_.intercept)
+    if prepared.estimator_.sorts_scores:
+        y = y.repeat(n_targets, axis=1)
     if y.shape[1] != n_targets:
         raise ValueError(f"y has {y.shape[1]} columns, but the model has {n_targets} targets.")
     return X, y, weights

@@ -13,6 +13,8 @@ from mercer.tuning.dependence import Dependence
 from mercer.tuning.ranges import total_variance
 
 N_NEIGHBOURS = 5
+LEAST_DISTANCE = 1e-3
+"""As a share of the spread. Rounding decides the root of a smaller square."""
 _MOST_CENTRES, _FEWEST_CENTRES, _MOST_CENTRE_CELLS = 1000, 200, 100_000
 _BLOCK_CELLS = 2**18
 _SHARE_TOO_FAR = _SHARE_OUT_OF_RANGE = 0.004
@@ -81,7 +83,11 @@ class Ranges:
 
 
 def _mean_distances(
-    points: Rows, centres: Rows, own: Dependence | None = None, of_centres: Dependence | None = None
+    points: Rows,
+    centres: Rows,
+    spread: float,
+    own: Dependence | None = None,
+    of_centres: Dependence | None = None,
 ) -> Floats:
     """Return each point's mean distance to its nearest centres.
 
@@ -96,7 +102,8 @@ def _mean_distances(
             if own.times is not None and of_centres.times is not None:
                 is_skipped |= own.times[part, None] <= of_centres.times
             squares = np.where(is_skipped, squares.max(axis=1, keepdims=True), squares)
-        distances[part] = np.sqrt(np.partition(squares, count - 1)[:, :count]).mean(axis=1)
+        nearest = np.partition(squares, count - 1)[:, :count]
+        distances[part] = np.sqrt(np.maximum(nearest, (LEAST_DISTANCE * spread) ** 2)).mean(axis=1)
     return distances
 
 
@@ -146,12 +153,15 @@ class Neighbourhood:
             firsts = np.arange(points.shape[0])
         chosen = np.sort(np.random.default_rng(0).permutation(firsts)[:count])
         dependence = _in_stretches(dependence)
-        distances = _mean_distances(
-            points[held_out], points[chosen], _some(dependence, held_out), _some(dependence, chosen)
-        )
         spread = float(np.sqrt(total_variance(points)))
-        # Rounding must not make a copy of a centre look new.
-        limit = upper_fence(distances, _SHARE_TOO_FAR) + 1e-6 * spread
+        distances = _mean_distances(
+            points[held_out],
+            points[chosen],
+            spread,
+            own=_some(dependence, held_out),
+            of_centres=_some(dependence, chosen),
+        )
+        limit = upper_fence(distances, _SHARE_TOO_FAR) + LEAST_DISTANCE * spread
         return cls(points[chosen], limit, spread, ranges), distances
 
     def remoteness(self, X: Rows, distances: Floats) -> Floats:
@@ -160,5 +170,5 @@ class Neighbourhood:
 
     def place(self, X: Rows, points: Rows) -> Placing:
         """Place new rows, which come both as prepared and in the model's space."""
-        distances = _mean_distances(points, self.centres)
+        distances = _mean_distances(points, self.centres, self.spread)
         return Placing(points, distances, self.remoteness(X, distances))
