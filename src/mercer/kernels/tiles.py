@@ -257,22 +257,44 @@ def _pack_sparse(
 
 
 @inlined
+def _add_lanes(
+    total: Vector, tile: Floats, sums: Floats, target: int, at: int, n_lanes: int
+) -> None:
+    """Add a vector to a target's float64 sums, by way of the tile's spare row."""
+    spare = TILE_ROWS * lane_count(tile)
+    store(tile, spare, total)
+    for lane in range(n_lanes):
+        sums[target, np.uint64(at + lane)] += tile[np.uint64(spare + lane)]
+
+
+@inlined
 def _accumulate(
     tile: Floats, count: int, weights: Floats, first: int, sums: Floats, at: int, n_lanes: int
 ) -> None:
     """Add ``weights @ tile`` to the float64 sums. Only one tile's terms are summed in float32."""
     lanes = lane_count(tile)
-    spare = TILE_ROWS * lanes
-    for target in range(len(weights)):
+    # Four targets share each load from the tile.
+    n_grouped = len(weights) - len(weights) % 4
+    for target in range(0, n_grouped, 4):
+        sum_a = sum_b = sum_c = sum_d = splat(tile, 0.0)
+        for row in range(count):
+            values, column = load(tile, row * lanes), np.uint64(first + row)
+            sum_a = sum_a + values * weights[np.uint64(target), column]
+            sum_b = sum_b + values * weights[np.uint64(target + 1), column]
+            sum_c = sum_c + values * weights[np.uint64(target + 2), column]
+            sum_d = sum_d + values * weights[np.uint64(target + 3), column]
+        _add_lanes(sum_a, tile, sums, target, at, n_lanes)
+        _add_lanes(sum_b, tile, sums, target + 1, at, n_lanes)
+        _add_lanes(sum_c, tile, sums, target + 2, at, n_lanes)
+        _add_lanes(sum_d, tile, sums, target + 3, at, n_lanes)
+    for target in range(n_grouped, len(weights)):
         even = odd = splat(tile, 0.0)
         for row in range(0, count - 1, 2):
             even = even + load(tile, row * lanes) * weights[target, np.uint64(first + row)]
             odd = odd + load(tile, (row + 1) * lanes) * weights[target, np.uint64(first + row + 1)]
         if count & 1:
             even = even + load(tile, (count - 1) * lanes) * weights[target, first + count - 1]
-        store(tile, spare, even + odd)
-        for lane in range(n_lanes):
-            sums[target, np.uint64(at + lane)] += tile[np.uint64(spare + lane)]
+        _add_lanes(even + odd, tile, sums, target, at, n_lanes)
 
 
 @inlined
