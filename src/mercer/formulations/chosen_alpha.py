@@ -89,6 +89,8 @@ class ChosenAlpha(Formulation):
         if spectra.gram is not None and not spectra.is_centred:
             setup = replace(setup, gram=SubsetGram(spectra.gram, kept))
         fit = LeastSquares(alphas).fit_exact_from(training, setup, settings, guess)
+        if guess is not None and not fit.report.n_iter:
+            fit = replace(fit, report=replace(fit.report, solver="eigenvalues"))
         return replace(fit, choice=choice)
 
     def _fits_to_all(self, spectra: _Spectra, kept: Indices) -> SpectralFits:

@@ -16,8 +16,8 @@ from mercer.runtime.resources import Resources
 _LEAST_BANDED_WORK = 2e9
 _FEWEST_BANDED = 512
 _BAND_WIDTH = 192
-# Each filter is kept to this share of its least value in a band: near float32's own error.
-_FILTER_ERROR = 1e-6
+# Each filter is kept to this share of its value.
+_FILTER_ERROR = 1e-5
 # Float32 is used only for errors that are not differences, and factors within this range.
 _FLOAT32_RANGE = 1e8
 _TARGETS_PER_TILE = 64
