@@ -49,7 +49,7 @@ class PivotedCholesky:
         self._floor = negligible * self._top
         self.leftover = gram.diagonal.copy()
         """The diagonal of K - G'G."""
-        self.error = float(weights @ np.abs(self.leftover))
+        self.error = self.leftover_trace
         """An estimate of the largest eigenvalue of the weighted K - G'G."""
         self.rank = 0
         self.is_indefinite = bool(self.leftover.min() < 0)
@@ -65,6 +65,11 @@ class PivotedCholesky:
     def explained(self) -> Floats:
         """The diagonal of G'G."""
         return self._gram.diagonal - self.leftover
+
+    @property
+    def leftover_trace(self) -> float:
+        """The trace of the weighted K - G'G."""
+        return float(self._weights @ np.abs(self.leftover))
 
     @property
     def cost_ns(self) -> float:
@@ -123,4 +128,4 @@ class PivotedCholesky:
         self.can_grow = self.rank < len(self._storage)
         # The last rows found were about as strong as the strongest that remain.
         strongest = np.linalg.eigvalsh(np.sum(overlaps, axis=0))[-1]
-        self.error = float(min(strongest, self._weights @ np.abs(leftover)))
+        self.error = min(float(strongest), self.leftover_trace)

@@ -66,6 +66,10 @@ class Factor(Protocol):
     """The largest eigenvalue of what it misses."""
 
     @property
+    def leftover_trace(self) -> float:
+        """The sum of those eigenvalues."""
+
+    @property
     def cost_ns(self) -> float:
         """What building it has cost."""
 
@@ -106,6 +110,11 @@ def float32_suits_ridge(error: float, largest_entry: float, n_rows: int, alpha: 
     return is_float32_safe(error, largest_entry * math.sqrt(n_rows), allowed=alpha / 8)
 
 
+def float32_may_suit_ridge(error: float, largest_entry: float, n_rows: int, alpha: float) -> bool:
+    """Few entries have the worst error, so a method that can fall back on float64 may dare more."""
+    return float32_suits_ridge(error, largest_entry, n_rows, 16 * alpha)
+
+
 def float32_suits_logistic(error: float, largest_entry: float, largest_cost: float) -> bool:
     """A coefficient is at most its cost, and the scores must stay good to three digits."""
     return is_float32_safe(error, largest_entry * largest_cost, allowed=1e-3)
@@ -116,50 +125,140 @@ def float32_suits_hessian(error: float, total_curvature: float, penalty: float) 
     return is_float32_safe(error**2, total_curvature, allowed=0.3 * penalty)
 
 
-# Kernel ridge: conjugate gradients, or a Cholesky factorisation.
+# Kernel ridge: conjugate gradients on a low-rank factor or Vecchia's, or a Cholesky factorisation.
 
 MOST_DIRECT_ROWS = 900
 """Tuned. Up to this many rows, a factorisation is made without a look at the other method."""
 FACTORS_PER_EIGENDECOMPOSITION = 6
 """Leave-one-out for up to this many alphas takes a factorisation for each. Measured: 7.4."""
-
-
-def direct_ridge_ns(n_rows: int, entry_ns: float) -> float:
-    """Return the cost of the factorisation."""
-    return cholesky_ns(n_rows, entry_ns + 1)
+TRIANGLE_PRODUCT_NS = 0.11
+"""Each entry of K, in a product of one vector with a float32 copy of half of it. Tuned."""
+VECCHIA_CELL_ROWS = 256
+VECCHIA_NEIGHBOURS = 1024
+"""Tuned. The most rows in a cell of Vecchia's factor, and the rows that it is conditioned on."""
 
 
 @dataclass(frozen=True)
-class IterativeRidge:
-    """Conjugate gradients that must gain some ``digits``, where the direct method has its cost."""
+class RidgeCosts:
+    """The costs of the ways to gain some ``digits`` on a ridge system."""
 
     n_rows: int
     n_targets: int
     alpha: float
     digits: float
+    entry_ns: float
     product_entry_ns: float
     speedup: float
-    direct_ns: float
+    """Of the products, by their precision."""
+    has_float32_factors: bool
+    may_keep_triangle: bool
+    """Whether a float32 copy of half of K would have room, and be accurate enough."""
 
-    def step_ns(self, factor: Factor) -> float:
-        """Return the cost of a product with K, and two with the factor."""
-        entry_ns = (self.product_entry_ns + 1.5 * FLOP_NS * self.n_targets) / self.speedup
-        factor_entry_ns = 2 * READ_NS + 4 * FLOP_NS * self.n_targets
-        return self.n_rows * (self.n_rows * entry_ns + factor.rank * factor_entry_ns)
+    @property
+    def _check_ns(self) -> float:
+        """A float64 product with K. With many targets, symmetry saves nothing."""
+        entry_ns = min(
+            self.product_entry_ns + MIRROR_NS * self.n_targets, 2 * self.product_entry_ns
+        )
+        return self.n_rows**2 * (entry_ns + 1.5 * FLOP_NS * self.n_targets)
 
-    def all_steps_ns(self, factor: Factor) -> float:
-        """A digit takes nearly as many steps as the square root of the condition number."""
-        n_steps = 0.85 * self.digits * math.sqrt(1 + factor.error / self.alpha)
-        return n_steps * self.step_ns(factor)
+    def _triangle_ns(self, n_products: float) -> float:
+        if not self.may_keep_triangle:
+            return math.inf
+        filling_ns = self.entry_ns / FLOAT32_SPEEDUP / 2 + 0.8
+        return self.n_rows**2 * (filling_ns + n_products * self.n_targets * TRIANGLE_PRODUCT_NS)
 
-    def growing_pays(self, factor: Factor) -> bool:
-        """Spend up to half of what the steps would cost, and a quarter of the direct method."""
-        spent_ns = factor.cost_ns + self.n_rows * factor.rank**2 * FLOP_NS
-        return spent_ns <= min(self.all_steps_ns(factor) / 2, self.direct_ns / 4)
+    def triangle_pays(self, n_products: float) -> bool:
+        """Say whether a copy saves enough on this many products to be worth its memory."""
+        return 1.2 * self._triangle_ns(n_products) < n_products * self._check_ns / self.speedup
 
-    def is_slower_than_direct(self, factor: Factor) -> bool:
+    def _steps_ns(self, n_steps: float, factor_ns: float) -> float:
+        """Return the cost of steps that each apply a factor too, and of two checks."""
+        products_ns = n_steps * self._check_ns / self.speedup
+        if self.triangle_pays(n_steps):
+            products_ns = self._triangle_ns(n_steps)
+        numpy_ns = 5e5 + 20 * self.n_rows * self.n_targets
+        return products_ns + n_steps * (factor_ns + numpy_ns) + 2 * self._check_ns
+
+    @property
+    def _factor_share(self) -> float:
+        return 0.55 if self.has_float32_factors else 1.0
+
+    def _pass_ns(self, n_entries: float) -> float:
+        """Return the cost of multiplying the targets by a float64 matrix and by its transpose."""
+        return n_entries * (2 * READ_NS + 4 * FLOP_NS * self.n_targets)
+
+    @property
+    def direct_ns(self) -> float:
+        """The factorisation, and its solves and checks. Float32 takes a second round of those."""
+        round_ns = self._pass_ns(self.n_rows**2 / 2) * self._factor_share + self._check_ns
+        factor_ns = cholesky_ns(self.n_rows, self.entry_ns + 1) * self._factor_share
+        return factor_ns + (2 if self.has_float32_factors else 1) * round_ns
+
+    @property
+    def vecchia_steps(self) -> float:
+        """A digit takes from 3 to 9 steps, whatever the condition number."""
+        return 5.5 * self.digits
+
+    @property
+    def vecchia_steps_ns(self) -> float:
+        """The steps on Vecchia's factor."""
+        n_entries = self.n_rows * (VECCHIA_CELL_ROWS + VECCHIA_NEIGHBOURS)
+        return self._steps_ns(self.vecchia_steps, self._pass_ns(n_entries) * self._factor_share)
+
+    @property
+    def vecchia_ns(self) -> float:
+        """The search for neighbours, a factorisation for each cell, and the steps."""
+        search_ns = self.n_rows**2 * (self.entry_ns / self.speedup + 0.8) / 2
+        cell_ns = 1.6 * cholesky_ns(VECCHIA_CELL_ROWS + VECCHIA_NEIGHBOURS, self.entry_ns)
+        cells_ns = self.n_rows / VECCHIA_CELL_ROWS * cell_ns * self._factor_share
+        return search_ns + cells_ns + self.vecchia_steps_ns
+
+    def low_rank_steps(self, error: float) -> float:
+        """A little under Chebyshev's bound, for a factor that misses this eigenvalue."""
+        condition = 1 + max(error / self.alpha, 0.1)
+        return 0.9 * self.digits / math.atanh(min(condition, 1e300) ** -0.5)
+
+    def low_rank_steps_ns(self, rank: int, error: float) -> float:
+        """Return the cost of those steps."""
+        return self._steps_ns(
+            self.low_rank_steps(error), self._pass_ns((self.n_rows + rank) * rank)
+        )
+
+    def _inversion_ns(self, rank: int) -> float:
+        return self.n_rows * rank**2 * FLOP_NS
+
+    def growing_pays(self, factor: Factor, rival_ns: float) -> bool:
+        """Spend up to half of what the steps would cost, and a quarter of another method.
+
+        While what is left has many eigenvalues near its largest, that falls no faster than the
+        spending rises. So a factor that could not catch up with its rival is given up early.
+        """
+        spent_ns = factor.cost_ns + self._inversion_ns(factor.rank)
+        if spent_ns > min(self.low_rank_steps_ns(factor.rank, factor.error) / 2, rival_ns / 4):
+            return False
+        is_flat = factor.rank > 90 and factor.leftover_trace > 0.5 * factor.rank * factor.error
+        if not is_flat or rival_ns == math.inf:
+            return True
+        for growth in (1, 4, 16, 64, 256):
+            rank = round(factor.rank * math.sqrt(growth))
+            steps_ns = self.low_rank_steps_ns(rank, factor.error / growth)
+            if (
+                spent_ns * (growth - 1) + self._inversion_ns(factor.rank) + steps_ns
+                < self._slack * rival_ns
+            ):
+                return True
+        return False
+
+    @property
+    def _slack(self) -> float:
         """The count of steps is an upper estimate, most of all for few targets."""
-        return self.all_steps_ns(factor) > (1 + 2 / math.sqrt(self.n_targets)) * self.direct_ns
+        return 1 + 0.3 / math.sqrt(self.n_targets)
+
+    def is_slower(self, factor: Factor, rival_ns: float) -> bool:
+        """Say whether to leave a factor that has stopped growing for another method."""
+        steps_ns = self.low_rank_steps_ns(factor.rank, factor.error)
+        return self._inversion_ns(factor.rank) + steps_ns > self._slack * rival_ns
 
 
 # A path of alphas, and kernel logistic regression: how far to grow the factor.

@@ -18,10 +18,8 @@ from mercer.solvers.cholesky import BlockCholesky, cholesky_bytes, shifted_strip
 from mercer.solvers.conjugate_gradients import Operator, row_sizes
 from mercer.solvers.ridge.system import RidgeMatrix
 
-# A float32 factor is made only where the diagonal is within this of 1, far from overflow.
-_FLOAT32_RANGE = 1e12
 # Added to every float32 entry, as a share of K's largest, so that no product is subnormal.
-_FLOAT32_FLOOR = 1e-12
+FLOAT32_FLOOR = 1e-12
 
 
 class RidgeFactor:
@@ -39,7 +37,8 @@ class RidgeFactor:
 
         Raises ``LinAlgError`` if A is indefinite by more than rounding, or ``stopped()`` is true.
         """
-        for factor in candidate_factors(matrix, may_be_float32, stopped):
+        tries_float32 = may_be_float32 and matrix.is_in_float32_range and matrix.is_float32_safe
+        for factor in candidate_factors(matrix, tries_float32, stopped):
             size = len(matrix.weights)
             matrix.gram.resources.take(cholesky_bytes(size, factor.dtype), _purpose(size))
             return factor
@@ -120,23 +119,25 @@ def _purpose(size: int) -> str:
 
 
 def candidate_factors(
-    matrix: RidgeMatrix, may_be_float32: bool, stopped: Callable[[], object]
+    matrix: RidgeMatrix, tries_float32: bool, stopped: Callable[[], object]
 ) -> Iterator[RidgeFactor]:
     """Yield the factors that exist, with more and more jitter for where rounding swamps alpha."""
     gram, size = matrix.gram, len(matrix.weights)
     shifts, sizes = matrix.alpha / matrix.weights, np.abs(gram.diagonal)
-    jitters = (0.0, 1e-14 * sizes, 1e-14 * sizes.max(), 1e-12 * sizes.max())
-    attempts: list[tuple[DTypeLike, Floats]] = [(np.float64, shifts + each) for each in jitters]
-    is_in_range = shifts.min() > 1 / _FLOAT32_RANGE and (shifts + sizes).max() < _FLOAT32_RANGE
-    if may_be_float32 and is_in_range and matrix.is_float32_safe:
-        attempts.insert(0, (np.float32, shifts))
 
-    for dtype, diagonal in attempts:
+    def attempts() -> Iterator[tuple[DTypeLike, Floats]]:
+        if tries_float32:
+            yield np.float32, shifts
+        yield np.float64, shifts
+        for jitter in (1e-14 * sizes, 1e-14 * sizes.max(), 1e-12 * sizes.max()):
+            yield np.float64, shifts + jitter
+
+    for dtype, diagonal in attempts():
 
         def strip_of(part: slice, dtype: DTypeLike = dtype, diagonal: Floats = diagonal) -> Floats:
             strip = shifted_strip(gram, diagonal, part, dtype)
             if dtype == np.float32:
-                strip += np.float32(_FLOAT32_FLOOR * sizes.max())
+                strip += np.float32(FLOAT32_FLOOR * sizes.max())
             return strip
 
         cholesky = BlockCholesky(size, gram.resources, dtype)

@@ -1,10 +1,13 @@
 """Kernel ridge and LS-SVM: choose the cheapest way through a ``RidgeSystem``.
 
-Conjugate gradients with a low-rank preconditioner is tried first where it looks cheaper than a
-Cholesky factorisation. Singular or indefinite systems that defeat both are solved by eigenvalues.
+Conjugate gradients is tried first where it looks cheaper than a Cholesky factorisation: with a
+low-rank preconditioner, or with Vecchia's if the spectrum decays slowly. Singular or indefinite
+systems that defeat them all are solved by eigenvalues.
 """
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -13,6 +16,7 @@ from scipy import linalg
 from mercer.kernels.factor import PivotedCholesky
 from mercer.kernels.gram import Gram
 from mercer.kernels.stored_gram import stored
+from mercer.kernels.triangle_gram import TriangleGram, triangle_bytes
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
@@ -21,11 +25,20 @@ from mercer.solvers.conjugate_gradients import Operator
 from mercer.solvers.report import ROUNDING, SCALING_ADVICE, Report, Solution
 from mercer.solvers.ridge.factorisation import RidgeFactor, candidate_factors
 from mercer.solvers.ridge.system import RidgeMatrix, RidgeSystem
+from mercer.solvers.ridge.vecchia import Vecchia, vecchia_bytes
 from mercer.solvers.ridge.woodbury import Woodbury
 from mercer.solvers.target_scale import centred_ordinary_values
 
 # How far float32 products lower a residual before it is measured again.
 _FLOAT32_REDUCTION = 2e-4
+# Float32 is given up once a round misses its aim by this factor.
+_FLOAT32_SHORTFALL = 30
+# A float32 factor that leaves no more of a residual than this needs no conjugate gradients.
+_PLAIN_REFINEMENT = 5e-3
+# Vecchia's factor is given up after this many times the steps that were expected of it.
+_VECCHIA_PATIENCE = 4
+# A float32 copy of half of K may take this share of the free memory.
+_TRIANGLE_SHARE = 0.4
 # The vectors of n numbers that a solve holds for each target.
 _VECTORS_PER_TARGET = 16
 # Conjugate gradients has stalled if this many steps do not halve the residual.
@@ -58,9 +71,11 @@ def solve_ridge(
         8 * n_rows * (8 + _VECTORS_PER_TARGET * n_targets),
         f"Kernel ridge on {n_rows:,} rows and {n_targets:,} targets",
     )
-    gram = stored(gram)
+    distinct = np.unique(alphas)
+    if len(distinct) > 1 or not _may_do_without_copy(RidgeMatrix(gram, weights, distinct[0])):
+        gram = stored(gram)
     coef, intercept, reports = np.empty(targets.shape), np.empty(n_targets), []
-    for alpha in np.unique(alphas):
+    for alpha in distinct:
         group = alphas == alpha
         matrix = RidgeMatrix(gram, weights, alpha, has_intercept)
         start = None if guess is None else guess[group]
@@ -69,6 +84,13 @@ def solve_ridge(
         intercept[group] = solution.intercept
         reports.append(solution.report)
     return Solution(coef, intercept, Report.combined(reports))
+
+
+def _may_do_without_copy(matrix: RidgeMatrix) -> bool:
+    """With float32 for the rest, K is needed in float64 only for two or three checks."""
+    if 2 * matrix.gram.product_ns >= costs.WORTH_CACHING_NS:
+        return False
+    return len(matrix.weights) <= costs.MOST_DIRECT_ROWS or matrix.is_float32_worth_trying
 
 
 def solve_factorised(
@@ -151,61 +173,130 @@ class _Solver:
         n_rows, resources = self._n_rows, self._resources
         is_required = n_rows <= costs.MOST_DIRECT_ROWS or self._matrix.alpha == 0
         can_factorise = is_required or resources.fits(cholesky_bytes(n_rows))
+        tries_float32 = False
         if not is_required and not self._is_over:
-            direct_ns = costs.direct_ridge_ns(n_rows, self._matrix.gram.entry_ns)
+            cost = self._costs()
+            tries_float32 = cost.has_float32_factors
+            direct_ns = cost.direct_ns if can_factorise else math.inf
             with resources.borrowed():
-                self._iterate(direct_ns if can_factorise else math.inf)
+                self._iterate(cost, direct_ns)
         if can_factorise and not self._is_over:
             with resources.borrowed():
-                self._factorise()
+                self._factorise(tries_float32)
         if n_rows <= _LARGEST_SPECTRAL and resources.fits(48 * n_rows**2) and not self._is_over:
             self._diagonalise()
 
-    def _iterate(self, direct_ns: float) -> None:
-        """Run conjugate gradients, for no longer than the direct method would take."""
-        system, matrix, monitor = self._system, self._matrix, self._monitor
-        dtype = matrix.product_dtype
-        cost = costs.IterativeRidge(
+    @property
+    def _product_dtype(self) -> DTypeLike:
+        is_quicker = self._matrix.gram.float32_speedup > 1
+        return np.float32 if is_quicker and self._matrix.is_float32_worth_trying else np.float64
+
+    def _costs(self) -> costs.RidgeCosts:
+        matrix = self._matrix
+        suits_float32 = matrix.is_in_float32_range and matrix.is_float32_worth_trying
+        has_room = self._resources.fits(triangle_bytes(self._n_rows), _TRIANGLE_SHARE)
+        return costs.RidgeCosts(
             n_rows=self._n_rows,
             n_targets=len(self._aims),
             alpha=matrix.alpha,
-            digits=max(1.0, math.log10((system.gaps / self._aims).max())),
+            digits=max(1.0, math.log10((self._system.gaps / self._aims).max())),
+            entry_ns=matrix.gram.entry_ns,
             product_entry_ns=matrix.gram.product_ns,
-            speedup=matrix.gram.float32_speedup if dtype == np.float32 else 1.0,
-            direct_ns=direct_ns,
+            speedup=matrix.gram.float32_speedup if self._product_dtype == np.float32 else 1.0,
+            has_float32_factors=suits_float32,
+            may_keep_triangle=suits_float32 and has_room,
         )
+
+    def _iterate(self, cost: costs.RidgeCosts, direct_ns: float) -> None:
+        """Run conjugate gradients, for no longer than the direct method would take."""
+        resources = self._resources
+        has_room = resources.fits(
+            vecchia_bytes(self._n_rows, resources.n_threads), 1 - _TRIANGLE_SHARE
+        )
+        if has_room and cost.vecchia_ns < direct_ns:
+            self._iterate_on_low_rank(cost, rival_ns=cost.vecchia_ns)
+            if not self._is_over:
+                self._iterate_on_cells(cost, direct_ns)
+        if not self._is_over:
+            self._iterate_on_low_rank(cost, rival_ns=direct_ns)
+
+    def _iterate_on_low_rank(self, cost: costs.RidgeCosts, rival_ns: float) -> None:
+        system, matrix, monitor = self._system, self._matrix, self._monitor
         factor = PivotedCholesky(matrix.gram, matrix.weights, share=0.85)
 
         def pays() -> bool:
-            return factor.rank == 0 or (cost.growing_pays(factor) and monitor.time_share <= 0.3)
+            if factor.rank == 0:
+                return True
+            return cost.growing_pays(factor, rival_ns) and monitor.time_share <= 0.3
 
         factor.grow_while(pays, error_aim=matrix.alpha / 10)
+        is_slower = not factor.is_indefinite and cost.is_slower(factor, rival_ns)
         # Under a time limit, get a rough model first: a factorisation that is stopped gives none.
-        if factor.can_grow and cost.is_slower_than_direct(factor) and not monitor.time_share:
+        if is_slower and not monitor.time_share:
             return
         self.method = "conjugate_gradients"
         inverse = Woodbury(factor, matrix.scales, matrix.alpha, self._resources)
         if monitor.limit_reached:
             system.try_solution(matrix.constrained(inverse)(system.residuals))
-        self._refine(inverse, max(direct_ns / cost.step_ns(factor), 30), dtype)
+        n_steps = cost.low_rank_steps(factor.error)
+        share = rival_ns / cost.low_rank_steps_ns(factor.rank, factor.error)
+        most_steps = 30 if is_slower else max(2 * share * n_steps, 30)
+        # Under a time limit the copy could take all the time. A large factor may leave it no room.
+        has_room = self._resources.fits(triangle_bytes(self._n_rows) + factor.rows.nbytes, 0.85)
+        keeps_triangle = has_room and cost.triangle_pays(n_steps) and not monitor.time_share
+        self._refine_roughly(inverse, most_steps, keeps_triangle)
 
-    def _factorise(self) -> None:
+    def _refine_roughly(self, inverse: Operator, max_steps: float, keeps_triangle: bool) -> None:
+        """Refine with the quickest products that are likely to do."""
+        if not keeps_triangle:
+            self._refine(inverse, max_steps, self._product_dtype)
+            return
+        with self._resources.borrowed():
+            copy = replace(self._matrix, gram=TriangleGram(self._matrix.gram))
+            self._refine(inverse, max_steps, np.float32, copy)
+
+    def _iterate_on_cells(self, cost: costs.RidgeCosts, direct_ns: float) -> None:
+        most_steps = min(_VECCHIA_PATIENCE, direct_ns / cost.vecchia_steps_ns) * cost.vecchia_steps
+        keeps_triangle = cost.triangle_pays(cost.vecchia_steps)
+        for dtype in [np.float32, np.float64] if cost.has_float32_factors else [np.float64]:
+            inverse = Vecchia.of(self._matrix, dtype, lambda: self._monitor.limit_reached)
+            if inverse is not None:
+                self.method = "conjugate_gradients"
+                self._refine_roughly(inverse, most_steps, keeps_triangle)
+                return
+
+    def _factorise(self, tries_float32: bool) -> None:
         """Where rounding swamps alpha, inflate the diagonal until the solution means something."""
-        for factor in candidate_factors(self._matrix, False, lambda: self._monitor.limit_reached):
+        monitor = self._monitor
+        for factor in candidate_factors(self._matrix, tries_float32, lambda: monitor.limit_reached):
             self._solve_by(factor)
-            if self.obstacle == ROUNDING:
+            if self._is_over:
                 return
             del factor  # Its memory is needed for the next.
 
     def _solve_by(self, factor: RidgeFactor) -> None:
-        self._apply("cholesky", self._matrix.constrained(factor.solve_weighted))
+        inverse = self._matrix.constrained(factor.solve_weighted)
         if factor.dtype == np.float32:  # What this cannot finish is left to the other methods.
-            self._refine(factor.solve_weighted, _MOST_REFINEMENTS, self._matrix.product_dtype)
+            self._correct_while_quick(inverse)
+            self._refine(factor.solve_weighted, _MOST_REFINEMENTS, self._product_dtype)
             return
+        self._apply("cholesky", inverse)
         self.obstacle = _SINGULAR
         if self._system.gaps.max() < _MEANINGFUL_GAP:
             self._refine(factor.solve_weighted, _MOST_REFINEMENTS)
             self.obstacle = ROUNDING
+
+    def _correct_while_quick(self, inverse: Operator) -> None:
+        """Add the inverse of the residual, for as long as that gains several digits at a time."""
+        system = self._system
+        self.method = "cholesky"
+        while True:
+            before = system.gaps
+            system.try_solution(system.u + inverse(system.residuals))
+            self._monitor.advance(float(system.gaps.max()))
+            is_slow = system.gaps > np.maximum(_PLAIN_REFINEMENT * before, self._aims)
+            if self._is_over or is_slow.any():
+                return
 
     def _diagonalise(self) -> None:
         """Take the least-squares solution of least norm."""
@@ -226,8 +317,14 @@ class _Solver:
             self.method = method
         self._monitor.advance(float(system.gaps.max()))
 
-    def _refine(self, inverse: Operator, max_steps: float, dtype: DTypeLike = np.float64) -> None:
-        """Correct by conjugate gradients and measure in float64, until solved or stuck."""
+    def _refine(
+        self,
+        inverse: Operator,
+        max_steps: float,
+        dtype: DTypeLike = np.float64,
+        copy: RidgeMatrix | None = None,
+    ) -> None:
+        """Correct by conjugate gradients, on any copy of the matrix, until solved or stuck."""
         system, monitor = self._system, self._monitor
         if self._is_over:
             return
@@ -251,14 +348,17 @@ class _Solver:
                 is_stalled = monitor.n_iter > best_step + _STALLED_STEPS
                 return not (monitor.limit_reached or is_stalled or monitor.n_iter > last_step)
 
-            step, finished = system.correction(precondition, aims, dtype, keep_going)
+            multiply = partial((copy or self._matrix).multiply, dtype=dtype)
+            step, finished = system.correction(multiply, precondition, aims, keep_going)
             # A step that was cut short lowers the error, if not yet the residual.
             system.try_solution(system.u + step, math.inf if monitor.limit_reached else 1.0)
             if not finished:
                 return
-            if (system.gaps > np.maximum(gaps / 3, self._aims)).any():
-                if dtype == np.float64:
-                    if system.gaps.max() < _MEANINGFUL_GAP:
-                        self.obstacle = ROUNDING
-                    return
-                dtype = np.float64
+            is_stuck = (system.gaps > np.maximum(gaps / 3, self._aims)).any()
+            if dtype == np.float32:
+                if is_stuck or (system.gaps > _FLOAT32_SHORTFALL * aims).any():
+                    dtype = np.float64
+            elif is_stuck:
+                if system.gaps.max() < _MEANINGFUL_GAP:
+                    self.obstacle = ROUNDING
+                return

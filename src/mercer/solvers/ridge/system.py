@@ -19,6 +19,8 @@ from mercer.runtime import costs
 from mercer.runtime.arrays import Floats
 from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients, row_dots, row_sizes
 
+_FLOAT32_RANGE = 1e12
+
 
 @dataclass(frozen=True)
 class RidgeMatrix:
@@ -38,13 +40,27 @@ class RidgeMatrix:
     def _normal(self) -> Floats:
         return self.scales / np.linalg.norm(self.scales)
 
+    @cached_property
+    def _float32_terms(self) -> tuple[float, float, int, float]:
+        largest_entry = np.abs(self.gram.diagonal * self.weights).max()
+        return self.gram.float32_error, largest_entry, len(self.weights), self.alpha
+
     @property
     def is_float32_safe(self) -> bool:
         """Whether the matrix with float32 entries is near enough to refine a solution with."""
-        largest_entry = np.abs(self.gram.diagonal * self.weights).max()
-        return costs.float32_suits_ridge(
-            self.gram.float32_error, largest_entry, len(self.weights), self.alpha
-        )
+        return costs.float32_suits_ridge(*self._float32_terms)
+
+    @property
+    def is_float32_worth_trying(self) -> bool:
+        """Whether it most likely is."""
+        return costs.float32_may_suit_ridge(*self._float32_terms)
+
+    @property
+    def is_in_float32_range(self) -> bool:
+        """Whether a float32 factor would be far from overflow and underflow."""
+        shifts = self.alpha / self.weights
+        largest = (shifts + np.abs(self.gram.diagonal)).max()
+        return bool(shifts.min() > 1 / _FLOAT32_RANGE and largest < _FLOAT32_RANGE)
 
     @property
     def product_dtype(self) -> DTypeLike:
@@ -131,19 +147,23 @@ class RidgeSystem:
         gaps = np.linalg.norm(self.matrix.project(unexplained), axis=1) / self.sizes
         better = gaps < slack * self.gaps
         self.gaps = np.where(better, gaps, self.gaps)
+        if better.all():
+            self.u = u
+            self._unexplained = unexplained
+            return
         self.u[better] = u[better]
         self._unexplained[better] = unexplained[better]
 
     def correction(
         self,
+        multiply: Operator,
         precondition: Operator,
         aims: Floats,
-        dtype: DTypeLike,
         keep_going: Callable[[float], bool],
     ) -> tuple[Floats, bool]:
         """Return a step that should bring the gaps to their aims, and whether it was finished."""
         return conjugate_gradients(
-            lambda vectors: self.matrix.project(self.matrix.multiply(vectors, dtype)),
+            lambda vectors: self.matrix.project(multiply(vectors)),
             precondition,
             self.residuals,
             aims * self.sizes,
