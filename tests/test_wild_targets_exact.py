@@ -52,5 +52,5 @@ def test_kernel_ridge_is_accurate_far_from_a_wild_target():
 def test_kernel_ridge_that_is_stopped_is_not_certified_by_a_wild_target():
     X, y = far_apart_rows()
     with pytest.warns(ConvergenceWarning, match="max_iter"):
-        model = LSSVR(gamma=0.3, alpha=10, tol=1e-2, max_iter=4).fit(X, y)
+        model = LSSVR(gamma=0.3, alpha=10, tol=1e-2, max_iter=3).fit(X, y)
     assert model.report_.gap < 1e-2
