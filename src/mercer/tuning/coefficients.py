@@ -7,7 +7,7 @@ import numpy as np
 from mercer.preparation.columns import Column
 from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, dense
-from mercer.tuning.prepared import Prepared
+from mercer.tuning.prepared import Preparation, Prepared
 
 _UNITS = {"date": " (days)", "time": " (share of the day)", "duration": " (seconds)"}
 
@@ -36,13 +36,26 @@ def feature_names(table: Table) -> list[str]:
     return [name for column in table.columns for name in _names_of(column)]
 
 
+def weights_in_units(
+    preparation: Preparation, coef: Floats, intercept: Floats
+) -> tuple[Floats, Floats]:
+    """Fold the scalings into a linear model, which has a row of ``coef`` for each score."""
+    if (features := preparation.features) is not None:
+        coef = coef * features.factor
+        intercept = intercept - coef @ features.centre
+    if (targets := preparation.targets) is not None:
+        coef = coef / np.where(targets.factor > 0, targets.factor, np.inf)[:, None]
+        intercept = targets.undo(intercept)
+    return coef, intercept
+
+
 def coefficients_of(prepared: Prepared) -> Coefficients:
     """Raises an AttributeError unless the estimator has ``coef_``."""
     estimator, preparation = prepared.estimator_, prepared.preparation_
     scaled = dense(estimator.coef_)
     coef = np.atleast_2d(scaled)
     intercept = np.broadcast_to(estimator.intercept_, len(coef))
-    coef, intercept = preparation.weights_in_units(coef, intercept)
+    coef, intercept = weights_in_units(preparation, coef, intercept)
     if np.ndim(estimator.intercept_) == 0 and len(intercept) == 1:
         intercept = intercept[0]
     return Coefficients(feature_names(preparation.table), coef.reshape(scaled.shape), intercept)
