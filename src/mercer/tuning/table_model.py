@@ -34,8 +34,9 @@ from mercer.tuning.conformal import check_coverage
 from mercer.tuning.neighbours import Placing
 from mercer.tuning.prediction_sets import PredictionSets, labels_and_scores, surprises_of
 from mercer.tuning.prepared import Prepared, Recipe, last_step, table_tags
-from mercer.tuning.scoring import Answers, scorer_for
+from mercer.tuning.scoring import Answers, method_read_by, scorer_for
 from mercer.tuning.task import Task, read_task
+from mercer.tuning.threshold import THRESHOLD, Decision, apply_threshold
 
 LIST: Rule = "a list", lambda value: isinstance(value, list | tuple)
 _COVERAGE: Rule = (
@@ -82,6 +83,7 @@ class TableModel(BaseEstimator, ABC):
         "missing_values": LIST,
         "day_first": either(BOOLEAN, NONE),
         "shuffle": BOOLEAN,
+        "threshold": THRESHOLD,
     }
     _sample_factor = 1
     """Multiplies the size of the sample that is taken of Dask's rows."""
@@ -94,6 +96,7 @@ class TableModel(BaseEstimator, ABC):
     verbose: bool | int
     random_state: Any
     scoring: Any = None
+    threshold: str | float | None = None
 
     @property
     @abstractmethod
@@ -122,6 +125,8 @@ class TableModel(BaseEstimator, ABC):
             check_parameter(type(self).__name__, name, getattr(self, name), rule)
         if self.shuffle and time is not None:
             raise ValueError("shuffle=True ignores the order in time. Give either it, or time.")
+        if self.threshold is not None and not hasattr(self, "predict_proba"):
+            raise ValueError("A threshold needs a classifier with probabilities.")
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
@@ -162,6 +167,8 @@ class TableModel(BaseEstimator, ABC):
         with undone_on_failure(self, monitor), bar, connected(X), computing():
             task = self.read(X, y, sample_weight, groups, time)
             task = task if rows is None else task.on(rows)
+            if self.threshold is not None and (n_classes := len(np.unique(task.y))) != 2:
+                raise ValueError(f"A threshold needs two classes, and the target has {n_classes}.")
             outcome = self._fit(task, monitor)
             self._prepared = outcome.prepared
             self._remember_columns(task.X)
@@ -201,6 +208,8 @@ class TableModel(BaseEstimator, ABC):
         self.validation_ = outcome.validation or task.dependence.describe()
         self.sets_: PredictionSets | None = None
         self.out_of_fold_proba_: Floats | None = None
+        self.out_of_fold_scores_: Floats | None = None
+        self.decision_: Decision | None = None
         some, estimator = some_of(len(rows)), outcome.prepared.estimator_
         self.neighbourhood_, placing = neighbourhood_of(task, outcome.prepared, rows[some])
         if outcome.class_scores is None:
@@ -220,6 +229,21 @@ class TableModel(BaseEstimator, ABC):
         link, is_binary = estimator.link_, scores.shape[1] == 2
         if link.has_probabilities and (is_binary or link.scheme != "one_vs_one"):
             self.out_of_fold_proba_ = link.probabilities(scores[:, 1:] if is_binary else scores)
+        else:
+            self.out_of_fold_scores_ = scores
+        if self.threshold is not None:
+            self._follow_threshold(self.threshold, task, rows)
+
+    def _follow_threshold(self, request: str | float, task: Task, rows: Indices) -> None:
+        estimator, scorer = self._prepared.estimator_, self.resolve_scorer()
+        assert self.out_of_fold_proba_ is not None
+        self.decision_, self.out_of_fold_ = apply_threshold(
+            request, estimator, task, rows, self.out_of_fold_proba_
+        )
+        if method_read_by(scorer, estimator) == "predict":
+            answers = Answers(estimator, {"predict": self.out_of_fold_})
+            score = scorer(answers, None, task.y[rows], sample_weight=task.weights[rows])
+            self.validation_score_ = float(score)
 
     def __sklearn_tags__(self) -> Tags:
         return table_tags(self._template)

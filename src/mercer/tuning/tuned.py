@@ -63,6 +63,9 @@ class Tuned(MetaEstimatorMixin, TableModel):
         Settles dates such as 01/02/2024.
     shuffle : bool, default=False
         Shuffle the folds even if the rows are in time order.
+    threshold : str or float, optional
+        With two classes, predict the positive one where its probability is over this number, or
+        over the one that is best for this score, such as "f1" or "balanced_accuracy".
     n_jobs, verbose, random_state
         Threads, a progress bar, and the seed of the default folds and the search's samples.
 
@@ -76,6 +79,10 @@ class Tuned(MetaEstimatorMixin, TableModel):
     feature_importances_ : array with a share for each column
     out_of_fold_ : array
         The winner's prediction for each of ``held_out_rows_``, made without that row.
+    validation_score_ : float
+        ``best_score_``, or that score of the answers under a threshold.
+    decision_ : Decision or None
+        The ``positive_class``, the ``threshold``, and the ``score`` that it was chosen for.
     validation_ : str
         What the folds held out.
     notes_ : list of str
@@ -99,6 +106,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
         missing_values: Sequence[str | float] = (),
         day_first: bool | None = None,
         shuffle: bool = False,
+        threshold: str | float | None = None,
         n_jobs: int | None = None,
         verbose: bool | int = False,
         random_state: Any = None,
@@ -113,6 +121,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
         self.missing_values = missing_values
         self.day_first = day_first
         self.shuffle = shuffle
+        self.threshold = threshold
         self.n_jobs = n_jobs
         self.verbose = verbose
         self.random_state = random_state
@@ -121,11 +130,6 @@ class Tuned(MetaEstimatorMixin, TableModel):
     def best_estimator_(self) -> Any:
         """The refitted model, which takes the same raw data."""
         return self._fitted.outermost
-
-    @property
-    def validation_score_(self) -> float:
-        """The winner's score on held-out rows, which is ``best_score_``."""
-        return self.best_score_
 
     @property
     def coef_(self) -> Floats:
@@ -227,6 +231,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
         self.best_index_ = next(index for index, trial in enumerate(trials) if trial is best)
         self.best_params_ = best.parameters
         self.best_score_ = best.score
+        self.validation_score_ = best.score
         self.cv_results_ = results_table(trials, best)
         self.n_splits_ = best.n_folds
 

@@ -6,7 +6,7 @@ from sklearn.base import is_regressor
 from mercer.estimators.base import Estimator
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade, changed, from_attributes
-from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, ValueRecord
+from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord
 from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
 from mercer.tuning.automatic import MercerClassifier, MercerRegressor
 from mercer.tuning.calibration import points_of
@@ -15,6 +15,7 @@ from mercer.tuning.neighbours import Neighbourhood
 from mercer.tuning.prediction_sets import PredictionSets
 from mercer.tuning.prepared import Preparation, Prepared, Recipe
 from mercer.tuning.table_model import TableModel
+from mercer.tuning.threshold import Decision
 from mercer.tuning.tuned import Tuned
 
 
@@ -85,16 +86,15 @@ _OF_TABLE_MODELS = (
     Attribute("intervals", "intervals_", list[Intervals], is_optional=True),
     Attribute("sets", "sets_", PredictionSets | None),
     Attribute("out_of_fold_probabilities", "out_of_fold_proba_", np.ndarray | None),
+    Attribute("out_of_fold_scores", "out_of_fold_scores_", np.ndarray | None),
+    Attribute("decision", "decision_", Decision | None),
+    Attribute("validation_score", "validation_score_", float),
     Attribute("neighbourhood", "neighbourhood_", Neighbourhood | None),
     Attribute("validation", "validation_", str),
     Attribute("notes", "notes_", list[str]),
     Attribute("n_features", "n_features_in_", int | None),
     FEATURE_NAMES,
     ORIGIN,
-)
-_OF_AUTOMATIC_MODELS = (
-    *_OF_TABLE_MODELS,
-    Attribute("validation_score", "validation_score_", float),
 )
 _TUNED = EstimatorRecord(
     "Tuned",
@@ -119,15 +119,47 @@ RECORDS: list[Record] = [
         ("steps", "table", "features", "targets", "floor"),
         check=_check_preparation,
     ),
+    ValueRecord("Decision", Decision, ("positive_class", "threshold", "score")),
     _PREPARED,
     _TUNED,
-    EstimatorRecord(
-        "MercerRegressor", MercerRegressor, _OF_AUTOMATIC_MODELS, check=_check_automatic
-    ),
-    EstimatorRecord(
-        "MercerClassifier", MercerClassifier, _OF_AUTOMATIC_MODELS, check=_check_automatic
-    ),
+    EstimatorRecord("MercerRegressor", MercerRegressor, _OF_TABLE_MODELS, check=_check_automatic),
+    EstimatorRecord("MercerClassifier", MercerClassifier, _OF_TABLE_MODELS, check=_check_automatic),
 ]
+
+_TUNED_FROM_ATTRIBUTES = from_attributes(
+    _TUNED,
+    {
+        "_prepared": "winner",
+        "best_index_": "best_index",
+        "best_params_": "best_parameters",
+        "best_score_": "best_score",
+        "cv_results_": "results",
+        "n_splits_": "n_splits",
+        "held_out_rows_": "held_out_rows",
+        "out_of_fold_": "out_of_fold",
+        "intervals_": "intervals",
+        "n_features_in_": "n_features",
+        "feature_names_in_": "feature_names",
+        "origin_": "origin",
+    },
+    added={
+        "validation": "",
+        "notes": [],
+        "neighbourhood": None,
+        "sets": None,
+        "out_of_fold_scores": None,
+        "decision": None,
+        "out_of_fold_probabilities": None,
+    },
+)
+
+
+def _upgrade_tuned(old: Stored) -> Stored:
+    new = _TUNED_FROM_ATTRIBUTES(old)
+    if "best_score" not in new.fields:
+        return new
+    return Stored(new.name, new.fields | {"validation_score": new.fields["best_score"]})
+
 
 FROM_FORMAT_1: dict[str, Upgrade] = {
     "Recipe": changed(added={"as_codes": False}),
@@ -135,28 +167,5 @@ FROM_FORMAT_1: dict[str, Upgrade] = {
     "Prepared": from_attributes(
         _PREPARED, {"estimator_": "estimator", "preparation_": "preparation", "origin_": "origin"}
     ),
-    "Tuned": from_attributes(
-        _TUNED,
-        {
-            "_prepared": "winner",
-            "best_index_": "best_index",
-            "best_params_": "best_parameters",
-            "best_score_": "best_score",
-            "cv_results_": "results",
-            "n_splits_": "n_splits",
-            "held_out_rows_": "held_out_rows",
-            "out_of_fold_": "out_of_fold",
-            "intervals_": "intervals",
-            "n_features_in_": "n_features",
-            "feature_names_in_": "feature_names",
-            "origin_": "origin",
-        },
-        added={
-            "validation": "",
-            "notes": [],
-            "neighbourhood": None,
-            "sets": None,
-            "out_of_fold_probabilities": None,
-        },
-    ),
+    "Tuned": _upgrade_tuned,
 }
