@@ -131,7 +131,7 @@ def test_users_text_stays_text(command):
     images = [base64.b64decode(each).decode() for each in re.findall(r'base64,([^"]+)', page)]
     assert "\x1b" not in printed
     assert "&lt;script&gt;" in page
-    assert len(images) == 2
+    assert len(images) == 7
     assert not re.search(
         "<script|<b>|https?://(?!www.w3|purl|creativec|matplotlib)", page + "".join(images)
     )

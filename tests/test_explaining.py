@@ -1,5 +1,8 @@
 """Coefficients and importances by the user's columns."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +10,7 @@ from numpy.testing import assert_allclose
 from sklearn.feature_selection import RFE
 from sklearn.linear_model import LinearRegression
 
+import mercer
 from mercer import SVC, SVR, LogisticRegression, Ridge, Tuned
 from tests.conftest import houses
 
@@ -54,3 +58,19 @@ def test_a_kernel_model_has_importances_and_no_coefficients():
     model = Tuned(SVR(epsilon=0.001), {"C": [100], "gamma": [0.01]}).fit(*in_mixed_units(400))
     assert not hasattr(model, "coef_")
     assert_allclose(model.feature_importances_, [0.2, 0.8, 0, 0], atol=0.05)
+
+
+def test_the_page_of_a_series_and_inspect(mercer_command):
+    table = houses().sort_values("sold").drop(columns="grade")
+    table.to_csv("d.csv", index=False)
+    mercer_command("fit", "d.csv", "-t", "price", "-m", "ridge", "-o", "m", "--report", "r.html")
+    model, page = mercer.load("m"), Path("r.html").read_text("utf-8")
+    held_out = table.iloc[model.held_out_rows_]
+    assert f"off by {np.abs(held_out['price'] - model.out_of_fold_).mean():.3g} on average" in page
+    assert f"latest rows ({held_out['sold'].min():%Y-%m-%d} to " in page
+    assert "price through time" in page
+    assert "optimal" not in page
+    summary = json.loads(mercer_command("inspect", "m", "--json").out)
+    assert summary["coefficients"]["price"] == dict(
+        zip(model.coef_names_, model.coef_, strict=True)
+    )

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mercer import SVC, SVR, Ridge, Tuned, reports
-from tests.conftest import class_data, regression_data
+from tests.conftest import class_data, houses, regression_data
 
 matplotlib.use("agg")
 
@@ -59,3 +59,63 @@ def test_boundaries_and_reliability(n_classes):
     assert_allclose(rings, model.support_vectors_)
     chances, shares = reports.plot_reliability(model, X, y, n_bins=4).lines[-1].get_data()
     assert_allclose(chances, shares, atol=0.1)
+
+
+def test_the_star_sits_on_a_score_when_the_winner_was_found_on_more_rows():
+    model = Tuned(SVR(), {"C": [1, 10], "gamma": [0.01, 0.1]}).fit(*regression_data(60))
+    results = model.cv_results_
+    results["n_rows"] = np.where(np.arange(4) == model.best_index_, 5000, 60)
+    ax = reports.plot_search(model)
+    (across, down), scores = ax.collections[0].get_offsets()[0], ax.images[0].get_array()
+    assert scores.count() == 4
+    assert scores[int(down), int(across)] == model.best_score_
+
+
+def test_an_effect_is_the_partial_dependence():
+    X, y = regression_data(45, 3)
+    model = SVR(C=10).fit(X, y)
+    (effect,) = reports.effect_curves(model, X, [1])
+    changed = [np.where(np.arange(3) == 1, value, X) for value in effect.values]
+    assert_allclose(effect.predictions[:, 0], [model.predict(rows).mean() for rows in changed])
+    assert np.isin(effect.values.round(9), X[:, 1].round(9)).all()
+
+
+def test_effects_are_in_the_users_units_and_names():
+    table = houses().drop(columns=["id", "grade"]).rename(columns={"zone": "$zone$"})
+    y = table.pop("price")
+    model = Tuned(Ridge()).fit(table, y)
+    area, zone = reports.effect_curves(model, table.iloc[:, ::-1])[:2]
+    assert (area.name, zone.name) == ("area", "$zone$")
+    assert_allclose(np.diff(area.predictions[:, 0]) / np.diff(area.values), 0.1, rtol=0.02)
+    heights = dict(zip(zone.values, zone.predictions[:, 0], strict=True))
+    assert_allclose(heights["old town"] - heights["north"], 80, rtol=0.05)
+    assert_allclose(zone.spread, table["$zone$"].value_counts(normalize=True))
+    axes = reports.plot_effects(model, table, table.columns)
+    assert [text.get_text() for text in axes[1].texts] == ["when missing"]
+    assert axes[2].get_ylabel() == r"\$zone\$"
+    assert axes[0].get_ylim() == axes[3].get_ylim() == axes[2].get_xlim()
+    with pytest.raises(ValueError, match="no column 'size'"):
+        reports.plot_effect(model, table, "size")
+
+
+def test_the_weekdays_do_not_hide_a_dates_trend():
+    days = np.arange(700)
+    table = pd.DataFrame({"day": pd.Timestamp("2020-01-01") + pd.to_timedelta(days, "D")})
+    model = Tuned(Ridge(), {"alpha": [1e-6]}, shuffle=True)
+    model.fit(table, 1000 + days + 300 * np.sin(2 * np.pi * days / 7))
+    (effect,) = reports.effect_curves(model, table)
+    assert_allclose(np.diff(effect.predictions[:, 0]), np.diff(effect.values), atol=1)
+
+
+@pytest.mark.parametrize("probability", [False, True])
+def test_the_effects_on_classes_are_shares(probability):
+    X, y = class_data(90, 3, 2)
+    ax = reports.plot_effect(SVC(probability=probability).fit(X, y), X, 0)
+    assert_allclose(sum(line.get_ydata() for line in ax.lines), 1)
+
+
+def test_the_plot_of_importances_is_of_the_attribute():
+    X, y = regression_data(80)
+    model = Tuned(SVR(), {"C": [10]}).fit(X, y)
+    bars = reports.plot_importance(model, X).patches
+    assert_allclose([bar.get_width() for bar in bars], np.sort(model.feature_importances_))

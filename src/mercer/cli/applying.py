@@ -3,7 +3,6 @@
 import sys
 import warnings
 from argparse import Namespace
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import r2_score
 
-from mercer.cli import summary
+from mercer.cli import explaining, scores, summary
 from mercer.cli.arguments import UsageError
 from mercer.cli.printing import say, show
 from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
@@ -31,6 +30,8 @@ from mercer.io.tables.text_table import places
 from mercer.preparation.columns import Column
 from mercer.preparation.doubts import settled_columns
 from mercer.runtime.cluster import shared, spread
+from mercer.tuning.class_scores import scores_by_class
+from mercer.tuning.prediction_sets import labels_and_scores
 
 _CELLS_TO_SCORE = 2**24
 """Many at a time, since a total may sum up rows that are far above it."""
@@ -66,7 +67,8 @@ def _batches(
 def _answers(model: Any, X: Any, coverage: float | None, targets: list[Any]) -> dict[str, Any]:
     """Return the output's columns, from one pass through the kernel."""
     estimator, _ = models.parts_of(model)
-    if hasattr(model, "predict_proba") and not estimator.link_.file_order:
+    link = estimator.fitted_.link
+    if hasattr(model, "predict_proba") and not link.file_order and link.threshold is None:
         chances = model.predict_proba(X)
         answers = {"prediction": estimator.classes_[chances.argmax(axis=1)]}
     elif coverage:
@@ -164,39 +166,43 @@ def _target_columns(
     )
 
 
-def _regression_scores(actual: Any, predicted: Any, ends: Any) -> dict[str, float]:
-    residuals = np.abs(actual - predicted)
-    scores = {
-        "r2": r2_score(actual, predicted) if len(actual) > 1 else np.nan,
-        "mae": residuals.mean(),
-    }
-    scores |= summary.errors(actual, predicted, actual.mean(axis=0))
+def _regression_scores(actual: Any, predicted: Any, ends: Any) -> dict[str, Any]:
+    result = {"r2": r2_score(actual, predicted) if len(actual) > 1 else np.nan}
+    result |= scores.errors(actual, predicted)
     if ends.any():
         lower, upper = ends[..., 0], ends[..., 1]
-        scores["coverage"] = np.mean((lower <= actual) & (actual <= upper))
-        scores["interval_width"] = np.mean(upper - lower)
-    return scores
+        result["coverage"] = np.mean((lower <= actual) & (actual <= upper))
+        result["interval_width"] = np.mean(upper - lower)
+    return result
 
 
-def _class_scores(actual: Any, predicted: Any, chances: Any) -> dict[str, float]:
-    counts, hits = Counter(actual.tolist()), Counter(actual[actual == predicted].tolist())
-    scores = {
-        "accuracy": hits.total() / len(actual),
-        "baseline_accuracy": max(counts.values()) / len(actual),
-        "balanced_accuracy": float(np.mean([hits[label] / counts[label] for label in counts])),
-    }
-    return scores | {"log_loss": -np.log(chances.clip(1e-15)).mean()} if chances.any() else scores
+def _class_scores(model: Any, actual: Any, predicted: Any, rankings: Any) -> dict[str, Any]:
+    result: dict[str, Any] = scores.accuracies(actual, predicted)
+    if hasattr(model, "predict_proba"):
+        chances = (rankings * (actual[:, None] == model.classes_)).sum(axis=1)
+        result["log_loss"] = -np.log(chances.clip(1e-15)).mean()
+    if is_classifier(model):
+        result["class_scores"] = scores_by_class(actual, predicted, model.classes_, rankings)
+    return result
+
+
+def _rankings(model: Any, X: Any) -> Any:
+    """Return each class's probability, or else its score."""
+    if hasattr(model, "predict_proba"):
+        return model.predict_proba(X)
+    estimator, preparation = models.parts_of(model)
+    return labels_and_scores(estimator, X if preparation is None else preparation.transform(X))[1]
 
 
 def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None) -> list[Any]:
-    """Return the targets, the predictions, and each row's interval or true class's probability."""
+    """Return the targets, the predictions, and each row's interval or rankings of the classes."""
     if coverage:
         predicted, *ends = (each[is_known] for each in model.predict_with_interval(X, coverage))
         extra = np.stack(ends, axis=-1).reshape(*y.shape, 2)
     else:
         predicted, extra = model.predict(X)[is_known], np.zeros(len(y))
-        if hasattr(model, "predict_proba"):
-            extra = (model.predict_proba(X)[is_known] * (y[:, None] == model.classes_)).sum(axis=1)
+        if is_classifier(model):
+            extra = _rankings(model, X)[is_known]
     return [y, predicted.reshape(y.shape), extra]
 
 
@@ -215,18 +221,20 @@ def evaluate(options: Namespace) -> None:
         raise ValueError(f"No row of {options.data} has a target.")
     if is_classifier(model) and (unknown := set(actual.tolist()) - set(model.classes_.tolist())):
         say(f"warning: the model has no class for {sorted(unknown)[:5]}, so those rows are wrong.")
-    scores = (_regression_scores if is_regressor(model) else _class_scores)(
-        actual, predicted, extra
-    )
-    result = {"rows": len(actual), "rows_without_target": n_rows - len(actual)} | scores
-    rows = [[name.replace("_", " "), summary.number(value)] for name, value in result.items()]
-    show(result, [("Scores", rows)], options.json)
+    result: dict[str, Any] = {"rows": len(actual), "rows_without_target": n_rows - len(actual)}
+    if is_regressor(model):
+        result |= _regression_scores(actual, predicted, extra)
+    else:
+        result |= _class_scores(model, actual, predicted, extra)
+    show(result, scores.sections(result), options.json)
 
 
 def inspect(options: Namespace) -> None:
     """Describe a saved model."""
-    result = summary.describe(models.load(options.model))
-    show(result, summary.sections(result), options.json)
+    model = models.load(options.model)
+    result = summary.describe(model)
+    result |= explaining.explain(model, result["targets"])
+    show(result, summary.sections(result) + summary.note_sections(result["notes"]), options.json)
 
 
 def export(options: Namespace) -> None:

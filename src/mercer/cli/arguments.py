@@ -27,6 +27,10 @@ MODELS = {
 }
 AUTOMATIC_MODELS = {"mercer-regressor": "MercerRegressor", "mercer-classifier": "MercerClassifier"}
 ALL_MODELS = AUTOMATIC_MODELS | MODELS
+THRESHOLD_SCORES = (
+    *("f1", "f2", "f0.5", "f1_macro", "jaccard"),
+    *("balanced_accuracy", "accuracy", "matthews_corrcoef"),
+)
 TOOLS = {
     "svm-train": ("libsvm.svm_train.svm_train", "train as LIBSVM's program does"),
     "svm-predict": ("libsvm.foreign_predict.svm_predict", "predict as LIBSVM's program does"),
@@ -69,6 +73,10 @@ def _model_name(text: str) -> str:
 
 def _separator(text: str) -> str:
     return {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}.get(text, text)
+
+
+def _threshold(text: str) -> str | float:
+    return text if text in THRESHOLD_SCORES else float(text)
 
 
 def _at_least(least: int) -> Any:
@@ -147,6 +155,13 @@ def _add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     words = "fix a parameter, such as C=10 or kernel=poly"
     fit.add_argument(
         "--set", action="append", default=[], type=setting, metavar="NAME=VALUE", help=words
+    )
+    words = f"a probability, or one of {', '.join(THRESHOLD_SCORES)}"
+    fit.add_argument(
+        "--threshold",
+        type=_checked(_threshold, lambda value: value in THRESHOLD_SCORES or 0 < value < 1, words),
+        metavar="SCORE",
+        help=f"with two classes, predict the rare one from the best probability for this: {words}",
     )
     fit.add_argument("--report", metavar="PAGE", help="write an HTML page with plots")
     _add_search(fit)

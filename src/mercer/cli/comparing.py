@@ -15,7 +15,7 @@ from mercer.cli.fitting import (
     read_for,
     tuned_by,
 )
-from mercer.cli.printing import Section, say, show
+from mercer.cli.printing import Section, number, say, show
 from mercer.io.tables.datasets import Dataset
 from mercer.tuning.folds import Fold, last_fifth
 from mercer.tuning.prepared import take_rows
@@ -83,7 +83,7 @@ def _row(result: dict[str, Any]) -> list[str]:
     name = result["model"] if result["converged"] else f"{result['model']} (stopped short)"
     vectors = "-" if result["support_vectors"] is None else f"{result['support_vectors']:,}"
     seconds = (f"{result[f'{step}_seconds']:.3f}" for step in ("fit", "predict", "tuning"))
-    return [name, summary.number(result["score"]), vectors, *seconds]
+    return [name, number(result["score"]), vectors, *seconds]
 
 
 def compare(options: Namespace) -> None:
@@ -115,7 +115,7 @@ def compare(options: Namespace) -> None:
     rows = [
         ["model", scoring, "support vectors", "fit s", "predict s", "tuning s"],
         *map(_row, results),
-        ["(baseline)", summary.number(baseline), "", "", "", ""],
+        ["(baseline)", number(baseline), "", "", "", ""],
     ]
     validation = task.dependence.describe()
     heading = f"Tuned on {len(train):,} rows, scored on {len(test):,} others ({validation})"

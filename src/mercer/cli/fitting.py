@@ -15,7 +15,7 @@ from sklearn.metrics import get_scorer_names
 from sklearn.utils import get_tags
 
 import mercer
-from mercer.cli import summary
+from mercer.cli import explaining, scores, summary
 from mercer.cli.arguments import ALL_MODELS, AUTOMATIC_MODELS, UsageError
 from mercer.cli.printing import say, show
 from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
@@ -25,11 +25,13 @@ from mercer.io.tables.cluster_datasets import read_on_cluster
 from mercer.io.tables.datasets import Dataset, read_dataset
 from mercer.io.tables.reading import format_of
 from mercer.runtime.partitions import take
+from mercer.tuning.class_scores import ClassScores, held_out_scores
 from mercer.tuning.prepared import Prepared, Recipe
 from mercer.tuning.table_model import TableModel, TableWarning
 from mercer.tuning.tuned import Tuned
 
 _NOVEL_SHARE, _MOST_WIDENINGS = 0.05, 6
+_POOR_RECALL = 0.3
 
 
 def _value(text: str) -> Any:
@@ -123,6 +125,17 @@ def baseline_score(model: TableModel, scorer: Any, y_train: Any, y_test: Any) ->
         return float(scorer(guess, np.zeros(len(y_test)), y_test))
 
 
+def _threshold_advice(model: TableModel, class_scores: dict[Any, ClassScores]) -> list[str]:
+    if model.decision_ or model.out_of_fold_proba_ is None or len(class_scores) != 2:
+        return []
+    return [
+        f"The model finds only {each['recall']:.0%} of the rows of {label!r}. To find more, at the "
+        "cost of false alarms, add --threshold f1."
+        for label, each in class_scores.items()
+        if each["recall"] < _POOR_RECALL
+    ]
+
+
 def _summary(model: Any, data: Dataset, why: str) -> dict[str, Any]:
     result: dict[str, Any] = summary.describe(model) | {"why": why}
     result["rows"] = {"read": data.n_rows, "used": data.n_used}
@@ -133,8 +146,11 @@ def _summary(model: Any, data: Dataset, why: str) -> dict[str, Any]:
         y = take(data.y, model.held_out_rows_)
         result["baseline_score"] = baseline_score(model, model.resolve_scorer(), y, y)
         if is_regressor(model):
-            result |= summary.errors(y, model.out_of_fold_, y.mean(axis=0))
-    return result
+            result |= scores.errors(y, model.out_of_fold_)
+        else:
+            result["class_scores"] = held_out_scores(model, y)
+            result["notes"] += _threshold_advice(model, result["class_scores"])
+    return result | explaining.explain(model, result["targets"])
 
 
 def _search_flags(options: Namespace) -> list[str]:
@@ -165,6 +181,8 @@ def fit(options: Namespace) -> None:
         raise UsageError("fit writes a .mercer file. Convert that with mercer export.")
     if options.scheduler and options.model == "one-class-svm":
         raise UsageError("one-class-svm has no n_centers, so it cannot be fitted on a cluster.")
+    if options.threshold is not None and options.model == "one-class-svm":
+        raise UsageError("one-class-svm has no threshold. Choose its share with --set nu=SHARE.")
     with cluster_of(options):
         _fit(options)
 
@@ -194,6 +212,10 @@ def _table_model(name: str, data: Dataset, options: Namespace) -> TableModel:
         model = automatic_model(name, options)
     else:
         model = tuned_by(*estimator_named(name, options.set), options)
+    if options.threshold is not None:
+        if not hasattr(model, "predict_proba"):
+            raise UsageError(f"--threshold needs a classifier with probabilities, unlike {name}.")
+        model.set_params(threshold=options.threshold)
     for warning in model.fit_quietly(data.X, data.y, groups=data.groups, time=data.time):
         if not isinstance(warning, TableWarning):  # The summary is the place for those.
             warnings.warn(warning, stacklevel=1)
@@ -220,11 +242,12 @@ def _fit(options: Namespace) -> None:
     result = _summary(model, data, why)
     if options.output:
         save(model, options.output)
-    else:
-        result["notes"].append("The model was not saved. Add -o MODEL.mercer to keep it.")
+    sections = summary.sections(result)
     if options.report:
         from mercer.reports.page import write_page
 
-        title = f"{result['model']} on {Path(options.data).name}"
-        write_page(options.report, title, summary.sections(result), model, data.X, data.y)
-    show(result, summary.sections(result), options.json)
+        source = "standard input" if options.data == "-" else Path(options.data).name
+        write_page(options.report, model, data, source, result["notes"], sections)
+    if not options.output:
+        result["notes"].append("The model was not saved. Add -o MODEL.mercer to keep it.")
+    show(result, sections + summary.note_sections(result["notes"]), options.json)

@@ -23,6 +23,13 @@ def say(text: str) -> None:
     _write(text, sys.stderr)
 
 
+def number(value: Any) -> str:
+    """Return a value as a person would read it."""
+    if not isinstance(value, float):
+        return f"{value:,}" if type(value) is int else str(value)
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0:.4g}"
+
+
 def _plain(value: Any) -> Any:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, dict):

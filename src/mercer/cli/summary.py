@@ -3,10 +3,11 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
 from sklearn.base import is_classifier, is_regressor
 
-from mercer.cli.printing import Section
+from mercer.cli import explaining
+from mercer.cli.printing import Section, number
+from mercer.cli.scores import class_section
 from mercer.io.models import parts_of
 from mercer.model.blend import Blend
 from mercer.preparation.columns import Column
@@ -15,13 +16,6 @@ from mercer.tuning.tuned import Tuned
 
 _MOST_ROWS = 60
 _SHAPING = ("kernel", "C", "alpha", "nu", "epsilon", "loss", "n_centers", "class_weight")
-
-
-def number(value: Any) -> str:
-    """Return a value as a person would read it."""
-    if not isinstance(value, float):
-        return f"{value:,}" if type(value) is int else str(value)
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0:.4g}"
 
 
 def _listed(words: Any, most: int = 6) -> str:
@@ -98,16 +92,17 @@ def describe(model: Any) -> dict[str, Any]:
         default = "accuracy" if is_classifier(estimator) else "r2"
         summary |= {"scoring": model.scoring or default, "cv_score": model.validation_score_}
         summary["validation"] = model.validation_
+        if decision := model.decision_:
+            summary["threshold"] = {
+                "class": decision.positive_class,
+                "probability": decision.threshold,
+                "chosen_for": None if decision.score is None else model.threshold,
+                "score": decision.score,
+            }
     summary["notes"] = list(getattr(model, "notes_", []))
     names = getattr(estimator, "feature_names_in_", [])
     columns = preparation.table.columns if preparation else [Column(n, "number") for n in names]
     return summary | {"columns": {str(column.name): _treatment(column) for column in columns}}
-
-
-def errors(actual: Any, predicted: Any, baseline: Any) -> dict[str, float]:
-    """Return the root mean squared errors of predictions and of a constant."""
-    pairs = {"rmse": predicted, "baseline_rmse": baseline}.items()
-    return {name: float(np.sqrt(np.mean((actual - guess) ** 2))) for name, guess in pairs}
 
 
 def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
@@ -118,6 +113,15 @@ def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
         rows.append(["method", summary["method"]])
     if "classes" in summary:
         rows.append(["classes", f"{len(summary['classes'])}: {_listed(summary['classes'], 12)}"])
+    if threshold := summary.get("threshold"):
+        words = (
+            f"{threshold['class']} where its probability is over {number(threshold['probability'])}"
+        )
+        if threshold["chosen_for"]:
+            words += (
+                f", for {threshold['chosen_for']} = {number(threshold['score'])} on held-out rows"
+            )
+        rows.append(["threshold", words])
     parameters = ", ".join(f"{name}={number(v)}" for name, v in summary["parameters"].items())
     if parameters:
         units = " (on standardised data)" if summary["is_scaled"] else ""
@@ -135,8 +139,21 @@ def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
     return rows
 
 
+def _score_section(summary: dict[str, Any]) -> Section:
+    rows = [[summary["scoring"], number(summary["cv_score"])]]
+    if "baseline_score" in summary:
+        guess = "the commonest class" if "classes" in summary else "a constant"
+        rows[0].append(number(summary["baseline_score"]))
+        rows.insert(0, ["", "model", f"baseline ({guess})"])
+    for name in ("rmse", "mae"):
+        if name in summary:
+            rows.append([name, number(summary[name]), number(summary[f"baseline_{name}"])])
+    how = f", on {summary['validation']}" if summary["validation"] else ""
+    return f"Cross-validated score{how}", rows
+
+
 def sections(summary: dict[str, Any]) -> list[Section]:
-    """Lay out a summary, with whatever ``fit`` has added to it."""
+    """Lay out a summary but for its notes, with whatever ``fit`` has added to it."""
     columns = [list(pair) for pair in summary["columns"].items()]
     if len(columns) > _MOST_ROWS:  # The plain ones are the least worth listing.
         others = [row for row in columns if row[1] != "number"]
@@ -147,16 +164,10 @@ def sections(summary: dict[str, Any]) -> list[Section]:
         parts.append(("Rows", [[f"{rows['read']:,} read, {rows['used']:,} used"]]))
     parts.append(("Model", _model_rows(summary)))
     if "cv_score" in summary:
-        scores = [[summary["scoring"], number(summary["cv_score"]), ""]]
-        if "baseline_score" in summary:
-            scores[0][2] = number(summary["baseline_score"])
-            guess = "the commonest class" if "classes" in summary else "the mean"
-            scores.insert(0, ["", "model", f"baseline ({guess})"])
-        if "rmse" in summary:
-            scores.append(["rmse", number(summary["rmse"]), number(summary["baseline_rmse"])])
-        how = f", on {summary['validation']}" if summary["validation"] else ""
-        parts.append((f"Cross-validated score{how}", scores))
-    return parts + note_sections(summary["notes"])
+        parts.append(_score_section(summary))
+    if "class_scores" in summary:
+        parts.append(class_section(summary["class_scores"]))
+    return parts + explaining.sections(summary)
 
 
 def note_sections(notes: list[str]) -> list[Section]:

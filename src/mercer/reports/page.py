@@ -1,25 +1,21 @@
 """One self-contained HTML page about a fitted model."""
 
 import base64
-import io
-import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 from html import escape
+from importlib.resources import files
 from typing import Any
 
-import matplotlib
-import numpy as np
-from matplotlib.figure import Figure
 from sklearn.base import is_regressor
 
 from mercer.io.files import FilePath, writing
-from mercer.reports import plots
-from mercer.runtime.partitions import take
+from mercer.io.tables.datasets import Dataset
+from mercer.reports import figures
+from mercer.reports.evidence import Evidence
+from mercer.reports.figures import Drawing
+from mercer.reports.opening import points_of
 from mercer.tuning.table_model import TableModel
-from mercer.tuning.tuned import Tuned
 
-_MOST_SHUFFLED_COLUMNS, _MOST_SHUFFLED_ROWS, _MOST_CLASSES, _MOST_TARGETS = 150, 500, 30, 4
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -28,81 +24,89 @@ _PAGE = """<!doctype html>
   content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>{title}</title>
 <style>
-body {{ font: 16px/1.45 system-ui, sans-serif; color: #222; background: #fff;
-  max-width: 66rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }}
-h2 {{ font-size: 1.15rem; margin: 1.8rem 0 .4rem }}
-table {{ border-collapse: collapse }}
-td {{ padding: .25rem 1.5rem .25rem 0; border-top: 1px solid #ddd; vertical-align: top;
-  min-width: 6rem }}
-.plots {{ display: grid; gap: 1.5rem;
-  grid-template-columns: repeat(auto-fill, minmax(min(26rem, 100%), 1fr)) }}
-figure {{ margin: 0 }}
-img {{ width: 100% }}
-figcaption {{ color: #555; font-size: .9rem }}
-</style>
+{style}</style>
 <h1>{title}</h1>
 {body}
 </html>
 """
+_EFFECTS = (
+    "Each plot shows the average prediction{of} when one column is changed and the others are left "
+    "as they are. Grey bars, and percentages in brackets, show where the rows lie: trust a plot "
+    "least where they are few. These are patterns in the data, and need not be causes."
+)
 
 
-def _drawings(model: TableModel, X: Any, y: Any) -> Iterator[tuple[str, Callable[[Any], Any]]]:
-    """Yield a caption and a way to draw, for each plot that suits the model."""
-    actual, predicted = take(y, model.held_out_rows_), model.out_of_fold_
-    if is_regressor(model):
-        columns = (
-            np.reshape(each, (len(actual), -1)).T[:_MOST_TARGETS] for each in (actual, predicted)
-        )
-        for index, pair in enumerate(zip(*columns, strict=True)):
-            which = f"Target {index + 1}. " if actual.ndim > 1 else ""
-            for kind, what in (("actual", "Actual values"), ("residual", "Errors")):
-                caption = f"{which}{what} against predictions that were made without that row."
-                yield caption, partial(plots.draw_errors, kind, *pair)
-    elif len(model.classes_) <= _MOST_CLASSES:
-        caption = "Each row's class against the one that was predicted without that row."
-        yield caption, lambda ax: plots.draw_confusion(actual, predicted, model.classes_, ax)
-    if isinstance(model, Tuned) and model.best_params_:
-        yield "The search. The star is the winner.", lambda ax: plots.plot_search(model, ax)
-    if X.shape[1] <= _MOST_SHUFFLED_COLUMNS:
-        rows = np.sort(
-            np.random.default_rng(0).permutation(model.held_out_rows_)[:_MOST_SHUFFLED_ROWS]
-        )
-        sample = take(X, rows)
-        caption = f"How much the model leans on each column, on {len(rows)} training rows."
-        yield caption, lambda ax: plots.plot_importance(model, sample, take(y, rows), 3, ax)
+def _tag(name: str, text: str) -> str:
+    return f"<{name}>{escape(text)}</{name}>"
 
 
-def _figure(caption: str, draw: Callable[[Any], Any]) -> str:
-    figure, image = Figure((5.6, 4.4), layout="constrained"), io.BytesIO()
-    # The browser draws the text, in any script, so glyphs that Matplotlib lacks do not matter.
-    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings(action="ignore"):
-        draw(figure.subplots())
-        figure.savefig(image, format="svg", metadata={"Date": None})
-    source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+def _figure(drawing: Drawing) -> str:
+    source = f"data:image/svg+xml;base64,{base64.b64encode(drawing.svg()).decode()}"
     return (
-        f'<figure><img alt="{caption}" src="{source}"><figcaption>{caption}</figcaption></figure>'
+        f'<figure class="{drawing.size}">{_tag("h3", drawing.title)}'
+        f'<img alt="{escape(drawing.title)}" src="{source}">'
+        f"{_tag('figcaption', drawing.caption)}</figure>"
     )
+
+
+def _plots(drawings: list[Drawing]) -> str:
+    return '<div class="plots">\n' + "\n".join(map(_figure, drawings)) + "\n</div>"
+
+
+def _opening(evidence: Evidence) -> Iterator[str]:
+    yield "<dl>"
+    for heading, finding, detail in points_of(evidence):
+        yield f"{_tag('dt', heading)}<dd>{_tag('strong', finding)} {escape(detail)}</dd>"
+    yield "</dl>"
+
+
+def _pictures(evidence: Evidence) -> Iterator[str]:
+    if drawings := figures.check_drawings(evidence):
+        yield _tag("h2", "Predictions against what happened")
+        yield _plots(drawings)
+    if drawings := figures.effect_drawings(evidence):
+        names = evidence.target_names
+        of = f" of {names[0]}" if is_regressor(evidence.model) else ""
+        if importances := figures.importance_drawings(evidence):
+            yield _tag("h2", "What drives the predictions")
+            yield _plots(importances)
+        yield _tag("h2", "How each column moves the prediction")
+        yield _tag("p", _EFFECTS.format(of=of))
+        yield _plots(drawings)
+
+
+def _table(heading: str, rows: list[list[str]]) -> str:
+    lines = "".join(f"<tr>{''.join(_tag('td', cell) for cell in row)}</tr>" for row in rows)
+    return f"{_tag('h3', heading)}\n<table>{lines}</table>"
 
 
 def write_page(
     path: FilePath,
-    title: str,
-    sections: list[tuple[str, list[list[str]]]],
     model: Any,
-    X: Any,
-    y: Any,
+    data: Dataset,
+    source: str,
+    notes: list[str],
+    sections: list[tuple[str, list[list[str]]]],
 ) -> None:
-    """Write tables of text, and the plots of a model that was fitted to X and y."""
-    parts = []
-    for heading, rows in sections:
-        cells = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows)
-        parts.append(
-            f"<h2>{escape(heading)}</h2>\n<table><tr>{'</tr><tr>'.join(cells)}</tr></table>"
-        )
-    if isinstance(model, TableModel):
-        figures = "\n".join(_figure(escape(words), draw) for words, draw in _drawings(model, X, y))
-        parts.append(f'<h2>Plots</h2>\n<div class="plots">{figures}</div>')
+    """Write the findings, notes and plots of a model of the data, and then tables of details.
+
+    ``source`` names the data's file.
+    """
+    evidence = Evidence(model, data) if isinstance(model, TableModel) else None
+    title = f"Finding unusual rows in {source}"
+    parts: list[str] = []
+    if evidence:
+        title = f"Predicting {', '.join(evidence.target_names)} in {source}"
+        parts += _opening(evidence)
+    if notes:
+        items = "".join(_tag("li", note) for note in notes)
+        parts += [_tag("h2", "Notes on the data and the fit"), f"<ul>{items}</ul>"]
+    if evidence:
+        parts += _pictures(evidence)
+    parts += [_tag("h2", "Details, for the analyst"), *(_table(*each) for each in sections)]
+    if evidence:
+        parts.append(_plots(figures.search_drawings(evidence)))
+    style = files("mercer.reports").joinpath("page.css").read_text("utf-8")
+    page = _PAGE.format(title=escape(title), style=style, body="\n".join(parts))
     with writing(path) as stream:
-        stream.write(
-            _PAGE.format(title=escape(title), body="\n".join(parts)).encode(errors="replace")
-        )
+        stream.write(page.encode(errors="replace"))

@@ -1,0 +1,82 @@
+"""How a model uses its columns, as plain data and as sections to print."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from mercer.cli.printing import Section, number
+from mercer.io.models import parts_of
+from mercer.tuning.coefficients import feature_names
+from mercer.tuning.table_model import TableModel
+
+_WIDEST = 100_000
+_MOST_TERMS, _MOST_SCORES, _MOST_IMPORTANCES = 60, 8, 12
+
+
+def _score_names(model: Any, targets: list[Any], n_scores: int) -> list[str]:
+    if is_classifier(model):
+        return list(map(str, model.classes_[-n_scores:]))
+    if len(targets) == n_scores:
+        return list(map(str, targets))
+    return [f"target {k + 1}" for k in range(n_scores)]
+
+
+def _has_readable_coefficients(model: Any) -> bool:
+    """Scores for pairs of classes, or for very many, would be no use as a table."""
+    link = parts_of(model)[0].fitted_.link
+    has_pairs = link is not None and link.scheme == "one_vs_one" and len(link.is_present) > 2
+    return (
+        hasattr(model, "coef_")
+        and not has_pairs
+        and len(np.atleast_2d(model.coef_)) <= _MOST_SCORES
+    )
+
+
+def explain(model: Any, targets: list[Any]) -> dict[str, Any]:
+    """Return a table model's coefficients if it is linear, and otherwise its importances."""
+    estimator, preparation = parts_of(model)
+    if not isinstance(model, TableModel) or preparation is None or estimator.model_.width > _WIDEST:
+        return {}
+    if _has_readable_coefficients(model):
+        coef, terms = np.atleast_2d(model.coef_), feature_names(preparation.table)
+        names = _score_names(model, targets, len(coef))
+        return {
+            "coefficients": {
+                name: dict(zip(terms, row.tolist(), strict=True))
+                for name, row in zip(names, coef, strict=True)
+            },
+            "intercepts": dict(zip(names, np.ravel(model.intercept_).tolist(), strict=True)),
+        }
+    shares = getattr(model, "feature_importances_", None)
+    if shares is None:
+        return {}
+    table = preparation.table
+    names = [str(column.name) for column in table.columns] or feature_names(table)
+    return {"importances": {names[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}}
+
+
+def _coefficient_section(summary: dict[str, Any]) -> Section:
+    columns = summary["coefficients"].values()
+    terms = list(next(iter(columns)))
+    heading = "Coefficients, in the data's units"
+    if "classes" in summary:
+        heading = "Coefficients of each class's score, in the data's units"
+    if len(terms) > _MOST_TERMS:
+        heading += f" (the {_MOST_TERMS} largest of {len(terms):,})"
+        terms.sort(key=lambda term: -max(abs(column[term]) for column in columns))
+    rows = [
+        ["", *summary["coefficients"]],
+        ["(intercept)", *map(number, summary["intercepts"].values())],
+        *([term, *(number(column[term]) for column in columns)] for term in terms[:_MOST_TERMS]),
+    ]
+    return heading, rows
+
+
+def sections(summary: dict[str, Any]) -> list[Section]:
+    """Lay out what ``explain`` has returned."""
+    if "coefficients" in summary:
+        return [_coefficient_section(summary)]
+    shares = list(summary.get("importances", {}).items())[:_MOST_IMPORTANCES]
+    rows = [[name, f"{share:.1%}"] for name, share in shares if share]
+    return [("The columns that move the predictions most", rows)] if rows else []

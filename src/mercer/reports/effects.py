@@ -1,0 +1,320 @@
+"""Effect curves: the mean prediction when one column is given each of its values in all rows.
+
+That is Friedman's partial dependence. The values are the column's own cells, so that any kind of
+column can be varied, and none goes beyond the data.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+from mercer.preparation.columns import Column
+from mercer.reports.axes import (
+    as_dates,
+    as_text,
+    names_of,
+    new_axes,
+    or_new,
+    show_dates,
+    show_numbers,
+    show_shares,
+)
+from mercer.reports.columns import as_frame, column_of, importances_of
+from mercer.runtime.arrays import Floats, Indices, dense
+from mercer.tuning.prepared import take_rows
+
+N_EFFECTS, LEAST_SHARE = 6, 0.002
+"""By default, curves are drawn for this many columns, of those with at least this importance."""
+_MOST_CELLS, _MOST_ROWS, _RANKED_ROWS = 5_000_000, 20_000, 500
+_PREDICTIONS_PER_CURVE = 1200
+_N_POINTS, _N_DATES, _MOST_CATEGORIES, _FEW_VALUES, _MOST_LINES = 12, 80, 12, 8, 6
+_TAIL = 0.01
+_FEWEST_CYCLES = 10
+
+
+@dataclass(frozen=True)
+class Effect:
+    """How the prediction moves with one column.
+
+    Attributes
+    ----------
+    name : the column's name
+    kind : "number", "category", "date", "time" or "duration"
+    values : array of the column's values: numbers, names, days since 1970, hours or seconds
+    predictions : array of shape (n_values, n_outputs)
+        The mean of each target, or of each class's probability. Without probabilities, the share
+        of rows that get each class.
+    when_missing : array of shape (n_outputs,), or None if no cell is missing
+    spread : array
+        The column's known values, or the share of the rows in each of the categories.
+    """
+
+    name: Any
+    kind: str
+    values: Any
+    predictions: Floats
+    when_missing: Floats | None
+    spread: Floats
+
+
+def _nearest(numbers: Floats, wanted: Floats) -> Indices:
+    """Return the row whose number is closest to each of the wanted ones."""
+    order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
+    ascending = numbers[order]
+    return order[(ascending[:-1] / 2 + ascending[1:] / 2).searchsorted(wanted)]
+
+
+def _number_grid(known: Floats) -> Floats:
+    """Return values that cover both the range and the bulk, but for the far tails."""
+    distinct = np.unique(known)
+    if len(distinct) <= 2 * _N_POINTS:
+        return distinct
+    quantiles = np.quantile(known, np.linspace(_TAIL, 1 - _TAIL, _N_POINTS))
+    low, high = quantiles[[0, -1]] if np.ptp(quantiles) else distinct[[0, -1]]
+    grid = np.union1d(quantiles, np.linspace(low, high, _N_POINTS))
+    return np.unique(known[_nearest(known, grid)])
+
+
+def _date_grid(known: Floats, own: Floats) -> Floats:
+    """Over a long span each row keeps its weekday and hour, which would hide the seasons."""
+    span = np.ptp(known)
+    period = next((days for days in (7, 1) if span > _FEWEST_CYCLES * days), 0)
+    grid = np.linspace(known.min() + period / 2, known.max() - period / 2, _N_DATES)[:, None]
+    if not period:
+        return grid
+    return grid + (np.nan_to_num(own) - grid + period / 2) % period - period / 2
+
+
+class _Experiment:
+    """Gives typical rows the cells of other rows, and asks the model."""
+
+    def __init__(self, model: Any, X: Any) -> None:
+        n_rows, width = np.shape(X)
+        count = min(_MOST_ROWS, _MOST_CELLS // width)
+        rows = np.random.default_rng(0).permutation(n_rows)[:count]
+        self.model = model
+        self.X = take_rows(X, rows)
+        self.frame = as_frame(self.X)
+        outputs = self._outputs(self.frame.iloc[:_RANKED_ROWS])
+        self.ranked = np.argsort(outputs[:, outputs.var(axis=0).argmax()], kind="stable")
+
+    def _outputs(self, frame: pd.DataFrame) -> Floats:
+        rows = frame if hasattr(self.X, "columns") else frame.to_numpy()
+        if hasattr(self.model, "predict_proba"):
+            return self.model.predict_proba(rows)
+        if is_classifier(self.model):
+            return (self.model.predict(rows)[:, None] == self.model.classes_).astype(float)
+        return dense(self.model.predict(rows)).reshape(len(frame), -1)
+
+    def _typical_rows(self, n_values: int) -> Indices:
+        """Rows spread evenly from low to high predictions have a steadier mean than random ones."""
+        count = min(len(self.ranked), _PREDICTIONS_PER_CURVE // n_values)
+        return self.ranked[((np.arange(count) + 0.5) * len(self.ranked) / count).astype(int)]
+
+    def _means(self, cells: pd.Series, rows: Indices, donors: Indices) -> Floats:
+        """``donors`` has, for each value and each of the rows, where its cell is taken from."""
+        donors = np.broadcast_to(donors, (len(donors), len(rows)))
+        changed = self.frame.iloc[np.tile(rows, len(donors))].copy()
+        changed[cells.name] = cells.array[donors.ravel()]
+        return self._outputs(changed).reshape(*donors.shape, -1).mean(axis=1)
+
+    def _of_categories(self, cells: pd.Series, column: Column) -> Effect:
+        codes = column.codes(cells, checks=False)
+        present, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
+        shown = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
+        names = np.array([*column.categories, "(other or missing)"], object)[present[shown]]
+        means = self._means(cells, self._typical_rows(len(shown)), firsts[shown, None])
+        return Effect(cells.name, "category", names, means, None, counts[shown] / len(codes))
+
+    def _of_numbers(self, cells: pd.Series, column: Column) -> Effect:
+        numbers = column.read(cells)
+        is_missing = np.isnan(numbers)
+        known = numbers[~is_missing]
+        if not len(known):
+            raise ValueError(f"The column {cells.name!r} is empty.")
+        if column.kind == "date" and len(np.unique(known)) > _N_DATES:
+            rows = self._typical_rows(_N_DATES)
+            donors = _nearest(numbers, _date_grid(known, numbers[rows]))
+        else:
+            grid = np.unique(known) if column.kind == "date" else _number_grid(known)
+            rows = self._typical_rows(len(grid))
+            donors = _nearest(numbers, grid[:, None])
+        when_missing = None
+        if is_missing.any():
+            when_missing = self._means(cells, rows, np.array([[is_missing.argmax()]]))[0]
+        unit = 24 if column.kind == "time" else 1
+        return Effect(
+            name=cells.name,
+            kind=column.kind,
+            values=unit * numbers[donors].mean(axis=1),
+            predictions=self._means(cells, rows, donors),
+            when_missing=when_missing,
+            spread=unit * known,
+        )
+
+    def effect_of(self, name: Any) -> Effect:
+        if name not in self.frame.columns:
+            if not isinstance(name, int) or not 0 <= name < self.frame.shape[1]:
+                raise ValueError(f"X has no column {name!r}. It has {names_of(self.X)[:20]}.")
+            name = self.frame.columns[name]
+        cells = self.frame[name]
+        column = column_of(self.model, self.X, cells)
+        if column.kind == "category":
+            return self._of_categories(cells, column)
+        return self._of_numbers(cells, column)
+
+
+def most_important(shares: pd.Series) -> list[Any]:
+    """Return the columns that get a curve by default."""
+    return shares.index[shares >= min(LEAST_SHARE, shares.max())][:N_EFFECTS].tolist()
+
+
+def effect_curves(model: Any, X: Any, columns: Sequence[Any] | None = None) -> list[Effect]:
+    """Return the ``Effect`` of each of ``columns``, by default the six most important.
+
+    X is a table that the model can predict, such as its training rows. A column is given by its
+    name, or by its position from 0.
+    """
+    experiment = _Experiment(model, X)
+    if columns is None:
+        columns = most_important(importances_of(model, experiment.X))
+    return [experiment.effect_of(name) for name in columns]
+
+
+@dataclass(frozen=True)
+class View:
+    """Which of a model's outputs to draw, under which labels, and on what scale."""
+
+    labels: dict[int, str]
+    title: str
+    are_shares: bool
+    limits: tuple[float, float]
+
+    @classmethod
+    def of(cls, model: Any, effects: list[Effect], target: Any = None) -> "View":
+        """``target`` is a target's position, or a class. All the effects get one scale."""
+        labels, title = {target or 0: ""}, "Prediction"
+        if is_classifier(model):
+            classes = model.classes_.tolist()
+            if target is not None and target not in classes:
+                raise ValueError(f"target must be one of the classes: {classes[:20]}.")
+            if target is not None or len(classes) == 2:
+                shown = [1 if target is None else classes.index(target)]
+            else:
+                moves = sum(np.ptp(effect.predictions, axis=0) for effect in effects)
+                shown = sorted(np.argsort(moves)[-_MOST_LINES:].tolist())
+            labels = {code: as_text(classes[code]) for code in shown}
+            title = "Probability" if hasattr(model, "predict_proba") else "Share of predictions"
+            if len(shown) == 1:
+                title += f" of {labels[shown[0]]}"
+        heights = [effect.predictions for effect in effects]
+        heights += [effect.when_missing for effect in effects if effect.when_missing is not None]
+        drawn = np.vstack(heights)[:, list(labels)]
+        margin = np.ptp(drawn) / 20 or abs(drawn.max()) / 100 or 0.01
+        low = 0.0 if is_classifier(model) else drawn.min() - margin
+        return cls(labels, title, is_classifier(model), (low, drawn.max() + margin))
+
+    def label(self, axis: Any) -> None:
+        """Make an axis the one of the predictions."""
+        if self.are_shares:
+            show_shares(axis)
+        else:
+            show_numbers(axis, 4)
+        axis.set_label_text(self.title)
+
+
+def _draw_categories(effect: Effect, view: View, ax: Any) -> None:
+    order = np.argsort(effect.predictions[:, next(iter(view.labels))])
+    places = np.arange(len(order))
+    for output, label in view.labels.items():
+        ax.plot(effect.predictions[order, output], places, "o", label=label, clip_on=False)
+    shares = [f"{share:.0%}" if share >= 0.005 else "<1%" for share in effect.spread]
+    ax.set_yticks(places, [f"{as_text(effect.values[k])} ({shares[k]})" for k in order])
+    ax.set(xlim=view.limits, ylim=(-0.6, len(order) - 0.4))
+    ax.grid(axis="y", color="0.9")
+    view.label(ax.xaxis)
+
+
+def _draw_spread(effect: Effect, ax: Any) -> None:
+    """Draw a histogram along the foot of the axes."""
+    values = effect.values
+    edges = np.linspace(values.min(), values.max(), 25)
+    distinct = np.unique(effect.spread)
+    if len(distinct) <= 2 * _N_DATES:
+        # Bins that hold one or two of the values by turns would show a false ripple.
+        shown = distinct[(edges[0] <= distinct) & (distinct <= edges[-1])]
+        half = np.diff(shown).min() / 2 if len(shown) > 1 else 0.5
+        step = 2 * half * np.ceil(np.ptp(edges) / 25 / (2 * half) or 1)
+        edges = np.arange(edges[0] - half, edges[-1] + step, step)
+    counts = np.histogram(effect.spread, edges)[0]
+    heights = 0.2 * counts / max(counts.max(), 1)
+    ax.stairs(heights, edges, fill=True, color="0.87", transform=ax.get_xaxis_transform())
+    ax.set_xlim(edges[0], edges[-1])
+
+
+def _draw_curve(effect: Effect, view: View, ax: Any) -> None:
+    values, has_few_values = effect.values, len(effect.values) <= _FEW_VALUES
+    positions = as_dates(values) if effect.kind == "date" else values
+    _draw_spread(effect, ax)
+    for index, (output, label) in enumerate(view.labels.items()):
+        style = {"color": f"C{index}", "marker": "o" if has_few_values else ""}
+        ax.plot(positions, effect.predictions[:, output], linewidth=2, label=label, **style)
+        if effect.when_missing is not None and len(view.labels) == 1:
+            height = effect.when_missing[output]
+            ax.axhline(height, color="0.4", linestyle=":", linewidth=1)
+            place = ax.get_yaxis_transform()
+            ax.text(0.99, height, "when missing", transform=place, ha="right", va="bottom", size=8)
+    if effect.kind == "date":
+        show_dates(ax.xaxis)
+    else:
+        show_numbers(ax.xaxis)
+        if has_few_values and np.array_equal(values, values.round()):
+            ax.set_xticks(values)
+    unit = {"time": " (hour)", "duration": " (seconds)"}.get(effect.kind, "")
+    ax.set(xlabel=as_text(effect.name) + unit, ylim=view.limits)
+    view.label(ax.yaxis)
+
+
+def draw_effect(effect: Effect, view: View, ax: Any) -> Any:
+    """Draw a curve over the spread of the data, or a dot for each category."""
+    if effect.kind == "category":
+        _draw_categories(effect, view, ax)
+    else:
+        _draw_curve(effect, view, ax)
+    if len(view.labels) > 1:
+        ax.legend(fontsize="small")
+    return ax
+
+
+def _plot(effect: Effect, view: View, ax: Any) -> Any:
+    if effect.kind == "category":
+        ax.set_ylabel(as_text(effect.name))
+    return draw_effect(effect, view, ax)
+
+
+def plot_effect(model: Any, X: Any, column: Any, target: Any = None, ax: Any = None) -> Any:
+    """How the mean prediction moves with one column, over the spread of its values in X.
+
+    ``target`` picks one of many targets by its position, or a class by its label.
+    """
+    effects = effect_curves(model, X, [column])
+    return _plot(effects[0], View.of(model, effects, target), or_new(ax))
+
+
+def plot_effects(
+    model: Any, X: Any, columns: Sequence[Any] | None = None, target: Any = None
+) -> list[Any]:
+    """``plot_effect`` for each of ``columns``, by default the six most important, on one scale."""
+    effects = effect_curves(model, X, columns)
+    view = View.of(model, effects, target)
+    n_across = min(3, len(effects))
+    n_down = -(-len(effects) // n_across)
+    size = 4 * n_across, 3 * n_down
+    axes = new_axes(nrows=n_down, ncols=n_across, figsize=size, squeeze=False).ravel()
+    for spare in axes[len(effects) :]:
+        spare.remove()
+    return [_plot(effect, view, ax) for effect, ax in zip(effects, axes, strict=False)]

@@ -1,0 +1,99 @@
+"""All that the page tells of a model, gathered once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mercer.io.models import parts_of
+from mercer.io.tables.datasets import Dataset
+from mercer.preparation.describing import describe_column
+from mercer.reports.columns import importances_of
+from mercer.runtime.arrays import Floats
+from mercer.runtime.partitions import take
+from mercer.tuning.table_model import TableModel
+from mercer.tuning.threshold import positive_class
+
+MOST_TARGETS = 4
+_MOST_ROWS, _MOST_CELLS, _WIDEST_EXPLAINED = 20_000, 5_000_000, 2000
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A model, and the data that it was fitted to, which may be Dask's."""
+
+    model: TableModel
+    data: Dataset
+
+    @cached_property
+    def sample(self) -> Any:
+        """Some local rows of X, in random order."""
+        count = min(_MOST_ROWS, _MOST_CELLS // self.data.X.shape[1] + 1)
+        return take(self.data.X, np.random.default_rng(0).permutation(self.data.n_used)[:count])
+
+    @cached_property
+    def actual(self) -> Any:
+        """The targets of the held-out rows."""
+        return take(self.data.y, self.model.held_out_rows_)
+
+    @property
+    def target_names(self) -> list[str]:
+        """As the file has them."""
+        return [str(target.name) for target in self.data.origin.targets] or ["the target"]
+
+    @property
+    def targets(self) -> list[tuple[str, Floats, Floats]]:
+        """A regression's first few targets, each with its held-out values and their predictions."""
+        actual = self.actual.reshape(len(self.actual), -1).T
+        predicted = self.model.out_of_fold_.reshape(len(self.actual), -1).T
+        return list(zip(self.target_names, actual, predicted, strict=False))[:MOST_TARGETS]
+
+    @property
+    def probabilities(self) -> Floats | None:
+        """Of each class, for the held-out rows."""
+        return self.model.out_of_fold_proba_
+
+    @property
+    def sought(self) -> int | None:
+        """Which of two classes the reader is looking for. None with more classes."""
+        classes = self.model.classes_
+        if self.model.decision_ is not None:
+            return classes.tolist().index(self.model.decision_.positive_class)
+        return positive_class(classes, self.actual) if len(classes) == 2 else None
+
+    @cached_property
+    def importances(self) -> pd.Series:
+        """The columns that matter at all, with their shares. Empty for very wide rows."""
+        if self.data.X.shape[1] > _WIDEST_EXPLAINED:
+            return pd.Series([], dtype=float)
+        shares = importances_of(self.model, self.sample)
+        return shares[shares > 0]
+
+    @property
+    def is_series(self) -> bool:
+        """Whether the held-out rows came after those that were learnt from."""
+        return self.model.validation_.startswith("later periods")
+
+    @cached_property
+    def times(self) -> tuple[Any, Floats, bool]:
+        """The name of the clock, each held-out row's time, and whether those are dates."""
+        rows, preparation = self.model.held_out_rows_, parts_of(self.model)[1]
+        assert preparation is not None
+        if self.data.time is not None:
+            cells = pd.Series(take(self.data.time, rows))
+            column = describe_column(cells.name or "time", cells, [], (), self.model.day_first)
+            return column.name, column.read(cells), column.kind == "date"
+        columns = [column for column in preparation.table.columns if column.kind == "date"]
+        if not columns:
+            return "row", rows + 1.0, False
+        frame = take(self.data.X, rows)
+        days = {column.name: column.read(frame[column.name]) for column in columns}
+        name = max(days, key=lambda name: _orderliness(days[name]))
+        return name, days[name], True
+
+
+def _orderliness(days: Floats) -> float:
+    steps = np.sign(np.diff(days[~np.isnan(days)]))
+    return abs(steps.sum()) / max(np.count_nonzero(steps), 1)

@@ -1,0 +1,169 @@
+"""Which plots the page shows, and each one as an image."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from sklearn.base import is_regressor
+
+from mercer.reports import effects, held_out
+from mercer.reports.axes import as_text
+from mercer.reports.columns import draw_importances
+from mercer.reports.evidence import Evidence
+from mercer.reports.search_map import plot_search
+from mercer.tuning.tuned import Tuned
+
+_MOST_BARS, _MOST_CLASSES, _MOST_DOTS, _ROWS_PER_BIN = 12, 30, 1000, 50
+_LETTER_INCHES = 0.085
+_STYLE = {
+    # The browser draws the text, in any script, so glyphs that Matplotlib lacks do not matter.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "mercer",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "0.5",
+}
+_SIZES = {"wide": (10.4, 3.0), "half": (5.1, 3.7), "small": (3.9, 2.8)}
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """A plot, with the words above and below it."""
+
+    title: str
+    caption: str
+    draw: Callable[[Any], Any]
+    size: str = "half"
+
+    def svg(self) -> bytes:
+        """Return the image."""
+        figure, image = Figure(_SIZES[self.size]), io.BytesIO()
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+            _leave_margins(self.draw(figure.subplots()))
+            figure.savefig(image, format="svg", metadata={"Date": None})
+        return image.getvalue()
+
+
+def _label_inches(axis: Any) -> float:
+    labels = axis.get_major_formatter().format_ticks(axis.get_majorticklocs())
+    return _LETTER_INCHES * max(map(len, labels), default=0)
+
+
+def _leave_margins(ax: Any) -> None:
+    """Matplotlib's own layout would draw each figure twice."""
+    width, height = ax.figure.get_size_inches()
+    left = _label_inches(ax.yaxis) + (0.45 if ax.get_ylabel() else 0.2)
+    bottom = 0.55
+    if ax.xaxis.get_major_ticks(1)[0].label1.get_rotation():
+        bottom += 0.6 * _label_inches(ax.xaxis)
+    right = 0.45 if len(ax.figure.axes) > 1 else 0.25
+    ax.figure.subplots_adjust(left / width, bottom / height, 1 - right / width, 1 - 0.3 / height)
+
+
+def _series_drawing(evidence: Evidence, name: str, actual: Any, predicted: Any) -> Drawing:
+    clock, times, are_dates = evidence.times
+
+    def draw(ax: Any) -> Any:
+        ax.set(xlabel=as_text(clock), ylabel=as_text(name))
+        return held_out.draw_series(times, are_dates, actual, predicted, ax)
+
+    caption = "The period that was held out. Rows that are close in time are averaged."
+    return Drawing(f"{name} through time", caption, draw, "wide")
+
+
+def _regression_drawings(evidence: Evidence) -> Iterator[Drawing]:
+    for name, actual, predicted in evidence.targets:
+        if evidence.is_series:
+            yield _series_drawing(evidence, name, actual, predicted)
+        draw = partial(held_out.draw_errors, most_rows=_MOST_DOTS)
+        yield Drawing(
+            f"Actual against predicted {name}",
+            "Each dot is a held-out row. A perfect prediction lies on the dashed line.",
+            partial(draw, "actual", actual, predicted),
+        )
+        yield Drawing(
+            "Where it errs",
+            "Above the dashed line the prediction was too low, and below it too high.",
+            partial(draw, "residual", actual, predicted),
+        )
+
+
+def _class_drawings(evidence: Evidence) -> Iterator[Drawing]:
+    actual, classes, code = evidence.actual, evidence.model.classes_, evidence.sought
+    if len(classes) <= _MOST_CLASSES:
+        yield Drawing(
+            "Right and wrong answers",
+            "Counts of held-out rows. The right answers run from top left to bottom right.",
+            partial(held_out.draw_confusion, actual, evidence.model.out_of_fold_, classes),
+            "half" if code is None or evidence.probabilities is None else "small",
+        )
+    if (probabilities := evidence.probabilities) is None:
+        return
+    if code is not None:
+        label = classes[code]
+        yield Drawing(
+            "Starting with the likeliest rows",
+            f"How many of the “{label}” rows turn up as you work down the ranking.",
+            partial(held_out.draw_gains, actual == label, probabilities[:, code], label),
+            "small",
+        )
+    n_bins = int(np.clip(len(actual) // _ROWS_PER_BIN, 3, 10))
+    yield Drawing(
+        "Can its probabilities be trusted?",
+        "Each dot is a group of held-out rows. On the dashed line, things happened as often as "
+        "the model said.",
+        partial(held_out.draw_reliability, actual, probabilities, classes, code, n_bins),
+        "half" if code is None else "small",
+    )
+
+
+def check_drawings(evidence: Evidence) -> list[Drawing]:
+    """Return the plots of the held-out predictions."""
+    drawings = _regression_drawings if is_regressor(evidence.model) else _class_drawings
+    return list(drawings(evidence))
+
+
+def importance_drawings(evidence: Evidence) -> list[Drawing]:
+    """Return the plot of the columns that matter most, if there is a choice."""
+    if len(evidence.importances) < 2:
+        return []
+    caption = (
+        "How far the predictions move when the values of a column are shuffled among the rows."
+    )
+    draw = partial(draw_importances, evidence.importances.iloc[:_MOST_BARS])
+    return [Drawing("The columns that matter most", caption, draw, "wide")]
+
+
+def effect_drawings(evidence: Evidence) -> list[Drawing]:
+    """Return a plot for each of the columns that matter most, all on one scale."""
+    if evidence.importances.empty:
+        return []
+    model, target = evidence.model, None
+    curves = effects.effect_curves(
+        model, evidence.sample, effects.most_important(evidence.importances)
+    )
+    if not is_regressor(model) and evidence.sought is not None:
+        target = model.classes_[evidence.sought]
+    view = effects.View.of(model, curves, target)
+    size = "small" if len(curves) > 1 else "wide"
+    return [
+        Drawing(str(curve.name), "", partial(effects.draw_effect, curve, view), size)
+        for curve in curves
+    ]
+
+
+def search_drawings(evidence: Evidence) -> list[Drawing]:
+    """Return the map of a search, if there was one."""
+    model = evidence.model
+    if not isinstance(model, Tuned) or not model.best_params_:
+        return []
+    caption = (
+        "Each cell is a setting that was tried, and brighter is better. The star is the winner."
+    )
+    return [Drawing("The search for its settings", caption, partial(plot_search, model))]

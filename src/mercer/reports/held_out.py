@@ -1,0 +1,109 @@
+"""Draws predictions that have been made already against what happened."""
+
+from typing import Any
+
+import numpy as np
+
+from mercer.reports.axes import DOTS, as_dates, as_text, show_dates, show_numbers, show_shares
+from mercer.runtime.arrays import Floats
+
+_MOST_WRITTEN_CLASSES, _MOST_PERIODS, _N_SHARES = 12, 200, 200
+_GUIDE = {"color": "0.3", "linestyle": "--", "linewidth": 1}
+
+
+def draw_errors(
+    kind: str, actual: Floats, predicted: Floats, ax: Any, most_rows: int = 3000
+) -> Any:
+    """Draw the "actual" values, or the "residual" ones, against predictions."""
+    rows = np.sort(np.random.default_rng(0).permutation(len(actual))[:most_rows])
+    actual, predicted = actual[rows], predicted[rows]
+    ends = [predicted.min(), predicted.max()]
+    if kind == "actual":
+        ax.scatter(predicted, actual, **DOTS)
+        ax.plot(ends, ends, **_GUIDE)
+    else:
+        ax.scatter(predicted, actual - predicted, **DOTS)
+        ax.plot(ends, [0, 0], **_GUIDE)
+    ax.set(xlabel="Predicted", ylabel="Actual" if kind == "actual" else "Actual minus predicted")
+    show_numbers(ax.xaxis)
+    show_numbers(ax.yaxis)
+    return ax
+
+
+def draw_series(times: Floats, are_dates: bool, actual: Floats, predicted: Floats, ax: Any) -> Any:
+    """Draw both through time, as means over short periods if there are many moments."""
+    is_known = ~np.isnan(times)
+    moments, periods = np.unique(times[is_known], return_inverse=True)
+    periods //= -(-len(moments) // _MOST_PERIODS)
+
+    def means(values: Floats) -> Floats:
+        return np.bincount(periods, values[is_known]) / np.bincount(periods)
+
+    positions = as_dates(means(times)) if are_dates else means(times)
+    ax.plot(positions, means(actual), color="0.55", linewidth=1.2, label="actual")
+    ax.plot(positions, means(predicted), color="C0", linewidth=1.6, label="predicted")
+    if are_dates:
+        show_dates(ax.xaxis)
+    else:
+        show_numbers(ax.xaxis)
+    show_numbers(ax.yaxis)
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 0.98), ncols=2, frameon=False)
+    return ax
+
+
+def draw_confusion(actual: Any, predicted: Any, classes: Any, ax: Any) -> Any:
+    """Draw how many rows of each class got each prediction, shaded by their share of the class."""
+    counts = np.zeros((len(classes), len(classes)), int)
+    np.add.at(counts, (classes.searchsorted(actual), classes.searchsorted(predicted)), 1)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    edges = np.arange(len(classes) + 1) - 0.5
+    ax.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1)
+    if len(classes) <= _MOST_WRITTEN_CLASSES:
+        for (row, column), count in np.ndenumerate(counts):
+            colour = "white" if shares[row, column] > 0.6 else "black"
+            ax.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
+    labels = list(map(as_text, classes))
+    slant = {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 40 else {}
+    ax.set_xticks(range(len(labels)), labels, **slant)
+    ax.set_yticks(range(len(labels)), labels)
+    ax.set(xlabel="Predicted", ylabel="Actual", ylim=(edges[-1], edges[0]))
+    return ax
+
+
+def gains(is_member: Any, chances: Floats, shares: Any) -> Floats:
+    """Return the share of the members that is among each share of the likeliest rows."""
+    _, ranks, counts = np.unique(-chances, return_inverse=True, return_counts=True)
+    found = np.bincount(ranks, is_member).cumsum() / max(is_member.sum(), 1)
+    return np.interp(shares, np.append(0, counts.cumsum() / len(chances)), np.append(0, found))
+
+
+def draw_gains(is_member: Any, chances: Floats, label: Any, ax: Any) -> Any:
+    """Draw how soon a class is found by going through the rows from the likeliest down."""
+    shares = np.linspace(0, 1, _N_SHARES + 1)
+    ax.plot(shares, gains(is_member, chances, shares), linewidth=2, label="by the model")
+    ax.plot([0, 1], [0, 1], label="in random order", **_GUIDE)
+    ax.set(xlabel="Rows looked at", ylabel=f"Rows of {as_text(label)} found")
+    show_shares(ax.xaxis)
+    show_shares(ax.yaxis)
+    ax.legend(loc="lower right", frameon=False)
+    return ax
+
+
+def draw_reliability(
+    actual: Any, probabilities: Floats, classes: Any, code: int | None, n_bins: int, ax: Any
+) -> Any:
+    """Draw how often a class's probability came true, or with None the likeliest class's."""
+    picks = probabilities.argmax(axis=1) if code is None else np.full(len(actual), code)
+    chances = probabilities[range(len(picks)), picks]
+    edges = np.quantile(chances, np.arange(1, n_bins) / n_bins)
+    bins = np.unique(edges.searchsorted(chances), return_inverse=True)[1]
+    said = np.bincount(bins, chances) / np.bincount(bins)
+    seen = np.bincount(bins, actual == classes[picks]) / np.bincount(bins)
+    ends = [min(said.min(), seen.min()), max(said.max(), seen.max())]
+    ax.plot(ends, ends, **_GUIDE)
+    ax.plot(said, seen, "o-")
+    name = "the predicted class" if code is None else as_text(classes[code])
+    ax.set(xlabel=f"Predicted probability of {name}", ylabel="Share that came true")
+    show_shares(ax.xaxis)
+    show_shares(ax.yaxis)
+    return ax
