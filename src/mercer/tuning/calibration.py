@@ -15,13 +15,15 @@ from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.resources import Resources
 from mercer.tuning.cluster_sample import draw_sample
 from mercer.tuning.conformal import Intervals, bounds_of
+from mercer.tuning.fences import BitPatterns, Ranges
 from mercer.tuning.importances import mapped_variances
-from mercer.tuning.neighbours import Neighbourhood, Placing, Ranges
+from mercer.tuning.neighbours import Neighbourhood, Placing
 from mercer.tuning.prepared import Prepared, take_rows
 from mercer.tuning.task import Task, checked_targets
 
 MOST_ROWS = 20_000
 """Of the held-out rows, and again of the training rows. More would change little."""
+_CHANCE_DEVIATIONS = 4.0
 
 
 def some_of(count: int) -> Indices:
@@ -45,19 +47,18 @@ def place(estimator: Any, neighbourhood: Neighbourhood | None, X: Rows) -> Placi
     return neighbourhood.place(X, points)
 
 
-def _column_shares(prepared: Prepared, X: Rows) -> Floats:
-    """Return each measurement's share of the squared distances, and 0 for a category's code."""
-    model, table = prepared.estimator_.model_, prepared.preparation_.table
-    if sparse.issparse(X) and not isinstance(model, Blend):
-        return np.zeros(table.width)
+def _column_shares(prepared: Prepared, X: Floats, targets: Floats) -> Floats:
+    """Return each column's say: its share of the distances, or if more, of a target's variance.
+
+    A learnt kernel may give most of its distances to one column's fine detail.
+    """
+    model, variances = prepared.estimator_.model_, X.var(axis=0)
+    products = (targets - targets.mean(axis=0)).T @ (X - X.mean(axis=0)) / len(X)
+    squared_correlations = products**2 / (np.outer(targets.var(axis=0), variances) + 1e-300)
+    explained = squared_correlations.max(axis=0) - _CHANCE_DEVIATIONS**2 / len(X)
     if isinstance(model, Blend):
-        variances = mapped_variances(
-            model, some_of(len(model.vectors))[::5], np.arange(table.width)
-        )
-    else:
-        variances = X.var(axis=0)
-    is_code = [feature.role == "code" for feature in table.features]
-    return np.where(is_code, 0.0, variances / (variances.sum() or 1))
+        variances = mapped_variances(model, some_of(len(model.vectors)), np.arange(model.width))
+    return np.maximum(variances / (variances.sum() or 1), explained)
 
 
 def neighbourhood_of(
@@ -73,8 +74,13 @@ def neighbourhood_of(
     if isinstance(prepared.estimator_.model_, Blend) and sparse.issparse(X):
         X = X.toarray()
     dependence = task.dependence.of(rows)
-    ranges = Ranges.of(X, _column_shares(prepared, X), dependence.times)
-    neighbourhood, distances = Neighbourhood.of(points, dependence, own, ranges)
+    ranges, bits = Ranges.none(), None
+    if not sparse.issparse(X):
+        roles = np.array([feature.role for feature in prepared.preparation_.table.features])
+        shares = np.where(roles == "code", 0.0, _column_shares(prepared, X, task.targets[rows]))
+        ranges = Ranges.of(X, shares, dependence.times)
+        bits = BitPatterns.of(X, is_number=roles == "number")
+    neighbourhood, distances = Neighbourhood.of(points, dependence, own, ranges, bits)
     remoteness = neighbourhood.remoteness(X[own], distances)
     return neighbourhood, Placing(points[own], distances, remoteness)
 

@@ -378,7 +378,7 @@ class TableModel(BaseEstimator, ABC):
     def is_unfamiliar(self, X: Any) -> Any:
         """Return True for each row that is far from the training rows, or out of their range.
 
-        Held-out rows say little of the errors there. Under 1% of ordinary rows are flagged.
+        Held-out rows say little of the errors there. Of ordinary rows, 1% or so are flagged.
         """
         estimator, neighbourhood = self._fitted.estimator_, self.neighbourhood_
         if get_tags(estimator).input_tags.pairwise:

@@ -45,7 +45,8 @@ def _check_table_model(model: TableModel) -> None:
     width = 0 if points is None else points.shape[1]
     if neighbourhood is not None:
         need(neighbourhood.centres.shape[1] == width, "centres")
-        need((neighbourhood.ranges.columns < estimator.n_features_in_).all(), "ranges")
+        for fences in filter(None, (neighbourhood.ranges, neighbourhood.bits)):
+            need((fences.columns < estimator.n_features_in_).all(), "ranges")
     if not is_regressor(model):
         return
     need(len(model.intervals_) == len(estimator.model_.intercept), "intervals")

@@ -7,7 +7,8 @@ from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import Record, Stored, ValueRecord
 from mercer.runtime.arrays import Floats
 from mercer.tuning.conformal import Intervals
-from mercer.tuning.neighbours import Neighbourhood, Ranges
+from mercer.tuning.fences import BitPatterns, Ranges
+from mercer.tuning.neighbours import Neighbourhood
 from mercer.tuning.noise import Noise, NoiseFeatures
 from mercer.tuning.prediction_sets import PredictionSets
 
@@ -31,6 +32,11 @@ def _check_sets(sets: PredictionSets) -> None:
 def _check_ranges(ranges: Ranges) -> None:
     need(_are_alike(ranges.columns, ranges.lows, ranges.highs, ranges.slopes), "ranges")
     need(ranges.columns.dtype == np.int64 and (ranges.columns >= 0).all(), "ranges")
+
+
+def _check_bits(bits: BitPatterns) -> None:
+    need(_are_alike(bits.columns, bits.coef), "ranges")
+    need(bits.columns.dtype == np.int64 and (bits.columns >= 0).all(), "ranges")
 
 
 def _check_neighbourhood(neighbourhood: Neighbourhood) -> None:
@@ -69,10 +75,11 @@ RECORDS: list[Record] = [
         "PredictionSets", PredictionSets, ("surprises", "weights", "codes"), check=_check_sets
     ),
     ValueRecord("Ranges", Ranges, ("columns", "lows", "highs", "slopes"), check=_check_ranges),
+    ValueRecord("BitPatterns", BitPatterns, ("columns", "coef", "limit"), check=_check_bits),
     ValueRecord(
         "Neighbourhood",
         Neighbourhood,
-        ("centres", "limit", "spread", "ranges"),
+        ("centres", "limit", "spread", "ranges", "bits"),
         check=_check_neighbourhood,
     ),
 ]
