@@ -149,6 +149,13 @@ class Kernel(Parameterised, ABC):
             changes[name] = new if np.ndim(old) else float(new[0])
         return replace(self).set_params(**changes)
 
+    def without_noise(self) -> "Kernel":
+        """Return the kernel with its white parts at 0."""
+        parts = self.get_params(deep=False).items()
+        return replace(
+            self, **{name: part.without_noise() for name, part in parts if isinstance(part, Kernel)}
+        )
+
     def gram(self, X: Rows, resources: Resources) -> Gram:
         """Return the operator K(X, X) that a fit solves with. The rows are ``canonical``."""
         return FormulaBasis(self, X, keeps_tiny_values=False).own_gram(resources)
@@ -234,6 +241,9 @@ class White(Kernel):
         self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]
     ) -> Value:
         return leaf(Term(float(self.noise_level), is_white=True))
+
+    def without_noise(self) -> Kernel:
+        return White(0.0, "fixed")
 
 
 @dataclass(eq=False, repr=False)

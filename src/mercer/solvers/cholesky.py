@@ -141,10 +141,21 @@ class BlockCholesky:
         return self._substituted(self._forward, right_sides)
 
     @property
+    def pivots(self) -> Floats:
+        """The diagonal of L."""
+        return np.concatenate([self._corner(k).diagonal() for k in range(len(self._parts))])
+
+    @property
     def log_determinant(self) -> float:
         """The logarithm of A's determinant."""
-        pivots = np.concatenate([self._corner(k).diagonal() for k in range(len(self._parts))])
-        return float(2 * np.log(pivots, dtype=np.float64).sum())
+        return float(2 * np.log(self.pivots, dtype=np.float64).sum())
+
+    def lower_triangle(self) -> Floats:
+        """Return L as a square array."""
+        lower = np.zeros((self._size, self._size))
+        for part, strip in zip(self._parts, self._strips, strict=True):
+            lower[part, : part.stop] = np.tril(strip, part.start)
+        return lower
 
     def _inverse_columns(self, first: int, index: int) -> Floats:
         """Return a strip's columns of the inverse of L, as rows, cut before entry ``first``."""

@@ -58,6 +58,15 @@ class RidgeFactor:
         """The logarithm of A's determinant."""
         return self._cholesky.log_determinant
 
+    @property
+    def pivots(self) -> Floats:
+        """The diagonal of L, where A = L L'."""
+        return self._cholesky.pivots
+
+    def lower_triangle(self) -> Floats:
+        """Return L as a square array."""
+        return self._cholesky.lower_triangle()
+
     def solve(self, right_sides: Floats) -> Floats:
         """Return A^-1 times each row. ``solve_factorised`` adds the intercept and a certificate."""
         return self._in_range(self._cholesky.solve, right_sides)
@@ -91,10 +100,14 @@ class RidgeFactor:
         """
         whitened = self._cholesky.whiten(cross)
         variances = priors - np.einsum("ij,ij->i", whitened, whitened, dtype=np.float64)
-        if self.matrix.has_intercept:
-            vector = self._intercept_vector
-            variances += (1 / vector.sum() - cross @ vector) ** 2
-        return np.maximum(variances, 0)
+        return np.maximum(variances + self.intercept_deviations(cross) ** 2, 0)
+
+    def intercept_deviations(self, cross: Floats) -> Floats:
+        """Return a number for each new point. Their products are b's share of the covariance."""
+        if not self.matrix.has_intercept:
+            return np.zeros(len(cross))
+        vector = self._intercept_vector
+        return 1 / vector.sum() - cross @ vector
 
     def trailing_inverse(self, n_last: int) -> Floats:
         """Return the last rows and columns of P, at a cost of about ``n_last`` cubed."""

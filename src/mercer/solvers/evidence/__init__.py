@@ -1,0 +1,1 @@
+"""A Gaussian process's marginal likelihood, and the search for its maximum."""
