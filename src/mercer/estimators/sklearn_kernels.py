@@ -1,5 +1,6 @@
 """The kernels of ``sklearn.gaussian_process.kernels`` as Mercer's, which run on the tiles."""
 
+import importlib
 import sys
 from typing import Any
 
@@ -62,3 +63,11 @@ def from_sklearn(kernel: Any, keeps_noise: bool = False) -> Kernel | None:
         return _converted(kernel, keeps_noise)
     except (TypeError, ValueError):  # Such as a Matern kernel of another order.
         return None
+
+
+def sklearn_kernel_named(name: str, parameters: dict[str, Any]) -> Any:
+    """Return a kernel of scikit-learn's, of a kind that Mercer has too; or None."""
+    if name not in (*_SAME_PARAMETERS, *_PAIRS, "DotProduct"):
+        return None
+    kernel = getattr(importlib.import_module(_MODULE), name)(**parameters)
+    return kernel if from_sklearn(kernel, keeps_noise=True) else None

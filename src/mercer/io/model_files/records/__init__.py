@@ -26,8 +26,7 @@ _FROM_FORMAT_1: dict[str, Upgrade] = {
 
 def to_stored(value: Any) -> Stored:
     """Return an object's record, or refuse one that has none."""
-    value = from_sklearn(value) or value
-    record = _BY_CLASS.get(type(value))
+    record = kernels.SKLEARN_KERNEL if from_sklearn(value) else _BY_CLASS.get(type(value))
     if record is not None:
         return Stored(record.name, record.fields_of(value))
     if callable(value):

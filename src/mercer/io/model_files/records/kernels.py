@@ -1,15 +1,35 @@
 """The records of kernels and their row maps. Their constructors check their parameters."""
 
+from typing import Any
+
 from mercer import kernels
+from mercer.estimators.sklearn_kernels import sklearn_kernel_named
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade
-from mercer.io.model_files.record import Record, Stored, ValueRecord
+from mercer.io.model_files.record import Fields, Record, Stored, ValueRecord
 from mercer.kernels import column_maps, row_maps
 from mercer.kernels.names import KERNEL_NAMES, kernel_named
 
 _STATIONARY = ("columns", "length_scale", "length_scale_bounds")
 
+
+class _SklearnRecord(Record):
+    """Stands for all of scikit-learn's kernels that Mercer has too, which load as they were."""
+
+    def fields_of(self, value: Any) -> Fields:
+        return {"kind": type(value).__name__, "parameters": value.get_params(deep=False)}
+
+    def build(self, fields: Fields) -> Any:
+        need(fields.keys() == {"kind", "parameters"}, f"fields in {self.name}")
+        kernel = sklearn_kernel_named(fields["kind"], fields["parameters"])
+        need(kernel is not None, "kernel")
+        return kernel
+
+
+SKLEARN_KERNEL = _SklearnRecord("ScikitLearnKernel", _SklearnRecord)
+
 RECORDS: list[Record] = [
+    SKLEARN_KERNEL,
     ValueRecord("RBF", kernels.RBF, (*_STATIONARY, "gamma")),
     ValueRecord("Matern", kernels.Matern, (*_STATIONARY, "gamma", "nu")),
     ValueRecord("Laplacian", kernels.Laplacian, (*_STATIONARY, "gamma")),
