@@ -1,6 +1,7 @@
 """The scikit-learn classes: parameters, attributes, and which formulation to fit."""
 
 from mercer.estimators.base import UselessFitWarning
+from mercer.estimators.gaussian_process import GaussianProcessRegressor
 from mercer.estimators.kernel_ridge import LSSVR, KernelRidge
 from mercer.estimators.linear_svm import LinearSVC, LinearSVR
 from mercer.estimators.logistic import KernelLogisticRegression, LogisticRegression
@@ -19,6 +20,7 @@ __all__ = [
     "LSSVR",
     "SVC",
     "SVR",
+    "GaussianProcessRegressor",
     "KernelLogisticRegression",
     "KernelQuantileRegressor",
     "KernelRidge",

@@ -261,6 +261,8 @@ class Estimator(BaseEstimator, ABC):
                 link=fit.link,
                 pair_rounds=fit.pair_rounds,
                 support_sizes=fit.support_sizes,
+                posterior=fit.posterior,
+                evidence=fit.evidence,
                 choice=fit.choice,
             )
         notes: list[Warning] = [UselessFitWarning(advice) for advice in training.advice]

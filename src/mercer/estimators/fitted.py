@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from mercer.formulations.formulation import AlphaChoice
 from mercer.model.link import Link
 from mercer.model.model import Model
+from mercer.model.posterior import Evidence, Posterior
 from mercer.runtime.arrays import Array
 from mercer.solvers.report import Report
 
@@ -22,6 +23,10 @@ class Fitted:
 
     has_flat_target: bool = True
     """Whether a regressor's y had one axis."""
+    posterior: Posterior | None = None
+    """The uncertainty of a Gaussian process, or of an exact least-squares model."""
+    evidence: Evidence | None = None
+    """A Gaussian process's marginal likelihood."""
 
     has_sparse_coef: bool = False
     """Whether a linear model's ``coef_`` is given as a sparse matrix."""

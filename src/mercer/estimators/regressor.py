@@ -10,8 +10,10 @@ from sklearn.utils import assert_all_finite
 from mercer.estimators.base import CheckedData, Estimator
 from mercer.estimators.inputs import validated
 from mercer.runtime.arrays import Floats, dense
-from mercer.runtime.cluster import connected
+from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.partitions import gathered, mapped, per_block
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
 
 _LARGEST_TARGET = 1e140
 
@@ -68,3 +70,21 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
         With ``kernel="precomputed"``, X is the kernel between the new rows and the training rows.
         """
         return self._shaped(self._predict(X))
+
+    def _ask_posterior(self, X: Any, is_joint: bool) -> Floats:
+        """Return the variances at X, or the covariances, with a last axis for the targets."""
+        posterior, model = self._fitted.posterior, self.model_
+        if posterior is None or model.kernel.is_precomputed:
+            raise ValueError(
+                "return_std needs an exact model, with a kernel that is not precomputed, and not "
+                "one from an older file. GaussianProcessRegressor has deviations with n_centers."
+            )
+        if is_distributed(X):
+            raise ValueError("return_std and return_cov need local rows. Call compute() first.")
+        ask = posterior.covariances if is_joint else posterior.variances
+        with computing():
+            rows = validated(self, X, reset=False)
+            return ask(model, rows, Resources(self.n_jobs, self.cache_size))
+
+    def _deviations(self, X: Any) -> Floats:
+        return self._shaped(np.sqrt(self._ask_posterior(X, is_joint=False)))

@@ -17,6 +17,7 @@ from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.model.link import Link
 from mercer.model.model import Model
+from mercer.model.posterior import Evidence, Posterior
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import is_distributed
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report, Solution
@@ -78,6 +79,8 @@ class Fit:
     link: Link | None = None
     pair_rounds: Indices | None = None
     support_sizes: Indices | None = None
+    posterior: Posterior | None = None
+    evidence: Evidence | None = None
     choice: AlphaChoice | None = None
 
 

@@ -256,7 +256,9 @@ class Prepared(Wrapper):
         y = np.asarray(y, float if is_regressor(self) else None)
         weights = check_weights(sample_weight, len(y))
         preparation, X, y = Preparation.fit(self.estimator, X, y, weights, self.recipe)
-        self.estimator_ = clone(last_step(self.estimator)).fit(X, y, weights)
+        # A Gaussian process takes no weights.
+        given = () if sample_weight is None else (weights,)
+        self.estimator_ = clone(last_step(self.estimator)).fit(X, y, *given)
         self.preparation_ = preparation
         return self
 

@@ -13,6 +13,7 @@ from mercer.formulations.formulation import AlphaChoice
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord
+from mercer.io.model_files.records import posteriors
 from mercer.io.model_files.records.models import count_scores
 from mercer.io.model_files.records.tables import ORIGIN
 
@@ -34,12 +35,15 @@ _FIT_FIELDS = (
     "pair_rounds",
     "support_sizes",
     "choice",
+    "posterior",
+    "evidence",
 )
 
 
 def _check_fit(fit: Fitted) -> None:
     names = fit.feature_names
     need(names is None or names.shape == (fit.model.width,), "columns")
+    posteriors.check_uncertainty(fit)
     if fit.link is not None:
         need(fit.classes is not None and fit.classes.shape == fit.link.is_present.shape, "classes")
         need(count_scores(fit.link) == len(fit.model.intercept), "classes")
@@ -56,6 +60,8 @@ def _check_estimator(estimator: Any) -> None:
     need(estimator.model_.width == estimator.n_features_in_, "columns")
     need(is_classifier(estimator) == (estimator.fitted_.link is not None), "classes")
     need(hasattr(estimator, "alphas") == (estimator.fitted_.choice is not None), "alphas")
+    is_process = isinstance(estimator, estimators.GaussianProcessRegressor)
+    need(is_process == (estimator.fitted_.evidence is not None), "likelihood")
 
 
 def _restore(estimator: Any) -> None:
@@ -74,6 +80,8 @@ RECORDS: list[Record] = [
     ValueRecord("AlphaChoice", AlphaChoice, ("alphas", "scores", "by_row"), check=_check_choice),
     *map(_estimator, _NAMES),
     *map(_estimator, ("KernelQuantileRegressor", "KernelRidgeCV", "RidgeCV")),
+    *posteriors.RECORDS,
+    _estimator("GaussianProcessRegressor"),
     _estimator("BlendRegressor", blend),
     _estimator("BlendClassifier", blend),
 ]
@@ -102,6 +110,8 @@ def _from_format_1(old: Stored) -> Stored:
             "pair_rounds": held.get("_pair_rounds"),
             "support_sizes": held.get("_support_sizes"),
             "choice": None,
+            "posterior": None,
+            "evidence": None,
         }
         fields["n_features"] = held["n_features_in_"]
         fields["fit"] = Stored("Fit", fit)

@@ -1,0 +1,127 @@
+"""From a Gaussian process's ``kernel`` parameter to the family of kernels that it may choose."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from mercer.estimators.sklearn_kernels import from_sklearn, is_sklearn_kernel
+from mercer.kernels import Kernel
+from mercer.kernels.derivatives import Contraction, Family, KernelFamily
+from mercer.kernels.given import Function
+from mercer.kernels.gram import Gram, ShiftedGram
+from mercer.runtime.arrays import Floats, Rows, spans
+from mercer.runtime.resources import Resources
+
+# Of the blocks whose gradients scikit-learn forms, two at a time.
+_BLOCK_ROWS = 128
+
+
+def _with_theta(kernel: Any, theta: Floats) -> Any:
+    """Unchanged parameters are not rounded by way of their logarithms."""
+    return clone(kernel) if np.array_equal(theta, kernel.theta) else kernel.clone_with_theta(theta)
+
+
+class _Converted(Family):
+    """A kernel of scikit-learn's that runs on the tiles. ``theta`` is scikit-learn's."""
+
+    def __init__(self, given: Any, converted: Kernel) -> None:
+        self._given = given
+        self._family = KernelFamily(converted)
+        self.theta = given.theta
+        self.bounds = given.bounds.reshape(-1, 2)
+        # DotProduct's sigma_0 is the root of a constant.
+        free = [each for each in given.hyperparameters if not each.fixed]
+        is_root = [each.name.endswith("sigma_0") for each in free for _ in range(each.n_elements)]
+        self._exponents = np.where(is_root, 2.0, 1.0)
+        self.powers = self._family.powers * self._exponents
+
+    def _own(self, theta: Floats) -> Floats:
+        return self._family.theta if np.array_equal(theta, self.theta) else theta * self._exponents
+
+    def kernel(self, theta: Floats) -> Kernel:
+        return self._family.kernel(self._own(theta))
+
+    def as_given(self, theta: Floats) -> Any:
+        return _with_theta(self._given, theta)
+
+    def contract(
+        self, theta: Floats, X: Rows, G: Floats, probes: Floats, resources: Resources
+    ) -> Contraction:
+        totals, images = self._family.contract(self._own(theta), X, G, probes, resources)
+        return Contraction(totals * self._exponents, images * self._exponents[:, None, None])
+
+
+@dataclass(eq=False, repr=False)
+class _NoisyFunction(Function):
+    """A kernel of scikit-learn's, which has its white noise when it is called with one matrix."""
+
+    def gram(self, X: Rows, resources: Resources) -> Gram:
+        kernel: Any = self.function
+        signal = super().gram(X, resources)
+        blocks = [X[part] for part in spans(X.shape[0], _BLOCK_ROWS)]
+        whole = np.concatenate([kernel(rows).diagonal() for rows in blocks])
+        return ShiftedGram(signal, whole - signal.diagonal)
+
+    def without_noise(self) -> Kernel:
+        return Function(self.function)
+
+
+class _Unconverted(Family):
+    """A kernel of scikit-learn's kind that gives its own values and gradients."""
+
+    def __init__(self, given: Any) -> None:
+        self._given = given
+        self.theta = given.theta
+        self.bounds = given.bounds.reshape(-1, 2)
+        self.powers = np.zeros(len(self.theta))
+
+    def kernel(self, theta: Floats) -> Kernel:
+        return _NoisyFunction(self.as_given(theta))
+
+    def as_given(self, theta: Floats) -> Any:
+        return _with_theta(self._given, theta)
+
+    def contract(
+        self, theta: Floats, X: Rows, G: Floats, probes: Floats, resources: Resources
+    ) -> Contraction:
+        """Gradients come only among one set of rows, so two blocks are asked for together."""
+        kernel, blocks = self.as_given(theta), list(spans(len(G), _BLOCK_ROWS))
+        totals, images = np.zeros(len(theta)), np.zeros((len(theta), *probes.shape))
+
+        def add(down: slice, across: slice, derivatives: Floats) -> None:
+            totals[:] += np.tensordot(G[down, across], derivatives)
+            images[:, :, down] += (probes[:, across] @ derivatives).T
+
+        for index, down in enumerate(blocks):
+            add(down, down, kernel(X[down], eval_gradient=True)[1])
+            for across in blocks[:index]:
+                both = kernel(X[np.r_[across, down]], eval_gradient=True)[1]
+                add(down, across, both[_BLOCK_ROWS:, :_BLOCK_ROWS])
+                add(across, down, both[:_BLOCK_ROWS, _BLOCK_ROWS:])
+        return Contraction(totals, images)
+
+
+class _PlainFunction(KernelFamily):
+    """A function of two matrices, which has no parameters to fit."""
+
+    def __init__(self, function: Callable[[Rows, Rows], Floats]) -> None:
+        super().__init__(Function(function))
+        self._function = function
+
+    def as_given(self, theta: Floats) -> Any:
+        return self._function
+
+
+def family_of(kernel: Any) -> Family:
+    """Return the family of a kernel object or a function. Later changes to it do not reach that."""
+    if isinstance(kernel, Kernel):
+        return KernelFamily(copy.deepcopy(kernel))
+    if not is_sklearn_kernel(kernel):
+        return _PlainFunction(kernel)
+    kernel = clone(kernel)
+    converted = from_sklearn(kernel, keeps_noise=True)
+    return _Unconverted(kernel) if converted is None else _Converted(kernel, converted)
