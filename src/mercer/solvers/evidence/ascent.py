@@ -14,7 +14,7 @@ from mercer.runtime.monitor import Monitor
 from mercer.solvers.evidence.likelihood import Point
 
 _SAMPLE_SHARE = 0.4
-_SMALLEST_SAMPLE = 150
+_SMALLEST_SAMPLE = 100
 # A sample's maximum is several units from the whole's, so it need not be found closely.
 _SAMPLE_TOL = 0.3
 # The trust region is a box, whose half-width is in units of log(parameter).
@@ -99,6 +99,9 @@ def _climb(point: Point, tol: float, monitor: Monitor) -> Point:
         monitor.advance(step.gain)
         trial = point.likelihood.at(step.theta)
         agreement = (trial.value - point.value) / step.gain
+        # A full step that misses its promise by a share e leaves about e^2 of that to gain.
+        if step.reach < 1 and agreement > 0.5 and step.gain * max(0.1, (agreement - 1) ** 2) < tol:
+            return trial
         if agreement < 0.25:
             radius *= step.reach / 3
         elif agreement > 0.6 and step.reach > 0.5:
