@@ -43,6 +43,9 @@ def check(session, model, X):
         assert_allclose(chances, model.predict_proba(X), rtol=0, atol=1e-8)
     else:
         assert_allclose(predictions, model.predict(X), rtol=0, atol=1e-7, strict=True)
+    if "lower" in [output.name for output in session.get_outputs()]:
+        ends = np.stack(session.run(["lower", "upper"], inputs), axis=-1)
+        assert_allclose(ends, model.predict_interval(X, 0.8), rtol=0, atol=1e-6, strict=True)
 
 
 def ridge(X, y, **options):
@@ -106,7 +109,7 @@ def test_blends(target, has_cells, exported, monkeypatch, tmp_path):
     blend = parts_of(model)[0].model_
     assert blend.level_means
     assert (len(blend.members[0].cells) > 2) == bool(blend.members[0].trends) == has_cells
-    session = exported(model)
+    session = exported(model, coverage=0.8 if cls is MercerRegressor else None)
     check(session, model, new_rows())
     check(session, model, new_rows()[:1])
     assert not len(session.run(None, feed(session, new_rows()[:0]))[0])
@@ -178,5 +181,32 @@ def test_names_that_clash_gain_an_underscore(exported):
 def test_models_in_format_1(name, exported):
     model = mercer.load(Path(__file__).parent / "models" / f"{name}.mercer")
     with pytest.warns(UserWarning, match="format 1 does not list .*'zone'"):
-        session = exported(model)
+        session = exported(model, coverage=0.8 if "price" in name else None)
     check(session, model, damaged(houses(100), np.random.default_rng(0)))
+
+
+def test_intervals_follow_the_noise_and_widen_far_away(exported):
+    frame = houses(400)
+    X = frame[["area", "age", "zone"]]
+    y = frame["area"] * np.random.default_rng(0).exponential(size=400)
+    model = ridge(X, np.c_[y, frame["price"]])
+    assert model.intervals_[0].noise is not None
+    new = pd.concat([X, X.assign(area=3 * X["area"] - 4000)])
+    assert model.is_unfamiliar(new).any()
+    check(exported(model, coverage=0.8), model, new)
+
+
+def test_the_command_exports_intervals(mercer_command):
+    frame = houses()
+    mercer.save(model := ridge(frame[["area", "zone"]], frame["price"]), "m")
+    mercer_command("export", "m", "-o", "m.onnx", "--interval", 0.8)
+    session = onnxruntime.InferenceSession("m.onnx")
+    assert [output.name for output in session.get_outputs()] == ["prediction", "lower", "upper"]
+    check(session, model, frame)
+    error = mercer_command("export", "m", "-o", "m.onnx", "--interval", 0.9999, code=1).err
+    assert "needs more than the 120 rows" in error
+    error = mercer_command("export", "m", "-o", "m.liblinear", "--interval", 0.8, code=1).err
+    assert "cannot hold intervals" in error
+    mercer.save(model.best_estimator_, "m")
+    error = mercer_command("export", "m", "-o", "m.onnx", "--interval", 0.8, code=1).err
+    assert "has intervals" in error

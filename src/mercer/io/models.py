@@ -58,7 +58,9 @@ def load(path: FilePath) -> Any:
     raise ValueError(f"{path} {what}.")
 
 
-def export(model: Any, path: FilePath, format: str | None = None) -> None:
+def export(
+    model: Any, path: FilePath, format: str | None = None, coverage: float | None = None
+) -> None:
     """Write a fitted model for other software, or say what the format cannot hold.
 
     It warns if the file would predict otherwise than the model, with the share that changes.
@@ -69,6 +71,8 @@ def export(model: Any, path: FilePath, format: str | None = None) -> None:
     path : str or path
     format : "onnx", "libsvm" or "liblinear"
         By default, the ending of ``path``. ONNX needs the ``onnx`` extra.
+    coverage : float, optional
+        Adds the ends of ``predict_interval`` to an ONNX graph.
     """
     format = format or Path(path).suffix[1:].lower()
     if format not in FORMATS:
@@ -78,6 +82,13 @@ def export(model: Any, path: FilePath, format: str | None = None) -> None:
         raise ValueError(
             f"The {format} format cannot hold the steps of a Pipeline. "
             "Fit to their output, or let Tuned prepare the table."
+        )
+    if coverage is not None and format != "onnx":
+        raise ValueError(f"The {format} format cannot hold intervals. Export the model to ONNX.")
+    if coverage is not None and not hasattr(model, "intervals_"):
+        raise ValueError(
+            "Only a regression by MercerRegressor, Tuned or mercer fit has intervals. "
+            "Export this model without a coverage."
         )
     first_index = getattr(getattr(model, "origin_", None), "first_index", 1)
     if format == "libsvm":
@@ -94,10 +105,15 @@ def export(model: Any, path: FilePath, format: str | None = None) -> None:
         difference = differences.of_floor(model, preparation)
     else:
         try:
+            from mercer.io.exports.onnx_intervals import Uncertainty
             from mercer.io.exports.onnx_model import write_onnx
         except ModuleNotFoundError:
             raise ImportError("Exporting to ONNX needs its package: pip install onnx") from None
-        write_onnx(estimator, preparation, path)
+        uncertainty = None
+        if coverage is not None:
+            levels = model.interval_levels(coverage)
+            uncertainty = Uncertainty(model.intervals_, model.neighbourhood_, levels)
+        write_onnx(estimator, preparation, uncertainty, path)
         difference = differences.of_spellings(preparation)
     if difference:
         warnings.warn(difference, stacklevel=2)

@@ -84,16 +84,29 @@ def _by_differences(graph: Graph, metric: int, Z: Floats, Zt: str, n_vectors: in
     return nodes
 
 
-def _by_norms(graph: Graph, metric: int, Zt: str) -> Nodes:
+def _summed_norms(graph: Graph, Zt: str) -> Nodes:
     vector_norms = graph("ReduceSum", graph("Mul", Zt, Zt), [0])
+    return lambda body, X: body("Add", squared_norms(body, X), vector_norms)
+
+
+def squared_distances(graph: Graph, Zt: str) -> Nodes:
+    """Measure the distances to the columns of Zt by norms."""
+    summed_norms = _summed_norms(graph, Zt)
 
     def nodes(body: Graph, X: str) -> str:
-        norms = body("Add", squared_norms(body, X), vector_norms)
-        if metric == tiles.TANIMOTO:
-            dot = body("MatMul", X, Zt)
-            ratio = body("Div", dot, body("Sub", norms, dot))
-            return body("Where", body("Equal", norms, 0.0), 1.0, ratio)
-        return body("Max", body("Add", body("MatMul", body("Mul", X, -2.0), Zt), norms), 0.0)
+        products = body("MatMul", body("Mul", X, -2.0), Zt)
+        return body("Max", body("Add", products, summed_norms(body, X)), 0.0)
+
+    return nodes
+
+
+def _tanimoto(graph: Graph, Zt: str) -> Nodes:
+    summed_norms = _summed_norms(graph, Zt)
+
+    def nodes(body: Graph, X: str) -> str:
+        norms, dot = summed_norms(body, X), body("MatMul", X, Zt)
+        ratio = body("Div", dot, body("Sub", norms, dot))
+        return body("Where", body("Equal", norms, 0.0), 1.0, ratio)
 
     return nodes
 
@@ -110,8 +123,10 @@ def _metric(graph: Graph, points: PointSet, Zt: str, n_vectors: int) -> Nodes:
     metric = points.formula.metric
     if metric == tiles.DOT:
         return lambda body, X: body("MatMul", X, Zt)
+    if metric == tiles.TANIMOTO:
+        return _tanimoto(graph, Zt)
     if _prefers_norms(points):
-        return _by_norms(graph, metric, Zt)
+        return squared_distances(graph, Zt)
     return _by_differences(graph, metric, points.rows, Zt, n_vectors)
 
 

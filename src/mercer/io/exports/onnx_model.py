@@ -13,6 +13,7 @@ from mercer.io.exports import onnx_table
 from mercer.io.exports.onnx_categories import ML_DOMAIN
 from mercer.io.exports.onnx_classes import class_ranks, probabilities
 from mercer.io.exports.onnx_graph import DOUBLE, INT64, Graph, Kind, refuse
+from mercer.io.exports.onnx_intervals import Uncertainty, interval_ends
 from mercer.io.exports.onnx_scores import scores_of
 from mercer.io.files import FilePath, writing
 from mercer.tuning.prepared import Preparation
@@ -29,9 +30,12 @@ class _Answers:
 
     estimator: Any
     preparation: Preparation | None
+    uncertainty: Uncertainty | None
 
     @property
     def names(self) -> list[str]:
+        if self.uncertainty is not None:
+            return ["prediction", "lower", "upper"]
         if is_regressor(self.estimator):
             return ["prediction"]
         if is_classifier(self.estimator) and self.estimator.link_.has_probabilities:
@@ -46,9 +50,11 @@ class _Answers:
         if is_regressor(estimator):
             if estimator.sorts_scores:
                 scores = graph.sorted(scores, len(estimator.model_.intercept))
-            if preparation is None:
+            if preparation is not None:
+                scores = onnx_table.in_units(graph, preparation, scores)
+            if self.uncertainty is None:
                 return [scores]
-            return [onnx_table.in_units(graph, preparation, scores)]
+            return [scores, *interval_ends(graph, self.uncertainty, estimator.model_, X, scores)]
         if not is_classifier(estimator):
             return [scores, scores]
         link = estimator.link_
@@ -96,9 +102,11 @@ class _Answers:
         return outputs
 
 
-def write_onnx(estimator: Any, preparation: Preparation | None, path: FilePath) -> None:
+def write_onnx(
+    estimator: Any, preparation: Preparation | None, uncertainty: Uncertainty | None, path: FilePath
+) -> None:
     """Write a graph from ``X``, or from a table's columns, to the model's answers."""
-    answers = _Answers(estimator, preparation)
+    answers = _Answers(estimator, preparation, uncertainty)
     columns = onnx_table.used_columns(preparation)
     names = [str(column.name) for column in columns]
     names = names or list(getattr(estimator, "feature_names_in_", []))

@@ -136,15 +136,11 @@ def prepared_rows(graph: Graph, preparation: Preparation, X: str) -> str:
     return X
 
 
-def floored(graph: Graph, preparation: Preparation, values: str) -> str:
-    """Return ``preparation.floored(values)``."""
-    return values if preparation.floor is None else graph("Max", values, preparation.floor)
-
-
 def in_units(graph: Graph, preparation: Preparation, scores: str) -> str:
     """Return ``preparation.in_units(scores)``."""
     targets = preparation.targets
     if targets is None:
         return scores
     scores = graph("Div", scores, np.where(targets.factor > 0, targets.factor, np.inf))
-    return floored(graph, preparation, graph("Add", scores, targets.centre))
+    scores = graph("Add", scores, targets.centre)
+    return scores if preparation.floor is None else graph("Max", scores, preparation.floor)

@@ -1,0 +1,109 @@
+"""A table model's prediction intervals as ONNX nodes."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer.io.exports.onnx_graph import Graph, check_size
+from mercer.io.exports.onnx_kernels import squared_distances
+from mercer.io.exports.onnx_row_maps import mapped_rows
+from mercer.io.exports.onnx_scores import extended, scores_of
+from mercer.model.blend import Blend
+from mercer.model.kernel_model import KernelModel
+from mercer.model.model import Model
+from mercer.runtime.arrays import Floats, dense
+from mercer.tuning.conformal import Intervals
+from mercer.tuning.neighbours import N_NEIGHBOURS, Neighbourhood
+from mercer.tuning.noise import Noise
+
+_BATCH_ROWS = 128
+
+
+class Uncertainty(NamedTuple):
+    """What a table model makes its intervals from, and the two quantiles at which they end."""
+
+    intervals: list[Intervals]
+    neighbourhood: Neighbourhood | None
+    levels: Floats
+
+
+class _Placing(NamedTuple):
+    points: str | None
+    distances: str
+    remoteness: str
+
+
+def _points(graph: Graph, model: Model, X: str) -> str | None:
+    if isinstance(model, Blend):
+        return mapped_rows(model.members[0].tree.space, graph, extended(graph, model, X))
+    return None if isinstance(model, KernelModel) and model.kernel.is_precomputed else X
+
+
+def _mean_distances(graph: Graph, points: str, neighbourhood: Neighbourhood) -> str:
+    n_centres, width = neighbourhood.centres.shape
+    check_size(8 * n_centres * width)
+    squares = squared_distances(graph, graph.constant(dense(neighbourhood.centres).T))
+    count = min(N_NEIGHBOURS, n_centres)
+
+    def nearest(body: Graph, points: str) -> list[str]:
+        distances = body("Sqrt", body.sorted(squares(body, points), count))
+        return [body("Div", body("ReduceSum", distances, [1]), float(count))]
+
+    return graph.in_batches(nearest, points, _BATCH_ROWS)[0]
+
+
+def _place(graph: Graph, model: Model, neighbourhood: Neighbourhood | None, X: str) -> _Placing:
+    points = _points(graph, model, X)
+    if neighbourhood is None or points is None:
+        zeros = graph.filled(0.0, graph.n_rows(X), [1])
+        return _Placing(points, zeros, zeros)
+    distances = _mean_distances(graph, points, neighbourhood)
+    excess = graph("Max", graph("Sub", distances, neighbourhood.limit), 0.0)
+    remoteness = graph("Div", excess, neighbourhood.spread)
+    ranges = neighbourhood.ranges
+    if len(ranges.columns):
+        cells = graph.columns(X, ranges.columns)
+        outside = graph("Abs", graph("Sub", cells, graph.clipped(cells, ranges.lows, ranges.highs)))
+        least = graph.sorted(graph("Mul", outside, -ranges.slopes), 1)
+        remoteness = graph("Sub", remoteness, least)
+    return _Placing(points, distances, remoteness)
+
+
+def _interpolated(graph: Graph, column: str, knots: Floats, values: Floats) -> str:
+    """Return ``np.interp`` as a sum of ramps."""
+    if len(knots) == 1:
+        return graph.constant(values)
+    ramps = graph.clipped(graph("Div", graph("Sub", column, knots[:-1]), np.diff(knots)), 0, 1)
+    return graph("Add", graph("MatMul", ramps, np.diff(values)[:, None]), values[:1])
+
+
+def _noise_sizes(graph: Graph, noise: Noise, placing: _Placing, predictions: str) -> str:
+    features = noise.features
+    straight = graph("Mul", graph("Sub", predictions, features.centre), features.factor)
+    ranks = _interpolated(graph, predictions, features.knots, features.ranks)
+    columns = [] if placing.points is None else [placing.points]
+    columns.append(graph("Add", straight, ranks))
+    if features.distance_scale is not None:
+        unit, factor = features.distance_scale
+        logarithms = graph("Log", graph.affine(placing.distances, 1 / unit, 1))
+        columns.append(graph("Mul", logarithms, factor))
+    roots = scores_of(graph, noise.model, graph("Concat", *columns, axis=1))
+    return graph("Pow", graph("Max", roots, noise.least), float(noise.power))
+
+
+def interval_ends(
+    graph: Graph, uncertainty: Uncertainty, model: Model, X: str, predictions: str
+) -> list[str]:
+    """Return the lower and the upper ends, from prepared rows and their predictions."""
+    placing = _place(graph, model, uncertainty.neighbourhood, X)
+    quantiles = []
+    for target, intervals in enumerate(uncertainty.intervals):
+        column = graph.columns(predictions, [target])
+        sizes = graph.constant(1.0)
+        if intervals.noise is not None:
+            sizes = _noise_sizes(graph, intervals.noise, placing, column)
+        scales = graph("Add", sizes, graph("Mul", placing.remoteness, intervals.far_scale))
+        reaches = graph("Mul", scales, [intervals.offset(level) for level in uncertainty.levels])
+        quantiles.append(graph.clipped(graph("Add", column, reaches), *intervals.bounds))
+    both = graph("Concat", *quantiles, axis=1)
+    return [graph.columns(both, 2 * np.arange(len(quantiles)) + side) for side in (0, 1)]
