@@ -126,7 +126,9 @@ def _metric(graph: Graph, points: PointSet, Zt: str, n_vectors: int) -> Nodes:
     if metric == tiles.TANIMOTO:
         return _tanimoto(graph, Zt)
     if _prefers_norms(points):
-        return squared_distances(graph, Zt)
+        centre = points.rows.mean(axis=0)
+        squares = squared_distances(graph, graph("Sub", Zt, centre[:, None]))
+        return lambda body, X: squares(body, body("Sub", X, centre))
     return _by_differences(graph, metric, points.rows, Zt, n_vectors)
 
 
