@@ -10,6 +10,7 @@ from benchmarks import (
     checks,
     cluster,
     commands,
+    onnx_tables,
     penalties,
     products,
     startup,
@@ -26,7 +27,7 @@ TABLES = (
     | tuning.TABLES
     | {
         module.__name__.rpartition(".")[2]: module.table
-        for module in (commands, cluster, sweep, penalties, products, checks, startup)
+        for module in (commands, cluster, sweep, onnx_tables, penalties, products, checks, startup)
     }
 )
 """Suites that lay out their own tables, from the data folder and the text of --only."""

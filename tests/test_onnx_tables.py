@@ -99,7 +99,6 @@ def test_blends(target, has_cells, exported, monkeypatch, tmp_path):
     monkeypatch.setattr(blending, "_LEAST_WEIGHT", 0)
     monkeypatch.setattr(level_means, "MOST_LEVELS", 5)
     if has_cells:
-        monkeypatch.setattr(blending, "MOST_EXACT_ROWS", 40)
         monkeypatch.setattr(blending, "_CELL_ROWS", 40)
     X, frame = every_kind(110, seed=0)
     skewed = np.exp(frame["price"] / 100)

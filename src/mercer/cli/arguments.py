@@ -190,6 +190,7 @@ def _add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     export.add_argument("-o", "--output", required=True, metavar="FILE")
     formats = ["onnx", "libsvm", "liblinear"]
     export.add_argument("--format", choices=formats, help="by default, the ending of FILE")
+    export.add_argument("--interval", type=share, metavar="COVERAGE", help="add lower and upper")
 
     compare = command(
         "compare", "comparing.compare", "rank the models that suit a table", "json", "jobs"

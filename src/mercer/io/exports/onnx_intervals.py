@@ -43,10 +43,10 @@ def _mean_distances(graph: Graph, points: str, neighbourhood: Neighbourhood) -> 
     n_centres, width = neighbourhood.centres.shape
     check_size(8 * n_centres * width)
     squares = squared_distances(graph, graph.constant(dense(neighbourhood.centres).T))
-    count = min(N_NEIGHBOURS, n_centres)
+    count, least = min(N_NEIGHBOURS, n_centres), (1e-3 * neighbourhood.spread) ** 2
 
     def nearest(body: Graph, points: str) -> list[str]:
-        distances = body("Sqrt", body.sorted(squares(body, points), count))
+        distances = body("Sqrt", body("Max", body.sorted(squares(body, points), count), least))
         return [body("Div", body("ReduceSum", distances, [1]), float(count))]
 
     return graph.in_batches(nearest, points, _BATCH_ROWS)[0]
@@ -99,7 +99,7 @@ def interval_ends(
     quantiles = []
     for target, intervals in enumerate(uncertainty.intervals):
         column = graph.columns(predictions, [target])
-        sizes = graph.constant(1.0)
+        sizes: str | float = 1.0
         if intervals.noise is not None:
             sizes = _noise_sizes(graph, intervals.noise, placing, column)
         scales = graph("Add", sizes, graph("Mul", placing.remoteness, intervals.far_scale))
