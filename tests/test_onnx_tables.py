@@ -209,3 +209,11 @@ def test_the_command_exports_intervals(mercer_command):
     mercer.save(model.best_estimator_, "m")
     error = mercer_command("export", "m", "-o", "m.onnx", "--interval", 0.8, code=1).err
     assert "has intervals" in error
+
+
+def test_intervals_widen_for_improbable_bits(exported):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.random((100, 40)) < 0.1).astype(float)
+    model = ridge(X, X[0] + random.normal(size=100))
+    assert model.neighbourhood_.bits.excess(1 - X.to_numpy()).all()
+    check(exported(model, coverage=0.8), model, pd.concat([X, 1 - X]))

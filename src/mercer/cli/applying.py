@@ -240,4 +240,4 @@ def inspect(options: Namespace) -> None:
 def export(options: Namespace) -> None:
     """Write a saved model for other software."""
     check_destination(options.output, options.model)
-    models.export(models.load(options.model), options.output, options.format)
+    models.export(models.load(options.model), options.output, options.format, options.interval)

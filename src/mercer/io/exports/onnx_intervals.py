@@ -13,7 +13,7 @@ from mercer.model.kernel_model import KernelModel
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, dense
 from mercer.tuning.conformal import Intervals
-from mercer.tuning.neighbours import N_NEIGHBOURS, Neighbourhood
+from mercer.tuning.neighbours import LEAST_DISTANCE, N_NEIGHBOURS, Neighbourhood
 from mercer.tuning.noise import Noise
 
 _BATCH_ROWS = 128
@@ -43,7 +43,8 @@ def _mean_distances(graph: Graph, points: str, neighbourhood: Neighbourhood) -> 
     n_centres, width = neighbourhood.centres.shape
     check_size(8 * n_centres * width)
     squares = squared_distances(graph, graph.constant(dense(neighbourhood.centres).T))
-    count, least = min(N_NEIGHBOURS, n_centres), (1e-3 * neighbourhood.spread) ** 2
+    count = min(N_NEIGHBOURS, n_centres)
+    least = (LEAST_DISTANCE * neighbourhood.spread) ** 2
 
     def nearest(body: Graph, points: str) -> list[str]:
         distances = body("Sqrt", body("Max", body.sorted(squares(body, points), count), least))
@@ -64,8 +65,13 @@ def _place(graph: Graph, model: Model, neighbourhood: Neighbourhood | None, X: s
     if len(ranges.columns):
         cells = graph.columns(X, ranges.columns)
         outside = graph("Abs", graph("Sub", cells, graph.clipped(cells, ranges.lows, ranges.highs)))
-        least = graph.sorted(graph("Mul", outside, -ranges.slopes), 1)
-        remoteness = graph("Sub", remoteness, least)
+        # ReduceMax takes its axes in one way in opset 17, and in another in 20.
+        negated_largest = graph.sorted(graph("Mul", outside, -ranges.slopes), 1)
+        remoteness = graph("Sub", remoteness, negated_largest)
+    if (bits := neighbourhood.bits) is not None:
+        surprises = graph("MatMul", graph.columns(X, bits.columns), bits.coef[:, None])
+        excess = graph("Max", graph("Sub", surprises, bits.limit), 0.0)
+        remoteness = graph("Add", remoteness, excess)
     return _Placing(points, distances, remoteness)
 
 
