@@ -91,7 +91,7 @@ class _Blender:
         if affordable < len(recipes) * len(self._folds):
             recipes = recipes[: max(1, int(affordable / len(self._folds)))]
             self.was_hurried = True
-        kinds = []
+        kinds: list[list[Candidate]] = []
         for recipe in recipes:
             pieces = Pieces.of(self._lesson.X, layout, recipe)
             first = seed + len(kinds) * len(self._folds)

@@ -86,7 +86,7 @@ class _AutomaticModel(TableModel):
         if len(task.y) > _MOST_SPARSE_KERNEL_ROWS:
             estimators = estimators[:1]
         task = replace(task, recipe=replace(task.recipe, as_codes=False))
-        results = []
+        results: list[tuple[Outcome, float]] = []
         for estimator in estimators:
             if results and monitor.limit_reached:
                 break
