@@ -22,7 +22,7 @@ from mercer.runtime.resources import Resources
 from mercer.solvers.report import Report
 
 _ROUGH_ROWS = 640
-_OUTLIER_SQUARE = 6.0
+_OUTLIER_SQUARE = 4.0
 """An error counts as noise of its own past this many times the mean square."""
 _SITE_SWEEPS = 2
 _FURTHER_EFFORT = 0.5
@@ -99,9 +99,13 @@ class Candidate:
                     probit.update_sites(P, batch)
             targets, noise = probit.site_means[:, None], 1 / probit.site_precisions
         elif self.recipe.is_robust:
-            squares = (self._rough_errors(lesson, monitor) ** 2).mean(axis=1)
-            excess = np.maximum(squares - _OUTLIER_SQUARE * squares.mean(), 0)
-            noise += excess / 2 / lesson.weights
+            errors = self._rough_errors(lesson, monitor)
+            squares = (errors**2).mean(axis=1)
+            excess = np.maximum(squares - _OUTLIER_SQUARE * squares.mean(), 0) / 2
+            noise += excess / lesson.weights
+            # Outliers on one side still count toward the mean, so all rows share what they lose.
+            lost = excess / (excess + squares.mean() + 1e-300) * lesson.weights
+            targets = targets + lost @ errors / lesson.weights.sum()
         return Problem(kernel.kernel(), lesson.X, targets, 1 / noise)
 
     def _solve(

@@ -61,6 +61,7 @@ class Recipe:
 
 
 _GENERAL = Recipe((ROUGH, MIXED, FINE_ROUGH), is_robust=True)
+_RICH = Recipe((ROUGH, MIXED, FINE_ROUGH, FINE_MIXED), n_steps=190, bend=0.4, is_robust=True)
 _BENT = Recipe((ROUGH, MIXED, FINE_MIXED), rank_share=0.1, bend=0.75)
 _DEEP = Recipe((MIXED, ROUGH, FINE_MIXED, FINE_ROUGH), likelihood_share=0.3, mixing_prior=0.25)
 _STRAIGHT = Recipe(
@@ -82,7 +83,7 @@ _STIFF = Recipe(
     n_steps=60,
     batch_rows=(256, 600),
     has_local_batches=False,
-    bend=1.0,
+    bend=0.8,
     is_optional=True,
 )
 _GENERAL_FOR_CLASSES = Recipe((ROUGH, MIXED, FINE_ROUGH), mixing_prior=0.1, column_prior=1.0)
@@ -133,9 +134,9 @@ def general_recipe(lesson: Lesson) -> Recipe:
 def recipes_for(lesson: Lesson) -> list[Recipe]:
     """Return the members of a blend, the best all-rounder first."""
     if not lesson.has_classes:
-        recipes = [_GENERAL, _DEEP, _BENT, _STRAIGHT]
+        recipes = [_RICH, _DEEP, _BENT, _STRAIGHT]
         if len(lesson) <= 3 * _FEW_ROWS:
-            recipes.append(_STIFF)
+            recipes = [_GENERAL, _RICH, _BENT, _STRAIGHT, _STIFF]
     elif lesson.targets.shape[1] == 1:
         recipes = [_GENERAL_FOR_CLASSES, _UNMIXED, _PROBIT, _STIFF]
     else:
