@@ -217,3 +217,11 @@ def test_intervals_widen_for_improbable_bits(exported):
     model = ridge(X, X[0] + random.normal(size=100))
     assert model.neighbourhood_.bits.excess(1 - X.to_numpy()).all()
     check(exported(model, coverage=0.8), model, pd.concat([X, 1 - X]))
+
+
+def test_intervals_pass_a_bound_only_with_their_prediction(exported):
+    frame = houses()
+    X = frame[["area", "zone"]]
+    model = ridge(X, frame["price"].clip(120, 260))
+    assert model.predict(X).max() > model.intervals_[0].bounds[1] == 260
+    check(exported(model, coverage=0.8), model, X)

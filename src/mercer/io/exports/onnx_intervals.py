@@ -110,6 +110,8 @@ def interval_ends(
             sizes = _noise_sizes(graph, intervals.noise, placing, column)
         scales = graph("Add", sizes, graph("Mul", placing.remoteness, intervals.far_scale))
         reaches = graph("Mul", scales, [intervals.offset(level) for level in uncertainty.levels])
-        quantiles.append(graph.clipped(graph("Add", column, reaches), *intervals.bounds))
+        low, high = map(float, intervals.bounds)
+        ends = graph("Max", graph("Add", column, reaches), graph("Min", column, low))
+        quantiles.append(graph("Min", ends, graph("Max", column, high)))
     both = graph("Concat", *quantiles, axis=1)
     return [graph.columns(both, 2 * np.arange(len(quantiles)) + side) for side in (0, 1)]
