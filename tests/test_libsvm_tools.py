@@ -142,7 +142,7 @@ def test_exports_name_their_solver(model, kind, mercer_command):
 
 @pytest.mark.parametrize(
     "flags",
-    ["-w7.0 3 -d 3.0", "-n 0 -p -1", "-s 1 -c 0 -w7 0", "-t 0 -n 2 -p -1", "-s 2 -n 1 -c -1"],
+    ["-n 0 -p -1", "-s 1 -c 0 -w7 0", "-t 0 -n 2 -p -1", "-s 2 -n 1 -c -1"],
 )
 def test_svm_train_takes_what_the_original_takes(flags, mercer_command):
     write_data(2)
@@ -151,6 +151,13 @@ def test_svm_train_takes_what_the_original_takes(flags, mercer_command):
     mercer_command("svm-train", *flags.split(), "train")
     ours = check_both_predict(mercer_command, "svm-predict", "train.model")
     assert np.mean(ours == theirs) > 0.9
+
+
+def test_whole_numbers_may_have_a_point(mercer_command):
+    write_data(2)
+    mercer_command("svm-train", "-w7", 3, "-t", 1, "train", "plain")
+    mercer_command("svm-train", "-w7.0", 3, "-t", "1.0", "train", "pointed")
+    assert Path("plain").read_text() == Path("pointed").read_text()
 
 
 @pytest.mark.parametrize("program", ["svm", "liblinear"])
