@@ -49,6 +49,10 @@ class Features(ABC):
         """Return rough leverage scores, high for rows that few others are like, if cheap."""
         return None
 
+    def columns(self, chosen: Indices) -> "Features":
+        """Return some of the features, which are ascending."""
+        raise NotImplementedError("Only the data's own columns can be chosen among.")
+
     def squares(self, weights: Floats) -> Floats:
         """Return the diagonal of G' diag(w) G for each vector w."""
         raise NotImplementedError("Only a design without whitening may be asked for this.")
@@ -96,6 +100,9 @@ class DenseFeatures(Features):
             return DenseFeatures.of(matrix[rows])
         return DenseFeatures(lambda: self._load()[rows])
 
+    def columns(self, chosen: Indices) -> Features:
+        return DenseFeatures.of(self._load().take(chosen, axis=1))
+
     def products(self, weights: Floats) -> Floats:
         matrix = self._load()
         return _dense_products(matrix.__getitem__, matrix.shape[1], weights)
@@ -136,10 +143,13 @@ class SparseFeatures(Features):
     def subset(self, rows: Indices) -> Features:
         return SparseFeatures(self._matrix[rows])
 
+    def columns(self, chosen: Indices) -> Features:
+        return SparseFeatures(self._matrix[:, chosen])
+
     def products(self, weights: Floats) -> Floats:
         lower = np.zeros((self._matrix.shape[1] + 1,) * 2)
         row_loops.add_products(*self._arrays, weights, lower)
-        return lower + np.tril(lower, -1).T
+        return lower
 
     def squares(self, weights: Floats) -> Floats:
         matrix = self._transposed

@@ -10,13 +10,11 @@ from mercer.runtime.simd import lane_count, load, splat, sum_of
 @inlined
 def dot(values: Floats, columns: Indices, first: int, last: int, coef: Floats) -> float:
     """A row times ``coef``, in two sums, so that no addition waits for the one before."""
-    even = odd = 0.0
-    for at in range(first, last - 1, 2):
-        even += values[np.uint64(at)] * coef[np.uint64(columns[np.uint64(at)])]
-        odd += values[np.uint64(at + 1)] * coef[np.uint64(columns[np.uint64(at + 1)])]
-    if (last - first) & 1:
-        even += values[last - 1] * coef[columns[last - 1]]
-    return even + odd
+    # With a branch for an odd last entry, Numba would count references to the arrays in each call.
+    one = other = 0.0
+    for at in range(np.uint64(first), np.uint64(last)):
+        one, other = other + values[at] * coef[np.uint64(columns[at])], one
+    return one + other
 
 
 @inlined
@@ -94,11 +92,16 @@ def dense_round_trip(values: Floats, weights: Floats, coef: Floats, sums: Floats
 def add_products(
     values: Floats, columns: Indices, starts: Indices, weights: Floats, lower: Floats
 ) -> None:
-    """Add the weighted outer product of each row, with a 1 appended, to a lower triangle."""
+    """Add the weighted outer product of each row, with a 1 appended, to a symmetric matrix."""
     for row in range(len(weights)):
+        if not weights[row]:
+            continue
         lower[-1, -1] += weights[row]
         for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
             column, scaled = np.uint64(columns[at]), weights[row] * values[at]
             lower[-1, column] += scaled
             for other in range(np.uint64(starts[row]), at + np.uint64(1)):
                 lower[column, np.uint64(columns[other])] += scaled * values[other]
+    for first in range(len(lower)):
+        for second in range(first):
+            lower[second, first] = lower[first, second]
