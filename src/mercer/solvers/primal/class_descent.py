@@ -13,12 +13,15 @@ from scipy import sparse
 from mercer.kernels.points import squared_norms
 from mercer.kernels.row_loops import add_dense_row, add_row, dense_dot, dot
 from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays, read_only
-from mercer.runtime.jit import compiled
+from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import prefetch
 from mercer.solvers.primal.class_hinge import project_on_simplex
 from mercer.solvers.primal.coordinate_descent import constant_square, shuffle
 
+# Rows over this share of the worst violation get a turn in every epoch, and all rows in so many.
+_URGENT_SHARE = 0.1
+_LONGEST_REST = 40
 _ENTRIES_PER_CALL = 5e7
 
 
@@ -54,6 +57,7 @@ class ClassDescent:
         self._visits_left = most_passes * targets.size
         self._visits_per_call = _ENTRIES_PER_CALL / (X.size / n_rows + 10)
         self._margin = math.inf
+        self._turns = np.ones((n_rows, 2), np.float32)
 
     @property
     def beta(self) -> Floats:
@@ -70,6 +74,7 @@ class ClassDescent:
         n_active = len(self._order)
         n_classes = np.full(n_active, len(self.coef))
         worst = self._margin
+        self._turns[:, 0] = 1
         self._margin = 5 * violation
         while worst > violation and not self.is_stuck and not monitor.limit_reached:
             n_active, worst, visits = _epochs(
@@ -83,6 +88,7 @@ class ClassDescent:
                 self._order,
                 self._classes,
                 n_classes,
+                self._turns,
                 self._seed,
                 self._constant,
                 self._recentres,
@@ -93,6 +99,26 @@ class ClassDescent:
             )
             self._visits_left -= visits
             monitor.advance(worst)
+
+
+@inlined
+def _put_resting_first(order: Indices, count: int, turns: Floats, worst: float) -> int:
+    """Return how many of the first rows sit this epoch out.
+
+    A row's ``turns`` are a credit and its last violation, by which the credit grows. So the few
+    rows that hold convergence back are visited far more often than the rest.
+    """
+    rate = 1 / (_URGENT_SHARE * worst)
+    n_resting = 0
+    for place in range(count):
+        row = order[place]
+        turns[row, 0] += 1 / _LONGEST_REST + rate * turns[row, 1]
+        if turns[row, 0] < 1:
+            order[place], order[n_resting] = order[n_resting], row
+            n_resting += 1
+        else:
+            turns[row, 0] = 0
+    return n_resting
 
 
 @compiled
@@ -109,6 +135,7 @@ def _epochs(
     order: Indices,
     classes: Indices,
     n_classes: Indices,
+    turns: Floats,
     seed: Floats,
     constant: float,
     recentres: bool,
@@ -121,11 +148,12 @@ def _epochs(
     visits = 0
     costs = np.empty(len(coef))
     while worst > aim and visits < budget:
-        shuffle(order, n_active, seed)
+        n_resting = _put_resting_first(order, n_active, turns, worst)
+        shuffle(order[n_resting:], n_active - n_resting, seed)
         margin = 0.3 * worst
-        worst = 0.0
-        kept = 0
-        for place in range(n_active):
+        worst = 0.25 * worst if n_resting else 0.0
+        kept = n_resting
+        for place in range(n_resting, n_active):
             soon = order[min(place + 2, n_active - 1)]
             prefetch(chances, soon * len(coef))
             prefetch(classes, soon * len(coef))
@@ -160,6 +188,7 @@ def _epochs(
             if count > 1:
                 order[place], order[kept] = order[kept], row
                 kept += 1
+            turns[row, 1] = highest - lowest_held
             if highest <= lowest_held:
                 continue
             worst = max(worst, highest - lowest_held)
@@ -177,7 +206,7 @@ def _epochs(
                     add_row(values, columns, first, last, change, coef[k])
                 coef[k, -1] += constant * change
                 sums[k] += change
-        visits += 1
+        visits += n_active // 8 + 1
         n_active = kept
         if recentres:
             for k in range(len(coef)):
