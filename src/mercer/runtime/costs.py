@@ -375,15 +375,12 @@ def class_descent_passes(
     if n_joint_variables is None:
         return 2000
     pass_ns = math.prod(shape) * (entries_per_row + 10) * READ_NS
-    return 10 + 10 * hessian_factor_ns(n_joint_variables) / pass_ns
+    return 100 + 10 * hessian_factor_ns(n_joint_variables) / pass_ns
 
 
-def matrix_beats_columns(size: int, n_rows: int, entries_per_row: float, is_sparse: bool) -> bool:
+def matrix_beats_columns(size: int, is_sparse: bool) -> bool:
     """Say whether a proximal step should sum its Hessian on this many variables. Tuned."""
-    if not is_sparse:
-        return size <= 2500
-    is_short = entries_per_row <= 60
-    return size <= 200 or (is_short and size**2 <= n_rows * entries_per_row and size <= 1000)
+    return size <= (400 if is_sparse else 2500)
 
 
 # Newton's method: a sampled Hessian as the preconditioner, priced in products with the true one.

@@ -58,6 +58,10 @@ class Loss(ABC):
         """Return the constant scores with the least loss."""
         return weighted_means(targets, weights)
 
+    def cautious_curvature(self, block: Block, damping: float) -> Floats:
+        """Return one score's curvature, raised where a long step would meet more than there is."""
+        return block.curvature[0]
+
     def dual_value(self, targets: Floats, weights: Floats, beta: Floats) -> float:
         """Return the least of loss + beta . scores, which is the loss's part of the dual."""
         raise NotImplementedError(f"{self} cannot take a penalty with a kink.")
@@ -132,6 +136,10 @@ class LogisticLoss(Loss):
 
     def best_constants(self, targets: Floats, weights: Floats) -> Floats:
         return 2 * np.arctanh(weighted_means(targets, weights).clip(-1 + 1e-15, 1 - 1e-15))
+
+    def cautious_curvature(self, block: Block, damping: float) -> Floats:
+        """A row that is far on the wrong side has a slope but no curvature."""
+        return np.maximum(block.curvature[0], damping * np.abs(block.beta[0]))
 
     def dual_value(self, targets: Floats, weights: Floats, beta: Floats) -> float:
         errors = (np.abs(beta[0]) / weights).clip(1e-300, 1 - 1e-16)

@@ -127,6 +127,14 @@ class PiecewiseLoss(Loss):
         )
         return np.array(totals)
 
+    def cautious_curvature(self, block: Block, damping: float) -> Floats:
+        """For the squared hinge: a row beyond the margin counts as much as it is near to it."""
+        if not damping:
+            return block.curvature[0]
+        distances = np.maximum(block.targets[0] * block.scores[0] - 1, 0)
+        nearness = 1 / (1 + distances * (4 / damping))
+        return block.weights / self.quadratic * np.where(nearness > 0.05, nearness**2, 0)
+
     def dual_value(self, targets: Floats, weights: Floats, beta: Floats) -> float:
         gains = np.vdot(beta, targets - self.quadratic * beta / (2 * weights))
         return float(gains - self.epsilon * np.abs(beta).sum())

@@ -24,20 +24,26 @@ from mercer.solvers.target_scale import TargetScale
 
 _MOST_STEPS = 2000
 _IDLE_STEPS = 8
-_MOST_HALVINGS = 50
+# Where rows have next to no curvature, a model's step can be too long by any factor.
+_LENGTHS = (
+    *(0.5**k for k in range(6)),
+    *(0.1**k for k in (2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 30)),
+    0.0,
+)
 _FEWEST_NEW_VARIABLES = 150
 _ARMIJO_SHARE = 0.01
 _OBJECTIVE_ROUNDING = 1e-14
 
 
-def _set_change(direction: Floats, block: Block) -> float:
+def _begin_step(direction: Floats, block: Block) -> float:
+    block.origin = block.scores
     block.change = scores_of(block.features.times, direction)
     return 0.0
 
 
 def _advance(loss: Loss, scale: TargetScale, length: float, block: Block) -> float:
-    """Move the scores along their change, and return the loss there."""
-    block.scores = block.scores + length * block.change
+    """Put the scores this far along the step, and return the loss there."""
+    block.scores = block.origin + length * block.change
     loss.differentiate(block, 0.0)
     return float(loss.totals(block, scale)[0].sum())
 
@@ -65,11 +71,11 @@ class ProximalNewton:
         self._penalties = Penalties.of(net, n_scores, design.width, intercept_penalty)
         self._is_smooth = self._penalties.is_smooth
         self._has_free_intercept = intercept_penalty == 0
-        self._maker = ModelMaker(rows, design, loss.is_coupled)
+        self._maker = ModelMaker(rows, design, loss)
         self._targets = rows.gathered("targets")
         self._weights = rows.gathered("weights")
         self._move = partial(_advance, loss, TargetScale(np.zeros(n_scores)))
-        self._damping = 0.0
+        self._damping = 0.5
         self.coef = np.zeros((n_scores, design.width + 1))
         self._x = self.coef.reshape(-1)
         start = np.zeros_like(self.coef)
@@ -91,11 +97,11 @@ class ProximalNewton:
     def _jump_to(self, coef: Floats) -> None:
         self.coef[:] = coef
         for block in self._rows.blocks:
-            block.scores = coef[:, -1:].repeat(len(block.weights), axis=1)
-            block.change = np.zeros_like(block.scores)
-        if coef[:, :-1].any():
-            weights_alone = np.column_stack([coef[:, :-1], np.zeros(len(coef))])
-            self._rows.sum(partial(_set_change, weights_alone))
+            block.origin = np.zeros_like(block.scores)
+            if coef[:, :-1].any():
+                block.change = scores_of(block.features.times, coef)
+            else:
+                block.change = block.origin + coef[:, -1:]
         self._measure(self._rows.sum(partial(self._move, 1.0), is_light=True))
 
     def _measure(self, total_loss: float) -> None:
@@ -181,7 +187,7 @@ class ProximalNewton:
         is_new = (self._x[self._open] == 0) & ~self._is_smooth[self._open]
         n_new = np.count_nonzero(is_new)
         n_kept = len(is_new) - n_new
-        room = max(_FEWEST_NEW_VARIABLES, 2 * n_kept, n_new // 8)
+        room = max(_FEWEST_NEW_VARIABLES, n_kept, n_new // 10)
         if n_new <= room:
             return np.arange(len(is_new))
         ranks = np.where(is_new, -self._violations, -math.inf)
@@ -198,35 +204,28 @@ class ProximalNewton:
         step = model.x - x
         direction = np.zeros_like(self.coef)
         direction.flat[variables] = step
-        self._rows.sum(partial(_set_change, direction))
+        self._rows.sum(partial(_begin_step, direction))
 
         promise = penalties.value(model.x) - self._penalty - self._open_pulls[chosen] @ step
         allowed = self.objective * (1 + _OBJECTIVE_ROUNDING)
-        length = 1.0
-        moved = model.x
-        total_loss = self._rows.sum(partial(self._move, length), is_light=True)
-        for _ in range(_MOST_HALVINGS):
+        for length in _LENGTHS:
+            moved = model.x if length == 1 else x + length * step
+            total_loss = self._rows.sum(partial(self._move, length), is_light=True)
             if total_loss + penalties.value(moved) <= allowed + _ARMIJO_SHARE * length * promise:
                 break
-            length /= 2
-            moved = x + length * step
-            total_loss = self._rows.sum(partial(self._move, -length), is_light=True)
         self._x[variables] = moved
         self._adapt_damping(length)
-        if length < 1e-3:  # The way back has left its rounding in the scores.
-            self._jump_to(self.coef.copy())
-        else:
-            self._measure(total_loss)
+        self._measure(total_loss)
 
     def _forcing(self, n_variables: int) -> float:
         """Return the share of the violations that a step's model may leave."""
         if not self._maker.has_matrix(n_variables):
-            return 0.15
+            return 0.3
         return 1e-8 if self._loss.is_quadratic else 0.01
 
     def _adapt_damping(self, length: float) -> None:
         """Rows that look flat may curve further on, which a short step reveals."""
-        if length < 0.5:
-            self._damping = min(1.0, max(1e-3, 2 * self._damping / math.sqrt(length)))
-        elif length == 1:
-            self._damping = self._damping / 4 if self._damping > 1e-5 else 0.0
+        if length < 1:
+            self._damping = min(1.0, max(0.05, self._damping / math.sqrt(length + 1e-6)))
+        else:
+            self._damping /= 2

@@ -25,7 +25,7 @@ from mercer.solvers.primal.penalty import Penalties
 _JITTER = 1e-11
 _LEAST_CURVATURE = 1e-150
 _MOST_ROUNDS = 12
-_MOST_CONJUGATE_STEPS = 60
+_MOST_CONJUGATE_STEPS = 15
 _TRIAL_LENGTHS = 4
 
 ColumnArrays = tuple[Floats, Indices, Indices]

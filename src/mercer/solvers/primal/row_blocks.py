@@ -30,6 +30,8 @@ class Block:
         self.scores = np.zeros(self.targets.shape)
         self.change = self.scores
         """What a full step along the current direction adds to the scores."""
+        self.origin = self.scores
+        """The scores at the start of that step, for a search that goes back and forth."""
         self.beta = self.curvature = self.scores
         """The loss's first derivative negated, and its second."""
         self.probabilities = self.scores

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from mercer.kernels.design import LinearDesign
-from mercer.kernels.features import DenseFeatures
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, spans
+from mercer.solvers.losses import Loss
 from mercer.solvers.primal.penalty import Penalties
 from mercer.solvers.primal.quadratic_model import (
     ColumnArrays,
@@ -19,24 +19,24 @@ from mercer.solvers.primal.quadratic_model import (
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
 
 _CHUNK_ENTRIES = 2**18
+_WIDEST_UNCUT = 300
 
 
 def _matrix_of_one_score(
-    design: LinearDesign, columns: Indices, damping: float, block: Block
+    design: LinearDesign, loss: Loss, columns: Indices, damping: float, block: Block
 ) -> Floats | float:
     """Return the block's Hessian among these columns, of which the last may be the intercept's."""
-    curvature = block.curvature[0] + damping * block.weights
+    curvature = loss.cautious_curvature(block, damping)
     features = block.features
     weighed = columns[columns < design.width]
-    if not design.is_sparse and len(weighed) < 0.7 * design.width:
-        features = DenseFeatures.of(design.load(block.rows).take(weighed, axis=1))
-        columns = np.arange(len(columns))
-    if np.count_nonzero(curvature) < 0.6 * len(curvature):
+    if np.count_nonzero(curvature) < 0.6 * len(curvature) and not design.is_sparse:
         curved = curvature.nonzero()[0]
         features = features.subset(curved)
         curvature = curvature[curved]
     if not len(curvature):
         return np.zeros((len(columns), len(columns)))
+    if len(weighed) < 0.7 * design.width and design.width > _WIDEST_UNCUT:
+        return features.columns(weighed).products(curvature)[: len(columns), : len(columns)]
     return features.products(curvature)[columns][:, columns]
 
 
@@ -60,43 +60,44 @@ def _matrix_of_softmax(design: LinearDesign, places: Indices, block: Block) -> F
 class ModelMaker:
     """Variables are numbered score by score, and each score's intercept follows its weights."""
 
-    def __init__(self, rows: RowBlocks, design: LinearDesign, is_coupled: bool) -> None:
+    def __init__(self, rows: RowBlocks, design: LinearDesign, loss: Loss) -> None:
         self._rows = rows
         self._design = design
-        self._is_coupled = is_coupled
+        self._loss = loss
 
     def has_matrix(self, n_variables: int) -> bool:
         """Say whether a model on this many variables gets a matrix."""
         design = self._design
         resources = self._rows.resources
-        if design.is_sparse and self._is_coupled:
+        if design.is_sparse and self._loss.is_coupled:
             return False
-        size = design.width + 1 if design.is_sparse else n_variables
-        pays = costs.matrix_beats_columns(
-            size, self._rows.shape[1], design.entries_per_row, design.is_sparse
-        )
+        size = max(n_variables, min(design.width, _WIDEST_UNCUT))
+        pays = costs.matrix_beats_columns(size, design.is_sparse)
         return pays and resources.fits(8 * size**2 * (3 + 3 * resources.n_threads))
 
     def model(
         self, variables: Indices, x: Floats, gradient: Floats, penalties: Penalties, damping: float
     ) -> QuadraticModel:
-        """Return the model. With one score, each row gets ``damping`` as further curvature."""
+        """Return the model. With one score, ``damping`` from 0 to 1 makes it more cautious."""
         rows = self._rows
         design = self._design
         places = np.column_stack(np.divmod(variables, design.width + 1))
         if self.has_matrix(len(variables)):
-            if self._is_coupled:
+            if self._loss.is_coupled:
                 matrix = rows.sum(partial(_matrix_of_softmax, design, places))
             else:
-                matrix = rows.sum(partial(_matrix_of_one_score, design, variables, damping))
+                matrix = rows.sum(
+                    partial(_matrix_of_one_score, design, self._loss, variables, damping)
+                )
             return MatrixModel(x, gradient, penalties, matrix)
-        weights = rows.gathered("weights")
-        if self._is_coupled:
+        if self._loss.is_coupled:
             probabilities = rows.gathered("probabilities")
-            curvature = probabilities * weights
+            curvature = probabilities * rows.gathered("weights")
         else:
             probabilities = None
-            curvature = rows.gathered("curvature") + damping * weights
+            curvature = np.hstack([self._loss.cautious_curvature(b, damping) for b in rows.blocks])[
+                None
+            ]
         return ColumnModel(x, gradient, penalties, self._columns, places, curvature, probabilities)
 
     @cached_property
