@@ -6,11 +6,14 @@ import numpy as np
 
 from mercer.learning.lesson import Layout, Lesson
 from mercer.learning.pieces import MOST_LEVELS
-from mercer.model.blend import LevelMeans
+from mercer.learning.recipes import WIDEST_TREND
+from mercer.learning.trends import fit_trends
+from mercer.model.blend import LevelMeans, trend_scores
 from mercer.runtime.arrays import Floats, Indices
 
 _N_FOLDS = 10
 _MOST_TARGETS = 4
+_ROWS_PER_COLUMN = 50
 
 
 def _shrunk_means(codes: Indices, n_codes: int, target: Floats, weights: Floats) -> Floats:
@@ -29,6 +32,16 @@ def _shrunk_means(codes: Indices, n_codes: int, target: Floats, weights: Floats)
     return overall + sums / (totals + strength)
 
 
+def _unexplained(lesson: Lesson, layout: Layout) -> Floats:
+    """Return the targets less the other columns' trend, which would be noise in the means."""
+    others = np.flatnonzero(layout.n_levels <= MOST_LEVELS)
+    if not 0 < len(others) <= min(WIDEST_TREND, len(lesson) // _ROWS_PER_COLUMN):
+        return lesson.targets
+    lesson = replace(lesson, X=lesson.X[:, others])
+    trends = fit_trends(lesson, Layout(layout.sources[others], layout.n_levels[others]))
+    return lesson.targets - trend_scores(trends, lesson.X, lesson.targets.shape[1]).T
+
+
 def with_level_means(
     lesson: Lesson, layout: Layout, random: np.random.Generator
 ) -> tuple[Lesson, Layout, tuple[LevelMeans, ...]]:
@@ -40,16 +53,17 @@ def with_level_means(
     folds = random.permutation(units.max() + 1)[units] % _N_FOLDS
     strongest = np.argsort(-lesson.targets.var(axis=0), kind="stable")[:_MOST_TARGETS]
     tables, added = [], []
-    for column in columns.tolist():
-        n_codes = layout.n_levels[column] + 1
-        codes = lesson.X[:, column].astype(np.int64) % n_codes
-        for target in lesson.targets.T[strongest]:
+    for target in _unexplained(lesson, layout).T[strongest]:
+        for column in columns.tolist():
+            n_codes = layout.n_levels[column] + 1
+            codes = lesson.X[:, column].astype(np.int64) % n_codes
             tables.append(LevelMeans(column, _shrunk_means(codes, n_codes, target, lesson.weights)))
             added.append(np.empty(len(lesson)))
             for fold in np.unique(folds):
                 is_own = folds == fold
                 means = _shrunk_means(codes, n_codes, target, np.where(is_own, 0, lesson.weights))
                 added[-1][is_own] = means[codes[is_own]]
+            target = target - added[-1]
     sources = layout.sources.max() + 1 + np.arange(len(added))
     layout = Layout(np.append(layout.sources, sources), np.pad(layout.n_levels, (0, len(added))))
     return replace(lesson, X=np.column_stack([lesson.X, *added])), layout, tuple(tables)

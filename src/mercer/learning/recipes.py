@@ -101,7 +101,7 @@ _PROBIT = Recipe(
 )
 
 _FEW_ROWS, _FEWEST_ROWS_FOR_TRENDS, MANY_ROWS = 500, 5500, 30_000
-_WIDEST_TREND = 100
+WIDEST_TREND = 100
 
 
 def adapted(recipe: Recipe, lesson: Lesson) -> Recipe:
@@ -147,7 +147,7 @@ def recipes_for(lesson: Lesson) -> list[Recipe]:
     if (
         len(lesson) > _FEWEST_ROWS_FOR_TRENDS
         and lesson.blocks is None
-        and lesson.X.shape[1] <= _WIDEST_TREND
+        and lesson.X.shape[1] <= WIDEST_TREND
     ):
         recipes[1] = replace(recipes[1], has_trends=True)
     return [adapted(recipe, lesson) for recipe in recipes]
