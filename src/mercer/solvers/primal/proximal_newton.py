@@ -76,6 +76,7 @@ class ProximalNewton:
         self._weights = rows.gathered("weights")
         self._move = partial(_advance, loss, TargetScale(np.zeros(n_scores)))
         self._damping = 0.5
+        self._column_forcing = 0.3
         self.coef = np.zeros((n_scores, design.width + 1))
         self._x = self.coef.reshape(-1)
         start = np.zeros_like(self.coef)
@@ -176,6 +177,8 @@ class ProximalNewton:
             self._step(monitor)
             self._judge(tol)
             monitor.advance(self.gap)
+            if self.objective > objective * (1 - 1e-3):  # Loose steps now only crawl.
+                self._column_forcing = 0.05
             has_gained = self.objective < objective * (1 - _OBJECTIVE_ROUNDING)
             idle_steps = 0 if has_gained or self.gap < best_gap / 2 else idle_steps + 1
             best_gap = min(best_gap, self.gap)
@@ -220,7 +223,7 @@ class ProximalNewton:
     def _forcing(self, n_variables: int) -> float:
         """Return the share of the violations that a step's model may leave."""
         if not self._maker.has_matrix(n_variables):
-            return 0.3
+            return self._column_forcing
         return 1e-8 if self._loss.is_quadratic else 0.01
 
     def _adapt_damping(self, length: float) -> None:

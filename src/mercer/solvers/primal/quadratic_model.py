@@ -25,7 +25,8 @@ from mercer.solvers.primal.penalty import Penalties
 _JITTER = 1e-11
 _LEAST_CURVATURE = 1e-150
 _MOST_ROUNDS = 12
-_MOST_CONJUGATE_STEPS = 15
+_FIRST_CONJUGATE_STEPS = 15
+_MOST_CONJUGATE_STEPS = 60
 _TRIAL_LENGTHS = 4
 
 ColumnArrays = tuple[Floats, Indices, Indices]
@@ -150,6 +151,7 @@ class ColumnModel(QuadraticModel):
         self._probabilities = probabilities
         squares = _squares(*columns, places, curvature, probabilities)
         super().__init__(x, gradient, penalties, squares)
+        self._conjugate_steps = _FIRST_CONJUGATE_STEPS
         self._first_x = x
         self._first_gradient = gradient
         self._changes = self._no_changes()
@@ -190,7 +192,8 @@ class ColumnModel(QuadraticModel):
 
     def _solve(self, support: Indices, right_side: Floats, aim: float, monitor: Monitor) -> Floats:
         scales = self._diagonal[support] ** -0.5
-        steps_left = iter(range(_MOST_CONJUGATE_STEPS, -1, -1))
+        steps_left = iter(range(self._conjugate_steps, -1, -1))
+        self._conjugate_steps = min(2 * self._conjugate_steps, _MOST_CONJUGATE_STEPS)
         solutions, _ = conjugate_gradients(
             apply=lambda vectors: scales * self._times(support, scales * vectors[0])[None],
             precondition=np.asarray,
