@@ -33,7 +33,7 @@ GROUPS = {
 }
 _CLOSEST_MATCH = 1e-6
 # A peer stands as it is, short of the objective, once it has taken this many times as long.
-_LONGEST_MATCH = 6
+_LONGEST_MATCH = 4
 
 
 def objective(group, model, X, y):
