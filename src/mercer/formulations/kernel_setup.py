@@ -13,6 +13,7 @@ from mercer.kernels.stored_gram import stored
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, Rows, scatter
 from mercer.runtime.partitions import take
+from mercer.runtime.products import shared_product
 from mercer.solvers.report import Solution
 
 
@@ -43,12 +44,12 @@ def kernel_model(
     coef: Floats,
     intercept: Floats,
     class_sizes: tuple[int, ...] = (),
+    normal: Floats | None = None,
 ) -> KernelModel:
     """Return the model whose vectors are these training rows."""
     vectors = np.empty((0, 0)) if kernel.is_precomputed else canonical(take(X, support))
-    return KernelModel(
-        coef, intercept, kernel, vectors, support, X.shape[0], class_sizes
-    ).with_normal()
+    model = KernelModel(coef, intercept, kernel, vectors, support, X.shape[0], class_sizes, normal)
+    return model.with_normal() if normal is None else model
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,14 @@ class KernelSetup:
         A ``normal`` that was solved for directly is more accurate than the sum over the vectors.
         """
         n_rows = self.X.shape[0]
-        coef = scatter(solution.coef, self.kept, n_rows)
-        support = np.flatnonzero(coef.any(axis=0)) if is_sparse else np.arange(n_rows)
-        model = kernel_model(
-            self.kernel, self.X, support, coef.take(support, axis=1), solution.intercept
-        )
-        return model if normal is None else replace(model, normal=normal)
+        coef = solution.coef
+        if len(self.kept) < n_rows:
+            coef = scatter(coef, self.kept, n_rows)
+        support = np.arange(n_rows)
+        if is_sparse:
+            support = np.flatnonzero(coef.any(axis=0))
+            coef = coef.take(support, axis=1)
+        elif normal is None and self.kernel.is_linear and isinstance(self.X, np.ndarray):
+            normal = shared_product(coef, self.X, self.gram.resources)
+        coef = np.ascontiguousarray(coef)
+        return kernel_model(self.kernel, self.X, support, coef, solution.intercept, normal=normal)

@@ -16,29 +16,14 @@ import numpy as np
 from scipy import linalg, sparse
 
 from mercer.kernels.gram import OVERFLOW, Gram, SubsetGram
-from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
+from mercer.runtime.arrays import Floats, Indices, Rows, dense
+from mercer.runtime.products import shared_product
 from mercer.runtime.resources import Resources
 from mercer.solvers.ridge.error_path import ErrorPath
 from mercer.solvers.ridge.system import RidgeMatrix
 
 # X'X squares the condition number, and serves while that leaves this many times float64's error.
 _LARGEST_CONDITION = 1e8
-_ROWS_PER_TASK = 512
-_SMALLEST_SHARED_WORK = 1e7
-
-
-def shared_product(left: Floats, right: Floats, resources: Resources) -> Floats:
-    """Return ``left @ right``, on threads."""
-    if left.size * right.shape[1] < _SMALLEST_SHARED_WORK:
-        return left @ right
-    out = np.empty((len(left), right.shape[1]))
-    if len(left) < right.shape[1]:
-        parts = spans(right.shape[1], max(_ROWS_PER_TASK, right.shape[1] // 8))
-        resources.map(lambda part: np.matmul(left, right[:, part], out=out[:, part]), parts)
-    else:
-        parts = spans(len(left), max(_ROWS_PER_TASK, len(left) // 8))
-        resources.map(lambda part: np.matmul(left[part], right, out=out[part]), parts)
-    return out
 
 
 @dataclass(frozen=True)
