@@ -1,0 +1,77 @@
+"""Times the choice of an alpha for each target: beside himalaya, and beside scikit-learn."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+from sklearn import linear_model
+from sklearn.metrics import r2_score
+
+from benchmarks.measure import best_time
+from mercer import KernelRidgeCV, RidgeCV
+
+N_ALPHAS, TEST_ROWS = 20, 500
+
+
+def responses(n_rows, width, n_targets):
+    """Float32 views of 30 factors, and targets that range from mostly noise to mostly signal."""
+    random = np.random.default_rng(0)
+    normal = partial(random.standard_normal, dtype=np.float32)
+    factors = normal((n_rows + TEST_ROWS, 30))
+    X = factors @ normal((30, width)) / 30**0.5 + normal((len(factors), width))
+    strengths = np.geomspace(5, 0.1, n_targets, dtype=np.float32)
+    y = np.tanh(factors @ normal((30, n_targets)) / 30**0.5) * strengths
+    y += normal(y.shape)
+    return X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
+
+
+def _kernel_pair(kernel, width):
+    from himalaya import kernel_ridge
+
+    alphas = np.logspace(1, 7, N_ALPHAS) if kernel == "linear" else np.logspace(-3, 3, N_ALPHAS)
+    shape = {} if kernel == "linear" else {"gamma": 0.25 / width}
+    return (
+        KernelRidgeCV(alphas, kernel=kernel, alpha_per_target=True, **shape),
+        kernel_ridge.KernelRidgeCV(alphas, kernel=kernel, kernel_params=shape),
+    )
+
+
+def _linear_pair(kernel, width):
+    alphas = np.logspace(-1, 5, N_ALPHAS)
+    return RidgeCV(alphas, alpha_per_target=True), linear_model.RidgeCV(
+        alphas, alpha_per_target=True
+    )
+
+
+CASES = [
+    ("RidgeCV", _linear_pair, "linear", (200, 10, 1)),
+    ("RidgeCV", _linear_pair, "linear", (50_000, 50, 1)),
+    ("RidgeCV", _linear_pair, "linear", (5000, 300, 100)),
+    ("RidgeCV", _linear_pair, "linear", (800, 3000, 100)),
+    ("KernelRidgeCV", _kernel_pair, "linear", (3000, 4000, 5000)),
+    ("KernelRidgeCV", _kernel_pair, "rbf", (3000, 100, 5000)),
+]
+
+
+def table(folder, only):
+    yield (
+        f"{N_ALPHAS} alphas, on generated data. `RidgeCV`'s peer is scikit-learn.\n"
+        "`KernelRidgeCV`'s is himalaya, in float32 with five folds; Mercer leaves out each row.\n"
+    )
+    yield "|model|kernel|rows x columns|targets|Mercer s|peer s|ratio|Mercer's test R2|peer's|"
+    yield "|-" * 9 + "|"
+    for name, pair_of, kernel, (n_rows, width, n_targets) in CASES:
+        if only not in f"{name}({kernel})":
+            continue
+        X, y, X_test, y_test = responses(n_rows, width, n_targets)
+        seconds, scores = [], []
+        for model in pair_of(kernel, width):
+            with warnings.catch_warnings(action="ignore"):
+                model.fit(X[:100], y[:100, :10])
+                seconds.append(best_time(partial(model.fit, X, y)))
+                scores.append(r2_score(y_test, model.predict(X_test)))
+        ours, theirs = seconds
+        yield (
+            f"|{name}|{kernel}|{n_rows:,} x {width:,}|{n_targets:,}|{ours:.3g}|{theirs:.3g}|"
+            f"{theirs / ours:.1f}|{scores[0]:.4f}|{scores[1]:.4f}|"
+        )

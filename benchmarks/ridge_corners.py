@@ -1,0 +1,65 @@
+"""Times KernelRidge where a low-rank preconditioner does not settle the matter."""
+
+from functools import partial
+
+import numpy as np
+from sklearn import kernel_ridge
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from benchmarks.datasets import Data, load
+from benchmarks.measure import best_time
+from mercer import KernelRidge
+
+CASES = [
+    (Data("kin8nm", 4000), 50, {"kernel": "rbf", "alpha": 1}),
+    (Data("elevators", 4000), 100, {"kernel": "rbf", "alpha": 1}),
+    (Data("elevators", 5000), 200, {"kernel": "rbf", "alpha": 0.1}),
+    (Data("elevators", 4000), 1, {"kernel": "laplacian", "alpha": 0.001}),
+    (Data("elevators", 10_000), 1, {"kernel": "laplacian", "alpha": 0.001}),
+    (Data("pol", 10_000), 1, {"kernel": "laplacian", "alpha": 0.001}),
+    (Data("california_housing", 10_000), 1, {"kernel": "matern", "alpha": 0.001}),
+    (Data("ijcnn1", 43_000), 1, {"kernel": "rbf", "alpha": 1, "n_centers": 1400}),
+]
+SECONDS = 1.5
+
+
+def _peer(X, gamma, kernel, alpha, n_centers=None):
+    if n_centers:
+        features = Nystroem(kernel, gamma=gamma, n_components=n_centers, random_state=0)
+        return make_pipeline(features, Ridge(alpha, fit_intercept=False))
+    if kernel == "matern":
+        matrix = FunctionTransformer(partial(Matern((2 * gamma) ** -0.5), Y=X))
+        return make_pipeline(matrix, kernel_ridge.KernelRidge(alpha, kernel="precomputed"))
+    return kernel_ridge.KernelRidge(alpha, kernel=kernel, gamma=gamma)
+
+
+def _noisy_waves(X, n_targets):
+    random = np.random.default_rng(0)
+    phases = X @ random.standard_normal((X.shape[1], n_targets)) / X.shape[1] ** 0.5
+    return np.sin(phases) + random.normal(0, 0.3, phases.shape)
+
+
+def table(folder, only):
+    yield "gamma is 1 / columns. With `n_centers` the peer is `Nystroem` and `Ridge`.\n"
+    yield "|data|rows x columns|targets|settings|method|steps|Mercer s|scikit-learn s|ratio|"
+    yield "|-" * 9 + "|"
+    for data, n_targets, settings in CASES:
+        words = ", ".join(f"{key}={value}" for key, value in settings.items())
+        if only not in f"{data.name} {words}":
+            continue
+        X, y, _, _ = load(folder, data, is_regression=True)
+        y = y if n_targets == 1 else _noisy_waves(X, n_targets)
+        gamma = 1 / X.shape[1]
+        model = KernelRidge(gamma=gamma, **settings).fit(X[:1000], y[:1000])
+        ours = best_time(partial(model.fit, X, y), SECONDS)
+        theirs = best_time(partial(_peer(X, gamma, **settings).fit, X, y), SECONDS)
+        report = model.report_
+        assert report.converged
+        yield (
+            f"|{data.name}|{len(X):,} x {X.shape[1]}|{n_targets}|{words}|{report.solver}|"
+            f"{report.n_iter}|{ours:.3g}|{theirs:.3g}|{theirs / ours:.1f}|"
+        )
