@@ -30,5 +30,8 @@ def test_routines_work_in_place_on_blocks_of_a_larger_matrix(dtype, n_rows, size
     expected = left - rows @ wide
     lapack.subtract_product(left, rows, wide)
     assert_allclose(left, expected, atol=1e-3)
+    expected = rows @ lower.T
+    lapack.multiply_by_triangle(rows, lower.T.astype(dtype, order="C"))
+    assert_allclose(rows, expected, rtol=1e-4, atol=1e-3)
     assert (whole[:, 25:] == before[:, 25:]).all()
     assert not lapack.factorise_in_place(-np.eye(size, dtype=dtype))

@@ -160,7 +160,11 @@ class NystromDesign(Design):
             )
         self.centres = candidates[factor.pivots]
         self._centre_rows = None if kernel.is_precomputed else canonical(take(X, self.centres))
-        self.whitening = np.triu(lapack.dtrtri(factor.rows[:, factor.pivots])[0])
+        # LAPACK takes the transpose without a copy.
+        lower = lapack.dtrtri(
+            factor.rows.take(factor.pivots, axis=1).T, lower=True, overwrite_c=True
+        )[0]
+        self.whitening = np.triu(lower.T)
         self.width = self.entries_per_row = factor.rank
         self.entry_ns = gram.entry_ns
         if gram.float32_speedup > 1:

@@ -13,9 +13,14 @@ from mercer.kernels.gram import Gram
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical
 from mercer.runtime.arrays import Floats, Indices, Rows, as_run, csr_arrays, read_only, spans
+from mercer.runtime.lapack import add_square, mirror
 from mercer.runtime.resources import Resources
 
 _CHUNK_ENTRIES, _NARROWEST_ROUND_TRIP = 2**16, 100
+# A block of kernel values that is used twice stays in the cache up to about this size.
+_ROUND_TRIP_BYTES = 2**20
+# BLAS needs this many rows in a sum of their products to run at full speed.
+_FEWEST_SUMMED_ROWS = 512
 
 
 class Features(ABC):
@@ -199,13 +204,37 @@ class KernelFeatures(Features):
         gram = self._gram(is_transposed=True)
         return gram.matvec(values, self._columns, np.arange(len(self._rows)), self._dtype)
 
+    def round_trip(self, coef: Floats, weights: Floats) -> Floats:
+        gram, width = self._gram(), len(self._columns)
+        unit = weights.max() or 1.0  # For float32's range.
+        own = coef[:-1].astype(self._dtype)
+        height = max(1, _ROUND_TRIP_BYTES // own.nbytes)
+        space = np.empty((min(height, len(weights)), width), self._dtype)
+        sums = np.zeros(width + 1)
+        for part in spans(len(weights), height):
+            block = space[: part.stop - part.start]
+            gram.fill(block, gram.everything[part], self._columns)
+            values = (block @ own + coef[-1]) * (weights[part] / unit)
+            sums[:-1] += values.astype(self._dtype) @ block
+            sums[-1] += values.sum()
+        return sums * unit
+
     def subset(self, rows: Indices) -> Features:
         return KernelFeatures(
             self._kernel, self._X, self._rows[rows], self._centres, self._resources
         )
 
     def products(self, weights: Floats) -> Floats:
-        gram, columns = self._gram(), self._columns
-        return _dense_products(
-            lambda part: gram.block(gram.everything[part], columns), len(columns), weights
-        )
+        gram, size = self._gram(is_transposed=True), len(self._columns) + 1
+        lower = np.zeros((size, size))
+        height = max(_FEWEST_SUMMED_ROWS, _CHUNK_ENTRIES // size)
+        space = np.empty(size * min(height, len(weights)))
+        rows = np.arange(len(weights))
+        for part in spans(len(rows), height):
+            block = space[: size * len(rows[part])].reshape(size, -1)
+            gram.fill(block[:-1], self._columns, rows[part])
+            block[-1] = 1
+            block *= np.sqrt(weights[part])
+            add_square(lower, block, 1.0)
+        mirror(lower.T)
+        return lower

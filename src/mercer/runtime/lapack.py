@@ -92,13 +92,18 @@ def substitute(lower: Floats, rows: Floats, is_transposed: bool = False) -> None
     _call("blas", "trsm", rows.dtype, b"L", b"U", form, b"N", *rows.shape[::-1], 1.0, lower, rows)
 
 
+def multiply_by_triangle(rows: Floats, upper: Floats) -> None:
+    """Replace the rows by ``rows @ upper``, for an upper triangle."""
+    _call("blas", "trmm", rows.dtype, b"L", b"L", b"N", b"N", *rows.shape[::-1], 1.0, upper, rows)
+
+
 def factorise_in_place(matrix: Floats) -> bool:
     """Replace the lower triangle by its Cholesky factor. False if it is not positive definite."""
     return _succeeds("potrf", b"U", matrix)
 
 
 @compiled
-def _mirror(matrix: Floats) -> None:
+def mirror(matrix: Floats) -> None:
     """Copy the upper triangle to the lower, a few rows at a time for the cache's sake."""
     size = len(matrix)
     for first in range(0, size, _MIRRORED_ROWS):
@@ -111,5 +116,5 @@ def invert_in_place(matrix: Floats) -> bool:
     """Invert a symmetric, C-contiguous matrix. Return False if it is not positive definite."""
     if not all(_succeeds(name, b"L", matrix) for name in ("potrf", "potri")):
         return False
-    _mirror(matrix)
+    mirror(matrix)
     return True

@@ -8,6 +8,7 @@ import numpy as np
 from mercer.kernels.gram import OVERFLOW
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.lapack import multiply_by_triangle
 from mercer.solvers.cholesky import inverse_of
 from mercer.solvers.conjugate_gradients import Operator
 from mercer.solvers.losses import Loss
@@ -198,11 +199,10 @@ class Hessian:
         rounding = 1e-16 * matrix.diagonal()
         if whitening is not None:
             rounding = np.append(rounding[:-1] @ whitening**2, rounding[-1])
-            halves = slice(size // 2), slice(size // 2, None)
             for _ in range(2):
-                matrix = np.concatenate(
-                    resources.map(self.whitened, [matrix[half] for half in halves])
-                ).T
+                matrix = np.ascontiguousarray(matrix.T)
+                halves = matrix[: size // 2, :-1], matrix[size // 2 :, :-1]
+                resources.map(partial(multiply_by_triangle, upper=whitening), halves)
         return self._inverse_of(matrix, matrix.diagonal() + self._penalty, rounding, self._is_free)
 
     def _inverse_of(
