@@ -177,7 +177,7 @@ class RidgeCosts:
         products_ns = n_steps * self._check_ns / self.speedup
         if self.triangle_pays(n_steps):
             products_ns = self._triangle_ns(n_steps)
-        numpy_ns = 5e5 + 20 * self.n_rows * self.n_targets
+        numpy_ns = 5e5 + 50 * self.n_rows * self.n_targets
         return products_ns + n_steps * (factor_ns + numpy_ns) + 2 * self._check_ns
 
     @property

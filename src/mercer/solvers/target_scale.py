@@ -120,8 +120,12 @@ def _median_and_reach(target: Floats, weights: Floats) -> tuple[float, float]:
 def _medians_and_reaches(samples: Floats) -> tuple[Floats, Floats]:
     """Return columns of each row's lower median, and of how far from it a value is wild."""
     last = samples.shape[1] - 1
-    medians = np.partition(samples, last // 2)[:, last // 2, None]
-    deviations = np.sort(np.abs(samples - medians))
+    deviations = samples.copy()
+    deviations.partition(last // 2)
+    medians = deviations[:, last // 2, None].copy()
+    deviations -= medians
+    np.abs(deviations, out=deviations)
+    deviations.sort()
     # Ties with the median are left out: a target that is mostly 0 has a scale all the same.
     n_ties = (deviations == 0).sum(axis=1)
     typical = deviations[np.arange(len(samples)), (n_ties + last) // 2, None]
