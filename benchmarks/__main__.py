@@ -7,12 +7,15 @@ from pathlib import Path
 
 from benchmarks import (
     accuracy,
+    alphas,
     checks,
     cluster,
     commands,
     onnx_tables,
     penalties,
     products,
+    quantiles,
+    ridge_corners,
     startup,
     sweep,
     table,
@@ -27,7 +30,19 @@ TABLES = (
     | tuning.TABLES
     | {
         module.__name__.rpartition(".")[2]: module.table
-        for module in (commands, cluster, sweep, onnx_tables, penalties, products, checks, startup)
+        for module in (
+            commands,
+            cluster,
+            sweep,
+            onnx_tables,
+            penalties,
+            products,
+            checks,
+            startup,
+            quantiles,
+            alphas,
+            ridge_corners,
+        )
     }
 )
 """Suites that lay out their own tables, from the data folder and the text of --only."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax
 
-from benchmarks.referee import dense, kernel_matrix
+from benchmarks.referee import alpha_of, dense, kernel_matrix
 
 
 def _loss(model, scores, targets, width):
@@ -25,14 +25,17 @@ def _loss(model, scores, targets, width):
     if "squared" in kind:
         return (excess**2).sum(axis=1), 2 * excess * signs
     slopes = np.minimum(excess / width, 1) if width else excess > 0
-    return (slopes * (excess - slopes * width / 2)).sum(axis=1), slopes * signs
+    sizes = 1.0
+    if hasattr(model, "quantile"):
+        sizes = np.where(signs < 0, model.quantile, 1 - model.quantile)
+    return (sizes * slopes * (excess - slopes * width / 2)).sum(axis=1), sizes * slopes * signs
 
 
 def _features(model, X):
     """Return features and their coefficients, in which the penalty is the squared length."""
-    if not hasattr(model, "kernel"):
+    if not hasattr(model, "kernel_"):
         return dense(X), np.atleast_2d(model.coef_).T
-    if model.kernel == "linear" and not (model.n_centers or np.inf) < X.shape[0]:
+    if model.kernel == "linear" and not (getattr(model, "n_centers", None) or np.inf) < X.shape[0]:
         return dense(X), model.model_.normal.T
     centres = model.support_vectors_ if hasattr(model, "support_") else model.X_fit_
     values, vectors = np.linalg.eigh(kernel_matrix(model, centres, centres))
@@ -47,7 +50,7 @@ def excess(model, X, y, weights):
     targets, has_intercept = y[:, None], getattr(model, "fit_intercept", True)
     if hasattr(model, "classes_"):
         targets = 2.0 * (targets == model.classes_)[:, -coef.shape[1] :] - 1
-    costs = weights * (model.C if hasattr(model, "C") else 0.5 / model.alpha)
+    costs = weights * (model.C if hasattr(model, "C") else 0.5 / alpha_of(model))
     start = features @ coef + getattr(model, "intercept_", 0.0)
     centre, unit = features.mean(axis=0) * has_intercept, np.abs(targets).max() or 1.0
     features = features - centre

@@ -25,6 +25,8 @@ FEWEST_AGREED = 0.8
 # One problem in so many is kernel ridge with enough rows for conjugate gradients.
 LARGE_RIDGE_PERIOD = 10
 RIDGE_MODELS = ["KernelRidge", "LSSVR", "LSSVC"]
+# And one in as many is for a model that the command line does not have.
+OTHER_MODELS = ["KernelQuantileRegressor", "KernelQuantileRegressor", "RidgeCV", "KernelRidgeCV"]
 
 
 class Outcome(NamedTuple):
@@ -65,6 +67,8 @@ def problem(seed):
     is_large_ridge = seed % LARGE_RIDGE_PERIOD == 0
     X, y, form = _rows(random, [950, 1000, 1500] if is_large_ridge else [2, 3, 10, 60, 300, 900])
     names = RIDGE_MODELS if is_large_ridge else list(MODELS.values())
+    if seed % LARGE_RIDGE_PERIOD == 5:
+        names = OTHER_MODELS
     model = getattr(mercer, random.choice(names))()
     losses = (
         ["hinge", "squared_hinge"]
@@ -87,6 +91,8 @@ def problem(seed):
         "loss": str(random.choice(losses)),
         "max_updates": 300,
     }
+    settings["alphas"] = [settings["alpha"] * factor for factor in (1, 30, 1000)]
+    settings["quantile"] = [0.01, 0.5, 0.9][seed // 30 % 3]
     settings = {name: value for name, value in settings.items() if name in model.get_params()}
     if "C" in settings:  # Logistic regression takes either.
         settings.pop("alpha", None)
@@ -126,9 +132,14 @@ def _ordinary_spread(y, weights):
 
 def _tamed(model, X, y, weights):
     """Move far targets in, where the loss's slope is constant, so they cannot hide an excess."""
-    if not hasattr(model, "epsilon") or "squared" in getattr(model, "loss", ""):
+    if not (hasattr(model, "epsilon") or hasattr(model, "quantile")) or "squared" in getattr(
+        model, "loss", ""
+    ):
         return y
-    predictions, reach = model.predict(X), model.epsilon + 100 * _ordinary_spread(y, weights)
+    predictions, reach = (
+        model.predict(X),
+        getattr(model, "epsilon", 0) + 100 * _ordinary_spread(y, weights),
+    )
     return y.clip(predictions - reach, predictions + reach)
 
 
@@ -138,14 +149,14 @@ def _is_wrong(model, X, y, weights):
     if name == "Perceptron":
         return bool((model.predict(X) != y).any())
     is_linear = getattr(model, "kernel", "linear") == "linear" and not hasattr(model, "support_")
-    is_exact = hasattr(model, "kernel") and not (getattr(model, "n_centers", None) or 1e9) < len(y)
+    is_exact = hasattr(model, "kernel_") and not (getattr(model, "n_centers", None) or 1e9) < len(y)
     if not is_exact or (is_linear and X.shape[0] > X.shape[1]):
         excess = primal_referee.excess(model, X, _tamed(model, X, y, weights), weights)
         return excess > 2 * model.tol + 1e-6
     tol = model.tol
-    if name in ("SVR", "NuSVR"):
+    if name in ("SVR", "NuSVR", "KernelQuantileRegressor"):
         tol *= min(1, _ordinary_spread(y, weights))
-    elif name in ("KernelRidge", "LSSVR"):
+    elif name in ("KernelRidge", "LSSVR", "KernelRidgeCV"):
         spread = np.sqrt(np.cov(y, aweights=weights, ddof=0))
         tol = max(tol * _ordinary_spread(y, weights) / spread, 1e-13)
     size = np.abs(referee.dense(model.dual_coef_)).sum()

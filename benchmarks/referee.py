@@ -68,10 +68,22 @@ def judge_svr(model, X, y, weights=1.0, row=0):
     return box_gap(y - fitted, beta, -bounds, bounds, model.epsilon), objective
 
 
+def judge_quantile(model, X, y, weights=1.0):
+    beta, costs = coefficients(model, len(y)), model.C * weights * np.ones(len(y))
+    assert abs(beta.sum()) <= 1e-6 * max(1e-300, np.abs(beta).sum()), "sum(beta) is not 0"
+    fitted = kernel_times(model, X, beta)
+    gap = box_gap(y - fitted, beta, (model.quantile - 1) * costs, model.quantile * costs)
+    return gap, beta @ fitted / 2 - y @ beta
+
+
+def alpha_of(model):
+    return model.alpha_ if hasattr(model, "alphas") else model.alpha
+
+
 def judge_ridge(model, X, y, weights=1.0):
     """The relative residual of the linear system, and the dual objective."""
     beta, weights = model.dual_coef_, weights * np.ones(len(y))
-    fitted = kernel_times(model, X, beta) + model.alpha * beta / weights
+    fitted = kernel_times(model, X, beta) + alpha_of(model) * beta / weights
     residual = y - fitted - getattr(model, "intercept_", 0.0)
     centred = y - np.average(y, weights=weights) * getattr(model, "fit_intercept", False)
     return np.sqrt(weights @ residual**2 / (weights @ centred**2)), beta @ fitted / 2 - y @ beta
@@ -161,6 +173,8 @@ JUDGES = {
     "OneClassSVM": judge_one_class,
     "KernelRidge": judge_ridge,
     "LSSVR": judge_ridge,
+    "KernelRidgeCV": judge_ridge,
+    "KernelQuantileRegressor": judge_quantile,
     "LSSVC": judge_lssvc,
     "KernelLogisticRegression": judge_logistic,
 }

@@ -6,6 +6,7 @@ import pickle
 import tempfile
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import joblib
@@ -25,6 +26,11 @@ _SLACK, _LARGE_SECONDS, _REPEAT_SECONDS = 1e-3, 0.1, 0.15
 
 
 def _estimator(library, case):
+    if library != "mercer" and case.model == "KernelQuantileRegressor":  # The same problem.
+        return _estimator(library, replace(case, model="SVR")).set_params(epsilon=0, C=0.5)
+    if library != "mercer" and case.model == "KernelRidgeCV":
+        model = _estimator(library, replace(case, model="KernelRidge"))
+        return GridSearchCV(model, {"alpha": [0.1, 1, 10]})
     name = case.model if library == "mercer" else case.model.replace("LSSVC", "LSSVR")
     name = name if library == "mercer" else name.replace("LSSVR", "KernelRidge")
     modules = map(importlib.import_module, MODULES[library])

@@ -61,6 +61,14 @@ def cases():
             yield Case(model, 2000 if task == "files" else 200, task=task)
     for rows, n_classes in ((200, 2), (2000, 10), (1000, 50)):
         yield Case("SVC", rows, outputs=n_classes, parameters={"probability": True})
+    for rows, columns in ((100, 12), (8000, 12), (2000, 200), (100, 5000)):
+        yield Case("RidgeCV", rows, columns)
+    yield Case("RidgeCV", outputs=100, parameters={"alpha_per_target": True})
+    yield Case("RidgeCV", parameters={"cv": 5})
+    for rows in (100, 2000):
+        yield Case("KernelQuantileRegressor", rows)
+    yield Case("KernelQuantileRegressor", parameters={"kernel": "linear"})
+    yield Case("KernelRidgeCV", 500)
     yield Case("LogisticRegression", 500, task="joblib")
     yield Case("Ridge", 500, task="Tuned")
 
