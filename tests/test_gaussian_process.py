@@ -9,13 +9,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse
 from sklearn import gaussian_process
 from sklearn.datasets import make_friedman1
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.gaussian_process import kernels as sk
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mercer
-from mercer import GaussianProcessRegressor, Tuned, kernels
+from mercer import LSSVR, GaussianProcessRegressor, KernelRidge, Tuned, kernels
 from mercer.kernels.row_maps import UnitRows
 
 LENGTHS = [0.7, 2.0, 1.3]
@@ -147,6 +147,8 @@ def test_before_a_fit_the_prior_answers(n_targets, tmp_path):
     parameters = {"kernel": KERNELS["rational"], "n_targets": n_targets}
     ours = GaussianProcessRegressor(**parameters)
     assert_same_answers(ours, gaussian_process.GaussianProcessRegressor(**parameters), new)
+    with pytest.raises(NotFittedError):
+        mercer.save(ours, tmp_path / "m")
 
 
 def test_a_noise_free_simulator_is_recovered():
@@ -237,6 +239,33 @@ def test_a_limit_on_the_search_is_reported():
 def test_bad_parameters_are_named(parameters, words):
     with pytest.raises(ValueError, match=words):
         GaussianProcessRegressor(**parameters).fit(*problem()[:2])
+
+
+@pytest.mark.parametrize("estimator", [KernelRidge, LSSVR])
+def test_ridge_deviations_are_those_of_the_likeliest_process(estimator, tmp_path):
+    X, y, new = problem(40, 2)
+    weights, alphas = np.arange(40) % 3, [0.1, 0.5]
+    model = estimator(alphas, kernel="rbf", gamma=0.5, tol=1e-12).fit(X, 100 * y, weights)
+    mercer.save(model, tmp_path / "m")
+    mean, deviation = mercer.load(tmp_path / "m").predict(new, return_std=True)
+    kept = weights > 0
+    # A huge constant stands for the free intercept.
+    kernel = sk.RBF() + 1e7 if estimator is LSSVR else sk.RBF()
+    for target, alpha in enumerate(alphas):
+        process = gaussian_process.GaussianProcessRegressor(
+            kernel, alpha=alpha / weights[kept], optimizer=None
+        ).fit(X[kept], 100 * y[kept, target])
+        amplitude = process.alpha_ @ process.y_train_ / (kept.sum() - (estimator is LSSVR))
+        expected_mean, unit_deviation = process.predict(new, return_std=True)
+        assert_allclose(mean[:, target], expected_mean, rtol=1e-5)
+        assert_allclose(deviation[:, target], amplitude**0.5 * unit_deviation, rtol=1e-5)
+        assert_allclose(model.amplitude_[target], amplitude, rtol=1e-5)
+
+
+def test_ridge_on_centres_says_where_to_get_deviations():
+    X, y, new = problem()
+    with pytest.raises(ValueError, match="GaussianProcessRegressor has deviations"):
+        LSSVR(n_centers=10).fit(X, y).predict(new, return_std=True)
 
 
 @pytest.mark.filterwarnings("ignore:Can't check dok sparse matrix")

@@ -27,6 +27,24 @@ class _LeastSquaresRegressor(Regressor):
     def _search_space(self) -> SearchSpace:
         return SearchSpace.of_least_squares(self.alpha, self.tol)
 
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Return the predictions, and with ``return_std`` their standard deviations.
+
+        Those are a Gaussian process's, with ``amplitude_`` times the kernel, and noise of variance
+        ``amplitude_ * alpha``, which they leave out. With ``kernel="precomputed"``, X is the kernel
+        between the new rows and the training rows.
+        """
+        mean = super().predict(X)
+        return (mean, self._deviations(X)) if return_std else mean
+
+    @property
+    def amplitude_(self) -> Any:
+        """The factor of kernel and noise under which each target is likeliest."""
+        posterior = self._fitted.posterior
+        if posterior is None:
+            raise AttributeError("Only an exact model has amplitude_.")
+        return self._shaped(posterior.amplitudes[None])[0]
+
 
 class KernelRidge(_LeastSquaresRegressor):
     """Kernel ridge regression: minimise alpha |w|^2 + sum (f(x) - y)^2, with no intercept.

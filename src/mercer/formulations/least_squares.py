@@ -11,6 +11,8 @@ from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
 from mercer.kernels import Linear
 from mercer.kernels.operators import canonical
+from mercer.model.kernel_model import KernelModel
+from mercer.model.posterior import ExactPosterior
 from mercer.runtime.arrays import Floats
 from mercer.solvers.losses import SquaredLoss
 from mercer.solvers.primal.solve import PrimalSolution
@@ -55,7 +57,8 @@ class LeastSquares(TargetFormulation):
             dual_objective = -float((beta * (targets - primal.intercept[:, None])).sum()) / 2
             report = replace(primal.report, objective=dual_objective)
             solution = Solution(beta, primal.intercept, report)
-            return Fit(setup.model(solution, is_sparse=False, normal=primal.coef), report)
+            model = setup.model(solution, is_sparse=False, normal=primal.coef)
+            return Fit(model, report, posterior=_posterior(training, model, alphas, settings))
         with training.resources.borrowed():
             solution = solve_ridge(
                 setup.gram,
@@ -67,7 +70,8 @@ class LeastSquares(TargetFormulation):
                 training.monitor,
                 guess,
             )
-        return Fit(setup.model(solution, is_sparse=False), solution.report)
+        model = setup.model(solution, is_sparse=False)
+        return Fit(model, solution.report, posterior=_posterior(training, model, alphas, settings))
 
     def solve_primal(
         self, fitter: PrimalFitter, settings: Settings, guess: Solution | None
@@ -82,6 +86,24 @@ class LeastSquares(TargetFormulation):
             if solution.report.gap <= fitter.tol or training.monitor.limit_reached:
                 return solution
         return _solve_groups(fitter, alphas, guess)
+
+
+def _posterior(
+    training: Training, model: KernelModel, alphas: Floats, settings: Settings
+) -> ExactPosterior | None:
+    """Scaling kernel and noise together leaves the mean alone, so take the likeliest scale."""
+    if training.classes:
+        return None
+    weights = training.weights
+    degrees_of_freedom = max(1, int(np.count_nonzero(weights)) - settings.has_intercept)
+    squares = (model.coef * (training.y - model.intercept[:, None])).sum(axis=1)
+    if alphas.min() == alphas.max():
+        alphas = alphas[:1]
+    if weights.min() == weights.max():
+        weights = weights[:1]
+    noise = np.where(weights > 0, alphas[:, None] / weights, np.inf)
+    amplitudes = np.maximum(squares, 0) / degrees_of_freedom
+    return ExactPosterior(amplitudes, noise, bool(settings.has_intercept))
 
 
 def _solve_by_rows(training: Training, alphas: Floats, has_intercept: bool, tol: float) -> Solution:
