@@ -23,8 +23,10 @@ from mercer.solvers.evidence.ascent import maximise
 from mercer.solvers.evidence.likelihood import Likelihood, Point
 from mercer.solvers.ridge.solve import solve_factorised
 
-# The relative residuals that certify the mean. Noise of 1e-10 leaves float64 few more digits.
-_EXACT_TOL, _CENTRES_TOL = 1e-4, 1e-7
+# The relative residual that certifies the mean. Noise of 1e-10 leaves float64 few more digits.
+_CERTIFIED_GAP = 1e-4
+# What the iterative solve on centres aims at.
+_CENTRES_TOL = 1e-7
 # Shares of the kernel's diagonal: what is added to a singular matrix, until it is not.
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8)
 # A squared pivot under this share of the diagonal is rounding.
@@ -37,6 +39,7 @@ _LEAST_CENTRES_NOISE = 1e-10
 _SAMPLE_ROWS = 3000
 _ENTRIES_AT_ONCE = 2**21
 _BLOCKS_PER_TASK = 8
+_NEARLY_SINGULAR = "the kernel matrix is nearly singular. Raise alpha, or add a white kernel"
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,8 @@ class GaussianProcess(Formulation):
         assert isinstance(fit.model, KernelModel)
         model = replace(fit.model, coef=fit.model.coef * scales[:, None], intercept=centres)
         report = replace(fit.report, objective=-best.value, n_iter=monitor.n_iter)
-        if shortfall:
-            report = replace(report, converged=False, reason=shortfall)
+        if shortfall or not report.converged:
+            report = replace(report, converged=False, reason=shortfall or _NEARLY_SINGULAR)
         evidence = Evidence(
             kernel=self.family.as_given(best.theta),
             log_likelihood=best.value,
@@ -190,7 +193,7 @@ def _fit_exactly(point: Point, amplitudes: Floats, monitor: Monitor) -> Fit:
     likelihood, factor = point.likelihood, point.factor
     kernel = likelihood.family.kernel(point.theta)
     targets = _pooled(likelihood, kernel, np.abs(factor.matrix.gram.diagonal))
-    solution = solve_factorised(factor, targets, _EXACT_TOL, monitor.without_time_limit())
+    solution = solve_factorised(factor, targets, _CERTIFIED_GAP, monitor.without_time_limit())
     everything = np.arange(len(likelihood.noise))
     model = kernel_model(kernel, likelihood.X, everything, solution.coef, solution.intercept)
     posterior = ExactPosterior(amplitudes, likelihood.noise[None], has_intercept=False)
@@ -239,4 +242,5 @@ def _fit_on_centres(
             precision += share
     values, vectors = linalg.eigh(precision, driver="evd")
     posterior = CentresPosterior(amplitudes, whitening, vectors / np.sqrt(np.maximum(values, 1)))
-    return Fit(replace(fit.model, kernel=kernel, normal=None), fit.report, posterior=posterior)
+    model = replace(fit.model, kernel=kernel, normal=None)
+    return Fit(model, fit.report.judged_at(_CERTIFIED_GAP), posterior=posterior)

@@ -27,6 +27,8 @@ def parts_of(model: Any) -> tuple[Any, Preparation | None]:
             "Let Tuned prepare the table, or use pickle."
         )
     check_is_fitted(model)
+    if isinstance(model, Estimator):
+        model.report_  # noqa: B018  A Gaussian process passes that check before its fit.
     model = model._prepared if isinstance(model, TableModel) else model
     return (model.estimator_, model.preparation_) if isinstance(model, Prepared) else (model, None)
 
