@@ -11,6 +11,7 @@ from benchmarks import (
     checks,
     cluster,
     commands,
+    gaussian_process,
     onnx_tables,
     penalties,
     products,
@@ -28,6 +29,7 @@ from benchmarks.suites import SUITES
 TABLES = (
     accuracy.TABLES
     | tuning.TABLES
+    | {"gaussian_process": gaussian_process.table}
     | {
         module.__name__.rpartition(".")[2]: module.table
         for module in (

@@ -14,7 +14,12 @@ CACHE_MB = 4000
 MODULES = {
     "mercer": ["mercer"],
     "intelex": ["sklearnex.svm"],
-    "scikit-learn": ["sklearn.svm", "sklearn.kernel_ridge", "sklearn.linear_model"],
+    "scikit-learn": [
+        "sklearn.svm",
+        "sklearn.kernel_ridge",
+        "sklearn.linear_model",
+        "sklearn.gaussian_process",
+    ],
     "liblinear": ["liblinear"],
 }
 _LIBLINEAR_SOLVERS = {

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
+from sklearn.gaussian_process import kernels
 
 import mercer
 from benchmarks import primal_referee, referee
@@ -24,6 +25,7 @@ AGREED = "converged, and the referee agrees"
 FEWEST_AGREED = 0.8
 # One problem in so many is kernel ridge with enough rows for conjugate gradients.
 LARGE_RIDGE_PERIOD = 10
+PROCESS_PERIOD = 25
 RIDGE_MODELS = ["KernelRidge", "LSSVR", "LSSVC"]
 # And one in as many is for a model that the command line does not have.
 OTHER_MODELS = ["KernelQuantileRegressor", "KernelQuantileRegressor", "RidgeCV", "KernelRidgeCV"]
@@ -58,12 +60,36 @@ def _rows(random, sizes):
 
 
 def _is_wild(model, seed):
-    return is_regressor(model) and seed % 3 == 0
+    is_process = isinstance(model, mercer.GaussianProcessRegressor)
+    return is_regressor(model) and not is_process and seed % 3 == 0
+
+
+def _process_problem(seed, random):
+    X, y, form = _rows(random, [2, 3, 10, 60, 150])
+    lengths = np.ones(X.shape[1]) if X.shape[1] < 100 and random.random() < 0.5 else 1.0
+    kernel = 1.0 * kernels.Matern(lengths, nu=random.choice([0.5, 1.5, 2.5, np.inf]))
+    if random.random() < 0.5:
+        kernel += kernels.WhiteKernel()
+    alpha = random.choice([0, 1e-10, 1e-2])
+    model = mercer.GaussianProcessRegressor(kernel, alpha=alpha, normalize_y=seed % 2 == 0)
+    words = f"seed {seed}: {X.shape} {form}, {model!r}"
+    return model.set_params(max_time=MAX_TIME), X, y, None, " ".join(words.split())
+
+
+def _is_process_wrong(model, X):
+    """The mean must solve the normal equations, in which equal rows' targets may be pooled."""
+    K = model.kernel_(referee.dense(X)) + (model.alpha + model.jitter_) * np.eye(X.shape[0])
+    excess = np.linalg.norm(K @ (K @ model.alpha_ - model.y_train_))
+    deviations = model.predict(X, return_std=True)[1]
+    allowed = 1e-3 * np.linalg.norm(K, 2) * np.linalg.norm(model.y_train_)
+    return excess > allowed or not (deviations >= 0).all()
 
 
 def problem(seed):
     """Return an estimator, its X, y and weights, and a description."""
     random = np.random.default_rng(seed)
+    if seed % PROCESS_PERIOD == PROCESS_PERIOD - 2:
+        return _process_problem(seed, random)
     is_large_ridge = seed % LARGE_RIDGE_PERIOD == 0
     X, y, form = _rows(random, [950, 1000, 1500] if is_large_ridge else [2, 3, 10, 60, 300, 900])
     names = RIDGE_MODELS if is_large_ridge else list(MODELS.values())
@@ -146,6 +172,8 @@ def _tamed(model, X, y, weights):
 def _is_wrong(model, X, y, weights):
     """Say whether a referee finds the gap over what was promised, beyond its own rounding."""
     name = type(model).__name__
+    if name == "GaussianProcessRegressor":
+        return _is_process_wrong(model, X)
     if name == "Perceptron":
         return bool((model.predict(X) != y).any())
     is_linear = getattr(model, "kernel", "linear") == "linear" and not hasattr(model, "support_")
@@ -187,7 +215,7 @@ def _verdict(model, X, y, weights):
     started = time.perf_counter()
     try:
         with warnings.catch_warnings(record=True, action="always") as notes:
-            model.fit(X, y, weights)
+            model.fit(X, y, *([] if weights is None else [weights]))
             seconds = time.perf_counter() - started
             methods = "predict", "decision_function", "predict_proba"
             answers = [getattr(model, name)(X) for name in methods if hasattr(model, name)]

@@ -13,6 +13,7 @@ import joblib
 import numpy as np
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.gaussian_process.kernels import RBF
 from sklearn.model_selection import GridSearchCV
 from sklearn.multioutput import MultiOutputRegressor
 
@@ -37,7 +38,8 @@ def _estimator(library, case):
     model = next(getattr(module, name) for module in modules if hasattr(module, name))()
     # "scale" is the one rule for gamma that suits raw columns, and KernelRidge's peer lacks it.
     gamma = 1e-6 if case.form == "raw" else 0.05 if case.form == "sparse" else 1 / case.columns
-    settings = {"cache_size": CACHE_MB, "kernel": "rbf", "gamma": gamma} | case.parameters
+    kernel = RBF((2 * gamma) ** -0.5) if name == "GaussianProcessRegressor" else "rbf"
+    settings = {"cache_size": CACHE_MB, "kernel": kernel, "gamma": gamma} | case.parameters
     wants_chances = library != "mercer" and settings.pop("probability", False)
     model.set_params(**{k: v for k, v in settings.items() if k in model.get_params()})
     if library != "mercer" and case.outputs and name.endswith("SVR"):
@@ -76,8 +78,9 @@ def _steps(library, case):
     if case.task:
         return _task_steps(library, case, model, X, y)
     predict = "predict_proba" if "probability" in case.parameters else "predict"
+    weighting = {} if weights is None else {"sample_weight": weights}
     return {
-        "fit": lambda: model.fit(X, y, sample_weight=weights),
+        "fit": lambda: model.fit(X, y, **weighting),
         "predict": lambda: getattr(model, predict)(X_test),
         "one row": lambda row=X_test[:1]: getattr(model, predict)(row),
     }

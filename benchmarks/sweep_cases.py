@@ -69,6 +69,8 @@ def cases():
         yield Case("KernelQuantileRegressor", rows)
     yield Case("KernelQuantileRegressor", parameters={"kernel": "linear"})
     yield Case("KernelRidgeCV", 500)
+    for rows in (100, 500, 2000):
+        yield Case("GaussianProcessRegressor", rows, parameters={"alpha": 0.1})
     yield Case("LogisticRegression", 500, task="joblib")
     yield Case("Ridge", 500, task="Tuned")
 

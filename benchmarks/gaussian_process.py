@@ -1,0 +1,90 @@
+"""Fits a Matern 5/2 kernel with a scale for each column, beside scikit-learn and gpflash."""
+
+import importlib.util
+
+import numpy as np
+from scipy import stats
+from sklearn import gaussian_process
+from sklearn.gaussian_process import kernels
+
+import mercer
+from benchmarks import datasets
+from benchmarks.datasets import Data
+from benchmarks.measure import best_time, isolated, peak_bytes
+
+LARGE = Data("kin40k", 10_000)
+CASES = [
+    Data("ailerons", 300),
+    Data("concrete", 500),
+    Data("kin8nm", 1000),
+    Data("cpu_act", 1000),
+    Data("protein", 2000),
+    Data("kin40k", 3000),
+    LARGE,
+]
+PEER_LIMIT = 30
+_WARM_UP_ROWS = 60
+
+
+def matern(lengths, amplitude=1.0, noise=0.1):
+    """The noise may fall as far as gpflash lets its own."""
+    return amplitude * kernels.Matern(lengths, nu=2.5) + kernels.WhiteKernel(noise, (1e-8, 1e5))
+
+
+def _fit(library, X, y):
+    """Return the fitted kernel."""
+    if library != "gpflash":
+        module = mercer if library == "mercer" else gaussian_process
+        return module.GaussianProcessRegressor(matern(np.ones(X.shape[1]))).fit(X, y).kernel_
+    import gpflash
+
+    options = gpflash.OptzOptions()
+    options.model_options.has_mean_model_constant = False  # A mean of 0, as the others have.
+    found = gpflash.GaussianProcess(options).fit(X, y, sig2_f_val=-1.0).hp_val_struct()
+    return matern(1 / np.array(found.hp_gamma_vec), found.hp_sig2_k, found.hp_sig2_f_val)
+
+
+def _run(library, X, y, pipe):
+    _fit(library, X[:_WARM_UP_ROWS], y[:_WARM_UP_ROWS])
+    fits = []
+    pipe.send(None)
+    seconds = best_time(lambda: fits.append(_fit(library, X, y)))
+    pipe.send((seconds, fits[0], peak_bytes() / 2**20))
+
+
+def timed_fit(library, X, y):
+    """Return the seconds, the kernel and the process's peak MB. A stopped peer has no kernel."""
+    with isolated(_run, library, X, y) as pipe:
+        pipe.recv()
+        is_done = pipe.poll(PEER_LIMIT if library == "scikit-learn" else None)
+        return pipe.recv() if is_done else (PEER_LIMIT, None, None)
+
+
+def likelihood(kernel, X, y):
+    """Every library's parameters are judged by scikit-learn."""
+    referee = gaussian_process.GaussianProcessRegressor(kernel, optimizer=None)
+    return referee.fit(X, y).log_marginal_likelihood_value_
+
+
+def table(folder, only):
+    peers = ["scikit-learn", *(["gpflash"] if importlib.util.find_spec("gpflash") else [])]
+    ratios = {peer: [] for peer in peers}
+    yield "|data|library|fit s|ratio|log likelihood|peak MB|\n|-|-|-|-|-|-|"
+    for data in (each for each in CASES if only in each.name):
+        X, y, _, _ = datasets.load(folder, data, is_regression=True)
+        name = f"{data.name} {X.shape[0]:,} x {X.shape[1]}"
+        ours, kernel, memory = timed_fit("mercer", X, y)
+        if data is LARGE:  # It is there for its memory.
+            yield f"|{name}|mercer||||{memory:,.0f}|"
+            continue
+        yield f"|{name}|mercer|{ours:.3g}||{likelihood(kernel, X, y):.2f}|{memory:,.0f}|"
+        for peer in peers:
+            seconds, kernel, memory = timed_fit(peer, X, y)
+            ratios[peer].append(seconds / ours)
+            if kernel is None:
+                yield f"||{peer}|over {seconds}|over {seconds / ours:.1f}x|||"
+            else:
+                cells = f"{seconds / ours:.1f}x|{likelihood(kernel, X, y):.2f}|{memory:,.0f}"
+                yield f"||{peer}|{seconds:.3g}|{cells}|"
+    means = ", ".join(f"{peer} {stats.gmean(each):.1f}x" for peer, each in ratios.items() if each)
+    yield f"\nGeometric means of the ratios, with a stopped peer at its limit: {means}."
