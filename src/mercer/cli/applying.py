@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import r2_score
 
 from mercer.cli import explaining, scores, summary
+from mercer.cli.answers import Count, Request, answers, describe_count
 from mercer.cli.arguments import UsageError
 from mercer.cli.printing import say, show
 from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
@@ -32,17 +34,48 @@ from mercer.preparation.doubts import settled_columns
 from mercer.runtime.cluster import shared, spread
 from mercer.tuning.class_scores import scores_by_class
 from mercer.tuning.prediction_sets import labels_and_scores
+from mercer.tuning.prepared import take_rows
 
 _CELLS_TO_SCORE = 2**24
 """Many at a time, since a total may sum up rows that are far above it."""
+_NEEDS = {
+    "interval": ("predict_interval", "regression model"),
+    "quantiles": ("predict_quantiles", "regression model"),
+    "set": ("predict_set", "classifier"),
+    "unfamiliar": ("is_unfamiliar", "model"),
+    "calibrate": ("calibrate", "model"),
+}
+"""The method that each option calls, and what has it."""
 
 
 def _load(options: Namespace) -> tuple[Any, Inputs]:
     model = models.load(options.model)
-    if options.interval and not hasattr(model, "predict_interval"):
-        raise UsageError("--interval needs a regression model made by mercer fit, or by Tuned.")
+    for option, (method, kind) in _NEEDS.items():
+        if vars(options).get(option) and not hasattr(model, method):
+            raise UsageError(f"--{option} needs a {kind} made by mercer fit, or by Tuned.")
+    if options.by_class and not options.set:
+        raise UsageError("--by-class says how sets cover, so it needs --set.")
     models.parts_of(model)[0].set_params(n_jobs=options.jobs)
-    return model, Inputs(model, choices_of(options))
+    inputs = Inputs(model, choices_of(options))
+    if options.calibrate:
+        _calibrate(model, inputs, Namespace(**vars(options) | {"data": options.calibrate}))
+    return model, inputs
+
+
+def _calibrate(model: Any, inputs: Inputs, options: Namespace) -> None:
+    """Set the intervals or sets by the rows of the data that have a target."""
+    if not (options.interval or options.set or vars(options).get("quantiles")):
+        raise UsageError("--calibrate changes only intervals, quantiles and sets. Ask for one.")
+    parts, targets = [], []
+    for X, y, is_known in _labelled_batches(model, inputs, options):
+        parts.append(take_rows(X, np.flatnonzero(is_known)))
+        targets.append(y)
+    if isinstance(parts[0], pd.DataFrame):
+        X = pd.concat(parts)
+    else:
+        X = sparse.vstack(list(map(sparse.csr_array, parts)))
+    with settled_columns():
+        model.calibrate(X, np.concatenate(targets))
 
 
 def _batches(
@@ -64,52 +97,39 @@ def _batches(
         raise ValueError(f"{options.data} has no rows of data.")
 
 
-def _answers(model: Any, X: Any, coverage: float | None, targets: list[Any]) -> dict[str, Any]:
-    """Return the output's columns, from one pass through the kernel."""
-    estimator, _ = models.parts_of(model)
-    link = estimator.fitted_.link
-    if hasattr(model, "predict_proba") and not link.file_order and link.threshold is None:
-        chances = model.predict_proba(X)
-        answers = {"prediction": estimator.classes_[chances.argmax(axis=1)]}
-    elif coverage:
-        predictions, lower, upper = model.predict_with_interval(X, coverage)
-        answers = {"prediction": predictions, "lower": lower, "upper": upper}
-    else:
-        answers = {"prediction": model.predict(X)}
-        chances = model.predict_proba(X) if hasattr(model, "predict_proba") else None
-    if is_classifier(estimator) and chances is not None:
-        names = (f"probability_{label}" for label in estimator.classes_)
-        return answers | dict(zip(names, chances.T, strict=True))
-    tables = {name: values.reshape(len(values), -1) for name, values in answers.items()}
-    count = tables["prediction"].shape[1]
-    endings = [f"_{name}" for name in targets or range(1, count + 1)] if count > 1 else [""]
-    return {name + end: tables[name][:, k] for k, end in enumerate(endings) for name in tables}
+class _Part(NamedTuple):
+    """The output for a batch of rows."""
+
+    header: bytes
+    lines: bytes
+    n_rows: int
+    count: Count
 
 
 @dataclass(frozen=True)
 class _Job:
-    """Turns rows into the output's header, a line for each, and their count."""
+    """Turns rows into output."""
 
     model: Any
     inputs: Inputs
-    coverage: float | None
+    request: Request
     copied: list[str]
 
-    def of_batch(self, batch: Batch) -> tuple[bytes, bytes, int]:
+    def of_batch(self, batch: Batch) -> _Part:
         targets = [target.name for target in self.inputs.origin.targets]
         names = [find_column(name, batch.frame.columns) for name in self.copied]
-        answers = _answers(self.model, batch.X, self.coverage, targets)
+        found, count = answers(self.model, batch.X, self.request, targets)
         if batch.is_data is not None:  # A total keeps its line, which stays empty.
             rows = np.where(batch.is_data, batch.is_data.cumsum() - 1, -1)
-            answers = {name: pd.Series(values).reindex(rows) for name, values in answers.items()}
-        columns = [*(batch.frame[name] for name in names), *answers.values()]
-        return csv_text.header([*names, *answers]), csv_text.lines(columns), len(batch.frame)
+            found = {name: pd.Series(values).reindex(rows) for name, values in found.items()}
+        lines = csv_text.lines([*(batch.frame[name] for name in names), *found.values()])
+        return _Part(csv_text.header([*names, *found]), lines, len(batch.frame), count)
 
-    def of_piece(self, piece: Piece) -> list[tuple[bytes, bytes, int]]:
+    def of_piece(self, piece: Piece) -> list[_Part]:
         return [self.of_batch(self.inputs.batch(chunk)) for chunk in piece.chunks() if len(chunk)]
 
 
-def _on_cluster(client: Any, job: _Job, options: Namespace) -> Iterator[tuple[bytes, bytes, int]]:
+def _on_cluster(client: Any, job: _Job, options: Namespace) -> Iterator[_Part]:
     """Yield what the workers make of each piece of the data, in order."""
     if options.data == "-" or format_of(options.data, read_options(options)) != "parquet":
         raise UsageError("With --scheduler, predict reads a Parquet file or a folder of them.")
@@ -127,19 +147,30 @@ def predict(options: Namespace) -> None:
     """Write a line for each row of the data."""
     output = None if options.output == "-" else options.output
     if output:
-        check_destination(output, options.data, options.model)
+        check_destination(output, *filter(None, (options.data, options.model, options.calibrate)))
         if Path(output).suffix.lower() in (".json", ".tsv", *FORMATS, *OPENERS):
             raise UsageError(f"predict writes plain CSV, so {output} would be misnamed. Use .csv.")
-    (model, inputs), n_rows = _load(options), 0
-    job = _Job(model, inputs, options.interval, options.copy)
+    model, inputs = _load(options)
+    request = Request(
+        interval=options.interval,
+        quantiles=options.quantiles,
+        set_coverage=options.set,
+        by_class=options.by_class,
+        marks_unfamiliar=options.unfamiliar,
+    )
+    job, n_rows, counts = _Job(model, inputs, request, options.copy), 0, []
     destination = writing(output) if output else nullcontext(sys.stdout.buffer)
     with cluster_of(options) as client, destination as stream, settled_columns():
         parts = map(job.of_batch, _batches(inputs, options, options.copy))
-        for header, lines, count in _on_cluster(client, job, options) if client else parts:
-            stream.write(lines if n_rows else header + lines)
-            n_rows += count
+        for part in _on_cluster(client, job, options) if client else parts:
+            stream.write(part.lines if n_rows else part.header + part.lines)
+            n_rows += part.n_rows
+            counts.append(part.count)
     if output and not options.quiet:
         say(f"Wrote {n_rows:,} predictions to {output}.")
+    count = Count(*map(sum, zip(*counts, strict=True)))
+    if count.checked and (output or count.unfamiliar) and not options.quiet:
+        say(describe_count(count, n_rows, options.unfamiliar))
 
 
 def _target_columns(
@@ -166,12 +197,30 @@ def _target_columns(
     )
 
 
+def _labelled_batches(
+    model: Any, inputs: Inputs, options: Namespace
+) -> Iterator[tuple[Any, Any, Any]]:
+    """Yield rows, the targets that they have, and which have one."""
+    as_text = [str(target.name) for target in inputs.origin.targets if target.kind == "category"]
+    has_targets = False
+    with settled_columns():
+        for batch in _batches(inputs, options, as_text, _CELLS_TO_SCORE):
+            frame = batch.frame if batch.is_data is None else batch.frame[batch.is_data]
+            y, is_known = read_targets(_target_columns(model, inputs, frame, options), frame)
+            has_targets |= bool(len(y))
+            yield batch.X, y, is_known
+    if not has_targets:
+        raise ValueError(f"No row of {options.data} has a target.")
+
+
 def _regression_scores(actual: Any, predicted: Any, ends: Any) -> dict[str, Any]:
     result = {"r2": r2_score(actual, predicted) if len(actual) > 1 else np.nan}
     result |= scores.errors(actual, predicted)
     if ends.any():
         lower, upper = ends[..., 0], ends[..., 1]
         result["coverage"] = np.mean((lower <= actual) & (actual <= upper))
+        result["below_interval"] = np.mean(actual < lower)
+        result["above_interval"] = np.mean(actual > upper)
         result["interval_width"] = np.mean(upper - lower)
     return result
 
@@ -208,17 +257,14 @@ def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None)
 
 def evaluate(options: Namespace) -> None:
     """Compare a model's predictions with a file's own targets."""
-    (model, inputs), parts, n_rows = _load(options), [], 0
-    as_text = [str(target.name) for target in inputs.origin.targets if target.kind == "category"]
+    (model, inputs), parts, sets, n_rows = _load(options), [], [], 0
     with settled_columns():
-        for batch in _batches(inputs, options, as_text, _CELLS_TO_SCORE):
-            frame = batch.frame if batch.is_data is None else batch.frame[batch.is_data]
-            y, is_known = read_targets(_target_columns(model, inputs, frame, options), frame)
-            parts.append(_outcomes(model, batch.X, y, is_known, options.interval))
+        for X, y, is_known in _labelled_batches(model, inputs, options):
+            parts.append(_outcomes(model, X, y, is_known, options.interval))
+            if options.set:
+                sets.append(model.predict_set(X, options.set, options.by_class)[is_known])
             n_rows += len(is_known)
     actual, predicted, extra = map(np.concatenate, zip(*parts, strict=True))
-    if not len(actual):
-        raise ValueError(f"No row of {options.data} has a target.")
     if is_classifier(model) and (unknown := set(actual.tolist()) - set(model.classes_.tolist())):
         say(f"warning: the model has no class for {sorted(unknown)[:5]}, so those rows are wrong.")
     result: dict[str, Any] = {"rows": len(actual), "rows_without_target": n_rows - len(actual)}
@@ -226,6 +272,10 @@ def evaluate(options: Namespace) -> None:
         result |= _regression_scores(actual, predicted, extra)
     else:
         result |= _class_scores(model, actual, predicted, extra)
+    if sets:
+        members = np.vstack(sets)
+        result["coverage"] = (members & (actual[:, None] == model.classes_)).any(axis=1).mean()
+        result["set_size"] = members.sum(axis=1).mean()
     show(result, scores.sections(result), options.json)
 
 

@@ -183,6 +183,15 @@ def _add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     share = _checked(float, lambda value: 0 < value < 1, "a share between 0 and 1, such as 0.9")
     for parser, words in ((predict, "add lower and upper"), (evaluate, "check the intervals")):
         parser.add_argument("--interval", type=share, metavar="COVERAGE", help=words)
+    for parser, words in ((predict, "add a set of likely classes"), (evaluate, "check the sets")):
+        parser.add_argument("--set", type=share, metavar="COVERAGE", help=words)
+        parser.add_argument("--by-class", action="store_true", help="sets cover each class")
+        words = "set the intervals, quantiles or sets by this file's rows and targets"
+        parser.add_argument("--calibrate", metavar="DATA", help=words)
+    words = "add these quantiles of the target"
+    predict.add_argument("--quantiles", type=share, nargs="+", default=[], metavar="Q", help=words)
+    words = "add a column that marks rows unlike the training data"
+    predict.add_argument("--unfamiliar", action="store_true", help=words)
 
     command("inspect", "applying.inspect", "describe a saved model", "model", "json")
 

@@ -1,0 +1,104 @@
+"""The columns that ``mercer predict`` writes, and its count of unfamiliar rows."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from mercer.io import models
+from mercer.runtime.threads import computing
+from mercer.tuning.calibration import place
+from mercer.tuning.prepared import take_rows
+
+_MOST_CHECKED_ROWS, _SAMPLED_ROWS = 10_000, 1000
+"""Of a larger batch only a sample is checked, since that can cost more than to predict."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to write besides the predictions."""
+
+    interval: float | None
+    quantiles: list[float]
+    set_coverage: float | None
+    by_class: bool
+    marks_unfamiliar: bool
+
+
+class Count(NamedTuple):
+    """How many rows were checked, and how many of those were unfamiliar."""
+
+    checked: int
+    unfamiliar: int
+
+
+def _class_columns(model: Any, X: Any, request: Request) -> dict[str, Any]:
+    estimator, _ = models.parts_of(model)
+    labels, link = estimator.classes_, estimator.link_
+    chances = model.predict_proba(X) if hasattr(model, "predict_proba") else None
+    if chances is not None and not link.file_order and link.threshold is None:
+        columns = {"prediction": labels[chances.argmax(axis=1)]}
+    else:
+        columns = {"prediction": model.predict(X)}
+    if chances is not None:
+        columns |= zip((f"probability_{label}" for label in labels), chances.T, strict=True)
+    if request.set_coverage:
+        sets = model.predict_set(X, request.set_coverage, request.by_class).astype(int)
+        columns |= zip((f"in_set_{label}" for label in labels), sets.T, strict=True)
+    return columns
+
+
+def _number_columns(model: Any, X: Any, request: Request, targets: list[Any]) -> dict[str, Any]:
+    levels = {}
+    if request.interval:
+        levels |= zip(("lower", "upper"), model.interval_levels(request.interval), strict=True)
+    levels |= {f"quantile_{level}": level for level in request.quantiles}
+    if levels:
+        predictions, quantiles = model.predict_with_quantiles(X, list(levels.values()))
+        answers = {"prediction": predictions}
+        answers |= zip(levels, np.moveaxis(quantiles, -1, 0), strict=True)
+    else:
+        answers = {"prediction": model.predict(X)}
+    tables = {name: values.reshape(len(values), -1) for name, values in answers.items()}
+    count = tables["prediction"].shape[1]
+    names = targets if len(targets) == count else range(1, count + 1)
+    endings = [f"_{name}" for name in names] if count > 1 else [""]
+    return {name + end: tables[name][:, k] for k, end in enumerate(endings) for name in tables}
+
+
+def _count_unfamiliar(model: Any, X: Any) -> Count:
+    if getattr(model, "neighbourhood_", None) is None:
+        return Count(0, 0)
+    if X.shape[0] > _MOST_CHECKED_ROWS:
+        X = take_rows(X, np.random.default_rng(0).permutation(X.shape[0])[:_SAMPLED_ROWS])
+    estimator, preparation = models.parts_of(model)
+    assert preparation is not None
+    # The predictions have already warned of these cells.
+    rows = preparation.for_training(preparation.table.encode(X, checks=False))
+    with computing():
+        remoteness = place(estimator, model.neighbourhood_, rows).remoteness
+    return Count(len(remoteness), int(np.count_nonzero(remoteness)))
+
+
+def answers(
+    model: Any, X: Any, request: Request, targets: list[Any]
+) -> tuple[dict[str, Any], Count]:
+    """Return the output's columns by name, and the count of unfamiliar rows."""
+    if is_classifier(model):
+        columns = _class_columns(model, X, request)
+    else:
+        columns = _number_columns(model, X, request, targets)
+    if not request.marks_unfamiliar:
+        return columns, _count_unfamiliar(model, X)
+    flags = model.is_unfamiliar(X).astype(int)
+    return columns | {"unfamiliar": flags}, Count(len(flags), int(flags.sum()))
+
+
+def describe_count(count: Count, n_rows: int, is_marked: bool) -> str:
+    """Say how many of a file's rows were unfamiliar."""
+    rows = f"{count.checked:,} rows" if count.checked == n_rows else f"{count.checked:,} checked"
+    text = f"Unlike the training data: {count.unfamiliar:,} of {rows}."
+    if count.unfamiliar and not is_marked:
+        text += " Add --unfamiliar to mark them."
+    return text
