@@ -1,0 +1,149 @@
+"""Intervals, sets and unfamiliar rows, beside conformalised CatBoost."""
+
+import math
+import warnings
+from statistics import geometric_mean
+
+import numpy as np
+
+from benchmarks import accuracy_data as data
+from mercer import SVR, MercerClassifier, MercerRegressor, Tuned
+
+COVERAGE = 0.9
+TAIL = (1 - COVERAGE) / 2
+CHANGED_ROWS = 1000
+
+
+def _fitted(model, split):
+    with warnings.catch_warnings(action="ignore"):
+        return model.fit(split.X, split.y)
+
+
+def _peer_parts(split):
+    """Return the rows and targets of four fifths to train and one to calibrate, and test rows."""
+    X, cut = data.for_trees(split.X), 4 * len(split.y) // 5
+    return (X[:cut], split.y[:cut]), (X[cut:], split.y[cut:]), data.for_trees(split.X_test)
+
+
+def _peer_intervals(split):
+    """Conformalised quantile regression (Romano, Patterson and Candes, 2019)."""
+    training, (X, y), X_test = _peer_parts(split)
+    low, high = (
+        data.catboost_model(X, False, loss_function=f"Quantile:alpha={level:.2f}").fit(*training)
+        for level in (TAIL, 1 - TAIL)
+    )
+    misses = np.sort(np.maximum(low.predict(X) - y, y - high.predict(X)))
+    margin = misses[math.ceil(COVERAGE * (len(y) + 1)) - 1]
+    return low.predict(X_test) - margin, high.predict(X_test) + margin
+
+
+def _interval_score(y, lower, upper):
+    return np.mean(upper - lower + (np.maximum(lower - y, 0) + np.maximum(y - upper, 0)) / TAIL)
+
+
+def _coverage_cells(y, lower, upper):
+    below, above = np.mean(y < lower), np.mean(y > upper)
+    return f"{1 - below - above:.1%}|{below:.1%}|{above:.1%}"
+
+
+def _flag_cells(model, split):
+    """Change the most important column of measurements, and see what share is flagged."""
+    X = split.X_test[:CHANGED_ROWS]
+    names = X.columns[np.argsort(-model.feature_importances_)]
+    name = next(name for name in names if X[name].dtype.kind in "if" and X[name].nunique() > 2)
+    cells, span = X[name].astype(float), split.X[name].max() - split.X[name].min()
+    changes = cells + 2 * span, cells * 1000, cells * 10, cells / 1000
+    shares = (model.is_unfamiliar(X.assign(**{name: each})).mean() for each in changes)
+    ordinary = model.is_unfamiliar(split.X_test).mean()
+    return f"{ordinary:.1%}|{name}|{'|'.join(f'{share:.0%}' for share in shares)}"
+
+
+def _fingerprints(folder):
+    split = data.shuffled_split(folder, "permeability", 0)
+    model, bits = _fitted(MercerRegressor(), split), split.X.to_numpy(float)
+    yield "\n|permeability's rows|flagged|\n|-|-|"
+    yield f"|test molecules|{model.is_unfamiliar(split.X_test).mean():.1%}|"
+    draws = np.random.default_rng(0).random((CHANGED_ROWS, bits.shape[1]))
+    for title, chance in (
+        ("half of them set", 0.5),
+        ("as many set as in a molecule", bits.mean()),
+        ("each set as often as in training", bits.mean(axis=0)),
+    ):
+        share = model.is_unfamiliar((draws < chance).astype(float)).mean()
+        yield f"|random bits, {title}|{share:.0%}|"
+
+
+def intervals(folder, only):
+    yield "|table|coverage|below|above|CatBoost's coverage|CatBoost's score|Mercer's, as a ratio|"
+    yield "|-" * 7 + "|"
+    ratios, flags = [], []
+    for name in data.REGRESSIONS:
+        if only not in name or len(data.read_table(folder, name)[1]) <= data.MOST_ROWS:
+            continue
+        split = data.shuffled_split(folder, name, 0)
+        model, y = _fitted(MercerRegressor(), split), split.y_test
+        ours, theirs = model.predict_interval(split.X_test, COVERAGE).T, _peer_intervals(split)
+        reference = _interval_score(y, *theirs)
+        ratios.append(_interval_score(y, *ours) / reference)
+        flags.append(f"|{name}|{_flag_cells(model, split)}|")
+        covered = np.mean((theirs[0] <= y) & (y <= theirs[1]))
+        yield f"|{name}|{_coverage_cells(y, *ours)}|{covered:.1%}|{reference:.4g}|{ratios[-1]:.3f}|"
+    if ratios:
+        yield f"|**geometric mean**||||||**{geometric_mean(ratios):.3f}**|"
+        yield "\n|table|test rows flagged|column|plus twice its range|x 1,000|x 10|/ 1,000|"
+        yield "|-" * 7 + "|"
+        yield from flags
+    if only in "permeability":
+        yield from _fingerprints(folder)
+
+
+def _peer_sets(split):
+    from mapie.classification import SplitConformalClassifier
+
+    (X, y), (X_later, y_later), X_test = _peer_parts(split)
+    classes = np.unique(split.y)
+    trees = data.catboost_model(X, True).fit(X, classes.searchsorted(y))
+    peer = SplitConformalClassifier(trees, confidence_level=COVERAGE, conformity_score="lac")
+    peer.conformalize(X_later, classes.searchsorted(y_later))
+    return peer.predict_set(X_test)[1][:, :, 0]
+
+
+def sets(folder, only):
+    yield (
+        "|table|coverage|mean size|MAPIE's coverage|MAPIE's size|ratio"
+        "|by class: mean coverage|worst class|mean size|"
+    )
+    yield "|-" * 9 + "|"
+    ratios = []
+    for name in (name for name in data.CLASSIFICATIONS if only in name):
+        split = data.shuffled_split(folder, name, 0)
+        model = _fitted(MercerClassifier(), split)
+        is_true = split.y_test[:, None] == model.classes_
+        ours, theirs = model.predict_set(split.X_test, COVERAGE), _peer_sets(split)
+        by_class = model.predict_set(split.X_test, COVERAGE, by_class=True)
+        coverages = (by_class & is_true).sum(axis=0) / is_true.sum(axis=0)
+        ratios.append(ours.sum() / theirs.sum())
+        pairs = (
+            f"{each[is_true].mean():.1%}|{each.sum() / len(each):.3f}" for each in (ours, theirs)
+        )
+        yield (
+            f"|{name}|{'|'.join(pairs)}|{ratios[-1]:.3f}"
+            f"|{coverages.mean():.1%}|{coverages.min():.1%}|{by_class.sum() / len(by_class):.3f}|"
+        )
+    if ratios:
+        yield f"|**geometric mean**|||||**{geometric_mean(ratios):.3f}**||||"
+
+
+def series(folder, only):
+    yield "|series|model|coverage|below|above|least lower end|flagged|\n" + "|-" * 7 + "|"
+    for name in (name for name in data.SERIES if only in name):
+        split = data.later_split(folder, name)
+        for model in (MercerRegressor(), Tuned(SVR())):
+            lower, upper = _fitted(model, split).predict_interval(split.X_test, COVERAGE).T
+            yield (
+                f"|{name}|{model}|{_coverage_cells(split.y_test, lower, upper)}"
+                f"|{lower.min():.3g}|{model.is_unfamiliar(split.X_test).mean():.1%}|"
+            )
+
+
+TABLES = {"intervals": intervals, "intervals_series": series, "sets": sets}
