@@ -108,6 +108,7 @@ def _climb(point: Point, tol: float, monitor: Monitor) -> Point:
             radius = min(2 * radius, _LARGEST_RADIUS)
         if agreement > 0:
             move, gradient = trial.theta - point.theta, point.derivatives[0]
+            point.release()
             point = trial
             change = gradient - point.derivatives[0]
         del trial  # Its memory is needed for the next.
@@ -119,11 +120,13 @@ def maximise(start: Point, tol: float, monitor: Monitor) -> Point:
     likelihood = start.likelihood
     theta = np.clip(start.theta, *likelihood.family.bounds.T)
     if not np.array_equal(theta, start.theta):
+        start.release()
         start = likelihood.at(theta)
     n_rows = len(likelihood.noise)
     n_sampled = int(_SAMPLE_SHARE * n_rows)
     if n_sampled >= _SMALLEST_SAMPLE:
         rows = np.sort(np.random.default_rng(0).permutation(n_rows)[:n_sampled])
         found = maximise(likelihood.on(rows).at(theta), _SAMPLE_TOL, monitor.for_subtask())
-        start = max(start, likelihood.at(found.theta), key=lambda point: point.value)
+        worse, start = sorted([start, likelihood.at(found.theta)], key=lambda point: point.value)
+        worse.release()
     return _climb(start, tol, monitor)

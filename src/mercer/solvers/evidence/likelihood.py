@@ -84,6 +84,10 @@ class Point:
         assert self._factor is not None
         return self._factor
 
+    def release(self) -> None:
+        """Free the factor, once the search has left this point behind."""
+        self._factor = None
+
     def _probes(self) -> Floats:
         coef = self._coef
         if len(coef) <= _MOST_PROBES:
