@@ -21,6 +21,7 @@ from benchmarks import (
     sweep,
     table,
     tuning,
+    uncertainty,
 )
 from benchmarks.contenders import MODULES
 from benchmarks.measure import measure
@@ -29,6 +30,7 @@ from benchmarks.suites import SUITES
 TABLES = (
     accuracy.TABLES
     | tuning.TABLES
+    | uncertainty.TABLES
     | {"gaussian_process": gaussian_process.table}
     | {
         module.__name__.rpartition(".")[2]: module.table

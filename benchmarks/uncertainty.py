@@ -5,6 +5,7 @@ import warnings
 from statistics import geometric_mean
 
 import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
 
 from benchmarks import accuracy_data as data
 from mercer import SVR, MercerClassifier, MercerRegressor, Tuned
@@ -97,15 +98,30 @@ def intervals(folder, only):
         yield from _fingerprints(folder)
 
 
+class _Probabilities(ClassifierMixin, BaseEstimator):
+    """Hands MAPIE the trees' answers, since it would call them on arrays without categories."""
+
+    def fit(self, X, y):
+        self.classes_, self.n_features_in_ = np.unique(y), X.shape[1]
+        return self
+
+    def predict_proba(self, X):
+        return X
+
+    def predict(self, X):
+        return X.argmax(axis=1)
+
+
 def _peer_sets(split):
     from mapie.classification import SplitConformalClassifier
 
     (X, y), (X_later, y_later), X_test = _peer_parts(split)
     classes = np.unique(split.y)
     trees = data.catboost_model(X, True).fit(X, classes.searchsorted(y))
-    peer = SplitConformalClassifier(trees, confidence_level=COVERAGE, conformity_score="lac")
-    peer.conformalize(X_later, classes.searchsorted(y_later))
-    return peer.predict_set(X_test)[1][:, :, 0]
+    chances, codes = trees.predict_proba(X_later), classes.searchsorted(y_later)
+    peer = SplitConformalClassifier(_Probabilities().fit(chances, codes), COVERAGE, "lac")
+    peer.conformalize(chances, codes)
+    return peer.predict_set(trees.predict_proba(X_test))[1][:, :, 0]
 
 
 def sets(folder, only):
