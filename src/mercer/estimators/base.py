@@ -29,7 +29,7 @@ from mercer.estimators.inputs import (
 from mercer.estimators.kernel_choice import kernel_traits, object_kernel, resolve_kernel, uses_gamma
 from mercer.estimators.parameters import RULES, Rule, refusal
 from mercer.estimators.search_space import GAMMA, SearchSpace
-from mercer.formulations.formulation import Formulation, Settings
+from mercer.formulations.formulation import Fit, Formulation, Settings
 from mercer.formulations.training import NO_CLASSES, Classes, Training
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.objects import ObjectFunction, positions
@@ -250,7 +250,7 @@ class Estimator(BaseEstimator, ABC):
                 data.X, data.y, weights, resources, monitor, classes=classes, objects=objects
             )
             with computing(), monitor.progress_bar(name) if self.verbose else nullcontext():
-                fit = self._formulation().fit(training, self._settings(training))
+                fit = self._solve(training)
             self.fitted_ = Fitted(
                 model=fit.model,
                 report=replace(fit.report, seconds=monitor.seconds),
@@ -269,6 +269,9 @@ class Estimator(BaseEstimator, ABC):
         if not fit.report.converged:
             notes.append(ConvergenceWarning(fit.report.shortfall(name)))
         return notes
+
+    def _solve(self, training: Training) -> Fit:
+        return self._formulation().fit(training, self._settings(training))
 
     def _objects_in(self, X: Any) -> Any:
         """Return X if it holds strings or other objects for a kernel function, and else None."""

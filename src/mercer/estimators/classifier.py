@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
@@ -15,7 +15,9 @@ from mercer.estimators import attributes
 from mercer.estimators.base import CheckedData, Estimator
 from mercer.estimators.inputs import validated
 from mercer.estimators.search_space import SearchSpace
-from mercer.formulations.training import Classes
+from mercer.formulations.formulation import Fit
+from mercer.formulations.held_out_sigmoids import held_out_scores, with_refitted_sigmoids
+from mercer.formulations.training import Classes, Training
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import connected
@@ -76,6 +78,23 @@ class Classifier(ClassifierMixin, Estimator):
             raise ValueError("class_weight must be finite and >= 0, and leave some row a weight.")
         classes = Classes(data.labels, factors, is_present=factors * totals > 0)
         return weights * mapped(factors.take, data.y, float), classes
+
+    def _solve(self, training: Training) -> Fit:
+        fit, traits = super()._solve(training), self.kernel_traits
+        if traits is None or not traits.is_learnt or fit.link is None or fit.link.sigmoids is None:
+            return fit
+        # The sigmoids' folds have taught the kernel, which makes their scores look too good.
+        plain = clone(self).set_params(probability=False, warm_start=False)
+        scores, codes, weights = held_out_scores(training, lambda part: plain._solve(part).model)
+        return replace(fit, link=with_refitted_sigmoids(fit.link, scores, codes, weights))
+
+    def refit_sigmoids(self, scores: Floats, y: Any, weights: Floats) -> None:
+        """Set the probabilities by raw scores of rows that were new to a model like this one."""
+        codes = self.classes_.searchsorted(y)
+        if self.class_weight != "calibrated":
+            weights = weights * self.class_weight_[codes]
+        link = with_refitted_sigmoids(self.link_, scores, codes, weights)
+        self.fitted_ = replace(self.fitted_, link=link)
 
     def _class_factors(self, labels: list[Any], totals: Floats) -> Floats:
         if self.class_weight in ("balanced", "calibrated"):

@@ -195,7 +195,8 @@ class KernelRidgeCV(_AlphaChooser):
     Attributes
     ----------
     alpha_, best_score_, cv_results_
-        As in ``RidgeCV``.
+        As in ``RidgeCV``. With ``kernel="learned"`` the scores are optimistic, since the rows that
+        are left out have taught the kernel. Those of ``Tuned`` are not.
     report_, kernel_, dual_coef_, X_fit_, intercept_
         As in ``LSSVR``, of the fit to all rows.
     """

@@ -41,7 +41,8 @@ class SVR(_TubeRegressor):
         "linear", "poly", "rbf", "sigmoid", "laplacian", "matern", "chi2", "additive_chi2",
         "cosine", "tanimoto" or "precomputed"; a kernel of ``mercer.kernels`` or of
         ``sklearn.gaussian_process.kernels``; or a function of two matrices that returns their
-        kernel matrix.
+        kernel matrix. "learned" learns a kernel from X and y, in any units, and sizes it so that
+        a ``C`` or ``alpha`` of 1 is about the best. It ignores ``gamma``.
     degree : int, default=3
         Of the polynomial kernel.
     gamma : float, "scale" or "auto", default="scale"
@@ -68,9 +69,9 @@ class SVR(_TubeRegressor):
         Fit a Nystrom model on at most this many training rows, in time proportional to all rows.
         ``tol`` then bounds the relative duality gap. By default the model is exact.
     random_state : int or RandomState, optional
-        Draws the centres. By default they are the same in every fit.
+        Draws the centres, and the batches that teach a kernel. By default, the same in every fit.
     max_time : float, optional
-        Seconds after which the fit stops, and warns.
+        Seconds after which the fit stops, and warns. Learning a kernel gets at most half.
     n_jobs : int, optional
         Threads. By default, all cores.
     warm_start : bool, default=False
@@ -81,7 +82,7 @@ class SVR(_TubeRegressor):
     report_ : Report
         The certificate: ``converged``, ``gap``, ``objective``, ``solver``, ``n_iter``, ``seconds``.
     kernel_ : Kernel
-        The kernel that was used, with numbers for all its parameters.
+        The kernel that was used, with numbers for all its parameters. Other fits can take it.
     support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
         As in scikit-learn. With many targets the support is the union, and ``dual_coef_`` has a
         row for each target.
