@@ -9,7 +9,7 @@ from mercer.learning.copies import codes_of, row_hashes
 from mercer.learning.lesson import Layout, Lesson, indicators
 from mercer.learning.members import Fold
 from mercer.preparation.table import Table
-from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.tuning.folds import default_folds
 from mercer.tuning.task import Task
 
@@ -36,14 +36,33 @@ def blocks_of(task: Task, rows: Indices) -> Indices | None:
     return codes_of(task.dependence.units[rows]) if task.dependence.has_groups else None
 
 
-def _copy_numbers(task: Task, X: Floats, rows: Indices) -> Indices:
+def _copy_numbers(task: Task, X: Rows, rows: Indices) -> Indices:
     """Give equal rows of one unit and one time the same number."""
     dependence = task.dependence
-    if dependence.units.max() + 1 == len(X):
+    if dependence.units.max() + 1 == X.shape[0]:
         return np.arange(len(rows))
-    times = np.zeros(len(X)) if dependence.times is None else dependence.times
+    times = np.zeros(X.shape[0]) if dependence.times is None else dependence.times
     keys = np.column_stack([codes_of(row_hashes(X)), dependence.units, times]).astype(float)
     return codes_of(row_hashes(keys[rows]))
+
+
+def lesson_of(task: Task, X: Rows, y: Floats) -> tuple[Lesson, Indices]:
+    """X and y are prepared. Also return where each row is in the lesson; -1 if it has no weight."""
+    if task.has_classes:
+        labels, codes = np.unique(y, return_inverse=True)
+        y = indicators(codes, len(labels))
+    rows = np.flatnonzero(task.weights)
+    places = np.full(len(y), -1)
+    places[rows] = _copy_numbers(task, X, rows)
+    lesson = Lesson(
+        X=np.ascontiguousarray(dense(X if len(rows) == len(y) else X[rows]), np.float64),
+        targets=y.reshape(len(y), -1)[rows],
+        weights=task.weights[rows],
+        blocks=blocks_of(task, rows),
+        has_classes=task.has_classes,
+        is_series=task.dependence.times is not None,
+    )
+    return lesson.merged(places[rows]), places
 
 
 @dataclass(frozen=True)
@@ -60,20 +79,7 @@ class TableLesson:
     def of(cls, task: Task, X: Floats, y: Floats) -> "TableLesson":
         """X and y are prepared."""
         assert task.table is not None
-        if task.has_classes:
-            labels, codes = np.unique(y, return_inverse=True)
-            y = indicators(codes, len(labels))
-        rows = np.flatnonzero(task.weights)
-        places = np.full(len(X), -1)
-        places[rows] = _copy_numbers(task, X, rows)
-        lesson = Lesson(
-            X=np.ascontiguousarray(X if len(rows) == len(X) else X[rows], np.float64),
-            targets=y.reshape(len(y), -1)[rows],
-            weights=task.weights[rows],
-            blocks=blocks_of(task, rows),
-            has_classes=task.has_classes,
-            is_series=task.dependence.times is not None,
-        ).merged(places[rows])
+        lesson, places = lesson_of(task, X, y)
         if lesson.is_series:
             folds = default_folds(task, 2)[-1:]
         else:
