@@ -69,3 +69,7 @@ class Learned(_Given):
 
     name = "learned"
     is_learnt = True
+
+    @property
+    def picked_columns(self) -> frozenset[int]:
+        return frozenset()

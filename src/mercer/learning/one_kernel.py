@@ -1,5 +1,6 @@
 """``kernel="learned"``: one kernel, for an estimator to solve its own problem with."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.partitions import sample_rows, take
 from mercer.solvers.target_scale import centred_ordinary_values
 
-MOST_COLUMNS = 5000
+_MOST_COLUMNS = 5000
 _MOST_ROWS, _MOST_CELLS = 50_000, 10**7
 _TIME_SHARE = 0.5
 
@@ -30,6 +31,12 @@ class LearntKernel:
     centre: float
     spread: float
     mean_weight: float
+    was_hurried: bool
+
+    @property
+    def noise_deviation(self) -> float:
+        """In the targets' units."""
+        return float(self.spread * np.sqrt(self.learnt.noise))
 
     def kernel(self, is_loss_linear: bool, has_intercept: bool) -> Kernel:
         """Return the kernel at the size that makes a ``C`` or ``alpha`` of 1 about the best.
@@ -45,7 +52,24 @@ class LearntKernel:
         return kernel + float(factor * (1 + (self.centre / self.spread) ** 2))
 
 
-def learn_kernel(lesson: Lesson, layout: Layout, seed: int, monitor: Monitor) -> LearntKernel:
+def most_rows_for(width: int) -> int:
+    """Return how many rows of this width to learn from, or refuse the width."""
+    if width > _MOST_COLUMNS:
+        raise ValueError(
+            f"kernel='learned' takes up to {_MOST_COLUMNS:,} columns, and X has {width:,}. "
+            "On so many, try kernel='linear', 'cosine' or 'rbf'."
+        )
+    return min(_MOST_ROWS, _MOST_CELLS // width)
+
+
+def seconds_for_each(count: int, n_threads: int, monitor: Monitor) -> float:
+    """Share out half of the time that is left, among kernels that take a thread each."""
+    return max(1e-3, _TIME_SHARE * monitor.seconds_left / math.ceil(count / n_threads))
+
+
+def learn_kernel(
+    lesson: Lesson, layout: Layout, seed: int, monitor: Monitor, seconds: float
+) -> LearntKernel:
     """Learn from targets in any units, or classes' indicators. Copies are merged already."""
     targets = lesson.targets
     if not lesson.has_classes:
@@ -58,11 +82,12 @@ def learn_kernel(lesson: Lesson, layout: Layout, seed: int, monitor: Monitor) ->
     )
     recipe = general_recipe(lesson)
     learner = Learner(recipe, Pieces.of(lesson.X, layout, recipe), seed)
-    seconds = max(1e-3, _TIME_SHARE * monitor.seconds_left)
     learner.learn(lesson, monitor.for_subtask(), seconds)
     if lesson.has_classes:  # An estimator's targets are -1 and +1.
         centre, spread = 2 * centre - 1, 2 * spread
-    return LearntKernel(learner.kernel, np.abs(centre).max(), spread.mean(), mean_weight)
+    return LearntKernel(
+        learner.kernel, np.abs(centre).max(), spread.mean(), mean_weight, learner.was_hurried
+    )
 
 
 def learn_from_training(training: Training, random: np.random.RandomState) -> LearntKernel:
@@ -70,12 +95,7 @@ def learn_from_training(training: Training, random: np.random.RandomState) -> Le
     width = training.X.shape[1]
     if training.y is None:
         raise ValueError("kernel='learned' needs targets to learn from. Choose another kernel.")
-    if width > MOST_COLUMNS:
-        raise ValueError(
-            f"kernel='learned' takes up to {MOST_COLUMNS:,} columns, and X has {width:,}. "
-            "On so many, try kernel='linear', 'cosine' or 'rbf'."
-        )
-    rows = sample_rows(training.weights, min(_MOST_ROWS, _MOST_CELLS // width), random)
+    rows = sample_rows(training.weights, most_rows_for(width), random)
     X = np.ascontiguousarray(dense(take(training.X, rows)), np.float64)
     if training.classes:
         targets = indicators(take(training.y, rows), len(training.classes))
@@ -83,4 +103,6 @@ def learn_from_training(training: Training, random: np.random.RandomState) -> Le
         targets = take(training.y.T, rows)
     lesson = Lesson(X, targets, take(training.weights, rows), has_classes=bool(training.classes))
     lesson = lesson.merged(units_of_copies(X, targets))
-    return learn_kernel(lesson, Layout.of_numbers(width), random.randint(2**31), training.monitor)
+    monitor, seed = training.monitor, random.randint(2**31)
+    seconds = seconds_for_each(count=1, n_threads=1, monitor=monitor)
+    return learn_kernel(lesson, Layout.of_numbers(width), seed, monitor, seconds)

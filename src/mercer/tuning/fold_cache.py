@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import get_tags
 
+from mercer.learning.one_kernel import LearntKernel
 from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.memory import memory_budget
@@ -26,6 +27,15 @@ class FoldData:
     weights: Floats
     test: Indices
     X_test: Rows
+    learnt: LearntKernel | None = None
+    """What ``kernel="learned"`` stands for, if the training rows have taught it already."""
+
+    def on_rows(self, rows: Indices, test: Indices) -> "FoldData":
+        """Return fewer rows, prepared as before. ``test`` counts among those."""
+        X = self.X[rows]
+        return replace(
+            self, X=X, y=self.y[rows], weights=self.weights[rows], test=test, X_test=X[test]
+        )
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,8 @@ class FoldCache:
     table: Table | None
     recipe: Recipe
     folds: list[Fold] | None
+    taught: tuple[FoldData, ...] = ()
+    """Each fold with the kernel that it has taught, if all candidates are to use those."""
     _kept: dict[Hashable, FoldData] = field(default_factory=dict, init=False)
 
     @property
@@ -54,7 +66,9 @@ class FoldCache:
 
     def last_folds(self, count: int) -> "FoldCache":
         """Return fewer folds. The last ones of a time series have the most to train on."""
-        return self if self.folds is None else replace(self, folds=self.folds[-count:])
+        if self.folds is None:
+            return self
+        return replace(self, folds=self.folds[-count:], taught=self.taught[-count:])
 
     def on_rows(self, rows: Indices, estimator: Any) -> "FoldCache":
         """Return the same folds of fewer rows, which are ascending, unless no fold is left."""
@@ -62,20 +76,29 @@ class FoldCache:
             (rows.searchsorted(train[np.isin(train, rows)]), np.flatnonzero(np.isin(rows, test)))
             for train, test in self.folds or []
         ]
-        folds = [(train, test) for train, test in folds if len(train) > 1 and len(test) > 1]
-        if not folds:
+        kept = [index for index, fold in enumerate(folds) if min(map(len, fold)) > 1]
+        if not kept:
             return self
+        taught = [self.taught[k].on_rows(rows, folds[k][1]) for k in kept if self.taught]
 
         def taken(X: Any) -> Any:
             X = take_rows(X, rows)
             return np.asarray(X)[:, rows] if get_tags(estimator).input_tags.pairwise else X
 
-        raw = None if self.raw is None else taken(self.raw)
-        y, weights = self.y[rows], self.weights[rows]
-        return replace(self, X=taken(self.X), raw=raw, y=y, weights=weights, folds=folds)
+        return replace(
+            self,
+            X=taken(self.X),
+            raw=None if self.raw is None else taken(self.raw),
+            y=self.y[rows],
+            weights=self.weights[rows],
+            folds=[folds[index] for index in kept],
+            taught=tuple(taught),
+        )
 
     def prepared(self, index: int, estimator: Any, kind: Hashable) -> FoldData:
         """Return a fold as this estimator, and any other of its ``kind``, needs it."""
+        if self.taught:
+            return self.taught[index]
         key = index, kind
         if key in self._kept:
             return self._kept[key]

@@ -1,6 +1,6 @@
 """What ``Tuned`` does without a grid, around the climb: rare classes, centres, and retreats."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
@@ -8,9 +8,9 @@ import numpy as np
 
 from mercer.runtime.arrays import Indices
 from mercer.tuning.prepared import Preparation, is_linear, last_step
-from mercer.tuning.ranges import Axis, axes_for
-from mercer.tuning.schedule import Schedule
-from mercer.tuning.search import enough_centres, search
+from mercer.tuning.ranges import Axis, around_learnt, axes_for
+from mercer.tuning.schedule import Schedule, with_parameters
+from mercer.tuning.search import THOROUGH, Plan, enough_centres, search
 from mercer.tuning.task import Task
 from mercer.tuning.trials import Parameters, Trial
 
@@ -44,27 +44,36 @@ class OpenSearch:
     fixed: set[str]
     centres: Parameters
     """The most centres that it may choose, if that is left open."""
+    plan: Plan = THOROUGH
+    chosen: Parameters = field(default_factory=dict)
+    """What every candidate has."""
+
+    @property
+    def _estimator(self) -> Any:
+        return with_parameters(self.whole.estimator, self.chosen)
 
     @property
     def _final(self) -> Any:
-        return last_step(self.whole.estimator)
+        return last_step(self._estimator)
 
     def run(self) -> tuple[list[Trial], Trial]:
         """Return all trials, and the winner's."""
         task = self.task
         _, X, y = Preparation.fit(
-            self.whole.estimator, task.encoded, task.y, task.weights, task.recipe, task.table
+            self._estimator, task.encoded, task.y, task.weights, task.recipe, task.table
         )
         axes = axes_for(self._final, X, y, task.weights)
+        if (taught := self.whole.cache.taught) and (learnt := taught[-1].learnt):
+            axes = [around_learnt(axis, learnt) for axis in axes]
         axes = [axis for axis in axes if not self.fixed & {axis.range.name, *axis.range.aliases}]
         is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MOST_EXACT_WORK
         needs_centres = task.all_rows is not None or (is_slow and not is_linear(self._final))
-        trials = self._climb(axes, needs_centres, {}, "merit")
+        trials = self._climb(axes, needs_centres, self.chosen, "merit")
         best = trials[-1]
         remedy = self._final.search_space().for_rare_classes
         if remedy and not self.fixed & remedy.keys() and self._is_at_base_rate(best):
             remedy = {self.whole.prefix + name: value for name, value in remedy.items()}
-            trials += self._climb(axes, needs_centres, remedy, "area")
+            trials += self._climb(axes, needs_centres, self.chosen | remedy, "area")
             best = max(best, trials[-1], key=attrgetter("merit"))
         return trials, best
 
@@ -79,7 +88,7 @@ class OpenSearch:
         if reads_no_chances and "probability" in self._final.get_params():
             quick[self.whole.prefix + "probability"] = False
         order = _sampling_order(self.task)
-        parameters, trials = search(self.whole, axes, order, quick, attrgetter(measure))
+        parameters, trials = search(self.whole, axes, order, quick, attrgetter(measure), self.plan)
         for trial in trials:
             trial.parameters = {name: trial.parameters[name] for name in parameters} | given
         if needs_centres and self.centres:

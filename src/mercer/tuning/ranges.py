@@ -1,6 +1,6 @@
 """Turns the ranges that an estimator declares into numbers, given the scale of the data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from sklearn.base import is_regressor
 from mercer.estimators.search_space import SearchRange
 from mercer.formulations.one_vs_one import largest_feasible_nu
 from mercer.kernels import Kernel
+from mercer.learning.one_kernel import LearntKernel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.tuning.prepared import kernel_of
 
@@ -67,3 +68,12 @@ def axes_for(model: Any, X: Rows, y: Any, weights: Floats) -> list[Axis]:
         "nu": 0.9 * largest_nu,
     }
     return [Axis(each, units[each.unit]) for each in model.search_space().ranges]
+
+
+def around_learnt(axis: Axis, learnt: LearntKernel) -> Axis:
+    """A learnt kernel suits a penalty of 1, and knows how much noise a tube has to hold."""
+    if axis.range.unit == "nu":
+        return axis
+    if axis.range.unit == "target":
+        return Axis(replace(axis.range, lowest=-5, highest=1), learnt.noise_deviation)
+    return Axis(replace(axis.range, first=(-2, 0, 2), is_path=False), 1.0)

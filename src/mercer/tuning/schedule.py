@@ -17,7 +17,8 @@ from mercer.runtime.cluster import active_client, can_travel, shared, spread
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import parallel_map
-from mercer.tuning.fold_cache import FoldCache
+from mercer.tuning.fold_cache import FoldCache, FoldData
+from mercer.tuning.folds import Fold
 from mercer.tuning.prepared import Needs, kernel_of, last_step, prefix_of
 from mercer.tuning.trials import Job, Parameters, Trial, Worker
 
@@ -87,6 +88,11 @@ class Schedule:
             remote = self.remote.client.submit(_narrowed, narrow, self.remote, pure=False)
         return Schedule(self.estimator, _narrowed(narrow, self.worker), remote)
 
+    def with_folds(self, folds: list[Fold], taught: tuple[FoldData, ...] = ()) -> "Schedule":
+        """Return the same task on other folds."""
+        cache = replace(self.cache, folds=folds, taught=taught)
+        return Schedule.of(self.estimator, replace(self.worker, cache=cache))
+
     def on_rows(self, rows: Indices) -> "Schedule":
         """Return the same task on fewer rows."""
         return self._narrow(methodcaller("on_rows", np.sort(rows), self.estimator))
@@ -101,6 +107,8 @@ class Schedule:
         self, candidates: list[Parameters], is_careful: bool = False, is_forced: bool = False
     ) -> list[Trial]:
         """Score the candidates. ``is_forced`` ignores the time limit."""
+        if not candidates:
+            return []
         trials = [Trial(each, len(self.cache.y), self.cache.n_folds) for each in candidates]
         self.done += trials
         if self.remote is None:

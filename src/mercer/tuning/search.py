@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,29 @@ from mercer.tuning.trials import Parameters, Trial
 Point = tuple[int, ...]
 Measure = Callable[[Trial], float]
 
-# Each stage's rows, how many of them it holds out, and how many moves it may make.
-_STAGES = ((1500, 3000, 12), (5000, 3000, 4), (20_000, 1500, 2))
-_MOST_ROWS = _STAGES[-1][0]
+
+class Effort(NamedTuple):
+    """What one stage may spend."""
+
+    n_rows: int
+    n_held_out: int
+    most_moves: int
+    steps: tuple[int, ...]
+    """It climbs in factors of 2 to each of these powers in turn."""
+
+
+Plan = tuple[Effort, ...]
+
+THOROUGH = (
+    Effort(1500, 3000, 12, (2, 1)),
+    Effort(5000, 3000, 4, (1,)),
+    Effort(20_000, 1500, 2, (1,)),
+)
+GLANCE = (Effort(1500, 250, 6, (2,)),)
+NEARBY = (Effort(5000, 1000, 4, (2,)),)
+"""For a learnt kernel, which comes with nearly the best penalty."""
+
+_MOST_ROWS = THOROUGH[-1].n_rows
 # A move must win this share of the gap between the first grid's best and median merits.
 _LEAST_GAIN = 2e-3
 
@@ -82,18 +103,23 @@ class _Stage:
 
 
 def search(
-    whole: Schedule, axes: list[Axis], order: Indices, fixed: Parameters, measure: Measure
+    whole: Schedule,
+    axes: list[Axis],
+    order: Indices,
+    fixed: Parameters,
+    measure: Measure,
+    plan: Plan,
 ) -> tuple[Parameters, list[Trial]]:
     """Return the best parameters, and all trials. Stages take the first rows of ``order``."""
     done: list[Trial] = []
-    for size, n_held_out, most_moves in _STAGES:
+    for size, n_held_out, most_moves, steps in plan:
         is_last = 1.4 * size >= len(order) or whole.cache.folds is None
         schedule = (whole if is_last else whole.on_rows(order[:size])).holding_out(n_held_out)
         stage = _Stage(schedule, axes, fixed, measure)
         if not done:
             point, least_gain = stage.first_look()
-            point = stage.climb(point, 2, most_moves, least_gain)
-        point = stage.climb(point, 1, most_moves, least_gain)
+        for step in steps:
+            point = stage.climb(point, step, most_moves, least_gain)
         done += schedule.done
         if is_last:
             break

@@ -131,6 +131,8 @@ class Worker:
             if trial.error or self._is_late(job):
                 return
             data = self.cache.prepared(index, estimator, job.kind)
+            if data.learnt is not None:
+                model.kernel = model.suited(data.learnt)
             started = time.perf_counter()
             try:
                 # A model that declares no looser fit is solved just as it would be alone.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import compress
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ import numpy as np
 from sklearn.base import MetaEstimatorMixin, clone, is_classifier, is_regressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import ParameterGrid, PredefinedSplit
+from sklearn.utils import check_random_state
 
 from mercer.estimators import SlowFitWarning
 from mercer.estimators.base import Estimator
@@ -23,6 +25,7 @@ from mercer.tuning.coefficients import coefficients_of
 from mercer.tuning.fold_cache import FoldCache
 from mercer.tuning.folds import Fold
 from mercer.tuning.importances import shuffle_importances
+from mercer.tuning.kernel_contest import KernelContest
 from mercer.tuning.open_search import OpenSearch
 from mercer.tuning.prepared import Prepared, Recipe, last_step, prefix_of
 from mercer.tuning.results import results_table
@@ -30,6 +33,7 @@ from mercer.tuning.schedule import Schedule, with_parameters
 from mercer.tuning.scoring import Scoring
 from mercer.tuning.table_model import LIST, Outcome, TableModel
 from mercer.tuning.task import Task
+from mercer.tuning.teaching import Teaching, is_learning
 from mercer.tuning.trials import Parameters, Trial, Worker
 
 _N_CENTRES, _ENOUGH_HELD_OUT = 2000, 20_000
@@ -44,7 +48,8 @@ class Tuned(MetaEstimatorMixin, TableModel):
     estimator : a supervised Mercer estimator, or a Pipeline that ends in one
     param_grid : dict or list of dicts, optional
         As in ``GridSearchCV``; every candidate is scored on every fold. Without a grid, ``C``,
-        ``alpha``, ``gamma``, ``epsilon`` and ``nu`` are searched, as far as the estimator has them.
+        ``alpha``, ``gamma``, ``epsilon`` and ``nu`` are searched, as far as the estimator has them,
+        and ``kernel="learned"`` is tried beside "rbf".
     cv : int, splitter or iterable of splits, optional
         The default folds keep copies of a row on one side, and validate rows that are in time
         order on later periods. A number says how many; with a grid it is as in ``GridSearchCV``.
@@ -56,7 +61,8 @@ class Tuned(MetaEstimatorMixin, TableModel):
     max_time : float, optional
         Seconds after which no more candidates are tried. Scoring the winner and refitting follow.
     fixed : list of str, optional
-        Parameters to leave as the estimator has them, in a search without a grid.
+        Parameters to leave as the estimator has them, in a search without a grid. To fix
+        ``kernel`` or ``gamma`` keeps the RBF kernel.
     missing_values : list of str or numbers, optional
         Cells to treat as missing in a dense X, besides the usual words.
     day_first : bool, optional
@@ -74,6 +80,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
     best_estimator_ : the refitted model, which takes the same raw data
     best_params_, best_score_, best_index_, cv_results_, n_splits_, scorer_, classes_
         As in ``GridSearchCV``. ``cv_results_["n_rows"]`` says how many rows each trial used.
+        ``best_params_["kernel"]`` says which kernel won, if two were tried.
     coef_, intercept_, coef_names_
         Of a linear model, in the units of X and y.
     feature_importances_ : array with a share for each column
@@ -168,6 +175,10 @@ class Tuned(MetaEstimatorMixin, TableModel):
     def _may_find_time(self) -> bool:
         return not self.shuffle and self._has_own_folds(has_time=False)
 
+    @property
+    def _seed(self) -> int:
+        return check_random_state(self.random_state or 0).randint(2**31)
+
     def _has_own_folds(self, has_time: bool) -> bool:
         if isinstance(self.cv, Integral):
             return self.param_grid is None or self.shuffle or has_time
@@ -202,16 +213,24 @@ class Tuned(MetaEstimatorMixin, TableModel):
         if self.param_grid is None:
             judge = whole.holding_out(_ENOUGH_HELD_OUT) if self.cv is None else whole
             search = OpenSearch(task, whole, judge, set(self.fixed), self._centres())
-            trials, best = search.run()
+            contest = KernelContest(search, self._seed, has_given_folds=self.cv is not None)
+            search, teaching, trials, best = contest.run()
+            judge = search.judge
+            if teaching is not None and self.cv is None:
+                validation = ""  # Not each row in turn.
         else:
-            judge, trials = whole, self._search_grid(task, whole)
+            judge = whole
+            teaching, trials = self._search_grid(task, whole)
             best = max(trials, key=lambda trial: trial.merit)
         if best.score == -np.inf:
             raise best.error or ValueError(
                 f"Every candidate's score is NaN, on folds of {len(task.y)} sample(s)."
             )
         found = self._search_warnings(task, trials, best, monitor)
-        prepared, of_refit = self._refit(task, best.parameters)
+        if teaching is not None and teaching.was_hurried and not monitor.limit_reached:
+            note = f"The kernel's learning was cut short to keep to max_time={self.max_time}."
+            found.append(ConvergenceWarning(note))
+        prepared, of_refit = self._refit(task, best.parameters, teaching)
         # The search may have chosen a problem too ill-conditioned to be certified.
         for _ in range(_MOST_RETREATS):
             if search is None or SCALING_ADVICE not in prepared.estimator_.report_.reason:
@@ -220,7 +239,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
                 break
             best = stronger
             trials.append(best)
-            prepared, of_refit = self._refit(task, best.parameters)
+            prepared, of_refit = self._refit(task, best.parameters, teaching)
         if self.scale:
             of_refit = _without_scaling_advice(prepared.estimator_, of_refit)
         self._keep_results(trials, best)
@@ -261,13 +280,25 @@ class Tuned(MetaEstimatorMixin, TableModel):
         resources = Resources(self._n_jobs)
         return Schedule.of(self.estimator, Worker(cache, scoring, resources, monitor)), validation
 
-    def _search_grid(self, task: Task, whole: Schedule) -> list[Trial]:
+    def _search_grid(self, task: Task, whole: Schedule) -> tuple[Teaching | None, list[Trial]]:
+        """Also return the kernels, if the candidates have shared any."""
         centres = {} if task.all_rows is None else self._centres()
         candidates = [centres | each for each in ParameterGrid(self.param_grid)]
-        trials = whole.run(candidates, is_careful=True)
+        shares = [is_learning(self.estimator, each) for each in candidates]
+        teaching, taught = None, whole
+        if any(shares):
+            assert whole.cache.folds is not None
+            teaching = Teaching.of(task, whole, whole.cache.folds, self._seed)
+            taught = teaching.schedule
+        runs = [
+            iter(schedule.run(list(compress(candidates, is_own)), is_careful=True))
+            for schedule, is_own in ((whole, np.logical_not(shares)), (taught, shares))
+        ]
+        trials = [next(runs[is_shared]) for is_shared in shares]
         if all(trial.score == -np.inf for trial in trials) and whole.worker.monitor.limit_reached:
-            trials[:1] = whole.run(candidates[:1], is_careful=True, is_forced=True)
-        return trials
+            first = taught if shares[0] else whole
+            trials[:1] = first.run(candidates[:1], is_careful=True, is_forced=True)
+        return teaching, trials
 
     def _search_warnings(
         self, task: Task, trials: list[Trial], best: Trial, monitor: Monitor
@@ -290,13 +321,18 @@ class Tuned(MetaEstimatorMixin, TableModel):
             )
         return found
 
-    def _refit(self, task: Task, parameters: Parameters) -> tuple[Prepared, list[Warning]]:
+    def _refit(
+        self, task: Task, parameters: Parameters, teaching: Teaching | None
+    ) -> tuple[Prepared, list[Warning]]:
         winner = with_parameters(self.estimator, parameters)
         if self.n_jobs is not None:
             last_step(winner).set_params(n_jobs=self.n_jobs)
-        preparation, X, y, weights = task.prepared_for(winner)
         model = clone(last_step(winner))
-        found = model.fit_quietly(X, y, weights)
+        if teaching is not None and is_learning(self.estimator, parameters):
+            preparation, found = teaching.preparation, teaching.refit(model)
+        else:
+            preparation, X, y, weights = task.prepared_for(winner)
+            found = model.fit_quietly(X, y, weights)
         return Prepared.around(model, task.recipe, preparation, template=winner), found
 
 
