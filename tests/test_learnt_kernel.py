@@ -187,6 +187,7 @@ def test_groups_and_categories_reach_the_lesson(lessons):
         (Tuned(LSSVR(), fixed=["kernel"]), X),
         (Tuned(LSSVR(gamma=0.1), fixed=["gamma"]), X),
         (Tuned(LSSVR(kernel="laplacian")), X),
+        (Tuned(LSSVR(), scale=False), X),
         (Tuned(LSSVR(), {"alpha": [1]}), X),
         (Tuned(LSSVR()), sparse.csr_array(X)),
         (Tuned(LSSVR()), np.tile(X, 84)),

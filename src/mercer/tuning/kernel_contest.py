@@ -11,7 +11,7 @@ from mercer.solvers.folds import N_FOLDS
 from mercer.tuning.folds import Fold, default_folds
 from mercer.tuning.open_search import OpenSearch
 from mercer.tuning.prepared import Preparation, last_step
-from mercer.tuning.search import GLANCE, NEARBY, THOROUGH
+from mercer.tuning.search import GLANCE, NEARBY
 from mercer.tuning.teaching import Teaching, is_learning, learning_parameter
 from mercer.tuning.trials import Trial
 
@@ -58,6 +58,8 @@ class KernelContest:
         is_rbf = isinstance(given.get("kernel"), str) and given["kernel"] == "rbf"
         if not is_rbf or given.get("kernel_params") or self.plain.fixed & {"kernel", "gamma"}:
             return False
+        if not task.recipe.scale:  # The user wants the columns as they are.
+            return False
         if self.has_given_folds and (not whole.cache.folds or whole.cache.n_folds > _MOST_FOLDS):
             return False
         if np.count_nonzero(task.weights) < _FEWEST_ROWS or whole.worker.monitor.limit_reached:
@@ -86,12 +88,13 @@ class KernelContest:
         prefix, whole = self.plain.whole.prefix, self.plain.whole
         rbf = replace(self.plain, chosen={f"{prefix}kernel": "rbf"})
         same_rows = whole if self._uses_all_folds else whole.with_folds(self._folds())
-        trials: list[Trial] = []
-        for plan in (GLANCE, THOROUGH):
-            more, best = replace(rbf, judge=same_rows, plan=plan).run()
-            trials += more
-            if _is_clearly_behind(best, learnt.best) or whole.worker.monitor.limit_reached:
-                break
+        trials, best = replace(rbf, judge=same_rows, plan=GLANCE).run()
+        if not _is_clearly_behind(best, learnt.best) and not whole.worker.monitor.limit_reached:
+            more, finer = replace(rbf, judge=same_rows).run()
+            if whole.worker.monitor.limit_reached and finer.merit < best.merit:
+                trials += more
+            else:
+                trials, best = more, finer
         if learnt.best.merit > best.merit:
             # The learnt kernel ignores gamma, but a program may look for it among the parameters.
             gamma = f"{prefix}gamma"

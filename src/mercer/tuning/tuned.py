@@ -58,6 +58,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
     scale : bool, default=True
         Standardise the features and a regressor's targets, whose units the parameters are then
         in. Also set wild values aside, and predict nothing below 0 for a target that never was.
+        Without it, no kernel is learnt unless the estimator asks for one.
     max_time : float, optional
         Seconds after which no more candidates are tried. Scoring the winner and refitting follow.
     fixed : list of str, optional
