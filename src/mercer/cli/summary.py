@@ -52,7 +52,10 @@ def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
         parameters |= {name: given[name] for name in kernel.takes if name != "gamma"}
     elif kernel:
         parameters["kernel"] = repr(given["kernel"])
-    return parameters | getattr(model, "best_params_", {})
+    parameters |= getattr(model, "best_params_", {})
+    if parameters.get("kernel") == "learned":
+        parameters.pop("gamma", None)  # It is RBF's.
+    return parameters
 
 
 def _method(estimator: Any) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 
 from mercer.reports.axes import as_text, or_new
 from mercer.runtime.arrays import Floats
+from mercer.tuning.prepared import prefix_of
 from mercer.tuning.tuned import Tuned
 
 _LESSER_PARAMETERS = ("epsilon", "class_weight", "probability", "n_centers")
@@ -34,6 +35,9 @@ def plot_search(tuned: Tuned, ax: Any = None) -> Any:
     """
     results, best, ax = tuned.cv_results_, tuned.best_params_, or_new(ax)
     trials = np.flatnonzero(np.isfinite(results["mean_test_score"]))
+    if tuned.param_grid is None:  # Each kernel has had a search of its own, in its own units.
+        kernel = f"{prefix_of(tuned.estimator)}kernel"
+        trials = trials[[results["params"][k].get(kernel) == best.get(kernel) for k in trials]]
     levels = {name: _levels([results["params"][k].get(name) for k in trials]) for name in best}
     names = sorted(
         levels, key=lambda name: (len(levels[name]) < 2, name.endswith(_LESSER_PARAMETERS), name)
