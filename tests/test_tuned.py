@@ -162,7 +162,7 @@ def test_a_range_is_extended_past_its_edge():
     X = np.random.default_rng(0).uniform(0, 1, (500, 1))
     y = 0.002 * np.sin(60 * X[:, 0])
     for model in (SVR(), LSSVR()):
-        fitted = Tuned(model).fit(5000 * X[:400], y[:400])
+        fitted = Tuned(model, fixed=["kernel"]).fit(5000 * X[:400], y[:400])
         assert fitted.best_params_["gamma"] > 4
         assert fitted.score(5000 * X[400:], y[400:]) > 0.99
 
@@ -183,7 +183,7 @@ def test_intervals_cover_and_follow_the_noise():
     random = np.random.default_rng(0)
     X = random.uniform(0, 1, (8000, 2))
     y = np.sin(6 * X[:, 0]) + random.normal(0, 0.05 + 0.5 * X[:, 1])
-    fitted = Tuned(LSSVR()).fit(X[:2500], y[:2500])
+    fitted = Tuned(LSSVR(), fixed=["kernel"]).fit(X[:2500], y[:2500])
     for coverage in (0.5, 0.9):
         lower, upper = fitted.predict_interval(X[2500:], coverage).T
         assert abs(np.mean((lower <= y[2500:]) & (y[2500:] <= upper)) - coverage) < 0.025
@@ -257,7 +257,7 @@ def test_centres_are_chosen_for_slow_fits_and_it_says_so(monkeypatch):
     monkeypatch.setattr(tuned, "_N_CENTRES", 100)
     X, y = regression_data(900)
     with pytest.warns(SlowFitWarning, match="n_centers=(25|50|100)"):
-        fitted = Tuned(LSSVR()).fit(X, y)
+        fitted = Tuned(LSSVR(), fixed=["kernel"]).fit(X, y)
     assert len(fitted.best_estimator_.estimator_.X_fit_) == fitted.best_params_["n_centers"] <= 100
 
 
