@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-N_ROWS = 10_000
+N_ROWS, MOST_TUNED_ROWS = 10_000, 2000
 EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
 
 
@@ -51,7 +51,9 @@ def _run(path, X):
     """In a process without Mercer, so that the peak is the runtime's."""
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(path)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # Idle threads spin, which would count as CPU time.
+    session = onnxruntime.InferenceSession(path, options)
     started = time.process_time()
     outputs = session.run(None, feed(session, X))
     seconds = time.process_time() - started
@@ -90,14 +92,17 @@ def _row(model, X, path):
 def table(folder, only):
     yield "|table|training rows|model|largest difference|that is|file MB|peak MB|CPU s|"
     yield "|-|-|-|-|-|-|-|-|"
-    for file in sorted((folder / "tables").glob(f"*{only}*.parquet")):
+    for file in sorted((folder / "tables").glob("*.parquet")):
+        if only not in file.stem:
+            continue
         random = np.random.default_rng(0)
         X = pd.read_parquet(file)
         y = X.pop("target")
         train = np.sort(random.permutation(len(X))[: len(X) * 4 // 5])
         new = damaged(X.sample(N_ROWS, replace=len(X) < N_ROWS, random_state=0), random)
-        for model in _models(has_classes=y.dtype.kind not in "if" or y.nunique() == 2):
+        blend, tuned = _models(has_classes=y.dtype.kind not in "if" or y.nunique() == 2)
+        for model, rows in ((blend, train), (tuned, train[:: 1 + len(train) // MOST_TUNED_ROWS])):
             with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
-                model.fit(X.iloc[train], y.iloc[train])
+                model.fit(X.iloc[rows], y.iloc[rows])
                 row = _row(model, new, Path(scratch, "model.onnx"))
-            yield f"|{file.stem}|{len(train):,}|{type(model).__name__}|{row}|"
+            yield f"|{file.stem}|{len(rows):,}|{type(model).__name__}|{row}|"
