@@ -28,7 +28,7 @@ def kernel_matrix(model, X, Z):
     if model.kernel == "rbf" and max(X.shape) <= 1500:  # Slower, but nothing cancels.
         return np.exp(-gamma * cdist(dense(X), dense(Z), "sqeuclidean"))
     if model.kernel in ("chi2", "additive_chi2"):
-        X, Z = dense(X), dense(Z)
+        X, Z = dense(X).copy(), dense(Z).copy()  # scikit-learn refuses read-only arrays.
     parameters = {"gamma": gamma, "degree": model.degree, "coef0": model.coef0}
     return pairwise_kernels(X, Z, metric=model.kernel, filter_params=True, **parameters)
 
