@@ -98,7 +98,7 @@ class ErrorPath:
         mixtures = (mixtures / units).astype(dtype)
         row_weights = (self.factors * units) ** 2 * weights
         row_parts = list(spans(len(weights), _ENTRIES_PER_TILE // _TARGETS_PER_TILE))
-        panels = [self.basis[:, rows].astype(dtype) for rows in row_parts]
+        panels: list[Floats] = [self.basis[:, rows].astype(dtype) for rows in row_parts]
 
         def total(targets: slice) -> Floats:
             sizes = np.abs(self.rotated[targets]).max(axis=1, keepdims=True)
