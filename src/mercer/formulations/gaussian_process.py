@@ -155,7 +155,7 @@ class GaussianProcess(Formulation):
         best = climb(start)
         for _ in range(self.n_restarts):
             if not monitor.limit_reached:
-                restart = likelihood.at(random.uniform(*bounds.T))
+                restart = likelihood.at(random.uniform(bounds[:, 0], bounds[:, 1], len(bounds)))
                 best = max(best, climb(restart), key=lambda point: point.value)
         if not best.exists:
             raise np.linalg.LinAlgError(

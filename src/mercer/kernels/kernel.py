@@ -125,7 +125,7 @@ class Kernel(Parameterised, ABC):
         for name, value in self.free_parameters().items():
             try:
                 pairs = np.broadcast_to(np.asarray(given[name], float), (np.size(value), 2))
-                is_range = (pairs[:, 0] >= 0).all() and (pairs[:, 0] <= pairs[:, 1]).all()
+                is_range = bool(((pairs[:, 0] >= 0) & (pairs[:, 0] <= pairs[:, 1])).all())
             except (TypeError, ValueError):
                 is_range = False
             if not is_range:
