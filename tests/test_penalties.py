@@ -132,6 +132,13 @@ def test_positive_ridge_matches_non_negative_least_squares(form, alpha, fit_inte
     assert_allclose(shares @ (model.predict(X) - targets), 0, atol=1e-7)
 
 
+def test_positive_weights_stay_at_zero_if_all_would_fall():
+    X, _, weights = problem()
+    model = Ridge(0, positive=True).fit(X[:, :2], 0.1 - X[:, 0] - X[:, 1], weights / 7)
+    assert model.report_.converged
+    assert not model.coef_.any()
+
+
 def test_a_positive_ridge_classifier_matches_scikit_learn():
     X, y, _ = problem(3)
     theirs = linear_model.RidgeClassifier(positive=True, tol=1e-12).fit(X, y)

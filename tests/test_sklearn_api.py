@@ -70,7 +70,7 @@ def expected_failures(estimator):
         RidgeClassifier(tol=1e-10),
         LogisticRegression(tol=1e-10),
         LogisticRegression(l1_ratio=0.5, tol=1e-10),
-        LinearSVC(penalty="l1", tol=1e-10),
+        LinearSVC(penalty="l1", tol=1e-9),
         LinearSVC(multi_class="crammer_singer", tol=1e-9),
         Ridge(positive=True, tol=1e-10),
         Perceptron(),

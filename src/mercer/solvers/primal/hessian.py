@@ -48,7 +48,7 @@ def _multiply(loss: Loss, coef: Floats, is_rough: bool, block: Block) -> Floats:
 
 
 def _select_curved(block: Block) -> Floats:
-    is_curved = block.curvature.any(axis=0)
+    is_curved = block.curvature.max(axis=0) > 0
     count = np.count_nonzero(is_curved)
     block.curved_rows = is_curved.nonzero()[0] if count < 0.6 * len(is_curved) else slice(None)
     block.curved_features = None

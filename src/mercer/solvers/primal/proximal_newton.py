@@ -83,7 +83,11 @@ class ProximalNewton:
         if intercept_penalty is not None:
             start[:, -1] = loss.best_constants(self._targets, self._weights)
         self._jump_to(start)
-        self._first_violation = float(np.linalg.norm(self._violations)) + 1e-300
+        # The start may be optimal, and a gradient that is only rounding cannot be reduced.
+        rounding = 1e-6 * math.sqrt(net.l2 * self.objective)
+        rounding += 1e-10 * math.sqrt(self._weights.sum() * self.objective) + 1e-300
+        first_violation = np.linalg.norm(self._violations) if net.l1 else self._pull_norm
+        self._first_violation = max(float(first_violation), net.l1, rounding)
         self.gap = math.inf
 
     def start_from(self, guess: Floats) -> None:
@@ -116,6 +120,7 @@ class ProximalNewton:
         self._open_pulls = pulls[self._open]
         self._gradient = own.l2 * x - self._open_pulls
         self._violations = own.violations(x, self._gradient)
+        self._pull_norm = np.linalg.norm(pulls)
         self._penalty = own.value(x)
         self.objective = total_loss + self._penalty
         if not math.isfinite(self.objective + pulls.sum()):
@@ -152,10 +157,7 @@ class ProximalNewton:
 
     def _judge(self, tol: float) -> None:
         """Set ``gap``. Over ``tol``, it may be only a part of the true one."""
-        # A gradient that is only rounding to begin with cannot be reduced.
-        first = max(self._first_violation, 1e-6 * math.sqrt(self._net.l2 * self.objective))
-        first = max(first, self._net.l1)
-        self.gap = float(np.linalg.norm(self._violations)) / first
+        self.gap = float(np.linalg.norm(self._violations)) / self._first_violation
         if self._net.l1 or self._net.l2:  # Otherwise the dual has no point to offer.
             self.gap = max(self.gap, self._rough_gap())
             if self.gap <= tol:

@@ -9,7 +9,6 @@ the data's columns and each row's curvature.
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -161,7 +160,9 @@ class ColumnModel(QuadraticModel):
         n_scores, n_rows = self._curvature.shape
         return np.zeros((n_scores if self._probabilities is None else n_scores + 1, n_rows))
 
-    def _data(self, support: Indices | slice) -> tuple[Any, ...]:
+    def _data(
+        self, support: Indices | slice
+    ) -> tuple[Floats, Indices, Indices, Indices, Floats, Floats | None]:
         return *self._columns, self._places[support], self._curvature, self._probabilities
 
     def _sweep(self, aim: float) -> float:
