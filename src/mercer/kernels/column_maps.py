@@ -120,6 +120,13 @@ class ColumnMaps(RowMap):
         _add_rise_gradient(*self._arguments(X), pulls, gradient, np.empty(MAX_LANES))
         return gradient
 
+    def keeping(self, outputs: Indices) -> "ColumnMaps":
+        """Return the map with only these outputs, which are ascending."""
+        pieces = np.isin(self.output_of_piece, outputs)
+        starts = np.append(0, np.diff(self.starts)[outputs].cumsum())
+        arrays = (each[pieces] for each in (self.lows, self.highs, self.rises))
+        return ColumnMaps(self.columns[outputs], starts, *arrays)
+
     @property
     def output_of_piece(self) -> Indices:
         """The output that each piece adds to."""

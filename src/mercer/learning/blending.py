@@ -27,7 +27,7 @@ _CELL_ROWS, _CELL_ROWS_OF_MANY, _FEWEST_CELL_ROWS = 3200, 2200, 250
 _LEARNING_SHARE, _SOLVING_SHARE = 0.5, 0.5
 """Of the time that is left under a limit."""
 _SECONDS_PER_MEMBER = 0.15
-_LEAST_WEIGHT = 0.04
+_LEAST_WEIGHT = 0.05
 _PROMISING_RATIO, _PROMISING_RATIO_IN_SERIES = 1.1, 0.7
 """In a series, an optional member carries a trend forward: a risk, unless it clearly wins."""
 

@@ -24,6 +24,10 @@ _LEAST_FLOAT32_NOISE = 1e-5
 _LOOSE_PRIOR = 3.0
 # Adam's steps, in the parameters' own units.
 _SCALE_RATE, _PIECE_RATE, _MIXING_RATE, _NOISE_RATE = 0.16, 0.08, 0.025, 0.24
+_WHITENED_SLOWING = 0.3
+"""Whitening magnifies small differences between columns, which long steps would swamp."""
+_NEGLIGIBLE_SHARE = 0.01
+"""Of a term's length scale, or its typical distance. Outputs that add up to less are dropped."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,14 @@ class _Term:
     amplitude: int
     maps: slice
     mixing: slice | None
+    whitening: Floats | None
+
+
+def _weighty(spreads: Floats, power: int, negligible: float) -> Indices:
+    """Return the columns that matter to a distance, since each costs time in every prediction."""
+    order = np.argsort(spreads)
+    sums = (spreads[order] ** power).cumsum()
+    return np.sort(order[sums >= negligible**power * min(sums[-1], 1.0)])
 
 
 class LearnableKernel:
@@ -68,17 +80,21 @@ class LearnableKernel:
         amplitude = self._add([_LOOSE_PRIOR], [_SCALE_RATE], [0]).start
         priors = [_LOOSE_PRIOR, recipe.column_prior, recipe.shape_prior, recipe.piece_prior]
         rates = [_SCALE_RATE, _SCALE_RATE, _PIECE_RATE, _PIECE_RATE]
+        width = len(pieces.start.columns)
+        mixes = term.mixes and 1 < width <= _WIDEST_MIXING
+        whitening = pieces.whitening() if mixes and term.whitens else None
+        if whitening is not None:
+            rates[1:] = [_WHITENED_SLOWING * rate for rate in rates[1:]]
         maps = self._add(
             np.take(priors, pieces.kinds), np.take(rates, pieces.kinds), pieces.families
         )
         mixing = None
-        width = len(pieces.start.columns)
-        if term.mixes and 1 < width <= _WIDEST_MIXING:
+        if mixes:
             ones = np.ones(width**2, np.int64)
             mixing = self._add(recipe.mixing_prior * ones, _MIXING_RATE * ones, 0 * ones)
         distance = _FIRST_DISTANCE * term.fineness
         scale = distance / pieces.n_sources ** (1 / term.kernel.distance_power)
-        return _Term(term, scale * pieces.start.rises, amplitude, maps, mixing)
+        return _Term(term, scale * pieces.start.rises, amplitude, maps, mixing, whitening)
 
     def _amplitude(self, term: _Term) -> float:
         return self._first_amplitude * math.exp(self.parameters[term.amplitude])
@@ -91,7 +107,8 @@ class LearnableKernel:
         if term.mixing is None:
             return None
         width = len(self._pieces.start.columns)
-        return np.eye(width) + self.parameters[term.mixing].reshape(width, width)
+        learnt = np.eye(width) + self.parameters[term.mixing].reshape(width, width)
+        return learnt if term.whitening is None else term.whitening @ learnt
 
     @property
     def size(self) -> float:
@@ -103,14 +120,27 @@ class LearnableKernel:
         """The variance of the noise, in the kernel's units."""
         return _FIRST_NOISE * math.exp(self.parameters[0]) + self._recipe.least_noise * self.size
 
-    def kernel(self, factor: float = 1.0) -> Kernel:
+    def _mapped_kernel(self, term: _Term, negligible: float) -> Kernel:
+        kernel: Kernel = replace(term.recipe.kernel)
+        maps, mixing = self._maps(term), self._mixing(term)
+        mapped = maps(self._pieces.sample)
+        if mixing is None:
+            kept = _weighty(mapped.std(axis=0), kernel.distance_power, negligible)
+            return Mapped(kernel, maps.keeping(kept))
+        mixed = (mapped - mapped.mean(axis=0)) @ mixing
+        if kernel.distance_power == 2:
+            # Euclidean distances are the same along any axes, and the principal ones are fewest.
+            axes = np.linalg.eigh(mixed.T @ mixed)[1]
+            mixing, mixed = mixing @ axes, mixed @ axes
+        kept = _weighty(mixed.std(axis=0), kernel.distance_power, negligible)
+        return Mapped(Mapped(kernel, Mixing(np.ascontiguousarray(mixing[:, kept]))), maps)
+
+    def kernel(self, factor: float = 1.0, negligible: float = _NEGLIGIBLE_SHARE) -> Kernel:
         """Return the kernel as it is now, times a factor."""
-        kernels: list[Kernel] = []
-        for term in self._terms:
-            kernel: Kernel = replace(term.recipe.kernel)
-            if (mixing := self._mixing(term)) is not None:
-                kernel = Mapped(kernel, Mixing(mixing))
-            kernels.append(factor * self._amplitude(term) * Mapped(kernel, self._maps(term)))
+        kernels = [
+            factor * self._amplitude(term) * self._mapped_kernel(term, negligible)
+            for term in self._terms
+        ]
         return reduce(operator.add, kernels)
 
     def space(self) -> ColumnMaps:
@@ -167,7 +197,8 @@ class LearnableKernel:
             gradient[term.amplitude] = amplitude * by_amplitude
             pulls = amplitude * row_gradient(term.recipe.kernel, Z, G, K, resources).astype(float)
             if mixing is not None:
-                gradient[term.mixing] = (mapped.T @ pulls).ravel()
+                whitened = mapped if term.whitening is None else mapped @ term.whitening
+                gradient[term.mixing] = (whitened.T @ pulls).ravel()
                 pulls = pulls @ mixing.T
             by_rises = maps.rise_gradient(X, pulls - pulls.mean(axis=0))
             gradient[term.maps] = self._transposed_design @ (by_rises * maps.rises)

@@ -24,6 +24,7 @@ MOST_LEVELS = 32
 _FEWEST_ROWS_AMONG_MANY_LEVELS, _MOST_AMONG_MANY_LEVELS = 30, 12
 _MOST_INDICATORS = 300
 _N_SHAPES = 3
+_LEAST_VARIANCE = 0.01
 
 
 class _Output(NamedTuple):
@@ -122,6 +123,8 @@ class Pieces:
     """Which of those four each parameter is."""
     families: Indices
     """Parameters of one family take steps in proportion to their gradients."""
+    sample: Floats
+    """Some rows."""
 
     @classmethod
     def of(cls, X: Floats, layout: Layout, recipe: Recipe) -> "Pieces":
@@ -140,7 +143,16 @@ class Pieces:
         )
         sources = np.unique(layout.sources[start.columns], return_inverse=True)[1]
         slots = np.concatenate([output.slots for output in outputs])
-        return cls(start, sources.max() + 1, *_design(start.output_of_piece, sources, slots))
+        design, kinds, families = _design(start.output_of_piece, sources, slots)
+        return cls(start, sources.max() + 1, design, kinds, families, X[:: 1 + len(X) // 2000])
+
+    def whitening(self) -> Floats:
+        """Return the matrix that decorrelates the first maps' outputs, and keeps their size."""
+        covariance = np.cov(self.start(self.sample), rowvar=False)
+        spreads = np.sqrt(covariance.diagonal()) + 1e-9
+        values, vectors = np.linalg.eigh(covariance / spreads / spreads[:, None])
+        factors = (np.maximum(values, 0) + _LEAST_VARIANCE) ** -0.5
+        return (vectors * factors) @ vectors.T * spreads / spreads[:, None]
 
 
 def _one_hot(positions: Indices, width: int, values: Floats | float = 1.0) -> sparse.csr_array:

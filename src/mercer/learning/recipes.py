@@ -16,6 +16,8 @@ class TermRecipe:
     """Multiplies the distances that it starts with."""
     mixes: bool = False
     """Whether it also learns a matrix that mixes the mapped columns."""
+    whitens: bool = False
+    """Whether the mixing starts by undoing the columns' correlations."""
 
 
 ROUGH = TermRecipe(Laplacian(gamma=1.0))
@@ -23,6 +25,9 @@ FINE_ROUGH = replace(ROUGH, fineness=4.0)
 SMOOTH = TermRecipe(Matern(nu=2.5))
 MIXED = replace(SMOOTH, mixes=True)
 FINE_MIXED = replace(MIXED, fineness=4.0)
+WHITENED = replace(MIXED, whitens=True)
+FINE_WHITENED = replace(WHITENED, fineness=4.0)
+OBLIQUE = replace(FINE_ROUGH, mixes=True, whitens=True)
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Recipe:
     likelihood_share: float = 0.0
     """The marginal likelihood's share of the objective. Leave-one-out errors have the rest."""
     n_steps: int = 130
-    batch_rows: tuple[int, int] = (256, 800)
+    batch_rows: tuple[int, int] = (240, 640)
     """In the first step, and in the last."""
     has_local_batches: bool = True
     least_noise: float = 1e-4
@@ -61,9 +66,11 @@ class Recipe:
 
 
 _GENERAL = Recipe((ROUGH, MIXED, FINE_ROUGH), is_robust=True)
-_RICH = Recipe((ROUGH, MIXED, FINE_ROUGH, FINE_MIXED), n_steps=190, bend=0.4, is_robust=True)
+_RICH = Recipe((ROUGH, MIXED, FINE_ROUGH, FINE_MIXED), n_steps=170, bend=0.4, is_robust=True)
 _BENT = Recipe((ROUGH, MIXED, FINE_MIXED), rank_share=0.1, bend=0.75)
 _DEEP = Recipe((MIXED, ROUGH, FINE_MIXED, FINE_ROUGH), likelihood_share=0.3, mixing_prior=0.25)
+_WHITENED = replace(_DEEP, terms=(WHITENED, ROUGH, FINE_WHITENED, FINE_ROUGH))
+_OBLIQUE = Recipe((MIXED, ROUGH, FINE_WHITENED, OBLIQUE), mixing_prior=0.25, bend=0.2)
 _STRAIGHT = Recipe(
     (TermRecipe(Linear()), TermRecipe(RBF())),
     n_knots=2,
@@ -122,7 +129,7 @@ def adapted(recipe: Recipe, lesson: Lesson) -> Recipe:
         likelihood_share=max(recipe.likelihood_share, 0.5 if are_few else 0.3),
         mixing_prior=min(recipe.mixing_prior, 0.1 if are_few else 0.15),
         n_steps=min(recipe.n_steps, 70 if are_few else 90),
-        batch_rows=(256, 500),
+        batch_rows=(192, 400),
     )
 
 
@@ -134,15 +141,15 @@ def general_recipe(lesson: Lesson) -> Recipe:
 def recipes_for(lesson: Lesson) -> list[Recipe]:
     """Return the members of a blend, the best all-rounder first."""
     if not lesson.has_classes:
-        recipes = [_RICH, _DEEP, _BENT, _STRAIGHT]
+        recipes = [_RICH, _OBLIQUE, _BENT, _WHITENED, _STRAIGHT]
         if len(lesson) <= 3 * _FEW_ROWS:
-            recipes = [_GENERAL, _RICH, _BENT, _STRAIGHT, _STIFF]
+            recipes = [_GENERAL, _RICH, _BENT, _WHITENED, _STRAIGHT, _STIFF]
     elif lesson.targets.shape[1] == 1:
         recipes = [_GENERAL_FOR_CLASSES, _UNMIXED, _PROBIT, _STIFF]
     else:
         recipes = [_GENERAL_FOR_CLASSES, _DEEP, _UNMIXED, _STRAIGHT]
     if len(lesson) > MANY_ROWS:
-        recipes = [recipe for recipe in recipes if not recipe.is_optional]
+        recipes = [recipe for recipe in recipes if not recipe.is_optional][:3]
     # Fine knots would tell groups and times apart, and say nothing of new ones.
     if (
         len(lesson) > _FEWEST_ROWS_FOR_TRENDS

@@ -10,13 +10,17 @@ from scipy.special import logsumexp, softmax
 from mercer.runtime.arrays import Floats
 
 _SHRINKAGE = 1.0
+_LARGE_SQUARE = 4.0
 _CLASS_SHRINKAGE = 3.0
 _INTERCEPT_SHRINKAGE = 20.0
 
 
 def regression_weights(predictions: Floats, target: Floats, weights: Floats) -> Floats:
     """Return positive weights that sum to 1, for the rows of ``predictions``."""
-    errors = (predictions - target) * np.sqrt(weights)
+    errors = predictions - target
+    # A few rows that every member misses by far would otherwise choose the weights.
+    squares = (errors**2).min(axis=0)
+    errors *= np.sqrt(weights / (1 + squares / (_LARGE_SQUARE * squares.mean() + 1e-300)))
     products = errors @ errors.T + 1e-300
 
     def objective(logits: Floats) -> tuple[float, Floats]:
