@@ -179,9 +179,9 @@ def test_only_sums_travel_and_each_task_has_one_thread(client, monkeypatch):
 @pytest.mark.parametrize("model", [SVR(), LSSVR()], ids=repr)
 def test_a_search_is_spread_over_the_workers(model, cluster):
     X, y = regression_data(150)
-    local = Tuned(model, cv=3).fit(X, y)
+    local = Tuned(model, cv=3, fixed=["kernel"]).fit(X, y)
     with Client(cluster), get_task_stream() as stream:
-        remote = Tuned(model, cv=3).fit(X, y)
+        remote = Tuned(model, cv=3, fixed=["kernel"]).fit(X, y)
     assert len({task["worker"] for task in stream.data}) == 2
     assert sum(str(task["key"]).startswith("_unboxed") for task in stream.data) == 1
     assert remote.best_params_ == local.best_params_

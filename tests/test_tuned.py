@@ -278,7 +278,9 @@ def test_mistakes_are_named_and_leave_no_model(model, cause):
 
 
 def test_fixed_parameters_are_not_searched():
-    model = Tuned(SVR(C=7, epsilon=0.3), fixed=["C", "epsilon"]).fit(*regression_data(100))
+    model = Tuned(SVR(C=7, epsilon=0.3), fixed=["C", "epsilon", "kernel"]).fit(
+        *regression_data(100)
+    )
     assert list(model.best_params_) == ["gamma"]
     assert model.best_estimator_.estimator_.C == 7
 
