@@ -19,6 +19,7 @@ plugins:
             heading_level: 3
 nav:
   - index.md
+  - learnt-kernels.md
   - guide.md
   - kernels.md
   - tuning.md
