@@ -48,7 +48,7 @@ class Recipe:
     likelihood_share: float = 0.0
     """The marginal likelihood's share of the objective. Leave-one-out errors have the rest."""
     n_steps: int = 130
-    batch_rows: tuple[int, int] = (240, 640)
+    batch_rows: tuple[int, int] = (256, 760)
     """In the first step, and in the last."""
     has_local_batches: bool = True
     least_noise: float = 1e-4
@@ -129,7 +129,7 @@ def adapted(recipe: Recipe, lesson: Lesson) -> Recipe:
         likelihood_share=max(recipe.likelihood_share, 0.5 if are_few else 0.3),
         mixing_prior=min(recipe.mixing_prior, 0.1 if are_few else 0.15),
         n_steps=min(recipe.n_steps, 70 if are_few else 90),
-        batch_rows=(192, 400),
+        batch_rows=(256, 500),
     )
 
 
