@@ -20,7 +20,7 @@ _CLASSES: tuple[type[Kernel], ...] = (
     Precomputed,
 )
 KERNEL_NAMES = tuple(cls.name for cls in _CLASSES)
-KERNEL_CLASSES = {cls.name: cls for cls in _CLASSES} | {
+KERNEL_CLASSES: dict[str, type[Kernel]] = {cls.name: cls for cls in _CLASSES} | {
     "polynomial": catalogue.Polynomial,
     Learned.name: Learned,
 }

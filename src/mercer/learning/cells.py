@@ -34,7 +34,7 @@ def _depth_and_overlap(n_rows: int, most_rows: int, has_overlap: bool) -> tuple[
 
 def _principal_direction(mapped: Floats, random: np.random.Generator) -> Floats:
     centred = mapped - mapped.mean(axis=0)
-    direction = random.standard_normal(mapped.shape[1])
+    direction: Floats = random.standard_normal((mapped.shape[1],))
     for _ in range(_POWER_STEPS):
         image = centred @ direction @ centred
         if not (length := np.linalg.norm(image)) > 1e-150:

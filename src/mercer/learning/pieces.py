@@ -97,7 +97,7 @@ def _level_outputs(column: int, codes: Floats, n_levels: int, most: int) -> list
 
 def _outputs(X: Floats, layout: Layout, recipe: Recipe) -> list[_Output]:
     n_knots = max(2, min(recipe.n_knots, _MOST_PIECES // X.shape[1]))
-    most_levels = max(4, _MOST_INDICATORS // max(1, np.count_nonzero(layout.n_levels > 10)))
+    most_levels = max(4, _MOST_INDICATORS // max(1, int((layout.n_levels > 10).sum())))
     outputs = []
     for column, cells in enumerate(np.ascontiguousarray(X.T)):
         if n_levels := layout.n_levels[column]:
