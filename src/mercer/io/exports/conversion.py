@@ -18,6 +18,7 @@ from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Indices
 from mercer.solvers.report import Report
+from mercer.tuning.coefficients import weights_in_units
 from mercer.tuning.prepared import Preparation
 
 _SVM_CLASSES = {
@@ -166,12 +167,8 @@ def to_liblinear(estimator: Any, preparation: Preparation | None) -> ForeignMode
         _refuse(name, "classes fitted one against one", advice)
     _check_plain(name, preparation)
     labels = _labels(name, estimator)
-    if preparation and (features := preparation.features):
-        coef = coef * features.factor
-        intercept = intercept - coef @ features.centre
-    if preparation and (targets := preparation.targets):
-        coef = coef / (targets.factor[0] or np.inf)
-        intercept = targets.undo(intercept)
+    if preparation is not None:
+        coef, intercept = weights_in_units(preparation, coef, intercept)
     is_squared = not getattr(estimator, "loss", "squared").startswith(("hinge", "epsilon"))
     is_l1 = getattr(estimator, "l1_share", 0) == 1
     logistic = 6 if is_l1 else 0
