@@ -129,8 +129,8 @@ def _threshold_advice(model: TableModel, class_scores: dict[Any, ClassScores]) -
     if model.decision_ or model.out_of_fold_proba_ is None or len(class_scores) != 2:
         return []
     return [
-        f"The model finds only {each['recall']:.0%} of the rows of {label!r}. To find more, at the "
-        "cost of false alarms, add --threshold f1."
+        f"The model finds {each['recall']:.0%} of the rows of class {label!r}. To find more, at "
+        "the cost of false alarms, add --threshold f1."
         for label, each in class_scores.items()
         if each["recall"] < _POOR_RECALL
     ]

@@ -126,7 +126,9 @@ class _Experiment:
         codes = column.codes(cells, checks=False)
         present, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
         shown = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
-        names = np.array([*column.categories, "(other or missing)"], object)[present[shown]]
+        # The model's own names of the categories may be in lower case.
+        spellings = np.array([str(cell).strip() for cell in cells.iloc[firsts[shown]]], object)
+        names = np.where(present[shown] < 0, "(other or missing)", spellings)
         means = self._means(cells, self._typical_rows(len(shown)), firsts[shown, None])
         return Effect(cells.name, "category", names, means, None, counts[shown] / len(codes))
 
@@ -195,8 +197,11 @@ class View:
     limits: tuple[float, float]
 
     @classmethod
-    def of(cls, model: Any, effects: list[Effect], target: Any = None) -> "View":
-        """``target`` is a target's position, or a class. All the effects get one scale."""
+    def of(cls, model: Any, effects: list[Effect], target: Any = None, name: str = "") -> "View":
+        """``target`` is a target's position, or a class. ``name`` is that of y, if it is known.
+
+        All the effects get one scale.
+        """
         labels, title = {target or 0: ""}, "Prediction"
         if is_classifier(model):
             classes = model.classes_.tolist()
@@ -210,7 +215,8 @@ class View:
             labels = {code: as_text(classes[code]) for code in shown}
             title = "Probability" if hasattr(model, "predict_proba") else "Share of predictions"
             if len(shown) == 1:
-                title += f" of {labels[shown[0]]}"
+                label = classes[shown[0]]
+                title += f" of {as_text(f'{name} = {label}' if name else label)}"
         heights = [effect.predictions for effect in effects]
         heights += [effect.when_missing for effect in effects if effect.when_missing is not None]
         drawn = np.vstack(heights)[:, list(labels)]

@@ -43,6 +43,10 @@ class Evidence:
         """As the file has them."""
         return [str(target.name) for target in self.data.origin.targets] or ["the target"]
 
+    def class_name(self, label: Any) -> str:
+        """A label such as 1 or yes says nothing without its column."""
+        return f"{self.target_names[0]} = {label}"
+
     @property
     def targets(self) -> list[tuple[str, Floats, Floats]]:
         """A regression's first few targets, each with its held-out values and their predictions."""

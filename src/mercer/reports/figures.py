@@ -99,7 +99,7 @@ def _class_drawings(evidence: Evidence) -> Iterator[Drawing]:
     if len(classes) <= _MOST_CLASSES:
         yield Drawing(
             "Right and wrong answers",
-            "Counts of held-out rows. The right answers run from top left to bottom right.",
+            "Counts of held-out rows. Right answers are blue, and wrong ones orange.",
             partial(held_out.draw_confusion, actual, evidence.model.out_of_fold_, classes),
             "half" if code is None or evidence.probabilities is None else "small",
         )
@@ -107,10 +107,11 @@ def _class_drawings(evidence: Evidence) -> Iterator[Drawing]:
         return
     if code is not None:
         label = classes[code]
+        name = evidence.class_name(label)
         yield Drawing(
             "Starting with the likeliest rows",
-            f"How many of the “{label}” rows turn up as you work down the ranking.",
-            partial(held_out.draw_gains, actual == label, probabilities[:, code], label),
+            f"How many of those with {name} turn up as you work down the ranking.",
+            partial(held_out.draw_gains, actual == label, probabilities[:, code], name),
             "small",
         )
     n_bins = int(np.clip(len(actual) // _ROWS_PER_BIN, 3, 10))
@@ -150,7 +151,7 @@ def effect_drawings(evidence: Evidence) -> list[Drawing]:
     )
     if not is_regressor(model) and evidence.sought is not None:
         target = model.classes_[evidence.sought]
-    view = effects.View.of(model, curves, target)
+    view = effects.View.of(model, curves, target, evidence.target_names[0])
     size = "small" if len(curves) > 1 else "wide"
     return [
         Drawing(str(curve.name), "", partial(effects.draw_effect, curve, view), size)

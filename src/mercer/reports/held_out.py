@@ -3,12 +3,14 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
 
 from mercer.reports.axes import DOTS, as_dates, as_text, show_dates, show_numbers, show_shares
 from mercer.runtime.arrays import Floats
 
 _MOST_WRITTEN_CLASSES, _MOST_PERIODS, _N_SHARES = 12, 200, 200
 _GUIDE = {"color": "0.3", "linestyle": "--", "linewidth": 1}
+_WRONG_TO_RIGHT = LinearSegmentedColormap.from_list("answers", ["#f59e4b", "white", "#6fb0de"])
 
 
 def draw_errors(
@@ -57,11 +59,11 @@ def draw_confusion(actual: Any, predicted: Any, classes: Any, ax: Any) -> Any:
     np.add.at(counts, (classes.searchsorted(actual), classes.searchsorted(predicted)), 1)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     edges = np.arange(len(classes) + 1) - 0.5
-    ax.pcolormesh(edges, edges, shares, cmap="Blues", vmin=0, vmax=1)
+    shades = np.where(np.eye(len(classes)), shares, -shares)
+    ax.pcolormesh(edges, edges, shades, cmap=_WRONG_TO_RIGHT, vmin=-1, vmax=1)
     if len(classes) <= _MOST_WRITTEN_CLASSES:
         for (row, column), count in np.ndenumerate(counts):
-            colour = "white" if shares[row, column] > 0.6 else "black"
-            ax.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
+            ax.text(column, row, f"{count:,}", ha="center", va="center")
     labels = list(map(as_text, classes))
     slant = {"rotation": 30, "ha": "right"} if sum(map(len, labels)) > 40 else {}
     ax.set_xticks(range(len(labels)), labels, **slant)
@@ -77,12 +79,12 @@ def gains(is_member: Any, chances: Floats, shares: Any) -> Floats:
     return np.interp(shares, np.append(0, counts.cumsum() / len(chances)), np.append(0, found))
 
 
-def draw_gains(is_member: Any, chances: Floats, label: Any, ax: Any) -> Any:
+def draw_gains(is_member: Any, chances: Floats, name: str, ax: Any) -> Any:
     """Draw how soon a class is found by going through the rows from the likeliest down."""
     shares = np.linspace(0, 1, _N_SHARES + 1)
     ax.plot(shares, gains(is_member, chances, shares), linewidth=2, label="by the model")
     ax.plot([0, 1], [0, 1], label="in random order", **_GUIDE)
-    ax.set(xlabel="Rows looked at", ylabel=f"Rows of {as_text(label)} found")
+    ax.set(xlabel="Rows looked at", ylabel=f"{as_text(name)} found")
     show_shares(ax.xaxis)
     show_shares(ax.yaxis)
     ax.legend(loc="lower right", frameon=False)
@@ -102,7 +104,7 @@ def draw_reliability(
     ends = [min(said.min(), seen.min()), max(said.max(), seen.max())]
     ax.plot(ends, ends, **_GUIDE)
     ax.plot(said, seen, "o-")
-    name = "the predicted class" if code is None else as_text(classes[code])
+    name = "the predicted class" if code is None else f"“{as_text(classes[code])}”"
     ax.set(xlabel=f"Predicted probability of {name}", ylabel="Share that came true")
     show_shares(ax.xaxis)
     show_shares(ax.yaxis)

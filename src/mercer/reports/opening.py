@@ -13,6 +13,7 @@ from mercer.reports.held_out import gains
 from mercer.runtime.arrays import Floats
 from mercer.tuning.class_scores import ClassScores, held_out_scores
 from mercer.tuning.prepared import take_rows
+from mercer.tuning.threshold import Decision
 
 _COVERAGE, _ROWS_FOR_WIDTHS = 0.9, 500
 _FEW_ROWS, _FEW_MEMBERS = 100, 30
@@ -63,98 +64,103 @@ def _error_point(name: str, actual: Floats, predicted: Floats) -> Point:
     )
 
 
+def _range_words(widths: Floats, is_series: bool) -> str:
+    narrow, typical, wide = np.quantile(widths, [0.1, 0.5, 0.9])
+    words = (
+        "Each prediction comes with a range that should hold the actual value 9 times in 10"
+        f"{', unless things change faster than they have so far' if is_series else ''}. "
+        f"On the rows that it learnt from, that range is typically {amount(typical)} wide"
+    )
+    if wide > 1.2 * narrow:
+        words += f" (mostly {amount(narrow)} to {amount(wide)})"
+    return f"{words}. It widens as new rows differ from those."
+
+
 def _interval_points(evidence: Evidence) -> Iterator[Point]:
     rows = take_rows(evidence.sample, np.arange(min(_ROWS_FOR_WIDTHS, evidence.sample.shape[0])))
     heading = "How sure it is"
     try:
-        ends = evidence.model.predict_interval(rows, _COVERAGE)
+        evidence.model.interval_levels(_COVERAGE)
     except ValueError:
         yield Point(heading, "Too few rows were held out to say how far a prediction may be off.")
         return
+    ends = evidence.model.predict_interval(rows, _COVERAGE)
     widths = np.diff(ends).reshape(len(ends), -1).T
-    for (name, *_), each in zip(evidence.targets, widths, strict=False):
-        narrow, typical, wide = np.quantile(each, [0.1, 0.5, 0.9])
-        detail = "The 9 in 10 applies to new rows that are like these."
-        if wide > 1.2 * narrow:
-            span = f"from {amount(narrow)} to {amount(wide)}"
-            detail = f"It is narrower where the model is surer: mostly {span}. {detail}"
-        finding = (
-            f"Each prediction comes with a range that should hold the actual {name} 9 times in 10. "
-            f"The range is typically {amount(typical)} wide."
-        )
-        yield Point(heading, finding, detail)
+    for (name, actual, predicted), each in zip(evidence.targets, widths, strict=False):
+        reach = np.quantile(np.abs(actual - predicted), _COVERAGE)
+        finding = f"9 in 10 of its predictions were within {amount(reach)} of the actual {name}."
+        yield Point(heading, finding, _range_words(each, evidence.is_series))
 
 
 def _accuracy_point(evidence: Evidence, scores: dict[Any, ClassScores]) -> Point:
     accuracy = np.mean(evidence.actual == evidence.model.out_of_fold_)
     commonest = max(scores, key=lambda label: scores[label]["rows"])
     baseline = scores[commonest]["rows"] / len(evidence.actual)
-    detail = f"Always answering “{commonest}” would be right for {percent(baseline)}"
+    detail = (
+        f"Always answering {evidence.class_name(commonest)} would be right for {percent(baseline)}"
+    )
     if 1 - accuracy >= (1 - _LEAST_GAIN) * (1 - baseline):
-        detail += ", so by this measure the model is no improvement"
+        detail += ", so by this measure the model is no real improvement"
         if evidence.model.decision_ is not None:
             detail += ": its cut-off accepts false alarms in order to find more"
-    finding = f"It gives the right {evidence.target_names[0]} for {percent(accuracy)} of the rows."
+    finding = f"Its answer is right for {percent(accuracy)} of the rows."
     return Point("How often it is right", finding, f"{detail}.")
 
 
-def _finding_point(evidence: Evidence, label: Any, scores: ClassScores) -> Point:
+def _recall_point(heading: str, name: str, scores: ClassScores) -> Point:
     n_rows, n_named = scores["rows"], scores["predicted"]
-    what = f"{evidence.target_names[0]} is “{label}”"
     if not n_rows:
-        return Point("What it finds", f"No row where {what} was held out, so that is untested.")
-    n_found = round(scores["recall"] * n_rows)
-    finding = f"Of the {_rows(n_rows)} where {what}, it found {n_found:,}"
-    finding += f" ({percent(scores['recall'])})."
-    detail = "It never gave that answer."
+        return Point(heading, f"No row with {name} was held out, so that is untested.")
+    found = f"{round(scores['recall'] * n_rows):,} ({percent(scores['recall'])})"
+    detail = "It never rated that answer likely enough to give it."
     if n_named:
         detail = (
             f"It gave that answer for {_rows(n_named)}, and was right for "
             f"{percent(scores['precision'])} of them."
         )
-    return Point(
-        "What it finds" if evidence.sought is not None else "Its weakest class", finding, detail
-    )
+    return Point(heading, f"Of the {_rows(n_rows)} with {name}, it found {found}.", detail)
 
 
-def _ranking_point(evidence: Evidence, code: int, scores: ClassScores) -> Iterator[Point]:
+def _ranking_points(evidence: Evidence, code: int, scores: ClassScores) -> Iterator[Point]:
     if evidence.probabilities is None or np.isnan(scores["auc"]):
         return
     label = evidence.model.classes_[code]
-    is_member = evidence.actual == label
-    detail = (
-        f"Given one row of “{label}” and one that is not, it rates the first likelier "
-        f"{percent(scores['auc'])} of the time (the AUC; a coin would manage 50%)."
-    )
-    share = max(_TOP_SHARE, round(is_member.mean(), 1))
+    is_member, name = evidence.actual == label, evidence.class_name(label)
+    share = float(np.clip(round(is_member.mean(), 1), _TOP_SHARE, 0.5))
     found = float(gains(is_member, evidence.probabilities[:, code], share))
-    finding = (
-        f"The {percent(share)} of rows that it rates likeliest hold {percent(found)} of all "
-        f"“{label}” rows."
+    yield Point(
+        "How well it ranks",
+        f"The {percent(share)} of rows that it rates likeliest hold {percent(found)} of those "
+        f"with {name}.",
+        f"Given one row with {name} and one without, it rates the first as likelier "
+        f"{percent(scores['auc'])} of the time. A coin would manage 50%.",
     )
-    yield Point("How well it ranks", finding, detail)
+
+
+def _cut_off_point(evidence: Evidence, decision: Decision) -> Point:
+    name = evidence.class_name(decision.positive_class)
+    detail = "A lower cut-off finds more, and raises more false alarms."
+    if decision.score is not None:
+        detail = f"That was chosen for the best {evidence.model.threshold} score. {detail}"
+    finding = f"It answers {name} when the probability is over {percent(decision.threshold)}."
+    return Point("Its cut-off", finding, detail)
 
 
 def _class_points(evidence: Evidence) -> Iterator[Point]:
     model, code = evidence.model, evidence.sought
-    labels = model.classes_.tolist()
     scores = held_out_scores(model, evidence.actual)
-    accuracy = _accuracy_point(evidence, scores)
+    labels = list(scores)
     if code is None:
         weakest = labels[np.nanargmin([each["recall"] for each in scores.values()])]
-        yield accuracy
-        yield _finding_point(evidence, weakest, scores[weakest])
+        yield _accuracy_point(evidence, scores)
+        yield _recall_point("Its weakest class", evidence.class_name(weakest), scores[weakest])
         return
-    yield _finding_point(evidence, labels[code], scores[labels[code]])
-    yield from _ranking_point(evidence, code, scores[labels[code]])
-    yield accuracy
+    sought = labels[code]
+    yield from _ranking_points(evidence, code, scores[sought])
     if model.decision_ is not None:
-        cut_off = model.decision_.threshold
-        why = "A lower cut-off finds more, and raises more false alarms."
-        if isinstance(model.threshold, str):
-            why = f"That was chosen for the best {model.threshold} score. {why}"
-        finding = f"It answers “{labels[code]}” when the probability is over {percent(cut_off)}."
-        yield Point("Its cut-off", finding, why)
+        yield _cut_off_point(evidence, model.decision_)
+    yield _recall_point("What it finds", evidence.class_name(sought), scores[sought])
+    yield _accuracy_point(evidence, scores)
 
 
 def _method_point(evidence: Evidence) -> Point:
@@ -170,10 +176,9 @@ def _method_point(evidence: Evidence) -> Point:
         if are_dates and not np.isnan(times).all():
             ends = as_dates(np.array([np.nanmin(times), np.nanmax(times)])).astype("datetime64[D]")
             period = f" ({ends[0]} to {ends[1]})"
-        detail = (
-            f"They are the latest rows{period}, and only earlier ones were learnt from. Their "
-            "other columns were taken as known."
-        )
+        detail = f"They are the latest rows{period}, each predicted from earlier rows alone."
+        if evidence.data.X.shape[1] > 1:
+            detail += " Their other columns were taken as known, and not forecast."
     elif n_held_out == evidence.data.n_used:
         finding = f"On all {_rows(n_held_out)}, each predicted by a model that had not seen it."
         detail = "Expect the same of new rows like these."
@@ -196,7 +201,7 @@ def points_of(evidence: Evidence) -> Iterator[Point]:
         yield from _class_points(evidence)
     yield _method_point(evidence)
     leaders = evidence.importances[evidence.importances >= _LEAST_GAIN].iloc[:3]
-    if len(leaders):
+    if len(leaders) and len(evidence.importances) > 1:
         names = [f"{name} ({share:.0%})" for name, share in leaders.items()]
         listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
         yield Point("What it relies on", f"Mostly {listed}.")

@@ -172,6 +172,8 @@ class MercerClassifier(_AutomaticModel):
     ----------
     max_time, missing_values, day_first, shuffle, n_jobs, verbose, random_state
         As in ``MercerRegressor``.
+    threshold : str or float, optional
+        As in ``Tuned``: with two classes, a score such as "f1" to choose ``decision_`` by.
 
     Attributes
     ----------
@@ -180,6 +182,29 @@ class MercerClassifier(_AutomaticModel):
     classes_, feature_importances_, out_of_fold_, validation_, notes_, report_
         As in ``MercerRegressor``.
     """
+
+    def __init__(
+        self,
+        *,
+        max_time: float | None = None,
+        missing_values: Sequence[str | float] = (),
+        day_first: bool | None = None,
+        shuffle: bool = False,
+        threshold: str | float | None = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = False,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            max_time=max_time,
+            missing_values=missing_values,
+            day_first=day_first,
+            shuffle=shuffle,
+            n_jobs=n_jobs,
+            verbose=verbose,
+            random_state=random_state,
+        )
+        self.threshold = threshold
 
     @property
     def _template(self) -> BlendClassifier:
