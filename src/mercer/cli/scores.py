@@ -38,7 +38,8 @@ def class_section(scores: dict[Any, ClassScores]) -> Section:
     rows = [["class", "rows", "predicted", "precision", "recall", "AUC"]]
     for label, each in scores.items():
         if label in commonest:
-            cells = ("-" if np.isnan(value) else number(value) for value in dict(each).values())
+            values: list[Any] = list(each.values())
+            cells = ("-" if np.isnan(value) else number(value) for value in values)
             rows.append([str(label), *cells])
     heading = "Each class"
     if len(scores) > _MOST_CLASSES:

@@ -55,7 +55,7 @@ def importances_of(model: Any, X: Any) -> pd.Series:
         rows = X if preparation is None else preparation.transform(X)
         rows = np.asarray(rows, float) if hasattr(rows, "columns") else rows
         shares = shuffle_importances(estimator, preparation, Resources(estimator.n_jobs), rows)
-    names = _input_names(preparation and preparation.table, X)
+    names = _input_names(None if preparation is None else preparation.table, X)
     return pd.Series(shares, pd.Index(names, dtype=object)).sort_values(ascending=False)
 
 

@@ -21,7 +21,7 @@ from mercer.tuning.tuned import Tuned
 
 _MOST_BARS, _MOST_CLASSES, _MOST_DOTS, _ROWS_PER_BIN = 12, 30, 1000, 50
 _LETTER_INCHES = 0.085
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     # The browser draws the text, in any script, so glyphs that Matplotlib lacks do not matter.
     "svg.fonttype": "none",
     "svg.hashsalt": "mercer",
