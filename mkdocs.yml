@@ -22,7 +22,10 @@ nav:
   - learnt-kernels.md
   - guide.md
   - kernels.md
+  - gaussian-processes.md
   - tuning.md
+  - uncertainty.md
+  - reports.md
   - choosing.md
   - from-scikit-learn.md
   - command-line.md

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.datasets import load_diabetes, make_moons
 from sklearn.model_selection import train_test_split
 
-from mercer import SVC, SVR, Tuned, reports
+from mercer import SVC, SVR, MercerRegressor, Tuned, reports
 
 IMAGES = Path(__file__).parents[1] / "docs" / "images"
 
@@ -37,3 +37,7 @@ reports.plot_fit(curve, x, wave, ax=axes["e"])
 reports.plot_decision_boundary(moons, points[:400], sides[:400], ax=axes["f"])
 reports.plot_reliability(moons, points[400:], sides[400:], ax=axes["g"])
 figure.savefig(IMAGES / "gallery.png", dpi=70)
+
+table = X[["bmi", "s5", "bp", "age"]].assign(sex=np.where(X["sex"] == 1, "group 1", "group 2"))
+panels = reports.plot_effects(MercerRegressor().fit(table, y), table, ["bmi", "bp", "sex"])
+panels[0].figure.savefig(IMAGES / "effects.png", dpi=75)
