@@ -118,8 +118,9 @@ def adapted(recipe: Recipe, lesson: Lesson) -> Recipe:
         # A drift seldom goes on as it ended, so only straight maps carry a trend forward.
         recipe = replace(recipe, reach=0.0)
     if width > n_rows:
-        # Among so many columns, some match the target by chance.
-        recipe = replace(recipe, column_prior=recipe.column_prior * (n_rows / width) ** 0.5)
+        # Among so many columns, some match the target by chance, and a bend would magnify that.
+        column_prior = recipe.column_prior * (n_rows / width) ** 0.5
+        recipe = replace(recipe, column_prior=column_prior, bend=0.0)
     if n_rows > 3 * _FEW_ROWS:
         return recipe
     # On few rows, leave-one-out errors are easily overfitted, and fewer steps are needed.
