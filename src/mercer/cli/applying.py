@@ -103,7 +103,7 @@ class _Part(NamedTuple):
     header: bytes
     lines: bytes
     n_rows: int
-    count: Count
+    unfamiliar: Count
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ def predict(options: Namespace) -> None:
         for part in _on_cluster(client, job, options) if client else parts:
             stream.write(part.lines if n_rows else part.header + part.lines)
             n_rows += part.n_rows
-            counts.append(part.count)
+            counts.append(part.unfamiliar)
     if output and not options.quiet:
         say(f"Wrote {n_rows:,} predictions to {output}.")
     count = Count(*map(sum, zip(*counts, strict=True)))
