@@ -28,7 +28,7 @@ def held_out_scores(
     codes = take(training.y, rows)
     may_leave = np.bincount(codes)[codes] >= _FEWEST_ROWS_OF_A_SIDE
     rows, codes = rows[may_leave], codes[may_leave]
-    parts = []
+    parts: list[tuple[Floats, Indices, Floats]] = []
     for fold in map(np.sort, stratified_folds(codes, random.random_sample(len(rows)))):
         if sum(len(part[1]) for part in parts) >= _ENOUGH_HELD_OUT:
             break
