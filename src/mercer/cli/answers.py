@@ -50,7 +50,7 @@ def _class_columns(model: Any, X: Any, request: Request) -> dict[str, Any]:
 
 
 def _number_columns(model: Any, X: Any, request: Request, targets: list[Any]) -> dict[str, Any]:
-    levels = {}
+    levels: dict[str, float] = {}
     if request.interval:
         levels |= zip(("lower", "upper"), model.interval_levels(request.interval), strict=True)
     levels |= {f"quantile_{level}": level for level in request.quantiles}

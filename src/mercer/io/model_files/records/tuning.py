@@ -45,7 +45,7 @@ def _check_table_model(model: TableModel) -> None:
     width = 0 if points is None else points.shape[1]
     if neighbourhood is not None:
         need(neighbourhood.centres.shape[1] == width, "centres")
-        for fences in filter(None, (neighbourhood.ranges, neighbourhood.bits)):
+        for fences in (neighbourhood.ranges, neighbourhood.bits or neighbourhood.ranges):
             need((fences.columns < estimator.n_features_in_).all(), "ranges")
     if not is_regressor(model):
         return

@@ -40,7 +40,7 @@ def _check_bits(bits: BitPatterns) -> None:
 
 
 def _check_neighbourhood(neighbourhood: Neighbourhood) -> None:
-    shape = getattr(neighbourhood.centres, "shape", ())
+    shape: tuple[int, ...] = getattr(neighbourhood.centres, "shape", ())
     need(len(shape) == 2 and shape[0] and neighbourhood.spread > 0, "centres")
 
 
