@@ -1,0 +1,47 @@
+"""The ONNX graph is a second implementation of prediction, so it must hear of every new field."""
+
+import dataclasses
+
+import pytest
+
+from mercer.io.model_files.records import RECORDS
+
+CLASSES = {record.name: record.cls for record in RECORDS if hasattr(record, "attributes")}
+
+# The fields that the graph follows, or that have no bearing on its outputs. Before a name is
+# added here, give the field its nodes in io/exports, and a test that compares the answers.
+KNOWN_FIELDS = {
+    "BitPatterns": "columns coef limit",
+    "Blend": "coef intercept members vectors level_means",
+    "Cell": "rows coef intercept",
+    "Column": "name kind categories date_format cycles marks_missing unit missing is_folded "
+    "rare_share has_thousands last_year has_zone blanks_far_dates is_coded spellings",
+    "ColumnMaps": "columns starts lows highs rises",
+    "Columns": "columns",
+    "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef classes "
+    "class_weights link pair_rounds support_sizes choice posterior evidence",
+    "Intervals": "errors weights is_symmetric noise far_scale bounds",
+    "KernelModel": "coef intercept kernel vectors support n_training_rows class_sizes normal",
+    "LengthScales": "length_scale",
+    "LevelMeans": "column means",
+    "LinearModel": "coef intercept",
+    "Link": "scheme is_present sigmoids file_order threshold",
+    "Member": "kernel tree cells reading trends",
+    "Mixing": "matrix",
+    "Neighbourhood": "centres limit spread ranges bits",
+    "Noise": "features model least power",
+    "NoiseFeatures": "centre factor knots ranks distance_scale",
+    "Preparation": "steps table features targets floor",
+    "Ranges": "columns lows highs slopes",
+    "Reading": "lowest highest bends has_logarithms",
+    "Scaling": "fill centre factor knee",
+    "SplitTree": "space directions thresholds",
+    "Table": "n_inputs columns notes is_sparse",
+    "UnitRows": "",
+}
+
+
+@pytest.mark.parametrize("name", KNOWN_FIELDS)
+def test_the_graph_knows_every_field(name):
+    fields = {field.name for field in dataclasses.fields(CLASSES[name])}
+    assert fields == set(KNOWN_FIELDS[name].split())
