@@ -12,12 +12,12 @@ from mercer.kernels.objects import ObjectFunction, chosen
 from mercer.runtime.arrays import Floats, Rows
 
 
-def _frozen(value: Any) -> Any:
+def frozen(value: Any) -> Any:
     """Return a view that refuses writes, which would otherwise be lost or damage the model."""
     if sparse.issparse(value):
         value = copy.copy(value)
         for name in ("data", "indices", "indptr"):
-            setattr(value, name, _frozen(getattr(value, name)))
+            setattr(value, name, frozen(getattr(value, name)))
     elif isinstance(value, np.ndarray):
         value = value.view()
         value.flags.writeable = False
@@ -26,7 +26,7 @@ def _frozen(value: Any) -> Any:
 
 def read_only_property(getter: Callable[[Any], Any]) -> Any:
     """Return a property that can be neither assigned nor changed in place."""
-    return property(wraps(getter)(lambda estimator: _frozen(getter(estimator))))
+    return property(wraps(getter)(lambda estimator: frozen(getter(estimator))))
 
 
 def _kernel(estimator: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
+from mercer.estimators.attributes import frozen
 from mercer.estimators.base import Estimator
 from mercer.estimators.classifier import Classifier
 from mercer.estimators.fitted import Fitted
@@ -42,7 +43,9 @@ class LinearWeights(Estimator):
     def coef_(self) -> Any:
         """The weight of each column; with many scores, in a row for each."""
         coef = self.model_.coef
-        return sparse.csr_matrix(coef) if self.fitted_.has_sparse_coef else self._shaped_coef(coef)
+        if self.fitted_.has_sparse_coef:
+            return frozen(sparse.csr_matrix(coef))
+        return self._shaped_coef(coef)
 
     @coef_.setter
     def coef_(self, value: Any) -> None:
@@ -92,7 +95,7 @@ class LinearWeights(Estimator):
         return Fitted(model, _ASSIGNED, has_flat_target=held["coef_"].ndim < 2)
 
     def sparsify(self) -> Self:
-        """Make ``coef_`` a CSR matrix. Predictions stay as they are."""
+        """Make ``coef_`` a read-only CSR matrix. Predictions stay as they are."""
         self.fitted_ = replace(self._fitted, has_sparse_coef=True)
         return self
 
