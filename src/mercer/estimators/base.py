@@ -327,13 +327,18 @@ class Estimator(BaseEstimator, ABC):
         """The solver's rounds, counting the first look at the data if that was enough."""
         return max(1, self.report_.n_iter)
 
-    def _predict(self, X: Any, finish: Callable[[Floats], Floats] = np.asarray) -> Floats:
-        """Return ``finish`` of the model's raw scores, which have a row for each row of X."""
+    def _model_and_rows(self, X: Any) -> tuple[Any, Any]:
+        """Return the model and X; or for objects, a model that knows them, and their positions."""
         model = self.model_
         kernel = getattr(model, "kernel", None)
         if isinstance(kernel, ObjectFunction):
             model = replace(model, kernel=replace(kernel, new=checked_objects(X)))
             X = positions(X, start=len(kernel.objects))
+        return model, X
+
+    def _predict(self, X: Any, finish: Callable[[Floats], Floats] = np.asarray) -> Floats:
+        """Return ``finish`` of the model's raw scores, which have a row for each row of X."""
+        model, X = self._model_and_rows(X)
         is_imported = self.fitted_.is_imported
         if not is_imported:
             self._check_kernel_width(getattr(X, "shape", ()))

@@ -73,7 +73,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     def _ask_posterior(self, X: Any, is_joint: bool) -> Floats:
         """Return the variances at X, or the covariances, with a last axis for the targets."""
-        posterior, model = self._fitted.posterior, self.model_
+        posterior = self._fitted.posterior
+        model, X = self._model_and_rows(X)
         if posterior is None or model.kernel.is_precomputed:
             raise ValueError(
                 "return_std needs an exact model, with a kernel that is not precomputed, and not "
