@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from mercer.estimators.parameters import POSITIVE, check_parameter
-from mercer.estimators.sklearn_kernels import from_sklearn, is_sklearn_kernel
+from mercer.estimators.sklearn_kernels import check_unmixed, from_sklearn, is_sklearn_kernel
 from mercer.kernels import Kernel, Matern
 from mercer.kernels.given import Function
 from mercer.kernels.names import KERNEL_CLASSES, kernel_named
@@ -123,6 +123,7 @@ def resolve_kernel(
             )
         return copy.deepcopy(kernel)
     if is_sklearn_kernel(kernel):
+        check_unmixed(kernel)
         kernel = copy.deepcopy(kernel)
         if not extras and (converted := from_sklearn(kernel)):
             return converted

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mercer.estimators.sklearn_kernels import from_sklearn, is_sklearn_kernel
+from mercer.estimators.sklearn_kernels import check_unmixed, from_sklearn, is_sklearn_kernel
 from mercer.kernels import Kernel
 from mercer.kernels.derivatives import Contraction, Family, KernelFamily
 from mercer.kernels.given import Function
@@ -122,6 +122,7 @@ def family_of(kernel: Any) -> Family:
         return KernelFamily(copy.deepcopy(kernel))
     if not is_sklearn_kernel(kernel):
         return _PlainFunction(kernel)
+    check_unmixed(kernel)
     kernel = clone(kernel)
     converted = from_sklearn(kernel, keeps_noise=True)
     return _Unconverted(kernel) if converted is None else _Converted(kernel, converted)

@@ -26,6 +26,15 @@ def is_sklearn_kernel(kernel: Any) -> bool:
     return _MODULE in sys.modules and isinstance(kernel, sys.modules[_MODULE].Kernel)
 
 
+def check_unmixed(kernel: Any) -> None:
+    """scikit-learn's ``+`` and ``*`` take a kernel of Mercer's for the value of a constant."""
+    if any(isinstance(part, Kernel) for part in kernel.get_params().values()):
+        raise ValueError(
+            "A sum or product cannot mix scikit-learn's kernels with Mercer's. Take all its parts "
+            "from mercer.kernels, or all from sklearn.gaussian_process.kernels."
+        )
+
+
 def _plain(value: Any) -> Any:
     """Setting ``theta`` leaves NumPy's numbers, and arrays of one, as the parameters."""
     if isinstance(value, str):
