@@ -12,7 +12,7 @@ from typing import Any
 from mercer.io.model_files.checks import is_a, need
 
 Fields = dict[str, Any]
-_STEERS_THE_FIT = ("cv", "scoring", "random_state")
+_STEERS_THE_FIT = ("cv", "scoring", "optimizer", "random_state")
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class EstimatorRecord(Record):
     def fields_of(self, value: Any) -> Fields:
         parameters = value.get_params(deep=False)
         for name in _STEERS_THE_FIT:
-            # Splitters, scorers and generators are code, and no prediction needs them.
+            # Splitters, scorers, optimisers and generators are code, and no prediction needs them.
             if name in parameters and not isinstance(parameters[name], str | Integral):
                 parameters[name] = None
         fields = {"parameters": parameters}
