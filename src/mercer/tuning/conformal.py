@@ -143,11 +143,11 @@ class Intervals:
         errors = residuals / (sizes + far_scale * placing.remoteness)
         if dependence.times is not None:
             errors *= _drift(errors, weights, folds_of(dependence))
-        return unranked._with_errors(errors, weights, may_be_signed=dependence.times is None)
+        is_symmetric = dependence.times is not None or len(errors) < _FEWEST_SIGNED_ROWS
+        return unranked._with_errors(errors, weights, is_symmetric)
 
-    def _with_errors(self, errors: Floats, weights: Floats, may_be_signed: bool) -> "Intervals":
+    def _with_errors(self, errors: Floats, weights: Floats, is_symmetric: bool) -> "Intervals":
         order = np.argsort(errors, kind="stable")
-        is_symmetric = not may_be_signed or len(errors) < _FEWEST_SIGNED_ROWS
         return replace(
             self, errors=errors[order], weights=weights[order], is_symmetric=is_symmetric
         )
@@ -160,11 +160,14 @@ class Intervals:
         weights: Floats,
         resources: Resources,
     ) -> "Intervals":
-        """Return intervals with the same scales, and the errors of these new rows."""
+        """Return intervals with the same scales, and the errors of these new rows.
+
+        However few they are, their signs count: after a drift they are not centred on 0.
+        """
         errors = (target - predictions) / self.scales(placing, predictions, resources)
         low = self.bounds[0] if target.min() >= self.bounds[0] else -np.inf
         high = self.bounds[1] if target.max() <= self.bounds[1] else np.inf
-        return replace(self, bounds=(low, high))._with_errors(errors, weights, may_be_signed=True)
+        return replace(self, bounds=(low, high))._with_errors(errors, weights, is_symmetric=False)
 
     def scales(self, placing: Placing, predictions: Floats, resources: Resources) -> Floats:
         """Return each row's multiplier of the errors."""
