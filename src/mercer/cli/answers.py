@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 
 from mercer.io import models
 from mercer.runtime.threads import computing
@@ -63,6 +63,9 @@ def _number_columns(model: Any, X: Any, request: Request, targets: list[Any]) ->
     tables = {name: values.reshape(len(values), -1) for name, values in answers.items()}
     count = tables["prediction"].shape[1]
     names = targets if len(targets) == count else range(1, count + 1)
+    estimator, _ = models.parts_of(model)
+    if is_regressor(estimator) and estimator.sorts_scores:
+        names = estimator.quantile
     endings = [f"_{name}" for name in names] if count > 1 else [""]
     return {name + end: tables[name][:, k] for k, end in enumerate(endings) for name in tables}
 

@@ -183,7 +183,8 @@ def _target_columns(
     )
     if not names:
         raise UsageError("Say which column holds the true values, with --target.")
-    if len(names) != (len(estimator.model_.intercept) if is_regressor(estimator) else 1):
+    has_score_per_target = is_regressor(estimator) and not estimator.sorts_scores
+    if len(names) != (len(estimator.model_.intercept) if has_score_per_target else 1):
         raise UsageError("--target must name each of the model's targets.")
     is_text = is_classifier(estimator) and estimator.classes_.dtype.kind not in "biuf"
     plain = Column("", "category", tuple(estimator.classes_)) if is_text else Column("", "number")
@@ -258,6 +259,8 @@ def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None)
 def evaluate(options: Namespace) -> None:
     """Compare a model's predictions with a file's own targets."""
     (model, inputs), parts, sets, n_rows = _load(options), [], [], 0
+    if is_regressor(model) and models.parts_of(model)[0].sorts_scores:
+        raise UsageError("evaluate scores one prediction of a target, not a list of quantiles.")
     with settled_columns():
         for X, y, is_known in _labelled_batches(model, inputs, options):
             parts.append(_outcomes(model, X, y, is_known, options.interval))
