@@ -186,7 +186,11 @@ class Intervals:
         # Both tails together need only half as many rows as each by itself.
         order = np.argsort(np.abs(self.errors), kind="stable")
         sizes = np.abs(self.errors[order])
-        return sign * conformal_quantile(sizes, self.weights[order], 2 * outer - 1)
+        reach = conformal_quantile(sizes, self.weights[order], 2 * outer - 1)
+        if not self.is_symmetric:
+            # The inner quantiles reached this tail's last error, however little it weighs.
+            reach = max(reach, float((sign * self.errors).max()))
+        return sign * reach
 
     def quantiles(
         self, placing: Placing, predictions: Floats, levels: Floats, resources: Resources
