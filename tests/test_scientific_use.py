@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import gaussian_process
 from sklearn.gaussian_process import kernels as theirs
 
 import mercer
@@ -81,3 +82,48 @@ def test_the_command_names_and_calibrates_a_model_of_several_quantiles(mercer_co
     output = pd.read_csv(io.StringIO(mercer_command("predict", "m", "rows.csv", *options).out))
     assert_allclose(output[["prediction_0.1", "prediction_0.9"]], model.predict(frame))
     assert "list of quantiles" in mercer_command("evaluate", "m", "rows.csv", "-t", "y", code=2).err
+
+
+def test_quantiles_never_cross_after_a_weighted_calibration():
+    X, y = regression_data(80)
+    model = Tuned(LSSVR(), {"alpha": [1.0]}).fit(X[:60], y[:60])
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        model.calibrate(X[60:], y[60:] + random.normal(size=20), random.exponential(size=20))
+        quantiles = model.predict_quantiles(X[:1], np.linspace(0.025, 0.975, 96))
+        assert (np.diff(quantiles) >= 0).all()
+
+
+class DigitsRBF(theirs.GenericKernelMixin, theirs.RBF):
+    """A kernel on strings such as "0412", which could also be misread as numbers."""
+
+    def __call__(self, X, Y=None, eval_gradient=False):
+        X, Y = (None if side is None else [list(map(int, s)) for s in side] for side in (X, Y))
+        return super().__call__(X, Y, eval_gradient)
+
+    def diag(self, X):
+        return np.ones(len(X))
+
+
+def test_a_process_on_strings_is_scikit_learns():
+    random = np.random.default_rng(0)
+    digits = random.integers(0, 10, (145, 3))
+    words = np.array(["".join(map(str, row)) for row in digits])
+    words, new = words[:140], words[140:]
+    y = np.sin(digits[:140, 0] / 2) + random.normal(0, 0.1, 140)
+    kernel = DigitsRBF(3.0) + theirs.WhiteKernel(0.1)
+    ours = GaussianProcessRegressor(kernel).fit(words, y)
+    peer = gaussian_process.GaussianProcessRegressor(ours.kernel_, optimizer=None).fit(words, y)
+    assert_array_equal(ours.X_train_, words)
+    for asked in ({"return_std": True}, {"return_cov": True}):
+        for got, expected in zip(*(m.predict(new, **asked) for m in (ours, peer)), strict=True):
+            assert_allclose(got, expected, atol=1e-8)
+    got, expected = (m.log_marginal_likelihood(kernel.theta, True) for m in (ours, peer))
+    assert_allclose(np.hstack(got), np.hstack(expected))
+    assert ours.log_marginal_likelihood_value_ > got[0] + 10
+    on_centres = GaussianProcessRegressor(ours.kernel_, optimizer=None, n_centers=100).fit(words, y)
+    expected = peer.predict(new, return_std=True)
+    assert_allclose(on_centres.predict(new, return_std=True), expected, atol=0.02)
+    plain = GaussianProcessRegressor(lambda A, B: kernel(A, B), alpha=0.1).fit(words, y)
+    peer = gaussian_process.GaussianProcessRegressor(kernel, optimizer=None).fit(words, y)
+    assert_allclose(plain.predict(new), peer.predict(new), atol=1e-8)

@@ -8,20 +8,20 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_array, check_random_state
 
-from mercer.estimators import parameters
+from mercer.estimators import attributes, parameters
 from mercer.estimators.base import CheckedData
 from mercer.estimators.kernel_choice import kernel_traits
 from mercer.estimators.kernel_families import family_of
 from mercer.estimators.parameters import either, one_of
 from mercer.estimators.regressor import Regressor
 from mercer.estimators.search_space import SearchSpace
-from mercer.formulations.formulation import Formulation
+from mercer.formulations.formulation import Fit, Formulation
 from mercer.formulations.gaussian_process import GaussianProcess
 from mercer.formulations.training import Training
 from mercer.kernels import RBF, Kernel
 from mercer.kernels.operators import canonical
 from mercer.model.posterior import Evidence, ExactPosterior
-from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
@@ -104,6 +104,8 @@ class GaussianProcessRegressor(Regressor):
     normalize_y: bool
     n_targets: int | None
 
+    X_train_ = attributes.vectors
+
     def __init__(
         self,
         kernel: Any = None,
@@ -141,14 +143,17 @@ class GaussianProcessRegressor(Regressor):
     def resolve_kernel(self, training: Training) -> None:
         """The formulation chooses the kernel."""
 
-    def _formulation(self) -> Formulation:
+    def _formulation(self, objects: Any = None) -> Formulation:
         return GaussianProcess(
-            family=family_of(self._prior_kernel),
+            family=family_of(self._prior_kernel, objects),
             noise=self.alpha,
             optimiser=self.optimizer,
             n_restarts=self.n_restarts_optimizer,
             normalises=self.normalize_y,
         )
+
+    def _solve(self, training: Training) -> Fit:
+        return self._formulation(training.objects).fit(training, self._settings(training))
 
     def _search_space(self) -> SearchSpace:
         return SearchSpace(may_warm_start=False)
@@ -236,10 +241,11 @@ class GaussianProcessRegressor(Regressor):
             if eval_gradient:
                 raise ValueError("Gradient can only be evaluated for theta!=None")
             return evidence.log_likelihood
-        family, theta = family_of(evidence.kernel), np.atleast_1d(np.array(theta, float))
+        family = family_of(evidence.kernel, getattr(self.model_.kernel, "objects", None))
+        theta = np.atleast_1d(np.array(theta, float))
         if theta.shape != family.theta.shape:
             raise ValueError(f"theta must have shape {family.theta.shape}. Got {theta.shape}.")
-        X = self.X_train_ if evidence.X is None else evidence.X
+        X = self.model_.vectors if evidence.X is None else evidence.X
         resources = Resources(self.n_jobs, self.cache_size)
         with computing():
             point = Likelihood(family, X, evidence.y, evidence.noise, resources).at(theta)
@@ -281,11 +287,6 @@ class GaussianProcessRegressor(Regressor):
     def jitter_(self) -> float:
         """What was added to ``alpha``."""
         return self._evidence.jitter
-
-    @property
-    def X_train_(self) -> Rows:
-        """A copy of the training rows, or the centres."""
-        return self.model_.vectors
 
     @property
     def y_train_(self) -> Floats:

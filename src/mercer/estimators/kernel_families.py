@@ -13,6 +13,7 @@ from mercer.kernels import Kernel
 from mercer.kernels.derivatives import Contraction, Family, KernelFamily
 from mercer.kernels.given import Function
 from mercer.kernels.gram import Gram, ShiftedGram
+from mercer.kernels.objects import ObjectFunction, Objects, chosen
 from mercer.runtime.arrays import Floats, Rows, spans
 from mercer.runtime.resources import Resources
 
@@ -55,32 +56,49 @@ class _Converted(Family):
         return Contraction(totals * self._exponents, images * self._exponents[:, None, None])
 
 
+def _with_noise(signal: Gram, X: Rows, matrix_of: Callable[..., Floats]) -> Gram:
+    blocks = [X[part] for part in spans(X.shape[0], _BLOCK_ROWS)]
+    whole = np.concatenate([matrix_of(rows).diagonal() for rows in blocks])
+    return ShiftedGram(signal, whole - signal.diagonal)
+
+
 @dataclass(eq=False, repr=False)
 class _NoisyFunction(Function):
     """A kernel of scikit-learn's, which has its white noise when it is called with one matrix."""
 
     def gram(self, X: Rows, resources: Resources) -> Gram:
-        kernel: Any = self.function
-        signal = super().gram(X, resources)
-        blocks = [X[part] for part in spans(X.shape[0], _BLOCK_ROWS)]
-        whole = np.concatenate([kernel(rows).diagonal() for rows in blocks])
-        return ShiftedGram(signal, whole - signal.diagonal)
+        return _with_noise(super().gram(X, resources), X, self.function)
 
     def without_noise(self) -> Kernel:
         return Function(self.function)
 
 
+@dataclass(eq=False, repr=False)
+class _NoisyObjectFunction(ObjectFunction):
+    """The same, for a kernel that was written for strings or other objects."""
+
+    def gram(self, X: Rows, resources: Resources) -> Gram:
+        kernel: Any = self.function
+        return _with_noise(super().gram(X, resources), X, lambda rows: kernel(self.named_by(rows)))
+
+    def without_noise(self) -> Kernel:
+        return ObjectFunction(self.function, self.objects, self.new)
+
+
 class _Unconverted(Family):
     """A kernel of scikit-learn's kind that gives its own values and gradients."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, objects: Objects | None) -> None:
         self._given = given
+        self._objects = objects
         self.theta = given.theta
         self.bounds = given.bounds.reshape(-1, 2)
         self.powers = np.zeros(len(self.theta))
 
     def kernel(self, theta: Floats) -> Kernel:
-        return _NoisyFunction(self.as_given(theta))
+        if self._objects is None:
+            return _NoisyFunction(self.as_given(theta))
+        return _NoisyObjectFunction(self.as_given(theta), self._objects)
 
     def as_given(self, theta: Floats) -> Any:
         return _with_theta(self._given, theta)
@@ -92,14 +110,18 @@ class _Unconverted(Family):
         kernel, blocks = self.as_given(theta), list(spans(len(G), _BLOCK_ROWS))
         totals, images = np.zeros(len(theta)), np.zeros((len(theta), *probes.shape))
 
+        def gradients(rows: Rows) -> Floats:
+            points = rows if self._objects is None else chosen(self._objects, rows)
+            return kernel(points, eval_gradient=True)[1]
+
         def add(down: slice, across: slice, derivatives: Floats) -> None:
             totals[:] += np.tensordot(G[down, across], derivatives)
             images[:, :, down] += (probes[:, across] @ derivatives).T
 
         for index, down in enumerate(blocks):
-            add(down, down, kernel(X[down], eval_gradient=True)[1])
+            add(down, down, gradients(X[down]))
             for across in blocks[:index]:
-                both = kernel(X[np.r_[across, down]], eval_gradient=True)[1]
+                both = gradients(X[np.r_[across, down]])
                 add(down, across, both[_BLOCK_ROWS:, :_BLOCK_ROWS])
                 add(across, down, both[:_BLOCK_ROWS, _BLOCK_ROWS:])
         return Contraction(totals, images)
@@ -108,21 +130,25 @@ class _Unconverted(Family):
 class _PlainFunction(KernelFamily):
     """A function of two matrices, which has no parameters to fit."""
 
-    def __init__(self, function: Callable[[Rows, Rows], Floats]) -> None:
-        super().__init__(Function(function))
+    def __init__(self, function: Callable[[Rows, Rows], Floats], objects: Objects | None) -> None:
+        kernel = Function(function) if objects is None else ObjectFunction(function, objects)
+        super().__init__(kernel)
         self._function = function
 
     def as_given(self, theta: Floats) -> Any:
         return self._function
 
 
-def family_of(kernel: Any) -> Family:
-    """Return the family of a kernel object or a function. Later changes to it do not reach that."""
+def family_of(kernel: Any, objects: Objects | None = None) -> Family:
+    """Return the family of a kernel object or a function. Later changes to it do not reach that.
+
+    With ``objects``, the family's kernels take the positions of those.
+    """
     if isinstance(kernel, Kernel):
         return KernelFamily(copy.deepcopy(kernel))
     if not is_sklearn_kernel(kernel):
-        return _PlainFunction(kernel)
+        return _PlainFunction(kernel, objects)
     check_unmixed(kernel)
     kernel = clone(kernel)
     converted = from_sklearn(kernel, keeps_noise=True)
-    return _Unconverted(kernel) if converted is None else _Converted(kernel, converted)
+    return _Unconverted(kernel, objects) if converted is None else _Converted(kernel, converted)

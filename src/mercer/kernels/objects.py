@@ -41,14 +41,15 @@ class ObjectFunction(Function):
     def __repr__(self) -> str:
         return f"{self.function!r} on {len(self.objects)} objects"
 
-    def _named_by(self, rows: Rows) -> Objects:
+    def named_by(self, rows: Rows) -> Objects:
+        """Return the objects at these positions, which are all known or all new."""
         n_known = len(self.objects)
         if rows[0, 0] < n_known:
             return chosen(self.objects, rows)
         return chosen(self.new, rows - n_known)
 
     def _between(self, X: Rows, Z: Rows) -> Floats:
-        return self.function(self._named_by(X), self._named_by(Z))
+        return self.function(self.named_by(X), self.named_by(Z))
 
     def basis(self, Z: Rows, keeps_tiny_values: bool = True) -> Basis:
         return Function(self._between).basis(Z)
