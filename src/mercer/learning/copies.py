@@ -10,6 +10,10 @@ from mercer.runtime.arrays import Floats, Indices, Rows, spans
 
 # Rows are copies if chance alone would repeat them less often than this.
 _MOST_CHANCE = 0.1
+# Rows lie on a grid if they fill this share of the combinations of their columns' values.
+_LEAST_SHARE_OF_GRID = 0.3
+# Where targets vary, chance gives more than this many to each point of so full a grid.
+_MOST_TARGETS_IN_LOOKUP = 1.1
 
 
 def codes_of(values: Any) -> Indices:
@@ -55,11 +59,23 @@ def _log_chances(X: Rows, rows: Indices) -> Floats:
     return total
 
 
+def _lie_on_grid(distinct: Rows) -> bool:
+    """Say whether these different rows are much of what their columns allow, as categories' are."""
+    n_rows = distinct.shape[0]
+    share = n_rows * np.exp(np.median(_log_chances(distinct, np.arange(n_rows))))
+    if share < _LEAST_SHARE_OF_GRID:
+        return False
+    # One column of measurements fills its own grid, but new rows will have new values.
+    cells = distinct.data if sparse.issparse(distinct) else distinct
+    codes = np.arange(-1, n_rows + 1)
+    return len(np.setdiff1d(cells, codes)) <= n_rows / 2
+
+
 def units_of_copies(X: Rows, targets: Floats) -> Indices:
     """Give copies of a row one unit. ``targets`` are numbers, with a column for each.
 
     Where columns have few values, equal rows arise by chance, and new rows will repeat them too.
-    Those are not copies.
+    Those are not copies, even if the columns settle the target, as in a list of prices.
     """
     features = codes_of(row_hashes(X))
     units = np.arange(len(features))
@@ -70,6 +86,12 @@ def units_of_copies(X: Rows, targets: Floats) -> Indices:
     repeated = np.flatnonzero(counts > 1)
     log_chances = _log_chances(X[firsts], repeated) + _log_chances(targets[firsts], repeated)
     copied = firsts[repeated[len(firsts) * np.exp(log_chances) < _MOST_CHANCE]]
+    distinct = np.unique(features, return_index=True)[1]
+    if len(copied) and _lie_on_grid(X[distinct]):
+        if len(firsts) <= _MOST_TARGETS_IN_LOOKUP * len(distinct):
+            return units
+        is_copy = np.isin(whole_rows, whole_rows[copied])
+        return codes_of(np.where(is_copy, -1 - whole_rows, units))
     # Left behind, a row with the same features and another target would mislead the fit.
     is_copy = np.isin(features, features[copied])
     return codes_of(np.where(is_copy, -1 - features, units))
