@@ -82,6 +82,8 @@ def _level_outputs(column: int, codes: Floats, n_levels: int, most: int) -> list
     if n_levels > MOST_LEVELS:
         fewest = _FEWEST_ROWS_AMONG_MANY_LEVELS
         most = min(most, _MOST_AMONG_MANY_LEVELS)
+    elif counts[counts < fewest].sum() > len(codes) / 2:
+        fewest = 1  # Where most rows are in rare levels, those are all that the column has to tell.
     order = np.argsort(-counts, kind="stable")
     levels = levels[order[(counts[order] >= fewest) & (counts[order] < len(codes))]][:most]
     height = _LEVEL_HEIGHT
