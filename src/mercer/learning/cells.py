@@ -22,6 +22,8 @@ _LARGEST_OVERLAP = 1.24
 _MOST_COPIES = 1.7
 """All cells hold at most this many times the rows, so that time stays in proportion to them."""
 _SAMPLED_ROWS, _POWER_STEPS = 1000, 12
+_NOISE_INFLATIONS = (1.0, 1e2, 1e4, 1e6)
+"""An exact target drives the learnt noise so low that rounding can swamp a noisy one beside it."""
 
 
 def _depth_and_overlap(n_rows: int, most_rows: int, has_overlap: bool) -> tuple[int, float]:
@@ -85,17 +87,25 @@ class Problem:
     precisions: Floats
     """1 / the noise."""
 
+    def _factor(
+        self, rows: Indices, inflation: float, resources: Resources, monitor: Monitor
+    ) -> RidgeFactor:
+        gram = self.kernel.gram(self.X[rows], resources.for_one_task())
+        precisions = self.precisions[rows]
+        noise = 1 / precisions.mean()
+        matrix = RidgeMatrix(gram, precisions * noise, inflation * noise, has_intercept=True)
+        return RidgeFactor.of(matrix, may_be_float32=True, stopped=lambda: monitor.is_cancelled)
+
     def solve(
         self, rows: Indices, n_last: int, resources: Resources, monitor: Monitor
     ) -> tuple[Cell, Report, Floats]:
         """Fit these rows. Also return the scores of the last few, each when it is left out."""
-        gram = self.kernel.gram(self.X[rows], resources.for_one_task())
-        precisions = self.precisions[rows]
-        alpha = 1 / precisions.mean()
-        matrix = RidgeMatrix(gram, precisions * alpha, alpha, has_intercept=True)
-        factor = RidgeFactor.of(matrix, may_be_float32=True, stopped=lambda: monitor.is_cancelled)
         targets = np.ascontiguousarray(self.targets[rows].T)
-        solution = solve_factorised(factor, targets, TOL, monitor.without_time_limit())
+        for inflation in _NOISE_INFLATIONS:
+            factor = self._factor(rows, inflation, resources, monitor)
+            solution = solve_factorised(factor, targets, TOL, monitor.without_time_limit())
+            if solution.report.converged:
+                break
         scores = targets[:, len(rows) - n_last :]
         if n_last:
             scores = scores - factor.leave_one_out_errors(solution.coef, n_last)

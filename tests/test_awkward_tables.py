@@ -1,0 +1,69 @@
+"""Tables that are unlike the benchmarks': lists of prices, few replicates, exact targets."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+from mercer import KernelRidge, MercerRegressor, Tuned
+from mercer.learning import blending, recipes
+from mercer.learning.copies import units_of_copies
+from mercer.tuning import lessons
+
+
+def products(codes):
+    return pd.DataFrame({"product": [f"p{code}" for code in codes]})
+
+
+@pytest.fixture
+def one_kind(monkeypatch):
+    """Learns one of the blend's kinds of kernel, on one fold."""
+
+    def choose(index):
+        monkeypatch.setattr(
+            blending, "recipes_for", lambda lesson: [recipes.recipes_for(lesson)[index]]
+        )
+        monkeypatch.setattr(lessons, "n_folds_for", lambda n_rows: 1)
+
+    return choose
+
+
+@pytest.mark.parametrize("model", [MercerRegressor(), Tuned(KernelRidge(), fixed=["kernel"])])
+def test_a_list_of_prices_is_learnt(model, one_kind):
+    one_kind(0)
+    random = np.random.default_rng(0)
+    codes, prices = random.integers(20, size=120), random.normal(size=20)
+    model.fit(products(codes), prices[codes])
+    assert model.predict(products(codes)) == pytest.approx(prices[codes], abs=0.02)
+    assert "copies" not in model.validation_
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_copies_on_a_grid_leave_the_other_rows_of_their_point_apart(container):
+    random = np.random.default_rng(0)
+    X, y = random.integers(1, 6, (100, 2)).astype(float), random.normal(size=(100, 1))
+    units = units_of_copies(container(np.tile(X, (2, 1))), np.tile(y, (2, 1)))
+    assert units.tolist() == 2 * list(range(100))
+
+
+@pytest.mark.parametrize("decimals", [0, 3])
+def test_one_column_of_measurements_is_not_a_list_of_prices(decimals):
+    X, y = np.random.default_rng(0).normal(0, 10**6, (2, 50, 1)).round(decimals)
+    assert units_of_copies(np.tile(X, (4, 1)), np.tile(y, (4, 1))).tolist() == 4 * list(range(50))
+
+
+def test_levels_with_two_rows_each_are_learnt(one_kind):
+    one_kind(0)
+    random = np.random.default_rng(0)
+    codes = np.arange(50) % 25
+    y = random.normal(size=25)[codes] + random.normal(0, 0.05, 50)
+    assert MercerRegressor().fit(products(codes), y).score(products(codes), y) > 0.95
+
+
+def test_an_exact_target_beside_a_noisy_one_is_certified(one_kind):
+    one_kind(4)
+    random = np.random.default_rng(0)
+    X = random.normal(size=(45, 3))
+    noisy = 2 * X[:, 0] + np.sin(2 * X[:, 2]) + random.normal(0, 0.1, 45)
+    model = MercerRegressor().fit(X, np.column_stack([noisy, X[:, 0] + X[:, 1]]))
+    assert model.report_.converged
