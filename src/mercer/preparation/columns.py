@@ -53,6 +53,8 @@ class Column:
     """Whether a category, or a weekday, becomes one code rather than indicators or a phase."""
     spellings: tuple[str, ...] | None = None
     """How else training spelled the categories, for exports that cannot fold text."""
+    turns_over: bool = False
+    """Whether new categories kept arriving in a series, as seasons or versions do."""
 
     @cached_property
     def roles(self) -> tuple[Role, ...]:
@@ -126,7 +128,7 @@ class Column:
             f"of {len(codes):,} rows, such as {cell[:60]!r} in {place}."
         )
         is_mostly_new = n_unseen >= _FEWEST_TO_REFUSE and 2 * n_unseen > len(codes) + expected
-        if is_mostly_new and self.rare_share is not None:
+        if is_mostly_new and self.rare_share is not None and not self.turns_over:
             raise ColumnError(Doubt(self.name, problem, "unseen", cell))
         warnings.warn(f"{problem} They count as none of its categories.", stacklevel=2)
 

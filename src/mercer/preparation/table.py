@@ -22,6 +22,7 @@ from mercer.runtime.arrays import Floats, Indices, Rows
 _FEW_ROWS = 20
 """Up to here, taking each column from pandas costs more than reading its cells."""
 _MOST_DENSE_CELLS, _SPARSE_SAVING = 2**24, 10
+_LEAST_TURNOVER = 0.1
 
 
 def _is_numeric(X: Any) -> bool:
@@ -161,6 +162,16 @@ class Table:
         n_stored = sum(1 if column.kind == "category" else column.width for column in columns)
         is_sparse = len(frame) * width > _MOST_DENSE_CELLS and width > _SPARSE_SAVING * n_stored
         return cls(len(columns), columns, tuple(notes), is_sparse)
+
+    def with_turnover(self, X: Any, is_later: Floats) -> "Table":
+        """Mark the columns whose later rows often have a category that no earlier row has."""
+        columns = list(self.columns)
+        for k, column in enumerate(columns):
+            if column.categories and is_later.any():
+                codes = column.codes(_frame(X).iloc[:, k], checks=False)
+                is_new = ~np.isin(codes[is_later], [-1, *np.unique(codes[~is_later])])
+                columns[k] = replace(column, turns_over=bool(is_new.mean() > _LEAST_TURNOVER))
+        return replace(self, columns=tuple(columns))
 
     @cached_property
     def width(self) -> int:

@@ -229,7 +229,10 @@ def _with_dependence(task: Task, time: Any, may_find_time: bool) -> Task:
                 "periods. If new rows will not be later ones, use shuffle=True (--shuffle)."
             )
     dependence = Dependence(units, times, has_groups=groups is not None)
-    return replace(task, dependence=dependence, notes=task.notes + notes)
+    table = task.table
+    if times is not None and table is not None:
+        table = table.with_turnover(task.X, is_later=times > np.median(times))
+    return replace(task, table=table, dependence=dependence, notes=task.notes + notes)
 
 
 def read_task(

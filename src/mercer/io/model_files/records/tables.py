@@ -46,6 +46,7 @@ RECORDS: list[Record] = [
             "blanks_far_dates",
             "is_coded",
             "spellings",
+            "turns_over",
         ),
         check=_check_column,
     ),
@@ -78,6 +79,7 @@ FROM_FORMAT_1: dict[str, Upgrade] = {
             "blanks_far_dates": False,
             "is_coded": False,
             "spellings": None,
+            "turns_over": False,
         }
     ),
     "Table": changed(added={"notes": (), "is_sparse": False}),
