@@ -26,3 +26,11 @@ def test_a_series_may_bring_a_new_season_but_not_a_new_spelling(tmp_path):
         assert model.score(X[120:], y[120:]) > 0.99
     with pytest.raises(ValueError, match="'shop'"):
         model.predict(X[:120].assign(shop="ouvert"))
+
+
+@pytest.mark.parametrize(("cell", "number"), [("90+", 90), ("<0.1", 0.1), (">= 75", 75)])
+def test_a_limit_among_many_numbers_is_its_number(cell, number):
+    X = pd.DataFrame({"level": [cell, *map(str, range(20, 70))]})
+    table = Table.of(X)
+    assert table.encode(X)[:, 0].tolist() == [number, *range(20, 70)]
+    assert cell in table.notes[0]

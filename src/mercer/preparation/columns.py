@@ -13,7 +13,7 @@ from mercer.preparation.cells import NO_NUMBER, NO_VALUE, Cells, folded, is_no_n
 from mercer.preparation.doubts import ColumnError, Doubt
 from mercer.preparation.levels import spelled
 from mercer.preparation.number_marks import plain_number
-from mercer.preparation.quantities import is_scaled, number_in, seconds_in
+from mercer.preparation.quantities import is_scaled, number_in, seconds_in, without_limit
 from mercer.runtime.arrays import Floats, Indices
 
 Role: TypeAlias = Literal["number", "indicator", "code", "day", "sine", "cosine", "missing"]
@@ -53,6 +53,8 @@ class Column:
     """Whether a category, or a weekday, becomes one code rather than indicators or a phase."""
     spellings: tuple[str, ...] | None = None
     """How else training spelled the categories, for exports that cannot fold text."""
+    has_limits: bool = False
+    """Whether a cell such as 90+ or <0.1 counts as its number."""
     turns_over: bool = False
     """Whether new categories kept arriving in a series, as seasons or versions do."""
 
@@ -168,6 +170,8 @@ class Column:
             return np.array([seconds_in(text) for text in texts]) / 86400
         if self.kind == "duration":
             return np.array([seconds_in(text, self.unit) for text in texts])
+        if self.has_limits:
+            texts = list(map(without_limit, texts))
         if self.has_thousands:
             texts = [plain_number(text, ".") for text in texts]
         return np.array([number_in(text, self.unit) for text in texts])

@@ -81,7 +81,7 @@ def _reading_of_text(
     numbers = column.numbers_in(sample)
     strays = [sample[k] for k in np.isnan(numbers).nonzero()[0]]
     if not strays:
-        return column
+        return _with_limits(column, texts, notes)
     # A number in another unit or convention is still a number.
     words = [text for text in strays if not quantities.is_measure(text)]
     if column.kind != "number":
@@ -93,13 +93,24 @@ def _reading_of_text(
     # Codes and tickets may be half numbers too, but have no fractions.
     are_measured = column.kind == "number" and np.mean(np.modf(numbers)[0] > 0) > 0.5
     if is_varied and (is_nearly_all or are_measured):
-        return column
+        return _with_limits(column, texts, notes)
     if is_nearly_all and not column.unit and not any(map(str.isdigit, "".join(words))):
         notes.append(
             f"Column {name!r} is read as categories, since it has {listed(strays, 3)} among its "
             f"{column.kind}s. If a word means no value, declare it missing."
         )
     return None
+
+
+def _with_limits(column: Column, texts: list[str], notes: list[str]) -> Column:
+    """Among many numbers, 90+ and <0.1 are where the measuring stopped."""
+    limits = [text for text in texts if quantities.without_limit(text) != text]
+    if column.kind != "number" or not limits:
+        return column
+    notes.append(
+        f"In column {column.name!r}, limits such as {listed(limits, 3)} are read as their numbers."
+    )
+    return replace(column, has_limits=True)
 
 
 def _categories(

@@ -13,6 +13,7 @@ _SCALES = ("%", "k", "b", "bn", "mn", "mio")
 ZERO_PADDED = re.compile(r"0\d+")
 
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_LIMIT = re.compile(r"[<>≤≥]=? ?(.*\d.*)|(.*\d) ?\+")
 _WITH_UNIT = re.compile(
     rf"[-+(\N{{MINUS SIGN}}]?({CURRENCY}|)\s*[-+]?(?:\d(?:[\d.,' ]*\d)?\.?|\.\d+)(?:e[-+]?\d+)?"
     r"\s*([^\d\s.,:/)+-][^\d)]{0,11}[23]?)?[-)]?"
@@ -53,6 +54,12 @@ def number_in(text: str, unit: str = "") -> float:
         word = word.replace(unit + "s", unit)
         word = re.sub(rf"^([-+]?){re.escape(unit)}\s*|\s*{re.escape(unit)}$", r"\1", word)
     return float(word) if _PLAIN.fullmatch(word) else {"true": 1.0, "false": 0.0}.get(word, nan)
+
+
+def without_limit(text: str) -> str:
+    """Return the number of a limit such as 90+ or <0.1. Other text stays as it is."""
+    found = _LIMIT.fullmatch(text)
+    return found[1] or found[2] if found else text
 
 
 def unit_in(text: str) -> str | None:

@@ -150,7 +150,7 @@ def _describe_targets(
                 f"The target {target.name!r} holds {what}, and regression needs numbers.{advice}"
             )
         return (_labels_column(name, values, target.missing, notes),), "the target is text"
-    notes += [remark for remark in remarks if "lies far" in remark]
+    notes += [remark for remark in remarks if "lies far" in remark or "limits" in remark]
     notes += [f"{t.name!r} is predicted in seconds." for t in targets if t.kind == "duration"]
     y, _ = read_targets(targets, frame)
     why = _why_classes(y, wants_classes, f"The target {name!r}")

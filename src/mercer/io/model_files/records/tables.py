@@ -46,6 +46,7 @@ RECORDS: list[Record] = [
             "blanks_far_dates",
             "is_coded",
             "spellings",
+            "has_limits",
             "turns_over",
         ),
         check=_check_column,
@@ -79,6 +80,7 @@ FROM_FORMAT_1: dict[str, Upgrade] = {
             "blanks_far_dates": False,
             "is_coded": False,
             "spellings": None,
+            "has_limits": False,
             "turns_over": False,
         }
     ),
