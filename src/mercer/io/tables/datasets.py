@@ -15,13 +15,13 @@ from mercer.io.tables.libsvm_text import quickest_form, read_libsvm
 from mercer.io.tables.origin import Origin, read_targets
 from mercer.io.tables.reading import format_of, read_table
 from mercer.io.tables.text_table import places
-from mercer.io.tables.totals import find_totals
 from mercer.preparation.cells import NO_VALUE, Cells, folded, is_no_number
 from mercer.preparation.columns import Column
 from mercer.preparation.doubts import ColumnError, Doubt, collecting
 from mercer.preparation.levels import find_levels, listed
 from mercer.preparation.quantities import ZERO_PADDED, number_in
 from mercer.preparation.table import describe_columns
+from mercer.preparation.totals import find_totals
 from mercer.runtime.memory import check_room
 
 MOST_CLASSES = 1000

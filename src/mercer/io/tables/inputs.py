@@ -14,10 +14,10 @@ from mercer.io.tables.layout import ReadOptions, key_of
 from mercer.io.tables.libsvm_text import quickest_form, stream_libsvm
 from mercer.io.tables.origin import Origin
 from mercer.io.tables.reading import format_of, stream_table
-from mercer.io.tables.totals import find_totals
 from mercer.preparation import dates
 from mercer.preparation.cells import Cells, is_no_number, place_of, without
 from mercer.preparation.columns import Column
+from mercer.preparation.totals import find_totals
 from mercer.runtime.arrays import with_width
 
 
