@@ -14,6 +14,7 @@ from mercer.estimators.base import check_weights
 from mercer.learning.copies import codes_of, units_of_copies
 from mercer.preparation.cells import numbers_among
 from mercer.preparation.table import Table
+from mercer.preparation.totals import find_totals
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily
@@ -140,6 +141,20 @@ def _blanked(fences: Floats, X: Rows) -> Rows:
 
 def _is_tame(fences: Floats, y: Any) -> Floats:
     return np.count_nonzero(is_beyond(fences, y.reshape(len(y), -1).astype(float)), axis=1) == 0
+
+
+def _without_totals(task: Task) -> Task:
+    is_literal = "" in task.recipe.missing_values
+    if is_literal or task.all_rows is not None or not isinstance(task.X, pd.DataFrame):
+        return task
+    targets = pd.DataFrame(task.targets)
+    is_total = find_totals(pd.concat([targets, task.X.reset_index(drop=True)], axis=1))
+    if not is_total.any():
+        return task
+    note = (
+        f"Totals are left out ({_places(task, is_total)}). To keep them, use missing_values=['']."
+    )
+    return replace(task, weights=np.where(is_total, 0.0, task.weights), notes=[*task.notes, note])
 
 
 def _without_wild_cells(task: Task) -> Task:
@@ -287,6 +302,8 @@ def read_task(
         notes=[] if table is None else list(table.notes),
     )
     is_kernel_matrix = get_tags(final).input_tags.pairwise
+    if recipe.scale and not is_kernel_matrix and not task.has_classes:
+        task = _without_totals(task)
     if recipe.scale and not is_kernel_matrix:
         task = _without_wild_cells(task)
     if recipe.scale and not task.has_classes:
