@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from mercer import Ridge, TableWarning, Tuned, load, save
+from mercer.preparation.table import Table
 
 
 def test_a_series_may_bring_a_new_season_but_not_a_new_spelling(tmp_path):
@@ -50,3 +51,15 @@ def test_a_frames_totals_are_not_learnt_from():
         model = Tuned(Ridge(), {"alpha": [1.0]}).fit(X, y)
     clean = Tuned(Ridge(), {"alpha": [1.0]}).fit(rows[["zone", "a"]], rows.y)
     np.testing.assert_allclose(model.predict(rows), clean.predict(rows), rtol=1e-4)
+
+
+def test_an_open_vocabulary_may_be_mostly_new_while_some_of_it_still_matches():
+    def arrivals(days):
+        return [f"{hour}:10 {day} Mar" for hour in range(10, 20) for day in days]
+
+    table = Table.of(pd.DataFrame({"arrives": 5 * arrivals([1, 2, 3]) + arrivals([4])}))
+    with pytest.warns(UserWarning, match="'arrives'"):
+        rows = table.encode(pd.DataFrame({"arrives": arrivals([3, 5, 6, 7, 8])}))
+    assert rows.sum() == 10
+    with pytest.raises(ValueError, match="'arrives'"):
+        table.encode(pd.DataFrame({"arrives": arrivals([5, 6, 7, 8])}))

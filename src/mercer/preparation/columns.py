@@ -130,7 +130,9 @@ class Column:
             f"of {len(codes):,} rows, such as {cell[:60]!r} in {place}."
         )
         is_mostly_new = n_unseen >= _FEWEST_TO_REFUSE and 2 * n_unseen > len(codes) + expected
-        if is_mostly_new and self.rare_share is not None and not self.turns_over:
+        # Rare words show that there are more to come, and known ones that the spelling still holds.
+        is_open = bool(self.rare_share) and n_known - n_unseen >= _FEWEST_TO_REFUSE
+        if is_mostly_new and self.rare_share is not None and not (self.turns_over or is_open):
             raise ColumnError(Doubt(self.name, problem, "unseen", cell))
         warnings.warn(f"{problem} They count as none of its categories.", stacklevel=2)
 
