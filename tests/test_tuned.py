@@ -128,7 +128,9 @@ def test_leave_one_out_equals_refits(model):
 SUPERVISED = [
     name
     for name in mercer.__all__
-    if hasattr(getattr(mercer, name), "fit") and name not in ("Tuned", "OneClassSVM")
+    if hasattr(getattr(mercer, name), "fit")
+    and name not in ("Tuned", "OneClassSVM")
+    and not name.startswith("Mercer")
 ]
 
 

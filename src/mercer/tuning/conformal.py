@@ -37,7 +37,7 @@ def check_coverage(weights: Floats, coverage: float, asked: str = "") -> None:
     if most < coverage - 1e-12:
         raise ValueError(
             f"{asked or f'coverage={coverage}'} needs more than the {len(weights)} rows that were "
-            f"held out. They support a coverage of at most {np.floor(most * 1e4) / 1e4}."
+            f"held out. They support at most coverage={np.floor(most * 1e4) / 1e4}."
         )
 
 
