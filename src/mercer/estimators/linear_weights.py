@@ -88,7 +88,8 @@ class LinearWeights(Estimator):
         coef = np.atleast_2d(held["coef_"])
         model = LinearModel(coef, np.zeros(len(coef)))
         self.restore(self._assembled(model, held))
-        vars(self).pop("_assigned", None)
+        if "_assigned" in vars(self):
+            del self._assigned
         self.intercept_ = held.get("intercept_", 0.0)
 
     def _assembled(self, model: LinearModel, held: dict[str, Any]) -> Fitted:

@@ -28,9 +28,9 @@ class CrammerSinger(TargetFormulation):
         costs = self.C * training.weights
         if len(training.y) == 1:
             # The two classes' weights are opposite, so their difference is the hinge's at 2 C.
-            solution = fitter.solve(HINGE, training.y, 2 * costs, guess)
-            report = replace(solution.report, objective=solution.report.objective / 2)
-            return Solution(solution.coef, solution.intercept, report)
+            binary = fitter.solve(HINGE, training.y, 2 * costs, guess)
+            report = replace(binary.report, objective=binary.report.objective / 2)
+            return Solution(binary.coef, binary.intercept, report)
         targets = np.maximum(training.y, 0)
         present = np.flatnonzero(targets @ costs)
         coef = np.zeros((len(targets), fitter.design.width))

@@ -19,6 +19,7 @@ class JointHessian(Hessian):
     """Each step is direct, on all classes' weights at once."""
 
     def prepare(self) -> tuple[Operator, float]:
+        assert isinstance(self._design, LinearDesign)
         self._select_curved_rows()
         n_classes = self._rows.shape[0]
         size = self._design.width + 1

@@ -190,7 +190,7 @@ class ProximalNewton:
     def _working_set(self) -> Indices:
         """Return places among the open variables: all that are not 0, and the worst of the rest."""
         is_new = (self._x[self._open] == 0) & ~self._is_smooth[self._open]
-        n_new = np.count_nonzero(is_new)
+        n_new = int(np.count_nonzero(is_new))
         n_kept = len(is_new) - n_new
         room = max(_FEWEST_NEW_VARIABLES, n_kept, n_new // 10)
         if n_new <= room:
