@@ -14,7 +14,7 @@ from mercer.estimators.kernel_choice import kernel_traits
 from mercer.estimators.kernel_families import family_of
 from mercer.estimators.parameters import either, one_of
 from mercer.estimators.regressor import Regressor
-from mercer.estimators.search_space import SearchSpace
+from mercer.estimators.search_space import NOISE, SearchSpace
 from mercer.formulations.formulation import Fit, Formulation
 from mercer.formulations.gaussian_process import GaussianProcess
 from mercer.formulations.training import Training
@@ -156,7 +156,9 @@ class GaussianProcessRegressor(Regressor):
         return self._formulation(training.objects).fit(training, self._settings(training))
 
     def _search_space(self) -> SearchSpace:
-        return SearchSpace(may_warm_start=False)
+        # By default the process passes through every row, which a table's noise does not allow.
+        ranges = (NOISE,) if np.ndim(self.alpha) == 0 else ()
+        return SearchSpace(ranges, may_warm_start=False)
 
     @property
     def needs_all_rows(self) -> bool:

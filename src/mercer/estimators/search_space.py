@@ -39,6 +39,7 @@ SQUARED_COST = SearchRange("C", "squared_cost", (0, 4, 8), -10, 18)
 # Further up, the rounding of a coefficient for every row hides the gap.
 DENSE_COST = SearchRange("C", "cost", (0, 4, 8), -10, 14)
 ALPHA = SearchRange("alpha", "penalty", (-12, -9, -6, -3, 0, 3), -30, 16, is_path=True)
+NOISE = SearchRange("alpha", "penalty", (-12, -6, -2), -30, 4)
 EPSILON = SearchRange("epsilon", "target", (-3,), -10, 0)
 REGRESSION_NU = SearchRange("nu", "nu", (-1,), -8, 0)
 CLASSIFICATION_NU = SearchRange("nu", "nu", (-3, -1), -8, 0)
