@@ -67,3 +67,16 @@ def test_an_exact_target_beside_a_noisy_one_is_certified(one_kind):
     noisy = 2 * X[:, 0] + np.sin(2 * X[:, 2]) + random.normal(0, 0.1, 45)
     model = MercerRegressor().fit(X, np.column_stack([noisy, X[:, 0] + X[:, 1]]))
     assert model.report_.converged
+
+
+def test_products_that_come_and_go_do_not_flatter_a_series(one_kind):
+    one_kind(0)
+    random = np.random.default_rng(0)
+    days = np.arange(240)
+    codes = (days + random.integers(45, size=240)) // 6
+    y = random.normal(size=50)[codes] + random.normal(0, 0.1, 240)
+    model = MercerRegressor().fit(products(codes), y, time=days)
+    rows = model.held_out_rows_
+    is_new = codes[rows] > codes[: rows.min()].max()
+    assert is_new.sum() > 20
+    assert np.ptp(model.out_of_fold_[is_new]) < 1e-6

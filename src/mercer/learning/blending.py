@@ -208,7 +208,9 @@ def fit_blend(
 ) -> BlendFit:
     """Fit centred targets, or classes' indicators. The scores of classes are then logits."""
     lesson = replace(lesson, weights=lesson.weights / lesson.weights.mean())
-    lesson, layout, level_means = with_level_means(lesson, layout, np.random.default_rng(seed))
+    random = np.random.default_rng(seed)
+    earlier = folds[0].teaching if lesson.is_series else None
+    lesson, layout, level_means = with_level_means(lesson, layout, random, earlier)
     blender = _Blender(lesson, folds, resources, monitor)
     kinds = blender.learn(recipes_for(lesson), layout, seed)
     kinds = blender.promising(kinds)

@@ -43,14 +43,22 @@ def _unexplained(lesson: Lesson, layout: Layout) -> Floats:
 
 
 def with_level_means(
-    lesson: Lesson, layout: Layout, random: np.random.Generator
+    lesson: Lesson, layout: Layout, random: np.random.Generator, earlier: Indices | None = None
 ) -> tuple[Lesson, Layout, tuple[LevelMeans, ...]]:
-    """Append the means. A training row gets those of other folds, so its target is not in them."""
+    """Append the means. A training row gets those of other folds, so its target is not in them.
+
+    In a series, those come from the ``earlier`` rows alone, since the later ones are to judge.
+    """
     columns = np.flatnonzero(layout.n_levels > MOST_LEVELS)
     if not len(columns):
         return lesson, layout, ()
     units = np.arange(len(lesson)) if lesson.blocks is None else lesson.blocks
     folds = random.permutation(units.max() + 1)[units] % _N_FOLDS
+    weights = lesson.weights
+    if earlier is not None:
+        is_earlier = np.isin(np.arange(len(lesson)), earlier)
+        folds = np.where(is_earlier, folds, _N_FOLDS)
+        weights = np.where(is_earlier, weights, 0)
     strongest = np.argsort(-lesson.targets.var(axis=0), kind="stable")[:_MOST_TARGETS]
     tables, added = [], []
     for target in _unexplained(lesson, layout).T[strongest]:
@@ -61,7 +69,7 @@ def with_level_means(
             added.append(np.empty(len(lesson)))
             for fold in np.unique(folds):
                 is_own = folds == fold
-                means = _shrunk_means(codes, n_codes, target, np.where(is_own, 0, lesson.weights))
+                means = _shrunk_means(codes, n_codes, target, np.where(is_own, 0, weights))
                 added[-1][is_own] = means[codes[is_own]]
             target = target - added[-1]
     sources = layout.sources.max() + 1 + np.arange(len(added))
