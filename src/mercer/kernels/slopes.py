@@ -37,8 +37,7 @@ def _signed_sums(matrix: Floats, columns: Floats, sums: Floats) -> None:
 def _manhattan_gradient(Z: Floats, G: Floats, K: Floats) -> Floats:
     n_rows = len(Z)
     padded = -(-n_rows // MAX_LANES) * MAX_LANES
-    products = np.empty((n_rows, padded), G.dtype)
-    products[:, n_rows:] = 0
+    products = K if padded == n_rows else np.zeros((n_rows, padded), G.dtype)
     np.multiply(G, K, out=products[:, :n_rows])
     columns = np.zeros((Z.shape[1], padded), G.dtype)
     columns[:, :n_rows] = Z.T * _SIGN_SCALE
@@ -129,4 +128,5 @@ def row_gradient(
         return -2 * formula.scale * _manhattan_gradient(rows, G, K)
     factor = _slope(kernel, Z, K, resources)
     K *= G
-    return 4 * factor * ((K @ np.ones(len(K), K.dtype))[:, None] * rows - K @ rows)
+    sums = K @ np.column_stack([rows, np.ones(len(K), K.dtype)])
+    return 4 * factor * (sums[:, -1:] * rows - sums[:, :-1])

@@ -16,6 +16,8 @@ from mercer.runtime.monitor import Monitor
 _MOMENTUM, _MEMORY = 0.8, 0.97
 _FIRST_LOCAL_SHARE = 0.25
 """Neighbours mean little until the columns' scales are roughly known."""
+_WHOLE_VECTORS = 64
+"""Batches are multiples of this, so that no row of a matrix ends within a vector."""
 _STEPS_PER_MAPPING = 12
 _MOST_NEIGHBOURHOOD_CELLS = 3_000_000
 
@@ -32,7 +34,7 @@ class _Batches:
     def draw(self, kernel: LearnableKernel, step: int, progress: float) -> tuple[Indices, bool]:
         """Return a batch, and whether it is a neighbourhood. Late steps need less noise."""
         first, last = self._recipe.batch_rows
-        size = int(first * (last / first) ** progress**2)
+        size = _WHOLE_VECTORS * round(first * (last / first) ** progress**2 / _WHOLE_VECTORS)
         if size >= len(self._X):
             return np.arange(len(self._X)), False
         if not self._recipe.has_local_batches or progress < _FIRST_LOCAL_SHARE or step % 2:

@@ -13,7 +13,7 @@ from mercer.kernels.slopes import row_gradient
 from mercer.learning.objectives import Objective
 from mercer.learning.pieces import Pieces
 from mercer.learning.recipes import Recipe, TermRecipe
-from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.lapack import invert_in_place
 from mercer.runtime.resources import Resources
 
@@ -65,7 +65,7 @@ class LearnableKernel:
         self._add([10.0 if is_free else _LOOSE_PRIOR], [0.6 if is_free else _NOISE_RATE], [0])
         self._terms = [self._add_term(term) for term in recipe.terms]
         self.parameters = np.zeros(len(self.priors))
-        self._storage = np.zeros((0, 0), self.dtype)
+        self._storage = np.zeros(0, self.dtype)
 
     def _add(self, priors: object, rates: object, families: object) -> slice:
         start = len(self.priors)
@@ -157,12 +157,12 @@ class LearnableKernel:
         return replace(start, rises=np.copysign(np.sqrt(squares), start.rises))
 
     def _matrices(self, size: int) -> Floats:
-        """Return a matrix for each term and two more. New ones would cost a page fault a row."""
-        count = len(self._terms) + 2
-        if self._storage.shape[1] < size**2:
+        """Return a matrix for each term and one more. New ones would cost a page fault a row."""
+        count = len(self._terms) + 1
+        if len(self._storage) < count * size**2:
             largest = max(size, *self._recipe.batch_rows)
-            self._storage = np.empty((count, largest**2), self.dtype)
-        return self._storage[:, : size**2].reshape(count, size, size)
+            self._storage = aligned_array(count * largest**2, self.dtype)
+        return self._storage[: count * size**2].reshape(count, size, size)
 
     def gradient(
         self, X: Floats, objective: Objective, batch: Indices, is_local: bool
@@ -170,8 +170,8 @@ class LearnableKernel:
         """Return the objective's gradient on a batch, or None if rounding swamps the noise."""
         X = X[batch]
         resources = Resources(1)
-        P, scratch, *matrices = self._matrices(len(batch))
-        P.fill(1)  # The intercept.
+        storage = self._matrices(len(batch))
+        P, matrices = storage[0], storage[1:]
         stages = []
         for term, K in zip(self._terms, matrices, strict=True):
             maps, mixing = self._maps(term), self._mixing(term)
@@ -180,8 +180,10 @@ class LearnableKernel:
             Z = mapped if mixing is None else mapped @ mixing
             gram = term.recipe.kernel.gram(Z, resources)
             gram.fill(K, gram.everything, gram.everything)
-            P += np.multiply(K, self._amplitude(term), out=scratch)
             stages.append((maps, mixing, mapped, Z))
+        amplitudes = np.array([self._amplitude(term) for term in self._terms], self.dtype)
+        np.dot(amplitudes, matrices.reshape(len(matrices), -1), out=P.ravel())
+        P += 1  # The intercept.
         shares = objective.noise_shares(batch)
         P.flat[:: len(P) + 1] += shares * self.noise if objective.learns_noise else shares
         if not invert_in_place(P):
@@ -206,4 +208,4 @@ class LearnableKernel:
 
     def release(self) -> None:
         """Free the matrices of the batches."""
-        self._storage = np.zeros((0, 0), self.dtype)
+        self._storage = np.zeros(0, self.dtype)

@@ -15,7 +15,7 @@ from scipy.special import log_ndtr
 
 from mercer.learning.lesson import Lesson
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.lapack import invert_in_place
+from mercer.runtime.lapack import invert_in_place, subtract_product
 
 _MOST_INDEPENDENT_TARGETS = 3
 """More targets than this do not outweigh the priors further: they are seldom independent."""
@@ -56,7 +56,8 @@ class Objective(ABC):
             P *= share * beta.shape[1]
             G = P if G is None else np.add(G, P, out=G)
         assert G is not None
-        G -= np.hstack([pulled, beta]) @ np.hstack([beta / 2, pulled / 2]).T
+        left, right = np.hstack([pulled, beta]), np.hstack([beta / 2, pulled / 2])
+        subtract_product(G, left, right, is_transposed=True)
         return G
 
 

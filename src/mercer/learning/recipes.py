@@ -48,7 +48,7 @@ class Recipe:
     likelihood_share: float = 0.0
     """The marginal likelihood's share of the objective. Leave-one-out errors have the rest."""
     n_steps: int = 130
-    batch_rows: tuple[int, int] = (256, 760)
+    batch_rows: tuple[int, int] = (256, 768)
     """In the first step, and in the last."""
     has_local_batches: bool = True
     least_noise: float = 1e-4
@@ -77,7 +77,7 @@ _STRAIGHT = Recipe(
     column_prior=1.0,
     likelihood_share=1.0,
     n_steps=70,
-    batch_rows=(256, 400),
+    batch_rows=(256, 384),
     has_local_batches=False,
     least_noise=1e-10,
     is_optional=True,
@@ -88,7 +88,7 @@ _STIFF = Recipe(
     shape_prior=0.35,
     likelihood_share=1.0,
     n_steps=60,
-    batch_rows=(256, 600),
+    batch_rows=(256, 576),
     has_local_batches=False,
     bend=0.8,
     is_optional=True,
@@ -130,7 +130,7 @@ def adapted(recipe: Recipe, lesson: Lesson) -> Recipe:
         likelihood_share=max(recipe.likelihood_share, 0.5 if are_few else 0.3),
         mixing_prior=min(recipe.mixing_prior, 0.1 if are_few else 0.15),
         n_steps=min(recipe.n_steps, 70 if are_few else 90),
-        batch_rows=(256, 500),
+        batch_rows=(256, 512),
     )
 
 
