@@ -145,7 +145,7 @@ def _describe_targets(
             continue
         if len(targets) > 1 or wants_classes is False or target.kind in ("date", "time"):
             what = "text" if target.kind == "category" else f"{target.kind}s"
-            advice = " For classes, add --model svc." if len(targets) == 1 else ""
+            advice = " For classes, add --model mercer-classifier." if len(targets) == 1 else ""
             raise ValueError(
                 f"The target {target.name!r} holds {what}, and regression needs numbers.{advice}"
             )
@@ -259,7 +259,8 @@ def _checked(data: Dataset, choices: Choices) -> Dataset:
     if not data.why_classes:
         if choices.wants_classes is None and _may_be_classes(values, len(data.y)):
             data.notes.append(
-                f"The target has only {len(values)} values. If they are classes, add --model svc."
+                f"The target has only {len(values)} values. "
+                "If they are classes, add --model mercer-classifier."
             )
         return data
     if len(values) > MOST_CLASSES or len(values) > max(20, len(data.y) / 2):
