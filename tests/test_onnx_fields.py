@@ -15,7 +15,8 @@ KNOWN_FIELDS = {
     "Blend": "coef intercept members vectors level_means",
     "Cell": "rows coef intercept",
     "Column": "name kind categories date_format cycles marks_missing unit missing is_folded "
-    "rare_share has_thousands last_year has_zone blanks_far_dates is_coded spellings has_limits",
+    "rare_share has_thousands last_year has_zone blanks_far_dates is_coded spellings has_limits "
+    "turns_over",
     "ColumnMaps": "columns starts lows highs rises",
     "Columns": "columns",
     "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef classes "
