@@ -80,3 +80,14 @@ def test_products_that_come_and_go_do_not_flatter_a_series(one_kind):
     is_new = codes[rows] > codes[: rows.min()].max()
     assert is_new.sum() > 20
     assert np.ptp(model.out_of_fold_[is_new]) < 1e-6
+
+
+def test_a_column_that_names_the_groups_does_not_mislead_for_known_groups(one_kind):
+    one_kind(0)
+    random = np.random.default_rng(0)
+    codes = np.arange(120) // 3
+    X = products(codes).assign(size=random.normal(size=120))
+    y = X["size"] + random.normal(size=40)[codes]
+    model = MercerRegressor().fit(X, y, groups="product")
+    assert model.feature_importances_[0] == 0
+    assert model.score(X, y) > model.validation_score_ - 0.05

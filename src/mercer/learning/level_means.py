@@ -14,6 +14,7 @@ from mercer.runtime.arrays import Floats, Indices
 _N_FOLDS = 10
 _MOST_TARGETS = 4
 _ROWS_PER_COLUMN = 50
+_LEAST_RECURRING_SHARE = 0.1
 
 
 def _shrunk_means(codes: Indices, n_codes: int, target: Floats, weights: Floats) -> Floats:
@@ -42,6 +43,14 @@ def _unexplained(lesson: Lesson, layout: Layout) -> Floats:
     return lesson.targets - trend_scores(trends, lesson.X, lesson.targets.shape[1]).T
 
 
+def _recurs(codes: Floats, folds: Indices) -> bool:
+    """Say whether levels span folds. A column that names the groups has no means to learn from."""
+    is_known = codes >= 0
+    levels = codes[is_known].astype(np.int64)
+    n_folds = np.bincount(np.unique(levels * _N_FOLDS + folds[is_known]) // _N_FOLDS)
+    return bool(np.count_nonzero(n_folds[levels] > 1) > _LEAST_RECURRING_SHARE * len(levels))
+
+
 def with_level_means(
     lesson: Lesson, layout: Layout, random: np.random.Generator, earlier: Indices | None = None
 ) -> tuple[Lesson, Layout, tuple[LevelMeans, ...]]:
@@ -54,6 +63,7 @@ def with_level_means(
         return lesson, layout, ()
     units = np.arange(len(lesson)) if lesson.blocks is None else lesson.blocks
     folds = random.permutation(units.max() + 1)[units] % _N_FOLDS
+    columns = columns[[_recurs(lesson.X[:, column], folds) for column in columns]]
     weights = lesson.weights
     if earlier is not None:
         is_earlier = np.isin(np.arange(len(lesson)), earlier)
