@@ -44,6 +44,7 @@ class Candidate:
     ) -> None:
         self.recipe = recipe
         self.fold = fold
+        self._is_number = layout.n_levels == 0
         self.reading = reading_for(recipe, lesson)
         lesson = replace(lesson, targets=bent(lesson.targets, self.reading.bends[:, 0]))
         self._trends = fit_trends(lesson.of(fold.teaching), layout) if recipe.has_trends else ()
@@ -159,7 +160,12 @@ class Candidate:
             self._solved = member, report
             return scores
         member, _, _ = self._solve(fold.teaching, fold.teaching[:0], most_rows, resources, monitor)
-        return member.scores(X, X[fold.held_out], resources)
+        asking = X[fold.held_out]
+        if not self.recipe.reach:  # Its maps are flat past the rows that it knows.
+            known = X[fold.teaching]
+            within = asking.clip(known.min(axis=0), known.max(axis=0))
+            asking = np.where(self._is_number, within, asking)
+        return member.scores(X, asking, resources)
 
     def finish(
         self, most_rows: int, resources: Resources, monitor: Monitor, seconds: float
