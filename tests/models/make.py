@@ -6,18 +6,23 @@ The folders of released formats are never rewritten.
 import json
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics.pairwise import rbf_kernel
 
 import mercer
+from mercer import kernels
 from mercer.cli.arguments import MODELS
 from mercer.io.model_files import archive
 from mercer.io.tables.datasets import Choices, select_columns
+from mercer.learning import blending, level_means, recipes
+from mercer.tuning import lessons
 from tests.conftest import class_data, houses, regression_data
 
 ESTIMATORS = list(MODELS.values())
@@ -73,8 +78,65 @@ def prepared():
     return model.fit(table, frame["price"]).best_estimator_, table[:8]
 
 
+def _blend(model, target):
+    """Two briefly learnt members, with cells, trends and levels' means."""
+    frame = houses(48)
+    X = frame[["area", "age", "zone", "sold"]]
+
+    def brief_recipes(lesson):
+        chosen = recipes.recipes_for(lesson)[1:3]
+        return [replace(each, n_steps=3, n_knots=4, has_trends=True) for each in chosen]
+
+    with (
+        patch.multiple(blending, recipes_for=brief_recipes, _CELL_ROWS=32),
+        patch.object(lessons, "n_folds_for", lambda n_rows: 1 + is_regressor(model)),
+        patch.object(level_means, "MOST_LEVELS", 2),
+    ):
+        return model.fit(X, target(frame)), X[:8]
+
+
+def blended_price():
+    return _blend(mercer.MercerRegressor(), lambda frame: np.exp(frame["price"] / 100))
+
+
+def blended_classes():
+    return _blend(mercer.MercerClassifier(threshold=0.3), lambda frame: frame["grade"] == "high")
+
+
+def _regression(model):
+    X, y = regression_data(24)
+    return model.fit(X, y), X[:8]
+
+
+def kernel_objects():
+    periodic = kernels.Periodic(columns=[0]) * kernels.RationalQuadratic()
+    kernel = 2 * kernels.RBF([1, 2], columns=[0, 4]) + periodic + kernels.Tanimoto()
+    return _regression(mercer.SVR(kernel=kernel))
+
+
+def learnt_kernel():
+    return _regression(mercer.LSSVR(kernel="learned"))
+
+
+def gaussian_process():
+    return _regression(mercer.GaussianProcessRegressor(kernels.Matern() + kernels.White()))
+
+
+def quantiles():
+    return _regression(mercer.KernelQuantileRegressor([0.1, 0.9]))
+
+
+def chosen_alpha():
+    return _regression(mercer.KernelRidgeCV(kernel="rbf"))
+
+
 VARIANTS = {
-    make.__name__: make for make in (precomputed, many_targets, imported, many_grids, prepared)
+    make.__name__: make
+    for make in (
+        *(precomputed, many_targets, imported, many_grids, prepared, blended_price),
+        *(blended_classes, kernel_objects, learnt_kernel, gaussian_process, quantiles),
+        chosen_alpha,
+    )
 }
 
 
