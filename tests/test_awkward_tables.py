@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
+import mercer
 from mercer import KernelRidge, MercerRegressor, Tuned
 from mercer.learning import blending, recipes
 from mercer.learning.copies import units_of_copies
@@ -91,3 +92,16 @@ def test_a_column_that_names_the_groups_does_not_mislead_for_known_groups(one_ki
     model = MercerRegressor().fit(X, y, groups="product")
     assert model.feature_importances_[0] == 0
     assert model.score(X, y) > model.validation_score_ - 0.05
+
+
+@pytest.mark.parametrize("has_classes", [False, True])
+def test_a_list_of_prices_with_nested_columns_is_recalled(has_classes, one_kind, tmp_path):
+    one_kind(0)
+    random = np.random.default_rng(0)
+    codes = random.integers(0, 45, 400)
+    X = pd.DataFrame({"product": codes, "family": codes // 3}).map("kind {}".format)
+    y = (random.integers(0, 3, 45) if has_classes else random.uniform(1, 99, 45))[codes]
+    model = mercer.MercerClassifier() if has_classes else mercer.MercerRegressor()
+    model.fit_quietly(X[:350], y[:350])
+    mercer.save(model, tmp_path / "model.mercer")
+    assert mercer.load(tmp_path / "model.mercer").score(X[350:], y[350:]) > 0.99

@@ -12,7 +12,7 @@ from mercer.model.blend import LevelMeans, trend_scores
 from mercer.runtime.arrays import Floats, Indices
 
 _N_FOLDS = 10
-_MOST_TARGETS = 4
+_FEWEST_TARGETS, _MOST_MEANS = 4, 40
 _ROWS_PER_COLUMN = 50
 _LEAST_RECURRING_SHARE = 0.1
 
@@ -69,7 +69,8 @@ def with_level_means(
         is_earlier = np.isin(np.arange(len(lesson)), earlier)
         folds = np.where(is_earlier, folds, _N_FOLDS)
         weights = np.where(is_earlier, weights, 0)
-    strongest = np.argsort(-lesson.targets.var(axis=0), kind="stable")[:_MOST_TARGETS]
+    n_targets = max(_FEWEST_TARGETS, _MOST_MEANS // max(1, len(columns)))
+    strongest = np.argsort(-lesson.targets.var(axis=0), kind="stable")[:n_targets]
     tables, added = [], []
     for target in _unexplained(lesson, layout).T[strongest]:
         for column in columns.tolist():

@@ -14,6 +14,7 @@ from mercer.estimators import LSSVC, LSSVR, LogisticRegression, Ridge
 from mercer.estimators.blend import BlendClassifier, BlendRegressor
 from mercer.estimators.fitted import Fitted
 from mercer.learning.blending import BlendFit, fit_blend
+from mercer.learning.recall import with_recall
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Rows, dense
 from mercer.runtime.monitor import Monitor
@@ -104,7 +105,8 @@ class _AutomaticModel(TableModel):
         seed = check_random_state(self.random_state or 0).randint(2**31)
         resources = Resources(self.n_jobs)
         fit = fit_blend(table.lesson, table.layout, table.folds, seed, resources, monitor)
-        fitted = Fitted(fit.model, replace(fit.report, seconds=monitor.seconds))
+        model = with_recall(fit.model, table.lesson, int(np.count_nonzero(task.weights)), resources)
+        fitted = Fitted(model, replace(fit.report, seconds=monitor.seconds))
         rows, places = table.task_rows(fit.held_out)
         scores, class_scores = fit.scores.T[places], None
         if task.has_classes:
