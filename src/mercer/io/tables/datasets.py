@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from mercer.io.files import FilePath
-from mercer.io.tables.identifiers import why_left_out
 from mercer.io.tables.layout import ReadOptions, key_of
 from mercer.io.tables.libsvm_text import quickest_form, read_libsvm
 from mercer.io.tables.origin import Origin, read_targets
@@ -18,6 +17,7 @@ from mercer.io.tables.text_table import places
 from mercer.preparation.cells import NO_VALUE, Cells, folded, is_no_number
 from mercer.preparation.columns import Column
 from mercer.preparation.doubts import ColumnError, Doubt, collecting
+from mercer.preparation.identifiers import why_left_out
 from mercer.preparation.levels import find_levels, listed
 from mercer.preparation.quantities import ZERO_PADDED, number_in
 from mercer.preparation.table import describe_columns
