@@ -1,5 +1,6 @@
 """Finds the numbers that stand for a missing cell, column by column."""
 
+import re
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -8,14 +9,19 @@ from mercer.preparation.cells import numbers_among
 from mercer.preparation.levels import listed
 from mercer.runtime.arrays import Floats
 
-_CERTAIN = (-99999, -9999, -999, -200, -99)
-_DOUBTFUL = (999, 9999, 99999)
-"""A large positive number may well be a value."""
+_CODE = re.compile(r"-200|(-99|999)9*(\.9+)?")
+"""Nines, whatever the decimals. A large positive number may well be a value."""
 
 
-def _lies_apart(code: int, numbers: Floats) -> bool:
+def _codes_among(values: Floats) -> list[float]:
+    """A code that was stored as float32 is exact only to a few decimals."""
+    large = np.unique(values[np.abs(values) >= 99]).tolist()
+    return [value for value in large if _CODE.fullmatch(f"{round(value, 3):.15g}")]
+
+
+def _lies_apart(code: float, numbers: Floats, codes: list[float]) -> bool:
     """Say whether the code is many steps outside the values: past 0, or past their own range."""
-    others = np.unique(numbers[np.isfinite(numbers) & (numbers != code)])
+    others = np.setdiff1d(numbers[np.isfinite(numbers)], codes)
     if len(others) < 2:
         return False
     distance = max(others[0] - code, code - others[-1])
@@ -30,14 +36,16 @@ def find_missing_codes(
     codes: dict[Hashable, tuple[str, ...]] = {}
     if "" in declared or numbers_among(declared):
         return codes
-    ends = np.concatenate([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
-    for code in (code for code in _CERTAIN + _DOUBTFUL if code in ends):
+    ends = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
+    # One code may hide another, further in.
+    candidates = _codes_among(numbers[:, np.isin(ends, _codes_among(ends)).any(axis=0)])
+    for code in candidates:
         counts = np.count_nonzero(numbers == code, axis=0)
-        found = [k for k in counts.nonzero()[0] if _lies_apart(code, numbers[:, k])]
+        found = [k for k in counts.nonzero()[0] if _lies_apart(code, numbers[:, k], candidates)]
         if not any(counts[k] > 1 or code <= -999 for k in found):
             continue
-        fact = f"{code} lies far from the other values of {listed(names[k] for k in found)}"
-        if code in _DOUBTFUL:
+        fact = f"{code:.8g} lies far from the other values of {listed(names[k] for k in found)}"
+        if code > 0:
             notes.append(f"{fact}. If it marks a missing cell, declare it missing.")
             continue
         notes.append(
@@ -46,6 +54,6 @@ def find_missing_codes(
         )
         # New data may have gaps in columns that have none here.
         for k, name in enumerate(names):
-            if _lies_apart(code, numbers[:, k]):
-                codes[name] = (*codes.get(name, ()), str(code))
+            if _lies_apart(code, numbers[:, k], candidates):
+                codes[name] = (*codes.get(name, ()), str(code).removesuffix(".0"))
     return codes
