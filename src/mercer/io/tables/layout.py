@@ -220,6 +220,16 @@ def _decimal(columns: list[list[str]], separator: str, options: ReadOptions) -> 
     return None
 
 
+def _doubts_of_thousands(names: list[str], columns: list[list[str]], mark: str) -> tuple[str, ...]:
+    """Other columns have shown the decimal mark, but a table may be joined from two sources."""
+    return tuple(
+        f"Column {name!r} has {either_way(column)[0]} beside whole numbers under 1,000. It is read "
+        f"as a decimal, as in other columns. If {mark!r} parts thousands there, remove it."
+        for name, column in zip(names, columns, strict=True)
+        if looks_grouped(column, mark)
+    )
+
+
 def _may_be_codes(column: list[str]) -> bool:
     cells = [cell for cell in column if cell.casefold() not in NO_NUMBER]
     if not cells or not all(map(str.isdecimal, cells)):
@@ -272,6 +282,8 @@ def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str
     columns = _columns(body, width)
     holds_numbers = [_mostly(_DATA_CELL, column) for column in columns]
     decimal = _decimal(list(compress(columns, holds_numbers)), separator, options)
+    if decimal and not options.decimal and options.known_marks != (separator, decimal):
+        remarks += _doubts_of_thousands(column_names(names, width), columns, decimal)
     if not has_header:
         end = rows[first - 1][0] if first else 0
     holds_digits = list(map(_may_be_codes, columns))
