@@ -18,8 +18,20 @@ _COUNTER = re.compile(
 def _counts_rows(known: Any) -> bool:
     numbers = known.to_numpy(float)
     # In a sample of the rows, a counter skips the same rows.
-    is_position = set(known.index - numbers) in ({0}, {1})
+    is_position = known.index.dtype.kind in "iu" and set(known.index - numbers) in ({0}, {1})
     return len(known) > 9 and (is_position or np.mean(np.diff(numbers) == 1) > 0.9)
+
+
+def numeric_identifiers(frame: Any) -> list[str]:
+    """Return the columns of a pandas frame that would be read as numbers, but only count rows."""
+    named = [n for n in frame.columns if _IDENTIFIER.search(str(n)) or _COUNTER.search(str(n))]
+    return [
+        name
+        for name, values in frame[named].select_dtypes("number").items()
+        if why_left_out(name, values, is_unnamed_first=False) == "an identifier"
+        # Shuffled, and with some rows held back, a counter still fills most of its range.
+        and (_counts_rows(values.dropna()) or values.max() - values.min() < 2 * values.nunique())
+    ]
 
 
 def why_left_out(name: str, values: Any, is_unnamed_first: bool) -> str:

@@ -49,6 +49,8 @@ class Dependence:
         words = "shuffled rows" if self.times is None else "later periods"
         if self.has_groups:
             return f"{words}, keeping each of {n_units:,} groups on one side"
+        if n_units == len(self.units) - 1:
+            return f"{words}, keeping 1 copy with its original"
         if n_units < len(self.units):
             return f"{words}, keeping {len(self.units) - n_units:,} copies with their originals"
         return words

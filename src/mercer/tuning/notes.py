@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mercer.learning.copies import codes_of, row_hashes
+from mercer.learning.copies import codes_of
+from mercer.preparation.identifiers import numeric_identifiers
 from mercer.preparation.levels import listed
+from mercer.preparation.missing_codes import find_missing_codes
 from mercer.runtime.arrays import Floats, Indices
 
 _FEWEST_ROWS, _SAMPLED_ROWS = 30, 500
 _COPY_CORRELATION = 0.9995
+_ROWS_PER_VALUE, _FEWEST_WITNESSES, _MOST_BLANKS = 5, 5, 0.1
 
 
 def places(X: Any, rows: Indices) -> str:
@@ -41,25 +44,53 @@ def _copies_of_numbers(blocks: dict[Any, Floats], targets: Floats) -> Iterator[A
         yield from compress(blocks, is_copy)
 
 
-def _copies_of_classes(blocks: dict[Any, Floats], codes: Indices) -> Iterator[Any]:
-    """Yield the columns that have one value for each class."""
-    codes = codes_of(codes)
-    start = int((codes > 0).argmax())
+def _copies_of_classes(blocks: dict[Any, Floats], codes: Indices, units: Indices) -> Iterator[Any]:
+    """Yield the columns whose values recur, each always with the same class."""
+    rows = np.random.default_rng(0).permutation(np.unique(units, return_index=True)[1])
+    rows = pd.Series(rows).groupby(codes[rows]).head(_SAMPLED_ROWS).to_numpy()
+    codes = codes_of(codes[rows])
+    is_telling = codes != np.bincount(codes).argmax()
     for name, block in blocks.items():
-        # Most columns are ruled out by the rows up to the first of another class.
-        head = np.nan_to_num(block[: start + 1])
-        if (head[:-1] != head[0]).any() or (head[-1] == head[0]).all():
-            continue
-        if np.array_equal(codes_of(row_hashes(block)), codes):
+        keys = np.nan_to_num(block[rows], nan=-1) @ np.arange(1, block.shape[1] + 1)
+        _, firsts, levels = np.unique(keys, return_index=True, return_inverse=True)
+        # A few gaps, among which are the words that occur once, may be of any class.
+        is_blank = keys == (-1 if block.shape[1] == 1 else 0)
+        is_known = ~is_blank | (is_blank.mean() > _MOST_BLANKS)
+        n_witnesses = (is_telling & is_known).sum() - (is_telling & is_known)[firsts].sum()
+        is_repeated = (
+            _ROWS_PER_VALUE * len(firsts) <= len(rows) and n_witnesses >= _FEWEST_WITNESSES
+        )
+        if is_repeated and (codes[firsts][levels] == codes)[is_known].all():
             yield name
 
 
-def leak_notes(blocks: dict[Any, Floats], targets: Floats, has_classes: bool) -> list[str]:
+def identifier_notes(X: Any) -> list[str]:
+    """Name the numbers of a pandas frame that only tell its rows apart."""
+    return [
+        f"Column {name!r} is used as a number, but looks like an identifier. Unless it measures "
+        "something, leave it out: the score may depend on the order of the rows."
+        for name in (numeric_identifiers(X) if isinstance(X, pd.DataFrame) else ())
+    ]
+
+
+def code_notes(X: Floats) -> list[str]:
+    """A matrix of numbers is taken as it is, so a code such as -999 is only pointed out."""
+    found = find_missing_codes(range(X.shape[1]), X, declared=(), notes=[])
+    return [
+        f"X has {code!r} far from its other values. If it marks a missing cell, replace it with "
+        "NaN, or list it in missing_values."
+        for code in sorted({code for codes in found.values() for code in codes})
+    ]
+
+
+def leak_notes(
+    blocks: dict[Any, Floats], targets: Floats, has_classes: bool, units: Indices
+) -> list[str]:
     """Name each column that gives a target away. ``blocks`` has each column's encoded cells."""
     if len(targets) < _FEWEST_ROWS or len(blocks) < 2:
         return []
     if has_classes:
-        names = _copies_of_classes(blocks, targets[:, 0])
+        names = _copies_of_classes(blocks, targets[:, 0], units)
     else:
         names = _copies_of_numbers(blocks, targets)
     return [

@@ -24,7 +24,7 @@ from mercer.tuning.dependence import (
     found_times,
     given_times,
 )
-from mercer.tuning.notes import leak_notes, places
+from mercer.tuning.notes import code_notes, identifier_notes, leak_notes, places
 from mercer.tuning.prepared import Preparation, Recipe, first_steps, last_step, take_rows
 from mercer.tuning.wild_values import NO_FENCES, fences_of, is_beyond
 
@@ -311,4 +311,14 @@ def read_task(
     task = _with_dependence(task, time, may_find_time)
     if is_kernel_matrix:
         return task
-    return replace(task, notes=task.notes + leak_notes(task.blocks, task.targets, task.has_classes))
+    notes = [] if table is None else identifier_notes(X)
+    if table is not None and not table.columns and not sparse.issparse(X):
+        notes += code_notes(task.encoded)
+    # Copies of a row prove nothing, but the rows of a group do.
+    units = (
+        task.dependence.units
+        if groups is None
+        else units_of_copies(_as_numbers(task), task.targets)
+    )
+    notes += leak_notes(task.blocks, task.targets, task.has_classes, units)
+    return replace(task, notes=task.notes + notes)
