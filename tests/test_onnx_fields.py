@@ -23,13 +23,14 @@ KNOWN_FIELDS = {
     "class_weights link pair_rounds support_sizes choice posterior evidence",
     "Intervals": "errors weights is_symmetric noise far_scale bounds",
     "KernelModel": "coef intercept kernel vectors support n_training_rows class_sizes normal",
+    "KnownCategories": "columns owners lows slopes",
     "LengthScales": "length_scale",
     "LevelMeans": "column means",
     "LinearModel": "coef intercept",
     "Link": "scheme is_present sigmoids file_order threshold",
     "Member": "kernel tree cells reading trends",
     "Mixing": "matrix",
-    "Neighbourhood": "centres limit spread ranges bits",
+    "Neighbourhood": "centres limit spread ranges bits categories wholes",
     "Noise": "features model least power",
     "NoiseFeatures": "centre factor knots ranks distance_scale",
     "Preparation": "steps table features targets floor",
@@ -39,6 +40,7 @@ KNOWN_FIELDS = {
     "SplitTree": "space directions thresholds",
     "Table": "n_inputs columns notes is_sparse",
     "UnitRows": "",
+    "WholeNumbers": "columns zeros steps fills knees slopes",
 }
 
 

@@ -17,6 +17,7 @@ from mercer import LSSVR, SVC, MercerClassifier, MercerRegressor, Ridge, Tuned
 from mercer.io.models import parts_of
 from mercer.learning import blending, level_means
 from tests.conftest import houses, regression_data
+from tests.test_silent_faults import rentals
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings(
@@ -224,4 +225,13 @@ def test_intervals_pass_a_bound_only_with_their_prediction(exported):
     X = frame[["area", "zone"]]
     model = ridge(X, frame["price"].clip(120, 260))
     assert model.predict(X).max() > model.intervals_[0].bounds[1] == 260
+    check(exported(model, coverage=0.8), model, X)
+
+
+def test_intervals_follow_new_categories_and_fractions(exported):
+    X, y = rentals(200, seed=0)
+    model = Tuned(LSSVR(), {"alpha": [0.3]}).fit(X, y)
+    assert np.isfinite(model.neighbourhood_.wholes.knees).any()
+    X.loc[::3, "season"] = "autumn"
+    X.loc[::2, ["hour", "queue"]] += 0.3
     check(exported(model, coverage=0.8), model, X)

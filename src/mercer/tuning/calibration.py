@@ -1,5 +1,6 @@
 """From a fitted model and its held-out rows to all that says how sure it is."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,12 +19,14 @@ from mercer.tuning.conformal import Intervals, bounds_of
 from mercer.tuning.fences import BitPatterns, Ranges
 from mercer.tuning.importances import mapped_variances
 from mercer.tuning.neighbours import Neighbourhood, Placing
+from mercer.tuning.new_values import KnownCategories, WholeNumbers
 from mercer.tuning.prepared import Prepared, take_rows
 from mercer.tuning.task import Task, checked_targets
 
 MOST_ROWS = 20_000
 """Of the held-out rows, and again of the training rows. More would change little."""
 _CHANCE_DEVIATIONS = 4.0
+_MOST_CLASSES = 30
 
 
 def some_of(count: int) -> Indices:
@@ -74,13 +77,21 @@ def neighbourhood_of(
     if isinstance(prepared.estimator_.model_, Blend) and sparse.issparse(X):
         X = X.toarray()
     dependence = task.dependence.of(rows)
-    ranges, bits = Ranges.none(), None
+    table, scaling = prepared.preparation_.table, prepared.preparation_.features
+    assert scaling is not None
+    ranges, bits, wholes = Ranges.none(), None, None
+    targets, shares = task.targets[rows], np.zeros(X.shape[1])
     if not sparse.issparse(X):
-        roles = np.array([feature.role for feature in prepared.preparation_.table.features])
-        shares = np.where(roles == "code", 0.0, _column_shares(prepared, X, task.targets[rows]))
-        ranges = Ranges.of(X, shares, dependence.times)
+        roles = np.array([feature.role for feature in table.features])
+        shares = _column_shares(prepared, X, targets)
+        ranges = Ranges.of(X, np.where(roles == "code", 0.0, shares), dependence.times)
         bits = BitPatterns.of(X, is_number=roles == "number")
+        wholes = WholeNumbers.of(X, np.where(roles == "number", shares, 0.0), scaling)
+    if task.has_classes:
+        targets = (targets == np.unique(targets)[:_MOST_CLASSES]).astype(float)
+    categories = KnownCategories.of(X, targets, shares, table, scaling)
     neighbourhood, distances = Neighbourhood.of(points, dependence, own, ranges, bits)
+    neighbourhood = replace(neighbourhood, categories=categories, wholes=wholes)
     remoteness = neighbourhood.remoteness(X[own], distances)
     return neighbourhood, Placing(points[own], distances, remoteness)
 

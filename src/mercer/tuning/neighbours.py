@@ -9,6 +9,7 @@ from sklearn.metrics.pairwise import euclidean_distances
 from mercer.runtime.arrays import Floats, Indices, Rows, spans
 from mercer.tuning.dependence import Dependence
 from mercer.tuning.fences import BitPatterns, Ranges, upper_fence
+from mercer.tuning.new_values import KnownCategories, WholeNumbers
 from mercer.tuning.ranges import total_variance
 
 N_NEIGHBOURS = 5
@@ -80,6 +81,8 @@ class Neighbourhood:
     spread: float
     ranges: Ranges
     bits: BitPatterns | None
+    categories: KnownCategories | None = None
+    wholes: WholeNumbers | None = None
 
     @classmethod
     def of(
@@ -112,7 +115,10 @@ class Neighbourhood:
     def remoteness(self, X: Rows, distances: Floats) -> Floats:
         """Return how far prepared rows are past the familiar ones, given their distances."""
         total = np.maximum(distances - self.limit, 0) / self.spread + self.ranges.excess(X)
-        return total if self.bits is None else total + self.bits.excess(X)
+        for test in (self.bits, self.categories, self.wholes):
+            if test is not None:
+                total += test.excess(X)
+        return total
 
     def place(self, X: Rows, points: Rows) -> Placing:
         """Place new rows, which come both as prepared and in the model's space."""

@@ -14,6 +14,7 @@ from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, dense
 from mercer.tuning.conformal import Intervals
 from mercer.tuning.neighbours import LEAST_DISTANCE, N_NEIGHBOURS, Neighbourhood
+from mercer.tuning.new_values import ROUNDING, KnownCategories, WholeNumbers
 from mercer.tuning.noise import Noise
 
 _BATCH_ROWS = 128
@@ -53,6 +54,26 @@ def _mean_distances(graph: Graph, points: str, neighbourhood: Neighbourhood) -> 
     return graph.in_batches(nearest, points, _BATCH_ROWS)[0]
 
 
+def _without_category(graph: Graph, known: KnownCategories, X: str) -> str:
+    sums = graph("MatMul", graph.columns(X, known.columns), dense(known.sums))
+    is_short = graph("Max", graph("Sign", graph("Sub", known.lows, sums)), 0.0)
+    return graph("MatMul", is_short, known.slopes[:, None])
+
+
+def _between_wholes(graph: Graph, wholes: WholeNumbers, X: str) -> str:
+    cells = graph.columns(X, wholes.columns)
+    counts = graph("Div", graph("Sub", cells, wholes.zeros), wholes.steps)
+    fractions = graph("Abs", graph("Sub", counts, graph("Round", counts)))
+    nearest = graph(
+        "Min",
+        graph("Mul", fractions, wholes.steps),
+        graph("Abs", graph("Sub", cells, wholes.fills)),
+        graph("Sub", wholes.knees, graph("Abs", cells)),
+    )
+    distances = graph("Max", graph("Sub", nearest, ROUNDING), 0.0)
+    return graph("MatMul", distances, wholes.slopes[:, None])
+
+
 def _place(graph: Graph, model: Model, neighbourhood: Neighbourhood | None, X: str) -> _Placing:
     points = _points(graph, model, X)
     if neighbourhood is None or points is None:
@@ -72,6 +93,10 @@ def _place(graph: Graph, model: Model, neighbourhood: Neighbourhood | None, X: s
         surprises = graph("MatMul", graph.columns(X, bits.columns), bits.coef[:, None])
         excess = graph("Max", graph("Sub", surprises, bits.limit), 0.0)
         remoteness = graph("Add", remoteness, excess)
+    if (known := neighbourhood.categories) is not None:
+        remoteness = graph("Add", remoteness, _without_category(graph, known, X))
+    if (wholes := neighbourhood.wholes) is not None:
+        remoteness = graph("Add", remoteness, _between_wholes(graph, wholes, X))
     return _Placing(points, distances, remoteness)
 
 

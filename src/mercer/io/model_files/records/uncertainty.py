@@ -9,6 +9,7 @@ from mercer.runtime.arrays import Floats
 from mercer.tuning.conformal import Intervals
 from mercer.tuning.fences import BitPatterns, Ranges
 from mercer.tuning.neighbours import Neighbourhood
+from mercer.tuning.new_values import KnownCategories, WholeNumbers
 from mercer.tuning.noise import Noise, NoiseFeatures
 from mercer.tuning.prediction_sets import PredictionSets
 
@@ -37,6 +38,19 @@ def _check_ranges(ranges: Ranges) -> None:
 def _check_bits(bits: BitPatterns) -> None:
     need(_are_alike(bits.columns, bits.coef), "ranges")
     need(bits.columns.dtype == np.int64 and (bits.columns >= 0).all(), "ranges")
+
+
+def _check_categories(known: KnownCategories) -> None:
+    need(_are_alike(known.columns, known.owners) and _are_alike(known.lows, known.slopes), "ranges")
+    need(known.columns.dtype == known.owners.dtype == np.int64 and known.lows.size, "ranges")
+    need(np.array_equal(np.unique(known.owners), np.arange(len(known.lows))), "ranges")
+    need((known.columns >= 0).all(), "ranges")
+
+
+def _check_wholes(wholes: WholeNumbers) -> None:
+    parts = wholes.zeros, wholes.steps, wholes.fills, wholes.knees, wholes.slopes
+    need(_are_alike(wholes.columns, *parts) and (wholes.steps > 0).all(), "ranges")
+    need(wholes.columns.dtype == np.int64 and (wholes.columns >= 0).all(), "ranges")
 
 
 def _check_neighbourhood(neighbourhood: Neighbourhood) -> None:
@@ -77,9 +91,21 @@ RECORDS: list[Record] = [
     ValueRecord("Ranges", Ranges, ("columns", "lows", "highs", "slopes"), check=_check_ranges),
     ValueRecord("BitPatterns", BitPatterns, ("columns", "coef", "limit"), check=_check_bits),
     ValueRecord(
+        "KnownCategories",
+        KnownCategories,
+        ("columns", "owners", "lows", "slopes"),
+        check=_check_categories,
+    ),
+    ValueRecord(
+        "WholeNumbers",
+        WholeNumbers,
+        ("columns", "zeros", "steps", "fills", "knees", "slopes"),
+        check=_check_wholes,
+    ),
+    ValueRecord(
         "Neighbourhood",
         Neighbourhood,
-        ("centres", "limit", "spread", "ranges", "bits"),
+        ("centres", "limit", "spread", "ranges", "bits", "categories", "wholes"),
         check=_check_neighbourhood,
     ),
 ]
