@@ -28,23 +28,19 @@ def _sample(texts: list[str]) -> list[str]:
     return texts[:: 1 + len(texts) // _SAMPLE]
 
 
-def _date_format(name: Hashable, texts: list[str], day_first: bool | None) -> str | None:
-    formats = dates.best_formats(texts, day_first)
+def _nearest_reading(name: Hashable, texts: list[str], day_first: bool | None) -> Column:
+    """Return the reading, other than as categories, that suits most of these distinct texts."""
+    sample = _sample(texts)
+    is_date_like = 2 * sum(map(dates.is_date_like, sample)) > len(sample)
+    formats = dates.best_formats(texts, day_first) if is_date_like else []
     if len(formats) > 1:
         problem = (
             f"Column {name!r} holds dates such as {texts[0]!r}, "
             "which could have the day or the month first."
         )
         raise ColumnError(Doubt(name, problem, "order"))
-    return formats[0] if formats else None
-
-
-def _nearest_reading(name: Hashable, texts: list[str], day_first: bool | None) -> Column:
-    """Return the reading, other than as categories, that suits most of these distinct texts."""
-    sample = _sample(texts)
-    is_date_like = 2 * sum(map(dates.is_date_like, sample)) > len(sample)
-    if is_date_like and (date_format := _date_format(name, texts, day_first)):
-        return Column(name, "date", date_format=date_format)
+    if formats:
+        return Column(name, "date", date_format=formats[0])
     unit = quantities.common_unit(sample)
     has_thousands = any("," in text for text in texts) and decimal_mark([texts]) == "."
     number = Column(name, "number", unit=unit, has_thousands=has_thousands)
@@ -83,9 +79,7 @@ def _reading_of_text(
     if not strays:
         return _with_limits(column, texts, notes)
     # A number in another unit or convention is still a number.
-    words = [text for text in strays if not quantities.is_measure(text)]
-    if column.kind != "number":
-        words = strays
+    words = [text for text in strays if column.kind != "number" or not quantities.is_measure(text)]
     if 2 * len(words) >= len(sample):
         return None
     is_nearly_all = len(words) <= max(_FEW_STRAYS, (1 - _NEARLY_ALL) * len(sample))

@@ -97,15 +97,21 @@ def _usual_width(rows: list[Row]) -> tuple[int, int]:
     return max(counts.items(), key=lambda item: item[::-1], default=(0, 0))
 
 
+def _n_expected(cells: list[str], expected: set[str]) -> int:
+    return len(expected & set(map(key_of, cells)))
+
+
 def _separator(lines: list[str], expected: set[str]) -> str:
     def merit(separator: str) -> tuple[bool, int, float, bool]:
         rows = _rows(lines, separator)
         width, count = _usual_width(rows)
-        found = max(
-            (len(expected & set(map(key_of, c))) for _, c in rows[:_MOST_TITLE_ROWS]), default=0
-        )
-        named = [len(c) for _, c in rows[:_MOST_TITLE_ROWS] if expected & set(map(key_of, c))]
-        if width < 2 or max(named, default=2) < 2 or count < 0.3 * len(rows):
+        named = [(len(c), _n_expected(c, expected)) for _, c in rows[:_MOST_TITLE_ROWS]]
+        found = max((n_names for _, n_names in named), default=0)
+        if (
+            width < 2
+            or (found and all(n < 2 for n, n_names in named if n_names))
+            or count < 0.3 * len(rows)
+        ):
             return False, found, 0, False
         # Spaces may also be within cells, so they count only where they part numbers.
         cells = [cell for _, cells in rows[-20:] for cell in cells[:100]]
@@ -120,12 +126,23 @@ def _separator(lines: list[str], expected: set[str]) -> str:
 
 
 def _mostly(pattern: re.Pattern[str], cells: list[str]) -> bool:
-    known = [cell for cell in cells if cell.casefold() not in NO_NUMBER]
+    known = _known(cells)
     return 2 * sum(bool(pattern.match(cell)) for cell in known) > len(known)
 
 
 def _columns(rows: list[Row], width: int) -> list[list[str]]:
     return [[cells[k] for _, cells in rows if k < len(cells)] for k in range(width)]
+
+
+def _compared(cells: list[str], body: list[Row]) -> tuple[list[str], list[str]]:
+    """Return a row's cells that stand above a column of numbers, and those that recur below."""
+    pairs = list(zip(cells, _columns(body, len(cells)), strict=True))
+    over_numbers = [cell for cell, column in pairs if _mostly(_DATA_CELL, column)]
+    return over_numbers, [cell for cell, column in pairs if cell and cell in column]
+
+
+def _known(cells: list[str]) -> list[str]:
+    return [cell for cell in cells if cell.casefold() not in NO_NUMBER]
 
 
 def _is_scale(cells: list[str]) -> bool:
@@ -140,19 +157,17 @@ def _is_header(cells: list[str], body: list[Row], expected: set[str]) -> bool:
     """A header is unlike the rows below: it has words above numbers, or words that never recur."""
     if len(cells) > 2 and cells == [str(k) for k in range(len(cells))]:  # As pandas names them.
         return True
-    columns = _columns([row for row in body if row[1] != cells], len(cells))
-    pairs = [pair for pair in zip(cells, columns, strict=True) if pair[0].lower() not in NO_NUMBER]
-    over_numbers = [cell for cell, column in pairs if _mostly(_DATA_CELL, column)]
+    over_numbers, recurring = map(_known, _compared(cells, [r for r in body if r[1] != cells]))
     if not all(map(_DATA_CELL.match, over_numbers)):
         return True
-    recurring = [cell for cell, column in pairs if cell in column]
     if body and _is_scale(cells) and not _is_scale(body[0][1]) and not recurring:
         return True
-    if 2 * len(expected & set(map(key_of, cells)) - set(map(key_of, recurring))) > len(expected):
+    if 2 * _n_expected(cells, expected - set(map(key_of, recurring))) > len(expected):
         return True
-    if over_numbers or 2 * len(recurring) > len(pairs) or any(map(_PLAIN_NUMBER.fullmatch, cells)):
+    is_usual = 2 * len(recurring) > len(_known(cells))
+    if over_numbers or is_usual or any(map(_PLAIN_NUMBER.fullmatch, cells)):
         return False
-    if recurring and not expected & set(map(key_of, cells)):
+    if recurring and not _n_expected(cells, expected):
         raise ValueError(
             f"its first row could be names or data, since {recurring[0]!r} recurs below it. "
             "Say which, with --header or --no-header"
@@ -165,15 +180,10 @@ def _first_row(rows: list[Row], width: int, expected: set[str]) -> int:
     top = [cells for _, cells in rows[:_MOST_TITLE_ROWS]]
     filled = [sum(map(bool, cells)) for cells in top]
     for k, cells in enumerate(top):
-        if expected & set(map(key_of, cells)) and 2 * filled[k] > max(filled):
-            columns = _columns(
-                [row for row in rows[k + 1 : k + 100] if row[1] != cells], len(cells)
-            )
-            pairs = list(zip(cells, columns, strict=True))
-            is_data = any(cell and cell in column for cell, column in pairs) or any(
-                _PLAIN_NUMBER.fullmatch(cell) and _mostly(_DATA_CELL, column)
-                for cell, column in pairs
-            )
+        if _n_expected(cells, expected) and 2 * filled[k] > max(filled):
+            body = [row for row in rows[k + 1 : k + 100] if row[1] != cells]
+            over_numbers, recurring = _compared(cells, body)
+            is_data = recurring or any(map(_PLAIN_NUMBER.fullmatch, over_numbers))
             if len(cells) >= width - 1 and not (is_data and k):
                 return k
     for k, cells in enumerate(top):
@@ -197,12 +207,9 @@ def _has_row_names(header: list[str], body: list[Row], width: int) -> bool:
 
 def _holds_units(cells: list[str], body: list[Row]) -> bool:
     """Say whether a row has words, none of which recurs, and no number above several columns."""
-    pairs = list(zip(cells, _columns(body, len(cells)), strict=True))
-    above = [cell for cell, column in pairs if _mostly(_DATA_CELL, column)]
-    if len(above) < 2 or any(map(_DATA_CELL.match, above)):
-        return False
-    has_word = any(cell.casefold() not in NO_NUMBER for cell in above)
-    return has_word and not any(cell and cell in column for cell, column in pairs)
+    above, recurring = _compared(cells, body)
+    has_words = bool(_known(above)) and not any(map(_DATA_CELL.match, above))
+    return len(above) > 1 and has_words and not recurring
 
 
 def _decimal(columns: list[list[str]], separator: str, options: ReadOptions) -> str | None:
@@ -231,7 +238,7 @@ def _doubts_of_thousands(names: list[str], columns: list[list[str]], mark: str) 
 
 
 def _may_be_codes(column: list[str]) -> bool:
-    cells = [cell for cell in column if cell.casefold() not in NO_NUMBER]
+    cells = _known(column)
     if not cells or not all(map(str.isdecimal, cells)):
         return False
     is_even = len(set(map(len, cells))) == 1 and len(cells[0]) > 2
