@@ -100,10 +100,10 @@ class WholeNumbers:
 
         def among(columns: Indices) -> "WholeNumbers":
             slopes = np.sqrt(shares[columns]) / X[:, columns].std(axis=0)
-            parts = (each[columns] for each in (zeros, scaling.factor, fills, knees))
-            return cls(columns, *parts, slopes=slopes)
+            steps = scaling.factor[columns]
+            return cls(columns, zeros[columns], steps, fills[columns], knees[columns], slopes)
 
-        # A column of 0 and 1 may be given a share.
+        # Between 0 and 1 alone, a fraction may well be a probability.
         columns = np.flatnonzero((shares > _LEAST_SAY) & (np.ptp(X, axis=0) > 1.5 * scaling.factor))
         columns = columns[~among(columns).distances(X).any(axis=0)]
         return among(columns) if len(columns) else None
