@@ -69,6 +69,8 @@ def test_fixed_parameters_give_scikit_learns_answers(name, n_rows, n_targets):
     for attribute in ("alpha_", "L_", "X_train_", "y_train_", "log_marginal_likelihood_value_"):
         assert_same(getattr(ours, attribute), getattr(theirs, attribute))
     assert_same(ours.sample_y(new, 3), theirs.sample_y(new, 3), 1e-6)
+    if name == "default" and theirs.kernel_.n_dims == 0:
+        pytest.skip("this scikit-learn's default kernel has no free parameters")
     assert_same(ours.kernel_.theta, theirs.kernel_.theta)
     theta = theirs.kernel_.theta + 0.1
     results = (model.log_marginal_likelihood(theta, True) for model in (ours, theirs))
