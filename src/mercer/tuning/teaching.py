@@ -26,7 +26,10 @@ def is_learning(estimator: Any, parameters: Parameters) -> bool:
     """Say whether a candidate learns its kernel, from the rows that the estimator itself would."""
     if not all(name.startswith(prefix_of(estimator)) for name in parameters):
         return False
-    return kernel_of(with_parameters(estimator, parameters)).is_learnt
+    # Cloning for each candidate of a grid would take as long as small fits do.
+    if any("kernel" in name for name in parameters):
+        estimator = with_parameters(estimator, parameters)
+    return kernel_of(estimator).is_learnt
 
 
 def _sampled(weights: Floats, ranks: Floats, n_rows: int) -> Floats:
