@@ -2,6 +2,7 @@ import _thread
 import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -48,6 +49,15 @@ def test_fits_repeat_exactly_on_threads_in_workers_and_after_a_fork():
     assert threadpoolctl.threadpool_info() == before
 
 
+@pytest.fixture
+def _ctrl_c_interrupts():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("_ctrl_c_interrupts")
 @pytest.mark.parametrize("model", [SVR(C=1e4), LSSVR(1e-4)])
 def test_ctrl_c_leaves_the_earlier_model_and_the_next_fit_works(model):
     X, y = regression_data(40000, 9)
