@@ -24,7 +24,8 @@ from mercer import (
 from tests.conftest import class_data, regression_data
 
 # From 1.10 on, the reference prefers alpha, which the earlier ones lack.
-pytestmark = pytest.mark.filterwarnings("ignore:'C' was deprecated:FutureWarning:sklearn")
+# scikit-learn 1.10 is retiring C, intercept_scaling and the solver that the references use.
+pytestmark = pytest.mark.filterwarnings("ignore:.* was deprecated:FutureWarning:sklearn")
 LOSSES = ["epsilon_insensitive", "squared_epsilon_insensitive", "hinge", "squared_hinge", "log"]
 SHAPES = {"tall": (1500, 6), "sparse": (400, 30), "wide": (60, 300), "wide sparse": (300, 900)}
 
