@@ -15,7 +15,7 @@ from mercer.learning.lesson import Layout, Lesson
 from mercer.learning.level_means import with_level_means
 from mercer.learning.objectives import Probit, SquaredErrors
 from mercer.learning.pieces import Pieces
-from mercer.learning.recipes import Recipe, TermRecipe
+from mercer.learning.recipes import Recipe, TermRecipe, recipes_for
 from mercer.learning.stacking import regression_weights
 from mercer.learning.trends import fit_trends
 from mercer.runtime.monitor import Monitor
@@ -154,3 +154,17 @@ def test_the_blend_weighs_members_by_their_precision():
     noise = np.random.default_rng(0).normal(size=(2, 20_000)) * [[1], [2]]
     weights = regression_weights(noise, np.zeros(20_000), np.ones(20_000))
     np.testing.assert_allclose(weights, [0.8, 0.2], atol=0.05)
+
+
+def test_some_members_of_a_series_do_not_see_its_clocks():
+    random = np.random.default_rng(0)
+    day = random.permutation(120)
+    X = np.column_stack([day, day % 7, -(day // 50), np.ones(120), random.normal(size=120)])
+    series = Lesson(X, X[:, -1:], np.ones(120), blocks=day // 10, is_series=True)
+    seen = [
+        set(Pieces.of(X, Layout.of_numbers(5), recipe).start.columns)
+        for recipe in recipes_for(series)
+    ]
+    assert seen[0] == {0, 1, 2, 4}
+    assert {1, 4} in seen
+    assert not any(recipe.ignored for recipe in recipes_for(replace(series, is_series=False)))

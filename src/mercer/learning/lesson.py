@@ -49,6 +49,16 @@ class Lesson:
             return len(self)
         return math.sqrt(len(self) * len(np.unique(self.blocks)))
 
+    def clocks(self) -> tuple[int, ...]:
+        """Return the columns of a series that only ever rise with time, or only fall."""
+        if not self.is_series or self.blocks is None:
+            return ()
+        order = np.argsort(self.blocks, kind="stable")
+        starts = np.unique(self.blocks[order], return_index=True)[1]
+        lows, highs = (each.reduceat(self.X[order], starts) for each in (np.minimum, np.maximum))
+        rises, falls = (highs[:-1] <= lows[1:]).all(axis=0), (lows[:-1] >= highs[1:]).all(axis=0)
+        return tuple(np.flatnonzero(rises != falls).tolist())
+
     def of(self, rows: Indices) -> "Lesson":
         """Return some of the rows."""
         return replace(

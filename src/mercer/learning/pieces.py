@@ -102,6 +102,8 @@ def _outputs(X: Floats, layout: Layout, recipe: Recipe) -> list[_Output]:
     most_levels = max(4, _MOST_INDICATORS // max(1, int((layout.n_levels > 10).sum())))
     outputs = []
     for column, cells in enumerate(np.ascontiguousarray(X.T)):
+        if column in recipe.ignored:
+            continue
         if n_levels := layout.n_levels[column]:
             outputs += _level_outputs(column, cells, n_levels, most_levels)
         else:

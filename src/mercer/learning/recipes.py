@@ -61,6 +61,8 @@ class Recipe:
     """Whether two classes are fitted by their likelihood, and not by least squares."""
     has_trends: bool = False
     """Whether the kernel fits what an additive model of all rows leaves."""
+    ignored: tuple[int, ...] = ()
+    """Columns that it does not see."""
     is_optional: bool = False
     """Whether it is solved on many rows only if a rough solve shows promise."""
 
@@ -158,4 +160,10 @@ def recipes_for(lesson: Lesson) -> list[Recipe]:
         and lesson.X.shape[1] <= WIDEST_TREND
     ):
         recipes[1] = replace(recipes[1], has_trends=True)
+    # A series may keep its latest level or return to its usual one, so members differ on that.
+    if clocks := lesson.clocks():
+        recipes[1:4:2] = [
+            recipe if recipe.is_optional else replace(recipe, ignored=clocks)
+            for recipe in recipes[1:4:2]
+        ]
     return [adapted(recipe, lesson) for recipe in recipes]
