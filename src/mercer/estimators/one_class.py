@@ -1,22 +1,22 @@
 """Novelty detection: the hinge loss against the origin, with a kernel."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
 
 from mercer.estimators import attributes
-from mercer.estimators.base import CheckedData, Estimator
+from mercer.estimators.base import CheckedData
 from mercer.estimators.inputs import validated
-from mercer.estimators.parameters import COUNT, RULES
 from mercer.estimators.search_space import SearchSpace
+from mercer.estimators.support_vector_machine import SupportVectorMachine
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.one_class import OneClass
 from mercer.runtime.arrays import Floats, Indices
 
 
-class OneClassSVM(OutlierMixin, Estimator):
+class OneClassSVM(OutlierMixin, SupportVectorMachine):
     """Finds a region that holds all but a share ``nu`` of the training rows.
 
     Parameters
@@ -33,19 +33,6 @@ class OneClassSVM(OutlierMixin, Estimator):
     """
 
     nu: float
-    tol: float
-    _rules: ClassVar = {**RULES, "degree": COUNT}
-
-    kernel_ = attributes.kernel
-    gamma_ = attributes.gamma
-    support_ = attributes.support
-    support_vectors_ = attributes.vectors
-    n_support_ = attributes.n_support
-    dual_coef_ = attributes.support_coef
-    intercept_ = attributes.intercept
-    coef_ = attributes.normal
-    fit_status_ = attributes.fit_status
-    shape_fit_ = attributes.shape_fit
 
     def __init__(
         self,

@@ -9,8 +9,9 @@ import numpy as np
 
 from mercer.estimators import attributes
 from mercer.estimators.classifier import Classifier
-from mercer.estimators.parameters import COUNT, POSITIVE_OR_INFINITE, RULES, either, one_of
+from mercer.estimators.parameters import POSITIVE_OR_INFINITE, RULES, either, one_of
 from mercer.estimators.search_space import CLASSIFICATION_NU, COST, SearchSpace
+from mercer.estimators.support_vector_machine import SupportVectorMachine
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.hard_margin import PairedHardMargin
 from mercer.formulations.paired_hinge import PairedHinge
@@ -30,24 +31,11 @@ def _without_class_weights(link: Link, weights: Floats) -> Link:
     return replace(link, sigmoids=sigmoids)
 
 
-class _PairedClassifier(Classifier):
+class _PairedClassifier(SupportVectorMachine, Classifier):
     """What SVC and NuSVC share: a score for each pair of classes."""
 
-    tol: float
     decision_function_shape: str
     _retiring = ("probability",)
-    _rules: ClassVar = {**RULES, "degree": COUNT}
-
-    kernel_ = attributes.kernel
-    gamma_ = attributes.gamma
-    support_ = attributes.support
-    support_vectors_ = attributes.vectors
-    n_support_ = attributes.n_support
-    dual_coef_ = attributes.support_coef
-    intercept_ = attributes.intercept
-    coef_ = attributes.normal
-    fit_status_ = attributes.fit_status
-    shape_fit_ = attributes.shape_fit
 
     def decision_function(self, X: Any) -> Floats:
         """Return a score for each class, or for each pair if ``decision_function_shape="ovo"``.

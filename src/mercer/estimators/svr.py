@@ -1,35 +1,21 @@
 """Support vector regression: the tube loss, with a kernel."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
-from mercer.estimators import attributes
-from mercer.estimators.parameters import COUNT, RULES
 from mercer.estimators.regressor import Regressor
 from mercer.estimators.search_space import COST, EPSILON, REGRESSION_NU, SearchSpace
+from mercer.estimators.support_vector_machine import SupportVectorMachine
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.support_vectors import NuTube, SupportVectors
 from mercer.solvers.piecewise_losses import tube
 
 
-class _TubeRegressor(Regressor):
-    """The attributes of scikit-learn's SVR and NuSVR."""
+class _TubeRegressor(SupportVectorMachine, Regressor):
+    """What SVR and NuSVR share."""
 
     C: float
-    tol: float
     _keeps_column_target = False
-    _rules: ClassVar = {**RULES, "degree": COUNT}
-
-    kernel_ = attributes.kernel
-    gamma_ = attributes.gamma
-    support_ = attributes.support
-    support_vectors_ = attributes.vectors
-    n_support_ = attributes.n_support
-    dual_coef_ = attributes.support_coef
-    intercept_ = attributes.intercept
-    coef_ = attributes.normal
-    fit_status_ = attributes.fit_status
-    shape_fit_ = attributes.shape_fit
 
 
 class SVR(_TubeRegressor):
