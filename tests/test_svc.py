@@ -157,6 +157,20 @@ def test_lins_linear_svm_exercise(data_file):
         assert_allclose(np.linalg.norm(model.fit(X, y).coef_), 0.5713, atol=1e-4)
 
 
+@pytest.mark.parametrize("n_classes", [6, 60])
+@pytest.mark.parametrize("n_rows", [1, 4, 7, 34, 75])
+def test_many_classes_score_and_vote_as_in_libsvm(n_classes, n_rows):
+    random = np.random.default_rng(n_classes)
+    y = np.arange(4 * n_classes) % n_classes
+    X, new = random.normal(size=(len(y), 3)), random.normal(size=(n_rows, 3))
+    for shape in ("ovo", "ovr"):
+        parameters = {"C": 100, "gamma": 2, "tol": 1e-9, "decision_function_shape": shape}
+        model, reference = SVC(break_ties=False, **parameters), svm.SVC(**parameters)
+        expected = reference.fit(X, y).decision_function(new)
+        assert_allclose(model.fit(X, y).decision_function(new), expected, atol=1e-4)
+    assert_array_equal(model.predict(new), reference.predict(new))
+
+
 @pytest.mark.parametrize("estimator", [SVC, NuSVC])
 def test_small_pairs_equal_pairs_solved_one_by_one(estimator, monkeypatch):
     X, y = class_data(400, 7)

@@ -15,8 +15,8 @@ from mercer.estimators.support_vector_machine import SupportVectorMachine
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.hard_margin import PairedHardMargin
 from mercer.formulations.paired_hinge import PairedHinge
-from mercer.model.kernel_model import members_of_pairs
 from mercer.model.link import Link
+from mercer.model.pairs import members_of_pairs
 from mercer.runtime.arrays import Floats
 
 

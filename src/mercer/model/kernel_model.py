@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -14,24 +14,15 @@ from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical
 from mercer.model.linear_model import linear_sums
 from mercer.model.model import Model
+from mercer.model.pair_scores import pair_sums
+from mercer.model.pairs import pairs_by_class
 from mercer.runtime.arrays import Floats, Indices, Rows, scatter, with_width
 from mercer.runtime.resources import Resources
 
-
-@lru_cache(16)
-def members_of_pairs(n_classes: int) -> tuple[Indices, Indices]:
-    """Return the first and the second class of the pairs (0, 1), (0, 2), ..., (1, 2), ..."""
-    first, second = np.triu_indices(n_classes, 1)
-    return first, second
-
-
-@lru_cache(16)
-def pairs_by_class(n_classes: int) -> Indices:
-    """Return a row for each class: the pairs in which it meets each other one."""
-    table = np.zeros((n_classes, n_classes - 1), np.int64)
-    first, second = members_of_pairs(n_classes)
-    table[first, second - 1] = table[second, first] = np.arange(len(first))
-    return table
+# A product for each class costs as much in overhead as this many multiplications in ``pair_sums``,
+_CALL_TERMS = 3e4
+# which from this many classes on is quicker for any number of rows.
+_MANY_CLASSES = 50
 
 
 @dataclass(frozen=True)
@@ -103,30 +94,29 @@ class KernelModel(Model):
     def _working_width(self, X: Rows) -> float:
         stays_sparse = sparse.issparse(X) and sparse.issparse(self.vectors)
         width = X.nnz / X.shape[0] if stays_sparse else X.shape[1]
+        if len(self.class_sizes) >= _MANY_CLASSES:
+            width += len(self.support)
         return width + self._basis.mapped_width if len(self.support) else width
 
-    def _pair_sums(self, kernel: Floats) -> Floats:
-        """For a few rows, one pass over all classes costs less than a call for each."""
-        sizes, n_classes = np.array(self.class_sizes), len(self.class_sizes)
-        by_class = np.zeros((len(kernel), n_classes - 1, n_classes))
-        starts = (sizes.cumsum() - sizes)[sizes > 0]
-        by_class[:, :, sizes > 0] = np.add.reduceat(kernel[:, None] * self.coef, starts, axis=2)
-        first, second = members_of_pairs(n_classes)
-        return (by_class[:, second - 1, first] + by_class[:, first, second]).T
+    def _sums_all_classes_at_once(self, n_rows: int) -> bool:
+        n_classes = len(self.class_sizes)
+        is_little_work = n_rows * self.coef.size < _CALL_TERMS * n_classes
+        return n_classes >= _MANY_CLASSES or (n_classes > 4 and is_little_work)
 
     def _sums(self, X: Rows, resources: Resources) -> Floats:
         if self.normal is not None:
             return linear_sums(self.normal, X)
-        sums = np.zeros((len(self.intercept), X.shape[0]))
         if not len(self.support):
-            return sums
+            return np.zeros((len(self.intercept), X.shape[0]))
         if self.kernel.is_precomputed:
             gram, columns = self._basis.gram(X, resources), self.support
         else:
             gram = self._basis.gram(canonical(X), resources)
             columns = np.arange(len(self.support))
-        if len(self.class_sizes) > 4 and X.shape[0] * self.coef.size < 3e4 * len(self.class_sizes):
-            return self._pair_sums(gram.block(gram.everything, columns))
+        if self._sums_all_classes_at_once(X.shape[0]):
+            kernel = gram.block(gram.everything, columns)
+            return pair_sums(kernel, self.coef, self.class_sizes, resources)
+        sums = np.zeros((len(self.intercept), X.shape[0]))
         for scores, run in self._groups():
             sums[scores] += gram.matvec(self.coef[:, run], gram.everything, columns[run])
         return sums

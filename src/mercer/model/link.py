@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
-from mercer.model.kernel_model import members_of_pairs, pairs_by_class
-from mercer.runtime.arrays import Floats, Indices, spans
+from mercer.model.pairs import members_of_pairs
+from mercer.runtime.arrays import Floats, Indices
 
 SMALLEST_PAIR_PROBABILITY = 1e-7
 
@@ -44,17 +44,10 @@ class Link:
             return scores * [-1, 1]
         if self.scheme != "one_vs_one":
             return scores
-        is_first = np.arange(n_classes - 1) >= np.arange(n_classes)[:, None]
-        signs = np.where(is_first, 1.0, -1.0)[:, None]
-        pairs = pairs_by_class(n_classes)
-        result = np.empty((n_classes, len(scores)))
-        for own in spans(n_classes, 2**15 / n_classes / len(scores)):
-            met = scores.T[pairs[own]]
-            result[own] = ((met > 0) == is_first[own, :, None]).sum(axis=1, dtype=np.int32)
-            if break_ties:
-                margins = (signs[own] @ met)[:, 0]
-                result[own] += margins / (3 * (np.abs(margins) + 1))
-        return result.T
+        from mercer.model.pair_scores import votes_and_margins  # Linear models need no Numba.
+
+        votes, margins = votes_and_margins(scores, n_classes)
+        return votes + margins / (3 * (np.abs(margins) + 1)) if break_ties else votes
 
     def classes(self, scores: Floats, break_ties: bool = True) -> Indices:
         """Return the most probable class, or without probabilities the one with the top score."""

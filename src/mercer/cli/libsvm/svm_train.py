@@ -29,8 +29,8 @@ from mercer.io.files import check_destination
 from mercer.io.tables.libsvm_text import Lines, quickest_form, read_libsvm
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.names import kernel_named
-from mercer.model.kernel_model import pairs_by_class
 from mercer.model.link import Link
+from mercer.model.pairs import pairs_by_class
 from mercer.runtime.arrays import Floats, Rows, dense
 from mercer.runtime.memory import check_room
 from mercer.runtime.resources import Resources

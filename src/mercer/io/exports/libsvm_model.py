@@ -11,8 +11,9 @@ from mercer.io.exports.foreign import ForeignModel, Header, header_text, lone_cl
 from mercer.io.files import FilePath, reading, writing
 from mercer.io.tables.libsvm_text import formatted, joined, parse_chunks, quickest_form
 from mercer.kernels.operators import canonical
-from mercer.model.kernel_model import KernelModel, pairs_by_class
+from mercer.model.kernel_model import KernelModel
 from mercer.model.link import Link
+from mercer.model.pairs import pairs_by_class
 from mercer.runtime.arrays import Floats, Indices
 
 SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
