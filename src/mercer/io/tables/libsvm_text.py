@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import IO, Any, NoReturn
+from typing import IO, NoReturn
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from mercer.io.files import FilePath, read_line, reading
-from mercer.runtime.arrays import Floats, Indices, Rows, spans, with_width
+from mercer.runtime.arrays import Array, Floats, Indices, Rows, spans, with_width
 from mercer.runtime.memory import check_room
 
 LARGEST_INDEX = 100_000_000
-_CHUNK_CHARACTERS, _PARSING_THREADS = 2**20, 2
+_CHUNK_CHARACTERS = 2**20
+_PARSING_THREADS = 2
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -42,42 +42,75 @@ class Lines:
 
     def features(self, first_index: int) -> Rows:
         """Return the rows from this index on, with at least one column."""
-        return with_width(self.rows, max(self.rows.shape[1], first_index + 1))[:, first_index:]
+        rows = with_width(self.rows, max(self.rows.shape[1], first_index + 1))
+        if first_index == 0:
+            return rows
+        if self.first_index < first_index:
+            return rows[:, first_index:]
+        shape = rows.shape[0], rows.shape[1] - first_index
+        return sparse.csr_array((rows.data, rows.indices - first_index, rows.indptr), shape)
 
 
-def _view(array: Any, dtype: Any) -> Floats:
-    """Arrow's own conversions import pandas, which takes as long as a large file does."""
-    return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype().itemsize)
+def _characters(text: str) -> Array:
+    """Return the bytes between two newlines, without comments or query numbers."""
+    if "#" in text or "q" in text:
+        text = re.sub(r"#.*|[ \t]qid:\S+", "", text)
+    if not text.isascii():
+        text = re.sub(r"[^\S\n]", " ", text)
+    return np.frombuffer(f"\n{text}\n".encode(), np.uint8)
+
+
+def _numbers_between(characters: Array, edges: Indices) -> Floats:
+    """Return the number from edge 0 to edge 1, that from 2 to 3, and so on.
+
+    Arrow reads them in place, as an array of strings in which every second one is null.
+    """
+    n_strings = len(edges) - 1
+    is_valid = np.full(n_strings // 8 + 1, 0b01010101, np.uint8)
+    buffers = [pa.py_buffer(each) for each in (is_valid, edges, characters)]
+    numbers = pa.Array.from_buffers(pa.large_string(), n_strings, buffers).cast(pa.float64())
+    # Arrow's own conversion imports pandas, which takes as long as a large file does.
+    return np.frombuffer(numbers.buffers()[1], np.float64, n_strings)[::2]
 
 
 def _parse(text: str, n_leading: int) -> Lines:
     """Parse all lines at once. Any fault raises a ValueError, which ``_explain`` then words."""
-    if "#" in text or "qid:" in text:
-        text = re.sub(r"#.*|[ \t]qid:\S+", "", text)
-    data = "\n".join(filter(None, map(str.strip, text.split("\n")))).encode()
-    if not data:
+    characters = _characters(text)
+    is_colon = characters == ord(":")
+    is_gap = is_colon | (characters == ord(" "))
+    is_gap |= (characters >= ord("\t")) & (characters <= ord("\r"))
+    edges = np.flatnonzero(is_gap[1:] != is_gap[:-1])
+    edges += 1
+    if not len(edges):
+        if is_colon.any():
+            raise ValueError
         return Lines(np.zeros((0, n_leading)), sparse.csr_array((0, 1)))
-    ends = pa.py_buffer(np.array([0, len(data)], np.int32))
-    whole = pa.Array.from_buffers(pa.string(), 1, [None, ends, pa.py_buffer(data)])
-    words = pc.ascii_split_whitespace(pc.split_pattern(whole, "\n").values)
-    halves = pc.split_pattern(words.values, ":")
-    numbers = _view(halves.values.cast(pa.float64()), np.float64)
-    line_starts, word_starts = _view(words.offsets, np.int32), _view(halves.offsets, np.int32)
-    if np.diff(line_starts).min() < n_leading:
+    numbers = _numbers_between(characters, edges)
+
+    # From here on, positions count numbers. A blank line starts where the next line does.
+    newlines = np.flatnonzero(characters == ord("\n"))
+    line_starts = edges.searchsorted(newlines, "right") // 2
+    line_starts = line_starts[np.diff(line_starts, prepend=-1) > 0]
+    n_paired = np.diff(line_starts) - n_leading
+    if n_paired.min() < 0 or (n_paired % 2).any() or not np.isfinite(numbers).all():
         raise ValueError
     leading = line_starts[:-1, None] + np.arange(n_leading)
-    is_pair = np.ones(len(halves), bool)
-    is_pair[leading] = False
-    if (np.diff(word_starts) != 1 + is_pair).any() or not np.isfinite(numbers).all():
+    pairs = np.delete(np.arange(len(numbers)), leading)[::2]
+
+    # One colon, and nothing else, parts each index from its value. There is none elsewhere.
+    index_ends = edges[1::2][pairs]
+    are_joined = is_colon[index_ends].all() and not is_gap[index_ends + 1].any()
+    if not are_joined or np.count_nonzero(is_colon) != len(pairs):
         raise ValueError
-    pairs = word_starts[:-1][is_pair]
-    indices, starts = numbers[pairs], line_starts - n_leading * np.arange(len(line_starts))
+
+    indices = numbers[pairs]
     columns = indices.clip(0, LARGEST_INDEX).astype(np.int32)
+    row_starts = np.append(0, n_paired // 2).cumsum(dtype=np.int32)
     shape = len(leading), int(columns.max(initial=0)) + 1
-    rows = sparse.csr_array((numbers[pairs + 1], columns, starts.astype(np.int32)), shape)
+    rows = sparse.csr_array((numbers[pairs + 1], columns, row_starts), shape)
     if (columns != indices).any() or not rows.has_canonical_format:
         raise ValueError
-    return Lines(numbers[word_starts[leading]], rows)
+    return Lines(numbers[leading], rows)
 
 
 def _is_number(word: str) -> bool:
