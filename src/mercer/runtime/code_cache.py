@@ -21,6 +21,7 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core import caching, serialize
+from numba.core.runtime import rtsys
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -100,11 +101,12 @@ class CodeCache(caching.NullCache):
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         """Return the compiled function, or None."""
-        target_context.refresh()
         with suppress(OSError):
             data = self._path(signature, target_context.codegen()).read_bytes()
             content = data[_CHECKSUM_BYTES:]
             if data[:_CHECKSUM_BYTES] == self._checksum(content):
+                # Finished code needs only the runtime. The compiler's tables take 0.15 s to load.
+                rtsys.initialize(target_context)
                 return self._numba.rebuild(target_context, pickle.loads(content))
         return None
 
