@@ -4,7 +4,7 @@ import argparse
 import codecs
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import mercer
 
@@ -31,17 +31,24 @@ THRESHOLD_SCORES = (
     *("f1", "f2", "f0.5", "f1_macro", "jaccard"),
     *("balanced_accuracy", "accuracy", "matthews_corrcoef"),
 )
+
+
+class Tool(NamedTuple):
+    """A command that reads its own flags."""
+
+    handler: str
+    help: str
+
+
 TOOLS = {
-    "svm-train": ("libsvm.svm_train.svm_train", "train as LIBSVM's program does"),
-    "svm-predict": ("libsvm.foreign_predict.svm_predict", "predict as LIBSVM's program does"),
-    "svm-scale": ("libsvm.svm_scale.svm_scale", "scale as LIBSVM's program does"),
-    "liblinear-train": (
-        "libsvm.liblinear_train.liblinear_train",
-        "train as LIBLINEAR's program does",
+    "svm-train": Tool("libsvm.svm_train.svm_train", "train as LIBSVM's program does"),
+    "svm-predict": Tool("libsvm.foreign_predict.svm_predict", "predict as LIBSVM's program does"),
+    "svm-scale": Tool("libsvm.svm_scale.svm_scale", "scale as LIBSVM's program does"),
+    "liblinear-train": Tool(
+        "libsvm.liblinear_train.liblinear_train", "train as LIBLINEAR's program does"
     ),
-    "liblinear-predict": (
-        "libsvm.foreign_predict.liblinear_predict",
-        "predict as LIBLINEAR's program does",
+    "liblinear-predict": Tool(
+        "libsvm.foreign_predict.liblinear_predict", "predict as LIBLINEAR's program does"
     ),
 }
 
@@ -239,6 +246,6 @@ def build_parser() -> argparse.ArgumentParser:
         return parser
 
     _add_commands(command)
-    for name, (_, words) in TOOLS.items():
-        commands.add_parser(name, help=words)
+    for name, tool in TOOLS.items():
+        commands.add_parser(name, help=tool.help)
     return root

@@ -5,35 +5,42 @@ import importlib
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from mercer.cli.arguments import TOOLS, UsageError, build_parser
 from mercer.cli.printing import explain, say
+
+Loading = Callable[[], AbstractContextManager[None]]
+"""Surrounds the import of a command."""
 
 
 def _show_warning(message: Any, *where: Any, **how: Any) -> None:
     say(f"warning: {message}")
 
 
-def _run(arguments: list[str]) -> None:
+def _run(arguments: list[str], loading: Loading) -> None:
     options: Any
     if arguments and arguments[0] in TOOLS:  # argparse cannot read LIBSVM's flags.
-        handler, options = TOOLS[arguments[0]][0], arguments[1:]
+        handler = TOOLS[arguments[0]].handler
+        options = arguments[1:]
     else:
         options = build_parser().parse_args(arguments or ["--help"])
         handler = options.handler
     module, function = handler.rsplit(".", 1)
-    getattr(importlib.import_module(f"mercer.cli.{module}"), function)(options)
+    with loading():
+        command = getattr(importlib.import_module(f"mercer.cli.{module}"), function)
+    command(options)
     sys.stdout.flush()
 
 
-def run(arguments: Sequence[str]) -> int:
+def run(arguments: Sequence[str], loading: Loading = nullcontext) -> int:
     """Return 0 on success, 1 for a fault in the data or a file, and 2 for a wrong command line."""
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            _run(list(arguments))
+            _run(list(arguments), loading)
     except SystemExit as stop:
         return int(stop.code or 0)
     except KeyboardInterrupt:
@@ -48,10 +55,20 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Importing makes many objects and no garbage, so the collector need never visit them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main() -> int:
     """The ``mercer`` command."""
-    # Importing makes many objects and no garbage, and collecting them would delay both ends.
-    gc.set_threshold(100_000)
-    code = run(sys.argv[1:])
+    gc.set_threshold(100_000)  # Numba and matplotlib load more of themselves later.
+    code = run(sys.argv[1:], _uncollected)
     gc.freeze()
     return code
