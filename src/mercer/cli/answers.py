@@ -11,7 +11,8 @@ from mercer.runtime.threads import computing
 from mercer.tuning.calibration import place
 from mercer.tuning.prepared import take_rows
 
-_MOST_CHECKED_ROWS, _SAMPLED_ROWS = 10_000, 1000
+_MOST_CHECKED_ROWS = 10_000
+_SAMPLED_ROWS = 1000
 """Of a larger batch only a sample is checked, since that can cost more than to predict."""
 
 
@@ -35,7 +36,8 @@ class Count(NamedTuple):
 
 def _class_columns(model: Any, X: Any, request: Request) -> dict[str, Any]:
     estimator, _ = models.parts_of(model)
-    labels, link = estimator.classes_, estimator.link_
+    labels = estimator.classes_
+    link = estimator.link_
     chances = model.predict_proba(X) if hasattr(model, "predict_proba") else None
     if chances is not None and not link.file_order and link.threshold is None:
         columns = {"prediction": labels[chances.argmax(axis=1)]}

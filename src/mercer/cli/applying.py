@@ -66,7 +66,8 @@ def _calibrate(model: Any, inputs: Inputs, options: Namespace) -> None:
     """Set the intervals or sets by the rows of the data that have a target."""
     if not (options.interval or options.set or vars(options).get("quantiles")):
         raise UsageError("--calibrate changes only intervals, quantiles and sets. Ask for one.")
-    parts, targets = [], []
+    parts = []
+    targets = []
     for X, y, is_known in _labelled_batches(model, inputs, options):
         parts.append(take_rows(X, np.flatnonzero(is_known)))
         targets.append(y)
@@ -84,7 +85,8 @@ def _batches(
     is_empty = True
     with rereadable(options.data) as path:
         for batch in inputs.stream(path, read_options(options), as_text, n_cells):
-            is_empty, lines = False, batch.frame.index
+            is_empty = False
+            lines = batch.frame.index
             if lines[-1] - lines[0] >= len(lines) and vars(options).get("copy") == []:
                 message = "Empty rows get no prediction. To align the others, --copy a column."
                 warnings.warn(message, stacklevel=1)
@@ -135,7 +137,8 @@ def _on_cluster(client: Any, job: _Job, options: Namespace) -> Iterator[_Part]:
         raise UsageError("With --scheduler, predict reads a Parquet file or a folder of them.")
     if not (pieces := pieces_of(options.data)):
         raise ValueError(f"{options.data} has no rows of data.")
-    early, due = {}, 0
+    early = {}
+    due = 0
     for position, parts in spread(client, _Job.of_piece, shared(client, job), pieces):
         early[position] = parts
         while due in early:
@@ -158,7 +161,9 @@ def predict(options: Namespace) -> None:
         by_class=options.by_class,
         marks_unfamiliar=options.unfamiliar,
     )
-    job, n_rows, counts = _Job(model, inputs, request, options.copy), 0, []
+    job = _Job(model, inputs, request, options.copy)
+    n_rows = 0
+    counts = []
     destination = writing(output) if output else nullcontext(sys.stdout.buffer)
     with cluster_of(options) as client, destination as stream, settled_columns():
         parts = map(job.of_batch, _batches(inputs, options, options.copy))
@@ -218,7 +223,8 @@ def _regression_scores(actual: Any, predicted: Any, ends: Any) -> dict[str, Any]
     result = {"r2": r2_score(actual, predicted) if len(actual) > 1 else np.nan}
     result |= scores.errors(actual, predicted)
     if ends.any():
-        lower, upper = ends[..., 0], ends[..., 1]
+        lower = ends[..., 0]
+        upper = ends[..., 1]
         result["coverage"] = np.mean((lower <= actual) & (actual <= upper))
         result["below_interval"] = np.mean(actual < lower)
         result["above_interval"] = np.mean(actual > upper)
@@ -250,7 +256,8 @@ def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None)
         predicted, *ends = (each[is_known] for each in model.predict_with_interval(X, coverage))
         extra = np.stack(ends, axis=-1).reshape(*y.shape, 2)
     else:
-        predicted, extra = model.predict(X)[is_known], np.zeros(len(y))
+        predicted = model.predict(X)[is_known]
+        extra = np.zeros(len(y))
         if is_classifier(model):
             extra = _rankings(model, X)[is_known]
     return [y, predicted.reshape(y.shape), extra]
@@ -258,7 +265,10 @@ def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None)
 
 def evaluate(options: Namespace) -> None:
     """Compare a model's predictions with a file's own targets."""
-    (model, inputs), parts, sets, n_rows = _load(options), [], [], 0
+    (model, inputs) = _load(options)
+    parts = []
+    sets = []
+    n_rows = 0
     if is_regressor(model) and models.parts_of(model)[0].sorts_scores:
         raise UsageError("evaluate scores one prediction of a target, not a list of quantiles.")
     with settled_columns():

@@ -63,7 +63,8 @@ def _result(model: TableModel, scorer: Any, data: Dataset, split: Fold) -> dict[
     started = time.perf_counter()
     model.fit_quietly(data.X, data.y, groups=data.groups, time=data.time, rows=train)
     tuning_seconds = time.perf_counter() - started
-    X_test, timings = take_rows(data.X, test), []
+    X_test = take_rows(data.X, test)
+    timings = []
     for _ in range(2):  # The first call may load compiled code.
         started = time.perf_counter()
         model.predict(X_test)

@@ -11,7 +11,9 @@ from mercer.tuning.coefficients import feature_names
 from mercer.tuning.table_model import TableModel
 
 _WIDEST = 100_000
-_MOST_TERMS, _MOST_SCORES, _MOST_IMPORTANCES = 60, 8, 12
+_MOST_TERMS = 60
+_MOST_SCORES = 8
+_MOST_IMPORTANCES = 12
 
 
 def _score_names(model: Any, targets: list[Any], n_scores: int) -> list[str]:
@@ -39,7 +41,8 @@ def explain(model: Any, targets: list[Any]) -> dict[str, Any]:
     if not isinstance(model, TableModel) or preparation is None or estimator.model_.width > _WIDEST:
         return {}
     if _has_readable_coefficients(model):
-        coef, terms = np.atleast_2d(model.coef_), feature_names(preparation.table)
+        coef = np.atleast_2d(model.coef_)
+        terms = feature_names(preparation.table)
         names = _score_names(model, targets, len(coef))
         return {
             "coefficients": {

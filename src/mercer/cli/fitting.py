@@ -30,7 +30,8 @@ from mercer.tuning.prepared import Prepared, Recipe
 from mercer.tuning.table_model import TableModel, TableWarning
 from mercer.tuning.tuned import Tuned
 
-_NOVEL_SHARE, _MOST_WIDENINGS = 0.05, 6
+_NOVEL_SHARE = 0.05
+_MOST_WIDENINGS = 6
 _POOR_RECALL = 0.3
 
 
@@ -48,7 +49,8 @@ def _class_named(name: str) -> Any:
 def estimator_named(name: str, settings: list[str]) -> tuple[Any, list[str]]:
     """Return the estimator with the user's parameters, and their names."""
     estimator = _class_named(name)()
-    known, given = {key.lower(): key for key in estimator.get_params()}, {}
+    known = {key.lower(): key for key in estimator.get_params()}
+    given = {}
     for key, _, text in (setting.partition("=") for setting in settings):
         if (word := key.strip().lower().replace("-", "_")) not in known:
             raise UsageError(

@@ -24,7 +24,8 @@ def errors(actual: Floats, predicted: Floats) -> dict[str, float]:
 
 def accuracies(actual: Any, predicted: Any) -> dict[str, float]:
     """Return the shares of right answers."""
-    counts, hits = Counter(actual.tolist()), Counter(actual[actual == predicted].tolist())
+    counts = Counter(actual.tolist())
+    hits = Counter(actual[actual == predicted].tolist())
     return {
         "accuracy": hits.total() / len(actual),
         "baseline_accuracy": max(counts.values()) / len(actual),

@@ -42,8 +42,10 @@ def _treatment(column: Column) -> str:
 
 
 def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
-    given, fitted = estimator.get_params(), estimator.model_
-    is_imported, kernel = estimator.fitted_.is_imported, getattr(fitted, "kernel", None)
+    given = estimator.get_params()
+    fitted = estimator.model_
+    is_imported = estimator.fitted_.is_imported
+    kernel = getattr(fitted, "kernel", None)
     names = ["kernel", "loss"] if is_imported else _SHAPING
     parameters = {name: given[name] for name in names if given.get(name) is not None}
     if kernel and isinstance(given["kernel"], str):
@@ -70,8 +72,10 @@ def _method(estimator: Any) -> str:
 
 def describe(model: Any) -> dict[str, Any]:
     """Return what ``inspect`` and ``fit`` say about a model."""
-    (estimator, preparation), origin = parts_of(model), getattr(model, "origin_", None)
-    fitted, is_imported = estimator.model_, estimator.fitted_.is_imported
+    (estimator, preparation) = parts_of(model)
+    origin = getattr(model, "origin_", None)
+    fitted = estimator.model_
+    is_imported = estimator.fitted_.is_imported
     is_blend = isinstance(fitted, Blend)
     task = "classification" if is_classifier(estimator) else "novelty detection"
     summary: dict[str, Any] = {

@@ -95,7 +95,8 @@ class Cells:
         """Empty the cells that are declared missing: words, or numbers in any spelling."""
         if not missing:
             return self
-        words, numbers = set(map(folded, missing)), set(numbers_among(missing))
+        words = set(map(folded, missing))
+        numbers = set(numbers_among(missing))
 
         def is_missing(text: str) -> bool:
             word = folded(text).replace("\N{MINUS SIGN}", "-")

@@ -209,7 +209,8 @@ class Column:
 
     def expand(self, numbers: Floats) -> list[Floats]:
         """Return a column of the matrix for each of ``roles``, from what ``read`` gave."""
-        parts, cycles = [numbers], self.cycles
+        parts = [numbers]
+        cycles = self.cycles
         is_coded_date = self.kind == "date" and self.is_coded
         if is_coded_date:  # 1970 began on a Thursday, and Monday is 0.
             parts.append(np.where(np.isnan(numbers), -1, (np.floor(numbers) + 3) % 7))

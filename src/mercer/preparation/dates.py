@@ -25,7 +25,8 @@ _STANDARD = re.compile(r"\d{4}-\d\d-\d\d")
 _SHORT_YEAR = re.compile(r"^(\d\d?[-/. ]\w+[-/. ])(\d\d)\b")
 _DIGITS_AND_MARKS = re.compile(r"\d+([-/.]\d+[-/.]\d\d+( [\d:]+)?)?")
 _QUARTER = re.compile(r"(?i)(\d{4})[- ]?q([1-4])|q([1-4])[- /]?(\d{4})")
-_ORDINAL, _LOG_COLON = re.compile(r"(?<=\d)(st|nd|rd|th)\b"), re.compile(r"(?<=/\d{4}):")
+_ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b")
+_LOG_COLON = re.compile(r"(?<=/\d{4}):")
 EARLIEST, LATEST = np.array(["0002-01-01", "2999-01-01"], "M8[D]").astype(float)
 _YEARS_AHEAD = 5
 
@@ -70,7 +71,8 @@ def days_in(
     """Return the days, with NaN where the format does not fit, and which of them have a zone."""
     import pandas as pd
 
-    days, has_zone = np.full(len(texts), np.nan), np.zeros(len(texts), bool)
+    days = np.full(len(texts), np.nan)
+    has_zone = np.zeros(len(texts), bool)
     for k, text in enumerate(texts):
         if _STANDARD.match(text):  # This spelling leaves no doubt, whatever the column's is.
             with suppress(ValueError):
@@ -109,7 +111,8 @@ def years_of(days: Floats) -> Floats:
 
 def last_year_for(days: Floats) -> int:
     """End the century of two-digit years so that they lie close together, and not far ahead."""
-    this_year, years = date.today().year, np.unique(years_of(days) % 100)
+    this_year = date.today().year
+    years = np.unique(years_of(days) % 100)
     gaps = np.diff(years, append=years[0] + 100)
     if gaps.max() < 10:
         return this_year

@@ -18,7 +18,9 @@ from mercer.preparation.doubts import ColumnError, Doubt
 from mercer.preparation.levels import find_levels, listed
 from mercer.preparation.number_marks import decimal_mark
 
-_NEARLY_ALL, _FEW_LEVELS, _FEW_STRAYS = 0.9, 20, 2
+_NEARLY_ALL = 0.9
+_FEW_LEVELS = 20
+_FEW_STRAYS = 2
 _SAMPLE = 2000
 _SURELY_FREE_TEXT = (1 + _NEARLY_ALL) / 2
 """With this share of distinct cells, nearly all occur once."""
@@ -111,7 +113,8 @@ def _categories(
     name: Hashable, counts: dict[str, int], is_declared: bool, is_coded: bool, notes: list[str]
 ) -> Column:
     remarks: list[str] = []
-    levels, is_folded = Counter(counts), True
+    levels = Counter(counts)
+    is_folded = True
     if is_declared or len(counts) <= max(_SAMPLE, _SURELY_FREE_TEXT * levels.total()):
         levels, is_folded = find_levels(name, counts, is_declared, remarks)
     # A word that is seen once teaches nothing.
@@ -188,7 +191,8 @@ def describe_column(
         compact = dates.compact_format(values.to_numpy(float, na_value=np.nan))
         column = Column(name, "date" if compact else "number", date_format=compact)
     else:
-        is_declared, values = values.dtype.name == "category", Cells.of(values)
+        is_declared = values.dtype.name == "category"
+        values = Cells.of(values)
         counts = values.counts()
         reading = None if is_declared else _reading_of_text(name, counts, day_first, notes)
         column = reading or _categories(name, counts, is_declared, is_coded, notes)

@@ -11,7 +11,8 @@ _GROUPING = {".": "," + _SPACES, ",": "." + _SPACES, None: _SPACES}
 @cache
 def _pattern(decimal: str | None) -> re.Pattern[str]:
     """Return the pattern of a number in this convention, with any sign, currency and unit."""
-    groups, point = _GROUPING[decimal], re.escape(decimal or ".")
+    groups = _GROUPING[decimal]
+    point = re.escape(decimal or ".")
     lakhs = r"[1-9]\d?(?:,\d\d)+,\d{3}|" if decimal == "." else ""
     whole = rf"(?:{lakhs}[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+|\d*)"
     ending = r"(?:[eE][-+]?\d+)?(?:[^\d.,][^\d]{0,12}[23]?)?"

@@ -49,7 +49,8 @@ def number_in(text: str, unit: str = "") -> float:
     if unit and word.replace(unit, "").strip() == "-" != word:  # An accountant's zero: $ -
         return 0.0
     if (sign := re.match(CURRENCY, unit)) and unit != sign[0]:  # As in $12k.
-        word, unit = word.replace(sign[0], "", 1).strip(), unit[sign.end() :]
+        word = word.replace(sign[0], "", 1).strip()
+        unit = unit[sign.end() :]
     if unit:
         word = word.replace(unit + "s", unit)
         word = re.sub(rf"^([-+]?){re.escape(unit)}\s*|\s*{re.escape(unit)}$", r"\1", word)
@@ -92,7 +93,8 @@ def seconds_in(text: str, lead: str = "h") -> float:
         days, hours, minutes, seconds, fraction, dotted_minutes, dotted_seconds, half = (
             clock.groups(default="")
         )
-        minutes, seconds = minutes or dotted_minutes, seconds or dotted_seconds
+        minutes = minutes or dotted_minutes
+        seconds = seconds or dotted_seconds
         if not seconds and (fraction or lead == "m"):
             return 60 * int(hours) + float(minutes + fraction)
         hour = int(hours) % 12 + {"a": 0, "p": 12}[half] if half else int(hours)

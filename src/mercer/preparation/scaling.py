@@ -10,7 +10,8 @@ from mercer.runtime.arrays import Floats, Rows, dense
 _GRID = 2.0**24
 # The bulk of a column lies between these quantiles, and its tails beyond one more such width.
 _BULK = (0.025, 0.975)
-_LEAST_TAIL_DEVIATIONS, _KNEE = 4.0, 2.0
+_LEAST_TAIL_DEVIATIONS = 4.0
+_KNEE = 2.0
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Scaling:
         A sparse column is not centred, and its size is its largest value, unless ``is_dense``
         says that it is stored in every row.
         """
-        X, weights = X[weights > 0], weights[weights > 0]
+        X = X[weights > 0]
+        weights = weights[weights > 0]
         if sparse.issparse(X):
             mean = np.zeros(X.shape[1])
             size = dense(abs(_filled(X, mean)).max(axis=0)).ravel()
@@ -46,11 +48,13 @@ class Scaling:
         A column stays as it is if a regression's ``targets`` follow it better so.
         """
         reaches = np.fmax.reduce(np.abs(X[weights > 0] - self.centre))
-        fill, factor = self.fill.copy(), self.factor.copy()
+        fill = self.fill.copy()
+        factor = self.factor.copy()
         knee = np.full(len(fill), np.inf)
         for column in np.flatnonzero(reaches * self.factor > _LEAST_TAIL_DEVIATIONS):
             rows = (weights > 0) & ~np.isnan(X[:, column])
-            values, shares = X[rows, column], weights[rows]
+            values = X[rows, column]
+            shares = weights[rows]
             low, high = np.quantile(values, _BULK, method="inverted_cdf", weights=shares)
             drawn_in = values.clip(low - (high - low), high + (high - low))
             if high == low or np.array_equal(drawn_in, values):
@@ -62,7 +66,9 @@ class Scaling:
             if targets is None or _follow(
                 targets[rows], _compressed(scaled, _KNEE), scaled, shares
             ):
-                fill[column], factor[column], knee[column] = mean, 1 / size, _KNEE
+                fill[column] = mean
+                factor[column] = 1 / size
+                knee[column] = _KNEE
         return self if np.isinf(knee).all() else Scaling(fill, fill, factor, knee)
 
     def only_filling(self) -> "Scaling":

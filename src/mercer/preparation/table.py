@@ -21,7 +21,8 @@ from mercer.runtime.arrays import Floats, Indices, Rows
 
 _FEW_ROWS = 20
 """Up to here, taking each column from pandas costs more than reading its cells."""
-_MOST_DENSE_CELLS, _SPARSE_SAVING = 2**24, 10
+_MOST_DENSE_CELLS = 2**24
+_SPARSE_SAVING = 10
 _LEAST_TURNOVER = 0.1
 
 
@@ -74,9 +75,11 @@ def describe_columns(
     as_codes: bool = False,
 ) -> tuple[Column, ...]:
     """Decide how to read each column of a pandas frame, or list all those that are in doubt."""
-    names, words = frame.columns.tolist(), tuple(filter(None, missing))
+    names = frame.columns.tolist()
+    words = tuple(filter(None, missing))
     positions = [k for k, dtype in enumerate(frame.dtypes) if _holds_numbers(dtype)]
-    numbers, columns = _numbers_at(frame, positions), {}
+    numbers = _numbers_at(frame, positions)
+    columns = {}
     # Small numbers are neither compact dates nor infinite, so most columns need no closer look.
     are_plain = (np.fmin.reduce(numbers) < 1e7) & ~np.isinf(numbers).any(axis=0)
     have_gaps: Any = np.isnan(numbers).any(axis=0)
@@ -245,7 +248,8 @@ class Table:
         """Return a row for each slot, with categories as codes."""
         import pandas as pd
 
-        slots, dtypes = self._slots[0], frame.dtypes.tolist()
+        slots = self._slots[0]
+        dtypes = frame.dtypes.tolist()
         plain = [
             k
             for k, column in enumerate(self._used)
@@ -256,7 +260,8 @@ class Table:
         objects = None
         if len(frame) <= _FEW_ROWS:
             objects = frame.to_numpy(object)
-            is_empty, taken = pd.isna(objects), [positions[k] for k in plain]
+            is_empty = pd.isna(objects)
+            taken = [positions[k] for k in plain]
             numbers = np.where(is_empty[:, taken], np.nan, objects[:, taken]).astype(float)
             objects = np.where(is_empty, "", objects).T.tolist()
         else:
@@ -301,7 +306,8 @@ class Table:
         values = np.ascontiguousarray(stored.T)
         if not moved:
             return values
-        codes, columns = values[:, moved].astype(np.int64), np.tile(places, (len(values), 1))
+        codes = values[:, moved].astype(np.int64)
+        columns = np.tile(places, (len(values), 1))
         columns[:, moved] += codes.clip(0)
         values[:, moved] = codes >= 0
         if self.is_sparse:

@@ -17,7 +17,10 @@ _LABEL = (
     r"(?i)\b(?:(?:sub)?tota(?:l|ls|le|ux)|sum|all|overall|average|avg|mean)\b|summe|gesamt|ergebnis"
 )
 _LAST_LABEL = re.compile(r"(?:grand )?totals?(?:$|:| \()")
-_LABEL_COLUMNS, _NUMBER_COLUMNS, _LAST_ROWS, _MOST_NESTED = 5, 50, 4, 50
+_LABEL_COLUMNS = 5
+_NUMBER_COLUMNS = 50
+_LAST_ROWS = 4
+_MOST_NESTED = 50
 _LEAST_TELLING = 20
 """A smaller whole number is no proof of a sum without a label."""
 
@@ -48,7 +51,8 @@ def _summaries(numbers: Floats, is_marked: Floats, is_labelled: bool) -> Floats:
     marks = is_marked.nonzero()[0]
     data = np.where(is_marked[:, None], np.nan, numbers)
     edges = np.concatenate([[0], marks, [len(data) - 1]])
-    sums, counts = np.nancumsum(data, axis=0)[edges], np.cumsum(~np.isnan(data), axis=0)[edges]
+    sums = np.nancumsum(data, axis=0)[edges]
+    counts = np.cumsum(~np.isnan(data), axis=0)[edges]
     sums[0] = counts[0] = 0
     agreeing = np.zeros(len(data), bool)
     n_failures = 0

@@ -27,11 +27,18 @@ from mercer.reports.columns import as_frame, column_of, importances_of
 from mercer.runtime.arrays import Floats, Indices, dense
 from mercer.tuning.prepared import take_rows
 
-N_EFFECTS, LEAST_SHARE = 6, 0.002
+N_EFFECTS = 6
+LEAST_SHARE = 0.002
 """By default, curves are drawn for this many columns, of those with at least this importance."""
-_MOST_CELLS, _MOST_ROWS, _RANKED_ROWS = 5_000_000, 20_000, 500
+_MOST_CELLS = 5_000_000
+_MOST_ROWS = 20_000
+_RANKED_ROWS = 500
 _PREDICTIONS_PER_CURVE = 1200
-_N_POINTS, _N_DATES, _MOST_CATEGORIES, _FEW_VALUES, _MOST_LINES = 12, 80, 12, 8, 6
+_N_POINTS = 12
+_N_DATES = 80
+_MOST_CATEGORIES = 12
+_FEW_VALUES = 8
+_MOST_LINES = 6
 _TAIL = 0.01
 _FEWEST_CYCLES = 10
 
@@ -202,7 +209,8 @@ class View:
 
         All the effects get one scale.
         """
-        labels, title = {target or 0: ""}, "Prediction"
+        labels = {target or 0: ""}
+        title = "Prediction"
         if is_classifier(model):
             classes = model.classes_.tolist()
             if target is not None and target not in classes:
@@ -263,7 +271,8 @@ def _draw_spread(effect: Effect, ax: Any) -> None:
 
 
 def _draw_curve(effect: Effect, view: View, ax: Any) -> None:
-    values, has_few_values = effect.values, len(effect.values) <= _FEW_VALUES
+    values = effect.values
+    has_few_values = len(effect.values) <= _FEW_VALUES
     positions = as_dates(values) if effect.kind == "date" else values
     _draw_spread(effect, ax)
     for index, (output, label) in enumerate(view.labels.items()):

@@ -17,7 +17,9 @@ from mercer.tuning.table_model import TableModel
 from mercer.tuning.threshold import positive_class
 
 MOST_TARGETS = 4
-_MOST_ROWS, _MOST_CELLS, _WIDEST_EXPLAINED = 20_000, 5_000_000, 2000
+_MOST_ROWS = 20_000
+_MOST_CELLS = 5_000_000
+_WIDEST_EXPLAINED = 2000
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,8 @@ class Evidence:
     @cached_property
     def times(self) -> tuple[Any, Floats, bool]:
         """The name of the clock, each held-out row's time, and whether those are dates."""
-        rows, preparation = self.model.held_out_rows_, parts_of(self.model)[1]
+        rows = self.model.held_out_rows_
+        preparation = parts_of(self.model)[1]
         assert preparation is not None
         if self.data.time is not None:
             cells = pd.Series(take(self.data.time, rows))

@@ -19,7 +19,10 @@ from mercer.reports.evidence import Evidence
 from mercer.reports.search_map import plot_search
 from mercer.tuning.tuned import Tuned
 
-_MOST_BARS, _MOST_CLASSES, _MOST_DOTS, _ROWS_PER_BIN = 12, 30, 1000, 50
+_MOST_BARS = 12
+_MOST_CLASSES = 30
+_MOST_DOTS = 1000
+_ROWS_PER_BIN = 50
 _LETTER_INCHES = 0.085
 _STYLE: dict[Any, Any] = {
     # The browser draws the text, in any script, so glyphs that Matplotlib lacks do not matter.
@@ -43,7 +46,8 @@ class Drawing:
 
     def svg(self) -> bytes:
         """Return the image."""
-        figure, image = Figure(_SIZES[self.size]), io.BytesIO()
+        figure = Figure(_SIZES[self.size])
+        image = io.BytesIO()
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
             _leave_margins(self.draw(figure.subplots()))
             figure.savefig(image, format="svg", metadata={"Date": None})
@@ -95,7 +99,9 @@ def _regression_drawings(evidence: Evidence) -> Iterator[Drawing]:
 
 
 def _class_drawings(evidence: Evidence) -> Iterator[Drawing]:
-    actual, classes, code = evidence.actual, evidence.model.classes_, evidence.sought
+    actual = evidence.actual
+    classes = evidence.model.classes_
+    code = evidence.sought
     if len(classes) <= _MOST_CLASSES:
         yield Drawing(
             "Right and wrong answers",
@@ -145,7 +151,8 @@ def effect_drawings(evidence: Evidence) -> list[Drawing]:
     """Return a plot for each of the columns that matter most, all on one scale."""
     if evidence.importances.empty:
         return []
-    model, target = evidence.model, None
+    model = evidence.model
+    target = None
     curves = effects.effect_curves(
         model, evidence.sample, effects.most_important(evidence.importances)
     )

@@ -8,7 +8,9 @@ from matplotlib.colors import LinearSegmentedColormap
 from mercer.reports.axes import DOTS, as_dates, as_text, show_dates, show_numbers, show_shares
 from mercer.runtime.arrays import Floats
 
-_MOST_WRITTEN_CLASSES, _MOST_PERIODS, _N_SHARES = 12, 200, 200
+_MOST_WRITTEN_CLASSES = 12
+_MOST_PERIODS = 200
+_N_SHARES = 200
 _GUIDE = {"color": "0.3", "linestyle": "--", "linewidth": 1}
 _WRONG_TO_RIGHT = LinearSegmentedColormap.from_list("answers", ["#f59e4b", "white", "#6fb0de"])
 
@@ -18,7 +20,8 @@ def draw_errors(
 ) -> Any:
     """Draw the "actual" values, or the "residual" ones, against predictions."""
     rows = np.sort(np.random.default_rng(0).permutation(len(actual))[:most_rows])
-    actual, predicted = actual[rows], predicted[rows]
+    actual = actual[rows]
+    predicted = predicted[rows]
     ends = [predicted.min(), predicted.max()]
     if kind == "actual":
         ax.scatter(predicted, actual, **DOTS)

@@ -15,8 +15,10 @@ from mercer.tuning.class_scores import ClassScores, held_out_scores
 from mercer.tuning.prepared import take_rows
 from mercer.tuning.threshold import Decision
 
-_COVERAGE, _ROWS_FOR_WIDTHS = 0.9, 500
-_FEW_ROWS, _FEW_MEMBERS = 100, 30
+_COVERAGE = 0.9
+_ROWS_FOR_WIDTHS = 500
+_FEW_ROWS = 100
+_FEW_MEMBERS = 30
 _LEAST_GAIN = 0.05
 """A model that mends less than this share of the baseline's error is said to be no better."""
 _TOP_SHARE = 0.1
@@ -108,7 +110,8 @@ def _accuracy_point(evidence: Evidence, scores: dict[Any, ClassScores]) -> Point
 
 
 def _recall_point(heading: str, name: str, scores: ClassScores) -> Point:
-    n_rows, n_named = scores["rows"], scores["predicted"]
+    n_rows = scores["rows"]
+    n_named = scores["predicted"]
     if not n_rows:
         return Point(heading, f"No row with {name} was held out, so that is untested.")
     found = f"{round(scores['recall'] * n_rows):,} ({percent(scores['recall'])})"
@@ -125,7 +128,8 @@ def _ranking_points(evidence: Evidence, code: int, scores: ClassScores) -> Itera
     if evidence.probabilities is None or np.isnan(scores["auc"]):
         return
     label = evidence.model.classes_[code]
-    is_member, name = evidence.actual == label, evidence.class_name(label)
+    is_member = evidence.actual == label
+    name = evidence.class_name(label)
     share = float(np.clip(round(is_member.mean(), 1), _TOP_SHARE, 0.5))
     found = float(gains(is_member, evidence.probabilities[:, code], share))
     yield Point(
@@ -147,7 +151,8 @@ def _cut_off_point(evidence: Evidence, decision: Decision) -> Point:
 
 
 def _class_points(evidence: Evidence) -> Iterator[Point]:
-    model, code = evidence.model, evidence.sought
+    model = evidence.model
+    code = evidence.sought
     scores = held_out_scores(model, evidence.actual)
     labels = list(scores)
     if code is None:
@@ -164,7 +169,8 @@ def _class_points(evidence: Evidence) -> Iterator[Point]:
 
 
 def _method_point(evidence: Evidence) -> Point:
-    n_held_out, validation = len(evidence.actual), evidence.model.validation_
+    n_held_out = len(evidence.actual)
+    validation = evidence.model.validation_
     finding = (
         f"On {n_held_out:,} of the {_rows(evidence.data.n_used)}, each predicted by a model that "
         "had not seen it."

@@ -77,7 +77,9 @@ def plot_fit(model: Any, X: Any, y: Any, coverage: float = 0.9, ax: Any = None) 
 
     X and y are the training data.
     """
-    x, ax, (core, unit) = _matrix(X, 1), or_new(ax), _core(model)
+    x = _matrix(X, 1)
+    ax = or_new(ax)
+    (core, unit) = _core(model)
     grid = np.linspace(np.nanmin(x), np.nanmax(x), 400)
     rows = _like(X, grid[:, None])
     curve = np.ravel(model.predict(rows))
@@ -99,8 +101,11 @@ def plot_fit(model: Any, X: Any, y: Any, coverage: float = 0.9, ax: Any = None) 
 
 def plot_decision_boundary(model: Any, X: Any, y: Any, ax: Any = None) -> Any:
     """A classifier's regions on two features. X and y are the training data."""
-    points, labels, ax = _matrix(X, 2), np.asarray(y), or_new(ax)
-    low, high = np.nanmin(points, axis=0), np.nanmax(points, axis=0)
+    points = _matrix(X, 2)
+    labels = np.asarray(y)
+    ax = or_new(ax)
+    low = np.nanmin(points, axis=0)
+    high = np.nanmax(points, axis=0)
     mesh = np.meshgrid(*np.linspace(low - (high - low) / 20, high + (high - low) / 20, 300).T)
     codes = model.classes_.searchsorted(model.predict(_like(X, np.reshape(mesh, (2, -1)).T)))
     for code, label in enumerate(model.classes_):
@@ -137,7 +142,8 @@ def plot_importance(model: Any, X: Any, y: Any = None, n_repeats: int = 5, ax: A
         return draw_importances(importances_of(model, X).iloc[:_MOST_BARS], or_new(ax))
     from sklearn.inspection import permutation_importance  # It loads all of sklearn.ensemble.
 
-    rows, ax = X if hasattr(X, "columns") else dense(X), or_new(ax)
+    rows = X if hasattr(X, "columns") else dense(X)
+    ax = or_new(ax)
     falls = permutation_importance(model, rows, y, n_repeats=n_repeats, random_state=0)
     order = np.argsort(falls.importances_mean)[-_MOST_BARS:]
     ax.barh(range(len(order)), falls.importances_mean[order], xerr=falls.importances_std[order])

@@ -33,7 +33,9 @@ def plot_search(tuned: Tuned, ax: Any = None) -> Any:
 
     Scores on fewer rows are shifted to agree with those on more, where both were taken.
     """
-    results, best, ax = tuned.cv_results_, tuned.best_params_, or_new(ax)
+    results = tuned.cv_results_
+    best = tuned.best_params_
+    ax = or_new(ax)
     trials = np.flatnonzero(np.isfinite(results["mean_test_score"]))
     if tuned.param_grid is None:  # Each kernel has had a search of its own, in its own units.
         kernel = f"{prefix_of(tuned.estimator)}kernel"
@@ -51,7 +53,8 @@ def plot_search(tuned: Tuned, ax: Any = None) -> Any:
     sizes = np.unique(results["n_rows"][trials])[::-1]
     stages = {size: np.full((len(levels[down]), len(levels[across])), np.nan) for size in sizes}
     for trial in trials:
-        stage, cell = stages[results["n_rows"][trial]], cell_of(results["params"][trial])
+        stage = stages[results["n_rows"][trial]]
+        cell = cell_of(results["params"][trial])
         stage[cell] = np.fmax(stage[cell], results["mean_test_score"][trial])
     scores = _joined(list(stages.values()))
 

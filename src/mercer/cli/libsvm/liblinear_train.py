@@ -185,7 +185,8 @@ def _search_regression(trainer: _Trainer, flags: Flags, X: Rows, y: Floats) -> N
 
 def _result_lines(foreign: ForeignModel, reports: list[Report]) -> Iterator[str]:
     """Yield what LIBLINEAR prints about each of its problems."""
-    kind, model = foreign.kind, foreign.model
+    kind = foreign.kind
+    model = foreign.model
     # The dual's minimum is the primal's, negated. LIBLINEAR's logistic dual adds a constant.
     is_dual = kind == SOLVERS[_CRAMMER_SINGER] or ("DUAL" in kind and "_LR" not in kind)
     weights = model.coef

@@ -12,7 +12,8 @@ _MOST_COMPARED_ROWS = 5000
 
 def of_vote(estimator: Any) -> str:
     """Compare LIBSVM's vote with the model's labels, on the training rows that the model keeps."""
-    link, model = estimator.fitted_.link, estimator.model_
+    link = estimator.fitted_.link
+    model = estimator.model_
     if link is None or link.file_order or not len(model.support):
         return ""
     if link.sigmoids is not None:

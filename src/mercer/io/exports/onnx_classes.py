@@ -17,7 +17,8 @@ def _coupled(graph: Graph, size: int, log_odds: str) -> str:
     chances = graph.clipped(_expit(graph, log_odds), least, 1 - least)
     places = np.zeros((size, size), np.int64)
     places[first, second], places[second, first] = np.arange(2 * len(first)).reshape(2, -1)
-    both, eye = graph("Concat", chances, graph("Sub", 1.0, chances), axis=1), np.eye(size)
+    both = graph("Concat", chances, graph("Sub", 1.0, chances), axis=1)
+    eye = np.eye(size)
     wins = graph("Mul", graph("Gather", both, places, axis=1), 1 - eye)
     system = graph("Sub", 1.0, graph("Mul", wins, graph("Transpose", wins, perm=[0, 2, 1])))
     system = graph(

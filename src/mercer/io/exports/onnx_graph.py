@@ -7,7 +7,9 @@ from typing import Any, NoReturn
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-DOUBLE, INT64, STRING = TensorProto.DOUBLE, TensorProto.INT64, TensorProto.STRING
+DOUBLE = TensorProto.DOUBLE
+INT64 = TensorProto.INT64
+STRING = TensorProto.STRING
 
 Kind = tuple[int, Sequence[int | str | None]]
 """A value's type and shape."""

@@ -19,8 +19,11 @@ Nodes = Callable[[Graph, str], str]
 """Adds the nodes that give a matrix of some rows by the vectors."""
 
 # A batch's matrices should stay in the processor's cache.
-_BATCH_CELLS, _FEWEST_BATCH_ROWS, _MOST_BATCH_ROWS = 2**16, 16, 1024
-_MOST_VALUES, _MOST_INDICATORS = 12, 2**22
+_BATCH_CELLS = 2**16
+_FEWEST_BATCH_ROWS = 16
+_MOST_BATCH_ROWS = 1024
+_MOST_VALUES = 12
+_MOST_INDICATORS = 2**22
 _LARGEST_EXPONENT = 2000.0
 """Distances from norms magnify rounding by the kernel's scale times |z|^2."""
 
@@ -39,7 +42,8 @@ def _difference(graph: Graph, metric: int, x: str, z: str) -> str:
 def _few_values(Z: Floats, n_vectors: int) -> dict[int, Floats]:
     """Return the values of the features that have few, as many as there is room for."""
     distinct = {feature: np.unique(values) for feature, values in enumerate(Z.T)}
-    found, room = {}, _MOST_INDICATORS // n_vectors
+    found = {}
+    room = _MOST_INDICATORS // n_vectors
     for feature in sorted(distinct, key=lambda feature: len(distinct[feature])):
         room -= len(distinct[feature])
         if room < 0 or len(distinct[feature]) > _MOST_VALUES:
@@ -104,7 +108,8 @@ def _tanimoto(graph: Graph, Zt: str) -> Nodes:
     summed_norms = _summed_norms(graph, Zt)
 
     def nodes(body: Graph, X: str) -> str:
-        norms, dot = summed_norms(body, X), body("MatMul", X, Zt)
+        norms = summed_norms(body, X)
+        dot = body("MatMul", X, Zt)
         ratio = body("Div", dot, body("Sub", norms, dot))
         return body("Where", body("Equal", norms, 0.0), 1.0, ratio)
 

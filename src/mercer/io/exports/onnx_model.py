@@ -21,7 +21,8 @@ from mercer.tuning.prepared import Preparation
 # The format's version and the operator sets. Only categories need the later ones.
 _FOR_NUMBERS = 8, {"": 17}
 _FOR_CATEGORIES = 9, {"": 20, ML_DOMAIN: 2}
-_BATCH_CELLS, _NARROW = 2**21, 256
+_BATCH_CELLS = 2**21
+_NARROW = 256
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class _Answers:
         return ["prediction", "scores"]
 
     def _matrices(self, graph: Graph, X: str) -> list[str]:
-        estimator, preparation = self.estimator, self.preparation
+        estimator = self.estimator
+        preparation = self.preparation
         if preparation is not None:
             X = onnx_table.prepared_rows(graph, preparation, X)
         scores = scores_of(graph, estimator.model_, X)
@@ -113,7 +115,8 @@ def write_onnx(
     kinds = [column.kind for column in columns] or ["number"] * len(names)
     if set(kinds) <= {"number"}:
         inputs: dict[str, Kind] = {"X": (DOUBLE, ["rows", len(names) or estimator.n_features_in_])}
-        graph, X = Graph(), "X"
+        graph = Graph()
+        X = "X"
     else:
         inputs = onnx_table.column_inputs(columns, answers.names)
         graph = Graph(taken=list(inputs))

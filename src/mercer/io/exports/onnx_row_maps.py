@@ -43,12 +43,14 @@ def _mixing(row_map: Mixing, graph: Graph, X: str) -> str:
 @mapped_rows.register
 def _column_maps(row_map: ColumnMaps, graph: Graph, X: str) -> str:
     """Outputs with as many pieces are summed together. A row for each piece keeps copies long."""
-    Xt, sizes = graph("Transpose", X), np.diff(row_map.starts)
+    Xt = graph("Transpose", X)
+    sizes = np.diff(row_map.starts)
     parts = []
     for size in np.unique(sizes):
         outputs = np.flatnonzero(sizes == size)
         pieces = (row_map.starts[outputs, None] + np.arange(size))[:, :, None]
-        lows, highs = row_map.lows[pieces], row_map.highs[pieces]
+        lows = row_map.lows[pieces]
+        highs = row_map.highs[pieces]
         cells = graph("Gather", Xt, row_map.columns[outputs, None])
         ramps = graph("Clip", graph("Mul", graph("Sub", cells, lows), 1 / (highs - lows)), 0.0, 1.0)
         parts.append(graph("MatMul", row_map.rises[pieces].mT, ramps))

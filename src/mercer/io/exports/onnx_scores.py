@@ -58,7 +58,8 @@ def extended(graph: Graph, blend: Blend, X: str) -> str:
 
 def _cells_of(graph: Graph, tree: SplitTree, X: str) -> str:
     mapped = mapped_rows(tree.space, graph, X)
-    directions, thresholds = graph.constant(tree.directions), graph.constant(tree.thresholds)
+    directions = graph.constant(tree.directions)
+    thresholds = graph.constant(tree.thresholds)
     nodes = graph("Expand", 0, graph.n_rows(X))
     for _ in range(tree.n_cells.bit_length() - 1):
         products = graph("Mul", mapped, graph("Gather", directions, nodes))
@@ -83,7 +84,8 @@ def _scores_in_cells(graph: Graph, member: Member, X: str, vectors: Floats, stor
     def visit(body: Graph, scores: str, index: str) -> str:
         places = body("Transpose", body("NonZero", body("Equal", cells, index)))
         chosen = body("Gather", stored, body("Gather", rows, index)), size
-        asking, coef = body("GatherND", X, places), body("Gather", coefs, index)
+        asking = body("GatherND", X, places)
+        coef = body("Gather", coefs, index)
         sums = kernel_sums(body, member.kernel, asking, vectors, coef, chosen)
         return body(
             "ScatterND", scores, places, body("Add", sums, body("Gather", intercepts, index))

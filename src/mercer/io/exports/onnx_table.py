@@ -86,7 +86,8 @@ def _further_features(graph: Graph, column: Column, X: str, position: int) -> li
     if column.kind == "category" or column.width == 1:
         return []
     numbers = graph.columns(X, [position])
-    parts, cycles = [], column.cycles
+    parts = []
+    cycles = column.cycles
     is_coded_date = column.kind == "date" and column.is_coded
     if is_coded_date:
         parts.append(_weekday(graph, numbers))

@@ -58,7 +58,8 @@ def read_on_cluster(path: FilePath, choices: Choices) -> Dataset:
     n_rows = sum(piece.n_rows for piece in pieces)
     samples = dict(spread(active_client(), _sample, MOST_ROWS / n_rows, pieces))
     data = select_columns(pd.concat(samples[k] for k in range(len(pieces))), choices)
-    targets, tail = data.origin.targets, data.y.shape[1:]
+    targets = data.origin.targets
+    tail = data.y.shape[1:]
     types = {name: "category" * (kind.name == "category") for name, kind in data.X.dtypes.items()}
     read = partial(_features, targets=targets, types=types)
     with dask.config.set({"dataframe.convert-string": False}):

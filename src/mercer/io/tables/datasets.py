@@ -127,7 +127,9 @@ def _describe_targets(
 ) -> tuple[tuple[Column, ...], str]:
     """Return how each of the frame's columns is read, and why they are classes, if they are."""
     remarks: list[str] = []
-    name, values, wants_classes = frame.columns[0], frame.iloc[:, 0], choices.wants_classes
+    name = frame.columns[0]
+    values = frame.iloc[:, 0]
+    wants_classes = choices.wants_classes
     if wants_classes and values.dtype.kind == "O" and frame.shape[1] == 1:
         texts = Cells.of(values).blanked(choices.missing).counts()
         if any(np.isnan(number_in(text)) and folded(text) not in NO_VALUE for text in texts):
@@ -194,7 +196,8 @@ def _features(frame: Any, choices: Choices, unused: list[str]) -> tuple[Any, dic
 
 def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> Dataset:
     """Split a table into features and targets, and leave out what cannot be learnt from."""
-    columns, n_rows = list(frame.columns), len(frame)
+    columns = list(frame.columns)
+    n_rows = len(frame)
     notes: list[str] = []
     if needs_target and not choices.targets:
         raise ValueError(f"Say which column to predict, with --target. {_listing(columns)}")
@@ -214,8 +217,10 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> D
     nominal = frame.attrs.get("categorical", ())
     frame = frame.assign(**{name: frame[name].replace("?", None) for name in nominal})
     frame = frame.astype(dict.fromkeys(declared | set(nominal), "category"))
-    targets, why_classes = tuple(Column(name, "number") for name in names), ""
-    y, has_target = np.full(len(frame), 0.5), np.ones(len(frame), bool)
+    targets = tuple(Column(name, "number") for name in names)
+    why_classes = ""
+    y = np.full(len(frame), 0.5)
+    has_target = np.ones(len(frame), bool)
     doubts: list[Doubt] = []
     if needs_target:
         with collecting(doubts):

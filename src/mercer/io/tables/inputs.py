@@ -37,12 +37,14 @@ class Inputs:
     def __init__(self, model: Any, choices: Choices) -> None:
         self._estimator, preparation = parts_of(model)
         self.origin: Origin = getattr(model, "origin_", Origin())
-        self._choices, self._takes_gaps = choices, bool(preparation)
+        self._choices = choices
+        self._takes_gaps = bool(preparation)
         names = getattr(self._estimator, "feature_names_in_", [])
         self._columns = tuple(Column(name, "number") for name in names)
         self._width = self._estimator.n_features_in_
         if preparation is not None:
-            self._columns, self._width = preparation.table.columns, preparation.table.n_inputs
+            self._columns = preparation.table.columns
+            self._width = preparation.table.n_inputs
 
     def stream(
         self, path: FilePath, options: ReadOptions, as_text: list[str], n_cells: int = 0

@@ -13,7 +13,8 @@ from mercer.preparation.number_marks import decimal_mark, either_way, looks_grou
 from mercer.preparation.quantities import CURRENCY
 
 WHITESPACE = " "
-MOST_COLUMNS, CHUNK_CELLS = 50_000, 2**20
+MOST_COLUMNS = 50_000
+CHUNK_CELLS = 2**20
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
 _DATA_CELL = re.compile(rf"(?i)[-+\N{{MINUS SIGN}}(\s]*(?:{CURRENCY})?[-\s]*[.,]?\d")
 _PLAIN_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
@@ -252,7 +253,8 @@ def _arff_layout(lines: list[str], start: int) -> Layout:
     if any(line.startswith("{") for line in lines[start:]):
         raise ValueError("it is sparse ARFF. Save it as CSV, or as LIBSVM text")
     quote = '"' if any(re.search('(^|,) *"', line) for line in lines[start:]) else "'"
-    holds_numbers, no_codes = [name not in nominal for name in names], [False] * len(names)
+    holds_numbers = [name not in nominal for name in names]
+    no_codes = [False] * len(names)
     return Layout(",", start, len(names), names, holds_numbers, no_codes, ".", quote, nominal)
 
 
@@ -262,7 +264,8 @@ def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str
         return _arff_layout(lines, starts[0])
     if re.match(r'\s*\[?\s*\{\s*"', "".join(lines[:3])):
         raise ValueError("it is JSON. Save it as CSV or Parquet")
-    skipped, keys = options.skip_rows or 0, set(map(key_of, expected))
+    skipped = options.skip_rows or 0
+    keys = set(map(key_of, expected))
     separator = options.separator or _separator(lines[skipped : skipped + 200], keys)
     rows = _rows(lines[skipped:], separator)
     if not rows:
@@ -273,7 +276,8 @@ def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str
     has_header = options.header
     if has_header is None:
         has_header = _is_header(cells, rows[first + 1 : first + 100], keys)
-    body, names = rows[first + has_header :], None
+    body = rows[first + has_header :]
+    names = None
     remarks: tuple[str, ...] = ()
     if has_header and len(body) > 5 and _holds_units(body[0][1], body[1:100]):
         end = body.pop(0)[0]

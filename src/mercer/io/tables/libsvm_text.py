@@ -142,7 +142,8 @@ def _explain(text: str, n_leading: int, path: FilePath, first_line: int) -> NoRe
         half = len(lines) // 2
         try:
             _parse("\n".join(lines[:half]), n_leading)
-            lines, first_line = lines[half:], first_line + half
+            lines = lines[half:]
+            first_line = first_line + half
         except ValueError:
             lines = lines[:half]
     words = [word for word in lines[0].partition("#")[0].split() if not word.startswith("qid:")]
@@ -175,7 +176,8 @@ def parse_chunks(
 
 def joined(chunks: Iterator[Lines], path: FilePath) -> Lines:
     """Return all the lines, if they fit in memory."""
-    kept, n_bytes = [], 0
+    kept = []
+    n_bytes = 0
     for chunk in chunks:
         kept.append(chunk)
         n_bytes += 12 * chunk.rows.nnz + chunk.leading.nbytes
@@ -209,7 +211,9 @@ def quickest_form(X: Rows) -> Rows:
 
 def formatted(leading: Floats, X: Rows, first_index: int, value_format: str) -> Iterator[bytes]:
     """Yield the lines as LIBSVM writes them. ``leading`` keeps all its digits."""
-    X, head, pair = sparse.csr_array(X), "%.17g " * leading.shape[1], f"%d:{value_format} "
+    X = sparse.csr_array(X)
+    head = "%.17g " * leading.shape[1]
+    pair = f"%d:{value_format} "
     for part in spans(X.shape[0], 2**18 / (1 + leading.shape[1] + X.nnz / max(1, X.shape[0]))):
         starts: Indices = X.indptr[part.start : part.stop + 1]
         entries = slice(starts[0], starts[-1])

@@ -63,13 +63,16 @@ def _files(path: Path) -> Sequence[Path]:
 
 def pieces_of(path: FilePath) -> list[Piece]:
     """Return the pieces that have rows, in order, with part 2 before part 10."""
-    pieces, first_row = [], 1
+    pieces = []
+    first_row = 1
     for file in _files(Path(path)):
         try:
-            metadata, folders = parquet.read_metadata(file), file.relative_to(path).parts[:-1]
+            metadata = parquet.read_metadata(file)
+            folders = file.relative_to(path).parts[:-1]
         except ValueError as error:
             raise ValueError(f"{file} is not a whole Parquet file: {error}") from None
-        groups, n_rows = [], 0
+        groups = []
+        n_rows = 0
         for group in range(metadata.num_row_groups):
             groups.append(group)
             n_rows += metadata.row_group(group).num_rows

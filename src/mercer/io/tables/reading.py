@@ -18,7 +18,8 @@ from mercer.io.tables.text_table import Note, Opener, text_chunks
 from mercer.io.tables.workbook import sheet_as_text
 from mercer.runtime.memory import check_room
 
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 1000, 2**20
+_SAMPLE_LINES = 1000
+_SAMPLE_CHARACTERS = 2**20
 _LIBSVM_LINE = re.compile(r"(\S+\s+)?(qid:\S+\s+)?\d+:[^\s,;\x22]+(\s+\d+:\S+)*\s*(#.*)?")
 _TIME_OF_DAY = re.compile(r"\S*\s*\d\d?:\d\d([:,;]\S*)?")
 FORMATS = dict.fromkeys(parquet.ENDINGS, "parquet") | dict.fromkeys(
@@ -116,7 +117,8 @@ def read_table(
     note: Note = warnings.warn,
 ) -> Any:
     """Return the whole table, if it fits in memory."""
-    chunks, n_bytes = [], 0
+    chunks = []
+    n_bytes = 0
     if Path(path).suffix.lower() not in OPENERS:
         check_room(Path(path).stat().st_size, f"Reading {path}")
     for chunk in stream_table(path, options, expected, as_text, note):

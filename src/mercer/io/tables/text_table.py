@@ -54,15 +54,18 @@ def _rows_of_data(
     chunk: Any, layout: Layout, counter: _CellCounter, pads_rows: bool, note: Note
 ) -> Any:
     """Drop empty rows and remarks, and refuse rows whose cells may have slipped."""
-    is_filled, unit = chunk.notna().to_numpy(), chunk.index.name
+    is_filled = chunk.notna().to_numpy()
+    unit = chunk.index.name
     if is_filled[:, -1].any():
         raise _ragged(f"{unit} {chunk.index[is_filled[:, -1].argmax()]}", "more", layout)
     names = layout.names or []
     needed = max((k + 1 for k, name in enumerate(names) if name), default=layout.width)
-    is_data, is_short = is_filled[:, :needed].any(axis=1), np.zeros(len(chunk), bool)
+    is_data = is_filled[:, :needed].any(axis=1)
+    is_short = np.zeros(len(chunk), bool)
     firsts = chunk[0].to_numpy()
     for row in np.flatnonzero(is_data & ~is_filled[:, needed - 1]):
-        count, first = counter.count(int(row)), str(firsts[row])
+        count = counter.count(int(row))
+        first = str(firsts[row])
         is_remark = first.startswith(("#", "%")) or (count == 1 < needed - 1 and " " in first)
         is_data[row] = count >= needed or not is_remark
         is_short[row] = count < needed and not is_remark
@@ -129,7 +132,8 @@ def text_chunks(
     ``lines`` has the number that the user knows each line by, if that is not its position.
     """
     names = column_names(layout.names, layout.width)
-    are_text, columns = _are_text(layout, names, as_text), range(layout.width)
+    are_text = _are_text(layout, names, as_text)
+    columns = range(layout.width)
     with open_text() as stream, open_text() as second_stream:
         counter = _CellCounter(second_stream, layout)
         for _ in range(layout.lines_above):

@@ -14,7 +14,8 @@ from mercer.io.tables.layout import key_of
 from mercer.runtime.memory import check_room
 
 _CELL = re.compile(rb'(<(?:\w+:)?c [^>]*?\br=")([A-Z]+)(\d+)"')
-_MOST_EMPTY_CELLS, _TITLE_ROWS = 2**20, 50
+_MOST_EMPTY_CELLS = 2**20
+_TITLE_ROWS = 50
 
 
 def _letters(position: int) -> bytes:
@@ -23,7 +24,9 @@ def _letters(position: int) -> bytes:
 
 def _packed(sheet: bytes) -> tuple[bytes, list[int]]:
     """Close up empty rows and columns, if there are very many, and list the rows that are left."""
-    columns, rows, n_cells = set(), set(), 0
+    columns = set()
+    rows = set()
+    n_cells = 0
     for cell in _CELL.finditer(sheet):
         columns.add(cell[2])
         rows.add(cell[3])
@@ -44,11 +47,13 @@ def _opened(path: FilePath) -> tuple[IO[bytes], list[list[int]]]:
         original = io.BytesIO(stream.read())
     if not zipfile.is_zipfile(original):
         return original, []
-    copy, kept_rows = io.BytesIO(), []
+    copy = io.BytesIO()
+    kept_rows = []
     with zipfile.ZipFile(original) as source, zipfile.ZipFile(copy, "w") as archive:
         check_room(8 * sum(each.file_size for each in source.infolist()), f"Reading {path}")
         for name in source.namelist():
-            content, rows = source.read(name), list[int]()
+            content = source.read(name)
+            rows = list[int]()
             if name.startswith("xl/worksheets/"):
                 content, rows = _packed(content)
             archive.writestr(name, content)

@@ -24,7 +24,9 @@ def _check_evidence(evidence: Evidence) -> None:
 
 def check_uncertainty(fit: Fitted) -> None:
     """Refuse a posterior or a likelihood whose sizes are not the model's."""
-    model, posterior, evidence = fit.model, fit.posterior, fit.evidence
+    model = fit.model
+    posterior = fit.posterior
+    evidence = fit.evidence
     if posterior is None:
         need(evidence is None, "posterior")
         return

@@ -40,7 +40,8 @@ def _check_prepared(prepared: Prepared) -> None:
 
 
 def _check_table_model(model: TableModel) -> None:
-    estimator, neighbourhood = model._prepared.estimator_, model.neighbourhood_
+    estimator = model._prepared.estimator_
+    neighbourhood = model.neighbourhood_
     points = points_of(estimator, np.zeros((1, estimator.n_features_in_)))
     width = 0 if points is None else points.shape[1]
     if neighbourhood is not None:

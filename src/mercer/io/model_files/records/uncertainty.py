@@ -60,7 +60,8 @@ def _check_neighbourhood(neighbourhood: Neighbourhood) -> None:
 
 def _intervals_from_format_1(old: Stored) -> Stored:
     """Those were symmetric and unbounded, and knew nothing of ranks or distances."""
-    fields, noise = old.fields, None
+    fields = old.fields
+    noise = None
     if fields["noise"] is not None:
         centre, factor = fields["prediction_scale"]
         unbent = {"knots": np.zeros(1), "ranks": np.zeros(1), "distance_scale": None}
