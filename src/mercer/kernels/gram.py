@@ -7,13 +7,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.runtime.arrays import Floats, Indices, scatter, spans
+from mercer.runtime.arrays import OVERFLOW, Floats, Indices, scatter, spans
 from mercer.runtime.resources import Resources
 
-OVERFLOW = (
-    "The fit or prediction leaves float64's range. Scale the features (with StandardScaler, say), "
-    "or lower C, gamma or degree. A fractional degree also needs gamma * x.z + coef0 >= 0."
-)
 BLOCK_ROWS = 512
 _LARGEST_VALUE = 1e250
 

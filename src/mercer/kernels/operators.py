@@ -5,9 +5,9 @@ from scipy import sparse
 
 from mercer.kernels import tiles
 from mercer.kernels.compiled_gram import CompiledGram, LinearGram
-from mercer.kernels.gram import OVERFLOW, Gram
+from mercer.kernels.gram import Gram
 from mercer.kernels.points import PointSet
-from mercer.runtime.arrays import Rows
+from mercer.runtime.arrays import OVERFLOW, Rows
 from mercer.runtime.resources import Resources
 
 # Sparse distances lose this factor of float64's precision, gamma |x|^2, to cancellation.

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mercer.kernels.gram import OVERFLOW
-from mercer.runtime.arrays import Floats, Rows, spans, with_width
+from mercer.runtime.arrays import OVERFLOW, Floats, Rows, spans, with_width
 from mercer.runtime.resources import Resources
 
 _LARGEST_BATCH_BYTES = 2**27

@@ -15,6 +15,10 @@ Rows: TypeAlias = Any
 """A dense array or a CSR matrix, with one data point in each row."""
 
 CACHE_LINE = 64
+OVERFLOW = (
+    "The fit or prediction leaves float64's range. Scale the features (with StandardScaler, say), "
+    "or lower C, gamma or degree. A fractional degree also needs gamma * x.z + coef0 >= 0."
+)
 
 
 def aligned_array(size: int, dtype: DTypeLike, make: Callable[..., Floats] = np.empty) -> Floats:

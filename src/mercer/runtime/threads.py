@@ -14,7 +14,6 @@ from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 import joblib
-import numba
 import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS, so that threadpoolctl finds it.
 from threadpoolctl import ThreadpoolController
@@ -69,7 +68,8 @@ def _limited_per_thread() -> list[Any]:
 def count_threads(n_jobs: int | None) -> int:
     """Resolve ``n_jobs``. The default follows the cap that joblib sets in its workers."""
     if n_jobs is None:
-        return min(_cores(), numba.config.NUMBA_NUM_THREADS)
+        cap = os.environ.get("NUMBA_NUM_THREADS", "")
+        return max(1, min(_cores(), int(cap))) if cap.isdecimal() else _cores()
     wanted = n_jobs if n_jobs > 0 else _cores() + 1 + n_jobs
     return max(1, min(_cores(), wanted))
 

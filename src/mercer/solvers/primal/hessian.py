@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from mercer.kernels.gram import OVERFLOW
 from mercer.runtime import costs
-from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.arrays import OVERFLOW, Floats, Indices
 from mercer.runtime.lapack import multiply_by_triangle
 from mercer.solvers.cholesky import inverse_of
 from mercer.solvers.conjugate_gradients import Operator

@@ -5,8 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from mercer.kernels.gram import OVERFLOW
-from mercer.runtime.arrays import Floats
+from mercer.runtime.arrays import OVERFLOW, Floats
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients
 from mercer.solvers.losses import Loss

@@ -11,8 +11,7 @@ from functools import partial
 import numpy as np
 
 from mercer.kernels.design import LinearDesign
-from mercer.kernels.gram import OVERFLOW
-from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.arrays import OVERFLOW, Floats, Indices
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.losses import Loss
 from mercer.solvers.primal.hessian import scores_of, sums_of

@@ -15,8 +15,8 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from mercer.kernels.gram import OVERFLOW, Gram, SubsetGram
-from mercer.runtime.arrays import Floats, Indices, Rows, dense
+from mercer.kernels.gram import Gram, SubsetGram
+from mercer.runtime.arrays import OVERFLOW, Floats, Indices, Rows, dense
 from mercer.runtime.products import shared_product
 from mercer.runtime.resources import Resources
 from mercer.solvers.ridge.error_path import ErrorPath

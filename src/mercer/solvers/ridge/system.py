@@ -14,9 +14,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import OVERFLOW, Gram
+from mercer.kernels.gram import Gram
 from mercer.runtime import costs
-from mercer.runtime.arrays import Floats
+from mercer.runtime.arrays import OVERFLOW, Floats
 from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients, row_dots, row_sizes
 
 _FLOAT32_RANGE = 1e12

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from mercer.kernels.factor import PivotedCholesky, column_chunks
-from mercer.kernels.gram import OVERFLOW
-from mercer.runtime.arrays import Floats, Indices, spans
+from mercer.runtime.arrays import OVERFLOW, Floats, Indices, spans
 from mercer.runtime.resources import Resources
 from mercer.solvers.cholesky import inverse_of
 from mercer.solvers.conjugate_gradients import Operator
