@@ -167,6 +167,21 @@ def _measure_dense(
 
 
 @inlined
+def _measure(
+    metric: int, points: Points, rows: Indices, first: int, count: int, panel: Floats, tile: Floats
+) -> None:
+    """Each metric gets a copy of the loop, which a test inside it would make half as fast."""
+    if metric == DOT:
+        _measure_dense(DOT, points, rows, first, count, panel, tile)
+    elif metric == SQUARED_DISTANCE:
+        _measure_dense(SQUARED_DISTANCE, points, rows, first, count, panel, tile)
+    elif metric == MANHATTAN:
+        _measure_dense(MANHATTAN, points, rows, first, count, panel, tile)
+    else:
+        _measure_dense(CHI_SQUARED, points, rows, first, count, panel, tile)
+
+
+@inlined
 def _measure_few(
     metric: int, across: Floats, starts: Indices, down: Points, rows: Indices, tile: Floats
 ) -> None:
@@ -382,7 +397,7 @@ def sweep(
                 few, rows = across_rows[at : at + n_lanes], down_rows[first : first + count]
                 _measure_few(metric, across[0], few, down, rows, tile)
             else:
-                _measure_dense(metric, down, down_rows, first, count, panel, tile)
+                _measure(metric, down, down_rows, first, count, panel, tile)
             if uses_norms:
                 for row in range(count):
                     both = load(panel, spare) + down[4][down_rows[first + row]]
