@@ -253,3 +253,14 @@ def test_the_programs_start_without_scikit_learn(program):
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "numba" in imports
     assert not re.search("sklearn|pandas", imports)
+
+
+@pytest.mark.parametrize("line", ["liblinear-predict data model out", "svm-scale data"])
+def test_programs_without_kernels_or_solvers_run_without_numba(line, tmp_path):
+    (tmp_path / "data").write_text("1 1:2\n-1 1:-3\n")
+    header = "solver_type L2R_LR\nnr_class 2\nlabel 1 -1\nnr_feature 1\nbias -1\n"
+    (tmp_path / "model").write_text(header + "w\n0.5\n")
+    command = [sys.executable, "-X", "importtime", "-m", "mercer", *line.split()]
+    result = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path)
+    assert result.stdout in ("Accuracy = 100% (2/2)\n", "1 1:1 \n-1 1:-1 \n")
+    assert not re.search("numba|sklearn|pandas", result.stderr)

@@ -30,6 +30,12 @@ _RANGES: dict[str, tuple[Callable[[Any], bool], str]] = {
 }
 
 
+def require(is_true: bool, problem: str) -> None:
+    """Refuse a command line."""
+    if not is_true:
+        raise UsageError(problem)
+
+
 @dataclass
 class Flags:
     """``values`` has an entry for each letter. ``weights`` are those of -wLABEL."""
@@ -42,20 +48,15 @@ class Flags:
     def __getitem__(self, letter: str) -> Any:
         return self.values[letter]
 
-    def require(self, is_true: bool, problem: str) -> None:
-        """Refuse a value."""
-        if not is_true:
-            raise UsageError(problem)
-
     def check_ranges(self, letters: str) -> None:
         """Refuse values out of range. As in the originals, those of other letters are ignored."""
         for letter in letters:
             if letter == "w":
                 problem = "-wLABEL must be positive. To drop a class, delete its lines."
-                self.require(all(weight > 0 for weight in self.weights.values()), problem)
+                require(all(weight > 0 for weight in self.weights.values()), problem)
             else:
                 accepts, wanted = _RANGES[letter]
-                self.require(accepts(self[letter]), f"-{letter} must be {wanted}.")
+                require(accepts(self[letter]), f"-{letter} must be {wanted}.")
 
     def tell(self, line: str) -> None:
         """Print a line, unless -q was given."""
@@ -99,7 +100,10 @@ def _take(words: list[str], flag: str, kind: type) -> Any:
 
 
 def parse_flags(words: list[str], defaults: dict[str, Any], n_files: range, usage: str) -> Flags:
-    """Read flags up to the first file. Each takes values of its default's type, or none if bool."""
+    """Read flags up to the first file.
+
+    Each takes values of its default's type, or none if bool. An entry for "w" allows -wLABEL.
+    """
     flags = Flags(dict(defaults))
     words = list(words)
     if not words or "--help" in words or words == ["-h"]:
@@ -120,7 +124,7 @@ def parse_flags(words: list[str], defaults: dict[str, Any], n_files: range, usag
         else:
             flags.values[flag[1]] = _take(words, flag, type(default))
         flags.given.add(flag[1])
-    flags.require(len(words) in n_files, f"Options come first, and then the files.\n{usage}")
+    require(len(words) in n_files, f"Options come first, and then the files.\n{usage}")
     flags.files = words
     return flags
 

@@ -8,7 +8,6 @@ import numpy as np
 from mercer.cli.libsvm.flags import LAPLACE_LINES, Flags, parse_flags, regression_figures
 from mercer.io.exports.foreign import ForeignModel
 from mercer.io.exports.liblinear_model import read_liblinear_model
-from mercer.io.exports.libsvm_model import read_libsvm_model
 from mercer.io.files import check_destination, writing
 from mercer.io.tables.libsvm_text import Lines, stream_libsvm
 from mercer.runtime.arrays import Floats
@@ -29,25 +28,18 @@ def _flags(words: list[str], program: str) -> Flags:
 
 def _answers(foreign: ForeignModel, scores: Floats, wants_probabilities: bool) -> Floats:
     """Return a row of the output for each row of scores."""
+    predictions = foreign.predictions(scores)
+    if not wants_probabilities or foreign.is_regression:
+        return predictions[:, None]
     link = foreign.link
-    labels = foreign.labels
-    if link is not None and labels is not None:
-        if not wants_probabilities:
-            return labels[link.classes(scores), None]
-        probabilities = link.probabilities(scores)[:, link.file_order]
-        if link.scheme == "one_vs_one":
-            codes = np.take(link.file_order, probabilities.argmax(axis=1))
-        else:
-            codes = link.classes(scores)
-        return np.column_stack([labels[codes], probabilities])
-    if not foreign.is_one_class:
-        return scores
-    sides = np.where(scores > 0, 1, -1)
-    if not wants_probabilities:
-        return sides
-    bins = foreign.extras["prob_density_marks"].searchsorted(scores, "right")
-    inside = (bins / 10).clip(0.001, 0.999)
-    return np.hstack([sides, inside, 1 - inside])
+    if link is None or foreign.labels is None:
+        bins = foreign.extras["prob_density_marks"].searchsorted(scores, "right")
+        inside = (bins / 10).clip(0.001, 0.999)
+        return np.column_stack([predictions, inside, 1 - inside])
+    probabilities = link.probabilities(scores)[:, link.file_order]
+    if link.scheme == "one_vs_one":  # LIBSVM then ignores its vote.
+        predictions = foreign.labels[np.take(link.file_order, probabilities.argmax(axis=1))]
+    return np.column_stack([predictions, probabilities])
 
 
 def _outputs(
@@ -71,7 +63,8 @@ def _predict(foreign: ForeignModel, flags: Flags, first_index: int, ending: str)
         elif flags["b"] and foreign.kind == "one_class":
             stream.write(b"label normal outlier\n")
         for lines, rows in _outputs(foreign, flags, first_index):
-            line = "%.17g" + " %g" * (rows.shape[1] - 1) + "\n"
+            first = "%d" if rows.dtype.kind == "i" else "%.17g"
+            line = first + " %g" * (rows.shape[1] - 1) + "\n"
             stream.write((line * len(rows) % tuple(rows.ravel().tolist())).encode())
             actual.append(lines.labels)
             predicted.append(rows[:, 0].copy())
@@ -79,7 +72,7 @@ def _predict(foreign: ForeignModel, flags: Flags, first_index: int, ending: str)
             raise ValueError(f"{flags.files[0]} has no rows.")
     truth = np.concatenate(actual)
     guesses = np.concatenate(predicted)
-    if "svr" in foreign.kind.lower():
+    if foreign.is_regression:
         error, correlation = regression_figures(truth, guesses)
         flags.tell(f"Mean squared error = {error:g} (regression)")
         flags.tell(f"Squared correlation coefficient = {correlation:g} (regression)")
@@ -90,6 +83,8 @@ def _predict(foreign: ForeignModel, flags: Flags, first_index: int, ending: str)
 
 def svm_predict(words: list[str]) -> None:
     """Predict with a LIBSVM model, by LIBSVM's rules."""
+    from mercer.io.exports.libsvm_model import read_libsvm_model  # Only kernels need Numba.
+
     flags = _flags(words, "svm-predict")
     foreign = read_libsvm_model(flags.files[1], first_index=0)
     has_probabilities = bool(foreign.extras or (foreign.link and foreign.link.has_probabilities))
@@ -97,7 +92,7 @@ def svm_predict(words: list[str]) -> None:
         raise ValueError("Model does not support probability estimates. Train it with -b 1.")
     if has_probabilities and not flags["b"]:
         flags.tell("Model supports probability estimates, but disabled in prediction.")
-    if flags["b"] and foreign.kind.endswith("svr"):
+    if flags["b"] and foreign.is_regression:
         flags.tell(LAPLACE_LINES.format(f"{foreign.extras['probA'][0]:g}"))
     first_index = 1 if foreign.model.kernel.is_precomputed else 0  # Index 0 is then a serial.
     _predict(foreign, flags, first_index, ending=" (classification)")

@@ -12,6 +12,7 @@ from mercer.cli.libsvm.flags import (
     cross_validated,
     parse_flags,
     print_cross_validation,
+    require,
     warn_of,
 )
 from mercer.formulations.crammer_singer import CrammerSinger
@@ -21,7 +22,13 @@ from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.support_vectors import SupportVectors
 from mercer.formulations.training import Classes, Training
 from mercer.io.exports.foreign import ForeignModel, order_of_appearance
-from mercer.io.exports.liblinear_model import SOLVERS, logistic_link, write_liblinear_model
+from mercer.io.exports.liblinear_model import (
+    CRAMMER_SINGER,
+    ONE_CLASS,
+    SOLVERS,
+    logistic_link,
+    write_liblinear_model,
+)
 from mercer.io.files import check_destination
 from mercer.io.tables.libsvm_text import quickest_form, read_libsvm
 from mercer.kernels import Linear
@@ -54,8 +61,6 @@ _USAGE = """Usage: mercer liblinear-train [options] training_file [model_file]
 _DEFAULT_TOL = 1e-4
 _DEFAULTS = {"s": 1, "c": 1.0, "p": 0.1, "e": _DEFAULT_TOL, "B": -1.0, "n": 0.5, "v": 5, "w": None}
 _DEFAULTS |= dict.fromkeys("RCq", False)
-_CRAMMER_SINGER = 4
-_ONE_CLASS = 21
 
 
 def _one_class_solution(training: Training, nu: float, tol: float) -> Solution:
@@ -73,7 +78,7 @@ class _Trainer:
         self.kind = SOLVERS[flags["s"]]
         self.labels: Any = None
         self.order: tuple[int, ...] = ()
-        if "SVR" not in self.kind and flags["s"] != _ONE_CLASS:
+        if "SVR" not in self.kind and flags["s"] != ONE_CLASS:
             self.labels, self.order = order_of_appearance(y)
             flags.check_classes(self.labels)
         self.reports: list[Report] = []
@@ -85,7 +90,7 @@ class _Trainer:
         if self.labels is None:
             tubes = SupportVectors(squared_tube(epsilon) if is_squared else tube(epsilon), C)
             return [tubes.solve_primal(fitter, Settings(fitter.tol), None)]
-        if self._flags["s"] == _CRAMMER_SINGER:
+        if self._flags["s"] == CRAMMER_SINGER:
             factors = np.array([weights.get(label, 1.0) for label in self.labels])
             codes = self.labels.searchsorted(y)
             signs = Classes(self.labels, factors, factors > 0).signs(codes)
@@ -112,7 +117,7 @@ class _Trainer:
         bias = flags["B"]
         tol = min(flags["e"], _DEFAULT_TOL)
         with computing():
-            if flags["s"] == _ONE_CLASS:
+            if flags["s"] == ONE_CLASS:
                 solutions = [_one_class_solution(training, flags["n"], tol)]
             else:
                 fitter = PrimalFitter.linear(training, tol, bias > 0, None if flags["R"] else bias)
@@ -127,12 +132,7 @@ class _Trainer:
     def cross_validate(self, X: Rows, y: Floats, C: float, epsilon: float) -> Floats:
         def predict_fold(train: Any, test: Any) -> Floats:
             fold = self.fit(X[train], y[train], C, epsilon)
-            scores = fold.model.predict(X[test], Resources())
-            if fold.is_one_class:
-                return np.where(scores[:, 0] > 0, 1, -1)
-            if fold.link is None:
-                return scores[:, 0]
-            return np.take(self.labels, fold.link.classes(scores))
+            return fold.predictions(fold.model.predict(X[test], Resources()))
 
         return cross_validated(y, self._flags["v"], bool(self.order), predict_fold)
 
@@ -188,7 +188,7 @@ def _result_lines(foreign: ForeignModel, reports: list[Report]) -> Iterator[str]
     kind = foreign.kind
     model = foreign.model
     # The dual's minimum is the primal's, negated. LIBLINEAR's logistic dual adds a constant.
-    is_dual = kind == SOLVERS[_CRAMMER_SINGER] or ("DUAL" in kind and "_LR" not in kind)
+    is_dual = kind == SOLVERS[CRAMMER_SINGER] or ("DUAL" in kind and "_LR" not in kind)
     weights = model.coef
     if foreign.extras["bias"][0] >= 0:
         weights = np.column_stack([weights, model.intercept])
@@ -207,13 +207,13 @@ def liblinear_train(words: list[str]) -> None:
     if flags["C"] and "s" not in flags.given:
         flags.values["s"] = 2
     solver = flags["s"]
-    flags.require(solver in SOLVERS, f"-s {solver} is not a solver of LIBLINEAR's.")
-    if solver == _ONE_CLASS:
+    require(solver in SOLVERS, f"-s {solver} is not a solver of LIBLINEAR's.")
+    if solver == ONE_CLASS:
         flags.check_ranges("en")
-        flags.require(flags["B"] < 0 and not flags["C"], "-s 21 takes neither -B nor -C.")
+        require(flags["B"] < 0 and not flags["C"], "-s 21 takes neither -B nor -C.")
     else:
         flags.check_ranges("ecp" if "SVR" in SOLVERS[solver] else "ecw")
-    flags.require(not flags["R"] or flags["B"] == 1, "-R needs -B 1.")
+    require(not flags["R"] or flags["B"] == 1, "-R needs -B 1.")
     data, output = flags.training_files()
     if not flags.given & {"v", "C"}:
         check_destination(output, data)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from mercer.cli.libsvm.flags import parse_flags
+from mercer.cli.libsvm.flags import parse_flags, require
 from mercer.cli.printing import say
 from mercer.io.files import check_destination, reading, writing
 from mercer.io.tables.libsvm_text import LARGEST_INDEX, formatted, read_libsvm
@@ -41,8 +41,12 @@ class _Ranges:
 
 def _ranges_of(X: Rows, limits: tuple[float, float]) -> _Ranges:
     """An absent entry counts as 0, and a constant column is left out."""
-    used, places = np.unique(X.indices, return_inverse=True)
-    is_full = np.bincount(places) == X.shape[0]
+    counts = np.bincount(X.indices)
+    used = np.flatnonzero(counts)
+    place_of_index = np.zeros(len(counts), np.int64)
+    place_of_index[used] = np.arange(len(used))
+    places = place_of_index[X.indices]
+    is_full = counts[used] == X.shape[0]
     least = np.where(is_full, np.inf, 0)
     greatest = np.where(is_full, -np.inf, 0)
     np.minimum.at(least, places, X.data)
@@ -112,10 +116,10 @@ def svm_scale(words: list[str]) -> None:
     """Write the data to standard output, with each feature scaled to a range."""
     flags = parse_flags(words, _DEFAULTS, range(1, 2), _USAGE)
     inconsistent = "inconsistent lower/upper specification"
-    flags.require(flags["l"] < flags["u"], inconsistent)
+    require(flags["l"] < flags["u"], inconsistent)
     if "y" in flags.given:
-        flags.require(flags["y"][0] < flags["y"][1], inconsistent)
-    flags.require(not (flags["r"] and flags["s"]), "cannot use -r and -s simultaneously")
+        require(flags["y"][0] < flags["y"][1], inconsistent)
+    require(not (flags["r"] and flags["s"]), "cannot use -r and -s simultaneously")
     lines = read_libsvm(flags.files[0])
     y = lines.leading
     ranges = _ranges_of(lines.rows, (flags["l"], flags["u"]))

@@ -14,6 +14,7 @@ from mercer.cli.libsvm.flags import (
     cross_validated,
     parse_flags,
     print_cross_validation,
+    require,
     warn_of,
 )
 from mercer.cli.printing import say
@@ -52,10 +53,13 @@ _USAGE = """Usage: mercer svm-train [options] training_file [model_file]
 -v n        n-fold cross validation; writes no model
 -q          print no result lines
 -m, -h      accepted and ignored: Mercer manages its memory and its shrinking"""
-_DEFAULTS = {"s": 0, "t": 2, "d": 3, "g": 0.0, "r": 0.0, "c": 1.0, "n": 0.5, "p": 0.1, "e": 1e-3}
-_DEFAULTS |= {"b": 0, "w": None, "v": 0, "q": False, "m": 100.0, "h": 1}  # type: ignore[dict-item]
+_DEFAULTS = {
+    **{"s": 0, "t": 2, "d": 3, "g": 0.0, "r": 0.0, "c": 1.0, "n": 0.5, "p": 0.1, "e": 1e-3},
+    **{"b": 0, "w": None, "v": 0, "q": False, "m": 100.0, "h": 1},
+}
 _FLAGS_OF_TYPES = ("cw", "n", "n", "cp", "cn")
 _FLAGS_OF_KERNELS = ("", "gd", "g", "g", "")
+"""The flags that each -s and each -t reads, and whose ranges therefore matter."""
 
 
 @dataclass(frozen=True)
@@ -73,13 +77,7 @@ class _Fit:
             return self.foreign.model.predict(X, Resources())
 
     def predict(self, X: Rows) -> Floats:
-        scores = self.scores(X)
-        foreign = self.foreign
-        if foreign.link is not None and foreign.labels is not None:
-            return foreign.labels[foreign.link.classes(scores)]
-        if foreign.kind == "one_class":
-            return np.where(scores[:, 0] > 0, 1, -1)
-        return scores[:, 0]
+        return self.foreign.predictions(self.scores(X))
 
 
 def _fit_classes(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> _Fit:
@@ -236,7 +234,7 @@ def _laplace_scale(errors: Floats) -> float:
 def svm_train(words: list[str]) -> None:
     """Fit one of LIBSVM's five problems, and write its model file."""
     flags = parse_flags(words, _DEFAULTS, range(1, 3), _USAGE)
-    flags.require(0 <= flags["s"] <= 4 and 0 <= flags["t"] <= 4, "-s and -t must be from 0 to 4.")
+    require(0 <= flags["s"] <= 4 and 0 <= flags["t"] <= 4, "-s and -t must be from 0 to 4.")
     flags.check_ranges("eb" + _FLAGS_OF_TYPES[flags["s"]] + _FLAGS_OF_KERNELS[flags["t"]])
     data, output = flags.training_files()
     if "v" not in flags.given:

@@ -9,7 +9,7 @@ import numpy as np
 from mercer import estimators
 from mercer.estimators.fitted import Fitted
 from mercer.io.exports.foreign import ForeignModel
-from mercer.io.exports.liblinear_model import SOLVERS
+from mercer.io.exports.liblinear_model import CRAMMER_SINGER, ONE_CLASS, SOLVERS
 from mercer.io.exports.libsvm_model import KERNELS
 from mercer.io.tables.origin import Origin
 from mercer.kernels import Linear
@@ -36,7 +36,7 @@ def _linear_estimator(kind: str) -> Any:
     is_l1 = kind.startswith("L1R")
     if "_LR" in kind:
         return estimators.LogisticRegression(l1_ratio=1.0 if is_l1 else 0.0)
-    if kind == SOLVERS[4]:
+    if kind == SOLVERS[CRAMMER_SINGER]:
         return estimators.LinearSVC(multi_class="crammer_singer")
     is_squared = "L2LOSS" in kind
     if "SVR" in kind:
@@ -52,7 +52,9 @@ def to_estimator(foreign: ForeignModel) -> Any:
     model = foreign.model
     link = foreign.link
     kind = foreign.kind
-    if kind == SOLVERS[21]:  # Its weights serve as the one support vector of a linear kernel.
+    if (
+        kind == SOLVERS[ONE_CLASS]
+    ):  # Its weights serve as the one support vector of a linear kernel.
         kind = "one_class"
         model = KernelModel(
             np.ones((1, 1)), model.intercept, Linear(), model.coef, np.arange(1), 1
@@ -173,7 +175,7 @@ def to_liblinear(estimator: Any, preparation: Preparation | None) -> ForeignMode
     is_l1 = getattr(estimator, "l1_share", 0) == 1
     logistic = 6 if is_l1 else 0
     if isinstance(estimator, estimators.OneClassSVM):
-        solver = 21
+        solver = ONE_CLASS
     elif link is None:
         solver = 11 if is_squared else 13
     elif link.sigmoids is not None:
@@ -183,9 +185,9 @@ def to_liblinear(estimator: Any, preparation: Preparation | None) -> ForeignMode
         intercept = intercept * slopes + offsets
     elif link.scheme == "softmax":
         # LIBLINEAR has no softmax. Solver 4 picks the same class, and gives no probabilities.
-        solver = logistic if len(coef) == 1 else 4
+        solver = logistic if len(coef) == 1 else CRAMMER_SINGER
     elif getattr(estimator, "multi_class", None) == "crammer_singer":
-        solver = 4
+        solver = CRAMMER_SINGER
     elif is_l1:
         solver = 5
     else:

@@ -35,6 +35,19 @@ class ForeignModel:
         """Whether it tells the inside of a region from the outside."""
         return self.kind in ("one_class", "ONECLASS_SVM")
 
+    @property
+    def is_regression(self) -> bool:
+        """Whether its score is its prediction."""
+        return "svr" in self.kind.lower()
+
+    def predictions(self, scores: Floats) -> Floats:
+        """Return the label or the number that the programs give for each row of scores."""
+        if self.link is not None and self.labels is not None:
+            return self.labels[self.link.classes(scores)]
+        if self.is_one_class:
+            return np.where(scores[:, 0] > 0, 1, -1)
+        return scores[:, 0]
+
 
 class Header:
     """Lines of a name and its values, up to the line that has only ``last``."""

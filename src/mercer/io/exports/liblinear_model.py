@@ -9,19 +9,21 @@ from mercer.model.linear_model import LinearModel
 from mercer.model.link import Link
 from mercer.runtime.arrays import spans
 
+CRAMMER_SINGER = 4
+ONE_CLASS = 21
 SOLVERS = {
     0: "L2R_LR",
     1: "L2R_L2LOSS_SVC_DUAL",
     2: "L2R_L2LOSS_SVC",
     3: "L2R_L1LOSS_SVC_DUAL",
-    4: "MCSVM_CS",
+    CRAMMER_SINGER: "MCSVM_CS",
     5: "L1R_L2LOSS_SVC",
     6: "L1R_LR",
     7: "L2R_LR_DUAL",
     11: "L2R_L2LOSS_SVR",
     12: "L2R_L2LOSS_SVR_DUAL",
     13: "L2R_L1LOSS_SVR_DUAL",
-    21: "ONECLASS_SVM",
+    ONE_CLASS: "ONECLASS_SVM",
 }
 
 
@@ -37,11 +39,11 @@ def read_liblinear_model(path: FilePath) -> ForeignModel:
     with reading(path) as stream:
         header = Header(stream, path, "w")
         kind = header.word("solver_type", SOLVERS.values())
-        has_labels = "SVR" not in kind and kind != SOLVERS[21]
+        has_labels = "SVR" not in kind and kind != SOLVERS[ONE_CLASS]
         labels, order = header.labels() if has_labels else (None, np.arange(2))
         width = int(header.integers("nr_feature", least=1)[0])
         bias = header.numbers("bias")[0]
-        n_scores = len(order) if len(order) > 2 or kind == SOLVERS[4] else 1
+        n_scores = len(order) if len(order) > 2 or kind == SOLVERS[CRAMMER_SINGER] else 1
         lines = joined(parse_chunks(stream, path, n_scores, header.n_lines + 1), path)
         header.check_ending()
     weights = lines.leading.T
@@ -50,12 +52,14 @@ def read_liblinear_model(path: FilePath) -> ForeignModel:
         raise header.fault(f"it claims {width:,} features and has {weights.shape[1]:,} weights")
     if labels is not None and len(labels) == 2:  # LIBLINEAR's score is positive for its first.
         weights = weights[:1] * (1 if order[0] else -1)
-        if kind == SOLVERS[4]:  # The second class's weights are opposite, and ours the difference.
+        if (
+            kind == SOLVERS[CRAMMER_SINGER]
+        ):  # The second class's weights are opposite, and ours the difference.
             weights = 2 * weights
     elif labels is not None:
         weights = weights[np.argsort(order)]
     intercept = bias * weights[:, -1] if bias >= 0 else np.zeros(len(weights))
-    if kind == SOLVERS[21]:
+    if kind == SOLVERS[ONE_CLASS]:
         intercept = header.one_class_intercept()
     model = LinearModel(np.ascontiguousarray(weights[:, :width]), intercept)
     link = None if labels is None else logistic_link(kind, len(labels), tuple(order.tolist()))
@@ -79,7 +83,7 @@ def write_liblinear_model(foreign: ForeignModel, path: FilePath) -> None:
             weights = weights[order]
         elif order[0] == 0:
             weights = -weights
-        if len(order) == 2 and foreign.kind == SOLVERS[4]:
+        if len(order) == 2 and foreign.kind == SOLVERS[CRAMMER_SINGER]:
             weights = weights * [[0.5], [-0.5]]
         labels = labels[order]
     fields = {
