@@ -46,17 +46,16 @@ def _outputs(
     foreign: ForeignModel, flags: Flags, first_index: int
 ) -> Iterator[tuple[Lines, Floats]]:
     finish = partial(_answers, foreign, wants_probabilities=flags["b"] == 1)
+    resources = Resources()
     for lines in stream_libsvm(flags.files[0]):
         model, X = foreign.model.matched(lines.features(first_index))
-        with computing():
-            answers = model.predict(X, Resources(), finish)
-        yield lines, answers
+        yield lines, model.predict(X, resources, finish)
 
 
 def _predict(foreign: ForeignModel, flags: Flags, first_index: int, ending: str) -> None:
     actual = []
     predicted = []
-    with writing(flags.files[2]) as stream:
+    with computing(), writing(flags.files[2]) as stream:
         if flags["b"] and foreign.link and foreign.labels is not None:
             labels = foreign.labels[list(foreign.link.file_order)]
             stream.write(f"labels {' '.join(map(str, labels))}\n".encode())

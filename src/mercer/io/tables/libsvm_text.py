@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import IO, NoReturn
+from typing import IO, Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,9 @@ from mercer.runtime.arrays import Array, Floats, Indices, Rows, spans, with_widt
 from mercer.runtime.memory import check_room
 
 LARGEST_INDEX = 100_000_000
-_CHUNK_CHARACTERS = 2**20
+_CHUNK_CHARACTERS = 2**21
 _PARSING_THREADS = 2
+_IS_SPACE = np.array([bytes([code]).isspace() for code in range(ord(" "))])
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
@@ -51,13 +52,32 @@ class Lines:
         return sparse.csr_array((rows.data, rows.indices - first_index, rows.indptr), shape)
 
 
+def _require(is_true: Any) -> None:
+    if not is_true:
+        raise ValueError
+
+
 def _characters(text: str) -> Array:
-    """Return the bytes between two newlines, without comments or query numbers."""
+    """Return the bytes, without comments or query numbers."""
     if "#" in text or "q" in text:
         text = re.sub(r"#.*|[ \t]qid:\S+", "", text)
     if not text.isascii():
         text = re.sub(r"[^\S\n]", " ", text)
-    return np.frombuffer(f"\n{text}\n".encode(), np.uint8)
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def _marks(characters: Array) -> tuple[Indices, Indices, int]:
+    """Return where the numbers start and end, where the lines end, and the count of colons."""
+    # Separate flags would go back to the system after each chunk, at a third of the whole cost.
+    is_control, is_colon, is_gap, is_edge = np.empty((4, len(characters) + 2), bool)
+    controls = np.flatnonzero(np.less(characters, ord(" "), out=is_control[1:-1]))
+    _require(_IS_SPACE[characters[controls]].all())
+    n_colons = np.count_nonzero(np.equal(characters, ord(":"), out=is_colon[1:-1]))
+    np.less_equal(characters, ord(" "), out=is_gap[1:-1])
+    is_gap |= is_colon
+    is_gap[[0, -1]] = True
+    edges = np.flatnonzero(np.not_equal(is_gap[1:], is_gap[:-1], out=is_edge[1:]))
+    return edges, controls[characters[controls] == ord("\n")], int(n_colons)
 
 
 def _numbers_between(characters: Array, edges: Indices) -> Floats:
@@ -65,6 +85,8 @@ def _numbers_between(characters: Array, edges: Indices) -> Floats:
 
     Arrow reads them in place, as an array of strings in which every second one is null.
     """
+    if not len(edges):
+        return np.zeros(0)
     n_strings = len(edges) - 1
     is_valid = np.full(n_strings // 8 + 1, 0b01010101, np.uint8)
     buffers = [pa.py_buffer(each) for each in (is_valid, edges, characters)]
@@ -76,40 +98,29 @@ def _numbers_between(characters: Array, edges: Indices) -> Floats:
 def _parse(text: str, n_leading: int) -> Lines:
     """Parse all lines at once. Any fault raises a ValueError, which ``_explain`` then words."""
     characters = _characters(text)
-    is_colon = characters == ord(":")
-    is_gap = is_colon | (characters == ord(" "))
-    is_gap |= (characters >= ord("\t")) & (characters <= ord("\r"))
-    edges = np.flatnonzero(is_gap[1:] != is_gap[:-1])
-    edges += 1
-    if not len(edges):
-        if is_colon.any():
-            raise ValueError
-        return Lines(np.zeros((0, n_leading)), sparse.csr_array((0, 1)))
+    edges, newlines, n_colons = _marks(characters)
     numbers = _numbers_between(characters, edges)
+    _require(np.isfinite(numbers).all())
 
-    # From here on, positions count numbers. A blank line starts where the next line does.
-    newlines = np.flatnonzero(characters == ord("\n"))
-    line_starts = edges.searchsorted(newlines, "right") // 2
-    line_starts = line_starts[np.diff(line_starts, prepend=-1) > 0]
-    n_paired = np.diff(line_starts) - n_leading
-    if n_paired.min() < 0 or (n_paired % 2).any() or not np.isfinite(numbers).all():
-        raise ValueError
+    # From here on, positions count numbers. A blank line has none, and makes no row.
+    line_starts = np.unique(np.r_[0, edges.searchsorted(newlines, "right") // 2, len(numbers)])
+    n_pairs, n_spare = np.divmod(np.diff(line_starts) - n_leading, 2)
+    _require((n_pairs >= 0).all() and not n_spare.any())
     leading = line_starts[:-1, None] + np.arange(n_leading)
-    pairs = np.delete(np.arange(len(numbers)), leading)[::2]
+    pairs = np.repeat(n_leading * np.arange(1, len(leading) + 1), n_pairs)
+    pairs += np.arange(0, 2 * len(pairs), 2)
 
     # One colon, and nothing else, parts each index from its value. There is none elsewhere.
     index_ends = edges[1::2][pairs]
-    are_joined = is_colon[index_ends].all() and not is_gap[index_ends + 1].any()
-    if not are_joined or np.count_nonzero(is_colon) != len(pairs):
-        raise ValueError
+    _require(n_colons == len(pairs) and (characters[index_ends] == ord(":")).all())
+    _require((edges[2::2][pairs] - index_ends == 1).all())
 
     indices = numbers[pairs]
     columns = indices.clip(0, LARGEST_INDEX).astype(np.int32)
-    row_starts = np.append(0, n_paired // 2).cumsum(dtype=np.int32)
+    row_starts = np.append(0, n_pairs).cumsum(dtype=np.int32)
     shape = len(leading), int(columns.max(initial=0)) + 1
-    rows = sparse.csr_array((numbers[pairs + 1], columns, row_starts), shape)
-    if (columns != indices).any() or not rows.has_canonical_format:
-        raise ValueError
+    rows = sparse.csr_array((numbers[1:][pairs], columns, row_starts), shape)
+    _require((columns == indices).all() and rows.has_canonical_format)
     return Lines(numbers[leading], rows)
 
 
