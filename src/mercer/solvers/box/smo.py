@@ -27,10 +27,6 @@ _SMALLEST_SET = 512
 _LARGEST_SET = 1536
 # Up to this many rows it starts at half the size: a large block costs more than updating them all.
 _FEW_ROWS = 6000
-# If under this share of a working set moves, the next is drawn from a longer list,
-_FEW_MOVED_SHARE = 0.2
-# which is at most this many times as long.
-_LONGEST_STRIDE = 8
 # Up to this many rows, most of a costly matrix would be needed anyway, so all of it is stored.
 _MOST_STORED_ROWS = 2500
 _BYTES_PER_ROW = 160
@@ -159,7 +155,6 @@ class BlockSMO:
         speedup = self._gram.float32_speedup if dtype == np.float32 else 1
         entry_ns = 2 * self._gram.product_ns / speedup
         is_carried = np.zeros(n_rows, np.int64)
-        stride = 1
         smallest = _SMALLEST_SET // 2 if _SMALLEST_SET < n_rows <= _FEW_ROWS else _SMALLEST_SET
         size = min(smallest, self.largest_set)
         work = check_due = 0
@@ -175,7 +170,7 @@ class BlockSMO:
                     break
 
             places = np.empty(size, np.int64)
-            size = smo_steps.choose(active, cut, slopes, extremes, stride, places, is_carried)
+            size = smo_steps.choose(active, cut, slopes, extremes, places, is_carried)
             places = places[:size]
             members, changes = active[places], np.empty(size)
             block, scratch = self.form_block(members, dtype)
@@ -204,10 +199,6 @@ class BlockSMO:
             residual -= self._gram.matvec(changes[None], active, members, dtype)[0]
             work += n_moved * n_active + size * (size + 2 * steps)
             self._work_ns += costs.smo_round_ns(n_moved, n_active, size, steps, entry_ns)
-
-            # The steepest rows are often neighbours, and then moving a few settles them all.
-            moved_few = n_moved < _FEW_MOVED_SHARE * size and steps < size
-            stride = min(2 * stride, _LONGEST_STRIDE) if moved_few else max(1, stride // 2)
 
             # The free variables that moved most are the likeliest to move again.
             size = min(max(smallest, padded(3 * n_free)), self.largest_set)

@@ -15,6 +15,8 @@ from mercer.runtime.simd import lane_count, load, max_of, min_of, splat, store, 
 _BLOCKED = 1e18
 # A step that ends within this share of a bound goes all the way, so that the variable is not free.
 _DUST = 1e-13
+# A block that takes many steps is ill-conditioned, and needs fewer if each goes this much too far.
+_OVER_RELAXATION = 1.6
 
 
 @inlined
@@ -92,21 +94,45 @@ def level(slopes: Floats, extremes: Floats, boundary: int, group: int) -> float:
     return total / max(1, count)
 
 
+@inlined
+def _count_above(scores: Floats, threshold: float) -> int:
+    count = 0
+    for k in range(len(scores)):
+        count += scores[k] > threshold
+    return count
+
+
+@inlined
+def _bracket(scores: Floats, low: float, high: float, wanted: int) -> tuple[float, float]:
+    """Narrow two thresholds until a little under ``wanted`` scores pass the higher one."""
+    for _ in range(24):
+        middle = (low + high) / 2
+        count = _count_above(scores, middle)
+        if count >= wanted:
+            low = middle
+        else:
+            high = middle
+            if count > 0.9 * wanted:
+                break
+    return low, high
+
+
 @compiled
 def choose(
     active: Indices,
     cut: int,
     slopes: Floats,
     extremes: Floats,
-    stride: int,
     places: Indices,
     is_carried: Indices,
 ) -> int:
-    """Fill the working set with the steepest variables in each direction, and return its size.
+    """Fill the working set with steep variables in each direction, and return its size.
 
     The variables marked in ``is_carried`` come first, and their marks are cleared. ``places``
     receives each member's position in ``active``, where the second group starts at ``cut``.
-    A ``stride`` takes one in so many from a longer list, and the very steepest.
+
+    The steepest rows are often neighbours, and moving a few would settle them all. So while many
+    slopes are past the middle of the gap, it takes an even sample of those, and the very steepest.
     """
     size, edges = 0, (0, cut, len(active))
     for k in range(len(active)):
@@ -126,34 +152,22 @@ def choose(
         highest, lowest = extremes[group, 0], extremes[group, 1]
         if not highest > lowest:
             continue
-        low, high = (lowest, highest) if side == 0 else (-highest, -lowest)
-        # Bisect for a threshold that at most `wanted` scores pass: counting vectorises.
-        for _ in range(24):
-            middle = (low + high) / 2
-            count = 0
-            for k in range(len(scores)):
-                count += scores[k] > middle
-            if count > (wanted - 1) * stride:
-                low = middle
-            else:
-                high = middle
-                if count > 0.9 * wanted * stride:
-                    break
+        bottom, top = (lowest, highest) if side == 0 else (-highest, -lowest)
+        stride = max(1, _count_above(scores, (bottom + top) / 2) // max(1, wanted))
+        low, high = _bracket(scores, bottom, top, (wanted - 1) * stride + 1)
         stop = size + wanted
-        top = highest if side == 0 else -lowest
         skipped = 0
         for threshold, step in ((high, stride), (low, 1)):
-            for k in range(len(scores)):
-                if scores[k] > threshold:
-                    if size == stop:
-                        break
-                    skipped += 1
-                    if skipped < step and scores[k] < top:
-                        continue
+            for k in range(np.uint64(len(scores))):
+                if size == stop:
+                    break
+                skipped += scores[k] > threshold  # A branch here would be mispredicted.
+                if skipped == step or scores[k] == top:
                     skipped = 0
-                    places[size] = first + k
-                    slopes[0, first + k] = slopes[1, first + k] = -np.inf
+                    places[size] = first + np.int64(k)
+                    slopes[0, places[size]] = slopes[1, places[size]] = -np.inf
                     size += 1
+            skipped = 0
     return size
 
 
@@ -217,6 +231,7 @@ def solve_block(
     rounding = 1e-7 if block.itemsize == 4 else 2e-16
     tiny = 1e-18 if block.itemsize == 4 else 1e-200
 
+    plain_steps = size // 2 + 32
     i = j = steps = 0
     shift = 0.0
     while steps < max_steps:
@@ -265,7 +280,8 @@ def solve_block(
         ceiling = min(state[rising, 2], 0.0) if beta_i < 0 < epsilon else state[rising, 2]
         floor = max(state[falling, 1], 0.0) if beta_j > 0 and epsilon > 0 else state[falling, 1]
         curvature = max(np.float64(own) + block[j, j] - 2.0 * block[i, j], flattest)
-        step = min((up - down) * gap / curvature, ceiling - beta_i, beta_j - floor)
+        relaxation = _OVER_RELAXATION if steps > plain_steps else 1.0
+        step = min(relaxation * (up - down) * gap / curvature, ceiling - beta_i, beta_j - floor)
         reach = step + _DUST * max(step, min(abs(beta_i), abs(beta_j)))
         beta_i = ceiling if reach >= ceiling - beta_i else beta_i + step
         beta_j = floor if reach >= beta_j - floor else beta_j - step
