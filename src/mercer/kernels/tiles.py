@@ -5,8 +5,6 @@ z). One vector's worth of points is transposed into a *panel*; other points stre
 their kernel values fill a *tile* that stays in the first-level cache until it is used. Distances
 are summed from differences, so points far from the origin lose nothing to cancellation, unless
 the points come with their norms: then |x|^2 + |z|^2 - 2 x.z does it in half the operations.
-
-The compiled call graph and its constants share this file because Numba's cache watches one file.
 """
 
 import math
@@ -38,6 +36,7 @@ STORE, ADD, SCALE, MULTIPLY, MULTIPLY_SYMMETRIC = range(5)
 
 TILE_ROWS = 64
 _PIECE_FEATURES = 1024
+_PACKED_FEATURES = 64
 _LOG2_E = 1 / math.log(2)
 # Both series are in x^2, with the highest power first: atanh(x) / x, and sin(pi x) / x.
 _ATANH_SERIES = tuple(1 / (2 * k + 1) for k in range(10, -1, -1))
@@ -220,19 +219,73 @@ def _measure_sparse(
         for at in range(np.uint64(starts[index]), np.uint64(starts[index + 1])):
             z = load(panel, slots[np.uint64(columns[at])])
             total = _add_term(metric, total, values[at], z)
-            if metric != DOT:
-                shared = _add_term(metric, shared, 0.0, z)
+            shared = _add_term(metric, shared, 0.0, z)
         store(tile, row * lanes, total + max(load(panel, lanes) - shared, 0.0))
+
+
+@inlined
+def _dot_sparse(
+    points: Points,
+    rows: Indices,
+    first: int,
+    count: int,
+    panel: Floats,
+    slots: Indices,
+    tile: Floats,
+) -> None:
+    """Keep two sums, so that a term need not wait for the one before it."""
+    values, columns, starts, _, _ = points
+    lanes = lane_count(tile)
+    for row in range(count):
+        index = rows[np.uint64(first + row)]
+        at, stop = starts[np.uint64(index)], starts[np.uint64(index + 1)]
+        even = odd = splat(tile, 0.0)
+        while at < stop:
+            this = np.uint64(at)
+            even = even + load(panel, slots[np.uint64(columns[this])]) * values[this]
+            if at + 1 < stop:
+                following = np.uint64(at + 1)
+                odd = odd + load(panel, slots[np.uint64(columns[following])]) * values[following]
+            at += 2
+        store(tile, row * lanes, even + odd)
+
+
+@inlined
+def _profile_from_norms(
+    formula: Formula,
+    floor: float,
+    panel_norms: Vector,
+    norms: Floats,
+    rows: Indices,
+    first: int,
+    count: int,
+    tile: Floats,
+) -> None:
+    """Turn dot products into kernel values: Tanimoto's, or the decay of a squared distance."""
+    lanes = lane_count(tile)
+    if formula[0] == TANIMOTO:
+        for row in range(count):
+            dot = load(tile, row * lanes)
+            both = panel_norms + norms[np.uint64(rows[np.uint64(first + row)])]
+            store(tile, row * lanes, min(dot / (both - dot), 1.0))  # 0/0 is NaN, which min() drops.
+        return
+    rate = splat(tile, -formula[2] * _LOG2_E)
+    for row in range(count):
+        both = panel_norms + norms[np.uint64(rows[np.uint64(first + row)])]
+        distance = max(both - load(tile, row * lanes) * 2.0, 0.0)
+        store(tile, row * lanes, exp2(distance * rate, floor))
 
 
 @inlined
 def _pack_dense(points: Points, rows: Indices, first: int, count: int, panel: Floats) -> None:
     values, _, _, width, _ = points
     lanes = lane_count(panel)
-    for lane in range(count):
-        start = rows[first + lane] * width
-        for feature in range(width):
-            panel[np.uint64(feature * lanes + lane)] = values[np.uint64(start + feature)]
+    # Each point touches the whole panel, so a long one is filled in pieces that stay in the cache.
+    for piece in range(0, width, _PACKED_FEATURES):
+        for lane in range(count):
+            start = rows[first + lane] * width
+            for feature in range(piece, min(piece + _PACKED_FEATURES, width)):
+                panel[np.uint64(feature * lanes + lane)] = values[np.uint64(start + feature)]
 
 
 @inlined
@@ -391,7 +444,9 @@ def sweep(
         depth = at + n_lanes if task == MULTIPLY_SYMMETRIC else len(down_rows)
         for first in range(0, depth, TILE_ROWS):
             count = min(TILE_ROWS, depth - first)
-            if is_sparse:
+            if is_sparse and metric == DOT:
+                _dot_sparse(down, down_rows, first, count, panel, slots, tile)
+            elif is_sparse:
                 _measure_sparse(metric, down, down_rows, first, count, panel, slots, tile)
             elif is_few:
                 few, rows = across_rows[at : at + n_lanes], down_rows[first : first + count]
@@ -399,14 +454,10 @@ def sweep(
             else:
                 _measure(metric, down, down_rows, first, count, panel, tile)
             if uses_norms:
-                for row in range(count):
-                    both = load(panel, spare) + down[4][down_rows[first + row]]
-                    dot = load(tile, row * lanes)
-                    if formula[0] == TANIMOTO:  # 0/0 is NaN, which min() drops.
-                        store(tile, row * lanes, min(dot / (both - dot), 1.0))
-                    else:
-                        store(tile, row * lanes, max(both - dot * 2.0, 0.0))
-            _apply_profile(formula, floor, tile, count)
+                own = load(panel, spare)
+                _profile_from_norms(formula, floor, own, down[4], down_rows, first, count, tile)
+            else:
+                _apply_profile(formula, floor, tile, count)
             if task < MULTIPLY:
                 _write(task, weight, floor, tile, count, matrix, first, at, n_lanes)
                 continue
