@@ -3,6 +3,8 @@ import pytest
 
 from benchmarks.referee import JUDGES
 from mercer import SVC, SVR, NuSVR
+from mercer.solvers.box.admm import Admm
+from mercer.solvers.box.interior_point import InteriorPoint
 from tests.conftest import regression_data
 
 
@@ -18,12 +20,15 @@ from tests.conftest import regression_data
     ],
     ids=repr,
 )
-def test_hard_problems_switch_method_and_are_certified(model, n_rows, width):
+@pytest.mark.parametrize("method", [Admm, InteriorPoint])
+def test_each_method_for_hard_problems_is_certified(model, n_rows, width, method, monkeypatch):
+    other = InteriorPoint if method is Admm else Admm
+    monkeypatch.setattr(other, "cost_ns", lambda *_: np.inf)
     X, y = regression_data(n_rows, width)
     y = y > np.median(y) if isinstance(model, SVC) else y
     weights = np.random.default_rng(0).uniform(0.5, 2, n_rows)
     model.fit(X, y, weights)
-    assert model.report_.solver == "interior_point"
+    assert model.report_.solver == method.name
     assert JUDGES[type(model).__name__](model, X, y, weights)[0] <= 1e-3
 
 

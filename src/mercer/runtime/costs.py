@@ -321,6 +321,26 @@ def interior_point_ns(step_ns: float, n_rows: int, n_moving: int, product_entry_
     return 13 * (step_ns + n_rows * (2 * n_moving * product_entry_ns + 1000))
 
 
+ADMM_ITERATIONS = 12
+"""Tuned. The iterations that share one factorisation."""
+
+
+def admm_room(n_rows: int, n_free: int) -> int:
+    """Return how many rows may join the free ones in a stage, for the least cost a row."""
+    return int(max(1.2 * n_free, math.sqrt(80 * n_rows)))
+
+
+def admm_ns(
+    n_rows: int, n_free: int, n_entering: int, entry_ns: float, product_entry_ns: float
+) -> float:
+    """Return the cost of ADMM from a point of SMO with these many free rows, and rows to free."""
+    room = admm_room(n_rows, n_free)
+    size = min(n_rows, max(n_free, room))
+    solves_ns = ADMM_ITERATIONS * (size**2 * READ_NS + 2e5)
+    stage_ns = dense_step_ns(size, entry_ns) + solves_ns + 2 * n_rows * size * product_entry_ns
+    return (4 + n_entering / room) * stage_ns
+
+
 def is_worth_pricing_a_rival(work_ns: float, remaining_ns: float) -> bool:
     """SMO is left alone if it should finish within twice its work so far."""
     return remaining_ns >= 2 * work_ns

@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.gram import Gram, SubsetGram
+from mercer.kernels.gram import SubsetGram
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
-from mercer.solvers.box.problem import BoxProblem, Iterate
+from mercer.solvers.box.problem import Iterate
 from mercer.solvers.cholesky import BlockCholesky, cholesky_bytes, shifted_strip
 from mercer.solvers.conjugate_gradients import Operator
 from mercer.solvers.ridge.woodbury import Woodbury
@@ -41,9 +41,13 @@ _SIGNS = np.array([[1.0], [-1.0]])
 class InteriorPoint:
     """Estimates its own cost as its factor grows, and then solves."""
 
-    def __init__(self, gram: Gram, problem: BoxProblem, spread: float) -> None:
+    name = "interior_point"
+
+    def __init__(self, point: Iterate) -> None:
+        gram, problem = point.gram, point.problem
+        self._point = point
         self._gram = gram
-        self._spread = spread
+        self._spread = float(np.std(point.scores) + np.std(problem.targets))
         self._bounds = np.maximum(problem.upper, -problem.lower)
         gram.resources.take(
             gram.resources.grant(_BYTES_PER_ROW * gram.shape[0]), "The interior point"
@@ -71,16 +75,16 @@ class InteriorPoint:
     def _steps_ns(self, step_ns: float, size: int) -> float:
         return costs.interior_point_ns(step_ns, self._gram.shape[0], size, self._gram.product_ns)
 
-    def _plan(self, point: Iterate) -> tuple[float, Floats]:
+    def _plan(self) -> tuple[float, Floats]:
         """Return the cost and the rows of the cheaper start: all, or those near the margin."""
-        n_rows, near = len(point.beta), _near_margin(point)
+        n_rows, near = self._gram.shape[0], _near_margin(self._point)
         low_rank_ns = self._low_rank_ns() if self._is_factor_ready else math.inf
         whole_ns = self._steps_ns(min(self._dense_ns(n_rows), low_rank_ns), n_rows)
         n_near = int(near.sum())
         near_ns = costs.NEAR_MARGIN_PASSES * self._steps_ns(self._dense_ns(n_near), n_near)
         return (near_ns, near) if near_ns < whole_ns else (whole_ns, np.ones(n_rows, bool))
 
-    def cost_ns(self, point: Iterate, budget_ns: float, monitor: Monitor) -> float:
+    def cost_ns(self, budget_ns: float, monitor: Monitor) -> float:
         """Return what a solve would cost, spending at most about ``budget_ns`` to find out."""
         factor = self._factor
 
@@ -89,7 +93,7 @@ class InteriorPoint:
             return is_affordable and not self._is_factor_ready
 
         factor.grow_while(pays)
-        return self._plan(point)[0]
+        return self._plan()[0]
 
     def _inverse(self, rows: Indices, diagonal: Floats, monitor: Monitor) -> Operator | None:
         """Return the inverse of K + D on these rows, or None if that is not positive definite."""
@@ -114,9 +118,9 @@ class InteriorPoint:
         strip = partial(shifted_strip, SubsetGram(gram, rows), diagonal)
         return cholesky.solve if cholesky.factorise(strip, lambda: monitor.limit_reached) else None
 
-    def improve(self, point: Iterate, tol: float, monitor: Monitor) -> None:
+    def improve(self, tol: float, monitor: Monitor) -> None:
         """Move the point to the optimum, or leave it no worse."""
-        rows = self._plan(point)[1]
+        point, rows = self._point, self._plan()[1]
         for _ in range(_MOST_PASSES):
             beta, objective = point.checked_beta.copy(), point.objective
             reach = _REACH_WITH_ALL_ROWS if rows.all() else _REACH_NEAR_MARGIN
@@ -172,8 +176,7 @@ class _Path:
         self.point = point
         bounds = self._bounds = np.array([problem.upper, -problem.lower])
         self._is_live = (bounds > 0) & rows
-        is_first = point.gram.everything < point.boundary
-        self._groups = np.array([is_first, ~is_first][: len(problem.sums)], float)
+        self._groups = point.groups
         self._levels = np.array(point.levels)
         # Start from the point, pushed inside by about as much as it is wrong.
         x, slopes = np.clip(_SIGNS * point.beta, 0, bounds), self._slopes()

@@ -1,4 +1,4 @@
-"""Watches SMO's progress, and says when to hand over to the interior-point method or give up."""
+"""Watches SMO's progress, and says when to hand over to a method for large C, or give up."""
 
 import math
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from mercer.runtime import costs
 from mercer.runtime.monitor import Monitor
+from mercer.solvers.box.admm import Admm
 from mercer.solvers.box.interior_point import InteriorPoint
 from mercer.solvers.box.problem import Iterate
 
@@ -23,8 +24,8 @@ class Pace:
         self._tol = tol
         self._history: list[tuple[float, float, float]] = []
         """The work, the best gap so far and the objective at each check."""
-        self._rival: InteriorPoint | None = None
-        self._has_handed_over = False
+        self._rivals: list[Admm | InteriorPoint] | None = None
+        """The methods that have not been tried, from when they are first priced."""
         self._next_review = _PATIENCE_STEPS // 2
         self._reviewed_objective = math.inf
 
@@ -41,26 +42,25 @@ class Pace:
             return math.inf
         return (work - earlier_work) * math.log(gap / self._tol) / math.log(earlier_gap / gap)
 
-    def faster_method(self, work_ns: float, monitor: Monitor) -> InteriorPoint | None:
-        """Return the interior-point method, once, if it should now finish sooner."""
+    def faster_method(self, work_ns: float, monitor: Monitor) -> Admm | InteriorPoint | None:
+        """Return a method that should now finish sooner. Each is returned at most once."""
         point = self._point
         best_gap = min(point.gap, self._history[-1][1]) if self._history else point.gap
         self._history.append((work_ns, best_gap, point.objective))
-        if self._has_handed_over or work_ns <= costs.FIRST_LOOK_NS or len(self._history) <= 2:
+        if work_ns <= costs.FIRST_LOOK_NS or len(self._history) <= 2:
             return None
         remaining_ns = self._remaining_ns()
         if not costs.is_worth_pricing_a_rival(work_ns, remaining_ns):
             return None
-        if self._rival is None:
-            spread = np.std(point.scores) + np.std(point.problem.targets)
-            self._rival = InteriorPoint(point.gram, point.problem, float(spread))
-        rival = self._rival
-        rival_ns = rival.cost_ns(point, work_ns * costs.SURVEY_SHARE, monitor)
-        if not costs.is_worth_handing_over(work_ns, remaining_ns, rival_ns):
+        if self._rivals is None:
+            self._rivals = [Admm(point), InteriorPoint(point)]
+        if not self._rivals:
             return None
-        self._rival = None
-        self._has_handed_over = True
-        return rival
+        budget_ns = work_ns * costs.SURVEY_SHARE
+        prices = [rival.cost_ns(budget_ns, monitor) for rival in self._rivals]
+        if not costs.is_worth_handing_over(work_ns, remaining_ns, min(prices)):
+            return None
+        return self._rivals.pop(int(np.argmin(prices)))
 
     def is_hopeless(self, steps: int) -> bool:
         """Say whether the last half of the steps closed almost none of the duality gap."""
@@ -70,5 +70,5 @@ class Pace:
         gain = self._reviewed_objective - point.objective
         self._next_review = 2 * steps
         self._reviewed_objective = point.objective
-        is_rival_coming = self._rival is not None and self._rival.is_possible
+        is_rival_coming = any(rival.is_possible for rival in self._rivals or [])
         return not is_rival_coming and point.duality_gap > _HOPELESS_FACTOR * gain

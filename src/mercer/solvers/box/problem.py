@@ -176,6 +176,12 @@ class Iterate:
         return [smo_steps.level(self.slopes, self.extremes, self.boundary, each) for each in groups]
 
     @property
+    def groups(self) -> Floats:
+        """A row for each sum, with 1 for its variables and 0 for the others."""
+        is_first = self.gram.everything < self.boundary
+        return np.array([is_first, ~is_first][: len(self.problem.sums)], float)
+
+    @property
     def row_levels(self) -> Floats:
         """The multiplier of the sum that each variable is in."""
         levels = self.levels

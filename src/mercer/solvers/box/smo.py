@@ -131,9 +131,9 @@ class BlockSMO:
                 return self._monitor.limit_reached
             faster = pace.faster_method(self._work_ns, self._monitor)
             if faster is not None:
-                self._method = "interior_point"
+                self._method = faster.name
                 point.check_dtype = np.float64
-                faster.improve(point, tol, self._monitor)
+                faster.improve(tol, self._monitor)
                 continue
             if pace.is_hopeless(self._steps):
                 return TOO_SLOW

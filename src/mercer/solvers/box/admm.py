@@ -1,0 +1,257 @@
+"""The alternating direction method of multipliers (ADMM) for a ``BoxProblem`` at large C.
+
+It keeps two copies of beta: x meets the sums, and z the bounds. With a diagonal R of penalties,
+
+    x <- the minimiser of 1/2 x'Kx - y'x + 1/2 |x - (2z - t)|^2 in the norm of R,
+    t <- t + x - z,
+    z <- t, shrunk by epsilon / R and clipped to the bounds.
+
+One factorisation of K + R serves all the iterations of a *stage*. A stage works on the free rows,
+on those that should leave their bounds, and on those nearest to it. R is small on rows that are
+far inside their bounds, and large on rows that are pressed against one. The fewer rows change
+sides, the sharper that contrast is made, so the last stage is Newton's step on the free rows.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer.kernels.gram import SubsetGram
+from mercer.runtime import costs
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.monitor import Monitor
+from mercer.solvers.box.problem import Iterate
+from mercer.solvers.cholesky import cholesky_bytes
+from mercer.solvers.conjugate_gradients import Operator
+from mercer.solvers.ridge.factorisation import RidgeFactor, candidate_factors
+from mercer.solvers.ridge.system import RidgeMatrix
+
+# The doubt is this share of the rows in doubt, over half of the free or the bounded rows.
+_DOUBT_SHARE = 0.3
+_LEAST_DOUBT = 1e-6
+# With more doubt than this a stage is rough, and may be in float32.
+_ROUGH_DOUBT = 0.03
+# In a rough stage, t goes this much further than x - z, but for the last iterations.
+_RELAXATION = 1.6
+_PLAIN_ITERATIONS = 3
+# The first stage takes this share of SMO's free rows, many of which are only passing through.
+_FIRST_SHARE = 0.5
+# The method is given up after this many stages without a new low in the rows that are in doubt.
+_PATIENCE_STAGES = 6
+_MEMORY_SHARE = 0.4
+_BYTES_PER_ROW = 200
+
+
+class Admm:
+    """Estimates its own cost, and solves."""
+
+    name = "admm"
+
+    def __init__(self, point: Iterate) -> None:
+        self._point = point
+        self.is_possible = True
+        """Whether the method fitted in memory when it was last priced."""
+
+    def cost_ns(self, budget_ns: float, monitor: Monitor) -> float:
+        """Return what a solve would cost. Finding out takes none of the budget."""
+        point = self._point
+        gram, margins = point.gram, _Margins(point, point.beta, point.residual - point.row_levels)
+        n_free = int(margins.is_inside.sum())
+        n_bytes = cholesky_bytes(n_free) + _BYTES_PER_ROW * gram.shape[0]
+        self.is_possible = gram.resources.fits(n_bytes, _MEMORY_SHARE)
+        if not self.is_possible:
+            return math.inf
+        n_entering = int(np.count_nonzero(~margins.is_inside & (margins.dual < 0)))
+        return costs.admm_ns(gram.shape[0], n_free, n_entering, gram.entry_ns, gram.product_ns)
+
+    def improve(self, tol: float, monitor: Monitor) -> None:
+        """Move the point to the optimum, or leave it no worse."""
+        point = self._point
+        beta, objective = point.beta.copy(), point.objective
+        stages, aim = _Stages(point, monitor), max(tol, point.rounding)
+        fewest_in_doubt = math.inf
+        n_idle = 0
+        while n_idle < _PATIENCE_STAGES and stages.advance(aim):
+            if stages.disagreement < aim:
+                point.move_to(stages.z)
+                if point.gap <= max(tol, point.rounding):
+                    return
+            n_idle = 0 if stages.n_in_doubt < fewest_in_doubt else n_idle + 1
+            fewest_in_doubt = min(fewest_in_doubt, stages.n_in_doubt)
+            monitor.advance(point.gap)
+        point.move_to(stages.z)
+        if not point.objective < objective:
+            point.move_to(beta)
+
+
+class _Margins:
+    """How far each row is from changing sides, given beta and the errors y - f(x)."""
+
+    def __init__(self, point: Iterate, beta: Floats, errors: Floats) -> None:
+        problem, epsilon = point.problem, point.problem.epsilon
+        highest = np.where(beta >= problem.upper, np.inf, np.where(beta < 0, -epsilon, epsilon))
+        lowest = np.where(beta <= problem.lower, -np.inf, np.where(beta > 0, epsilon, -epsilon))
+        self.is_inside = highest == lowest
+        self.multipliers = np.clip(errors, lowest, highest)
+        """The nearest errors at which beta would be optimal."""
+        self.dual = np.minimum(highest - errors, errors - lowest)
+        """How far the error may change. It is negative where beta should move."""
+        self.primal = np.minimum(problem.upper - beta, beta - problem.lower)
+        """How far beta may change."""
+        if epsilon:
+            self.primal = np.minimum(self.primal, np.abs(beta))
+
+
+class _Penalties(NamedTuple):
+    """R on all rows, and its value on a row that is about to change sides."""
+
+    values: Floats
+    typical: float
+    is_rough: bool
+
+
+class _Stages:
+    """The method's variables. ``_errors`` are those of x."""
+
+    def __init__(self, point: Iterate, monitor: Monitor) -> None:
+        self._point = point
+        self._gram = point.gram
+        self._monitor = monitor
+        self._random = np.random.default_rng(0)
+        self._groups = point.groups
+        self._x = point.beta.copy()
+        self.z = point.beta.copy()
+        self._errors = point.residual - point.row_levels
+        self._margins = _Margins(point, self.z, self._errors)
+        self._is_free = np.zeros(len(self.z), bool)
+        """Which rows the last stage left inside their bounds."""
+        self._is_first = True
+        self.n_in_doubt = len(self.z)
+        """The rows that changed sides in the last stage, and those that now should."""
+        self.disagreement = math.inf
+        """The most that x - z adds to a row's own score."""
+
+    @property
+    def _is_entering(self) -> Floats:
+        return ~self._is_free & (self._margins.dual < 0)
+
+    def _working_set(self) -> Indices:
+        """Take the rows that should enter at random: the worst would all pull the same way."""
+        margins, n_rows = self._margins, len(self.z)
+        n_free = int(self._is_free.sum())
+        n_wanted = self.n_in_doubt + int(self._is_entering.sum()) + 10
+        size = n_free + min(n_wanted, costs.admm_room(n_rows, n_free))
+        if self._is_first:
+            size = max(size, int(_FIRST_SHARE * margins.is_inside.sum()))
+        room = self._gram.resources.grant(cholesky_bytes(size), _MEMORY_SHARE)
+        size = int(size * math.sqrt(room / cholesky_bytes(size)))
+        size = min(size, np.count_nonzero(np.isfinite(margins.dual)))
+        ranks = np.where(self._is_entering, -self._random.random(n_rows), margins.dual)
+        ranks[self._is_free] = -np.inf
+        return np.sort(np.argsort(ranks)[:size])
+
+    def _penalties(self, aim: float) -> _Penalties:
+        """Set R to the ratio of a row's two margins, each padded by how far off it may be."""
+        margins, problem = self._margins, self._point.problem
+        is_inside = margins.is_inside if self._is_first else self._is_free
+        duals = np.sort(np.abs(margins.dual[~margins.is_inside & np.isfinite(margins.dual)]))
+        primals = np.sort(margins.primal[is_inside])
+        # Margins that equally many rows are within are equally likely to be crossed.
+        rank = min(len(duals), len(primals)) // 2
+        dual_unit = max(aim, duals[rank] if len(duals) else self._point.gap)
+        typical_beta = float(np.mean(np.maximum(problem.upper, -problem.lower))) / 4
+        primal_unit = primals[rank] if len(primals) else typical_beta
+        if self._is_first:  # SMO's coefficients are still growing.
+            primal_unit = primal_unit ** (1 / 3) * typical_beta ** (2 / 3)
+        doubt = max(_LEAST_DOUBT, _DOUBT_SHARE * self.n_in_doubt / max(1, rank))
+        dual = min(doubt, 1) * dual_unit + np.maximum(margins.dual, 0)
+        primal = min(doubt, 1) * primal_unit + np.where(is_inside, margins.primal, 0)
+        # Far from the optimum, long steps would only chase the rows that are left out.
+        damping = 1.5 * math.sqrt(max(1, doubt))
+        return _Penalties(
+            values=damping * dual / primal,
+            typical=damping * dual_unit / primal_unit,
+            is_rough=doubt > _ROUGH_DOUBT,
+        )
+
+    def _factorise(self, rows: Indices, penalties: _Penalties) -> tuple[Floats, RidgeFactor | None]:
+        """Return R on these rows, raised above the rounding of K, and the factor of K + R."""
+        gram = SubsetGram(self._gram, rows)
+        sizes = math.sqrt(len(rows)) * np.abs(gram.diagonal)
+        float32_noise = gram.float32_error * sizes.max()
+        tries_float32 = penalties.is_rough and 3 * float32_noise < penalties.typical
+        noise = float32_noise if tries_float32 else 1e-15 * sizes
+        values = np.maximum(penalties.values[rows], noise)
+        matrix = RidgeMatrix(gram, weights=1 / values, alpha=1.0)
+        tries_float32 = tries_float32 and matrix.is_in_float32_range
+        factors = candidate_factors(matrix, tries_float32, lambda: self._monitor.limit_reached)
+        return values, next(factors, None)
+
+    def _product(self, change: Floats, rows: Indices) -> Floats:
+        moved = change.nonzero()[0]
+        if not len(moved):
+            return np.zeros(len(rows))
+        return self._gram.matvec(change[None, moved], rows, moved)[0]
+
+    def advance(self, aim: float) -> bool:
+        """Run one stage. False if it was stopped, or K + R is not positive definite."""
+        gram, rows, penalties = self._gram, self._working_set(), self._penalties(aim)
+        values, factor = self._factorise(rows, penalties)
+        if factor is None:
+            return False
+        x = self.z.copy()
+        x[rows] = self._x[rows]
+        errors = self._errors[rows] - self._product(x - self._x, rows)
+        relaxation = _RELAXATION if penalties.is_rough else 1.0
+        x[rows], z, level_change = self._iterate(
+            rows, factor.solve, values, x, errors, relaxation, aim
+        )
+        if not np.isfinite(x).all():
+            return False
+        self._errors -= self._product(x - self._x, gram.everything) + level_change @ self._groups
+        self._x = x
+        self.disagreement = float(np.abs((x[rows] - z) * gram.diagonal[rows]).max())
+        self._accept(rows, z)
+        return True
+
+    def _iterate(
+        self,
+        rows: Indices,
+        inverse: Operator,
+        penalties: Floats,
+        start: Floats,
+        errors: Floats,
+        relaxation: float,
+        aim: float,
+    ) -> tuple[Floats, Floats, Floats]:
+        """Return x and z on these rows, and the change in the sums' multipliers."""
+        problem, groups = self._point.problem, self._groups[:, rows]
+        lower, upper = problem.lower[rows], problem.upper[rows]
+        sizes, thresholds = np.abs(self._gram.diagonal[rows]), problem.epsilon / penalties
+        shortfalls = np.array(problem.sums) - self._groups @ start
+        images = inverse(groups)
+        level_inverse = np.linalg.pinv(images @ groups.T)
+        start, z = start[rows], self.z[rows]
+        t = z + self._margins.multipliers[rows] / penalties
+        for n_left in range(costs.ADMM_ITERATIONS, 0, -1):
+            change = inverse((errors + penalties * (2 * z - t - start))[None])[0]
+            level_change = level_inverse @ (groups @ change - shortfalls)
+            x = start + change - level_change @ images
+            t += (relaxation if n_left > _PLAIN_ITERATIONS else 1.0) * (x - z)
+            last, z = z, np.clip(t - np.clip(t, -thresholds, thresholds), lower, upper)
+            moves = np.abs(x - z) * sizes + np.abs(z - last) * penalties
+            if moves.max() < aim / 100 or self._monitor.limit_reached:
+                break
+        return x, z, level_change
+
+    def _accept(self, rows: Indices, z: Floats) -> None:
+        before, was_inside = self.z.copy(), self._margins.is_inside
+        self.z[rows] = z
+        self._margins = _Margins(self._point, self.z, self._errors)
+        is_inside = self._margins.is_inside
+        self._is_free[:] = False
+        self._is_free[rows] = is_inside[rows]
+        has_changed = np.where(is_inside & was_inside, self.z * before < 0, self.z != before)
+        self.n_in_doubt = int(has_changed.sum() + self._is_entering.sum())
+        self._is_first = False
