@@ -1,18 +1,22 @@
 """Error on raw tables, as a ratio to default CatBoost's."""
 
-import time
 import warnings
+from functools import partial
 from statistics import geometric_mean, median
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from benchmarks import accuracy_data as data
-from benchmarks import datasets
-from benchmarks.measure import best_time, isolated, peak_bytes
+from benchmarks import datasets, scratch
+from benchmarks.measure import best_time, one_run, peak_bytes
+from benchmarks.processes import isolated, results_of, surviving
 from mercer import SVC, SVR, MercerClassifier, MercerRegressor, Tuned
 
+TREES = ("CatBoost", "HistGradientBoosting")
 SEEDS = (0, 1, 2)
+FEW_ROWS = (100, 300, 1000)
 
 
 def _model(library, split):
@@ -24,20 +28,39 @@ def _model(library, split):
         return kind(random_state=0)
     if library == "Mercer":
         return MercerClassifier() if has_classes else MercerRegressor()
-    fixed = ["kernel"] if library == "Tuned, RBF" else []
-    return Tuned(SVC(probability=True) if has_classes else SVR(), fixed=fixed)
+    estimator = SVC(probability=True) if has_classes else SVR()
+    return Tuned(estimator, fixed=["kernel"]) if library == "Tuned, RBF" else Tuned(estimator)
 
 
-def _run(library, split):
-    """Return the fitted model, its test loss, and the seconds of the fit."""
-    if library in ("CatBoost", "HistGradientBoosting"):
+class Run(NamedTuple):
+    model: Any
+    """None for the trees."""
+    loss: float
+    seconds: float
+
+
+def _run(library, split, is_timed=True):
+    if library in TREES:
         split = split._replace(X=data.for_trees(split.X), X_test=data.for_trees(split.X_test))
     model = _model(library, split)
     with warnings.catch_warnings(action="ignore"):
-        started = time.perf_counter()
-        model.fit(split.X, split.y)
-        seconds = time.perf_counter() - started
-        return model, data.mean_loss(model, split.X_test, split.y_test, split.has_classes), seconds
+        fit, seconds = partial(model.fit, split.X, split.y), np.nan
+        if is_timed:
+            seconds = one_run(fit)
+        else:
+            fit()
+        loss = data.mean_loss(model, split.X_test, split.y_test, split.has_classes)
+    return Run(None if library in TREES else model, loss, seconds)
+
+
+def _timed_run(library, split):
+    """Fit afresh, and leave the result for the suites that need no time."""
+    return scratch.keep((library, split.label), _run(library, split))
+
+
+def shared_run(library, split):
+    """Return the fit that this run has made already, if there is one."""
+    return scratch.recall((library, split.label), partial(_run, library, split, is_timed=False))
 
 
 def _score_gap(model, split):
@@ -64,16 +87,16 @@ def _prediction_seconds(model, X):
 
 def _warm_up(folder):
     for name in ("insurance", "german_credit"):
-        _run("Mercer", data.shuffled_split(folder, name, 0, 600))
+        _run("Mercer", data.shuffled_split(folder, name, 0, 600), is_timed=False)
 
 
 def _measure_table(folder, name):
     runs = []
     for seed in SEEDS:
         split = data.shuffled_split(folder, name, seed)
-        _, reference, their_seconds = _run("CatBoost", split)
-        model, loss, seconds = _run("Mercer", split)
-        trees = _run("HistGradientBoosting", split)[1] / reference
+        _, reference, their_seconds = _timed_run("CatBoost", split)
+        model, loss, seconds = _timed_run("Mercer", split)
+        trees = shared_run("HistGradientBoosting", split).loss / reference
         runs.append([reference, trees, loss / reference, their_seconds, seconds])
         runs[-1].append(_score_gap(model, split))
     *positive, gaps = zip(*runs, strict=True)
@@ -92,13 +115,14 @@ def tables(folder, only):
     for title, names in (("regressions", data.REGRESSIONS), ("classes", data.CLASSIFICATIONS)):
         ratios = []
         for name in (name for name in names if only in name):
-            loss, trees, ours, their_fit, fit, gap, many, one = _measure_table(folder, name)
-            ratios.append((trees, ours))
-            times.append((their_fit, fit))
-            yield (
-                f"|{name}|{loss:.4g}|{trees:.3f}|{ours:.3f}|{their_fit:.2f}|{fit:.2f}"
-                f"|{many / fit:.2f}|{1e3 * one:.1f}|{gap:+.1f}|"
-            )
+            with surviving(name):
+                loss, trees, ours, their_fit, fit, gap, many, one = _measure_table(folder, name)
+                ratios.append((trees, ours))
+                times.append((their_fit, fit))
+                yield (
+                    f"|{name}|{loss:.4g}|{trees:.3f}|{ours:.3f}|{their_fit:.2f}|{fit:.2f}"
+                    f"|{many / fit:.2f}|{1e3 * one:.1f}|{gap:+.1f}|"
+                )
         if ratios:
             trees, ours = map(geometric_mean, zip(*ratios, strict=True))
             yield f"|**{title}, geometric mean**||{trees:.3f}|**{ours:.3f}**||||||"
@@ -110,66 +134,62 @@ def tables(folder, only):
 
 
 def _ratio(library, splits):
-    return geometric_mean(_run(library, each)[1] / _run("CatBoost", each)[1] for each in splits)
+    return geometric_mean(
+        shared_run(library, each).loss / shared_run("CatBoost", each).loss for each in splits
+    )
 
 
-def _ratio_table(titles, names, ratios_of):
+def _ratio_table(titles, ratios_of, folder, names, only):
     yield f"|table|{'|'.join(titles)}|\n{'|-' * (len(titles) + 1)}|"
-    rows = []
-    for name in names:
-        rows.append(ratios_of(name))
-        yield f"|{name}|{'|'.join(f'{ratio:.3f}' for ratio in rows[-1])}|"
+    rows, chosen = [], [name for name in names if only in name]
+    for name, ratios in results_of(partial(ratios_of, folder), chosen):
+        rows.append(ratios)
+        yield f"|{name}|{'|'.join(f'{ratio:.3f}' for ratio in ratios)}|"
     means = (f"**{geometric_mean(column):.3f}**" for column in zip(*rows, strict=True))
     yield f"|**geometric mean**|{'|'.join(means)}|"
 
 
+def _few_rows_ratios(folder, name):
+    return [
+        _ratio("Mercer", [data.shuffled_split(folder, name, seed, size) for seed in SEEDS])
+        for size in FEW_ROWS
+    ]
+
+
 def few_rows(folder, only):
-    sizes = (100, 300, 1000)
+    titles = [f"{size:,} rows" for size in FEW_ROWS]
+    return _ratio_table(titles, _few_rows_ratios, folder, data.REGRESSIONS, only)
 
-    def ratios_of(name):
-        return [
-            _ratio("Mercer", [data.shuffled_split(folder, name, seed, size) for seed in SEEDS])
-            for size in sizes
-        ]
 
-    names = [name for name in data.REGRESSIONS if only in name]
-    yield from _ratio_table([f"{size:,} rows" for size in sizes], names, ratios_of)
+def _tuned_ratios(folder, name):
+    return [_ratio("Tuned", [data.shuffled_split(folder, name, seed) for seed in SEEDS])]
 
 
 def tuned(folder, only):
-    def ratios_of(name):
-        return [_ratio("Tuned", [data.shuffled_split(folder, name, seed) for seed in SEEDS])]
-
-    names = [name for name in data.REGRESSIONS if only in name]
-    yield from _ratio_table(["Tuned(SVR())"], names, ratios_of)
+    return _ratio_table(["Tuned(SVR())"], _tuned_ratios, folder, data.REGRESSIONS, only)
 
 
-def _side_by_side(libraries, names, split_of):
-    def ratios_of(name):
-        split = split_of(name)
-        reference = _run("CatBoost", split)[1]
-        return [_run(library, split)[1] / reference for library in libraries]
-
-    return _ratio_table(libraries, names, ratios_of)
+def _one_split_ratios(libraries, split_of, folder, name):
+    return [_ratio(library, [split_of(folder, name)]) for library in libraries]
 
 
 def others(folder, only):
-    names = [name for name in data.OTHER_REGRESSIONS + data.OTHER_CLASSIFICATIONS if only in name]
-    libraries = ["Tuned, RBF", "Mercer"]
-    yield from _side_by_side(libraries, names, lambda name: data.shuffled_split(folder, name, 0))
+    libraries, names = ["Tuned, RBF", "Mercer"], data.OTHER_REGRESSIONS + data.OTHER_CLASSIFICATIONS
+    ratios_of = partial(_one_split_ratios, libraries, partial(data.shuffled_split, seed=0))
+    return _ratio_table(libraries, ratios_of, folder, names, only)
 
 
 def series(folder, only):
-    names = [name for name in data.SERIES if only in name]
     libraries = ["HistGradientBoosting", "Mercer"]
-    yield from _side_by_side(libraries, names, lambda name: data.later_split(folder, name))
+    ratios_of = partial(_one_split_ratios, libraries, data.later_split)
+    return _ratio_table(libraries, ratios_of, folder, data.SERIES, only)
 
 
 def _fit_generated(n_rows, pipe):
     X, y = datasets.tall(n_rows + 10_000)
     X = np.hstack([X, np.random.default_rng(1).standard_normal(X.shape)])
-    MercerRegressor().fit(X[:600], y[:600])
-    split = data.Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:], False)
+    MercerRegressor(max_time=2).fit(X[:6000], y[:6000])  # Enough rows for cells and trends.
+    split = data.Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:], False, "generated")
     pipe.send((*_run("Mercer", split)[1:], peak_bytes()))
 
 

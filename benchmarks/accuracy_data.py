@@ -27,6 +27,7 @@ class Split(NamedTuple):
     X_test: pd.DataFrame
     y_test: np.ndarray
     has_classes: bool
+    label: str
 
 
 def _air_quality(folder):
@@ -55,23 +56,26 @@ def read_table(folder, name):
         return pd.DataFrame(arrays["X"]).add_prefix("x"), y if y.ndim == 1 else y[:, 0]
 
 
-def _split_at(folder, name, train, test):
+def _split_at(folder, name, how, train, test):
     X, y = read_table(folder, name)
     has_classes = name in CLASSIFICATIONS + OTHER_CLASSIFICATIONS
-    return Split(X.iloc[train], y[train], X.iloc[test], y[test], has_classes)
+    return Split(
+        X.iloc[train], y[train], X.iloc[test], y[test], has_classes, f"{name}, {how}, {len(train)}"
+    )
 
 
 def shuffled_split(folder, name, seed, n_rows=MOST_ROWS):
     """Up to two thirds of the rows train, and up to 5,000 more test: the same for fewer rows."""
     order = np.random.default_rng(seed).permutation(len(read_table(folder, name)[1]))
     end = min(max(n_rows, MOST_ROWS), 2 * len(order) // 3)
-    return _split_at(folder, name, order[: min(n_rows, end)], order[end : end + MOST_ROWS])
+    train, test = order[: min(n_rows, end)], order[end : end + MOST_ROWS]
+    return _split_at(folder, name, f"shuffle {seed}", train, test)
 
 
 def later_split(folder, name):
     """The first four fifths train."""
     rows = np.arange(len(read_table(folder, name)[1]))
-    return _split_at(folder, name, *np.split(rows, [4 * len(rows) // 5]))
+    return _split_at(folder, name, "in order", *np.split(rows, [4 * len(rows) // 5]))
 
 
 def for_trees(X):

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn import linear_model
 from sklearn.metrics import r2_score
 
-from benchmarks.measure import best_time
+from benchmarks.measure import side_by_side
+from benchmarks.processes import surviving
 from mercer import KernelRidgeCV, RidgeCV
 
 N_ALPHAS, TEST_ROWS = 20, 500
@@ -53,6 +54,16 @@ CASES = [
 ]
 
 
+def _cells(models, shape):
+    X, y, X_test, y_test = responses(*shape)
+    with warnings.catch_warnings(action="ignore"):
+        for model in models:
+            model.fit(X[:300], y[:300, :100])
+        ours, theirs = side_by_side(*(partial(model.fit, X, y) for model in models))
+        scores = [f"{r2_score(y_test, model.predict(X_test)):.4f}" for model in models]
+    return f"{ours:.3g}|{theirs:.3g}|{theirs / ours:.1f}|{'|'.join(scores)}"
+
+
 def table(folder, only):
     yield (
         f"{N_ALPHAS} alphas, on generated data. `RidgeCV`'s peer is scikit-learn.\n"
@@ -61,17 +72,7 @@ def table(folder, only):
     yield "|model|kernel|rows x columns|targets|Mercer s|peer s|ratio|Mercer's test R2|peer's|"
     yield "|-" * 9 + "|"
     for name, pair_of, kernel, (n_rows, width, n_targets) in CASES:
-        if only not in f"{name}({kernel})":
-            continue
-        X, y, X_test, y_test = responses(n_rows, width, n_targets)
-        seconds, scores = [], []
-        for model in pair_of(kernel, width):
-            with warnings.catch_warnings(action="ignore"):
-                model.fit(X[:100], y[:100, :10])
-                seconds.append(best_time(partial(model.fit, X, y)))
-                scores.append(r2_score(y_test, model.predict(X_test)))
-        ours, theirs = seconds
-        yield (
-            f"|{name}|{kernel}|{n_rows:,} x {width:,}|{n_targets:,}|{ours:.3g}|{theirs:.3g}|"
-            f"{theirs / ours:.1f}|{scores[0]:.4f}|{scores[1]:.4f}|"
-        )
+        label = f"{name}|{kernel}|{n_rows:,} x {width:,}|{n_targets:,}"
+        if only in label:
+            with surviving(label):
+                yield f"|{label}|{_cells(pair_of(kernel, width), (n_rows, width, n_targets))}|"

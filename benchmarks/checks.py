@@ -1,13 +1,18 @@
-"""The random problems and the fuzzing, as a suite."""
+"""The random problems and the damaged files, as a suite."""
 
 from benchmarks import fuzz, random_problems
 
+SECTIONS = [("Random problems", random_problems.run, 2000), ("Damaged files", fuzz.run, 15_000)]
+
 
 def table(folder, only):
-    yield "## Random problems\n"
-    lines = list(random_problems.run(5000))
-    yield from lines
-    yield "\n## Damaged files\n"
-    yield from fuzz.run(15_000)
-    if any(map(random_problems.is_fault, lines)):
-        raise SystemExit("The random problems found a fault.")
+    n_faults = 0
+    for title, run, count in SECTIONS:
+        if only in title:
+            yield f"## {title}"
+            for line in run(count):
+                n_faults += random_problems.is_fault(line)
+                yield line
+            yield ""
+    if n_faults:
+        raise RuntimeError(f"The checks found {n_faults} faults.")

@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster, wait
 from sklearn.base import clone
 
 from benchmarks import datasets
-from benchmarks.measure import isolated
+from benchmarks.processes import isolated, surviving
 from mercer import SVR, KernelRidge, Ridge
 from mercer.solvers.primal.cluster_blocks import ClusterBlocks
 
@@ -104,20 +104,24 @@ def _larger_than_memory():
                 yield f"|{model}|{cells}|{report.converged}|{peak:.0f}|"
 
 
+def _places(name):
+    with isolated(_timed_fit, name, 0) as pipe:
+        local, expected, _ = pipe.recv()
+    yield f"|{name}|local, two threads|{local.seconds:.1f}||||||"
+    for n_workers, place in ((1, "one worker"), (2, "two workers")):
+        with isolated(_timed_fit, name, n_workers) as pipe:
+            report, predictions, sizes = pipe.recv()
+        against = f"{report.seconds / local.seconds:.2f}|{np.abs(predictions - expected).max():.0e}"
+        traffic = f"{len(sizes)}|{np.median(sizes) / 1e3:.2g}|{sum(sizes) / 1e3:,.0f}"
+        yield f"||{place}|{report.seconds:.1f}|{against}|{traffic}|"
+
+
 def table(folder, only):
     yield f"{ROWS:,} rows of 10 columns in {ROWS // PARTITION_ROWS} partitions, 1,000 centres:\n"
     yield "|model|where|seconds|over local|differs|sums|kB a sum, median|kB of all sums|"
     yield "|-|-|-|-|-|-|-|-|"
     for name in (name for name in MODELS if only in name):
-        for n_workers, place in enumerate(("local, two threads", "one worker", "two workers")):
-            with isolated(_timed_fit, name, n_workers) as pipe:
-                report, predictions, sizes = pipe.recv()
-            if not n_workers:
-                local = report.seconds, predictions
-                yield f"|{name}|{place}|{report.seconds:.1f}||||||"
-                continue
-            against = f"{report.seconds / local[0]:.2f}|{np.abs(predictions - local[1]).max():.0e}"
-            traffic = f"{len(sizes)}|{np.median(sizes) / 1e3:.2g}|{sum(sizes) / 1e3:,.0f}"
-            yield f"||{place}|{report.seconds:.1f}|{against}|{traffic}|"
+        with surviving(name):
+            yield from _places(name)
     if only in "parquet":
         yield from _larger_than_memory()

@@ -6,97 +6,149 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.csv
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from benchmarks import datasets
+import mercer
+from benchmarks import datasets, measure
 from benchmarks.datasets import Data
-from benchmarks.measure import TIME_LIMIT, best_time
+from benchmarks.processes import surviving
 from mercer.io.tables.libsvm_text import read_libsvm
 
 MERCER = str(Path(sys.executable).with_name("mercer"))
+PROGRAMS = [
+    *("svm-train ijcnn1 m", "svm-predict ijcnn1 m out"),
+    *("svm-train -s 3 protein m", "svm-predict protein m out"),
+    *("svm-scale ijcnn1", "svm-scale -l 0 documents"),
+    *("liblinear-train -s 0 documents m", "liblinear-predict documents m out"),
+    *("liblinear-train documents m", "liblinear-train -s 4 documents m"),
+    *("liblinear-train -s 5 documents m", "liblinear-train -s 6 documents m"),
+    *("svm-scale tiny", "svm-train -s 3 tiny m", "svm-predict tiny m out"),
+]
+TABLE_COMMANDS = [
+    "--help",
+    "fit small.csv -t y -o m",
+    "predict m small.csv -o out",
+    "predict m small.csv --calibrate small.csv --quantiles 0.1 0.9 --unfamiliar -o out",
+    "evaluate m small.csv",
+    "inspect m",
+    "export m -o m.onnx",
+    "compare small.csv -t y",
+    "fit small.csv -t y -m svr --set kernel=learned -o m",
+    "fit small-classes.csv -t y --threshold f1 -o m",
+    "predict m small.csv --set 0.9 --by-class -o out",
+    "fit train-classes.csv -t y -o m",
+    "evaluate m train-classes.csv --set 0.9",
+    "fit train.csv -t y -m svr -o m",
+    "fit train.csv -t y -o m --report page",
+    "predict m large.csv --interval 0.9 -o out",
+]
+TABLE_ROWS = {"small": 200, "train": 5000, "large": 5_000_000}
 # A child's peak memory counts its parent's, so a small process starts the command.
 _PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
 )
+_MOST_RUNS = 3
 
 
-def _seconds(*words):
+def _last_compilation():
+    folder = Path(os.environ.get("NUMBA_CACHE_DIR") or Path(mercer.__file__).parent)
+    return max((file.stat().st_mtime_ns for file in folder.rglob("*.nbc")), default=0)
+
+
+def _run(words, limit=threading.TIMEOUT_MAX):
+    """Return a process's seconds. One that compiled is run again."""
+    for _ in range(3):
+        compiled, started = _last_compilation(), time.perf_counter()
+        with (
+            open("output", "w") as output,
+            subprocess.Popen(words, stdout=output, stderr=output) as child,
+        ):
+            # A wait with a timeout would poll, and so round the time up.
+            (watchdog := threading.Timer(limit, child.kill)).start()
+            child.wait()
+            seconds = time.perf_counter() - started
+            watchdog.cancel()
+        if _last_compilation() == compiled:
+            break
+    if child.returncode and seconds < limit:
+        raise RuntimeError(Path("output").read_text()[-1000:])
+    return min(seconds, limit)
+
+
+def _times(words, most, **limit):
     times = []
-    while sum(times) < 2 and len(times) < 3:
-        started = time.perf_counter()
-        try:
-            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            subprocess.run(words, check=True, timeout=TIME_LIMIT, **quiet)
-        except subprocess.TimeoutExpired:
-            return TIME_LIMIT
-        times.append(time.perf_counter() - started)
-    return min(times)
+    while sum(times) < 2 * measure.REPEAT_SECONDS and len(times) < most:
+        times.append(_run(words, **limit))
+    return times
 
 
 def _beside_original(line):
     words = line.split()
-    ours = _seconds(MERCER, *words)
     if not shutil.which(words[0]):
-        return f"|`{line}`|{ours:.2f}|||"
-    theirs = _seconds(*words)
-    more = ">" * (theirs == TIME_LIMIT)
-    return f"|`{line}`|{ours:.2f}|{more}{theirs:.3g}|{more}{theirs / ours:.2g}|"
+        return f"|`{line}`|{min(_times([MERCER, *words], _MOST_RUNS)):.2f}|||"
+    their_times = _times(words, _MOST_RUNS, limit=measure.TIME_LIMIT)
+    sides = [_times([MERCER, *words], len(their_times)), their_times]
+    ours, theirs = measure.best_of_equal_runs(sides)
+    bound = ">" if theirs == measure.TIME_LIMIT else ""
+    return f"|`{line}`|{ours:.2f}|{bound}{theirs:.3g}|{bound}{theirs / ours:.2g}|"
 
 
-def _programs(folder, only):
-    for name, is_regression in (("ijcnn1", False), ("protein", True)):
-        X, y = datasets.read(folder, Data(name))
-        X = (X - X.mean(axis=0)) / X.std(axis=0) if is_regression else X
-        dump_svmlight_file(X[:40_000].round(6), y[:40_000], name, zero_based=False)
-    dump_svmlight_file(X[:100].round(6), y[:100], "tiny", zero_based=False)
-    X, y = datasets.documents(300_000)
-    dump_svmlight_file(X.astype("float32"), y, "documents", zero_based=False)
+def _write_libsvm(folder, name):
+    if name == "documents":
+        X, y = datasets.documents(300_000)
+        dump_svmlight_file(X.astype("float32"), y, name, zero_based=False)
+        return
+    X, y = datasets.read(folder, Data("ijcnn1" if name == "ijcnn1" else "protein"))
+    if name != "ijcnn1":
+        X = (X - X.mean(axis=0)) / X.std(axis=0)
+    n_rows = 100 if name == "tiny" else 40_000
+    dump_svmlight_file(X[:n_rows].round(6), y[:n_rows], name, zero_based=False)
+
+
+def _programs(folder, lines):
+    names = ("tiny", "ijcnn1", "protein", "documents")
+    names = [name for name in names if any(name in line for line in lines)]
+    for name in names:
+        _write_libsvm(folder, name)
     yield "|whole process|Mercer s|original s|ratio|\n|-|-|-|-|"
-    lines = [
-        *("svm-train ijcnn1 m", "svm-predict ijcnn1 m out"),
-        *("svm-train -s 3 protein m", "svm-predict protein m out"),
-        *("svm-scale ijcnn1", "svm-scale -l 0 documents"),
-        *("liblinear-train -s 0 documents m", "liblinear-predict documents m out"),
-        *("svm-scale tiny", "svm-train -s 3 tiny m", "svm-predict tiny m out"),
-    ]
-    yield from (_beside_original(line) for line in lines if only in line)
+    for line in lines:
+        with surviving(line):
+            yield _beside_original(line)
     yield "\n|reading LIBSVM text|Mercer s|scikit-learn s|ratio|\n|-|-|-|-|"
-    for name in ("tiny", "ijcnn1", "protein", "documents"):
-        ours, theirs = (best_time(lambda: read(name)) for read in (read_libsvm, load_svmlight_file))  # noqa: B023
+    for name in names:
+        readers = partial(load_svmlight_file, name), partial(read_libsvm, name)
+        theirs, ours = measure.side_by_side(*readers)
         yield f"|{name}|{ours:.2g}|{theirs:.2g}|{theirs / ours:.1f}|"
 
 
-def _tables():
-    X, y = datasets.tall(5_000_000)
+def _tables(lines):
+    sizes = {name: rows for name, rows in TABLE_ROWS.items() if any(name in each for each in lines)}
+    X, y = datasets.tall(max(sizes.values(), default=0))
     frame = pd.DataFrame(X.round(5)).add_prefix("x").assign(y=y.round(5))
-    for name, n_rows in (("small", 200), ("train", 5000), ("large", len(y))):
+    for name, n_rows in sizes.items():
         pyarrow.csv.write_csv(pyarrow.table(frame[:n_rows]), f"{name}.csv")
+        if name in ("small", "train"):
+            signs = frame[:n_rows].assign(y=np.where(y[:n_rows] > 0, "plus", "minus"))
+            signs.to_csv(f"{name}-classes.csv", index=False)
     yield "\n|command|seconds|peak MB|\n|-|-|-|"
-    for line in (
-        "--help",
-        "fit small.csv -t y -o m",
-        "predict m small.csv -o out",
-        "evaluate m small.csv",
-        "inspect m",
-        "export m -o m.onnx",
-        "compare small.csv -t y",
-        "fit train.csv -t y -o m --report page",
-        "predict m large.csv --interval 0.9 -o out",
-    ):
-        started, command = time.perf_counter(), [sys.executable, "-c", _PEAK, MERCER, *line.split()]
-        peak = subprocess.run(command, capture_output=True, check=True).stdout.split()[-1]
-        yield f"|`mercer {line}`|{time.perf_counter() - started:.2f}|{float(peak):.0f}|"
+    for line in lines:
+        with surviving(line):
+            seconds = _run([sys.executable, "-c", _PEAK, MERCER, *line.split()])
+            peak = float(Path("output").read_text().split()[-1])
+            yield f"|`mercer {line}`|{seconds:.2f}|{peak:.0f}|"
 
 
 def table(folder, only):
-    folder = os.path.abspath(folder)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        yield from _programs(Path(folder), only)
-        yield from _tables()
+        yield from _programs(folder, [line for line in PROGRAMS if only in line])
+        yield from _tables([line for line in TABLE_COMMANDS if only in line])

@@ -1,6 +1,7 @@
 """Builds each library's estimator for a case, with both cores and a 4,000 MB cache."""
 
 import importlib
+import importlib.util
 from functools import partial
 
 import numpy as np
@@ -68,35 +69,46 @@ class Liblinear(BaseEstimator):
         return self.classes_[(scores > 0).astype(int)] if self.solver < 11 else scores
 
 
-def _estimator(library, name, parameters, n_features):
+def is_installed(library):
+    return (
+        importlib.util.find_spec(MODULES.get(library, [library])[0].partition(".")[0]) is not None
+    )
+
+
+def default_estimator(library, name):
     modules = map(importlib.import_module, MODULES[library])
-    estimator = next(getattr(module, name) for module in modules if hasattr(module, name))()
-    shared = {"cache_size": CACHE_MB, "gamma": 1 / n_features, "kernel": "rbf"}
-    accepted = estimator.get_params()
-    parameters = {key: value for key, value in (shared | parameters).items() if key in accepted}
+    return next(getattr(module, name) for module in modules if hasattr(module, name))()
+
+
+def with_accepted(model, **parameters):
+    """Set those of the parameters that the model has."""
+    accepted = model.get_params()
+    return model.set_params(**{key: parameters[key] for key in parameters if key in accepted})
+
+
+def _estimator(library, name, parameters, gamma):
+    parameters = {"cache_size": CACHE_MB, "gamma": gamma, "kernel": "rbf"} | parameters
     if library != "mercer" and name == "SVR" and parameters["kernel"] == "laplacian":
         parameters["kernel"] = partial(laplacian_kernel, gamma=parameters["gamma"])
-    return estimator.set_params(**parameters)
+    return with_accepted(default_estimator(library, name), **parameters)
 
 
 def build(library, case, n_features):
-    """Return the library's ways to fit the case. gamma is 1 / n_features by default."""
-    name, parameters = case.model, dict(case.parameters)
+    """Return the library's ways to fit the case."""
+    name, parameters, gamma = case.model, dict(case.parameters), case.gamma_factor / n_features
     if library == "mercer":
-        return [_estimator(library, name, parameters, n_features)]
+        return [_estimator(library, name, parameters, gamma)]
     if library == "liblinear":
         solvers = _LIBLINEAR_SOLVERS[parameters.get("loss")]
         return [Liblinear(solver, parameters.get("C", 1)) for solver in solvers]
     if "n_centers" in parameters:
-        features = Nystroem(
-            gamma=1 / n_features, n_components=parameters["n_centers"], random_state=0
-        )
+        features = Nystroem(gamma=gamma, n_components=parameters["n_centers"], random_state=0)
         name, parameters = {
             "KernelRidge": ("Ridge", {"fit_intercept": False}),
             "SVR": ("LinearSVR", {"epsilon": 0.1}),
         }[name]
-        return [make_pipeline(features, _estimator(library, name, parameters, n_features))]
+        return [make_pipeline(features, _estimator(library, name, parameters, gamma))]
     if parameters.pop("probability", False):
-        plain = _estimator(library, name, parameters, n_features)
+        plain = _estimator(library, name, parameters, gamma)
         return [CalibratedClassifierCV(plain, ensemble=False, n_jobs=2)]
-    return [_estimator(library, name.replace("LSSVR", "KernelRidge"), parameters, n_features)]
+    return [_estimator(library, name.replace("LSSVR", "KernelRidge"), parameters, gamma)]

@@ -1,12 +1,15 @@
 """Loads, shuffles, splits and standardises the data sets named in docs/benchmarks/README.md."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 from sklearn.preprocessing import StandardScaler, normalize
+
+from benchmarks import scratch
 
 MOST_TEST_ROWS = 10_000
 
@@ -21,12 +24,23 @@ class Data:
     """Makes two classes: this one and the rest."""
 
 
-def wide(n_rows):
-    """1,000 noisy views of 10 hidden factors."""
+def _views(n_rows, width):
+    """Noisy views of 10 hidden factors."""
     random = np.random.default_rng(0)
     factors = random.standard_normal((n_rows, 10))
-    X = factors @ random.standard_normal((10, 1000)) + random.standard_normal((n_rows, 1000))
+    X = factors @ random.standard_normal((10, width)) + random.standard_normal((n_rows, width))
     return X, np.sin(factors[:, 0]) + factors[:, 1] * factors[:, 2] + random.normal(0, 0.3, n_rows)
+
+
+def _views_with_signs(n_rows, width):
+    X, y = _views(n_rows, width)
+    return X, (y > 0).astype(int)
+
+
+def _blobs(n_rows, n_classes, spread):
+    """Classes of equal size in 20 columns, with unit noise about centres that have this spread."""
+    random, y = np.random.default_rng(0), np.arange(n_rows) % n_classes
+    return random.normal(0, spread, (n_classes, 20))[y] + random.standard_normal((n_rows, 20)), y
 
 
 def tall(n_rows):
@@ -47,7 +61,15 @@ def documents(n_rows):
     return X, (X @ random.standard_normal(width) + random.normal(0, 0.3, n_rows) > 0).astype(int)
 
 
-GENERATORS = {generator.__name__: generator for generator in (wide, tall, documents)}
+GENERATORS = {
+    "wide": partial(_views, width=1000),
+    "views": partial(_views, width=50),
+    "view_signs": partial(_views_with_signs, width=50),
+    "10_classes": partial(_blobs, n_classes=10, spread=3),
+    "400_classes": partial(_blobs, n_classes=400, spread=1.5),
+    "tall": tall,
+    "documents": documents,
+}
 
 
 def read(folder: Path, data: Data):
@@ -73,8 +95,7 @@ def split(folder: Path, data: Data, is_regression: bool):
     return X[train], y[train], X[test], y[test]
 
 
-def load(folder: Path, data: Data, is_regression: bool):
-    """Return the split, standardised. Sparse rows are left as they are."""
+def _standardised(folder, data, is_regression):
     X, y, X_test, y_test = split(folder, data, is_regression)
     if isinstance(X, np.ndarray):
         scaler = StandardScaler(copy=False).fit(X)
@@ -82,3 +103,9 @@ def load(folder: Path, data: Data, is_regression: bool):
     if is_regression:
         y, y_test = (y - y.mean()) / y.std(), (y_test - y.mean()) / y.std()
     return X, y, X_test, y_test
+
+
+def load(folder: Path, data: Data, is_regression: bool):
+    """Return the split, standardised. Sparse rows are left as they are."""
+    compute = partial(_standardised, folder, data, is_regression)
+    return scratch.recall((data, is_regression), compute)

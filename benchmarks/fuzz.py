@@ -4,16 +4,17 @@
 succeed or end with a message: a traceback, a crash or a hang is a fault.
 """
 
-import contextlib
 import io
 import os
 import re
 import resource
+import shutil
 import sys
 import tempfile
 import traceback
 import zipfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import mercer
-from benchmarks.measure import isolated
+from benchmarks.processes import shared_out
 from mercer.cli.main import run as run_command
 
 MOST_SECONDS, MOST_BYTES = 20, 8 * 2**30
@@ -48,6 +49,9 @@ COMMANDS = {
     "table.mercer": ["predict {} table.csv --interval 0.5 -o out", "inspect {}"],
     "plain.mercer": ["predict {} data.txt -o out", "inspect {}", "export {} -o out.onnx"],
 }
+SAVED_MODELS = sorted(Path(__file__).parents[1].glob("tests/models/format*/*.mercer"))
+"""A model of each family in each released format. They are half of the damaged files."""
+_MODEL_COMMANDS = ["predict {} rows.csv -o out"] * 3 + ["inspect {}", "export {} -o out.onnx"]
 _TOKENS = [
     *(b"", b"0", b"-1", b"1", b"2.5", b"1e308", b"1e-320", b"1e999"),
     *(b"nan", b"99999999", b"9" * 30),
@@ -81,6 +85,17 @@ def write_samples():
     run_command(["liblinear-train", "-s", "0", "-B", "1", "data.txt", "linear.model"])
 
 
+def _write_rows_for(path):
+    """Write rows that a saved model accepts."""
+    model, random = mercer.load(path), np.random.default_rng(0)
+    if hasattr(model, "n_features_in_") and not hasattr(model, "feature_names_in_"):
+        np.savetxt("rows.csv", random.random((6, model.n_features_in_)), "%.3f", ",")
+        return
+    numbers = pd.DataFrame(random.random((6, 8)).round(3), columns=[*"abcde", "id", "area", "age"])
+    words = {"zone": "north", "grade": "mid", "sold": "14/05/2023", "time": "3:15", "price": 200}
+    numbers.assign(**words).to_csv("rows.csv", index=False)
+
+
 def _damaged(data, random):
     for _ in range(random.integers(1, 4)):
         words = list(re.finditer(rb'"[^"\n]*"|[-\w.]+|\W', data)) or [re.match(b"", data)]
@@ -111,8 +126,15 @@ def _damaged_file(name, random):
 def verdict(seed):
     """Run one command on one damaged file, in the folder of the samples."""
     random = np.random.default_rng(seed)
-    name = str(random.choice(list(COMMANDS)))
-    line = str(random.choice(COMMANDS[name])).format(f"bad-{name}")
+    if seed % 2:
+        path = random.choice(SAVED_MODELS)
+        name, lines = f"{path.parent.name}-{path.name}", _MODEL_COMMANDS
+        shutil.copyfile(path, name)
+        _write_rows_for(path)
+    else:
+        name = str(random.choice(list(COMMANDS)))
+        lines = COMMANDS[name]
+    line = str(random.choice(lines)).format(f"bad-{name}")
     Path(f"bad-{name}").write_bytes(_damaged_file(name, random))
     try:
         return "refused, with a message" if run_command(line.split()) else "read"
@@ -123,35 +145,30 @@ def verdict(seed):
         return f"TRACEBACK {line}: {error!r:.120} in {frames[-1].name}"
 
 
-def _serve(folder, pipe):
-    os.chdir(folder)
+def _prepare(scratch):
+    os.chdir(tempfile.mkdtemp(dir=scratch))
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     write_samples()
-    pipe.send("ready")
-    while True:
-        pipe.send(verdict(pipe.recv()))
+    for path in SAVED_MODELS:  # Compiles their predictions, which would pass for a hang.
+        _write_rows_for(path)
+        assert not run_command(["predict", str(path), "rows.csv", "-o", "out"]), path
 
 
 def run(count, first=0):
-    """Yield each fault, and then a table of the verdicts."""
-    verdicts = Counter()
-    seeds = iter(range(first, first + count))
-    while verdicts.total() < count:
-        with tempfile.TemporaryDirectory() as folder, isolated(_serve, folder) as pipe:
-            pipe.recv()
-            for seed in seeds:
-                pipe.send(seed)
-                found = "CRASH"
-                with contextlib.suppress(EOFError):
-                    found = pipe.recv() if pipe.poll(MOST_SECONDS) else "HANG"
-                verdicts[found.split()[0] if found[0].isupper() else found] += 1
-                if found[0].isupper():
-                    yield f"- seed {seed}: {found}"
-                if found in ("CRASH", "HANG"):
-                    break
-    yield "|verdict|damaged files|\n|-|-|"
+    """Yield each fault as an item of a list, and then a table of the verdicts."""
+    verdicts, seeds = Counter(), range(first, first + count)
+    with tempfile.TemporaryDirectory() as scratch:
+        for seed, future in shared_out(verdict, seeds, MOST_SECONDS, partial(_prepare, scratch)):
+            if error := future.exception():
+                found = "HANG" if isinstance(error, TimeoutError) else f"CRASH {error!r:.120}"
+            else:
+                found = future.result()
+            verdicts[found.split()[0] if found[0].isupper() else found] += 1
+            if found[0].isupper():
+                yield f"- seed {seed}: {found}"
+    yield "\n|verdict|damaged files|\n|-|-|"
     yield from (f"|{found}|{number:,}|" for found, number in verdicts.most_common())
 
 

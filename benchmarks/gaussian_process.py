@@ -1,16 +1,15 @@
 """Fits a Matern 5/2 kernel with a scale for each column, beside scikit-learn and gpflash."""
 
-import importlib.util
-
 import numpy as np
 from scipy import stats
 from sklearn import gaussian_process
 from sklearn.gaussian_process import kernels
 
 import mercer
-from benchmarks import datasets
+from benchmarks import datasets, measure
+from benchmarks.contenders import is_installed
 from benchmarks.datasets import Data
-from benchmarks.measure import best_time, isolated, peak_bytes
+from benchmarks.processes import isolated, surviving
 
 LARGE = Data("kin40k", 10_000)
 CASES = [
@@ -22,7 +21,6 @@ CASES = [
     Data("kin40k", 3000),
     LARGE,
 ]
-PEER_LIMIT = 30
 _WARM_UP_ROWS = 60
 
 
@@ -44,20 +42,20 @@ def _fit(library, X, y):
     return matern(1 / np.array(found.hp_gamma_vec), found.hp_sig2_k, found.hp_sig2_f_val)
 
 
-def _run(library, X, y, pipe):
+def _run(library, X, y, most_runs, pipe):
     _fit(library, X[:_WARM_UP_ROWS], y[:_WARM_UP_ROWS])
-    fits = []
+    fits, growth = [], measure.growth_meter()
     pipe.send(None)
-    seconds = best_time(lambda: fits.append(_fit(library, X, y)))
-    pipe.send((seconds, fits[0], peak_bytes() / 2**20))
+    times = measure.run_times(lambda: fits.append(_fit(library, X, y)), most_runs)
+    pipe.send((times, fits[0], growth()))
 
 
-def timed_fit(library, X, y):
-    """Return the seconds, the kernel and the process's peak MB. A stopped peer has no kernel."""
-    with isolated(_run, library, X, y) as pipe:
+def _timed_fit(library, X, y, most_runs):
+    """Return the times, the kernel and the peak MB. A stopped peer has no kernel."""
+    with isolated(_run, library, X, y, most_runs) as pipe:
         pipe.recv()
-        is_done = pipe.poll(PEER_LIMIT if library == "scikit-learn" else None)
-        return pipe.recv() if is_done else (PEER_LIMIT, None, None)
+        is_done = pipe.poll(None if library == "mercer" else measure.TIME_LIMIT)
+        return pipe.recv() if is_done else ([measure.TIME_LIMIT], None, None)
 
 
 def likelihood(kernel, X, y):
@@ -66,25 +64,34 @@ def likelihood(kernel, X, y):
     return referee.fit(X, y).log_marginal_likelihood_value_
 
 
+def _rows(data, folder, ratios):
+    """Yield a case's lines, and add to each peer's list of ratios."""
+    X, y, _, _ = datasets.load(folder, data, is_regression=True)
+    name = f"{data.name} {X.shape[0]:,} x {X.shape[1]}"
+    peers = [] if data is LARGE else list(ratios)  # That one is there for its memory.
+    sides, fits = [], {}
+    for library in (*peers, "mercer"):
+        times, *fits[library] = _timed_fit(library, X, y, measure.fewest_runs(sides))
+        sides.append(times)
+    *theirs, ours = measure.best_of_equal_runs(sides)
+    kernel, memory = fits["mercer"]
+    score = f"{likelihood(kernel, X, y):.2f}" if peers else ""
+    yield f"|{name}|mercer|{ours:.3g}||{score}|{memory:,.0f}|"
+    for peer, seconds in zip(peers, theirs, strict=True):
+        kernel, memory = fits[peer]
+        ratios[peer].append(seconds / ours)
+        if kernel is None:
+            yield f"||{peer}|over {seconds}|over {seconds / ours:.1f}x|||"
+        else:
+            cells = f"{seconds / ours:.1f}x|{likelihood(kernel, X, y):.2f}|{memory:,.0f}"
+            yield f"||{peer}|{seconds:.3g}|{cells}|"
+
+
 def table(folder, only):
-    peers = ["scikit-learn", *(["gpflash"] if importlib.util.find_spec("gpflash") else [])]
-    ratios = {peer: [] for peer in peers}
+    ratios = {peer: [] for peer in filter(is_installed, ["scikit-learn", "gpflash"])}
     yield "|data|library|fit s|ratio|log likelihood|peak MB|\n|-|-|-|-|-|-|"
     for data in (each for each in CASES if only in each.name):
-        X, y, _, _ = datasets.load(folder, data, is_regression=True)
-        name = f"{data.name} {X.shape[0]:,} x {X.shape[1]}"
-        ours, kernel, memory = timed_fit("mercer", X, y)
-        if data is LARGE:  # It is there for its memory.
-            yield f"|{name}|mercer||||{memory:,.0f}|"
-            continue
-        yield f"|{name}|mercer|{ours:.3g}||{likelihood(kernel, X, y):.2f}|{memory:,.0f}|"
-        for peer in peers:
-            seconds, kernel, memory = timed_fit(peer, X, y)
-            ratios[peer].append(seconds / ours)
-            if kernel is None:
-                yield f"||{peer}|over {seconds}|over {seconds / ours:.1f}x|||"
-            else:
-                cells = f"{seconds / ours:.1f}x|{likelihood(kernel, X, y):.2f}|{memory:,.0f}"
-                yield f"||{peer}|{seconds:.3g}|{cells}|"
+        with surviving(data):
+            yield from _rows(data, folder, ratios)
     means = ", ".join(f"{peer} {stats.gmean(each):.1f}x" for peer, each in ratios.items() if each)
     yield f"\nGeometric means of the ratios, with a stopped peer at its limit: {means}."

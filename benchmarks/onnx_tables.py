@@ -4,12 +4,13 @@ import json
 import multiprocessing
 import tempfile
 import time
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+
+from benchmarks.processes import results_of
 
 N_ROWS, MOST_TUNED_ROWS = 10_000, 2000
 EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
@@ -89,20 +90,24 @@ def _row(model, X, path):
     return f"{error:.0e}|{detail}|{path.stat().st_size / 2**20:.1f}|{peak:.0f}|{seconds:.1f}"
 
 
+def _rows(file):
+    random = np.random.default_rng(0)
+    X = pd.read_parquet(file)
+    y = X.pop("target")
+    train = np.sort(random.permutation(len(X))[: len(X) * 4 // 5])
+    new = damaged(X.sample(N_ROWS, replace=len(X) < N_ROWS, random_state=0), random)
+    blend, tuned = _models(has_classes=y.dtype.kind not in "if" or y.nunique() == 2)
+    lines = []
+    for model, rows in ((blend, train), (tuned, train[:: 1 + len(train) // MOST_TUNED_ROWS])):
+        with tempfile.TemporaryDirectory() as scratch:
+            cells = _row(model.fit(X.iloc[rows], y.iloc[rows]), new, Path(scratch, "model.onnx"))
+        lines.append(f"|{file.stem}|{len(rows):,}|{type(model).__name__}|{cells}|")
+    return lines
+
+
 def table(folder, only):
     yield "|table|training rows|model|largest difference|that is|file MB|peak MB|CPU s|"
     yield "|-|-|-|-|-|-|-|-|"
-    for file in sorted((folder / "tables").glob("*.parquet")):
-        if only not in file.stem:
-            continue
-        random = np.random.default_rng(0)
-        X = pd.read_parquet(file)
-        y = X.pop("target")
-        train = np.sort(random.permutation(len(X))[: len(X) * 4 // 5])
-        new = damaged(X.sample(N_ROWS, replace=len(X) < N_ROWS, random_state=0), random)
-        blend, tuned = _models(has_classes=y.dtype.kind not in "if" or y.nunique() == 2)
-        for model, rows in ((blend, train), (tuned, train[:: 1 + len(train) // MOST_TUNED_ROWS])):
-            with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
-                model.fit(X.iloc[rows], y.iloc[rows])
-                row = _row(model, new, Path(scratch, "model.onnx"))
-            yield f"|{file.stem}|{len(rows):,}|{type(model).__name__}|{row}|"
+    files = [file for file in sorted((folder / "tables").glob("*.parquet")) if only in file.stem]
+    for _, lines in results_of(_rows, files):
+        yield from lines

@@ -1,18 +1,18 @@
 """L1 penalties, and Crammer and Singer's loss, against LIBLINEAR and skglm at equal objective."""
 
-import importlib.util
-import time
 import warnings
 from collections import defaultdict
+from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
 from sklearn.base import clone
 
 import mercer
-from benchmarks.contenders import Liblinear
+from benchmarks import measure
+from benchmarks.contenders import Liblinear, is_installed
 from benchmarks.datasets import Data, load
-from benchmarks.measure import best_time
+from benchmarks.processes import surviving
 
 L1_SETS = [
     Data("reuters_r8", positive=2),
@@ -54,78 +54,60 @@ def objective(group, model, X, y):
 
 def peers(group, n_rows):
     """Yield each peer's name, its estimator of the same problem, and its loosest tolerance."""
-    if importlib.util.find_spec("liblinear"):
+    if is_installed("liblinear"):
         if group == "Crammer-Singer":
             yield "liblinear", Liblinear(4), 1.0
         else:
             yield "liblinear", Liblinear(6 if group == "L1 logistic" else 5, flags="-R"), 1e-2
-    if group == "L1 logistic" and importlib.util.find_spec("skglm"):
+    if group == "L1 logistic" and is_installed("skglm"):
         from skglm import SparseLogisticRegression
 
         yield "skglm", SparseLogisticRegression(1 / n_rows, max_iter=100), 1 / n_rows
 
 
-def _timed(model, X, y):
-    started = time.perf_counter()
-    model.fit(X, y)
-    return time.perf_counter() - started
-
-
-def _best_time(model, X, y, seconds):
-    return seconds if seconds > 0.3 else min(seconds, best_time(lambda: model.fit(X, y), 0.3))
-
-
-def _warm_up(model, X, y):
+def _matched(group, model, tol, X, y, aim, our_times):
+    """Return the times at the loosest tolerance that reaches the aim."""
     clone(model).fit(X[:300], y[:300])
-
-
-def _matched(group, model, tol, X, y, aim, most_seconds):
-    """Return the seconds at the loosest tolerance that reaches the aim, and the objective."""
-    _warm_up(model, X, y)
-    for _ in range(10):
-        seconds = _timed(model.set_params(tol=tol), X, y)
-        reached = objective(group, model, X, y)
-        if reached <= aim or seconds > most_seconds:
+    fit, most_seconds = partial(model.fit, X, y), max(1.0, _LONGEST_MATCH * min(our_times))
+    for attempt in range(10):
+        model.set_params(tol=tol / 4**attempt)
+        seconds = measure.one_run(fit)
+        if objective(group, model, X, y) <= aim or seconds > most_seconds:
             break
-        tol /= 4
-    return _best_time(model, X, y, seconds), reached
+    return measure.run_times(fit, len(our_times), first=seconds)
 
 
-def _case(group, ours, X, y):
-    """Return each library's seconds, excess over the optimum, non-zero weights and if matched."""
+def _rows(group, data, folder, ratios):
+    """Yield a case's lines, and add its ratio to the fastest peer to the group's list."""
+    X, y, _, _ = load(folder, data, is_regression=False)
+    ours = clone(GROUPS[group][0])
     optimum = objective(group, clone(ours).set_params(tol=1e-6).fit(X, y), X, y)
-    seconds = _best_time(ours, X, y, _timed(ours, X, y))
+    models, sides = {"mercer": ours}, [measure.run_times(partial(ours.fit, X, y))]
     assert ours.report_.converged
-    reached = objective(group, ours, X, y)
-    results = {"mercer": (seconds, reached / optimum - 1, np.count_nonzero(ours.coef_), True)}
-    aim = max(reached, optimum * (1 + _CLOSEST_MATCH))
+    aim = max(objective(group, ours, X, y), optimum * (1 + _CLOSEST_MATCH))
     for name, peer, tol in peers(group, len(y)):
-        most_seconds = max(1.0, _LONGEST_MATCH * seconds)
-        taken, reached = _matched(group, peer, tol, X, y, aim, most_seconds)
-        results[name] = taken, reached / optimum - 1, np.count_nonzero(peer.coef_), reached <= aim
-    return results
+        models[name] = peer
+        sides.append(_matched(group, peer, tol, X, y, aim, sides[0]))
+    times = measure.best_of_equal_runs(sides)
+    label = f"{group}|{data.name}|{X.shape[0]:,} x {X.shape[1]:,}"
+    for (name, model), seconds in zip(models.items(), times, strict=True):
+        reached = objective(group, model, X, y)
+        bound = ">" if reached > aim else ""
+        ratio = "" if model is ours else f"{bound}{seconds / times[0]:.1f}"
+        quality = f"{max(reached / optimum - 1, 0):.0e}|{np.count_nonzero(model.coef_):,}"
+        yield f"|{label if model is ours else '||'}|{name}|{seconds:.3g}|{ratio}|{quality}|"
+    if len(times) > 1:
+        ratios[group].append(min(times[1:]) / times[0])
 
 
 def table(folder, only):
     yield "|problem|data|rows x columns|library|fit s|ratio|over the optimum|non-zero weights|"
     yield "|-|-|-|-|-|-|-|-|"
     ratios = defaultdict(list)
-    for group, (model, sets) in GROUPS.items():
-        for data in sets:
-            if only not in f"{group} {data.name}":
-                continue
-            X, y, _, _ = load(folder, data, is_regression=False)
-            with warnings.catch_warnings(action="ignore"):
-                results = _case(group, clone(model), X, y)
-            label = f"{group}|{data.name}|{X.shape[0]:,} x {X.shape[1]:,}"
-            ours = results["mercer"][0]
-            for name, (seconds, excess, count, is_matched) in results.items():
-                bound = "" if is_matched else ">"
-                ratio = "" if name == "mercer" else f"{bound}{seconds / ours:.1f}"
-                yield f"|{label}|{name}|{seconds:.3g}|{ratio}|{max(excess, 0):.0e}|{count:,}|"
-                label = "||"
-            if times := [result[0] for name, result in results.items() if name != "mercer"]:
-                ratios[group].append(min(times) / ours)
+    for group, (_, sets) in GROUPS.items():
+        for data in (data for data in sets if only in f"{group} {data.name}"):
+            with surviving(f"{group} {data.name}"), warnings.catch_warnings(action="ignore"):
+                yield from _rows(group, data, folder, ratios)
     yield "\n|problem|cases|geometric mean|worst|\n|-|-|-|-|"
     for group, values in ratios.items():
         yield f"|{group}|{len(values)}|{geometric_mean(values):.1f}x|{min(values):.1f}x|"

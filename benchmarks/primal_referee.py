@@ -4,15 +4,28 @@ Like ``referee``, it reads public attributes only and imports nothing from Merce
 """
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit, log_softmax
+from scipy.optimize import Bounds, minimize, nnls
+from scipy.special import expit, log_softmax, logsumexp, softmax
 
 from benchmarks.referee import alpha_of, dense, kernel_matrix
+
+
+def _is_crammer_singer(model):
+    return getattr(model, "multi_class", "") == "crammer_singer"
+
+
+def _joint_hinge(scores, is_true, width):
+    excess = scores + ~is_true - scores[is_true][:, None]
+    if not width:
+        return excess.max(axis=1), 0 * excess
+    return width * logsumexp(excess / width, axis=1), softmax(excess / width, axis=1) - is_true
 
 
 def _loss(model, scores, targets, width):
     """Return each row's loss and its slopes, with any kink rounded off over ``width``."""
     name, kind = type(model).__name__, getattr(model, "loss", "")
+    if _is_crammer_singer(model) and scores.shape[1] > 1:
+        return _joint_hinge(scores, targets > 0, width)
     if "Logistic" in name and scores.shape[1] > 1:
         logs = log_softmax(scores, axis=1)
         return -(logs * (targets > 0)).sum(axis=1), np.exp(logs) - (targets > 0)
@@ -38,46 +51,103 @@ def _features(model, X):
     if model.kernel == "linear" and not (getattr(model, "n_centers", None) or np.inf) < X.shape[0]:
         return dense(X), model.model_.normal.T
     centres = model.support_vectors_ if hasattr(model, "support_") else model.X_fit_
-    values, vectors = np.linalg.eigh(kernel_matrix(model, centres, centres))
+    is_same = np.eye(centres.shape[0], dtype=bool)
+    values, vectors = np.linalg.eigh(kernel_matrix(model, centres, centres, is_same))
     roots = np.sqrt(np.maximum(values, 1e-16 * values.max()))
     coef = dense(model.dual_coef_).reshape(-1, len(roots)).T
     return kernel_matrix(model, X, centres) @ vectors / roots, roots[:, None] * (vectors.T @ coef)
 
 
-def excess(model, X, y, weights):
-    """Return the share of the objective that the optimiser could remove. One target, or classes."""
-    features, coef = _features(model, X)
-    targets, has_intercept = y[:, None], getattr(model, "fit_intercept", True)
+def _targets_and_costs(model, y, weights, n_scores):
+    targets = y[:, None]
     if hasattr(model, "classes_"):
-        targets = 2.0 * (targets == model.classes_)[:, -coef.shape[1] :] - 1
+        targets = 2.0 * (targets == model.classes_)[:, -n_scores:] - 1
     costs = weights * (model.C if hasattr(model, "C") else 0.5 / alpha_of(model))
-    start = features @ coef + getattr(model, "intercept_", 0.0)
-    centre, unit = features.mean(axis=0) * has_intercept, np.abs(targets).max() or 1.0
-    features = features - centre
-    scales = 1 / np.sqrt(1 + costs @ features**2)[:, None]
+    if _is_crammer_singer(model) and n_scores == 1:  # Each of the two classes has half the weights.
+        costs = 2 * costs
+    return targets, costs
 
-    def objective(change, width):
-        change = change.reshape(len(coef) + 1, -1) * unit
-        moved, shift = coef + change[:-1] * scales, change[-1] * has_intercept / costs.sum() ** 0.5
-        losses, slopes = _loss(model, start + features @ (moved - coef) + shift, targets, width)
-        pulls = slopes * costs[:, None]
-        ends = pulls.sum(axis=0) * has_intercept / costs.sum() ** 0.5
-        gradient = np.vstack([(moved + features.T @ pulls) * scales, ends]) * unit
-        return (np.vdot(moved, moved) / 2 + costs @ losses) / first, gradient.ravel() / first
 
-    change, first = np.zeros(coef.size + coef.shape[1]), 1.0
-    first = objective(change, 0)[0] + 1e-300
-    # A large cost magnifies the rounding of the scores, which no solver can remove.
-    noise = 1e-15 * (np.abs(features + centre).max(axis=0) @ np.abs(coef) + unit)
-    least = initial = objective(change, 0)[0]
-    rounding = sum(costs @ _loss(model, start + side * noise, targets, 0)[0] for side in (-1, 1))
-    rounding -= 2 * costs @ _loss(model, start, targets, 0)[0]
+def _rounding(model, features, coef, scores, targets, costs):
+    """A large cost magnifies the rounding of the scores, which no solver can remove."""
+    noise = 1e-15 * (np.abs(features).max(axis=0) @ np.abs(coef) + (np.abs(targets).max() or 1.0))
+    if _is_crammer_singer(model):
+        return 2 * costs.sum() * noise.max()
+    rounding = sum(costs @ _loss(model, scores + side * noise, targets, 0)[0] for side in (-1, 1))
+    rounding -= 2 * costs @ _loss(model, scores, targets, 0)[0]
     if not hasattr(model, "C"):  # Its tol may bound the residual, relative to the targets.
         rounding += model.tol**2 * costs @ (targets**2).sum(axis=1)
     elif "Logistic" in type(model).__name__:
         rounding += 1e-15 * costs.sum()
+    return rounding
+
+
+def excess(model, X, y, weights):
+    """Return the share of the objective that the optimiser could remove. One target, or classes.
+
+    An L1 penalty is linear in the weights' positive and negative parts, so those are its variables.
+    """
+    features, coef = _features(model, X)
+    targets, costs = _targets_and_costs(model, y, weights, coef.shape[1])
+    has_intercept = getattr(model, "fit_intercept", True)
+    l1_ratio = getattr(model, "l1_ratio", None) or 0
+    start = features @ coef + getattr(model, "intercept_", 0.0)
+    rounding = _rounding(model, features, coef, start, targets, costs)
+    features = features - features.mean(axis=0) * has_intercept
+    parts, least_part = coef, -np.inf
+    if l1_ratio:
+        parts, least_part = np.vstack([coef, -coef]).clip(0), 0
+    elif getattr(model, "positive", False):
+        least_part = 0
+    signs = np.array([1, -1][: len(parts) // len(coef)])
+    unit = np.abs(targets).max() or 1.0
+    scales = np.tile(unit / np.sqrt(1 + costs @ features**2), len(signs))
+    scales = np.append(scales, unit * has_intercept / costs.sum() ** 0.5)[:, None]
+
+    def objective(change, width):
+        change = change.reshape(len(scales), -1) * scales
+        step = np.tensordot(signs, change[:-1].reshape(len(signs), *coef.shape), 1)
+        moved = coef + step
+        losses, slopes = _loss(model, start + features @ step + change[-1], targets, width)
+        pulls = slopes * costs[:, None]
+        smooth = (1 - l1_ratio) * moved + features.T @ pulls
+        gradient = np.vstack([*(sign * smooth + l1_ratio for sign in signs), pulls.sum(axis=0)])
+        penalty = (1 - l1_ratio) * np.vdot(moved, moved) / 2
+        penalty += l1_ratio * (parts + change[:-1]).sum()
+        return (penalty + costs @ losses) / first, (gradient * scales).ravel() / first
+
+    change, first = np.zeros(parts.size + coef.shape[1]), 1.0
+    first = objective(change, 0)[0] + 1e-300
+    least = initial = objective(change, 0)[0]
+    lowest = np.append((least_part - parts) / scales[:-1], np.full(coef.shape[1], -np.inf))
+    search = {"jac": True, "bounds": Bounds(lowest), "options": {"maxiter": 60, "gtol": 0}}
     for width in (1e-2, 1e-4):
-        options = {"maxiter": 60, "gtol": 0}
-        change = minimize(objective, change, width * unit, "L-BFGS-B", True, options=options).x
+        change = minimize(objective, change, width * unit, "L-BFGS-B", **search).x
         least = min(least, objective(change, 0)[0])
     return initial - least - 2 * rounding / first
+
+
+def _widest_margin(model, X, y):
+    """Return the margin of the plane between the nearest points of two classes' convex hulls."""
+    X, is_positive = dense(X), y == y.max()
+    X = X - X.mean(axis=0) * model.fit_intercept
+    signed = X * np.where(is_positive, 1, -1)[:, None]
+    sums = np.vstack([is_positive, ~is_positive]) if model.fit_intercept else np.ones((1, len(y)))
+    system = np.vstack([signed.T / (np.abs(X).max() or 1.0), 1e3 * sums])
+    wanted = np.append(np.zeros(X.shape[1]), np.full(len(sums), 1e3))
+    normal = nnls(system, wanted, maxiter=100 * len(y))[0] @ signed
+    heights = signed @ normal / (np.linalg.norm(normal) or 1.0)
+    return np.mean([heights[rows > 0].min() for rows in sums])
+
+
+def is_clearly_separable(model, X, y):
+    return _widest_margin(model, X, y) > 1e-4 * np.abs(dense(X)).max()
+
+
+def hard_margin_errors(model, X, y):
+    """Return how far a row is inside the margin, and the share by which |w|^2 could fall."""
+    coef = model.coef_[0]
+    margins = (X @ coef + model.intercept_) * np.where(y == y.max(), 1, -1)
+    rounding = 1e-15 * np.abs(dense(X)).max(axis=0) @ np.abs(coef)
+    widest = _widest_margin(model, X, y)
+    return 1 - margins.min() - rounding, 1 - 1 / (widest**2 * coef @ coef) if widest > 0 else 0.0

@@ -3,6 +3,7 @@
 It imports nothing from Mercer, and the tests use it too.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
@@ -11,17 +12,35 @@ from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
 from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import pairwise_kernels
+from threadpoolctl import threadpool_limits
+
+from benchmarks import kernel_formulas
+
+_TILE = 320
 
 
 def dense(matrix):
     return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix, float)
 
 
-def kernel_matrix(model, X, Z):
-    """The model's kernel. Its gamma must be a number, unless it reports the one it used."""
+def is_mercers(kernel):
+    return type(kernel).__module__.startswith("mercer.")
+
+
+def _gamma(model):
+    return getattr(model, "gamma_", None) or getattr(model, "_gamma", model.gamma)
+
+
+def kernel_matrix(model, X, Z, is_same=False):
+    """The model's kernel. Its gamma must be a number, unless it reports the one it used.
+
+    ``is_same`` marks the pairs that are a training row and itself, for a white kernel.
+    """
+    if is_mercers(model.kernel) or model.kernel == "learned":
+        return kernel_formulas.matrix(model.kernel_, dense(X), dense(Z), is_same)
     if callable(model.kernel):
         return model.kernel(X, Z)
-    gamma = getattr(model, "gamma_", None) or getattr(model, "_gamma", model.gamma)
+    gamma = _gamma(model)
     if model.kernel == "matern":
         nu, origin = (model.kernel_params or {}).get("nu", 1.5), dense(Z[:1])
         return Matern((2 * gamma) ** -0.5, nu=nu)(dense(X) - origin, dense(Z) - origin)
@@ -33,14 +52,35 @@ def kernel_matrix(model, X, Z):
     return pairwise_kernels(X, Z, metric=model.kernel, filter_params=True, **parameters)
 
 
+def _rbf_times(X, Z, gamma, beta):
+    """For many rows: tiles that stay in the cache, each one product and one exponential."""
+    left = -gamma * np.column_stack([X, (X**2).sum(axis=1), np.ones(len(X))])
+    right = np.column_stack([-2 * Z, np.ones(len(Z)), (Z**2).sum(axis=1)])
+
+    def strip(first):
+        total = 0.0
+        for start in range(0, len(Z), _TILE):
+            tile = left[first : first + _TILE] @ right[start : start + _TILE].T
+            total = total + np.exp(tile, out=tile) @ beta[start : start + _TILE]
+        return total
+
+    with threadpool_limits(1), ThreadPoolExecutor(2) as threads:
+        return np.concatenate(list(threads.map(strip, range(0, len(X), _TILE))))
+
+
 def kernel_times(model, X, beta):
     """K(X, X) @ beta, a few rows at a time."""
     support = np.flatnonzero(beta.reshape(len(beta), -1).any(axis=1))
     if not len(support):
         return np.zeros_like(beta)
-    Z, step = X[support], max(64, 2**21 // len(support))
-    blocks = (kernel_matrix(model, X[at : at + step], Z) for at in range(0, X.shape[0], step))
-    return np.concatenate([block @ beta[support] for block in blocks])
+    Z, beta, rows = X[support], beta[support], np.arange(X.shape[0])
+    if model.kernel == "rbf" and len(rows) * len(support) > 10**7 and X.shape[1] <= 1000:
+        return _rbf_times(dense(X), dense(Z), _gamma(model), beta)
+    step, products = max(64, 2**21 // len(support)), []
+    for at in range(0, len(rows), step):
+        is_same = rows[at : at + step, None] == support
+        products.append(kernel_matrix(model, X[at : at + step], Z, is_same) @ beta)
+    return np.concatenate(products)
 
 
 def coefficients(model, n_rows, row=0):
@@ -112,7 +152,8 @@ def judge_pairs(model, X, y, weights=1.0):
                 _group_gap(signs * fitted, signs * beta, weights[rows], (signs > 0, signs < 0))
             )
         else:
-            fitted, ends = kernel_times(model, X[rows], beta), model.C * weights[rows] * signs
+            costs = model.C * weights[rows] if np.inf > model.C else 2 * np.abs(beta).max()
+            fitted, ends = kernel_times(model, X[rows], beta), costs * signs
             gaps.append(box_gap(signs - fitted, beta, np.minimum(ends, 0), np.maximum(ends, 0)))
             objective -= signs @ beta
         objective += beta @ fitted / 2

@@ -8,6 +8,14 @@ from benchmarks.datasets import Data
 
 INTELEX, SKLEARN = ("intelex",), ("scikit-learn",)
 BOTH = INTELEX + SKLEARN
+GAMMA_FACTORS = (0.5, 1, 2)
+DEFAULT_PARAMETERS = {
+    "LinearSVR": {"loss": "epsilon_insensitive", "C": 1},
+    "LinearSVC": {"loss": "squared_hinge", "C": 1},
+    "LogisticRegression": {"C": 1},
+    "Ridge": {"alpha": 1},
+}
+"""The linear models' own."""
 
 
 @dataclass(frozen=True)
@@ -19,14 +27,35 @@ class Case:
     parameters: dict = field(default_factory=dict)
     matches_accuracy: bool = False
     """Whether peers are run to Mercer's accuracy, and not at their defaults."""
+    gamma_factor: float = 1
+    """gamma is this over the number of columns."""
 
     @property
     def is_linear(self):
-        return self.model in ("LinearSVR", "LinearSVC", "LogisticRegression", "Ridge")
+        return self.model in DEFAULT_PARAMETERS
+
+    @property
+    def groups(self):
+        """The lines of the summary that count this case."""
+        if self.parameters == DEFAULT_PARAMETERS.get(self.model):
+            return self.group, "default losses", f"default {self.model}"
+        return (self.group,)
 
     @property
     def settings(self):
-        return ", ".join(f"{key}={value}" for key, value in self.parameters.items())
+        words = [f"{key}={value}" for key, value in self.parameters.items()]
+        if self.gamma_factor != 1:
+            words.append(f"gamma={self.gamma_factor}/columns")
+        return ", ".join(words)
+
+    def __str__(self):
+        return f"{self.data.name} {self.model}({self.settings})"
+
+
+def _with_gammas(names, values):
+    """Yield each set with each value and a factor, which moves on by one with either."""
+    for (i, name), (j, value) in product(enumerate(names), enumerate(values)):
+        yield name, value, GAMMA_FACTORS[(i + j) % len(GAMMA_FACTORS)]
 
 
 REGRESSION_SETS = [
@@ -43,17 +72,16 @@ REGRESSION_SETS = [
 
 def svr():
     # Plain scikit-learn is several times slower than intelex here, so it runs the small cases only.
-    for name in [*REGRESSION_SETS, "kin40k", "protein"]:
-        for C in (1, 10, 100):
-            peers = BOTH if C == 1 and name in REGRESSION_SETS[:4] else INTELEX
-            yield Case("SVR", "SVR", Data(name), peers, {"C": C})
+    for name, C, factor in _with_gammas([*REGRESSION_SETS, "kin40k", "protein"], (1, 10, 100)):
+        peers = BOTH if C == 1 and name in REGRESSION_SETS[:4] else INTELEX
+        yield Case("SVR", "SVR", Data(name), peers, {"C": C}, gamma_factor=factor)
 
 
 def ridge():
-    for name in REGRESSION_SETS:
-        for alpha in (1, 0.01):
-            for model in ("KernelRidge", "LSSVR"):
-                yield Case(model, model, Data(name, 20_000), SKLEARN, {"alpha": alpha})
+    for name, alpha, factor in _with_gammas(REGRESSION_SETS, (1, 0.01)):
+        data = Data(name, 20_000)
+        for model in ("KernelRidge", "LSSVR"):
+            yield Case(model, model, data, SKLEARN, {"alpha": alpha}, gamma_factor=factor)
 
 
 def shapes():
@@ -77,11 +105,14 @@ def large():
 
 
 def svc():
-    for name in ("magic", "ijcnn1", "adult", "a9a", "letter", "shuttle", "mnist_5k"):
+    names = ("magic", "ijcnn1", "adult", "a9a", "letter", "shuttle", "mnist_5k")
+    for name, C, factor in _with_gammas(names, (1, 100)):
         # Plain scikit-learn is left out of the large two-class sets, to save time.
         peers = INTELEX if name in ("ijcnn1", "adult", "a9a") else BOTH
-        for C in (1, 100):
-            yield Case("SVC", "SVC", Data(name), peers, {"C": C})
+        yield Case("SVC", "SVC", Data(name), peers, {"C": C}, gamma_factor=factor)
+    yield Case("10 well-separated classes", "SVC", Data("10_classes", 9000), BOTH)
+    # intelex takes about 10 ms for each pair of classes, and here are 79,800.
+    yield Case("400 classes", "SVC", Data("400_classes", 4000), SKLEARN)
     for name in ("kin8nm", "california_housing"):
         yield Case("nu and one-class", "NuSVR", Data(name), BOTH)
     for name in ("magic", "letter"):
@@ -138,9 +169,10 @@ def centres():
         yield Case(model, model, Data("flights", 300_000), SKLEARN, {"n_centers": n_centers})
         for n_rows in (1_000_000, 5_000_000):
             yield Case(model, model, Data("tall", n_rows), (), {"n_centers": 500})
+    yield Case("SVR", "SVR", Data("flights", 100_000), (), {"n_centers": 2000, "C": 2050})
 
 
 SUITES = {
     suite.__name__: suite
-    for suite in (svr, ridge, shapes, large, svc, probabilities, linear, hard, centres)
+    for suite in (svr, svc, ridge, linear, hard, centres, shapes, large, probabilities)
 }

@@ -1,67 +1,89 @@
 """Times every estimator beside its fastest peer on generated inputs, and ranks by the ratio."""
 
-import importlib
-import importlib.util
 import pickle
 import tempfile
-import time
-from contextlib import ExitStack
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import joblib
 import numpy as np
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.gaussian_process.kernels import RBF
+from sklearn.gaussian_process import kernels as sklearn_kernels
 from sklearn.model_selection import GridSearchCV
 from sklearn.multioutput import MultiOutputRegressor
 
 import mercer
-from benchmarks.contenders import CACHE_MB, MODULES
-from benchmarks.measure import TIME_LIMIT, best_time, isolated
-from benchmarks.sweep_cases import KERNEL_MODELS, cases, data_for
+from benchmarks import contenders, measure
+from benchmarks.processes import Worker, surviving
+from benchmarks.sweep_cases import KERNEL_MODELS, KERNEL_OBJECTS, cases, data_for
 
 INTELEX_MODELS = ("SVR", "NuSVR", "SVC", "NuSVC")
-_SLACK, _LARGE_SECONDS, _REPEAT_SECONDS = 1e-3, 0.1, 0.15
+_SLACK, _LARGE_SECONDS = 1e-3, 0.1
+_MOST_RUNS, _REPEAT_SECONDS = 7, 0.2
+
+
+def _settings(library, case):
+    # "scale" is the one rule for gamma that suits raw columns, and KernelRidge's peer lacks it.
+    gamma = {"raw": 1e-6, "sparse": 0.05}.get(case.form, 1 / case.columns)
+    settings = {
+        "cache_size": contenders.CACHE_MB,
+        "kernel": "rbf",
+        "gamma": gamma,
+    } | case.parameters
+    kernels, length = (
+        mercer.kernels if library == "mercer" else sklearn_kernels,
+        (2 * gamma) ** -0.5,
+    )
+    if settings["kernel"] in KERNEL_OBJECTS:
+        lengths = length * np.linspace(1, 2, case.columns)
+        settings["kernel"] = KERNEL_OBJECTS[settings["kernel"]](kernels, lengths)
+    elif case.model == "GaussianProcessRegressor":
+        settings["kernel"] = sklearn_kernels.RBF(length)
+    return settings
+
+
+def _peer(library, case):
+    if case.model == "KernelQuantileRegressor":  # The same problem.
+        return _peer(library, replace(case, model="SVR")).set_params(epsilon=0, C=0.5)
+    if case.model == "KernelRidgeCV":
+        model = _peer(library, replace(case, model="KernelRidge"))
+        return GridSearchCV(model, {"alpha": [0.1, 1, 10]})
+    name = "KernelRidge" if case.model in ("LSSVR", "LSSVC") else case.model
+    settings = _settings(library, case)
+    if "l1_ratio" in settings:
+        settings["solver"] = "liblinear" if settings["l1_ratio"] == 1 else "saga"
+    wants_chances = settings.pop("probability", False)
+    model = contenders.with_accepted(contenders.default_estimator(library, name), **settings)
+    if case.outputs and name.endswith("SVR"):
+        return MultiOutputRegressor(model)
+    return CalibratedClassifierCV(model, ensemble=False) if wants_chances else model
 
 
 def _estimator(library, case):
-    if library != "mercer" and case.model == "KernelQuantileRegressor":  # The same problem.
-        return _estimator(library, replace(case, model="SVR")).set_params(epsilon=0, C=0.5)
-    if library != "mercer" and case.model == "KernelRidgeCV":
-        model = _estimator(library, replace(case, model="KernelRidge"))
-        return GridSearchCV(model, {"alpha": [0.1, 1, 10]})
-    name = case.model if library == "mercer" else case.model.replace("LSSVC", "LSSVR")
-    name = name if library == "mercer" else name.replace("LSSVR", "KernelRidge")
-    modules = map(importlib.import_module, MODULES[library])
-    model = next(getattr(module, name) for module in modules if hasattr(module, name))()
-    # "scale" is the one rule for gamma that suits raw columns, and KernelRidge's peer lacks it.
-    gamma = 1e-6 if case.form == "raw" else 0.05 if case.form == "sparse" else 1 / case.columns
-    kernel = RBF((2 * gamma) ** -0.5) if name == "GaussianProcessRegressor" else "rbf"
-    settings = {"cache_size": CACHE_MB, "kernel": kernel, "gamma": gamma} | case.parameters
-    wants_chances = library != "mercer" and settings.pop("probability", False)
-    model.set_params(**{k: v for k, v in settings.items() if k in model.get_params()})
-    if library != "mercer" and case.outputs and name.endswith("SVR"):
-        return MultiOutputRegressor(model)
-    return CalibratedClassifierCV(model, ensemble=False) if wants_chances else model
+    if library != "mercer":
+        return _peer(library, case)
+    return contenders.with_accepted(getattr(mercer, case.model)(), **_settings(library, case))
 
 
 def _fit(model, X, y):
     return clone(model).fit(X, y).predict(X[:1])
 
 
-def _task_steps(library, case, model, X, y):
+def _task_steps(library, case, model, X, y, folder):
     """Return the steps of a case that is more than one fit and its predictions."""
     if case.task == "joblib":
         calls = [joblib.delayed(_fit)(model, X, y)] * 200
+        joblib.Parallel(2)(calls[:40])  # Starts the processes, and loads their code.
         return {"200 fits": lambda: joblib.Parallel(2)(calls)}
     if case.task == "Tuned":
         grid = {"alpha" if "Ridge" in case.model else "C": [0.1, 1, 10, 100]}
         search = GridSearchCV(model, grid, cv=5)
         search = mercer.Tuned(model, grid, 5, scale=False) if library == "mercer" else search
         return {"search": lambda: search.fit(X, y)}
-    path = Path(tempfile.mkdtemp()) / "model"
+    path = Path(folder, "model")
     model.fit(X, y)
     if library == "mercer":
         return {"save": lambda: mercer.save(model, path), "load": lambda: mercer.load(path)}
@@ -71,82 +93,95 @@ def _task_steps(library, case, model, X, y):
     }
 
 
-def _steps(library, case):
+def _steps(library, case, folder):
     (X, y, weights, X_test), model = data_for(case), _estimator(library, case)
     if library != "mercer" and case.model == "LSSVC":
-        y = 2.0 * (y[:, None] == np.unique(y)[int(not case.outputs) :]) - 1
-    if case.task:
-        return _task_steps(library, case, model, X, y)
-    predict = "predict_proba" if "probability" in case.parameters else "predict"
+        scored = np.unique(y) if case.outputs else np.unique(y)[1:]
+        y = 2.0 * (y[:, None] == scored) - 1
+    if case.task in ("joblib", "Tuned", "files"):
+        return _task_steps(library, case, model, X, y, folder)
+    method = "predict_proba" if "probability" in case.parameters else "predict"
+    options = {"return_std": True} if case.task == "return_std" else {}
     weighting = {} if weights is None else {"sample_weight": weights}
+
+    def predict(rows):
+        return getattr(model, method)(rows, **options)
+
     return {
-        "fit": lambda: model.fit(X, y, **weighting),
-        "predict": lambda: getattr(model, predict)(X_test),
-        "one row": lambda row=X_test[:1]: getattr(model, predict)(row),
+        "fit": partial(model.fit, X, y, **weighting),
+        "predict": partial(predict, X_test),
+        "one row": partial(predict, X_test[:1]),
     }
 
 
-def _serve(library, pipe):
-    while True:
-        case, times = pipe.recv(), {}
-        for name, step in _steps(library, case).items():
-            started = time.perf_counter()
-            try:
-                step()  # The first run may load code, which only a long one can ignore.
-            except MemoryError:  # As intelex does on an empty sparse row.
-                if library == "mercer":
-                    raise
-                continue
-            seconds = time.perf_counter() - started
-            is_long = seconds > (20 if library == "mercer" else 2)
-            times[name] = seconds if is_long else best_time(step, _REPEAT_SECONDS)
-        pipe.send(times)
+def _times(library, case, earlier):
+    """Return each step's times, in no more runs than the earlier libraries had."""
+    times = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, step in _steps(library, case, folder).items():
+            most = min(_MOST_RUNS, measure.fewest_runs(earlier.get(name, [])))
+            # intelex raises this on an empty sparse row.
+            with suppress(*([MemoryError] if library == "intelex" else [])):
+                times[name] = measure.run_times(step, most, _REPEAT_SECONDS)
+    return times
 
 
-def measure_all(library, chosen):
-    """Yield each case's times by step, from one process for as long as no case overruns."""
-    with ExitStack() as stack:
-        pipe = None
-        for case in chosen:
-            pipe = pipe or stack.enter_context(isolated(_serve, library))
-            pipe.send(case)
-            if pipe.poll(TIME_LIMIT):
-                yield pipe.recv()
-            else:
-                stack.close()
-                pipe = None
-                yield {"fit": TIME_LIMIT}
-
-
-def peers_of(case):
-    has_intelex = case.model in INTELEX_MODELS and importlib.util.find_spec("sklearnex")
+def _peers_of(case):
+    has_intelex = case.model in INTELEX_MODELS and contenders.is_installed("intelex")
     if has_intelex and case.rows > 10_000:
         return ["intelex"]
-    return ["scikit-learn"] + ["intelex"] * bool(has_intelex and not case.task)
+    # With a kernel function, intelex hands the fit to scikit-learn.
+    if has_intelex and not case.task and case.parameters.get("kernel") not in KERNEL_OBJECTS:
+        return ["scikit-learn", "intelex"]
+    return ["scikit-learn"]
 
 
-def lines(chosen, ours, theirs):
-    """Lay out the results. ``theirs`` maps each case's text to its peers' times."""
-    rows, slower, weak = [], [], []
-    for case, mine in zip(chosen, ours, strict=True):
-        best = {step: min(t.get(step, np.inf) for t in theirs[str(case)]) for step in mine}
-        ratios = {step: best[step] / mine[step] for step in mine if best[step] < np.inf}
-        for step, ratio in ratios.items():
-            line = f"|{case}|{step}|{1e3 * mine[step]:.3g}|{1e3 * best[step]:.3g}|{ratio:.2f}|"
-            if mine[step] > best[step] + _SLACK:
+def measure_all(chosen):
+    """Yield each case with Mercer's time and the fastest peer's, by step."""
+    peers_times = {str(case): {} for case in chosen}
+    for peer in ("scikit-learn", "intelex"):
+        with Worker() as worker:
+            for case in (case for case in chosen if peer in _peers_of(case)):
+                sides = peers_times[str(case)]
+                with surviving(f"{case}, {peer}"):
+                    try:
+                        found = worker.call(_times, peer, case, sides, limit=measure.TIME_LIMIT)
+                    except TimeoutError:
+                        found = {"fit": [measure.TIME_LIMIT]}
+                    for step, times in found.items():
+                        sides.setdefault(step, []).append(times)
+    with Worker() as worker:
+        for case in chosen:
+            sides, pairs = peers_times[str(case)], {}
+            with surviving(case):
+                for step, times in worker.call(_times, "mercer", case, sides).items():
+                    if step in sides:
+                        ours, *theirs = measure.best_of_equal_runs([times, *sides[step]])
+                        pairs[step] = ours, min(theirs)
+            if pairs:
+                yield case, pairs
+
+
+def table(folder, only):
+    rows, slower, weak, n_timings = [], [], [], 0
+    for case, pairs in measure_all([case for case in cases() if only in str(case)]):
+        cells = []
+        for step, (ours, theirs) in pairs.items():
+            ratio = theirs / ours
+            line = f"|{case}|{step}|{1e3 * ours:,.1f}|{1e3 * theirs:,.1f}|{ratio:.2f}|"
+            if ours > theirs + _SLACK:
                 slower.append((ratio, line))
-            elif case.model in KERNEL_MODELS and best[step] > _LARGE_SECONDS and ratio < 2:
+            elif case.model in KERNEL_MODELS and theirs > _LARGE_SECONDS and ratio < 2:
                 weak.append((ratio, line))
-        cells = [f"{step} " * bool(case.task) + f"{ratio:.1f}" for step, ratio in ratios.items()]
-        first = next(iter(mine))
-        rows.append(
-            (ratios[first], f"|{case}|{1e3 * mine[first]:,.1f}|{'|'.join([*cells, '', ''][:3])}|")
-        )
+            cells.append(f"{ratio:.1f}" if "fit" in pairs else f"{step} {ratio:.1f}")
+        n_timings += len(pairs)
+        ours, theirs = next(iter(pairs.values()))
+        rows.append((theirs / ours, f"|{case}|{1e3 * ours:,.1f}|{'|'.join([*cells, '', ''][:3])}|"))
     for title, found in (
         ("Slower than a peer by over 1 ms", slower),
         ("Large kernel cases under 2x", weak),
     ):
-        yield f"## {title}: {len(found)} of {sum(map(len, ours))} timings\n"
+        yield f"## {title}: {len(found)} of {n_timings} timings\n"
         if found:
             yield "|model|rows x columns|case|step|ms|peer's ms|ratio|\n|-|-|-|-|-|-|-|"
             yield from (line for _, line in sorted(found))
@@ -155,13 +190,3 @@ def lines(chosen, ours, theirs):
     yield "|model|rows x columns|case|fit ms|fit ratio|predict ratio|one-row ratio|"
     yield "|-|-|-|-|-|-|-|"
     yield from (line for _, line in sorted(rows))
-
-
-def table(folder, only):
-    chosen = [case for case in cases() if only in str(case)]
-    theirs = {str(case): [] for case in chosen}
-    for peer in ("scikit-learn", "intelex"):
-        suited = [case for case in chosen if peer in peers_of(case)]
-        for case, times in zip(suited, measure_all(peer, suited), strict=True):
-            theirs[str(case)].append(times)
-    yield from lines(chosen, list(measure_all("mercer", chosen)), theirs)

@@ -1,6 +1,7 @@
 """The sweep's cases: each estimator, moved away from a base case in one direction at a time."""
 
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,15 @@ CLASSIFIERS = KERNEL_CLASSIFIERS + LINEAR_CLASSIFIERS
 KERNEL_MODELS = [*KERNEL_REGRESSORS, *KERNEL_CLASSIFIERS, "OneClassSVM"]
 LINEAR_MODELS = LINEAR_REGRESSORS + LINEAR_CLASSIFIERS
 TEST_ROWS = 1000
+KERNEL_OBJECTS = {
+    "RBF(vector)": lambda kernels, lengths: kernels.RBF(lengths),
+    "Matern": lambda kernels, lengths: kernels.Matern(lengths.mean(), nu=2.5),
+    "Matern + RBF": lambda kernels, lengths: kernels.Matern(lengths) + 0.5 * kernels.RBF(9.0),
+    "RBF * RationalQuadratic": (
+        lambda kernels, lengths: kernels.RBF(lengths) * kernels.RationalQuadratic(6.0)
+    ),
+}
+"""Each is built from Mercer's module of kernels, or from scikit-learn's."""
 
 
 @dataclass(frozen=True)
@@ -30,11 +40,11 @@ class Case:
     def __str__(self):
         kind = "classes" if self.model in CLASSIFIERS else "targets"
         settings = [f"{name}={value}" for name, value in self.parameters.items()]
-        words = [self.task, self.form, f"{self.outputs} {kind}" * bool(self.outputs), *settings]
+        words = [self.task, self.form, f"{self.outputs} {kind}" if self.outputs else "", *settings]
         return f"{self.model}|{self.rows:,} x {self.columns:,}|{', '.join(filter(None, words))}"
 
 
-def cases():
+def _classic_cases():
     for model in KERNEL_MODELS + LINEAR_MODELS:
         is_linear = model in LINEAR_MODELS
         for rows in (100, 500, 2000, 8000):
@@ -54,25 +64,78 @@ def cases():
             yield Case(model, 2000 if "SVR" not in model else 500, outputs=100)
     for model in ("SVR", "SVC", "KernelRidge"):
         kernels = ["linear", "poly", "sigmoid", "precomputed"]
-        kernels += ["laplacian", "cosine", "chi2"] * (model == "KernelRidge")
+        if model == "KernelRidge":
+            kernels += ["laplacian", "cosine", "chi2"]
         for parameters in [{"kernel": k} for k in kernels] + [{"gamma": g} for g in (1e-6, 100)]:
             yield Case(model, parameters=parameters)
         for task in ("joblib", "Tuned", "files"):
             yield Case(model, 2000 if task == "files" else 200, task=task)
     for rows, n_classes in ((200, 2), (2000, 10), (1000, 50)):
         yield Case("SVC", rows, outputs=n_classes, parameters={"probability": True})
-    for rows, columns in ((100, 12), (8000, 12), (2000, 200), (100, 5000)):
-        yield Case("RidgeCV", rows, columns)
-    yield Case("RidgeCV", outputs=100, parameters={"alpha_per_target": True})
-    yield Case("RidgeCV", parameters={"cv": 5})
-    for rows in (100, 2000):
-        yield Case("KernelQuantileRegressor", rows)
-    yield Case("KernelQuantileRegressor", parameters={"kernel": "linear"})
-    yield Case("KernelRidgeCV", 500)
-    for rows in (100, 500, 2000):
-        yield Case("GaussianProcessRegressor", rows, parameters={"alpha": 0.1})
     yield Case("LogisticRegression", 500, task="joblib")
     yield Case("Ridge", 500, task="Tuned")
+
+
+def _penalty_cases():
+    for model, parameters in (
+        ("LogisticRegression", {"l1_ratio": 1}),
+        ("LogisticRegression", {"l1_ratio": 0.5}),
+        ("LinearSVC", {"penalty": "l1"}),
+        ("Ridge", {"positive": True}),
+    ):
+        for rows, columns in ((100, 12), (2000, 12), (100_000, 12), (2000, 200), (100, 1000)):
+            yield Case(model, rows, columns, parameters=parameters)
+        for rows, columns in ((200, 300), (5000, 3000)):
+            yield Case(model, rows, columns, "sparse", parameters=parameters)
+    yield Case("LinearSVC", outputs=10, parameters={"penalty": "l1"})
+    together = {"multi_class": "crammer_singer"}
+    for rows, columns, n_classes in ((150, 12, 3), (2000, 12, 10), (8000, 12, 3), (500, 200, 5)):
+        yield Case("LinearSVC", rows, columns, outputs=n_classes, parameters=together)
+    for rows, columns in ((200, 300), (5000, 3000)):
+        yield Case("LinearSVC", rows, columns, "sparse", 5, together)
+    for rows in (100, 2000):
+        yield Case("SVC", rows, parameters={"C": np.inf})
+
+
+def _kernel_object_cases():
+    for model, kernel in product(("SVR", "SVC", "KernelRidge"), KERNEL_OBJECTS):
+        for rows in (100, 2000):
+            yield Case(model, rows, parameters={"kernel": kernel})
+
+
+def _process_cases():
+    for rows in (100, 500, 2000):
+        yield Case("GaussianProcessRegressor", rows, parameters={"alpha": 0.1})
+    for rows, kernel in product((100, 2000), ("RBF(vector)", "Matern + RBF")):
+        parameters = {"alpha": 0.1, "kernel": kernel, "optimizer": None}
+        yield Case("GaussianProcessRegressor", rows, parameters=parameters, task="return_std")
+    parameters = {"alpha": 0.1, "kernel": "Matern + RBF"}
+    yield Case("GaussianProcessRegressor", 300, parameters=parameters, task="return_std")
+
+
+def _alpha_and_quantile_cases():
+    for rows, columns in ((100, 12), (8000, 12), (100_000, 12), (2000, 200), (100, 5000)):
+        yield Case("RidgeCV", rows, columns)
+    for rows, columns in ((200, 300), (5000, 1000)):
+        yield Case("RidgeCV", rows, columns, "sparse")
+    yield Case("RidgeCV", outputs=100, parameters={"alpha_per_target": True})
+    yield Case("RidgeCV", parameters={"cv": 5})
+    for rows in (100, 500, 2000):
+        yield Case("KernelRidgeCV", rows)
+    yield Case("KernelRidgeCV", 500, outputs=100)
+    for rows in (100, 2000, 8000):
+        yield Case("KernelQuantileRegressor", rows)
+    yield Case("KernelQuantileRegressor", 2000, 3000, "sparse")
+    for rows in (100, 2000):
+        yield Case("KernelQuantileRegressor", rows, parameters={"kernel": "linear"})
+
+
+def cases():
+    yield from _classic_cases()
+    yield from _penalty_cases()
+    yield from _kernel_object_cases()
+    yield from _process_cases()
+    yield from _alpha_and_quantile_cases()
 
 
 def data_for(case):

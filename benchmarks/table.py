@@ -5,20 +5,25 @@ from statistics import geometric_mean
 
 import numpy as np
 
-COLUMNS = (
-    "data|rows x columns|model|library|fit s|ratio|predict s|ratio|peak MB|test error|gap|differs"
-)
-HEADER = f"|{COLUMNS}|\n|{'-|' * len(COLUMNS.split('|'))}"
+COLUMNS = [
+    *("data", "rows x columns", "model", "library", "runs", "fit s", "ratio", "predict s", "ratio"),
+    *("peak MB", "test error", "gap", "differs"),
+]
+HEADER = f"|{'|'.join(COLUMNS)}|\n|{'-|' * len(COLUMNS)}"
 
 
 def _cell(result, key, style):
     return format(result[key], style) if key in result else ""
 
 
+def _bound(result):
+    return ">" if result.get("stopped") else ""
+
+
 def _ratio(peer, ours, key):
     if peer is ours or key not in peer:
         return ""
-    return f"{'>' * peer.get('stopped', False)}{peer[key] / ours[key]:.1f}"
+    return f"{_bound(peer)}{peer[key] / ours[key]:.1f}"
 
 
 def rows(case, results):
@@ -33,13 +38,15 @@ def rows(case, results):
         cells = [
             label if result is ours else "||",
             library,
-            ">" * result.get("stopped", False) + _cell(result, "fit", ".3g"),
+            _cell(result, "runs", "d"),
+            _bound(result) + _cell(result, "fit", ".3g"),
             _ratio(result, ours, "fit"),
             _cell(result, "predict", ".2g"),
             _ratio(result, ours, "predict"),
             _cell(result, "memory", ".0f"),
             _cell(result, "error", ".4f"),
-            _cell(result, "gap", ".1e") + " (not converged)" * (not result.get("converged", True)),
+            _cell(result, "gap", ".1e")
+            + ("" if result.get("converged", True) else " (not converged)"),
             differs,
         ]
         yield f"|{'|'.join(cells)}|"
@@ -52,7 +59,8 @@ def summary(measured):
         for key in ("fit", "predict"):
             times = [results[peer][key] for peer in case.peers if key in results.get(peer, ())]
             if times:
-                ratios[case.group, key].append(min(times) / results["mercer"][key])
+                for group in case.groups:
+                    ratios[group, key].append(min(times) / results["mercer"][key])
     if ratios:
         yield "\n|group|step|cases|geometric mean|worst|\n|-|-|-|-|-|"
     for (group, key), values in ratios.items():

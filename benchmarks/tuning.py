@@ -1,8 +1,7 @@
 """Measures Tuned: on a grid beside GridSearchCV, and on raw data with no options."""
 
-import importlib.util
-import time
 import warnings
+from functools import partial
 
 import numpy as np
 from sklearn.base import is_regressor
@@ -11,12 +10,18 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks import contenders, datasets
 from benchmarks.datasets import Data
-from benchmarks.measure import TIME_LIMIT, isolated
+from benchmarks.measure import TIME_LIMIT, one_run
+from benchmarks.processes import isolated, results_of, surviving
 from benchmarks.suites import BOTH, SKLEARN, Case
 from mercer import SVC, SVR, Tuned
 
 REGRESSION = ["kin8nm", "cpu_act", "power_plant", "california_housing"]
 CLASSES = ["magic", "spambase", "ijcnn1", "letter"]
+GRID_CASES = [
+    ("SVR", [*REGRESSION, "views"], BOTH),
+    ("SVC", [*CLASSES, "view_signs"], BOTH),
+    ("KernelRidge", REGRESSION, SKLEARN),
+]
 RAW_REGRESSION = [
     *("tecator", "permeability", "concrete", "abalone", "kin8nm", "cpusmall", "cpu_act"),
     *("power_plant", "naval", "ailerons", "pol", "elevators", "bike_hourly", "california_housing"),
@@ -26,10 +31,8 @@ FOLDS = KFold(5, shuffle=True, random_state=0)
 
 
 def _timed(model, X, y):
-    started = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
-        model.fit(X, y)
-    return time.perf_counter() - started
+        return one_run(partial(model.fit, X, y))
 
 
 def _search(library, case, folder, pipe):
@@ -38,11 +41,9 @@ def _search(library, case, folder, pipe):
     X, y = (np.concatenate(parts)[: case.data.max_rows] for parts in ((X, X_more), (y, y_more)))
     if case.model == "SVC":
         estimator.set_params(break_ties=False)
-    strength = (
-        {"alpha": [0.01, 0.03, 0.1, 1, 10]}
-        if case.model == "KernelRidge"
-        else {"C": [0.3, 1, 3, 10, 30]}
-    )
+    strength = {"C": [0.3, 1, 3, 10, 30]}
+    if case.model == "KernelRidge":
+        strength = {"alpha": [0.01, 0.03, 0.1, 1, 10]}
     grid = strength | {"gamma": [factor / X.shape[1] for factor in (0.25, 0.5, 1, 2)]}
     if library == "mercer":
         search = Tuned(estimator, grid, FOLDS, scale=False)
@@ -50,78 +51,85 @@ def _search(library, case, folder, pipe):
         search = GridSearchCV(
             estimator, grid, cv=FOLDS, n_jobs=2 if library == "scikit-learn" else 1
         )
-    _timed(search, X[:200], y[:200])
-    pipe.send(len(y))
+    # The warm-up starts GridSearchCV's processes. intelex has none, and is slow on each fit.
+    (estimator if library == "intelex" else search).fit(X[:200], y[:200])
+    pipe.send(X.shape)
     pipe.send((_timed(search, X, y), search.cv_results_["mean_test_score"]))
 
 
+def _grid_rows(case, folder):
+    for library in filter(contenders.is_installed, ("mercer", *case.peers)):
+        with isolated(_search, library, case, folder) as pipe:
+            n_rows, width = pipe.recv()
+            is_done = pipe.poll(None if library == "mercer" else TIME_LIMIT)
+            seconds, scores = pipe.recv() if is_done else (TIME_LIMIT, None)
+        if library == "mercer":
+            our_seconds, our_scores = seconds, scores
+            yield f"|{case.data.name}|{n_rows:,} x {width}|{case.model}|mercer|{seconds:.2f}|||"
+        elif not is_done:
+            yield f"||||{library}|>{seconds}|>{seconds / our_seconds:.1f}||"
+        else:
+            differs = np.abs(scores - our_scores).max()
+            yield f"||||{library}|{seconds:.1f}|{seconds / our_seconds:.1f}|{differs:.0e}|"
+
+
 def grid(folder, only):
-    yield "|data|rows|model|library|seconds|ratio|scores differ by|\n|-|-|-|-|-|-|-|"
-    for model, names in (("SVR", REGRESSION), ("SVC", CLASSES), ("KernelRidge", REGRESSION)):
+    yield "|data|rows x columns|model|library|seconds|ratio|scores differ by|\n|-|-|-|-|-|-|-|"
+    for model, names, peers in GRID_CASES:
         for name in (name for name in names if only in f"{name} {model}"):
-            case = Case(model, model, Data(name, 4000), SKLEARN if model == "KernelRidge" else BOTH)
-            for library in ("mercer", *case.peers):
-                if not importlib.util.find_spec(contenders.MODULES[library][0].partition(".")[0]):
-                    continue
-                with isolated(_search, library, case, folder) as pipe:
-                    n_rows = pipe.recv()
-                    seconds, scores = pipe.recv() if pipe.poll(TIME_LIMIT) else (TIME_LIMIT, None)
-                if library == "mercer":
-                    ours = seconds, scores
-                    yield f"|{name}|{n_rows:,}|{model}|mercer|{seconds:.2f}|||"
-                elif scores is None:
-                    yield f"||||{library}|>{seconds}|>{seconds / ours[0]:.1f}||"
-                else:
-                    differs = np.abs(scores - ours[1]).max()
-                    yield f"||||{library}|{seconds:.1f}|{seconds / ours[0]:.1f}|{differs:.0e}|"
+            with surviving(f"{name} {model}"):
+                yield from _grid_rows(Case(model, model, Data(name, 4000), peers), folder)
 
 
-def _raw_sets(folder, only, max_rows):
-    for name in (name for name in RAW_REGRESSION + RAW_CLASSES if only in name):
-        model = SVR() if name in RAW_REGRESSION else SVC()
-        yield name, model, *datasets.split(folder, Data(name, max_rows), is_regressor(model))
+def _raw_names(only):
+    return [name for name in RAW_REGRESSION + RAW_CLASSES if only in name]
+
+
+def _raw_set(folder, name, max_rows):
+    model = SVR() if name in RAW_REGRESSION else SVC()
+    return model, *datasets.split(folder, Data(name, max_rows), is_regressor(model))
+
+
+def _raw_cells(folder, name):
+    model, X, y, X_test, y_test = _raw_set(folder, name, 20_000)
+    tuned, intervals = Tuned(model), "|"
+    seconds = _timed(tuned, X, y)
+    if is_regressor(model):
+        lower, upper = tuned.predict_interval(X_test).T
+        errors = np.abs(tuned.out_of_fold_ - y[tuned.held_out_rows_])
+        level = min(1, 0.9 * (1 + 1 / len(errors)))
+        constant = 2 * np.quantile(errors, level, method="inverted_cdf")
+        covered = np.mean((lower <= y_test) & (y_test <= upper))
+        intervals = f"{covered:.1%}|{np.mean(upper - lower) / constant:.2f}"
+    score = tuned.score(X_test, y_test)
+    return f"{len(y):,} x {X.shape[1]:,}|{seconds:.1f}|{score:.4f}|{intervals}"
 
 
 def raw(folder, only):
     yield "|data|rows x columns|seconds|test score|90% intervals cover|width over constant|"
     yield "|-|-|-|-|-|-|"
-    for name, model, X, y, X_test, y_test in _raw_sets(folder, only, 20_000):
-        tuned, intervals = Tuned(model), "|"
-        seconds = _timed(tuned, X, y)
-        if is_regressor(model):
-            lower, upper = tuned.predict_interval(X_test).T
-            errors = np.abs(tuned.out_of_fold_ - y[tuned.held_out_rows_])
-            constant = 2 * np.quantile(
-                errors, min(1, 0.9 * (1 + 1 / len(errors))), method="inverted_cdf"
-            )
-            covered = np.mean((lower <= y_test) & (y_test <= upper))
-            intervals = f"{covered:.1%}|{np.mean(upper - lower) / constant:.2f}"
-        score = tuned.score(X_test, y_test)
-        yield f"|{name}|{len(y):,} x {X.shape[1]:,}|{seconds:.1f}|{score:.4f}|{intervals}|"
+    for name in _raw_names(only):
+        with surviving(name):
+            yield f"|{name}|{_raw_cells(folder, name)}|"
+
+
+def _quality_cells(folder, name):
+    model, X, y, X_test, y_test = _raw_set(folder, name, 4000)
+    ours, scaler = Tuned(model).fit(X, y).score(X_test, y_test), StandardScaler().fit(X)
+    shift, unit = (y.mean(), y.std()) if is_regressor(model) else (0, 1)
+    gammas = list(4.0 ** np.arange(-4, 3) / X.shape[1])
+    candidates = {"C": [0.1, 1, 10, 100, 1000], "gamma": gammas}
+    folds = KFold(3, shuffle=True, random_state=0)
+    search = Tuned(model.set_params(max_iter=150), candidates, folds, scale=False)
+    search.fit(scaler.transform(X), (y - shift) / unit)
+    theirs = search.score(scaler.transform(X_test), (y_test - shift) / unit)
+    return f"{len(y):,}|{ours:.4f}|{theirs:.4f}|{ours - theirs:+.4f}"
 
 
 def wide_grid(folder, only):
     yield "|data|rows|Tuned's test score|the grid's|difference|\n|-|-|-|-|-|"
-    for name, model, X, y, X_test, y_test in _raw_sets(folder, only, 4000):
-        tuned, scaler = Tuned(model), StandardScaler().fit(X)
-        _timed(tuned, X, y)
-        shift, unit = (y.mean(), y.std()) if is_regressor(model) else (0, 1)
-        candidates = {
-            "C": [0.1, 1, 10, 100, 1000],
-            "gamma": list(4.0 ** np.arange(-4, 3) / X.shape[1]),
-        }
-        search = Tuned(
-            model.set_params(max_iter=150),
-            candidates,
-            KFold(3, shuffle=True, random_state=0),
-            scale=False,
-        )
-        _timed(search, scaler.transform(X), (y - shift) / unit)
-        ours, theirs = (
-            tuned.score(X_test, y_test),
-            search.score(scaler.transform(X_test), (y_test - shift) / unit),
-        )
-        yield f"|{name}|{len(y):,}|{ours:.4f}|{theirs:.4f}|{ours - theirs:+.4f}|"
+    for name, cells in results_of(partial(_quality_cells, folder), _raw_names(only)):
+        yield f"|{name}|{cells}|"
 
 
 TABLES = {"tuned_grid": grid, "tuned_raw": raw, "tuned_quality": wide_grid}

@@ -1,23 +1,19 @@
 """Intervals, sets and unfamiliar rows, beside conformalised CatBoost."""
 
 import math
-import warnings
+from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from benchmarks import accuracy_data as data
-from mercer import SVR, MercerClassifier, MercerRegressor, Tuned
+from benchmarks.accuracy import shared_run
+from benchmarks.processes import results_of
 
 COVERAGE = 0.9
 TAIL = (1 - COVERAGE) / 2
 CHANGED_ROWS = 1000
-
-
-def _fitted(model, split):
-    with warnings.catch_warnings(action="ignore"):
-        return model.fit(split.X, split.y)
 
 
 def _peer_parts(split):
@@ -61,7 +57,7 @@ def _flag_cells(model, split):
 
 def _fingerprints(folder):
     split = data.shuffled_split(folder, "permeability", 0)
-    model, bits = _fitted(MercerRegressor(), split), split.X.to_numpy(float)
+    model, bits = shared_run("Mercer", split).model, split.X.to_numpy(float)
     yield "\n|permeability's rows|flagged|\n|-|-|"
     yield f"|test molecules|{model.is_unfamiliar(split.X_test).mean():.1%}|"
     draws = np.random.default_rng(0).random((CHANGED_ROWS, bits.shape[1]))
@@ -74,21 +70,26 @@ def _fingerprints(folder):
         yield f"|random bits, {title}|{share:.0%}|"
 
 
+def _interval_results(folder, name):
+    split = data.shuffled_split(folder, name, 0)
+    model, y = shared_run("Mercer", split).model, split.y_test
+    ours, theirs = model.predict_interval(split.X_test, COVERAGE).T, _peer_intervals(split)
+    reference = _interval_score(y, *theirs)
+    covered = np.mean((theirs[0] <= y) & (y <= theirs[1]))
+    cells = f"{_coverage_cells(y, *ours)}|{covered:.1%}|{reference:.4g}"
+    return cells, _interval_score(y, *ours) / reference, _flag_cells(model, split)
+
+
 def intervals(folder, only):
     yield "|table|coverage|below|above|CatBoost's coverage|CatBoost's score|Mercer's, as a ratio|"
     yield "|-" * 7 + "|"
     ratios, flags = [], []
-    for name in data.REGRESSIONS:
-        if only not in name or len(data.read_table(folder, name)[1]) <= data.MOST_ROWS:
-            continue
-        split = data.shuffled_split(folder, name, 0)
-        model, y = _fitted(MercerRegressor(), split), split.y_test
-        ours, theirs = model.predict_interval(split.X_test, COVERAGE).T, _peer_intervals(split)
-        reference = _interval_score(y, *theirs)
-        ratios.append(_interval_score(y, *ours) / reference)
-        flags.append(f"|{name}|{_flag_cells(model, split)}|")
-        covered = np.mean((theirs[0] <= y) & (y <= theirs[1]))
-        yield f"|{name}|{_coverage_cells(y, *ours)}|{covered:.1%}|{reference:.4g}|{ratios[-1]:.3f}|"
+    names = [name for name in data.REGRESSIONS if only in name]
+    names = [name for name in names if len(data.read_table(folder, name)[1]) > data.MOST_ROWS]
+    for name, (cells, ratio, flag_cells) in results_of(partial(_interval_results, folder), names):
+        ratios.append(ratio)
+        flags.append(f"|{name}|{flag_cells}|")
+        yield f"|{name}|{cells}|{ratio:.3f}|"
     if ratios:
         yield f"|**geometric mean**||||||**{geometric_mean(ratios):.3f}**|"
         yield "\n|table|test rows flagged|column|plus twice its range|x 1,000|x 10|/ 1,000|"
@@ -124,42 +125,50 @@ def _peer_sets(split):
     return peer.predict_set(trees.predict_proba(X_test))[1][:, :, 0]
 
 
+def _set_results(folder, name):
+    split = data.shuffled_split(folder, name, 0)
+    model = shared_run("Mercer", split).model
+    is_true = split.y_test[:, None] == model.classes_
+    ours, theirs = model.predict_set(split.X_test, COVERAGE), _peer_sets(split)
+    by_class = model.predict_set(split.X_test, COVERAGE, by_class=True)
+    coverages = (by_class & is_true).sum(axis=0) / is_true.sum(axis=0)
+    ratio = ours.sum() / theirs.sum()
+    pairs = (f"{each[is_true].mean():.1%}|{each.sum() / len(each):.3f}" for each in (ours, theirs))
+    class_cells = f"{coverages.mean():.1%}|{coverages.min():.1%}|{by_class.sum(axis=1).mean():.3f}"
+    return f"{'|'.join(pairs)}|{ratio:.3f}|{class_cells}", ratio
+
+
 def sets(folder, only):
     yield (
         "|table|coverage|mean size|MAPIE's coverage|MAPIE's size|ratio"
         "|by class: mean coverage|worst class|mean size|"
     )
     yield "|-" * 9 + "|"
-    ratios = []
-    for name in (name for name in data.CLASSIFICATIONS if only in name):
-        split = data.shuffled_split(folder, name, 0)
-        model = _fitted(MercerClassifier(), split)
-        is_true = split.y_test[:, None] == model.classes_
-        ours, theirs = model.predict_set(split.X_test, COVERAGE), _peer_sets(split)
-        by_class = model.predict_set(split.X_test, COVERAGE, by_class=True)
-        coverages = (by_class & is_true).sum(axis=0) / is_true.sum(axis=0)
-        ratios.append(ours.sum() / theirs.sum())
-        pairs = (
-            f"{each[is_true].mean():.1%}|{each.sum() / len(each):.3f}" for each in (ours, theirs)
-        )
-        yield (
-            f"|{name}|{'|'.join(pairs)}|{ratios[-1]:.3f}"
-            f"|{coverages.mean():.1%}|{coverages.min():.1%}|{by_class.sum() / len(by_class):.3f}|"
-        )
+    ratios, names = [], [name for name in data.CLASSIFICATIONS if only in name]
+    for name, (cells, ratio) in results_of(partial(_set_results, folder), names):
+        ratios.append(ratio)
+        yield f"|{name}|{cells}|"
     if ratios:
         yield f"|**geometric mean**|||||**{geometric_mean(ratios):.3f}**||||"
 
 
+def _series_rows(folder, name):
+    split, rows = data.later_split(folder, name), []
+    for library in ("Mercer", "Tuned"):
+        model = shared_run(library, split).model
+        lower, upper = model.predict_interval(split.X_test, COVERAGE).T
+        rows.append(
+            f"|{name}|{model}|{_coverage_cells(split.y_test, lower, upper)}"
+            f"|{lower.min():.3g}|{model.is_unfamiliar(split.X_test).mean():.1%}|"
+        )
+    return rows
+
+
 def series(folder, only):
     yield "|series|model|coverage|below|above|least lower end|flagged|\n" + "|-" * 7 + "|"
-    for name in (name for name in data.SERIES if only in name):
-        split = data.later_split(folder, name)
-        for model in (MercerRegressor(), Tuned(SVR())):
-            lower, upper = _fitted(model, split).predict_interval(split.X_test, COVERAGE).T
-            yield (
-                f"|{name}|{model}|{_coverage_cells(split.y_test, lower, upper)}"
-                f"|{lower.min():.3g}|{model.is_unfamiliar(split.X_test).mean():.1%}|"
-            )
+    names = [name for name in data.SERIES if only in name]
+    for _, rows in results_of(partial(_series_rows, folder), names):
+        yield from rows
 
 
 TABLES = {"intervals": intervals, "intervals_series": series, "sets": sets}

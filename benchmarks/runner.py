@@ -1,0 +1,100 @@
+"""The command line of the benchmarks."""
+
+import argparse
+import compileall
+import sys
+import time
+from pathlib import Path
+
+import mercer
+from benchmarks import (
+    accuracy,
+    alphas,
+    checks,
+    cluster,
+    commands,
+    fits,
+    gaussian_process,
+    onnx_tables,
+    penalties,
+    products,
+    quantiles,
+    ridge_corners,
+    startup,
+    sweep,
+    tuning,
+    uncertainty,
+)
+from benchmarks.measure import blas_in_use
+from benchmarks.processes import failures, surviving
+from benchmarks.suites import SUITES
+
+TABLES = {
+    "sweep": sweep.table,
+    "ridge_corners": ridge_corners.table,
+    **tuning.TABLES,
+    **accuracy.TABLES,
+    **uncertainty.TABLES,
+    "checks": checks.table,
+    "commands": commands.table,
+    "penalties": penalties.table,
+    "gaussian_process": gaussian_process.table,
+    "quantiles": quantiles.table,
+    "alphas": alphas.table,
+    "onnx_tables": onnx_tables.table,
+    "cluster": cluster.table,
+    "products": products.table,
+    "startup": startup.table,
+}
+"""Suites that lay out their own tables, from the data folder and the text of --only."""
+
+
+def _options():
+    names = [*SUITES, *TABLES]
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks", description="Time Mercer and its peers."
+    )
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    parser.add_argument("--suite", nargs="+", choices=names, default=names)
+    parser.add_argument(
+        "--only", default="", help="run the cases whose data or model has this text"
+    )
+    parser.add_argument("--output", type=Path, help="write each whole table into this folder")
+    parser.add_argument("--peer-file", type=Path, help="keep peers' results here, and reuse them")
+    parser.add_argument("--no-peers", action="store_true", help="run Mercer alone")
+    options = parser.parse_args()
+    for folder in filter(None, (options.data, options.output)):
+        if not folder.is_dir():
+            parser.error(f"{folder} is not a folder")
+    if options.output and (options.only or options.no_peers):
+        parser.error("--output writes whole tables, so it takes neither --only nor --no-peers")
+    return options
+
+
+def _lines(name, options, peers):
+    yield f"# Benchmark: {name}\n\n[Method and data](README.md). BLAS: {blas_in_use()}.\n"
+    if name in TABLES:
+        yield from TABLES[name](options.data.resolve(), options.only)
+    else:
+        yield from fits.suite_table(SUITES[name](), options.data, options.only, peers)
+
+
+def main():
+    options = _options()
+    peers = None if options.no_peers else fits.Peers(options.peer_file)
+    # The peers' installers wrote their bytecode, which an editable install may lack.
+    compileall.compile_dir(Path(mercer.__file__).parent, quiet=1)
+    unfinished = []
+    for name in options.suite:
+        lines, n_failures, started = [], len(failures), time.perf_counter()
+        with surviving(name):
+            for line in _lines(name, options, peers):
+                print(line, flush=True)
+                lines.append(line)
+        print(f"\n{name} took {(time.perf_counter() - started) / 60:.1f} minutes.\n", flush=True)
+        if len(failures) > n_failures:
+            unfinished.append(name)
+        elif options.output:
+            (options.output / f"{name}.md").write_text("\n".join(lines) + "\n")
+    if unfinished:
+        sys.exit(f"These suites had failures, so they have no new table: {' '.join(unfinished)}")

@@ -1,0 +1,32 @@
+"""Data and fits that a run's suites and processes share. They are gone when the run ends."""
+
+import hashlib
+import os
+import pickle
+from pathlib import Path
+
+FOLDER_VARIABLE = "MERCER_BENCHMARK_SCRATCH"
+
+
+def _path(key):
+    folder = os.environ.get(FOLDER_VARIABLE)
+    return folder and Path(folder, hashlib.sha256(repr(key).encode()).hexdigest())
+
+
+def keep(key, value):
+    """Store a value for the rest of the run, if this is part of one, and return it."""
+    if path := _path(key):
+        unfinished = path.with_suffix(f".{os.getpid()}")
+        with unfinished.open("wb") as file:
+            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+        unfinished.replace(path)
+    return value
+
+
+def recall(key, compute):
+    """Return the stored value, or else compute and store it."""
+    path = _path(key)
+    if not (path and path.exists()):
+        return keep(key, compute())
+    with path.open("rb") as file:
+        return pickle.load(file)
