@@ -71,17 +71,20 @@ _HOMES = {
     "Report": "solvers.report",
     "TableWarning": "tuning.table_model",
     "Tuned": "tuning.tuned",
+    "export": "io.models",
+    "load": "io.models",
+    "save": "io.models",
 }
+"""The modules of the names that are not in ``estimators``."""
 
 
 def __getattr__(name: str) -> Any:
     """Import a name on first use, so that the command line starts without NumPy."""
     if name == "kernels":
         return importlib.import_module("mercer.kernels")
-    home = _HOMES.get(name, "estimators")
     if name not in __all__:
         raise AttributeError(f"module 'mercer' has no attribute {name!r}")
-    module = importlib.import_module(f"mercer.{'io.models' if name.islower() else home}")
+    module = importlib.import_module(f"mercer.{_HOMES.get(name, 'estimators')}")
     return globals().setdefault(name, getattr(module, name))
 
 

@@ -33,6 +33,9 @@ THRESHOLD_SCORES = (
 )
 
 
+_NewCommand = Callable[..., argparse.ArgumentParser]
+
+
 class Tool(NamedTuple):
     """A command that reads its own flags."""
 
@@ -67,6 +70,9 @@ def _checked(convert: Callable[[str], Any], accepts: Callable[[Any], Any], words
         raise argparse.ArgumentTypeError(f"{text!r} is not {words}")
 
     return parse
+
+
+_SHARE = _checked(float, lambda value: 0 < value < 1, "a share between 0 and 1, such as 0.9")
 
 
 def _model_name(text: str) -> str:
@@ -147,7 +153,32 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_at_least(0), default=0, help="of the folds and samples")
 
 
-def _add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
+def _add_model(parser: argparse.ArgumentParser, words: str, action: str = "store") -> None:
+    parser.add_argument(
+        "-m",
+        "--model",
+        action=action,
+        type=_model_name,
+        choices=ALL_MODELS,
+        metavar="NAME",
+        help=words,
+    )
+
+
+def _add_scheduler(parser: argparse.ArgumentParser) -> None:
+    words = "of a Dask cluster, whose workers then read Parquet data themselves"
+    parser.add_argument("--scheduler", metavar="ADDRESS", help=words)
+
+
+def _add_coverage(parser: argparse.ArgumentParser, of_interval: str, of_set: str) -> None:
+    parser.add_argument("--interval", type=_SHARE, metavar="COVERAGE", help=of_interval)
+    parser.add_argument("--set", type=_SHARE, metavar="COVERAGE", help=of_set)
+    parser.add_argument("--by-class", action="store_true", help="sets cover each class")
+    words = "set the intervals, quantiles or sets by this file's rows and targets"
+    parser.add_argument("--calibrate", metavar="DATA", help=words)
+
+
+def _add_fit(command: _NewCommand) -> None:
     fit = command("fit", "fitting.fit", "fit a model to a table, and save it", "json", "jobs")
     _add_data(fit, is_training=True)
     fit.add_argument("-o", "--output", metavar="MODEL", help="the .mercer file to write")
@@ -155,9 +186,7 @@ def _add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
         f"{', '.join(ALL_MODELS)}. By default mercer-classifier for a text or two-valued target, "
         "else mercer-regressor; with --set, --cv, --scoring or --no-scale, svc or svr"
     )
-    fit.add_argument(
-        "-m", "--model", type=_model_name, choices=ALL_MODELS, metavar="NAME", help=words
-    )
+    _add_model(fit, words)
     setting = _checked(str, lambda text: "=" in text, "NAME=VALUE")
     words = "fix a parameter, such as C=10 or kernel=poly"
     fit.add_argument(
@@ -172,56 +201,46 @@ def _add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     )
     fit.add_argument("--report", metavar="PAGE", help="write an HTML page with plots")
     _add_search(fit)
+    _add_scheduler(fit)
 
-    predict = command("predict", "applying.predict", "write predictions as CSV", "model", "jobs")
+
+def _add_predict(command: _NewCommand) -> None:
+    predict = command("predict", "predicting.predict", "write predictions as CSV", "model", "jobs")
     _add_data(predict, is_training=False)
     predict.add_argument("-o", "--output", metavar="CSV", help="by default, standard output")
     words = "copy this column to the output"
     predict.add_argument("--copy", action="append", default=[], metavar="COLUMN", help=words)
-
-    for parser in (fit, predict):
-        words = "of a Dask cluster, whose workers then read Parquet data themselves"
-        parser.add_argument("--scheduler", metavar="ADDRESS", help=words)
-
-    evaluate = command(
-        "evaluate", "applying.evaluate", "score a model on a file", "model", "json", "jobs"
-    )
-    _add_data(evaluate, is_training=False)
-    share = _checked(float, lambda value: 0 < value < 1, "a share between 0 and 1, such as 0.9")
-    for parser, words in ((predict, "add lower and upper"), (evaluate, "check the intervals")):
-        parser.add_argument("--interval", type=share, metavar="COVERAGE", help=words)
-    for parser, words in ((predict, "add a set of likely classes"), (evaluate, "check the sets")):
-        parser.add_argument("--set", type=share, metavar="COVERAGE", help=words)
-        parser.add_argument("--by-class", action="store_true", help="sets cover each class")
-        words = "set the intervals, quantiles or sets by this file's rows and targets"
-        parser.add_argument("--calibrate", metavar="DATA", help=words)
+    _add_scheduler(predict)
+    _add_coverage(predict, "add lower and upper", "add a set of likely classes")
     words = "add these quantiles of the target"
-    predict.add_argument("--quantiles", type=share, nargs="+", default=[], metavar="Q", help=words)
+    predict.add_argument("--quantiles", type=_SHARE, nargs="+", default=[], metavar="Q", help=words)
     words = "add a column that marks rows unlike the training data"
     predict.add_argument("--unfamiliar", action="store_true", help=words)
 
-    command("inspect", "applying.inspect", "describe a saved model", "model", "json")
 
-    export = command("export", "applying.export", "write ONNX, LIBSVM or LIBLINEAR", "model")
+def _add_evaluate(command: _NewCommand) -> None:
+    words = "score a model on a file"
+    evaluate = command("evaluate", "evaluating.evaluate", words, "model", "json", "jobs")
+    _add_data(evaluate, is_training=False)
+    _add_coverage(evaluate, "check the intervals", "check the sets")
+
+
+def _add_inspect_and_export(command: _NewCommand) -> None:
+    command("inspect", "model_commands.inspect", "describe a saved model", "model", "json")
+
+    export = command("export", "model_commands.export", "write ONNX, LIBSVM or LIBLINEAR", "model")
     export.add_argument("-o", "--output", required=True, metavar="FILE")
     formats = ["onnx", "libsvm", "liblinear"]
     export.add_argument("--format", choices=formats, help="by default, the ending of FILE")
-    export.add_argument("--interval", type=share, metavar="COVERAGE", help="add lower and upper")
+    export.add_argument("--interval", type=_SHARE, metavar="COVERAGE", help="add lower and upper")
 
+
+def _add_compare(command: _NewCommand) -> None:
     compare = command(
         "compare", "comparing.compare", "rank the models that suit a table", "json", "jobs"
     )
     _add_data(compare, is_training=True)
-    words = "compare only the models so named"
-    compare.add_argument(
-        "-m",
-        "--model",
-        action="append",
-        type=_model_name,
-        choices=ALL_MODELS,
-        metavar="NAME",
-        help=words,
-    )
+    _add_model(compare, "compare only the models so named", action="append")
     _add_search(compare)
 
 
@@ -245,7 +264,8 @@ def build_parser() -> argparse.ArgumentParser:
             parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
         return parser
 
-    _add_commands(command)
+    for add in (_add_fit, _add_predict, _add_evaluate, _add_inspect_and_export, _add_compare):
+        add(command)
     for name, tool in TOOLS.items():
         commands.add_parser(name, help=tool.help)
     return root

@@ -17,7 +17,7 @@ _DATE_LIKE = re.compile(
     r"|\d{4}-\d\d$|\d\d?/\d{4}$|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*[- ]\d{2,4}$"
     r"|(?:19|20)\d{6}[t _]\d\d|\d\d?[a-z]{3}\d{4}"
 )
-COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 """The formats of dates that are written as one number, by its digits."""
 DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
@@ -83,14 +83,16 @@ def days_in(
     # Spreadsheets leave out a time of midnight.
     for each in dict.fromkeys([form, form.partition(" %H")[0], "ISO8601"]):
         unread = [k for k in np.isnan(days).nonzero()[0].tolist() if texts[k]]
-        if each == "ISO8601" != form:
+        if each == "ISO8601" and each != form:
             unread = [k for k in unread if _STANDARD.match(texts[k])]
         if not unread:
             continue
         rest = np.array([_tidied(texts[k]) for k in unread], object)
         stamps = pd.to_datetime(rest, format=each, errors="coerce", utc=True, cache=False)
-        is_short = last_year is not None and "%y" in each
-        days[unread] = _in_century(stamps, last_year or 0) if is_short else days_of_stamps(stamps)
+        if last_year is not None and "%y" in each:
+            days[unread] = _in_century(stamps, last_year)
+        else:
+            days[unread] = days_of_stamps(stamps)
         if each == "ISO8601":
             has_zone[unread] = [bool(re.search(r"[T ]\d.*[-+Z]", text)) for text in rest]
         else:
@@ -168,7 +170,7 @@ def compact_format(numbers: Floats) -> str | None:
     if len(distinct) <= 12 or not np.isfinite(distinct).all() or (distinct % 1).any():
         return None
     first = f"{distinct[0]:.0f}"
-    form = COMPACT.get(len(first)) if "1900" <= first[:4] <= "2100" else None
+    form = _COMPACT.get(len(first)) if "1900" <= first[:4] <= "2100" else None
     if form and np.isfinite(days_in([f"{each:.0f}" for each in distinct], form)[0]).all():
         return form
     return None

@@ -1,8 +1,10 @@
-"""Decimal commas and thousands marks."""
+"""How numbers are written: plainly, or with decimal commas and thousands marks."""
 
 import re
 from collections.abc import Sequence
 from functools import cache
+
+PLAIN_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 
 _SPACES = "' \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _GROUPING = {".": "," + _SPACES, ",": "." + _SPACES, None: _SPACES}

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from math import nan
 
 from mercer.preparation.cells import folded
-from mercer.preparation.number_marks import is_number_in_some_convention
+from mercer.preparation.number_marks import PLAIN_NUMBER, is_number_in_some_convention
 
 CURRENCY = r"[a-z]{0,2}[$€£¥₹]|(?:eur|usd|gbp|chf) ?"
 _SCALES = ("%", "k", "b", "bn", "mn", "mio")
 ZERO_PADDED = re.compile(r"0\d+")
 
-_PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _LIMIT = re.compile(r"[<>≤≥]=? ?(.*\d.*)|(.*\d) ?\+")
 _WITH_UNIT = re.compile(
     rf"[-+(\N{{MINUS SIGN}}]?({CURRENCY}|)\s*[-+]?(?:\d(?:[\d.,' ]*\d)?\.?|\.\d+)(?:e[-+]?\d+)?"
@@ -38,7 +37,7 @@ def is_scaled(unit: str) -> bool:
 
 def number_in(text: str, unit: str = "") -> float:
     """Return the number in a cell that has this unit, or none where that is safe."""
-    if _PLAIN.fullmatch(text):
+    if PLAIN_NUMBER.fullmatch(text):
         is_doubtful = unit == "m" or is_scaled(unit)
         return nan if is_doubtful and float(text) else float(text)
     word = folded(text).replace("\N{MINUS SIGN}", "-")
@@ -46,7 +45,7 @@ def number_in(text: str, unit: str = "") -> float:
         word = "-" + word[1:-1]
     elif word.endswith("-") and word[-2:-1].isdigit():  # As ledgers write it.
         word = "-" + word[:-1]
-    if unit and word.replace(unit, "").strip() == "-" != word:  # An accountant's zero: $ -
+    if word != "-" and word.replace(unit, "").strip() == "-":  # An accountant's zero: $ -
         return 0.0
     if (sign := re.match(CURRENCY, unit)) and unit != sign[0]:  # As in $12k.
         word = word.replace(sign[0], "", 1).strip()
@@ -54,7 +53,9 @@ def number_in(text: str, unit: str = "") -> float:
     if unit:
         word = word.replace(unit + "s", unit)
         word = re.sub(rf"^([-+]?){re.escape(unit)}\s*|\s*{re.escape(unit)}$", r"\1", word)
-    return float(word) if _PLAIN.fullmatch(word) else {"true": 1.0, "false": 0.0}.get(word, nan)
+    return (
+        float(word) if PLAIN_NUMBER.fullmatch(word) else {"true": 1.0, "false": 0.0}.get(word, nan)
+    )
 
 
 def without_limit(text: str) -> str:

@@ -30,7 +30,8 @@ def _is_numeric(X: Any) -> bool:
     return sparse.issparse(X) or (not hasattr(X, "columns") and np.asarray(X).dtype.kind in "biufc")
 
 
-def _frame(X: Any) -> Any:
+def pandas_frame(X: Any) -> Any:
+    """Return another library's frame, or dense rows, as a pandas frame."""
     import pandas as pd
 
     if isinstance(X, pd.DataFrame):
@@ -149,7 +150,7 @@ class Table:
         """
         if _is_numeric(X) and (not missing or sparse.issparse(X)):
             return cls(_checked_shape(X if sparse.issparse(X) else np.asarray(X)).shape[1])
-        frame = _frame(X)
+        frame = pandas_frame(X)
         if frame.columns.has_duplicates:
             raise ValueError(
                 f"Column names repeat: {set(frame.columns[frame.columns.duplicated()])}."
@@ -171,7 +172,7 @@ class Table:
         columns = list(self.columns)
         for k, column in enumerate(columns):
             if column.categories and is_later.any():
-                codes = column.codes(_frame(X).iloc[:, k], checks=False)
+                codes = column.codes(pandas_frame(X).iloc[:, k], checks=False)
                 is_new = ~np.isin(codes[is_later], [-1, *np.unique(codes[~is_later])])
                 columns[k] = replace(column, turns_over=bool(is_new.mean() > _LEAST_TURNOVER))
         return replace(self, columns=tuple(columns))
@@ -226,7 +227,7 @@ class Table:
             if np.isinf(matrix.data if sparse.issparse(X) else matrix).any():
                 raise ValueError("X contains infinity.")
             return matrix
-        frame = _frame(X)
+        frame = pandas_frame(X)
         if hasattr(X, "columns"):
             names = frame.columns.tolist()
         else:

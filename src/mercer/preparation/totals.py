@@ -61,7 +61,8 @@ def _summaries(numbers: Floats, is_marked: Floats, is_labelled: bool) -> Floats:
         sides = np.where(others < k, 1, -1)[:, None]
         runs = sides * (sums[k] - sums[others]), sides * (counts[k] - counts[others])
         agreeing[mark] = _agrees(numbers[mark], *runs, is_labelled=is_labelled)
-        n_failures += not agreeing[mark] and not np.isnan(numbers[mark]).all()
+        if not agreeing[mark] and not np.isnan(numbers[mark]).all():
+            n_failures += 1
         if n_failures > len(marks) / 5:
             return np.zeros(len(data), bool)
     return agreeing
@@ -78,9 +79,10 @@ def find_totals(frame: Any) -> Floats:
         text = values.astype("string[pyarrow]").fillna("").str.strip()
         is_labelled = (text.str.contains(_LABEL) & (text.str.len() < 60)).to_numpy(bool)
         is_blank = (text == "").to_numpy(bool)
-        for is_marked in (is_labelled, is_blank, is_labelled | is_blank):
+        tries = (is_labelled, True), (is_blank, False), (is_labelled | is_blank, False)
+        for is_marked, have_labels in tries:
             if 0 < 2 * is_marked.sum() < len(frame):
-                is_total |= _summaries(numbers, is_marked | is_total, is_marked is is_labelled)
+                is_total |= _summaries(numbers, is_marked | is_total, have_labels)
         if _LAST_LABEL.match(folded(text.iloc[-1])) and (text == text.iloc[-1]).sum() == 1:
             is_total[-1] = True
     # At the end, sums that dwarf every row above need no label.

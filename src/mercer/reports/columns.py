@@ -7,7 +7,7 @@ import pandas as pd
 
 from mercer.io.models import parts_of
 from mercer.preparation.columns import Column
-from mercer.preparation.table import Table
+from mercer.preparation.table import Table, pandas_frame
 from mercer.reports.axes import as_text, names_of, show_shares
 from mercer.runtime.arrays import dense
 from mercer.runtime.resources import Resources
@@ -17,10 +17,8 @@ from mercer.tuning.prepared import is_linear
 
 def as_frame(X: Any) -> pd.DataFrame:
     """Return any local table as a pandas frame."""
-    if isinstance(X, pd.DataFrame):
-        return X
     if hasattr(X, "columns"):
-        return X.to_pandas()
+        return pandas_frame(X)
     return pd.DataFrame(dense(X), columns=names_of(X)).infer_objects()
 
 

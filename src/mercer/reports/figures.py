@@ -15,6 +15,7 @@ from sklearn.base import is_regressor
 from mercer.reports import effects, held_out
 from mercer.reports.axes import as_text
 from mercer.reports.columns import draw_importances
+from mercer.reports.effect_plots import View, draw_effect
 from mercer.reports.evidence import Evidence
 from mercer.reports.search_map import plot_search
 from mercer.tuning.tuned import Tuned
@@ -158,11 +159,10 @@ def effect_drawings(evidence: Evidence) -> list[Drawing]:
     )
     if not is_regressor(model) and evidence.sought is not None:
         target = model.classes_[evidence.sought]
-    view = effects.View.of(model, curves, target, evidence.target_names[0])
+    view = View.of(model, curves, target, evidence.target_names[0])
     size = "small" if len(curves) > 1 else "wide"
     return [
-        Drawing(str(curve.name), "", partial(effects.draw_effect, curve, view), size)
-        for curve in curves
+        Drawing(str(curve.name), "", partial(draw_effect, curve, view), size) for curve in curves
     ]
 
 

@@ -1,5 +1,6 @@
 """Draws predictions that have been made already against what happened."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def draw_series(times: Floats, are_dates: bool, actual: Floats, predicted: Float
     """Draw both through time, as means over short periods if there are many moments."""
     is_known = ~np.isnan(times)
     moments, periods = np.unique(times[is_known], return_inverse=True)
-    periods //= -(-len(moments) // _MOST_PERIODS)
+    periods //= math.ceil(len(moments) / _MOST_PERIODS)
 
     def means(values: Floats) -> Floats:
         return np.bincount(periods, values[is_known]) / np.bincount(periods)

@@ -4,6 +4,7 @@ import numpy as np
 
 from mercer.io.exports.onnx_graph import DOUBLE, Graph, refuse
 from mercer.model.link import SMALLEST_PAIR_PROBABILITY, Link
+from mercer.model.pairs import members_of_pairs
 
 
 def _expit(graph: Graph, logits: str) -> str:
@@ -13,7 +14,7 @@ def _expit(graph: Graph, logits: str) -> str:
 def _coupled(graph: Graph, size: int, log_odds: str) -> str:
     """``Link``'s coupling of pairs, with its system solved by Gauss-Jordan elimination."""
     least = SMALLEST_PAIR_PROBABILITY
-    first, second = np.triu_indices(size, 1)
+    first, second = members_of_pairs(size)
     chances = graph.clipped(_expit(graph, log_odds), least, 1 - least)
     places = np.zeros((size, size), np.int64)
     places[first, second], places[second, first] = np.arange(2 * len(first)).reshape(2, -1)
@@ -39,7 +40,7 @@ def _coupled_where_present(graph: Graph, link: Link, log_odds: str) -> str:
             "the iteration by which an imported LIBSVM model finds its probabilities",
             "Predict with Mercer or LIBSVM, or fit the model again in Mercer",
         )
-    first, second = np.triu_indices(len(is_present), 1)
+    first, second = members_of_pairs(len(is_present))
     pairs = np.flatnonzero(is_present[first] & is_present[second])
     if not len(pairs):
         return graph("Mul", graph.filled(1, graph.n_rows(log_odds), [1]), is_present.astype(float))
@@ -67,7 +68,7 @@ def _class_scores(graph: Graph, link: Link, scores: str, break_ties: bool) -> st
         return graph("Mul", scores, [-1.0, 1.0])
     if link.scheme != "one_vs_one":
         return scores
-    first, second = (np.eye(size)[side] for side in np.triu_indices(size, 1))
+    first, second = (np.eye(size)[side] for side in members_of_pairs(size))
     wins = graph("Cast", graph("Greater", scores, 0.0), to=DOUBLE)
     votes = graph("Add", graph("MatMul", wins, first - second), second.sum(axis=0))
     if not break_ties:

@@ -20,19 +20,24 @@ def changed(added: Mapping[str, Any] | None = None, dropped: Sequence[str] = ())
     return upgrade
 
 
+def parameters_in(old: Stored, cls: type) -> dict[str, Any]:
+    """Return the parameters among an estimator's attributes. Newer ones keep their defaults."""
+    names = inspect.signature(cls).parameters
+    return {name: old.fields[name] for name in names if name in old.fields}
+
+
 def from_attributes(
     record: EstimatorRecord, fields: Mapping[str, str], added: Mapping[str, Any] | None = None
 ) -> Upgrade:
     """Upgrade an estimator, which format 1 held as its attributes.
 
     ``fields`` names the field that each fitted attribute became. A fitted estimator also gets the
-    fields in ``added``. Parameters that are newer than the file keep their defaults.
+    fields in ``added``.
     """
 
     def upgrade(old: Stored) -> Stored:
-        parameters = inspect.signature(record.cls).parameters
         wanted = {each.name for each in record.fitted}
-        new = {"parameters": {name: old.fields[name] for name in parameters if name in old.fields}}
+        new = {"parameters": parameters_in(old, record.cls)}
         for attribute, name in fields.items():
             if attribute in old.fields and name in wanted:
                 new[name] = old.fields[attribute]

@@ -22,11 +22,12 @@ def _sample(share: float, piece: Piece) -> Any:
     return piece.read()[draws < share]
 
 
-def _features(piece: Piece, targets: tuple[Column, ...], types: dict[str, Any]) -> Any:
-    frame = piece.read().reindex(columns=[*types, *(target.name for target in targets)])
-    return frame.loc[read_targets(targets, frame)[1], list(types)].astype(
-        {k: v for k, v in types.items() if v}
-    )
+def _features(
+    piece: Piece, targets: tuple[Column, ...], names: list[str], categorical: list[str]
+) -> Any:
+    frame = piece.read().reindex(columns=[*names, *(target.name for target in targets)])
+    _, has_target = read_targets(targets, frame)
+    return frame.loc[has_target, names].astype(dict.fromkeys(categorical, "category"))
 
 
 def _targets(piece: Piece, targets: tuple[Column, ...], dtype: Any) -> Any:
@@ -41,7 +42,7 @@ def _column(pieces: list[Piece], targets: tuple[Column, ...], sample: Any) -> An
 
     if sample is None:
         return None
-    read = partial(_features, targets=targets, types={sample.name: ""})
+    read = partial(_features, targets=targets, names=[sample.name], categorical=[])
     frame = dd.from_map(read, pieces, meta=sample.to_frame()[:0], enforce_metadata=False)
     return frame[sample.name]
 
@@ -60,8 +61,8 @@ def read_on_cluster(path: FilePath, choices: Choices) -> Dataset:
     data = select_columns(pd.concat(samples[k] for k in range(len(pieces))), choices)
     targets = data.origin.targets
     tail = data.y.shape[1:]
-    types = {name: "category" * (kind.name == "category") for name, kind in data.X.dtypes.items()}
-    read = partial(_features, targets=targets, types=types)
+    categorical = data.X.select_dtypes("category").columns.tolist()
+    read = partial(_features, targets=targets, names=list(data.X), categorical=categorical)
     with dask.config.set({"dataframe.convert-string": False}):
         X = dd.from_map(read, pieces, meta=data.X[:0], enforce_metadata=False)
         groups, time = (_column(pieces, targets, sample) for sample in (data.groups, data.time))
@@ -73,5 +74,6 @@ def read_on_cluster(path: FilePath, choices: Choices) -> Dataset:
         )
     )
     notes = [note for note in data.notes if "have no target" not in note]
-    notes += [f"{n_rows - len(y):,} row(s) have no target and are left out."] * (len(y) < n_rows)
+    if len(y) < n_rows:
+        notes.append(f"{n_rows - len(y):,} row(s) have no target and are left out.")
     return replace(data, X=X, y=y, n_rows=n_rows, notes=notes, groups=groups, time=time)

@@ -8,13 +8,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mercer.io.tables.libsvm_text import NUMBER
+from mercer.preparation.number_marks import PLAIN_NUMBER
 
 
 def cell(value: object) -> str:
     """Return a cell. Text that a spreadsheet would run as a formula gets an apostrophe first."""
     text = str(value)
-    if text.lstrip().startswith(("=", "+", "-", "@")) and not NUMBER.fullmatch(text):
+    is_number = text.isascii() and PLAIN_NUMBER.fullmatch(text)
+    if text.lstrip().startswith(("=", "+", "-", "@")) and not is_number:
         text = "'" + text
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;\t\r\n]', text) else text
 

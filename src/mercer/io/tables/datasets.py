@@ -1,6 +1,5 @@
 """From a file to what ``Tuned`` takes: the target, the columns to use, and an account of both."""
 
-import difflib
 import re
 import shlex
 from dataclasses import dataclass, field, replace
@@ -9,22 +8,23 @@ from typing import Any
 import numpy as np
 
 from mercer.io.files import FilePath
-from mercer.io.tables.layout import ReadOptions, key_of
+from mercer.io.tables.layout import ReadOptions
 from mercer.io.tables.libsvm_text import quickest_form, read_libsvm
+from mercer.io.tables.names import find_column, listing
 from mercer.io.tables.origin import Origin, read_targets
 from mercer.io.tables.reading import format_of, read_table
+from mercer.io.tables.targets import describe_targets, why_numbers_are_classes
 from mercer.io.tables.text_table import places
-from mercer.preparation.cells import NO_VALUE, Cells, folded, is_no_number
+from mercer.preparation.cells import Cells
 from mercer.preparation.columns import Column
 from mercer.preparation.doubts import ColumnError, Doubt, collecting
 from mercer.preparation.identifiers import why_left_out
-from mercer.preparation.levels import find_levels, listed
-from mercer.preparation.quantities import ZERO_PADDED, number_in
 from mercer.preparation.table import describe_columns
 from mercer.preparation.totals import find_totals
 from mercer.runtime.memory import check_room
 
 MOST_CLASSES = 1000
+_POSITION = re.compile(r"\d+|first|last|column_\d+")
 
 
 @dataclass(frozen=True)
@@ -69,100 +69,6 @@ class Dataset:
         return len(self.y)
 
 
-def find_column(name: str, columns: Any) -> str:
-    """Return the column that a user means: by name in any case, by position, "first" or "last"."""
-    columns = list(columns)
-    if name in columns:
-        return name
-    if len(alike := [column for column in columns if key_of(column) == key_of(name)]) == 1:
-        return alike[0]
-    place = {"first": "1", "last": str(len(columns))}.get(name.lower(), name)
-    if place.isdecimal() and 1 <= int(place) <= len(columns):
-        return columns[int(place) - 1]
-    close = difflib.get_close_matches(name, columns[:2000], 1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
-    raise ValueError(f"There is no column {name!r}.{hint} {_listing(columns)}")
-
-
-def _listing(columns: list[str]) -> str:
-    return f"The columns are {listed(columns, 30)}. A position from 1, or 'last', also names one."
-
-
-def _why_classes(y: Any, wants_classes: bool | None, name: str) -> str:
-    """Say why a numeric target is of classes, or return nothing if it is not."""
-    values = np.unique(y)
-    if len(values) < 2:
-        what = f"is {values[0]:g} in every row" if len(values) else "is missing in every row"
-        raise ValueError(
-            f"{name} {what}, so there is nothing to learn. Fit to a file whose target varies, "
-            "and give this one to mercer predict."
-        )
-    if wants_classes is None:
-        return "the target has two values" if len(values) == 2 and y.ndim == 1 else ""
-    return "as asked" if wants_classes else ""
-
-
-def _labels_column(name: str, values: Any, missing: tuple[str, ...], notes: list[str]) -> Column:
-    counts = Cells.of(values).blanked(missing).counts()
-    counts = {text: count for text, count in counts.items() if folded(text) not in NO_VALUE}
-    labels, is_folded = find_levels(name, counts, values.dtype.name == "category", notes)
-    return Column(name, "category", tuple(sorted(labels)), missing=missing, is_folded=is_folded)
-
-
-def _as_target(column: Column, values: Any, wants_classes: bool | None) -> Column:
-    """Codes are numbers too, and a stray word must not turn a regression into classes."""
-    if column.kind != "category" or values.dtype.name == "category" or wants_classes:
-        return column
-    texts = Cells.of(values).blanked(column.missing).counts()
-    words = [text for text in texts if np.isnan(number_in(text)) and not is_no_number(text)]
-    if 2 * len(words) >= len(texts) or any(map(str.isdigit, "".join(words))):
-        return column
-    number = Column(column.name, "number", missing=column.missing)
-    number.read(values)
-    return number
-
-
-def _describe_targets(
-    frame: Any, choices: Choices, notes: list[str]
-) -> tuple[tuple[Column, ...], str]:
-    """Return how each of the frame's columns is read, and why they are classes, if they are."""
-    remarks: list[str] = []
-    name = frame.columns[0]
-    values = frame.iloc[:, 0]
-    wants_classes = choices.wants_classes
-    if wants_classes and values.dtype.kind == "O" and frame.shape[1] == 1:
-        texts = Cells.of(values).blanked(choices.missing).counts()
-        if any(np.isnan(number_in(text)) and folded(text) not in NO_VALUE for text in texts):
-            return (_labels_column(name, values, choices.missing, notes),), "the target is text"
-    targets = tuple(
-        _as_target(column, frame[column.name], wants_classes)
-        for column in describe_columns(frame, remarks, choices.missing, day_first=True)
-    )
-    spellings = Cells.of(values[:1000]).texts
-    is_boolean = wants_classes is not False and any(
-        t.lower() in ("true", "false") for t in spellings
-    )
-    for target in targets:
-        if target.kind in ("number", "duration") and not (is_boolean and len(targets) == 1):
-            continue
-        if len(targets) > 1 or wants_classes is False or target.kind in ("date", "time"):
-            what = "text" if target.kind == "category" else f"{target.kind}s"
-            advice = " For classes, add --model mercer-classifier." if len(targets) == 1 else ""
-            raise ValueError(
-                f"The target {target.name!r} holds {what}, and regression needs numbers.{advice}"
-            )
-        return (_labels_column(name, values, target.missing, notes),), "the target is text"
-    notes += [remark for remark in remarks if "lies far" in remark or "limits" in remark]
-    notes += [f"{t.name!r} is predicted in seconds." for t in targets if t.kind == "duration"]
-    y, _ = read_targets(targets, frame)
-    why = _why_classes(y, wants_classes, f"The target {name!r}")
-    if why and len(targets) > 1:
-        raise ValueError("A classifier takes one target.")
-    if why and ((y % 1).any() or any(map(ZERO_PADDED.fullmatch, Cells.of(values).texts))):
-        return (_labels_column(name, values, targets[0].missing, notes),), why
-    return targets, why
-
-
 def _features(frame: Any, choices: Choices, unused: list[str]) -> tuple[Any, dict[str, str]]:
     """Return the columns to learn from, and why each other one is left out."""
     ignored = {find_column(name, frame.columns) for name in choices.ignore}
@@ -175,11 +81,11 @@ def _features(frame: Any, choices: Choices, unused: list[str]) -> tuple[Any, dic
         is_wanted = name in kept | declared or not len(frame)
         if name in ignored:
             left_out[name] = "as asked"
-        elif name == groups and not is_wanted:
+        elif is_wanted:
+            continue
+        elif name == groups:
             left_out[name] = "it names the groups"
-        elif not is_wanted and (
-            why := why_left_out(name, values, name == "column_1" and has_header)
-        ):
+        elif why := why_left_out(name, values, name == "column_1" and has_header):
             left_out[name] = why
     X = frame.drop(columns=[*unused, *left_out])
     if not X.shape[1]:
@@ -200,7 +106,7 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> D
     n_rows = len(frame)
     notes: list[str] = []
     if needs_target and not choices.targets:
-        raise ValueError(f"Say which column to predict, with --target. {_listing(columns)}")
+        raise ValueError(f"Say which column to predict, with --target. {listing(columns)}")
     filled = frame.columns[frame.notna().any()]
     names = [
         find_column(name, filled if name.lower() in ("first", "last") else columns)
@@ -219,12 +125,14 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> D
     frame = frame.astype(dict.fromkeys(declared | set(nominal), "category"))
     targets = tuple(Column(name, "number") for name in names)
     why_classes = ""
-    y = np.full(len(frame), 0.5)
+    y = np.zeros(len(frame))
     has_target = np.ones(len(frame), bool)
     doubts: list[Doubt] = []
     if needs_target:
         with collecting(doubts):
-            targets, why_classes = _describe_targets(frame[names], choices, notes)
+            targets, why_classes = describe_targets(
+                frame[names], choices.missing, choices.wants_classes, notes
+            )
             y, has_target = read_targets(targets, frame)
     if not has_target.all():
         lines = frame.index[~has_target]
@@ -260,7 +168,9 @@ def _may_be_classes(values: Any, n_rows: int) -> bool:
 
 
 def _checked(data: Dataset, choices: Choices) -> Dataset:
-    values = np.unique(data.y) if data.y.ndim == 1 else np.full(20, 0.5)
+    if data.y.ndim > 1:
+        return data
+    values = np.unique(data.y)
     if not data.why_classes:
         if choices.wants_classes is None and _may_be_classes(values, len(data.y)):
             data.notes.append(
@@ -280,29 +190,40 @@ def _checked(data: Dataset, choices: Choices) -> Dataset:
     return data
 
 
-def read_dataset(
-    path: FilePath, options: ReadOptions, choices: Choices, needs_target: bool = True
+def _read_table_dataset(
+    path: FilePath, options: ReadOptions, choices: Choices, needs_target: bool
 ) -> Dataset:
-    """Read a table or LIBSVM text."""
-    if format_of(path, options) != "libsvm":
-        expected = [n for n in choices.targets if not re.fullmatch(r"\d+|first|last|column_\d+", n)]
-        as_text = choices.categorical + (choices.targets if choices.wants_classes else ())
-        notes: list[str] = []
-        frame = read_table(path, options, expected, as_text, notes.append)
-        data = select_columns(frame, choices, needs_target)
-        data.notes += notes
-        return replace(data, origin=replace(data.origin, pads_rows=options.pad_rows))
+    expected = [name for name in choices.targets if not _POSITION.fullmatch(name)]
+    as_text = choices.categorical + (choices.targets if choices.wants_classes else ())
+    notes: list[str] = []
+    frame = read_table(path, options, expected, as_text, notes.append)
+    data = select_columns(frame, choices, needs_target)
+    data.notes += notes
+    return replace(data, origin=replace(data.origin, pads_rows=options.pad_rows))
+
+
+def _read_libsvm_dataset(
+    path: FilePath, options: ReadOptions, choices: Choices, needs_target: bool
+) -> Dataset:
     if choices.categorical or choices.ignore or choices.missing or choices.groups or choices.time:
         raise ValueError("LIBSVM text has no named columns, categories or missing cells to set.")
     lines = read_libsvm(path, options.encoding)
     X = lines.features(lines.first_index)
     check_room(400 * X.shape[1], f"Fitting to {X.shape[1]:,} columns")
-    why_classes = (
-        _why_classes(lines.labels, choices.wants_classes, "The label") if needs_target else ""
-    )
+    why_classes = ""
+    if needs_target:
+        why_classes = why_numbers_are_classes(lines.labels, choices.wants_classes, "The label")
     if not choices.wants_classes and (lines.labels % 1).any():
         why_classes = ""
     origin = Origin(first_index=lines.first_index)
-    return _checked(
-        Dataset(quickest_form(X), lines.labels, origin, X.shape[0], why_classes), choices
-    )
+    data = Dataset(quickest_form(X), lines.labels, origin, X.shape[0], why_classes)
+    return _checked(data, choices)
+
+
+def read_dataset(
+    path: FilePath, options: ReadOptions, choices: Choices, needs_target: bool = True
+) -> Dataset:
+    """Read a table or LIBSVM text."""
+    if format_of(path, options) == "libsvm":
+        return _read_libsvm_dataset(path, options, choices, needs_target)
+    return _read_table_dataset(path, options, choices, needs_target)

@@ -9,9 +9,10 @@ import pandas as pd
 
 from mercer.io.files import FilePath
 from mercer.io.models import parts_of
-from mercer.io.tables.datasets import Choices, find_column
-from mercer.io.tables.layout import ReadOptions, key_of
+from mercer.io.tables.datasets import Choices
+from mercer.io.tables.layout import ReadOptions
 from mercer.io.tables.libsvm_text import quickest_form, stream_libsvm
+from mercer.io.tables.names import find_column, key_of
 from mercer.io.tables.origin import Origin
 from mercer.io.tables.reading import format_of, stream_table
 from mercer.preparation import dates
@@ -109,14 +110,16 @@ class Inputs:
         return Batch(X, frame, is_data)
 
     def _by_name(self, frame: Any) -> list[str]:
-        found = {key_of(name): name for name in frame.columns}
-        sources = [
-            "" if not c.width else str(c.name) if c.name in frame else found.get(key_of(c.name), "")
-            for c in self._columns
-        ]
-        if absent := [
-            c.name for c, name in zip(self._columns, sources, strict=True) if c.width and not name
-        ]:
+        """Return the file's name for each of the model's columns, or "" for one that is unused."""
+        by_key = {key_of(name): name for name in frame.columns}
+        sources = []
+        absent = []
+        for column in self._columns:
+            source = str(column.name) if column.name in frame else by_key.get(key_of(column.name))
+            if column.width and not source:
+                absent.append(column.name)
+            sources.append(source if column.width and source else "")
+        if absent:
             raise ValueError(
                 f"The data lack the columns {absent[:10]}, which the model was fitted to. "
                 f"They have {list(frame.columns)[:10]}."
@@ -126,12 +129,9 @@ class Inputs:
     def _in_order(self, frame: Any) -> tuple[Any, list[str]]:
         ignored = [find_column(name, frame.columns) for name in self._choices.ignore]
         names = [name for name in frame.columns if name not in ignored]
-        while (
-            len(names) > self._width
-            and names[-1].startswith("column_")
-            and frame[names[-1]].isna().all()
-        ):
-            if len(names) == len(self.origin.columns):
+        # A separator at the end of each line makes an empty column.
+        while len(names) > self._width and len(names) != len(self.origin.columns):
+            if not names[-1].startswith("column_") or frame[names[-1]].notna().any():
                 break
             names.pop()
         targets = [target.name for target in self.origin.targets]

@@ -13,6 +13,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from mercer.io.files import FilePath, read_line, reading
+from mercer.preparation.number_marks import PLAIN_NUMBER
 from mercer.runtime.arrays import Array, Floats, Indices, Rows, spans, with_width
 from mercer.runtime.memory import check_room
 
@@ -20,7 +21,6 @@ LARGEST_INDEX = 100_000_000
 _CHUNK_CHARACTERS = 2**21
 _PARSING_THREADS = 2
 _IS_SPACE = np.array([bytes([code]).isspace() for code in range(ord(" "))])
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _parse(text: str, n_leading: int) -> Lines:
 
 
 def _is_number(word: str) -> bool:
-    return bool(NUMBER.fullmatch(word)) and abs(float(word)) < np.inf
+    return word.isascii() and bool(PLAIN_NUMBER.fullmatch(word)) and abs(float(word)) < np.inf
 
 
 def _fault(words: list[str], n_leading: int) -> str:

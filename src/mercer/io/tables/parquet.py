@@ -11,7 +11,8 @@ import pandas as pd
 from pyarrow import parquet
 
 from mercer.io.files import FilePath
-from mercer.io.tables.layout import CHUNK_CELLS, column_names
+from mercer.io.tables.layout import CHUNK_CELLS
+from mercer.io.tables.names import column_names
 
 ENDINGS = (".parquet", ".pq")
 _PIECE_CELLS = 2**22
@@ -40,7 +41,8 @@ class Piece:
                 for key, _, value in (name.partition("=") for name in self.folders if "=" in name):
                     chunk[key] = unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
                 chunk.columns = column_names(list(chunk.columns), chunk.shape[1])
-                chunk.index = pd.RangeIndex(row, row := row + len(chunk), name="row")
+                chunk.index = pd.RangeIndex(row, row + len(chunk), name="row")
+                row += len(chunk)
                 yield chunk
 
     def read(self) -> Any:
@@ -79,5 +81,7 @@ def pieces_of(path: FilePath) -> list[Piece]:
             is_last = group + 1 == metadata.num_row_groups
             if n_rows and (is_last or n_rows * metadata.num_columns >= _PIECE_CELLS):
                 pieces.append(Piece(file.absolute(), tuple(groups), first_row, n_rows, folders))
-                groups, n_rows, first_row = [], 0, first_row + n_rows
+                first_row += n_rows
+                groups = []
+                n_rows = 0
     return pieces

@@ -10,7 +10,9 @@ from typing import IO, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from mercer.io.tables.layout import WHITESPACE, Layout, column_names, key_of
+from mercer.io.tables.first_rows import WHITESPACE
+from mercer.io.tables.layout import Layout
+from mercer.io.tables.names import column_names, key_of
 from mercer.preparation.levels import listed
 from mercer.preparation.number_marks import plain_number
 
@@ -144,7 +146,7 @@ def text_chunks(
             sep=r"\s+" if layout.separator == WHITESPACE else layout.separator,
             quotechar=layout.quote,
             names=range(layout.width + 1),
-            dtype={k: str for k in columns if are_text[k] or layout.holds_digits[k]},
+            dtype={k: str for k in columns if are_text[k] or layout.may_be_codes[k]},
             decimal=layout.decimal or ".",
             na_values={k: [""] if text else _NO_NUMBER for k, text in enumerate([*are_text, True])},
             keep_default_na=False,

@@ -10,12 +10,12 @@ from collections.abc import Collection
 from typing import IO, Any
 
 from mercer.io.files import FilePath
-from mercer.io.tables.layout import key_of
+from mercer.io.tables.first_rows import MOST_TITLE_ROWS
+from mercer.io.tables.names import key_of
 from mercer.runtime.memory import check_room
 
 _CELL = re.compile(rb'(<(?:\w+:)?c [^>]*?\br=")([A-Z]+)(\d+)"')
 _MOST_EMPTY_CELLS = 2**20
-_TITLE_ROWS = 50
 
 
 def _letters(position: int) -> bytes:
@@ -53,16 +53,16 @@ def _opened(path: FilePath) -> tuple[IO[bytes], list[list[int]]]:
         check_room(8 * sum(each.file_size for each in source.infolist()), f"Reading {path}")
         for name in source.namelist():
             content = source.read(name)
-            rows = list[int]()
             if name.startswith("xl/worksheets/"):
                 content, rows = _packed(content)
+                if rows:
+                    kept_rows.append(rows)
             archive.writestr(name, content)
-            kept_rows += [rows] if rows else []
     return copy, kept_rows
 
 
 def _has_names(sheet: Any, expected: Collection[str]) -> bool:
-    cells = {key_of(cell) for row in sheet.to_python(nrows=_TITLE_ROWS) for cell in row}
+    cells = {key_of(cell) for row in sheet.to_python(nrows=MOST_TITLE_ROWS) for cell in row}
     return cells.issuperset(map(key_of, expected))
 
 
@@ -86,7 +86,8 @@ def sheet_as_text(
     if len(sheets) != 1:
         raise ValueError(f"choose one of its sheets {book.sheet_names} that has rows, with --sheet")
     rows = sheets[0].to_python(skip_empty_area=False)
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
     for row in rows:
         writer.writerow(int(c) if isinstance(c, float) and c.is_integer() else c for c in row)
     return text.getvalue(), next((kept for kept in kept_rows if len(kept) == len(rows)), [])

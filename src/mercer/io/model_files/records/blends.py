@@ -36,7 +36,7 @@ def _check_member(member: Member) -> None:
 def _check_blend(blend: Blend) -> None:
     need(blend.vectors.ndim == 2 and _are_floats(blend.vectors, *blend.vectors.shape), "vectors")
     check_coefficients(blend)
-    n_features = sum(1 + member.reading.has_logarithms for member in blend.members)
+    n_features = sum(2 if member.reading.has_logarithms else 1 for member in blend.members)
     need(n_features and blend.coef.shape == (len(blend.intercept), n_features), "coefficients")
     for member in blend.members:
         need(len(member.reading.bends) == len(blend.intercept), "coefficients")

@@ -1,6 +1,5 @@
 """The records of the scikit-learn classes."""
 
-import inspect
 from types import ModuleType
 from typing import Any
 
@@ -11,13 +10,13 @@ from mercer.estimators import blend
 from mercer.estimators.fitted import Fitted
 from mercer.formulations.formulation import AlphaChoice
 from mercer.io.model_files.checks import need
-from mercer.io.model_files.migration import Upgrade
+from mercer.io.model_files.migration import Upgrade, parameters_in
 from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord
 from mercer.io.model_files.records import posteriors
 from mercer.io.model_files.records.models import count_scores
 from mercer.io.model_files.records.tables import ORIGIN
 
-_NAMES = (
+_IN_FORMAT_1 = (
     *("KernelRidge", "LinearSVR", "LSSVR", "NuSVR", "Ridge", "SVR", "OneClassSVM"),
     *("KernelLogisticRegression", "LinearSVC", "LogisticRegression", "LSSVC", "Perceptron"),
     *("RidgeClassifier", "NuSVC", "SVC"),
@@ -78,7 +77,7 @@ def _estimator(name: str, home: ModuleType = estimators) -> EstimatorRecord:
 RECORDS: list[Record] = [
     ValueRecord("Fit", Fitted, _FIT_FIELDS, check=_check_fit),
     ValueRecord("AlphaChoice", AlphaChoice, ("alphas", "scores", "by_row"), check=_check_choice),
-    *map(_estimator, _NAMES),
+    *map(_estimator, _IN_FORMAT_1),
     *map(_estimator, ("KernelQuantileRegressor", "KernelRidgeCV", "RidgeCV")),
     *posteriors.RECORDS,
     _estimator("GaussianProcessRegressor"),
@@ -88,12 +87,9 @@ RECORDS: list[Record] = [
 
 
 def _from_format_1(old: Stored) -> Stored:
-    """Format 1 held an estimator's attributes. Newer parameters keep their defaults."""
+    """Format 1 held an estimator's attributes."""
     held = old.fields
-    parameters = inspect.signature(getattr(estimators, old.name)).parameters
-    fields: dict[str, Any] = {
-        "parameters": {name: held[name] for name in parameters if name in held}
-    }
+    fields: dict[str, Any] = {"parameters": parameters_in(old, getattr(estimators, old.name))}
     if "origin_" in held:
         fields["origin"] = held["origin_"]
     if "model_" in held:
@@ -118,4 +114,4 @@ def _from_format_1(old: Stored) -> Stored:
     return Stored(old.name, fields)
 
 
-FROM_FORMAT_1: dict[str, Upgrade] = dict.fromkeys(_NAMES, _from_format_1)
+FROM_FORMAT_1: dict[str, Upgrade] = dict.fromkeys(_IN_FORMAT_1, _from_format_1)

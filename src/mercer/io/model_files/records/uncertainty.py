@@ -18,6 +18,10 @@ def _are_alike(first: Floats, *others: Floats) -> bool:
     return first.ndim == 1 and all(other.shape == first.shape for other in others)
 
 
+def _are_positions(columns: Floats) -> bool:
+    return columns.dtype == np.int64 and bool((columns >= 0).all())
+
+
 def _check_features(features: NoiseFeatures) -> None:
     need(features.knots.size and _are_alike(features.knots, features.ranks), "intervals")
 
@@ -32,25 +36,25 @@ def _check_sets(sets: PredictionSets) -> None:
 
 def _check_ranges(ranges: Ranges) -> None:
     need(_are_alike(ranges.columns, ranges.lows, ranges.highs, ranges.slopes), "ranges")
-    need(ranges.columns.dtype == np.int64 and (ranges.columns >= 0).all(), "ranges")
+    need(_are_positions(ranges.columns), "ranges")
 
 
 def _check_bits(bits: BitPatterns) -> None:
     need(_are_alike(bits.columns, bits.coef), "ranges")
-    need(bits.columns.dtype == np.int64 and (bits.columns >= 0).all(), "ranges")
+    need(_are_positions(bits.columns), "ranges")
 
 
 def _check_categories(known: KnownCategories) -> None:
     need(_are_alike(known.columns, known.owners) and _are_alike(known.lows, known.slopes), "ranges")
-    need(known.columns.dtype == known.owners.dtype == np.int64 and known.lows.size, "ranges")
+    need(known.owners.dtype == np.int64 and known.lows.size, "ranges")
     need(np.array_equal(np.unique(known.owners), np.arange(len(known.lows))), "ranges")
-    need((known.columns >= 0).all(), "ranges")
+    need(_are_positions(known.columns), "ranges")
 
 
 def _check_wholes(wholes: WholeNumbers) -> None:
     parts = wholes.zeros, wholes.steps, wholes.fills, wholes.knees, wholes.slopes
     need(_are_alike(wholes.columns, *parts) and (wholes.steps > 0).all(), "ranges")
-    need(wholes.columns.dtype == np.int64 and (wholes.columns >= 0).all(), "ranges")
+    need(_are_positions(wholes.columns), "ranges")
 
 
 def _check_neighbourhood(neighbourhood: Neighbourhood) -> None:

@@ -1,0 +1,90 @@
+"""The command ``evaluate``."""
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.metrics import r2_score
+
+from mercer.cli import scores
+from mercer.cli.applying import labelled_batches, load_for
+from mercer.cli.arguments import UsageError
+from mercer.cli.printing import say, show
+from mercer.io import models
+from mercer.preparation.doubts import settled_columns
+from mercer.tuning.class_scores import scores_by_class
+from mercer.tuning.prediction_sets import labels_and_scores
+
+
+def _regression_scores(actual: Any, predicted: Any, ends: Any | None) -> dict[str, Any]:
+    result = {"r2": r2_score(actual, predicted) if len(actual) > 1 else np.nan}
+    result |= scores.errors(actual, predicted)
+    if ends is not None:
+        lower = ends[..., 0]
+        upper = ends[..., 1]
+        result["coverage"] = np.mean((lower <= actual) & (actual <= upper))
+        result["below_interval"] = np.mean(actual < lower)
+        result["above_interval"] = np.mean(actual > upper)
+        result["interval_width"] = np.mean(upper - lower)
+    return result
+
+
+def _class_scores(model: Any, actual: Any, predicted: Any, rankings: Any) -> dict[str, Any]:
+    result: dict[str, Any] = scores.accuracies(actual, predicted)
+    if hasattr(model, "predict_proba"):
+        chances = (rankings * (actual[:, None] == model.classes_)).sum(axis=1)
+        result["log_loss"] = -np.log(chances.clip(1e-15)).mean()
+    if is_classifier(model):
+        result["class_scores"] = scores_by_class(actual, predicted, model.classes_, rankings)
+    return result
+
+
+def _rankings(model: Any, X: Any) -> Any:
+    """Return each class's probability, or else its score."""
+    if hasattr(model, "predict_proba"):
+        return model.predict_proba(X)
+    estimator, preparation = models.parts_of(model)
+    return labels_and_scores(estimator, X if preparation is None else preparation.transform(X))[1]
+
+
+def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None) -> list[Any]:
+    """Return the targets, the predictions, and each row's interval or rankings of the classes."""
+    if coverage:
+        predicted, *ends = (each[is_known] for each in model.predict_with_interval(X, coverage))
+        extra = np.stack(ends, axis=-1).reshape(*y.shape, 2)
+    else:
+        predicted = model.predict(X)[is_known]
+        extra = np.zeros(len(y))
+        if is_classifier(model):
+            extra = _rankings(model, X)[is_known]
+    return [y, predicted.reshape(y.shape), extra]
+
+
+def evaluate(options: Namespace) -> None:
+    """Compare a model's predictions with a file's own targets."""
+    (model, inputs) = load_for(options)
+    parts = []
+    sets = []
+    n_rows = 0
+    if is_regressor(model) and models.parts_of(model)[0].sorts_scores:
+        raise UsageError("evaluate scores one prediction of a target, not a list of quantiles.")
+    with settled_columns():
+        for X, y, is_known in labelled_batches(model, inputs, options):
+            parts.append(_outcomes(model, X, y, is_known, options.interval))
+            if options.set:
+                sets.append(model.predict_set(X, options.set, options.by_class)[is_known])
+            n_rows += len(is_known)
+    actual, predicted, extra = map(np.concatenate, zip(*parts, strict=True))
+    if is_classifier(model) and (unknown := set(actual.tolist()) - set(model.classes_.tolist())):
+        say(f"warning: the model has no class for {sorted(unknown)[:5]}, so those rows are wrong.")
+    result: dict[str, Any] = {"rows": len(actual), "rows_without_target": n_rows - len(actual)}
+    if is_regressor(model):
+        result |= _regression_scores(actual, predicted, extra if options.interval else None)
+    else:
+        result |= _class_scores(model, actual, predicted, extra)
+    if sets:
+        members = np.vstack(sets)
+        result["coverage"] = (members & (actual[:, None] == model.classes_)).any(axis=1).mean()
+        result["set_size"] = members.sum(axis=1).mean()
+    show(result, scores.sections(result), options.json)

@@ -1,0 +1,86 @@
+"""Decides how a file's targets are read, and whether they are classes."""
+
+from typing import Any
+
+import numpy as np
+
+from mercer.io.tables.origin import read_targets
+from mercer.preparation.cells import NO_VALUE, Cells, folded, is_no_number
+from mercer.preparation.columns import Column
+from mercer.preparation.levels import find_levels
+from mercer.preparation.quantities import ZERO_PADDED, number_in
+from mercer.preparation.table import describe_columns
+
+
+def why_numbers_are_classes(y: Any, wants_classes: bool | None, name: str) -> str:
+    """Say why a numeric target is of classes, or return nothing if it is not."""
+    values = np.unique(y)
+    if len(values) < 2:
+        what = f"is {values[0]:g} in every row" if len(values) else "is missing in every row"
+        raise ValueError(
+            f"{name} {what}, so there is nothing to learn. Fit to a file whose target varies, "
+            "and give this one to mercer predict."
+        )
+    if wants_classes is None:
+        return "the target has two values" if len(values) == 2 and y.ndim == 1 else ""
+    return "as asked" if wants_classes else ""
+
+
+def _labels_column(name: str, values: Any, missing: tuple[str, ...], notes: list[str]) -> Column:
+    counts = Cells.of(values).blanked(missing).counts()
+    counts = {text: count for text, count in counts.items() if folded(text) not in NO_VALUE}
+    labels, is_folded = find_levels(name, counts, values.dtype.name == "category", notes)
+    return Column(name, "category", tuple(sorted(labels)), missing=missing, is_folded=is_folded)
+
+
+def _as_target(column: Column, values: Any, wants_classes: bool | None) -> Column:
+    """Codes are numbers too, and a stray word must not turn a regression into classes."""
+    if column.kind != "category" or values.dtype.name == "category" or wants_classes:
+        return column
+    texts = Cells.of(values).blanked(column.missing).counts()
+    words = [text for text in texts if np.isnan(number_in(text)) and not is_no_number(text)]
+    if 2 * len(words) >= len(texts) or any(map(str.isdigit, "".join(words))):
+        return column
+    number = Column(column.name, "number", missing=column.missing)
+    number.read(values)
+    return number
+
+
+def describe_targets(
+    frame: Any, missing: tuple[str, ...], wants_classes: bool | None, notes: list[str]
+) -> tuple[tuple[Column, ...], str]:
+    """Return how each of the frame's columns is read, and why they are classes, if they are."""
+    remarks: list[str] = []
+    name = frame.columns[0]
+    values = frame.iloc[:, 0]
+    if wants_classes and values.dtype.kind == "O" and frame.shape[1] == 1:
+        texts = Cells.of(values).blanked(missing).counts()
+        if any(np.isnan(number_in(text)) and folded(text) not in NO_VALUE for text in texts):
+            return (_labels_column(name, values, missing, notes),), "the target is text"
+    targets = tuple(
+        _as_target(column, frame[column.name], wants_classes)
+        for column in describe_columns(frame, remarks, missing, day_first=True)
+    )
+    spellings = Cells.of(values[:1000]).texts
+    is_boolean = wants_classes is not False and any(
+        t.lower() in ("true", "false") for t in spellings
+    )
+    for target in targets:
+        if target.kind in ("number", "duration") and not (is_boolean and len(targets) == 1):
+            continue
+        if len(targets) > 1 or wants_classes is False or target.kind in ("date", "time"):
+            what = "text" if target.kind == "category" else f"{target.kind}s"
+            advice = " For classes, add --model mercer-classifier." if len(targets) == 1 else ""
+            raise ValueError(
+                f"The target {target.name!r} holds {what}, and regression needs numbers.{advice}"
+            )
+        return (_labels_column(name, values, target.missing, notes),), "the target is text"
+    notes += [remark for remark in remarks if "lies far" in remark or "limits" in remark]
+    notes += [f"{t.name!r} is predicted in seconds." for t in targets if t.kind == "duration"]
+    y, _ = read_targets(targets, frame)
+    why = why_numbers_are_classes(y, wants_classes, f"The target {name!r}")
+    if why and len(targets) > 1:
+        raise ValueError("A classifier takes one target.")
+    if why and ((y % 1).any() or any(map(ZERO_PADDED.fullmatch, Cells.of(values).texts))):
+        return (_labels_column(name, values, targets[0].missing, notes),), why
+    return targets, why
