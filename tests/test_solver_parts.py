@@ -40,7 +40,7 @@ def test_folds_share_out_every_class_evenly(n_rows):
 def test_both_drivers_judge_a_narrow_margin_alike(gamma, monkeypatch):
     X, y = class_data(90)
     whole = NuSVC(nu=0.8, gamma=gamma, tol=1e-6).fit(X, y)
-    monkeypatch.setattr(smo_pairs, "LARGEST_BLOCK", 0)
+    monkeypatch.setattr(smo_pairs, "LONGEST_PAIR_NS", 0)
     blocks = NuSVC(nu=0.8, gamma=gamma, tol=1e-6).fit(X, y)
     assert whole.report_.converged == blocks.report_.converged == (gamma > 1e-9)
     np.testing.assert_allclose(whole.decision_function(X), blocks.decision_function(X), atol=1e-3)

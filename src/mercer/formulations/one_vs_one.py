@@ -71,8 +71,6 @@ def fit_pairs(
 ) -> PairsFit:
     """Fit nu-SVC if ``nu`` is not 0. With ``ranks``, which shuffle the rows, also fit sigmoids."""
     _check_nu(nu, np.bincount(training.y, training.weights), labels)
-    if len(labels) > 2:
-        setup = setup.stored(may_be_rough=True)
     return _Pairs(training, setup, len(labels), C, float(nu), float(tol), ranks, guesses).fit()
 
 
@@ -108,7 +106,8 @@ class _Pairs:
         if guesses is not None:
             coef[:] = self._sign * guesses[:, self._order]
         self._fits = solve_small_pairs(
-            SubsetGram(setup.gram, self._order),
+            setup.gram,
+            points=self._order,
             sizes=self._sizes,
             costs=C * self._weights,
             nu=nu,
@@ -121,6 +120,8 @@ class _Pairs:
     def fit(self) -> PairsFit:
         fits, setup = self._fits, self._setup
         left = np.flatnonzero(~fits.is_solved).tolist()
+        if len(self._pairs) > 1 and self._n_entries(left) > len(self._order) ** 2:
+            self._setup = setup.stored(may_be_rough=True)
         side_by_side = [index for index in left if self._shares_threads(self._pairs[index])]
         reports = self._training.resources.map(self._solve, side_by_side)
         reports += [self._solve(index) for index in sorted(set(left) - set(side_by_side))]
@@ -146,8 +147,15 @@ class _Pairs:
             objectives=fits.objectives,
         )
 
+    def _n_entries(self, indices: list[int]) -> int:
+        """Return the size of these pairs' matrices together."""
+        return sum(self._n_rows(self._pairs[index]) ** 2 for index in indices)
+
+    def _n_rows(self, pair: ClassPair) -> int:
+        return int(self._sizes[pair.first] + self._sizes[pair.second])
+
     def _shares_threads(self, pair: ClassPair) -> bool:
-        is_small = self._sizes[pair.first] + self._sizes[pair.second] <= _LARGE_PAIR_ROWS
+        is_small = self._n_rows(pair) <= _LARGE_PAIR_ROWS
         return is_small and len(self._pairs) > 1 and self._setup.gram.is_thread_safe
 
     def _places(self, pair: ClassPair) -> tuple[Indices, Indices]:

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 from mercer.kernels import tiles
 from mercer.kernels.gram import Gram
 from mercer.kernels.points import PointSet
+from mercer.kernels.source import Source
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array, scatter, spans
 from mercer.runtime.resources import Resources
@@ -51,6 +52,14 @@ class _Sweeper:
         slots = np.zeros(points.rows.shape[1], np.int64) if points.is_sparse else _NO_SLOTS
         return space[tile_size:], slots, space[:tile_size]
 
+    def _scratch(self) -> tuple[Floats, Indices, Floats]:
+        if not hasattr(self._local, "scratch"):
+            self._local.scratch = self._new_scratch()
+        return self._local.scratch
+
+    def source(self) -> Source:
+        return None, (self._formula, self._floor, self._across, *self._scratch())
+
     def run(
         self,
         task: int,
@@ -61,9 +70,6 @@ class _Sweeper:
         sums: Floats = _NO_SUMS,
         weight: float = 1.0,
     ) -> None:
-        scratch = getattr(self._local, "scratch", None)
-        if scratch is None:
-            scratch = self._local.scratch = self._new_scratch()
         tiles.sweep(
             task,
             self._formula,
@@ -77,7 +83,7 @@ class _Sweeper:
             part.stop,
             matrix,
             sums,
-            *scratch,
+            *self._scratch(),
         )
 
 
@@ -157,6 +163,10 @@ class CompiledGram(Gram):
         if self._formula.has_unit_diagonal:
             return np.ones(self.shape[0])
         return super()._compute_diagonal()
+
+    def source(self, dtype: DTypeLike) -> Source:
+        """Return a square operator's tiles, for compiled code on the calling thread."""
+        return (self._single if dtype == np.float32 else self._double).source()
 
     def _plan(self, dtype: DTypeLike, n_across: int, n_down: int) -> list[slice]:
         """Cut the panels into tasks."""

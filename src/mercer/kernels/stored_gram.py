@@ -4,20 +4,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer.kernels.gram import Gram, SubsetGram
+from mercer.kernels.source import gather
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, scatter, spans
-from mercer.runtime.jit import compiled
 from mercer.runtime.resources import Resources
 
 _CHUNK_ENTRIES = 2**16
-
-
-@compiled
-def _gather(matrix: Floats, rows: Indices, columns: Indices, out: Floats) -> None:
-    for down in range(len(rows)):
-        row = matrix[rows[down]]
-        for across in range(len(columns)):
-            out[down, across] = row[np.uint64(columns[across])]
 
 
 class MatrixGram(Gram):
@@ -43,7 +35,7 @@ class MatrixGram(Gram):
 
     def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
         def copy(part: slice) -> None:
-            _gather(self._matrix, rows[part], columns, out[part])
+            gather(self._matrix, rows[part], columns, out[part])
 
         self.resources.map(copy, spans(len(rows), 4 * _CHUNK_ENTRIES // max(1, len(columns))))
 

@@ -5,16 +5,20 @@ Only support vectors are dealt into folds: without any other row, no score would
 
 import numpy as np
 
+from mercer.kernels.source import Source
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.jit import compiled, inlined
+from mercer.runtime.jit import compiled, inlined, pasted
 from mercer.solvers.box.feasibility import balance, snap
 from mercer.solvers.box.problem import Iterate
-from mercer.solvers.box.smo import BlockSMO, padded
-from mercer.solvers.box.smo_whole import LARGEST_BLOCK, minimise
+from mercer.solvers.box.smo import BlockSMO
+from mercer.solvers.box.smo_sets import minimise, new_buffer, take
 from mercer.solvers.folds import N_FOLDS, dealing_order, dealt_to
 
 # The folds only rank scores for a fit of two numbers, so they stop at this gap.
 _FOLD_TOL = 0.2
+# Folds with more rows than this are worth all the threads, and so Python's rounds.
+_LARGEST_BLOCK = 1024
+_SPARE_ROWS = 96
 
 _dealt_to = inlined(dealt_to)
 
@@ -22,36 +26,45 @@ _dealt_to = inlined(dealt_to)
 def held_out_scores(solver: BlockSMO, solved: Iterate, ranks: Floats) -> Floats:
     """Return each row's score from a fit without its fold. The positive class's rows come first."""
     scores, signs = solved.scores, solved.problem.targets
-    order = rows_to_hold_out(solved.state, dealing_order(-signs, ranks))
+    order = _rows_to_hold_out(solved.state, dealing_order(-signs, ranks))
     if not len(order):
         return scores
-    size = min(len(scores), padded(2 * len(order) + 64))
-    if size > min(solver.largest_set, LARGEST_BLOCK):
+    rows = _near_rows(solved.state, signs, scores)
+    if len(rows) > min(solver.largest_set, _LARGEST_BLOCK):
         for fold in range(N_FOLDS):
             rows = dealt_to(fold, order, N_FOLDS)
             point, _ = solver.solve_from(solved.without(rows, solver.first_dtype), _FOLD_TOL)
             scores[rows] = point.scores[rows]
         return scores
-    # Only the support vectors and their neighbours take part.
-    distances = np.where(solved.beta == 0, np.abs(scores - signs), -1)
-    rows = np.sort(np.argpartition(distances, size - 1)[:size])
-    block, scratch = solver.form_block(rows, solver.first_dtype)
-    near_scores = scores[rows]
-    score_folds(
-        block,
-        solved=solved.state[rows],
-        signs=signs[rows],
-        residual=solved.residual[rows],
-        order=rows.searchsorted(order),
-        scratch=scratch,
-        scores=near_scores,
+    block, _ = solver.form_block(rows, solver.first_dtype)
+    places = np.zeros(len(scores), np.int64)
+    places[rows] = np.arange(len(rows))
+    buffer = new_buffer(solver.first_dtype)
+    _score_folds(
+        (block, None), places, rows, solved.state, signs, solved.residual, order, buffer, scores
     )
-    scores[rows] = near_scores
     return scores
 
 
+@pasted
+def hold_out(
+    source: Source,
+    points: Indices,
+    solved: Floats,
+    signs: Floats,
+    residual: Floats,
+    order: Indices,
+    buffer: Floats,
+    scores: Floats,
+) -> None:
+    """Turn the solution's ``scores`` into held-out ones, given all the rows in dealing order."""
+    order = _rows_to_hold_out(solved, order)
+    rows = _near_rows(solved, signs, scores)
+    _score_folds(source, points, rows, solved, signs, residual, order, buffer, scores)
+
+
 @compiled
-def rows_to_hold_out(state: Floats, order: Indices) -> Indices:
+def _rows_to_hold_out(state: Floats, order: Indices) -> Indices:
     """Return the support vectors in this order; none if a class has only one row."""
     kept = np.empty(len(order), np.int64)
     n_kept = n_positive = 0
@@ -66,36 +79,59 @@ def rows_to_hold_out(state: Floats, order: Indices) -> Indices:
 
 
 @compiled
-def score_folds(
-    block: Floats,
+def _near_rows(state: Floats, signs: Floats, scores: Floats) -> Indices:
+    """Return the support vectors, and up to about as many other rows that are nearest a margin."""
+    distances, wanted, near, far = np.empty(len(state)), _SPARE_ROWS, -1.0, 0.0
+    for row in range(len(state)):
+        distances[row] = -1.0 if state[row, 0] else abs(scores[row] - signs[row])
+        wanted += 2 if state[row, 0] else 0
+        far = max(far, 2 * distances[row])
+    # Bisection compiles far sooner than a partition.
+    for _ in range(40):
+        middle, count = (near + far) / 2, 0
+        for distance in distances:
+            count += distance <= middle
+        if count > wanted:
+            far = middle
+        else:
+            near = middle
+    rows, count = np.empty(len(state), np.int64), 0
+    for row in range(len(state)):
+        if distances[row] <= near or len(state) <= wanted:
+            rows[count] = row
+            count += 1
+    return rows[:count]
+
+
+@compiled
+def _score_folds(
+    source: Source,
+    points: Indices,
+    rows: Indices,
     solved: Floats,
     signs: Floats,
     residual: Floats,
     order: Indices,
-    scratch: Floats,
+    buffer: Floats,
     scores: Floats,
 ) -> None:
-    """Overwrite the scores of the rows in ``order``, where the whole matrix is ``block``."""
-    size = len(signs)
-    changes = np.empty(size)
+    """Overwrite the scores of the rows in ``order``, from fits in which only ``rows`` take part."""
+    size, points = len(rows), take(points, rows)
+    state, checked = np.empty((size, 3)), np.empty(size)
     for fold in range(min(N_FOLDS, len(order))):
-        held_out = _dealt_to(fold, order, N_FOLDS)
-        state, fold_residual = solved.copy(), residual.copy()
-        for row in held_out:
-            state[row, 0] = state[row, 1] = state[row, 2] = 0.0
+        is_held_out = np.zeros(len(signs), np.bool_)
+        for row in _dealt_to(fold, order, N_FOLDS):
+            is_held_out[row] = True
+        for k, row in enumerate(rows):
+            checked[k] = solved[row, 0]
+            for column in range(3):
+                state[k, column] = 0.0 if is_held_out[row] else solved[row, column]
         balance(state)
         snap(state)
-        for row in range(size):
-            changes[row] = state[row, 0] - solved[row, 0]
+        left = take(residual, rows)
         intercept = minimise(
-            block,
-            state,
-            fold_residual,
-            changes,
-            boundary=size,
-            tol=_FOLD_TOL,
-            max_rounds=np.int64(1),
-            scratch=scratch,
+            source, source, points, state, checked, left, 0.0, size, _FOLD_TOL, buffer
         )[1]
-        for row in held_out:
-            scores[row] = signs[row] - fold_residual[row] + intercept
+        for k, row in enumerate(rows):
+            if is_held_out[row]:
+                scores[row] = signs[row] - left[k] + intercept

@@ -1,32 +1,55 @@
-"""The hinge or nu problems of many small pairs of classes, with no Python between them.
+"""The hinge or nu problems of many pairs of classes, with no Python between them.
 
-Each pair's whole matrix is put together at the precision of a check. A pair that is large,
-slow, or near the limits of rounding is left for ``BlockSMO``, which can say why.
+Cheap kernel values are computed as a pair needs them. Costly ones are computed once, and put
+together into each pair's whole matrix. A pair that is large, slow, or near the limits of rounding
+is left for ``BlockSMO``, which can say why.
 """
 
 import math
+import threading
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
+from mercer.kernels.compiled_gram import CompiledGram
 from mercer.kernels.gram import Gram
-from mercer.runtime.arrays import Floats, Indices, aligned_array
-from mercer.runtime.jit import compiled, inlined
+from mercer.kernels.source import Source
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.costs import WORTH_STORING_NS, float32_suits_smo
+from mercer.runtime.jit import compiled, inlined, pasted
 from mercer.runtime.monitor import Monitor
-from mercer.runtime.simd import lane_count
 from mercer.solvers.box.feasibility import balance, scale_to, snap
-from mercer.solvers.box.smo import checking_dtype, padded
-from mercer.solvers.box.smo_folds import rows_to_hold_out, score_folds
-from mercer.solvers.box.smo_whole import LARGEST_BLOCK, is_finished, minimise
+from mercer.solvers.box.smo import checking_dtype
+from mercer.solvers.box.smo_folds import hold_out
+from mercer.solvers.box.smo_sets import (
+    LARGEST_SET,
+    MOST_ROUNDS,
+    is_finished,
+    minimise,
+    new_buffer,
+    take,
+)
 from mercer.solvers.folds import dealing_order
 from mercer.solvers.report import Report
 
-# A pair that needs more rounds than this is slow enough for the interior point to be considered.
-_MOST_ROUNDS = 6
+# A pair whose support vectors' rows of K could cost more than this is worth all the threads.
+LONGEST_PAIR_NS = 50e6
+# The most rows of a pair whose whole matrix is formed.
+_LARGEST_MATRIX = 1500
 # One class's kernel with the next few is computed in one call, of about this many entries.
 _STRIP_ENTRIES = 2**18
+# Pairs are solved in tasks of about this many rows, counting each pair as at least a few.
+_TASK_ROWS = 8000
+_FEWEST_PAIR_ROWS = 40
+_BYTES_PER_ROW = 200
 _IS_SOLVED, _INTERCEPT, _GAP, _OBJECTIVE, _ROUNDS = range(5)
+
+_Problems = tuple[Indices, Indices, Floats, Floats, float, float]
+"""The classes' edges; each row's point, cost and entry on K's diagonal; nu and the tolerance."""
+_Answers = tuple[Floats, Floats, Floats]
+"""Coefficients, held-out scores, and a column of results for each pair."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +80,7 @@ class SmallPairs:
 
 def solve_small_pairs(
     gram: Gram,
+    points: Indices,
     sizes: Indices,
     costs: Floats,
     nu: float,
@@ -65,63 +89,19 @@ def solve_small_pairs(
     coef: Floats,
     ranks: Floats | None,
 ) -> SmallPairs:
-    """Solve from the guess in ``coef``. Points are grouped by class, and ``nu`` is 0 for C-SVC."""
-    n_classes, resources, everything = len(sizes), gram.resources, gram.everything
-    edges = np.append(0, sizes.cumsum())
-    results = np.zeros((5, math.comb(n_classes, 2)))
-    scores, order = np.zeros((0, 0)), everything[:0]
-    if ranks is not None:
-        scores = np.zeros_like(coef)
-        order = dealing_order(np.arange(n_classes).repeat(sizes), ranks)
-    is_small = (sizes > 0) & (sizes < LARGEST_BLOCK)
-    offsets = np.append(0, np.where(is_small, sizes**2, 0).cumsum())
-    width = padded(min(LARGEST_BLOCK, 2 * int(sizes.max())))
-    working = offsets[-1] + resources.n_threads * (width**2 + 4 * _STRIP_ENTRIES)
+    """Solve from the guess in ``coef``. ``points`` go class by class, and nu is 0 for C-SVC."""
+    results = np.zeros((5, math.comb(len(sizes), 2)))
+    scores = np.zeros((0, 0)) if ranks is None else np.zeros_like(coef)
     watch = monitor.for_problem(tol)
-    watch.n_iter = _MOST_ROUNDS  # A smaller max_iter leaves the pairs to block SMO.
-    runs = [everything[start:stop] for start, stop in pairwise(edges.tolist())]
-
-    def fill_own(own: int) -> None:
-        out = own_blocks[offsets[own] : offsets[own + 1]].reshape(sizes[own], -1)
-        gram.fill(out, runs[own], runs[own])
-
-    def solve_against_later(first: int) -> None:
-        buffer = aligned_array(width * (width + 5), dtype)
-        second = first + 1
-        while second < n_classes and not watch.limit_reached:
-            last = second
-            while last < n_classes and 0 < sizes[last] <= LARGEST_BLOCK - sizes[first]:
-                last += 1
-                if sizes[first] * (edges[last] - edges[second]) > _STRIP_ENTRIES:
-                    break
-            if last > second:
-                strip = np.empty((sizes[first], edges[last] - edges[second]), dtype)
-                gram.fill(strip, runs[first], everything[edges[second] : edges[last]])
-                _solve_run(
-                    own_blocks,
-                    offsets,
-                    strip,
-                    buffer,
-                    edges,
-                    first=first,
-                    start=second,
-                    stop=last,
-                    costs=costs,
-                    nu=nu,
-                    tol=tol,
-                    order=order,
-                    coef=coef,
-                    scores=scores,
-                    results=results,
-                )
-            second = max(last, second + 1)
-
-    if n_classes > 2 and resources.fits(8 * working, 0.6) and not watch.limit_reached:
-        dtype = np.float64 if nu else checking_dtype(gram, costs, tol, monitor)
-        own_blocks = np.empty(offsets[-1], dtype)
-        run = resources.map if gram.is_thread_safe else map
-        list(run(fill_own, is_small.nonzero()[0].tolist()))
-        list(run(solve_against_later, is_small[:-1].nonzero()[0].tolist()))
+    watch.n_iter = MOST_ROUNDS  # A smaller max_iter leaves the pairs to block SMO.
+    if len(sizes) > 2 and not watch.limit_reached:
+        problems = (np.append(0, sizes.cumsum()), points, costs, gram.diagonal[points], nu, tol)
+        order = None if ranks is None else dealing_order(np.arange(len(sizes)).repeat(sizes), ranks)
+        solver = _PairSolver(gram, problems, (coef, scores, results), order, watch)
+        if isinstance(gram, CompiledGram) and gram.entry_ns < WORTH_STORING_NS:
+            solver.solve_from_tiles(gram)
+        else:
+            solver.solve_from_matrices()
     return SmallPairs(
         coef,
         scores,
@@ -133,9 +113,172 @@ def solve_small_pairs(
     )
 
 
+class _PairSolver:
+    """Shares out the pairs among the threads."""
+
+    def __init__(
+        self,
+        gram: Gram,
+        problems: _Problems,
+        answers: _Answers,
+        order: Indices | None,
+        monitor: Monitor,
+    ) -> None:
+        self._gram = gram
+        self._problems = problems
+        self._answers = answers
+        self._order = order
+        self._monitor = monitor
+        self._edges, self._points, costs, _, nu, tol = problems
+        self._sizes = np.diff(self._edges)
+        self._round_dtype = np.float32 if float32_suits_smo(gram.float32_error) else np.float64
+        self._check_dtype = np.float64 if nu else checking_dtype(gram, costs, tol, monitor)
+        self._local = threading.local()
+
+    def _has_room(self, shared_bytes: float, thread_bytes: float) -> bool:
+        resources = self._gram.resources
+        thread_bytes += 8 * LARGEST_SET**2
+        return resources.fits(shared_bytes + resources.n_threads * thread_bytes, 0.6)
+
+    def _buffer(self) -> Floats:
+        if not hasattr(self._local, "buffer"):
+            self._local.buffer = new_buffer(self._round_dtype)
+        return self._local.buffer
+
+    def solve_from_tiles(self, gram: CompiledGram) -> None:
+        first, second = np.triu_indices(len(self._sizes), 1)
+        n_rows = self._sizes[first] + self._sizes[second]
+        n_smaller = np.minimum(self._sizes[first], self._sizes[second])
+        work_ns = n_smaller * n_rows * gram.entry_ns
+        pairs = np.flatnonzero((work_ns > 0) & (work_ns <= LONGEST_PAIR_NS))
+        if not len(pairs) or not self._has_room(0, _BYTES_PER_ROW * n_rows.max()):
+            return
+        # The longest come first, so that the threads end together.
+        pairs = pairs[np.argsort(-work_ns[pairs], kind="stable")]
+        task_of_pair = np.maximum(n_rows[pairs], _FEWEST_PAIR_ROWS).cumsum() // _TASK_ROWS
+
+        def solve(task: Indices) -> None:
+            if not self._monitor.limit_reached:
+                _solve_from_tiles(
+                    gram.source(self._round_dtype),
+                    gram.source(self._check_dtype),
+                    first[task],
+                    second[task],
+                    self._problems,
+                    self._answers,
+                    self._order,
+                    self._buffer(),
+                )
+
+        gram.resources.map(solve, np.split(pairs, np.diff(task_of_pair).nonzero()[0] + 1))
+
+    def _runs_after(self, first: int) -> Iterator[range]:
+        """Yield runs of later classes, each of which makes a small pair with this one."""
+        sizes, edges = self._sizes, self._edges
+        start = first + 1
+        while start < len(sizes):
+            stop = start
+            while stop < len(sizes) and 0 < sizes[stop] <= _LARGEST_MATRIX - sizes[first]:
+                stop += 1
+                if sizes[first] * (edges[stop] - edges[start]) > _STRIP_ENTRIES:
+                    break
+            if stop > start:
+                yield range(start, stop)
+            start = max(stop, start + 1)
+
+    def solve_from_matrices(self) -> None:
+        gram, sizes, edges, dtype = self._gram, self._sizes, self._edges, self._check_dtype
+        is_small = (sizes > 0) & (sizes <= _LARGEST_MATRIX - sizes[sizes > 0].min())
+        offsets = np.append(0, np.where(is_small, sizes**2, 0).cumsum())
+        largest = min(_LARGEST_MATRIX, 2 * int(sizes.max()))
+        if not self._has_room(8 * offsets[-1], 8 * (largest**2 + 4 * _STRIP_ENTRIES)):
+            return
+        own_blocks = np.empty(offsets[-1], dtype)
+        members = [self._points[start:stop] for start, stop in pairwise(edges.tolist())]
+
+        def fill_own(own: int) -> None:
+            out = own_blocks[offsets[own] : offsets[own + 1]].reshape(sizes[own], -1)
+            gram.fill(out, members[own], members[own])
+
+        def solve(task: tuple[int, range]) -> None:
+            first, seconds = task
+            if self._monitor.limit_reached:
+                return
+            if not hasattr(self._local, "space"):
+                self._local.space = np.empty(largest**2, dtype)
+            others = self._points[edges[seconds.start] : edges[seconds.stop]]
+            strip = np.empty((sizes[first], len(others)), dtype)
+            gram.fill(strip, members[first], others)
+            _solve_from_matrices(
+                own_blocks,
+                offsets,
+                strip,
+                self._local.space,
+                first,
+                np.array(seconds),
+                self._problems,
+                self._answers,
+                self._order,
+                self._buffer(),
+            )
+
+        small = is_small.nonzero()[0].tolist()
+        run = gram.resources.map if gram.is_thread_safe else map
+        list(run(fill_own, small))
+        list(
+            run(solve, [(first, seconds) for first in small for seconds in self._runs_after(first)])
+        )
+
+
+@compiled
+def _solve_from_tiles(
+    rough: Source,
+    exact: Source,
+    firsts: Indices,
+    seconds: Indices,
+    problems: _Problems,
+    answers: _Answers,
+    order: Indices | None,
+    buffer: Floats,
+) -> None:
+    edges, points = problems[:2]
+    for k in range(len(firsts)):
+        first, second = firsts[k], seconds[k]
+        own = take(points, _rows_of(first, second, edges))
+        _solve_pair(rough, exact, own, first, second, problems, answers, order, buffer)
+
+
+@compiled
+def _solve_from_matrices(
+    own_blocks: Floats,
+    offsets: Indices,
+    strip: Floats,
+    space: Floats,
+    first: int,
+    seconds: Indices,
+    problems: _Problems,
+    answers: _Answers,
+    order: Indices | None,
+    buffer: Floats,
+) -> None:
+    """Solve one class against a run of others, whose kernel with it is ``strip``."""
+    edges, n_first = problems[0], len(strip)
+    own = own_blocks[offsets[first] : offsets[first + 1]].reshape(n_first, n_first)
+    for second in seconds:
+        n_second = edges[second + 1] - edges[second]
+        size = n_first + n_second
+        matrix = space[: size * size].reshape(size, size)
+        other = own_blocks[offsets[second] : offsets[second + 1]].reshape(n_second, n_second)
+        _assemble(own, strip, edges[second] - edges[seconds[0]], other, matrix)
+        source = (matrix, None)
+        _solve_pair(
+            source, source, np.arange(size), first, second, problems, answers, order, buffer
+        )
+
+
 @inlined
 def _assemble(first: Floats, cross: Floats, at: int, second: Floats, block: Floats) -> None:
-    """Write [[first, C], [C', second]] padded with zeros, where C starts at column ``at``."""
+    """Write [[first, C], [C', second]], where C starts at column ``at``."""
     n_first, n_second = len(first), len(second)
     for row in range(n_first):
         out, own, other = block[row], first[row], cross[row, at:]
@@ -151,119 +294,95 @@ def _assemble(first: Floats, cross: Floats, at: int, second: Floats, block: Floa
         out = out[n_first:]
         for k in range(n_second):
             out[k] = own[k]
-    for row in range(len(block)):
-        for k in range(len(block), block.shape[1]):
-            block[row, k] = 0.0
 
 
 @inlined
-def _solve_pair(
-    block: Floats,
-    state: Floats,
-    signs: Floats,
-    n_first: int,
-    nu: float,
-    tol: float,
-    scratch: Floats,
-    result: Floats,
-) -> Floats:
-    """Solve from the guess in ``state``, fill in ``result`` if that succeeds, and give y - K beta.
+def _rows_of(first: int, second: int, edges: Indices) -> Indices:
+    n_first = edges[first + 1] - edges[first]
+    rows = np.empty(n_first + edges[second + 1] - edges[second], np.int64)
+    for k in range(len(rows)):
+        rows[k] = k + (edges[first] if k < n_first else edges[second] - n_first)
+    return rows
 
-    A solved nu problem is returned as the hinge problem whose margins are at -1 and +1.
-    """
-    size = len(state)
-    targets = np.zeros(size) if nu else signs
+
+@inlined
+def _make_feasible(state: Floats, n_first: int, nu: float) -> None:
     if nu:
         total = 0.0
-        for k in range(size):
+        for k in range(len(state)):
             total += state[k, 2] - state[k, 1]
         scale_to(state[:n_first], nu * total / 2)
         scale_to(state[n_first:], -nu * total / 2)
     else:
         balance(state)
     snap(state)
-    residual = targets.copy()
+
+
+@pasted
+def _solve_pair(
+    rough: Source,
+    exact: Source,
+    points: Indices,
+    first: int,
+    second: int,
+    problems: _Problems,
+    answers: _Answers,
+    order: Indices | None,
+    buffer: Floats,
+) -> None:
+    """Solve from the guess among the ``answers``, and leave the pair's own there."""
+    edges, _, costs, diagonal, nu, tol = problems
+    coef, scores, results = answers
+    rows, n_first = _rows_of(first, second, edges), edges[first + 1] - edges[first]
+    size = len(rows)
+    against = np.empty(size, np.int64)  # Each member's row in LIBSVM's layout.
+    state, signs = np.zeros((size, 3)), np.empty(size)
+    has_guess = False
+    for k in range(size):
+        is_first = k < n_first
+        against[k] = second - 1 if is_first else first
+        signs[k] = 1.0 if is_first else -1.0
+        state[k, 0] = coef[against[k], rows[k]]
+        state[k, 2 if is_first else 1] = signs[k] * costs[rows[k]]
+        has_guess |= state[k, 0] != 0
+    if nu or has_guess:
+        _make_feasible(state, n_first, nu)
+
+    targets = np.zeros(size) if nu else signs
+    beta, residual, boundary = np.zeros(size), targets.copy(), n_first if nu else size
     gap, intercept, margin, rounds = minimise(
-        block,
-        state,
-        residual,
-        changes=state[:, 0].copy(),
-        boundary=n_first if nu else size,
-        tol=tol,
-        max_rounds=np.int64(_MOST_ROUNDS),
-        scratch=scratch,
+        rough, exact, points, state, beta, residual, 0.0, boundary, tol, buffer
     )
     objective = 0.0
     for k in range(size):
-        objective -= state[k, 0] * (residual[k] + targets[k]) / 2
-    result[_OBJECTIVE] = objective
-    if not (abs(objective) < np.inf and is_finished(block, state, gap, margin, tol, nu > 0)):
-        return residual
-    for k in range(size):
+        objective -= beta[k] * (residual[k] + targets[k]) / 2
+    if not abs(objective) < np.inf:
+        return
+    if not is_finished(take(diagonal, rows), state, gap, margin, tol, nu > 0):
+        # Block SMO goes on from here.
+        for k in range(size):
+            coef[against[k], rows[k]] = beta[k]
+        return
+
+    # A nu problem becomes the hinge problem whose margins are at -1 and +1.
+    for k in range(size if nu else 0):
         for column in range(3):
             state[k, column] /= margin
-        residual[k] = signs[k] - (targets[k] - residual[k]) / margin
+        residual[k] = signs[k] + residual[k] / margin
+    for k in range(size):
+        coef[against[k], rows[k]] = state[k, 0]
+    n_classes = len(edges) - 1
+    result = results[:, first * (2 * n_classes - first - 3) // 2 + second - 1]
     result[_IS_SOLVED] = 1.0
     result[_INTERCEPT] = intercept / margin
     result[_GAP] = gap
+    result[_OBJECTIVE] = objective
     result[_ROUNDS] = rounds
-    return residual
-
-
-@compiled
-def _solve_run(
-    own_blocks: Floats,
-    offsets: Indices,
-    strip: Floats,
-    buffer: Floats,
-    edges: Indices,
-    first: int,
-    start: int,
-    stop: int,
-    costs: Floats,
-    nu: float,
-    tol: float,
-    order: Indices,
-    coef: Floats,
-    scores: Floats,
-    results: Floats,
-) -> None:
-    """Solve class ``first`` against each of ``start:stop``, whose kernel with it is ``strip``."""
-    n_classes, n_first, lanes = len(edges) - 1, len(strip), lane_count(buffer)
-    own = own_blocks[offsets[first] : offsets[first + 1]].reshape(n_first, n_first)
-    for second in range(start, stop):
-        n_second = edges[second + 1] - edges[second]
-        size = n_first + n_second
-        width = -(-size // lanes) * lanes
-        scratch = buffer[: 5 * width]
-        block = buffer[5 * width : (5 + size) * width].reshape(size, width)
-        other = own_blocks[offsets[second] : offsets[second + 1]].reshape(n_second, n_second)
-        _assemble(own, strip, edges[second] - edges[start], other, block)
-
-        # Each member's row and column in ``coef``.
-        rows, points = np.empty(size, np.int64), np.empty(size, np.int64)
-        state, signs = np.empty((size, 3)), np.empty(size)
+    if order is not None:
+        fitted, own_order = np.empty(size), np.empty(size, np.int64)
         for k in range(size):
-            is_first = k < n_first
-            rows[k] = second - 1 if is_first else first
-            points[k] = k + (edges[first] if is_first else edges[second] - n_first)
-            signs[k] = 1.0 if is_first else -1.0
-            state[k, 0] = coef[rows[k], points[k]]
-            state[k, 1] = 0.0 if is_first else -costs[points[k]]
-            state[k, 2] = costs[points[k]] if is_first else 0.0
-
-        result = results[:, first * (2 * n_classes - first - 3) // 2 + second - 1]
-        residual = _solve_pair(block, state, signs, n_first, nu, tol, scratch, result)
-        # Block SMO goes on from an unfinished hinge problem.
-        if result[_IS_SOLVED] or (not nu and abs(result[_OBJECTIVE]) < np.inf):
-            for k in range(size):
-                coef[rows[k], points[k]] = state[k, 0]
-        if result[_IS_SOLVED] and len(order):
-            fitted, own_order = np.empty(size), np.empty(size, np.int64)
-            for k in range(size):
-                fitted[k] = signs[k] - residual[k] + result[_INTERCEPT]
-                own_order[k] = order[points[k]] - points[k] + k
-            held_out = rows_to_hold_out(state, own_order)
-            score_folds(block, state, signs, residual, held_out, scratch, fitted)
-            for k in range(size):
-                scores[rows[k], points[k]] = fitted[k]
+            fitted[k] = signs[k] - residual[k] + result[_INTERCEPT]
+            own_order[k] = order[rows[k]] - rows[k] + k
+        hold_out(rough, points, state, signs, residual, own_order, buffer, fitted)
+        for k in range(size):
+            scores[against[k], rows[k]] = fitted[k]

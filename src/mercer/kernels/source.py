@@ -1,0 +1,116 @@
+"""Kernel values for compiled solvers, which cannot call a ``Gram``.
+
+A *source* is a symmetric matrix or a formula's tiles, with None in the other's place. Numba drops
+the branch of an argument that is None, so a solver on a matrix does not compile the tiles.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mercer.kernels import tiles
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.jit import compiled, inlined, pasted
+
+Tiles = tuple[tiles.Formula, float, tiles.Points, Floats, Indices, Floats]
+"""What ``tiles.sweep`` takes: formula, floor, points, and one thread's panel, slots and tile."""
+Source = tuple[Floats | None, Tiles | None]
+
+# Whole rows of a matrix are this many times quicker to read than scattered entries.
+_GATHER_SLOWDOWN = 4
+
+
+@pasted
+def fill(source: Source, out: Floats, rows: Indices, columns: Indices) -> None:
+    """Write K[rows, columns]. Tiles must have the precision of ``out``."""
+    _fill(source[0], source[1], out, rows, columns)
+
+
+@pasted
+def product(source: Source, weights: Floats, rows: Indices, columns: Indices) -> Floats:
+    """Return K[rows, columns] times the weights, in float64."""
+    sums = np.zeros((1, len(rows)))
+    _multiply(source[0], source[1], weights, rows, columns, sums)
+    return sums[0]
+
+
+@inlined
+def _fill(
+    matrix: Floats | None, tiled: Tiles | None, out: Floats, rows: Indices, columns: Indices
+) -> None:
+    if matrix is not None:
+        gather(matrix, rows, columns, out)
+    if tiled is not None:
+        _sweep(tiles.STORE, tiled, columns, rows, out, np.empty((0, 0)))
+
+
+@inlined
+def _multiply(
+    matrix: Floats | None,
+    tiled: Tiles | None,
+    weights: Floats,
+    rows: Indices,
+    columns: Indices,
+    sums: Floats,
+) -> None:
+    if matrix is not None:
+        _combine_rows(matrix, weights, columns, rows, sums[0])
+    if tiled is not None:
+        rounded = np.empty((1, len(weights)), tiled[-1].dtype)
+        for k in range(len(weights)):
+            rounded[0, k] = weights[k]
+        _sweep(tiles.MULTIPLY, tiled, rows, columns, rounded, sums)
+
+
+@pasted
+def _sweep(
+    task: Any, tiled: Tiles, across: Indices, down: Indices, matrix: Floats, sums: Floats
+) -> None:
+    formula, floor, points, panel, slots, tile = tiled
+    tiles.sweep(
+        np.int64(task),  # Numba would compile again for each literal int.
+        formula,
+        1.0,
+        floor,
+        points,
+        across,
+        points,
+        down,
+        np.int64(0),
+        len(across),
+        matrix,
+        sums,
+        panel,
+        slots,
+        tile,
+    )
+
+
+@compiled
+def gather(matrix: Floats, rows: Indices, columns: Indices, out: Floats) -> None:
+    """Write ``matrix[rows][:, columns]``."""
+    for down in range(len(rows)):
+        row = matrix[rows[down]]
+        for across in range(len(columns)):
+            out[down, across] = row[np.uint64(columns[across])]
+
+
+@inlined
+def _combine_rows(
+    matrix: Floats, weights: Floats, rows: Indices, columns: Indices, sums: Floats
+) -> None:
+    """Add ``weights @ matrix[rows][:, columns]``."""
+    width = matrix.shape[1]
+    if _GATHER_SLOWDOWN * len(columns) < width:
+        for down in range(len(rows)):
+            weight, row = weights[down], matrix[rows[down]]
+            for across in range(len(columns)):
+                sums[across] += weight * row[np.uint64(columns[across])]
+        return
+    whole = np.zeros(width)
+    for down in range(len(rows)):
+        weight, row = weights[down], matrix[rows[down]]
+        for across in range(width):
+            whole[across] += weight * row[across]
+    for across in range(len(columns)):
+        sums[across] += whole[np.uint64(columns[across])]
