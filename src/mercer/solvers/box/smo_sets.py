@@ -27,9 +27,6 @@ _WHOLE_ROUND_REDUCTION = 1e-4
 _OVERSHOOT = 0.85
 # A row stays active while it is within this many gaps of being in a violating pair.
 _SHRINKING_MARGIN = 0.05
-# If under this share of a set moves, the next is drawn from a list up to this many times as long.
-_FEW_MOVED_SHARE = 0.2
-_LONGEST_STRIDE = 8
 # A problem that needs more rounds, or the steps of more rounds on all its rows, or more checks,
 # is slow enough for the interior point to be considered.
 MOST_ROUNDS = 100
@@ -110,7 +107,6 @@ def _descend(
     active, is_carried = np.arange(n_rows), np.zeros(n_rows, np.int64)
     slopes, extremes = np.empty((2, n_rows)), np.empty((2, 2))
     size = _SMALLEST_SET
-    stride = np.int64(1)
     rounds = steps = 0
     while rounds < max_rounds and steps < max_steps:
         cut, n_active, gap = survey(
@@ -120,7 +116,7 @@ def _descend(
         if not gap > aim:
             break
         places = np.empty(size, np.int64)
-        size = choose(active, cut, slopes, extremes, stride, places, is_carried)
+        size = choose(active, cut, slopes, extremes, places, is_carried)
         places = places[:size]
         members, changes = take(active, places), np.empty(size)
         width = -(-size // lanes) * lanes
@@ -130,7 +126,7 @@ def _descend(
         block = buffer[5 * width : (5 + size) * width].reshape(size, width)
         fill(source, block, columns[:size], columns)
         reduction = _WHOLE_ROUND_REDUCTION if size == n_active else _ROUND_REDUCTION
-        new_steps = solve_block(
+        steps += solve_block(
             block,
             members,
             take(residual, places),
@@ -148,11 +144,8 @@ def _descend(
         if not n_moved:
             break
         rounds += 1
-        steps += new_steps
         members, changes = members[:n_moved], changes[:n_moved]
         _subtract(residual, product(source, changes, take(points, active), take(points, members)))
-        moved_few = n_moved < _FEW_MOVED_SHARE * size and new_steps < size
-        stride = min(2 * stride, _LONGEST_STRIDE) if moved_few else max(1, stride // 2)
         wanted = int(_SET_PER_FREE * n_free)
         size = min(max(_SMALLEST_SET, -(-wanted // MAX_LANES) * MAX_LANES), LARGEST_SET)
         if n_free > size // 2:
