@@ -7,6 +7,7 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from mercer.kernels import RBF, Laplacian, Polynomial
+from mercer.kernels.common_values import common_values, less_common_values
 from mercer.kernels.factor import PivotedCholesky
 from mercer.kernels.names import KERNEL_NAMES, kernel_named
 from mercer.kernels.operators import canonical
@@ -94,3 +95,30 @@ def test_pivoted_cholesky_finds_the_rank_of_a_polynomial_kernel():
         factor.grow()
     assert factor.rank == 10
     assert_allclose(factor.rows.T @ factor.rows, reference(kernel, X), atol=1e-8)
+
+
+def one_hot_rows(n_rows, seed):
+    random = np.random.default_rng(seed)
+    levels = np.eye(30)[random.integers(30, size=(n_rows, 3))].reshape(n_rows, -1)
+    return np.hstack([levels * 5 - 0.2, random.standard_normal((n_rows, 2))])
+
+
+def test_standardised_one_hot_columns_become_sparse_rows():
+    X = one_hot_rows(100, 0)
+    rows = less_common_values(X, common_values(X))
+    assert rows.nnz <= 5 * len(X)
+    assert_allclose(cdist(rows.toarray(), rows.toarray()), cdist(X, X), atol=1e-14)
+    assert common_values(np.random.default_rng(0).standard_normal((100, 92))) is None
+
+
+@pytest.mark.parametrize("others", ["alike", "noisy", "far"])
+def test_rows_that_are_sparse_in_disguise_keep_their_kernel(others):
+    Z, X = one_hot_rows(800, 0), one_hot_rows(750, 1)
+    if others == "noisy":
+        X += np.random.default_rng(2).normal(0, 0.1, X.shape)
+    if others == "far":
+        X[:, -1] += 1e6
+        Z[::2, -1] += 1e6
+    kernel = RBF(gamma=0.02)
+    assert_allclose(kernel(X, Z), np.exp(-0.02 * cdist(X, Z, "sqeuclidean")), atol=1e-13)
+    assert_allclose(kernel(Z), np.exp(-0.02 * cdist(Z, Z, "sqeuclidean")), atol=1e-13)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer.kernels import tiles
+from mercer.kernels.common_values import common_values, less_common_values
 from mercer.kernels.formula import Formula
 from mercer.runtime.arrays import Floats, Rows, dense, read_only
 from mercer.runtime.simd import MAX_LANES
@@ -71,6 +72,24 @@ class PointSet:
             and (self.is_sparse or self.rows.shape[1] >= _NORMS_MIN_WIDTH)
             and gamma * self.largest_norm <= _NORMS_MAX_EXPONENT[self.rows.dtype.itemsize]
         )
+
+    @cached_property
+    def _common_values(self) -> Floats | None:
+        is_gaussian = self.formula[:2] == (tiles.SQUARED_DISTANCE, tiles.DECAY)
+        return common_values(self.rows) if is_gaussian and not self.is_sparse else None
+
+    @cached_property
+    def sparse_form(self) -> "PointSet | None":
+        """The same distances from sparse rows, if that is quicker and as accurate."""
+        return self.in_sparse_form(self.rows)
+
+    def in_sparse_form(self, X: Rows) -> "PointSet | None":
+        """Return dense rows moved as ``sparse_form`` moves these points, if that suits them too."""
+        if self._common_values is None:
+            return None
+        rows = less_common_values(X, self._common_values)
+        points = None if rows is None else PointSet(rows, self.formula)
+        return points if points is not None and points.prefers_norms else None
 
     @cached_property
     def panel_vectors(self) -> int:

@@ -47,7 +47,12 @@ FLOAT32_SPEEDUP = 2.3
 
 def sparse_slowdown(width: int) -> float:
     """Return what sparse rows multiply a column's cost by: a wide panel leaves the cache."""
-    return 2 if width < 500 else 7
+    return 3 if width < 300 else 7
+
+
+def sparse_rows_pay(entries_per_row: float, width: int) -> bool:
+    """Say whether the tiles are clearly quicker on sparse rows than on the same rows in full."""
+    return sparse_slowdown(width) * entries_per_row + 12 < 0.9 * width
 
 
 # Keeping kernel values. Both are tuned, in ns an entry: cheaper ones are computed again.
