@@ -15,6 +15,8 @@ from mercer.runtime.simd import lane_count, load, max_of, min_of, splat, store, 
 _BLOCKED = 1e18
 # A step that ends within this share of a bound goes all the way, so that the variable is not free.
 _DUST = 1e-13
+# With this share of a set carried over, rows move freely enough that the steepest are the best.
+_MOST_CARRIED_SHARE = 0.3
 # A block that takes many steps is ill-conditioned, and needs fewer if each goes this much too far.
 _OVER_RELAXATION = 1.6
 
@@ -143,6 +145,7 @@ def choose(
             size += 1
     if size == len(active):
         return size
+    is_sampled = size < _MOST_CARRIED_SHARE * len(places)
     n_lists = 2 if cut == len(active) else 4
     for turn in range(n_lists):
         group, side = turn // 2, turn % 2
@@ -153,11 +156,12 @@ def choose(
         if not highest > lowest:
             continue
         bottom, top = (lowest, highest) if side == 0 else (-highest, -lowest)
-        stride = max(1, _count_above(scores, (bottom + top) / 2) // max(1, wanted))
+        n_steep = _count_above(scores, (bottom + top) / 2) if is_sampled else 0
+        stride = max(1, n_steep // max(1, wanted))
         low, high = _bracket(scores, bottom, top, (wanted - 1) * stride + 1)
         stop = size + wanted
-        skipped = 0
         for threshold, step in ((high, stride), (low, 1)):
+            skipped = 0
             for k in range(np.uint64(len(scores))):
                 if size == stop:
                     break
@@ -167,7 +171,6 @@ def choose(
                     places[size] = first + np.int64(k)
                     slopes[0, places[size]] = slopes[1, places[size]] = -np.inf
                     size += 1
-            skipped = 0
     return size
 
 
