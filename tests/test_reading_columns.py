@@ -110,6 +110,14 @@ def test_a_code_for_missing_is_decided_for_each_column():
     assert_array_equal(Table.of(frame, ("",)).encode(frame), frame)
 
 
+@pytest.mark.parametrize(("code", "unit"), [("(999)", ""), ("999-", ""), ("-999 kg", " kg")])
+def test_a_code_for_missing_is_blanked_however_it_is_spelled(code, unit):
+    cells = [code, code, *(f"{k}.5{unit}" for k in range(30))]
+    table = table_of(cells)
+    assert "read as missing" in table.notes[0]
+    assert_array_equal(table.encode(column(cells[1:3])), [[np.nan, 1], [0.5, 0]])
+
+
 @pytest.mark.parametrize(
     ("cells", "seconds"),
     [

@@ -186,3 +186,12 @@ def test_a_far_off_cell_costs_nothing_and_a_sheet_of_notes_is_passed_over(tmp_pa
 def test_small_numbers_that_add_up_beside_a_gap_are_data(read):
     frame = FRAME.assign(x=np.arange(30) % 3 + 1, y=np.arange(30) % 5 + 1)
     assert read(frame.assign(team=frame["team"].mask(frame.index == 2))).n_used == 30
+
+
+@pytest.mark.parametrize("wants_classes", [None, True])
+def test_an_empty_target_is_named(wants_classes, tmp_path):
+    (tmp_path / "d.csv").write_text("x,y\n" + "".join(f"{k}.5,\n" for k in range(20)))
+    with pytest.raises(ValueError, match="'y' is missing in every row"):
+        read_dataset(
+            tmp_path / "d.csv", ReadOptions(), Choices(("y",), wants_classes=wants_classes)
+        )

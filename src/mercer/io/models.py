@@ -34,7 +34,7 @@ def parts_of(model: Any) -> tuple[Any, Preparation | None]:
 
 
 def save(model: Any, path: FilePath) -> None:
-    """Write a fitted estimator or ``Tuned`` to a .mercer file, atomically.
+    """Write a fitted estimator, or a model of a table, to a .mercer file, atomically.
 
     The file holds the table's preparation and the intervals too. Scorers and splitters that are
     objects are left out. A callable kernel and a Pipeline are refused, since they are code.

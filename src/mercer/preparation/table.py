@@ -10,13 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mercer.preparation import dates
 from mercer.preparation.cells import Cells
 from mercer.preparation.columns import Column, Role
-from mercer.preparation.describing import describe_column
+from mercer.preparation.describing_frames import describe_columns
 from mercer.preparation.doubts import ColumnError, Doubt, collecting
+from mercer.preparation.frames import (
+    checked_shape,
+    holds_numbers,
+    is_numeric,
+    numbers_at,
+    pandas_frame,
+)
 from mercer.preparation.levels import listed
-from mercer.preparation.missing_codes import find_missing_codes
 from mercer.runtime.arrays import Floats, Indices, Rows
 
 _FEW_ROWS = 20
@@ -24,95 +29,6 @@ _FEW_ROWS = 20
 _MOST_DENSE_CELLS = 2**24
 _SPARSE_SAVING = 10
 _LEAST_TURNOVER = 0.1
-
-
-def _is_numeric(X: Any) -> bool:
-    return sparse.issparse(X) or (not hasattr(X, "columns") and np.asarray(X).dtype.kind in "biufc")
-
-
-def pandas_frame(X: Any) -> Any:
-    """Return another library's frame, or dense rows, as a pandas frame."""
-    import pandas as pd
-
-    if isinstance(X, pd.DataFrame):
-        return X
-    if hasattr(X, "to_pandas") and hasattr(X, "columns"):
-        return X.to_pandas()
-    if hasattr(X, "columns"):
-        return pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
-    return pd.DataFrame(
-        _checked_shape(np.asarray(X, None if _is_numeric(X) else object))
-    ).infer_objects()
-
-
-def _checked_shape(X: Rows) -> Rows:
-    if X.ndim != 2:
-        raise ValueError(
-            f"Expected 2D data, got shape {X.shape}. Reshape your data to rows and columns."
-        )
-    if not X.shape[0] or not X.shape[1]:
-        raise ValueError(
-            f"X has {X.shape[0]} sample(s) and {X.shape[1]} feature(s) (shape={X.shape}) "
-            "while a minimum of 1 is required."
-        )
-    if X.dtype.kind == "c":
-        raise ValueError("Complex data not supported.")
-    return X
-
-
-def _holds_numbers(dtype: Any) -> bool:
-    return dtype.kind in "biuf"
-
-
-def _numbers_at(frame: Any, positions: list[int]) -> Floats:
-    return frame.iloc[:, positions].to_numpy(float, na_value=np.nan)
-
-
-def describe_columns(
-    frame: Any,
-    notes: list[str],
-    missing: tuple[str, ...] = (),
-    day_first: bool | None = None,
-    as_codes: bool = False,
-) -> tuple[Column, ...]:
-    """Decide how to read each column of a pandas frame, or list all those that are in doubt."""
-    names = frame.columns.tolist()
-    words = tuple(filter(None, missing))
-    positions = [k for k, dtype in enumerate(frame.dtypes) if _holds_numbers(dtype)]
-    numbers = _numbers_at(frame, positions)
-    columns = {}
-    # Small numbers are neither compact dates nor infinite, so most columns need no closer look.
-    are_plain = (np.fmin.reduce(numbers) < 1e7) & ~np.isinf(numbers).any(axis=0)
-    have_gaps: Any = np.isnan(numbers).any(axis=0)
-    for k, is_plain, has_gaps in zip(positions, are_plain, have_gaps, strict=True):
-        if is_plain and not words:
-            columns[k] = Column(names[k], "number", marks_missing=bool(has_gaps), is_coded=as_codes)
-
-    def describe_rest(day_first: bool | None) -> list[Doubt]:
-        doubts: list[Doubt] = []
-        for k in sorted(set(range(len(names))) - columns.keys()):
-            with collecting(doubts):
-                values = frame.iloc[:, k]
-                columns[k] = describe_column(names[k], values, notes, words, day_first, as_codes)
-        return doubts
-
-    doubts = describe_rest(day_first)
-    orders = {dates.order_of(column.date_format) for column in columns.values()} - {""}
-    if doubts and day_first is None and len(orders) == 1:  # One table has one order.
-        doubts = describe_rest(orders == {"dm"})
-    if doubts:
-        raise ColumnError(*doubts)
-
-    texts = sorted({k for k, column in columns.items() if column.kind == "number"} - {*positions})
-    if texts:
-        numbers = np.column_stack([numbers, *(columns[k].read(frame.iloc[:, k]) for k in texts)])
-    positions += texts
-    codes = find_missing_codes([names[k] for k in positions], numbers, missing, notes)
-    for k, values in zip(positions, numbers.T, strict=True):
-        if found := codes.get(names[k]):
-            has_gaps = columns[k].marks_missing or np.isin(values, np.array(found, float)).any()
-            columns[k] = replace(columns[k], missing=words + found, marks_missing=bool(has_gaps))
-    return tuple(columns[k] for k in range(len(names)))
 
 
 class Feature(NamedTuple):
@@ -148,14 +64,14 @@ class Table:
 
         With ``as_codes``, a category becomes one column of codes, the commonest level first.
         """
-        if _is_numeric(X) and (not missing or sparse.issparse(X)):
-            return cls(_checked_shape(X if sparse.issparse(X) else np.asarray(X)).shape[1])
+        if is_numeric(X) and (not missing or sparse.issparse(X)):
+            return cls(checked_shape(X if sparse.issparse(X) else np.asarray(X)).shape[1])
         frame = pandas_frame(X)
         if frame.columns.has_duplicates:
             raise ValueError(
                 f"Column names repeat: {set(frame.columns[frame.columns.duplicated()])}."
             )
-        _checked_shape(np.broadcast_to(0.0, frame.shape))
+        checked_shape(np.broadcast_to(0.0, frame.shape))
         notes: list[str] = []
         columns = describe_columns(frame, notes, missing, day_first, as_codes)
         width = sum(column.width for column in columns)
@@ -223,7 +139,7 @@ class Table:
         """
         if not self.columns:
             X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
-            matrix = self._checked_width(_checked_shape(X)).astype(np.float64, copy=False)
+            matrix = self._checked_width(checked_shape(X)).astype(np.float64, copy=False)
             if np.isinf(matrix.data if sparse.issparse(X) else matrix).any():
                 raise ValueError("X contains infinity.")
             return matrix
@@ -256,7 +172,7 @@ class Table:
             for k, column in enumerate(self._used)
             if column.kind == "number"
             and not (column.unit or column.missing)
-            and _holds_numbers(dtypes[positions[k]])
+            and holds_numbers(dtypes[positions[k]])
         ]
         objects = None
         if len(frame) <= _FEW_ROWS:
@@ -266,7 +182,7 @@ class Table:
             numbers = np.where(is_empty[:, taken], np.nan, objects[:, taken]).astype(float)
             objects = np.where(is_empty, "", objects).T.tolist()
         else:
-            numbers = _numbers_at(frame, [positions[k] for k in plain])
+            numbers = numbers_at(frame, [positions[k] for k in plain])
         stored = np.empty((slots[-1], len(frame)))
         stored[[slots[k] for k in plain]] = numbers.T
         done = set() if np.isinf(numbers).any() else set(plain)

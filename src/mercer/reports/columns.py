@@ -7,7 +7,8 @@ import pandas as pd
 
 from mercer.io.models import parts_of
 from mercer.preparation.columns import Column
-from mercer.preparation.table import Table, pandas_frame
+from mercer.preparation.frames import pandas_frame
+from mercer.preparation.table import Table
 from mercer.reports.axes import as_text, names_of, show_shares
 from mercer.runtime.arrays import dense
 from mercer.runtime.resources import Resources

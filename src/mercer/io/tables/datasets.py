@@ -17,9 +17,9 @@ from mercer.io.tables.targets import describe_targets, why_numbers_are_classes
 from mercer.io.tables.text_table import places
 from mercer.preparation.cells import Cells
 from mercer.preparation.columns import Column
+from mercer.preparation.describing_frames import describe_columns
 from mercer.preparation.doubts import ColumnError, Doubt, collecting
 from mercer.preparation.identifiers import why_left_out
-from mercer.preparation.table import describe_columns
 from mercer.preparation.totals import find_totals
 from mercer.runtime.memory import check_room
 

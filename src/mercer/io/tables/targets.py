@@ -7,20 +7,23 @@ import numpy as np
 from mercer.io.tables.origin import read_targets
 from mercer.preparation.cells import NO_VALUE, Cells, folded, is_no_number
 from mercer.preparation.columns import Column
+from mercer.preparation.describing_frames import describe_columns
 from mercer.preparation.levels import find_levels
 from mercer.preparation.quantities import ZERO_PADDED, number_in
-from mercer.preparation.table import describe_columns
+
+
+def _nothing_to_learn(name: str, value: str) -> ValueError:
+    return ValueError(
+        f"{name} is {value} in every row, so there is nothing to learn. Fit to a file whose "
+        "target varies, and give this one to mercer predict."
+    )
 
 
 def why_numbers_are_classes(y: Any, wants_classes: bool | None, name: str) -> str:
     """Say why a numeric target is of classes, or return nothing if it is not."""
     values = np.unique(y)
     if len(values) < 2:
-        what = f"is {values[0]:g} in every row" if len(values) else "is missing in every row"
-        raise ValueError(
-            f"{name} {what}, so there is nothing to learn. Fit to a file whose target varies, "
-            "and give this one to mercer predict."
-        )
+        raise _nothing_to_learn(name, f"{values[0]:g}" if len(values) else "missing")
     if wants_classes is None:
         return "the target has two values" if len(values) == 2 and y.ndim == 1 else ""
     return "as asked" if wants_classes else ""
@@ -29,6 +32,8 @@ def why_numbers_are_classes(y: Any, wants_classes: bool | None, name: str) -> st
 def _labels_column(name: str, values: Any, missing: tuple[str, ...], notes: list[str]) -> Column:
     counts = Cells.of(values).blanked(missing).counts()
     counts = {text: count for text, count in counts.items() if folded(text) not in NO_VALUE}
+    if not counts:
+        raise _nothing_to_learn(f"The target {name!r}", "missing")
     labels, is_folded = find_levels(name, counts, values.dtype.name == "category", notes)
     return Column(name, "category", tuple(sorted(labels)), missing=missing, is_folded=is_folded)
 

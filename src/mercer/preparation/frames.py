@@ -1,0 +1,54 @@
+"""Takes frames and arrays of any library as pandas frames. pandas is imported only when used."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer.runtime.arrays import Floats, Rows
+
+
+def is_numeric(X: Any) -> bool:
+    """Say whether X is a matrix of numbers, without names."""
+    return sparse.issparse(X) or (not hasattr(X, "columns") and np.asarray(X).dtype.kind in "biufc")
+
+
+def pandas_frame(X: Any) -> Any:
+    """Return another library's frame, or dense rows, as a pandas frame."""
+    import pandas as pd
+
+    if isinstance(X, pd.DataFrame):
+        return X
+    if hasattr(X, "to_pandas") and hasattr(X, "columns"):
+        return X.to_pandas()
+    if hasattr(X, "columns"):
+        return pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
+    return pd.DataFrame(
+        checked_shape(np.asarray(X, None if is_numeric(X) else object))
+    ).infer_objects()
+
+
+def checked_shape(X: Rows) -> Rows:
+    """Refuse what is not rows and columns, in the words that scikit-learn's checks expect."""
+    if X.ndim != 2:
+        raise ValueError(
+            f"Expected 2D data, got shape {X.shape}. Reshape your data to rows and columns."
+        )
+    if not X.shape[0] or not X.shape[1]:
+        raise ValueError(
+            f"X has {X.shape[0]} sample(s) and {X.shape[1]} feature(s) (shape={X.shape}) "
+            "while a minimum of 1 is required."
+        )
+    if X.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    return X
+
+
+def holds_numbers(dtype: Any) -> bool:
+    """Say whether a column's type is of real numbers or truth values."""
+    return dtype.kind in "biuf"
+
+
+def numbers_at(frame: Any, positions: list[int]) -> Floats:
+    """Return these columns as a matrix, with NaN for missing cells."""
+    return frame.iloc[:, positions].to_numpy(float, na_value=np.nan)
