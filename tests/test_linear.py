@@ -255,3 +255,26 @@ def test_least_squares_on_wide_rows_that_repeat():
 def test_the_certificate_is_of_the_returned_weights_after_a_long_detour():
     model, X, y, weights, _ = random_problems.problem(1506)
     assert primal_referee.excess(model.fit(X, y, weights), X, y, weights) < model.tol
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.2])
+def test_momentum_finishes_a_tube_that_nearly_as_many_rows_touch_as_there_are_columns(epsilon):
+    random = np.random.default_rng(0)
+    X = sparse.random(4000, 650, 0.03, "csr", random_state=0)
+    y = X @ random.standard_normal(650) + random.standard_normal(4000)
+    model = LinearSVR(epsilon=epsilon, C=3, intercept_scaling=1).fit(X, y)
+    reference = svm.LinearSVR(epsilon=epsilon, C=3, tol=1e-3, max_iter=10**6).fit(X, y)
+    terms = "epsilon_insensitive", X, y, 3, epsilon, np.ones(len(y))
+    assert model.report_.solver == "coordinate_descent"
+    assert primal_objective(model, *terms) <= primal_objective(reference, *terms) * (1 + 1e-4)
+
+
+@pytest.mark.parametrize(("C", "unit"), [(1e-6, 1), (1, 1e3), (1e6, 1)])
+def test_a_logistic_fit_that_starts_in_the_dual_reaches_the_optimum_of_dense_rows(C, unit):
+    X, y, weights = problem("wide sparse", 2)
+    weights[::7] *= 1e-9
+    X = X * unit
+    model = LogisticRegression(C=C, tol=1e-8)
+    reference = clone(model).fit(X.toarray(), y, weights)
+    assert model.fit(X, y, weights).report_.converged
+    assert_allclose(model.report_.objective, reference.report_.objective, rtol=1e-7)

@@ -58,7 +58,9 @@ class Design(ABC):
 
     def parts(self, n_rows: int) -> list[slice]:
         """Cut this many rows into blocks, in the same way on any machine."""
-        is_small = n_rows * self.entries_per_row < _SMALLEST_BLOCK_ENTRIES
+        # Each block returns a sum as long as the width, which sparse rows may not outweigh.
+        overhead = 8 * self.width if self.is_sparse else 0
+        is_small = n_rows * self.entries_per_row < _SMALLEST_BLOCK_ENTRIES + overhead
         n_blocks = 1 if is_small else 2 * math.ceil(n_rows / self._block_rows() / 2)
         return list(spans(n_rows, math.ceil(n_rows / n_blocks)))
 

@@ -157,9 +157,10 @@ class SparseFeatures(Features):
         return lower
 
     def squares(self, weights: Floats) -> Floats:
-        matrix = self._transposed
-        squared = type(matrix)((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
-        return (squared @ weights.T).T
+        sums = np.zeros((len(weights), self._matrix.shape[1]))
+        for factors, own_sums in zip(weights, sums, strict=True):
+            row_loops.combine_squares(*self._arrays, np.ascontiguousarray(factors), own_sums)
+        return sums
 
 
 class KernelFeatures(Features):

@@ -47,6 +47,18 @@ def add_dense_row(values: Floats, first: int, last: int, factor: float, sums: Fl
 
 
 @compiled
+def squared_lengths(values: Floats, starts: Indices) -> Floats:
+    """Return each row times itself."""
+    lengths = np.empty(len(starts) - 1)
+    for row in range(len(lengths)):
+        one = other = 0.0
+        for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            one, other = other + values[at] * values[at], one
+        lengths[row] = one + other
+    return lengths
+
+
+@compiled
 def multiply(
     values: Floats, columns: Indices, starts: Indices, coef: Floats, scores: Floats
 ) -> None:
@@ -63,6 +75,16 @@ def combine(
     for row in range(len(factors)):
         if factors[row]:
             add_row(values, columns, starts[row], starts[row + 1], factors[row], sums)
+
+
+@compiled
+def combine_squares(
+    values: Floats, columns: Indices, starts: Indices, factors: Floats, sums: Floats
+) -> None:
+    """Add a multiple of the squares of each row's entries."""
+    for row in range(len(factors)):
+        for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            sums[np.uint64(columns[at])] += factors[row] * values[at] * values[at]
 
 
 @compiled

@@ -375,18 +375,27 @@ def descent_passes(
     n_rows: int, width: int, entries_per_row: float, is_sparse: bool, has_kinks: bool
 ) -> int:
     """Return how many passes of coordinate descent are worth trying."""
-    few, some, many = 25, 60, 1000
+    some, many = 60, 1000
     if is_wide(n_rows, width, is_sparse):
         is_smo_next = n_rows <= MOST_DUAL_ROWS and n_rows < 2 * width
         passes = some if is_smo_next else many
     elif is_sparse and has_kinks:
-        passes = few  # Rare columns put many small kinks in Newton's way.
+        passes = some  # Rare columns put many small kinks in Newton's way.
     else:
         passes = 0
     affordable = int(_NEWTON_OVERHEAD_ENTRIES / (n_rows * (entries_per_row + 10)))
-    if is_sparse and affordable > some:
-        return max(passes, affordable)
+    if (is_sparse or has_kinks) and affordable > some:
+        return max(passes, 2 * affordable if has_kinks else affordable)
     return passes
+
+
+def logistic_descent_passes(
+    n_rows: int, width: int, entries_per_row: float, is_sparse: bool
+) -> int:
+    """Return the same for the logistic loss. Beyond the cache, rows in random order are slow."""
+    is_cached = n_rows * entries_per_row < 3e6
+    is_tiny = n_rows * (entries_per_row + 10) < _NEWTON_OVERHEAD_ENTRIES / 30
+    return 40 if is_sparse and is_cached and (is_tiny or is_wide(n_rows, width, is_sparse)) else 0
 
 
 MOST_JOINT_VARIABLES = 2000

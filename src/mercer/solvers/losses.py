@@ -23,6 +23,8 @@ class Loss(ABC):
     """Whether a row's scores interact. If not, each is a problem of its own."""
     is_quadratic = False
     """Whether the Hessian is the same everywhere."""
+    is_logistic = False
+    """Whether it is the loss whose conjugate is the binary entropy."""
 
     @property
     def has_kinks(self) -> bool:
@@ -120,6 +122,8 @@ class SquaredLoss(Loss):
 @dataclass(frozen=True)
 class LogisticLoss(Loss):
     """log(1 + exp(-y score)), for y of -1 or +1."""
+
+    is_logistic = True
 
     def differentiate(self, block: Block, step: float) -> Floats:
         margins = block.targets * (block.scores + step * block.change)

@@ -1,4 +1,8 @@
-"""Dual coordinate descent with shrinking, for piecewise losses on sparse or wide rows.
+"""Dual coordinate descent with shrinking and momentum, for sparse or wide rows.
+
+Between epochs the point is extrapolated as in Nesterov's method, which takes about the square root
+of the epochs that an ill-conditioned problem would need. The momentum is cut whenever the dual
+has stopped rising along it (adaptive restart).
 
 An unpenalised intercept makes the dual's variables sum to zero, which single steps cannot keep.
 So the intercept acts as a penalised constant column within an epoch, and is recentred after it.
@@ -9,17 +13,35 @@ import math
 import numpy as np
 from scipy import sparse
 
-from mercer.kernels.points import squared_norms
-from mercer.kernels.row_loops import add_row, dot
+from mercer.kernels.row_loops import add_row, dense_dot, dot, squared_lengths
 from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import prefetch
-from mercer.solvers.piecewise_losses import PiecewiseLoss
+from mercer.solvers.losses import Loss
+from mercer.solvers.piecewise_losses import HINGE
 
 _ENTRIES_PER_CALL = 2e7
 # The constant column's square, as a share of the median squared row.
-_CONSTANT_SHARE = 0.03
+_CONSTANT_SHARE = 0.01
+# Beside their entries, a visit to a row and an epoch cost as much as this many.
+_ENTRIES_PER_VISIT = 20
+_ENTRIES_PER_EPOCH = 200
+# Wrongly shrunk rows can stall a round, so it gets this many passes, or as many as all before it.
+_ROUND_PASSES = 10
+# Rows are shrunk if they are held at a bound by this many typical violations.
+_SHRINKING_MARGIN = 1.2
+# Momentum touches every column, so an epoch gets it only if it visits this share of as many.
+_FEWEST_ENTRIES_PER_COLUMN = 0.25
+# The logarithm of the odds of a logistic variable stays within this, where it is not yet a bound.
+_LARGEST_LOGIT = 35.0
+# A shorter step on it needs no exponential, and no second step.
+_SHORT_LOGIT_STEP = 0.5
+
+_BETA, _TARGET, _WEIGHT, _NORM = range(4)
+
+Conjugate = tuple[float, float, float, float, bool, bool]
+"""A piecewise loss's numbers, and whether it is the logistic loss, which has the hinge's bounds."""
 
 
 def constant_square(norms: Floats, intercept_penalty: float | None) -> float:
@@ -48,129 +70,283 @@ class CoordinateDescent:
         X: Rows,
         targets: Floats,
         weights: Floats,
-        loss: PiecewiseLoss,
+        loss: Loss,
         intercept_penalty: float | None,
         most_passes: int,
+        unit: float = 1.0,
     ) -> None:
         X = X if sparse.issparse(X) else sparse.csr_array(X)
         self._rows = csr_arrays(X)
-        self._loss = loss
-        self._n_entries = X.nnz + 10 * X.shape[0]
-        norms = squared_norms(X)
-        self._recentres = intercept_penalty == 0
+        self._conjugate = (*(loss.pieces or HINGE).numbers, loss.is_logistic)
+        self._pass_entries = X.nnz + _ENTRIES_PER_VISIT * X.shape[0]
+        norms = squared_lengths(self._rows[0], self._rows[2])
+        self._free_distance = unit if intercept_penalty == 0 else 0.0
+        """How far off a free intercept may be, which prices beta's sum in the gap."""
         self._constant = constant_square(norms, intercept_penalty)
         # All that a step needs of a row shares a cache line.
         self._state = np.column_stack([0 * targets, targets, weights, norms])
-        self.beta = self._state[:, 0]
+        self.beta = self._state[:, _BETA]
         self.coef = np.zeros(X.shape[1] + 1)
         self._order = np.arange(len(targets))
         self._seed = np.ones(1, np.uint64)
-        self._passes_left = float(most_passes)
+        self._most_passes = most_passes
+        self._passes = 0.0
         self._margin = math.inf
+        self._streak = 0
+        """The epochs since the momentum was last cut."""
 
     @property
     def is_stuck(self) -> bool:
         """Whether its passes over the rows are spent."""
-        return self._passes_left <= 0
+        return self._passes >= self._most_passes
 
-    def descend(self, violation: float, monitor: Monitor) -> None:
-        """Run epochs until no variable's slope is over ``violation``, shrinking as they settle."""
-        values, columns, starts = self._rows
+    def descend(self, aim: float, objective: float, scores: Floats, monitor: Monitor) -> None:
+        """Lower the gap, on the rows that ``scores`` leave in doubt, to aim times the objective."""
         n_active = len(self._order)
-        worst = self._margin
-        self._margin = 5 * violation
-        self._passes_left -= 1
-        per_call = min(max(20, 3e5 / self._n_entries), _ENTRIES_PER_CALL / self._n_entries)
-        while worst > violation and not self.is_stuck and not monitor.limit_reached:
-            budget = max(1, int(len(self._order) * min(per_call, self._passes_left)))
-            n_active, worst, visits = _epochs(
-                values,
-                columns,
-                starts,
+        if self._passes:
+            n_active = _unshrink(self._state, scores, self._conjugate, self._margin, self._order)
+        self._passes += 1
+        last_pass = min(self._most_passes, self._passes + max(_ROUND_PASSES, self._passes))
+        earlier_beta = self.beta.copy()
+        earlier_coef = self.coef.copy()
+        gap = math.inf
+        while gap > aim * objective and self._passes < last_pass and not monitor.limit_reached:
+            n_active, self._margin, self._streak, gap, entries = _epochs(
+                self._rows,
                 self._state,
                 self.coef,
+                earlier_beta,
+                earlier_coef,
                 self._order,
                 self._seed,
-                *self._loss.numbers,
+                self._conjugate,
                 self._constant,
-                self._recentres,
+                self._free_distance,
                 n_active,
-                worst,
-                violation,
-                budget,
+                self._margin,
+                self._streak,
+                aim * objective,
+                min(_ENTRIES_PER_CALL, (last_pass - self._passes) * self._pass_entries),
             )
-            self._passes_left -= visits / len(self._order)
-            monitor.advance(worst)
+            self._passes += entries / self._pass_entries
+            monitor.advance(gap / (objective + 1e-300))
+
+
+@inlined
+def _bounds(target: float, weight: float, conjugate: Conjugate) -> tuple[float, float]:
+    lower, upper, _, _, is_margin, _ = conjugate
+    if is_margin and target < 0:
+        return -weight * upper, -weight * lower
+    return weight * lower, weight * upper
+
+
+@inlined
+def _piecewise_step(
+    beta: float, target: float, weight: float, norm: float, score: float, conjugate: Conjugate
+) -> tuple[float, float, float, float]:
+    """Return the best beta, the conjugate's slope there, the violation, and the row's gap.
+
+    A negative violation says how firmly the row is held where it is.
+    """
+    _, _, epsilon, quadratic, _, _ = conjugate
+    lower, upper = _bounds(target, weight, conjugate)
+    shift = quadratic / weight if quadratic > 0 else 0.0
+    error = target - shift * beta - score
+    up = (error - epsilon if beta >= 0 else error + epsilon) if beta < upper else -np.inf
+    down = (error + epsilon if beta <= 0 else error - epsilon) if beta > lower else np.inf
+    violation = max(up, -down)
+    moved = beta
+    gap = 0.0
+    if violation > 0:
+        room = upper - beta if up > 0 else beta - lower
+        if quadratic > 0:
+            room = min(room, violation / (2 * shift))
+        gap = violation * room
+        inverse_curvature = 1 / max(norm + shift, 1e-150)
+        moved += error * inverse_curvature
+        moved = math.copysign(max(abs(moved) - epsilon * inverse_curvature, 0.0), moved)
+        moved = min(max(moved, lower), upper)
+    return moved, target - shift * moved - math.copysign(epsilon, moved), violation, gap
+
+
+@inlined
+def _logistic_step(
+    beta: float, target: float, weight: float, norm: float, score: float
+) -> tuple[float, float, float, float]:
+    """As ``_piecewise_step``, by Newton's method on the logit of the chance |beta| / weight."""
+    chance = min(abs(beta) / weight, 1.0)
+    stiffness = norm * weight
+    logit = math.log(chance / (1 - chance))
+    excess = logit + target * score
+    variance = chance * (1 - chance)
+    step = excess / (1 + stiffness * variance)
+    if variance > 0 and abs(step) < _SHORT_LOGIT_STEP:
+        moved = chance - variance * step * (1 - step * (0.5 - chance))
+        logit -= step
+    else:
+        start = logit if variance > 0 else min(-target * score, 0.0)
+        logit, moved = _logit_root(start, target * score - stiffness * chance, stiffness)
+    violation = min(abs(excess), _LARGEST_LOGIT)
+    gap = weight * violation * abs(moved - chance) * (1 + stiffness * variance) / 2
+    return target * weight * moved, -target * logit, violation, gap
+
+
+@inlined
+def _logit_root(logit: float, offset: float, stiffness: float) -> tuple[float, float]:
+    """Return roughly where logit + offset + stiffness * p is 0, and the probability p there.
+
+    That is convex for logits under 0 and concave above, so Newton's steps pause at 0.
+    """
+    logit = min(max(logit, -_LARGEST_LOGIT), _LARGEST_LOGIT)
+    chance = 1 / (1 + math.exp(-logit))
+    for _ in range(100):
+        step = (logit + offset + stiffness * chance) / (1 + stiffness * chance * (1 - chance))
+        moved = min(max(logit - step, -_LARGEST_LOGIT), _LARGEST_LOGIT)
+        crosses = moved * logit < 0
+        is_close = abs(moved - logit) < _SHORT_LOGIT_STEP and not crosses
+        logit = 0.0 if crosses else moved
+        chance = 1 / (1 + math.exp(-logit))
+        if is_close:
+            break
+    return logit, chance
+
+
+@compiled
+def _unshrink(
+    state: Floats, scores: Floats, conjugate: Conjugate, margin: float, order: Indices
+) -> int:
+    """List the rows that are not held by more than the margin, and return their number."""
+    is_logistic = conjugate[-1]
+    count = 0
+    for row in range(len(state)):
+        beta, target, weight = state[row, _BETA], state[row, _TARGET], state[row, _WEIGHT]
+        _, _, violation, _ = _piecewise_step(beta, target, weight, 1.0, scores[row], conjugate)
+        order[count] = row
+        count += is_logistic or violation >= -margin
+    return count
+
+
+@inlined
+def _extrapolate(
+    rows: tuple[Floats, Indices, Indices],
+    state: Floats,
+    coef: Floats,
+    earlier_beta: Floats,
+    earlier_coef: Floats,
+    active: Indices,
+    conjugate: Conjugate,
+    momentum: float,
+) -> float:
+    """Go on by a share of the last move, within the bounds. Return the change in beta's sum."""
+    values, columns, starts = rows
+    _, _, epsilon, _, _, is_logistic = conjugate
+    for column in range(len(coef) - 1):
+        current = coef[column]
+        coef[column] = current + momentum * (current - earlier_coef[column])
+        earlier_coef[column] = current
+    total = 0.0
+    for row in active:
+        beta = state[row, _BETA]
+        lower, upper = _bounds(state[row, _TARGET], state[row, _WEIGHT], conjugate)
+        if epsilon > 0:  # The kink at 0 is a bound too.
+            lower = lower if beta < 0 else 0.0
+            upper = upper if beta > 0 else 0.0
+        if is_logistic:  # Its bounds are out of reach.
+            lower = (lower + beta) / 2
+            upper = (upper + beta) / 2
+        wanted = beta + momentum * (beta - earlier_beta[row])
+        moved = min(max(wanted, lower), upper)
+        if moved != wanted:
+            add_row(values, columns, starts[row], starts[row + 1], moved - wanted, coef)
+        earlier_beta[row] = beta
+        state[row, _BETA] = moved
+        total += moved - beta
+    return total
 
 
 @compiled
 def _epochs(
-    values: Floats,
-    columns: Indices,
-    starts: Indices,
+    rows: tuple[Floats, Indices, Indices],
     state: Floats,
     coef: Floats,
+    earlier_beta: Floats,
+    earlier_coef: Floats,
     order: Indices,
     seed: Floats,
-    least_slope: float,
-    greatest_slope: float,
-    epsilon: float,
-    quadratic: float,
-    is_margin: bool,
+    conjugate: Conjugate,
     constant: float,
-    recentres: bool,
+    free_distance: float,
     n_active: int,
-    worst: float,
+    margin: float,
+    streak: int,
     aim: float,
-    budget: int,
-) -> tuple[int, float, int]:
-    visits, total = 0, 0.0
-    for row in range(len(state)):
-        total += state[row, 0]
-    while worst > aim and visits < budget:
+    budget: float,
+) -> tuple[int, float, int, float, int]:
+    """Return the new ``n_active``, ``margin`` and ``streak``, the gap, and the entries visited."""
+    values, columns, starts = rows
+    is_logistic = conjugate[-1]
+    width = len(coef) - 1
+    entries_per_visit = len(values) / len(state) + _ENTRIES_PER_VISIT
+    total = state[:, _BETA].sum()
+    intercept = coef[-1]
+    entries = 0
+    gap = np.inf
+    while gap > aim and entries < budget:
+        has_momentum = n_active * entries_per_visit > _FEWEST_ENTRIES_PER_COLUMN * width
+        if has_momentum:
+            momentum = max(streak - 2, 0) / (streak + 2)
+            active = order[:n_active]
+            change = _extrapolate(
+                rows, state, coef, earlier_beta, earlier_coef, active, conjugate, momentum
+            )
+            intercept += constant * change
+            total += change
         shuffle(order, n_active, seed)
-        margin = worst
-        worst = 0.0
-        kept = 0
-        intercept = coef[-1]
+        gap = violations = rise = moves = 0.0
+        n_kept = n_violations = 0
+        entries += _ENTRIES_PER_EPOCH
         for k in range(n_active):
             # Rows come in random order, so ask for their memory well ahead.
             later, soon = order[min(k + 8, n_active - 1)], order[min(k + 3, n_active - 1)]
             prefetch(starts, later)
             prefetch(state, 4 * later)
+            prefetch(earlier_beta, later)
             for at in range(starts[soon], min(starts[soon + 1], starts[soon] + 96), 8):
                 prefetch(values, at)
                 prefetch(columns, at)
 
             row = order[k]
             first, last = starts[row], starts[row + 1]
-            beta, target, weight = state[row, 0], state[row, 1], state[row, 2]
-            shift = quadratic / weight if quadratic > 0 else 0.0
-            error = target - intercept - shift * beta - dot(values, columns, first, last, coef)
-            is_mirrored = is_margin and target < 0
-            lower = weight * (-greatest_slope if is_mirrored else least_slope)
-            upper = weight * (-least_slope if is_mirrored else greatest_slope)
-            up = (error - epsilon if beta >= 0 else error + epsilon) if beta < upper else -np.inf
-            down = (error + epsilon if beta <= 0 else error - epsilon) if beta > lower else np.inf
-            violation = max(up, -down)
-            if violation >= -0.3 * margin:
-                order[k], order[kept] = order[kept], row
-                kept += 1
-            if violation <= 0:
-                continue
-            worst = max(worst, violation)
-            curvature = max(state[row, 3] + constant + shift, 1e-150)
-            moved = beta + error / curvature
-            moved = math.copysign(max(abs(moved) - epsilon / curvature, 0.0), moved)
-            state[row, 0] = min(max(moved, lower), upper)
-            change = state[row, 0] - beta
-            add_row(values, columns, first, last, change, coef)
-            intercept += constant * change
-            total += change
-        visits += n_active + 1
-        n_active = kept
-        if recentres:
+            entries += last - first + _ENTRIES_PER_VISIT
+            beta, target, weight = state[row, _BETA], state[row, _TARGET], state[row, _WEIGHT]
+            norm = state[row, _NORM] + constant
+            score = intercept + dot(values, columns, first, last, coef)
+            if is_logistic:
+                step = _logistic_step(beta, target, weight, norm, score)
+            else:
+                step = _piecewise_step(beta, target, weight, norm, score, conjugate)
+            moved, slope, violation, row_gap = step
+            move = moved - earlier_beta[row]
+            rise += move * slope
+            moves += move
+            order[n_kept] = row
+            n_kept += (violation >= -margin) | ((move != 0) & has_momentum)
+            if violation > 0:
+                gap += row_gap
+                violations += violation
+                n_violations += 1
+                state[row, _BETA] = moved
+                add_row(values, columns, first, last, moved - beta, coef)
+                intercept += constant * (moved - beta)
+                total += moved - beta
+        n_active = n_kept
+        margin = _SHRINKING_MARGIN * violations / max(n_violations, 1)
+        if free_distance:
             intercept += constant * total
-            worst = max(worst, abs(constant * total))
-        coef[-1] = intercept
-    return n_active, worst, visits
+            gap += abs(total) * free_distance
+        if has_momentum:  # The slope of the dual along the move decides.
+            rise -= moves * intercept
+            rise += dense_dot(earlier_coef, 0, width, coef) - dense_dot(coef, 0, width, coef)
+            streak = streak + 1 if rise >= 0 else streak // 2
+    coef[-1] = intercept
+    return n_active, margin, streak, gap, entries

@@ -127,7 +127,7 @@ class Newton:
         penalties = self._per_problem(np.vecdot(penalty_gradient, self.coef)) / 2
         winsorised_objectives = winsorised_losses + penalties
         self.objective = sum(losses.tolist()) + sum(penalties.tolist())
-        self._winsorised_objective = sum(winsorised_objectives.tolist())
+        self.winsorised_objective = sum(winsorised_objectives.tolist())
         self._smoothing_gap = sum(smoothing_gaps.tolist())
         norms = np.sqrt(self._per_problem(np.vecdot(gradient, gradient)))
         if not math.isfinite(self.objective + sum(norms.tolist())):
@@ -173,10 +173,10 @@ class Newton:
             if monitor.limit_reached:
                 return monitor.limit_reached
             promise, gain = self._step(tol, monitor)
-            has_gained = gain > 1e-14 * self._winsorised_objective and not self.loss.is_quadratic
+            has_gained = gain > 1e-14 * self.winsorised_objective and not self.loss.is_quadratic
             idle_steps = 0 if has_gained else idle_steps + 1
             is_too_smooth = self._smoothing_gap > max(
-                2 * promise, tol * self._winsorised_objective / 2
+                2 * promise, tol * self.winsorised_objective / 2
             )
             if self.loss.has_kinks and is_too_smooth and self._sharpen():
                 idle_steps = 0

@@ -1,6 +1,5 @@
 """Solves a linear or Nystrom model: chooses the method, and returns plain coefficients."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,18 +7,20 @@ from scipy.linalg import solve_triangular
 
 from mercer.kernels.design import Design, LinearDesign
 from mercer.runtime import costs
-from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.solvers.losses import Loss
-from mercer.solvers.piecewise_losses import PiecewiseLoss
 from mercer.solvers.primal.class_descent import ClassDescent
 from mercer.solvers.primal.cluster_blocks import ClusterBlocks
-from mercer.solvers.primal.coordinate_descent import CoordinateDescent
+from mercer.solvers.primal.dual_methods import (
+    descend_by_violation,
+    start_logistic,
+    try_dual_methods,
+)
 from mercer.solvers.primal.hessian import Hessian
 from mercer.solvers.primal.joint_hessian import JointHessian
-from mercer.solvers.primal.linear_dual import LinearDual
 from mercer.solvers.primal.newton import Newton
 from mercer.solvers.primal.penalty import ElasticNet
 from mercer.solvers.primal.proximal_newton import ProximalNewton
@@ -77,9 +78,11 @@ def solve_primal(
         if guess is not None:
             _try_guess(newton, _whitened(design, guess.coef, guess.intercept - offsets))
         method = "newton"
-        pieces = problem.loss.pieces
-        if is_local and newton.gap > tol and pieces and isinstance(design, LinearDesign):
-            method = _try_dual_methods(problem, design, pieces, newton, tol, monitor)
+        if is_local and isinstance(design, LinearDesign) and newton.gap > tol:
+            if problem.loss.pieces:
+                method = try_dual_methods(newton, problem.intercept_penalty, tol, monitor)
+            elif problem.loss.is_logistic and problem.strength == 1 and guess is None:
+                start_logistic(newton, problem.intercept_penalty, monitor)
         if problem.loss.has_kinks and scale.full_unit > 10 * scale.unit:
             _widen_if_slow(newton, tol, monitor)
         reason = newton.minimise(tol, monitor)
@@ -150,7 +153,7 @@ def solve_class_hinge(
                 problem.intercept_penalty,
                 passes,
             )
-            if _descend(descent, newton, tol, monitor):
+            if descend_by_violation(descent, newton, tol, monitor):
                 method = "coordinate_descent"
         reason = newton.minimise(tol, monitor)
     return Solution(*_uncentred(design, newton.coef), _report(newton, method, reason, monitor))
@@ -200,66 +203,3 @@ def _whitened(design: Design, coef: Floats, intercept: Floats) -> Floats:
     if design.whitening is not None:
         coef = solve_triangular(design.whitening, coef.T).T
     return np.column_stack([coef, intercept])
-
-
-def _try_dual_methods(
-    problem: PrimalProblem,
-    design: LinearDesign,
-    loss: PiecewiseLoss,
-    newton: Newton,
-    tol: float,
-    monitor: Monitor,
-) -> str:
-    """Leave ``newton`` at the optimum if another method finds it sooner, and name the method."""
-    blocks = newton.rows
-    n_rows = blocks.shape[1]
-    is_wide = costs.is_wide(n_rows, design.width, design.is_sparse)
-
-    def gathered() -> tuple[Rows, Floats, Floats]:
-        X = design.load(blocks.gathered("rows"))
-        return X, blocks.gathered("targets")[0], blocks.gathered("weights")
-
-    passes = costs.descent_passes(
-        n_rows, design.width, design.entries_per_row, design.is_sparse, loss.has_kinks
-    )
-    if passes:
-        descent = CoordinateDescent(*gathered(), loss, problem.intercept_penalty, passes)
-        if _descend(descent, newton, tol, monitor):
-            return "coordinate_descent"
-    if n_rows > costs.MOST_DUAL_ROWS:
-        return "newton"
-    if not is_wide:
-        newton.minimise(tol, monitor, costs.NEWTON_TRIAL_STEPS)
-        if newton.gap <= tol or monitor.limit_reached:
-            return "newton"
-    beta = descent.beta if is_wide else blocks.gathered("beta")[0]
-    dual = LinearDual(*gathered(), loss, problem.intercept_penalty, beta, blocks.resources, monitor)
-    return "smo" if _descend(dual, newton, tol, monitor) else "newton"
-
-
-def _descend(
-    method: CoordinateDescent | ClassDescent | LinearDual,
-    newton: Newton,
-    tol: float,
-    monitor: Monitor,
-) -> bool:
-    """Leave ``newton`` at the point that a dual method reaches. True if that is optimal."""
-    if monitor.limit_reached:
-        return False
-    violation = newton.scale.unit * min(0.3, math.sqrt(tol))
-    while not method.is_stuck and not monitor.limit_reached:
-        method.descend(violation, monitor)
-        newton.move_to(np.atleast_2d(method.coef), np.atleast_2d(method.beta))
-        if newton.duality_gap <= tol:
-            newton.gap = max(0.0, newton.duality_gap)
-            return True
-        shortfall = tol / newton.duality_gap
-        if not newton.loss.has_kinks:  # The gap then falls with the violation's square.
-            shortfall = math.sqrt(shortfall)
-        violation *= min(0.5, max(0.01, shortfall / 2))
-    if newton.loss.has_kinks:
-        newton.width = 0.1 * newton.scale.unit
-        for block in newton.rows.blocks:
-            block.centre = block.beta
-    newton.move_to(newton.coef)
-    return False
