@@ -296,7 +296,7 @@ def product_ns(n_rows: int, n_vectors: int, entry_ns: float, speedup: float) -> 
     return n_rows**2 * (entry_ns + 2 * FLOP_NS * n_vectors) / speedup
 
 
-# Support vectors: SMO, and then the interior point if that should finish sooner.
+# Support vectors: SMO, and then ADMM or the interior point if that should finish sooner.
 
 FIRST_LOOK_NS = 2e7
 """Tuned. No fit that is cheaper than this is worth a second thought."""
@@ -341,19 +341,25 @@ def admm_ns(
     """Return the cost of ADMM from a point of SMO with these many free rows, and rows to free."""
     room = admm_room(n_rows, n_free)
     size = min(n_rows, max(n_free, room))
-    solves_ns = ADMM_ITERATIONS * (size**2 * READ_NS + 2e5)
+    solves_ns = ADMM_ITERATIONS * (size**2 * READ_NS + 4e5)
     stage_ns = dense_step_ns(size, entry_ns) + solves_ns + 2 * n_rows * size * product_entry_ns
     return (4 + n_entering / room) * stage_ns
 
 
-def is_worth_pricing_a_rival(work_ns: float, remaining_ns: float) -> bool:
-    """SMO is left alone if it should finish within twice its work so far."""
+def is_smo_slow(work_ns: float, remaining_ns: float) -> bool:
+    """Say whether SMO is projected to need twice its work so far."""
     return remaining_ns >= 2 * work_ns
 
 
-def is_worth_handing_over(work_ns: float, remaining_ns: float, rival_ns: float) -> bool:
-    """SMO often starts slowly and speeds up, so it gets 15% of its rival's cost in any case."""
-    return rival_ns <= min(remaining_ns, work_ns / 0.15)
+def slow_smo_allowance_ns(work_ns: float, remaining_ns: float) -> float:
+    """Return what a rival may cost. SMO often speeds up, so it gets a tenth of that in any case."""
+    return min(remaining_ns, 10 * work_ns)
+
+
+def end_game_ns(work_ns: float, gap: float, tol: float) -> float:
+    """Even a quick SMO spends a quarter of its work so far on each digit that is left."""
+    digits = math.log10(gap / tol) if tol else math.inf
+    return work_ns * min(digits / 4, 2)
 
 
 # Linear models: Newton's method, or the dual methods first. All are tuned.

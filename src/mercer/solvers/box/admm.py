@@ -72,15 +72,18 @@ class Admm:
         stages, aim = _Stages(point, monitor), max(tol, point.rounding)
         fewest_in_doubt = math.inf
         n_idle = 0
+        best, least_disagreement = beta, math.inf
         while n_idle < _PATIENCE_STAGES and stages.advance(aim):
             if stages.disagreement < aim:
                 point.move_to(stages.z)
                 if point.gap <= max(tol, point.rounding):
                     return
+            if stages.disagreement < least_disagreement:
+                best, least_disagreement = stages.z.copy(), stages.disagreement
             n_idle = 0 if stages.n_in_doubt < fewest_in_doubt else n_idle + 1
             fewest_in_doubt = min(fewest_in_doubt, stages.n_in_doubt)
             monitor.advance(point.gap)
-        point.move_to(stages.z)
+        point.move_to(best)
         if not point.objective < objective:
             point.move_to(beta)
 
@@ -101,6 +104,18 @@ class _Margins:
         """How far beta may change."""
         if epsilon:
             self.primal = np.minimum(self.primal, np.abs(beta))
+
+    @property
+    def n_near(self) -> int:
+        """How many rows at a bound are as near to leaving it as the others are to their optimum."""
+        errors = self.dual[self.is_inside]
+        noise = math.sqrt(errors @ errors / max(1, len(errors)))
+        return int(np.count_nonzero(self.dual[~self.is_inside] < 3 * noise))
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether most of the rows that are inside their bounds are likely to stay there."""
+        return bool(self.n_near < 0.3 * self.is_inside.sum())
 
 
 class _Penalties(NamedTuple):
@@ -124,10 +139,10 @@ class _Stages:
         self.z = point.beta.copy()
         self._errors = point.residual - point.row_levels
         self._margins = _Margins(point, self.z, self._errors)
-        self._is_free = np.zeros(len(self.z), bool)
+        self._is_first = not self._margins.is_settled
+        self._is_free = self._margins.is_inside & self._margins.is_settled
         """Which rows the last stage left inside their bounds."""
-        self._is_first = True
-        self.n_in_doubt = len(self.z)
+        self.n_in_doubt = len(self.z) if self._is_first else 2 * self._margins.n_near
         """The rows that changed sides in the last stage, and those that now should."""
         self.disagreement = math.inf
         """The most that x - z adds to a row's own score."""

@@ -24,8 +24,9 @@ class Pace:
         self._tol = tol
         self._history: list[tuple[float, float, float]] = []
         """The work, the best gap so far and the objective at each check."""
-        self._rivals: list[Admm | InteriorPoint] | None = None
-        """The methods that have not been tried, from when they are first priced."""
+        self._rivals: list[Admm | InteriorPoint] = [Admm(point)]
+        """The methods not yet tried. The interior point, costly to price, joins if SMO is slow."""
+        self._was_slow = False
         self._next_review = _PATIENCE_STEPS // 2
         self._reviewed_objective = math.inf
 
@@ -47,18 +48,20 @@ class Pace:
         point = self._point
         best_gap = min(point.gap, self._history[-1][1]) if self._history else point.gap
         self._history.append((work_ns, best_gap, point.objective))
-        if work_ns <= costs.FIRST_LOOK_NS or len(self._history) <= 2:
+        if work_ns <= costs.FIRST_LOOK_NS:
             return None
-        remaining_ns = self._remaining_ns()
-        if not costs.is_worth_pricing_a_rival(work_ns, remaining_ns):
-            return None
-        if self._rivals is None:
-            self._rivals = [Admm(point), InteriorPoint(point)]
-        if not self._rivals:
-            return None
-        budget_ns = work_ns * costs.SURVEY_SHARE
+        remaining_ns = self._remaining_ns() if len(self._history) > 2 else 0.0
+        is_slow = costs.is_smo_slow(work_ns, remaining_ns)
+        if is_slow and not self._was_slow:
+            self._was_slow = True
+            self._rivals.append(InteriorPoint(point))
+        if is_slow:
+            allowed_ns = costs.slow_smo_allowance_ns(work_ns, remaining_ns)
+        else:
+            allowed_ns = costs.end_game_ns(work_ns, point.gap, self._tol)
+        budget_ns = work_ns * costs.SURVEY_SHARE if is_slow else 0.0
         prices = [rival.cost_ns(budget_ns, monitor) for rival in self._rivals]
-        if not costs.is_worth_handing_over(work_ns, remaining_ns, min(prices)):
+        if min(prices, default=math.inf) > allowed_ns:
             return None
         return self._rivals.pop(int(np.argmin(prices)))
 
@@ -70,5 +73,5 @@ class Pace:
         gain = self._reviewed_objective - point.objective
         self._next_review = 2 * steps
         self._reviewed_objective = point.objective
-        is_rival_coming = any(rival.is_possible for rival in self._rivals or [])
+        is_rival_coming = self._was_slow and any(rival.is_possible for rival in self._rivals)
         return not is_rival_coming and point.duality_gap > _HOPELESS_FACTOR * gain
