@@ -12,8 +12,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import config, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import (
     intrinsic,
     lower_builtin,
@@ -22,17 +23,23 @@ from numba.extending import (
     type_callable,
 )
 
-_FEATURES = config.CPU_FEATURES
-if _FEATURES is None:
-    _FEATURES = binding.get_host_cpu_features().flatten()
+_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_HAS_AVX512 = "+avx512f" in _FEATURES
 
 # Four sums of this size, and their operands, fit in the registers.
-VECTOR_BYTES = 256 if "+avx512f" in _FEATURES else 64
+VECTOR_BYTES = 256 if _HAS_AVX512 else 64
 MAX_LANES = VECTOR_BYTES // 4
 TAG_BITS = 11
+# By a float's bits: the places that 2^x looks up in a table, and the degree of its polynomial.
+_EXP2_SHAPES = {32: (5, 2), 64: (4, 6)} if _HAS_AVX512 else {32: (0, 5), 64: (0, 11)}
 
 Vector = Any
 """What a ``Lanes`` value is to the type checker."""
+
+
+def padded(size: int) -> int:
+    """Round up to whole vectors."""
+    return -(-size // MAX_LANES) * MAX_LANES
 
 
 class Lanes(types.Type):
@@ -76,13 +83,16 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) 
     return _broadcast(builder, lanes.floats, context.cast(builder, value, kind, lanes.dtype))
 
 
+def _declared(builder: Any, name: str, kind: Any, n_arguments: int) -> Any:
+    """Return LLVM's function of this name, whose arguments and result are of one type."""
+    known = builder.module.globals.get(name)
+    return known or ir.Function(builder.module, ir.FunctionType(kind, [kind] * n_arguments), name)
+
+
 def _call_llvm(builder: Any, name: str, vector: Any) -> Any:
     kind = vector.type
     name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
-    function = builder.module.globals.get(name)
-    return builder.call(
-        function or ir.Function(builder.module, ir.FunctionType(kind, [kind]), name), [vector]
-    )
+    return builder.call(_declared(builder, name, kind, 1), [vector])
 
 
 def _address_of_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -135,45 +145,75 @@ def _reduction(function: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = args[0]
         while half := vector.type.count // 2:
-            picks = ir.VectorType(ir.IntType(32), half)
-            low, high = (
-                builder.shuffle_vector(vector, vector, picks(list(range(first, first + half))))
-                for first in (0, half)
-            )
+            low = _shuffled(builder, vector, vector, range(half))
+            high = _shuffled(builder, vector, vector, range(half, 2 * half))
             vector = _BINARY[function](builder, low, high)
         return builder.extract_element(vector, ir.IntType(32)(0))
 
     return intrinsic(lambda typing_context, x: (x.dtype(x), emit))
 
 
-def _exp2_coefficients(degree: int) -> list[float]:
-    """Fit 2^f on [-1/2, 1/2] by a polynomial that is exactly 1 at 0. Lowest power first."""
+def _exp2_coefficients(degree: int, reach: float) -> list[float]:
+    """Fit (2^f - 1) / f on [-reach, reach] by a polynomial of so many terms, lowest first."""
     n_nodes = 2 * degree
-    nodes = np.cos(np.pi * (np.arange(n_nodes) + 0.5) / n_nodes) / 2
-    taylor = np.array([math.log(2) ** k / math.factorial(k) for k in range(1, 21)])
+    nodes = np.cos(np.pi * (np.arange(n_nodes) + 0.5) / n_nodes)
+    scales = reach ** np.arange(20)
+    taylor = np.array([math.log(2) ** k / math.factorial(k) for k in range(1, 21)]) * scales
     # Fitting only the series' small tail keeps the fit's own rounding out of the result.
     powers = np.vander(nodes, len(taylor), increasing=True)
     tail = np.linalg.lstsq(powers[:, :degree], powers[:, degree:] @ taylor[degree:])[0]
-    return [1.0, *(taylor[:degree] + tail).tolist()]
+    return ((taylor[:degree] + tail) / scales[:degree]).tolist()
+
+
+def _shuffled(builder: Any, first: Any, second: Any, picks: range) -> Any:
+    return builder.shuffle_vector(
+        first, second, ir.VectorType(ir.IntType(32), len(picks))(list(picks))
+    )
+
+
+def _look_up(builder: Any, table: list[int], indices: Any) -> Any:
+    """Pick by each index's last bits from a table that fills two of AVX-512's registers."""
+    element, size = indices.type.element, len(table) // 2
+    register = ir.VectorType(element, size)
+    name = f"llvm.x86.avx512.vpermi2var.{'d' if element.width == 32 else 'q'}.512"
+    permute = _declared(builder, name, register, 3)
+    parts = []
+    for first in range(0, indices.type.count, size):
+        own = _shuffled(builder, indices, indices, range(first, first + size))
+        parts.append(builder.call(permute, [register(table[:size]), own, register(table[size:])]))
+    while len(parts) > 1:
+        both = range(2 * parts[0].type.count)
+        parts = [_shuffled(builder, *parts[k : k + 2], both) for k in range(0, len(parts), 2)]
+    return parts[0]
 
 
 def _emit_exp2(builder: Any, x: Any, floor: Any, lanes: Lanes) -> Any:
-    degree, mantissa = (5, 23) if lanes.dtype.bitwidth == 32 else (11, 52)
-    # Adding this leaves round(x) in the low bits.
-    rounder = _constant(lanes.floats, 1.5 * 2**mantissa)
+    """2^x = 2^step 2^f, where the step is x rounded to a few binary places and f is the rest."""
+    width = lanes.dtype.bitwidth
+    mantissa = 23 if width == 32 else 52
+    places, degree = _EXP2_SHAPES[width]
+    # Adding this leaves the step in the low bits.
+    rounder = _constant(lanes.floats, 1.5 * 2 ** (mantissa - places))
     shifted = builder.fadd(x, rounder)
     fraction = builder.fsub(x, builder.fsub(shifted, rounder))
-    *lower, power = (_constant(lanes.floats, c) for c in _exp2_coefficients(degree))
+    coefficients = [1.0, *_exp2_coefficients(degree, reach=0.5 ** (places + 1))]
+    *lower, growth = (_constant(lanes.floats, each) for each in coefficients)
     for coefficient in reversed(lower):
-        power = builder.fadd(builder.fmul(power, fraction, flags=_FUSE), coefficient, flags=_FUSE)
-    exponent = builder.shl(
-        builder.bitcast(shifted, lanes.integers), _constant(lanes.integers, mantissa)
-    )
-    result = builder.add(builder.bitcast(power, lanes.integers), exponent)
-    vanishes = builder.fcmp_ordered("<", x, floor)
-    return builder.select(
-        vanishes, _constant(lanes.floats, 0.0), builder.bitcast(result, lanes.floats)
-    )
+        growth = builder.fadd(builder.fmul(growth, fraction, flags=_FUSE), coefficient, flags=_FUSE)
+
+    step = builder.bitcast(shifted, lanes.integers)
+    exponent = builder.shl(step, _constant(lanes.integers, mantissa - places))
+    if places:
+        # The step's places land in the mantissa, where the table makes them up to their power.
+        steps = np.arange(2**places)
+        powers = np.exp2(steps / 2**places).astype(f"float{width}").view(f"int{width}")
+        table = (powers - (steps << (mantissa - places))).tolist()
+        power = builder.add(exponent, _look_up(builder, table, step))
+        result = builder.fmul(builder.bitcast(power, lanes.floats), growth)
+    else:
+        bits = builder.add(exponent, builder.bitcast(growth, lanes.integers))
+        result = builder.bitcast(bits, lanes.floats)
+    return builder.select(builder.fcmp_ordered("<", x, floor), _constant(lanes.floats, 0.0), result)
 
 
 @intrinsic
