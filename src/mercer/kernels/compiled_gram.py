@@ -146,8 +146,7 @@ class CompiledGram(Gram):
         if not 1e-20 < norm < 1e20 or not 1e-20 < scale < 1e20:
             return math.inf
         if metric == tiles.DOT:
-            in_range = 1e-12 < np.abs(self.diagonal).max() < 1e12
-            return 1e-7 * (1 + order) if in_range else math.inf
+            return 1e-7 * (1 + order) if self._is_within_float32 else math.inf
         if metric == tiles.TANIMOTO:
             smallest = self._columns.norms.min(initial=1, where=self._columns.norms > 0)
             return 4e-7 if smallest > 1e-20 else math.inf

@@ -96,9 +96,9 @@ class SumGram(_CompositeGram):
 
     @property
     def float32_error(self) -> float:
-        top = np.abs(self.diagonal).max()
-        if not 1e-12 < top < 1e12:
+        if not self._is_within_float32:
             return math.inf
+        top = np.abs(self.diagonal).max()
         errors = [
             gram.float32_error * weight * np.abs(gram.diagonal).max()
             for weight, gram in self._parts
@@ -131,8 +131,7 @@ class ProductGram(_CompositeGram):
 
     @property
     def float32_error(self) -> float:
-        top = np.abs(self.diagonal).max()
-        if not 1e-12 < top < 1e12:
+        if not self._is_within_float32:
             return math.inf
         return sum(gram.float32_error for gram in self._grams)
 

@@ -20,6 +20,10 @@ class _Given(Kernel):
     ) -> Value:
         raise ValueError(f"{self!r} has no formula.")
 
+    @property
+    def picked_columns(self) -> frozenset[int]:
+        return frozenset()
+
     def gram(self, X: Rows, resources: Resources) -> Gram:
         return self.basis(X).gram(X, resources)
 
@@ -69,7 +73,3 @@ class Learned(_Given):
 
     name = "learned"
     is_learnt = True
-
-    @property
-    def picked_columns(self) -> frozenset[int]:
-        return frozenset()

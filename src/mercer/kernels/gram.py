@@ -101,6 +101,11 @@ class Gram(ABC):
         """Roughly the error of a float32 entry, relative to the largest on the diagonal."""
         return math.inf
 
+    @property
+    def _is_within_float32(self) -> bool:
+        """Whether products of its entries stay in that type's range."""
+        return bool(1e-12 < np.abs(self.diagonal).max() < 1e12)
+
 
 class SubsetGram(Gram):
     """The Gram operator of some of another's points."""

@@ -87,8 +87,6 @@ class Kernel(Parameterised, ABC):
     @property
     def picked_columns(self) -> frozenset[int]:
         """The positions in the data that ``columns=`` names, in any part of the kernel."""
-        if self.is_precomputed or self.is_function:
-            return frozenset()
 
         def picked(term: Term) -> frozenset[int]:
             first_maps = (factor.maps[0] for factor in term.factors if factor.maps)

@@ -7,7 +7,7 @@ from mercer.kernels.catalogue import FormulaKernel, Matern
 from mercer.runtime.arrays import Floats
 from mercer.runtime.jit import compiled
 from mercer.runtime.resources import Resources
-from mercer.runtime.simd import MAX_LANES, lane_count, load, magnitude, splat, store, sum_of
+from mercer.runtime.simd import lane_count, load, magnitude, padded, splat, store, sum_of
 
 # Differences are multiplied by this and clipped to [-1, 1], which gives their sign.
 _SIGN_SCALE = 1e15
@@ -16,30 +16,30 @@ _SIGN_SCALE = 1e15
 @compiled
 def _signed_sums(matrix: Floats, columns: Floats, sums: Floats) -> None:
     """sums[j, i] = sum_k matrix[k, i] sign(columns[j, i] - columns[j, k]). Rows are padded."""
-    n_rows, padded = matrix.shape
-    for at in range(0, padded, lane_count(matrix)):
+    n_rows, width = matrix.shape
+    for at in range(0, width, lane_count(matrix)):
         # Two columns at a time share each vector of the matrix.
         for first in range(0, len(columns), 2):
             second = min(first + 1, len(columns) - 1)
-            first_cells = load(columns, first * padded + at)
-            second_cells = load(columns, second * padded + at)
+            first_cells = load(columns, first * width + at)
+            second_cells = load(columns, second * width + at)
             first_sum = second_sum = splat(matrix, 0.0)
             for row in range(n_rows):
-                weights = load(matrix, row * padded + at)
+                weights = load(matrix, row * width + at)
                 first_signs = min(max(first_cells - columns[first, row], -1.0), 1.0)
                 second_signs = min(max(second_cells - columns[second, row], -1.0), 1.0)
                 first_sum = first_sum + weights * first_signs
                 second_sum = second_sum + weights * second_signs
-            store(sums, first * padded + at, first_sum)
-            store(sums, second * padded + at, second_sum)
+            store(sums, first * width + at, first_sum)
+            store(sums, second * width + at, second_sum)
 
 
 def _manhattan_gradient(Z: Floats, G: Floats, K: Floats) -> Floats:
     n_rows = len(Z)
-    padded = -(-n_rows // MAX_LANES) * MAX_LANES
-    products = K if padded == n_rows else np.zeros((n_rows, padded), G.dtype)
+    width = padded(n_rows)
+    products = K if width == n_rows else np.zeros((n_rows, width), G.dtype)
     np.multiply(G, K, out=products[:, :n_rows])
-    columns = np.zeros((Z.shape[1], padded), G.dtype)
+    columns = np.zeros((Z.shape[1], width), G.dtype)
     columns[:, :n_rows] = Z.T * _SIGN_SCALE
     sums = np.empty_like(columns)
     _signed_sums(products, columns, sums)
@@ -63,8 +63,8 @@ def column_terms(
 
     ``columns`` is padded to whole vectors. Differences are taken first, so nothing cancels.
     """
-    n_columns, padded = columns.shape
-    weighted, probed = np.zeros(padded), np.zeros(padded)
+    n_columns, width = columns.shape
+    weighted, probed = np.zeros(width), np.zeros(width)
     for row in range(len(slopes)):
         for other in range(slopes.shape[1]):
             weighted[other] = slopes[row, other] * G[row, other]
@@ -74,9 +74,9 @@ def column_terms(
             first_cell = columns[first, first_row + row]
             second_cell = columns[second, first_row + row]
             first_total = second_total = first_image = second_image = splat(columns, 0.0)
-            for at in range(0, padded, lane_count(columns)):
-                first_terms = load(columns, first * padded + at) - first_cell
-                second_terms = load(columns, second * padded + at) - second_cell
+            for at in range(0, width, lane_count(columns)):
+                first_terms = load(columns, first * width + at) - first_cell
+                second_terms = load(columns, second * width + at) - second_cell
                 if is_squared:
                     first_terms = first_terms * first_terms
                     second_terms = second_terms * second_terms

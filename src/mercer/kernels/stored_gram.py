@@ -25,7 +25,7 @@ class MatrixGram(Gram):
 
     @property
     def float32_error(self) -> float:
-        return 1e-7 if 1e-12 < np.abs(self.diagonal).max() < 1e12 else np.inf
+        return 1e-7 if self._is_within_float32 else np.inf
 
     def _compute_diagonal(self) -> Floats:
         return self._matrix.diagonal().astype(np.float64)

@@ -15,7 +15,7 @@ from mercer.kernels.stored_gram import stored, with_cache
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.monitor import Monitor
-from mercer.runtime.simd import MAX_LANES
+from mercer.runtime.simd import MAX_LANES, padded
 from mercer.solvers.box import smo_steps
 from mercer.solvers.box.pace import Pace
 from mercer.solvers.box.problem import BoxProblem, Iterate
@@ -40,11 +40,6 @@ _SHRINKING_MARGIN = 0.1
 _WORK_PER_CHECK = 12
 
 Outcome = tuple[Iterate, Report]
-
-
-def padded(size: int) -> int:
-    """Round up to whole vectors."""
-    return -(-size // MAX_LANES) * MAX_LANES
 
 
 def checking_dtype(gram: Gram, bounds: Floats, tol: float, monitor: Monitor) -> DTypeLike:
