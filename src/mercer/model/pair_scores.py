@@ -97,7 +97,7 @@ def _sum_in_lanes(
 def votes_and_margins(scores: Floats, n_classes: int) -> tuple[Floats, Floats]:
     """Return each class's wins and its summed scores, given a column of scores for each pair."""
     votes, margins = np.zeros((2, n_classes, len(scores)))
-    _tally(np.require(scores.T, np.float64, "CW"), votes, margins)
+    _tally(np.require(scores.T, np.float64, ["C", "W"]), votes, margins)
     return votes.T, margins.T
 
 
