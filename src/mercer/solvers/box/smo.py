@@ -23,10 +23,11 @@ from mercer.solvers.box.stopping import most_steps
 from mercer.solvers.report import ROUNDING, TOO_SLOW, Report
 
 # The working set grows within these sizes with the number of free variables that keep moving.
-_SMALLEST_SET = 512
-_LARGEST_SET = 1536
-# Up to this many rows it starts at half the size: a large block costs more than updating them all.
+_SMALLEST_SET = 576
+_LARGEST_SET = 1344
+# Up to this many rows it starts smaller: a large block costs more than updating them all.
 _FEW_ROWS = 6000
+_SET_OF_FEW_ROWS = 320
 # Up to this many rows, most of a costly matrix would be needed anyway, so all of it is stored.
 _MOST_STORED_ROWS = 2500
 _BYTES_PER_ROW = 160
@@ -40,6 +41,11 @@ _SHRINKING_MARGIN = 0.1
 _WORK_PER_CHECK = 12
 
 Outcome = tuple[Iterate, Report]
+
+
+def _block_width(size: int) -> int:
+    """Return an odd number of vectors: rows a power of two apart compete for the cache."""
+    return padded(size) | MAX_LANES
 
 
 def checking_dtype(gram: Gram, bounds: Floats, tol: float, monitor: Monitor) -> DTypeLike:
@@ -66,7 +72,7 @@ class BlockSMO:
         resources.take(_BYTES_PER_ROW * n_rows, f"SMO on {n_rows:,} rows")
         room = resources.grant(8 * min(_LARGEST_SET, n_rows) ** 2, 0.3)
         self.largest_set = min(n_rows, max(MAX_LANES, math.isqrt(int(room / 8))))
-        width = padded(self.largest_set)
+        width = _block_width(self.largest_set)
         resources.take(8 * width**2, "SMO's working set")
         self._buffer = aligned_array(width * (width + 5), np.float64)
         if gram.shape[0] <= _MOST_STORED_ROWS:
@@ -150,7 +156,7 @@ class BlockSMO:
         speedup = self._gram.float32_speedup if dtype == np.float32 else 1
         entry_ns = 2 * self._gram.product_ns / speedup
         is_carried = np.zeros(n_rows, np.int64)
-        smallest = _SMALLEST_SET // 2 if _SMALLEST_SET < n_rows <= _FEW_ROWS else _SMALLEST_SET
+        smallest = _SET_OF_FEW_ROWS if _SMALLEST_SET < n_rows <= _FEW_ROWS else _SMALLEST_SET
         size = min(smallest, self.largest_set)
         work = check_due = 0
         while True:
@@ -196,7 +202,7 @@ class BlockSMO:
             self._work_ns += costs.smo_round_ns(n_moved, n_active, size, steps, entry_ns)
 
             # The free variables that moved most are the likeliest to move again.
-            size = min(max(smallest, padded(3 * n_free)), self.largest_set)
+            size = min(max(smallest, _block_width(3 * n_free)), self.largest_set)
             if n_free > size // 2:
                 moves = np.where(is_carried[members], np.abs(changes), 0)
                 order = np.argpartition(-moves, size // 2)
@@ -205,7 +211,7 @@ class BlockSMO:
 
     def form_block(self, members: Indices, dtype: DTypeLike) -> tuple[Floats, Floats]:
         """Return the members' kernel matrix, padded to whole vectors, and scratch space."""
-        size, width = len(members), padded(len(members))
+        size, width = len(members), _block_width(len(members))
         buffer = self._buffer.view(dtype)
         block = buffer[5 * width : (5 + size) * width].reshape(size, width)
         columns = np.full(width, members[0])
