@@ -38,7 +38,7 @@ from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.monitor import Monitor
-from mercer.runtime.partitions import lazily
+from mercer.runtime.partitions import gathered, lazily
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.solvers.report import Report
@@ -90,6 +90,8 @@ class Estimator(BaseEstimator, ABC):
     """Parameters that scikit-learn's class gives as "deprecated", which here means the default."""
     _function_takes_two_rows = False
     """Whether a function as the kernel takes two rows, and not two matrices."""
+    _instead_of_dask = ""
+    """If no choice of parameters can fit Dask's rows, the models that can."""
 
     max_time: float | None
     cache_size: float | None
@@ -124,6 +126,10 @@ class Estimator(BaseEstimator, ABC):
     @abstractmethod
     def check_training_data(self, X: Any, y: Any) -> CheckedData:
         """Return X and y as arrays."""
+
+    @abstractmethod
+    def predict(self, X: Any) -> Any:
+        """Return the answer for each row of X."""
 
     @property
     def kernel_traits(self) -> Kernel | None:
@@ -194,7 +200,7 @@ class Estimator(BaseEstimator, ABC):
     @property
     def needs_all_rows(self) -> bool:
         """Whether a fit needs all its rows on one machine."""
-        if self._local_choice:
+        if self._instead_of_dask or self._local_choice:
             return True
         traits = self.kernel_traits
         return traits is not None and (traits.is_precomputed or not self._parameter("n_centers"))
@@ -203,17 +209,19 @@ class Estimator(BaseEstimator, ABC):
         """Refuse Dask's rows if a fit would have to gather them."""
         if not (is_distributed(X) and self.needs_all_rows):
             return
-        if self._local_choice:
-            raise ValueError(
-                f"With {self._local_choice}, {type(self).__name__} would have to gather all rows "
-                "on one machine. Do without that, or call compute() on the data first."
-            )
-        advice = "Use a linear model, or SVR or SVC with a named kernel and"
-        if "n_centers" in vars(self) and not self.__sklearn_tags__().input_tags.pairwise:
-            advice = "Set"
+        subject = f"This {type(self).__name__}"
+        if self._instead_of_dask:
+            advice = f"Use {self._instead_of_dask}"
+        elif self._local_choice:
+            subject = f"With {self._local_choice}, {type(self).__name__}"
+            advice = "Do without that"
+        elif "n_centers" in vars(self) and not self.__sklearn_tags__().input_tags.pairwise:
+            advice = "Set n_centers (2000, say)"
+        else:
+            advice = "Use a linear model, or SVR or SVC with a named kernel and n_centers"
         raise ValueError(
-            f"This {type(self).__name__} would have to gather all rows on one machine. "
-            f"{advice} n_centers (2000, say), or call compute() on the data first."
+            f"{subject} would have to gather all rows on one machine. {advice}, or call compute() "
+            "on the data first."
         )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -228,8 +236,12 @@ class Estimator(BaseEstimator, ABC):
         sample_weight : array of shape (n_rows,), optional
             A weight of k counts as k copies of the row.
         """
+        return self._fit_and_warn(X, y, sample_weight)
+
+    def _fit_and_warn(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """The warnings point to the line that called ``fit``."""
         for warning in self.fit_quietly(X, y, sample_weight):
-            warnings.warn(warning, stacklevel=2)
+            warnings.warn(warning, stacklevel=3)
         return self
 
     def fit_quietly(
@@ -358,6 +370,12 @@ class Estimator(BaseEstimator, ABC):
         is_one_product = isinstance(model, LinearModel) and self.n_jobs is None
         with np.errstate(all="ignore") if is_one_product else computing():
             return model.predict(X, Resources(self.n_jobs, self.cache_size), finish)
+
+    def _judged_by(self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
+        """Return a metric of the predictions. Of Dask collections, it gathers those and y."""
+        with connected(X):
+            y, predictions, sample_weight = gathered(y, self.predict(X), sample_weight)
+        return metric(y, predictions, sample_weight=sample_weight)
 
     def _check_kernel_width(self, shape: tuple[int, ...]) -> None:
         width = self.n_features_in_

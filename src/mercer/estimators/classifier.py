@@ -20,8 +20,7 @@ from mercer.formulations.held_out_sigmoids import held_out_scores, with_refitted
 from mercer.formulations.training import Classes, Training
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
-from mercer.runtime.cluster import connected
-from mercer.runtime.partitions import gathered, mapped, per_block
+from mercer.runtime.partitions import mapped, per_block
 
 
 def _labels_in(y: Any) -> Any:
@@ -138,9 +137,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. Of Dask collections, it gathers the labels and the predictions."""
-        with connected(X):
-            y, predictions, sample_weight = gathered(y, self.predict(X), sample_weight)
-        return accuracy_score(y, predictions, sample_weight=sample_weight)
+        return self._judged_by(accuracy_score, X, y, sample_weight)
 
     @available_if(_offers_probabilities)
     def predict_proba(self, X: Any) -> Floats:

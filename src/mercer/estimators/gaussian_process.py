@@ -1,6 +1,5 @@
 """Gaussian process regression, with scikit-learn's interface."""
 
-import warnings
 from numbers import Integral
 from typing import Any, Self
 
@@ -22,7 +21,6 @@ from mercer.kernels import RBF, Kernel
 from mercer.kernels.operators import canonical
 from mercer.model.posterior import Evidence, ExactPosterior
 from mercer.runtime.arrays import Floats
-from mercer.runtime.cluster import is_distributed
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.solvers.evidence.likelihood import Likelihood
@@ -95,6 +93,7 @@ class GaussianProcessRegressor(Regressor):
 
     _rules = _RULES
     _keeps_column_target = False
+    _instead_of_dask = "LSSVR with n_centers"
     warm_start = False
 
     kernel: Any
@@ -160,16 +159,6 @@ class GaussianProcessRegressor(Regressor):
         ranges = (NOISE,) if np.ndim(self.alpha) == 0 else ()
         return SearchSpace(ranges, may_warm_start=False)
 
-    @property
-    def needs_all_rows(self) -> bool:
-        return True
-
-    def check_data_place(self, X: Any) -> None:
-        if is_distributed(X):
-            raise ValueError(
-                "A Gaussian process needs its rows on one machine. Call compute() on them first."
-            )
-
     def check_training_data(self, X: Any, y: Any) -> CheckedData:
         data = super().check_training_data(X, y)
         if self.n_targets not in (None, len(data.y)):
@@ -181,9 +170,7 @@ class GaussianProcessRegressor(Regressor):
 
     def fit(self, X: Any, y: Any) -> Self:  # type: ignore[override]
         """Fit the kernel's parameters, and then the posterior. y has one target or many."""
-        for warning in self.fit_quietly(X, y):
-            warnings.warn(warning, stacklevel=2)
-        return self
+        return self._fit_and_warn(X, y)
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False) -> Any:
         """Return the mean, and its standard deviations or its covariance if asked for.

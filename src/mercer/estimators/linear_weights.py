@@ -120,9 +120,8 @@ class RidgeWeights(LinearRegressor):
 
     def _shaped_intercept(self, intercept: Floats) -> Any:
         """It is an array only if y had columns."""
-        if not (self._parameter("fit_intercept") or intercept.any()):
-            return 0.0
-        return intercept[0] if self.fitted_.has_flat_target else intercept
+        shaped = super()._shaped_intercept(intercept)
+        return shaped[0] if np.ndim(shaped) and self.fitted_.has_flat_target else shaped
 
 
 class LinearClassifier(LinearWeights, Classifier):

@@ -62,7 +62,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the region to the rows of X. ``y`` is ignored."""
-        return super().fit(X, None, sample_weight)
+        return self._fit_and_warn(X, None, sample_weight)
 
     def check_training_data(self, X: Any, y: None) -> CheckedData:
         return CheckedData(validated(self, X), None)

@@ -39,7 +39,7 @@ class Perceptron(LinearClassifier):
     max_updates: int
     pocket: bool
     shuffle: bool
-    needs_all_rows = True
+    _instead_of_dask = "LinearSVC, or SVC with n_centers"
 
     def __init__(
         self,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,6 @@ from mercer.formulations.quantiles import Quantiles
 from mercer.kernels.kernel import Kernel
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats
-from mercer.runtime.cluster import connected
-from mercer.runtime.partitions import gathered
 
 
 def pinball_score(
@@ -139,6 +138,5 @@ class KernelQuantileRegressor(Regressor):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return D squared: the share of a constant's pinball loss that the model saves."""
-        with connected(X):
-            y, predictions, sample_weight = gathered(y, self.predict(X), sample_weight)
-        return pinball_score(y, predictions, self._quantiles, sample_weight)
+        metric = partial(pinball_score, quantiles=self._quantiles)
+        return self._judged_by(metric, X, y, sample_weight)

@@ -10,8 +10,8 @@ from sklearn.utils import assert_all_finite
 from mercer.estimators.base import CheckedData, Estimator
 from mercer.estimators.inputs import validated
 from mercer.runtime.arrays import Floats, dense
-from mercer.runtime.cluster import connected, is_distributed
-from mercer.runtime.partitions import gathered, mapped, per_block
+from mercer.runtime.cluster import is_distributed
+from mercer.runtime.partitions import mapped, per_block
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 
@@ -55,9 +55,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R squared. Of Dask collections, it gathers the targets and the predictions."""
-        with connected(X):
-            y, predictions, sample_weight = gathered(y, self.predict(X), sample_weight)
-        return r2_score(y, predictions, sample_weight=sample_weight)
+        return self._judged_by(r2_score, X, y, sample_weight)
 
     def _shaped(self, columns: Floats) -> Floats:
         """Give an array with a column for each target the shape that y had."""

@@ -18,7 +18,6 @@ from mercer.formulations.chosen_alpha import ChosenAlpha
 from mercer.formulations.formulation import AlphaChoice, Formulation
 from mercer.formulations.training import Training
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.cluster import is_distributed
 
 
 def _are_alphas(value: Any) -> bool:
@@ -43,6 +42,7 @@ class _AlphaChooser(Regressor):
     alpha_per_target: bool
     fit_intercept: bool
     warm_start = False
+    _instead_of_dask = "Tuned with Ridge or KernelRidge"
     _rules: ClassVar = {
         **RULES,
         "alphas": ("a list of finite numbers >= 0", _are_alphas),
@@ -53,17 +53,6 @@ class _AlphaChooser(Regressor):
         ),
         "store_cv_results": BOOLEAN,
     }
-
-    @property
-    def needs_all_rows(self) -> bool:
-        return True
-
-    def check_data_place(self, X: Any) -> None:
-        if is_distributed(X):
-            raise ValueError(
-                f"{type(self).__name__} would have to gather all rows on one machine. Use Tuned "
-                "with Ridge or KernelRidge, or call compute() on the data first."
-            )
 
     def _formulation(self) -> Formulation:
         alphas = np.atleast_1d(np.array(self.alphas, float))

@@ -15,7 +15,8 @@ from mercer.runtime.partitions import sample_rows, take, without_rows
 from mercer.solvers.folds import stratified_folds
 from mercer.solvers.sigmoid import fit_sigmoid
 
-_MOST_ROWS, _ENOUGH_HELD_OUT = 100_000, 500
+_MOST_ROWS = 100_000
+_ENOUGH_HELD_OUT = 500
 _FEWEST_ROWS_OF_A_SIDE = 10
 
 

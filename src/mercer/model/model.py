@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,14 @@ from mercer.runtime.arrays import OVERFLOW, Floats, Rows, spans, with_width
 from mercer.runtime.resources import Resources
 
 _LARGEST_BATCH_BYTES = 2**27
+
+
+def row_batches(
+    n_rows: int, row_bytes: float, resources: Resources, share: float
+) -> Iterator[slice]:
+    """Cut the rows into batches whose working memory is within a share of what is free."""
+    room = resources.grant(min(n_rows * row_bytes, _LARGEST_BATCH_BYTES), share)
+    return spans(n_rows, round(room / row_bytes))
 
 
 @dataclass(frozen=True)
@@ -48,8 +56,7 @@ class Model(ABC):
         n_rows = X.shape[0]
         answers = []
         row_bytes = 32 * (self._working_width(X) + 3 * len(self.intercept))
-        room = resources.grant(min(n_rows * row_bytes, _LARGEST_BATCH_BYTES), 0.5)
-        for part in spans(n_rows, round(room / row_bytes)):
+        for part in row_batches(n_rows, row_bytes, resources, 0.5):
             with resources.borrowed():
                 sums = self._sums(X if part.stop - part.start == n_rows else X[part], resources)
             if not math.isfinite(sums.sum()):

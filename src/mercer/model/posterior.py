@@ -10,12 +10,11 @@ import numpy as np
 from mercer.kernels.gram import Gram, SubsetGram
 from mercer.kernels.operators import canonical
 from mercer.model.kernel_model import KernelModel
-from mercer.runtime.arrays import Floats, Indices, Rows, spans
+from mercer.model.model import row_batches
+from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.resources import Resources
 from mercer.solvers.evidence.likelihood import noisy_matrix
 from mercer.solvers.ridge.factorisation import RidgeFactor
-
-_LARGEST_BATCH_BYTES = 2**27
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +34,7 @@ class Posterior(ABC):
         variances = np.empty((X.shape[0], len(self.amplitudes)))
         basis = model.kernel.basis(model.vectors, keeps_tiny_values=False)
         row_bytes = 32 * (len(model.support) + X.shape[1])
-        room = resources.grant(min(X.shape[0] * row_bytes, _LARGEST_BATCH_BYTES), 0.25)
-        for part in spans(X.shape[0], room // row_bytes):
+        for part in row_batches(X.shape[0], row_bytes, resources, 0.25):
             rows = canonical(X[part])
             with resources.borrowed():
                 priors = model.kernel.gram(rows, resources).diagonal
@@ -58,7 +56,7 @@ class Posterior(ABC):
             )
             own = model.kernel.gram(rows, resources)
             priors = own.block(own.everything, own.everything)
-            cross = model.kernel.basis(model.vectors, False).gram(rows, resources)
+            cross = model.kernel.basis(model.vectors, keeps_tiny_values=False).gram(rows, resources)
             pairs = self._explained(model, cross, resources)
         covariances = np.dstack([priors - less @ less.T + more @ more.T for less, more in pairs])
         diagonal = own.everything, own.everything

@@ -76,7 +76,7 @@ class TargetScale:
         shift = float(self.constants[0])
         return replace(
             self,
-            constants=0 * self.constants,
+            constants=np.zeros_like(self.constants),
             median=self.median - shift,
             low=self.low - shift,
             high=self.high - shift,
