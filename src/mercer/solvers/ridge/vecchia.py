@@ -6,12 +6,13 @@ the Cholesky factor of A on those rows and the cell, and U the cell's rows of L'
 
     A^-1 ~ the sum over the cells of U'U.
 
-Nearness is by the kernel's own distance, K(x, x) + K(z, z) - 2 K(x, z), so any kernel will do.
+Every cell is also conditioned on the first rows, a random sample. Nearness is the correlation that
+is left once those are known, so any kernel will do.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,8 +20,8 @@ from numpy.typing import DTypeLike
 from mercer.kernels.gram import Gram
 from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.runtime.costs import VECCHIA_CELL_ROWS, VECCHIA_NEIGHBOURS
-from mercer.runtime.lapack import factorise_in_place, substitute
-from mercer.solvers.conjugate_gradients import row_sizes
+from mercer.runtime.lapack import factorise_in_place, substitute, subtract_product
+from mercer.solvers.conjugate_gradients import row_dots, row_sizes
 from mercer.solvers.ridge.factorisation import FLOAT32_FLOOR
 from mercer.solvers.ridge.system import RidgeMatrix
 
@@ -28,16 +29,17 @@ from mercer.solvers.ridge.system import RidgeMatrix
 _LEVEL_GROWTH = 3
 # Rows are halved along the main axis of their kernel values at this many of them.
 _N_LANDMARKS = 24
-# A row's distances count relative to that of this nearest of the first cell's rows.
-_REFERENCE_RANK = 6
-_COLUMNS_PER_BLOCK = 1024
+# One in this many of a cell's neighbours is among the first rows, which all cells share.
+_SHARED_PART = 10
+_ROWS_PER_BLOCK = 64
 _N_TASKS = 8
 
 
 def vecchia_bytes(n_rows: int, n_threads: int) -> int:
     """Return the memory that the factor takes, at most."""
     size = VECCHIA_CELL_ROWS + VECCHIA_NEIGHBOURS
-    return 8 * size * (n_rows + VECCHIA_NEIGHBOURS + 2 * n_threads * size)
+    search = 2 * VECCHIA_NEIGHBOURS // _SHARED_PART + n_threads * _ROWS_PER_BLOCK
+    return 8 * (size * (n_rows + VECCHIA_NEIGHBOURS + 2 * n_threads * size) + n_rows * search)
 
 
 def _split(gram: Gram, rows: Indices, n_cells: int) -> list[Indices]:
@@ -70,42 +72,50 @@ def _ordered_cells(gram: Gram) -> list[Indices]:
     return cells
 
 
-def _nearest(gram: Gram, cell: Indices, earlier: Indices, dtype: DTypeLike) -> Indices:
-    """Return the earlier rows that are nearest to any of a cell's, each by its own standard."""
-    if len(earlier) <= VECCHIA_NEIGHBOURS:
-        return earlier
-    halves = (gram.diagonal / 2).astype(dtype)
-    least = 8 * np.spacing(halves.max())
-    nearness = np.empty(len(earlier))
-    for part in spans(len(earlier), _COLUMNS_PER_BLOCK):
-        distances = np.empty((len(cell), part.stop - part.start), dtype)
-        gram.fill(distances, cell, earlier[part])
-        np.subtract(halves[earlier[part]], distances, out=distances)
-        distances += halves[cell, None]
-        if not part.start:
-            references = np.partition(distances, _REFERENCE_RANK)[:, _REFERENCE_RANK, None]
-            factors = 1 / np.maximum(references, least)
-        distances *= factors
-        nearness[part] = distances.min(axis=0)
-    return earlier[np.argpartition(nearness, VECCHIA_NEIGHBOURS)[:VECCHIA_NEIGHBOURS]]
-
-
-def _cell_factor(
-    matrix: RidgeMatrix, dtype: DTypeLike, cell: Indices, earlier: Indices
-) -> tuple[Indices, Floats] | None:
-    """Return the rows that a cell's U spans, and that U. None if A is indefinite there."""
-    gram = matrix.gram
-    rows = np.concatenate([_nearest(gram, cell, earlier, dtype), cell])
+def _factor_on(matrix: RidgeMatrix, rows: Indices, dtype: DTypeLike) -> Floats | None:
+    """Return the Cholesky factor of A on these rows, or None if A is indefinite there."""
     lower = np.empty((len(rows), len(rows)), dtype)
-    gram.fill(lower, rows, rows)
+    matrix.gram.fill(lower, rows, rows)
     if dtype == np.float32:
-        lower += np.float32(FLOAT32_FLOOR * gram.diagonal.max())
+        lower += np.float32(FLOAT32_FLOOR * matrix.gram.diagonal.max())
     lower.flat[:: len(rows) + 1] += matrix.alpha / matrix.weights[rows]
-    if not factorise_in_place(lower):
-        return None
-    inverse = np.eye(len(cell), len(rows), len(rows) - len(cell), dtype)
-    substitute(lower, inverse, is_transposed=True)
-    return rows, inverse
+    return lower if factorise_in_place(lower) else None
+
+
+class _Neighbours:
+    """Finds the rows that say most about a cell, once the first rows of all are known."""
+
+    def __init__(
+        self, matrix: RidgeMatrix, order: Indices, first_factor: Floats, dtype: DTypeLike
+    ) -> None:
+        gram = self._gram = matrix.gram
+        self._order = order
+        self._n_shared = len(first_factor)
+        explained = gram.block(order, order[: self._n_shared])
+        substitute(first_factor, explained)
+        variances = np.maximum(gram.diagonal[order] - row_dots(explained, explained), 0)
+        self._explained = explained.astype(dtype)
+        self._scales = ((variances + matrix.alpha / matrix.weights[order]) ** -0.5).astype(dtype)
+
+    def of(self, cell: slice) -> Indices:
+        """Return earlier rows, by their strongest correlation with any row of the cell."""
+        earlier = slice(cell.start)
+        if cell.start <= VECCHIA_NEIGHBOURS:
+            return self._order[earlier]
+        strengths = np.zeros(cell.start, self._scales.dtype)
+        for part in spans(cell.stop, _ROWS_PER_BLOCK, cell.start):
+            block = np.empty((part.stop - part.start, cell.start), strengths.dtype)
+            self._gram.fill(block, self._order[part], self._order[earlier])
+            subtract_product(
+                block, self._explained[part], self._explained[earlier], is_transposed=True
+            )
+            block *= self._scales[earlier]
+            np.abs(block, out=block)
+            # Each row judges by its own best, so that those in sparse regions get theirs too.
+            block /= block.max(axis=1, keepdims=True) + np.finfo(block.dtype).tiny
+            np.maximum(strengths, block.max(axis=0), out=strengths)
+        strengths[: self._n_shared] = np.inf
+        return self._order[np.argpartition(-strengths, VECCHIA_NEIGHBOURS)[:VECCHIA_NEIGHBOURS]]
 
 
 @dataclass(frozen=True)
@@ -123,14 +133,27 @@ class Vecchia:
         gram = matrix.gram
         cells = _ordered_cells(gram)
         order = np.concatenate(cells)
-        starts = np.cumsum([0, *map(len, cells)])
-        factor_of = partial(_cell_factor, matrix, dtype)
+        first_factor = _factor_on(matrix, order[: VECCHIA_NEIGHBOURS // _SHARED_PART], np.float64)
+        if first_factor is None:
+            return None
+        neighbours = _Neighbours(matrix, order, first_factor, dtype)
 
-        def factorise(index: int) -> tuple[Indices, Floats] | None:
-            return None if stopped() else factor_of(cells[index], order[: starts[index]])
+        def factorise(cell: slice) -> tuple[Indices, Floats] | None:
+            """Return the rows that the cell's U spans, and that U."""
+            if stopped():
+                return None
+            rows, size = np.concatenate([neighbours.of(cell), order[cell]]), len(order[cell])
+            lower = _factor_on(matrix, rows, dtype)
+            if lower is None:
+                return None
+            inverse = np.eye(size, len(rows), len(rows) - size, dtype)
+            substitute(lower, inverse, is_transposed=True)
+            return rows, inverse
 
+        edges = np.cumsum([0, *map(len, cells)]).tolist()
+        places = [slice(start, stop) for start, stop in pairwise(edges)]
         run = gram.resources.map if gram.is_thread_safe else map
-        factors = [each for each in run(factorise, range(len(cells))) if each is not None]
+        factors = [each for each in run(factorise, places) if each is not None]
         return cls(matrix, factors) if len(factors) == len(cells) else None
 
     def __call__(self, vectors: Floats) -> Floats:
