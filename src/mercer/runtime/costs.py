@@ -120,6 +120,12 @@ def float32_may_suit_ridge(error: float, largest_entry: float, n_rows: int, alph
     return float32_suits_ridge(error, largest_entry, n_rows, 16 * alpha)
 
 
+def float32_ridge_reduction(error: float, largest_entry: float, n_rows: int, alpha: float) -> float:
+    """The nearer those errors come to alpha, the sooner they hide the true residual."""
+    noise = error * largest_entry * math.sqrt(n_rows) / alpha
+    return min(max(0.05 * noise, 2e-4), 3e-3)
+
+
 def float32_suits_logistic(error: float, largest_entry: float, largest_cost: float) -> bool:
     """A coefficient is at most its cost, and the scores must stay good to three digits."""
     return is_float32_safe(error, largest_entry * largest_cost, allowed=1e-3)

@@ -29,8 +29,6 @@ from mercer.solvers.ridge.vecchia import Vecchia, vecchia_bytes
 from mercer.solvers.ridge.woodbury import Woodbury
 from mercer.solvers.target_scale import centred_ordinary_values
 
-# How far float32 products lower a residual before it is measured again.
-_FLOAT32_REDUCTION = 2e-4
 # Float32 is given up once a round misses its aim by this factor.
 _FLOAT32_SHORTFALL = 30
 # A float32 factor that leaves no more of a residual than this needs no conjugate gradients.
@@ -334,7 +332,7 @@ class _Solver:
             gaps = system.gaps
             aims = 0.7 * self._aims
             if dtype == np.float32:
-                aims = np.maximum(aims, gaps * _FLOAT32_REDUCTION)
+                aims = np.maximum(aims, gaps * self._matrix.float32_reduction)
             aims[gaps <= self._aims] = np.inf
             best = math.inf
             best_step = monitor.n_iter

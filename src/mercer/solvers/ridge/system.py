@@ -56,6 +56,11 @@ class RidgeMatrix:
         return costs.float32_may_suit_ridge(*self._float32_terms)
 
     @property
+    def float32_reduction(self) -> float:
+        """How far float32 products can lower a residual before it must be measured again."""
+        return costs.float32_ridge_reduction(*self._float32_terms)
+
+    @property
     def is_in_float32_range(self) -> bool:
         """Whether a float32 factor would be far from overflow and underflow."""
         shifts = self.alpha / self.weights

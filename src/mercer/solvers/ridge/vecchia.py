@@ -20,7 +20,9 @@ from numpy.typing import DTypeLike
 from mercer.kernels.gram import Gram
 from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.runtime.costs import VECCHIA_CELL_ROWS, VECCHIA_NEIGHBOURS
+from mercer.runtime.jit import compiled
 from mercer.runtime.lapack import factorise_in_place, substitute, subtract_product
+from mercer.runtime.simd import MAX_LANES, lane_count, load, splat, store, sum_of
 from mercer.solvers.conjugate_gradients import row_dots, row_sizes
 from mercer.solvers.ridge.factorisation import FLOAT32_FLOOR
 from mercer.solvers.ridge.system import RidgeMatrix
@@ -118,6 +120,25 @@ class _Neighbours:
         return self._order[np.argpartition(-strengths, VECCHIA_NEIGHBOURS)[:VECCHIA_NEIGHBOURS]]
 
 
+@compiled
+def _add_cell(rows: Indices, inverse: Floats, vector: Floats, sums: Floats) -> None:
+    """Add U'U times the vector's entries on these rows, reading U from memory only once."""
+    height, width = inverse.shape
+    lanes = lane_count(inverse)
+    gathered, image = np.zeros(width, inverse.dtype), np.zeros(width, inverse.dtype)
+    for place, row in enumerate(rows):
+        gathered[place] = vector[row]
+    for start in range(0, height * width, width):
+        products = splat(inverse, 0.0)
+        for at in range(0, width, lanes):
+            products = products + load(inverse, start + at) * load(gathered, at)
+        weight = sum_of(products)
+        for at in range(0, width, lanes):
+            store(image, at, load(image, at) + load(inverse, start + at) * weight)
+    for place, row in enumerate(rows):
+        sums[row] += image[place]
+
+
 @dataclass(frozen=True)
 class Vecchia:
     """Approximates the inverse of S K S + alpha I."""
@@ -139,15 +160,16 @@ class Vecchia:
         neighbours = _Neighbours(matrix, order, first_factor, dtype)
 
         def factorise(cell: slice) -> tuple[Indices, Floats] | None:
-            """Return the rows that the cell's U spans, and that U."""
+            """Return the rows that the cell's U spans, and U, padded to whole vectors."""
             if stopped():
                 return None
             rows, size = np.concatenate([neighbours.of(cell), order[cell]]), len(order[cell])
             lower = _factor_on(matrix, rows, dtype)
             if lower is None:
                 return None
-            inverse = np.eye(size, len(rows), len(rows) - size, dtype)
-            substitute(lower, inverse, is_transposed=True)
+            width = -(-len(rows) // MAX_LANES) * MAX_LANES
+            inverse = np.eye(size, width, len(rows) - size, dtype)
+            substitute(lower, inverse[:, : len(rows)], is_transposed=True)
             return rows, inverse
 
         edges = np.cumsum([0, *map(len, cells)]).tolist()
@@ -160,12 +182,13 @@ class Vecchia:
         """Apply the inverse to each row."""
         sides = vectors / self.matrix.scales
         sizes = row_sizes(sides)
-        sides = (sides / sizes).astype(self.factors[0][1].dtype)
+        sides = (sides / sizes).astype(self.factors[0][1].dtype, order="C")
 
         def share(first: int) -> Floats:
             sums = np.zeros(vectors.shape)
             for rows, inverse in self.factors[first::_N_TASKS]:
-                sums[:, rows] += (sides.take(rows, axis=1) @ inverse.T) @ inverse
+                for side, own in zip(sides, sums, strict=True):
+                    _add_cell(rows, inverse, side, own)
             return sums
 
         shares = self.matrix.gram.resources.map(share, range(_N_TASKS))
