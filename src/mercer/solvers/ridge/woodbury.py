@@ -1,11 +1,13 @@
 """The inverse of a low-rank matrix plus a diagonal."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
 from mercer.kernels.factor import PivotedCholesky, column_chunks
 from mercer.runtime.arrays import OVERFLOW, Floats, Indices, spans
+from mercer.runtime.lapack import add_square, subtract_product
 from mercer.runtime.resources import Resources
 from mercer.solvers.cholesky import inverse_of
 from mercer.solvers.conjugate_gradients import Operator
@@ -14,6 +16,8 @@ from mercer.solvers.conjugate_gradients import Operator
 _LEFTOVER_SHARE = 0.2
 # Float64 loses an alpha under this share of the trace.
 _ROUNDING_SHARE = 1e-13
+_N_SUMS = 4
+_POINTS_AT_ONCE = 512
 
 
 def project(rows: Floats, vectors: Floats, resources: Resources) -> Floats:
@@ -30,22 +34,32 @@ def expand(rows: Floats, vectors: Floats, resources: Resources) -> Floats:
 
 def weighted_products(rows: Floats, scales: Floats, resources: Resources) -> Floats:
     """Return the lower triangle of H H', where H is ``rows`` with its columns scaled."""
-    size, weights = len(rows), scales**2
-    products = np.zeros((size, size))
-    parts = list(spans(size, 96 if size < 500 else 256))
+    size, n_points = rows.shape
+    if n_points >= 2 * _N_SUMS * size and resources.fits(8 * _N_SUMS * size**2, 0.1):
+        return _products_by_points(rows, scales, resources)
+    products, negated_weights = np.zeros((size, size)), -(scales**2)
 
-    def multiply(pair: tuple[slice, slice]) -> None:
-        down, across = pair
-        for chunk in spans(rows.shape[1], 1024):
-            if down == across:
-                scaled = rows[down, chunk] * scales[chunk]
-                products[down, down] += scaled @ scaled.T
-            else:
-                weighted = rows[down, chunk] * weights[chunk]
-                products[down, across] += weighted @ rows[across, chunk].T
+    def fill(strip: slice) -> None:
+        for chunk in spans(n_points, _POINTS_AT_ONCE):
+            weighted = rows[strip, chunk] * negated_weights[chunk]
+            above = rows[: strip.stop, chunk]
+            subtract_product(products[strip, : strip.stop], weighted, above, is_transposed=True)
 
-    resources.map(multiply, [(a, b) for k, a in enumerate(parts) for b in parts[: k + 1]])
+    resources.map(fill, list(spans(size, 96 if size < 1000 else 192))[::-1])
     return products
+
+
+def _products_by_points(rows: Floats, scales: Floats, resources: Resources) -> Floats:
+    """Give each task a sum of its own, which is quicker where those are small."""
+    size, n_points = rows.shape
+
+    def total(part: slice) -> Floats:
+        products = np.zeros((size, size))
+        for chunk in spans(part.stop, _POINTS_AT_ONCE, part.start):
+            add_square(products, rows[:, chunk] * scales[chunk], 1.0)
+        return products
+
+    return reduce(np.add, resources.map(total, spans(n_points, -(-n_points // _N_SUMS))))
 
 
 class Woodbury:
