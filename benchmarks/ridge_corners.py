@@ -11,7 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from benchmarks.datasets import Data, load
-from benchmarks.measure import best_time
+from benchmarks.measure import side_by_side
+from benchmarks.processes import surviving
 from mercer import KernelRidge
 
 CASES = [
@@ -22,6 +23,8 @@ CASES = [
     (Data("elevators", 10_000), 1, {"kernel": "laplacian", "alpha": 0.001}),
     (Data("pol", 10_000), 1, {"kernel": "laplacian", "alpha": 0.001}),
     (Data("california_housing", 10_000), 1, {"kernel": "matern", "alpha": 0.001}),
+    (Data("california_housing", 10_000), 1, {"kernel": "learned", "alpha": 1}),
+    (Data("elevators", 10_000), 1, {"kernel": "learned", "alpha": 0.001}),
     (Data("ijcnn1", 43_000), 1, {"kernel": "rbf", "alpha": 1, "n_centers": 1400}),
 ]
 SECONDS = 1.5
@@ -32,7 +35,9 @@ def _peer(X, gamma, kernel, alpha, n_centers=None):
         features = Nystroem(kernel, gamma=gamma, n_components=n_centers, random_state=0)
         return make_pipeline(features, Ridge(alpha, fit_intercept=False))
     if kernel == "matern":
-        matrix = FunctionTransformer(partial(Matern((2 * gamma) ** -0.5), Y=X))
+        kernel = Matern((2 * gamma) ** -0.5)
+    if callable(kernel):
+        matrix = FunctionTransformer(lambda rows: kernel(rows, X))
         return make_pipeline(matrix, kernel_ridge.KernelRidge(alpha, kernel="precomputed"))
     return kernel_ridge.KernelRidge(alpha, kernel=kernel, gamma=gamma)
 
@@ -43,23 +48,36 @@ def _noisy_waves(X, n_targets):
     return np.sin(phases) + random.normal(0, 0.3, phases.shape)
 
 
+def _measure(folder, data, n_targets, settings):
+    X, y, _, _ = load(folder, data, is_regression=True)
+    y = y if n_targets == 1 else _noisy_waves(X, n_targets)
+    gamma = 1 / X.shape[1]
+    if settings["kernel"] == "learned":
+        settings = settings | {"kernel": KernelRidge(kernel="learned").fit(X, y).kernel_}
+        model = KernelRidge(**settings)
+    else:
+        model = KernelRidge(gamma=gamma, **settings)
+    fits = (partial(each.fit, X, y) for each in (_peer(X, gamma, **settings), model))
+    theirs, ours = side_by_side(*fits, seconds=SECONDS)
+    assert model.report_.converged
+    return X.shape, model.report_, ours, theirs
+
+
 def table(folder, only):
-    yield "gamma is 1 / columns. With `n_centers` the peer is `Nystroem` and `Ridge`.\n"
+    yield (
+        "gamma is 1 / columns. With `n_centers` the peer is `Nystroem` and `Ridge`. A learnt "
+        "kernel is learnt beforehand, and Mercer computes the peer's matrix of it.\n"
+    )
     yield "|data|rows x columns|targets|settings|method|steps|Mercer s|scikit-learn s|ratio|"
     yield "|-" * 9 + "|"
     for data, n_targets, settings in CASES:
         words = ", ".join(f"{key}={value}" for key, value in settings.items())
-        if only not in f"{data.name} {words}":
+        label = f"{data.name} {words}"
+        if only not in label:
             continue
-        X, y, _, _ = load(folder, data, is_regression=True)
-        y = y if n_targets == 1 else _noisy_waves(X, n_targets)
-        gamma = 1 / X.shape[1]
-        model = KernelRidge(gamma=gamma, **settings).fit(X[:1000], y[:1000])
-        ours = best_time(partial(model.fit, X, y), SECONDS)
-        theirs = best_time(partial(_peer(X, gamma, **settings).fit, X, y), SECONDS)
-        report = model.report_
-        assert report.converged
-        yield (
-            f"|{data.name}|{len(X):,} x {X.shape[1]}|{n_targets}|{words}|{report.solver}|"
-            f"{report.n_iter}|{ours:.3g}|{theirs:.3g}|{theirs / ours:.1f}|"
-        )
+        with surviving(label):
+            (n_rows, width), report, ours, theirs = _measure(folder, data, n_targets, settings)
+            yield (
+                f"|{data.name}|{n_rows:,} x {width}|{n_targets}|{words}|{report.solver}|"
+                f"{report.n_iter}|{ours:.3g}|{theirs:.3g}|{theirs / ours:.1f}|"
+            )
