@@ -29,6 +29,7 @@ from mercer.estimators.inputs import (
 from mercer.estimators.kernel_choice import kernel_traits, object_kernel, resolve_kernel, uses_gamma
 from mercer.estimators.parameters import RULES, Rule, refusal
 from mercer.estimators.search_space import GAMMA, SearchSpace
+from mercer.formulations.cost_paths import has_cost_path
 from mercer.formulations.formulation import Fit, Formulation, Settings
 from mercer.formulations.training import NO_CLASSES, Classes, Training
 from mercer.kernels.kernel import Kernel
@@ -253,14 +254,7 @@ class Estimator(BaseEstimator, ABC):
         name = type(self).__name__
         monitor = Monitor(self._parameter("max_iter"), self.max_time, is_trial)
         with undone_on_failure(self, monitor), connected(X):
-            objects = self._objects_in(X)
-            data = self.check_training_data(X if objects is None else positions(objects), y)
-            weights = check_weights(sample_weight, getattr(data.X, "chunks", data.X.shape)[0])
-            weights, classes = self._weigh_classes(data, weights)
-            resources = Resources(self.n_jobs, self.cache_size)
-            training = Training(
-                data.X, data.y, weights, resources, monitor, classes=classes, objects=objects
-            )
+            data, training = self._training(X, y, sample_weight, monitor)
             with computing(), monitor.progress_bar(name) if self.verbose else nullcontext():
                 fit = self._solve(training)
             self.fitted_ = Fitted(
@@ -269,7 +263,7 @@ class Estimator(BaseEstimator, ABC):
                 feature_names=vars(self).get("feature_names_in_"),
                 has_flat_target=data.has_flat_target,
                 classes=data.labels,
-                class_weights=classes.weights if classes else None,
+                class_weights=training.classes.weights if training.classes else None,
                 link=fit.link,
                 pair_rounds=fit.pair_rounds,
                 support_sizes=fit.support_sizes,
@@ -281,6 +275,41 @@ class Estimator(BaseEstimator, ABC):
         if not fit.report.converged:
             notes.append(ConvergenceWarning(fit.report.shortfall(name)))
         return notes
+
+    def _training(
+        self, X: Any, y: Any, sample_weight: Any, monitor: Monitor
+    ) -> tuple[CheckedData, Training]:
+        objects = self._objects_in(X)
+        data = self.check_training_data(X if objects is None else positions(objects), y)
+        weights = check_weights(sample_weight, getattr(data.X, "chunks", data.X.shape)[0])
+        weights, classes = self._weigh_classes(data, weights)
+        resources = Resources(self.n_jobs, self.cache_size)
+        return data, Training(
+            data.X, data.y, weights, resources, monitor, classes=classes, objects=objects
+        )
+
+    def pose_trial(
+        self, X: Rows, y: Any, weights: Floats
+    ) -> tuple[Formulation, Training, Settings]:
+        """Return the problem of an uncertified fit, for a search that solves many at once."""
+        self.check_parameters()
+        monitor = Monitor(self._parameter("max_iter"), self.max_time, is_trial=True)
+        _, training = self._training(X, y, weights, monitor)
+        return self._formulation(), training, self._settings(training)
+
+    @property
+    def has_cost_path(self) -> bool:
+        """Whether fits that differ only in ``C`` can be solved one from another."""
+        try:
+            self.check_parameters()
+            formulation = self._formulation()
+        except ValueError:
+            return False
+        kernel = self.kernel_traits
+        if kernel is None or kernel.is_linear or kernel.is_function or kernel.is_precomputed:
+            return False
+        has_limit = self.max_time is not None or self._parameter("max_iter") not in (-1, None)
+        return has_cost_path(formulation) and not has_limit and not self._parameter("n_centers")
 
     def _solve(self, training: Training) -> Fit:
         return self._formulation().fit(training, self._settings(training))

@@ -95,6 +95,22 @@ def gather(matrix: Floats, rows: Indices, columns: Indices, out: Floats) -> None
             out[down, across] = row[np.uint64(columns[across])]
 
 
+@compiled
+def add_rows(matrix: Floats, rows: Indices, weights: Floats, sums: Floats) -> None:
+    """Add ``weights @ matrix[rows]``. Four rows at a time keep the memory busy."""
+    n_grouped = len(rows) - len(rows) % 4
+    for at in range(0, n_grouped, 4):
+        a, b = matrix[rows[at]], matrix[rows[at + 1]]
+        c, d = matrix[rows[at + 2]], matrix[rows[at + 3]]
+        p, q, r, s = weights[at], weights[at + 1], weights[at + 2], weights[at + 3]
+        for k in range(len(sums)):
+            sums[k] += (p * a[k] + q * b[k]) + (r * c[k] + s * d[k])
+    for at in range(n_grouped, len(rows)):
+        a, p = matrix[rows[at]], weights[at]
+        for k in range(len(sums)):
+            sums[k] += p * a[k]
+
+
 @inlined
 def _combine_rows(
     matrix: Floats, weights: Floats, rows: Indices, columns: Indices, sums: Floats
@@ -108,9 +124,6 @@ def _combine_rows(
                 sums[across] += weight * row[np.uint64(columns[across])]
         return
     whole = np.zeros(width)
-    for down in range(len(rows)):
-        weight, row = weights[down], matrix[rows[down]]
-        for across in range(width):
-            whole[across] += weight * row[across]
+    add_rows(matrix, rows, weights, whole)
     for across in range(len(columns)):
         sums[across] += whole[np.uint64(columns[across])]

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer.kernels.gram import Gram, SubsetGram
-from mercer.kernels.source import gather
+from mercer.kernels.source import add_rows, gather
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, scatter, spans
 from mercer.runtime.resources import Resources
@@ -30,9 +30,6 @@ class MatrixGram(Gram):
     def _compute_diagonal(self) -> Floats:
         return self._matrix.diagonal().astype(np.float64)
 
-    def _chunks(self, n_rows: int) -> list[slice]:
-        return list(spans(n_rows, max(4, _CHUNK_ENTRIES // self.shape[1])))
-
     def fill(self, out: Floats, rows: Indices, columns: Indices) -> None:
         def copy(part: slice) -> None:
             gather(self._matrix, rows[part], columns, out[part])
@@ -41,16 +38,19 @@ class MatrixGram(Gram):
 
     def combine_rows(self, weights: Floats, rows: Indices, dtype: DTypeLike) -> Floats:
         """Return ``weights @ matrix[rows]``, gathering a few rows at a time."""
-        weights = weights.astype(np.result_type(dtype, self._matrix.dtype), copy=False)
-        chunks = self._chunks(len(rows))
+        weights = np.ascontiguousarray(weights, np.result_type(dtype, self._matrix.dtype))
+        chunk = max(4, _CHUNK_ENTRIES // self.shape[1])
 
         def combine(group: slice) -> Floats:
             sums = np.zeros((len(weights), self.shape[1]))
-            for part in chunks[group]:
+            if len(weights) == 1:
+                add_rows(self._matrix, rows[group], weights[0, group], sums[0])
+                return sums
+            for part in spans(group.stop, chunk, group.start):
                 sums += weights[:, part] @ self._matrix[rows[part]]
             return sums
 
-        groups = spans(len(chunks), max(4, -(-len(chunks) // 8)))
+        groups = spans(len(rows), max(8 * chunk, -(-len(rows) // 8)))
         return sum(self.resources.map(combine, groups), np.zeros((len(weights), self.shape[1])))
 
     def matvec(
@@ -133,7 +133,7 @@ class CachedGram(Gram):
         return self._store.combine_rows(weights, self._load(columns), dtype).take(rows, axis=1)
 
 
-class _RoughCopy(SubsetGram):
+class RoughCopy(SubsetGram):
     """Serves float32 requests from a matrix, and the others from the operator that it copies."""
 
     def __init__(self, source: Gram, copy: MatrixGram) -> None:
@@ -174,7 +174,7 @@ def stored(gram: Gram, may_be_rough: bool = False) -> Gram:
         gram.fill(strip, everything[part], everything[: part.stop])
         matrix[part, : part.stop], matrix[: part.stop, part] = strip, strip.T
     copy = MatrixGram(matrix, gram.resources)
-    return _RoughCopy(gram, copy) if is_rough else copy
+    return RoughCopy(gram, copy) if is_rough else copy
 
 
 def with_cache(gram: Gram, dtype: DTypeLike, min_rows: int) -> Gram:

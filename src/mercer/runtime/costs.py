@@ -61,6 +61,8 @@ WORTH_STORING_NS = 2.5
 """For the dozens of products of conjugate gradients."""
 WORTH_CACHING_NS = 6.0
 """For the few uses that SMO has for a row."""
+WORTH_STORING_FOR_A_PATH_NS = 1.0
+"""For SMO at several C. Tuned on 3,200 rows."""
 
 
 class Factor(Protocol):

@@ -29,7 +29,7 @@ _HAS_AVX512 = "+avx512f" in _FEATURES
 # Four sums of this size, and their operands, fit in the registers.
 VECTOR_BYTES = 256 if _HAS_AVX512 else 64
 MAX_LANES = VECTOR_BYTES // 4
-TAG_BITS = 11
+TAG_BITS = 13
 # By a float's bits: the places that 2^x looks up in a table, and the degree of its polynomial.
 _EXP2_SHAPES = {32: (5, 2), 64: (4, 6)} if _HAS_AVX512 else {32: (0, 5), 64: (0, 11)}
 

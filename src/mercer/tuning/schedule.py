@@ -20,13 +20,12 @@ from mercer.runtime.threads import parallel_map
 from mercer.tuning.fold_cache import FoldCache, FoldData
 from mercer.tuning.folds import Fold
 from mercer.tuning.prepared import Needs, kernel_of, last_step, prefix_of
-from mercer.tuning.trials import Job, Parameters, Trial, Worker
+from mercer.tuning.trials import Job, Parameters, PathParameter, Trial, Worker
 
 # Linear fits this small spend their time in Python, where threads get in each other's way.
 _MOST_SERIAL_ROWS, _MOST_SERIAL_CELLS = 1000, 50_000
 # A fit this large keeps all threads busy by itself.
 _FEWEST_PARALLEL_ROWS = 30_000
-_PATH_PARAMETERS = ("epsilon", "nu", "C", "alpha")
 
 
 def with_parameters(estimator: Any, parameters: Parameters) -> Any:
@@ -47,6 +46,11 @@ def _weakness(estimator: Any) -> float:
     given = vars(last_step(estimator))
     cost, penalty = (given[n] if isinstance(given.get(n), Real) else 1.0 for n in ("C", "alpha"))
     return float(cost / (penalty + 1e-300))
+
+
+def _in_chains(job: Job, count: int) -> list[Job]:
+    """Deal a job's folds into several, since few jobs would leave threads idle."""
+    return [replace(job, folds=job.folds[k::count]) for k in range(min(count, len(job.folds)))]
 
 
 def _narrowed(narrow: Callable[[FoldCache], FoldCache], worker: Worker) -> Worker:
@@ -138,8 +142,8 @@ class Schedule:
         return n_rows <= _FEWEST_PARALLEL_ROWS and not kernel_of(self.estimator).is_function
 
     def _paths(self, trials: list[Trial]) -> list[list[tuple[Trial, Any]]]:
-        """Group the candidates that differ only in the strength of their penalty, or their tube."""
-        varied = {self.prefix + name for name in _PATH_PARAMETERS}
+        """Group the candidates that differ only in the strength of their penalty."""
+        varied = {self.prefix + name for name in ("C", "alpha")}
         paths = defaultdict(list)
         for trial in trials:
             fixed = {name: value for name, value in trial.parameters.items() if name not in varied}
@@ -147,37 +151,45 @@ class Schedule:
             paths[_identity(fixed)].append((trial, estimator))
         return [sorted(path, key=lambda pair: _weakness(pair[1])) for path in paths.values()]
 
+    def _shared_parameter(self, estimators: list[Any], is_careful: bool) -> PathParameter | None:
+        """Return the parameter along which these candidates can be solved together, if any."""
+        models = [last_step(each) for each in estimators]
+        is_alone = len(models) == 1
+        if self.worker.scoring.method is None or (is_alone and self.cache.folds is not None):
+            return None
+        if all(model.search_space().has_alpha_path for model in models):
+            return "alpha"
+        # A rough search drops slow candidates by the rounds that each takes on its own.
+        if is_careful and all(model.has_cost_path for model in models):
+            return "C"
+        return None
+
     def _jobs(
         self, trials: list[Trial], n_threads: int, is_careful: bool, is_forced: bool
     ) -> list[Job]:
-        n_folds = self.cache.n_folds
-        # Few candidates would leave threads idle, so their folds are dealt into several chains.
-        n_chains = min(n_folds, math.ceil(2 * n_threads / len(trials)))
+        folds, paths = range(self.cache.n_folds), self._paths(trials)
         jobs = []
-        for path in self._paths(trials):
+        for path in paths:
             members, estimators = map(list, zip(*path, strict=True))
             given = members[0].parameters
             steps = {name: given[name] for name in given if not name.startswith(self.prefix)}
-            is_by_formula = (
-                all(last_step(each).search_space().has_alpha_path for each in estimators)
-                and self.worker.scoring.method is not None
-                and (len(path) > 1 or self.cache.folds is None)
-            )
             job = Job(
                 members,
                 estimators,
-                range(n_folds),
+                folds,
                 kind=(_identity(steps), Needs.of(estimators[0])),
-                is_by_formula=is_by_formula,
+                path=self._shared_parameter(estimators, is_careful),
                 is_careful=is_careful,
                 is_forced=is_forced,
             )
-            if is_by_formula:
-                jobs += [replace(job, folds=range(index, index + 1)) for index in job.folds]
-                continue
-            for trial, estimator in reversed(path):  # The slowest start first.
-                alone = replace(job, trials=[trial], estimators=[estimator])
-                jobs += [replace(alone, folds=job.folds[k::n_chains]) for k in range(n_chains)]
+            if job.path == "alpha":
+                jobs += _in_chains(job, len(folds))
+            elif job.path == "C":
+                jobs += _in_chains(job, math.ceil(4 * n_threads / len(paths)))
+            else:
+                for trial, estimator in reversed(path):  # The slowest start first.
+                    alone = replace(job, trials=[trial], estimators=[estimator])
+                    jobs += _in_chains(alone, math.ceil(2 * n_threads / len(trials)))
         return jobs
 
     def _spread(self, jobs: list[Job]) -> None:

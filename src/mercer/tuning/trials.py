@@ -1,9 +1,10 @@
 """Fits candidates on folds and scores them, sharing as much work as the estimator allows."""
 
 import time
-from collections.abc import Hashable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import clone, is_classifier
@@ -12,13 +13,14 @@ from mercer.runtime.arrays import Floats
 from mercer.runtime.memory import MEGABYTE, memory_budget
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
-from mercer.tuning import alpha_paths
+from mercer.tuning import paths
 from mercer.tuning.fold_cache import FoldCache, FoldData
 from mercer.tuning.prediction_sets import labels_and_scores
 from mercer.tuning.prepared import Prepared, last_step, take_rows
 from mercer.tuning.scoring import Answers, Scoring, area_under_curve
 
 Parameters = dict[str, Any]
+PathParameter = Literal["alpha", "C"]
 
 
 @dataclass(frozen=True)
@@ -78,14 +80,15 @@ class Trial:
 
 @dataclass(frozen=True)
 class Job:
-    """Fits that share work, and so run in one place: a candidate's folds, or a fold's alphas."""
+    """Fits that share work, and so run in one place: some folds of a candidate or a path."""
 
     trials: list[Trial]
     estimators: list[Any]
     folds: range
     kind: Hashable
     """Equal for jobs whose folds are prepared alike."""
-    is_by_formula: bool
+    path: PathParameter | None
+    """The one parameter in which several candidates differ, from the strongest penalty down."""
     is_careful: bool
     """Whether scores must be accurate. Otherwise they need only rank, and slow fits are refused."""
     is_forced: bool
@@ -103,8 +106,8 @@ class Worker:
 
     def do(self, job: Job) -> list[Trial]:
         """Return the job's trials."""
-        if job.is_by_formula:
-            self._solve_alphas(job)
+        if job.path:
+            self._solve_path(job)
         else:
             self._fit_folds(job, job.trials[0], job.estimators[0])
         return job.trials
@@ -112,27 +115,32 @@ class Worker:
     def _is_late(self, job: Job) -> bool:
         return bool(self.monitor.limit_reached) and not job.is_forced
 
-    def _share_of_memory(self, model: Any) -> float:
-        return memory_budget(model.cache_size) / MEGABYTE / self.resources.n_threads
-
-    def _fit_folds(self, job: Job, trial: Trial, estimator: Any) -> None:
-        """Fit each fold from the last one's solution."""
+    def _loosened(self, job: Job, estimator: Any) -> tuple[Any, Parameters]:
+        """Return a copy of the last step to fit in this thread, and the limits that it has got."""
         model = clone(last_step(estimator))
         space = model.search_space()
         limits = space.careful if job.is_careful else space.ranking
-        model.set_params(
-            verbose=False,
-            cache_size=self._share_of_memory(model),
-            n_jobs=self.resources.n_threads,
-            **limits,
-        )
-        model.warm_start = space.may_warm_start  # Not every estimator has it as a parameter.
+        n_threads = self.resources.n_threads
+        share_of_memory = memory_budget(model.cache_size) / MEGABYTE / n_threads
+        model.set_params(verbose=False, cache_size=share_of_memory, n_jobs=n_threads, **limits)
+        return model, limits
+
+    def _fold_for(self, model: Any, job: Job, index: int) -> FoldData:
+        """Return a fold, and give the model any kernel that it has taught."""
+        data = self.cache.prepared(index, job.estimators[0], job.kind)
+        if data.learnt is not None:
+            model.kernel = model.suited(data.learnt)
+        return data
+
+    def _fit_folds(self, job: Job, trial: Trial, estimator: Any) -> None:
+        """Fit each fold from the last one's solution."""
+        model, limits = self._loosened(job, estimator)
+        # Not every estimator has it as a parameter.
+        model.warm_start = model.search_space().may_warm_start
         for index in job.folds:
             if trial.error or self._is_late(job):
                 return
-            data = self.cache.prepared(index, estimator, job.kind)
-            if data.learnt is not None:
-                model.kernel = model.suited(data.learnt)
+            data = self._fold_for(model, job, index)
             started = time.perf_counter()
             try:
                 # A model that declares no looser fit is solved just as it would be alone.
@@ -144,25 +152,54 @@ class Worker:
             except ValueError as error:
                 trial.error = error
 
-    def _solve_alphas(self, job: Job) -> None:
-        if self._is_late(job):
-            return
-        (index,) = job.folds
-        data = self.cache.prepared(index, job.estimators[0], job.kind)
-        started = time.perf_counter()
-        models = [last_step(estimator) for estimator in job.estimators]
-        resources = Resources(self.resources.n_threads, self._share_of_memory(models[0]))
-        X_test = None if self.cache.folds is None else data.X_test
-        answers = alpha_paths.answers(models, data.X, data.y, data.weights, X_test, resources)
-        seconds = (time.perf_counter() - started) / len(models)
-        for trial, estimator, known in zip(job.trials, job.estimators, answers, strict=True):
+    def _solve_path(self, job: Job) -> None:
+        model, _ = self._loosened(job, job.estimators[0])
+        guess = None
+        for index in job.folds:
+            if self._is_late(job):
+                return
+            data = self._fold_for(model, job, index)
+            started = time.perf_counter()
+            answers: Sequence[paths.Known | None] = []
+            try:
+                if job.path == "C":
+                    answers, guess = paths.along_cost(model, self._costs_in_time(job), data, guess)
+                else:
+                    alphas = np.array([last_step(each).alpha for each in job.estimators], float)
+                    answers = paths.along_alpha(model, alphas, data, self.cache.folds is None)
+            except ValueError:
+                # Fits of their own show which candidates fail, but cannot leave each row out.
+                if self.cache.folds is None:
+                    raise
+            self._score_path(job, index, data, answers, time.perf_counter() - started)
+
+    def _costs_in_time(self, job: Job) -> Iterator[float]:
+        for estimator in job.estimators:
+            yield float(last_step(estimator).C)
+            if self._is_late(job):
+                return
+
+    def _score_path(
+        self,
+        job: Job,
+        index: int,
+        data: FoldData,
+        answers: Sequence[paths.Known | None],
+        seconds: float,
+    ) -> None:
+        """Score the candidates that have answers on this fold, and fit the others."""
+        for trial, estimator, known in zip_longest(job.trials, job.estimators, answers):
             if known is None:
-                self._fit_folds(job, trial, estimator)
-            else:
-                trial.results[index] = self._result(last_step(estimator), known, data, seconds)
+                self._fit_folds(replace(job, folds=range(index, index + 1)), trial, estimator)
+                continue
+            try:
+                model = last_step(estimator)
+                trial.results[index] = self._result(model, known, data, seconds / len(answers))
+            except ValueError as error:
+                trial.error = error
 
     def _result(
-        self, model: Any, known: dict[str, Any], data: FoldData, fit_seconds: float
+        self, model: Any, known: paths.Known, data: FoldData, fit_seconds: float
     ) -> FoldResult:
         """Score a fitted model, or an unfitted one whose answers are ``known``."""
         started = time.perf_counter()
@@ -192,11 +229,10 @@ class Worker:
         )
 
 
-def _answers(model: Any, known: dict[str, Any], data: FoldData) -> tuple[Any, Floats | None]:
+def _answers(model: Any, known: paths.Known, data: FoldData) -> tuple[Any, Floats | None]:
     """Return a fold's predictions in the user's units, and a classifier's score for each class."""
     if not is_classifier(model):
         return data.preparation.in_units(Answers(model, known).predict(data.X_test)), None
     if not known:
         return labels_and_scores(model, data.X_test)
-    decisions = known["decision_function"]
-    return known["predict"], np.outer(decisions, [-1, 1]) if decisions.ndim == 1 else decisions
+    return known["predict"], known["class_scores"]

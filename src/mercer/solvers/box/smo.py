@@ -87,9 +87,15 @@ class BlockSMO:
 
     def solve(self, problem: BoxProblem, tol: float, guess: Floats | None = None) -> Outcome:
         """Return a point whose gap is within ``tol``, or whose report says why not."""
-        bounds = problem.upper - problem.lower
-        check_dtype = checking_dtype(self._gram, bounds, tol, self._fit_monitor)
-        return self.solve_from(Iterate(self._gram, problem, guess, check_dtype), tol)
+        return self.solve_from(self.start(problem, tol, guess), tol)
+
+    def start(self, problem: BoxProblem, tol: float, guess: Floats | None) -> Iterate:
+        """Return a feasible point near the guess."""
+        return Iterate(self._gram, problem, guess, self.checking_dtype(problem, tol))
+
+    def checking_dtype(self, problem: BoxProblem, tol: float) -> DTypeLike:
+        """Return the precision that this problem's checks need."""
+        return checking_dtype(self._gram, problem.upper - problem.lower, tol, self._fit_monitor)
 
     def solve_from(self, point: Iterate, tol: float) -> Outcome:
         """Solve a new problem from a point of it."""
