@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics.pairwise import euclidean_distances
 
-from mercer.runtime.arrays import Floats, Indices, Rows, spans
+from mercer.kernels.points import squared_norms
+from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
 from mercer.tuning.dependence import Dependence
 from mercer.tuning.fences import BitPatterns, Ranges, upper_fence
 from mercer.tuning.new_values import KnownCategories, WholeNumbers
@@ -16,7 +16,7 @@ N_NEIGHBOURS = 5
 LEAST_DISTANCE = 1e-3
 """As a share of the spread. Rounding decides the root of a smaller square."""
 _MOST_CENTRES, _FEWEST_CENTRES, _MOST_CENTRE_CELLS = 1000, 200, 100_000
-_BLOCK_CELLS = 2**18
+_BLOCK_CELLS = 2**16
 _SHARE_TOO_FAR = 0.004
 """Of ordinary rows, about so many are flagged."""
 _N_STRETCHES = 6
@@ -34,15 +34,19 @@ def _mean_distances(
     Training rows come with their dependence, and skip centres that a new row would not have.
     """
     count = min(N_NEIGHBOURS, centres.shape[0])
+    factors, centre_norms = -2.0 * centres.T, squared_norms(centres)
     distances = np.empty(points.shape[0])
     for part in spans(points.shape[0], _BLOCK_CELLS // centres.shape[0]):
-        squares = euclidean_distances(points[part], centres, squared=True)
+        # A point's own norm does not change its order of the centres, so it is added last.
+        squares = dense(points[part] @ factors)
+        squares += centre_norms
         if own is not None and of_centres is not None:
             is_skipped = own.units[part, None] == of_centres.units
             if own.times is not None and of_centres.times is not None:
                 is_skipped |= own.times[part, None] <= of_centres.times
-            squares = np.where(is_skipped, squares.max(axis=1, keepdims=True), squares)
-        nearest = np.partition(squares, count - 1)[:, :count]
+            np.copyto(squares, squares.max(axis=1, keepdims=True), where=is_skipped)
+        squares.partition(count - 1)
+        nearest = squares[:, :count] + squared_norms(points[part])[:, None]
         distances[part] = np.sqrt(np.maximum(nearest, (LEAST_DISTANCE * spread) ** 2)).mean(axis=1)
     return distances
 
