@@ -204,6 +204,22 @@ def test_small_pairs_equal_pairs_solved_one_by_one(estimator, monkeypatch):
     assert_allclose(together.predict_proba(X), apart.predict_proba(X), atol=0.03)
 
 
+@pytest.mark.parametrize("name", ["SVC", "NuSVC"])
+@pytest.mark.parametrize(
+    ("n_rows", "width", "spread"), [(2400, 5, 1), (600, 200, 0.1), (2400, 200, 0.1), (2400, 200, 2)]
+)
+def test_pairs_of_many_working_sets_match_libsvm(name, n_rows, width, spread):
+    random = np.random.default_rng(width)
+    y = np.arange(n_rows) % 3
+    X = random.normal(size=(n_rows, width)) + spread * random.normal(size=(3, width))[y]
+    model, reference = getattr(mercer, name)(tol=1e-5), getattr(svm, name)(tol=1e-5)
+    gap, objective = JUDGES[name](model.fit(X, y), X, y, np.ones(n_rows))
+    assert gap <= 1.01e-5
+    assert_allclose(model.report_.objective, objective, rtol=1e-6)
+    expected = reference.fit(X, y).decision_function(X[:50])
+    assert_allclose(model.decision_function(X[:50]), expected, atol=1e-3)
+
+
 @pytest.mark.parametrize("n_classes", [2, 3, 8])
 @pytest.mark.parametrize("C", [0.3, 0.03, 0.003])
 def test_a_warm_start_with_every_row_at_its_bound_keeps_the_middle_intercept(C, n_classes):

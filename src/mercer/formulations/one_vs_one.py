@@ -17,6 +17,7 @@ from mercer.formulations.training import Training
 from mercer.kernels.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.costs import WORTH_STORING_NS
 from mercer.solvers.box.nu import solve_nu_pair
 from mercer.solvers.box.problem import BoxProblem
 from mercer.solvers.box.smo import BlockSMO
@@ -28,6 +29,11 @@ from mercer.solvers.sigmoid import fit_sigmoid
 
 # A pair this large keeps all threads busy by itself. Smaller ones are solved side by side.
 _LARGE_PAIR_ROWS = 6000
+# Costly entries of K are kept, unless under this share of the rows should be support vectors.
+_FEW_VECTORS = 0.12
+# The fit that estimates the share has this many rows of each class, and this tolerance.
+_SAMPLE_ROWS = 100
+_SAMPLE_TOL = 0.05
 
 
 @dataclass(frozen=True)
@@ -105,6 +111,8 @@ class _Pairs:
         coef = np.zeros((n_classes - 1, len(self._order)))
         if guesses is not None:
             coef[:] = self._sign * guesses[:, self._order]
+        is_costly = setup.gram.entry_ns >= WORTH_STORING_NS
+        self._keeps_entries = is_costly and not self._has_few_vectors()
         self._fits = solve_small_pairs(
             setup.gram,
             points=self._order,
@@ -115,17 +123,29 @@ class _Pairs:
             monitor=training.monitor,
             coef=coef,
             ranks=self._ranks,
+            keeps_entries=self._keeps_entries,
         )
+
+    def _has_few_vectors(self) -> bool:
+        """Guess, from a sample of the two largest classes, whether the pairs read little of K."""
+        first, second = (self._members[code] for code in np.argsort(-self._sizes)[:2])
+        if self._nu or len(self._pairs) == 1 or len(second) < 2 * _SAMPLE_ROWS:
+            return False
+        steps = np.arange(_SAMPLE_ROWS)
+        rows = np.concatenate([own[steps * len(own) // _SAMPLE_ROWS] for own in (first, second)])
+        share = len(rows) / (len(first) + len(second))
+        costs = self._C * self._weights[rows] / share
+        problem = BoxProblem.hinge(np.repeat([1.0, -1.0], _SAMPLE_ROWS), costs)
+        gram = SubsetGram(
+            self._setup.gram, self._order[rows], self._training.resources.for_one_task()
+        )
+        point, _ = BlockSMO(gram, self._training.monitor.for_subtask()).solve(problem, _SAMPLE_TOL)
+        # Their number grows roughly as the root of the rows'.
+        return bool(np.mean(point.beta != 0) * share**0.5 < _FEW_VECTORS)
 
     def fit(self) -> PairsFit:
         fits, setup = self._fits, self._setup
-        left = np.flatnonzero(~fits.is_solved).tolist()
-        if len(self._pairs) > 1 and self._n_entries(left) > len(self._order) ** 2:
-            self._setup = setup.stored(may_be_rough=True)
-        side_by_side = [index for index in left if self._shares_threads(self._pairs[index])]
-        reports = self._training.resources.map(self._solve, side_by_side)
-        reports += [self._solve(index) for index in sorted(set(left) - set(side_by_side))]
-
+        reports = self._solve_those_left()
         vectors = np.flatnonzero(fits.coef.any(axis=0))
         class_sizes = np.bincount(self._codes[vectors], minlength=len(self._sizes))
         model = kernel_model(
@@ -147,9 +167,14 @@ class _Pairs:
             objectives=fits.objectives,
         )
 
-    def _n_entries(self, indices: list[int]) -> int:
-        """Return the size of these pairs' matrices together."""
-        return sum(self._n_rows(self._pairs[index]) ** 2 for index in indices)
+    def _solve_those_left(self) -> list[Report]:
+        left = np.flatnonzero(~self._fits.is_solved).tolist()
+        n_entries = sum(self._n_rows(self._pairs[index]) ** 2 for index in left)
+        if self._keeps_entries and n_entries > len(self._order) ** 2:
+            self._setup = self._setup.stored(may_be_rough=True)
+        side_by_side = [index for index in left if self._shares_threads(self._pairs[index])]
+        reports = self._training.resources.map(self._solve, side_by_side)
+        return reports + [self._solve(index) for index in sorted(set(left) - set(side_by_side))]
 
     def _n_rows(self, pair: ClassPair) -> int:
         return int(self._sizes[pair.first] + self._sizes[pair.second])

@@ -154,12 +154,23 @@ class RoughCopy(SubsetGram):
         return gram.matvec(weights, rows, columns, dtype)
 
 
+def fill_by_symmetry(gram: Gram, matrix: Floats, points: Indices) -> None:
+    """Write K[points, points], from strips that end at the diagonal."""
+    height = min(256, max(64, len(points) // 8))
+    buffer = np.empty(height * len(points), matrix.dtype)
+    for part in spans(len(points), height):
+        strip = buffer[: (part.stop - part.start) * part.stop].reshape(-1, part.stop)
+        gram.fill(strip, points[part], points[: part.stop])
+        matrix[part, : part.stop] = strip
+        matrix[: part.stop, part] = strip.T
+
+
 def stored(gram: Gram, may_be_rough: bool = False) -> Gram:
     """Compute a costly square operator once, by symmetry, if the whole matrix has room.
 
     A rough copy takes half the time and memory, and suits solvers that seldom need float64.
     """
-    n_rows, everything = gram.shape[0], gram.everything
+    n_rows = gram.shape[0]
     if 2 * gram.product_ns < costs.WORTH_STORING_NS:
         return gram
     is_rough = may_be_rough and costs.float32_suits_smo(gram.float32_error)
@@ -167,12 +178,8 @@ def stored(gram: Gram, may_be_rough: bool = False) -> Gram:
     if not gram.resources.fits(dtype.itemsize * n_rows**2, 0.6):
         return gram
     gram.resources.take(dtype.itemsize * n_rows**2, "The kernel matrix")
-    matrix, height = np.empty((n_rows, n_rows), dtype), min(256, max(32, n_rows // 8))
-    buffer = np.empty(height * n_rows, dtype)
-    for part in spans(n_rows, height):
-        strip = buffer[: (part.stop - part.start) * part.stop].reshape(-1, part.stop)
-        gram.fill(strip, everything[part], everything[: part.stop])
-        matrix[part, : part.stop], matrix[: part.stop, part] = strip, strip.T
+    matrix = np.empty((n_rows, n_rows), dtype)
+    fill_by_symmetry(gram, matrix, gram.everything)
     copy = MatrixGram(matrix, gram.resources)
     return RoughCopy(gram, copy) if is_rough else copy
 

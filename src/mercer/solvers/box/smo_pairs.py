@@ -1,6 +1,6 @@
 """The hinge or nu problems of many pairs of classes, with no Python between them.
 
-Cheap kernel values are computed as a pair needs them. Costly ones are computed once, and put
+Kernel values are computed as a pair needs them; or, if they are worth keeping, once, and put
 together into each pair's whole matrix. A pair that is large, slow, or near the limits of rounding
 is left for ``BlockSMO``, which can say why.
 """
@@ -16,8 +16,9 @@ import numpy as np
 from mercer.kernels.compiled_gram import CompiledGram
 from mercer.kernels.gram import Gram
 from mercer.kernels.source import Source
+from mercer.kernels.stored_gram import fill_by_symmetry
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.costs import WORTH_STORING_NS, float32_suits_smo
+from mercer.runtime.costs import float32_suits_smo
 from mercer.runtime.jit import compiled, inlined, pasted
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.box.feasibility import balance, scale_to, snap
@@ -40,8 +41,8 @@ LONGEST_PAIR_NS = 50e6
 _LARGEST_MATRIX = 1500
 # One class's kernel with the next few is computed in one call, of about this many entries.
 _STRIP_ENTRIES = 2**18
-# Pairs are solved in tasks of about this many rows, counting each pair as at least a few.
-_TASK_ROWS = 8000
+# A task has pairs whose rows of K, one of each, cost this much. Each counts as at least a few rows.
+_TASK_ROW_NS = 5000
 _FEWEST_PAIR_ROWS = 40
 _BYTES_PER_ROW = 200
 _IS_SOLVED, _INTERCEPT, _GAP, _OBJECTIVE, _ROUNDS = range(5)
@@ -88,6 +89,7 @@ def solve_small_pairs(
     monitor: Monitor,
     coef: Floats,
     ranks: Floats | None,
+    keeps_entries: bool,
 ) -> SmallPairs:
     """Solve from the guess in ``coef``. ``points`` go class by class, and nu is 0 for C-SVC."""
     results = np.zeros((5, math.comb(len(sizes), 2)))
@@ -98,7 +100,7 @@ def solve_small_pairs(
         problems = (np.append(0, sizes.cumsum()), points, costs, gram.diagonal[points], nu, tol)
         order = None if ranks is None else dealing_order(np.arange(len(sizes)).repeat(sizes), ranks)
         solver = _PairSolver(gram, problems, (coef, scores, results), order, watch)
-        if isinstance(gram, CompiledGram) and gram.entry_ns < WORTH_STORING_NS:
+        if isinstance(gram, CompiledGram) and not keeps_entries:
             solver.solve_from_tiles(gram)
         else:
             solver.solve_from_matrices()
@@ -155,7 +157,8 @@ class _PairSolver:
             return
         # The longest come first, so that the threads end together.
         pairs = pairs[np.argsort(-work_ns[pairs], kind="stable")]
-        task_of_pair = np.maximum(n_rows[pairs], _FEWEST_PAIR_ROWS).cumsum() // _TASK_ROWS
+        row_ns = np.maximum(n_rows[pairs], _FEWEST_PAIR_ROWS) * gram.entry_ns
+        task_of_pair = row_ns.cumsum() // _TASK_ROW_NS
 
         def solve(task: Indices) -> None:
             if not self._monitor.limit_reached:
@@ -198,7 +201,7 @@ class _PairSolver:
 
         def fill_own(own: int) -> None:
             out = own_blocks[offsets[own] : offsets[own + 1]].reshape(sizes[own], -1)
-            gram.fill(out, members[own], members[own])
+            fill_by_symmetry(gram, out, members[own])
 
         def solve(task: tuple[int, range]) -> None:
             first, seconds = task
@@ -225,9 +228,8 @@ class _PairSolver:
         small = is_small.nonzero()[0].tolist()
         run = gram.resources.map if gram.is_thread_safe else map
         list(run(fill_own, small))
-        list(
-            run(solve, [(first, seconds) for first in small for seconds in self._runs_after(first)])
-        )
+        tasks = [(first, seconds) for first in small for seconds in self._runs_after(first)]
+        list(run(solve, tasks))
 
 
 @compiled
