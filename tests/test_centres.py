@@ -9,7 +9,17 @@ from sklearn import linear_model, svm
 from sklearn.base import clone, is_classifier
 from sklearn.metrics.pairwise import rbf_kernel
 
-from mercer import LSSVC, LSSVR, SVC, SVR, KernelLogisticRegression, KernelRidge, SlowFitWarning
+from mercer import (
+    LSSVC,
+    LSSVR,
+    SVC,
+    SVR,
+    KernelLogisticRegression,
+    KernelQuantileRegressor,
+    KernelRidge,
+    SlowFitWarning,
+)
+from mercer.runtime import costs
 from tests.conftest import class_data, regression_data
 
 REFERENCES = [
@@ -103,3 +113,22 @@ def test_an_exact_fit_that_would_take_hours_says_so_before_it_starts():
         warnings.simplefilter("error")
         with pytest.raises(SlowFitWarning, match="n_centers"):
             LSSVR(n_jobs=1).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [SVR(C=300), SVR(C=300, epsilon=0), SVC(C=300), KernelQuantileRegressor(quantile=0.9, C=300)],
+    ids=repr,
+)
+@pytest.mark.parametrize("tol", [1e-3, 1e-9])
+def test_the_interior_point_reaches_newtons_optimum(model, tol, monkeypatch):
+    X, y = data_for(model, 1500)
+    weights = np.arange(1500) % 4.0
+    model = clone(model).set_params(n_centers=40, tol=tol)
+    reports = {}
+    for uses_it in (False, True):
+        monkeypatch.setattr(costs, "interior_point_suits_centres", lambda *_, it=uses_it: it)
+        reports[uses_it] = model.fit(X, y, weights).report_
+    assert reports[True].converged
+    assert reports[True].solver == "interior_point" or tol < 1e-6
+    assert_allclose(reports[True].objective, reports[False].objective, rtol=2 * tol)

@@ -252,3 +252,12 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch):
     monkeypatch.setattr(ClusterBlocks, "sum", sum_after_a_kill)
     assert_array_equal(model.fit(uneven(X), uneven(y)).predict(X), expected)
     assert len(calls) > 25
+
+
+def test_the_interior_point_on_centres_equals_the_local_one(client):
+    X, y = regression_data(600)
+    model = SVR(n_centers=40, C=1e4)
+    local = clone(model).fit(X, y).report_
+    spread = model.fit(uneven(X), uneven(y)).report_
+    assert local.solver == spread.solver == "interior_point"
+    assert_allclose(spread.objective, local.objective, rtol=model.tol)

@@ -21,7 +21,9 @@ from mercer.runtime.costs import READ_NS
 from mercer.runtime.partitions import sample_rows, take
 from mercer.runtime.resources import Resources
 
-_BLOCK_ROWS, _BLOCK_ENTRIES, _SMALLEST_BLOCK_ENTRIES = 2**15, 2**21, 2**17
+_BLOCK_ROWS = 2**15
+_BLOCK_ENTRIES = 2**21
+_SMALLEST_BLOCK_ENTRIES = 2**17
 # A centre that others explain to within this would only add rounding.
 _SMALLEST_PIVOT = 1e-10
 
@@ -49,8 +51,8 @@ class Design(ABC):
     def on(self, X: Rows) -> Self:
         """Return a light design of other rows, that is good for its ``features`` and ``parts``."""
         other = copy.copy(self)
-        other.X, other.whitening = X, None
-        vars(other).pop("sample_gram", None)
+        other.X = X
+        other.whitening = None
         return other
 
     def _block_rows(self) -> float:
@@ -69,7 +71,8 @@ class LinearDesign(Design):
     """The data's own columns: an array of any float type, memory-mapped too, or CSR."""
 
     def __init__(self, X: Rows, may_centre: bool, resources: Resources) -> None:
-        self.is_sparse, self.width = sparse.issparse(X), X.shape[1]
+        self.is_sparse = sparse.issparse(X)
+        self.width = X.shape[1]
         self.X = canonical(X) if self.is_sparse else X
         self.entries_per_row = max(1.0, X.size / X.shape[0])
         if self.is_sparse:
@@ -92,12 +95,15 @@ class LinearDesign(Design):
 
     def load(self, rows: Indices) -> Rows:
         """Return these rows as the solver sees them."""
-        X, run = self.X, as_run(rows)
+        X = self.X
+        run = as_run(rows)
         if self.is_sparse and isinstance(run, slice):
             starts = X.indptr[run.start : run.stop + 1]
-            entries, block = slice(starts[0], starts[-1]), sparse.csr_array((len(rows), self.width))
+            entries = slice(starts[0], starts[-1])
+            block = sparse.csr_array((len(rows), self.width))
             # The constructor would copy these views.
-            block.data, block.indices = X.data[entries], X.indices[entries]
+            block.data = X.data[entries]
+            block.indices = X.indices[entries]
             block.indptr = starts - starts[0]
             return block
         if self.is_sparse:
@@ -120,7 +126,8 @@ class FactorDesign(Design):
 
     def __init__(self, factor: PivotedCholesky) -> None:
         self._matrix = factor.rows.T
-        self.width, self.entries_per_row = factor.rank, max(1, factor.rank)
+        self.width = factor.rank
+        self.entries_per_row = max(1, factor.rank)
 
     def features(self, rows: Indices) -> Features:
         return DenseFeatures.of(self._matrix[as_run(rows)])
@@ -142,7 +149,9 @@ class NystromDesign(Design):
         random: np.random.RandomState,
         resources: Resources,
     ) -> None:
-        self._kernel, self.X, self._resources = kernel, X, resources
+        self._kernel = kernel
+        self.X = X
+        self._resources = resources
         self.is_thread_safe = not kernel.is_function
         purpose = f"A model with n_centers={n_centres:,}"
         resources.take(8 * n_centres**2 * (5 + 3 * resources.n_threads), purpose)
@@ -168,10 +177,17 @@ class NystromDesign(Design):
         )[0]
         self.whitening = np.triu(lower.T)
         self.width = self.entries_per_row = factor.rank
+        self.mean_square = float(gram.diagonal.mean())
+        """Of a row's features, nearly."""
         self.entry_ns = gram.entry_ns
         if gram.float32_speedup > 1:
             magnification = np.linalg.norm(self.whitening, axis=0).max()
             self.float32_error = gram.float32_error * np.abs(gram.diagonal).max() * magnification
+
+    def on(self, X: Rows) -> Self:
+        other = super().on(X)
+        vars(other).pop("sample_gram", None)
+        return other
 
     def _gram(self, rows: Indices) -> Gram:
         if self._kernel.is_precomputed:

@@ -412,6 +412,15 @@ def logistic_descent_passes(
     return 40 if is_sparse and is_cached and (is_tiny or is_wide(n_rows, width, is_sparse)) else 0
 
 
+def interior_point_suits_centres(n_centres: int, stiffness: float, is_margin: bool) -> bool:
+    """Newton's steps multiply with the centres and the stiffness, and the interior point's do not.
+
+    The stiffness is how many typical errors one row's beta can move its own score. Classes that
+    are nearly separable take the interior point three times the steps.
+    """
+    return stiffness > 15 and n_centres * math.sqrt(stiffness) > (15_000 if is_margin else 2500)
+
+
 MOST_JOINT_VARIABLES = 2000
 """Tuned. The most weights, of all classes together, whose Hessian is factorised whole."""
 

@@ -113,5 +113,9 @@ class ClusterBlocks(RowBlocks):
         self._partitions = futures[len(shares) :] or self._partitions
         return _add(*self._client.gather(futures[: len(shares)]))
 
+    def has_room(self, bytes_per_row: float) -> bool:
+        """Workers spill what they cannot hold."""
+        return True
+
     def gathered(self, name: str) -> Floats:
         raise TypeError("Rows stay on the workers.")

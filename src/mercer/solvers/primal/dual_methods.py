@@ -90,7 +90,7 @@ def _descend_by_gap(
             return True
         gap = min(newton.duality_gap, 1.0)
         aim = min(gap / 2, max(0.7 * tol, gap / _ROUND_REDUCTION))
-    _hand_over(newton)
+    newton.smooth_about_beta()
     return False
 
 
@@ -109,7 +109,7 @@ def descend_by_violation(
         if not newton.loss.has_kinks:  # The gap then falls with the violation's square.
             shortfall = math.sqrt(shortfall)
         violation *= min(0.5, max(0.01, shortfall / 2))
-    _hand_over(newton)
+    newton.smooth_about_beta()
     return False
 
 
@@ -122,12 +122,3 @@ def _is_optimal(
         return False
     newton.gap = max(0.0, newton.duality_gap)
     return True
-
-
-def _hand_over(newton: Newton) -> None:
-    """Round the kinks off about the dual point, for Newton's method to go on from there."""
-    if newton.loss.has_kinks:
-        newton.width = 0.1 * newton.scale.unit
-        for block in newton.rows.blocks:
-            block.centre = block.beta
-    newton.move_to(newton.coef)

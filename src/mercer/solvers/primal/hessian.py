@@ -117,6 +117,10 @@ class Hessian:
         sums = self.whitened(self._rows.sum(multiply, is_pure=True))
         return (sums * unit + self._penalty * vectors) * self._is_free
 
+    def forget(self) -> None:
+        """Make the next preconditioner of a whitened design a new one."""
+        self._inverse = None
+
     def prepare(self) -> tuple[Operator, float]:
         """Return a preconditioner for the current curvature, and how many steps it deserves."""
         totals = self._select_curved_rows()

@@ -17,7 +17,7 @@ from mercer.solvers.target_scale import TargetScale, winsorised_sum
 _IDLE_STEPS = 8
 # Steps that add up to this many times the coefficients leave rounding in the scores.
 _DETOUR = 1e3
-_ROUGH_REDUCTION = 2e-4
+_ROUGH_REDUCTION = 5e-5
 _NARROWEST_KINK = 1e-6
 _NARROWING = 5
 _NARROWING_IF_RECENTRED = 2
@@ -115,16 +115,26 @@ class Newton:
         self.rows.sum(rescore, is_light=is_constant)
         self.measure()
 
+    def gradient_given(self, sums: Floats) -> Floats:
+        """Return the gradient, given the blocks' own features combined by beta."""
+        return (self._penalty * self.coef - self.hessian.whitened(sums)) * self._is_free
+
+    def smooth_about_beta(self) -> None:
+        """Round the kinks off about another method's dual point, to go on from there."""
+        if self.loss.has_kinks:
+            self.width = 0.1 * self.scale.unit
+            self.rows.sum(partial(_smooth_anew, self.loss, self.width, True), is_light=True)
+        self.move_to(self.coef)
+
     def measure(self) -> None:
         """Find the gradient, the objective and the gap, from each block's scores and beta."""
         n_totals = 3 if self.loss.is_coupled else 3 * len(self.coef)
         collected = self.rows.sum(partial(_collect, self.loss, self.scale), is_pure=True)
         losses, winsorised_losses, smoothing_gaps = collected[:n_totals].reshape(3, -1)
-        sums = self.hessian.whitened(collected[n_totals:-1].reshape(self.coef.shape))
-        total_weight = collected[-1]
-        penalty_gradient = self._penalty * self.coef
-        gradient = self.gradient = (penalty_gradient - sums) * self._is_free
-        penalties = self._per_problem(np.vecdot(penalty_gradient, self.coef)) / 2
+        self.total_weight = float(collected[-1])
+        self.gradient = self.gradient_given(collected[n_totals:-1].reshape(self.coef.shape))
+        gradient = self.gradient
+        penalties = self._per_problem(np.vecdot(self._penalty * self.coef, self.coef)) / 2
         winsorised_objectives = winsorised_losses + penalties
         self.objective = sum(losses.tolist()) + sum(penalties.tolist())
         self.winsorised_objective = sum(winsorised_objectives.tolist())
@@ -139,7 +149,7 @@ class Newton:
             # The intercept is off by no more than a typical error, of the targets or the scores.
             distance = self.scale.unit
             if self.loss.has_kinks:
-                distance = max(distance, winsorised_losses[0] / total_weight)
+                distance = max(distance, winsorised_losses[0] / self.total_weight)
             excess += np.abs(gradient[:, -1]) * distance
         duality_gaps = smoothing_gaps + self._per_problem(excess)
         self.duality_gap = max((duality_gaps / (winsorised_objectives + 1e-300)).tolist())
@@ -269,15 +279,18 @@ class Newton:
             needed = max(needed, _ROUGH_REDUCTION)
         return needed if self.loss.is_quadratic else min(0.3, max(needed, 0.05))
 
+    def direction(
+        self, gradient: Floats, inverse: Operator, forcing: float, most: float, monitor: Monitor
+    ) -> Floats:
+        """Return Newton's step, given what ``hessian.prepare`` returned."""
+        if self.hessian.is_exact:
+            return -inverse(gradient)
+        return self._solve(self.hessian.times, inverse, gradient, forcing, most, monitor)
+
     def _step(self, tol: float, monitor: Monitor) -> tuple[float, float]:
         """Take one step. Return roughly what there was to gain, and what it gained."""
         inverse, most = self.hessian.prepare()
-        if self.hessian.is_exact:
-            direction = -inverse(self.gradient)
-        else:
-            direction = self._solve(
-                self.hessian.times, inverse, self.gradient, self._forcing(tol), most, monitor
-            )
+        direction = self.direction(self.gradient, inverse, self._forcing(tol), most, monitor)
         begin = partial(_begin_step, self.loss, self.hessian.unwhitened(direction))
         slope = float(np.vdot(self.gradient, direction))
         penalised = self._penalty * direction

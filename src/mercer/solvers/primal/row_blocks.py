@@ -39,6 +39,8 @@ class Block:
         self.centre = self.scores
         self.width = 1.0
         """A kink is smoothed about this beta, and over this range of scores."""
+        self.path_point = self.path_step = self.scores
+        """The interior point's numbers for each row, and their step."""
         self.curved_rows: Indices | slice = slice(None)
         """The rows that have any curvature."""
         self.curved_features: Features | None = None
@@ -105,6 +107,10 @@ class RowBlocks:
             for share in run(function, self.blocks[wave]):
                 total = total + share
         return total
+
+    def has_room(self, bytes_per_row: float) -> bool:
+        """Say whether the blocks may keep this much more."""
+        return self.resources.fits(bytes_per_row * self.shape[1])
 
     def gathered(self, name: str) -> Floats:
         """Return one of the blocks' arrays, for all their rows."""

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from mercer.kernels.design import Design, LinearDesign
+from mercer.kernels.design import Design, LinearDesign, NystromDesign
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.solvers.losses import Loss
+from mercer.solvers.primal.central_path import PATH_BYTES_PER_ROW, follow_central_path
 from mercer.solvers.primal.class_descent import ClassDescent
 from mercer.solvers.primal.cluster_blocks import ClusterBlocks
 from mercer.solvers.primal.dual_methods import (
@@ -85,6 +86,8 @@ def solve_primal(
                 start_logistic(newton, problem.intercept_penalty, monitor)
         if problem.loss.has_kinks and scale.full_unit > 10 * scale.unit:
             _widen_if_slow(newton, tol, monitor)
+        elif guess is None and newton.gap > tol and isinstance(design, NystromDesign):
+            method = _try_interior_point(newton, design, tol, monitor)
         reason = newton.minimise(tol, monitor)
 
     coef, intercept = _uncentred(design, newton.hessian.unwhitened(newton.coef))
@@ -187,6 +190,24 @@ def _try_guess(newton: Newton, coef: Floats) -> None:
     elif newton.loss.has_kinks:
         newton.width = newton.scale.unit / 25  # A wide smoothing would lead away from the guess.
         newton.move_to(newton.coef)
+
+
+def _try_interior_point(newton: Newton, design: NystromDesign, tol: float, monitor: Monitor) -> str:
+    """Leave ``newton`` at the optimum if the interior point finds it sooner. Name the method."""
+    loss = newton.loss.pieces
+    if loss is None or loss.quadratic:
+        return "newton"
+    rows = newton.rows
+    cost = newton.total_weight / rows.shape[1] * (loss.upper - loss.lower)
+    stiffness = cost * design.mean_square / newton.scale.unit
+    if not costs.interior_point_suits_centres(design.width, stiffness, loss.is_margin):
+        return "newton"
+    if not rows.has_room(PATH_BYTES_PER_ROW):
+        return "newton"
+    if follow_central_path(newton, loss, tol, monitor):
+        return "interior_point"
+    newton.smooth_about_beta()
+    return "newton"
 
 
 def _widen_if_slow(newton: Newton, tol: float, monitor: Monitor) -> None:
