@@ -12,13 +12,23 @@ from mercer.kernels import row_loops
 from mercer.kernels.gram import Gram
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical
-from mercer.runtime.arrays import Floats, Indices, Rows, as_run, csr_arrays, read_only, spans
+from mercer.runtime.arrays import (
+    Floats,
+    Indices,
+    Rows,
+    aligned_array,
+    as_run,
+    csr_arrays,
+    read_only,
+    spans,
+)
 from mercer.runtime.lapack import add_square, mirror
 from mercer.runtime.resources import Resources
 
-_CHUNK_ENTRIES, _NARROWEST_ROUND_TRIP = 2**16, 100
-# A block of kernel values that is used twice stays in the cache up to about this size.
-_ROUND_TRIP_BYTES = 2**20
+_CHUNK_ENTRIES = 2**16
+_NARROWEST_ROUND_TRIP = 100
+# A strip of kernel values stays in the cache until it is used, and outweighs its Python.
+_STRIP_ENTRIES = 2**19
 # BLAS needs this many rows in a sum of their products to run at full speed.
 _FEWEST_SUMMED_ROWS = 512
 
@@ -63,14 +73,17 @@ class Features(ABC):
         raise NotImplementedError("Only a design without whitening may be asked for this.")
 
 
-def _dense_products(chunk_of: Callable[[slice], Floats], width: int, weights: Floats) -> Floats:
-    total, roots = np.zeros((width + 1, width + 1)), np.sqrt(weights)
+def _dense_products(matrix: Floats, weights: Floats) -> Floats:
+    width = matrix.shape[1]
+    total = np.zeros((width + 1, width + 1))
+    roots = np.sqrt(weights)
     is_plain = weights[0] == 1 and bool((weights == 1).all())
     for part in spans(len(weights), max(_CHUNK_ENTRIES // max(1, width), 2 * width)):
-        scaled = chunk_of(part) if is_plain else chunk_of(part) * roots[part, None]
+        scaled = matrix[part] if is_plain else matrix[part] * roots[part, None]
         total[:-1, :-1] += scaled.T @ scaled
         total[-1, :-1] += roots[part] @ scaled
-    total[:-1, -1], total[-1, -1] = total[-1, :-1], roots @ roots
+    total[:-1, -1] = total[-1, :-1]
+    total[-1, -1] = roots @ roots
     return total
 
 
@@ -92,11 +105,15 @@ class DenseFeatures(Features):
         return values @ self._load()
 
     def round_trip(self, coef: Floats, weights: Floats) -> Floats | None:
-        if len(coef) < _NARROWEST_ROUND_TRIP or not (matrix := self._load()).flags.c_contiguous:
+        if len(coef) < _NARROWEST_ROUND_TRIP:
+            return None
+        matrix = self._load()
+        if not matrix.flags.c_contiguous:
             return None
         sums = np.zeros(len(coef))
-        rows = read_only(matrix), np.ascontiguousarray(weights)
-        row_loops.dense_round_trip(*rows, np.ascontiguousarray(coef), sums)
+        row_loops.dense_round_trip(
+            read_only(matrix), np.ascontiguousarray(weights), np.ascontiguousarray(coef), sums
+        )
         return sums
 
     def subset(self, rows: Indices) -> Features:
@@ -109,8 +126,7 @@ class DenseFeatures(Features):
         return DenseFeatures.of(self._load().take(chosen, axis=1))
 
     def products(self, weights: Floats) -> Floats:
-        matrix = self._load()
-        return _dense_products(matrix.__getitem__, matrix.shape[1], weights)
+        return _dense_products(self._load(), weights)
 
     def squares(self, weights: Floats) -> Floats:
         return weights @ self._load() ** 2
@@ -120,7 +136,8 @@ class SparseFeatures(Features):
     """Canonical CSR rows."""
 
     def __init__(self, matrix: Rows) -> None:
-        self._matrix, self._arrays = matrix, csr_arrays(matrix)
+        self._matrix = matrix
+        self._arrays = csr_arrays(matrix)
 
     @cached_property
     def _transposed(self) -> Rows:
@@ -141,8 +158,8 @@ class SparseFeatures(Features):
         return sums
 
     def round_trip(self, coef: Floats, weights: Floats) -> Floats:
-        weights, coef, sums = np.ascontiguousarray(weights), coef.copy(), np.zeros(len(coef))
-        row_loops.sparse_round_trip(*self._arrays, weights, coef, sums)
+        sums = np.zeros(len(coef))
+        row_loops.sparse_round_trip(*self._arrays, np.ascontiguousarray(weights), coef.copy(), sums)
         return sums
 
     def subset(self, rows: Indices) -> Features:
@@ -169,8 +186,11 @@ class KernelFeatures(Features):
     def __init__(
         self, kernel: Kernel, X: Rows, rows: Indices, centres: Rows, resources: Resources
     ) -> None:
-        self._kernel, self._X, self._rows = kernel, X, rows
-        self._centres, self._resources = centres, resources
+        self._kernel = kernel
+        self._X = X
+        self._rows = rows
+        self._centres = centres
+        self._resources = resources
         self._columns = np.arange(centres.shape[0])
         self._dtype: DTypeLike = np.float64
 
@@ -191,7 +211,8 @@ class KernelFeatures(Features):
         return leverages / leverages.mean()
 
     def _gram(self, is_transposed: bool = False) -> Gram:
-        X, Z = canonical(self._X[as_run(self._rows)]), self._centres
+        X = canonical(self._X[as_run(self._rows)])
+        Z = self._centres
         if is_transposed:
             X, Z = Z, X
         basis = self._kernel.basis(Z, keeps_tiny_values=False)
@@ -206,18 +227,18 @@ class KernelFeatures(Features):
         return gram.matvec(values, self._columns, np.arange(len(self._rows)), self._dtype)
 
     def round_trip(self, coef: Floats, weights: Floats) -> Floats:
-        gram, width = self._gram(), len(self._columns)
+        gram = self._gram()
+        width = len(self._columns)
         unit = weights.max() or 1.0  # For float32's range.
-        own = coef[:-1].astype(self._dtype)
-        height = max(1, _ROUND_TRIP_BYTES // own.nbytes)
-        space = np.empty((min(height, len(weights)), width), self._dtype)
+        weights = weights / unit
+        coef = coef.astype(self._dtype)
+        height = max(1, _STRIP_ENTRIES // width)
+        space = aligned_array(min(height, len(weights)) * width, self._dtype).reshape(-1, width)
         sums = np.zeros(width + 1)
         for part in spans(len(weights), height):
-            block = space[: part.stop - part.start]
-            gram.fill(block, gram.everything[part], self._columns)
-            values = (block @ own + coef[-1]) * (weights[part] / unit)
-            sums[:-1] += values.astype(self._dtype) @ block
-            sums[-1] += values.sum()
+            strip = space[: part.stop - part.start]
+            gram.fill(strip, gram.everything[part], self._columns)
+            row_loops.dense_round_trip(read_only(strip), weights[part], coef, sums)
         return sums * unit
 
     def subset(self, rows: Indices) -> Features:
@@ -226,7 +247,8 @@ class KernelFeatures(Features):
         )
 
     def products(self, weights: Floats) -> Floats:
-        gram, size = self._gram(is_transposed=True), len(self._columns) + 1
+        gram = self._gram(is_transposed=True)
+        size = len(self._columns) + 1
         lower = np.zeros((size, size))
         height = max(_FEWEST_SUMMED_ROWS, _CHUNK_ENTRIES // size)
         space = np.empty(size * min(height, len(weights)))

@@ -6,6 +6,9 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.simd import lane_count, load, splat, sum_of
 
+# Sums in float32 are kept this short, for their rounding.
+_RUN_ROWS = 32
+
 
 @inlined
 def dot(values: Floats, columns: Indices, first: int, last: int, coef: Floats) -> float:
@@ -101,13 +104,18 @@ def sparse_round_trip(
 
 @compiled
 def dense_round_trip(values: Floats, weights: Floats, coef: Floats, sums: Floats) -> None:
-    """As ``sparse_round_trip``."""
+    """As ``sparse_round_trip``. ``coef`` has the values' type, and ``sums`` are float64."""
     width = len(coef) - 1
-    for row in range(len(weights)):
-        first, last = row * width, (row + 1) * width
-        factor = weights[row] * (dense_dot(values, first, last, coef) + coef[-1])
-        add_dense_row(values, first, last, factor, sums)
-        sums[-1] += factor
+    run_sums = np.zeros_like(coef)
+    for start in range(0, len(weights), _RUN_ROWS):
+        for row in range(start, min(start + _RUN_ROWS, len(weights))):
+            first, last = row * width, (row + 1) * width
+            factor = weights[row] * (dense_dot(values, first, last, coef) + coef[-1])
+            add_dense_row(values, first, last, coef.dtype.type(factor), run_sums)
+            sums[-1] += factor
+        for column in range(width):
+            sums[column] += run_sums[column]
+            run_sums[column] = 0
 
 
 @compiled
