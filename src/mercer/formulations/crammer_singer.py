@@ -42,7 +42,7 @@ class CrammerSinger(TargetFormulation):
                 fitter.tol,
                 training.monitor,
                 training.resources.for_one_task(),
-                guess and guess.row(present),
+                None if guess is None else guess.row(present),
             )
             coef[present] = solution.coef
             intercept[present] = solution.intercept

@@ -104,15 +104,14 @@ class Logistic(Formulation):
             return Solution(coef, intercept, NOTHING_TO_SOLVE)
         if self.is_one_vs_rest:
             signs = classes.signs(training.y)
-            solution = Solution.stacked(
-                [
-                    solve(LogisticLoss(), signs[k][None], guess and guess.row(k))
-                    for k in present.tolist()
-                ]
-            )
+            solutions = []
+            for k in present.tolist():
+                start = None if guess is None else guess.row(k)
+                solutions.append(solve(LogisticLoss(), signs[k][None], start))
+            solution = Solution.stacked(solutions)
         else:
             targets = (training.y == present[:, None]).astype(float)
-            solution = solve(SoftmaxLoss(), targets, guess and guess.row(present))
+            solution = solve(SoftmaxLoss(), targets, None if guess is None else guess.row(present))
         coef[present] = solution.coef
         intercept[present] = solution.intercept
         return Solution(coef, intercept, solution.report)

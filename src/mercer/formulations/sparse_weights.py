@@ -26,7 +26,7 @@ class SparseSquaredHinge(TargetFormulation):
         net = ElasticNet.of_ratio(self.l1_ratio)
 
         def solve_one(index: int) -> Solution:
-            start = guess and guess.row(index)
+            start = None if guess is None else guess.row(index)
             return fitter.solve_with(net, SQUARED_HINGE, signs[index][None], costs, start)
 
         return fitter.each(solve_one, len(signs))
@@ -45,7 +45,7 @@ class PositiveLeastSquares(LeastSquares):
 
         def solve_one(index: int) -> Solution:
             net = ElasticNet(0.0, float(alphas[index]), is_positive=True)
-            start = guess and guess.row(index)
+            start = None if guess is None else guess.row(index)
             return fitter.solve_with(net, SquaredLoss(), targets[index][None], weights, start)
 
         return fitter.each(solve_one, len(targets))

@@ -65,13 +65,14 @@ def _add(*shares: Any) -> Any:
     return sum(shares)
 
 
-def _futures(array: Any) -> list[Any]:
+def _futures(array: Any, partitions: list[int]) -> list[Any]:
     from dask.core import flatten
     from distributed import futures_of
 
     array = array.persist()
     by_key = {future.key: future for future in futures_of(array)}
-    return [by_key[key] for key in flatten(array.__dask_keys__())]
+    keys = list(flatten(array.__dask_keys__()))
+    return [by_key[keys[k]] for k in partitions]
 
 
 class ClusterBlocks(RowBlocks):
@@ -82,11 +83,18 @@ class ClusterBlocks(RowBlocks):
         self.resources = resources
         self._client = active_client()
         self.shape = len(targets), count_weighted(weights)
-        sides = zip(*map(_futures, (design.X, targets, weights)), weights.chunks[0], strict=True)
-        self._X, *others = zip(*(side[:3] for side in sides if side[3]), strict=True)
+        filled = [k for k, n_rows in enumerate(weights.chunks[0]) if n_rows]
+        self._X = _futures(design.X, filled)
         self._design = shared(self._client, design.on(None))
         designs = [self._design] * len(self._X)
-        self._partitions = self._client.map(_start, designs, self._X, *others, pure=False)
+        self._partitions = self._client.map(
+            _start,
+            designs,
+            self._X,
+            _futures(targets, filled),
+            _futures(weights, filled),
+            pure=False,
+        )
 
     def sum(
         self, function: Callable[[Block], Any], is_light: bool = False, is_pure: bool = False
@@ -110,7 +118,8 @@ class ClusterBlocks(RowBlocks):
             shares = [(f"sum-{token}", len(graph) + k) for k in range(len(groups))]
             graph |= {share: (_add, *group) for share, group in zip(shares, groups, strict=True)}
         futures = self._client.get(graph, shares + states, sync=False)
-        self._partitions = futures[len(shares) :] or self._partitions
+        if not is_pure:
+            self._partitions = futures[len(shares) :]
         return _add(*self._client.gather(futures[: len(shares)]))
 
     def has_room(self, bytes_per_row: float) -> bool:

@@ -75,6 +75,7 @@ class CoordinateDescent:
         most_passes: int,
         unit: float = 1.0,
     ) -> None:
+        """``unit`` is the size of a typical error."""
         X = X if sparse.issparse(X) else sparse.csr_array(X)
         self._rows = csr_arrays(X)
         self._conjugate = (*(loss.pieces or HINGE).numbers, loss.is_logistic)
@@ -84,7 +85,7 @@ class CoordinateDescent:
         """How far off a free intercept may be, which prices beta's sum in the gap."""
         self._constant = constant_square(norms, intercept_penalty)
         # All that a step needs of a row shares a cache line.
-        self._state = np.column_stack([0 * targets, targets, weights, norms])
+        self._state = np.column_stack([np.zeros(len(targets)), targets, weights, norms])
         self.beta = self._state[:, _BETA]
         self.coef = np.zeros(X.shape[1] + 1)
         self._order = np.arange(len(targets))
@@ -222,7 +223,8 @@ def _unshrink(
         beta, target, weight = state[row, _BETA], state[row, _TARGET], state[row, _WEIGHT]
         _, _, violation, _ = _piecewise_step(beta, target, weight, 1.0, scores[row], conjugate)
         order[count] = row
-        count += is_logistic or violation >= -margin
+        if is_logistic or violation >= -margin:
+            count += 1
     return count
 
 
@@ -330,7 +332,8 @@ def _epochs(
             rise += move * slope
             moves += move
             order[n_kept] = row
-            n_kept += (violation >= -margin) | ((move != 0) & has_momentum)
+            if violation >= -margin or (has_momentum and move != 0):
+                n_kept += 1
             if violation > 0:
                 gap += row_gap
                 violations += violation

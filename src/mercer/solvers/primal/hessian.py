@@ -64,7 +64,9 @@ def _products(score: int, rate: float, block: Block) -> Floats | float:
     weights = block.curvature[score, rows]
     if rate < math.inf:
         leverages = block.leverages
-        chances = np.minimum(weights * rate * (1 if leverages is None else leverages[rows]), 1)
+        importances = weights if leverages is None else weights * leverages[rows]
+        chances = np.minimum(importances * rate, 1)
+        # Systematic sampling: a row is kept where the running total passes a whole number.
         kept: Indices = np.diff(np.floor(chances.cumsum()), prepend=0).nonzero()[0]
         features = features.subset(kept)
         weights = weights[kept] / chances[kept]
@@ -129,7 +131,8 @@ class Hessian:
             return self._inverse, math.inf
         sample, price = self._sample_and_price(len(totals))
         # Make do with what there is until the steps taken with it have cost as much as a new one.
-        is_due = self._steps_since_built >= price or price < (40 if is_quadratic else 8)
+        is_cheap = price < (40 if is_quadratic else 8)
+        is_due = is_cheap or self._steps_since_built >= price
         is_needed = self._inverse is None and self._design.whitening is not None
         self.is_exact = False
         if not (is_due or is_needed):
@@ -194,7 +197,8 @@ class Hessian:
         """Factorise one score's Hessian, keeping rows with a chance that ``rate`` scales."""
         size = self._design.width + 1
         matrix = self._rows.sum(partial(_products, score, rate), is_pure=True)
-        matrix = matrix if np.ndim(matrix) else np.zeros((size, size))
+        if np.ndim(matrix) == 0:  # No block has a curved row.
+            matrix = np.zeros((size, size))
         if not math.isfinite(matrix.trace()):
             raise ValueError(OVERFLOW)
         whitening = self._design.whitening
@@ -216,7 +220,9 @@ class Hessian:
         matrix[held] = 0
         matrix[:, held] = 0
         diagonal[held] = 1
-        for exponent in range(0 if self._penalty[0] else 3, 17, 2):
+        # Without a penalty the matrix may be singular, and barely factorising it is no help.
+        first_exponent = 0 if self._penalty[0] else 3
+        for exponent in range(first_exponent, 17, 2):
             shifted = matrix.copy()
             np.fill_diagonal(shifted, np.maximum(diagonal + 10.0**exponent * rounding, 1e-300))
             solve = inverse_of(shifted, self._rows.resources)

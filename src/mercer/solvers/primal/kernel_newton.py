@@ -31,6 +31,8 @@ _FACTOR_TOL = 0.01
 # Float32's rounding is cleared from the scores when the gap first falls under this.
 _REFRESH_GAP = 0.01
 _NULL_SHARE = 1e-3
+_IDLE_STEPS = 6
+_MOST_STEPS = 300
 
 
 def _grown_factor(gram: Gram, weights: Floats, n_scores: int, monitor: Monitor) -> PivotedCholesky:
@@ -99,8 +101,10 @@ class _KernelNewton(Newton):
         self._gram = gram
         self._factor = factor.rows
         self._pivots = factor.pivots
-        self.a, self._rest = np.zeros((2, *rows.shape))
-        """The coefficients on R, and R times them."""
+        self.a = np.zeros(rows.shape)
+        """The coefficients on R."""
+        self._rest = np.zeros(rows.shape)
+        """R times them."""
         self._weights = self.rows.gathered("weights")
         is_safe = gram.float32_speedup > 1 and float32_suits_logistic(
             gram.float32_error, np.abs(gram.diagonal).max(), self._weights.max()
@@ -156,7 +160,8 @@ class _KernelNewton(Newton):
         self.coef = start.coef
         self.hessian = start.hessian
         self._is_plain = False
-        self.a[:] = self._rest[:] = 0
+        self.a = np.zeros(self.rows.shape)
+        self._rest = np.zeros(self.rows.shape)
         self.gap = math.inf
 
     def rebase(self, beta: Floats, intercept: Floats) -> None:
@@ -213,7 +218,9 @@ class _KernelNewton(Newton):
                 self._refresh()
                 idle = 0
                 continue
-            reason = monitor.limit_reached or (ROUNDING if idle > 6 or monitor.n_iter > 300 else "")
+            reason = monitor.limit_reached
+            if not reason and (idle > _IDLE_STEPS or monitor.n_iter > _MOST_STEPS):
+                reason = ROUNDING
             if (is_near and gap < tol / 2) or reason:
                 own = self._own_coefficients()
                 intercept = self.coef[:, -1]

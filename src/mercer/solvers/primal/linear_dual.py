@@ -49,7 +49,8 @@ class LinearDual:
             )
             shifts = np.append(shifts, [1 / intercept_penalty if intercept_penalty else 0] * 2)
             stack = sparse.vstack if sparse.issparse(X) else np.vstack
-            X = stack([X, 0 * X[[0, 0]]])
+            zero_rows = 0 * X[[0, 0]]  # Dense or sparse, as X is.
+            X = stack([X, zero_rows])
             beta = np.append(beta, [-beta.sum()] * 2)
         gram = ShiftedGram(Linear().gram(canonical(X), resources), shifts)
         self._solver = BlockSMO(gram, monitor.for_subtask())

@@ -1,6 +1,7 @@
 """Newton's method for  penalty/2 |w|^2 + sum of losses,  over the features of row blocks."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,11 @@ from mercer.solvers.target_scale import TargetScale, winsorised_sum
 _IDLE_STEPS = 8
 # Steps that add up to this many times the coefficients leave rounding in the scores.
 _DETOUR = 1e3
+_MOST_CONJUGATE_STEPS = 10_000
+_MOST_LINE_STEPS = 60
+# About as far as products in float32 can reduce a residual.
 _ROUGH_REDUCTION = 5e-5
+# Of a kink's width: the least, in typical errors, and what each sharpening divides it by.
 _NARROWEST_KINK = 1e-6
 _NARROWING = 5
 _NARROWING_IF_RECENTRED = 2
@@ -66,6 +71,18 @@ def _finish_step(length: float, block: Block) -> float:
     return 0.0
 
 
+def within_limits(most_steps: int, monitor: Monitor) -> Callable[[float], bool]:
+    """Return the ``keep_going`` of conjugate gradients that may take this many steps."""
+    n_steps = 0
+
+    def keep_going(excess: float) -> bool:
+        nonlocal n_steps
+        n_steps += 1
+        return n_steps <= most_steps and not monitor.limit_reached
+
+    return keep_going
+
+
 class Newton:
     """``coef`` has a row for each score: its weights, then its intercept.
 
@@ -92,17 +109,26 @@ class Newton:
         self._strength = strength
         size = rows.design.width + 1
         self._penalty = np.full(size, strength)
-        self._penalty[-1] *= intercept_penalty or 0
         self._is_free = np.ones(size)
-        self._is_free[-1] = intercept_penalty is not None
-        self._half_inverses = np.where(self._penalty > 0, 0.5 / self._penalty, 0)
+        if intercept_penalty is None:
+            self._penalty[-1] = 0
+            self._is_free[-1] = 0
+        else:
+            self._penalty[-1] *= intercept_penalty
+        self._half_inverse_penalty = np.where(self._penalty > 0, 0.5 / self._penalty, 0)
         self.hessian = hessian_type(rows, loss, self._penalty, self._is_free, self.scale.unit)
         self.coef = np.zeros((rows.shape[0], size))
         self._first_norms: Floats | None = None
         self._smoothing_gap_before = math.inf
-        self.gap = self.objective = math.inf
+        self.gap = math.inf
+        """The certificate. It, and all that ``measure`` finds, are of ``coef``."""
+        self.duality_gap = math.inf
+        self.objective = math.inf
+        self.winsorised_objective = math.inf
+        """What gaps are relative to: see ``TargetScale``."""
 
     def _per_problem(self, values: Floats) -> Floats:
+        """Return a value for each independent problem, given one for each score."""
         return values.sum(keepdims=True) if self.loss.is_coupled else values
 
     def move_to(self, coef: Floats, beta: Floats | None = None) -> None:
@@ -144,7 +170,7 @@ class Newton:
             raise ValueError(OVERFLOW)
 
         # beta is a dual point but for its sum, whose effect is bounded to first order.
-        excess = (gradient * gradient) @ self._half_inverses
+        excess = (gradient * gradient) @ self._half_inverse_penalty
         if self._strength and not self._penalty[-1] and not self.loss.is_quadratic:
             # The intercept is off by no more than a typical error, of the targets or the scores.
             distance = self.scale.unit
@@ -155,11 +181,13 @@ class Newton:
         self.duality_gap = max((duality_gaps / (winsorised_objectives + 1e-300)).tolist())
         if self._first_norms is None:
             self._first_norms = self._reference_norms(norms, winsorised_objectives)
-        self.gap = self._gradient_gap = max((norms / self._first_norms).tolist())
+        self._gradient_gap = max((norms / self._first_norms).tolist())
         if self.loss.has_kinks:
             self.gap = max(0.0, self.duality_gap)
-        elif not (self.loss.is_quadratic and self.hessian.is_exact):
-            self.gap = max(self.gap, self.duality_gap)
+        elif self.loss.is_quadratic and self.hessian.is_exact:
+            self.gap = self._gradient_gap
+        else:
+            self.gap = max(self._gradient_gap, self.duality_gap)
 
     def _reference_norms(self, norms: Floats, objectives: Floats) -> Floats:
         """Return what later gradients are measured against, given the first."""
@@ -214,7 +242,8 @@ class Newton:
     @property
     def _has_drifted(self) -> bool:
         """Scores are updated step by step, so a long detour leaves its rounding in them."""
-        travel, weights = self._travel[:, :-1], self.coef[:, :-1]
+        travel = self._travel[:, :-1]
+        weights = self.coef[:, :-1]
         if np.vdot(travel, travel) > _DETOUR**2 * np.vdot(weights, weights):
             return True
         return bool(self._travel[0, -1] > _DETOUR * (abs(self.coef[0, -1]) + self.scale.unit))
@@ -223,7 +252,8 @@ class Newton:
         """Narrow the smoothing of the kinks. Returns False if it is as narrow as it gets."""
         # While many rows lie in the kink, narrowing alone converges fast and keeps Newton's steps
         # long. After that, only moving the centre helps.
-        gap, gap_before = self._smoothing_gap, self._smoothing_gap_before
+        gap = self._smoothing_gap
+        gap_before = self._smoothing_gap_before
         self._smoothing_gap_before = gap
         has_many_curved = self.hessian.n_curved > 4 * self.coef.size
         recentres = not has_many_curved or gap > gap_before / (1.5 * _NARROWING)
@@ -247,7 +277,7 @@ class Newton:
     ) -> Floats:
         """Run conjugate gradients until the residual is this share of the gradient."""
         shape = gradient.shape
-        steps_left = iter(range(int(min(most, 10**4, 10 * gradient.size)), -1, -1))
+        most_steps = int(min(most, _MOST_CONJUGATE_STEPS, 10 * gradient.size))
         right_sides = -gradient.reshape(1, -1) if self.loss.is_coupled else -gradient
         if self.loss.is_coupled:
             # The solution's scores sum to zero over the classes, and so must every direction's.
@@ -265,7 +295,7 @@ class Newton:
             inverse,
             right_sides,
             aims,
-            lambda _: next(steps_left) > 0 and not monitor.limit_reached,
+            within_limits(most_steps, monitor),
             share * self._energy_share,
         )
         return direction.reshape(shape)
@@ -315,9 +345,19 @@ class Newton:
             self.rows.sum(partial(self.loss.differentiate, step=0.0), is_light=True)
             return 0.0
         length = 1.0
+        if not self.loss.is_quadratic:
+            length = self._flat_length(first_slope, penalty_slope, penalty_curvature, at_one)
+        self.rows.sum(partial(_finish_step, length), is_light=True)
+        return length
+
+    def _flat_length(
+        self, first_slope: float, penalty_slope: float, penalty_curvature: float, at_one: Floats
+    ) -> float:
+        """Run Newton's method on the length, kept within a bracket."""
+        length = 1.0
         low, high = 0.0, math.inf
         slope, curvature = at_one
-        for _ in range(0 if self.loss.is_quadratic else 60):
+        for _ in range(_MOST_LINE_STEPS):
             slope = slope + penalty_slope + length * penalty_curvature
             curvature += penalty_curvature
             is_flat = 0.1 * first_slope <= slope <= -0.02 * first_slope
@@ -333,5 +373,4 @@ class Newton:
             length = guess
             differentiate = partial(self.loss.differentiate, step=length)
             slope, curvature = self.rows.sum(differentiate, is_light=True)
-        self.rows.sum(partial(_finish_step, length), is_light=True)
         return length

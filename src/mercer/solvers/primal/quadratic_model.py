@@ -18,6 +18,7 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.conjugate_gradients import conjugate_gradients
+from mercer.solvers.primal.newton import within_limits
 from mercer.solvers.primal.penalty import Penalties
 
 # Columns may be collinear, so each diagonal entry is raised by this share.
@@ -193,14 +194,14 @@ class ColumnModel(QuadraticModel):
 
     def _solve(self, support: Indices, right_side: Floats, aim: float, monitor: Monitor) -> Floats:
         scales = self._diagonal[support] ** -0.5
-        steps_left = iter(range(self._conjugate_steps, -1, -1))
+        keep_going = within_limits(self._conjugate_steps, monitor)
         self._conjugate_steps = min(2 * self._conjugate_steps, _MOST_CONJUGATE_STEPS)
         solutions, _ = conjugate_gradients(
             apply=lambda vectors: scales * self._times(support, scales * vectors[0])[None],
             precondition=np.asarray,
             right_sides=scales * right_side[None],
             aims=np.array([math.sqrt(aim) / 2]),
-            keep_going=lambda _: next(steps_left) > 0 and not monitor.limit_reached,
+            keep_going=keep_going,
         )
         return scales * solutions[0]
 

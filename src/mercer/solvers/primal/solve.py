@@ -91,7 +91,7 @@ def solve_primal(
         reason = newton.minimise(tol, monitor)
 
     coef, intercept = _uncentred(design, newton.hessian.unwhitened(newton.coef))
-    beta = rows.gathered("beta") if is_local else coef[:, :0]
+    beta = rows.gathered("beta") if is_local else np.zeros((len(coef), 0))
     return PrimalSolution(coef, intercept + offsets, _report(newton, method, reason, monitor), beta)
 
 
@@ -136,11 +136,12 @@ def solve_class_hinge(
     n_variables = len(problem.targets) * (design.width + 1)
     with resources.borrowed():
         rows = RowBlocks(design, problem.targets, problem.weights, resources)
-        is_direct = n_variables <= costs.MOST_JOINT_VARIABLES and resources.fits(
-            8 * n_variables**2 * (4 + 2 * resources.n_threads)
-        )
+        joint_bytes = 8 * n_variables**2 * (4 + 2 * resources.n_threads)
+        is_direct = n_variables <= costs.MOST_JOINT_VARIABLES and resources.fits(joint_bytes)
         hessian_type = JointHessian if is_direct else Hessian
-        newton = Newton(rows, problem.loss, 1.0, problem.intercept_penalty, None, hessian_type)
+        newton = Newton(
+            rows, problem.loss, 1.0, problem.intercept_penalty, hessian_type=hessian_type
+        )
         newton.move_to(newton.coef)
         if guess is not None:
             _try_guess(newton, _whitened(design, guess.coef, guess.intercept))
@@ -159,7 +160,8 @@ def solve_class_hinge(
             if descend_by_violation(descent, newton, tol, monitor):
                 method = "coordinate_descent"
         reason = newton.minimise(tol, monitor)
-    return Solution(*_uncentred(design, newton.coef), _report(newton, method, reason, monitor))
+    coef, intercept = _uncentred(design, newton.coef)
+    return Solution(coef, intercept, _report(newton, method, reason, monitor))
 
 
 def _uncentred(design: Design, variables: Floats) -> tuple[Floats, Floats]:
@@ -186,7 +188,7 @@ def _try_guess(newton: Newton, coef: Floats) -> None:
     objective = newton.objective
     newton.move_to(coef)
     if newton.objective > objective:
-        newton.move_to(0 * newton.coef)
+        newton.move_to(np.zeros_like(newton.coef))
     elif newton.loss.has_kinks:
         newton.width = newton.scale.unit / 25  # A wide smoothing would lead away from the guess.
         newton.move_to(newton.coef)
@@ -219,6 +221,7 @@ def _widen_if_slow(newton: Newton, tol: float, monitor: Monitor) -> None:
 
 
 def _whitened(design: Design, coef: Floats, intercept: Floats) -> Floats:
+    """Return a model as the solvers' variables: the inverse of ``_uncentred`` and the whitening."""
     if design.centre is not None:
         intercept = intercept + coef @ design.centre
     if design.whitening is not None:

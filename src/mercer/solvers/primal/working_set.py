@@ -95,9 +95,8 @@ class ModelMaker:
             curvature = probabilities * rows.gathered("weights")
         else:
             probabilities = None
-            curvature = np.hstack([self._loss.cautious_curvature(b, damping) for b in rows.blocks])[
-                None
-            ]
+            parts = [self._loss.cautious_curvature(block, damping) for block in rows.blocks]
+            curvature = np.concatenate(parts)[None]
         return ColumnModel(x, gradient, penalties, self._columns, places, curvature, probabilities)
 
     @cached_property
