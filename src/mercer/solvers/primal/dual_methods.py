@@ -18,7 +18,7 @@ from mercer.solvers.primal.row_blocks import RowBlocks
 _ROUND_REDUCTION = 1000
 # The logistic loss's certificate needs a small gradient, at which Newton's method is better. So it
 # takes over after rounds with these aims.
-_LOGISTIC_AIMS = (3e-3, 1e-5)
+_LOGISTIC_AIMS = (1e-2, 1e-4)
 
 
 def try_dual_methods(
