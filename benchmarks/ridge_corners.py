@@ -24,6 +24,7 @@ CASES = [
     (Data("pol", 10_000), 1, {"kernel": "laplacian", "alpha": 0.001}),
     (Data("california_housing", 10_000), 1, {"kernel": "matern", "alpha": 0.001}),
     (Data("california_housing", 10_000), 1, {"kernel": "learned", "alpha": 1}),
+    (Data("elevators", 10_000), 1, {"kernel": "learned", "alpha": 1}),
     (Data("elevators", 10_000), 1, {"kernel": "learned", "alpha": 0.001}),
     (Data("ijcnn1", 43_000), 1, {"kernel": "rbf", "alpha": 1, "n_centers": 1400}),
 ]
