@@ -8,14 +8,17 @@ from scipy import sparse
 
 from mercer.formulations.formulation import AlphaChoice, Fit, Formulation, Settings
 from mercer.formulations.kernel_setup import KernelSetup
-from mercer.formulations.least_squares import LeastSquares
+from mercer.formulations.least_squares import LeastSquares, WideRows
 from mercer.formulations.training import Training
 from mercer.kernels import Linear
 from mercer.kernels.gram import Gram, SubsetGram
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.operators import canonical
-from mercer.kernels.stored_gram import stored
+from mercer.kernels.stored_gram import MatrixGram, stored
+from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Indices, scatter
+from mercer.runtime.products import shared_product
+from mercer.runtime.resources import Resources
 from mercer.solvers.ridge.error_path import ErrorPath
 from mercer.solvers.ridge.spectrum import SpectralFits, Spectrum
 
@@ -23,36 +26,60 @@ Score = Callable[[Floats, Floats, Floats], float]
 """Takes targets and their predictions, each with a row for each target, and the weights."""
 
 
+def _products_of(X: Floats, resources: Resources) -> Gram:
+    resources.take(8 * len(X) ** 2, "The kernel matrix")
+    return MatrixGram(shared_product(X, X.T, resources), resources)
+
+
 class _Spectra:
     """Fits all alphas to any rows of the training data, by the smaller of the two matrices."""
 
     def __init__(self, training: Training, settings: Settings, least_alpha: float) -> None:
         self._training = training
-        self._has_intercept = settings.has_intercept
+        self._settings = settings
         self._least_alpha = least_alpha
         kernel: Kernel = settings.kernel or Linear()
         X = training.X if kernel.is_precomputed else canonical(training.X)
         self._X = X
-        self.gram: Gram | None = None
-        self.is_centred = kernel.is_linear and settings.has_intercept and not sparse.issparse(X)
+        self._gram: Gram | None = None
+        self._is_centred = kernel.is_linear and settings.has_intercept and not sparse.issparse(X)
+        self._wide_rows: WideRows | None = None
+        if settings.kernel is None and WideRows.suit(training) and training.weights.all():
+            self._wide_rows = WideRows(training, settings.has_intercept)
+            self._gram = _products_of(self._wide_rows.X, training.resources)
+            return
         if kernel.is_linear and np.count_nonzero(training.weights) > X.shape[1]:
             return
-        if self.is_centred:
+        if self._is_centred:
             X = X - np.average(X, axis=0, weights=training.weights)  # Or K would lose digits.
-        self.gram = stored(kernel.gram(X, training.resources))
+        self._gram = stored(kernel.gram(X, training.resources))
 
     def fits(self, rows: Indices) -> SpectralFits:
         training = self._training
-        weights = training.weights[rows]
-        if self.gram is None:
+        weights, has_intercept = training.weights[rows], self._settings.has_intercept
+        if self._gram is None:
             spectrum = Spectrum.of_columns(
-                self._X, rows, weights, self._has_intercept, self._least_alpha, training.resources
+                self._X, rows, weights, has_intercept, self._least_alpha, training.resources
             )
         else:
-            spectrum = Spectrum.of_kernel(self.gram, rows, weights, self._has_intercept)
+            spectrum = Spectrum.of_kernel(self._gram, rows, weights, has_intercept)
         training.resources.take(24 * len(training.y) * len(rows), f"{len(training.y):,} targets")
         is_whole = np.array_equal(rows, np.arange(len(training.weights)))
         return spectrum.fitted_to(training.y if is_whole else training.y[:, rows])
+
+    def final_fit(self, alphas: Floats, guess: Floats | None) -> Fit:
+        """Return the certified fit to all rows, from any guess at beta."""
+        training, settings = self._training, self._settings
+        if self._wide_rows is not None and self._gram is not None:
+            solution = self._wide_rows.solve(self._gram, alphas, settings.tol, guess)
+            if solution is not None:
+                return Fit(LinearModel(solution.coef, solution.intercept), solution.report)
+        if settings.kernel is None:
+            return LeastSquares(alphas).fit(training, settings)
+        setup = KernelSetup.of(training, settings.kernel)
+        if self._gram is not None and not self._is_centred:
+            setup = replace(setup, gram=SubsetGram(self._gram, training.weights.nonzero()[0]))
+        return LeastSquares(alphas).fit_exact_from(training, setup, settings, guess)
 
 
 @dataclass(frozen=True)
@@ -81,14 +108,9 @@ class ChosenAlpha(Formulation):
                 scores = np.mean([self._fold_scores(training, spectra, *each) for each in folds], 0)
             choice = self._choice(scores, by_row)
             alphas = np.broadcast_to(choice.alphas, len(training.y))
-            if self.split is None and settings.kernel is not None and fits.spectrum.is_complete:
+            if self.split is None and fits.spectrum.is_complete:
                 guess = fits.dual_coef(alphas)
-        if settings.kernel is None:
-            return replace(LeastSquares(alphas).fit(training, settings), choice=choice)
-        setup = KernelSetup.of(training, settings.kernel)
-        if spectra.gram is not None and not spectra.is_centred:
-            setup = replace(setup, gram=SubsetGram(spectra.gram, kept))
-        fit = LeastSquares(alphas).fit_exact_from(training, setup, settings, guess)
+        fit = spectra.final_fit(alphas, guess)
         if guess is not None and not fit.report.n_iter:
             fit = replace(fit, report=replace(fit.report, solver="eigenvalues"))
         return replace(fit, choice=choice)
@@ -143,7 +165,8 @@ class ChosenAlpha(Formulation):
         if self.score is None:
             squares = errors**2 * weights
             return self._pooled(-squares.mean(axis=2)), squares.T
-        if len(unused := np.flatnonzero(weights == 0)):
+        unused = np.flatnonzero(weights == 0)
+        if len(unused):
             errors[:, :, unused] = fits.held_out(self.alphas, unused, targets[:, unused]).errors()
         predictions = targets - errors
         scores = self._scored(self.score, predictions[:, :, kept], targets[:, kept], weights[kept])

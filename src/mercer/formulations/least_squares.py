@@ -10,10 +10,10 @@ from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
 from mercer.kernels import Linear
-from mercer.kernels.operators import canonical
+from mercer.kernels.gram import Gram
 from mercer.model.kernel_model import KernelModel
 from mercer.model.posterior import ExactPosterior
-from mercer.runtime.arrays import Floats
+from mercer.runtime.arrays import Floats, as_run
 from mercer.solvers.losses import SquaredLoss
 from mercer.solvers.primal.solve import PrimalSolution
 from mercer.solvers.report import Solution
@@ -78,12 +78,10 @@ class LeastSquares(TargetFormulation):
     ) -> Solution:
         training = fitter.training
         alphas = self._alphas(training)
-        X = training.X
-        is_wide = isinstance(X, np.ndarray) and np.count_nonzero(training.weights) < X.shape[1]
-        if settings.kernel is None and is_wide:
-            solution = _solve_by_rows(training, alphas, settings.has_intercept, fitter.tol)
-            # Otherwise K is singular.
-            if solution.report.gap <= fitter.tol or training.monitor.limit_reached:
+        if settings.kernel is None and WideRows.suit(training):
+            rows = WideRows(training, settings.has_intercept)
+            solution = rows.solve(Linear().gram(rows.X, training.resources), alphas, fitter.tol)
+            if solution is not None:
                 return solution
         return _solve_groups(fitter, alphas, guess)
 
@@ -106,22 +104,40 @@ def _posterior(
     return ExactPosterior(amplitudes, noise, bool(settings.has_intercept))
 
 
-def _solve_by_rows(training: Training, alphas: Floats, has_intercept: bool, tol: float) -> Solution:
-    """Fit a linear model through the dual, whose system has an equation for each row."""
-    kept = training.weights.nonzero()[0]
-    X = canonical(training.X[kept])
-    targets = training.y[:, kept]
-    weights = training.weights[kept]
-    centre = X.mean(axis=0) if has_intercept else np.zeros(X.shape[1])
-    X -= centre
-    gram = Linear().gram(X, training.resources)
-    dual_tol = min(tol, _LOOSEST_DUAL_TOL)
-    dual = solve_ridge(gram, targets, weights, alphas, has_intercept, dual_tol, training.monitor)
-    coef = dual.coef @ X
-    errors = coef @ X.T + dual.intercept[:, None] - targets
-    objective = float((alphas @ (coef**2).sum(axis=1) + (errors**2 @ weights).sum()) / 2)
-    report = replace(dual.report.judged_at(tol), objective=objective)
-    return Solution(coef, dual.intercept - coef @ centre, report)
+class WideRows:
+    """Dense rows that have weight, for a linear model's dual: it has an equation for each."""
+
+    def __init__(self, training: Training, has_intercept: bool) -> None:
+        self._training = training
+        self._has_intercept = has_intercept
+        self._kept = training.weights.nonzero()[0]
+        X = np.asarray(training.X[as_run(self._kept)], np.float64)
+        self._centre = X.mean(axis=0) if has_intercept else np.zeros(X.shape[1])
+        self.X = np.subtract(X, self._centre, order="C")
+
+    @staticmethod
+    def suit(training: Training) -> bool:
+        """Say whether the rows are dense, and fewer than the columns."""
+        X = training.X
+        return isinstance(X, np.ndarray) and bool(np.count_nonzero(training.weights) < X.shape[1])
+
+    def solve(
+        self, gram: Gram, alphas: Floats, tol: float, guess: Floats | None = None
+    ) -> Solution | None:
+        """Fit the columns' weights, given the operator of X X'. None if that is singular."""
+        training, X = self._training, self.X
+        targets, weights = training.y[:, self._kept], training.weights[self._kept]
+        dual_tol = min(tol, _LOOSEST_DUAL_TOL)
+        dual = solve_ridge(
+            gram, targets, weights, alphas, self._has_intercept, dual_tol, training.monitor, guess
+        )
+        if dual.report.gap > tol and not training.monitor.limit_reached:
+            return None
+        coef = dual.coef @ X
+        errors = coef @ X.T + dual.intercept[:, None] - targets
+        objective = float((alphas @ (coef**2).sum(axis=1) + (errors**2 @ weights).sum()) / 2)
+        report = replace(dual.report.judged_at(tol), objective=objective)
+        return Solution(coef, dual.intercept - coef @ self._centre, report)
 
 
 def _solve_groups(fitter: PrimalFitter, alphas: Floats, guess: Solution | None) -> PrimalSolution:
