@@ -14,10 +14,11 @@ from tests.conftest import regression_data
 
 
 @pytest.mark.parametrize("n_rows", [3, 128, 300])
-def test_half_of_the_matrix_gives_its_products(n_rows):
+@pytest.mark.parametrize("copy_dtype", [np.float32, np.float64])
+def test_half_of_the_matrix_gives_its_products(n_rows, copy_dtype):
     random = np.random.default_rng(0)
     X, vectors = random.standard_normal((n_rows, 3)), random.standard_normal((2, n_rows))
-    copy = TriangleGram(RBF().gram(X, Resources()))
+    copy = TriangleGram(RBF().gram(X, Resources()), copy_dtype)
     for dtype, error in ((np.float32, 2e-5), (np.float64, 1e-12)):
         products = copy.matvec(vectors, copy.everything, copy.everything, dtype)
         assert_allclose(products, vectors @ RBF()(X), atol=error)

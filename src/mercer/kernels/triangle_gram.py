@@ -1,4 +1,4 @@
-"""A float32 copy of half of a symmetric operator, for the many products of conjugate gradients."""
+"""A copy of half of a symmetric operator, for the many products of conjugate gradients."""
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -8,7 +8,7 @@ from mercer.runtime.arrays import Floats, Indices, aligned_array, spans
 from mercer.runtime.jit import compiled
 from mercer.runtime.simd import lane_count, load, splat, store, sum_of
 
-# A whole number of vectors. No more terms than this are added up in float32.
+# A whole number of vectors. No more terms than this are added up in the copy's precision.
 _STRIP_ROWS = 128
 _N_TASKS = 8
 
@@ -17,9 +17,13 @@ def _padded(n_rows: int) -> int:
     return -(-n_rows // _STRIP_ROWS) * _STRIP_ROWS
 
 
-def triangle_bytes(n_rows: int) -> int:
+def _n_entries(n_rows: int) -> int:
+    return _padded(n_rows) * (_padded(n_rows) + _STRIP_ROWS) // 2
+
+
+def triangle_bytes(n_rows: int, dtype: DTypeLike) -> int:
     """Return the memory that the copy takes."""
-    return 2 * _padded(n_rows) * (_padded(n_rows) + _STRIP_ROWS)
+    return np.dtype(dtype).itemsize * _n_entries(n_rows)
 
 
 @compiled
@@ -27,7 +31,7 @@ def _add_products(strip: Floats, vector: Floats, sums: Floats) -> None:
     """Add the strip times the vector, and its transpose times its own rows' part of the vector."""
     height, width = strip.shape
     top, lanes = width - height, lane_count(strip)
-    mirrored = np.zeros(width, np.float32)
+    mirrored = np.zeros(width, strip.dtype)
     for row in range(0, height, 2):
         upper_sum = lower_sum = splat(strip, 0.0)
         upper_weight = vector[top + row]
@@ -46,15 +50,16 @@ def _add_products(strip: Floats, vector: Floats, sums: Floats) -> None:
 
 
 class TriangleGram(SubsetGram):
-    """Serves float32 products with all of K from memory, and all else from its source."""
+    """Serves products with all of K in its precision from memory, and all else from its source."""
 
-    def __init__(self, source: Gram) -> None:
+    def __init__(self, source: Gram, dtype: DTypeLike) -> None:
         super().__init__(source, source.everything)
         n_rows = source.shape[0]
-        self.resources.take(triangle_bytes(n_rows), "The kernel matrix")
+        self._dtype = np.dtype(dtype)
+        self.resources.take(triangle_bytes(n_rows, dtype), "The kernel matrix")
         # The padding repeats rows, and is only ever multiplied by 0.
         points = np.resize(source.everything, _padded(n_rows))
-        space = aligned_array(triangle_bytes(n_rows) // 4, np.float32)
+        space = aligned_array(_n_entries(n_rows), dtype)
 
         def strip_of(part: slice) -> Floats:
             first = part.start * part.stop // 2
@@ -69,9 +74,9 @@ class TriangleGram(SubsetGram):
     def matvec(
         self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
     ) -> Floats:
-        if dtype != np.float32 or rows is not self.everything or columns is not rows:
+        if dtype != self._dtype or rows is not self.everything or columns is not rows:
             return super().matvec(weights, rows, columns, dtype)
-        vectors = np.zeros((len(weights), _padded(len(rows))), np.float32)
+        vectors = np.zeros((len(weights), _padded(len(rows))), dtype)
         vectors[:, : len(rows)] = weights
 
         def share(first: int) -> Floats:

@@ -165,7 +165,7 @@ class RidgeCosts:
     """Of the products, by their precision."""
     has_float32_factors: bool
     may_keep_triangle: bool
-    """Whether a float32 copy of half of K would have room, and be accurate enough."""
+    """Whether a copy of half of K would have room, in the precision of the factors."""
 
     @property
     def _check_ns(self) -> float:
@@ -179,7 +179,8 @@ class RidgeCosts:
         if not self.may_keep_triangle:
             return math.inf
         filling_ns = self.entry_ns / FLOAT32_SPEEDUP / 2 + 0.8
-        return self.n_rows**2 * (filling_ns + n_products * self.n_targets * TRIANGLE_PRODUCT_NS)
+        entry_ns = filling_ns + n_products * self.n_targets * TRIANGLE_PRODUCT_NS
+        return self.n_rows**2 * entry_ns * (1 if self.has_float32_factors else 2)
 
     def triangle_pays(self, n_products: float) -> bool:
         """Say whether a copy saves enough on this many products to be worth its memory."""

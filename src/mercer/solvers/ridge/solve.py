@@ -35,7 +35,7 @@ _FLOAT32_SHORTFALL = 30
 _PLAIN_REFINEMENT = 5e-3
 # Vecchia's factor is given up after this many times the steps that were expected of it.
 _VECCHIA_PATIENCE = 4
-# A float32 copy of half of K may take this share of the free memory.
+# A copy of half of K may take this share of the free memory.
 _TRIANGLE_SHARE = 0.4
 # The vectors of n numbers that a solve holds for each target.
 _VECTORS_PER_TARGET = 16
@@ -189,10 +189,18 @@ class _Solver:
         is_quicker = self._matrix.gram.float32_speedup > 1
         return np.float32 if is_quicker and self._matrix.is_float32_worth_trying else np.float64
 
+    @property
+    def _factor_dtype(self) -> DTypeLike:
+        """The precision of Cholesky factors, and of a copy of K."""
+        suits_float32 = self._matrix.is_in_float32_range and self._matrix.is_float32_worth_trying
+        return np.float32 if suits_float32 else np.float64
+
+    @property
+    def _triangle_bytes(self) -> int:
+        return triangle_bytes(self._n_rows, self._factor_dtype)
+
     def _costs(self) -> costs.RidgeCosts:
         matrix = self._matrix
-        suits_float32 = matrix.is_in_float32_range and matrix.is_float32_worth_trying
-        has_room = self._resources.fits(triangle_bytes(self._n_rows), _TRIANGLE_SHARE)
         return costs.RidgeCosts(
             n_rows=self._n_rows,
             n_targets=len(self._aims),
@@ -201,8 +209,8 @@ class _Solver:
             entry_ns=matrix.gram.entry_ns,
             product_entry_ns=matrix.gram.product_ns,
             speedup=matrix.gram.float32_speedup if self._product_dtype == np.float32 else 1.0,
-            has_float32_factors=suits_float32,
-            may_keep_triangle=suits_float32 and has_room,
+            has_float32_factors=self._factor_dtype == np.float32,
+            may_keep_triangle=self._resources.fits(self._triangle_bytes, _TRIANGLE_SHARE),
         )
 
     def _iterate(self, cost: costs.RidgeCosts, direct_ns: float) -> None:
@@ -240,7 +248,7 @@ class _Solver:
         share = rival_ns / cost.low_rank_steps_ns(factor.rank, factor.error)
         most_steps = 30 if is_slower else max(2 * share * n_steps, 30)
         # Under a time limit the copy could take all the time. A large factor may leave it no room.
-        has_room = self._resources.fits(triangle_bytes(self._n_rows) + factor.rows.nbytes, 0.85)
+        has_room = self._resources.fits(self._triangle_bytes + factor.rows.nbytes, 0.85)
         keeps_triangle = has_room and cost.triangle_pays(n_steps) and not monitor.time_share
         self._refine_roughly(inverse, most_steps, keeps_triangle)
 
@@ -250,8 +258,9 @@ class _Solver:
             self._refine(inverse, max_steps, self._product_dtype)
             return
         with self._resources.borrowed():
-            copy = replace(self._matrix, gram=TriangleGram(self._matrix.gram))
-            self._refine(inverse, max_steps, np.float32, copy)
+            dtype = self._factor_dtype
+            copy = replace(self._matrix, gram=TriangleGram(self._matrix.gram, dtype))
+            self._refine(inverse, max_steps, dtype, copy)
 
     def _iterate_on_cells(self, cost: costs.RidgeCosts, direct_ns: float) -> None:
         most_steps = min(_VECCHIA_PATIENCE, direct_ns / cost.vecchia_steps_ns) * cost.vecchia_steps
