@@ -1,5 +1,6 @@
 """Preconditioned conjugate gradients, on many right-hand sides at once."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,6 +9,36 @@ from mercer.runtime.arrays import Floats, Indices
 
 Operator = Callable[[Floats], Floats]
 """A symmetric linear map, applied to each row."""
+
+# The method has stalled if this many steps do not halve the residual.
+_STALLED_STEPS = 1000
+
+
+class Patience:
+    """Counts the steps of a solve, over all its restarts, and says when to give up."""
+
+    def __init__(self, most_steps: float) -> None:
+        self._most_steps = most_steps
+        self._steps = 0
+        self._best = math.inf
+        self._best_step = 0
+        self._expected = math.inf
+        self._trial_steps = 0
+
+    def expect(self, residual: float, trial_steps: int) -> None:
+        """Also give up if this many steps leave a larger residual."""
+        self._expected = residual
+        self._trial_steps = trial_steps
+
+    def lasts(self, residual: float) -> bool:
+        """Count a step that left this residual, and say whether to take another."""
+        self._steps += 1
+        if residual < self._best / 2:
+            self._best = residual
+            self._best_step = self._steps
+        if self._steps == self._trial_steps and residual > self._expected:
+            return False
+        return self._steps <= min(self._most_steps, self._best_step + _STALLED_STEPS)
 
 
 def row_dots(a: Floats, b: Floats) -> Floats:

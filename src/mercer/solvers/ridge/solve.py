@@ -21,7 +21,7 @@ from mercer.runtime import costs
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.cholesky import cholesky_bytes
-from mercer.solvers.conjugate_gradients import Operator
+from mercer.solvers.conjugate_gradients import Operator, Patience
 from mercer.solvers.report import ROUNDING, SCALING_ADVICE, Report, Solution
 from mercer.solvers.ridge.factorisation import RidgeFactor, candidate_factors
 from mercer.solvers.ridge.system import RidgeMatrix, RidgeSystem
@@ -35,12 +35,12 @@ _FLOAT32_SHORTFALL = 30
 _PLAIN_REFINEMENT = 5e-3
 # Vecchia's factor is given up after this many times the steps that were expected of it.
 _VECCHIA_PATIENCE = 4
+# It is given up after this many steps if, at their pace, a factorisation would finish sooner.
+_VECCHIA_TRIAL_STEPS = 10
 # A copy of half of K may take this share of the free memory.
 _TRIANGLE_SHARE = 0.4
 # The vectors of n numbers that a solve holds for each target.
 _VECTORS_PER_TARGET = 16
-# Conjugate gradients has stalled if this many steps do not halve the residual.
-_STALLED_STEPS = 1000
 # Steps after a factorisation. It has failed if more are needed.
 _MOST_REFINEMENTS = 20
 # About the smallest relative residual that float64 reaches on a well-conditioned system.
@@ -250,26 +250,31 @@ class _Solver:
         # Under a time limit the copy could take all the time. A large factor may leave it no room.
         has_room = self._resources.fits(self._triangle_bytes + factor.rows.nbytes, 0.85)
         keeps_triangle = has_room and cost.triangle_pays(n_steps) and not monitor.time_share
-        self._refine_roughly(inverse, most_steps, keeps_triangle)
+        self._refine_roughly(inverse, Patience(most_steps), keeps_triangle)
 
-    def _refine_roughly(self, inverse: Operator, max_steps: float, keeps_triangle: bool) -> None:
+    def _refine_roughly(self, inverse: Operator, patience: Patience, keeps_triangle: bool) -> None:
         """Refine with the quickest products that are likely to do."""
         if not keeps_triangle:
-            self._refine(inverse, max_steps, self._product_dtype)
+            self._refine(inverse, patience, self._product_dtype)
             return
         with self._resources.borrowed():
             dtype = self._factor_dtype
             copy = replace(self._matrix, gram=TriangleGram(self._matrix.gram, dtype))
-            self._refine(inverse, max_steps, dtype, copy)
+            self._refine(inverse, patience, dtype, copy)
 
     def _iterate_on_cells(self, cost: costs.RidgeCosts, direct_ns: float) -> None:
-        most_steps = min(_VECCHIA_PATIENCE, direct_ns / cost.vecchia_steps_ns) * cost.vecchia_steps
+        affordable_steps = cost.vecchia_steps * direct_ns / cost.vecchia_steps_ns
+        patience = Patience(min(_VECCHIA_PATIENCE * cost.vecchia_steps, affordable_steps))
+        if direct_ns < math.inf:
+            # On smooth kernels it is slow, and its first steps are as good as its later ones.
+            digits_needed = cost.digits * _VECCHIA_TRIAL_STEPS / affordable_steps
+            patience.expect(self._system.gaps.max() / 10**digits_needed, _VECCHIA_TRIAL_STEPS)
         keeps_triangle = cost.triangle_pays(cost.vecchia_steps)
         for dtype in [np.float32, np.float64] if cost.has_float32_factors else [np.float64]:
             inverse = Vecchia.of(self._matrix, dtype, lambda: self._monitor.limit_reached)
             if inverse is not None:
                 self.method = "conjugate_gradients"
-                self._refine_roughly(inverse, most_steps, keeps_triangle)
+                self._refine_roughly(inverse, patience, keeps_triangle)
                 return
 
     def _factorise(self, tries_float32: bool) -> None:
@@ -285,12 +290,12 @@ class _Solver:
         inverse = self._matrix.constrained(factor.solve_weighted)
         if factor.dtype == np.float32:  # What this cannot finish is left to the other methods.
             self._correct_while_quick(inverse)
-            self._refine(factor.solve_weighted, _MOST_REFINEMENTS, self._product_dtype)
+            self._refine(factor.solve_weighted, Patience(_MOST_REFINEMENTS), self._product_dtype)
             return
         self._apply("cholesky", inverse)
         self.obstacle = _SINGULAR
         if self._system.gaps.max() < _MEANINGFUL_GAP:
-            self._refine(factor.solve_weighted, _MOST_REFINEMENTS)
+            self._refine(factor.solve_weighted, Patience(_MOST_REFINEMENTS))
             self.obstacle = ROUNDING
 
     def _correct_while_quick(self, inverse: Operator) -> None:
@@ -327,7 +332,7 @@ class _Solver:
     def _refine(
         self,
         inverse: Operator,
-        max_steps: float,
+        patience: Patience,
         dtype: DTypeLike = np.float64,
         copy: RidgeMatrix | None = None,
     ) -> None:
@@ -336,24 +341,16 @@ class _Solver:
         if self._is_over:
             return
         precondition = self._matrix.constrained(inverse)
-        last_step = monitor.n_iter + max_steps
         while not self._is_over:
             gaps = system.gaps
             aims = 0.7 * self._aims
             if dtype == np.float32:
                 aims = np.maximum(aims, gaps * self._matrix.float32_reduction)
             aims[gaps <= self._aims] = np.inf
-            best = math.inf
-            best_step = monitor.n_iter
 
             def keep_going(excess: float, aim: float = aims.min()) -> bool:
-                nonlocal best, best_step
                 monitor.advance(excess * aim)
-                if excess < best / 2:
-                    best = excess
-                    best_step = monitor.n_iter
-                is_stalled = monitor.n_iter > best_step + _STALLED_STEPS
-                return not (monitor.limit_reached or is_stalled or monitor.n_iter > last_step)
+                return patience.lasts(excess * aim) and not monitor.limit_reached
 
             multiply = partial((copy or self._matrix).multiply, dtype=dtype)
             step, finished = system.correction(multiply, precondition, aims, keep_going)
