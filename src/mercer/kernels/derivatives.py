@@ -233,13 +233,19 @@ class KernelFamily(Family):
         self._free = kernel.free_parameters()
         self.theta = kernel.theta
         self.bounds = kernel.bounds
+        self._latest = self.theta, kernel
+        """A member is asked for twice: for its likelihood, and then for the derivatives."""
         powers = [_Site(kernel, name).power for name in self._free]
         self.powers = np.repeat(powers, [np.size(value) for value in self._free.values()] or 0)
 
     def kernel(self, theta: Floats) -> Kernel:
         if np.array_equal(theta, self.theta):
             return self._kernel
-        return self._kernel.clone_with_theta(theta)
+        latest_theta, latest = self._latest
+        if not np.array_equal(theta, latest_theta):
+            latest = self._kernel.clone_with_theta(theta)
+            self._latest = theta.copy(), latest
+        return latest
 
     def contract(
         self, theta: Floats, X: Rows, G: Floats, probes: Floats, resources: Resources

@@ -57,8 +57,10 @@ def _best_in_box(gradient: Floats, curvature: Floats, low: Floats, high: Floats)
         values, vectors = np.linalg.eigh(curvature[np.ix_(free, free)] / np.outer(scales, scales))
         roots = np.sqrt(np.maximum(values, 1e-10))
         target = vectors.T @ (gradient[free] / scales) / roots
-        bounds = low[free] * scales, high[free] * scales
-        step[free] = lsq_linear(roots[:, None] * vectors.T, target, bounds, "bvls").x / scales
+        step[free] = vectors @ (target / roots) / scales
+        if ((step < low) | (step > high)).any():
+            bounds = low[free] * scales, high[free] * scales
+            step[free] = lsq_linear(roots[:, None] * vectors.T, target, bounds, "bvls").x / scales
     return np.clip(step, low, high)
 
 
