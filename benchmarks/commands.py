@@ -65,30 +65,36 @@ def _last_compilation():
     return max((file.stat().st_mtime_ns for file in folder.rglob("*.nbc")), default=0)
 
 
-def _run(words, limit=threading.TIMEOUT_MAX):
+def _run(words, limit=None):
     """Return a process's seconds. One that compiled is run again."""
     for _ in range(3):
-        compiled, started = _last_compilation(), time.perf_counter()
+        compiled = _last_compilation()
+        started = time.perf_counter()
         with (
             open("output", "w") as output,
             subprocess.Popen(words, stdout=output, stderr=output) as child,
         ):
             # A wait with a timeout would poll, and so round the time up.
-            (watchdog := threading.Timer(limit, child.kill)).start()
-            child.wait()
-            seconds = time.perf_counter() - started
-            watchdog.cancel()
+            watchdog = threading.Timer(limit, child.kill)
+            watchdog.start()
+            try:
+                child.wait()
+            finally:
+                watchdog.cancel()
+        seconds = time.perf_counter() - started
         if _last_compilation() == compiled:
             break
-    if child.returncode and seconds < limit:
+    if limit and seconds >= limit:
+        return limit
+    if child.returncode:
         raise RuntimeError(Path("output").read_text()[-1000:])
-    return min(seconds, limit)
+    return seconds
 
 
-def _times(words, most, **limit):
+def _times(words, most, limit=None):
     times = []
     while sum(times) < 2 * measure.REPEAT_SECONDS and len(times) < most:
-        times.append(_run(words, **limit))
+        times.append(_run(words, limit))
     return times
 
 

@@ -8,8 +8,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.kernel_approximation import Nystroem
+from sklearn.linear_model import Ridge
 from sklearn.metrics.pairwise import laplacian_kernel
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVR
 
 CACHE_MB = 4000
 MODULES = {
@@ -103,11 +105,8 @@ def build(library, case, n_features):
         return [Liblinear(solver, parameters.get("C", 1)) for solver in solvers]
     if "n_centers" in parameters:
         features = Nystroem(gamma=gamma, n_components=parameters["n_centers"], random_state=0)
-        name, parameters = {
-            "KernelRidge": ("Ridge", {"fit_intercept": False}),
-            "SVR": ("LinearSVR", {"epsilon": 0.1}),
-        }[name]
-        return [make_pipeline(features, _estimator(library, name, parameters, gamma))]
+        linear = LinearSVR(epsilon=0.1) if name == "SVR" else Ridge(fit_intercept=False)
+        return [make_pipeline(features, with_accepted(linear, **parameters))]
     if parameters.pop("probability", False):
         plain = _estimator(library, name, parameters, gamma)
         return [CalibratedClassifierCV(plain, ensemble=False, n_jobs=2)]

@@ -76,8 +76,7 @@ def _alpha_faults(model, X, y, weights):
     if weights @ np.abs(K.diagonal()) > _WORST_CONDITION * min(model.alphas):
         return
     for alpha in model.alphas:
-        system = K + np.diag(alpha / weights)
-        inverse = np.linalg.inv(system)
+        inverse = np.linalg.inv(K + np.diag(alpha / weights))
         if model.fit_intercept:
             sums = inverse.sum(axis=1)
             inverse -= np.outer(sums, sums) / sums.sum()

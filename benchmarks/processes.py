@@ -72,13 +72,21 @@ class Worker(ExitStack):
         super().__init__()
         self._prepare = prepare
         self._pipe = None
+        self._can_start = True
+
+    def _start(self):
+        if not self._can_start:
+            raise RuntimeError("An earlier process failed in its preparation.")
+        self._can_start = False
+        self._pipe = self.enter_context(isolated(_serve, self._prepare))
+        self._pipe.recv()
+        self._can_start = True
 
     def call(self, function, *arguments, limit=None):
         """Return the result, or raise TimeoutError, EOFError for a crash, or RuntimeError."""
         try:
             if self._pipe is None:
-                self._pipe = self.enter_context(isolated(_serve, self._prepare))
-                self._pipe.recv()
+                self._start()
             self._pipe.send((function, arguments))
             if not self._pipe.poll(limit):
                 raise TimeoutError(f"No answer within {limit} s.")

@@ -2,7 +2,6 @@
 
 import pickle
 import tempfile
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -28,15 +27,10 @@ _MOST_RUNS, _REPEAT_SECONDS = 7, 0.2
 def _settings(library, case):
     # "scale" is the one rule for gamma that suits raw columns, and KernelRidge's peer lacks it.
     gamma = {"raw": 1e-6, "sparse": 0.05}.get(case.form, 1 / case.columns)
-    settings = {
-        "cache_size": contenders.CACHE_MB,
-        "kernel": "rbf",
-        "gamma": gamma,
-    } | case.parameters
-    kernels, length = (
-        mercer.kernels if library == "mercer" else sklearn_kernels,
-        (2 * gamma) ** -0.5,
-    )
+    settings = {"cache_size": contenders.CACHE_MB, "kernel": "rbf", "gamma": gamma}
+    settings |= case.parameters
+    kernels = mercer.kernels if library == "mercer" else sklearn_kernels
+    length = (2 * gamma) ** -0.5
     if settings["kernel"] in KERNEL_OBJECTS:
         lengths = length * np.linspace(1, 2, case.columns)
         settings["kernel"] = KERNEL_OBJECTS[settings["kernel"]](kernels, lengths)
@@ -120,9 +114,11 @@ def _times(library, case, earlier):
     with tempfile.TemporaryDirectory() as folder:
         for name, step in _steps(library, case, folder).items():
             most = min(_MOST_RUNS, measure.fewest_runs(earlier.get(name, [])))
-            # intelex raises this on an empty sparse row.
-            with suppress(*([MemoryError] if library == "intelex" else [])):
+            try:
                 times[name] = measure.run_times(step, most, _REPEAT_SECONDS)
+            except MemoryError:  # As intelex raises on an empty sparse row.
+                if library != "intelex":
+                    raise
     return times
 
 
@@ -136,35 +132,40 @@ def _peers_of(case):
     return ["scikit-learn"]
 
 
-def measure_all(chosen):
+def _add_peer(peer, chosen, peers_times):
+    """Add a peer's list of times to those of each case and step."""
+    with Worker() as worker:
+        for case in (case for case in chosen if peer in _peers_of(case)):
+            sides = peers_times[str(case)]
+            with surviving(f"{case}, {peer}"):
+                try:
+                    found = worker.call(_times, peer, case, sides, limit=measure.TIME_LIMIT)
+                except TimeoutError:
+                    found = {"fit": [measure.TIME_LIMIT]}
+                for step, times in found.items():
+                    sides.setdefault(step, []).append(times)
+
+
+def _measure_all(chosen):
     """Yield each case with Mercer's time and the fastest peer's, by step."""
     peers_times = {str(case): {} for case in chosen}
     for peer in ("scikit-learn", "intelex"):
-        with Worker() as worker:
-            for case in (case for case in chosen if peer in _peers_of(case)):
-                sides = peers_times[str(case)]
-                with surviving(f"{case}, {peer}"):
-                    try:
-                        found = worker.call(_times, peer, case, sides, limit=measure.TIME_LIMIT)
-                    except TimeoutError:
-                        found = {"fit": [measure.TIME_LIMIT]}
-                    for step, times in found.items():
-                        sides.setdefault(step, []).append(times)
+        _add_peer(peer, chosen, peers_times)
     with Worker() as worker:
         for case in chosen:
             sides, pairs = peers_times[str(case)], {}
             with surviving(case):
-                for step, times in worker.call(_times, "mercer", case, sides).items():
-                    if step in sides:
-                        ours, *theirs = measure.best_of_equal_runs([times, *sides[step]])
-                        pairs[step] = ours, min(theirs)
+                our_times = worker.call(_times, "mercer", case, sides)
+                for step in sides:
+                    ours, *theirs = measure.best_of_equal_runs([our_times[step], *sides[step]])
+                    pairs[step] = ours, min(theirs)
             if pairs:
                 yield case, pairs
 
 
 def table(folder, only):
     rows, slower, weak, n_timings = [], [], [], 0
-    for case, pairs in measure_all([case for case in cases() if only in str(case)]):
+    for case, pairs in _measure_all([case for case in cases() if only in str(case)]):
         cells = []
         for step, (ours, theirs) in pairs.items():
             ratio = theirs / ours
