@@ -3,8 +3,13 @@ import pytest
 
 from benchmarks.referee import JUDGES
 from mercer import SVC, SVR, NuSVR
+from mercer.kernels import RBF
+from mercer.runtime.monitor import Monitor
+from mercer.runtime.resources import Resources
 from mercer.solvers.box.admm import Admm
 from mercer.solvers.box.interior_point import InteriorPoint
+from mercer.solvers.box.pace import Pace
+from mercer.solvers.box.problem import BoxProblem, Iterate
 from tests.conftest import regression_data
 
 
@@ -30,6 +35,29 @@ def test_each_method_for_hard_problems_is_certified(model, n_rows, width, method
     model.fit(X, y, weights)
     assert model.report_.solver == method.name
     assert JUDGES[type(model).__name__](model, X, y, weights)[0] <= 1e-3
+
+
+def test_admm_reaches_the_model_of_smo_and_repeats(monkeypatch):
+    X, y = regression_data(1500, 3)
+    model = SVR(C=300, tol=1e-6)
+    first, second = (model.fit(X, y).predict(X) for _ in range(2))
+    assert model.report_.solver == "admm"
+    assert np.array_equal(first, second)
+    monkeypatch.setattr(Pace, "faster_method", lambda *_: None)
+    assert np.abs(model.fit(X, y).predict(X) - first).max() < 1e-4
+
+
+@pytest.mark.parametrize("n_stages", [1, 3, 6])
+def test_admm_leaves_a_point_no_worse_when_it_is_stopped(n_stages):
+    X, y = regression_data(1500, 4)
+    problem = BoxProblem(y, np.full(1500, -1e4), np.full(1500, 1e4), epsilon=0.1)
+    point = Iterate(RBF().gram(X, Resources()), problem)
+    before = point.objective, point.duality_gap
+    Admm(point).improve(1e-3, Monitor(max_iter=n_stages).for_problem(1e-3))
+    assert point.gap > 1e-3
+    assert point.objective <= before[0] + 1e-6
+    assert point.duality_gap <= before[1] * (1 + 1e-6)
+    assert abs(point.beta.sum()) < 1e-6
 
 
 def test_easy_problems_stay_with_smo():

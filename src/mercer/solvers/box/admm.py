@@ -21,14 +21,15 @@ from mercer.kernels.gram import SubsetGram
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
+from mercer.solvers.box.margins import Margins
 from mercer.solvers.box.problem import Iterate
 from mercer.solvers.cholesky import cholesky_bytes
 from mercer.solvers.conjugate_gradients import Operator
 from mercer.solvers.ridge.factorisation import RidgeFactor, candidate_factors
 from mercer.solvers.ridge.system import RidgeMatrix
 
-# The doubt is this share of the rows in doubt, over half of the free or the bounded rows.
-_DOUBT_SHARE = 0.3
+# The doubt is this share of the rows in doubt, relative to the free or bounded ones if fewer.
+_DOUBT_SHARE = 0.6
 _LEAST_DOUBT = 1e-6
 # With more doubt than this a stage is rough, and may be in float32.
 _ROUGH_DOUBT = 0.03
@@ -56,7 +57,8 @@ class Admm:
     def cost_ns(self, budget_ns: float, monitor: Monitor) -> float:
         """Return what a solve would cost. Finding out takes none of the budget."""
         point = self._point
-        gram, margins = point.gram, _Margins(point, point.beta, point.residual - point.row_levels)
+        gram = point.gram
+        margins = Margins(point.problem, point.beta, point.residual - point.row_levels)
         n_free = int(margins.is_inside.sum())
         n_bytes = cholesky_bytes(n_free) + _BYTES_PER_ROW * gram.shape[0]
         self.is_possible = gram.resources.fits(n_bytes, _MEMORY_SHARE)
@@ -68,7 +70,7 @@ class Admm:
     def improve(self, tol: float, monitor: Monitor) -> None:
         """Move the point to the optimum, or leave it no worse."""
         point = self._point
-        beta, objective = point.beta.copy(), point.objective
+        beta, objective, duality_gap = point.beta.copy(), point.objective, point.duality_gap
         stages, aim = _Stages(point, monitor), max(tol, point.rounding)
         fewest_in_doubt = math.inf
         n_idle = 0
@@ -84,38 +86,10 @@ class Admm:
             fewest_in_doubt = min(fewest_in_doubt, stages.n_in_doubt)
             monitor.advance(point.gap)
         point.move_to(best)
-        if not point.objective < objective:
+        # A z that is stopped early can have a lower objective and yet predict far worse.
+        is_worse_model = monitor.limit_reached and not point.duality_gap < duality_gap
+        if is_worse_model or not point.objective < objective:
             point.move_to(beta)
-
-
-class _Margins:
-    """How far each row is from changing sides, given beta and the errors y - f(x)."""
-
-    def __init__(self, point: Iterate, beta: Floats, errors: Floats) -> None:
-        problem, epsilon = point.problem, point.problem.epsilon
-        highest = np.where(beta >= problem.upper, np.inf, np.where(beta < 0, -epsilon, epsilon))
-        lowest = np.where(beta <= problem.lower, -np.inf, np.where(beta > 0, epsilon, -epsilon))
-        self.is_inside = highest == lowest
-        self.multipliers = np.clip(errors, lowest, highest)
-        """The nearest errors at which beta would be optimal."""
-        self.dual = np.minimum(highest - errors, errors - lowest)
-        """How far the error may change. It is negative where beta should move."""
-        self.primal = np.minimum(problem.upper - beta, beta - problem.lower)
-        """How far beta may change."""
-        if epsilon:
-            self.primal = np.minimum(self.primal, np.abs(beta))
-
-    @property
-    def n_near(self) -> int:
-        """How many rows at a bound are as near to leaving it as the others are to their optimum."""
-        errors = self.dual[self.is_inside]
-        noise = math.sqrt(errors @ errors / max(1, len(errors)))
-        return int(np.count_nonzero(self.dual[~self.is_inside] < 3 * noise))
-
-    @property
-    def is_settled(self) -> bool:
-        """Whether most of the rows that are inside their bounds are likely to stay there."""
-        return bool(self.n_near < 0.3 * self.is_inside.sum())
 
 
 class _Penalties(NamedTuple):
@@ -138,11 +112,12 @@ class _Stages:
         self._x = point.beta.copy()
         self.z = point.beta.copy()
         self._errors = point.residual - point.row_levels
-        self._margins = _Margins(point, self.z, self._errors)
-        self._is_first = not self._margins.is_settled
+        self._margins = Margins(point.problem, self.z, self._errors)
+        self._is_raw = not self._margins.is_settled
+        """Whether SMO's point is still to be sorted out by a first stage."""
         self._is_free = self._margins.is_inside & self._margins.is_settled
         """Which rows the last stage left inside their bounds."""
-        self.n_in_doubt = len(self.z) if self._is_first else 2 * self._margins.n_near
+        self.n_in_doubt = len(self.z) if self._is_raw else 2 * self._margins.n_near
         """The rows that changed sides in the last stage, and those that now should."""
         self.disagreement = math.inf
         """The most that x - z adds to a row's own score."""
@@ -157,11 +132,11 @@ class _Stages:
         n_free = int(self._is_free.sum())
         n_wanted = self.n_in_doubt + int(self._is_entering.sum()) + 10
         size = n_free + min(n_wanted, costs.admm_room(n_rows, n_free))
-        if self._is_first:
+        if self._is_raw:
             size = max(size, int(_FIRST_SHARE * margins.is_inside.sum()))
         room = self._gram.resources.grant(cholesky_bytes(size), _MEMORY_SHARE)
         size = int(size * math.sqrt(room / cholesky_bytes(size)))
-        size = min(size, np.count_nonzero(np.isfinite(margins.dual)))
+        size = min(size, int(np.isfinite(margins.dual).sum()))
         ranks = np.where(self._is_entering, -self._random.random(n_rows), margins.dual)
         ranks[self._is_free] = -np.inf
         return np.sort(np.argsort(ranks)[:size])
@@ -169,7 +144,7 @@ class _Stages:
     def _penalties(self, aim: float) -> _Penalties:
         """Set R to the ratio of a row's two margins, each padded by how far off it may be."""
         margins, problem = self._margins, self._point.problem
-        is_inside = margins.is_inside if self._is_first else self._is_free
+        is_inside = margins.is_inside if self._is_raw else self._is_free
         duals = np.sort(np.abs(margins.dual[~margins.is_inside & np.isfinite(margins.dual)]))
         primals = np.sort(margins.primal[is_inside])
         # Margins that equally many rows are within are equally likely to be crossed.
@@ -177,9 +152,9 @@ class _Stages:
         dual_unit = max(aim, duals[rank] if len(duals) else self._point.gap)
         typical_beta = float(np.mean(np.maximum(problem.upper, -problem.lower))) / 4
         primal_unit = primals[rank] if len(primals) else typical_beta
-        if self._is_first:  # SMO's coefficients are still growing.
+        if self._is_raw:  # SMO's coefficients are still growing.
             primal_unit = primal_unit ** (1 / 3) * typical_beta ** (2 / 3)
-        doubt = max(_LEAST_DOUBT, _DOUBT_SHARE * self.n_in_doubt / max(1, rank))
+        doubt = max(_LEAST_DOUBT, _DOUBT_SHARE * self.n_in_doubt / max(2, 2 * rank))
         dual = min(doubt, 1) * dual_unit + np.maximum(margins.dual, 0)
         primal = min(doubt, 1) * primal_unit + np.where(is_inside, margins.primal, 0)
         # Far from the optimum, long steps would only chase the rows that are left out.
@@ -263,10 +238,10 @@ class _Stages:
     def _accept(self, rows: Indices, z: Floats) -> None:
         before, was_inside = self.z.copy(), self._margins.is_inside
         self.z[rows] = z
-        self._margins = _Margins(self._point, self.z, self._errors)
+        self._margins = Margins(self._point.problem, self.z, self._errors)
         is_inside = self._margins.is_inside
         self._is_free[:] = False
         self._is_free[rows] = is_inside[rows]
         has_changed = np.where(is_inside & was_inside, self.z * before < 0, self.z != before)
         self.n_in_doubt = int(has_changed.sum() + self._is_entering.sum())
-        self._is_first = False
+        self._is_raw = False

@@ -59,6 +59,8 @@ class Pace:
             allowed_ns = costs.slow_smo_allowance_ns(work_ns, remaining_ns)
         else:
             allowed_ns = costs.end_game_ns(work_ns, point.gap, self._tol)
+        if monitor.time_share:  # A rival that runs out of time has nothing to show.
+            allowed_ns = min(allowed_ns, 0.7 * work_ns * (1 / monitor.time_share - 1))
         budget_ns = work_ns * costs.SURVEY_SHARE if is_slow else 0.0
         prices = [rival.cost_ns(budget_ns, monitor) for rival in self._rivals]
         if min(prices, default=math.inf) > allowed_ns:
