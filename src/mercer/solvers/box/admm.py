@@ -39,7 +39,7 @@ _PLAIN_ITERATIONS = 3
 # The first stage takes this share of SMO's free rows, many of which are only passing through.
 _FIRST_SHARE = 0.5
 # The method is given up after this many stages without a new low in the rows that are in doubt.
-_PATIENCE_STAGES = 6
+_PATIENCE_STAGES = 10
 _MEMORY_SHARE = 0.4
 _BYTES_PER_ROW = 200
 
@@ -119,6 +119,8 @@ class _Stages:
         """Which rows the last stage left inside their bounds."""
         self.n_in_doubt = len(self.z) if self._is_raw else 2 * self._margins.n_near
         """The rows that changed sides in the last stage, and those that now should."""
+        self._scale = 1.5
+        """A factor of all of R."""
         self.disagreement = math.inf
         """The most that x - z adds to a row's own score."""
 
@@ -158,7 +160,7 @@ class _Stages:
         dual = min(doubt, 1) * dual_unit + np.maximum(margins.dual, 0)
         primal = min(doubt, 1) * primal_unit + np.where(is_inside, margins.primal, 0)
         # Far from the optimum, long steps would only chase the rows that are left out.
-        damping = 1.5 * math.sqrt(max(1, doubt))
+        damping = self._scale * math.sqrt(max(1, doubt))
         return _Penalties(
             values=damping * dual / primal,
             typical=damping * dual_unit / primal_unit,
@@ -233,7 +235,14 @@ class _Stages:
             moves = np.abs(x - z) * sizes + np.abs(z - last) * penalties
             if moves.max() < aim / 100 or self._monitor.limit_reached:
                 break
+        self._rebalance(float(penalties @ (x - z) ** 2), float(penalties @ (z - last) ** 2))
         return x, z, level_change
+
+    def _rebalance(self, squared_disagreement: float, squared_move: float) -> None:
+        """Raise R if x and z are still apart, and lower it if they agree but keep moving."""
+        if squared_move > 0:
+            factor = np.clip((2 * squared_disagreement / squared_move) ** 0.25, 0.5, 2)
+            self._scale = float(np.clip(self._scale * factor, 0.015, 15))
 
     def _accept(self, rows: Indices, z: Floats) -> None:
         before, was_inside = self.z.copy(), self._margins.is_inside
