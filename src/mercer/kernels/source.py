@@ -64,11 +64,14 @@ def _multiply(
 
 @pasted
 def _sweep(
-    task: Any, tiled: Tiles, across: Indices, down: Indices, matrix: Floats, sums: Floats
+    task: int, tiled: Tiles, across: Indices, down: Indices, matrix: Floats, sums: Floats
 ) -> None:
     formula, floor, points, panel, slots, tile = tiled
+    # Numba would compile the sweep again for each literal int.
+    task_code: Any = np.int64(task)
+    start: Any = np.int64(0)
     tiles.sweep(
-        np.int64(task),  # Numba would compile again for each literal int.
+        task_code,
         formula,
         1.0,
         floor,
@@ -76,7 +79,7 @@ def _sweep(
         across,
         points,
         down,
-        np.int64(0),
+        start,
         len(across),
         matrix,
         sums,

@@ -81,7 +81,9 @@ def _rows_to_hold_out(state: Floats, order: Indices) -> Indices:
 @compiled
 def _near_rows(state: Floats, signs: Floats, scores: Floats) -> Indices:
     """Return the support vectors, and up to about as many other rows that are nearest a margin."""
-    distances, wanted, near, far = np.empty(len(state)), _SPARE_ROWS, -1.0, 0.0
+    distances = np.empty(len(state))
+    wanted = _SPARE_ROWS
+    near, far = -1.0, 0.0
     for row in range(len(state)):
         distances[row] = -1.0 if state[row, 0] else abs(scores[row] - signs[row])
         wanted += 2 if state[row, 0] else 0
@@ -90,7 +92,7 @@ def _near_rows(state: Floats, signs: Floats, scores: Floats) -> Indices:
     for _ in range(40):
         middle, count = (near + far) / 2, 0
         for distance in distances:
-            count += distance <= middle
+            count += 1 if distance <= middle else 0
         if count > wanted:
             far = middle
         else:

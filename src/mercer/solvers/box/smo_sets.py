@@ -173,7 +173,7 @@ def minimise(
     """
     size = len(state)
     everything, slopes, extremes = np.arange(size), np.empty((2, size)), np.empty((2, 2))
-    rounds_left, steps_left = np.int64(MOST_ROUNDS), _MOST_WHOLE_ROUNDS * _most_steps(size)
+    rounds_left, steps_left = MOST_ROUNDS, _MOST_WHOLE_ROUNDS * _most_steps(size)
     gap = intercept = 0.0
     margin = 1.0
     aim = tol
@@ -198,9 +198,9 @@ def minimise(
         for k in range(size):
             checked[k] = state[k, 0]
         gap = survey(everything, residual, state, epsilon, boundary, np.inf, slopes, extremes)[2]
-        intercept = level(slopes, extremes, boundary, np.int64(0))
+        intercept = level(slopes, extremes, boundary, 0)
         if boundary < size:
-            margin = (level(slopes, extremes, boundary, np.int64(1)) - intercept) / 2
+            margin = (level(slopes, extremes, boundary, 1) - intercept) / 2
             intercept += margin
         if not gap > _nu_aim(tol, margin) or rounds_left <= 0 or steps_left <= 0:
             break
