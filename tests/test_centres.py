@@ -19,7 +19,10 @@ from mercer import (
     KernelRidge,
     SlowFitWarning,
 )
+from mercer.kernels import RBF
+from mercer.kernels.design import NystromDesign
 from mercer.runtime import costs
+from mercer.runtime.resources import Resources
 from tests.conftest import class_data, regression_data
 
 REFERENCES = [
@@ -132,3 +135,12 @@ def test_the_interior_point_reaches_newtons_optimum(model, tol, monkeypatch):
     assert reports[True].converged
     assert reports[True].solver == "interior_point" or tol < 1e-6
     assert_allclose(reports[True].objective, reports[False].objective, rtol=2 * tol)
+
+
+@pytest.mark.parametrize("n_centres", [30, 110, 500])
+def test_the_whitening_turns_the_centres_kernel_into_the_identity(n_centres):
+    X = np.random.default_rng(0).standard_normal((900, 8))
+    random = np.random.RandomState(0)
+    design = NystromDesign(RBF(gamma=0.2), X, np.ones(900), n_centres, random, Resources())
+    K = rbf_kernel(X[design.centres], gamma=0.2)
+    assert_allclose(design.whitening.T @ K @ design.whitening, np.eye(n_centres), atol=1e-9)

@@ -163,25 +163,23 @@ class NystromDesign(Design):
         factor = PivotedCholesky(
             gram, take(weights, candidates), 1.0, n_centres, random.randint(2**31), _SMALLEST_PIVOT
         )
-        factor.grow_while(lambda: True)
-        if factor.is_indefinite or not factor.rank:
+        pivots, upper = factor.pivot_triangle()
+        if factor.is_indefinite or not len(pivots):
             raise ValueError(
                 f"n_centers needs a positive semi-definite kernel that is not zero, and "
                 f"kernel={kernel!r} is not one on these rows. Use n_centers=None."
             )
-        self.centres = candidates[factor.pivots]
+        self.centres = candidates[pivots]
         self._centre_rows = None if kernel.is_precomputed else canonical(take(X, self.centres))
         # LAPACK takes the transpose without a copy.
-        lower = lapack.dtrtri(
-            factor.rows.take(factor.pivots, axis=1).T, lower=True, overwrite_c=True
-        )[0]
-        self.whitening = np.triu(lower.T)
-        self.width = self.entries_per_row = factor.rank
+        self.whitening = lapack.dtrtri(upper.T, lower=True, overwrite_c=True)[0].T
+        self.width = len(pivots)
+        self.entries_per_row = len(pivots)
         self.mean_square = float(gram.diagonal.mean())
         """Of a row's features, nearly."""
         self.entry_ns = gram.entry_ns
         if gram.float32_speedup > 1:
-            magnification = np.linalg.norm(self.whitening, axis=0).max()
+            magnification = math.sqrt(np.einsum("ij,ij->j", self.whitening, self.whitening).max())
             self.float32_error = gram.float32_error * np.abs(gram.diagonal).max() * magnification
 
     def on(self, X: Rows) -> Self:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
 from mercer.kernels.gram import Gram
 from mercer.runtime import costs
-from mercer.runtime.arrays import Floats, spans
+from mercer.runtime.arrays import Floats, Indices, spans
 
 # What is left of the diagonal is rounding under this share of its largest entry.
 _NEGLIGIBLE = 1e-13
@@ -22,6 +23,14 @@ def column_chunks(n_points: int, height: int) -> list[slice]:
     """Cut the points into tasks, for work on this many rows of G."""
     n_chunks = 2 * -(-n_points * max(1, height) // (2 * _CHUNK_ENTRIES))
     return list(spans(n_points, max(512, -(-n_points // n_chunks))))
+
+
+class _Block(NamedTuple):
+    """New pivots, each one's column of G so far, and the factor of what is left among them."""
+
+    pivots: Indices
+    known: Floats
+    lower: Floats
 
 
 class PivotedCholesky:
@@ -88,28 +97,63 @@ class PivotedCholesky:
 
     def grow(self) -> None:
         """Add a block of rows."""
-        n_pivots = min(max(48, self.rank // 4), 256)
-        gram, old = self._gram, self.rows
+        self._add(self._draw(self._block_size))
+
+    def pivot_triangle(self) -> tuple[Indices, Floats]:
+        """Grow as far as there is room. Return the pivots, and their columns of G: a triangle.
+
+        The last block is the costliest and is needed only at the pivots, so G is left without it.
+        """
+        while self.can_grow:
+            room = len(self._storage) - self.rank
+            is_last = self.rank > 0 and room < 1.5 * self._block_size
+            block = self._draw(room if is_last else self._block_size)
+            if is_last and block is not None and len(block.pivots) == room:
+                pivots = np.append(self.pivots, block.pivots)
+                upper = np.zeros((len(pivots), len(pivots)))
+                upper[: self.rank, : self.rank] = self._own_triangle()
+                upper[: self.rank, self.rank :] = block.known.T
+                upper[self.rank :, self.rank :] = block.lower.T
+                return pivots, upper
+            self._add(block)
+        return self.pivots, self._own_triangle()
+
+    def _own_triangle(self) -> Floats:
+        return np.triu(self.rows.take(self.pivots, axis=1))
+
+    @property
+    def _block_size(self) -> int:
+        return min(max(48, self.rank // 4), 256)
+
+    def _draw(self, n_pivots: int) -> _Block | None:
+        """Return up to this many new pivots, or None if there are none."""
         chances = np.where(self.leftover > self._floor, self._weights * self.leftover, 0)
         n_pivots = min(n_pivots, len(self._storage) - self.rank, int(np.count_nonzero(chances)))
-        self.can_grow = False
         if not n_pivots:
-            return
+            return None
         draws = chances / self._random.exponential(size=len(chances))
         pivots = np.argpartition(-draws, n_pivots - 1)[:n_pivots]
 
         # Drop the pivots that the others explain: they would only magnify rounding.
-        known = old[:, pivots]
-        core = gram.block(pivots, pivots) - known.T @ known
+        known = self.rows[:, pivots]
+        core = self._gram.block(pivots, pivots) - known.T @ known
         smallest = max(1e-4 * np.median(core.diagonal()), self._floor)
         triangle, order, n_kept, _ = lapack.dpstrf(core, tol=smallest, lower=True)
         if not n_kept:
-            return
+            return None
         kept = order[:n_kept] - 1
-        inverse = np.tril(lapack.dtrtri(triangle[:n_kept, :n_kept], lower=True)[0])
-        known = known[:, kept].T
+        return _Block(pivots[kept], known[:, kept].T, np.tril(triangle[:n_kept, :n_kept]))
+
+    def _add(self, block: _Block | None) -> None:
+        self.can_grow = False
+        if block is None:
+            return
+        gram, old = self._gram, self.rows
+        pivots, known, lower = block
+        n_kept = len(pivots)
+        inverse = lapack.dtrtri(lower, lower=True)[0]
         new = self._storage[self.rank : self.rank + n_kept]
-        gram.fill(new, pivots[kept], gram.everything)
+        gram.fill(new, pivots, gram.everything)
         leftover = self.leftover.copy()
 
         def finish(part: slice) -> Floats:
@@ -124,7 +168,7 @@ class PivotedCholesky:
             return
         self.leftover = leftover
         self.rank += n_kept
-        self.pivots = np.append(self.pivots, pivots[kept])
+        self.pivots = np.append(self.pivots, pivots)
         self.can_grow = self.rank < len(self._storage)
         # The last rows found were about as strong as the strongest that remain.
         strongest = np.linalg.eigvalsh(np.sum(overlaps, axis=0))[-1]

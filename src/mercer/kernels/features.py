@@ -28,7 +28,7 @@ from mercer.runtime.resources import Resources
 _CHUNK_ENTRIES = 2**16
 _NARROWEST_ROUND_TRIP = 100
 # A strip of kernel values stays in the cache until it is used, and outweighs its Python.
-_STRIP_ENTRIES = 2**19
+_STRIP_ENTRIES = 2**20
 # BLAS needs this many rows in a sum of their products to run at full speed.
 _FEWEST_SUMMED_ROWS = 512
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from mercer.runtime import costs
-from mercer.runtime.arrays import OVERFLOW, Floats, Indices
+from mercer.runtime.arrays import OVERFLOW, Floats, Indices, spans
 from mercer.runtime.lapack import multiply_by_triangle
 from mercer.solvers.cholesky import inverse_of
 from mercer.solvers.conjugate_gradients import Operator
@@ -17,6 +17,8 @@ from mercer.solvers.primal.row_blocks import Block, RowBlocks
 # products, whichever is more.
 _SAMPLE_PER_FEATURE = 12
 _PRODUCTS_PER_SAMPLE = 5
+# One well-conditioned ridge system takes so few, and such cheap, products that less is worth it.
+_SAMPLE_PER_FEATURE_FOR_FEW_PRODUCTS = 7
 _SPARSE_DAMPING = 100
 _WIDEST_DIRECT_RIDGE = 1000
 
@@ -168,7 +170,10 @@ class Hessian:
         product_ns = costs.hessian_product_ns(
             self.n_curved, entries, design.entry_ns, size, n_scores, is_float32=self.is_rough
         )
-        sample = max(_SAMPLE_PER_FEATURE * size, _PRODUCTS_PER_SAMPLE * product_ns / row_ns)
+        per_feature = _SAMPLE_PER_FEATURE
+        if self._loss.is_quadratic and self.is_rough and n_scores == 1:
+            per_feature = _SAMPLE_PER_FEATURE_FOR_FEW_PRODUCTS
+        sample = max(per_feature * size, _PRODUCTS_PER_SAMPLE * product_ns / row_ns)
         is_direct_ridge = self._loss.is_quadratic and is_linear and size < _WIDEST_DIRECT_RIDGE
         if is_direct_ridge or 1.5 * sample > self.n_curved:
             sample = math.inf
@@ -205,11 +210,17 @@ class Hessian:
         resources = self._rows.resources
         rounding = 1e-16 * matrix.diagonal()
         if whitening is not None:
-            rounding = np.append(rounding[:-1] @ whitening**2, rounding[-1])
-            for _ in range(2):
-                matrix = np.ascontiguousarray(matrix.T)
-                halves = matrix[: size // 2, :-1], matrix[size // 2 :, :-1]
-                resources.map(partial(multiply_by_triangle, upper=whitening), halves)
+            rounding[:-1] = np.einsum("i,ij,ij->j", rounding[:-1], whitening, whitening)
+            multiply = partial(multiply_by_triangle, upper=whitening)
+            resources.map(multiply, (matrix[: size // 2, :-1], matrix[size // 2 :, :-1]))
+            matrix = np.ascontiguousarray(matrix.T)
+
+            def multiply_strip(part: slice) -> None:
+                """Only the lower triangle is factorised, so a row ends at the diagonal."""
+                end = min(part.stop, size - 1)
+                multiply_by_triangle(matrix[part, :end], whitening[:end, :end])
+
+            resources.map(multiply_strip, reversed(list(spans(size, max(128, size / 8)))))
         return self._inverse_of(matrix, matrix.diagonal() + self._penalty, rounding, self._is_free)
 
     def _inverse_of(
