@@ -18,7 +18,7 @@ from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import prefetch
-from mercer.solvers.losses import Loss
+from mercer.solvers.losses import Loss, with_equal_sides
 from mercer.solvers.piecewise_losses import HINGE
 
 _ENTRIES_PER_CALL = 2e7
@@ -100,6 +100,11 @@ class CoordinateDescent:
     def is_stuck(self) -> bool:
         """Whether its passes over the rows are spent."""
         return self._passes >= self._most_passes
+
+    @property
+    def dual_point(self) -> Floats:
+        """Beta, made to sum to 0 if the intercept is free: only then does it bound the optimum."""
+        return with_equal_sides(self.beta) if self._free_distance else self.beta
 
     def descend(self, aim: float, objective: float, scores: Floats, monitor: Monitor) -> None:
         """Lower the gap, on the rows that ``scores`` leave in doubt, to aim times the objective."""

@@ -86,7 +86,7 @@ def _descend_by_gap(
     while not descent.is_stuck and not monitor.limit_reached:
         scores = newton.rows.gathered("scores")[0]
         descent.descend(aim, newton.winsorised_objective, scores, monitor)
-        if _is_optimal(descent, newton, tol):
+        if _is_optimal(descent.coef, descent.dual_point, newton, tol):
             return True
         gap = min(newton.duality_gap, 1.0)
         aim = min(gap / 2, max(0.7 * tol, gap / _ROUND_REDUCTION))
@@ -103,7 +103,7 @@ def descend_by_violation(
     violation = newton.scale.unit * min(0.3, math.sqrt(tol))
     while not method.is_stuck and not monitor.limit_reached:
         method.descend(violation, monitor)
-        if _is_optimal(method, newton, tol):
+        if _is_optimal(method.coef, method.beta, newton, tol):
             return True
         shortfall = tol / newton.duality_gap
         if not newton.loss.has_kinks:  # The gap then falls with the violation's square.
@@ -113,11 +113,9 @@ def descend_by_violation(
     return False
 
 
-def _is_optimal(
-    method: CoordinateDescent | ClassDescent | LinearDual, newton: Newton, tol: float
-) -> bool:
-    """Move ``newton`` to the method's point, and measure the gap against its dual point."""
-    newton.move_to(np.atleast_2d(method.coef), np.atleast_2d(method.beta))
+def _is_optimal(coef: Floats, beta: Floats, newton: Newton, tol: float) -> bool:
+    """Move ``newton`` to a method's point, and measure the gap against its dual point."""
+    newton.move_to(np.atleast_2d(coef), np.atleast_2d(beta))
     if newton.duality_gap > tol:
         return False
     newton.gap = max(0.0, newton.duality_gap)
