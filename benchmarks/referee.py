@@ -54,6 +54,8 @@ def kernel_matrix(model, X, Z, is_same=False):
 
 def _rbf_times(X, Z, gamma, beta):
     """For many rows: tiles that stay in the cache, each one product and one exponential."""
+    centre = Z.mean(axis=0)  # About it, less cancels.
+    X, Z = X - centre, Z - centre
     left = -gamma * np.column_stack([X, (X**2).sum(axis=1), np.ones(len(X))])
     right = np.column_stack([-2 * Z, np.ones(len(Z)), (Z**2).sum(axis=1)])
 
