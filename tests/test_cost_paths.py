@@ -9,6 +9,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 
 from mercer import SVC, SVR, Tuned
 from mercer.estimators.base import Estimator
+from mercer.formulations.cost_paths import fit_cost_path
 from mercer.kernels import RBF
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
@@ -76,6 +77,21 @@ def test_a_classifier_scores_as_in_grid_search(n_classes, scoring, class_weight,
     ours = scores(Tuned(SVC(break_ties=False, **options), GRID, FOLDS, scoring, scale=False), X, y)
     assert_allclose(ours, scores(reference, X, y), atol=1e-3)
     assert len(whole_fits) == 1
+
+
+@pytest.mark.parametrize("width", [5, 120])
+def test_many_classes_get_the_scores_of_separate_fits(width):
+    X, y = class_data(400, 5)
+    X = X @ np.random.default_rng(0).standard_normal((X.shape[1], width))
+    weights = np.random.default_rng(0).integers(0, 4, len(y)).astype(float)
+    weights[300:] = 0
+    Cs, kept = [0.05, 0.5, 5, 3000], weights > 0
+    formulation, training, settings = SVC().pose_trial(X, y, weights)
+    path = fit_cost_path(formulation, Cs, training, settings, None, is_late=lambda: False)
+    for C, ours in zip(Cs, path.predict(X[300:], Resources()), strict=True):
+        alone = svm.SVC(C=C, gamma=settings.kernel.gamma, tol=1e-6, decision_function_shape="ovo")
+        alone.fit(X[kept], y[kept], weights[kept])
+        assert_allclose(ours, alone.decision_function(X[300:]), atol=0.03, rtol=0.01)
 
 
 @pytest.mark.parametrize("targets", ["two", "column", "wild", "constant"])

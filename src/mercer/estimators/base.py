@@ -308,8 +308,10 @@ class Estimator(BaseEstimator, ABC):
         kernel = self.kernel_traits
         if kernel is None or kernel.is_linear or kernel.is_function or kernel.is_precomputed:
             return False
+        if self._parameter("n_centers") or self._parameter("decision_function_shape") == "ovo":
+            return False
         has_limit = self.max_time is not None or self._parameter("max_iter") not in (-1, None)
-        return has_cost_path(formulation) and not has_limit and not self._parameter("n_centers")
+        return has_cost_path(formulation) and not has_limit
 
     def _solve(self, training: Training) -> Fit:
         return self._formulation().fit(training, self._settings(training))

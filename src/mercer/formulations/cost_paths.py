@@ -1,15 +1,14 @@
 """A search's fits of one exact support vector machine at several C, which share their work."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import tee
 
 import numpy as np
 
 from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.kernel_setup import KernelSetup
-from mercer.formulations.one_vs_one import fit_pairs
+from mercer.formulations.one_vs_one import fit_pairs, model_of_pairs
 from mercer.formulations.paired_hinge import PairedHinge
 from mercer.formulations.support_vectors import SupportVectors
 from mercer.formulations.training import Training
@@ -17,8 +16,13 @@ from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
 from mercer.solvers.box.cost_path import PathSMO, grows_with_cost
+from mercer.solvers.box.pair_paths import solve_pair_paths
+from mercer.solvers.box.smo import checking_dtype
 from mercer.solvers.piecewise_losses import HINGE, PiecewiseLoss
 from mercer.solvers.report import Solution
+
+IsLate = Callable[[], bool]
+"""Says whether to end a path after the C that is just done."""
 
 
 @dataclass(frozen=True)
@@ -26,15 +30,19 @@ class CostPath:
     """The models of the first few C, or of all."""
 
     models: list[KernelModel]
-    """Their scores, side by side, are those of each C in turn."""
+    """One for each C, or one that has the scores of them all."""
     length: int
-    first_coef: Floats
+    first_coef: Floats | None
     """The first C's, with a column for each training row: a guess for a path on other weights."""
 
-    def scores(self, X: Rows, resources: Resources) -> list[Floats]:
-        """Return each C's raw scores."""
-        scores = [model.predict(X, resources) for model in self.models]
-        return scores if len(scores) == self.length else np.hsplit(scores[0], self.length)
+    def predict(
+        self, X: Rows, resources: Resources, finish: Callable[[Floats], Floats] = np.asarray
+    ) -> list[Floats]:
+        """Return ``finish`` of each C's raw scores."""
+        if len(self.models) == self.length:
+            return [model.predict(X, resources, finish) for model in self.models]
+        scores = self.models[0].predict(X, resources)
+        return [finish(each) for each in np.hsplit(scores, self.length)]
 
 
 def has_cost_path(formulation: Formulation) -> bool:
@@ -46,73 +54,87 @@ def has_cost_path(formulation: Formulation) -> bool:
 
 def fit_cost_path(
     formulation: Formulation,
-    Cs: Iterable[float],
+    Cs: list[float],
     training: Training,
     settings: Settings,
     guess: Floats | None,
+    is_late: IsLate,
 ) -> CostPath | None:
     """Fit at each of the ascending C, or return None if these targets need fits of their own."""
     assert settings.kernel is not None
     setup = KernelSetup.of(training, settings.kernel)
-    guess = None if guess is None else guess[:, setup.kept]
     if isinstance(formulation, SupportVectors):
         loss, targets = formulation.loss, training.y
     elif len(training.classes) == 2 and training.classes.is_present.all():
         loss, targets = HINGE, training.classes.signs(training.y)
     else:
-        return _path_of_pairs(Cs, training, setup, settings.tol, guess)
-    return _path_of_targets(loss, targets, Cs, training, setup, settings.tol, guess)
+        return _path_of_pairs(Cs, training, setup, settings.tol, is_late)
+    return _path_of_targets(loss, targets, Cs, training, setup, settings.tol, guess, is_late)
 
 
 def _path_of_targets(
     loss: PiecewiseLoss,
     targets: Floats,
-    Cs: Iterable[float],
+    Cs: list[float],
     training: Training,
     setup: KernelSetup,
     tol: float,
     guess: Floats | None,
+    is_late: IsLate,
 ) -> CostPath | None:
     weights = training.weights[setup.kept]
     solver = PathSMO(setup.gram, training.monitor)
-    paths = []
-    for index, own_Cs in enumerate(tee(Cs, len(targets))):
-        target = targets[index, setup.kept]
+    paths: list[list[Solution]] = []
+    for index, target in enumerate(targets[:, setup.kept]):
         scale = loss.scale_of(target[None], weights)
         if not scale.spread or math.isfinite(scale.high):  # Constant, or with wild values.
             return None
-        outcomes = solver.solve(
+        paths.append([])
+        for point, report in solver.solve(
             unit=loss.dual(target - scale.median, weights),
-            Cs=own_Cs,
+            Cs=Cs,
             tol=tol * min(1, scale.spread),
-            guess=None if guess is None else guess[index],
-        )
-        paths.append(
-            [
-                Solution(
-                    point.checked_beta[None], np.array([point.intercept + scale.median]), report
-                )
-                for point, report in outcomes
-            ]
-        )
-    by_cost = zip(*paths, strict=True)
-    model = setup.model(Solution.stacked([s for each in by_cost for s in each]), is_sparse=True)
-    return CostPath([model], len(paths[0]), model.coef_by_row()[: len(targets)])
+            guess=None if guess is None else guess[index, setup.kept],
+        ):
+            intercept = np.array([point.intercept + scale.median])
+            paths[-1].append(Solution(point.checked_beta[None], intercept, report))
+            if is_late():
+                break
+    length = min(map(len, paths))
+    solutions = [path[step] for step in range(length) for path in paths]
+    model = setup.model(Solution.stacked(solutions), is_sparse=True)
+    return CostPath([model], length, model.coef_by_row()[: len(targets)])
 
 
 def _path_of_pairs(
-    Cs: Iterable[float], training: Training, setup: KernelSetup, tol: float, guess: Floats | None
+    Cs: list[float], training: Training, setup: KernelSetup, tol: float, is_late: IsLate
 ) -> CostPath:
-    setup = setup.stored(may_be_rough=True)
+    models = _compiled_path_of_pairs(Cs, training, setup, tol)
     weights = training.weights[setup.kept]
-    models: list[KernelModel] = []
-    last_C = 1.0
-    for C in Cs:
+    for index in range(len(models), len(Cs)):
+        guess = None
         if models:
+            if is_late():
+                break
             guess = models[-1].coef_by_row()[:, setup.kept]
-            if grows_with_cost(guess, -last_C * weights, last_C * weights):
-                guess *= C / last_C
+            bounds = np.tile(Cs[index - 1] * weights, len(guess))
+            if grows_with_cost(np.column_stack([guess.ravel(), -bounds, bounds])):
+                guess *= Cs[index] / Cs[index - 1]
         labels = training.classes.labels
-        models.append(fit_pairs(training, setup, labels, C, 0.0, tol, guesses=guess).model)
-        last_C = C
-    return CostPath(models, len(models), models[0].coef_by_row())
+        models.append(fit_pairs(training, setup, labels, Cs[index], 0.0, tol, guesses=guess).model)
+    return CostPath(models, len(models), first_coef=None)
+
+
+def _compiled_path_of_pairs(
+    Cs: list[float], training: Training, setup: KernelSetup, tol: float
+) -> list[KernelModel]:
+    """Return the models of as many C as float32 and small pairs allow."""
+    order = np.argsort(training.y[setup.kept], kind="stable")
+    codes, weights = training.y[setup.kept[order]], training.weights[setup.kept[order]]
+    dtypes = (checking_dtype(setup.gram, C * weights, tol, training.monitor) for C in Cs)
+    easy = np.array([C for C, dtype in zip(Cs, dtypes, strict=True) if dtype == np.float32])
+    sizes = np.bincount(codes, minlength=len(training.classes))
+    with setup.gram.resources.borrowed():
+        coef, intercepts = solve_pair_paths(setup.gram, order, sizes, weights, easy, float(tol))
+    pairs = zip(coef, intercepts, strict=True)
+    return [model_of_pairs(setup, order, codes, *pair) for pair in pairs]

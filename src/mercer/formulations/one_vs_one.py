@@ -80,6 +80,23 @@ def fit_pairs(
     return _Pairs(training, setup, len(labels), C, float(nu), float(tol), ranks, guesses).fit()
 
 
+def model_of_pairs(
+    setup: KernelSetup, order: Indices, codes: Indices, coef: Floats, intercepts: Floats
+) -> KernelModel:
+    """Join the solvers' answers. They saw the setup's rows in ``order``, with these ``codes``."""
+    n_classes = len(coef) + 1
+    sign = -1.0 if n_classes == 2 else 1.0
+    vectors = np.flatnonzero(coef.any(axis=0))
+    return kernel_model(
+        setup.kernel,
+        setup.X,
+        support=setup.kept[order[vectors]],
+        coef=sign * coef.take(vectors, axis=1),
+        intercept=sign * intercepts,
+        class_sizes=tuple(np.bincount(codes[vectors], minlength=n_classes).tolist()),
+    )
+
+
 class _Pairs:
     """Solves the small pairs together, and then each that is left, into one ``SmallPairs``."""
 
@@ -146,16 +163,7 @@ class _Pairs:
     def fit(self) -> PairsFit:
         fits, setup = self._fits, self._setup
         reports = self._solve_those_left()
-        vectors = np.flatnonzero(fits.coef.any(axis=0))
-        class_sizes = np.bincount(self._codes[vectors], minlength=len(self._sizes))
-        model = kernel_model(
-            setup.kernel,
-            setup.X,
-            support=setup.kept[self._order[vectors]],
-            coef=self._sign * fits.coef.take(vectors, axis=1),
-            intercept=self._sign * fits.intercepts,
-            class_sizes=tuple(class_sizes.tolist()),
-        )
+        model = model_of_pairs(setup, self._order, self._codes, fits.coef, fits.intercepts)
         sigmoids = None
         if self._ranks is not None:
             sigmoids = np.array([self._sigmoid(pair) for pair in self._pairs])

@@ -1,8 +1,9 @@
 """Fits candidates on folds and scores them, sharing as much work as the estimator allows."""
 
 import time
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
 from typing import Any, Literal
 
@@ -154,30 +155,24 @@ class Worker:
 
     def _solve_path(self, job: Job) -> None:
         model, _ = self._loosened(job, job.estimators[0])
-        guess = None
+        values = [float(getattr(last_step(each), str(job.path))) for each in job.estimators]
+        is_late, guess = partial(self._is_late, job), None
         for index in job.folds:
-            if self._is_late(job):
+            if is_late():
                 return
             data = self._fold_for(model, job, index)
             started = time.perf_counter()
             answers: Sequence[paths.Known | None] = []
             try:
                 if job.path == "C":
-                    answers, guess = paths.along_cost(model, self._costs_in_time(job), data, guess)
+                    answers, guess = paths.along_cost(model, values, data, guess, is_late)
                 else:
-                    alphas = np.array([last_step(each).alpha for each in job.estimators], float)
-                    answers = paths.along_alpha(model, alphas, data, self.cache.folds is None)
+                    answers = paths.along_alpha(model, values, data, self.cache.folds is None)
             except ValueError:
                 # Fits of their own show which candidates fail, but cannot leave each row out.
                 if self.cache.folds is None:
                     raise
             self._score_path(job, index, data, answers, time.perf_counter() - started)
-
-    def _costs_in_time(self, job: Job) -> Iterator[float]:
-        for estimator in job.estimators:
-            yield float(last_step(estimator).C)
-            if self._is_late(job):
-                return
 
     def _score_path(
         self,

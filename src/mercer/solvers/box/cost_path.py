@@ -4,25 +4,24 @@ Most variables that are at a bound stay there as the box grows, so the solution 
 it (DeCoste and Wagstaff, 2000). Its residual then follows without any kernel.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from mercer.kernels.compiled_gram import CompiledGram
 from mercer.kernels.gram import Gram
-from mercer.kernels.source import Source
+from mercer.kernels.source import Source, add_rows
 from mercer.kernels.stored_gram import MatrixGram, RoughCopy
 from mercer.runtime import costs
-from mercer.runtime.arrays import Floats, Indices, aligned_array
-from mercer.runtime.jit import compiled
+from mercer.runtime.arrays import Floats, aligned_array
+from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import TAG_BITS
-from mercer.solvers.box import smo_steps
 from mercer.solvers.box.problem import BoxProblem, Iterate
 from mercer.solvers.box.smo import BlockSMO, Outcome, padded
 from mercer.solvers.box.smo_sets import minimise, new_buffer
+from mercer.solvers.box.smo_steps import keep_moved, solve_block, survey
 from mercer.solvers.box.stopping import most_steps
 
 # With fewer of the support vectors at a bound than this, a larger C hardly changes the solution.
@@ -32,11 +31,21 @@ _MOST_OPENED_ROWS = 2**TAG_BITS
 # Float32 resolves the slopes only so far below the gap at which a round began.
 _LARGEST_REDUCTION = 1e-5
 
+_most_steps = inlined(most_steps)
 
-def grows_with_cost(beta: Floats, lower: Floats, upper: Floats) -> bool:
-    """Say whether a solution is a better start for a larger C when it is scaled up too."""
-    is_bounded = (beta != 0) & ((beta == lower) | (beta == upper))
-    return np.count_nonzero(is_bounded) >= _FEWEST_BOUNDED_SHARE * np.count_nonzero(beta)
+
+@compiled
+def grows_with_cost(state: Floats) -> bool:
+    """Say whether a solution is a better start for a larger C when it is scaled up too.
+
+    ``state`` has a row (beta, lower, upper) for every variable.
+    """
+    n_vectors = n_bounded = 0
+    for k in range(len(state)):
+        if state[k, 0]:
+            n_vectors += 1
+            n_bounded += not state[k, 1] < state[k, 0] < state[k, 2]
+    return n_bounded >= _FEWEST_BOUNDED_SHARE * n_vectors
 
 
 class PathSMO:
@@ -47,13 +56,16 @@ class PathSMO:
     """
 
     def __init__(self, gram: Gram, monitor: Monitor) -> None:
-        self._opening: Callable[[Iterate, float], None] | None = None
+        self._matrix: Floats | None = None
+        self._tiles: Source | None = None
         if gram.shape[0] <= _MOST_OPENED_ROWS and costs.float32_suits_smo(gram.float32_error):
-            if (matrix := _whole_matrix(gram)) is not None:
-                self._opening = partial(_open_on_whole, matrix)
-                gram = RoughCopy(gram, MatrixGram(matrix, gram.resources))
+            if gram.entry_ns >= costs.WORTH_STORING_FOR_A_PATH_NS:
+                self._matrix = whole_matrix(gram)
+            if self._matrix is not None:
+                gram = RoughCopy(gram, MatrixGram(self._matrix, gram.resources))
             elif isinstance(gram, CompiledGram):
-                self._opening = partial(_open_in_sets, gram, new_buffer(np.float32))
+                self._tiles = gram.source(np.float32)
+        self._buffer = new_buffer(np.float32)
         self._solver = BlockSMO(gram, monitor)
 
     def solve(
@@ -69,28 +81,35 @@ class PathSMO:
                 point = self._solver.start(problem, tol, guess)
             else:
                 point = self._start_from(point, problem, divisor, tol)
-            if self._opening and point.check_dtype == np.float32 and point.gap > tol:
-                self._opening(point, tol)
-                point.check()
+            if point.check_dtype == np.float32:
+                self._open(point, float(tol))
             yield self._solver.solve_from(point, tol)
             last_C = C
 
     def _start_from(
         self, last: Iterate, problem: BoxProblem, divisor: float, tol: float
     ) -> Iterate:
-        if not grows_with_cost(last.beta, last.problem.lower, last.problem.upper):
+        if not grows_with_cost(last.state):
             divisor = 1.0
         if self._solver.checking_dtype(problem, tol) == np.float32:
             return last.rescaled(problem, divisor)
         # The last residual may be too rough for this C.
         return self._solver.start(problem, tol, last.beta / divisor)
 
+    def _open(self, point: Iterate, tol: float) -> None:
+        arguments = point.state, point.checked_beta, point.residual, point.problem.epsilon, tol
+        if self._matrix is not None:
+            open_on_whole(self._matrix, *arguments, self._buffer)
+        elif self._tiles is not None:
+            _open_in_sets(self._tiles, *arguments, self._buffer)
+        point.check()
 
-def _whole_matrix(gram: Gram) -> Floats | None:
-    """Return K in float32 as ``solve_block`` takes it, if that is possible and pays."""
+
+def whole_matrix(gram: Gram) -> Floats | None:
+    """Return K in float32, its rows padded to whole vectors, if there is room."""
     n_rows, width = gram.shape[0], padded(gram.shape[0])
     n_bytes = 4 * n_rows * width
-    if gram.entry_ns < costs.WORTH_STORING_FOR_A_PATH_NS or not gram.resources.fits(n_bytes, 0.6):
+    if not gram.resources.fits(n_bytes, 0.6):
         return None
     gram.resources.take(n_bytes, "The kernel matrix")
     matrix = aligned_array(n_rows * width, np.float32).reshape(n_rows, width)
@@ -98,41 +117,9 @@ def _whole_matrix(gram: Gram) -> Floats | None:
     return matrix
 
 
-def _open_on_whole(matrix: Floats, point: Iterate, tol: float) -> None:
-    n_rows, width = matrix.shape
-    smo_steps.solve_block(
-        matrix,
-        point.gram.everything,
-        point.residual,
-        point.state,
-        epsilon=point.problem.epsilon,
-        boundary=point.boundary,
-        extremes=point.extremes,
-        gap=point.gap,
-        aim=max(0.9 * tol, _LARGEST_REDUCTION * point.gap),
-        max_steps=most_steps(n_rows),
-        scratch=aligned_array(5 * width, np.float32),
-        changes=np.empty(n_rows),
-    )
-
-
-def _open_in_sets(gram: CompiledGram, buffer: Floats, point: Iterate, tol: float) -> None:
-    _minimise(
-        gram.source(np.float32),
-        gram.everything,
-        point.state,
-        point.checked_beta,
-        point.residual,
-        point.problem.epsilon,
-        float(tol),
-        buffer,
-    )
-
-
 @compiled
-def _minimise(
-    source: Source,
-    points: Indices,
+def open_on_whole(
+    matrix: Floats,
     state: Floats,
     checked: Floats,
     residual: Floats,
@@ -140,4 +127,44 @@ def _minimise(
     tol: float,
     buffer: Floats,
 ) -> None:
-    minimise(source, source, points, state, checked, residual, epsilon, len(state), tol, buffer)
+    """Run a round on all variables. Before and after, ``checked`` is beta, with its residual."""
+    size, width = matrix.shape
+    members, slopes, extremes = np.arange(size), np.empty((2, size)), np.empty((2, 2))
+    gap = survey(members, residual, state, epsilon, size, np.inf, slopes, extremes)[2]
+    if not gap > tol:
+        return
+    changes = np.empty(size)
+    solve_block(
+        matrix,
+        members,
+        residual,
+        state,
+        epsilon=epsilon,
+        boundary=size,
+        extremes=extremes,
+        gap=gap,
+        aim=max(0.9 * tol, _LARGEST_REDUCTION * gap),
+        max_steps=_most_steps(size),
+        scratch=buffer[: 5 * width],
+        changes=changes,
+    )
+    n_moved, _ = keep_moved(members, changes, state, np.empty(size, np.int64))
+    update = np.zeros(width, np.float32)
+    add_rows(matrix, members[:n_moved], changes[:n_moved].astype(np.float32), update)
+    for k in range(size):
+        checked[k] = state[k, 0]
+        residual[k] -= update[k]
+
+
+@compiled
+def _open_in_sets(
+    source: Source,
+    state: Floats,
+    checked: Floats,
+    residual: Floats,
+    epsilon: float,
+    tol: float,
+    buffer: Floats,
+) -> None:
+    size = len(state)
+    minimise(source, source, np.arange(size), state, checked, residual, epsilon, size, tol, buffer)

@@ -246,7 +246,7 @@ def _solve_from_tiles(
     edges, points = problems[:2]
     for k in range(len(firsts)):
         first, second = firsts[k], seconds[k]
-        own = take(points, _rows_of(first, second, edges))
+        own = take(points, rows_of_pair(first, second, edges))
         _solve_pair(rough, exact, own, first, second, problems, answers, order, buffer)
 
 
@@ -299,7 +299,8 @@ def _assemble(first: Floats, cross: Floats, at: int, second: Floats, block: Floa
 
 
 @inlined
-def _rows_of(first: int, second: int, edges: Indices) -> Indices:
+def rows_of_pair(first: int, second: int, edges: Indices) -> Indices:
+    """Return the rows of two classes, given where each class's rows start."""
     n_first = edges[first + 1] - edges[first]
     rows = np.empty(n_first + edges[second + 1] - edges[second], np.int64)
     for k in range(len(rows)):
@@ -335,7 +336,7 @@ def _solve_pair(
     """Solve from the guess among the ``answers``, and leave the pair's own there."""
     edges, _, costs, diagonal, nu, tol = problems
     coef, scores, results = answers
-    rows, n_first = _rows_of(first, second, edges), edges[first + 1] - edges[first]
+    rows, n_first = rows_of_pair(first, second, edges), edges[first + 1] - edges[first]
     size = len(rows)
     against = np.empty(size, np.int64)  # Each member's row in LIBSVM's layout.
     state, signs = np.zeros((size, 3)), np.empty(size)
