@@ -1,12 +1,12 @@
 """Fits a blend: several kinds of kernel, each learnt on a fold, weighed by held-out rows."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
+from mercer.learning.descent import seconds_for_each, threads_for
 from mercer.learning.lesson import Layout, Lesson
 from mercer.learning.level_means import with_level_means
 from mercer.learning.members import Candidate, Fold
@@ -19,12 +19,13 @@ from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
+from mercer.runtime.threads import parallel_map
 from mercer.solvers.report import Report
 
 Result = TypeVar("Result")
 
 _CELL_ROWS, _CELL_ROWS_OF_MANY, _FEWEST_CELL_ROWS = 3200, 2200, 250
-_LEARNING_SHARE, _SOLVING_SHARE = 0.5, 0.5
+_SOLVING_SHARE = 0.5
 """Of the time that is left under a limit."""
 _SECONDS_PER_MEMBER = 0.15
 _LEAST_WEIGHT = 0.05
@@ -82,10 +83,6 @@ class _Blender:
         results = iter([*together, *map(counted, candidates[n_together:])])
         return [[next(results) for _ in kind] for kind in kinds]
 
-    def _seconds_for_each(self, count: int) -> float:
-        waves = math.ceil(count / self._resources.n_threads)
-        return max(1e-3, _LEARNING_SHARE * self._monitor.seconds_left / waves)
-
     def learn(self, recipes: list[Recipe], layout: Layout, seed: int) -> list[list[Candidate]]:
         affordable = self._monitor.seconds_left * self._resources.n_threads / _SECONDS_PER_MEMBER
         if affordable < len(recipes) * len(self._folds):
@@ -102,13 +99,15 @@ class _Blender:
                 ]
             )
         candidates = [candidate for kind in kinds for candidate in kind]
-        seconds = self._seconds_for_each(len(candidates))
+        n_rows, width = len(self._folds[0].teaching), self._lesson.X.shape[1]
+        n_threads = threads_for(n_rows, width, self._resources.n_threads)
+        seconds = seconds_for_each(len(candidates), n_threads, self._monitor)
 
         def learn(candidate: Candidate) -> None:
             candidate.learn(self._monitor, seconds)
             self._monitor.advance(0.0)
 
-        self._resources.map(learn, candidates)
+        parallel_map(learn, candidates, n_threads)
         self.was_hurried |= any(candidate.learner.was_hurried for candidate in candidates)
         return kinds
 
@@ -183,7 +182,7 @@ class _Blender:
     def finish(
         self, kinds: list[list[Candidate]], most_rows: int
     ) -> list[list[tuple[Member, Report]]]:
-        seconds = self._seconds_for_each(len(kinds) * self._resources.n_threads)
+        seconds = seconds_for_each(len(kinds), n_threads=1, monitor=self._monitor)
         return self._each(
             lambda each: each.finish(most_rows, self._resources, self._monitor, seconds), kinds
         )

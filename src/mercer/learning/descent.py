@@ -20,6 +20,19 @@ _WHOLE_VECTORS = 64
 """Batches are multiples of this, so that no row of a matrix ends within a vector."""
 _STEPS_PER_MAPPING = 12
 _MOST_NEIGHBOURHOOD_CELLS = 3_000_000
+_LEAST_PARALLEL_WORK = 2e7
+"""Smaller steps spend their time in Python, where threads get in each other's way."""
+_TIME_SHARE = 0.5
+
+
+def threads_for(n_rows: int, width: int, n_threads: int) -> int:
+    """Return how many kernels to learn side by side, from so many rows each."""
+    return n_threads if n_rows**2 * (n_rows + 8 * width) > _LEAST_PARALLEL_WORK else 1
+
+
+def seconds_for_each(count: int, n_threads: int, monitor: Monitor) -> float:
+    """Share out half of the time that is left, among kernels that take a thread each."""
+    return max(1e-3, _TIME_SHARE * monitor.seconds_left / math.ceil(count / n_threads))
 
 
 class _Batches:

@@ -1,6 +1,5 @@
 """``kernel="learned"``: one kernel, for an estimator to solve its own problem with."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from mercer.formulations.training import Training
 from mercer.kernels import Kernel
 from mercer.learning.copies import units_of_copies
-from mercer.learning.descent import Learner
+from mercer.learning.descent import Learner, seconds_for_each
 from mercer.learning.learnable import LearnableKernel
 from mercer.learning.lesson import Layout, Lesson, centre_and_spread, indicators
 from mercer.learning.pieces import Pieces
@@ -20,7 +19,6 @@ from mercer.solvers.target_scale import centred_ordinary_values
 
 _MOST_COLUMNS = 5000
 _MOST_ROWS, _MOST_CELLS = 50_000, 10**7
-_TIME_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -60,11 +58,6 @@ def most_rows_for(width: int) -> int:
             "On so many, try kernel='linear', 'cosine' or 'rbf'."
         )
     return min(_MOST_ROWS, _MOST_CELLS // width)
-
-
-def seconds_for_each(count: int, n_threads: int, monitor: Monitor) -> float:
-    """Share out half of the time that is left, among kernels that take a thread each."""
-    return max(1e-3, _TIME_SHARE * monitor.seconds_left / math.ceil(count / n_threads))
 
 
 def learn_kernel(

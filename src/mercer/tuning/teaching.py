@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from mercer.learning.one_kernel import LearntKernel, learn_kernel, most_rows_for, seconds_for_each
+from mercer.learning.descent import seconds_for_each, threads_for
+from mercer.learning.one_kernel import LearntKernel, learn_kernel, most_rows_for
 from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.threads import parallel_map
 from mercer.tuning.fold_cache import FoldData
 from mercer.tuning.folds import Fold
 from mercer.tuning.lessons import layout_of, lesson_of
@@ -55,7 +57,7 @@ class Teaching:
 
     @classmethod
     def of(cls, task: Task, whole: Schedule, folds: list[Fold], seed: int) -> "Teaching":
-        """Learn all the kernels side by side, since each takes only one thread."""
+        """Learn the kernels, side by side if that pays, since each takes only one thread."""
         estimator = with_parameters(whole.estimator, learning_parameter(whole.estimator))
         cache = replace(whole.cache, folds=folds)
         parts = [cache.prepared(index, estimator, kind=None) for index in range(len(folds))]
@@ -64,14 +66,15 @@ class Teaching:
         local_y, nobody = preparation.scaled_targets(task.y), np.zeros(0, np.int64)
         everything = FoldData(preparation, local_X, local_y, task.weights, nobody, local_X[nobody])
         resources, monitor = whole.worker.resources, whole.worker.monitor
-        seconds = seconds_for_each(len(parts) + 1, resources.n_threads, monitor)
+        n_threads = threads_for(len(folds[0][0]), local_X.shape[1], resources.n_threads)
+        seconds = seconds_for_each(len(parts) + 1, n_threads, monitor)
 
         def learn(data: FoldData) -> LearntKernel:
             sample = _sampled(data.weights, task.ranks, most_rows_for(data.X.shape[1]))
             lesson, _ = lesson_of(replace(task, weights=sample), data.X, data.y)
             return learn_kernel(lesson, layout_of(data.preparation.table), seed, monitor, seconds)
 
-        kernels = resources.map(learn, [everything, *parts])
+        kernels = parallel_map(learn, [everything, *parts], n_threads)
         pairs = zip(parts, kernels[1:], strict=True)
         return cls(
             task=task,
