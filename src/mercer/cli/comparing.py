@@ -17,7 +17,8 @@ from mercer.cli.fitting import (
 )
 from mercer.cli.printing import Section, number, say, show
 from mercer.io.tables.datasets import Dataset
-from mercer.tuning.folds import Fold, last_fifth
+from mercer.learning.lesson import Fold
+from mercer.tuning.folds import last_fifth
 from mercer.tuning.prepared import take_rows
 from mercer.tuning.scoring import method_read_by, scorer_for
 from mercer.tuning.table_model import TableModel

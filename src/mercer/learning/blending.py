@@ -7,9 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from mercer.learning.descent import seconds_for_each, threads_for
-from mercer.learning.lesson import Layout, Lesson
+from mercer.learning.lesson import Fold, Layout, Lesson
 from mercer.learning.level_means import with_level_means
-from mercer.learning.members import Candidate, Fold
+from mercer.learning.members import Candidate
 from mercer.learning.pieces import Pieces
 from mercer.learning.recipes import MANY_ROWS, Recipe, recipes_for
 from mercer.learning.stacking import class_weights, regression_weights
@@ -99,7 +99,7 @@ class _Blender:
                 ]
             )
         candidates = [candidate for kind in kinds for candidate in kind]
-        n_rows, width = len(self._folds[0].teaching), self._lesson.X.shape[1]
+        n_rows, width = len(self._folds[0].train), self._lesson.X.shape[1]
         n_threads = threads_for(n_rows, width, self._resources.n_threads)
         seconds = seconds_for_each(len(candidates), n_threads, self._monitor)
 
@@ -208,7 +208,7 @@ def fit_blend(
     """Fit centred targets, or classes' indicators. The scores of classes are then logits."""
     lesson = replace(lesson, weights=lesson.weights / lesson.weights.mean())
     random = np.random.default_rng(seed)
-    earlier = folds[0].teaching if lesson.is_series else None
+    earlier = folds[0].train if lesson.is_series else None
     lesson, layout, level_means = with_level_means(lesson, layout, random, earlier)
     blender = _Blender(lesson, folds, resources, monitor)
     kinds = blender.learn(recipes_for(lesson), layout, seed)

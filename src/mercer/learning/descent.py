@@ -101,7 +101,7 @@ class Learner:
             batch, is_local = batches.draw(kernel, step, progress)
             gradient = kernel.gradient(lesson.X, objective, batch, is_local)
             if gradient is None:
-                kernel.parameters[0] += 1
+                kernel.parameters[0] += 1  # More noise makes the matrix invertible.
                 continue
             gradient += kernel.parameters / kernel.priors**2
             mean += (1 - _MOMENTUM) * (gradient - mean)

@@ -2,12 +2,20 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
 
 _SHORT_SERIES, _ROWS_PER_INDEPENDENT_MOMENT = 40, 20
+
+
+class Fold(NamedTuple):
+    """The rows to learn from, and those that judge the result."""
+
+    train: Indices
+    held_out: Indices
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from mercer.learning.recipes import WIDEST_TREND
 from mercer.learning.trends import fit_trends
 from mercer.model.blend import LevelMeans, trend_scores
 from mercer.runtime.arrays import Floats, Indices
+from mercer.solvers.folds import folds_of_units
 
 _N_FOLDS = 10
 _FEWEST_TARGETS, _MOST_MEANS = 4, 40
@@ -62,7 +63,7 @@ def with_level_means(
     if not len(columns):
         return lesson, layout, ()
     units = np.arange(len(lesson)) if lesson.blocks is None else lesson.blocks
-    folds = random.permutation(units.max() + 1)[units] % _N_FOLDS
+    folds = folds_of_units(units, _N_FOLDS, random)
     columns = columns[[_recurs(lesson.X[:, column], folds) for column in columns]]
     weights = lesson.weights
     if earlier is not None:

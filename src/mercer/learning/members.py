@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from mercer.learning.cells import Problem, split_rows
 from mercer.learning.descent import Learner
-from mercer.learning.lesson import Layout, Lesson, centre_and_spread
+from mercer.learning.lesson import Fold, Layout, Lesson, centre_and_spread
 from mercer.learning.objectives import Probit
 from mercer.learning.pieces import Pieces
 from mercer.learning.recipes import Recipe
@@ -28,14 +28,6 @@ _SITE_SWEEPS = 2
 _FURTHER_EFFORT = 0.5
 
 
-@dataclass(frozen=True)
-class Fold:
-    """The rows that teach a kernel, and those that judge it."""
-
-    teaching: Indices
-    held_out: Indices
-
-
 class Candidate:
     """A member on its way. Its scores are in the units that its ``reading`` takes."""
 
@@ -47,7 +39,7 @@ class Candidate:
         self._is_number = layout.n_levels == 0
         self.reading = reading_for(recipe, lesson)
         lesson = replace(lesson, targets=bent(lesson.targets, self.reading.bends[:, 0]))
-        self._trends = fit_trends(lesson.of(fold.teaching), layout) if recipe.has_trends else ()
+        self._trends = fit_trends(lesson.of(fold.train), layout) if recipe.has_trends else ()
         lesson = replace(lesson, targets=lesson.targets - self._trend_scores(lesson.X).T)
         self._centre, self._spread = centre_and_spread(lesson)
         self._lesson = replace(lesson, targets=(lesson.targets - self._centre) / self._spread)
@@ -55,13 +47,15 @@ class Candidate:
             self._centre, self._spread = np.zeros(1), np.ones(1)
         self.learner = Learner(recipe, pieces, seed)
         self._random = np.random.default_rng(seed)
+        self._solved: tuple[Member, Report] | None = None
+        """The model of all rows, if judging has made it."""
 
     def _trend_scores(self, X: Floats) -> Floats:
         return trend_scores(self._trends, X, len(self.reading.bends))
 
     def learn(self, monitor: Monitor, seconds: float) -> None:
         """Learn the kernel from the teaching rows."""
-        self.learner.learn(self._lesson.of(self.fold.teaching), monitor, seconds)
+        self.learner.learn(self._lesson.of(self.fold.train), monitor, seconds)
 
     def _inverses(
         self, lesson: Lesson, batches: list[Indices], noise: Floats, monitor: Monitor
@@ -151,7 +145,6 @@ class Candidate:
     def judge(self, most_rows: int, resources: Resources, monitor: Monitor) -> Floats:
         """Return scores for the held-out rows, from fits that have not seen them."""
         fold, X = self.fold, self._lesson.X
-        self._solved: tuple[Member, Report] | None = None
         if self._lesson.blocks is None:
             everything = np.arange(len(X))
             member, report, scores = self._solve(
@@ -159,10 +152,10 @@ class Candidate:
             )
             self._solved = member, report
             return scores
-        member, _, _ = self._solve(fold.teaching, fold.teaching[:0], most_rows, resources, monitor)
+        member, _, _ = self._solve(fold.train, fold.train[:0], most_rows, resources, monitor)
         asking = X[fold.held_out]
         if not self.recipe.reach:  # Its maps are flat past the rows that it knows.
-            known = X[fold.teaching]
+            known = X[fold.train]
             within = asking.clip(known.min(axis=0), known.max(axis=0))
             asking = np.where(self._is_number, within, asking)
         return member.scores(X, asking, resources)

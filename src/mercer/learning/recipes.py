@@ -162,8 +162,7 @@ def recipes_for(lesson: Lesson) -> list[Recipe]:
         recipes[1] = replace(recipes[1], has_trends=True)
     # A series may keep its latest level or return to its usual one, so members differ on that.
     if clocks := lesson.clocks():
-        recipes[1:4:2] = [
-            recipe if recipe.is_optional else replace(recipe, ignored=clocks)
-            for recipe in recipes[1:4:2]
-        ]
+        for index, recipe in enumerate(recipes):
+            if index in (1, 3) and not recipe.is_optional:
+                recipes[index] = replace(recipe, ignored=clocks)
     return [adapted(recipe, lesson) for recipe in recipes]

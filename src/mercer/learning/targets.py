@@ -32,12 +32,17 @@ def _symmetric_bend(target: Floats) -> float:
     return float(bends[np.abs(_skewness(bent(sample, bends))).argmin()])
 
 
-def _limits(target: Floats, bend: float) -> tuple[float, float]:
-    """An end at which many rows lie is a bound. Past another, predictions may go on for a while."""
+def ends_and_bounds(target: Floats, most_by_chance: int) -> tuple[Floats, Floats]:
+    """Return both ends, and which are bounds: many rows lie there, as at 100 for a percentage."""
     ends = np.array([target.min(), target.max()])
     counts = (target[:, None] == ends).sum(axis=0)
+    return ends, counts > max(most_by_chance, _SHARE_AT_A_BOUND * len(target))
+
+
+def _limits(target: Floats, bend: float) -> tuple[float, float]:
+    """Past an end that is no bound, predictions may go on for a while."""
+    ends, is_bound = ends_and_bounds(target, most_by_chance=2)
     low, high = bent(ends, np.array(bend))
-    is_bound = counts > max(2, _SHARE_AT_A_BOUND * len(target))
     # On its long side a bent target grows exponentially, so it is given less room there.
     reaches = np.where([bend < 0, bend > 0], 0.1, 10.0) * (high - low)
     reaches[is_bound] = 0

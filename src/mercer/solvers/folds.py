@@ -21,3 +21,8 @@ def stratified_folds(strata: Floats, ranks: Floats, n_folds: int = N_FOLDS) -> l
     """Return the rows of each fold. None is empty, so few rows make fewer folds."""
     order = dealing_order(strata, ranks)
     return [dealt_to(fold, order, n_folds) for fold in range(min(n_folds, len(order)))]
+
+
+def folds_of_units(units: Indices, n_folds: int, random: np.random.Generator) -> Indices:
+    """Return each row's fold, when whole units, numbered from 0 up, are shuffled and dealt."""
+    return random.permutation(units.max() + 1)[units] % n_folds

@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from mercer.estimators import LSSVC, LSSVR, LogisticRegression, Ridge
+from mercer.estimators.base import Estimator
 from mercer.estimators.blend import BlendClassifier, BlendRegressor
 from mercer.estimators.fitted import Fitted
 from mercer.learning.blending import BlendFit, fit_blend
@@ -81,8 +82,10 @@ class _AutomaticModel(TableModel):
 
     def _fit_sparse(self, task: Task, monitor: Monitor) -> Outcome:
         """Tune a linear model and, on few enough rows, a kernel model. Keep the better."""
-        estimators = [LogisticRegression(), LSSVC(probability=True)]
-        if not task.has_classes:
+        estimators: list[Estimator]
+        if task.has_classes:
+            estimators = [LogisticRegression(), LSSVC(probability=True)]
+        else:
             estimators = [Ridge(), LSSVR()]
         if len(task.y) > _MOST_SPARSE_KERNEL_ROWS:
             estimators = estimators[:1]
@@ -110,8 +113,8 @@ class _AutomaticModel(TableModel):
         rows, places = table.task_rows(fit.held_out)
         scores, class_scores = fit.scores.T[places], None
         if task.has_classes:
-            labels, codes = np.unique(task.y, return_inverse=True)
-            link = Link("softmax", np.bincount(codes, task.weights) > 0)
+            labels = task.labels
+            link = Link("softmax", np.bincount(task.codes, task.weights) > 0)
             fitted = replace(fitted, classes=labels, class_weights=np.ones(len(labels)), link=link)
             predictions = labels[link.classes(scores)]
             class_scores = link.class_scores(scores)

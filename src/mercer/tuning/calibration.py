@@ -19,13 +19,12 @@ from mercer.tuning.conformal import Intervals, bounds_of
 from mercer.tuning.fences import BitPatterns, Ranges
 from mercer.tuning.importances import mapped_variances
 from mercer.tuning.neighbours import Neighbourhood, Placing
-from mercer.tuning.new_values import KnownCategories, WholeNumbers
+from mercer.tuning.new_values import CHANCE_DEVIATIONS, KnownCategories, WholeNumbers
 from mercer.tuning.prepared import Prepared, take_rows
 from mercer.tuning.task import Task, checked_targets
 
 MOST_ROWS = 20_000
 """Of the held-out rows, and again of the training rows. More would change little."""
-_CHANCE_DEVIATIONS = 4.0
 _MOST_CLASSES = 30
 
 
@@ -58,7 +57,7 @@ def _column_shares(prepared: Prepared, X: Floats, targets: Floats) -> Floats:
     model, variances = prepared.estimator_.model_, X.var(axis=0)
     products = (targets - targets.mean(axis=0)).T @ (X - X.mean(axis=0)) / len(X)
     squared_correlations = products**2 / (np.outer(targets.var(axis=0), variances) + 1e-300)
-    explained = squared_correlations.max(axis=0) - _CHANCE_DEVIATIONS**2 / len(X)
+    explained = squared_correlations.max(axis=0) - CHANCE_DEVIATIONS**2 / len(X)
     if isinstance(model, Blend):
         variances = mapped_variances(model, some_of(len(model.vectors)), np.arange(model.width))
     return np.maximum(variances / (variances.sum() or 1), explained)

@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mercer.learning.targets import ends_and_bounds
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.resources import Resources
+from mercer.solvers.folds import N_FOLDS
 from mercer.tuning.dependence import Dependence
 from mercer.tuning.neighbours import Placing
-from mercer.tuning.noise import N_FOLDS, Noise, NoiseFeatures, cross_fitted, folds_of, spread_of
+from mercer.tuning.noise import Noise, NoiseFeatures, cross_fitted, spread_of
 
 _FEWEST_ROWS = 200
 """On fewer, a model of the noise would itself be noise."""
@@ -17,7 +19,6 @@ _POWERS, _LEAST_ROOT = (1.0, 1.5, 2.0, 2.5), 0.15
 _NEEDED_RATIO = 0.99
 """A width that varies must score this much better than a constant one to be used."""
 _TYPICAL_TAIL = 0.05
-_SHARE_AT_A_BOUND = 0.01
 
 
 def _shares(weights: Floats) -> Floats:
@@ -74,7 +75,7 @@ def _best_noise(
     """Return the model that makes the best intervals, and its sizes for rows it did not see."""
     best: Noise | None = None
     best_sizes = np.ones(len(residuals))
-    folds = folds_of(dependence)
+    folds = dependence.dealt_folds()
     n_distinct = len(residuals) if dependence.has_groups else dependence.units.max() + 1
     is_enough = n_distinct >= _FEWEST_ROWS and len(np.unique(folds)) == N_FOLDS
     if not is_enough or not residuals.any() or not predictions.std():
@@ -97,9 +98,8 @@ def _best_noise(
 
 
 def bounds_of(target: Floats) -> tuple[float, float]:
-    """An end at which many rows lie is a bound, as 100 is for a percentage."""
-    ends = np.array([target.min(), target.max()])
-    is_bound = (target[:, None] == ends).sum(axis=0) > max(10, _SHARE_AT_A_BOUND * len(target))
+    """Return the limits that the target's quantiles keep within, which may be infinite."""
+    ends, is_bound = ends_and_bounds(target, most_by_chance=10)
     low, high = np.where(is_bound, ends, [-np.inf, np.inf])
     return float(low), float(high)
 
@@ -142,7 +142,7 @@ class Intervals:
         unranked = cls(residuals, weights, True, noise, far_scale, bounds)
         errors = residuals / (sizes + far_scale * placing.remoteness)
         if dependence.times is not None:
-            errors *= _drift(errors, weights, folds_of(dependence))
+            errors *= _drift(errors, weights, dependence.dealt_folds())
         is_symmetric = dependence.times is not None or len(errors) < _FEWEST_SIGNED_ROWS
         return unranked._with_errors(errors, weights, is_symmetric)
 
@@ -178,7 +178,9 @@ class Intervals:
         """Return the errors' quantile, rounded outward. It is infinite if they are too few."""
         sign, outer = (1, level) if level >= 0.5 else (-1, 1 - level)
         if not self.is_symmetric:
-            errors, weights = sign * self.errors[::sign], self.weights[::sign]
+            errors, weights = self.errors, self.weights
+            if sign < 0:
+                errors, weights = -errors[::-1], weights[::-1]
             if (reach := conformal_quantile(errors, weights, outer)) < np.inf:
                 return sign * reach
         if level == 0.5:

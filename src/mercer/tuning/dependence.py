@@ -11,6 +11,7 @@ from scipy import sparse
 from mercer.learning.copies import codes_of
 from mercer.preparation.describing import describe_column
 from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.solvers.folds import N_FOLDS, folds_of_units
 from mercer.tuning.prepared import Recipe
 
 _FEWEST_TIMED_ROWS, _FEWEST_DATES = 30, 12
@@ -42,6 +43,13 @@ class Dependence:
         """Return the dependence among some of the rows."""
         times = None if self.times is None else _ranks(self.times[rows])
         return Dependence(codes_of(self.units[rows]), times, self.has_groups)
+
+    def dealt_folds(self) -> Indices:
+        """Return each row's fold: its stretch of time, or else the one dealt to its unit."""
+        if self.times is None:
+            return folds_of_units(self.units, N_FOLDS, np.random.default_rng(0))
+        n_earlier = np.sort(self.times).searchsorted(self.times)
+        return N_FOLDS * n_earlier // len(n_earlier)
 
     def describe(self) -> str:
         """Say what the default folds hold out."""

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import get_tags
 
+from mercer.learning.lesson import Fold
 from mercer.learning.one_kernel import LearntKernel
 from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.memory import memory_budget
-from mercer.tuning.folds import Fold
 from mercer.tuning.prepared import Preparation, Recipe, take_rows
 
 _MOST_KEPT_BYTES = 2**29
@@ -62,7 +62,7 @@ class FoldCache:
     def fold(self, index: int) -> Fold:
         """Return a fold's training and held-out rows."""
         everything = np.arange(len(self.y))
-        return (everything, everything) if self.folds is None else self.folds[index]
+        return Fold(everything, everything) if self.folds is None else self.folds[index]
 
     def last_folds(self, count: int) -> "FoldCache":
         """Return fewer folds. The last ones of a time series have the most to train on."""
@@ -73,13 +73,13 @@ class FoldCache:
     def on_rows(self, rows: Indices, estimator: Any) -> "FoldCache":
         """Return the same folds of fewer rows, which are ascending, unless no fold is left."""
         folds = [
-            (rows.searchsorted(train[np.isin(train, rows)]), np.flatnonzero(np.isin(rows, test)))
+            Fold(rows.searchsorted(train[np.isin(train, rows)]), np.isin(rows, test).nonzero()[0])
             for train, test in self.folds or []
         ]
         kept = [index for index, fold in enumerate(folds) if min(map(len, fold)) > 1]
         if not kept:
             return self
-        taught = [self.taught[k].on_rows(rows, folds[k][1]) for k in kept if self.taught]
+        taught = [self.taught[k].on_rows(rows, folds[k].held_out) for k in kept if self.taught]
 
         def taken(X: Any) -> Any:
             X = take_rows(X, rows)

@@ -2,12 +2,10 @@
 
 import numpy as np
 
+from mercer.learning.lesson import Fold
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.folds import N_FOLDS, stratified_folds
 from mercer.tuning.task import Task
-
-Fold = tuple[Indices, Indices]
-"""The training rows and the held-out rows."""
 
 _FEWEST_ROWS = 4
 _FIRST_PERIOD = 0.5
@@ -21,10 +19,10 @@ def _shuffled_folds(task: Task, rows: Indices, ranks: Floats, n_folds: int) -> l
     )
     strata: Floats = np.zeros(len(firsts))
     if task.has_classes:
-        strata = np.unique(task.y[rows[firsts]], return_inverse=True)[1]
+        strata = task.codes[rows[firsts]]
     parts = stratified_folds(strata, ranks[rows[firsts]] - (sizes - 1), n_folds)
     sides = [np.isin(units, part) for part in parts]
-    return [(rows[~is_held_out], rows[is_held_out]) for is_held_out in sides]
+    return [Fold(rows[~is_held_out], rows[is_held_out]) for is_held_out in sides]
 
 
 def _forward_folds(task: Task, rows: Indices, times: Indices, shares: Floats) -> list[Fold]:
@@ -44,7 +42,7 @@ def _forward_folds(task: Task, rows: Indices, times: Indices, shares: Floats) ->
             is_held_out &= np.isin(units, present[index % n_parts :: n_parts])
         is_earlier &= ~np.isin(units, units[is_held_out])
         if is_earlier.any() and is_held_out.any():
-            folds.append((rows[is_earlier], rows[is_held_out]))
+            folds.append(Fold(rows[is_earlier], rows[is_held_out]))
     if not folds:
         raise ValueError("No later period can be held out: there are too few times, or groups.")
     return folds

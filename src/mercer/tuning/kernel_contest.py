@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from mercer.learning.lesson import Fold
 from mercer.solvers.folds import N_FOLDS
-from mercer.tuning.folds import Fold, default_folds
+from mercer.tuning.folds import default_folds
 from mercer.tuning.open_search import OpenSearch
 from mercer.tuning.prepared import Preparation, last_step
 from mercer.tuning.search import GLANCE, NEARBY

@@ -6,8 +6,7 @@ import numpy as np
 
 from mercer.learning.blending import n_folds_for
 from mercer.learning.copies import codes_of, row_hashes
-from mercer.learning.lesson import Layout, Lesson, indicators
-from mercer.learning.members import Fold
+from mercer.learning.lesson import Fold, Layout, Lesson, indicators
 from mercer.preparation.table import Table
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.tuning.folds import default_folds
@@ -49,8 +48,7 @@ def _copy_numbers(task: Task, X: Rows, rows: Indices) -> Indices:
 def lesson_of(task: Task, X: Rows, y: Floats) -> tuple[Lesson, Indices]:
     """X and y are prepared. Also return where each row is in the lesson; -1 if it has no weight."""
     if task.has_classes:
-        labels, codes = np.unique(y, return_inverse=True)
-        y = indicators(codes, len(labels))
+        y = indicators(task.codes, len(task.labels))
     rows = np.flatnonzero(task.weights)
     places = np.full(len(y), -1)
     places[rows] = _copy_numbers(task, X, rows)

@@ -14,7 +14,8 @@ ROUNDING = 1e-6
 _LEAST_SAY = 0.01
 _MOST_STRANGERS = 0.004
 """Where more of the ordinary rows have no category, the held-out rows speak for them."""
-_CHANCE_DEVIATIONS = 4.0
+CHANCE_DEVIATIONS = 4.0
+"""What a column explains counts only past so many deviations of what chance would."""
 
 
 def _explained(levels: Floats, targets: Floats) -> float:
@@ -25,7 +26,7 @@ def _explained(levels: Floats, targets: Floats) -> float:
         for y in (targets - targets.mean(axis=0)).T
     )
     freedom = len(counts) - 1
-    return float(most - (freedom + _CHANCE_DEVIATIONS * np.sqrt(2 * freedom)) / len(codes))
+    return float(most - (freedom + CHANCE_DEVIATIONS * np.sqrt(2 * freedom)) / len(codes))
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,9 @@ from mercer.kernels.operators import canonical
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.resources import Resources
-from mercer.tuning.dependence import Dependence
 from mercer.tuning.neighbours import Placing
 from mercer.tuning.ranges import total_variance
 
-N_FOLDS = 5
 _MOST_CENTRES, _ROWS_PER_CENTRE = 150, 6
 _ALPHAS = np.array([0.3, 1.0, 3.0, 10.0, 30.0])
 _GAMMA = 0.25
@@ -34,7 +32,7 @@ class NoiseFeatures:
     factor: float
     knots: Floats
     ranks: Floats
-    """p becomes (p - centre) factor + interp(p, knots, ranks), which spreads out a crowd."""
+    """p becomes (p - centre) factor + interp(p, knots, ranks), which spreads out close values."""
     distance_scale: tuple[float, float] | None
     """With (a, b), d becomes b log(1 + d / a)."""
 
@@ -86,15 +84,6 @@ class Noise:
 def spread_of(placing: Placing) -> float:
     """Return the standard deviation of all the points' columns together."""
     return 1.0 if placing.points is None else float(np.sqrt(total_variance(placing.points)))
-
-
-def folds_of(dependence: Dependence) -> Indices:
-    """Return each row's fold: its stretch of time, or else the one dealt to its unit."""
-    if dependence.times is not None:
-        earlier = np.sort(dependence.times).searchsorted(dependence.times)
-        return N_FOLDS * earlier // len(earlier)
-    n_units = dependence.units.max() + 1
-    return np.random.default_rng(0).permutation(n_units)[dependence.units] % N_FOLDS
 
 
 def cross_fitted(

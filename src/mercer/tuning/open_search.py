@@ -26,9 +26,8 @@ def _sampling_order(task: Task) -> Indices:
     """Shuffle the rows so that even the smallest sample has some of every class."""
     ranks = np.where(task.weights > 0, task.ranks, 2.0)
     if task.has_classes:
-        codes = task.targets[:, 0]
-        for code in np.unique(codes):
-            members = np.flatnonzero((codes == code) & (task.weights > 0))
+        for code in range(len(task.labels)):
+            members = np.flatnonzero((task.codes == code) & (task.weights > 0))
             ranks[members[np.argsort(ranks[members])[:_ROWS_PER_CLASS]]] = 0
     return np.argsort(ranks)
 
@@ -100,7 +99,7 @@ class OpenSearch:
         if not scoring.area_weight or best.score == -np.inf or monitor.limit_reached:
             return False
         rows, predictions, _ = self.judge.held_out(best)
-        weights, codes = self.task.weights[rows], self.task.targets[rows, 0].astype(int)
+        weights, codes = self.task.weights[rows], self.task.codes[rows]
         base_errors = weights.sum() - np.bincount(codes, weights).max()
         errors = weights @ (predictions != self.task.y[rows])
         return bool(errors > (1 - _LEAST_MENDED) * base_errors and base_errors < weights.sum() / 3)

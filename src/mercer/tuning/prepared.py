@@ -51,7 +51,7 @@ def is_linear(estimator: Any) -> bool:
 
 
 def take_rows(X: Any, rows: Indices) -> Any:
-    """Index any kind of table."""
+    """Index any kind of local table: a list or a Polars frame too, unlike ``partitions.take``."""
     return _safe_indexing(X, rows)
 
 
@@ -249,7 +249,8 @@ class Prepared(Wrapper):
     """
 
     def __init__(self, estimator: Any, recipe: Recipe) -> None:
-        self.estimator, self.recipe = estimator, recipe
+        self.estimator = estimator
+        self.recipe = recipe
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the preparation, then fit the estimator."""

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
+from mercer.learning.lesson import Fold
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import active_client, can_travel, shared, spread
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import parallel_map
 from mercer.tuning.fold_cache import FoldCache, FoldData
-from mercer.tuning.folds import Fold
 from mercer.tuning.prepared import Needs, kernel_of, last_step, prefix_of
 from mercer.tuning.trials import Job, Parameters, PathParameter, Trial, Worker
 
@@ -127,7 +127,7 @@ class Schedule:
     def held_out(self, trial: Trial) -> tuple[Indices, Any, Floats | None]:
         """Return each row that a trial held out, its first prediction, and any class scores."""
         folds = range(self.cache.n_folds)
-        rows = np.concatenate([self.cache.fold(index)[1] for index in folds])
+        rows = np.concatenate([self.cache.fold(index).held_out for index in folds])
         rows, firsts = np.unique(rows, return_index=True)
         results = [trial.results[index] for index in folds]
         predictions = np.concatenate([result.predictions for result in results])[firsts]

@@ -42,7 +42,8 @@ class Answers(Wrapper):
     """Shows a scorer a model whose answers for the fold are known, in the user's units."""
 
     def __init__(self, estimator: Any, known: dict[str, Any]) -> None:
-        self.estimator, self.known = estimator, known
+        self.estimator = estimator
+        self.known = known
 
     def __getattr__(self, name: str) -> Any:
         known = self.__dict__.get("known", {})
@@ -121,7 +122,7 @@ class Scoring:
         """
         area_weight = 0.0
         if task.has_classes and may_rank_by_area:
-            totals = np.bincount(task.targets[:, 0].astype(int), task.weights)
+            totals = np.bincount(task.codes, task.weights)
             if 2 * totals.max() >= totals.sum():
                 area_weight = 1.0 if scorer is _ACCURACY else _TIE_BREAK
         return cls(

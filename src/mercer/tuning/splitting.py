@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GroupKFold, LeaveOneOut, ParameterGrid, check_cv
 
-from mercer.tuning.folds import Fold, default_folds
+from mercer.learning.lesson import Fold
+from mercer.tuning.folds import default_folds
 from mercer.tuning.prepared import first_steps, last_step
 from mercer.tuning.schedule import with_parameters
 from mercer.tuning.scoring import Scoring
@@ -17,7 +18,7 @@ _MOST_LEAVE_ONE_OUT_ROWS = 700
 _FEW_ROWS, _MANY_ROWS = 800, 3500
 
 
-def has_formula(estimator: Any, grid: Any, scoring: Scoring, task: Task) -> bool:
+def has_leave_one_out_formula(estimator: Any, grid: Any, scoring: Scoring, task: Task) -> bool:
     """Say whether every candidate's leave-one-out predictions follow from one decomposition."""
     if first_steps(estimator) is not None or scoring.method is None:
         return False
@@ -56,6 +57,7 @@ def given_folds(cv: Any, task: Task) -> list[Fold]:
     if task.groups is not None and isinstance(cv, Integral):
         cv = GroupKFold(cv)
     splitter = check_cv(cv, task.y, classifier=task.has_classes)
-    if not (folds := list(splitter.split(task.X, task.y, task.groups))):
+    folds = [Fold(*sides) for sides in splitter.split(task.X, task.y, task.groups)]
+    if not folds:
         raise ValueError("cv gave no folds.")
     return folds

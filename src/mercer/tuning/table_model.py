@@ -36,13 +36,10 @@ from mercer.tuning.prediction_sets import PredictionSets, labels_and_scores, sur
 from mercer.tuning.prepared import Prepared, Recipe, last_step, table_tags
 from mercer.tuning.scoring import Answers, method_read_by, scorer_for
 from mercer.tuning.task import Task, read_task
-from mercer.tuning.threshold import THRESHOLD, Decision, apply_threshold
+from mercer.tuning.threshold import THRESHOLD, Decision, apply_threshold, is_share
 
 LIST: Rule = "a list", lambda value: isinstance(value, list | tuple)
-_COVERAGE: Rule = (
-    "a number in (0, 1)",
-    lambda value: isinstance(value, float | np.floating) and 0 < float(value) < 1,
-)
+_COVERAGE: Rule = "a number in (0, 1)", is_share
 _QUANTILES: Rule = (
     "a list of numbers in (0, 1)",
     lambda values: np.ndim(values) == 1 and len(values) > 0 and all(map(_COVERAGE[1], values)),
@@ -167,7 +164,7 @@ class TableModel(BaseEstimator, ABC):
         with undone_on_failure(self, monitor), bar, connected(X), computing():
             task = self.read(X, y, sample_weight, groups, time)
             task = task if rows is None else task.on(rows)
-            if self.threshold is not None and (n_classes := len(np.unique(task.y))) != 2:
+            if self.threshold is not None and (n_classes := len(task.labels)) != 2:
                 raise ValueError(f"A threshold needs two classes, and the target has {n_classes}.")
             outcome = self._fit(task, monitor)
             self._prepared = outcome.prepared

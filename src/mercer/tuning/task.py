@@ -81,6 +81,16 @@ class Task:
         """Return where some of these rows are among all that the user gave."""
         return rows if self.all_rows is None else self.all_rows.sampled[rows]
 
+    @cached_property
+    def labels(self) -> Any:
+        """A classifier's classes, sorted."""
+        return np.unique(self.y)
+
+    @cached_property
+    def codes(self) -> Indices:
+        """Each row's position among those."""
+        return self.labels.searchsorted(self.y)
+
     @property
     def targets(self) -> Floats:
         """y as numbers, with a column for each target."""

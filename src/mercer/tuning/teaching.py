@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from mercer.learning.descent import seconds_for_each, threads_for
+from mercer.learning.lesson import Fold
 from mercer.learning.one_kernel import LearntKernel, learn_kernel, most_rows_for
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.threads import parallel_map
 from mercer.tuning.fold_cache import FoldData
-from mercer.tuning.folds import Fold
 from mercer.tuning.lessons import layout_of, lesson_of
 from mercer.tuning.prepared import Preparation, kernel_of, prefix_of
 from mercer.tuning.schedule import Schedule, with_parameters
@@ -66,7 +66,7 @@ class Teaching:
         local_y, nobody = preparation.scaled_targets(task.y), np.zeros(0, np.int64)
         everything = FoldData(preparation, local_X, local_y, task.weights, nobody, local_X[nobody])
         resources, monitor = whole.worker.resources, whole.worker.monitor
-        n_threads = threads_for(len(folds[0][0]), local_X.shape[1], resources.n_threads)
+        n_threads = threads_for(len(folds[0].train), local_X.shape[1], resources.n_threads)
         seconds = seconds_for_each(len(parts) + 1, n_threads, monitor)
 
         def learn(data: FoldData) -> LearntKernel:
@@ -87,7 +87,8 @@ class Teaching:
 
     def refit(self, model: Any) -> list[Warning]:
         """Fit a model with ``kernel="learned"`` to all rows, and return its warnings."""
-        name, model.kernel = model.kernel, model.suited(self.learnt)
+        name = model.kernel
+        model.kernel = model.suited(self.learnt)
         found: list[Warning] = model.fit_quietly(*self.data)
         model.kernel = name
         if is_classifier(model) and model.link_.sigmoids is not None:

@@ -9,9 +9,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, logit
 
-from mercer.estimators.parameters import NONE, Rule, either, one_of
+from mercer.estimators.parameters import NONE, either, one_of
 from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers.folds import N_FOLDS
 from mercer.tuning.dependence import Dependence
 from mercer.tuning.task import Task
 
@@ -64,11 +63,14 @@ SCORES: dict[str, Callable[[Counts], Floats]] = {
     "accuracy": lambda counts: _ratio(counts.tp + counts.tn, np.sum(counts, axis=0)),
     "matthews_corrcoef": _matthews,
 }
-_PROBABILITY: Rule = (
-    "a probability in (0, 1)",
-    lambda value: isinstance(value, float | np.floating) and 0 < float(value) < 1,
-)
-THRESHOLD = either(one_of(*SCORES), _PROBABILITY, NONE)
+
+
+def is_share(value: Any) -> bool:
+    """Say whether a parameter is a float strictly between 0 and 1."""
+    return isinstance(value, float | np.floating) and 0 < float(value) < 1
+
+
+THRESHOLD = either(one_of(*SCORES), ("a probability in (0, 1)", is_share), NONE)
 
 
 def positive_class(classes: Any, y: Any) -> int:
@@ -119,20 +121,12 @@ class HeldOut:
 
     def answers(self, name: str, dependence: Dependence) -> Any:
         """Say which rows are called positive, each by a threshold chosen without it."""
-        folds = _folds(dependence)
+        folds = dependence.dealt_folds()
         says_positive = np.empty(len(folds), bool)
         for fold in np.unique(folds):
             threshold = self.of(folds != fold).best_threshold(name)
             says_positive[folds == fold] = self.chances[folds == fold] > threshold
         return says_positive
-
-
-def _folds(dependence: Dependence) -> Indices:
-    """Deal out stretches of time, or else whole units."""
-    if dependence.times is not None:
-        return N_FOLDS * dependence.times // (dependence.times.max() + 1)
-    shuffled = np.random.default_rng(0).permutation(dependence.units.max() + 1)
-    return shuffled[dependence.units] % N_FOLDS
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from sklearn.utils import check_random_state
 from mercer.estimators import SlowFitWarning
 from mercer.estimators.base import Estimator
 from mercer.estimators.parameters import BOOLEAN, Rule
+from mercer.learning.lesson import Fold
 from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.monitor import Monitor
@@ -23,7 +24,6 @@ from mercer.solvers.report import SCALING_ADVICE
 from mercer.tuning import splitting
 from mercer.tuning.coefficients import coefficients_of
 from mercer.tuning.fold_cache import FoldCache
-from mercer.tuning.folds import Fold
 from mercer.tuning.importances import shuffle_importances
 from mercer.tuning.kernel_contest import KernelContest
 from mercer.tuning.open_search import OpenSearch
@@ -261,7 +261,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
         is_grid_search = self.param_grid is not None and self.cv is not None
         scoring = Scoring.of(self.scorer_, self._final, task, may_rank_by_area=not is_grid_search)
         folds: list[Fold] | None
-        if splitting.suits_leave_one_out(self.cv, task) and splitting.has_formula(
+        if splitting.suits_leave_one_out(self.cv, task) and splitting.has_leave_one_out_formula(
             self.estimator, self.param_grid, scoring, task
         ):
             folds, validation = None, "each row in turn"
