@@ -21,7 +21,8 @@ from mercer.tuning.importances import mapped_variances
 from mercer.tuning.neighbours import Neighbourhood, Placing
 from mercer.tuning.new_values import CHANCE_DEVIATIONS, KnownCategories, WholeNumbers
 from mercer.tuning.prepared import Prepared, take_rows
-from mercer.tuning.task import Task, checked_targets
+from mercer.tuning.reading import checked_targets
+from mercer.tuning.task import Task
 
 MOST_ROWS = 20_000
 """Of the held-out rows, and again of the training rows. More would change little."""

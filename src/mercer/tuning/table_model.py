@@ -1,50 +1,38 @@
 """The one way of a raw table: read, prepare, split, fit, calibrate."""
 
-import copy
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
-from sklearn.utils import Tags, check_random_state, get_tags
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.base import undone_on_failure
 from mercer.estimators.parameters import BOOLEAN, NONE, RULES, Rule, check_parameter, either
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.monitor import Monitor
-from mercer.runtime.partitions import gathered, lazily
+from mercer.runtime.partitions import gathered
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
+from mercer.tuning.calibrated import Calibrated
 from mercer.tuning.calibration import (
-    calibration_rows,
     intervals_of,
     neighbourhood_of,
-    place,
     some_of,
 )
-from mercer.tuning.conformal import check_coverage
-from mercer.tuning.neighbours import Placing
-from mercer.tuning.prediction_sets import PredictionSets, labels_and_scores, surprises_of
+from mercer.tuning.prediction_sets import PredictionSets, surprises_of
 from mercer.tuning.prepared import Prepared, Recipe, last_step, table_tags
+from mercer.tuning.reading import read_task
 from mercer.tuning.scoring import Answers, method_read_by, scorer_for
-from mercer.tuning.task import Task, read_task
-from mercer.tuning.threshold import THRESHOLD, Decision, apply_threshold, is_share
+from mercer.tuning.task import Task
+from mercer.tuning.threshold import THRESHOLD, Decision, apply_threshold
 
 LIST: Rule = "a list", lambda value: isinstance(value, list | tuple)
-_COVERAGE: Rule = "a number in (0, 1)", is_share
-_QUANTILES: Rule = (
-    "a list of numbers in (0, 1)",
-    lambda values: np.ndim(values) == 1 and len(values) > 0 and all(map(_COVERAGE[1], values)),
-)
-_OLD_MODEL = "This model was saved by an earlier Mercer, which kept"
 
 
 class TableWarning(UserWarning):
@@ -72,7 +60,7 @@ def _offers(method: str) -> Callable[["TableModel"], bool]:
     return lambda model: bool(getattr(last_step(model._template), method))
 
 
-class TableModel(BaseEstimator, ABC):
+class TableModel(Calibrated):
     """Takes a raw table. A subclass has the parameters below, and supplies the step of fitting."""
 
     _rules: ClassVar[dict[str, Rule]] = {
@@ -203,7 +191,7 @@ class TableModel(BaseEstimator, ABC):
         self.held_out_rows_ = task.positions(rows)
         self.out_of_fold_ = outcome.predictions[has_weight]
         self.validation_ = outcome.validation or task.dependence.describe()
-        self.sets_: PredictionSets | None = None
+        self.sets_ = None
         self.out_of_fold_proba_: Floats | None = None
         self.out_of_fold_scores_: Floats | None = None
         self.decision_: Decision | None = None
@@ -246,23 +234,9 @@ class TableModel(BaseEstimator, ABC):
         return table_tags(self._template)
 
     @property
-    def _fitted(self) -> Prepared:
-        check_is_fitted(self, "_prepared")
-        return self._prepared
-
-    @property
-    def classes_(self) -> Any:
-        """A classifier's labels."""
-        return self._fitted.classes_
-
-    @property
     def report_(self) -> Any:
         """The final fit's certificate."""
         return self._fitted.estimator_.report_
-
-    def predict(self, X: Any) -> Any:
-        """Return labels, or targets in the units of y."""
-        return self._fitted.predict(X)
 
     @available_if(_offers("decision_function"))
     def decision_function(self, X: Any) -> Floats:
@@ -287,122 +261,3 @@ class TableModel(BaseEstimator, ABC):
             model = Answers(model, {"predict": predictions})
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return self.resolve_scorer()(model, X, y, **weights)
-
-    def _lazily(self, method: str, X: Any, example: Any, **options: Any) -> Any:
-        """Apply a method to each of Dask's partitions, as the model is now."""
-        return lazily(partial(getattr(copy.copy(self), method), **options), X, example)
-
-    def _placed(self, X: Any) -> tuple[Floats, Placing]:
-        """Return a regressor's predictions, and where the rows lie."""
-        estimator, preparation = self._fitted.estimator_, self._fitted.preparation_
-        rows = preparation.transform(X)
-        predictions = preparation.in_units(estimator.predict(rows))
-        with computing():
-            return predictions, place(estimator, self.neighbourhood_, rows)
-
-    def _check_levels(self, levels: Floats, asked: str) -> None:
-        check_is_fitted(self, "intervals_")
-        check_coverage(self.intervals_[0].weights, np.abs(2 * levels - 1).max(), asked)
-
-    def predict_with_quantiles(self, X: Any, levels: Floats) -> tuple[Floats, Floats]:
-        """Return the predictions and their quantiles, from one pass over local rows."""
-        levels = np.asarray(levels, float)
-        self._check_levels(levels, f"The quantile {levels[np.abs(levels - 0.5).argmax()]}")
-        predictions, placing = self._placed(X)
-        columns = zip(self.intervals_, predictions.reshape(len(predictions), -1).T, strict=True)
-        with computing():
-            resources = Resources(self._n_jobs)
-            found = [each.quantiles(placing, column, levels, resources) for each, column in columns]
-        return predictions, np.stack(found, axis=1).reshape(*predictions.shape, len(levels))
-
-    @available_if(is_regressor)
-    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9)) -> Floats:
-        """Return the target's quantiles, which never cross, in the order given.
-
-        The shape is (n_rows, n_quantiles), or (n_rows, n_targets, n_quantiles).
-        """
-        check_parameter("predict_quantiles", "quantiles", quantiles, _QUANTILES)
-        levels = np.asarray(quantiles, float)
-        if not is_distributed(X):
-            return self.predict_with_quantiles(X, levels)[1]
-        example = np.empty((0, *self.predict(X).shape[1:], len(levels)))
-        return self._lazily("predict_quantiles", X, example, quantiles=levels)
-
-    def interval_levels(self, coverage: float) -> Floats:
-        """Return the two quantiles at which an interval ends, or refuse the coverage."""
-        check_parameter("predict_interval", "coverage", coverage, _COVERAGE)
-        levels = np.array([1 - float(coverage), 1 + float(coverage)]) / 2
-        self._check_levels(levels, f"coverage={coverage}")
-        return levels
-
-    @available_if(is_regressor)
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
-        """Return the lower and upper ends: shape (n_rows, 2), or (n_rows, n_targets, 2).
-
-        About a share ``coverage`` of the intervals hold the true target, over new rows that
-        arrive as the held-out rows did, and as many targets lie above as below.
-        """
-        return self.predict_quantiles(X, self.interval_levels(coverage).tolist())
-
-    def predict_with_interval(self, X: Any, coverage: float) -> tuple[Floats, Floats, Floats]:
-        """Return the predictions and both ends of their intervals, from one pass over X."""
-        predictions, ends = self.predict_with_quantiles(X, self.interval_levels(coverage))
-        return predictions, ends[..., 0], ends[..., 1]
-
-    def _surprises(self, X: Any) -> Floats:
-        estimator = self._fitted.estimator_
-        _, scores = labels_and_scores(estimator, self._fitted.preparation_.transform(X))
-        return surprises_of(estimator, scores)
-
-    @available_if(is_classifier)
-    def predict_set(self, X: Any, coverage: float = 0.9, by_class: bool = False) -> Any:
-        """Return booleans, rows by ``classes_``. A share ``coverage`` of the rows hold their class.
-
-        With ``by_class``, that share of each class's rows does, and the sets are larger. A set is
-        empty if no class is likely enough, which needs a coverage below the model's accuracy.
-        """
-        check_parameter("predict_set", "coverage", coverage, _COVERAGE)
-        check_parameter("predict_set", "by_class", by_class, BOOLEAN)
-        n_classes = len(self.classes_)
-        if self.sets_ is None:
-            raise ValueError(f"{_OLD_MODEL} no held-out scores. Call calibrate, or fit it again.")
-        limits = self.sets_.limits(coverage, n_classes, by_class)
-        if is_distributed(X):
-            example = np.empty((0, n_classes), bool)
-            return self._lazily("predict_set", X, example, coverage=coverage, by_class=by_class)
-        return self._surprises(X) <= limits
-
-    def is_unfamiliar(self, X: Any) -> Any:
-        """Return True for each row that is far from the training rows, or out of their range.
-
-        Held-out rows say little of the errors there. Of ordinary rows, 1% or so are flagged.
-        """
-        estimator, neighbourhood = self._fitted.estimator_, self.neighbourhood_
-        if get_tags(estimator).input_tags.pairwise:
-            raise ValueError("is_unfamiliar needs the rows' features, not a precomputed kernel.")
-        if neighbourhood is None:
-            raise ValueError(f"{_OLD_MODEL} no training rows to compare with. Fit it again.")
-        if is_distributed(X):
-            return self._lazily("is_unfamiliar", X, np.empty(0, bool))
-        rows = self._fitted.preparation_.transform(X)
-        with computing():
-            return place(estimator, neighbourhood, rows).remoteness > 0
-
-    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Set the intervals, quantiles or sets by these rows alone. Predictions stay as they are.
-
-        The rows should be new to the model, and like those to come. Of Dask's, a sample is used.
-        """
-        fitted = self._fitted
-        X, y, weights = calibration_rows(fitted, X, y, sample_weight)
-        if is_classifier(self):
-            self.sets_ = PredictionSets.of(self._surprises(X), y, weights)
-            return self
-        predictions, placing = self._placed(X)
-        columns = zip(self.intervals_, predictions.reshape(y.shape).T, y.T, strict=True)
-        with computing():
-            self.intervals_ = [
-                each.recalibrated(placing, column, target, weights, Resources(self._n_jobs))
-                for each, column, target in columns
-            ]
-        return self
