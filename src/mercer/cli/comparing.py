@@ -109,7 +109,7 @@ def compare(options: Namespace) -> None:
     for name, model in models.items():
         if not options.quiet:
             say(f"Fitting {name}...")
-        results.append({"model": name} | _result(model, scorer, data, (train, test)))
+        results.append({"model": name} | _result(model, scorer, data, Fold(train, test)))
         notes += [f"{name}: {note}" for note in model.notes_ if note not in task.notes]
     results.sort(key=lambda result: -result["score"])
     scoring = options.scoring or ("accuracy" if data.why_classes else "r2")

@@ -1,7 +1,7 @@
 """One ``BoxProblem`` at ever larger C, each solved from the last one's solution.
 
 Most variables that are at a bound stay there as the box grows, so the solution is scaled up with
-it (DeCoste and Wagstaff, 2000). Its residual then follows without any kernel.
+it. Its residual then follows without any kernel.
 """
 
 from collections.abc import Iterable, Iterator
