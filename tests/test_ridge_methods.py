@@ -29,7 +29,7 @@ def test_vecchias_factor_is_exact_when_every_earlier_row_is_a_neighbour():
     X, weights = random.standard_normal((1200, 3)), random.uniform(0.5, 2, 1200)
     matrix = RidgeMatrix(Laplacian().gram(X, Resources()), weights, 0.01)
     vectors = random.standard_normal((2, 1200))
-    inverse = vecchia.Vecchia.of(matrix, np.float64, stopped=bool)
+    inverse = vecchia.Vecchia.of(matrix, np.float64, stopped=lambda: False)
     assert_allclose(inverse(matrix.multiply(vectors)), vectors, atol=1e-8)
     assert vecchia.Vecchia.of(matrix, np.float64, stopped=lambda: True) is None
 

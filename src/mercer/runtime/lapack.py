@@ -63,21 +63,8 @@ def subtract_product(out: Floats, left: Floats, right: Floats, is_transposed: bo
         out -= left @ (right.T if is_transposed else right)
         return
     form = b"T" if is_transposed else b"N"
-    _call(
-        "blas",
-        "gemm",
-        out.dtype,
-        form,
-        b"N",
-        out.shape[1],
-        n_rows,
-        depth,
-        -1.0,
-        right,
-        left,
-        1.0,
-        out,
-    )
+    sizes = out.shape[1], n_rows, depth
+    _call("blas", "gemm", out.dtype, form, b"N", *sizes, -1.0, right, left, 1.0, out)
 
 
 def add_square(out: Floats, rows: Floats, factor: float) -> None:

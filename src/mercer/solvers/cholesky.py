@@ -21,6 +21,11 @@ _ROWS_PER_TASK = 256
 _FEWEST_SHARED_ROWS = 32
 
 
+def never() -> bool:
+    """Stand for ``stopped`` where there is no limit."""
+    return False
+
+
 def _strip_height(size: int) -> int:
     if size <= _LARGEST_WHOLE:
         return _LARGEST_WHOLE
@@ -66,7 +71,7 @@ class BlockCholesky:
     def factorise(
         self,
         strip_of: Callable[[slice], Floats],
-        stopped: Callable[[], object] = bool,
+        stopped: Callable[[], object] = never,
         is_thread_safe: bool = False,
     ) -> bool:
         """Overwrite ``strip_of(rows)``, A[rows, :rows.stop]. False if stopped or indefinite."""
@@ -84,7 +89,8 @@ class BlockCholesky:
             return False
         for index in range(len(self._parts)):
             later = range(index, len(self._parts)) if index else [0]
-            if not all(self._resources.map(partial(self._advance, index), later)) or stopped():
+            is_definite = all(self._resources.map(partial(self._advance, index), later))
+            if not is_definite or stopped():
                 return False
         return True
 

@@ -58,7 +58,7 @@ def conjugate_gradients(
     aims: Floats,
     keep_going: Callable[[float], bool],
     energy_share: float = 0.0,
-    select: Callable[[Indices], object] = len,
+    select: Callable[[Indices], None] | None = None,
 ) -> tuple[Floats, bool]:
     """Solve for each row until its residual's norm is within its aim.
 
@@ -77,12 +77,13 @@ def conjugate_gradients(
     directions, energies = np.zeros_like(residuals), np.ones(len(open_rows))
     least_energy = 0.0
     while len(open_rows):
-        select(open_rows)
+        if select is not None:
+            select(open_rows)
         preconditioned = precondition(residuals)
         new_energies = row_dots(residuals, preconditioned)
-        if not least_energy:
+        if least_energy == 0:
             least_energy = energy_share**2 * new_energies.sum()
-        if energy_share and new_energies.sum() <= least_energy:
+        if energy_share > 0 and new_energies.sum() <= least_energy:
             break
         directions = preconditioned + (new_energies / energies)[:, None] * directions
         images = apply(directions)

@@ -14,12 +14,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer.runtime.arrays import Floats
-from mercer.solvers.cholesky import BlockCholesky, cholesky_bytes, shifted_strip
+from mercer.solvers.cholesky import BlockCholesky, cholesky_bytes, never, shifted_strip
 from mercer.solvers.conjugate_gradients import Operator, row_sizes
 from mercer.solvers.ridge.system import RidgeMatrix
 
 # Added to every float32 entry, as a share of K's largest, so that no product is subnormal.
 FLOAT32_FLOOR = 1e-12
+_INDEFINITE = (
+    "The kernel matrix plus alpha is not positive definite. Raise alpha, or choose a positive "
+    "definite kernel."
+)
 
 
 class RidgeFactor:
@@ -31,22 +35,22 @@ class RidgeFactor:
 
     @classmethod
     def of(
-        cls, matrix: RidgeMatrix, may_be_float32: bool = False, stopped: Callable[[], object] = bool
+        cls,
+        matrix: RidgeMatrix,
+        may_be_float32: bool = False,
+        stopped: Callable[[], object] = never,
     ) -> "RidgeFactor":
         """Factorise, and take the memory from the Gram operator's resources.
 
         Raises ``LinAlgError`` if A is indefinite by more than rounding, or ``stopped()`` is true.
         """
         tries_float32 = may_be_float32 and matrix.is_in_float32_range and matrix.is_float32_safe
-        for factor in candidate_factors(matrix, tries_float32, stopped):
-            size = len(matrix.weights)
-            matrix.gram.resources.take(cholesky_bytes(size, factor.dtype), _purpose(size))
-            return factor
-        raise np.linalg.LinAlgError(
-            str(stopped() or "")
-            or "The kernel matrix plus alpha is not positive definite. Raise alpha, or choose "
-            "a positive definite kernel."
-        )
+        factor = next(candidate_factors(matrix, tries_float32, stopped), None)
+        if factor is None:
+            raise np.linalg.LinAlgError(str(stopped() or _INDEFINITE))
+        size = len(matrix.weights)
+        matrix.gram.resources.take(cholesky_bytes(size, factor.dtype), _purpose(size))
+        return factor
 
     @property
     def dtype(self) -> DTypeLike:

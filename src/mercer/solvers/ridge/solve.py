@@ -257,8 +257,8 @@ class _Solver:
         if not keeps_triangle:
             self._refine(inverse, patience, self._product_dtype)
             return
+        dtype = self._factor_dtype
         with self._resources.borrowed():
-            dtype = self._factor_dtype
             copy = replace(self._matrix, gram=TriangleGram(self._matrix.gram, dtype))
             self._refine(inverse, patience, dtype, copy)
 
@@ -341,6 +341,7 @@ class _Solver:
         if self._is_over:
             return
         precondition = self._matrix.constrained(inverse)
+        matrix = self._matrix if copy is None else copy
         while not self._is_over:
             gaps = system.gaps
             aims = 0.7 * self._aims
@@ -352,7 +353,7 @@ class _Solver:
                 monitor.advance(excess * aim)
                 return patience.lasts(excess * aim) and not monitor.limit_reached
 
-            multiply = partial((copy or self._matrix).multiply, dtype=dtype)
+            multiply = partial(matrix.multiply, dtype=dtype)
             step, finished = system.correction(multiply, precondition, aims, keep_going)
             # A step that was cut short lowers the error, if not yet the residual.
             system.try_solution(system.u + step, math.inf if monitor.limit_reached else 1.0)
