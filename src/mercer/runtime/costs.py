@@ -17,7 +17,7 @@ from typing import Protocol
 # Operations.
 
 FLOP_NS = 0.015
-"""One float64 addition or multiplication in a large matrix product. Measured: 0.016."""
+"""One float64 operation in a factorisation. Tuned: in a large product it measures 0.009."""
 READ_NS = 0.35
 """One float64 read from main memory, in a product of a matrix and a vector. Measured: 0.23."""
 SMO_STEP_NS = 0.7
@@ -26,7 +26,7 @@ SMO_STEP_NS = 0.7
 # Kernel values, in ns an entry. All are tuned, unless they say otherwise.
 
 TILE_ENTRY_NS = 0.3
-"""A compiled float64 entry, apart from its columns. Measured: 0.32."""
+"""A compiled float64 entry, apart from its columns. Measured: 0.22."""
 DOT_TERM_NS = 0.015
 """Each column of a dot product."""
 DISTANCE_TERM_NS = 0.03
@@ -42,7 +42,7 @@ CONSTANT_ENTRY_NS = 0.1
 FUNCTION_ENTRY_NS = 10.0
 """An entry of a user's function: a guess."""
 FLOAT32_SPEEDUP = 2.3
-"""How many times quicker the tiles are in float32. Measured: 2.4."""
+"""How many times quicker the tiles are in float32. Measured: 2.2."""
 
 
 def sparse_slowdown(width: int) -> float:
@@ -143,7 +143,7 @@ def float32_suits_hessian(error: float, total_curvature: float, penalty: float) 
 MOST_DIRECT_ROWS = 900
 """Tuned. Up to this many rows, a factorisation is made without a look at the other method."""
 FACTORS_PER_EIGENDECOMPOSITION = 6
-"""Leave-one-out for up to this many alphas takes a factorisation for each. Measured: 7.4."""
+"""Leave-one-out for up to this many alphas takes a factorisation for each. Measured: 7.9."""
 TRIANGLE_PRODUCT_NS = 0.11
 """Each entry of K, in a product of one vector with a float32 copy of half of it. Tuned."""
 VECCHIA_CELL_ROWS = 256
