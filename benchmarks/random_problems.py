@@ -18,7 +18,7 @@ from benchmarks.problem_draws import has_wild_target, problem
 from benchmarks.problem_judges import fault
 from benchmarks.processes import shared_out
 
-SLOW_SECONDS = 10
+SLOW_SECONDS, SLOW_SECONDS_WITHOUT_MAX_TIME = 10, 60
 AGREED = "converged, and the referee agrees"
 FEWEST_AGREED = 0.8
 _CAUSES = ("Scale", "infeasible", "semi-definite", "no plane separates", "No column")
@@ -58,7 +58,7 @@ def _verdict(model, X, y, weights):
     kinds = {note.category.__name__ for note in notes} - _REMARKS
     if not all(np.isfinite(answer).all() for answer in answers):
         return "NAN"
-    if seconds > SLOW_SECONDS:
+    if seconds > (SLOW_SECONDS if model.max_time else SLOW_SECONDS_WITHOUT_MAX_TIME):
         return "HANG"
     if kinds != (set() if model.report_.converged else {"ConvergenceWarning"}):
         return f"WARNINGS {kinds}"

@@ -16,7 +16,8 @@ outcome = functools.cache(random_problems.outcome)
 
 @pytest.fixture(autouse=True)
 def no_clock(monkeypatch):
-    monkeypatch.setattr(random_problems, "SLOW_SECONDS", float("inf"))
+    for name in ("SLOW_SECONDS", "SLOW_SECONDS_WITHOUT_MAX_TIME"):
+        monkeypatch.setattr(random_problems, name, float("inf"))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
