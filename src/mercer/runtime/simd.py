@@ -183,7 +183,8 @@ def _look_up(builder: Any, table: list[int], indices: Any) -> Any:
         parts.append(builder.call(permute, [register(table[:size]), own, register(table[size:])]))
     while len(parts) > 1:
         both = range(2 * parts[0].type.count)
-        parts = [_shuffled(builder, *parts[k : k + 2], both) for k in range(0, len(parts), 2)]
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [_shuffled(builder, low, high, both) for low, high in pairs]
     return parts[0]
 
 

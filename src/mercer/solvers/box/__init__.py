@@ -1,1 +1,1 @@
-"""Duals with a box on each variable: SMO, and an interior point for when that is slow."""
+"""Duals with a box on each variable: SMO, and ADMM and an interior point for a large C."""

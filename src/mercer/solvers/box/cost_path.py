@@ -17,9 +17,9 @@ from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, aligned_array
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor
-from mercer.runtime.simd import TAG_BITS
+from mercer.runtime.simd import TAG_BITS, padded
 from mercer.solvers.box.problem import BoxProblem, Iterate
-from mercer.solvers.box.smo import BlockSMO, Outcome, padded
+from mercer.solvers.box.smo import BlockSMO, Outcome
 from mercer.solvers.box.smo_sets import minimise, new_buffer
 from mercer.solvers.box.smo_steps import keep_moved, solve_block, survey
 from mercer.solvers.box.stopping import most_steps

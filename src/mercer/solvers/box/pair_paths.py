@@ -13,9 +13,8 @@ from mercer.kernels.source import Source, fill
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.jit import compiled, inlined
-from mercer.runtime.simd import lane_count
+from mercer.runtime.simd import lane_count, padded
 from mercer.solvers.box.cost_path import grows_with_cost, open_on_whole, whole_matrix
-from mercer.solvers.box.smo import padded
 from mercer.solvers.box.smo_pairs import rows_of_pair
 from mercer.solvers.box.smo_sets import minimise, new_buffer, take
 

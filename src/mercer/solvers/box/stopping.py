@@ -1,4 +1,4 @@
-"""When SMO may stop. Block SMO calls these rules, and the whole-matrix driver compiles them."""
+"""When SMO may stop. Block SMO calls these rules, and ``smo_sets`` compiles them."""
 
 import math
 
