@@ -87,6 +87,10 @@ def expected_failures(estimator):
     expected_failed_checks=expected_failures,
 )
 def test_estimator_checks(estimator, check):
+    # Beside weights of 1e7 to 1, float64 can hide a gap of 1e-9, which only other checks need.
+    is_joint = getattr(estimator, "multi_class", None) == "crammer_singer"
+    if is_joint and check.func.__name__ == "check_class_weight_classifiers":
+        estimator = clone(estimator).set_params(tol=1e-4)
     check(estimator)
 
 

@@ -386,22 +386,26 @@ def is_wide(n_rows: int, width: int, is_sparse: bool) -> bool:
     return width > (600 if is_sparse else max(200, n_rows / 20))
 
 
-def descent_passes(
-    n_rows: int, width: int, entries_per_row: float, is_sparse: bool, has_kinks: bool
-) -> int:
+def descent_passes(n_rows: int, width: int, is_sparse: bool, has_kinks: bool) -> int:
     """Return how many passes of coordinate descent are worth trying."""
     some, many = 60, 1000
     if is_wide(n_rows, width, is_sparse):
         is_smo_next = n_rows <= MOST_DUAL_ROWS and n_rows < 2 * width
-        passes = some if is_smo_next else many
-    elif is_sparse and has_kinks:
-        passes = some  # Rare columns put many small kinks in Newton's way.
-    else:
-        passes = 0
+        return some if is_smo_next else many
+    # Rare columns put many small kinks in Newton's way.
+    return some if is_sparse and has_kinks else 0
+
+
+def small_descent_passes(
+    n_rows: int, entries_per_row: float, is_sparse: bool, has_kinks: bool, tol: float
+) -> int:
+    """Return the passes that cost less than Newton's Python, unless the last digits matter."""
     affordable = int(_NEWTON_OVERHEAD_ENTRIES / (n_rows * (entries_per_row + 10)))
-    if (is_sparse or has_kinks) and affordable > some:
-        return max(passes, 2 * affordable if has_kinks else affordable)
-    return passes
+    if affordable <= 60 or tol < 1e-6:
+        return 0
+    if has_kinks:
+        return 2 * affordable
+    return affordable if is_sparse else 0
 
 
 def logistic_descent_passes(
