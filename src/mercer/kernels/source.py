@@ -4,13 +4,12 @@ A *source* is a symmetric matrix or a formula's tiles, with None in the other's 
 the branch of an argument that is None, so a solver on a matrix does not compile the tiles.
 """
 
-from typing import Any
-
 import numpy as np
 
 from mercer.kernels import tiles
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.jit import compiled, inlined, pasted
+from mercer.runtime.late_calls import late
 
 Tiles = tuple[tiles.Formula, float, tiles.Points, Floats, Indices, Floats]
 """What ``tiles.sweep`` takes: formula, floor, points, and one thread's panel, slots and tile."""
@@ -18,6 +17,8 @@ Source = tuple[Floats | None, Tiles | None]
 
 # Whole rows of a matrix are this many times quicker to read than scattered entries.
 _GATHER_SLOWDOWN = 4
+
+_sweep_tiles = late(tiles.sweep)
 
 
 @pasted
@@ -67,11 +68,8 @@ def _sweep(
     task: int, tiled: Tiles, across: Indices, down: Indices, matrix: Floats, sums: Floats
 ) -> None:
     formula, floor, points, panel, slots, tile = tiled
-    # Numba would compile the sweep again for each literal int.
-    task_code: Any = np.int64(task)
-    start: Any = np.int64(0)
-    tiles.sweep(
-        task_code,
+    _sweep_tiles(
+        task,
         formula,
         1.0,
         floor,
@@ -79,7 +77,7 @@ def _sweep(
         across,
         points,
         down,
-        start,
+        0,
         len(across),
         matrix,
         sums,

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numba
 
-from mercer.runtime import simd
+from mercer.runtime import late_calls, simd
 from mercer.runtime.code_cache import CodeCache, source_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -21,7 +21,7 @@ def compiled(function: Function) -> Function:
     with suppress(OSError, RuntimeError):
         source_digest(function)
         # Any function may use the vectors' operators, which have no names to be found by.
-        common = source_digest(compiled) + source_digest(simd)
+        common = source_digest(compiled) + source_digest(simd) + source_digest(late_calls)
         dispatcher._cache = CodeCache(function, common)
     return dispatcher
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from mercer.kernels.source import Source
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.jit import compiled, inlined, pasted
+from mercer.runtime.jit import compiled, inlined
+from mercer.runtime.late_calls import late
 from mercer.solvers.box.feasibility import balance, snap
 from mercer.solvers.box.problem import Iterate
 from mercer.solvers.box.smo import BlockSMO
@@ -46,8 +47,8 @@ def held_out_scores(solver: BlockSMO, solved: Iterate, ranks: Floats) -> Floats:
     return scores
 
 
-@pasted
-def hold_out(
+@compiled
+def _hold_out(
     source: Source,
     points: Indices,
     solved: Floats,
@@ -61,6 +62,9 @@ def hold_out(
     order = _rows_to_hold_out(solved, order)
     rows = _near_rows(solved, signs, scores)
     _score_folds(source, points, rows, solved, signs, residual, order, buffer, scores)
+
+
+hold_out = late(_hold_out)
 
 
 @compiled

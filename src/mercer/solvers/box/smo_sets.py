@@ -9,7 +9,8 @@ from numpy.typing import DTypeLike
 
 from mercer.kernels.source import Source, fill, product
 from mercer.runtime.arrays import Floats, Indices, aligned_array
-from mercer.runtime.jit import inlined, pasted
+from mercer.runtime.jit import compiled, inlined, pasted
+from mercer.runtime.late_calls import late
 from mercer.runtime.simd import MAX_LANES, lane_count
 from mercer.solvers.box import stopping
 from mercer.solvers.box.smo_steps import choose, keep_moved, level, solve_block, survey
@@ -33,6 +34,9 @@ MOST_ROUNDS = 100
 _MOST_WHOLE_ROUNDS = 6
 _MOST_CHECKS = 8
 
+_choose = late(choose)
+_solve_block = late(solve_block)
+_survey = late(survey)
 _most_steps = inlined(stopping.most_steps)
 _nu_aim = inlined(stopping.nu_aim)
 _rounding_of = inlined(stopping.rounding_of)
@@ -53,7 +57,7 @@ def take(values: Indices, places: Indices) -> Indices:
     return taken
 
 
-@pasted
+@inlined
 def _subtract_moves(
     source: Source, points: Indices, state: Floats, earlier: Floats, residual: Floats
 ) -> None:
@@ -109,14 +113,14 @@ def _descend(
     size = _SMALLEST_SET
     rounds = steps = 0
     while rounds < max_rounds and steps < max_steps:
-        cut, n_active, gap = survey(
+        cut, n_active, gap = _survey(
             active, residual, state, epsilon, boundary, _SHRINKING_MARGIN, slopes, extremes
         )
         active, residual = active[:n_active], residual[:n_active]
         if not gap > aim:
             break
         places = np.empty(size, np.int64)
-        size = choose(active, cut, slopes, extremes, places, is_carried)
+        size = _choose(active, cut, slopes, extremes, places, is_carried)
         places = places[:size]
         members, changes = take(active, places), np.empty(size)
         width = -(-size // lanes) * lanes
@@ -126,7 +130,7 @@ def _descend(
         block = buffer[5 * width : (5 + size) * width].reshape(size, width)
         fill(source, block, columns[:size], columns)
         reduction = _WHOLE_ROUND_REDUCTION if size == n_active else _ROUND_REDUCTION
-        steps += solve_block(
+        steps += _solve_block(
             block,
             members,
             take(residual, places),
@@ -153,8 +157,8 @@ def _descend(
     return rounds, steps
 
 
-@pasted
-def minimise(
+@compiled
+def _minimise(
     rough: Source,
     exact: Source,
     points: Indices,
@@ -197,7 +201,7 @@ def minimise(
         _subtract_moves(exact, points, state, checked, residual)
         for k in range(size):
             checked[k] = state[k, 0]
-        gap = survey(everything, residual, state, epsilon, boundary, np.inf, slopes, extremes)[2]
+        gap = _survey(everything, residual, state, epsilon, boundary, np.inf, slopes, extremes)[2]
         intercept = level(slopes, extremes, boundary, 0)
         if boundary < size:
             margin = (level(slopes, extremes, boundary, 1) - intercept) / 2
@@ -207,6 +211,9 @@ def minimise(
         # The margin moves as the gap falls, so it is looked at again on the way.
         aim = min(tol, max(_nu_aim(tol, margin), gap / 100))
     return max(gap, 0.0), intercept, margin, MOST_ROUNDS - rounds_left
+
+
+minimise = late(_minimise)
 
 
 @inlined
