@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.exceptions import NotFittedError
+from sklearn.datasets import load_digits
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss
 
 from benchmarks.referee import judge_lssvc
@@ -161,3 +162,22 @@ def test_lins_lssvm_exercise(data_file):
     X, y = table[:, :-1], table[:, -1]
     wrong = LSSVC(gamma=0.125, fit_intercept=False).fit(X[:400], y[:400]).predict(X) != y
     assert_allclose([wrong[:400].mean(), wrong[400:].mean()], [0.03, 0.45])
+
+
+@pytest.mark.parametrize("n_each", [2, 3])
+@pytest.mark.parametrize("model", [SVC(C=10), LSSVC(), LinearSVC()])
+def test_probabilities_keep_the_accuracy_on_classes_of_few_rows(model, n_each):
+    X, y = load_digits(return_X_y=True)
+    rows = np.concatenate([np.flatnonzero(y == digit)[:n_each] for digit in range(10)])
+    plain, calibrated = (
+        clone(model).set_params(probability=flag).fit(X[rows] / 16, y[rows]).score(X / 16, y)
+        for flag in (False, True)
+    )
+    assert calibrated > plain - 0.03
+
+
+def test_a_time_limit_is_not_blamed_on_the_features():
+    X, y = class_data(300)
+    with pytest.warns(ConvergenceWarning, match="max_time") as caught:
+        SVC(probability=True, max_time=1e-9).fit(X, y)
+    assert len(caught) == 1

@@ -10,7 +10,7 @@ from mercer.model.link import Link, Scheme
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import count_weighted, sample_rows, take, without_rows
-from mercer.solvers.folds import stratified_folds
+from mercer.solvers.folds import N_FOLDS, stratified_folds
 from mercer.solvers.sigmoid import fit_sigmoid
 
 FoldScorer = Callable[[Floats, Indices], Floats]
@@ -49,11 +49,11 @@ def fit_sigmoids(
     codes = take(training.y, rows)
     signs = signs_of(codes)
     scores = np.empty_like(signs)
-    # A class of one row cannot be held out, so that row is always trained on.
-    is_alone = np.bincount(codes)[codes] == 1
-    if is_alone.any():
-        scores[:, is_alone] = score_fold(training.weights, rows[is_alone])
-    dealt = np.flatnonzero(~is_alone)
+    # Without one of its few rows, a class is another class. So those are always trained on.
+    is_rare = np.bincount(codes)[codes] < N_FOLDS
+    if is_rare.any():
+        scores[:, is_rare] = score_fold(training.weights, rows[is_rare])
+    dealt = np.flatnonzero(~is_rare)
     ranks = settings.random().random_sample(len(dealt))
     for fold in stratified_folds(codes[dealt], ranks):
         held_out = rows[dealt[fold]]
@@ -65,7 +65,8 @@ def fit_sigmoids(
 def link_of(training: Training, scheme: Scheme, sigmoids: Floats | None) -> Link:
     """Return the link, and say so if its probabilities ignore the scores."""
     is_present = training.classes.is_present
-    if sigmoids is not None and is_present.sum() > 1 and not sigmoids[:, 0].any():
+    is_flat = sigmoids is not None and is_present.sum() > 1 and not sigmoids[:, 0].any()
+    if is_flat and not training.monitor.limit_reached:
         training.advice.append(
             "Out of fold, the scores say nothing about the classes, so every row gets the same "
             "probabilities. Scale the features, or try other parameters or another kernel."

@@ -69,7 +69,7 @@ hold_out = late(_hold_out)
 
 @compiled
 def _rows_to_hold_out(state: Floats, order: Indices) -> Indices:
-    """Return the support vectors in this order; none if a class has only one row."""
+    """Return the support vectors in this order; none if a class has fewer rows than folds."""
     kept = np.empty(len(order), np.int64)
     n_kept = n_positive = 0
     for row in order:
@@ -78,7 +78,7 @@ def _rows_to_hold_out(state: Floats, order: Indices) -> Indices:
         if state[row, 0] != 0:
             kept[n_kept] = row
             n_kept += 1
-    can_hold_out = 1 < n_positive < len(order) - 1
+    can_hold_out = N_FOLDS <= n_positive <= len(order) - N_FOLDS
     return kept[: n_kept if can_hold_out else 0]
 
 
