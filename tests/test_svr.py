@@ -3,9 +3,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.referee import judge_svr, kernel_matrix
-from mercer import SVR
+from mercer import SVR, NuSVR
 from tests.conftest import regression_data
 
 KERNELS = ["linear", "poly", "rbf", "laplacian", "matern", "chi2", "additive_chi2", "cosine"]
@@ -97,3 +98,18 @@ def test_a_cache_too_small_for_all_rows_changes_nothing():
     X, y = regression_data(3000, 200)
     model = SVR(cache_size=30).fit(X, y)
     assert judge_svr(model, X, y)[0] <= 1e-3
+
+
+@pytest.mark.parametrize("limit", [{"max_iter": 1}, {"max_time": 1e-9}])
+def test_a_nu_fit_that_is_stopped_early_is_about_as_good_as_a_constant(limit):
+    X, y = regression_data(3000)
+    with pytest.warns(ConvergenceWarning):
+        model = NuSVR(**limit).fit(X, y)
+    assert model.score(X, y) > -0.1
+
+
+def test_a_nu_fit_of_a_constant_target_is_that_constant():
+    X, _ = regression_data(300)
+    model = NuSVR().fit(X, np.full(300, 3.0))
+    assert model.report_.converged
+    assert_allclose(model.predict(X), 3, atol=1e-9)

@@ -80,8 +80,11 @@ class SupportVectors(TargetFormulation):
             guess = self._start(training, setup, target, guess) if scale.spread else None
             # The intercept absorbs a shift, and without it the residuals keep more digits.
             problem = self._dual(target - scale.median, costs)
-            tol = settings.tol * min(1, scale.spread)
+            tol = settings.tol * min(1, scale.spread or 1)
             point, report = solve_with_wild_targets(solver, problem, scale.spread, tol, guess)
+            if not report.converged and point.objective > 0:  # A constant does better.
+                point = solver.start(point.problem, tol, self._constant_model(costs))
+                report = replace(report, gap=point.gap, objective=point.objective)
             beta = point.checked_beta.reshape(-1, len(target)).sum(axis=0, keepdims=True)
             solutions.append(Solution(beta, np.array([point.intercept + scale.median]), report))
         solution = Solution.stacked(solutions)
@@ -94,6 +97,10 @@ class SupportVectors(TargetFormulation):
 
     def _dual(self, target: Floats, costs: Floats) -> BoxProblem:
         return self.loss.dual(target, costs)
+
+    def _constant_model(self, costs: Floats) -> Floats:
+        """Return the dual's point at which the kernel has no say."""
+        return np.zeros_like(costs)
 
     def _start(
         self, training: Training, setup: KernelSetup, target: Floats, guess: Floats | None
@@ -139,6 +146,9 @@ class NuTube(SupportVectors):
             upper=np.concatenate([costs, zeros]),
             sums=(total, -total),
         )
+
+    def _constant_model(self, costs: Floats) -> Floats:
+        return self.nu / 2 * np.concatenate([costs, -costs])
 
     def _start(
         self, training: Training, setup: KernelSetup, target: Floats, guess: Floats | None
