@@ -195,3 +195,9 @@ def test_an_empty_target_is_named(wants_classes, tmp_path):
         read_dataset(
             tmp_path / "d.csv", ReadOptions(), Choices(("y",), wants_classes=wants_classes)
         )
+
+
+@pytest.mark.parametrize("header", ["team,x,y\n", "team,x ,y\n", "team , x , y \n"])
+def test_joined_files_repeat_their_header_with_its_spaces(read, header):
+    joined = read("".join([header, *LINES[1:16], header, *LINES[16:]]))
+    assert_allclose(joined.y, FRAME.y)

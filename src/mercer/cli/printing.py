@@ -58,7 +58,7 @@ def _advice(doubt: Any) -> str:
         return f"Spell them as in training, or add --ignore {column} if they are really new."
     if doubt.topic == "zone":
         advice = ["Give all its times a zone, or none, as in training."]
-    elif re.fullmatch(r"\D{0,5}[\d.]*\d,\d[\d.,]*\D{0,9}", doubt.cell):
+    elif re.fullmatch(r"\D{0,5}[\d.]*\d,\d[\d.,]*(\D.{0,8})?", doubt.cell):
         advice = ["Say which mark is the decimal one, with --decimal , or --decimal ."]
     else:
         option = f"--missing={shlex.quote(doubt.cell)}"

@@ -72,8 +72,11 @@ def _rows_of_data(
         is_data[row] = count >= needed or not is_remark
         is_short[row] = count < needed and not is_remark
     if names and chunk[needed - 1].dtype.kind == "O":  # Files that were joined repeat the header.
-        for row in np.flatnonzero(chunk[needed - 1].isin([names[needed - 1]])):
-            is_data[row] = chunk.iloc[row, :needed].fillna("").tolist() != names[:needed]
+        lasts = chunk[needed - 1]
+        spellings = [cell for cell in lasts.unique() if str(cell).strip() == names[needed - 1]]
+        for row in np.flatnonzero(lasts.isin(spellings)):
+            cells = chunk.iloc[row, :needed].fillna("")
+            is_data[row] = [str(cell).strip() for cell in cells] != names[:needed]
     if is_short.any():
         if not pads_rows or layout.separator == WHITESPACE:
             raise _ragged(places(chunk.index[is_short][:1]), "fewer", layout)
