@@ -207,3 +207,17 @@ def test_tuned_keeps_a_fixed_strength_under_either_name(given, name):
     X, y, _ = problem()
     tuned = Tuned(LogisticRegression(**given), fixed=[name], cv=2).fit(X, y)
     assert not tuned.best_params_
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("alpha", [1e-3, 1, 100])
+def test_wide_positive_ridge_matches_non_negative_least_squares(alpha, fit_intercept):
+    random = np.random.default_rng(0)
+    X, y = random.normal(3, 1, (30, 90)), random.normal(5, 1, 30)
+    weights = random.uniform(0, 2, 30) * (np.arange(30) > 2)
+    model = Ridge(alpha, positive=True, fit_intercept=fit_intercept, tol=1e-9).fit(X, y, weights)
+    shares, roots = fit_intercept * weights / weights.sum(), np.sqrt(weights)
+    stacked = np.vstack([(X - shares @ X) * roots[:, None], np.sqrt(alpha) * np.eye(90)])
+    expected, _ = optimize.nnls(stacked, np.append((y - shares @ y) * roots, np.zeros(90)))
+    assert_allclose(model.coef_, expected, atol=1e-6)
+    assert_allclose(model.intercept_, shares @ (y - X @ expected), atol=1e-5)

@@ -2,13 +2,20 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from mercer.formulations.formulation import Settings, TargetFormulation
-from mercer.formulations.least_squares import LeastSquares
+from mercer.formulations.least_squares import LeastSquares, WideRows
 from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.training import Training
 from mercer.solvers.losses import SquaredLoss
 from mercer.solvers.piecewise_losses import SQUARED_HINGE
 from mercer.solvers.primal.penalty import ElasticNet
-from mercer.solvers.report import Solution
+from mercer.solvers.primal.positive_start import positive_start
+from mercer.solvers.report import NOTHING_TO_SOLVE, Solution
+
+# The start cannot be interrupted, so it is kept to a fraction of a second.
+_MOST_START_WORK = 1e9
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,24 @@ class PositiveLeastSquares(LeastSquares):
         def solve_one(index: int) -> Solution:
             net = ElasticNet(0.0, float(alphas[index]), is_positive=True)
             start = None if guess is None else guess.row(index)
+            if start is None and net.l2:
+                start = _wide_start(fitter.training, index, net.l2, settings.has_intercept)
             return fitter.solve_with(net, SquaredLoss(), targets[index][None], weights, start)
 
         return fitter.each(solve_one, len(targets))
+
+
+def _wide_start(
+    training: Training, index: int, alpha: float, has_intercept: bool
+) -> Solution | None:
+    """Return a guess for one target, if the rows are few beside the columns."""
+    if not WideRows.suit(training):
+        return None
+    kept = training.weights.nonzero()[0]
+    n_entries = len(kept) * training.X.shape[1]
+    if len(kept) * n_entries > _MOST_START_WORK or not training.resources.fits(32 * n_entries):
+        return None
+    coef, intercept = positive_start(
+        training.X[kept], training.y[index, kept], training.weights[kept], alpha, has_intercept
+    )
+    return Solution(coef[None], np.array([intercept]), NOTHING_TO_SOLVE)
