@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.jit import compiled, inlined
 
 
 @dataclass(frozen=True)
@@ -58,25 +59,48 @@ class Penalties:
 
     def slopes(self, x: Floats) -> Floats:
         """Return the slope of the linear part, on the side that each x is; 0 at the kink."""
-        return np.where(x > 0, self.above, np.where(x < 0, -self.below, 0.0))
+        return _slopes(x, self.above, self.below)
 
     def value(self, x: Floats) -> float:
         """Return the total penalty."""
         return float((self.slopes(x) + self.l2 * x / 2) @ x)
 
-    def excess(self, pulls: Floats) -> Floats:
-        """Return how far each pull, a negated gradient, is beyond what the kink can hold."""
-        return np.maximum(np.maximum(pulls - self.above, -pulls - self.below), 0.0)
-
     def violations(self, x: Floats, gradient: Floats) -> Floats:
         """Return the size of each least subgradient, given the gradient of all that is smooth."""
-        return np.where(x == 0, self.excess(-gradient), np.abs(gradient + self.slopes(x)))
+        return _violations(x, gradient, self.above, self.below)
 
     def conjugate(self, pulls: Floats) -> float:
         """Return the conjugate at pulls that are within the kink wherever l2 is 0."""
-        return float(np.sum(self.excess(pulls) ** 2 / (2 * self.l2), where=self.l2 > 0))
+        excess = self.violations(np.zeros(len(pulls)), -pulls)
+        return float(np.sum(excess**2 / (2 * self.l2), where=self.l2 > 0))
 
     def largest_held_share(self, pulls: Floats) -> float:
         """Return the largest factor, up to 1, that brings the pulls within the kinks."""
         limits = np.where(pulls > 0, self.above, self.below)
         return float(np.min(limits / np.abs(pulls), where=limits > 0, initial=1.0))
+
+
+@inlined
+def _slope(x: float, above: float, below: float) -> float:
+    if x > 0:
+        return above
+    return -below if x < 0 else 0.0
+
+
+@compiled
+def _slopes(x: Floats, above: Floats, below: Floats) -> Floats:
+    slopes = np.empty(len(x))
+    for k in range(len(x)):
+        slopes[k] = _slope(x[k], above[k], below[k])
+    return slopes
+
+
+@compiled
+def _violations(x: Floats, gradient: Floats, above: Floats, below: Floats) -> Floats:
+    sizes = np.empty(len(x))
+    for k in range(len(x)):
+        if x[k] == 0:
+            sizes[k] = max(-gradient[k] - above[k], gradient[k] - below[k], 0.0)
+        else:
+            sizes[k] = abs(gradient[k] + _slope(x[k], above[k], below[k]))
+    return sizes

@@ -85,6 +85,8 @@ class ModelMaker:
         if self.has_matrix(len(variables)):
             if self._loss.is_coupled:
                 matrix = rows.sum(partial(_matrix_of_softmax, design, places))
+            elif self._loss.is_quadratic and design.width <= _WIDEST_UNCUT:
+                matrix = self._constant_matrix[variables][:, variables]
             else:
                 matrix = rows.sum(
                     partial(_matrix_of_one_score, design, self._loss, variables, damping)
@@ -98,6 +100,12 @@ class ModelMaker:
             parts = [self._loss.cautious_curvature(block, damping) for block in rows.blocks]
             curvature = np.concatenate(parts)[None]
         return ColumnModel(x, gradient, penalties, self._columns, places, curvature, probabilities)
+
+    @cached_property
+    def _constant_matrix(self) -> Floats:
+        """The whole Hessian of a quadratic loss."""
+        columns = np.arange(self._design.width + 1)
+        return self._rows.sum(partial(_matrix_of_one_score, self._design, self._loss, columns, 0.0))
 
     @cached_property
     def _columns(self) -> ColumnArrays:
