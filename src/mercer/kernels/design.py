@@ -67,6 +67,16 @@ class Design(ABC):
         return list(spans(n_rows, math.ceil(n_rows / n_blocks)))
 
 
+def _far_centre(sample: Floats) -> Floats | None:
+    """Return the mean, if that of any column is far from zero beside its spread."""
+    # A few rows show that most columns are near zero, at little cost if there are very many.
+    first = np.asarray(sample[:16], np.float64)
+    if (first.max(axis=0) - first.min(axis=0) >= np.abs(first[0]) / 2).all():
+        return None
+    mean = sample[0] + np.subtract(sample, sample[0], dtype=np.float64).mean(axis=0)
+    return mean if (np.abs(mean) > 5 * np.abs(sample - mean).max(axis=0)).any() else None
+
+
 class LinearDesign(Design):
     """The data's own columns: an array of any float type, memory-mapped too, or CSR."""
 
@@ -80,9 +90,7 @@ class LinearDesign(Design):
             return
         # Columns far from zero would cancel against the intercept in every product.
         sample = take(X, np.arange(0, len(X), -(-len(X) // 128)))
-        mean = sample[0] + np.subtract(sample, sample[0], dtype=np.float64).mean(axis=0)
-        if may_centre and (np.abs(mean) > 5 * np.abs(sample - mean).max(axis=0)).any():
-            self.centre = mean
+        self.centre = _far_centre(sample) if may_centre else None
         self._keeps_copies = not is_distributed(X) and (
             (self.centre is None and X.dtype == np.float64 and X.flags.forc)
             or resources.fits(8 * X.size, 0.6)

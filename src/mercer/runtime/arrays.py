@@ -51,7 +51,13 @@ def read_only(array: Floats) -> Floats:
 
 
 def csr_arrays(matrix: Rows) -> tuple[Floats, Indices, Indices]:
-    """Return the values, columns and row starts for compiled code, without copying them."""
+    """Return the values, columns and row starts for compiled code. A CSR matrix is not copied."""
+    if isinstance(matrix, np.ndarray):  # SciPy's constructor is slow for a few rows.
+        rows, columns = matrix.nonzero()
+        index_type = np.int32 if matrix.size < 2**31 else np.int64
+        starts = rows.searchsorted(np.arange(len(matrix) + 1)).astype(index_type)
+        values = matrix[rows, columns]
+        return read_only(values), read_only(columns.astype(index_type)), read_only(starts)
     return read_only(matrix.data), read_only(matrix.indices), read_only(matrix.indptr)
 
 

@@ -11,7 +11,6 @@ So the intercept acts as a penalised constant column within an epoch, and is rec
 import math
 
 import numpy as np
-from scipy import sparse
 
 from mercer.kernels.row_loops import add_row, dense_dot, dot, squared_lengths
 from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
@@ -76,10 +75,9 @@ class CoordinateDescent:
         unit: float = 1.0,
     ) -> None:
         """``unit`` is the size of a typical error."""
-        X = X if sparse.issparse(X) else sparse.csr_array(X)
         self._rows = csr_arrays(X)
         self._conjugate = (*(loss.pieces or HINGE).numbers, loss.is_logistic)
-        self._pass_entries = X.nnz + _ENTRIES_PER_VISIT * X.shape[0]
+        self._pass_entries = len(self._rows[0]) + _ENTRIES_PER_VISIT * X.shape[0]
         norms = squared_lengths(self._rows[0], self._rows[2])
         self._free_distance = unit if intercept_penalty == 0 else 0.0
         """How far off a free intercept may be, which prices beta's sum in the gap."""

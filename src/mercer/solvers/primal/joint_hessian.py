@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from mercer.kernels.design import LinearDesign
 from mercer.kernels.row_loops import add_row
@@ -53,7 +52,7 @@ def _pair_products(design: LinearDesign, block: Block) -> Floats:
     curved = np.arange(len(block.rows))[block.curved_rows]
     if not len(curved):
         return pairs
-    arrays = csr_arrays(sparse.csr_array(design.load(block.rows[curved])))
+    arrays = csr_arrays(design.load(block.rows[curved]))
     shares = np.ascontiguousarray(block.probabilities.T[curved])
     _add_pair_products(*arrays, shares, block.weights[curved] / block.width, pairs)
     return pairs
