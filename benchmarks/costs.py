@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.measure import best_time
 from mercer.kernels import Laplacian
-from mercer.kernels.stored_gram import MatrixGram
+from mercer.kernels.grams.stored_gram import MatrixGram
 from mercer.runtime import costs
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing

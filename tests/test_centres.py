@@ -20,7 +20,7 @@ from mercer import (
     SlowFitWarning,
 )
 from mercer.kernels import RBF
-from mercer.kernels.design import NystromDesign
+from mercer.kernels.designs.design import NystromDesign
 from mercer.runtime import costs
 from mercer.runtime.resources import Resources
 from tests.conftest import class_data, regression_data

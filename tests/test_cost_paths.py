@@ -8,7 +8,7 @@ from sklearn import svm
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 
 from mercer import SVC, SVR, Tuned
-from mercer.estimators.base import Estimator
+from mercer.estimators.common.base import Estimator
 from mercer.formulations.cost_paths import fit_cost_path
 from mercer.kernels import RBF
 from mercer.runtime.monitor import Monitor

@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 
 import mercer
 from mercer import LSSVR, SVC, SVR, KernelRidge, Tuned
-from mercer.estimators.sklearn_kernels import from_sklearn
+from mercer.estimators.common.sklearn_kernels import from_sklearn
 from mercer.kernels import (
     RBF,
     AdditiveChi2,
@@ -34,7 +34,7 @@ from mercer.kernels import (
     Tanimoto,
     White,
 )
-from mercer.kernels.operators import canonical
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.row_maps import LengthScales
 from mercer.runtime.resources import Resources
 from tests.conftest import class_data, houses, regression_data

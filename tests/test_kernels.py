@@ -8,10 +8,10 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from mercer.kernels import RBF, Laplacian, Polynomial
 from mercer.kernels.common_values import common_values, less_common_values
-from mercer.kernels.factor import PivotedCholesky
+from mercer.kernels.designs.factor import PivotedCholesky
+from mercer.kernels.grams.operators import canonical
+from mercer.kernels.grams.stored_gram import CachedGram
 from mercer.kernels.names import KERNEL_NAMES, kernel_named
-from mercer.kernels.operators import canonical
-from mercer.kernels.stored_gram import CachedGram
 from mercer.runtime.resources import Resources
 from tests.conftest import regression_data
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 
-from mercer.kernels.stored_gram import MatrixGram
+from mercer.kernels.grams.stored_gram import MatrixGram
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.solvers.ridge.factorisation import RidgeFactor

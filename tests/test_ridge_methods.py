@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from benchmarks import referee
 from mercer import LSSVR, KernelRidge
 from mercer.kernels import RBF, Laplacian
-from mercer.kernels.triangle_gram import TriangleGram
+from mercer.kernels.grams.triangle_gram import TriangleGram
 from mercer.runtime import costs
 from mercer.runtime.resources import Resources
 from mercer.solvers.ridge import vecchia

@@ -1,6 +1,6 @@
 """The scikit-learn classes: parameters, attributes, and which formulation to fit."""
 
-from mercer.estimators.base import UselessFitWarning
+from mercer.estimators.common.base import UselessFitWarning
 from mercer.estimators.gaussian_process import GaussianProcessRegressor
 from mercer.estimators.kernel_ridge import LSSVR, KernelRidge
 from mercer.estimators.linear_svm import LinearSVC, LinearSVR

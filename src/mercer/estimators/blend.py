@@ -2,10 +2,10 @@
 
 from typing import NoReturn
 
-from mercer.estimators.base import Estimator
-from mercer.estimators.classifier import Classifier
-from mercer.estimators.regressor import Regressor
-from mercer.estimators.search_space import SearchSpace
+from mercer.estimators.common.base import Estimator
+from mercer.estimators.common.classifier import Classifier
+from mercer.estimators.common.regressor import Regressor
+from mercer.estimators.common.search_space import SearchSpace
 
 
 class _BlendEstimator(Estimator):

@@ -7,18 +7,18 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_array, check_random_state
 
-from mercer.estimators import attributes, parameters
-from mercer.estimators.base import CheckedData
-from mercer.estimators.kernel_choice import kernel_traits
-from mercer.estimators.kernel_families import family_of
-from mercer.estimators.parameters import either, one_of
-from mercer.estimators.regressor import Regressor
-from mercer.estimators.search_space import NOISE, SearchSpace
+from mercer.estimators.common import attributes, parameters
+from mercer.estimators.common.base import CheckedData
+from mercer.estimators.common.kernel_choice import kernel_traits
+from mercer.estimators.common.kernel_families import family_of
+from mercer.estimators.common.parameters import either, one_of
+from mercer.estimators.common.regressor import Regressor
+from mercer.estimators.common.search_space import NOISE, SearchSpace
 from mercer.formulations.formulation import Fit, Formulation
 from mercer.formulations.gaussian_process import GaussianProcess
 from mercer.formulations.training import Training
 from mercer.kernels import RBF, Kernel
-from mercer.kernels.operators import canonical
+from mercer.kernels.grams.operators import canonical
 from mercer.model.posterior import Evidence, ExactPosterior
 from mercer.runtime.arrays import Floats
 from mercer.runtime.resources import Resources

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from mercer.estimators import attributes
-from mercer.estimators.regressor import Regressor
-from mercer.estimators.search_space import SearchSpace
+from mercer.estimators.common import attributes
+from mercer.estimators.common.regressor import Regressor
+from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.least_squares import LeastSquares
 

@@ -3,13 +3,13 @@
 import math
 from typing import Any, ClassVar
 
-from mercer.estimators.linear_weights import LinearClassifier, LinearRegressor
-from mercer.estimators.parameters import POSITIVE_OR_INFINITE, RULES, l1_share_of, one_of
-from mercer.estimators.search_space import COST, EPSILON, SQUARED_COST, SearchSpace
-from mercer.formulations.crammer_singer import CrammerSinger
+from mercer.estimators.common.linear_weights import LinearClassifier, LinearRegressor
+from mercer.estimators.common.parameters import POSITIVE_OR_INFINITE, RULES, l1_share_of, one_of
+from mercer.estimators.common.search_space import COST, EPSILON, SQUARED_COST, SearchSpace
 from mercer.formulations.formulation import Formulation, TargetFormulation
 from mercer.formulations.hard_margin import HardMargin
-from mercer.formulations.one_vs_rest import OneVsRest
+from mercer.formulations.multiclass.crammer_singer import CrammerSinger
+from mercer.formulations.multiclass.one_vs_rest import OneVsRest
 from mercer.formulations.sparse_weights import SparseSquaredHinge
 from mercer.formulations.support_vectors import SupportVectors
 from mercer.solvers.piecewise_losses import HINGE, SQUARED_HINGE, squared_tube, tube

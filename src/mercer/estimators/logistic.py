@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mercer.estimators import attributes
-from mercer.estimators.classifier import Classifier
-from mercer.estimators.linear_weights import LinearClassifier
-from mercer.estimators.parameters import (
+from mercer.estimators.common import attributes
+from mercer.estimators.common.classifier import Classifier
+from mercer.estimators.common.linear_weights import LinearClassifier
+from mercer.estimators.common.parameters import (
     NON_NEGATIVE,
     POSITIVE_OR_INFINITE,
     RULES,
@@ -18,7 +18,7 @@ from mercer.estimators.parameters import (
     l1_share_of,
     one_of,
 )
-from mercer.estimators.search_space import ALPHA, COST, DENSE_COST, SearchSpace
+from mercer.estimators.common.search_space import ALPHA, COST, DENSE_COST, SearchSpace
 from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.logistic import Logistic
 from mercer.formulations.training import Training

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from mercer.estimators import attributes
-from mercer.estimators.classifier import Classifier
-from mercer.estimators.parameters import NON_NEGATIVE, RULES
-from mercer.estimators.search_space import SearchSpace
+from mercer.estimators.common import attributes
+from mercer.estimators.common.classifier import Classifier
+from mercer.estimators.common.parameters import NON_NEGATIVE, RULES
+from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.least_squares import LeastSquares
-from mercer.formulations.one_vs_rest import OneVsRest
+from mercer.formulations.multiclass.one_vs_rest import OneVsRest
 
 
 class LSSVC(Classifier):

@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from mercer.estimators import attributes
-from mercer.estimators.base import CheckedData
-from mercer.estimators.inputs import validated
-from mercer.estimators.search_space import SearchSpace
-from mercer.estimators.support_vector_machine import SupportVectorMachine
+from mercer.estimators.common import attributes
+from mercer.estimators.common.base import CheckedData
+from mercer.estimators.common.inputs import validated
+from mercer.estimators.common.search_space import SearchSpace
+from mercer.estimators.common.support_vector_machine import SupportVectorMachine
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.one_class import OneClass
 from mercer.runtime.arrays import Floats, Indices

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from mercer.estimators.linear_weights import LinearClassifier
-from mercer.estimators.search_space import SearchSpace
+from mercer.estimators.common.linear_weights import LinearClassifier
+from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.perceptron import PerceptronRule
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import d2_pinball_score, make_scorer
 
-from mercer.estimators import attributes
-from mercer.estimators.regressor import Regressor
-from mercer.estimators.search_space import COST, SearchSpace
+from mercer.estimators.common import attributes
+from mercer.estimators.common.regressor import Regressor
+from mercer.estimators.common.search_space import COST, SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.quantiles import Quantiles
 from mercer.kernels.kernel import Kernel

@@ -2,13 +2,13 @@
 
 from typing import Any, ClassVar
 
-from mercer.estimators import attributes
-from mercer.estimators.linear_weights import LinearClassifier, RidgeWeights
-from mercer.estimators.parameters import NON_NEGATIVE, RULES
-from mercer.estimators.search_space import SearchSpace
+from mercer.estimators.common import attributes
+from mercer.estimators.common.linear_weights import LinearClassifier, RidgeWeights
+from mercer.estimators.common.parameters import NON_NEGATIVE, RULES
+from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.least_squares import LeastSquares
-from mercer.formulations.one_vs_rest import OneVsRest
+from mercer.formulations.multiclass.one_vs_rest import OneVsRest
 from mercer.formulations.sparse_weights import PositiveLeastSquares
 from mercer.runtime.arrays import Floats
 

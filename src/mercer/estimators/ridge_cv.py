@@ -9,11 +9,11 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
-from mercer.estimators import attributes
-from mercer.estimators.linear_weights import RidgeWeights
-from mercer.estimators.parameters import BOOLEAN, NON_NEGATIVE, NONE, RULES, either, one_of
-from mercer.estimators.regressor import Regressor
-from mercer.estimators.search_space import SearchSpace
+from mercer.estimators.common import attributes
+from mercer.estimators.common.linear_weights import RidgeWeights
+from mercer.estimators.common.parameters import BOOLEAN, NON_NEGATIVE, NONE, RULES, either, one_of
+from mercer.estimators.common.regressor import Regressor
+from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.chosen_alpha import ChosenAlpha
 from mercer.formulations.formulation import AlphaChoice, Formulation
 from mercer.formulations.training import Training

@@ -7,14 +7,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from mercer.estimators import attributes
-from mercer.estimators.classifier import Classifier
-from mercer.estimators.parameters import POSITIVE_OR_INFINITE, RULES, either, one_of
-from mercer.estimators.search_space import CLASSIFICATION_NU, COST, SearchSpace
-from mercer.estimators.support_vector_machine import SupportVectorMachine
+from mercer.estimators.common import attributes
+from mercer.estimators.common.classifier import Classifier
+from mercer.estimators.common.parameters import POSITIVE_OR_INFINITE, RULES, either, one_of
+from mercer.estimators.common.search_space import CLASSIFICATION_NU, COST, SearchSpace
+from mercer.estimators.common.support_vector_machine import SupportVectorMachine
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.hard_margin import PairedHardMargin
-from mercer.formulations.paired_hinge import PairedHinge
+from mercer.formulations.multiclass.paired_hinge import PairedHinge
 from mercer.model.link import Link
 from mercer.model.pairs import members_of_pairs
 from mercer.runtime.arrays import Floats

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from mercer.estimators.regressor import Regressor
-from mercer.estimators.search_space import COST, EPSILON, REGRESSION_NU, SearchSpace
-from mercer.estimators.support_vector_machine import SupportVectorMachine
+from mercer.estimators.common.regressor import Regressor
+from mercer.estimators.common.search_space import COST, EPSILON, REGRESSION_NU, SearchSpace
+from mercer.estimators.common.support_vector_machine import SupportVectorMachine
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.support_vectors import NuTube, SupportVectors
 from mercer.solvers.piecewise_losses import tube

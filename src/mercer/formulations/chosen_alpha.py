@@ -11,10 +11,10 @@ from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.least_squares import LeastSquares, WideRows
 from mercer.formulations.training import Training
 from mercer.kernels import Linear
-from mercer.kernels.gram import Gram, SubsetGram
+from mercer.kernels.grams.gram import Gram, SubsetGram
+from mercer.kernels.grams.operators import canonical
+from mercer.kernels.grams.stored_gram import MatrixGram, stored
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical
-from mercer.kernels.stored_gram import MatrixGram, stored
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Indices, scatter
 from mercer.runtime.products import shared_product

@@ -8,8 +8,8 @@ import numpy as np
 
 from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.kernel_setup import KernelSetup
-from mercer.formulations.one_vs_one import fit_pairs, model_of_pairs
-from mercer.formulations.paired_hinge import PairedHinge
+from mercer.formulations.multiclass.one_vs_one import fit_pairs, model_of_pairs
+from mercer.formulations.multiclass.paired_hinge import PairedHinge
 from mercer.formulations.support_vectors import SupportVectors
 from mercer.formulations.training import Training
 from mercer.model.kernel_model import KernelModel

@@ -10,9 +10,9 @@ from scipy import sparse
 from mercer.formulations.kernel_setup import KernelSetup, identity_advice, kernel_model
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
-from mercer.kernels.design import NystromDesign
+from mercer.kernels.designs.design import NystromDesign
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.model.link import Link

@@ -12,8 +12,8 @@ from mercer.formulations.kernel_setup import kernel_model
 from mercer.formulations.least_squares import LeastSquares
 from mercer.formulations.training import Training
 from mercer.kernels.derivatives import Family
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical
 from mercer.model.kernel_model import KernelModel
 from mercer.model.posterior import CentresPosterior, Evidence, ExactPosterior
 from mercer.runtime.arrays import Floats, Rows, dense, spans

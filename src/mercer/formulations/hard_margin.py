@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from mercer.formulations.class_pairs import class_pairs
 from mercer.formulations.formulation import Fit, Formulation, Settings, TargetFormulation
 from mercer.formulations.kernel_setup import KernelSetup
-from mercer.formulations.paired_hinge import PairedHinge
+from mercer.formulations.multiclass.class_pairs import class_pairs
+from mercer.formulations.multiclass.paired_hinge import PairedHinge
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
 from mercer.kernels import Linear
-from mercer.kernels.gram import Gram
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.solvers.box.nu import solve_nu_pair

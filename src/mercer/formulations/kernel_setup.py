@@ -6,10 +6,10 @@ import numpy as np
 
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
-from mercer.kernels.gram import Gram, SubsetGram
+from mercer.kernels.grams.gram import Gram, SubsetGram
+from mercer.kernels.grams.operators import canonical
+from mercer.kernels.grams.stored_gram import stored
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical
-from mercer.kernels.stored_gram import stored
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, Rows, scatter
 from mercer.runtime.partitions import take

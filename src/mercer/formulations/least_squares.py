@@ -10,7 +10,7 @@ from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
 from mercer.kernels import Linear
-from mercer.kernels.gram import Gram
+from mercer.kernels.grams.gram import Gram
 from mercer.model.kernel_model import KernelModel
 from mercer.model.posterior import ExactPosterior
 from mercer.runtime.arrays import Floats, as_run

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from mercer.formulations.formulation import Fit, Formulation, Settings
 from mercer.formulations.training import Training
-from mercer.kernels.operators import canonical
+from mercer.kernels.grams.operators import canonical
 from mercer.model.linear_model import LinearModel
 from mercer.model.link import Link
 from mercer.solvers.primal.perceptron import solve_perceptron

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mercer.formulations.training import Training
-from mercer.kernels.design import Design, LinearDesign
+from mercer.kernels.designs.design import Design, LinearDesign
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.partitions import take
 from mercer.solvers.losses import Loss

@@ -8,7 +8,7 @@ from mercer.formulations.formulation import Fit, Settings, TargetFormulation
 from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
-from mercer.kernels.gram import ShiftedGram
+from mercer.kernels.grams.gram import ShiftedGram
 from mercer.runtime.arrays import Floats, Indices, scatter
 from mercer.runtime.moments import moments
 from mercer.solvers.box.problem import BoxProblem

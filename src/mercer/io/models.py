@@ -7,7 +7,7 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from mercer.estimators.base import Estimator
+from mercer.estimators.common.base import Estimator
 from mercer.io.exports import conversion, differences
 from mercer.io.exports.liblinear_model import read_liblinear_model, write_liblinear_model
 from mercer.io.exports.libsvm_model import read_libsvm_model, write_libsvm_model

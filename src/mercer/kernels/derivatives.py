@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mercer.kernels import catalogue, tiles
-from mercer.kernels.composite_gram import SumGram
 from mercer.kernels.formula import Formula
-from mercer.kernels.gram import Gram
+from mercer.kernels.grams.composite_gram import SumGram
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Constant, Kernel, Mapped, Product, Sum, White
-from mercer.kernels.operators import canonical
+from mercer.kernels.row_gradients import column_terms, lower_matern
 from mercer.kernels.row_maps import RowMap
-from mercer.kernels.slopes import column_terms, lower_matern
 from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
 from mercer.runtime.resources import Resources
 from mercer.runtime.simd import MAX_LANES

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mercer.kernels.basis import Basis
-from mercer.kernels.callable_gram import CallableGram
-from mercer.kernels.gram import Gram
+from mercer.kernels.grams.basis import Basis
+from mercer.kernels.grams.callable_gram import CallableGram
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.operators import densified
+from mercer.kernels.grams.stored_gram import MatrixGram
 from mercer.kernels.kernel import Kernel, Operation, Value
-from mercer.kernels.operators import densified
-from mercer.kernels.stored_gram import MatrixGram
 from mercer.kernels.terms import Term
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources

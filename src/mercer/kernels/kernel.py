@@ -10,9 +10,9 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from scipy import sparse
 
-from mercer.kernels.basis import Basis, FormulaBasis
-from mercer.kernels.gram import Gram
-from mercer.kernels.operators import canonical
+from mercer.kernels.grams.basis import Basis, FormulaBasis
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.parameters import Parameterised
 from mercer.kernels.row_maps import Columns, RowMap
 from mercer.kernels.terms import Term, multiplied_out

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mercer.kernels.basis import Basis
 from mercer.kernels.given import Function
+from mercer.kernels.grams.basis import Basis
 from mercer.runtime.arrays import Floats, Rows
 
 Objects = Any

@@ -9,7 +9,7 @@ import numpy as np
 
 from mercer.kernels import Kernel, Mapped
 from mercer.kernels.column_maps import ColumnMaps, Mixing
-from mercer.kernels.slopes import row_gradient
+from mercer.kernels.row_gradients import row_gradient
 from mercer.learning.objectives import Objective
 from mercer.learning.pieces import Pieces
 from mercer.learning.recipes import Recipe, TermRecipe

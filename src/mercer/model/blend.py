@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mercer.kernels.basis import Basis
 from mercer.kernels.column_maps import ColumnMaps
+from mercer.kernels.grams.basis import Basis
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.resources import Resources

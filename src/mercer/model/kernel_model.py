@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer.kernels.basis import Basis
+from mercer.kernels.grams.basis import Basis
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical
 from mercer.model.linear_model import linear_sums
 from mercer.model.model import Model
 from mercer.model.pair_scores import pair_sums

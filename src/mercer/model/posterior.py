@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mercer.kernels.gram import Gram, SubsetGram
-from mercer.kernels.operators import canonical
+from mercer.kernels.grams.gram import Gram, SubsetGram
+from mercer.kernels.grams.operators import canonical
 from mercer.model.kernel_model import KernelModel
 from mercer.model.model import row_batches
 from mercer.runtime.arrays import Floats, Indices, Rows

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.linalg import lapack
 
-from mercer.kernels.gram import Gram
+from mercer.kernels.grams.gram import Gram
 from mercer.runtime.arrays import OVERFLOW, Floats, spans
 from mercer.runtime.lapack import add_square, factorise_in_place, substitute, subtract_product
 from mercer.runtime.resources import Resources

@@ -11,9 +11,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from mercer.estimators import LSSVC, LSSVR, LogisticRegression, Ridge
-from mercer.estimators.base import Estimator
 from mercer.estimators.blend import BlendClassifier, BlendRegressor
-from mercer.estimators.fitted import Fitted
+from mercer.estimators.common.base import Estimator
+from mercer.estimators.common.fitted import Fitted
 from mercer.learning.blending import BlendFit, fit_blend
 from mercer.learning.recall import with_recall
 from mercer.model.link import Link

@@ -12,7 +12,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mercer.estimators.parameters import BOOLEAN, Rule, check_parameter
+from mercer.estimators.common.parameters import BOOLEAN, Rule, check_parameter
 from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import check_consistent_length, column_or_1d, get_tags
 
-from mercer.estimators.base import check_weights
+from mercer.estimators.common.base import check_weights
 from mercer.model.blend import Blend
 from mercer.preparation.levels import listed
 from mercer.runtime.arrays import Floats, Indices, Rows

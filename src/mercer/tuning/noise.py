@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer.kernels import RBF
-from mercer.kernels.operators import canonical
+from mercer.kernels.grams.operators import canonical
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.resources import Resources

@@ -9,7 +9,7 @@ import numpy as np
 from mercer.formulations.cost_paths import IsLate, fit_cost_path
 from mercer.formulations.training import Training
 from mercer.kernels import Linear
-from mercer.kernels.operators import canonical
+from mercer.kernels.grams.operators import canonical
 from mercer.model.link import Link, Scheme
 from mercer.runtime.arrays import Floats
 from mercer.solvers.ridge.path import leave_one_out, ridge_path

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_regressor
 
-from mercer.estimators.search_space import SearchRange
-from mercer.formulations.one_vs_one import largest_feasible_nu
+from mercer.estimators.common.search_space import SearchRange
+from mercer.formulations.multiclass.one_vs_one import largest_feasible_nu
 from mercer.kernels import Kernel
 from mercer.learning.one_kernel import LearntKernel
 from mercer.runtime.arrays import Floats, Rows

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import check_consistent_length, get_tags
 
-from mercer.estimators.base import check_weights
+from mercer.estimators.common.base import check_weights
 from mercer.learning.copies import codes_of, units_of_copies
 from mercer.preparation.cells import numbers_among
 from mercer.preparation.totals import find_totals

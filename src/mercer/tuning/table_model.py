@@ -11,8 +11,8 @@ import numpy as np
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
-from mercer.estimators.base import undone_on_failure
-from mercer.estimators.parameters import BOOLEAN, NONE, RULES, Rule, check_parameter, either
+from mercer.estimators.common.base import undone_on_failure
+from mercer.estimators.common.parameters import BOOLEAN, NONE, RULES, Rule, check_parameter, either
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.monitor import Monitor

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, logit
 
-from mercer.estimators.parameters import NONE, either, one_of
+from mercer.estimators.common.parameters import NONE, either, one_of
 from mercer.runtime.arrays import Floats, Indices
 from mercer.tuning.dependence import Dependence
 from mercer.tuning.task import Task

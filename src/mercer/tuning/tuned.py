@@ -13,8 +13,8 @@ from sklearn.model_selection import ParameterGrid, PredefinedSplit
 from sklearn.utils import check_random_state
 
 from mercer.estimators import SlowFitWarning
-from mercer.estimators.base import Estimator
-from mercer.estimators.parameters import BOOLEAN, Rule
+from mercer.estimators.common.base import Estimator
+from mercer.estimators.common.parameters import BOOLEAN, Rule
 from mercer.learning.lesson import Fold
 from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed

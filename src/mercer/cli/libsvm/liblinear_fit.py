@@ -10,8 +10,8 @@ from mercer.cli.libsvm.flags import (
     cross_validated,
     warn_of,
 )
-from mercer.formulations.crammer_singer import CrammerSinger
 from mercer.formulations.formulation import Settings
+from mercer.formulations.multiclass.crammer_singer import CrammerSinger
 from mercer.formulations.one_class import OneClass
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.support_vectors import SupportVectors

@@ -11,8 +11,8 @@ from mercer.cli.libsvm.flags import (
 )
 from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.kernel_setup import KernelSetup
+from mercer.formulations.multiclass.one_vs_one import fit_pairs
 from mercer.formulations.one_class import OneClass
-from mercer.formulations.one_vs_one import fit_pairs
 from mercer.formulations.support_vectors import NuTube, SupportVectors
 from mercer.formulations.training import Training
 from mercer.io.exports.foreign import ForeignModel, order_of_appearance

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mercer import estimators
-from mercer.estimators.fitted import Fitted
+from mercer.estimators.common.fitted import Fitted
 from mercer.io.exports.foreign import ForeignModel
 from mercer.io.exports.liblinear_model import CRAMMER_SINGER, ONE_CLASS, SOLVERS
 from mercer.io.exports.libsvm_model import KERNELS

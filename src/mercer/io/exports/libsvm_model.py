@@ -10,7 +10,7 @@ from mercer import kernels
 from mercer.io.exports.foreign import ForeignModel, Header, header_text, lone_class_link
 from mercer.io.files import FilePath, reading, writing
 from mercer.io.tables.libsvm_text import formatted, joined, parse_chunks, quickest_form
-from mercer.kernels.operators import canonical
+from mercer.kernels.grams.operators import canonical
 from mercer.model.kernel_model import KernelModel
 from mercer.model.link import Link
 from mercer.model.pairs import pairs_by_class

@@ -9,8 +9,8 @@ from mercer.io.exports.onnx_graph import VECTOR, Graph
 from mercer.io.exports.onnx_row_maps import mapped_rows, squared_norms
 from mercer.kernels import tiles
 from mercer.kernels.formula import Formula
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical
 from mercer.kernels.points import PointSet
 from mercer.kernels.terms import Factor, Term
 from mercer.runtime.arrays import Floats

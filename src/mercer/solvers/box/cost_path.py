@@ -9,10 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from mercer.kernels.compiled_gram import CompiledGram
-from mercer.kernels.gram import Gram
-from mercer.kernels.source import Source, add_rows
-from mercer.kernels.stored_gram import MatrixGram, RoughCopy
+from mercer.kernels.grams.compiled_gram import CompiledGram
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.source import Source, add_rows
+from mercer.kernels.grams.stored_gram import MatrixGram, RoughCopy
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, aligned_array
 from mercer.runtime.jit import compiled, inlined

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.gram import SubsetGram
+from mercer.kernels.designs.factor import PivotedCholesky
+from mercer.kernels.grams.gram import SubsetGram
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor

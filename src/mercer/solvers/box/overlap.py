@@ -12,8 +12,8 @@ import numpy as np
 from scipy.linalg import lapack
 from scipy.special import expit
 
-from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.gram import Gram
+from mercer.kernels.designs.factor import PivotedCholesky
+from mercer.kernels.grams.gram import Gram
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
 

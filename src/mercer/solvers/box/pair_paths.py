@@ -7,9 +7,9 @@ import math
 
 import numpy as np
 
-from mercer.kernels.compiled_gram import CompiledGram
-from mercer.kernels.gram import Gram
-from mercer.kernels.source import Source, fill
+from mercer.kernels.grams.compiled_gram import CompiledGram
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.source import Source, fill
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.jit import compiled, inlined

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import Gram
+from mercer.kernels.grams.gram import Gram
 from mercer.runtime.arrays import OVERFLOW, Floats, Indices
 from mercer.solvers.box import smo_steps
 from mercer.solvers.box.feasibility import set_sum, snap

@@ -10,8 +10,8 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import DoubledGram, Gram
-from mercer.kernels.stored_gram import stored, with_cache
+from mercer.kernels.grams.gram import DoubledGram, Gram
+from mercer.kernels.grams.stored_gram import stored, with_cache
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.monitor import Monitor

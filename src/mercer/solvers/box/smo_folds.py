@@ -5,7 +5,7 @@ Only support vectors are dealt into folds: without any other row, no score would
 
 import numpy as np
 
-from mercer.kernels.source import Source
+from mercer.kernels.grams.source import Source
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.late_calls import late

@@ -13,10 +13,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from mercer.kernels.compiled_gram import CompiledGram
-from mercer.kernels.gram import Gram
-from mercer.kernels.source import Source
-from mercer.kernels.stored_gram import fill_by_symmetry
+from mercer.kernels.grams.compiled_gram import CompiledGram
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.source import Source
+from mercer.kernels.grams.stored_gram import fill_by_symmetry
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.costs import float32_suits_smo
 from mercer.runtime.jit import compiled, inlined, pasted

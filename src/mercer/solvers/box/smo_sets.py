@@ -7,7 +7,7 @@ a problem that needs that class's other remedies.
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.source import Source, fill, product
+from mercer.kernels.grams.source import Source, fill, product
 from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.jit import compiled, inlined, pasted
 from mercer.runtime.late_calls import late

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from mercer.kernels.derivatives import Family
-from mercer.kernels.gram import Gram, ShiftedGram
+from mercer.kernels.grams.gram import Gram, ShiftedGram
 from mercer.runtime.arrays import Floats, Indices, Rows, spans
 from mercer.runtime.resources import Resources
 from mercer.solvers.cholesky import cholesky_bytes

@@ -10,8 +10,8 @@ import math
 import numpy as np
 from scipy import sparse
 
+from mercer.kernels.designs.row_loops import add_dense_row, add_row, dense_dot, dot
 from mercer.kernels.points import squared_norms
-from mercer.kernels.row_loops import add_dense_row, add_row, dense_dot, dot
 from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays, read_only
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from mercer.kernels.design import Design
+from mercer.kernels.designs.design import Design
 from mercer.runtime.arrays import Floats, Rows, spans
 from mercer.runtime.cluster import active_client, shared
 from mercer.runtime.partitions import count_weighted

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from mercer.kernels.row_loops import add_row, dense_dot, dot, squared_lengths
+from mercer.kernels.designs.row_loops import add_row, dense_dot, dot, squared_lengths
 from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from mercer.kernels.design import LinearDesign
+from mercer.kernels.designs.design import LinearDesign
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.monitor import Monitor

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from mercer.kernels.design import LinearDesign
-from mercer.kernels.row_loops import add_row
+from mercer.kernels.designs.design import LinearDesign
+from mercer.kernels.designs.row_loops import add_row
 from mercer.runtime.arrays import Floats, Indices, csr_arrays
 from mercer.runtime.jit import compiled
 from mercer.solvers.conjugate_gradients import Operator

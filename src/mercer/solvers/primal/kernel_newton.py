@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.linalg import solve_triangular
 
-from mercer.kernels.design import FactorDesign
-from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.gram import Gram
-from mercer.kernels.stored_gram import stored
+from mercer.kernels.designs.design import FactorDesign
+from mercer.kernels.designs.factor import PivotedCholesky
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.stored_gram import stored
 from mercer.runtime.arrays import Floats
 from mercer.runtime.costs import float32_suits_logistic, growing_pays_for_logistic, product_ns
 from mercer.runtime.monitor import Monitor

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from mercer.kernels import Linear
-from mercer.kernels.gram import ShiftedGram
-from mercer.kernels.operators import canonical
+from mercer.kernels.grams.gram import ShiftedGram
+from mercer.kernels.grams.operators import canonical
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources

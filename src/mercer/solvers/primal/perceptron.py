@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from mercer.kernels.row_loops import add_row, dot
+from mercer.kernels.designs.row_loops import add_row, dot
 from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays, read_only, spans
 from mercer.runtime.jit import compiled
 from mercer.runtime.monitor import Monitor

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from mercer.kernels.design import LinearDesign
+from mercer.kernels.designs.design import LinearDesign
 from mercer.runtime.arrays import OVERFLOW, Floats, Indices
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.losses import Loss

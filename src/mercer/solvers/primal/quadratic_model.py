@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy.linalg import lapack
 
-from mercer.kernels.row_loops import dot
+from mercer.kernels.designs.row_loops import dot
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mercer.kernels.design import Design
-from mercer.kernels.features import Features
+from mercer.kernels.designs.design import Design
+from mercer.kernels.designs.features import Features
 from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.runtime.resources import Resources
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from mercer.kernels.design import Design, LinearDesign, NystromDesign
+from mercer.kernels.designs.design import Design, LinearDesign, NystromDesign
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
-from mercer.kernels.design import LinearDesign
+from mercer.kernels.designs.design import LinearDesign
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.solvers.losses import Loss

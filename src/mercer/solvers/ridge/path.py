@@ -6,9 +6,9 @@ from itertools import count
 
 import numpy as np
 
-from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.gram import Gram
-from mercer.kernels.stored_gram import stored
+from mercer.kernels.designs.factor import PivotedCholesky
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.stored_gram import stored
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.conjugate_gradients import conjugate_gradients

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import linalg
 
-from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.gram import Gram
-from mercer.kernels.stored_gram import stored
-from mercer.kernels.triangle_gram import TriangleGram, triangle_bytes
+from mercer.kernels.designs.factor import PivotedCholesky
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.stored_gram import stored
+from mercer.kernels.grams.triangle_gram import TriangleGram, triangle_bytes
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor

@@ -15,7 +15,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from mercer.kernels.gram import Gram, SubsetGram
+from mercer.kernels.grams.gram import Gram, SubsetGram
 from mercer.runtime.arrays import OVERFLOW, Floats, Indices, Rows, dense
 from mercer.runtime.products import shared_product
 from mercer.runtime.resources import Resources

@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import Gram
+from mercer.kernels.grams.gram import Gram
 from mercer.runtime import costs
 from mercer.runtime.arrays import OVERFLOW, Floats
 from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients, row_dots, row_sizes

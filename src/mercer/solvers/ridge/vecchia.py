@@ -17,7 +17,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import Gram
+from mercer.kernels.grams.gram import Gram
 from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.runtime.costs import VECCHIA_CELL_ROWS, VECCHIA_NEIGHBOURS
 from mercer.runtime.jit import compiled

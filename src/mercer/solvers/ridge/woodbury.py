@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from mercer.kernels.factor import PivotedCholesky, column_chunks
+from mercer.kernels.designs.factor import PivotedCholesky, column_chunks
 from mercer.runtime.arrays import OVERFLOW, Floats, Indices, spans
 from mercer.runtime.lapack import add_square, subtract_product
 from mercer.runtime.resources import Resources

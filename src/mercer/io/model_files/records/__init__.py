@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mercer.estimators.sklearn_kernels import from_sklearn
+from mercer.estimators.common.sklearn_kernels import from_sklearn
 from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import EstimatorRecord, Record, Stored
 from mercer.io.model_files.records import (

@@ -7,7 +7,7 @@ from sklearn.base import is_classifier
 
 from mercer import estimators
 from mercer.estimators import blend
-from mercer.estimators.fitted import Fitted
+from mercer.estimators.common.fitted import Fitted
 from mercer.formulations.formulation import AlphaChoice
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade, parameters_in

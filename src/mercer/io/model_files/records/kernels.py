@@ -3,7 +3,7 @@
 from typing import Any
 
 from mercer import kernels
-from mercer.estimators.sklearn_kernels import sklearn_kernel_named
+from mercer.estimators.common.sklearn_kernels import sklearn_kernel_named
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import Fields, Record, Stored, ValueRecord

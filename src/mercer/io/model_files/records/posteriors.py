@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from mercer.estimators.fitted import Fitted
-from mercer.estimators.sklearn_kernels import is_sklearn_kernel
+from mercer.estimators.common.fitted import Fitted
+from mercer.estimators.common.sklearn_kernels import is_sklearn_kernel
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.record import Record, ValueRecord
 from mercer.kernels import Kernel

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.base import is_regressor
 
-from mercer.estimators.base import Estimator
+from mercer.estimators.common.base import Estimator
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade, changed, from_attributes
 from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord

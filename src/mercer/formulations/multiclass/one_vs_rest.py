@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from mercer.formulations.calibration import FoldScorer, fit_sigmoids, link_of
 from mercer.formulations.formulation import (
     Fit,
     Formulation,
@@ -11,9 +10,10 @@ from mercer.formulations.formulation import (
     primal_fit,
 )
 from mercer.formulations.kernel_setup import KernelSetup
+from mercer.formulations.multiclass.calibration import FoldScorer, fit_sigmoids, link_of
 from mercer.formulations.primal_fitter import FOLD_TOL, PrimalFitter
 from mercer.formulations.training import Training
-from mercer.kernels.gram import SubsetGram
+from mercer.kernels.grams.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices

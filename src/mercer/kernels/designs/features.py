@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels import row_loops
-from mercer.kernels.gram import Gram
+from mercer.kernels.designs import row_loops
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical
 from mercer.runtime.arrays import (
     Floats,
     Indices,

@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from mercer.kernels import tiles
-from mercer.kernels.compiled_gram import CompiledGram, LinearGram
-from mercer.kernels.gram import Gram
+from mercer.kernels.grams.compiled_gram import CompiledGram, LinearGram
+from mercer.kernels.grams.gram import Gram
 from mercer.kernels.points import PointSet
 from mercer.runtime.arrays import OVERFLOW, Rows
 from mercer.runtime.resources import Resources

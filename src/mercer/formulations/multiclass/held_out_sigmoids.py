@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mercer.formulations.class_pairs import class_pairs
+from mercer.formulations.multiclass.class_pairs import class_pairs
 from mercer.formulations.training import Training
 from mercer.model.link import Link
 from mercer.model.model import Model

@@ -10,11 +10,11 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
-from mercer.kernels.factor import PivotedCholesky
-from mercer.kernels.features import DenseFeatures, Features, KernelFeatures, SparseFeatures
-from mercer.kernels.gram import Gram, SubsetGram
+from mercer.kernels.designs.factor import PivotedCholesky
+from mercer.kernels.designs.features import DenseFeatures, Features, KernelFeatures, SparseFeatures
+from mercer.kernels.grams.gram import Gram, SubsetGram
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
-from mercer.kernels.operators import canonical
 from mercer.runtime.arrays import Floats, Indices, Rows, as_run, dense, spans
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.costs import READ_NS

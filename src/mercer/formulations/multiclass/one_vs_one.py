@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from mercer.formulations.class_pairs import ClassPair, ascending_pairs
 from mercer.formulations.kernel_setup import KernelSetup, kernel_model
+from mercer.formulations.multiclass.class_pairs import ClassPair, ascending_pairs
 from mercer.formulations.support_vectors import linear_start
 from mercer.formulations.training import Training
-from mercer.kernels.gram import SubsetGram
+from mercer.kernels.grams.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.costs import WORTH_STORING_NS

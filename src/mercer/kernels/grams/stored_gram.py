@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import Gram, SubsetGram
-from mercer.kernels.source import add_rows, gather
+from mercer.kernels.grams.gram import Gram, SubsetGram
+from mercer.kernels.grams.source import add_rows, gather
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, scatter, spans
 from mercer.runtime.resources import Resources

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mercer.estimators.sklearn_kernels import check_unmixed, from_sklearn, is_sklearn_kernel
+from mercer.estimators.common.sklearn_kernels import check_unmixed, from_sklearn, is_sklearn_kernel
 from mercer.kernels import Kernel
 from mercer.kernels.derivatives import Contraction, Family, KernelFamily
 from mercer.kernels.given import Function
-from mercer.kernels.gram import Gram, ShiftedGram
+from mercer.kernels.grams.gram import Gram, ShiftedGram
 from mercer.kernels.objects import ObjectFunction, Objects, chosen
 from mercer.runtime.arrays import Floats, Rows, spans
 from mercer.runtime.resources import Resources

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mercer.formulations.calibration import fit_sigmoids, link_of
-from mercer.formulations.class_pairs import ClassPair, class_pairs
 from mercer.formulations.formulation import Fit, Formulation, Settings, primal_fit
 from mercer.formulations.kernel_setup import KernelSetup
-from mercer.formulations.one_vs_one import fit_pairs
+from mercer.formulations.multiclass.calibration import fit_sigmoids, link_of
+from mercer.formulations.multiclass.class_pairs import ClassPair, class_pairs
+from mercer.formulations.multiclass.one_vs_one import fit_pairs
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import Training
 from mercer.runtime.arrays import Floats, Indices

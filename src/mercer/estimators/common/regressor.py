@@ -7,8 +7,8 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import assert_all_finite
 
-from mercer.estimators.base import CheckedData, Estimator
-from mercer.estimators.inputs import validated
+from mercer.estimators.common.base import CheckedData, Estimator
+from mercer.estimators.common.inputs import validated
 from mercer.runtime.arrays import Floats, dense
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import mapped, per_block

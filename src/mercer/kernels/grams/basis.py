@@ -5,15 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from mercer.kernels.composite_gram import (
+from mercer.kernels.grams.composite_gram import (
     ConstantGram,
     IdentityGram,
     Parts,
     product_of_sums,
     sum_of_parts,
 )
-from mercer.kernels.gram import Gram
-from mercer.kernels.operators import canonical, tiled_gram
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.operators import canonical, tiled_gram
 from mercer.kernels.points import PointSet
 from mercer.kernels.row_maps import RowMap
 from mercer.kernels.terms import Term

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
-from mercer.estimators.attributes import frozen
-from mercer.estimators.base import Estimator
-from mercer.estimators.classifier import Classifier
-from mercer.estimators.fitted import Fitted
-from mercer.estimators.regressor import Regressor
+from mercer.estimators.common.attributes import frozen
+from mercer.estimators.common.base import Estimator
+from mercer.estimators.common.classifier import Classifier
+from mercer.estimators.common.fitted import Fitted
+from mercer.estimators.common.regressor import Regressor
 from mercer.model.linear_model import LinearModel
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, dense

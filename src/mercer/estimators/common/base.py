@@ -16,9 +16,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from mercer.estimators import cluster_input
-from mercer.estimators.fitted import Fitted
-from mercer.estimators.inputs import (
+from mercer.estimators.common import cluster_input
+from mercer.estimators.common.fitted import Fitted
+from mercer.estimators.common.inputs import (
     INPUT_FORMAT,
     check_square,
     check_weights,
@@ -26,15 +26,20 @@ from mercer.estimators.inputs import (
     holds_objects,
     validated,
 )
-from mercer.estimators.kernel_choice import kernel_traits, object_kernel, resolve_kernel, uses_gamma
-from mercer.estimators.parameters import RULES, Rule, refusal
-from mercer.estimators.search_space import GAMMA, SearchSpace
+from mercer.estimators.common.kernel_choice import (
+    kernel_traits,
+    object_kernel,
+    resolve_kernel,
+    uses_gamma,
+)
+from mercer.estimators.common.parameters import RULES, Rule, refusal
+from mercer.estimators.common.search_space import GAMMA, SearchSpace
 from mercer.formulations.cost_paths import has_cost_path
 from mercer.formulations.formulation import Fit, Formulation, Settings
 from mercer.formulations.training import NO_CLASSES, Classes, Training
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.objects import ObjectFunction, positions
-from mercer.kernels.operators import canonical
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.cluster import connected, is_distributed

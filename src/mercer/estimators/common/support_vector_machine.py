@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
-from mercer.estimators import attributes
-from mercer.estimators.base import Estimator
-from mercer.estimators.parameters import COUNT, RULES
+from mercer.estimators.common import attributes
+from mercer.estimators.common.base import Estimator
+from mercer.estimators.common.parameters import COUNT, RULES
 
 
 class SupportVectorMachine(Estimator):

@@ -11,12 +11,12 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from mercer.estimators import attributes
-from mercer.estimators.base import CheckedData, Estimator
-from mercer.estimators.inputs import validated
-from mercer.estimators.search_space import SearchSpace
+from mercer.estimators.common import attributes
+from mercer.estimators.common.base import CheckedData, Estimator
+from mercer.estimators.common.inputs import validated
+from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.formulation import Fit
-from mercer.formulations.held_out_sigmoids import held_out_scores, with_refitted_sigmoids
+from mercer.formulations.multiclass.held_out_sigmoids import held_out_scores, with_refitted_sigmoids
 from mercer.formulations.training import Classes, Training
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats

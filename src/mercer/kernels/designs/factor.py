@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from mercer.kernels.gram import Gram
+from mercer.kernels.grams.gram import Gram
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, spans
 

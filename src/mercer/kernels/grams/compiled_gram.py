@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer.kernels import tiles
-from mercer.kernels.gram import Gram
+from mercer.kernels.grams.gram import Gram
+from mercer.kernels.grams.source import Source
 from mercer.kernels.points import PointSet
-from mercer.kernels.source import Source
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array, scatter, spans
 from mercer.runtime.resources import Resources

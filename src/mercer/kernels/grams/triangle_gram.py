@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels.gram import Gram, SubsetGram
+from mercer.kernels.grams.gram import Gram, SubsetGram
 from mercer.runtime.arrays import Floats, Indices, aligned_array, spans
 from mercer.runtime.jit import compiled
 from mercer.runtime.simd import lane_count, load, splat, store, sum_of

@@ -10,8 +10,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from mercer.estimators.parameters import POSITIVE, check_parameter
-from mercer.estimators.sklearn_kernels import check_unmixed, from_sklearn, is_sklearn_kernel
+from mercer.estimators.common.parameters import POSITIVE, check_parameter
+from mercer.estimators.common.sklearn_kernels import check_unmixed, from_sklearn, is_sklearn_kernel
 from mercer.kernels import Kernel, Matern
 from mercer.kernels.given import Function
 from mercer.kernels.names import KERNEL_CLASSES, kernel_named

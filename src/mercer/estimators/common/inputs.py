@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from mercer.estimators import cluster_input
+from mercer.estimators.common import cluster_input
 from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed
 

@@ -1,0 +1,1 @@
+"""What the estimators share: the fit sequence, checks of input, and fitted attributes."""

@@ -1,0 +1,1 @@
+"""Classifiers of many classes, and the calibration of their probabilities."""

@@ -1,0 +1,1 @@
+"""Gram operators: a kernel matrix as the solvers see it, computed or stored."""
