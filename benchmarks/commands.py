@@ -21,7 +21,7 @@ import mercer
 from benchmarks import datasets, measure
 from benchmarks.datasets import Data
 from benchmarks.processes import surviving
-from mercer.io.tables.libsvm_text import read_libsvm
+from mercer.io.libsvm.text import read_libsvm
 
 MERCER = str(Path(sys.executable).with_name("mercer"))
 PROGRAMS = [

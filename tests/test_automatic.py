@@ -16,8 +16,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mercer
 from mercer import MercerClassifier, MercerRegressor, TableWarning
-from mercer.learning import blending, descent, recipes
-from mercer.tuning import automatic, lessons
+from mercer.ensemble import fitting as blending
+from mercer.kernel_learning import configs as recipes
+from mercer.kernel_learning import descent
+from mercer.table_models import default_models as automatic
+from mercer.tables import training_sets as lessons
 from tests.conftest import class_data, houses, regression_data
 
 

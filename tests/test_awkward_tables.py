@@ -7,9 +7,10 @@ from scipy import sparse
 
 import mercer
 from mercer import KernelRidge, MercerRegressor, Tuned
-from mercer.learning import blending, recipes
-from mercer.learning.copies import units_of_copies
-from mercer.tuning import lessons
+from mercer.ensemble import fitting as blending
+from mercer.kernel_learning import configs as recipes
+from mercer.kernel_learning.duplicates import units_of_copies
+from mercer.tables import training_sets as lessons
 
 
 def products(codes):

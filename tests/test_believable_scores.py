@@ -15,9 +15,9 @@ from sklearn.model_selection import KFold
 
 import mercer
 from mercer import LSSVR, SVC, SVR, LogisticRegression, Ridge, TableWarning, Tuned
-from mercer.preparation.scaling import Scaling
-from mercer.tuning.folds import default_folds
-from mercer.tuning.wild_values import fences_of
+from mercer.tables.folds import default_folds
+from mercer.tables.outliers import fences_of
+from mercer.tables.scaling import Scaling
 from tests.conftest import class_data, houses, regression_data
 
 

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from mercer import LSSVR, SVC, SVR, Ridge, Tuned
 from mercer.kernels import RBF, Linear
 from mercer.runtime import threads
-from mercer.tuning.scoring import area_under_curve, method_read_by
+from mercer.search.scoring import area_under_curve, method_read_by
 from tests.conftest import class_data, regression_data
 
 

@@ -34,7 +34,8 @@ from mercer import (
 )
 from mercer.kernels import RBF, Matern
 from mercer.solvers.primal.cluster_blocks import ClusterBlocks
-from mercer.tuning import cluster_sample, tuned
+from mercer.table_models import tuned
+from mercer.tables import cluster_sample
 from tests.conftest import class_data, houses, regression_data
 
 UNEVEN = (0, 250, 1, 0, 349)

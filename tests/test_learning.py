@@ -7,17 +7,17 @@ import pytest
 from scipy import sparse
 from scipy.special import log_ndtr
 
+from mercer.ensemble.additive import fit_trends
+from mercer.ensemble.leaves import Problem, split_rows
+from mercer.ensemble.stacking import regression_weights
+from mercer.ensemble.target_encoding import with_level_means
+from mercer.kernel_learning.configs import Recipe, TermRecipe, recipes_for
+from mercer.kernel_learning.learnable import LearnableKernel
+from mercer.kernel_learning.objectives import Probit, SquaredErrors
+from mercer.kernel_learning.segments import Pieces
+from mercer.kernel_learning.training_set import Layout, Lesson
 from mercer.kernels import RBF, Laplacian, Linear, Matern
 from mercer.kernels.column_maps import ColumnMaps
-from mercer.learning.cells import Problem, split_rows
-from mercer.learning.learnable import LearnableKernel
-from mercer.learning.lesson import Layout, Lesson
-from mercer.learning.level_means import with_level_means
-from mercer.learning.objectives import Probit, SquaredErrors
-from mercer.learning.pieces import Pieces
-from mercer.learning.recipes import Recipe, TermRecipe, recipes_for
-from mercer.learning.stacking import regression_weights
-from mercer.learning.trends import fit_trends
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 

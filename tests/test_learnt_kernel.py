@@ -30,7 +30,7 @@ from mercer import (
     OneClassSVM,
     Tuned,
 )
-from mercer.tuning import teaching
+from mercer.search import fold_kernels as teaching
 
 
 def stepped(n_rows, seed=0):

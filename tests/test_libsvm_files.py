@@ -10,8 +10,8 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import mercer
 from mercer import LSSVC, SVC, SVR, KernelRidge, LinearSVC, Ridge, Tuned
-from mercer.io.tables import libsvm_text
-from mercer.io.tables.libsvm_text import read_libsvm
+from mercer.io.libsvm import text as libsvm_text
+from mercer.io.libsvm.text import read_libsvm
 from tests.conftest import class_data, houses, regression_data
 from tests.models import make
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mercer.preparation.cells import without
+from mercer.tables.schema.cells import without
 
 pd = pytest.importorskip("pandas")
 

@@ -14,8 +14,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mercer
 from benchmarks.onnx_tables import damaged, feed
 from mercer import LSSVR, SVC, MercerClassifier, MercerRegressor, Ridge, Tuned
+from mercer.ensemble import fitting as blending
+from mercer.ensemble import target_encoding as level_means
 from mercer.io.models import parts_of
-from mercer.learning import blending, level_means
 from tests.conftest import houses, regression_data
 from tests.test_silent_faults import rentals
 

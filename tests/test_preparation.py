@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from mercer.preparation.scaling import Scaling
-from mercer.preparation.table import Table
+from mercer.tables.scaling import Scaling
+from mercer.tables.schema.table import Table
 
 
 def encoded(cells):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from mercer import Ridge, TableWarning, Tuned, load, save
-from mercer.preparation.table import Table
+from mercer.tables.schema.table import Table
 
 
 def test_a_series_may_bring_a_new_season_but_not_a_new_spelling(tmp_path):

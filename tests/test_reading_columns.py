@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from mercer import Ridge, Tuned
-from mercer.preparation import table as tables
-from mercer.preparation.columns import Column
-from mercer.preparation.table import Table
+from mercer.tables.schema import table as tables
+from mercer.tables.schema.columns import Column
+from mercer.tables.schema.table import Table
 from tests.conftest import houses
 
 

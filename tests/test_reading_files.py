@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 from mercer.io.tables.datasets import Choices, read_dataset
 from mercer.io.tables.layout import ReadOptions
 from mercer.io.tables.workbook import sheet_as_text
-from mercer.preparation.table import Table
+from mercer.tables.schema.table import Table
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame(

@@ -8,8 +8,8 @@ import mercer
 from mercer import LSSVR, LogisticRegression, Ridge, Tuned
 from mercer.io.tables.layout import ReadOptions
 from mercer.io.tables.reading import read_table
-from mercer.preparation.table import Table
-from mercer.tuning.dependence import Dependence
+from mercer.tables.dependence import Dependence
+from mercer.tables.schema.table import Table
 from tests.conftest import houses
 
 

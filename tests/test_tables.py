@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from mercer.io.tables import reading as tables
 from mercer.io.tables.datasets import Choices, read_dataset
 from mercer.io.tables.layout import ReadOptions
-from mercer.preparation.table import Table
+from mercer.tables.schema.table import Table
 from tests.conftest import houses
 
 FRAME = houses(60)

@@ -16,8 +16,8 @@ from sklearn import metrics
 import mercer
 from mercer import SVC, LogisticRegression, MercerClassifier, Ridge, Tuned
 from mercer.cli.arguments import THRESHOLD_SCORES
-from mercer.tuning.dependence import Dependence
-from mercer.tuning.threshold import SCORES, HeldOut
+from mercer.tables.dependence import Dependence
+from mercer.uncertainty.threshold import SCORES, HeldOut
 from tests.conftest import houses
 
 REFERENCES = {

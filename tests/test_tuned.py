@@ -35,7 +35,8 @@ from mercer import (
     SlowFitWarning,
     Tuned,
 )
-from mercer.tuning import open_search, tuned
+from mercer.search import pattern_search as open_search
+from mercer.table_models import tuned
 from tests.conftest import class_data, regression_data
 
 SVM_GRID = {"C": [0.3, 3, 30], "gamma": [0.05, 0.5]}

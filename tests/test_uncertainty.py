@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import mercer
 from mercer import LSSVC, LSSVR, SVC, LogisticRegression, MercerClassifier, MercerRegressor, Tuned
-from mercer.tuning.fences import upper_fence
+from mercer.uncertainty.bounds import upper_fence
 from tests.conftest import class_data, houses, regression_data
 
 ALPHAS = {"alpha": [0.3, 3.0]}

@@ -29,9 +29,9 @@ if TYPE_CHECKING:
     )
     from mercer.io.models import export, load, save
     from mercer.solvers.report import Report
-    from mercer.tuning.automatic import MercerClassifier, MercerRegressor
-    from mercer.tuning.table_model import TableWarning
-    from mercer.tuning.tuned import Tuned
+    from mercer.table_models.default_models import MercerClassifier, MercerRegressor
+    from mercer.table_models.table_model import TableWarning
+    from mercer.table_models.tuned import Tuned
 
 __version__ = "0.1.0"
 __all__ = [
@@ -66,11 +66,11 @@ __all__ = [
     "save",
 ]
 _HOMES = {
-    "MercerClassifier": "tuning.automatic",
-    "MercerRegressor": "tuning.automatic",
+    "MercerClassifier": "table_models.default_models",
+    "MercerRegressor": "table_models.default_models",
     "Report": "solvers.report",
-    "TableWarning": "tuning.table_model",
-    "Tuned": "tuning.tuned",
+    "TableWarning": "table_models.table_model",
+    "Tuned": "table_models.tuned",
     "export": "io.models",
     "load": "io.models",
     "save": "io.models",

@@ -19,10 +19,12 @@ from sklearn.metrics.pairwise import rbf_kernel
 import mercer
 from mercer import kernels
 from mercer.cli.arguments import MODELS
+from mercer.ensemble import fitting as blending
+from mercer.ensemble import target_encoding as level_means
 from mercer.io.model_files import archive
 from mercer.io.tables.datasets import Choices, select_columns
-from mercer.learning import blending, level_means, recipes
-from mercer.tuning import lessons
+from mercer.kernel_learning import configs as recipes
+from mercer.tables import training_sets as lessons
 from tests.conftest import class_data, houses, regression_data
 
 ESTIMATORS = list(MODELS.values())

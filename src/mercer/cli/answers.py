@@ -8,8 +8,8 @@ from sklearn.base import is_classifier, is_regressor
 
 from mercer.io import models
 from mercer.runtime.threads import computing
-from mercer.tuning.calibration import place
-from mercer.tuning.prepared import take_rows
+from mercer.table_models.calibration import place
+from mercer.tables.preprocessor import take_rows
 
 _MOST_CHECKED_ROWS = 10_000
 _SAMPLED_ROWS = 1000

@@ -18,9 +18,9 @@ from mercer.io.tables.inputs import Batch, Inputs
 from mercer.io.tables.names import find_column
 from mercer.io.tables.origin import read_targets
 from mercer.io.tables.text_table import places
-from mercer.preparation.columns import Column
-from mercer.preparation.doubts import settled_columns
-from mercer.tuning.prepared import take_rows
+from mercer.tables.preprocessor import take_rows
+from mercer.tables.schema.ambiguities import settled_columns
+from mercer.tables.schema.columns import Column
 
 _CELLS_TO_SCORE = 2**24
 """Many at a time, since a total may sum up rows that are far above it."""

@@ -17,11 +17,11 @@ from mercer.cli.fitting import (
 )
 from mercer.cli.printing import Section, number, say, show
 from mercer.io.tables.datasets import Dataset
-from mercer.learning.lesson import Fold
-from mercer.tuning.folds import last_fifth
-from mercer.tuning.prepared import take_rows
-from mercer.tuning.scoring import method_read_by, scorer_for
-from mercer.tuning.table_model import TableModel
+from mercer.kernel_learning.training_set import Fold
+from mercer.search.scoring import method_read_by, scorer_for
+from mercer.table_models.table_model import TableModel
+from mercer.tables.folds import last_fifth
+from mercer.tables.preprocessor import take_rows
 
 _FEWEST_ROWS = 20
 _REGRESSORS = ["mercer-regressor", "ridge", "linear-svr", "svr", "kernel-ridge", "lssvr"]

@@ -11,10 +11,10 @@ from mercer.cli import scores
 from mercer.cli.applying import labelled_batches, load_for
 from mercer.cli.arguments import UsageError
 from mercer.cli.printing import say, show
+from mercer.inspection.class_scores import scores_by_class
 from mercer.io import models
-from mercer.preparation.doubts import settled_columns
-from mercer.tuning.class_scores import scores_by_class
-from mercer.tuning.prediction_sets import labels_and_scores
+from mercer.tables.schema.ambiguities import settled_columns
+from mercer.uncertainty.prediction_sets import labels_and_scores
 
 
 def _regression_scores(actual: Any, predicted: Any, ends: Any | None) -> dict[str, Any]:

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from mercer.cli.printing import Section, number
+from mercer.inspection.coefficients import feature_names
 from mercer.io.models import parts_of
-from mercer.tuning.coefficients import feature_names
-from mercer.tuning.table_model import TableModel
+from mercer.table_models.table_model import TableModel
 
 _WIDEST = 100_000
 _MOST_TERMS = 60

@@ -19,16 +19,16 @@ from mercer.cli import explaining, scores, summary
 from mercer.cli.arguments import ALL_MODELS, AUTOMATIC_MODELS, UsageError
 from mercer.cli.printing import say, show
 from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
+from mercer.inspection.class_scores import ClassScores, held_out_scores
 from mercer.io.files import check_destination
 from mercer.io.models import save
 from mercer.io.tables.cluster_datasets import read_on_cluster
 from mercer.io.tables.datasets import Dataset, read_dataset
 from mercer.io.tables.reading import format_of
 from mercer.runtime.partitions import take
-from mercer.tuning.class_scores import ClassScores, held_out_scores
-from mercer.tuning.prepared import Prepared, Recipe
-from mercer.tuning.table_model import TableModel, TableWarning
-from mercer.tuning.tuned import Tuned
+from mercer.table_models.table_model import TableModel, TableWarning
+from mercer.table_models.tuned import Tuned
+from mercer.tables.preprocessor import Prepared, Recipe
 
 _NOVEL_SHARE = 0.05
 _MOST_WIDENINGS = 6

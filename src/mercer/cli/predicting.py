@@ -22,8 +22,8 @@ from mercer.io.tables.inputs import Batch, Inputs
 from mercer.io.tables.names import find_column
 from mercer.io.tables.parquet import Piece, pieces_of
 from mercer.io.tables.reading import FORMATS, format_of
-from mercer.preparation.doubts import settled_columns
 from mercer.runtime.cluster import shared, spread
+from mercer.tables.schema.ambiguities import settled_columns
 
 
 class _Part(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from mercer.cli.printing import Section, number
+from mercer.inspection.class_scores import ClassScores
 from mercer.runtime.arrays import Floats
-from mercer.tuning.class_scores import ClassScores
 
 _MOST_CLASSES = 30
 

@@ -9,10 +9,10 @@ from mercer.cli import explaining
 from mercer.cli.printing import Section, number
 from mercer.cli.scores import class_section
 from mercer.io.models import parts_of
-from mercer.model.blend import Blend
-from mercer.preparation.columns import Column
-from mercer.tuning.table_model import TableModel
-from mercer.tuning.tuned import Tuned
+from mercer.model.ensemble import Blend
+from mercer.table_models.table_model import TableModel
+from mercer.table_models.tuned import Tuned
+from mercer.tables.schema.columns import Column
 
 _MOST_ROWS = 60
 _SHAPING = ("kernel", "C", "alpha", "nu", "epsilon", "loss", "n_centers", "class_weight")

@@ -8,13 +8,14 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.common.base import Estimator
-from mercer.io.exports import conversion, differences
-from mercer.io.exports.liblinear_model import read_liblinear_model, write_liblinear_model
-from mercer.io.exports.libsvm_model import read_libsvm_model, write_libsvm_model
+from mercer.io import export_differences
 from mercer.io.files import FilePath
+from mercer.io.libsvm import conversion
+from mercer.io.libsvm.liblinear_model import read_liblinear_model, write_liblinear_model
+from mercer.io.libsvm.libsvm_model import read_libsvm_model, write_libsvm_model
 from mercer.io.model_files.archive import read_archive, write_archive
-from mercer.tuning.prepared import Preparation, Prepared
-from mercer.tuning.table_model import TableModel
+from mercer.table_models.table_model import TableModel
+from mercer.tables.preprocessor import Preparation, Prepared
 
 FORMATS = ("onnx", "libsvm", "liblinear")
 
@@ -96,7 +97,9 @@ def export(
     if format == "libsvm":
         foreign = conversion.to_libsvm(estimator, preparation)
         write_libsvm_model(replace(foreign, first_index=first_index), path)
-        difference = differences.of_vote(estimator) or differences.of_floor(model, preparation)
+        difference = export_differences.of_vote(estimator) or export_differences.of_floor(
+            model, preparation
+        )
     elif format == "liblinear":
         if not first_index:
             raise ValueError(
@@ -104,11 +107,11 @@ def export(
                 "Export the model to ONNX, or number the columns from 1."
             )
         write_liblinear_model(conversion.to_liblinear(estimator, preparation), path)
-        difference = differences.of_floor(model, preparation)
+        difference = export_differences.of_floor(model, preparation)
     else:
         try:
-            from mercer.io.exports.onnx_intervals import Uncertainty
-            from mercer.io.exports.onnx_model import write_onnx
+            from mercer.io.onnx.intervals import Uncertainty
+            from mercer.io.onnx.model import write_onnx
         except ModuleNotFoundError:
             raise ImportError("Exporting to ONNX needs its package: pip install onnx") from None
         uncertainty = None
@@ -116,6 +119,6 @@ def export(
             levels = model.interval_levels(coverage)
             uncertainty = Uncertainty(model.intervals_, model.neighbourhood_, levels)
         write_onnx(estimator, preparation, uncertainty, path)
-        difference = differences.of_spellings(preparation)
+        difference = export_differences.of_spellings(preparation)
     if difference:
         warnings.warn(difference, stacklevel=2)

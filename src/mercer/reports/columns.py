@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mercer.inspection.importances import shuffle_importances
 from mercer.io.models import parts_of
-from mercer.preparation.columns import Column
-from mercer.preparation.frames import pandas_frame
-from mercer.preparation.table import Table
 from mercer.reports.axes import as_text, names_of, show_shares
 from mercer.runtime.arrays import dense
 from mercer.runtime.resources import Resources
-from mercer.tuning.importances import shuffle_importances
-from mercer.tuning.prepared import is_linear
+from mercer.tables.preprocessor import is_linear
+from mercer.tables.schema.columns import Column
+from mercer.tables.schema.frames import pandas_frame
+from mercer.tables.schema.table import Table
 
 
 def as_frame(X: Any) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from mercer.inspection.effects import N_DATES, Effect, effect_curves
 from mercer.reports.axes import (
     as_dates,
     as_text,
@@ -17,7 +18,6 @@ from mercer.reports.axes import (
     show_numbers,
     show_shares,
 )
-from mercer.reports.effects import N_DATES, Effect, effect_curves
 
 _FEW_VALUES = 8
 _MOST_LINES = 6

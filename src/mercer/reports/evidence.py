@@ -9,12 +9,12 @@ import pandas as pd
 
 from mercer.io.models import parts_of
 from mercer.io.tables.datasets import Dataset
-from mercer.preparation.describing import describe_column
 from mercer.reports.columns import importances_of
 from mercer.runtime.arrays import Floats
 from mercer.runtime.partitions import take
-from mercer.tuning.table_model import TableModel
-from mercer.tuning.threshold import positive_class
+from mercer.table_models.table_model import TableModel
+from mercer.tables.schema.describing import describe_column
+from mercer.uncertainty.threshold import positive_class
 
 MOST_TARGETS = 4
 _MOST_ROWS = 20_000

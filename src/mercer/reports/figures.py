@@ -12,13 +12,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.base import is_regressor
 
-from mercer.reports import effects, held_out
+from mercer.inspection import effects
+from mercer.reports import held_out
 from mercer.reports.axes import as_text
 from mercer.reports.columns import draw_importances
 from mercer.reports.effect_plots import View, draw_effect
 from mercer.reports.evidence import Evidence
 from mercer.reports.search_map import plot_search
-from mercer.tuning.tuned import Tuned
+from mercer.table_models.tuned import Tuned
 
 _MOST_BARS = 12
 _MOST_CLASSES = 30

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_regressor
 
+from mercer.inspection.class_scores import ClassScores, held_out_scores
 from mercer.reports.axes import as_dates
 from mercer.reports.evidence import Evidence
 from mercer.reports.held_out import gains
 from mercer.runtime.arrays import Floats
-from mercer.tuning.class_scores import ClassScores, held_out_scores
-from mercer.tuning.prepared import take_rows
-from mercer.tuning.threshold import Decision
+from mercer.tables.preprocessor import take_rows
+from mercer.uncertainty.threshold import Decision
 
 _COVERAGE = 0.9
 _ROWS_FOR_WIDTHS = 500

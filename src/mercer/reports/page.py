@@ -14,7 +14,7 @@ from mercer.reports import figures
 from mercer.reports.evidence import Evidence
 from mercer.reports.figures import Drawing
 from mercer.reports.opening import points_of
-from mercer.tuning.table_model import TableModel
+from mercer.table_models.table_model import TableModel
 
 _PAGE = """<!doctype html>
 <html lang="en">

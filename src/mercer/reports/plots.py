@@ -10,8 +10,8 @@ from mercer.reports.axes import DOTS, as_text, names_of, or_new
 from mercer.reports.columns import draw_importances, importances_of
 from mercer.reports.held_out import draw_errors, draw_reliability
 from mercer.runtime.arrays import Floats, dense
-from mercer.tuning.prepared import Prepared
-from mercer.tuning.table_model import TableModel
+from mercer.table_models.table_model import TableModel
+from mercer.tables.preprocessor import Prepared
 
 _RINGS = {"s": 34, "facecolors": "none", "edgecolors": "0.2", "linewidths": 0.6}
 _MOST_BARS = 20

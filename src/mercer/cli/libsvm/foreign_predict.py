@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from mercer.cli.libsvm.flags import LAPLACE_LINES, Flags, parse_flags, regression_figures
-from mercer.io.exports.foreign import ForeignModel
-from mercer.io.exports.liblinear_model import read_liblinear_model
 from mercer.io.files import check_destination, writing
-from mercer.io.tables.libsvm_text import Lines, stream_libsvm
+from mercer.io.libsvm.foreign import ForeignModel
+from mercer.io.libsvm.liblinear_model import read_liblinear_model
+from mercer.io.libsvm.text import Lines, stream_libsvm
 from mercer.runtime.arrays import Floats
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
@@ -82,7 +82,7 @@ def _predict(foreign: ForeignModel, flags: Flags, first_index: int, ending: str)
 
 def svm_predict(words: list[str]) -> None:
     """Predict with a LIBSVM model, by LIBSVM's rules."""
-    from mercer.io.exports.libsvm_model import read_libsvm_model  # Only kernels need Numba.
+    from mercer.io.libsvm.libsvm_model import read_libsvm_model  # Only kernels need Numba.
 
     flags = _flags(words, "svm-predict")
     foreign = read_libsvm_model(flags.files[1], first_index=0)

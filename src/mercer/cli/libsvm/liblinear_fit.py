@@ -16,8 +16,8 @@ from mercer.formulations.one_class import OneClass
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.support_vectors import SupportVectors
 from mercer.formulations.training import Classes, Training
-from mercer.io.exports.foreign import ForeignModel, order_of_appearance
-from mercer.io.exports.liblinear_model import (
+from mercer.io.libsvm.foreign import ForeignModel, order_of_appearance
+from mercer.io.libsvm.liblinear_model import (
     CRAMMER_SINGER,
     ONE_CLASS,
     SOLVERS,

@@ -11,15 +11,15 @@ from mercer.cli.libsvm.flags import (
 )
 from mercer.cli.libsvm.liblinear_fit import DEFAULT_TOL, Trainer
 from mercer.cli.libsvm.liblinear_search import search_classification, search_regression
-from mercer.io.exports.foreign import ForeignModel
-from mercer.io.exports.liblinear_model import (
+from mercer.io.files import check_destination
+from mercer.io.libsvm.foreign import ForeignModel
+from mercer.io.libsvm.liblinear_model import (
     CRAMMER_SINGER,
     ONE_CLASS,
     SOLVERS,
     write_liblinear_model,
 )
-from mercer.io.files import check_destination
-from mercer.io.tables.libsvm_text import quickest_form, read_libsvm
+from mercer.io.libsvm.text import quickest_form, read_libsvm
 from mercer.runtime.memory import check_room
 from mercer.solvers.report import Report
 

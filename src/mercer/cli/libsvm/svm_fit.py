@@ -15,8 +15,8 @@ from mercer.formulations.multiclass.one_vs_one import fit_pairs
 from mercer.formulations.one_class import OneClass
 from mercer.formulations.support_vectors import NuTube, SupportVectors
 from mercer.formulations.training import Training
-from mercer.io.exports.foreign import ForeignModel, order_of_appearance
-from mercer.io.exports.libsvm_model import SVM_TYPES
+from mercer.io.libsvm.foreign import ForeignModel, order_of_appearance
+from mercer.io.libsvm.libsvm_model import SVM_TYPES
 from mercer.kernels.kernel import Kernel
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Rows

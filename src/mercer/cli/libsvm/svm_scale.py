@@ -9,7 +9,7 @@ from scipy import sparse
 from mercer.cli.libsvm.flags import parse_flags, require
 from mercer.cli.printing import say
 from mercer.io.files import check_destination, reading, writing
-from mercer.io.tables.libsvm_text import LARGEST_INDEX, formatted, read_libsvm
+from mercer.io.libsvm.text import LARGEST_INDEX, formatted, read_libsvm
 from mercer.runtime.arrays import Floats, Indices, Rows, spans, with_width
 
 _USAGE = """Usage: mercer svm-scale [options] data_file

@@ -16,10 +16,10 @@ from mercer.cli.libsvm.flags import (
 from mercer.cli.libsvm.svm_fit import fit_svm
 from mercer.cli.libsvm.svm_results import result_lines
 from mercer.cli.printing import say
-from mercer.io.exports.foreign import order_of_appearance
-from mercer.io.exports.libsvm_model import KERNELS, SVM_TYPES, write_libsvm_model
 from mercer.io.files import check_destination
-from mercer.io.tables.libsvm_text import Lines, quickest_form, read_libsvm
+from mercer.io.libsvm.foreign import order_of_appearance
+from mercer.io.libsvm.libsvm_model import KERNELS, SVM_TYPES, write_libsvm_model
+from mercer.io.libsvm.text import Lines, quickest_form, read_libsvm
 from mercer.kernels.names import kernel_named
 from mercer.runtime.arrays import Floats, dense
 from mercer.runtime.memory import check_room

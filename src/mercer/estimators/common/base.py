@@ -50,7 +50,7 @@ from mercer.runtime.threads import computing
 from mercer.solvers.report import Report
 
 if TYPE_CHECKING:
-    from mercer.learning.one_kernel import LearntKernel
+    from mercer.kernel_learning.learnt_kernel import LearntKernel
 
 __all__ = ["CheckedData", "Estimator", "UselessFitWarning", "check_weights", "undone_on_failure"]
 
@@ -170,7 +170,7 @@ class Estimator(BaseEstimator, ABC):
         return resolve_kernel(self, X, weights, self._function_takes_two_rows)
 
     def _learn_kernel(self, training: Training) -> "LearntKernel":
-        from mercer.learning.one_kernel import learn_from_training  # It loads pandas.
+        from mercer.kernel_learning.learnt_kernel import learn_from_training  # It loads pandas.
 
         if self._parameter("kernel_params"):
             raise ValueError("kernel='learned' takes no kernel_params.")

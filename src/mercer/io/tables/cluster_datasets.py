@@ -11,10 +11,10 @@ from mercer.io.files import FilePath
 from mercer.io.tables.datasets import Choices, Dataset, select_columns
 from mercer.io.tables.origin import read_targets
 from mercer.io.tables.parquet import Piece, pieces_of
-from mercer.preparation.columns import Column
 from mercer.runtime.cluster import active_client, spread
 from mercer.runtime.partitions import settled
-from mercer.tuning.cluster_sample import MOST_ROWS
+from mercer.tables.cluster_sample import MOST_ROWS
+from mercer.tables.schema.columns import Column
 
 
 def _sample(share: float, piece: Piece) -> Any:

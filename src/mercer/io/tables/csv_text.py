@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mercer.preparation.number_marks import PLAIN_NUMBER
+from mercer.tables.schema.number_marks import PLAIN_NUMBER
 
 
 def cell(value: object) -> str:

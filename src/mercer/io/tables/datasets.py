@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from mercer.io.files import FilePath
+from mercer.io.libsvm.text import quickest_form, read_libsvm
 from mercer.io.tables.layout import ReadOptions
-from mercer.io.tables.libsvm_text import quickest_form, read_libsvm
 from mercer.io.tables.names import find_column, listing
 from mercer.io.tables.origin import Origin, read_targets
 from mercer.io.tables.reading import format_of, read_table
 from mercer.io.tables.targets import describe_targets, why_numbers_are_classes
 from mercer.io.tables.text_table import places
-from mercer.preparation.cells import Cells
-from mercer.preparation.columns import Column
-from mercer.preparation.describing_frames import describe_columns
-from mercer.preparation.doubts import ColumnError, Doubt, collecting
-from mercer.preparation.identifiers import why_left_out
-from mercer.preparation.totals import find_totals
 from mercer.runtime.memory import check_room
+from mercer.tables.schema.ambiguities import ColumnError, Doubt, collecting
+from mercer.tables.schema.cells import Cells
+from mercer.tables.schema.columns import Column
+from mercer.tables.schema.describing_frames import describe_columns
+from mercer.tables.schema.identifiers import why_left_out
+from mercer.tables.totals import find_totals
 
 MOST_CLASSES = 1000
 _POSITION = re.compile(r"\d+|first|last|column_\d+")

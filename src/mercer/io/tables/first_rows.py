@@ -6,8 +6,8 @@ from collections import Counter
 from contextlib import suppress
 
 from mercer.io.tables.names import key_of
-from mercer.preparation.cells import NO_NUMBER
-from mercer.preparation.quantities import CURRENCY
+from mercer.tables.schema.cells import NO_NUMBER
+from mercer.tables.schema.quantities import CURRENCY
 
 WHITESPACE = " "
 DATA_CELL = re.compile(rf"(?i)[-+\N{{MINUS SIGN}}(\s]*(?:{CURRENCY})?[-\s]*[.,]?\d")

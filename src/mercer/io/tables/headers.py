@@ -13,7 +13,7 @@ from mercer.io.tables.first_rows import (
     n_expected,
 )
 from mercer.io.tables.names import key_of
-from mercer.preparation.cells import numbers_among
+from mercer.tables.schema.cells import numbers_among
 
 
 def _compared(cells: list[str], body: list[Row]) -> tuple[list[str], list[str]]:

@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 
 from mercer.io.files import FilePath
+from mercer.io.libsvm.text import quickest_form, stream_libsvm
 from mercer.io.models import parts_of
 from mercer.io.tables.datasets import Choices
 from mercer.io.tables.layout import ReadOptions
-from mercer.io.tables.libsvm_text import quickest_form, stream_libsvm
 from mercer.io.tables.names import find_column, key_of
 from mercer.io.tables.origin import Origin
 from mercer.io.tables.reading import format_of, stream_table
-from mercer.preparation import dates
-from mercer.preparation.cells import Cells, is_no_number, place_of, without
-from mercer.preparation.columns import Column
-from mercer.preparation.totals import find_totals
 from mercer.runtime.arrays import with_width
+from mercer.tables.schema import dates
+from mercer.tables.schema.cells import Cells, is_no_number, place_of, without
+from mercer.tables.schema.columns import Column
+from mercer.tables.totals import find_totals
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from mercer.io.tables.first_rows import (
 from mercer.io.tables.headers import first_row, has_row_names, holds_units, is_header
 from mercer.io.tables.names import column_names, key_of
 from mercer.io.tables.separators import find_separator
-from mercer.preparation.number_marks import decimal_mark, either_way, looks_grouped
+from mercer.tables.schema.number_marks import decimal_mark, either_way, looks_grouped
 
 CHUNK_CELLS = 2**20
 _ATTRIBUTE = re.compile(r"""(?i)\s*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{?)""")

@@ -4,8 +4,8 @@ import difflib
 from collections import Counter
 from typing import Any
 
-from mercer.preparation.cells import folded
-from mercer.preparation.levels import listed
+from mercer.tables.schema.cells import folded
+from mercer.tables.schema.levels import listed
 
 MOST_COLUMNS = 50_000
 

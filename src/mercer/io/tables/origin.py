@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from mercer.preparation.cells import NO_VALUE, Cells, folded
-from mercer.preparation.columns import Column
-from mercer.preparation.doubts import settled_columns
 from mercer.runtime.arrays import Floats
+from mercer.tables.schema.ambiguities import settled_columns
+from mercer.tables.schema.cells import NO_VALUE, Cells, folded
+from mercer.tables.schema.columns import Column
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from mercer.io.tables.origin import read_targets
-from mercer.preparation.cells import NO_VALUE, Cells, folded, is_no_number
-from mercer.preparation.columns import Column
-from mercer.preparation.describing_frames import describe_columns
-from mercer.preparation.levels import find_levels
-from mercer.preparation.quantities import ZERO_PADDED, number_in
+from mercer.tables.schema.cells import NO_VALUE, Cells, folded, is_no_number
+from mercer.tables.schema.columns import Column
+from mercer.tables.schema.describing_frames import describe_columns
+from mercer.tables.schema.levels import find_levels
+from mercer.tables.schema.quantities import ZERO_PADDED, number_in
 
 
 def _nothing_to_learn(name: str, value: str) -> ValueError:

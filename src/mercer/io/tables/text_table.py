@@ -13,8 +13,8 @@ import pandas as pd
 from mercer.io.tables.first_rows import WHITESPACE
 from mercer.io.tables.layout import Layout
 from mercer.io.tables.names import column_names, key_of
-from mercer.preparation.levels import listed
-from mercer.preparation.number_marks import plain_number
+from mercer.tables.schema.levels import listed
+from mercer.tables.schema.number_marks import plain_number
 
 Opener: TypeAlias = Callable[[], AbstractContextManager[IO[str]]]
 Note: TypeAlias = Callable[[str], None]

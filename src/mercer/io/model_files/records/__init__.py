@@ -6,16 +6,16 @@ from mercer.estimators.common.sklearn_kernels import from_sklearn
 from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import EstimatorRecord, Record, Stored
 from mercer.io.model_files.records import (
-    blends,
+    ensembles,
     estimators,
     kernels,
     models,
+    table_models,
     tables,
-    tuning,
     uncertainty,
 )
 
-_FAMILIES = (kernels, models, blends, estimators, tables, uncertainty, tuning)
+_FAMILIES = (kernels, models, ensembles, estimators, tables, uncertainty, table_models)
 RECORDS: list[Record] = [record for family in _FAMILIES for record in family.RECORDS]
 _BY_NAME = {record.name: record for record in RECORDS}
 _BY_CLASS = {record.cls: record for record in RECORDS}

@@ -6,7 +6,7 @@ from typing import Any
 from sklearn.base import is_classifier
 
 from mercer import estimators
-from mercer.estimators import blend
+from mercer.estimators import ensemble
 from mercer.estimators.common.fitted import Fitted
 from mercer.formulations.formulation import AlphaChoice
 from mercer.io.model_files.checks import need
@@ -81,8 +81,8 @@ RECORDS: list[Record] = [
     *map(_estimator, ("KernelQuantileRegressor", "KernelRidgeCV", "RidgeCV")),
     *posteriors.RECORDS,
     _estimator("GaussianProcessRegressor"),
-    _estimator("BlendRegressor", blend),
-    _estimator("BlendClassifier", blend),
+    _estimator("BlendRegressor", ensemble),
+    _estimator("BlendClassifier", ensemble),
 ]
 
 

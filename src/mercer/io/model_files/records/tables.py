@@ -6,10 +6,10 @@ from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade, changed
 from mercer.io.model_files.record import Attribute, Record, ValueRecord
 from mercer.io.tables.origin import Origin
-from mercer.preparation.columns import Column
-from mercer.preparation.dates import DAYS_PER_CYCLE
-from mercer.preparation.scaling import Scaling
-from mercer.preparation.table import Table
+from mercer.tables.scaling import Scaling
+from mercer.tables.schema.columns import Column
+from mercer.tables.schema.dates import DAYS_PER_CYCLE
+from mercer.tables.schema.table import Table
 
 FEATURE_NAMES = Attribute("feature_names", "feature_names_in_", np.ndarray, is_optional=True)
 ORIGIN = Attribute("origin", "origin_", Origin, is_optional=True)

@@ -6,12 +6,12 @@ from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import Record, Stored, ValueRecord
 from mercer.runtime.arrays import Floats
-from mercer.tuning.conformal import Intervals
-from mercer.tuning.fences import BitPatterns, Ranges
-from mercer.tuning.neighbours import Neighbourhood
-from mercer.tuning.new_values import KnownCategories, WholeNumbers
-from mercer.tuning.noise import Noise, NoiseFeatures
-from mercer.tuning.prediction_sets import PredictionSets
+from mercer.uncertainty.bounds import BitPatterns, Ranges
+from mercer.uncertainty.conformal import Intervals
+from mercer.uncertainty.neighbours import Neighbourhood
+from mercer.uncertainty.new_values import KnownCategories, WholeNumbers
+from mercer.uncertainty.noise import Noise, NoiseFeatures
+from mercer.uncertainty.prediction_sets import PredictionSets
 
 
 def _are_alike(first: Floats, *others: Floats) -> bool:

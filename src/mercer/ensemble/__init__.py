@@ -1,0 +1,1 @@
+"""Fits the stacked ensemble of the default models, to arrays of numbers."""

@@ -1,0 +1,62 @@
+"""Where most rows recur, as in a list of prices, a known row is answered with its own target.
+
+The kernels are learnt for new rows, so they may take what only its copies predict for noise.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from mercer.kernel_learning.training_set import Lesson
+from mercer.kernels import Laplacian, Mapped
+from mercer.kernels.column_maps import ColumnMaps
+from mercer.model.ensemble import Blend, Cell, Member, Reading, SplitTree
+from mercer.runtime.arrays import Floats
+from mercer.runtime.resources import Resources
+
+_LEAST_COPIES, _MOST_ROWS = 2, 3000
+_STEEPNESS = 1e6
+_DOUBT = 0.02
+"""The share of a known row's probabilities that stays with the kernels."""
+
+
+def _wanted_scores(lesson: Lesson, scores: Floats) -> Floats:
+    if not lesson.has_classes:
+        return lesson.targets
+    is_binary = scores.shape[1] == 1
+    chances = expit(scores) if is_binary else softmax(scores, axis=1)
+    chances = ((1 - _DOUBT) * lesson.targets + _DOUBT * chances).clip(1e-12, 1 - 1e-12)
+    return logit(chances) if is_binary else np.log(chances)
+
+
+def with_recall(blend: Blend, lesson: Lesson, n_unmerged: int, resources: Resources) -> Blend:
+    """Add a member whose kernel is 0 between any rows that differ, if most rows were copies."""
+    X = lesson.X
+    if lesson.blocks is not None or len(X) > min(_MOST_ROWS, n_unmerged / _LEAST_COPIES):
+        return blend
+    spans = np.ptp(X, axis=0)
+    margins = np.where(spans > 0, spans, np.abs(X[0]) + 1)
+    maps = ColumnMaps(
+        columns=np.arange(X.shape[1]),
+        starts=np.arange(X.shape[1] + 1),
+        lows=X.min(axis=0) - margins,
+        highs=X.max(axis=0) + margins,
+        rises=np.full(X.shape[1], _STEEPNESS),
+    )
+    kernel = Mapped(Laplacian(gamma=1.0), maps)
+    scores = blend.predict(X, resources)
+    gram = kernel.gram(X, resources)
+    # Rows that are equal by chance share one correction.
+    n_alike = gram.matvec(np.ones((1, len(X))), gram.everything, gram.everything)
+    coef = np.ascontiguousarray((_wanted_scores(lesson, scores) - scores).T / n_alike)
+    limit = np.abs(coef).sum(axis=1, keepdims=True)
+    space = blend.members[0].tree.space
+    member = Member(
+        kernel,
+        SplitTree(space, np.zeros((0, len(space.columns))), np.zeros(0)),
+        (Cell(np.arange(len(X)), coef, np.zeros(len(coef))),),
+        Reading(-limit, limit, np.zeros_like(limit)),
+    )
+    weights = np.column_stack([blend.coef, np.ones(len(coef))])
+    return replace(blend, coef=weights, members=(*blend.members, member))

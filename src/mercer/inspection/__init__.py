@@ -1,0 +1,1 @@
+"""What a fitted model rests on: importances, coefficients and effect curves."""

@@ -1,0 +1,110 @@
+"""How much a fitted model rests on each of the user's columns."""
+
+from typing import Any
+
+import numpy as np
+
+from mercer.model.ensemble import Blend
+from mercer.model.kernel_model import KernelModel
+from mercer.model.model import Model
+from mercer.runtime.arrays import Floats, Indices, Rows, dense
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
+from mercer.tables.preprocessor import Preparation
+
+_MOST_SHUFFLED_COLUMNS = 60
+_PREDICTED_ROWS = 6000
+_MOST_ROWS = 500
+_WIDEST_SHUFFLED_ROWS = 2000
+
+
+def mapped_variances(blend: Blend, rows: Indices, sources: Indices) -> Floats:
+    """Return how far apart each source puts the rows, for the kernels."""
+    sources = np.append(sources, [sources[means.column] for means in blend.level_means])
+    totals = np.zeros(int(sources.max()) + 1)
+    for member in blend.members:
+        space = member.tree.space
+        variances = space(blend.vectors[rows]).var(axis=0)
+        owners = sources[space.columns].astype(np.int64)
+        totals += np.bincount(owners, variances, len(totals)) / (variances.sum() or 1)
+    return totals
+
+
+def _squared_weights(model: Model) -> Floats:
+    """Of a kernel model, return those of the linear model with the same coefficients."""
+    weights = model.coef @ model.vectors if isinstance(model, KernelModel) else model.coef
+    return (dense(weights) ** 2).sum(axis=0)
+
+
+def _shuffled(
+    model: Model, X: Floats, sources: Indices, guesses: Floats, resources: Resources
+) -> Floats:
+    """Shuffle the sources with the largest guesses. The many others share by their guesses."""
+    chosen = np.argsort(-guesses, kind="stable")[:_MOST_SHUFFLED_COLUMNS]
+    chosen = chosen[guesses[chosen] > 0]
+    if not len(chosen):
+        return guesses
+    X = X[: _PREDICTED_ROWS // len(chosen)]
+    copies = np.tile(X, (len(chosen) + 1, 1, 1))
+    for copy, source in zip(copies[1:], chosen, strict=True):
+        copy[:, sources == source] = np.roll(X[:, sources == source], 1, axis=0)
+    with computing():
+        scores = model.predict(copies.reshape(-1, model.width), resources).reshape(len(copies), -1)
+    moves = ((scores[1:] - scores[0]) ** 2).mean(axis=1)
+    importances = guesses * np.median(moves / guesses[chosen])
+    importances[chosen] = moves
+    return importances
+
+
+def _sample(n_rows: int) -> Indices:
+    return np.random.default_rng(0).permutation(n_rows)[:_MOST_ROWS]
+
+
+def _scaled_variances(preparation: Preparation | None) -> Floats | float:
+    """A standardised column's is 1. A column of 0s and 1s keeps its own, which its mean tells."""
+    if preparation is None or preparation.features is None:
+        return 1.0
+    mean = preparation.features.fill
+    is_flag = (preparation.features.factor == 1) & (mean > 0) & (mean < 1)
+    return np.where(is_flag, mean * (1 - mean), 1.0)
+
+
+def _importances(
+    model: Model,
+    preparation: Preparation | None,
+    X: Rows | None,
+    sources: Indices,
+    resources: Resources,
+) -> Floats:
+    if isinstance(model, Blend):
+        rows = _sample(len(model.vectors))
+        guesses = mapped_variances(model, rows, sources)
+        return _shuffled(model, model.vectors[rows, : model.width], sources, guesses, resources)
+    if isinstance(model, KernelModel) and model.kernel.is_precomputed:
+        raise AttributeError("A precomputed kernel has no columns to weigh.")
+    if X is None and isinstance(model, KernelModel) and model.vectors.shape[0] > 1:
+        X = model.vectors
+    if X is None or model.width > _WIDEST_SHUFFLED_ROWS:
+        return np.bincount(sources, _squared_weights(model) * _scaled_variances(preparation))
+    X = dense(X[_sample(X.shape[0])]).astype(float)
+    guesses = np.bincount(sources, _squared_weights(model) * X.var(axis=0))
+    return _shuffled(model, X, sources, guesses, resources)
+
+
+def shuffle_importances(
+    estimator: Any, preparation: Preparation | None, resources: Resources, X: Rows | None = None
+) -> Floats:
+    """Return the mean squared move of the scores when each column is shuffled, as shares of 1.
+
+    A blend shuffles its training rows. Another model shuffles the prepared rows X, or else its
+    support vectors. With neither, or on very wide rows, the shares are of its squared weights.
+    A constant model has zeros.
+    """
+    model = estimator.model_
+    sources, n_inputs = np.arange(model.width), model.width
+    if preparation is not None:
+        sources = np.array([feature.source for feature in preparation.table.features])
+        n_inputs = preparation.table.n_inputs
+    importances = _importances(model, preparation, X, sources, resources)
+    importances = np.pad(importances, (0, n_inputs - len(importances)))
+    return importances / (importances.sum() or 1)

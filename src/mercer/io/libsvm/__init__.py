@@ -1,0 +1,1 @@
+"""LIBSVM's and LIBLINEAR's data and model files."""

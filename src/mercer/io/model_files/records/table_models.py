@@ -1,0 +1,173 @@
+"""The records of ``Tuned`` and the automatic models."""
+
+import numpy as np
+from sklearn.base import is_regressor
+
+from mercer.estimators.common.base import Estimator
+from mercer.io.model_files.checks import need
+from mercer.io.model_files.migration import Upgrade, changed, from_attributes
+from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord
+from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
+from mercer.table_models.calibration import points_of
+from mercer.table_models.default_models import MercerClassifier, MercerRegressor
+from mercer.table_models.table_model import TableModel
+from mercer.table_models.tuned import Tuned
+from mercer.tables.preprocessor import Preparation, Prepared, Recipe
+from mercer.uncertainty.conformal import Intervals
+from mercer.uncertainty.neighbours import Neighbourhood
+from mercer.uncertainty.prediction_sets import PredictionSets
+from mercer.uncertainty.threshold import Decision
+
+
+def _check_preparation(preparation: Preparation) -> None:
+    features = preparation.features
+    need(preparation.steps is None, "columns")
+    need(features is None or len(features.fill) == preparation.table.width, "scaling")
+    if preparation.floor is not None:
+        targets = preparation.targets
+        need(targets is not None and preparation.floor.shape == targets.fill.shape, "scaling")
+
+
+def _check_prepared(prepared: Prepared) -> None:
+    estimator = prepared.estimator_
+    targets = prepared.preparation_.targets
+    need(type(prepared.estimator) is type(estimator), "estimator")
+    need(prepared.preparation_.table.width == estimator.n_features_in_, "columns")
+    if targets is not None:
+        has_one_target = is_regressor(estimator) and estimator.sorts_scores
+        n_targets = 1 if has_one_target else len(estimator.model_.intercept)
+        need(len(targets.fill) == n_targets, "scaling")
+
+
+def _check_table_model(model: TableModel) -> None:
+    estimator = model._prepared.estimator_
+    neighbourhood = model.neighbourhood_
+    points = points_of(estimator, np.zeros((1, estimator.n_features_in_)))
+    width = 0 if points is None else points.shape[1]
+    if neighbourhood is not None:
+        need(neighbourhood.centres.shape[1] == width, "centres")
+        for fences in (neighbourhood.ranges, neighbourhood.bits or neighbourhood.ranges):
+            need((fences.columns < estimator.n_features_in_).all(), "ranges")
+    if not is_regressor(model):
+        return
+    need(len(model.intervals_) == len(estimator.model_.intercept), "intervals")
+    for noise in (intervals.noise for intervals in model.intervals_ if intervals.noise):
+        n_further = 1 if noise.features.distance_scale is None else 2
+        need(noise.model.width == width + n_further, "columns")
+
+
+def _check_tuned(tuned: Tuned) -> None:
+    need(type(tuned.estimator) is type(tuned._prepared.estimator_), "estimator")
+    _check_table_model(tuned)
+
+
+def _check_automatic(model: TableModel) -> None:
+    need(is_regressor(model) == is_regressor(model._prepared), "estimator")
+    _check_table_model(model)
+
+
+def _restore_tuned(tuned: Tuned) -> None:
+    tuned.scorer_ = tuned.resolve_scorer()
+
+
+_PREPARED = EstimatorRecord(
+    "Prepared",
+    Prepared,
+    (
+        Attribute("estimator", "estimator_", Estimator),
+        Attribute("preparation", "preparation_", Preparation),
+        Attribute("notes", "notes_", list[str], is_optional=True),
+        ORIGIN,
+    ),
+    check=_check_prepared,
+)
+_OF_TABLE_MODELS = (
+    Attribute("winner", "_prepared", Prepared),
+    Attribute("held_out_rows", "held_out_rows_", np.ndarray),
+    Attribute("out_of_fold", "out_of_fold_", np.ndarray),
+    Attribute("intervals", "intervals_", list[Intervals], is_optional=True),
+    Attribute("sets", "sets_", PredictionSets | None),
+    Attribute("out_of_fold_probabilities", "out_of_fold_proba_", np.ndarray | None),
+    Attribute("out_of_fold_scores", "out_of_fold_scores_", np.ndarray | None),
+    Attribute("decision", "decision_", Decision | None),
+    Attribute("validation_score", "validation_score_", float),
+    Attribute("neighbourhood", "neighbourhood_", Neighbourhood | None),
+    Attribute("validation", "validation_", str),
+    Attribute("notes", "notes_", list[str]),
+    Attribute("n_features", "n_features_in_", int | None),
+    FEATURE_NAMES,
+    ORIGIN,
+)
+_TUNED = EstimatorRecord(
+    "Tuned",
+    Tuned,
+    (
+        Attribute("best_index", "best_index_", int),
+        Attribute("best_parameters", "best_params_", dict),
+        Attribute("best_score", "best_score_", float),
+        Attribute("results", "cv_results_", dict),
+        Attribute("n_splits", "n_splits_", int),
+        *_OF_TABLE_MODELS,
+    ),
+    check=_check_tuned,
+    restore=_restore_tuned,
+)
+
+RECORDS: list[Record] = [
+    ValueRecord("Recipe", Recipe, ("scale", "missing_values", "day_first", "as_codes")),
+    ValueRecord(
+        "Preparation",
+        Preparation,
+        ("steps", "table", "features", "targets", "floor"),
+        check=_check_preparation,
+    ),
+    ValueRecord("Decision", Decision, ("positive_class", "threshold", "score")),
+    _PREPARED,
+    _TUNED,
+    EstimatorRecord("MercerRegressor", MercerRegressor, _OF_TABLE_MODELS, check=_check_automatic),
+    EstimatorRecord("MercerClassifier", MercerClassifier, _OF_TABLE_MODELS, check=_check_automatic),
+]
+
+_TUNED_FROM_ATTRIBUTES = from_attributes(
+    _TUNED,
+    {
+        "_prepared": "winner",
+        "best_index_": "best_index",
+        "best_params_": "best_parameters",
+        "best_score_": "best_score",
+        "cv_results_": "results",
+        "n_splits_": "n_splits",
+        "held_out_rows_": "held_out_rows",
+        "out_of_fold_": "out_of_fold",
+        "intervals_": "intervals",
+        "n_features_in_": "n_features",
+        "feature_names_in_": "feature_names",
+        "origin_": "origin",
+    },
+    added={
+        "validation": "",
+        "notes": [],
+        "neighbourhood": None,
+        "sets": None,
+        "out_of_fold_scores": None,
+        "decision": None,
+        "out_of_fold_probabilities": None,
+    },
+)
+
+
+def _upgrade_tuned(old: Stored) -> Stored:
+    new = _TUNED_FROM_ATTRIBUTES(old)
+    if "best_score" not in new.fields:
+        return new
+    return Stored(new.name, new.fields | {"validation_score": new.fields["best_score"]})
+
+
+FROM_FORMAT_1: dict[str, Upgrade] = {
+    "Recipe": changed(added={"as_codes": False}),
+    "Preparation": changed(added={"floor": None}),
+    "Prepared": from_attributes(
+        _PREPARED, {"estimator_": "estimator", "preparation_": "preparation", "origin_": "origin"}
+    ),
+    "Tuned": _upgrade_tuned,
+}

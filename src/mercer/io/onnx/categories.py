@@ -1,0 +1,107 @@
+"""``Column.code_of`` as ONNX nodes, which can look text up and match it, but cannot respell it.
+
+The spellings of training are looked up. Others are matched by a pattern for each category.
+"""
+
+import re
+import unicodedata
+
+from mercer.io.onnx.graph import DOUBLE, Graph
+from mercer.tables.schema.cells import folded
+from mercer.tables.schema.columns import Column
+from mercer.tables.schema.levels import spelled
+
+ML_DOMAIN = "ai.onnx.ml"
+
+_SPACE = "[\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
+_LONGEST_PATTERN = 20_000
+"""Within the memory that RE2 allows itself."""
+_GROUPED = re.compile(r"(?<![\d.])\d{4,}")
+
+
+def _literal(text: str) -> str:
+    """Match text whatever its spacing, and whether or not its accents are composed."""
+    parts = []
+    for letter in text:
+        decomposed = unicodedata.normalize("NFD", letter)
+        if letter == " ":
+            parts.append(_SPACE + "+")
+        elif decomposed != letter:
+            parts.append(f"(?:{letter}|{re.escape(decomposed)})")
+        else:
+            parts.append(re.escape(letter))
+    return "".join(parts)
+
+
+def _pattern(column: Column, code: int) -> str:
+    level = column.categories[code]
+    forms = [_literal(text) for text in (level, level + ".0") if spelled(text) == level]
+    word = folded(level)
+    if column.folded_codes.get(word) == code:
+        texts = [text for text in (word, word + ".0", word + ".") if folded(text) == word]
+        loose = [_literal(text) for text in texts]
+        if word.isdecimal():
+            loose.append("0+" + word)
+        if loose:
+            forms.append(f"(?i:{'|'.join(loose)})")
+    return "|".join(forms)
+
+
+def _as_files_write(level: str) -> list[str]:
+    """A file's reader has made the numbers in a band such as 1,000+ or 2,5 plain."""
+    texts = []
+    for thousands, decimal in (",.", ".,", " ,", " .", "'."):
+        marks = str.maketrans({"_": thousands, ".": decimal})
+        grouped = _GROUPED.sub(lambda digits: re.sub(r"\B(?=(\d{3})+$)", "_", digits[0]), level)
+        texts += [grouped.translate(marks), level.translate(marks)]
+    return texts
+
+
+def _known_spellings(column: Column) -> dict[str, int]:
+    texts = [*column.categories, *(column.spellings or ())]
+    texts += [text for level in column.categories for text in _as_files_write(level)]
+    return {text: code for text in texts if (code := column.code_of(text)) >= 0}
+
+
+def _groups(column: Column) -> list[dict[int, str]]:
+    """Return the categories' patterns, in groups that one expression can hold."""
+    groups: list[dict[int, str]] = []
+    room = 0
+    for code in range(len(column.categories)):
+        pattern = _pattern(column, code)
+        if not 0 < len(pattern) <= _LONGEST_PATTERN:
+            continue
+        if len(pattern) > room:
+            groups.append({})
+            room = _LONGEST_PATTERN
+        groups[-1][code] = pattern
+        room -= len(pattern)
+    return groups
+
+
+def _matched_code(graph: Graph, patterns: dict[int, str], texts: str, otherwise: str) -> str:
+    """Each expression gives one bit of the place of the pattern that matches, counted from 1."""
+    place = graph.constant(0)
+    for bit in (2**power for power in range(len(patterns).bit_length())):
+        choices = (each for k, each in enumerate(patterns.values(), 1) if k & bit)
+        expression = f"{_SPACE}*(?:{'|'.join(choices)}){_SPACE}*"
+        is_set = graph("RegexFullMatch", texts, pattern=expression)
+        place = graph("Add", place, graph("Where", is_set, bit, 0))
+    return graph("Max", graph("Gather", [-1, *patterns], place), otherwise)
+
+
+def category_codes(graph: Graph, column: Column, texts: str) -> str:
+    """Return the category of each cell as a float, or -1."""
+    matched = graph.constant(-1)
+    for patterns in _groups(column):
+        matched = _matched_code(graph, patterns, texts, matched)
+    known = {"": -1} | _known_spellings(column)
+    codes = graph(
+        "LabelEncoder",
+        texts,
+        domain=ML_DOMAIN,
+        keys_strings=list(known),
+        values_int64s=list(known.values()),
+        default_int64=-2,
+    )
+    return graph("Cast", graph("Where", graph("Equal", codes, -2), matched, codes), to=DOUBLE)

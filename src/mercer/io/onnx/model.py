@@ -1,0 +1,137 @@
+"""A fitted model as a float64 ONNX graph. ONNX's own SVM operators hold only float32."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import helper
+from sklearn.base import is_classifier, is_regressor
+
+import mercer
+from mercer.io.files import FilePath, writing
+from mercer.io.onnx import table as onnx_table
+from mercer.io.onnx.categories import ML_DOMAIN
+from mercer.io.onnx.classes import class_ranks, probabilities
+from mercer.io.onnx.graph import DOUBLE, INT64, Graph, Kind, refuse
+from mercer.io.onnx.intervals import Uncertainty, interval_ends
+from mercer.io.onnx.scores import scores_of
+from mercer.tables.preprocessor import Preparation
+
+# The format's version and the operator sets. Only categories need the later ones.
+_FOR_NUMBERS = 8, {"": 17}
+_FOR_CATEGORIES = 9, {"": 20, ML_DOMAIN: 2}
+_BATCH_CELLS = 2**21
+_NARROW = 256
+
+
+@dataclass(frozen=True)
+class _Answers:
+    """What the graph gives. Each output is first a matrix, so that batches can be stacked."""
+
+    estimator: Any
+    preparation: Preparation | None
+    uncertainty: Uncertainty | None
+
+    @property
+    def names(self) -> list[str]:
+        if self.uncertainty is not None:
+            return ["prediction", "lower", "upper"]
+        if is_regressor(self.estimator):
+            return ["prediction"]
+        if is_classifier(self.estimator) and self.estimator.link_.has_probabilities:
+            return ["prediction", "probabilities", "scores"]
+        return ["prediction", "scores"]
+
+    def _matrices(self, graph: Graph, X: str) -> list[str]:
+        estimator = self.estimator
+        preparation = self.preparation
+        if preparation is not None:
+            X = onnx_table.prepared_rows(graph, preparation, X)
+        scores = scores_of(graph, estimator.model_, X)
+        if is_regressor(estimator):
+            if estimator.sorts_scores:
+                scores = graph.sorted(scores, len(estimator.model_.intercept))
+            if preparation is not None:
+                scores = onnx_table.in_units(graph, preparation, scores)
+            if self.uncertainty is None:
+                return [scores]
+            return [scores, *interval_ends(graph, self.uncertainty, estimator.model_, X, scores)]
+        if not is_classifier(estimator):
+            return [scores, scores]
+        link = estimator.link_
+        chances = probabilities(graph, link, scores) if link.has_probabilities else ""
+        ranks = class_ranks(graph, link, scores, chances, estimator.break_ties)
+        return [ranks, chances, scores] if chances else [ranks, scores]
+
+    def _labels(self, graph: Graph, ranks: str) -> tuple[str, int]:
+        if not is_classifier(self.estimator):
+            is_inside = graph("Greater", graph("Squeeze", ranks, [1]), 0.0)
+            return graph("Where", is_inside, 1, -1), INT64
+        labels = self.estimator.classes_
+        if labels.dtype.kind in "Mm":
+            refuse("labels that are dates or durations", "Fit the model to them as text")
+        if labels.dtype.kind not in "biuf":
+            labels = labels.astype(str).astype(object)
+        order = np.array(self.estimator.link_.file_order or range(len(labels)))
+        codes = graph("ArgMax", graph.columns(ranks, order), axis=1, keepdims=0)
+        return graph("Gather", labels[order], codes), helper.np_dtype_to_tensor_dtype(labels.dtype)
+
+    def outputs(self, graph: Graph, X: str) -> dict[str, Kind]:
+        """Add the nodes from one number for each cell to the outputs."""
+        estimator = self.estimator
+        n_scores = len(estimator.model_.intercept)
+        n_features = 0 if self.preparation is None else self.preparation.table.width
+        # Many indicators, or pairs of classes, make a row much wider than it came.
+        width = max(n_features, 2 * n_scores)
+        if width > _NARROW:
+            matrices = graph.in_batches(self._matrices, X, 1 + _BATCH_CELLS // width)
+        else:
+            matrices = self._matrices(graph, X)
+        outputs: dict[str, Kind] = {}
+        for name, value in zip(self.names, matrices, strict=True):
+            if is_regressor(estimator):
+                shape = estimator._shaped(np.zeros((1, n_scores))).shape[1:]
+                value = value if shape else graph("Squeeze", value, [1])
+                outputs[name] = DOUBLE, ["rows", *shape]
+            elif name == "prediction":
+                value, label_type = self._labels(graph, value)
+                outputs[name] = label_type, ["rows"]
+            else:
+                n_columns = n_scores if name == "scores" else len(estimator.classes_)
+                outputs[name] = DOUBLE, ["rows", n_columns]
+            graph("Identity", value, name=name)
+        return outputs
+
+
+def write_onnx(
+    estimator: Any, preparation: Preparation | None, uncertainty: Uncertainty | None, path: FilePath
+) -> None:
+    """Write a graph from ``X``, or from a table's columns, to the model's answers."""
+    answers = _Answers(estimator, preparation, uncertainty)
+    columns = onnx_table.used_columns(preparation)
+    names = [str(column.name) for column in columns]
+    names = names or list(getattr(estimator, "feature_names_in_", []))
+    kinds = [column.kind for column in columns] or ["number"] * len(names)
+    if set(kinds) <= {"number"}:
+        inputs: dict[str, Kind] = {"X": (DOUBLE, ["rows", len(names) or estimator.n_features_in_])}
+        graph = Graph()
+        X = "X"
+    else:
+        inputs = onnx_table.column_inputs(columns, answers.names)
+        graph = Graph(taken=list(inputs))
+        X = onnx_table.read_columns(graph, columns, inputs)
+    outputs = answers.outputs(graph, X)
+    ir_version, opsets = _FOR_CATEGORIES if "category" in kinds else _FOR_NUMBERS
+    model = helper.make_model(
+        graph.finish(inputs, outputs),
+        producer_name="mercer",
+        producer_version=mercer.__version__,
+        ir_version=ir_version,
+        opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
+    )
+    classes = list(map(str, getattr(estimator, "classes_", [])))
+    lists = {"columns": names, "kinds": kinds, "classes": classes}
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in lists.items()})
+    with writing(path) as stream:
+        stream.write(model.SerializeToString())

@@ -1,0 +1,1 @@
+"""Learns a kernel's parameters from data, by gradient descent."""

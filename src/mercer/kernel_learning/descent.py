@@ -1,0 +1,113 @@
+"""Learns a kernel's parameters by Adam, on random batches of rows and on neighbourhoods."""
+
+import math
+import time
+
+import numpy as np
+
+from mercer.kernel_learning.configs import Recipe
+from mercer.kernel_learning.learnable import LearnableKernel
+from mercer.kernel_learning.objectives import Objective, Probit, SquaredErrors
+from mercer.kernel_learning.segments import Pieces
+from mercer.kernel_learning.training_set import Lesson
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.monitor import Monitor
+
+_MOMENTUM, _MEMORY = 0.8, 0.97
+_FIRST_LOCAL_SHARE = 0.25
+"""Neighbours mean little until the columns' scales are roughly known."""
+_WHOLE_VECTORS = 64
+"""Batches are multiples of this, so that no row of a matrix ends within a vector."""
+_STEPS_PER_MAPPING = 12
+_MOST_NEIGHBOURHOOD_CELLS = 3_000_000
+_LEAST_PARALLEL_WORK = 2e7
+"""Smaller steps spend their time in Python, where threads get in each other's way."""
+_TIME_SHARE = 0.5
+
+
+def threads_for(n_rows: int, width: int, n_threads: int) -> int:
+    """Return how many kernels to learn side by side, from so many rows each."""
+    return n_threads if n_rows**2 * (n_rows + 8 * width) > _LEAST_PARALLEL_WORK else 1
+
+
+def seconds_for_each(count: int, n_threads: int, monitor: Monitor) -> float:
+    """Share out half of the time that is left, among kernels that take a thread each."""
+    return max(1e-3, _TIME_SHARE * monitor.seconds_left / math.ceil(count / n_threads))
+
+
+class _Batches:
+    """After a while, every other batch is a neighbourhood, which shows the data's fine scale."""
+
+    def __init__(self, X: Floats, recipe: Recipe, random: np.random.Generator) -> None:
+        self._X = X
+        self._recipe = recipe
+        self._random = random
+        self._mapped_at = -_STEPS_PER_MAPPING
+
+    def draw(self, kernel: LearnableKernel, step: int, progress: float) -> tuple[Indices, bool]:
+        """Return a batch, and whether it is a neighbourhood. Late steps need less noise."""
+        first, last = self._recipe.batch_rows
+        size = _WHOLE_VECTORS * round(first * (last / first) ** progress**2 / _WHOLE_VECTORS)
+        if size >= len(self._X):
+            return np.arange(len(self._X)), False
+        if not self._recipe.has_local_batches or progress < _FIRST_LOCAL_SHARE or step % 2:
+            return self._random.choice(len(self._X), size, replace=False), False
+        if step >= self._mapped_at + _STEPS_PER_MAPPING:
+            self._map_rows(kernel)
+            self._mapped_at = step
+        centre = self._mapped[self._random.integers(len(self._pool))]
+        distances = self._half_norms - self._mapped @ centre
+        return self._pool[np.argpartition(distances, size)[:size]], True
+
+    def _map_rows(self, kernel: LearnableKernel) -> None:
+        space = kernel.space()
+        most = max(_MOST_NEIGHBOURHOOD_CELLS // len(space.columns), 4 * self._recipe.batch_rows[1])
+        self._pool = np.arange(len(self._X))
+        if len(self._X) > most:
+            self._pool = np.sort(self._random.choice(len(self._X), most, replace=False))
+        self._mapped = space(self._X[self._pool])
+        self._half_norms = np.einsum("ij,ij->i", self._mapped, self._mapped) / 2
+
+
+class Learner:
+    """Holds a kernel while it is learnt."""
+
+    def __init__(self, recipe: Recipe, pieces: Pieces, seed: int) -> None:
+        self.recipe = recipe
+        self._objective: type[Objective] = Probit if recipe.is_probit else SquaredErrors
+        self.kernel = LearnableKernel(recipe, pieces, self._objective.first_amplitude)
+        self._random = np.random.default_rng(seed)
+        self.was_hurried = False
+
+    def learn(
+        self, lesson: Lesson, monitor: Monitor, seconds: float = math.inf, effort: float = 1.0
+    ) -> None:
+        """Go on from the present parameters, in at most so many seconds.
+
+        ``effort`` scales both the number of steps and their length.
+        """
+        kernel = self.kernel
+        objective = self._objective(lesson, self.recipe.likelihood_share)
+        batches = _Batches(lesson.X, self.recipe, self._random)
+        family_sizes = np.bincount(kernel.families)
+        mean, square = np.zeros(len(kernel.parameters)), np.zeros(len(family_sizes))
+        n_steps = math.ceil(effort * self.recipe.n_steps)
+        started = time.perf_counter()
+        for step in range(n_steps):
+            progress = max(step / n_steps, (time.perf_counter() - started) / seconds)
+            if progress >= 1 or monitor.limit_reached:
+                self.was_hurried = True
+                break
+            batch, is_local = batches.draw(kernel, step, progress)
+            gradient = kernel.gradient(lesson.X, objective, batch, is_local)
+            if gradient is None:
+                kernel.parameters[0] += 1  # More noise makes the matrix invertible.
+                continue
+            gradient += kernel.parameters / kernel.priors**2
+            mean += (1 - _MOMENTUM) * (gradient - mean)
+            squares = np.bincount(kernel.families, gradient**2) / family_sizes
+            square += (1 - _MEMORY) * (squares - square)
+            sizes = np.sqrt(square / (1 - _MEMORY ** (step + 1))) + 1e-9
+            direction = mean / (1 - _MOMENTUM ** (step + 1)) / sizes[kernel.families]
+            kernel.parameters -= effort * min(1, 2 * (1 - progress)) * kernel.rates * direction
+        kernel.release()

@@ -1,0 +1,211 @@
+"""A sum of kernels on mapped columns, as a function of one vector of parameters."""
+
+import math
+import operator
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from mercer.kernel_learning.configs import Recipe, TermRecipe
+from mercer.kernel_learning.objectives import Objective
+from mercer.kernel_learning.segments import Pieces
+from mercer.kernels import Kernel, Mapped
+from mercer.kernels.column_maps import ColumnMaps, Mixing
+from mercer.kernels.row_gradients import row_gradient
+from mercer.runtime.arrays import Floats, Indices, aligned_array
+from mercer.runtime.lapack import invert_in_place
+from mercer.runtime.resources import Resources
+
+_FIRST_NOISE = 0.1
+_FIRST_DISTANCE = 0.5
+_WIDEST_MIXING = 130
+_LEAST_FLOAT32_NOISE = 1e-5
+_LOOSE_PRIOR = 3.0
+# Adam's steps, in the parameters' own units.
+_SCALE_RATE, _PIECE_RATE, _MIXING_RATE, _NOISE_RATE = 0.16, 0.08, 0.025, 0.24
+_WHITENED_SLOWING = 0.3
+"""Whitening magnifies small differences between columns, which long steps would swamp."""
+_NEGLIGIBLE_SHARE = 0.01
+"""Of a term's length scale, or its typical distance. Outputs that add up to less are dropped."""
+
+
+@dataclass(frozen=True)
+class _Term:
+    """A term's place among the parameters."""
+
+    recipe: TermRecipe
+    first_rises: Floats
+    amplitude: int
+    maps: slice
+    mixing: slice | None
+    whitening: Floats | None
+
+
+def _weighty(spreads: Floats, power: int, negligible: float) -> Indices:
+    """Return the columns that matter to a distance, since each costs time in every prediction."""
+    order = np.argsort(spreads)
+    sums = (spreads[order] ** power).cumsum()
+    return np.sort(order[sums >= negligible**power * min(sums[-1], 1.0)])
+
+
+class LearnableKernel:
+    """K = sum_t amplitude_t kernel_t(map_t(x), map_t(x')), with noise. Parameters start at 0."""
+
+    def __init__(self, recipe: Recipe, pieces: Pieces, first_amplitude: float) -> None:
+        self._recipe = recipe
+        self._pieces = pieces
+        self._transposed_design = pieces.design.T.tocsr()
+        self._first_amplitude = first_amplitude
+        self.dtype = np.float32 if recipe.least_noise >= _LEAST_FLOAT32_NOISE else np.float64
+        self.priors, self.rates = np.zeros(0), np.zeros(0)
+        self.families = np.zeros(0, np.int64)
+        # Noise that may vanish has far to go.
+        is_free = self.dtype == np.float64
+        self._add([10.0 if is_free else _LOOSE_PRIOR], [0.6 if is_free else _NOISE_RATE], [0])
+        self._terms = [self._add_term(term) for term in recipe.terms]
+        self.parameters = np.zeros(len(self.priors))
+        self._storage = np.zeros(0, self.dtype)
+
+    def _add(self, priors: object, rates: object, families: object) -> slice:
+        start = len(self.priors)
+        self.priors = np.append(self.priors, np.asarray(priors))
+        self.rates = np.append(self.rates, np.asarray(rates))
+        first_family = self.families.max(initial=-1) + 1
+        self.families = np.append(self.families, first_family + np.asarray(families))
+        return slice(start, len(self.priors))
+
+    def _add_term(self, term: TermRecipe) -> _Term:
+        recipe, pieces = self._recipe, self._pieces
+        amplitude = self._add([_LOOSE_PRIOR], [_SCALE_RATE], [0]).start
+        priors = [_LOOSE_PRIOR, recipe.column_prior, recipe.shape_prior, recipe.piece_prior]
+        rates = [_SCALE_RATE, _SCALE_RATE, _PIECE_RATE, _PIECE_RATE]
+        width = len(pieces.start.columns)
+        mixes = term.mixes and 1 < width <= _WIDEST_MIXING
+        whitening = pieces.whitening() if mixes and term.whitens else None
+        if whitening is not None:
+            rates[1:] = [_WHITENED_SLOWING * rate for rate in rates[1:]]
+        maps = self._add(
+            np.take(priors, pieces.kinds), np.take(rates, pieces.kinds), pieces.families
+        )
+        mixing = None
+        if mixes:
+            ones = np.ones(width**2, np.int64)
+            mixing = self._add(recipe.mixing_prior * ones, _MIXING_RATE * ones, 0 * ones)
+        distance = _FIRST_DISTANCE * term.fineness
+        scale = distance / pieces.n_sources ** (1 / term.kernel.distance_power)
+        return _Term(term, scale * pieces.start.rises, amplitude, maps, mixing, whitening)
+
+    def _amplitude(self, term: _Term) -> float:
+        return self._first_amplitude * math.exp(self.parameters[term.amplitude])
+
+    def _maps(self, term: _Term) -> ColumnMaps:
+        factors = np.exp(self._pieces.design @ self.parameters[term.maps])
+        return replace(self._pieces.start, rises=term.first_rises * factors)
+
+    def _mixing(self, term: _Term) -> Floats | None:
+        if term.mixing is None:
+            return None
+        width = len(self._pieces.start.columns)
+        learnt = np.eye(width) + self.parameters[term.mixing].reshape(width, width)
+        return learnt if term.whitening is None else term.whitening @ learnt
+
+    @property
+    def size(self) -> float:
+        """The sum of the amplitudes."""
+        return sum(map(self._amplitude, self._terms))
+
+    @property
+    def noise(self) -> float:
+        """The variance of the noise, in the kernel's units."""
+        return _FIRST_NOISE * math.exp(self.parameters[0]) + self._recipe.least_noise * self.size
+
+    def _mapped_kernel(self, term: _Term, negligible: float) -> Kernel:
+        kernel: Kernel = replace(term.recipe.kernel)
+        maps, mixing = self._maps(term), self._mixing(term)
+        mapped = maps(self._pieces.sample)
+        if mixing is None:
+            kept = _weighty(mapped.std(axis=0), kernel.distance_power, negligible)
+            return Mapped(kernel, maps.keeping(kept))
+        mixed = (mapped - mapped.mean(axis=0)) @ mixing
+        if kernel.distance_power == 2:
+            # Euclidean distances are the same along any axes, and the principal ones are fewest.
+            axes = np.linalg.eigh(mixed.T @ mixed)[1]
+            mixing, mixed = mixing @ axes, mixed @ axes
+        kept = _weighty(mixed.std(axis=0), kernel.distance_power, negligible)
+        return Mapped(Mapped(kernel, Mixing(np.ascontiguousarray(mixing[:, kept]))), maps)
+
+    def kernel(self, factor: float = 1.0, negligible: float = _NEGLIGIBLE_SHARE) -> Kernel:
+        """Return the kernel as it is now, times a factor."""
+        kernels = [
+            factor * self._amplitude(term) * self._mapped_kernel(term, negligible)
+            for term in self._terms
+        ]
+        return reduce(operator.add, kernels)
+
+    def space(self) -> ColumnMaps:
+        """Return one map, in which rows are about as far apart as they are for the kernel."""
+        squares = np.zeros(len(self._pieces.start.rises))
+        for term in self._terms:
+            rises = self._maps(term).rises
+            if (mixing := self._mixing(term)) is not None:
+                rises *= np.linalg.norm(mixing, axis=1)[self._pieces.start.output_of_piece]
+            # A linear term reaches everywhere, so it has little say in who is a neighbour.
+            share = 1.0 if term.recipe.kernel.decays else 1e-3
+            squares += share * self._amplitude(term) * rises**2
+        start = self._pieces.start
+        return replace(start, rises=np.copysign(np.sqrt(squares), start.rises))
+
+    def _matrices(self, size: int) -> Floats:
+        """Return a matrix for each term and one more. New ones would cost a page fault a row."""
+        count = len(self._terms) + 1
+        if len(self._storage) < count * size**2:
+            largest = max(size, *self._recipe.batch_rows)
+            self._storage = aligned_array(count * largest**2, self.dtype)
+        return self._storage[: count * size**2].reshape(count, size, size)
+
+    def gradient(
+        self, X: Floats, objective: Objective, batch: Indices, is_local: bool
+    ) -> Floats | None:
+        """Return the objective's gradient on a batch, or None if rounding swamps the noise."""
+        X = X[batch]
+        resources = Resources(1)
+        storage = self._matrices(len(batch))
+        P, matrices = storage[0], storage[1:]
+        stages = []
+        for term, K in zip(self._terms, matrices, strict=True):
+            maps, mixing = self._maps(term), self._mixing(term)
+            mapped = maps(X)
+            mapped -= mapped.mean(axis=0)
+            Z = mapped if mixing is None else mapped @ mixing
+            gram = term.recipe.kernel.gram(Z, resources)
+            gram.fill(K, gram.everything, gram.everything)
+            stages.append((maps, mixing, mapped, Z))
+        amplitudes = np.array([self._amplitude(term) for term in self._terms], self.dtype)
+        np.dot(amplitudes, matrices.reshape(len(matrices), -1), out=P.ravel())
+        P += 1  # The intercept.
+        shares = objective.noise_shares(batch)
+        P.flat[:: len(P) + 1] += shares * self.noise if objective.learns_noise else shares
+        if not invert_in_place(P):
+            return None
+
+        G = objective.gradient(P, batch, is_local)
+        gradient = np.zeros(len(self.parameters))
+        by_noise = float(G.diagonal() @ shares) if objective.learns_noise else 0.0
+        gradient[0] = by_noise * _FIRST_NOISE * math.exp(self.parameters[0])
+        for term, K, (maps, mixing, mapped, Z) in zip(self._terms, matrices, stages, strict=True):
+            amplitude = self._amplitude(term)
+            by_amplitude = float(np.vdot(G, K)) + self._recipe.least_noise * by_noise
+            gradient[term.amplitude] = amplitude * by_amplitude
+            pulls = amplitude * row_gradient(term.recipe.kernel, Z, G, K, resources).astype(float)
+            if mixing is not None:
+                whitened = mapped if term.whitening is None else mapped @ term.whitening
+                gradient[term.mixing] = (whitened.T @ pulls).ravel()
+                pulls = pulls @ mixing.T
+            by_rises = maps.rise_gradient(X, pulls - pulls.mean(axis=0))
+            gradient[term.maps] = self._transposed_design @ (by_rises * maps.rises)
+        return gradient if np.isfinite(gradient).all() else None
+
+    def release(self) -> None:
+        """Free the matrices of the batches."""
+        self._storage = np.zeros(0, self.dtype)

@@ -1,1 +1,0 @@
-"""Learns kernels from rows, and blends the models that they give."""

@@ -1,1 +1,0 @@
-"""From a raw table to numbers. What it learns is plain data."""

@@ -1,0 +1,1 @@
+"""The search for an estimator's best parameters."""

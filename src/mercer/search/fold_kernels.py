@@ -1,0 +1,106 @@
+"""Kernels for a search to share: one from each fold's training rows, and one from all rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+
+from mercer.kernel_learning.descent import seconds_for_each, threads_for
+from mercer.kernel_learning.learnt_kernel import LearntKernel, learn_kernel, most_rows_for
+from mercer.kernel_learning.training_set import Fold
+from mercer.runtime.arrays import Floats, Rows
+from mercer.runtime.threads import parallel_map
+from mercer.search.fold_cache import FoldData
+from mercer.search.schedule import Schedule, with_parameters
+from mercer.search.trials import Parameters
+from mercer.tables.dataset import Task
+from mercer.tables.preprocessor import Preparation, kernel_of, prefix_of
+from mercer.tables.training_sets import layout_of, lesson_of
+
+
+def learning_parameter(estimator: Any) -> Parameters:
+    """Return the parameter that makes an estimator learn its kernel."""
+    return {f"{prefix_of(estimator)}kernel": "learned"}
+
+
+def is_learning(estimator: Any, parameters: Parameters) -> bool:
+    """Say whether a candidate learns its kernel, from the rows that the estimator itself would."""
+    if not all(name.startswith(prefix_of(estimator)) for name in parameters):
+        return False
+    # Cloning for each candidate of a grid would take as long as small fits do.
+    if any("kernel" in name for name in parameters):
+        estimator = with_parameters(estimator, parameters)
+    return kernel_of(estimator).is_learnt
+
+
+def _sampled(weights: Floats, ranks: Floats, n_rows: int) -> Floats:
+    """Return weights that leave at most so many rows."""
+    rows = np.flatnonzero(weights)
+    weights = weights.copy()
+    weights[rows[np.argsort(ranks[rows])[n_rows:]]] = 0
+    return weights
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """No row that a fold holds out has taught that fold's kernel."""
+
+    task: Task
+    schedule: Schedule
+    """Its folds have their kernels."""
+    preparation: Preparation
+    """Of all rows, like the next two."""
+    data: tuple[Rows, Any, Floats]
+    learnt: LearntKernel
+    was_hurried: bool
+
+    @classmethod
+    def of(cls, task: Task, whole: Schedule, folds: list[Fold], seed: int) -> "Teaching":
+        """Learn the kernels, side by side if that pays, since each takes only one thread."""
+        estimator = with_parameters(whole.estimator, learning_parameter(whole.estimator))
+        cache = replace(whole.cache, folds=folds)
+        parts = [cache.prepared(index, estimator, kind=None) for index in range(len(folds))]
+        preparation, X, y, weights = task.prepared_for(estimator)
+        local_X = X if task.all_rows is None else preparation.for_training(task.encoded)
+        local_y, nobody = preparation.scaled_targets(task.y), np.zeros(0, np.int64)
+        everything = FoldData(preparation, local_X, local_y, task.weights, nobody, local_X[nobody])
+        resources, monitor = whole.worker.resources, whole.worker.monitor
+        n_threads = threads_for(len(folds[0].train), local_X.shape[1], resources.n_threads)
+        seconds = seconds_for_each(len(parts) + 1, n_threads, monitor)
+
+        def learn(data: FoldData) -> LearntKernel:
+            sample = _sampled(data.weights, task.ranks, most_rows_for(data.X.shape[1]))
+            lesson, _ = lesson_of(replace(task, weights=sample), data.X, data.y)
+            return learn_kernel(lesson, layout_of(data.preparation.table), seed, monitor, seconds)
+
+        kernels = parallel_map(learn, [everything, *parts], n_threads)
+        pairs = zip(parts, kernels[1:], strict=True)
+        return cls(
+            task=task,
+            schedule=whole.with_folds(folds, tuple(replace(data, learnt=k) for data, k in pairs)),
+            preparation=preparation,
+            data=(X, y, weights),
+            learnt=kernels[0],
+            was_hurried=any(kernel.was_hurried for kernel in kernels),
+        )
+
+    def refit(self, model: Any) -> list[Warning]:
+        """Fit a model with ``kernel="learned"`` to all rows, and return its warnings."""
+        name = model.kernel
+        model.kernel = model.suited(self.learnt)
+        found: list[Warning] = model.fit_quietly(*self.data)
+        model.kernel = name
+        if is_classifier(model) and model.link_.sigmoids is not None:
+            self._mend_sigmoids(model)
+        return found
+
+    def _mend_sigmoids(self, model: Any) -> None:
+        """The model's own folds had taught its kernel, which made its scores look too good."""
+        folds, scores = self.schedule.cache.taught, []
+        for data in folds:
+            fold = clone(model).set_params(kernel=model.suited(data.learnt), probability=False)
+            fold.set_params(verbose=False).fit_quietly(data.X, data.y, data.weights, is_trial=True)
+            scores.append(fold.model_.predict(data.X_test, self.schedule.worker.resources))
+        rows = np.concatenate([data.test for data in folds])
+        model.refit_sigmoids(np.vstack(scores), self.task.y[rows], self.task.weights[rows])

@@ -1,0 +1,120 @@
+"""The search without a grid, for a learnt kernel and for RBF, both judged on the same rows."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mercer.kernel_learning.training_set import Fold
+from mercer.search.fold_kernels import Teaching, is_learning, learning_parameter
+from mercer.search.local_search import GLANCE, NEARBY
+from mercer.search.pattern_search import OpenSearch
+from mercer.search.trials import Trial
+from mercer.solvers.folds import N_FOLDS
+from mercer.tables.folds import default_folds
+from mercer.tables.preprocessor import Preparation, last_step
+
+_FEWEST_ROWS, _MOST_COLUMNS, _MOST_FOLDS = 50, 500, 10
+_ENOUGH_HELD_OUT = 800
+_CLEARLY_BEHIND = 1.15
+"""A thorough search seldom lowers a rough one's loss by this factor."""
+
+
+class Result(NamedTuple):
+    """All trials, and the winner with what has made it."""
+
+    search: OpenSearch
+    teaching: Teaching | None
+    """None unless the winner's kernel is learnt."""
+    trials: list[Trial]
+    best: Trial
+
+
+def _is_clearly_behind(trial: Trial, rival: Trial) -> bool:
+    """A perfect score is 1, as of R squared, or 0, as of a loss that is negated."""
+    perfect = 1.0 if rival.score > 0 else 0.0
+    loss, rival_loss = perfect - trial.score, perfect - rival.score
+    return trial.merit < rival.merit and 0 <= _CLEARLY_BEHIND * rival_loss < loss
+
+
+@dataclass(frozen=True)
+class KernelContest:
+    """``plain`` is the search that would leave the estimator's kernel as it is."""
+
+    plain: OpenSearch
+    seed: int
+    has_given_folds: bool
+
+    @property
+    def _uses_all_folds(self) -> bool:
+        """The user's folds all count, and so do a series' periods, which differ."""
+        return self.has_given_folds or self.plain.task.dependence.times is not None
+
+    def _is_open(self) -> bool:
+        """Say whether the user has left the kernel to us, and a learnt one suits the data."""
+        task, whole = self.plain.task, self.plain.whole
+        given = vars(last_step(whole.estimator))
+        is_rbf = isinstance(given.get("kernel"), str) and given["kernel"] == "rbf"
+        if not is_rbf or given.get("kernel_params") or self.plain.fixed & {"kernel", "gamma"}:
+            return False
+        if not task.recipe.scale:  # The user wants the columns as they are.
+            return False
+        if self.has_given_folds and (not whole.cache.folds or whole.cache.n_folds > _MOST_FOLDS):
+            return False
+        if np.count_nonzero(task.weights) < _FEWEST_ROWS or whole.worker.monitor.limit_reached:
+            return False
+        X = task.encoded
+        if task.table is None:
+            _, X, _ = Preparation.fit(whole.estimator, X, task.y, task.weights, task.recipe)
+        return not sparse.issparse(X) and X.shape[1] <= _MOST_COLUMNS
+
+    def _folds(self) -> list[Fold]:
+        """Each fold costs a kernel, so return only as many as hold out enough rows."""
+        task = self.plain.task
+        if self._uses_all_folds:
+            assert self.plain.whole.cache.folds is not None
+            return self.plain.whole.cache.folds
+        n_units = len(np.unique(task.dependence.units[task.weights > 0]))
+        return default_folds(task)[-math.ceil(N_FOLDS * _ENOUGH_HELD_OUT / n_units) :]
+
+    def run(self) -> Result:
+        """Search with the estimator's kernel, and with a learnt one if that is open."""
+        if is_learning(self.plain.whole.estimator, {}):
+            return self._with_learnt_kernel(is_choice=False)
+        if not self._is_open():
+            return Result(self.plain, None, *self.plain.run())
+        learnt = self._with_learnt_kernel(is_choice=True)
+        prefix, whole = self.plain.whole.prefix, self.plain.whole
+        rbf = replace(self.plain, chosen={f"{prefix}kernel": "rbf"})
+        same_rows = whole if self._uses_all_folds else whole.with_folds(self._folds())
+        trials, best = replace(rbf, judge=same_rows, plan=GLANCE).run()
+        if not _is_clearly_behind(best, learnt.best) and not whole.worker.monitor.limit_reached:
+            more, finer = replace(rbf, judge=same_rows).run()
+            if whole.worker.monitor.limit_reached and finer.merit < best.merit:
+                trials += more
+            else:
+                trials, best = more, finer
+        if learnt.best.merit > best.merit:
+            # The learnt kernel ignores gamma, but a program may look for it among the parameters.
+            gamma = f"{prefix}gamma"
+            for trial in learnt.trials:
+                trial.parameters = trial.parameters | {gamma: best.parameters[gamma]}
+            return learnt._replace(trials=trials + learnt.trials)
+        if not self.has_given_folds:
+            (best,) = rbf.judge.run([best.parameters], is_careful=True, is_forced=True)
+            trials.append(best)
+        return Result(rbf, None, learnt.trials + trials, best)
+
+    def _with_learnt_kernel(self, is_choice: bool) -> Result:
+        whole = self.plain.whole
+        teaching = Teaching.of(self.plain.task, whole, self._folds(), self.seed)
+        search = replace(
+            self.plain,
+            whole=teaching.schedule,
+            judge=teaching.schedule,
+            plan=NEARBY,
+            chosen=learning_parameter(whole.estimator) if is_choice else {},
+        )
+        return Result(search, teaching, *search.run())

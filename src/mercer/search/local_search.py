@@ -1,0 +1,143 @@
+"""The search without a grid: a coarse look on few rows, then a climb on more and more."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer.runtime.arrays import Indices
+from mercer.search.ranges import Axis
+from mercer.search.schedule import Schedule
+from mercer.search.trials import Parameters, Trial
+
+Point = tuple[int, ...]
+Measure = Callable[[Trial], float]
+
+
+class Effort(NamedTuple):
+    """What one stage may spend."""
+
+    n_rows: int
+    n_held_out: int
+    most_moves: int
+    steps: tuple[int, ...]
+    """It climbs in factors of 2 to each of these powers in turn."""
+
+
+Plan = tuple[Effort, ...]
+
+THOROUGH = (
+    Effort(1500, 3000, 12, (2, 1)),
+    Effort(5000, 3000, 4, (1,)),
+    Effort(20_000, 1500, 2, (1,)),
+)
+GLANCE = (Effort(1500, 250, 6, (2,)),)
+NEARBY = (Effort(5000, 1000, 4, (2,)),)
+"""For a learnt kernel, which comes with nearly the best penalty."""
+
+_MOST_ROWS = THOROUGH[-1].n_rows
+# A move must win this share of the gap between the first grid's best and median merits.
+_LEAST_GAIN = 2e-3
+
+
+class _Stage:
+    """Points are exponents along the axes. Each is scored once."""
+
+    def __init__(
+        self, schedule: Schedule, axes: list[Axis], fixed: Parameters, measure: Measure
+    ) -> None:
+        self._schedule = schedule
+        self._axes = axes
+        self._fixed = fixed
+        self._measure = measure
+        self.merits: dict[Point, float] = {}
+
+    def parameters(self, point: Point) -> Parameters:
+        pairs = zip(self._axes, point, strict=True)
+        return {self._schedule.prefix + axis.range.name: axis.value(k) for axis, k in pairs}
+
+    def best_of(self, points: list[Point], is_forced: bool = False) -> Point:
+        if new := [point for point in dict.fromkeys(points) if point not in self.merits]:
+            candidates = [self.parameters(point) | self._fixed for point in new]
+            trials = self._schedule.run(candidates, is_forced=is_forced)
+            self.merits |= zip(new, map(self._measure, trials), strict=True)
+        return max(points, key=self.merits.__getitem__)
+
+    def _shifts(self) -> list[Point]:
+        """A step along each axis, and along the valley where a wider kernel needs a larger C."""
+        ranges = [axis.range for axis in self._axes]
+        free = [(-2, -1, 0, 1, 2) if each.is_path else (0,) for each in ranges]
+        shifts = list(product(*free))
+        for index, each in enumerate(ranges):
+            if not each.is_path:
+                shifts += product(*free[:index], (-1, 1), *free[index + 1 :])
+        if [each.name for each in ranges[:2]] == ["gamma", "C"]:
+            shifts += [(sign, -sign, *[0] * (len(ranges) - 2)) for sign in (-1, 1)]
+        return shifts
+
+    def _neighbours(self, point: Point, step: int) -> list[Point]:
+        points = [
+            tuple(k + step * move for k, move in zip(point, shift, strict=True))
+            for shift in self._shifts()
+        ]
+        return [each for each in points if all(map(Axis.allows, self._axes, each))]
+
+    def climb(self, point: Point, step: int, most_moves: int, least_gain: float) -> Point:
+        """Move to the best neighbour while that pays, past the edge of the first grid too."""
+        for _ in range(most_moves):
+            best = self.best_of([point, *self._neighbours(point, step)])
+            if not self.merits[best] > self.merits[point] + least_gain:
+                break
+            point = best
+        return point
+
+    def first_look(self) -> tuple[Point, float]:
+        """Return the best point of the coarse grid, and the least gain that is worth a move."""
+        firsts = [axis.range.first for axis in self._axes]
+        middle = tuple(first[len(first) // 2] for first in firsts)
+        self.best_of([middle], is_forced=True)
+        point = self.best_of([middle, *product(*firsts)])
+        merits = [merit for merit in self.merits.values() if merit > -np.inf] or [0.0]
+        return point, _LEAST_GAIN * (max(merits) - float(np.median(merits)))
+
+
+def search(
+    whole: Schedule,
+    axes: list[Axis],
+    order: Indices,
+    fixed: Parameters,
+    measure: Measure,
+    plan: Plan,
+) -> tuple[Parameters, list[Trial]]:
+    """Return the best parameters, and all trials. Stages take the first rows of ``order``."""
+    done: list[Trial] = []
+    for size, n_held_out, most_moves, steps in plan:
+        is_last = 1.4 * size >= len(order) or whole.cache.folds is None
+        schedule = (whole if is_last else whole.on_rows(order[:size])).holding_out(n_held_out)
+        stage = _Stage(schedule, axes, fixed, measure)
+        if not done:
+            point, least_gain = stage.first_look()
+        for step in steps:
+            point = stage.climb(point, step, most_moves, least_gain)
+        done += schedule.done
+        if is_last:
+            break
+    return stage.parameters(point), done
+
+
+def enough_centres(
+    whole: Schedule, winner: Parameters, order: Indices, most: Parameters
+) -> Parameters:
+    """Return twice as many centres as match the exact model on a sample, or else the most.
+
+    Each halving makes a fit about four times quicker.
+    """
+    ((name, limit),) = most.items()
+    sample = whole.on_rows(order[:_MOST_ROWS]).holding_out(1)
+    exact = sample.run([winner], is_forced=True)[0]
+    for count in (limit // 8, limit // 4) if exact.score > -np.inf else ():
+        merit = sample.run([winner | {name: count}], is_forced=True)[0].merit
+        if merit >= exact.merit - _LEAST_GAIN * abs(exact.score):
+            return {name: 2 * count}
+    return most

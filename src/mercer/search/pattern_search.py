@@ -1,0 +1,114 @@
+"""What ``Tuned`` does without a grid, around the climb: rare classes, centres, and retreats."""
+
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from mercer.runtime.arrays import Indices
+from mercer.search.local_search import THOROUGH, Plan, enough_centres, search
+from mercer.search.ranges import Axis, around_learnt, axes_for
+from mercer.search.schedule import Schedule, with_parameters
+from mercer.search.trials import Parameters, Trial
+from mercer.tables.dataset import Task
+from mercer.tables.preprocessor import Preparation, is_linear, last_step
+
+# Past this many rows times columns (plus what a kernel costs anyway), exact fits are too slow.
+_MOST_EXACT_WORK = 80_000**2 * 40
+_ROWS_PER_CLASS = 10
+# A model that mends less than this share of the base rate's errors has next to no boundary.
+_LEAST_MENDED = 0.1
+_STRONGER = {"alpha": 4.0, "C": 0.25}
+
+
+def _sampling_order(task: Task) -> Indices:
+    """Shuffle the rows so that even the smallest sample has some of every class."""
+    ranks = np.where(task.weights > 0, task.ranks, 2.0)
+    if task.has_classes:
+        for code in range(len(task.labels)):
+            members = np.flatnonzero((task.codes == code) & (task.weights > 0))
+            ranks[members[np.argsort(ranks[members])[:_ROWS_PER_CLASS]]] = 0
+    return np.argsort(ranks)
+
+
+@dataclass(frozen=True)
+class OpenSearch:
+    """Chooses among all the parameters that an estimator declares."""
+
+    task: Task
+    whole: Schedule
+    judge: Schedule
+    """The folds on which a winner is scored."""
+    fixed: set[str]
+    centres: Parameters
+    """The most centres that it may choose, if that is left open."""
+    plan: Plan = THOROUGH
+    chosen: Parameters = field(default_factory=dict)
+    """What every candidate has."""
+
+    @property
+    def _estimator(self) -> Any:
+        return with_parameters(self.whole.estimator, self.chosen)
+
+    @property
+    def _final(self) -> Any:
+        return last_step(self._estimator)
+
+    def run(self) -> tuple[list[Trial], Trial]:
+        """Return all trials, and the winner's."""
+        task = self.task
+        _, X, y = Preparation.fit(
+            self._estimator, task.encoded, task.y, task.weights, task.recipe, task.table
+        )
+        axes = axes_for(self._final, X, y, task.weights)
+        if (taught := self.whole.cache.taught) and (learnt := taught[-1].learnt):
+            axes = [around_learnt(axis, learnt) for axis in axes]
+        axes = [axis for axis in axes if not self.fixed & {axis.range.name, *axis.range.aliases}]
+        is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MOST_EXACT_WORK
+        needs_centres = task.all_rows is not None or (is_slow and not is_linear(self._final))
+        trials = self._climb(axes, needs_centres, self.chosen, "merit")
+        best = trials[-1]
+        remedy = self._final.search_space().for_rare_classes
+        if remedy and not self.fixed & remedy.keys() and self._is_at_base_rate(best):
+            remedy = {self.whole.prefix + name: value for name, value in remedy.items()}
+            trials += self._climb(axes, needs_centres, self.chosen | remedy, "area")
+            best = max(best, trials[-1], key=attrgetter("merit"))
+        return trials, best
+
+    def _climb(
+        self, axes: list[Axis], needs_centres: bool, given: Parameters, measure: str
+    ) -> list[Trial]:
+        """Return the trials of one search, the last of which scores its winner with care."""
+        quick = dict(given)
+        # Probabilities multiply the cost of each fit, and these measures can do without.
+        scoring = self.whole.worker.scoring
+        reads_no_chances = scoring.is_accuracy or scoring.method == "decision_function"
+        if reads_no_chances and "probability" in self._final.get_params():
+            quick[self.whole.prefix + "probability"] = False
+        order = _sampling_order(self.task)
+        parameters, trials = search(self.whole, axes, order, quick, attrgetter(measure), self.plan)
+        for trial in trials:
+            trial.parameters = {name: trial.parameters[name] for name in parameters} | given
+        if needs_centres and self.centres:
+            parameters |= enough_centres(self.whole, parameters | quick, order, self.centres)
+        return trials + self.judge.run([parameters | given], is_careful=True, is_forced=True)
+
+    def _is_at_base_rate(self, best: Trial) -> bool:
+        scoring, monitor = self.whole.worker.scoring, self.whole.worker.monitor
+        if not scoring.area_weight or best.score == -np.inf or monitor.limit_reached:
+            return False
+        rows, predictions, _ = self.judge.held_out(best)
+        weights, codes = self.task.weights[rows], self.task.codes[rows]
+        base_errors = weights.sum() - np.bincount(codes, weights).max()
+        errors = weights @ (predictions != self.task.y[rows])
+        return bool(errors > (1 - _LEAST_MENDED) * base_errors and base_errors < weights.sum() / 3)
+
+    def with_stronger_penalty(self, best: Trial) -> Trial | None:
+        """Return the trial of a winner's better-conditioned neighbour, if it has one."""
+        for parameter, factor in _STRONGER.items():
+            if (name := self.whole.prefix + parameter) in best.parameters:
+                candidate = best.parameters | {name: float(f"{factor * best.parameters[name]:.3g}")}
+                (trial,) = self.judge.run([candidate], is_careful=True, is_forced=True)
+                return trial if trial.score > -np.inf else None
+        return None

@@ -1,0 +1,171 @@
+"""Scores a fitted candidate on a fold, with any scorer, and says what to rank it by."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics import get_scorer
+
+from mercer.runtime.arrays import Floats
+from mercer.tables.dataset import Task
+from mercer.tables.preprocessor import Wrapper, last_step
+
+_ACCURACY, _R_SQUARED = get_scorer("accuracy"), get_scorer("r2")
+_METHODS = ("predict", "decision_function", "predict_proba", "predict_log_proba")
+_TIE_BREAK = 1e-9
+
+
+def scorer_for(scoring: Any, model: Any) -> Any:
+    """Return the scorer that ``scoring`` stands for."""
+    if scoring is None:
+        inner = getattr(model, "estimator", None)
+        own = None if inner is None else last_step(inner).search_space().scorer
+        return own or (_ACCURACY if is_classifier(model) else _R_SQUARED)
+    if not isinstance(scoring, str) and not callable(scoring):
+        raise ValueError(f"scoring must be one scorer, or its name. Got {scoring!r}.")
+    return _ACCURACY if scoring == "accuracy" else get_scorer(scoring)
+
+
+def _method(name: str, answer: Callable[[], Any]) -> Callable[[Any], Any]:
+    def method(X: Any) -> Any:
+        return answer()
+
+    method.__name__ = name  # Scorers go by the name.
+    return method
+
+
+class Answers(Wrapper):
+    """Shows a scorer a model whose answers for the fold are known, in the user's units."""
+
+    def __init__(self, estimator: Any, known: dict[str, Any]) -> None:
+        self.estimator = estimator
+        self.known = known
+
+    def __getattr__(self, name: str) -> Any:
+        known = self.__dict__.get("known", {})
+        if name not in known:
+            return getattr(self.__dict__.get("estimator"), name)
+        return _method(name, lambda: known[name]) if name in _METHODS else known[name]
+
+
+class _Asked(Exception):
+    """Ends a scorer's call as soon as it has shown which method it reads."""
+
+
+class _Witness(Wrapper):
+    """Has an unfitted model's methods, and stops whoever calls one."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+
+    def __getattr__(self, name: str) -> Any:
+        def stop() -> None:
+            raise _Asked(name)
+
+        if name == "classes_":
+            return np.arange(3)  # With two, the scorer would look for its positive label.
+        getattr(self.__dict__.get("estimator"), name)
+        return _method(name, stop)
+
+
+def method_read_by(scorer: Any, model: Any) -> str | None:
+    """Return the one method that a scorer of scikit-learn's calls, or None for any other scorer.
+
+    Raises a ValueError if the model lacks it.
+    """
+    if not isinstance(scorer, type(_ACCURACY)):
+        return None
+    try:
+        with suppress(AttributeError):
+            scorer(_Witness(last_step(model)), None, None)
+    except _Asked as asked:
+        return str(asked)
+    raise ValueError("This scoring needs a classifier with probability=True.")
+
+
+def area_under_curve(decisions: Floats, actual: Any, classes: Any, weights: Floats) -> float:
+    """Return the chance that a row of a class outscores a row of another, averaged over classes."""
+    if decisions.ndim == 1:
+        decisions, classes = decisions[:, None], classes[1:]
+    areas = []
+    for scores, label in zip(decisions.T, classes, strict=True):
+        _, ranks = np.unique(scores, return_inverse=True)
+        is_member = actual == label
+        members = np.bincount(ranks, np.where(is_member, weights, 0.0))
+        others = np.bincount(ranks, np.where(is_member, 0.0, weights))
+        if members.any() and others.any():
+            wins = members @ (others.cumsum() - others / 2)
+            areas.append(wins / members.sum() / others.sum())
+    return float(np.mean(areas)) if areas else 0.5
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A scorer, and how to call it."""
+
+    scorer: Callable[..., float]
+    takes_weights: bool
+    method: str | None
+    """The one method whose answers the scorer reads. None if it may do anything with a model."""
+    area_weight: float = 0.0
+    """A candidate's merit is its score plus this times the area under its ROC curve."""
+
+    @classmethod
+    def of(cls, scorer: Any, model: Any, task: Task, may_rank_by_area: bool) -> "Scoring":
+        """Where one class is half of the rows, always naming it is accurate, and candidates tie.
+
+        The area then counts as much as accuracy does, and breaks the ties of any other score.
+        """
+        area_weight = 0.0
+        if task.has_classes and may_rank_by_area:
+            totals = np.bincount(task.codes, task.weights)
+            if 2 * totals.max() >= totals.sum():
+                area_weight = 1.0 if scorer is _ACCURACY else _TIE_BREAK
+        return cls(
+            scorer,
+            takes_weights="sample_weight" in inspect.signature(scorer).parameters,
+            method=method_read_by(scorer, model),
+            area_weight=area_weight,
+        )
+
+    @property
+    def is_accuracy(self) -> bool:
+        """Whether the scorer is a classifier's default."""
+        return self.scorer is _ACCURACY
+
+    def of_model(self, model: Any, X: Any, actual: Any, weights: Floats) -> float:
+        """Call the scorer, with the weights if they matter and it takes them."""
+        if self.takes_weights and (weights != 1).any():
+            return self.scorer(model, X, actual, sample_weight=weights)
+        return self.scorer(model, X, actual)
+
+    def of_answers(self, answers: Answers, X: Any, actual: Any, weights: Floats) -> float:
+        """Return the score. A scorer's checks can cost as much as a small fit, so some skip it."""
+        predicted = answers.known["predict"]
+        if predicted.ndim == actual.ndim == 1 and (weights == 1).all():
+            if self.is_accuracy:
+                return float(np.mean(predicted == actual))
+            if self.scorer is _R_SQUARED and np.ptp(actual) and actual.var():
+                return float(1 - np.mean((predicted - actual) ** 2) / actual.var())
+        if self.method == "predict_proba" and self.takes_weights:
+            return self._of_probabilities(answers, X, actual, weights)
+        return self.of_model(answers, X, actual, weights)
+
+    def _of_probabilities(self, answers: Answers, X: Any, actual: Any, weights: Floats) -> float:
+        """A rare class may be absent from either side of a fold."""
+        classes, chances = answers.classes_, answers.predict_proba(X)
+        # No candidate can foresee a class that it was not trained on.
+        weights = np.where(np.isin(actual, classes[chances.any(axis=0)]), weights, 0.0)
+        # These scorers need to see every class, so an absent one gets a row of no weight.
+        is_absent = ~np.isin(classes, actual)
+        chances = np.vstack([chances, np.eye(len(classes))[is_absent]])
+        return self.of_model(
+            Answers(answers.estimator, {"predict_proba": chances}),
+            X,
+            np.concatenate([actual, classes[is_absent]]),
+            np.append(weights, np.zeros(is_absent.sum())),
+        )

@@ -1,0 +1,1 @@
+"""The models of raw tables: ``MercerRegressor``, ``MercerClassifier`` and ``Tuned``."""

@@ -1,0 +1,183 @@
+"""What a fitted model of a table answers: predictions, and how sure it is of them."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.utils import get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from mercer.estimators.common.parameters import BOOLEAN, Rule, check_parameter
+from mercer.runtime.arrays import Floats
+from mercer.runtime.cluster import is_distributed
+from mercer.runtime.partitions import lazily
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
+from mercer.table_models.calibration import (
+    calibration_rows,
+    place,
+)
+from mercer.tables.preprocessor import Prepared
+from mercer.uncertainty.conformal import Intervals, check_coverage
+from mercer.uncertainty.neighbours import Neighbourhood, Placing
+from mercer.uncertainty.prediction_sets import PredictionSets, labels_and_scores, surprises_of
+from mercer.uncertainty.threshold import is_share
+
+_COVERAGE: Rule = "a number in (0, 1)", is_share
+_QUANTILES: Rule = (
+    "a list of numbers in (0, 1)",
+    lambda values: np.ndim(values) == 1 and len(values) > 0 and all(map(_COVERAGE[1], values)),
+)
+_OLD_MODEL = "This model was saved by an earlier Mercer, which kept"
+
+
+class Calibrated(BaseEstimator, ABC):
+    """A subclass's ``fit`` sets the attributes below: intervals for a regressor, or else sets."""
+
+    _prepared: Prepared
+    neighbourhood_: Neighbourhood | None
+    intervals_: list[Intervals]
+    sets_: PredictionSets | None
+
+    @property
+    @abstractmethod
+    def _n_jobs(self) -> int | None:
+        """The threads for its own work."""
+
+    @property
+    def _fitted(self) -> Prepared:
+        check_is_fitted(self, "_prepared")
+        return self._prepared
+
+    @property
+    def classes_(self) -> Any:
+        """A classifier's labels."""
+        return self._fitted.classes_
+
+    def predict(self, X: Any) -> Any:
+        """Return labels, or targets in the units of y."""
+        return self._fitted.predict(X)
+
+    def _lazily(self, method: str, X: Any, example: Any, **options: Any) -> Any:
+        """Apply a method to each of Dask's partitions, as the model is now."""
+        return lazily(partial(getattr(copy.copy(self), method), **options), X, example)
+
+    def _placed(self, X: Any) -> tuple[Floats, Placing]:
+        """Return a regressor's predictions, and where the rows lie."""
+        estimator, preparation = self._fitted.estimator_, self._fitted.preparation_
+        rows = preparation.transform(X)
+        predictions = preparation.in_units(estimator.predict(rows))
+        with computing():
+            return predictions, place(estimator, self.neighbourhood_, rows)
+
+    def _check_levels(self, levels: Floats, asked: str) -> None:
+        check_is_fitted(self, "intervals_")
+        check_coverage(self.intervals_[0].weights, np.abs(2 * levels - 1).max(), asked)
+
+    def predict_with_quantiles(self, X: Any, levels: Floats) -> tuple[Floats, Floats]:
+        """Return the predictions and their quantiles, from one pass over local rows."""
+        levels = np.asarray(levels, float)
+        self._check_levels(levels, f"The quantile {levels[np.abs(levels - 0.5).argmax()]}")
+        predictions, placing = self._placed(X)
+        columns = zip(self.intervals_, predictions.reshape(len(predictions), -1).T, strict=True)
+        with computing():
+            resources = Resources(self._n_jobs)
+            found = [each.quantiles(placing, column, levels, resources) for each, column in columns]
+        return predictions, np.stack(found, axis=1).reshape(*predictions.shape, len(levels))
+
+    @available_if(is_regressor)
+    def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9)) -> Floats:
+        """Return the target's quantiles, which never cross, in the order given.
+
+        The shape is (n_rows, n_quantiles), or (n_rows, n_targets, n_quantiles).
+        """
+        check_parameter("predict_quantiles", "quantiles", quantiles, _QUANTILES)
+        levels = np.asarray(quantiles, float)
+        if not is_distributed(X):
+            return self.predict_with_quantiles(X, levels)[1]
+        example = np.empty((0, *self.predict(X).shape[1:], len(levels)))
+        return self._lazily("predict_quantiles", X, example, quantiles=levels)
+
+    def interval_levels(self, coverage: float) -> Floats:
+        """Return the two quantiles at which an interval ends, or refuse the coverage."""
+        check_parameter("predict_interval", "coverage", coverage, _COVERAGE)
+        levels = np.array([1 - float(coverage), 1 + float(coverage)]) / 2
+        self._check_levels(levels, f"coverage={coverage}")
+        return levels
+
+    @available_if(is_regressor)
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """Return the lower and upper ends: shape (n_rows, 2), or (n_rows, n_targets, 2).
+
+        About a share ``coverage`` of the intervals hold the true target, over new rows that
+        arrive as the held-out rows did, and as many targets lie above as below.
+        """
+        return self.predict_quantiles(X, self.interval_levels(coverage).tolist())
+
+    def predict_with_interval(self, X: Any, coverage: float) -> tuple[Floats, Floats, Floats]:
+        """Return the predictions and both ends of their intervals, from one pass over X."""
+        predictions, ends = self.predict_with_quantiles(X, self.interval_levels(coverage))
+        return predictions, ends[..., 0], ends[..., 1]
+
+    def _surprises(self, X: Any) -> Floats:
+        estimator = self._fitted.estimator_
+        _, scores = labels_and_scores(estimator, self._fitted.preparation_.transform(X))
+        return surprises_of(estimator, scores)
+
+    @available_if(is_classifier)
+    def predict_set(self, X: Any, coverage: float = 0.9, by_class: bool = False) -> Any:
+        """Return booleans, rows by ``classes_``. A share ``coverage`` of the rows hold their class.
+
+        With ``by_class``, that share of each class's rows does, and the sets are larger. A set is
+        empty if no class is likely enough, which needs a coverage below the model's accuracy.
+        """
+        check_parameter("predict_set", "coverage", coverage, _COVERAGE)
+        check_parameter("predict_set", "by_class", by_class, BOOLEAN)
+        n_classes = len(self.classes_)
+        if self.sets_ is None:
+            raise ValueError(f"{_OLD_MODEL} no held-out scores. Call calibrate, or fit it again.")
+        limits = self.sets_.limits(coverage, n_classes, by_class)
+        if is_distributed(X):
+            example = np.empty((0, n_classes), bool)
+            return self._lazily("predict_set", X, example, coverage=coverage, by_class=by_class)
+        return self._surprises(X) <= limits
+
+    def is_unfamiliar(self, X: Any) -> Any:
+        """Return True for each row that is far from the training rows, or out of their range.
+
+        Held-out rows say little of the errors there. Of ordinary rows, 1% or so are flagged.
+        """
+        estimator, neighbourhood = self._fitted.estimator_, self.neighbourhood_
+        if get_tags(estimator).input_tags.pairwise:
+            raise ValueError("is_unfamiliar needs the rows' features, not a precomputed kernel.")
+        if neighbourhood is None:
+            raise ValueError(f"{_OLD_MODEL} no training rows to compare with. Fit it again.")
+        if is_distributed(X):
+            return self._lazily("is_unfamiliar", X, np.empty(0, bool))
+        rows = self._fitted.preparation_.transform(X)
+        with computing():
+            return place(estimator, neighbourhood, rows).remoteness > 0
+
+    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Set the intervals, quantiles or sets by these rows alone. Predictions stay as they are.
+
+        The rows should be new to the model, and like those to come. Of Dask's, a sample is used.
+        """
+        fitted = self._fitted
+        X, y, weights = calibration_rows(fitted, X, y, sample_weight)
+        if is_classifier(self):
+            self.sets_ = PredictionSets.of(self._surprises(X), y, weights)
+            return self
+        predictions, placing = self._placed(X)
+        columns = zip(self.intervals_, predictions.reshape(y.shape).T, y.T, strict=True)
+        with computing():
+            self.intervals_ = [
+                each.recalibrated(placing, column, target, weights, Resources(self._n_jobs))
+                for each, column, target in columns
+            ]
+        return self

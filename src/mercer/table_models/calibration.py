@@ -1,0 +1,162 @@
+"""From a fitted model and its held-out rows to all that says how sure it is."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.utils import check_consistent_length, column_or_1d, get_tags
+
+from mercer.estimators.common.base import check_weights
+from mercer.inspection.importances import mapped_variances
+from mercer.model.ensemble import Blend
+from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.cluster import connected, is_distributed
+from mercer.runtime.resources import Resources
+from mercer.tables.cluster_sample import draw_sample
+from mercer.tables.dataset import Task
+from mercer.tables.preprocessor import Prepared, take_rows
+from mercer.tables.reading import checked_targets
+from mercer.tables.schema.levels import listed
+from mercer.uncertainty.bounds import BitPatterns, Ranges
+from mercer.uncertainty.conformal import Intervals, bounds_of
+from mercer.uncertainty.neighbours import Neighbourhood, Placing
+from mercer.uncertainty.new_values import CHANCE_DEVIATIONS, KnownCategories, WholeNumbers
+
+MOST_ROWS = 20_000
+"""Of the held-out rows, and again of the training rows. More would change little."""
+_MOST_CLASSES = 30
+
+
+def some_of(count: int) -> Indices:
+    """Return up to ``MOST_ROWS`` random positions, ascending."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:MOST_ROWS])
+
+
+def points_of(estimator: Any, X: Rows) -> Rows | None:
+    """Return prepared rows in the space in which the model measures distances, if it has one."""
+    model = estimator.model_
+    if isinstance(model, Blend):
+        return model.members[0].tree.space(model.extended(X))
+    return None if get_tags(estimator).input_tags.pairwise else X
+
+
+def place(estimator: Any, neighbourhood: Neighbourhood | None, X: Rows) -> Placing:
+    """Place prepared rows. Without a neighbourhood, all count as near."""
+    points = points_of(estimator, X)
+    if neighbourhood is None:
+        return Placing(points, np.zeros(X.shape[0]), np.zeros(X.shape[0]))
+    return neighbourhood.place(X, points)
+
+
+def _column_shares(prepared: Prepared, X: Floats, targets: Floats) -> Floats:
+    """Return each column's say: its share of the distances, or if more, of a target's variance.
+
+    A learnt kernel may give most of its distances to one column's fine detail.
+    """
+    model, variances = prepared.estimator_.model_, X.var(axis=0)
+    products = (targets - targets.mean(axis=0)).T @ (X - X.mean(axis=0)) / len(X)
+    squared_correlations = products**2 / (np.outer(targets.var(axis=0), variances) + 1e-300)
+    explained = squared_correlations.max(axis=0) - CHANCE_DEVIATIONS**2 / len(X)
+    if isinstance(model, Blend):
+        variances = mapped_variances(model, some_of(len(model.vectors)), np.arange(model.width))
+    return np.maximum(variances / (variances.sum() or 1), explained)
+
+
+def neighbourhood_of(
+    task: Task, prepared: Prepared, held_out: Indices
+) -> tuple[Neighbourhood | None, Placing]:
+    """Learn what is near the task's rows, and place the held-out ones as new ones would be."""
+    training = np.flatnonzero(task.weights)
+    rows = np.union1d(training[some_of(len(training))], held_out)
+    X = prepared.preparation_.for_training(take_rows(task.encoded, rows))
+    points, own = points_of(prepared.estimator_, X), rows.searchsorted(held_out)
+    if points is None:
+        return None, place(prepared.estimator_, None, X[own])
+    if isinstance(prepared.estimator_.model_, Blend) and sparse.issparse(X):
+        X = X.toarray()
+    dependence = task.dependence.of(rows)
+    table, scaling = prepared.preparation_.table, prepared.preparation_.features
+    assert scaling is not None
+    ranges, bits, wholes = Ranges.none(), None, None
+    targets, shares = task.targets[rows], np.zeros(X.shape[1])
+    if not sparse.issparse(X):
+        roles = np.array([feature.role for feature in table.features])
+        shares = _column_shares(prepared, X, targets)
+        ranges = Ranges.of(X, np.where(roles == "code", 0.0, shares), dependence.times)
+        bits = BitPatterns.of(X, is_number=roles == "number")
+        wholes = WholeNumbers.of(X, np.where(roles == "number", shares, 0.0), scaling)
+    if task.has_classes:
+        targets = (targets == np.unique(targets)[:_MOST_CLASSES]).astype(float)
+    categories = KnownCategories.of(X, targets, shares, table, scaling)
+    neighbourhood, distances = Neighbourhood.of(points, dependence, own, ranges, bits)
+    neighbourhood = replace(neighbourhood, categories=categories, wholes=wholes)
+    remoteness = neighbourhood.remoteness(X[own], distances)
+    return neighbourhood, Placing(points[own], distances, remoteness)
+
+
+def intervals_of(
+    task: Task,
+    prepared: Prepared,
+    held_out: Indices,
+    placing: Placing,
+    predictions: Floats,
+    resources: Resources,
+) -> list[Intervals]:
+    """Return each target's intervals, given the predictions of the held-out rows."""
+    floor = prepared.preparation_.floor
+    predictions = predictions.reshape(len(held_out), -1)
+    # A model of several quantiles has that many predictions of one target.
+    targets = np.broadcast_to(task.targets, (len(task.y), predictions.shape[1]))
+    floors = np.broadcast_to(-np.inf if floor is None else floor, predictions.shape[1])
+    found = []
+    for column, target, least in zip(predictions.T, targets.T, floors, strict=True):
+        low, high = -np.inf, np.inf
+        if task.recipe.scale and task.dependence.times is None:
+            low, high = bounds_of(target[task.weights > 0])
+        intervals = Intervals.of(
+            placing,
+            column,
+            target[held_out],
+            weights=task.weights[held_out],
+            dependence=task.dependence.of(held_out),
+            bounds=(max(low, float(least)), high),
+            resources=resources,
+        )
+        found.append(intervals)
+    return found
+
+
+def calibration_rows(
+    prepared: Prepared, X: Any, y: Any, sample_weight: Any
+) -> tuple[Any, Floats, Floats]:
+    """Return the user's rows that have weight, with a column for each target or classes' codes."""
+    if is_distributed(X):
+        with connected(X):
+            random = np.random.RandomState(0)
+            sample = draw_sample(X, y, sample_weight, has_classes=False, random=random, factor=1)
+            X, y, sample_weight = sample.sample()
+    y = np.asarray(y)
+    check_consistent_length(X, y)
+    weights = check_weights(sample_weight, len(y))
+    if not weights.all():
+        rows = np.flatnonzero(weights)
+        X = take_rows(X.tocsr() if sparse.issparse(X) else X, rows)
+        y, weights = y[rows], weights[rows]
+    if is_classifier(prepared):
+        return X, _codes(prepared.classes_, column_or_1d(y)), weights
+    y = checked_targets(prepared.estimator_, y, prepared.recipe).reshape(len(y), -1)
+    n_targets = len(prepared.estimator_.model_.intercept)
+    if prepared.estimator_.sorts_scores:
+        y = y.repeat(n_targets, axis=1)
+    if y.shape[1] != n_targets:
+        raise ValueError(f"y has {y.shape[1]} columns, but the model has {n_targets} targets.")
+    return X, y, weights
+
+
+def _codes(classes: Any, labels: Any) -> Indices:
+    codes = {label: code for code, label in enumerate(classes.tolist())}
+    if unknown := [label for label in dict.fromkeys(labels.tolist()) if label not in codes]:
+        raise ValueError(f"y has labels that are not among the model's classes: {listed(unknown)}.")
+    return np.array([codes[label] for label in labels.tolist()])

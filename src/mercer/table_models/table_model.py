@@ -1,0 +1,263 @@
+"""The one way of a raw table: read, prepare, split, fit, calibrate."""
+
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
+
+from mercer.estimators.common.base import undone_on_failure
+from mercer.estimators.common.parameters import BOOLEAN, NONE, RULES, Rule, check_parameter, either
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.cluster import connected, is_distributed
+from mercer.runtime.monitor import Monitor
+from mercer.runtime.partitions import gathered
+from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
+from mercer.search.scoring import Answers, method_read_by, scorer_for
+from mercer.table_models.calibrated import Calibrated
+from mercer.table_models.calibration import (
+    intervals_of,
+    neighbourhood_of,
+    some_of,
+)
+from mercer.tables.dataset import Task
+from mercer.tables.preprocessor import Prepared, Recipe, last_step, table_tags
+from mercer.tables.reading import read_task
+from mercer.uncertainty.prediction_sets import PredictionSets, surprises_of
+from mercer.uncertainty.threshold import THRESHOLD, Decision, apply_threshold
+
+LIST: Rule = "a list", lambda value: isinstance(value, list | tuple)
+
+
+class TableWarning(UserWarning):
+    """Something about the table bears on the model or its score. It is kept in ``notes_``."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the step of fitting hands on to be calibrated."""
+
+    prepared: Prepared
+    """The fitted estimator, behind its preparation."""
+    held_out_rows: Indices
+    """Rows of the task, ascending."""
+    predictions: Any
+    """For each of those rows, made without it, in the user's units."""
+    warnings: list[Warning] = field(default_factory=list)
+    validation: str = ""
+    """What was held out, in words, unless it was as the task's dependence describes."""
+    class_scores: Floats | None = None
+    """A classifier's, made as the predictions were, with a column for each class."""
+
+
+def _offers(method: str) -> Callable[["TableModel"], bool]:
+    return lambda model: bool(getattr(last_step(model._template), method))
+
+
+class TableModel(Calibrated):
+    """Takes a raw table. A subclass has the parameters below, and supplies the step of fitting."""
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        **{name: RULES[name] for name in ("max_time", "n_jobs", "verbose", "random_state")},
+        "missing_values": LIST,
+        "day_first": either(BOOLEAN, NONE),
+        "shuffle": BOOLEAN,
+        "threshold": THRESHOLD,
+    }
+    _sample_factor = 1
+    """Multiplies the size of the sample that is taken of Dask's rows."""
+
+    max_time: float | None
+    missing_values: Sequence[str | float]
+    day_first: bool | None
+    shuffle: bool
+    n_jobs: int | None
+    verbose: bool | int
+    random_state: Any
+    scoring: Any = None
+    threshold: str | float | None = None
+
+    @property
+    @abstractmethod
+    def _template(self) -> Any:
+        """An unfitted estimator with the tags, the methods and the checks of y of the final one."""
+
+    @abstractmethod
+    def _fit(self, task: Task, monitor: Monitor) -> Outcome:
+        """Fit an estimator to the task, and predict rows that were held out."""
+
+    @property
+    def _recipe(self) -> Recipe:
+        return Recipe(missing_values=tuple(map(str, self.missing_values)), day_first=self.day_first)
+
+    @property
+    def _n_jobs(self) -> int | None:
+        return last_step(self._template).n_jobs if self.n_jobs is None else self.n_jobs
+
+    @property
+    def _may_find_time(self) -> bool:
+        return not self.shuffle
+
+    def _check_request(self, X: Any, time: Any) -> None:
+        """Refuse what cannot be done, before any data are read."""
+        for name, rule in self._rules.items():
+            check_parameter(type(self).__name__, name, getattr(self, name), rule)
+        if self.shuffle and time is not None:
+            raise ValueError("shuffle=True ignores the order in time. Give either it, or time.")
+        if self.threshold is not None and not hasattr(self, "predict_proba"):
+            raise ValueError("A threshold needs a classifier with probabilities.")
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> Self:
+        """Fit the model to a raw table, and validate it on rows that are held out.
+
+        Parameters
+        ----------
+        X : data frame, array, sparse matrix or Dask collection
+        y : array of shape (n_rows,), or (n_rows, n_targets) for a regressor
+        sample_weight : array of shape (n_rows,), optional
+        groups : array of shape (n_rows,), or the name of a column, optional
+            The rows of a group stay on one side of each fold.
+        time : dates or numbers of shape (n_rows,), or the name of a column, optional
+            Each fold is validated on a period after its training rows.
+        """
+        for warning in self.fit_quietly(X, y, sample_weight, groups, time):
+            warnings.warn(warning, stacklevel=2)
+        return self
+
+    def fit_quietly(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        rows: Indices | None = None,
+    ) -> list[Warning]:
+        """Fit, and return the warnings that ``fit`` would give.
+
+        With ``rows``, the whole table is read, but only those rows are learnt from.
+        """
+        self._check_request(X, time)
+        monitor = Monitor(max_time=self.max_time)
+        name = type(self).__name__
+        bar = monitor.progress_bar(name, unit="fits") if self.verbose else nullcontext()
+        with undone_on_failure(self, monitor), bar, connected(X), computing():
+            task = self.read(X, y, sample_weight, groups, time)
+            task = task if rows is None else task.on(rows)
+            if self.threshold is not None and (n_classes := len(task.labels)) != 2:
+                raise ValueError(f"A threshold needs two classes, and the target has {n_classes}.")
+            outcome = self._fit(task, monitor)
+            self._prepared = outcome.prepared
+            self._remember_columns(task.X)
+            self._calibrate(task, outcome)
+            found = [*map(TableWarning, task.notes), *outcome.warnings]
+            self.notes_ = [str(warning) for warning in found]
+        return found
+
+    def read(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+    ) -> Task:
+        """Return the data as ``fit`` reads them."""
+        return read_task(
+            self._template,
+            X,
+            y,
+            sample_weight,
+            groups,
+            time,
+            recipe=self._recipe,
+            random=check_random_state(self.random_state or 0),
+            may_find_time=self._may_find_time,
+            sample_factor=self._sample_factor,
+        )
+
+    def _remember_columns(self, X: Any) -> None:
+        self.n_features_in_ = np.shape(X)[1] if np.ndim(X) == 2 else None
+        self.__dict__.pop("feature_names_in_", None)
+        if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.array(X.columns, object)
+
+    def _calibrate(self, task: Task, outcome: Outcome) -> None:
+        has_weight = task.weights[outcome.held_out_rows] > 0
+        rows = outcome.held_out_rows[has_weight]
+        self.held_out_rows_ = task.positions(rows)
+        self.out_of_fold_ = outcome.predictions[has_weight]
+        self.validation_ = outcome.validation or task.dependence.describe()
+        self.sets_ = None
+        self.out_of_fold_proba_: Floats | None = None
+        self.out_of_fold_scores_: Floats | None = None
+        self.decision_: Decision | None = None
+        some, estimator = some_of(len(rows)), outcome.prepared.estimator_
+        self.neighbourhood_, placing = neighbourhood_of(task, outcome.prepared, rows[some])
+        if outcome.class_scores is None:
+            self.intervals_ = intervals_of(
+                task,
+                outcome.prepared,
+                held_out=rows[some],
+                placing=placing,
+                predictions=self.out_of_fold_[some],
+                resources=Resources(self._n_jobs),
+            )
+            return
+        scores = outcome.class_scores[has_weight]
+        codes = estimator.classes_.searchsorted(task.y[rows])
+        self.sets_ = PredictionSets.of(surprises_of(estimator, scores), codes, task.weights[rows])
+        # Votes do not keep the pairs' scores, which their probabilities would need.
+        link, is_binary = estimator.link_, scores.shape[1] == 2
+        if link.has_probabilities and (is_binary or link.scheme != "one_vs_one"):
+            self.out_of_fold_proba_ = link.probabilities(scores[:, 1:] if is_binary else scores)
+        else:
+            self.out_of_fold_scores_ = scores
+        if self.threshold is not None:
+            self._follow_threshold(self.threshold, task, rows)
+
+    def _follow_threshold(self, request: str | float, task: Task, rows: Indices) -> None:
+        estimator, scorer = self._prepared.estimator_, self.resolve_scorer()
+        assert self.out_of_fold_proba_ is not None
+        self.decision_, self.out_of_fold_ = apply_threshold(
+            request, estimator, task, rows, self.out_of_fold_proba_
+        )
+        if method_read_by(scorer, estimator) == "predict":
+            answers = Answers(estimator, {"predict": self.out_of_fold_})
+            score = scorer(answers, None, task.y[rows], sample_weight=task.weights[rows])
+            self.validation_score_ = float(score)
+
+    def __sklearn_tags__(self) -> Tags:
+        return table_tags(self._template)
+
+    @property
+    def report_(self) -> Any:
+        """The final fit's certificate."""
+        return self._fitted.estimator_.report_
+
+    @available_if(_offers("decision_function"))
+    def decision_function(self, X: Any) -> Floats:
+        """Return a classifier's scores."""
+        return self._fitted.decision_function(X)
+
+    @available_if(_offers("predict_proba"))
+    def predict_proba(self, X: Any) -> Floats:
+        """Return a classifier's probabilities."""
+        return self._fitted.predict_proba(X)
+
+    def resolve_scorer(self) -> Any:
+        """Return the scorer that ``scoring`` stands for."""
+        return scorer_for(self.scoring, self)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the score of ``scoring``, which by default is R squared or accuracy."""
+        model: Any = self._fitted
+        if is_distributed(X):
+            with connected(X):
+                y, predictions, sample_weight = gathered(y, model.predict(X), sample_weight)
+            model = Answers(model, {"predict": predictions})
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return self.resolve_scorer()(model, X, y, **weights)

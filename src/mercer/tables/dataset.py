@@ -1,0 +1,107 @@
+"""A table that has been read, which is all that the later steps see of the data."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mercer.kernel_learning.duplicates import codes_of
+from mercer.runtime.arrays import Floats, Indices, Rows, dense
+from mercer.runtime.partitions import lazily
+from mercer.tables.cluster_sample import ClusterRows
+from mercer.tables.dependence import (
+    Dependence,
+)
+from mercer.tables.preprocessor import Preparation, Recipe, take_rows
+from mercer.tables.schema.table import Table
+
+
+@dataclass(frozen=True)
+class Task:
+    """A table that has been read. On Dask's rows, all but ``all_rows`` is of a local sample."""
+
+    X: Any
+    """As the user gave it."""
+    table: Table | None
+    """None if a Pipeline's steps must see the raw rows first."""
+    encoded: Rows
+    """X as the table encodes it, with NaN for missing and wild cells. Without a table, X."""
+    y: Any
+    weights: Floats
+    """0 for a row whose target is wild."""
+    has_classes: bool
+    recipe: Recipe
+    ranks: Floats
+    """A random number in [0, 1) for each row, from which folds and samples are drawn."""
+    dependence: Dependence
+    groups: Any = None
+    """As the user gave them, for a splitter."""
+    all_rows: ClusterRows | None = None
+    """All of Dask's rows, encoded as ``encoded`` is."""
+    notes: list[str] = field(default_factory=list)
+
+    def prepared_for(self, estimator: Any) -> tuple[Preparation, Rows, Any, Floats]:
+        """Learn a preparation; return it with the X, y and weights of a fit to all rows."""
+        preparation, X, y = Preparation.fit(
+            estimator, self.encoded, self.y, self.weights, self.recipe, self.table
+        )
+        if self.all_rows is None:
+            return preparation, X, y, self.weights
+        example = np.empty((0, X.shape[1]))
+        X = lazily(preparation.for_training, self.all_rows.X, example)
+        return preparation, X, preparation.scaled_targets(self.all_rows.y), self.all_rows.weights
+
+    def on(self, rows: Indices) -> "Task":
+        """Return the task on some of its local rows, which are still read as all of them were."""
+        return replace(
+            self,
+            X=take_rows(self.X, rows),
+            encoded=take_rows(self.encoded, rows),
+            y=self.y[rows],
+            weights=self.weights[rows],
+            ranks=self.ranks[rows],
+            dependence=self.dependence.of(rows),
+            groups=None if self.groups is None else take_rows(self.groups, rows),
+        )
+
+    def positions(self, rows: Indices) -> Indices:
+        """Return where some of these rows are among all that the user gave."""
+        return rows if self.all_rows is None else self.all_rows.sampled[rows]
+
+    @cached_property
+    def labels(self) -> Any:
+        """A classifier's classes, sorted."""
+        return np.unique(self.y)
+
+    @cached_property
+    def codes(self) -> Indices:
+        """Each row's position among those."""
+        return self.labels.searchsorted(self.y)
+
+    @property
+    def targets(self) -> Floats:
+        """y as numbers, with a column for each target."""
+        y = codes_of(self.y).astype(float) if self.has_classes else self.y
+        return y.reshape(len(y), -1)
+
+    @cached_property
+    def spans(self) -> dict[Any, slice]:
+        """Where each column lies in ``encoded``, by its name, if it is stored in every row."""
+        if self.table is None:
+            return {}
+        if not self.table.columns:
+            width = 0 if sparse.issparse(self.encoded) else self.table.width
+            return {index: slice(index, index + 1) for index in range(width)}
+        ends = np.cumsum([column.width for column in self.table.columns])
+        return {
+            column.name: slice(end - column.width, end)
+            for column, end in zip(self.table.columns, ends, strict=True)
+            if column.width and not (self.table.is_sparse and column.kind == "category")
+        }
+
+    @property
+    def blocks(self) -> dict[Any, Floats]:
+        """The encoded cells of each of those columns."""
+        return {name: dense(self.encoded[:, span]) for name, span in self.spans.items()}

@@ -1,0 +1,131 @@
+"""How rows depend on each other: copies, groups and time. Folds must not cut across these."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from mercer.kernel_learning.duplicates import codes_of
+from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.solvers.folds import N_FOLDS, folds_of_units
+from mercer.tables.preprocessor import Recipe
+from mercer.tables.schema.describing import describe_column
+
+_FEWEST_TIMED_ROWS, _FEWEST_DATES = 30, 12
+# Several series, one after another, step back in time only where the next one starts.
+_SHARE_OF_STEPS = 0.9
+_LEAST_AUTOCORRELATION, _MOST_CELLS = 0.5, 2_000_000
+_CLOCK = re.compile(
+    r"(^|[^a-z])(t|time|timestamp|epoch|date|year|yr|month|week|day|hour)($|[^a-z])"
+)
+_BIRTH = re.compile(r"birth|(^|[^a-z])(born|dob)($|[^a-z])")
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """Plain data, with an entry for each row."""
+
+    units: Indices
+    """From 0 up. Copies of a row share a unit, and so do the members of a group."""
+    times: Indices | None = None
+    """Each row's rank in time, from 0 up. Rows of one moment share it."""
+    has_groups: bool = False
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether any row may be held out alone."""
+        return self.times is None and self.units.max() + 1 == len(self.units)
+
+    def of(self, rows: Indices) -> "Dependence":
+        """Return the dependence among some of the rows."""
+        times = None if self.times is None else _ranks(self.times[rows])
+        return Dependence(codes_of(self.units[rows]), times, self.has_groups)
+
+    def dealt_folds(self) -> Indices:
+        """Return each row's fold: its stretch of time, or else the one dealt to its unit."""
+        if self.times is None:
+            return folds_of_units(self.units, N_FOLDS, np.random.default_rng(0))
+        n_earlier = np.sort(self.times).searchsorted(self.times)
+        return N_FOLDS * n_earlier // len(n_earlier)
+
+    def describe(self) -> str:
+        """Say what the default folds hold out."""
+        n_units = self.units.max() + 1
+        words = "shuffled rows" if self.times is None else "later periods"
+        if self.has_groups:
+            return f"{words}, keeping each of {n_units:,} groups on one side"
+        if n_units == len(self.units) - 1:
+            return f"{words}, keeping 1 copy with its original"
+        if n_units < len(self.units):
+            return f"{words}, keeping {len(self.units) - n_units:,} copies with their originals"
+        return words
+
+
+def _ranks(moments: Floats) -> Indices:
+    """A row without a time counts as the earliest, so that it is never held out."""
+    return np.unique(np.where(np.isnan(moments), -np.inf, moments), return_inverse=True)[1]
+
+
+def given_times(time: Any, recipe: Recipe) -> Indices:
+    """Return the ranks of the user's dates or numbers."""
+    values = pd.Series(time if isinstance(time, pd.Series | pd.Index) else np.asarray(time))
+    if isinstance(values.dtype, pd.PeriodDtype):
+        values = values.dt.to_timestamp()
+    name = "time" if values.name is None else values.name
+    column = describe_column(name, values, [], recipe.missing_values, recipe.day_first)
+    if column.kind == "category":
+        raise ValueError(f"The time must be dates or numbers, but {name!r} holds other text.")
+    times = _ranks(column.read(values))
+    if not times.any():
+        raise ValueError(f"{name!r} is the same in every row, so no period is later than another.")
+    return times
+
+
+def _steps(values: Floats) -> Floats:
+    """Return the sign of each change from one known value to the next."""
+    signs = np.sign(np.diff(values[~np.isnan(values)]))
+    return signs[signs != 0]
+
+
+def _errors_persist(X: Rows, target: Floats) -> bool:
+    """Say whether neighbouring rows are more alike than their columns and a trend explain."""
+    n_rows = min(len(target), max(_FEWEST_TIMED_ROWS, _MOST_CELLS // X.shape[1]))
+    X, target = np.nan_to_num(X[:n_rows]), target[:n_rows]
+    trend = np.polynomial.legendre.legvander(np.linspace(-1, 1, n_rows), 3)
+    design = np.column_stack([(X - X.mean(axis=0)) / (X.std(axis=0) + 1e-300), trend])
+    errors = target - design @ np.linalg.lstsq(design, target)[0]
+    return bool(errors[1:] @ errors[:-1] > _LEAST_AUTOCORRELATION * (errors @ errors))
+
+
+def _words(name: Any) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()
+
+
+def found_times(
+    dates: dict[Any, Floats], numbers: dict[Any, Floats], X: Rows, target: Floats
+) -> tuple[Any, Indices | None]:
+    """Return the column that shows the rows to be in time order, and their ranks in time.
+
+    Dates that run one way show it. Any table may be sorted by a number, so a number shows it only
+    if it is named as a time and the target's errors persist from row to row.
+    """
+    if len(target) < _FEWEST_TIMED_ROWS:
+        return None, None
+    for name, days in dates.items():
+        steps = _steps(days)
+        if len(steps) + 1 < _FEWEST_DATES or _BIRTH.search(_words(name)):
+            continue
+        if max(np.mean(steps > 0), np.mean(steps < 0)) >= _SHARE_OF_STEPS:
+            return name, _ranks(days)
+    if sparse.issparse(X) or len(set(_steps(target))) < 2:
+        return None, None
+    for name, values in numbers.items():
+        if not _CLOCK.search(_words(name)) or _BIRTH.search(_words(name)):
+            continue
+        directions = set(_steps(values))
+        if len(directions) == 1 and _errors_persist(X, target):
+            return name, _ranks(directions.pop() * np.arange(len(target)))
+    return None, None

@@ -1,0 +1,100 @@
+"""What a user should know about a table before believing its score."""
+
+from collections.abc import Iterator
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mercer.kernel_learning.duplicates import codes_of
+from mercer.runtime.arrays import Floats, Indices
+from mercer.tables.schema.identifiers import numeric_identifiers
+from mercer.tables.schema.levels import listed
+from mercer.tables.schema.missing_codes import find_missing_codes
+
+_FEWEST_ROWS, _SAMPLED_ROWS = 30, 500
+_COPY_CORRELATION = 0.9995
+_ROWS_PER_VALUE, _FEWEST_WITNESSES, _MOST_BLANKS = 5, 5, 0.1
+
+
+def places(X: Any, rows: Indices) -> str:
+    """Name rows by a frame's index, which is their lines if it came from a file."""
+    if not isinstance(X, pd.DataFrame):
+        return f"row {listed(rows.tolist())}"
+    return f"{'line' if X.index.name == 'line' else 'row'} {listed(X.index[rows].tolist())}"
+
+
+def _rank_correlations(numbers: Floats, y: Floats) -> Floats:
+    """Return Spearman's correlation of each column with y, over the rows where it is known."""
+    targets = np.where(np.isnan(numbers), np.nan, y[:, None])
+    ranks = [pd.DataFrame(each).rank().to_numpy() for each in (numbers, targets)]
+    counts = np.count_nonzero(~np.isnan(numbers), axis=0)
+    first, second = (np.nan_to_num(each - (counts + 1) / 2) for each in ranks)
+    sizes = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+    return np.where(counts >= _FEWEST_ROWS, (first * second).sum(axis=0) / (sizes + 1e-300), 0.0)
+
+
+def _copies_of_numbers(blocks: dict[Any, Floats], targets: Floats) -> Iterator[Any]:
+    """Yield the columns that put the rows in a target's order."""
+    rows = np.random.default_rng(0).permutation(len(targets))[:_SAMPLED_ROWS]
+    numbers = np.column_stack([block[rows, 0] for block in blocks.values()])
+    for y in targets[rows].T:
+        is_copy = np.abs(_rank_correlations(numbers, y)) > _COPY_CORRELATION
+        yield from compress(blocks, is_copy)
+
+
+def _copies_of_classes(blocks: dict[Any, Floats], codes: Indices, units: Indices) -> Iterator[Any]:
+    """Yield the columns whose values recur, each always with the same class."""
+    rows = np.random.default_rng(0).permutation(np.unique(units, return_index=True)[1])
+    rows = pd.Series(rows).groupby(codes[rows]).head(_SAMPLED_ROWS).to_numpy()
+    codes = codes_of(codes[rows])
+    is_telling = codes != np.bincount(codes).argmax()
+    for name, block in blocks.items():
+        keys = np.nan_to_num(block[rows], nan=-1) @ np.arange(1, block.shape[1] + 1)
+        _, firsts, levels = np.unique(keys, return_index=True, return_inverse=True)
+        # A few gaps, among which are the words that occur once, may be of any class.
+        is_blank = keys == (-1 if block.shape[1] == 1 else 0)
+        is_known = ~is_blank | (is_blank.mean() > _MOST_BLANKS)
+        n_witnesses = (is_telling & is_known).sum() - (is_telling & is_known)[firsts].sum()
+        is_repeated = (
+            _ROWS_PER_VALUE * len(firsts) <= len(rows) and n_witnesses >= _FEWEST_WITNESSES
+        )
+        if is_repeated and (codes[firsts][levels] == codes)[is_known].all():
+            yield name
+
+
+def identifier_notes(X: Any) -> list[str]:
+    """Name the numbers of a pandas frame that only tell its rows apart."""
+    return [
+        f"Column {name!r} is used as a number, but looks like an identifier. Unless it measures "
+        "something, leave it out: the score may depend on the order of the rows."
+        for name in (numeric_identifiers(X) if isinstance(X, pd.DataFrame) else ())
+    ]
+
+
+def code_notes(X: Floats) -> list[str]:
+    """A matrix of numbers is taken as it is, so a code such as -999 is only pointed out."""
+    found = find_missing_codes(range(X.shape[1]), X, declared=(), notes=[])
+    return [
+        f"X has {code!r} far from its other values. If it marks a missing cell, replace it with "
+        "NaN, or list it in missing_values."
+        for code in sorted({code for codes in found.values() for code in codes})
+    ]
+
+
+def leak_notes(
+    blocks: dict[Any, Floats], targets: Floats, has_classes: bool, units: Indices
+) -> list[str]:
+    """Name each column that gives a target away. ``blocks`` has each column's encoded cells."""
+    if len(targets) < _FEWEST_ROWS or len(blocks) < 2:
+        return []
+    if has_classes:
+        names = _copies_of_classes(blocks, targets[:, 0], units)
+    else:
+        names = _copies_of_numbers(blocks, targets)
+    return [
+        f"Column {name!r} alone gives the target away. Unless it is known before the target is, "
+        "leave it out: the score depends on it."
+        for name in dict.fromkeys(names)
+    ]

@@ -1,0 +1,311 @@
+"""An estimator behind its preparation: raw data in, answers in the user's units out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.pipeline import Pipeline
+from sklearn.utils import Tags, _safe_indexing, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from mercer.estimators.common.base import check_weights
+from mercer.estimators.common.kernel_choice import kernel_traits
+from mercer.kernels import Kernel, Linear
+from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.cluster import is_distributed
+from mercer.runtime.partitions import lazily, mapped
+from mercer.tables.scaling import Scaling
+from mercer.tables.schema.table import Table
+
+
+def last_step(estimator: Any) -> Any:
+    """Return the estimator, or the one that ends a Pipeline."""
+    return estimator[-1] if isinstance(estimator, Pipeline) else estimator
+
+
+def first_steps(estimator: Any) -> Any:
+    """Return a Pipeline's transformers, or None."""
+    return estimator[:-1] if isinstance(estimator, Pipeline) and len(estimator) > 1 else None
+
+
+def prefix_of(estimator: Any) -> str:
+    """Return what comes before the names of the last step's parameters."""
+    return f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
+
+
+def kernel_of(estimator: Any) -> Kernel:
+    """Return an object with the traits of the last step's kernel."""
+    kernel = last_step(estimator).search_space().kernel
+    return Linear() if kernel is None else kernel_traits(kernel)
+
+
+def is_linear(estimator: Any) -> bool:
+    """Say whether the last step's model is linear in its features."""
+    return kernel_of(estimator).is_linear
+
+
+def take_rows(X: Any, rows: Indices) -> Any:
+    """Index any kind of local table: a list or a Polars frame too, unlike ``partitions.take``."""
+    return _safe_indexing(X, rows)
+
+
+def delegates(method: str) -> Callable[[Any], bool]:
+    """Return a check for ``available_if``: does the wrapped estimator have this method?"""
+    return lambda wrapper: bool(getattr(last_step(wrapper.estimator), method))
+
+
+def table_tags(estimator: Any) -> Tags:
+    """Return the tags of an estimator that is given raw tables."""
+    tags = get_tags(last_step(estimator))
+    tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+    return tags
+
+
+def _by_column(function: Callable[[Floats], Floats], y: Floats) -> Floats:
+    return function(y.astype(float)) if y.ndim == 2 else function(y.astype(float)[:, None])[:, 0]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What the user has said about preparing the data."""
+
+    scale: bool = True
+    missing_values: tuple[str, ...] = ()
+    day_first: bool | None = None
+    as_codes: bool = False
+    """For an estimator that maps the columns itself: one code for a category, and no scaling."""
+
+    def table_of(self, X: Any) -> Table:
+        """Describe raw data."""
+        return Table.of(X, self.missing_values, self.day_first, self.as_codes)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """All that an estimator's preparation depends on, apart from a Pipeline's first steps."""
+
+    is_kernel_matrix: bool
+    may_centre: bool
+    measures_distances: bool
+    """Whether its kernel decays, so that rows far out in a tail would have no neighbours."""
+    lacks_intercept: bool
+    """Whether it is linear and passes through the origin, so that all columns need centring."""
+    picked_columns: frozenset[int]
+    """The positions that its kernel names."""
+
+    @classmethod
+    def of(cls, estimator: Any) -> "Needs":
+        """Ask an estimator, or the one that ends a Pipeline."""
+        final = last_step(estimator)
+        tags = get_tags(final).input_tags
+        return cls(
+            is_kernel_matrix=tags.pairwise,
+            may_centre=not tags.positive_only,
+            measures_distances=kernel_of(final).decays,
+            lacks_intercept=is_linear(final) and not getattr(final, "fit_intercept", True),
+            picked_columns=kernel_of(final).picked_columns,
+        )
+
+
+def _through_steps(steps: Any, X: Any, y: Any, rows: Indices, recipe: Recipe) -> tuple[Table, Rows]:
+    """Fit a Pipeline's first steps to some rows; return their output's table, and all encoded."""
+    # A step such as TargetEncoder treats its own training rows differently.
+    parts = [steps.fit_transform(take_rows(X, rows), y[rows])]
+    if len(others := np.setdiff1d(np.arange(len(y)), rows)):
+        parts.append(steps.transform(take_rows(X, others)))
+    table = recipe.table_of(parts[0])
+    parts = [table.encode(part, checks=False) for part in parts]
+    encoded = sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
+    return table, encoded[np.argsort(np.append(rows, others))]
+
+
+def _check_picked_columns(table: Table, positions: frozenset[int]) -> None:
+    """Refuse a kernel whose ``columns`` would mean other columns once the table is encoded."""
+    for position in sorted(positions.intersection(range(len(table.columns)))):
+        own = [k for k, feature in enumerate(table.features) if feature.source == position]
+        values = [k for k in own if table.features[k].role != "missing"]
+        if values != [position]:
+            raise ValueError(
+                f"The kernel's columns include {position}, but encoding the table moves, drops or "
+                f"widens that column ({table.columns[position].name!r}). Put the kernel's columns "
+                "first, as numbers without gaps, or encode the table in a Pipeline."
+            )
+    if table.columns and max(positions, default=0) >= len(table.columns):
+        raise ValueError(
+            f"The kernel's columns include {max(positions)}, but X has only "
+            f"{len(table.columns)} columns, counted from 0."
+        )
+
+
+def _feature_scaling(
+    X: Rows, targets: Floats | None, weights: Floats, table: Table, recipe: Recipe, needs: Needs
+) -> Scaling:
+    is_dense = ~table.is_indicator if table.is_sparse else None
+    scaling = Scaling.of(X, weights, is_dense)
+    if not recipe.scale or recipe.as_codes:
+        return scaling.only_filling()
+    if needs.measures_distances and needs.may_centre and not sparse.issparse(X):
+        scaling = scaling.with_short_tails(X, weights, targets)
+    scaling = scaling.keeping_flags(X[weights > 0], may_centre=needs.lacks_intercept)
+    return scaling if needs.may_centre else scaling.uncentred()
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """All that is learnt from the training rows before the estimator sees them."""
+
+    steps: Any
+    table: Table
+    features: Scaling | None
+    targets: Scaling | None
+    floor: Floats | None = None
+    """The least prediction for each target: 0 if it was never negative, and otherwise -inf."""
+
+    @classmethod
+    def fit(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        weights: Floats,
+        recipe: Recipe,
+        table: Table | None = None,
+    ) -> tuple["Preparation", Rows, Any]:
+        """Learn from the rows that have weight; return that, and all of X and y prepared.
+
+        With a ``table``, X is already encoded by it.
+        """
+        steps, rows = first_steps(estimator), weights.nonzero()[0]
+        if steps is not None:
+            steps = clone(steps)
+            table, X = _through_steps(steps, X, y, rows, recipe)
+        elif table is None:
+            table = recipe.table_of(X)
+            X = table.encode(X, checks=False)
+        features = targets = floor = None
+        needs = Needs.of(estimator)
+        _check_picked_columns(table, needs.picked_columns)
+        columns = y.reshape(len(y), -1) if is_regressor(last_step(estimator)) else None
+        if not needs.is_kernel_matrix:
+            features = _feature_scaling(X, columns, weights, table, recipe, needs)
+            X = features.for_training(X)
+        if recipe.scale and columns is not None:
+            targets = Scaling.of(columns, weights)
+            if (is_never_negative := columns[rows].min(axis=0) >= 0).any():
+                floor = np.where(is_never_negative, 0.0, -np.inf)
+        preparation = cls(steps, table, features, targets, floor)
+        return preparation, X, preparation.scaled_targets(y)
+
+    def transform(self, X: Any) -> Rows:
+        """Return the matrix that the estimator takes, from raw rows."""
+        if is_distributed(X):
+            return lazily(self.transform, X, np.empty((0, self.table.width)))
+        X = self.table.encode(X if self.steps is None else self.steps.transform(X))
+        return X if self.features is None else self.features.apply(X)
+
+    def for_training(self, X: Any) -> Rows:
+        """Return that matrix from rows that are encoded already, unless there are ``steps``."""
+        if self.steps is not None:
+            X = self.table.encode(self.steps.transform(X), checks=False)
+        return X if self.features is None else self.features.for_training(X)
+
+    def scaled_targets(self, y: Any) -> Any:
+        """Return the targets that the estimator is fitted to."""
+        scaling = self.targets
+        return y if scaling is None else mapped(partial(_by_column, scaling.for_training), y, float)
+
+    def in_units(self, predictions: Floats) -> Floats:
+        """Undo the scaling of the targets, and keep to their floor."""
+        if self.targets is None:
+            return predictions
+        values = mapped(partial(_by_column, self.targets.undo), predictions, float)
+        return values if self.floor is None else np.maximum(values, self.floor)
+
+
+class Wrapper(MetaEstimatorMixin, BaseEstimator):
+    """Has the type of the estimator that it wraps, and takes raw tables."""
+
+    estimator: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        return table_tags(self.estimator)
+
+
+class Prepared(Wrapper):
+    """An estimator, or a Pipeline that ends in one, fitted to an encoded and scaled table.
+
+    It is ``Tuned``'s ``best_estimator_``. A Pipeline's own steps come first, on the raw data.
+
+    Attributes
+    ----------
+    estimator_ : the fitted Mercer estimator, which works in the scaled units
+    preparation_ : Preparation
+    """
+
+    def __init__(self, estimator: Any, recipe: Recipe) -> None:
+        self.estimator = estimator
+        self.recipe = recipe
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the preparation, then fit the estimator."""
+        y = np.asarray(y, float if is_regressor(self) else None)
+        weights = check_weights(sample_weight, len(y))
+        preparation, X, y = Preparation.fit(self.estimator, X, y, weights, self.recipe)
+        # A Gaussian process takes no weights.
+        given = () if sample_weight is None else (weights,)
+        self.estimator_ = clone(last_step(self.estimator)).fit(X, y, *given)
+        self.preparation_ = preparation
+        return self
+
+    @classmethod
+    def around(
+        cls, estimator: Any, recipe: Recipe, preparation: Preparation, template: Any = None
+    ) -> "Prepared":
+        """Put a fitted estimator behind its preparation. ``template`` is what a refit starts as."""
+        prepared = cls(clone(estimator) if template is None else template, recipe)
+        prepared.estimator_, prepared.preparation_ = estimator, preparation
+        return prepared
+
+    @property
+    def outermost(self) -> Any:
+        """What to show a user: this, or the bare estimator if the preparation changes nothing."""
+        preparation = self.preparation_
+        is_needed = self.recipe.scale or preparation.steps is not None or preparation.table.columns
+        return self if is_needed else self.estimator_
+
+    @property
+    def classes_(self) -> Any:
+        """A classifier's labels."""
+        return self.estimator_.classes_
+
+    def _call(self, method: str, X: Any) -> Any:
+        check_is_fitted(self, "preparation_")
+        return getattr(self.estimator_, method)(self.preparation_.transform(X))
+
+    def predict(self, X: Any) -> Any:
+        """Return labels, or targets in the units of y."""
+        predictions = self._call("predict", X)
+        return self.preparation_.in_units(predictions)
+
+    @available_if(delegates("decision_function"))
+    def decision_function(self, X: Any) -> Floats:
+        """Return a classifier's scores."""
+        return self._call("decision_function", X)
+
+    @available_if(delegates("predict_proba"))
+    def predict_proba(self, X: Any) -> Floats:
+        """Return a classifier's probabilities."""
+        return self._call("predict_proba", X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R squared or accuracy, unless the estimator has a scorer of its own."""
+        if scorer := last_step(self.estimator).search_space().scorer:
+            return scorer(self, X, y, sample_weight=sample_weight)
+        metric = r2_score if is_regressor(self) else accuracy_score
+        return metric(y, self.predict(X), sample_weight=sample_weight)

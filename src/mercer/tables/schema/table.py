@@ -1,0 +1,244 @@
+"""Turns a whole table into a matrix."""
+
+import warnings
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.tables.schema.ambiguities import ColumnError, Doubt, collecting
+from mercer.tables.schema.cells import Cells
+from mercer.tables.schema.columns import Column, Role
+from mercer.tables.schema.describing_frames import describe_columns
+from mercer.tables.schema.frames import (
+    checked_shape,
+    holds_numbers,
+    is_numeric,
+    numbers_at,
+    pandas_frame,
+)
+from mercer.tables.schema.levels import listed
+
+_FEW_ROWS = 20
+"""Up to here, taking each column from pandas costs more than reading its cells."""
+_MOST_DENSE_CELLS = 2**24
+_SPARSE_SAVING = 10
+_LEAST_TURNOVER = 0.1
+
+
+class Feature(NamedTuple):
+    """A column of the matrix."""
+
+    source: int
+    """The position of the user's column that it comes from."""
+    role: Role
+    n_levels: int = 0
+    """Of a code, which runs from 0, and is -1 for a missing or unseen cell."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """How each column is read. It has no ``columns`` if the data were a matrix of numbers."""
+
+    n_inputs: int
+    columns: tuple[Column, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What was left out, merged or blanked."""
+    is_sparse: bool = False
+    """Whether the matrix is CSR. All but the categories' indicators are stored in every row."""
+
+    @classmethod
+    def of(
+        cls,
+        X: Any,
+        missing: tuple[str, ...] = (),
+        day_first: bool | None = None,
+        as_codes: bool = False,
+    ) -> "Table":
+        """Describe a data frame, an array or a sparse matrix.
+
+        With ``as_codes``, a category becomes one column of codes, the commonest level first.
+        """
+        if is_numeric(X) and (not missing or sparse.issparse(X)):
+            return cls(checked_shape(X if sparse.issparse(X) else np.asarray(X)).shape[1])
+        frame = pandas_frame(X)
+        if frame.columns.has_duplicates:
+            raise ValueError(
+                f"Column names repeat: {set(frame.columns[frame.columns.duplicated()])}."
+            )
+        checked_shape(np.broadcast_to(0.0, frame.shape))
+        notes: list[str] = []
+        columns = describe_columns(frame, notes, missing, day_first, as_codes)
+        width = sum(column.width for column in columns)
+        if not width:
+            raise ValueError(
+                "X has no usable column: each is empty, or different text in every row."
+            )
+        n_stored = sum(1 if column.kind == "category" else column.width for column in columns)
+        is_sparse = len(frame) * width > _MOST_DENSE_CELLS and width > _SPARSE_SAVING * n_stored
+        return cls(len(columns), columns, tuple(notes), is_sparse)
+
+    def with_turnover(self, X: Any, is_later: Floats) -> "Table":
+        """Mark the columns whose later rows often have a category that no earlier row has."""
+        columns = list(self.columns)
+        for k, column in enumerate(columns):
+            if column.categories and is_later.any():
+                codes = column.codes(pandas_frame(X).iloc[:, k], checks=False)
+                is_new = ~np.isin(codes[is_later], [-1, *np.unique(codes[~is_later])])
+                columns[k] = replace(column, turns_over=bool(is_new.mean() > _LEAST_TURNOVER))
+        return replace(self, columns=tuple(columns))
+
+    @cached_property
+    def width(self) -> int:
+        """How many columns the matrix has."""
+        return sum(column.width for column in self.columns) or self.n_inputs
+
+    @cached_property
+    def features(self) -> tuple[Feature, ...]:
+        """Where each column of the matrix comes from, and what it stands for."""
+        features = tuple(
+            Feature(source, role, (len(column.categories) or 7) if role == "code" else 0)
+            for source, column in enumerate(self.columns)
+            for role in column.roles
+        )
+        return features or tuple(Feature(source, "number") for source in range(self.n_inputs))
+
+    @cached_property
+    def is_indicator(self) -> Floats:
+        """Which columns of the matrix only mark a category or a missing cell."""
+        if not self.columns:
+            return np.zeros(self.n_inputs, bool)
+        return np.array([feature.role in ("indicator", "missing") for feature in self.features])
+
+    @cached_property
+    def _used(self) -> list[Column]:
+        return [column for column in self.columns if column.width]
+
+    @cached_property
+    def _slots(self) -> tuple[list[int], Indices]:
+        """Each column's first slot among a row's stored values, and each slot's place in the row.
+
+        A category has one slot, which is moved on from that place by its code.
+        """
+        sizes = [1 if column.kind == "category" else column.width for column in self._used]
+        starts = accumulate((column.width for column in self._used), initial=0)
+        places = [
+            start + k for start, size in zip(starts, sizes, strict=False) for k in range(size)
+        ]
+        return list(accumulate(sizes, initial=0)), np.array(places)
+
+    def encode(self, X: Any, checks: bool = True) -> Rows:
+        """Return float64 rows, with NaN for missing cells. Named columns are matched by name.
+
+        With ``checks``, unseen categories give a warning, or an error if they fill most rows.
+        """
+        if not self.columns:
+            X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
+            matrix = self._checked_width(checked_shape(X)).astype(np.float64, copy=False)
+            if np.isinf(matrix.data if sparse.issparse(X) else matrix).any():
+                raise ValueError("X contains infinity.")
+            return matrix
+        frame = pandas_frame(X)
+        if hasattr(X, "columns"):
+            names = frame.columns.tolist()
+        else:
+            names = [column.name for column in self.columns]
+            self._checked_width(frame)
+        return self._spread(self._read(frame, self._positions(names), checks))
+
+    def _positions(self, names: list[Hashable]) -> list[int]:
+        found = {name: position for position, name in enumerate(names)}
+        if absent := [column.name for column in self._used if column.name not in found]:
+            raise ValueError(f"X lacks the columns {absent}, which the model was fitted to.")
+        if len(found) < len(names) and (
+            twice := [column.name for column in self._used if names.count(column.name) > 1]
+        ):
+            raise ValueError(f"Column names repeat: {twice}.")
+        return [found[column.name] for column in self._used]
+
+    def _read(self, frame: Any, positions: list[int], checks: bool) -> Floats:
+        """Return a row for each slot, with categories as codes."""
+        import pandas as pd
+
+        slots = self._slots[0]
+        dtypes = frame.dtypes.tolist()
+        plain = [
+            k
+            for k, column in enumerate(self._used)
+            if column.kind == "number"
+            and not (column.unit or column.missing)
+            and holds_numbers(dtypes[positions[k]])
+        ]
+        objects = None
+        if len(frame) <= _FEW_ROWS:
+            objects = frame.to_numpy(object)
+            is_empty = pd.isna(objects)
+            taken = [positions[k] for k in plain]
+            numbers = np.where(is_empty[:, taken], np.nan, objects[:, taken]).astype(float)
+            objects = np.where(is_empty, "", objects).T.tolist()
+        else:
+            numbers = numbers_at(frame, [positions[k] for k in plain])
+        stored = np.empty((slots[-1], len(frame)))
+        stored[[slots[k] for k in plain]] = numbers.T
+        done = set() if np.isinf(numbers).any() else set(plain)
+        doubts: list[Doubt] = []
+        for k, (column, position) in enumerate(zip(self._used, positions, strict=True)):
+            if k in done:
+                if column.marks_missing:
+                    stored[slots[k] + 1] = np.isnan(stored[slots[k]])
+                continue
+            is_native = column.kind != "category" and dtypes[position].kind in "biufm"
+            if objects is None or is_native:
+                values = frame.iloc[:, position]
+            else:
+                values = Cells.of_objects(objects[position], frame.index)
+            with collecting(doubts):
+                if column.kind == "category":
+                    stored[slots[k]] = column.codes(values, checks)
+                else:
+                    stored[slots[k] : slots[k + 1]] = column.expand(column.read(values))
+        if doubts:
+            raise ColumnError(*doubts)
+        if checks and objects is None:
+            self._warn_of_empty_columns(np.isnan(stored).all(axis=1))
+        return stored
+
+    def _warn_of_empty_columns(self, is_empty: Any) -> None:
+        pairs = zip(self._used, self._slots[0], strict=False)
+        if names := [
+            each.name for each, slot in pairs if is_empty[slot] and not each.marks_missing
+        ]:
+            message = f"The columns {listed(names)} are empty, but had no gaps in training."
+            warnings.warn(message, stacklevel=2)
+
+    def _spread(self, stored: Floats) -> Rows:
+        """Return the matrix, with an indicator in place of each code that is not to stay one."""
+        slots, places = self._slots
+        moved = [slots[k] for k, each in enumerate(self._used) if each.roles[0] == "indicator"]
+        values = np.ascontiguousarray(stored.T)
+        if not moved:
+            return values
+        codes = values[:, moved].astype(np.int64)
+        columns = np.tile(places, (len(values), 1))
+        columns[:, moved] += codes.clip(0)
+        values[:, moved] = codes >= 0
+        if self.is_sparse:
+            starts = np.arange(len(values) + 1) * len(places)
+            shape = len(values), self.width
+            return sparse.csr_matrix((values.ravel(), columns.ravel(), starts), shape)
+        matrix = np.zeros((len(values), self.width))
+        np.put_along_axis(matrix, columns, values, axis=1)
+        return matrix
+
+    def _checked_width(self, X: Any) -> Any:
+        if X.shape[1] != self.n_inputs:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but Tuned is expecting {self.n_inputs} "
+                "features as input."
+            )
+        return X

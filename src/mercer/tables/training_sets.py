@@ -1,0 +1,93 @@
+"""A task as the learning of kernels takes it: copies merged, and blocks to leave out together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mercer.ensemble.fitting import n_folds_for
+from mercer.kernel_learning.duplicates import codes_of, row_hashes
+from mercer.kernel_learning.training_set import Fold, Layout, Lesson, indicators
+from mercer.runtime.arrays import Floats, Indices, Rows, dense
+from mercer.tables.dataset import Task
+from mercer.tables.folds import default_folds
+from mercer.tables.schema.table import Table
+
+_N_STRETCHES = 12
+
+
+def layout_of(table: Table) -> Layout:
+    """Columns share a scale if they are one cycle's, or the indicators of one category."""
+    keys = [
+        (feature.source, "sine" if feature.role == "cosine" else feature.role)
+        for feature in table.features
+    ]
+    numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+    n_levels = np.array([feature.n_levels for feature in table.features], np.int64)
+    return Layout(np.array([numbers[key] for key in keys]), n_levels)
+
+
+def blocks_of(task: Task, rows: Indices) -> Indices | None:
+    """Return the stretch of time of each of these rows, or else its group."""
+    times = task.dependence.times
+    if times is not None:
+        edges = np.quantile(times[rows], np.arange(1, _N_STRETCHES) / _N_STRETCHES)
+        return edges.searchsorted(times[rows], "right")
+    return codes_of(task.dependence.units[rows]) if task.dependence.has_groups else None
+
+
+def _copy_numbers(task: Task, X: Rows, rows: Indices) -> Indices:
+    """Give equal rows of one unit and one time the same number."""
+    dependence = task.dependence
+    if dependence.units.max() + 1 == X.shape[0]:
+        return np.arange(len(rows))
+    times = np.zeros(X.shape[0]) if dependence.times is None else dependence.times
+    keys = np.column_stack([codes_of(row_hashes(X)), dependence.units, times]).astype(float)
+    return codes_of(row_hashes(keys[rows]))
+
+
+def lesson_of(task: Task, X: Rows, y: Floats) -> tuple[Lesson, Indices]:
+    """X and y are prepared. Also return where each row is in the lesson; -1 if it has no weight."""
+    if task.has_classes:
+        y = indicators(task.codes, len(task.labels))
+    rows = np.flatnonzero(task.weights)
+    places = np.full(len(y), -1)
+    places[rows] = _copy_numbers(task, X, rows)
+    lesson = Lesson(
+        X=np.ascontiguousarray(dense(X if len(rows) == len(y) else X[rows]), np.float64),
+        targets=y.reshape(len(y), -1)[rows],
+        weights=task.weights[rows],
+        blocks=blocks_of(task, rows),
+        has_classes=task.has_classes,
+        is_series=task.dependence.times is not None,
+    )
+    return lesson.merged(places[rows]), places
+
+
+@dataclass(frozen=True)
+class TableLesson:
+    """The rows that have weight, with copies merged, and the folds of a blend."""
+
+    lesson: Lesson
+    layout: Layout
+    folds: list[Fold]
+    places: Indices
+    """Where each of the task's rows is in the lesson; -1 if it has no weight."""
+
+    @classmethod
+    def of(cls, task: Task, X: Floats, y: Floats) -> "TableLesson":
+        """X and y are prepared."""
+        assert task.table is not None
+        lesson, places = lesson_of(task, X, y)
+        if lesson.is_series:
+            folds = default_folds(task, 2)[-1:]
+        else:
+            folds = default_folds(task)[: n_folds_for(len(lesson))]
+        merged = [Fold(*(np.unique(places[side]) for side in fold)) for fold in folds]
+        return cls(lesson, layout_of(task.table), merged, places)
+
+    def task_rows(self, lesson_rows: Indices) -> tuple[Indices, Indices]:
+        """Return the task's rows that these stand for, ascending, and which one stands for each."""
+        positions = np.full(len(self.lesson) + 1, -1)
+        positions[lesson_rows] = np.arange(len(lesson_rows))
+        rows = np.flatnonzero(positions[self.places] >= 0)
+        return rows, positions[self.places[rows]]

@@ -1,1 +1,0 @@
-"""Tuned: search ranges, shared work along paths, and conformal intervals."""

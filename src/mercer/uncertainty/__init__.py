@@ -1,0 +1,1 @@
+"""Intervals, prediction sets, decision thresholds and novelty scores, from held-out rows."""

@@ -1,0 +1,205 @@
+"""Quantiles and intervals from held-out errors, wider where the data are noisy or far away."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mercer.ensemble.target_transform import ends_and_bounds
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.resources import Resources
+from mercer.solvers.folds import N_FOLDS
+from mercer.tables.dependence import Dependence
+from mercer.uncertainty.neighbours import Placing
+from mercer.uncertainty.noise import Noise, NoiseFeatures, cross_fitted, spread_of
+
+_FEWEST_ROWS = 200
+"""On fewer, a model of the noise would itself be noise."""
+_FEWEST_SIGNED_ROWS = 100
+_POWERS, _LEAST_ROOT = (1.0, 1.5, 2.0, 2.5), 0.15
+_NEEDED_RATIO = 0.99
+"""A width that varies must score this much better than a constant one to be used."""
+_TYPICAL_TAIL = 0.05
+
+
+def _shares(weights: Floats) -> Floats:
+    """A new row counts as one of mean weight."""
+    return weights.cumsum() / (weights.sum() + weights.mean())
+
+
+def conformal_quantile(ascending: Floats, weights: Floats, level: float) -> float:
+    """Return what a new value stays within at this rate, or infinity if the values are too few."""
+    place = int(_shares(weights).searchsorted(level - 1e-12)) if len(weights) else 0
+    return float(ascending[place]) if place < len(ascending) else np.inf
+
+
+def check_coverage(weights: Floats, coverage: float, asked: str = "") -> None:
+    """Refuse a coverage that rows of these weights are too few to show."""
+    most = _shares(weights)[-1]
+    if most < coverage - 1e-12:
+        raise ValueError(
+            f"{asked or f'coverage={coverage}'} needs more than the {len(weights)} rows that were "
+            f"held out. They support at most coverage={np.floor(most * 1e4) / 1e4}."
+        )
+
+
+def _interval_score(residuals: Floats, sizes: Floats, weights: Floats) -> float:
+    """Return the mean width of typical intervals, plus their penalty for misses."""
+    tails = [_TYPICAL_TAIL, 1 - _TYPICAL_TAIL]
+    ends = np.quantile(residuals / sizes, tails, weights=weights, method="inverted_cdf")
+    lower, upper = np.outer(ends, sizes)
+    misses = np.abs(residuals - residuals.clip(lower, upper))
+    return float(np.average(upper - lower + misses / _TYPICAL_TAIL, weights=weights))
+
+
+def _drift(errors: Floats, weights: Floats, periods: Indices) -> float:
+    """Return how much larger the errors were in the worst period, as they may be in the next."""
+
+    def typical(rows: Floats | slice) -> float:
+        sizes, level = np.abs(errors[rows]), 1 - 2 * _TYPICAL_TAIL
+        return float(np.quantile(sizes, level, method="inverted_cdf", weights=weights[rows]))
+
+    overall = typical(slice(None))
+    if not overall:
+        return 1.0
+    return max(typical(periods == period) for period in np.unique(periods)) / overall
+
+
+def _best_noise(
+    placing: Placing,
+    predictions: Floats,
+    residuals: Floats,
+    weights: Floats,
+    dependence: Dependence,
+    resources: Resources,
+) -> tuple[Noise | None, Floats]:
+    """Return the model that makes the best intervals, and its sizes for rows it did not see."""
+    best: Noise | None = None
+    best_sizes = np.ones(len(residuals))
+    folds = dependence.dealt_folds()
+    n_distinct = len(residuals) if dependence.has_groups else dependence.units.max() + 1
+    is_enough = n_distinct >= _FEWEST_ROWS and len(np.unique(folds)) == N_FOLDS
+    if not is_enough or not residuals.any() or not predictions.std():
+        return best, best_sizes
+    best_score = _NEEDED_RATIO * _interval_score(residuals, best_sizes, weights)
+    spread = spread_of(placing)
+    # A later period's distances say how much later it is, and little of its errors.
+    features = NoiseFeatures.of(placing, predictions, spread, has_distance=dependence.times is None)
+    roots = np.sqrt(np.abs(residuals))
+    roots /= np.average(roots, weights=weights)
+    X = features(placing, predictions)
+    for model, held_out in cross_fitted(X, roots, weights, folds, spread, resources):
+        for power in _POWERS:
+            sizes = np.maximum(held_out, _LEAST_ROOT) ** power
+            score = _interval_score(residuals, sizes, weights)
+            if score < best_score:
+                best, best_sizes = Noise(features, model, _LEAST_ROOT, power), sizes
+                best_score = score
+    return best, best_sizes
+
+
+def bounds_of(target: Floats) -> tuple[float, float]:
+    """Return the limits that the target's quantiles keep within, which may be infinite."""
+    ends, is_bound = ends_and_bounds(target, most_by_chance=10)
+    low, high = np.where(is_bound, ends, [-np.inf, np.inf])
+    return float(low), float(high)
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """For one target: quantile(x) = prediction(x) + a quantile of ``errors`` times scale(x).
+
+    scale(x) = the noise's size, or 1 without one, + far_scale remoteness(x).
+    """
+
+    errors: Floats
+    """Of the held-out rows, over their scales, ascending."""
+    weights: Floats
+    is_symmetric: bool
+    """Whether to ignore the errors' signs, which few rows or a past period show poorly."""
+    noise: Noise | None
+    far_scale: float
+    """At a remoteness of 1, this makes the errors as large as the target's own spread."""
+    bounds: tuple[float, float]
+    """Quantiles keep within these, unless the prediction itself does not."""
+
+    @classmethod
+    def of(
+        cls,
+        placing: Placing,
+        predictions: Floats,
+        target: Floats,
+        weights: Floats,
+        dependence: Dependence,
+        bounds: tuple[float, float],
+        resources: Resources,
+    ) -> "Intervals":
+        """Learn from rows that the model has not seen."""
+        residuals = target - predictions
+        noise, sizes = _best_noise(placing, predictions, residuals, weights, dependence, resources)
+        typical = np.average(np.abs(residuals / sizes), weights=weights)
+        spread = np.average(np.abs(target - np.average(target, weights=weights)), weights=weights)
+        far_scale = float(spread / typical) if typical else 0.0
+        unranked = cls(residuals, weights, True, noise, far_scale, bounds)
+        errors = residuals / (sizes + far_scale * placing.remoteness)
+        if dependence.times is not None:
+            errors *= _drift(errors, weights, dependence.dealt_folds())
+        is_symmetric = dependence.times is not None or len(errors) < _FEWEST_SIGNED_ROWS
+        return unranked._with_errors(errors, weights, is_symmetric)
+
+    def _with_errors(self, errors: Floats, weights: Floats, is_symmetric: bool) -> "Intervals":
+        order = np.argsort(errors, kind="stable")
+        return replace(
+            self, errors=errors[order], weights=weights[order], is_symmetric=is_symmetric
+        )
+
+    def recalibrated(
+        self,
+        placing: Placing,
+        predictions: Floats,
+        target: Floats,
+        weights: Floats,
+        resources: Resources,
+    ) -> "Intervals":
+        """Return intervals with the same scales, and the errors of these new rows.
+
+        However few they are, their signs count: after a drift they are not centred on 0.
+        """
+        errors = (target - predictions) / self.scales(placing, predictions, resources)
+        low = self.bounds[0] if target.min() >= self.bounds[0] else -np.inf
+        high = self.bounds[1] if target.max() <= self.bounds[1] else np.inf
+        return replace(self, bounds=(low, high))._with_errors(errors, weights, is_symmetric=False)
+
+    def scales(self, placing: Placing, predictions: Floats, resources: Resources) -> Floats:
+        """Return each row's multiplier of the errors."""
+        sizes = 1.0 if self.noise is None else self.noise.sizes(placing, predictions, resources)
+        return sizes + self.far_scale * placing.remoteness
+
+    def offset(self, level: float) -> float:
+        """Return the errors' quantile, rounded outward. It is infinite if they are too few."""
+        sign, outer = (1, level) if level >= 0.5 else (-1, 1 - level)
+        if not self.is_symmetric:
+            errors, weights = self.errors, self.weights
+            if sign < 0:
+                errors, weights = -errors[::-1], weights[::-1]
+            if (reach := conformal_quantile(errors, weights, outer)) < np.inf:
+                return sign * reach
+        if level == 0.5:
+            return 0.0
+        # Both tails together need only half as many rows as each by itself.
+        order = np.argsort(np.abs(self.errors), kind="stable")
+        sizes = np.abs(self.errors[order])
+        reach = conformal_quantile(sizes, self.weights[order], 2 * outer - 1)
+        if not self.is_symmetric:
+            # The inner quantiles reached this tail's last error, however little it weighs.
+            reach = max(reach, float((sign * self.errors).max()))
+        return sign * reach
+
+    def quantiles(
+        self, placing: Placing, predictions: Floats, levels: Floats, resources: Resources
+    ) -> Floats:
+        """Return a column for each level."""
+        offsets = [self.offset(level) for level in levels]
+        reaches = np.outer(self.scales(placing, predictions, resources), offsets)
+        middles = predictions[:, None]
+        low, high = self.bounds
+        return (middles + reaches).clip(np.minimum(low, middles), np.maximum(high, middles))

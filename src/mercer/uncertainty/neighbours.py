@@ -1,0 +1,130 @@
+"""How far new rows are from the training rows: from the nearest few, and from each range."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mercer.kernels.points import squared_norms
+from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
+from mercer.search.ranges import total_variance
+from mercer.tables.dependence import Dependence
+from mercer.uncertainty.bounds import BitPatterns, Ranges, upper_fence
+from mercer.uncertainty.new_values import KnownCategories, WholeNumbers
+
+N_NEIGHBOURS = 5
+LEAST_DISTANCE = 1e-3
+"""As a share of the spread. Rounding decides the root of a smaller square."""
+_MOST_CENTRES, _FEWEST_CENTRES, _MOST_CENTRE_CELLS = 1000, 200, 100_000
+_BLOCK_CELLS = 2**16
+_SHARE_TOO_FAR = 0.004
+"""Of ordinary rows, about so many are flagged."""
+_N_STRETCHES = 6
+
+
+def _mean_distances(
+    points: Rows,
+    centres: Rows,
+    spread: float,
+    own: Dependence | None = None,
+    of_centres: Dependence | None = None,
+) -> Floats:
+    """Return each point's mean distance to its nearest centres.
+
+    Training rows come with their dependence, and skip centres that a new row would not have.
+    """
+    count = min(N_NEIGHBOURS, centres.shape[0])
+    factors, centre_norms = -2.0 * centres.T, squared_norms(centres)
+    distances = np.empty(points.shape[0])
+    for part in spans(points.shape[0], _BLOCK_CELLS // centres.shape[0]):
+        # A point's own norm does not change its order of the centres, so it is added last.
+        squares = dense(points[part] @ factors)
+        squares += centre_norms
+        if own is not None and of_centres is not None:
+            is_skipped = own.units[part, None] == of_centres.units
+            if own.times is not None and of_centres.times is not None:
+                is_skipped |= own.times[part, None] <= of_centres.times
+            np.copyto(squares, squares.max(axis=1, keepdims=True), where=is_skipped)
+        squares.partition(count - 1)
+        nearest = squares[:, :count] + squared_norms(points[part])[:, None]
+        distances[part] = np.sqrt(np.maximum(nearest, (LEAST_DISTANCE * spread) ** 2)).mean(axis=1)
+    return distances
+
+
+def _in_stretches(dependence: Dependence) -> Dependence:
+    if dependence.times is None:
+        return dependence
+    edges = np.quantile(dependence.times, np.arange(1, _N_STRETCHES) / _N_STRETCHES)
+    return Dependence(dependence.units, edges.searchsorted(dependence.times))
+
+
+def _some(dependence: Dependence, rows: Indices) -> Dependence:
+    """Unlike ``Dependence.of``, keep the numbers, which other rows are compared with."""
+    times = None if dependence.times is None else dependence.times[rows]
+    return Dependence(dependence.units[rows], times)
+
+
+class Placing(NamedTuple):
+    """Where some rows lie, relative to the training rows."""
+
+    points: Rows | None
+    """The rows in the model's space. None for a precomputed kernel."""
+    distances: Floats
+    remoteness: Floats
+    """0 for a familiar row. 1 is a standard deviation of the data past the familiar ones."""
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """What counts as near the training rows."""
+
+    centres: Rows
+    """Some of them, in the model's space."""
+    limit: float
+    """The largest familiar distance."""
+    spread: float
+    ranges: Ranges
+    bits: BitPatterns | None
+    categories: KnownCategories | None = None
+    wholes: WholeNumbers | None = None
+
+    @classmethod
+    def of(
+        cls,
+        points: Rows,
+        dependence: Dependence,
+        held_out: Indices,
+        ranges: Ranges,
+        bits: BitPatterns | None,
+    ) -> tuple["Neighbourhood", Floats]:
+        """Learn from training rows. Also return the distances of those at ``held_out``."""
+        n_stored = points.size / points.shape[0]
+        count = np.clip(int(_MOST_CENTRE_CELLS / max(1, n_stored)), _FEWEST_CENTRES, _MOST_CENTRES)
+        firsts = np.unique(dependence.units, return_index=True)[1]
+        if dependence.has_groups:
+            firsts = np.arange(points.shape[0])
+        chosen = np.sort(np.random.default_rng(0).permutation(firsts)[:count])
+        dependence = _in_stretches(dependence)
+        spread = float(np.sqrt(total_variance(points)))
+        distances = _mean_distances(
+            points[held_out],
+            points[chosen],
+            spread,
+            own=_some(dependence, held_out),
+            of_centres=_some(dependence, chosen),
+        )
+        limit = upper_fence(distances, _SHARE_TOO_FAR) + LEAST_DISTANCE * spread
+        return cls(points[chosen], limit, spread, ranges, bits), distances
+
+    def remoteness(self, X: Rows, distances: Floats) -> Floats:
+        """Return how far prepared rows are past the familiar ones, given their distances."""
+        total = np.maximum(distances - self.limit, 0) / self.spread + self.ranges.excess(X)
+        for test in (self.bits, self.categories, self.wholes):
+            if test is not None:
+                total += test.excess(X)
+        return total
+
+    def place(self, X: Rows, points: Rows) -> Placing:
+        """Place new rows, which come both as prepared and in the model's space."""
+        distances = _mean_distances(points, self.centres, self.spread)
+        return Placing(points, distances, self.remoteness(X, distances))

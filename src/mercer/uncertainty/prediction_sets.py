@@ -1,0 +1,62 @@
+"""Sets of classes that hold the true one at a chosen rate (Sadinle, Lei and Wasserman, 2019)."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import log_softmax
+
+from mercer.model.link import Link
+from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.uncertainty.conformal import check_coverage, conformal_quantile
+
+
+def codes_and_scores(link: Link, break_ties: bool, scores: Floats) -> Floats:
+    """Turn raw scores into a column of the predicted classes' codes, and one for each class."""
+    return np.column_stack([link.classes(scores, break_ties), link.class_scores(scores)])
+
+
+def labels_and_scores(estimator: Any, X: Rows) -> tuple[Any, Floats]:
+    """Return a classifier's ``predict`` and a score for each class, from one pass over X."""
+    answers = estimator._predict(
+        X, partial(codes_and_scores, estimator.link_, estimator.break_ties)
+    )
+    return estimator.classes_[answers[:, 0].astype(np.int64)], answers[:, 1:]
+
+
+def surprises_of(estimator: Any, class_scores: Floats) -> Floats:
+    """Return minus the log softmax of each row's scores, which need only rank the classes.
+
+    Of logits, that is minus the log probability. A class that was never trained on is unheard of.
+    """
+    return -log_softmax(np.where(estimator.link_.is_present, class_scores, -np.inf), axis=1)
+
+
+@dataclass(frozen=True)
+class PredictionSets:
+    """A class is in a row's set unless it would surprise more than most held-out truths did."""
+
+    surprises: Floats
+    """Of each held-out row's own class, ascending."""
+    weights: Floats
+    codes: Indices
+    """Those classes."""
+
+    @classmethod
+    def of(cls, surprises: Floats, codes: Indices, weights: Floats) -> "PredictionSets":
+        """Learn from rows that the model has not seen, given every class's surprise."""
+        own = surprises[np.arange(len(codes)), codes]
+        order = np.argsort(own, kind="stable")
+        return cls(own[order], weights[order], codes[order].astype(np.int64))
+
+    def limits(self, coverage: float, n_classes: int, by_class: bool) -> Floats:
+        """Return each class's largest surprise. By class, one with too few rows has no limit."""
+        if not by_class:
+            check_coverage(self.weights, coverage)
+            return np.full(n_classes, conformal_quantile(self.surprises, self.weights, coverage))
+        limits = np.empty(n_classes)
+        for code in range(n_classes):
+            own = self.codes == code
+            limits[code] = conformal_quantile(self.surprises[own], self.weights[own], coverage)
+        return limits
