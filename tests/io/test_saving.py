@@ -28,7 +28,7 @@ from tests.conftest import class_data, houses, regression_data
 from tests.models import make
 
 pytestmark = pytest.mark.filterwarnings("ignore:Perceptron stopped short")
-FIXTURES = sorted((Path(__file__).parent / "models").glob("format*/*.mercer"))
+FIXTURES = sorted((Path(__file__).parents[1] / "models").glob("format*/*.mercer"))
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

@@ -18,7 +18,7 @@ from mercer.ensemble import fitting as blending
 from mercer.ensemble import target_encoding as level_means
 from mercer.io.models import parts_of
 from tests.conftest import houses, regression_data
-from tests.test_silent_faults import rentals
+from tests.table_models.test_silent_faults import rentals
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings(
@@ -180,7 +180,7 @@ def test_names_that_clash_gain_an_underscore(exported):
 
 @pytest.mark.parametrize("name", ["format1/tuned_price", "format1/tuned_grade"])
 def test_models_in_format_1(name, exported):
-    model = mercer.load(Path(__file__).parent / "models" / f"{name}.mercer")
+    model = mercer.load(Path(__file__).parents[1] / "models" / f"{name}.mercer")
     with pytest.warns(UserWarning, match="format 1 does not list .*'zone'"):
         session = exported(model, coverage=0.8 if "price" in name else None)
     check(session, model, damaged(houses(100), np.random.default_rng(0)))
