@@ -39,11 +39,11 @@ def test_command_lines_run(name, mercer_command):
 
 
 def test_the_demo_beats_the_baseline(mercer_command):
-    recipe = (ROOT / "Makefile").read_text().partition("demo: ")[2].partition("\n\n")[0]
+    config = (ROOT / "Makefile").read_text().partition("demo: ")[2].partition("\n\n")[0]
     subprocess.run(
         [sys.executable, ROOT / "examples/diabetes_table.py", "demo/diabetes.csv"], check=True
     )
-    printed = [mercer_command(*line.split()).out for line in re.findall(r"/mercer (.*)", recipe)]
+    printed = [mercer_command(*line.split()).out for line in re.findall(r"/mercer (.*)", config)]
     error, baseline = map(float, re.search(r"rmse +(\S+) +(\S+)", printed[0]).groups())
     assert error < 0.8 * baseline
     assert Path("demo/predictions.csv").read_text().count("\n") == 443

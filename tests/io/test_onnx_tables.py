@@ -91,10 +91,10 @@ def test_every_kind_of_column(estimator, exported):
     ("target", "has_cells"), [("price", False), ("two", True), ("grade", True), ("dear", False)]
 )
 def test_blends(target, has_cells, exported, monkeypatch, tmp_path):
-    recipes_for = blending.recipes_for
+    configs_for = blending.configs_for
 
     def quick_recipes(lesson):
-        return [replace(each, n_steps=2, has_trends=has_cells) for each in recipes_for(lesson)]
+        return [replace(each, n_steps=2, has_trends=has_cells) for each in configs_for(lesson)]
 
     monkeypatch.setattr(blending, "recipes_for", quick_recipes)
     monkeypatch.setattr(blending, "n_folds_for", lambda n_rows: 1)

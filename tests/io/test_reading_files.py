@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from mercer.io.tables.datasets import Choices, read_dataset
+from mercer.io.tables.datasets import Choices, read_file_data
 from mercer.io.tables.layout import ReadOptions
 from mercer.io.tables.workbook import sheet_as_text
-from mercer.tables.schema.table import Table
+from mercer.tables.schema.schema import Schema
 
 RANDOM = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -34,7 +34,7 @@ def read(tmp_path):
     def read(content, target="y", **choices):
         text = content if isinstance(content, str) else content.to_csv(index=False)
         (tmp_path / "d.csv").write_text(text)
-        return read_dataset(tmp_path / "d.csv", ReadOptions(), Choices((target,), **choices))
+        return read_file_data(tmp_path / "d.csv", ReadOptions(), Choices((target,), **choices))
 
     return read
 
@@ -60,7 +60,7 @@ def test_a_cell_that_is_also_a_columns_name_makes_no_header(mercer_command):
 def test_lines_that_are_not_data(text, read):
     data = read(text)
     clean = FRAME[["team", "x"]]
-    assert_allclose(Table.of(data.X).encode(data.X), Table.of(clean).encode(clean))
+    assert_allclose(Schema.of(data.X).encode(data.X), Schema.of(clean).encode(clean))
     assert_allclose(data.y, FRAME["y"])
 
 
@@ -83,13 +83,13 @@ def test_classes_that_differ_in_case_stay_apart(read):
     labels = ["G", "g", "H", "h", "h"] * 6
     assert read(FRAME.assign(y=labels)).y.tolist() == labels
     declared = read(FRAME.assign(team=["Yes", "yes", "NA"] * 10), categorical=("team",))
-    assert Table.of(declared.X).columns[0].categories == ("NA", "Yes", "yes")
+    assert Schema.of(declared.X).columns[0].categories == ("NA", "Yes", "yes")
 
 
 def test_leading_zeros_count_wherever_they_first_appear(read):
     codes = ["90210", "60614"] * 600 + ["02139"] * 2
     data = read(pd.DataFrame({"zip": codes, "y": np.arange(1202) % 50}))
-    assert Table.of(data.X).columns[0].categories == ("2139", "60614", "90210")
+    assert Schema.of(data.X).columns[0].categories == ("2139", "60614", "90210")
 
 
 def with_subtotals(label):
@@ -125,7 +125,7 @@ def test_a_target_that_takes_a_codes_value_loses_no_row(read):
     gaps = FRAME["x"].mask(FRAME.index % 7 == 0, -200)
     data = read(FRAME.assign(x=gaps, y=np.arange(30) % 6 * 100 - 400))
     assert data.n_used == 30
-    assert np.isnan(Table.of(data.X).encode(data.X)).sum() == 5
+    assert np.isnan(Schema.of(data.X).encode(data.X)).sum() == 5
 
 
 def test_thousands_beside_smaller_numbers(read, mercer_command):
@@ -168,8 +168,8 @@ def test_durations_of_workbooks_and_parquet(name, tmp_path):
         book.active.append(row)
     book.save(tmp_path / "d.xlsx")
     pd.DataFrame({"took": spans, "y": FRAME["y"]}).to_parquet(tmp_path / "d.parquet")
-    X = read_dataset(tmp_path / name, ReadOptions(), Choices(("y",))).X
-    assert_allclose(Table.of(X).encode(X)[:, 0], [span.total_seconds() for span in spans])
+    X = read_file_data(tmp_path / name, ReadOptions(), Choices(("y",))).X
+    assert_allclose(Schema.of(X).encode(X)[:, 0], [span.total_seconds() for span in spans])
 
 
 def test_a_far_off_cell_costs_nothing_and_a_sheet_of_notes_is_passed_over(tmp_path):
@@ -178,7 +178,7 @@ def test_a_far_off_cell_costs_nothing_and_a_sheet_of_notes_is_passed_over(tmp_pa
         FRAME.to_excel(writer, sheet_name="data", index=False)
         writer.sheets["data"]["CC900000"] = "stray"
     assert len(sheet_as_text(path, None, ["y"])[0]) < 1000
-    data = read_dataset(path, ReadOptions(), Choices(("y",)))
+    data = read_file_data(path, ReadOptions(), Choices(("y",)))
     assert_allclose(data.y, FRAME["y"])
     assert "row 900000" in data.notes[0]
 
@@ -192,7 +192,7 @@ def test_small_numbers_that_add_up_beside_a_gap_are_data(read):
 def test_an_empty_target_is_named(wants_classes, tmp_path):
     (tmp_path / "d.csv").write_text("x,y\n" + "".join(f"{k}.5,\n" for k in range(20)))
     with pytest.raises(ValueError, match="'y' is missing in every row"):
-        read_dataset(
+        read_file_data(
             tmp_path / "d.csv", ReadOptions(), Choices(("y",), wants_classes=wants_classes)
         )
 

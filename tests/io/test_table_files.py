@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from mercer.io.tables import reading as tables
-from mercer.io.tables.datasets import Choices, read_dataset
+from mercer.io.tables.datasets import Choices, read_file_data
 from mercer.io.tables.layout import ReadOptions
-from mercer.tables.schema.table import Table
+from mercer.tables.schema.schema import Schema
 from tests.conftest import houses
 
 FRAME = houses(60)
@@ -76,9 +76,9 @@ SPELLINGS = {
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_table_reads_the_same_however_it_is_saved(spelling, tmp_path):
-    data = read_dataset(SPELLINGS[spelling](tmp_path), ReadOptions(), Choices(("price",)))
+    data = read_file_data(SPELLINGS[spelling](tmp_path), ReadOptions(), Choices(("price",)))
     clean = FRAME.drop(columns=["id", "price"])
-    assert_allclose(Table.of(data.X).encode(data.X), Table.of(clean).encode(clean))
+    assert_allclose(Schema.of(data.X).encode(data.X), Schema.of(clean).encode(clean))
     assert_allclose(data.y, FRAME["price"])
 
 
@@ -90,7 +90,7 @@ def test_lines_are_counted_across_chunks_titles_and_empty_rows(tmp_path, monkeyp
 
 def test_labels_that_differ_in_case_are_one_and_none_is_a_label(tmp_path):
     path = text("x,y\n1.5,None\n2, mild\n3,Mild \n4,Mild\n5,n/a\n6,None\n")(tmp_path)
-    data = read_dataset(path, ReadOptions(), Choices(("Y",)))
+    data = read_file_data(path, ReadOptions(), Choices(("Y",)))
     assert data.y.tolist() == ["None", "Mild", "Mild", "Mild", "None"]
     assert "1 row(s) have no target and are left out (line 6)" in data.notes[0]
 
@@ -169,7 +169,7 @@ def test_a_cell_more_than_the_header_is_a_decimal_comma_or_an_error(tmp_path):
 def test_codes_keep_their_spelling_as_labels(tmp_path):
     for labels in (["01", "02", "003"], ["1.1", "1.10", "1.2"]):
         path = text("x,y\n" + "".join(f"{k * k},{labels[k % 3]}\n" for k in range(9)))(tmp_path)
-        data = read_dataset(path, ReadOptions(), Choices(("y",), wants_classes=True))
+        data = read_file_data(path, ReadOptions(), Choices(("y",), wants_classes=True))
         assert data.y.tolist() == labels * 3
 
 
@@ -191,7 +191,7 @@ def test_a_folder_of_parquet_files_is_read_in_order_with_its_folders_columns(tmp
 def test_a_category_named_like_a_total_is_data(tmp_path):
     ratings = ["Good", "Poor"] * 13 + ["Average", "Good", "Poor"]
     path = text("r,y\n" + "".join(f"{word},{k * k}\n" for k, word in enumerate(ratings)))(tmp_path)
-    assert read_dataset(path, ReadOptions(), Choices(("y",))).n_used == 29
+    assert read_file_data(path, ReadOptions(), Choices(("y",))).n_used == 29
 
 
 def test_a_parquet_writers_drafts_are_not_read(tmp_path):

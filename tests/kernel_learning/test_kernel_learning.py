@@ -11,7 +11,7 @@ from mercer.ensemble.additive import fit_trends
 from mercer.ensemble.leaves import Problem, split_rows
 from mercer.ensemble.stacking import regression_weights
 from mercer.ensemble.target_encoding import with_level_means
-from mercer.kernel_learning.configs import Recipe, TermRecipe, recipes_for
+from mercer.kernel_learning.configs import KernelConfig, TermConfig, configs_for
 from mercer.kernel_learning.learnable import LearnableKernel
 from mercer.kernel_learning.objectives import Probit, SquaredErrors
 from mercer.kernel_learning.segments import Pieces
@@ -22,13 +22,13 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 
 TERMS = (
-    TermRecipe(Laplacian(gamma=1.0)),
-    TermRecipe(Matern(nu=2.5), mixes=True),
-    TermRecipe(Matern(nu=1.5)),
-    TermRecipe(RBF(), mixes=True, whitens=True),
-    TermRecipe(Linear()),
+    TermConfig(Laplacian(gamma=1.0)),
+    TermConfig(Matern(nu=2.5), mixes=True),
+    TermConfig(Matern(nu=1.5)),
+    TermConfig(RBF(), mixes=True, whitens=True),
+    TermConfig(Linear()),
 )
-RECIPE = Recipe(TERMS, n_knots=4, least_noise=1e-9)
+RECIPE = KernelConfig(TERMS, n_knots=4, least_noise=1e-9)
 LAYOUT = Layout(np.arange(3), np.array([0, 0, 3]))
 
 
@@ -162,9 +162,9 @@ def test_some_members_of_a_series_do_not_see_its_clocks():
     X = np.column_stack([day, day % 7, -(day // 50), np.ones(120), random.normal(size=120)])
     series = Lesson(X, X[:, -1:], np.ones(120), blocks=day // 10, is_series=True)
     seen = [
-        set(Pieces.of(X, Layout.of_numbers(5), recipe).start.columns)
-        for recipe in recipes_for(series)
+        set(Pieces.of(X, Layout.of_numbers(5), config).start.columns)
+        for config in configs_for(series)
     ]
     assert seen[0] == {0, 1, 2, 4}
     assert {1, 4} in seen
-    assert not any(recipe.ignored for recipe in recipes_for(replace(series, is_series=False)))
+    assert not any(config.ignored for config in configs_for(replace(series, is_series=False)))

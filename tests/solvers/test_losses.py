@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from mercer import SVR, LinearSVR, LogisticRegression, NuSVR
 from mercer.formulations.formulation import Settings
 from mercer.formulations.support_vectors import SupportVectors
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels import RBF, Linear
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
@@ -69,7 +69,7 @@ def test_a_piecewise_loss_reaches_the_minimum_of_a_direct_solve(name, kind):
     X = X / 20 if kind == "wide" else X
     kernel = {"exact": RBF(), "centres": RBF(), "linear kernel": Linear()}.get(kind)
     settings = Settings(1e-8, kernel, n_centers=7 if kind == "centres" else None)
-    training = Training(sparse.csr_array(X) if kind == "sparse" else X, y[None], weights)
+    training = TrainingSet(sparse.csr_array(X) if kind == "sparse" else X, y[None], weights)
     with computing():
         fit = SupportVectors(loss, C).fit(training, settings)
         scores = fit.model.predict(X, Resources())[:, 0]

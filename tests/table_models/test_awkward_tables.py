@@ -8,7 +8,7 @@ from scipy import sparse
 import mercer
 from mercer import KernelRidge, MercerRegressor, Tuned
 from mercer.ensemble import fitting as blending
-from mercer.kernel_learning import configs as recipes
+from mercer.kernel_learning import configs as configs
 from mercer.kernel_learning.duplicates import units_of_copies
 from mercer.tables import training_sets as lessons
 
@@ -23,7 +23,7 @@ def one_kind(monkeypatch):
 
     def choose(index):
         monkeypatch.setattr(
-            blending, "recipes_for", lambda lesson: [recipes.recipes_for(lesson)[index]]
+            blending, "recipes_for", lambda lesson: [configs.configs_for(lesson)[index]]
         )
         monkeypatch.setattr(lessons, "n_folds_for", lambda n_rows: 1)
 

@@ -82,9 +82,9 @@ def test_a_sorted_table_is_no_series():
     frame = houses(200).drop(columns="grade").assign(day=np.arange(200))
     born = frame.rename(columns={"sold": "birthDate"}).sort_values("birthDate")
     for table in (frame, frame.sort_values("price"), frame.sort_values("area"), born):
-        task = read(table.drop(columns="price"), table["price"])
-        assert task.dependence.is_independent
-        assert not task.notes
+        dataset = read(table.drop(columns="price"), table["price"])
+        assert dataset.dependence.is_independent
+        assert not dataset.notes
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -186,7 +186,7 @@ def test_tails_and_the_floor_are_saved_and_exported(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     X, y = long_tailed(200)
     model = Tuned(LSSVR(), {"alpha": [0.1]}).fit(X, np.maximum(y, 0))
-    assert model.best_estimator_.preparation_.features.knee is not None
+    assert model.best_estimator_.preprocessor_.features.knee is not None
     assert model.predict(X).min() == 0
     mercer.save(model, tmp_path / "m")
     mercer.export(mercer.load(tmp_path / "m"), tmp_path / "m.onnx")
@@ -211,8 +211,8 @@ def test_columns_of_0_and_1_stay_so():
     bits = (random.random((60, 30)) < np.linspace(0, 0.5, 30)).astype(float)
     y, mixed = bits @ random.normal(size=30), np.column_stack([bits[:, 10:], 9 * random.random(60)])
     for X, width in ((bits, 30), (mixed, 20)):
-        preparation = Tuned(LSSVR(), {"alpha": [1]}).fit(X, y).best_estimator_.preparation_
-        assert_array_equal(preparation.transform(X)[:, :width], X[:, :width])
+        preprocessor = Tuned(LSSVR(), {"alpha": [1]}).fit(X, y).best_estimator_.preprocessor_
+        assert_array_equal(preprocessor.transform(X)[:, :width], X[:, :width])
 
 
 def test_a_wide_table_of_categories_is_scaled_as_a_dense_one():

@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import mercer
 from mercer import MercerClassifier, MercerRegressor, TableWarning
 from mercer.ensemble import fitting as blending
-from mercer.kernel_learning import configs as recipes
+from mercer.kernel_learning import configs as configs
 from mercer.kernel_learning import descent
 from mercer.table_models import default_models as automatic
 from mercer.tables import training_sets as lessons
@@ -30,7 +30,7 @@ def briefly(monkeypatch):
 
     def shorten(n_steps, n_kinds=None):
         def brief_recipes(lesson):
-            found = recipes.recipes_for(lesson)[:n_kinds]
+            found = configs.configs_for(lesson)[:n_kinds]
             return [replace(each, n_steps=n_steps, batch_rows=(128, 192)) for each in found]
 
         monkeypatch.setattr(blending, "recipes_for", brief_recipes)
@@ -68,7 +68,7 @@ def test_a_noise_free_function_of_few_columns_is_found_almost_exactly():
 def test_cells_and_a_trend_beat_boosting_and_the_score_is_honest(briefly, monkeypatch, tmp_path):
     briefly(30, 3)
     monkeypatch.setattr(blending, "_CELL_ROWS", 300)
-    monkeypatch.setattr(recipes, "_FEWEST_ROWS_FOR_TRENDS", 100)
+    monkeypatch.setattr(configs, "_FEWEST_ROWS_FOR_TRENDS", 100)
     X, y = make_friedman1(3000, 8, noise=1, random_state=0)
     model = MercerRegressor().fit(X[:1000], y[:1000])
     trees = HistGradientBoostingRegressor(max_iter=50).fit(X[:1000], y[:1000])

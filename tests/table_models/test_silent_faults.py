@@ -9,7 +9,7 @@ from mercer import LSSVR, LogisticRegression, Ridge, Tuned
 from mercer.io.tables.layout import ReadOptions
 from mercer.io.tables.reading import read_table
 from mercer.tables.dependence import Dependence
-from mercer.tables.schema.table import Table
+from mercer.tables.schema.schema import Schema
 from tests.conftest import houses
 
 
@@ -32,7 +32,7 @@ def test_nines_are_missing_whatever_their_decimals(codes, dtype):
     values = np.linspace(-5, 25, 40).round(1)
     values[:8] = np.resize(codes, 8)
     frame = pd.DataFrame({"air": values}).astype(dtype)
-    table = Table.of(frame)
+    table = Schema.of(frame)
     assert np.isnan(table.encode(frame)[:, 0]).tolist() == [True] * 8 + [False] * 32
     assert len(table.notes) == len(codes)
 

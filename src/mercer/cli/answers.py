@@ -77,10 +77,10 @@ def _count_unfamiliar(model: Any, X: Any) -> Count:
         return Count(0, 0)
     if X.shape[0] > _MOST_CHECKED_ROWS:
         X = take_rows(X, np.random.default_rng(0).permutation(X.shape[0])[:_SAMPLED_ROWS])
-    estimator, preparation = models.parts_of(model)
-    assert preparation is not None
+    estimator, preprocessor = models.parts_of(model)
+    assert preprocessor is not None
     # The predictions have already warned of these cells.
-    rows = preparation.for_training(preparation.table.encode(X, checks=False))
+    rows = preprocessor.for_training(preprocessor.schema.encode(X, checks=False))
     with computing():
         remoteness = place(estimator, model.neighbourhood_, rows).remoteness
     return Count(len(remoteness), int(np.count_nonzero(remoteness)))

@@ -16,7 +16,7 @@ from mercer.cli.fitting import (
     tuned_by,
 )
 from mercer.cli.printing import Section, number, say, show
-from mercer.io.tables.datasets import Dataset
+from mercer.io.tables.datasets import FileData
 from mercer.kernel_learning.training_set import Fold
 from mercer.search.scoring import method_read_by, scorer_for
 from mercer.table_models.table_model import TableModel
@@ -59,7 +59,7 @@ def _contenders(names: list[str], options: Namespace) -> dict[str, TableModel]:
     return models
 
 
-def _result(model: TableModel, scorer: Any, data: Dataset, split: Fold) -> dict[str, Any]:
+def _result(model: TableModel, scorer: Any, data: FileData, split: Fold) -> dict[str, Any]:
     train, test = split
     started = time.perf_counter()
     model.fit_quietly(data.X, data.y, groups=data.groups, time=data.time, rows=train)
@@ -101,16 +101,16 @@ def compare(options: Namespace) -> None:
     )
     first = next(iter(models.values()))
     scorer = scorer_for(options.scoring, first)
-    task = first.read(data.X, data.y, groups=data.groups, time=data.time)
-    train, test = last_fifth(task)
-    notes = data.notes + task.notes
+    dataset = first.read(data.X, data.y, groups=data.groups, time=data.time)
+    train, test = last_fifth(dataset)
+    notes = data.notes + dataset.notes
     notes += [f"{name} is left out: {why}." for name, why in data.left_out.items()]
     results: list[dict[str, Any]] = []
     for name, model in models.items():
         if not options.quiet:
             say(f"Fitting {name}...")
         results.append({"model": name} | _result(model, scorer, data, Fold(train, test)))
-        notes += [f"{name}: {note}" for note in model.notes_ if note not in task.notes]
+        notes += [f"{name}: {note}" for note in model.notes_ if note not in dataset.notes]
     results.sort(key=lambda result: -result["score"])
     scoring = options.scoring or ("accuracy" if data.why_classes else "r2")
     baseline = baseline_score(first, scorer, data.y[train], data.y[test])
@@ -119,7 +119,7 @@ def compare(options: Namespace) -> None:
         *map(_row, results),
         ["(baseline)", number(baseline), "", "", "", ""],
     ]
-    validation = task.dependence.describe()
+    validation = dataset.dependence.describe()
     heading = f"Tuned on {len(train):,} rows, scored on {len(test):,} others ({validation})"
     parts: list[Section] = [(heading, rows), *summary.note_sections(notes)]
     result = {"scoring": scoring, "validation": validation, "baseline_score": baseline}

@@ -44,8 +44,8 @@ def _rankings(model: Any, X: Any) -> Any:
     """Return each class's probability, or else its score."""
     if hasattr(model, "predict_proba"):
         return model.predict_proba(X)
-    estimator, preparation = models.parts_of(model)
-    return labels_and_scores(estimator, X if preparation is None else preparation.transform(X))[1]
+    estimator, preprocessor = models.parts_of(model)
+    return labels_and_scores(estimator, X if preprocessor is None else preprocessor.transform(X))[1]
 
 
 def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None) -> list[Any]:

@@ -37,12 +37,16 @@ def _has_readable_coefficients(model: Any) -> bool:
 
 def explain(model: Any, targets: list[Any]) -> dict[str, Any]:
     """Return a table model's coefficients if it is linear, and otherwise its importances."""
-    estimator, preparation = parts_of(model)
-    if not isinstance(model, TableModel) or preparation is None or estimator.model_.width > _WIDEST:
+    estimator, preprocessor = parts_of(model)
+    if (
+        not isinstance(model, TableModel)
+        or preprocessor is None
+        or estimator.model_.width > _WIDEST
+    ):
         return {}
     if _has_readable_coefficients(model):
         coef = np.atleast_2d(model.coef_)
-        terms = feature_names(preparation.table)
+        terms = feature_names(preprocessor.schema)
         names = _score_names(model, targets, len(coef))
         return {
             "coefficients": {
@@ -54,7 +58,7 @@ def explain(model: Any, targets: list[Any]) -> dict[str, Any]:
     shares = getattr(model, "feature_importances_", None)
     if shares is None:
         return {}
-    table = preparation.table
+    table = preprocessor.schema
     names = [str(column.name) for column in table.columns] or feature_names(table)
     return {"importances": {names[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}}
 

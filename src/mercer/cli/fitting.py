@@ -23,12 +23,12 @@ from mercer.inspection.class_scores import ClassScores, held_out_scores
 from mercer.io.files import check_destination
 from mercer.io.models import save
 from mercer.io.tables.cluster_datasets import read_on_cluster
-from mercer.io.tables.datasets import Dataset, read_dataset
+from mercer.io.tables.datasets import FileData, read_file_data
 from mercer.io.tables.reading import format_of
 from mercer.runtime.partitions import take
 from mercer.table_models.table_model import TableModel, TableWarning
 from mercer.table_models.tuned import Tuned
-from mercer.tables.preprocessor import Prepared, Recipe
+from mercer.tables.preprocessor import ReadingConfig, TablePipeline
 
 _NOVEL_SHARE = 0.05
 _MOST_WIDENINGS = 6
@@ -103,7 +103,7 @@ def tuned_by(estimator: Any, fixed: list[str], options: Namespace) -> Tuned:
     )
 
 
-def read_for(options: Namespace, names: list[str]) -> Dataset:
+def read_for(options: Namespace, names: list[str]) -> FileData:
     """Read the data as the models so named need them."""
     kinds = {get_tags(_class_named(name)()).estimator_type for name in names}
     if len(kinds) > 1:
@@ -114,7 +114,7 @@ def read_for(options: Namespace, names: list[str]) -> Dataset:
         if vars(options).get("scheduler") and format_of(path, read_options(options)) == "parquet":
             data = read_on_cluster(path, choices)
         else:
-            data = read_dataset(path, read_options(options), choices, kind != "outlier_detector")
+            data = read_file_data(path, read_options(options), choices, kind != "outlier_detector")
     options.missing = data.missing
     return data
 
@@ -138,7 +138,7 @@ def _threshold_advice(model: TableModel, class_scores: dict[Any, ClassScores]) -
     ]
 
 
-def _summary(model: Any, data: Dataset, why: str) -> dict[str, Any]:
+def _summary(model: Any, data: FileData, why: str) -> dict[str, Any]:
     result: dict[str, Any] = summary.describe(model) | {"why": why}
     result["rows"] = {"read": data.n_rows, "used": data.n_used}
     uses = result["columns"] | {name: f"left out: {why}" for name, why in data.left_out.items()}
@@ -161,7 +161,7 @@ def _search_flags(options: Namespace) -> list[str]:
     return [f"--{name.replace('_', '-')}" for name in names if getattr(options, name)]
 
 
-def _default_model(data: Dataset, options: Namespace) -> tuple[str, str]:
+def _default_model(data: FileData, options: Namespace) -> tuple[str, str]:
     """Return a model's name, and the reason for it."""
     why = data.why_classes or "the target is numeric"
     if _search_flags(options):
@@ -189,10 +189,10 @@ def fit(options: Namespace) -> None:
         _fit(options)
 
 
-def _novelty_detector(estimator: Any, fixed: list[str], data: Dataset, options: Namespace) -> Any:
+def _novelty_detector(estimator: Any, fixed: list[str], data: FileData, options: Namespace) -> Any:
     """Without a target there is no score to tune by, but few normal rows must be flagged."""
-    recipe = Recipe(not options.no_scale, tuple(options.missing), options.day_first)
-    model = Prepared(estimator.set_params(n_jobs=options.jobs), recipe).fit(data.X, data.y)
+    config = ReadingConfig(not options.no_scale, tuple(options.missing), options.day_first)
+    model = TablePipeline(estimator.set_params(n_jobs=options.jobs), config).fit(data.X, data.y)
     may_widen = "gamma" not in fixed and estimator.kernel_traits.decays
     for _ in range(_MOST_WIDENINGS):
         # Only a support vector would be flagged if it were left out, so they bound the share.
@@ -202,14 +202,14 @@ def _novelty_detector(estimator: Any, fixed: list[str], data: Dataset, options: 
         model.fit(data.X, data.y)
     most = len(model.estimator_.support_) / data.n_used
     model.notes_ = [
-        *model.preparation_.table.notes,
+        *model.preprocessor_.schema.notes,
         f"About {100 * estimator.nu:.3g}% of the training rows are flagged as novel, and roughly "
         f"{most:.0%} of new rows like them will be. Choose another share with --set nu=SHARE.",
     ]
     return model
 
 
-def _table_model(name: str, data: Dataset, options: Namespace) -> TableModel:
+def _table_model(name: str, data: FileData, options: Namespace) -> TableModel:
     if name in AUTOMATIC_MODELS:
         model = automatic_model(name, options)
     else:

@@ -9,7 +9,7 @@ from mercer.cli import explaining
 from mercer.cli.printing import Section, number
 from mercer.cli.scores import class_section
 from mercer.io.models import parts_of
-from mercer.model.ensemble import Blend
+from mercer.model.ensemble import Ensemble
 from mercer.table_models.table_model import TableModel
 from mercer.table_models.tuned import Tuned
 from mercer.tables.schema.columns import Column
@@ -62,7 +62,7 @@ def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
 
 def _method(estimator: Any) -> str:
     """Say what an automatic model has made."""
-    if not isinstance(estimator.model_, Blend):
+    if not isinstance(estimator.model_, Ensemble):
         return f"a tuned {type(estimator).__name__}, since the rows are wide and sparse"
     count = len(estimator.model_.members)
     if count == 1:
@@ -72,18 +72,18 @@ def _method(estimator: Any) -> str:
 
 def describe(model: Any) -> dict[str, Any]:
     """Return what ``inspect`` and ``fit`` say about a model."""
-    (estimator, preparation) = parts_of(model)
+    (estimator, preprocessor) = parts_of(model)
     origin = getattr(model, "origin_", None)
     fitted = estimator.model_
     is_imported = estimator.fitted_.is_imported
-    is_blend = isinstance(fitted, Blend)
+    is_blend = isinstance(fitted, Ensemble)
     task = "classification" if is_classifier(estimator) else "novelty detection"
     summary: dict[str, Any] = {
         "model": type(estimator).__name__,
         "task": "regression" if is_regressor(estimator) else task,
         "targets": [target.name for target in origin.targets] if origin else [],
         "parameters": _parameters(model, estimator),
-        "is_scaled": bool(preparation and getattr(model, "scale", True) and not is_blend),
+        "is_scaled": bool(preprocessor and getattr(model, "scale", True) and not is_blend),
         "n_features": fitted.width,
         "certificate": None if is_imported else dataclasses.asdict(estimator.report_),
     }
@@ -108,7 +108,7 @@ def describe(model: Any) -> dict[str, Any]:
             }
     summary["notes"] = list(getattr(model, "notes_", []))
     names = getattr(estimator, "feature_names_in_", [])
-    columns = preparation.table.columns if preparation else [Column(n, "number") for n in names]
+    columns = preprocessor.schema.columns if preprocessor else [Column(n, "number") for n in names]
     return summary | {"columns": {str(column.name): _treatment(column) for column in columns}}
 
 

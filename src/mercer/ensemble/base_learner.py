@@ -9,12 +9,12 @@ import numpy as np
 from mercer.ensemble.additive import fit_trends
 from mercer.ensemble.leaves import Problem, split_rows
 from mercer.ensemble.target_transform import bent, reading_for
-from mercer.kernel_learning.configs import Recipe
+from mercer.kernel_learning.configs import KernelConfig
 from mercer.kernel_learning.descent import Learner
 from mercer.kernel_learning.objectives import Probit
 from mercer.kernel_learning.segments import Pieces
 from mercer.kernel_learning.training_set import Fold, Layout, Lesson, centre_and_spread
-from mercer.model.ensemble import Cell, Member, rows_by_cell, trend_scores
+from mercer.model.ensemble import Leaf, Member, rows_by_cell, trend_scores
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.lapack import invert_in_place
 from mercer.runtime.monitor import Monitor
@@ -32,20 +32,26 @@ class Candidate:
     """A member on its way. Its scores are in the units that its ``reading`` takes."""
 
     def __init__(
-        self, recipe: Recipe, lesson: Lesson, layout: Layout, pieces: Pieces, fold: Fold, seed: int
+        self,
+        config: KernelConfig,
+        lesson: Lesson,
+        layout: Layout,
+        pieces: Pieces,
+        fold: Fold,
+        seed: int,
     ) -> None:
-        self.recipe = recipe
+        self.config = config
         self.fold = fold
         self._is_number = layout.n_levels == 0
-        self.reading = reading_for(recipe, lesson)
+        self.reading = reading_for(config, lesson)
         lesson = replace(lesson, targets=bent(lesson.targets, self.reading.bends[:, 0]))
-        self._trends = fit_trends(lesson.of(fold.train), layout) if recipe.has_trends else ()
+        self._trends = fit_trends(lesson.of(fold.train), layout) if config.has_trends else ()
         lesson = replace(lesson, targets=lesson.targets - self._trend_scores(lesson.X).T)
         self._centre, self._spread = centre_and_spread(lesson)
         self._lesson = replace(lesson, targets=(lesson.targets - self._centre) / self._spread)
-        if recipe.is_probit:
+        if config.is_probit:
             self._centre, self._spread = np.zeros(1), np.ones(1)
-        self.learner = Learner(recipe, pieces, seed)
+        self.learner = Learner(config, pieces, seed)
         self._random = np.random.default_rng(seed)
         self._solved: tuple[Member, Report] | None = None
         """The model of all rows, if judging has made it."""
@@ -83,7 +89,7 @@ class Candidate:
     def _problem(self, lesson: Lesson, monitor: Monitor) -> Problem:
         kernel = self.learner.kernel
         targets, noise = lesson.targets, kernel.noise / lesson.weights
-        if self.recipe.is_probit:
+        if self.config.is_probit:
             probit = Probit(lesson, 0.0)
             for _ in range(_SITE_SWEEPS):
                 order = self._random.permutation(len(lesson))
@@ -93,7 +99,7 @@ class Candidate:
                 ):
                     probit.update_sites(P, batch)
             targets, noise = probit.site_means[:, None], 1 / probit.site_precisions
-        elif self.recipe.is_robust:
+        elif self.config.is_robust:
             errors = self._rough_errors(lesson, monitor)
             squares = (errors**2).mean(axis=1)
             excess = np.maximum(squares - _OUTLIER_SQUARE * squares.mean(), 0) / 2
@@ -118,7 +124,7 @@ class Candidate:
         asking = dict(rows_by_cell(tree.cells_of(lesson.X[left_out])))
         scores = np.empty((lesson.targets.shape[1], len(left_out)))
 
-        def solve(index: int) -> tuple[Cell, Report]:
+        def solve(index: int) -> tuple[Leaf, Report]:
             places = asking.get(index, left_out[:0])
             # Where many rows tie, a cell need not hold all that ask it.
             is_held = np.isin(left_out[places], members[index])
@@ -134,7 +140,7 @@ class Candidate:
                 sums = gram.matvec(cell.coef, gram.everything, np.arange(len(order)))
                 scores[:, places[~is_held]] = sums + cell.intercept[:, None]
             intercept = cell.intercept * self._spread + self._centre
-            return Cell(rows[order], cell.coef * self._spread[:, None], intercept), report
+            return Leaf(rows[order], cell.coef * self._spread[:, None], intercept), report
 
         cells, reports = zip(*resources.map(solve, range(tree.n_cells)), strict=True)
         scores = scores * self._spread[:, None] + self._centre[:, None]
@@ -154,7 +160,7 @@ class Candidate:
             return scores
         member, _, _ = self._solve(fold.train, fold.train[:0], most_rows, resources, monitor)
         asking = X[fold.held_out]
-        if not self.recipe.reach:  # Its maps are flat past the rows that it knows.
+        if not self.config.reach:  # Its maps are flat past the rows that it knows.
             known = X[fold.train]
             within = asking.clip(known.min(axis=0), known.max(axis=0))
             asking = np.where(self._is_number, within, asking)

@@ -10,11 +10,11 @@ from mercer.ensemble.base_learner import Candidate
 from mercer.ensemble.stacking import class_weights, regression_weights
 from mercer.ensemble.target_encoding import with_level_means
 from mercer.ensemble.target_transform import bent
-from mercer.kernel_learning.configs import MANY_ROWS, Recipe, recipes_for
+from mercer.kernel_learning.configs import MANY_ROWS, KernelConfig, configs_for
 from mercer.kernel_learning.descent import seconds_for_each, threads_for
 from mercer.kernel_learning.segments import Pieces
 from mercer.kernel_learning.training_set import Fold, Layout, Lesson
-from mercer.model.ensemble import Blend, Member
+from mercer.model.ensemble import Ensemble, Member
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
@@ -42,7 +42,7 @@ def n_folds_for(n_rows: int) -> int:
 class BlendFit:
     """A blend, and how it did on rows that did not shape it."""
 
-    model: Blend
+    model: Ensemble
     report: Report
     held_out: Indices
     scores: Floats
@@ -83,18 +83,20 @@ class _Blender:
         results = iter([*together, *map(counted, candidates[n_together:])])
         return [[next(results) for _ in kind] for kind in kinds]
 
-    def learn(self, recipes: list[Recipe], layout: Layout, seed: int) -> list[list[Candidate]]:
+    def learn(
+        self, configs: list[KernelConfig], layout: Layout, seed: int
+    ) -> list[list[Candidate]]:
         affordable = self._monitor.seconds_left * self._resources.n_threads / _SECONDS_PER_MEMBER
-        if affordable < len(recipes) * len(self._folds):
-            recipes = recipes[: max(1, int(affordable / len(self._folds)))]
+        if affordable < len(configs) * len(self._folds):
+            configs = configs[: max(1, int(affordable / len(self._folds)))]
             self.was_hurried = True
         kinds: list[list[Candidate]] = []
-        for recipe in recipes:
-            pieces = Pieces.of(self._lesson.X, layout, recipe)
+        for config in configs:
+            pieces = Pieces.of(self._lesson.X, layout, config)
             first = seed + len(kinds) * len(self._folds)
             kinds.append(
                 [
-                    Candidate(recipe, self._lesson, layout, pieces, fold, first + index)
+                    Candidate(config, self._lesson, layout, pieces, fold, first + index)
                     for index, fold in enumerate(self._folds)
                 ]
             )
@@ -134,7 +136,7 @@ class _Blender:
 
     def promising(self, kinds: list[list[Candidate]]) -> list[list[Candidate]]:
         """Leave out optional kinds that are well behind the first one in small cells."""
-        optional = [kind for kind in kinds if kind[0].recipe.is_optional]
+        optional = [kind for kind in kinds if kind[0].config.is_optional]
         if not optional or len(self._folds) > 1:
             return kinds
         rivals = [kinds[0], *optional]
@@ -211,7 +213,7 @@ def fit_blend(
     earlier = folds[0].train if lesson.is_series else None
     lesson, layout, level_means = with_level_means(lesson, layout, random, earlier)
     blender = _Blender(lesson, folds, resources, monitor)
-    kinds = blender.learn(recipes_for(lesson), layout, seed)
+    kinds = blender.learn(configs_for(lesson), layout, seed)
     kinds = blender.promising(kinds)
     n_solves = len(kinds) * len(folds) * (1 if lesson.blocks is None else 2)
     most_rows = blender.cell_rows(n_solves)
@@ -239,5 +241,5 @@ def fit_blend(
             members.append(_shifted(member, shifts[index]))
             reports.append(report)
             columns.append(weights / len(of_kind))
-    model = Blend(np.hstack(columns), intercept, tuple(members), lesson.X, level_means)
+    model = Ensemble(np.hstack(columns), intercept, tuple(members), lesson.X, level_means)
     return BlendFit(model, Report.combined(reports), blender.held_out, blended, blender.was_hurried)

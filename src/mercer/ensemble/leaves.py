@@ -7,7 +7,7 @@ import numpy as np
 
 from mercer.kernels import Kernel
 from mercer.kernels.column_maps import ColumnMaps
-from mercer.model.ensemble import Cell, SplitTree
+from mercer.model.ensemble import Leaf, SplitTree
 from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
@@ -98,7 +98,7 @@ class Problem:
 
     def solve(
         self, rows: Indices, n_last: int, resources: Resources, monitor: Monitor
-    ) -> tuple[Cell, Report, Floats]:
+    ) -> tuple[Leaf, Report, Floats]:
         """Fit these rows. Also return the scores of the last few, each when it is left out."""
         targets = np.ascontiguousarray(self.targets[rows].T)
         for inflation in _NOISE_INFLATIONS:
@@ -109,4 +109,4 @@ class Problem:
         scores = targets[:, len(rows) - n_last :]
         if n_last:
             scores = scores - factor.leave_one_out_errors(solution.coef, n_last)
-        return Cell(rows, solution.coef, solution.intercept), solution.report, scores
+        return Leaf(rows, solution.coef, solution.intercept), solution.report, scores

@@ -11,7 +11,7 @@ from scipy.special import expit, logit, softmax
 from mercer.kernel_learning.training_set import Lesson
 from mercer.kernels import Laplacian, Mapped
 from mercer.kernels.column_maps import ColumnMaps
-from mercer.model.ensemble import Blend, Cell, Member, Reading, SplitTree
+from mercer.model.ensemble import Ensemble, InverseLink, Leaf, Member, SplitTree
 from mercer.runtime.arrays import Floats
 from mercer.runtime.resources import Resources
 
@@ -30,11 +30,13 @@ def _wanted_scores(lesson: Lesson, scores: Floats) -> Floats:
     return logit(chances) if is_binary else np.log(chances)
 
 
-def with_recall(blend: Blend, lesson: Lesson, n_unmerged: int, resources: Resources) -> Blend:
+def with_recall(
+    ensemble: Ensemble, lesson: Lesson, n_unmerged: int, resources: Resources
+) -> Ensemble:
     """Add a member whose kernel is 0 between any rows that differ, if most rows were copies."""
     X = lesson.X
     if lesson.blocks is not None or len(X) > min(_MOST_ROWS, n_unmerged / _LEAST_COPIES):
-        return blend
+        return ensemble
     spans = np.ptp(X, axis=0)
     margins = np.where(spans > 0, spans, np.abs(X[0]) + 1)
     maps = ColumnMaps(
@@ -45,18 +47,18 @@ def with_recall(blend: Blend, lesson: Lesson, n_unmerged: int, resources: Resour
         rises=np.full(X.shape[1], _STEEPNESS),
     )
     kernel = Mapped(Laplacian(gamma=1.0), maps)
-    scores = blend.predict(X, resources)
+    scores = ensemble.predict(X, resources)
     gram = kernel.gram(X, resources)
     # Rows that are equal by chance share one correction.
     n_alike = gram.matvec(np.ones((1, len(X))), gram.everything, gram.everything)
     coef = np.ascontiguousarray((_wanted_scores(lesson, scores) - scores).T / n_alike)
     limit = np.abs(coef).sum(axis=1, keepdims=True)
-    space = blend.members[0].tree.space
+    space = ensemble.members[0].tree.space
     member = Member(
         kernel,
         SplitTree(space, np.zeros((0, len(space.columns))), np.zeros(0)),
-        (Cell(np.arange(len(X)), coef, np.zeros(len(coef))),),
-        Reading(-limit, limit, np.zeros_like(limit)),
+        (Leaf(np.arange(len(X)), coef, np.zeros(len(coef))),),
+        InverseLink(-limit, limit, np.zeros_like(limit)),
     )
-    weights = np.column_stack([blend.coef, np.ones(len(coef))])
-    return replace(blend, coef=weights, members=(*blend.members, member))
+    weights = np.column_stack([ensemble.coef, np.ones(len(coef))])
+    return replace(ensemble, coef=weights, members=(*ensemble.members, member))

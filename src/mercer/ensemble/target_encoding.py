@@ -8,7 +8,7 @@ from mercer.ensemble.additive import fit_trends
 from mercer.kernel_learning.configs import WIDEST_TREND
 from mercer.kernel_learning.segments import MOST_LEVELS
 from mercer.kernel_learning.training_set import Layout, Lesson
-from mercer.model.ensemble import LevelMeans, trend_scores
+from mercer.model.ensemble import TargetEncoding, trend_scores
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.folds import folds_of_units
 
@@ -54,7 +54,7 @@ def _recurs(codes: Floats, folds: Indices) -> bool:
 
 def with_level_means(
     lesson: Lesson, layout: Layout, random: np.random.Generator, earlier: Indices | None = None
-) -> tuple[Lesson, Layout, tuple[LevelMeans, ...]]:
+) -> tuple[Lesson, Layout, tuple[TargetEncoding, ...]]:
     """Append the means. A training row gets those of other folds, so its target is not in them.
 
     In a series, those come from the ``earlier`` rows alone, since the later ones are to judge.
@@ -77,7 +77,9 @@ def with_level_means(
         for column in columns.tolist():
             n_codes = layout.n_levels[column] + 1
             codes = lesson.X[:, column].astype(np.int64) % n_codes
-            tables.append(LevelMeans(column, _shrunk_means(codes, n_codes, target, lesson.weights)))
+            tables.append(
+                TargetEncoding(column, _shrunk_means(codes, n_codes, target, lesson.weights))
+            )
             added.append(np.empty(len(lesson)))
             for fold in np.unique(folds):
                 is_own = folds == fold

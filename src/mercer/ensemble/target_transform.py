@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from mercer.kernel_learning.configs import Recipe
+from mercer.kernel_learning.configs import KernelConfig
 from mercer.kernel_learning.training_set import Lesson
-from mercer.model.ensemble import Reading
+from mercer.model.ensemble import InverseLink
 from mercer.runtime.arrays import Floats
 
 _STRENGTHS = np.array([0.0, 0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.88, 0.95])
@@ -49,14 +49,14 @@ def _limits(target: Floats, bend: float) -> tuple[float, float]:
     return low - reaches[0], high + reaches[1]
 
 
-def reading_for(recipe: Recipe, lesson: Lesson) -> Reading:
+def reading_for(config: KernelConfig, lesson: Lesson) -> InverseLink:
     """Return how to read the scores of a member. A regression's targets are centred."""
     n_targets = lesson.targets.shape[1]
     if lesson.has_classes:
         limit = np.full((n_targets, 1), 10.0)
-        return Reading(-limit, limit, np.zeros_like(limit), has_logarithms=not recipe.is_probit)
+        return InverseLink(-limit, limit, np.zeros_like(limit), has_logarithms=not config.is_probit)
     bends = np.zeros(n_targets)
-    if recipe.bend:
-        bends = recipe.bend * np.array([_symmetric_bend(target) for target in lesson.targets.T])
+    if config.bend:
+        bends = config.bend * np.array([_symmetric_bend(target) for target in lesson.targets.T])
     limits = np.array([_limits(*pair) for pair in zip(lesson.targets.T, bends, strict=True)])
-    return Reading(limits[:, :1].copy(), limits[:, 1:].copy(), bends[:, None])
+    return InverseLink(limits[:, :1].copy(), limits[:, 1:].copy(), bends[:, None])

@@ -9,7 +9,7 @@ from mercer.estimators.common.search_space import SearchSpace
 
 
 class _BlendEstimator(Estimator):
-    """Predicts with a ``Blend`` from encoded rows."""
+    """Predicts with a ``Ensemble`` from encoded rows."""
 
     max_time = None
     cache_size = None
@@ -26,11 +26,11 @@ class _BlendEstimator(Estimator):
         return SearchSpace()
 
 
-class BlendRegressor(Regressor, _BlendEstimator):
+class EnsembleRegressor(Regressor, _BlendEstimator):
     """A blend of learnt kernels' ridge models."""
 
 
-class BlendClassifier(Classifier, _BlendEstimator):
+class EnsembleClassifier(Classifier, _BlendEstimator):
     """A blend of learnt kernels' ridge models, whose scores are logits."""
 
     probability = True

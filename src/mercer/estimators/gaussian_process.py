@@ -16,7 +16,7 @@ from mercer.estimators.common.regressor import Regressor
 from mercer.estimators.common.search_space import NOISE, SearchSpace
 from mercer.formulations.formulation import Fit, Formulation
 from mercer.formulations.gaussian_process import GaussianProcess
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels import RBF, Kernel
 from mercer.kernels.grams.operators import canonical
 from mercer.model.posterior import Evidence, ExactPosterior
@@ -139,7 +139,7 @@ class GaussianProcessRegressor(Regressor):
         """An object with the traits of ``kernel``."""
         return RBF() if self.kernel is None else kernel_traits(self.kernel)
 
-    def resolve_kernel(self, training: Training) -> None:
+    def resolve_kernel(self, training: TrainingSet) -> None:
         """The formulation chooses the kernel."""
 
     def _formulation(self, objects: Any = None) -> Formulation:
@@ -151,7 +151,7 @@ class GaussianProcessRegressor(Regressor):
             normalises=self.normalize_y,
         )
 
-    def _solve(self, training: Training) -> Fit:
+    def _solve(self, training: TrainingSet) -> Fit:
         return self._formulation(training.objects).fit(training, self._settings(training))
 
     def _search_space(self) -> SearchSpace:

@@ -21,7 +21,7 @@ from mercer.estimators.common.parameters import (
 from mercer.estimators.common.search_space import ALPHA, COST, DENSE_COST, SearchSpace
 from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.logistic import Logistic
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
 
@@ -124,7 +124,7 @@ class LogisticRegression(LinearClassifier):
     def _shaped_intercept(self, intercept: Floats) -> Floats:
         return intercept
 
-    def _settings(self, training: Training) -> Settings:
+    def _settings(self, training: TrainingSet) -> Settings:
         settings = super()._settings(training)
         if self.solver in ("auto", "liblinear"):
             return settings

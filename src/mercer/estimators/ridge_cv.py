@@ -16,7 +16,7 @@ from mercer.estimators.common.regressor import Regressor
 from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.chosen_alpha import ChosenAlpha
 from mercer.formulations.formulation import AlphaChoice, Formulation
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.runtime.arrays import Floats, Indices
 
 
@@ -68,7 +68,7 @@ class _AlphaChooser(Regressor):
             keeps_rows=self.store_cv_results,
         )
 
-    def _split(self, training: Training) -> list[tuple[Indices, Indices]]:
+    def _split(self, training: TrainingSet) -> list[tuple[Indices, Indices]]:
         rows = np.arange(len(training.weights))
         folds = check_cv(self.cv).split(training.X, _as_given(training.y))
         splits = [(rows[train], rows[test]) for train, test in folds]

@@ -9,7 +9,7 @@ from scipy import sparse
 from mercer.formulations.formulation import AlphaChoice, Fit, Formulation, Settings
 from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.least_squares import LeastSquares, WideRows
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels import Linear
 from mercer.kernels.grams.gram import Gram, SubsetGram
 from mercer.kernels.grams.operators import canonical
@@ -34,7 +34,7 @@ def _products_of(X: Floats, resources: Resources) -> Gram:
 class _Spectra:
     """Fits all alphas to any rows of the training data, by the smaller of the two matrices."""
 
-    def __init__(self, training: Training, settings: Settings, least_alpha: float) -> None:
+    def __init__(self, training: TrainingSet, settings: Settings, least_alpha: float) -> None:
         self._training = training
         self._settings = settings
         self._least_alpha = least_alpha
@@ -88,14 +88,14 @@ class ChosenAlpha(Formulation):
 
     alphas: Floats
     is_per_target: bool = False
-    split: Callable[[Training], Sequence[tuple[Indices, Indices]]] | None = None
+    split: Callable[[TrainingSet], Sequence[tuple[Indices, Indices]]] | None = None
     """Gives each fold's training and test rows. By default, each row is left out in turn."""
     score: Score | None = None
     """By default, the mean squared error negated if rows are left out in turn, or R squared."""
     keeps_rows: bool = False
     """Whether to keep each row's weighted squared error or, with a score, its prediction."""
 
-    def fit(self, training: Training, settings: Settings) -> Fit:
+    def fit(self, training: TrainingSet, settings: Settings) -> Fit:
         kept = training.weights.nonzero()[0]
         by_row = guess = None
         spectra = _Spectra(training, settings, self.alphas.min())
@@ -144,14 +144,14 @@ class ChosenAlpha(Formulation):
             ]
         )
 
-    def _all_errors(self, training: Training, path: ErrorPath) -> Floats:
+    def _all_errors(self, training: TrainingSet, path: ErrorPath) -> Floats:
         n_bytes = 32 * len(self.alphas) * training.y.size
         with training.resources.borrowed():
             training.resources.take(n_bytes, "The predictions of every alpha")
         return path.errors()
 
     def _left_out_scores(
-        self, training: Training, fits: SpectralFits, kept: Indices
+        self, training: TrainingSet, fits: SpectralFits, kept: Indices
     ) -> tuple[Floats, Floats | None]:
         path = fits.left_out(self.alphas)
         targets, weights = training.y, training.weights
@@ -173,7 +173,7 @@ class ChosenAlpha(Formulation):
         return scores, predictions.T if self.keeps_rows else None
 
     def _fold_scores(
-        self, training: Training, spectra: _Spectra, train: Indices, test: Indices
+        self, training: TrainingSet, spectra: _Spectra, train: Indices, test: Indices
     ) -> Floats:
         if self.score is None and len(test) < 2:
             raise ValueError(

@@ -11,7 +11,7 @@ from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.multiclass.one_vs_one import fit_pairs, model_of_pairs
 from mercer.formulations.multiclass.paired_hinge import PairedHinge
 from mercer.formulations.support_vectors import SupportVectors
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
@@ -55,7 +55,7 @@ def has_cost_path(formulation: Formulation) -> bool:
 def fit_cost_path(
     formulation: Formulation,
     Cs: list[float],
-    training: Training,
+    training: TrainingSet,
     settings: Settings,
     guess: Floats | None,
     is_late: IsLate,
@@ -76,7 +76,7 @@ def _path_of_targets(
     loss: PiecewiseLoss,
     targets: Floats,
     Cs: list[float],
-    training: Training,
+    training: TrainingSet,
     setup: KernelSetup,
     tol: float,
     guess: Floats | None,
@@ -107,7 +107,7 @@ def _path_of_targets(
 
 
 def _path_of_pairs(
-    Cs: list[float], training: Training, setup: KernelSetup, tol: float, is_late: IsLate
+    Cs: list[float], training: TrainingSet, setup: KernelSetup, tol: float, is_late: IsLate
 ) -> CostPath:
     models = _compiled_path_of_pairs(Cs, training, setup, tol)
     weights = training.weights[setup.kept]
@@ -126,7 +126,7 @@ def _path_of_pairs(
 
 
 def _compiled_path_of_pairs(
-    Cs: list[float], training: Training, setup: KernelSetup, tol: float
+    Cs: list[float], training: TrainingSet, setup: KernelSetup, tol: float
 ) -> list[KernelModel]:
     """Return the models of as many C as float32 and small pairs allow."""
     order = np.argsort(training.y[setup.kept], kind="stable")

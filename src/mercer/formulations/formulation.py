@@ -9,7 +9,7 @@ from scipy import sparse
 
 from mercer.formulations.kernel_setup import KernelSetup, identity_advice, kernel_model
 from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels.designs.design import NystromDesign
 from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
@@ -90,11 +90,11 @@ class Formulation:
     products_per_fit = 30
     """Roughly how many products with all of K a large exact fit takes."""
 
-    def n_scores(self, training: Training) -> int:
+    def n_scores(self, training: TrainingSet) -> int:
         """Return how many scores the model has."""
         return len(training.classes.scored if training.classes else training.y)
 
-    def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
+    def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         """Fit a coefficient for each training row."""
         raise ValueError(f"{type(self).__name__} has no exact kernel model.")
 
@@ -102,7 +102,7 @@ class Formulation:
         """Fit a coefficient for each feature of a design: a column, or a centre's kernel."""
         raise ValueError(f"{type(self).__name__} has only an exact kernel model.")
 
-    def fit(self, training: Training, settings: Settings) -> Fit:
+    def fit(self, training: TrainingSet, settings: Settings) -> Fit:
         """Fit the kind of model that the settings ask for."""
         kernel = settings.kernel
         if kernel is None:
@@ -113,7 +113,7 @@ class Formulation:
         self._warn_if_slow(training, setup)
         return self.fit_exact(training, setup, settings)
 
-    def fit_linear(self, training: Training, settings: Settings) -> Fit:
+    def fit_linear(self, training: TrainingSet, settings: Settings) -> Fit:
         """Fit a weight for each column."""
         fitter = PrimalFitter.linear(
             training, settings.tol, settings.has_intercept, settings.intercept_scaling
@@ -121,7 +121,7 @@ class Formulation:
         guess = settings.primal_guess(self.n_scores(training), training.X.shape[1])
         return self.fit_primal(fitter, settings, guess)
 
-    def fit_on_centres(self, training: Training, kernel: Kernel, settings: Settings) -> Fit:
+    def fit_on_centres(self, training: TrainingSet, kernel: Kernel, settings: Settings) -> Fit:
         """Fit a Nystrom model."""
         assert settings.n_centers is not None
         if sparse.issparse(training.X):
@@ -143,7 +143,7 @@ class Formulation:
         fitter = PrimalFitter(design, training, settings.tol, intercept_penalty)
         return self.fit_primal(fitter, settings, guess)
 
-    def _warn_if_slow(self, training: Training, setup: KernelSetup) -> None:
+    def _warn_if_slow(self, training: TrainingSet, setup: KernelSetup) -> None:
         n_rows = len(setup.kept)
         work_ns = self.products_per_fit * n_rows**2 * setup.gram.product_ns
         hours = work_ns / training.resources.n_threads / 3.6e12
@@ -172,7 +172,7 @@ class TargetFormulation(Formulation):
         return primal_fit(fitter, settings, self.solve_primal(fitter, settings, guess))
 
 
-def _is_exact(training: Training, n_centers: int | None) -> bool:
+def _is_exact(training: TrainingSet, n_centers: int | None) -> bool:
     """With a centre for every row, the exact model is the same one."""
     if n_centers is None:
         return True

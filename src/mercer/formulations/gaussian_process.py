@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from mercer.formulations.formulation import Fit, Formulation, Settings
 from mercer.formulations.kernel_setup import kernel_model
 from mercer.formulations.least_squares import LeastSquares
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels.derivatives import Family
 from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
@@ -54,7 +54,7 @@ class GaussianProcess(Formulation):
     n_restarts: int
     normalises: bool
 
-    def fit(self, training: Training, settings: Settings) -> Fit:
+    def fit(self, training: TrainingSet, settings: Settings) -> Fit:
         """Fit the kernel, and then the posterior. ``tol`` is in units of log likelihood."""
         training, noise = self._rows_with_weight(training)
         n_rows = len(noise)
@@ -94,7 +94,7 @@ class GaussianProcess(Formulation):
         )
         return replace(fit, model=model.with_normal(), report=report, evidence=evidence)
 
-    def _rows_with_weight(self, training: Training) -> tuple[Training, Floats]:
+    def _rows_with_weight(self, training: TrainingSet) -> tuple[TrainingSet, Floats]:
         """Return those rows, and their noise. A search leaves rows out by a weight of 0."""
         weights = training.weights
         if np.size(self.noise) not in (1, len(weights)):
@@ -202,7 +202,7 @@ def _fit_exactly(point: Point, amplitudes: Floats, monitor: Monitor) -> Fit:
 
 
 def _fit_on_centres(
-    whole: Likelihood, theta: Floats, amplitudes: Floats, training: Training, settings: Settings
+    whole: Likelihood, theta: Floats, amplitudes: Floats, training: TrainingSet, settings: Settings
 ) -> Fit:
     """The mean is a Nystrom ridge model, in which each row weighs 1 / its noise."""
     X, resources = whole.X, whole.resources

@@ -15,7 +15,7 @@ from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.multiclass.class_pairs import class_pairs
 from mercer.formulations.multiclass.paired_hinge import PairedHinge
 from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels import Linear
 from mercer.kernels.grams.gram import Gram
 from mercer.kernels.grams.operators import canonical
@@ -50,10 +50,10 @@ class PairedHardMargin(Formulation):
 
     products_per_fit = 3
 
-    def fit_on_centres(self, training: Training, kernel: Kernel, settings: Settings) -> Fit:
+    def fit_on_centres(self, training: TrainingSet, kernel: Kernel, settings: Settings) -> Fit:
         raise ValueError("C=inf needs an exact model. Use a finite C, or n_centers=None.")
 
-    def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
+    def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         counted = replace(training, weights=np.sign(training.weights) * _unit_weight(setup.gram))
         nearest = PairedHinge(nu=1 / len(setup.kept)).fit_exact(
             counted, setup, replace(settings, tol=_NU_TOL_SHARE * settings.tol, earlier=None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels.grams.gram import Gram, SubsetGram
 from mercer.kernels.grams.operators import canonical
 from mercer.kernels.grams.stored_gram import stored
@@ -62,7 +62,7 @@ class KernelSetup:
     gram: Gram
 
     @classmethod
-    def of(cls, training: Training, kernel: Kernel) -> "KernelSetup":
+    def of(cls, training: TrainingSet, kernel: Kernel) -> "KernelSetup":
         """Return the setup, and advise if the kernel does not suit the rows."""
         is_matrix = kernel.is_precomputed
         X = training.X if is_matrix else canonical(training.X)
@@ -80,7 +80,7 @@ class KernelSetup:
         return replace(self, gram=stored(self.gram, may_be_rough))
 
     def linear_fitter(
-        self, training: Training, tol: float, has_intercept: bool = True
+        self, training: TrainingSet, tol: float, has_intercept: bool = True
     ) -> PrimalFitter | None:
         """Return a fitter on the data's own columns, if that is the same problem made smaller."""
         if not self.kernel.is_linear or len(self.kept) <= self.X.shape[1]:

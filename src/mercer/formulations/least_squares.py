@@ -8,7 +8,7 @@ import numpy as np
 from mercer.formulations.formulation import Fit, Settings, TargetFormulation
 from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels import Linear
 from mercer.kernels.grams.gram import Gram
 from mercer.model.kernel_model import KernelModel
@@ -32,18 +32,18 @@ class LeastSquares(TargetFormulation):
 
     starts_folds_warm = False
 
-    def _alphas(self, training: Training) -> Floats:
+    def _alphas(self, training: TrainingSet) -> Floats:
         n_given, n_targets = np.size(self.alpha), len(training.y)
         if n_given not in (1, n_targets):
             raise ValueError(f"alpha has {n_given} values, but there are {n_targets} targets.")
         return np.full(n_targets, self.alpha, float)
 
-    def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
+    def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         guess = settings.dual_guess(len(training.y), setup)
         return self.fit_exact_from(training, setup, settings, guess)
 
     def fit_exact_from(
-        self, training: Training, setup: KernelSetup, settings: Settings, guess: Floats | None
+        self, training: TrainingSet, setup: KernelSetup, settings: Settings, guess: Floats | None
     ) -> Fit:
         """Solve (K + alpha / weights) beta + b = y, from a guess at beta."""
         alphas = self._alphas(training)
@@ -87,7 +87,7 @@ class LeastSquares(TargetFormulation):
 
 
 def _posterior(
-    training: Training, model: KernelModel, alphas: Floats, settings: Settings
+    training: TrainingSet, model: KernelModel, alphas: Floats, settings: Settings
 ) -> ExactPosterior | None:
     """Scaling kernel and noise together leaves the mean alone, so take the likeliest scale."""
     if training.classes:
@@ -107,7 +107,7 @@ def _posterior(
 class WideRows:
     """Dense rows that have weight, for a linear model's dual: it has an equation for each."""
 
-    def __init__(self, training: Training, has_intercept: bool) -> None:
+    def __init__(self, training: TrainingSet, has_intercept: bool) -> None:
         self._training = training
         self._has_intercept = has_intercept
         self._kept = training.weights.nonzero()[0]
@@ -116,7 +116,7 @@ class WideRows:
         self.X = np.subtract(X, self._centre, order="C")
 
     @staticmethod
-    def suit(training: Training) -> bool:
+    def suit(training: TrainingSet) -> bool:
         """Say whether the rows are dense, and fewer than the columns."""
         X = training.X
         return isinstance(X, np.ndarray) and bool(np.count_nonzero(training.weights) < X.shape[1])

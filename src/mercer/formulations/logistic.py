@@ -9,7 +9,7 @@ import numpy as np
 from mercer.formulations.formulation import Fit, Formulation, Settings, primal_fit
 from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
 from mercer.solvers.losses import LogisticLoss, Loss, SoftmaxLoss
@@ -48,7 +48,7 @@ class Logistic(Formulation):
         solution = self._solve_present(training, fitter.design.width, solve, guess)
         return primal_fit(fitter, settings, solution, self.link(training.classes.is_present))
 
-    def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
+    def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         kept = setup.kept
         costs = self.C * training.weights
         fitter = setup.linear_fitter(training, _LINEAR_TOL, settings.has_intercept)
@@ -89,7 +89,7 @@ class Logistic(Formulation):
         return Link("softmax", is_present)
 
     def _solve_present(
-        self, training: Training, width: int, solve: Solve, guess: Solution | None
+        self, training: TrainingSet, width: int, solve: Solve, guess: Solution | None
     ) -> Solution:
         """Fit the classes that have weight, and rule out the others."""
         classes = training.classes

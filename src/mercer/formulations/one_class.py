@@ -6,7 +6,7 @@ import numpy as np
 
 from mercer.formulations.formulation import Fit, Formulation, Settings
 from mercer.formulations.kernel_setup import KernelSetup
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.solvers.box.problem import BoxProblem
 from mercer.solvers.box.smo import BlockSMO
 from mercer.solvers.report import Solution
@@ -20,10 +20,10 @@ class OneClass(Formulation):
 
     products_per_fit = 3
 
-    def n_scores(self, training: Training) -> int:
+    def n_scores(self, training: TrainingSet) -> int:
         return 1
 
-    def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
+    def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         weights = training.weights[setup.kept]
         problem = BoxProblem(
             targets=np.zeros_like(weights),

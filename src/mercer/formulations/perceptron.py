@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from mercer.formulations.formulation import Fit, Formulation, Settings
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels.grams.operators import canonical
 from mercer.model.linear_model import LinearModel
 from mercer.model.link import Link
@@ -22,7 +22,7 @@ class PerceptronRule(Formulation):
     keeps_best: bool
     shuffles: bool
 
-    def fit_linear(self, training: Training, settings: Settings) -> Fit:
+    def fit_linear(self, training: TrainingSet, settings: Settings) -> Fit:
         X = canonical(training.X) if sparse.issparse(training.X) else training.X
         signs = training.classes.signs(training.y)
         order = training.weights.nonzero()[0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels.designs.design import Design, LinearDesign
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.partitions import take
@@ -24,13 +24,13 @@ class PrimalFitter:
     """Targets and weights have a column for every training row, and may be Dask arrays."""
 
     design: Design
-    training: Training
+    training: TrainingSet
     tol: float
     intercept_penalty: float | None = 0.0
 
     @classmethod
     def linear(
-        cls, training: Training, tol: float, has_intercept: bool, scaling: float | None = None
+        cls, training: TrainingSet, tol: float, has_intercept: bool, scaling: float | None = None
     ) -> "PrimalFitter":
         """Return a fitter on the data's own columns. A ``scaling`` penalises the intercept."""
         penalty = None

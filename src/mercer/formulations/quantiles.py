@@ -6,7 +6,7 @@ from mercer.formulations.formulation import Fit, Settings, TargetFormulation
 from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.support_vectors import SupportVectors
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.model.kernel_model import KernelModel
 from mercer.solvers.piecewise_losses import PiecewiseLoss
 from mercer.solvers.report import Solution
@@ -28,10 +28,10 @@ class Quantiles(TargetFormulation):
     def _parts(self) -> list[SupportVectors]:
         return [SupportVectors(PiecewiseLoss(each - 1, each), self.C) for each in self.quantiles]
 
-    def n_scores(self, training: Training) -> int:
+    def n_scores(self, training: TrainingSet) -> int:
         return len(self.quantiles) * len(training.y)
 
-    def fit(self, training: Training, settings: Settings) -> Fit:
+    def fit(self, training: TrainingSet, settings: Settings) -> Fit:
         if len(self.quantiles) == 1:
             return self._parts[0].fit(training, settings)
         if len(training.y) > 1:
@@ -50,7 +50,7 @@ class Quantiles(TargetFormulation):
 
         return fitter.each(solve_one, len(self.quantiles))
 
-    def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
+    def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         setup = setup.stored(may_be_rough=True)
         solutions = []
         for index, part in enumerate(self._parts):

@@ -7,7 +7,7 @@ import numpy as np
 from mercer.formulations.formulation import Settings, TargetFormulation
 from mercer.formulations.least_squares import LeastSquares, WideRows
 from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.solvers.losses import SquaredLoss
 from mercer.solvers.piecewise_losses import SQUARED_HINGE
 from mercer.solvers.primal.penalty import ElasticNet
@@ -61,7 +61,7 @@ class PositiveLeastSquares(LeastSquares):
 
 
 def _wide_start(
-    training: Training, index: int, alpha: float, has_intercept: bool
+    training: TrainingSet, index: int, alpha: float, has_intercept: bool
 ) -> Solution | None:
     """Return a guess for one target, if the rows are few beside the columns."""
     if not WideRows.suit(training):

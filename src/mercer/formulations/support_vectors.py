@@ -7,7 +7,7 @@ import numpy as np
 from mercer.formulations.formulation import Fit, Settings, TargetFormulation
 from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels.grams.gram import ShiftedGram
 from mercer.runtime.arrays import Floats, Indices, scatter
 from mercer.runtime.moments import moments
@@ -22,7 +22,7 @@ _SMALLEST_LINEAR_START = 700
 
 
 def linear_start(
-    training: Training,
+    training: TrainingSet,
     setup: KernelSetup,
     rows: Indices,
     targets: Floats,
@@ -67,7 +67,7 @@ class SupportVectors(TargetFormulation):
 
         return fitter.each(solve_one, len(training.y))
 
-    def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
+    def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         weights = training.weights[setup.kept]
         costs = self.C * weights
         solver = self._solver(training, setup, costs)
@@ -90,7 +90,7 @@ class SupportVectors(TargetFormulation):
         solution = Solution.stacked(solutions)
         return Fit(setup.model(solution, is_sparse=True), solution.report)
 
-    def _solver(self, training: Training, setup: KernelSetup, costs: Floats) -> BlockSMO:
+    def _solver(self, training: TrainingSet, setup: KernelSetup, costs: Floats) -> BlockSMO:
         if self.loss.quadratic:
             return BlockSMO(ShiftedGram(setup.gram, self.loss.quadratic / costs), training.monitor)
         return BlockSMO(setup.gram, training.monitor)
@@ -103,13 +103,13 @@ class SupportVectors(TargetFormulation):
         return np.zeros_like(costs)
 
     def _start(
-        self, training: Training, setup: KernelSetup, target: Floats, guess: Floats | None
+        self, training: TrainingSet, setup: KernelSetup, target: Floats, guess: Floats | None
     ) -> Floats | None:
         if guess is not None:
             return guess
         return linear_start(training, setup, setup.gram.everything, target, self.loss, self.C)
 
-    def _advise_on_tube(self, training: Training, target_range: float) -> None:
+    def _advise_on_tube(self, training: TrainingSet, target_range: float) -> None:
         """Say so if the tube is too wide for the target to matter."""
         epsilon = self.loss.epsilon
         if 0 < target_range <= 2 * epsilon:
@@ -134,7 +134,7 @@ class NuTube(SupportVectors):
     ) -> Solution:
         raise ValueError("nu has only an exact kernel model.")
 
-    def _solver(self, training: Training, setup: KernelSetup, costs: Floats) -> BlockSMO:
+    def _solver(self, training: TrainingSet, setup: KernelSetup, costs: Floats) -> BlockSMO:
         return BlockSMO(setup.gram, training.monitor, is_doubled=True)
 
     def _dual(self, target: Floats, costs: Floats) -> BoxProblem:
@@ -151,6 +151,6 @@ class NuTube(SupportVectors):
         return self.nu / 2 * np.concatenate([costs, -costs])
 
     def _start(
-        self, training: Training, setup: KernelSetup, target: Floats, guess: Floats | None
+        self, training: TrainingSet, setup: KernelSetup, target: Floats, guess: Floats | None
     ) -> Floats | None:
         return None if guess is None else np.tile(guess, 2)

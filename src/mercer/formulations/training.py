@@ -37,7 +37,7 @@ NO_CLASSES = Classes(np.zeros(0), np.zeros(0), np.zeros(0, bool))
 
 
 @dataclass
-class Training:
+class TrainingSet:
     """Checked input: a regressor's y has a row for each target, and a classifier's is codes."""
 
     X: Rows

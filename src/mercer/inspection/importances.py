@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from mercer.model.ensemble import Blend
+from mercer.model.ensemble import Ensemble
 from mercer.model.kernel_model import KernelModel
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
-from mercer.tables.preprocessor import Preparation
+from mercer.tables.preprocessor import Preprocessor
 
 _MOST_SHUFFLED_COLUMNS = 60
 _PREDICTED_ROWS = 6000
@@ -18,13 +18,13 @@ _MOST_ROWS = 500
 _WIDEST_SHUFFLED_ROWS = 2000
 
 
-def mapped_variances(blend: Blend, rows: Indices, sources: Indices) -> Floats:
+def mapped_variances(ensemble: Ensemble, rows: Indices, sources: Indices) -> Floats:
     """Return how far apart each source puts the rows, for the kernels."""
-    sources = np.append(sources, [sources[means.column] for means in blend.level_means])
+    sources = np.append(sources, [sources[means.column] for means in ensemble.level_means])
     totals = np.zeros(int(sources.max()) + 1)
-    for member in blend.members:
+    for member in ensemble.members:
         space = member.tree.space
-        variances = space(blend.vectors[rows]).var(axis=0)
+        variances = space(ensemble.vectors[rows]).var(axis=0)
         owners = sources[space.columns].astype(np.int64)
         totals += np.bincount(owners, variances, len(totals)) / (variances.sum() or 1)
     return totals
@@ -60,23 +60,23 @@ def _sample(n_rows: int) -> Indices:
     return np.random.default_rng(0).permutation(n_rows)[:_MOST_ROWS]
 
 
-def _scaled_variances(preparation: Preparation | None) -> Floats | float:
+def _scaled_variances(preprocessor: Preprocessor | None) -> Floats | float:
     """A standardised column's is 1. A column of 0s and 1s keeps its own, which its mean tells."""
-    if preparation is None or preparation.features is None:
+    if preprocessor is None or preprocessor.features is None:
         return 1.0
-    mean = preparation.features.fill
-    is_flag = (preparation.features.factor == 1) & (mean > 0) & (mean < 1)
+    mean = preprocessor.features.fill
+    is_flag = (preprocessor.features.factor == 1) & (mean > 0) & (mean < 1)
     return np.where(is_flag, mean * (1 - mean), 1.0)
 
 
 def _importances(
     model: Model,
-    preparation: Preparation | None,
+    preprocessor: Preprocessor | None,
     X: Rows | None,
     sources: Indices,
     resources: Resources,
 ) -> Floats:
-    if isinstance(model, Blend):
+    if isinstance(model, Ensemble):
         rows = _sample(len(model.vectors))
         guesses = mapped_variances(model, rows, sources)
         return _shuffled(model, model.vectors[rows, : model.width], sources, guesses, resources)
@@ -85,14 +85,14 @@ def _importances(
     if X is None and isinstance(model, KernelModel) and model.vectors.shape[0] > 1:
         X = model.vectors
     if X is None or model.width > _WIDEST_SHUFFLED_ROWS:
-        return np.bincount(sources, _squared_weights(model) * _scaled_variances(preparation))
+        return np.bincount(sources, _squared_weights(model) * _scaled_variances(preprocessor))
     X = dense(X[_sample(X.shape[0])]).astype(float)
     guesses = np.bincount(sources, _squared_weights(model) * X.var(axis=0))
     return _shuffled(model, X, sources, guesses, resources)
 
 
 def shuffle_importances(
-    estimator: Any, preparation: Preparation | None, resources: Resources, X: Rows | None = None
+    estimator: Any, preprocessor: Preprocessor | None, resources: Resources, X: Rows | None = None
 ) -> Floats:
     """Return the mean squared move of the scores when each column is shuffled, as shares of 1.
 
@@ -102,9 +102,9 @@ def shuffle_importances(
     """
     model = estimator.model_
     sources, n_inputs = np.arange(model.width), model.width
-    if preparation is not None:
-        sources = np.array([feature.source for feature in preparation.table.features])
-        n_inputs = preparation.table.n_inputs
-    importances = _importances(model, preparation, X, sources, resources)
+    if preprocessor is not None:
+        sources = np.array([feature.source for feature in preprocessor.schema.features])
+        n_inputs = preprocessor.schema.n_inputs
+    importances = _importances(model, preprocessor, X, sources, resources)
     importances = np.pad(importances, (0, n_inputs - len(importances)))
     return importances / (importances.sum() or 1)

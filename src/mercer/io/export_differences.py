@@ -5,7 +5,7 @@ from typing import Any
 
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
-from mercer.tables.preprocessor import Preparation
+from mercer.tables.preprocessor import Preprocessor
 
 _MOST_COMPARED_ROWS = 5000
 
@@ -39,9 +39,9 @@ def of_vote(estimator: Any) -> str:
     )
 
 
-def of_floor(model: Any, preparation: Preparation | None) -> str:
+def of_floor(model: Any, preprocessor: Preprocessor | None) -> str:
     """Count the held-out predictions that were raised to 0, which only ONNX can do too."""
-    if preparation is None or preparation.floor is None:
+    if preprocessor is None or preprocessor.floor is None:
         return ""
     cause = "This model predicts nothing under 0, and the export does"
     advice = "Raise its predictions to 0, or export to ONNX."
@@ -53,9 +53,9 @@ def of_floor(model: Any, preparation: Preparation | None) -> str:
     return f"{cause}, which changes {is_changed.mean():.2%} of the held-out predictions. {advice}"
 
 
-def of_spellings(preparation: Preparation | None) -> str:
+def of_spellings(preprocessor: Preprocessor | None) -> str:
     """Name the columns whose spellings in training an ONNX graph cannot list."""
-    columns = preparation.table.columns if preparation else ()
+    columns = preprocessor.schema.columns if preprocessor else ()
     names = [each.name for each in columns if each.categories and each.spellings is None]
     if not names:
         return ""

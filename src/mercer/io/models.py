@@ -15,14 +15,14 @@ from mercer.io.libsvm.liblinear_model import read_liblinear_model, write_libline
 from mercer.io.libsvm.libsvm_model import read_libsvm_model, write_libsvm_model
 from mercer.io.model_files.archive import read_archive, write_archive
 from mercer.table_models.table_model import TableModel
-from mercer.tables.preprocessor import Preparation, Prepared
+from mercer.tables.preprocessor import Preprocessor, TablePipeline
 
 FORMATS = ("onnx", "libsvm", "liblinear")
 
 
-def parts_of(model: Any) -> tuple[Any, Preparation | None]:
+def parts_of(model: Any) -> tuple[Any, Preprocessor | None]:
     """Return the fitted Mercer estimator within a model, and the preparation in front of it."""
-    if not isinstance(model, Estimator | TableModel | Prepared):
+    if not isinstance(model, Estimator | TableModel | TablePipeline):
         raise ValueError(
             f"This needs a Mercer estimator or Tuned, not a {type(model).__name__}. "
             "Let Tuned prepare the table, or use pickle."
@@ -30,8 +30,12 @@ def parts_of(model: Any) -> tuple[Any, Preparation | None]:
     check_is_fitted(model)
     if isinstance(model, Estimator):
         model.report_  # noqa: B018  A Gaussian process passes that check before its fit.
-    model = model._prepared if isinstance(model, TableModel) else model
-    return (model.estimator_, model.preparation_) if isinstance(model, Prepared) else (model, None)
+    model = model._pipeline if isinstance(model, TableModel) else model
+    return (
+        (model.estimator_, model.preprocessor_)
+        if isinstance(model, TablePipeline)
+        else (model, None)
+    )
 
 
 def save(model: Any, path: FilePath) -> None:
@@ -80,8 +84,8 @@ def export(
     format = format or Path(path).suffix[1:].lower()
     if format not in FORMATS:
         raise ValueError(f"Name a format, or end the file's name with one: {', '.join(FORMATS)}.")
-    estimator, preparation = parts_of(model)
-    if preparation is not None and preparation.steps is not None:
+    estimator, preprocessor = parts_of(model)
+    if preprocessor is not None and preprocessor.steps is not None:
         raise ValueError(
             f"The {format} format cannot hold the steps of a Pipeline. "
             "Fit to their output, or let Tuned prepare the table."
@@ -95,10 +99,10 @@ def export(
         )
     first_index = getattr(getattr(model, "origin_", None), "first_index", 1)
     if format == "libsvm":
-        foreign = conversion.to_libsvm(estimator, preparation)
+        foreign = conversion.to_libsvm(estimator, preprocessor)
         write_libsvm_model(replace(foreign, first_index=first_index), path)
         difference = export_differences.of_vote(estimator) or export_differences.of_floor(
-            model, preparation
+            model, preprocessor
         )
     elif format == "liblinear":
         if not first_index:
@@ -106,8 +110,8 @@ def export(
                 "LIBLINEAR's format cannot hold the index 0 that these data have. "
                 "Export the model to ONNX, or number the columns from 1."
             )
-        write_liblinear_model(conversion.to_liblinear(estimator, preparation), path)
-        difference = export_differences.of_floor(model, preparation)
+        write_liblinear_model(conversion.to_liblinear(estimator, preprocessor), path)
+        difference = export_differences.of_floor(model, preprocessor)
     else:
         try:
             from mercer.io.onnx.intervals import Uncertainty
@@ -118,7 +122,7 @@ def export(
         if coverage is not None:
             levels = model.interval_levels(coverage)
             uncertainty = Uncertainty(model.intervals_, model.neighbourhood_, levels)
-        write_onnx(estimator, preparation, uncertainty, path)
-        difference = export_differences.of_spellings(preparation)
+        write_onnx(estimator, preprocessor, uncertainty, path)
+        difference = export_differences.of_spellings(preprocessor)
     if difference:
         warnings.warn(difference, stacklevel=2)

@@ -8,7 +8,7 @@ from mercer.kernels.catalogue import FormulaKernel
 
 
 @dataclass(frozen=True)
-class TermRecipe:
+class TermConfig:
     """One term of a sum. Each has its own maps of the columns."""
 
     kernel: FormulaKernel
@@ -20,9 +20,9 @@ class TermRecipe:
     """Whether the mixing starts by undoing the columns' correlations."""
 
 
-ROUGH = TermRecipe(Laplacian(gamma=1.0))
+ROUGH = TermConfig(Laplacian(gamma=1.0))
 FINE_ROUGH = replace(ROUGH, fineness=4.0)
-SMOOTH = TermRecipe(Matern(nu=2.5))
+SMOOTH = TermConfig(Matern(nu=2.5))
 MIXED = replace(SMOOTH, mixes=True)
 FINE_MIXED = replace(MIXED, fineness=4.0)
 WHITENED = replace(MIXED, whitens=True)
@@ -31,10 +31,10 @@ OBLIQUE = replace(FINE_ROUGH, mixes=True, whitens=True)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class KernelConfig:
     """A sum of kernels, its priors and how it is learnt. Priors are deviations of logarithms."""
 
-    terms: tuple[TermRecipe, ...]
+    terms: tuple[TermConfig, ...]
     n_knots: int = 17
     rank_share: float = 0.25
     """The maps start between the column's values (0) and their ranks (1)."""
@@ -67,14 +67,16 @@ class Recipe:
     """Whether it is solved on many rows only if a rough solve shows promise."""
 
 
-_GENERAL = Recipe((ROUGH, MIXED, FINE_ROUGH), is_robust=True)
-_RICH = Recipe((ROUGH, MIXED, FINE_ROUGH, FINE_MIXED), n_steps=170, bend=0.4, is_robust=True)
-_BENT = Recipe((ROUGH, MIXED, FINE_MIXED), rank_share=0.1, bend=0.75)
-_DEEP = Recipe((MIXED, ROUGH, FINE_MIXED, FINE_ROUGH), likelihood_share=0.3, mixing_prior=0.25)
+_GENERAL = KernelConfig((ROUGH, MIXED, FINE_ROUGH), is_robust=True)
+_RICH = KernelConfig((ROUGH, MIXED, FINE_ROUGH, FINE_MIXED), n_steps=170, bend=0.4, is_robust=True)
+_BENT = KernelConfig((ROUGH, MIXED, FINE_MIXED), rank_share=0.1, bend=0.75)
+_DEEP = KernelConfig(
+    (MIXED, ROUGH, FINE_MIXED, FINE_ROUGH), likelihood_share=0.3, mixing_prior=0.25
+)
 _WHITENED = replace(_DEEP, terms=(WHITENED, ROUGH, FINE_WHITENED, FINE_ROUGH))
-_OBLIQUE = Recipe((MIXED, ROUGH, FINE_WHITENED, OBLIQUE), mixing_prior=0.25, bend=0.2)
-_STRAIGHT = Recipe(
-    (TermRecipe(Linear()), TermRecipe(RBF())),
+_OBLIQUE = KernelConfig((MIXED, ROUGH, FINE_WHITENED, OBLIQUE), mixing_prior=0.25, bend=0.2)
+_STRAIGHT = KernelConfig(
+    (TermConfig(Linear()), TermConfig(RBF())),
     n_knots=2,
     column_prior=1.0,
     likelihood_share=1.0,
@@ -84,8 +86,8 @@ _STRAIGHT = Recipe(
     least_noise=1e-10,
     is_optional=True,
 )
-_STIFF = Recipe(
-    (TermRecipe(Linear()), SMOOTH, ROUGH),
+_STIFF = KernelConfig(
+    (TermConfig(Linear()), SMOOTH, ROUGH),
     column_prior=0.7,
     shape_prior=0.35,
     likelihood_share=1.0,
@@ -95,11 +97,11 @@ _STIFF = Recipe(
     bend=0.8,
     is_optional=True,
 )
-_GENERAL_FOR_CLASSES = Recipe((ROUGH, MIXED, FINE_ROUGH), mixing_prior=0.1, column_prior=1.0)
-_UNMIXED = Recipe(
+_GENERAL_FOR_CLASSES = KernelConfig((ROUGH, MIXED, FINE_ROUGH), mixing_prior=0.1, column_prior=1.0)
+_UNMIXED = KernelConfig(
     (ROUGH, FINE_ROUGH), n_knots=33, rank_share=0.5, column_prior=0.7, piece_prior=0.7
 )
-_PROBIT = Recipe(
+_PROBIT = KernelConfig(
     (ROUGH, FINE_ROUGH),
     n_knots=48,
     piece_prior=0.8,
@@ -113,56 +115,56 @@ _FEW_ROWS, _FEWEST_ROWS_FOR_TRENDS, MANY_ROWS = 500, 5500, 30_000
 WIDEST_TREND = 100
 
 
-def adapted(recipe: Recipe, lesson: Lesson) -> Recipe:
+def adapted(config: KernelConfig, lesson: Lesson) -> KernelConfig:
     """Return the recipe for rows like these."""
     n_rows, width = lesson.X.shape
-    if lesson.is_series and recipe.n_knots > 2:
+    if lesson.is_series and config.n_knots > 2:
         # A drift seldom goes on as it ended, so only straight maps carry a trend forward.
-        recipe = replace(recipe, reach=0.0)
+        config = replace(config, reach=0.0)
     if width > n_rows:
         # Among so many columns, some match the target by chance, and a bend would magnify that.
-        column_prior = recipe.column_prior * (n_rows / width) ** 0.5
-        recipe = replace(recipe, column_prior=column_prior, bend=0.0)
+        column_prior = config.column_prior * (n_rows / width) ** 0.5
+        config = replace(config, column_prior=column_prior, bend=0.0)
     if n_rows > 3 * _FEW_ROWS:
-        return recipe
+        return config
     # On few rows, leave-one-out errors are easily overfitted, and fewer steps are needed.
     are_few = n_rows <= _FEW_ROWS
     return replace(
-        recipe,
-        likelihood_share=max(recipe.likelihood_share, 0.5 if are_few else 0.3),
-        mixing_prior=min(recipe.mixing_prior, 0.1 if are_few else 0.15),
-        n_steps=min(recipe.n_steps, 70 if are_few else 90),
+        config,
+        likelihood_share=max(config.likelihood_share, 0.5 if are_few else 0.3),
+        mixing_prior=min(config.mixing_prior, 0.1 if are_few else 0.15),
+        n_steps=min(config.n_steps, 70 if are_few else 90),
         batch_rows=(256, 512),
     )
 
 
-def general_recipe(lesson: Lesson) -> Recipe:
+def general_config(lesson: Lesson) -> KernelConfig:
     """Return the best all-rounder."""
     return adapted(_GENERAL_FOR_CLASSES if lesson.has_classes else _GENERAL, lesson)
 
 
-def recipes_for(lesson: Lesson) -> list[Recipe]:
+def configs_for(lesson: Lesson) -> list[KernelConfig]:
     """Return the members of a blend, the best all-rounder first."""
     if not lesson.has_classes:
-        recipes = [_RICH, _OBLIQUE, _BENT, _WHITENED, _STRAIGHT]
+        configs = [_RICH, _OBLIQUE, _BENT, _WHITENED, _STRAIGHT]
         if len(lesson) <= 3 * _FEW_ROWS:
-            recipes = [_GENERAL, _RICH, _BENT, _WHITENED, _STRAIGHT, _STIFF]
+            configs = [_GENERAL, _RICH, _BENT, _WHITENED, _STRAIGHT, _STIFF]
     elif lesson.targets.shape[1] == 1:
-        recipes = [_GENERAL_FOR_CLASSES, _UNMIXED, _PROBIT, _STIFF]
+        configs = [_GENERAL_FOR_CLASSES, _UNMIXED, _PROBIT, _STIFF]
     else:
-        recipes = [_GENERAL_FOR_CLASSES, _DEEP, _UNMIXED, _STRAIGHT]
+        configs = [_GENERAL_FOR_CLASSES, _DEEP, _UNMIXED, _STRAIGHT]
     if len(lesson) > MANY_ROWS:
-        recipes = [recipe for recipe in recipes if not recipe.is_optional][:3]
+        configs = [config for config in configs if not config.is_optional][:3]
     # Fine knots would tell groups and times apart, and say nothing of new ones.
     if (
         len(lesson) > _FEWEST_ROWS_FOR_TRENDS
         and lesson.blocks is None
         and lesson.X.shape[1] <= WIDEST_TREND
     ):
-        recipes[1] = replace(recipes[1], has_trends=True)
+        configs[1] = replace(configs[1], has_trends=True)
     # A series may keep its latest level or return to its usual one, so members differ on that.
     if clocks := lesson.clocks():
-        for index, recipe in enumerate(recipes):
-            if index in (1, 3) and not recipe.is_optional:
-                recipes[index] = replace(recipe, ignored=clocks)
-    return [adapted(recipe, lesson) for recipe in recipes]
+        for index, config in enumerate(configs):
+            if index in (1, 3) and not config.is_optional:
+                configs[index] = replace(config, ignored=clocks)
+    return [adapted(config, lesson) for config in configs]

@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from mercer.kernel_learning.configs import Recipe
+from mercer.kernel_learning.configs import KernelConfig
 from mercer.kernel_learning.learnable import LearnableKernel
 from mercer.kernel_learning.objectives import Objective, Probit, SquaredErrors
 from mercer.kernel_learning.segments import Pieces
@@ -38,19 +38,19 @@ def seconds_for_each(count: int, n_threads: int, monitor: Monitor) -> float:
 class _Batches:
     """After a while, every other batch is a neighbourhood, which shows the data's fine scale."""
 
-    def __init__(self, X: Floats, recipe: Recipe, random: np.random.Generator) -> None:
+    def __init__(self, X: Floats, config: KernelConfig, random: np.random.Generator) -> None:
         self._X = X
-        self._recipe = recipe
+        self._config = config
         self._random = random
         self._mapped_at = -_STEPS_PER_MAPPING
 
     def draw(self, kernel: LearnableKernel, step: int, progress: float) -> tuple[Indices, bool]:
         """Return a batch, and whether it is a neighbourhood. Late steps need less noise."""
-        first, last = self._recipe.batch_rows
+        first, last = self._config.batch_rows
         size = _WHOLE_VECTORS * round(first * (last / first) ** progress**2 / _WHOLE_VECTORS)
         if size >= len(self._X):
             return np.arange(len(self._X)), False
-        if not self._recipe.has_local_batches or progress < _FIRST_LOCAL_SHARE or step % 2:
+        if not self._config.has_local_batches or progress < _FIRST_LOCAL_SHARE or step % 2:
             return self._random.choice(len(self._X), size, replace=False), False
         if step >= self._mapped_at + _STEPS_PER_MAPPING:
             self._map_rows(kernel)
@@ -61,7 +61,7 @@ class _Batches:
 
     def _map_rows(self, kernel: LearnableKernel) -> None:
         space = kernel.space()
-        most = max(_MOST_NEIGHBOURHOOD_CELLS // len(space.columns), 4 * self._recipe.batch_rows[1])
+        most = max(_MOST_NEIGHBOURHOOD_CELLS // len(space.columns), 4 * self._config.batch_rows[1])
         self._pool = np.arange(len(self._X))
         if len(self._X) > most:
             self._pool = np.sort(self._random.choice(len(self._X), most, replace=False))
@@ -72,10 +72,10 @@ class _Batches:
 class Learner:
     """Holds a kernel while it is learnt."""
 
-    def __init__(self, recipe: Recipe, pieces: Pieces, seed: int) -> None:
-        self.recipe = recipe
-        self._objective: type[Objective] = Probit if recipe.is_probit else SquaredErrors
-        self.kernel = LearnableKernel(recipe, pieces, self._objective.first_amplitude)
+    def __init__(self, config: KernelConfig, pieces: Pieces, seed: int) -> None:
+        self.config = config
+        self._objective: type[Objective] = Probit if config.is_probit else SquaredErrors
+        self.kernel = LearnableKernel(config, pieces, self._objective.first_amplitude)
         self._random = np.random.default_rng(seed)
         self.was_hurried = False
 
@@ -87,11 +87,11 @@ class Learner:
         ``effort`` scales both the number of steps and their length.
         """
         kernel = self.kernel
-        objective = self._objective(lesson, self.recipe.likelihood_share)
-        batches = _Batches(lesson.X, self.recipe, self._random)
+        objective = self._objective(lesson, self.config.likelihood_share)
+        batches = _Batches(lesson.X, self.config, self._random)
         family_sizes = np.bincount(kernel.families)
         mean, square = np.zeros(len(kernel.parameters)), np.zeros(len(family_sizes))
-        n_steps = math.ceil(effort * self.recipe.n_steps)
+        n_steps = math.ceil(effort * self.config.n_steps)
         started = time.perf_counter()
         for step in range(n_steps):
             progress = max(step / n_steps, (time.perf_counter() - started) / seconds)

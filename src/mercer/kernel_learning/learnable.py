@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from mercer.kernel_learning.configs import Recipe, TermRecipe
+from mercer.kernel_learning.configs import KernelConfig, TermConfig
 from mercer.kernel_learning.objectives import Objective
 from mercer.kernel_learning.segments import Pieces
 from mercer.kernels import Kernel, Mapped
@@ -34,7 +34,7 @@ _NEGLIGIBLE_SHARE = 0.01
 class _Term:
     """A term's place among the parameters."""
 
-    recipe: TermRecipe
+    config: TermConfig
     first_rises: Floats
     amplitude: int
     maps: slice
@@ -52,18 +52,18 @@ def _weighty(spreads: Floats, power: int, negligible: float) -> Indices:
 class LearnableKernel:
     """K = sum_t amplitude_t kernel_t(map_t(x), map_t(x')), with noise. Parameters start at 0."""
 
-    def __init__(self, recipe: Recipe, pieces: Pieces, first_amplitude: float) -> None:
-        self._recipe = recipe
+    def __init__(self, config: KernelConfig, pieces: Pieces, first_amplitude: float) -> None:
+        self._config = config
         self._pieces = pieces
         self._transposed_design = pieces.design.T.tocsr()
         self._first_amplitude = first_amplitude
-        self.dtype = np.float32 if recipe.least_noise >= _LEAST_FLOAT32_NOISE else np.float64
+        self.dtype = np.float32 if config.least_noise >= _LEAST_FLOAT32_NOISE else np.float64
         self.priors, self.rates = np.zeros(0), np.zeros(0)
         self.families = np.zeros(0, np.int64)
         # Noise that may vanish has far to go.
         is_free = self.dtype == np.float64
         self._add([10.0 if is_free else _LOOSE_PRIOR], [0.6 if is_free else _NOISE_RATE], [0])
-        self._terms = [self._add_term(term) for term in recipe.terms]
+        self._terms = [self._add_term(term) for term in config.terms]
         self.parameters = np.zeros(len(self.priors))
         self._storage = np.zeros(0, self.dtype)
 
@@ -75,10 +75,10 @@ class LearnableKernel:
         self.families = np.append(self.families, first_family + np.asarray(families))
         return slice(start, len(self.priors))
 
-    def _add_term(self, term: TermRecipe) -> _Term:
-        recipe, pieces = self._recipe, self._pieces
+    def _add_term(self, term: TermConfig) -> _Term:
+        config, pieces = self._config, self._pieces
         amplitude = self._add([_LOOSE_PRIOR], [_SCALE_RATE], [0]).start
-        priors = [_LOOSE_PRIOR, recipe.column_prior, recipe.shape_prior, recipe.piece_prior]
+        priors = [_LOOSE_PRIOR, config.column_prior, config.shape_prior, config.piece_prior]
         rates = [_SCALE_RATE, _SCALE_RATE, _PIECE_RATE, _PIECE_RATE]
         width = len(pieces.start.columns)
         mixes = term.mixes and 1 < width <= _WIDEST_MIXING
@@ -91,7 +91,7 @@ class LearnableKernel:
         mixing = None
         if mixes:
             ones = np.ones(width**2, np.int64)
-            mixing = self._add(recipe.mixing_prior * ones, _MIXING_RATE * ones, 0 * ones)
+            mixing = self._add(config.mixing_prior * ones, _MIXING_RATE * ones, 0 * ones)
         distance = _FIRST_DISTANCE * term.fineness
         scale = distance / pieces.n_sources ** (1 / term.kernel.distance_power)
         return _Term(term, scale * pieces.start.rises, amplitude, maps, mixing, whitening)
@@ -118,10 +118,10 @@ class LearnableKernel:
     @property
     def noise(self) -> float:
         """The variance of the noise, in the kernel's units."""
-        return _FIRST_NOISE * math.exp(self.parameters[0]) + self._recipe.least_noise * self.size
+        return _FIRST_NOISE * math.exp(self.parameters[0]) + self._config.least_noise * self.size
 
     def _mapped_kernel(self, term: _Term, negligible: float) -> Kernel:
-        kernel: Kernel = replace(term.recipe.kernel)
+        kernel: Kernel = replace(term.config.kernel)
         maps, mixing = self._maps(term), self._mixing(term)
         mapped = maps(self._pieces.sample)
         if mixing is None:
@@ -151,7 +151,7 @@ class LearnableKernel:
             if (mixing := self._mixing(term)) is not None:
                 rises *= np.linalg.norm(mixing, axis=1)[self._pieces.start.output_of_piece]
             # A linear term reaches everywhere, so it has little say in who is a neighbour.
-            share = 1.0 if term.recipe.kernel.decays else 1e-3
+            share = 1.0 if term.config.kernel.decays else 1e-3
             squares += share * self._amplitude(term) * rises**2
         start = self._pieces.start
         return replace(start, rises=np.copysign(np.sqrt(squares), start.rises))
@@ -160,7 +160,7 @@ class LearnableKernel:
         """Return a matrix for each term and one more. New ones would cost a page fault a row."""
         count = len(self._terms) + 1
         if len(self._storage) < count * size**2:
-            largest = max(size, *self._recipe.batch_rows)
+            largest = max(size, *self._config.batch_rows)
             self._storage = aligned_array(count * largest**2, self.dtype)
         return self._storage[: count * size**2].reshape(count, size, size)
 
@@ -178,7 +178,7 @@ class LearnableKernel:
             mapped = maps(X)
             mapped -= mapped.mean(axis=0)
             Z = mapped if mixing is None else mapped @ mixing
-            gram = term.recipe.kernel.gram(Z, resources)
+            gram = term.config.kernel.gram(Z, resources)
             gram.fill(K, gram.everything, gram.everything)
             stages.append((maps, mixing, mapped, Z))
         amplitudes = np.array([self._amplitude(term) for term in self._terms], self.dtype)
@@ -195,9 +195,9 @@ class LearnableKernel:
         gradient[0] = by_noise * _FIRST_NOISE * math.exp(self.parameters[0])
         for term, K, (maps, mixing, mapped, Z) in zip(self._terms, matrices, stages, strict=True):
             amplitude = self._amplitude(term)
-            by_amplitude = float(np.vdot(G, K)) + self._recipe.least_noise * by_noise
+            by_amplitude = float(np.vdot(G, K)) + self._config.least_noise * by_noise
             gradient[term.amplitude] = amplitude * by_amplitude
-            pulls = amplitude * row_gradient(term.recipe.kernel, Z, G, K, resources).astype(float)
+            pulls = amplitude * row_gradient(term.config.kernel, Z, G, K, resources).astype(float)
             if mixing is not None:
                 whitened = mapped if term.whitening is None else mapped @ term.whitening
                 gradient[term.mixing] = (whitened.T @ pulls).ravel()

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mercer.formulations.training import Training
-from mercer.kernel_learning.configs import general_recipe
+from mercer.formulations.training import TrainingSet
+from mercer.kernel_learning.configs import general_config
 from mercer.kernel_learning.descent import Learner, seconds_for_each
 from mercer.kernel_learning.duplicates import units_of_copies
 from mercer.kernel_learning.learnable import LearnableKernel
@@ -73,8 +73,8 @@ def learn_kernel(
     lesson = replace(
         lesson, targets=(targets - centre) / spread, weights=lesson.weights / mean_weight
     )
-    recipe = general_recipe(lesson)
-    learner = Learner(recipe, Pieces.of(lesson.X, layout, recipe), seed)
+    config = general_config(lesson)
+    learner = Learner(config, Pieces.of(lesson.X, layout, config), seed)
     learner.learn(lesson, monitor.for_subtask(), seconds)
     if lesson.has_classes:  # An estimator's targets are -1 and +1.
         centre, spread = 2 * centre - 1, 2 * spread
@@ -83,7 +83,7 @@ def learn_kernel(
     )
 
 
-def learn_from_training(training: Training, random: np.random.RandomState) -> LearntKernel:
+def learn_from_training(training: TrainingSet, random: np.random.RandomState) -> LearntKernel:
     """Learn from a bounded sample of an estimator's rows, which may be sparse or Dask's."""
     width = training.X.shape[1]
     if training.y is None:

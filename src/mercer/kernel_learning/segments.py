@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mercer.kernel_learning.configs import Recipe
+from mercer.kernel_learning.configs import KernelConfig
 from mercer.kernel_learning.training_set import Layout
 from mercer.kernels.column_maps import ColumnMaps
 from mercer.runtime.arrays import Floats, Indices
@@ -51,7 +51,7 @@ def knots_among(counts: Indices, n_knots: int) -> Indices:
     return np.unique(np.append(chosen, 0))
 
 
-def _number_output(column: int, cells: Floats, n_knots: int, recipe: Recipe) -> list[_Output]:
+def _number_output(column: int, cells: Floats, n_knots: int, config: KernelConfig) -> list[_Output]:
     values, counts = np.unique(cells, return_counts=True)
     if len(values) < 2:
         return []
@@ -61,14 +61,14 @@ def _number_output(column: int, cells: Floats, n_knots: int, recipe: Recipe) -> 
     knots = values[chosen]
     ranks = (counts.cumsum() - counts / 2)[chosen]
     span = knots[-1] - knots[0]
-    rises = (np.diff(knots) / span) ** (1 - recipe.rank_share) * np.diff(ranks) ** recipe.rank_share
+    rises = (np.diff(knots) / span) ** (1 - config.rank_share) * np.diff(ranks) ** config.rank_share
     mapped = np.interp(values, knots, np.append(0, rises.cumsum()))
     rises /= np.sqrt(np.cov(mapped, fweights=counts, ddof=0))
-    if not recipe.reach:
+    if not config.reach:
         return [_Output(column, knots, rises, np.arange(len(rises)))]
     # The last pieces may be steep and short, so the ends rise no more than the mean slope would.
     slopes = np.minimum(rises[[0, -1]] / np.diff(knots)[[0, -1]], rises.sum() / span)
-    reach = recipe.reach * span
+    reach = config.reach * span
     ends = slopes * reach
     edges = np.concatenate([[knots[0] - reach], knots, [knots[-1] + reach]])
     slots = np.arange(-1, len(rises) + 1).clip(0, len(rises) - 1)
@@ -97,17 +97,17 @@ def _level_outputs(column: int, codes: Floats, n_levels: int, most: int) -> list
     ]
 
 
-def _outputs(X: Floats, layout: Layout, recipe: Recipe) -> list[_Output]:
-    n_knots = max(2, min(recipe.n_knots, _MOST_PIECES // X.shape[1]))
+def _outputs(X: Floats, layout: Layout, config: KernelConfig) -> list[_Output]:
+    n_knots = max(2, min(config.n_knots, _MOST_PIECES // X.shape[1]))
     most_levels = max(4, _MOST_INDICATORS // max(1, int((layout.n_levels > 10).sum())))
     outputs = []
     for column, cells in enumerate(np.ascontiguousarray(X.T)):
-        if column in recipe.ignored:
+        if column in config.ignored:
             continue
         if n_levels := layout.n_levels[column]:
             outputs += _level_outputs(column, cells, n_levels, most_levels)
         else:
-            outputs += _number_output(column, cells, n_knots, recipe)
+            outputs += _number_output(column, cells, n_knots, config)
     # If no column varies, the kernel is a constant.
     return outputs or [_Output(0, np.arange(2.0), np.zeros(1), np.zeros(1, np.int64))]
 
@@ -131,11 +131,11 @@ class Pieces:
     """Some rows."""
 
     @classmethod
-    def of(cls, X: Floats, layout: Layout, recipe: Recipe) -> "Pieces":
+    def of(cls, X: Floats, layout: Layout, config: KernelConfig) -> "Pieces":
         """Place the knots among the rows of X."""
         if len(X) > _SAMPLED_ROWS:
             X = X[np.random.default_rng(0).choice(len(X), _SAMPLED_ROWS, replace=False)]
-        outputs = _outputs(X, layout, recipe)
+        outputs = _outputs(X, layout, config)
         lows = np.concatenate([output.edges[:-1] for output in outputs])
         highs = np.concatenate([output.edges[1:] for output in outputs])
         start = ColumnMaps(

@@ -50,7 +50,7 @@ class SplitTree:
 
 
 @dataclass(frozen=True)
-class Cell:
+class Leaf:
     """score[t](x) = sum_i coef[t, i] K(vectors[rows[i]], x) + intercept[t]."""
 
     rows: Indices
@@ -59,7 +59,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Reading:
+class InverseLink:
     """How a member's scores become the features that are blended. Arrays have a column of targets.
 
     A score is clipped to its limits. A bent one, s, then becomes (exp(bend s) - 1) / bend.
@@ -107,8 +107,8 @@ class Member:
 
     kernel: Kernel
     tree: SplitTree
-    cells: tuple[Cell, ...]
-    reading: Reading
+    cells: tuple[Leaf, ...]
+    reading: InverseLink
     trends: tuple[ColumnMaps, ...] = ()
     """If there are any, each score also gets the sum of its map's outputs."""
 
@@ -145,7 +145,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class LevelMeans:
+class TargetEncoding:
     """A further column for a category with many levels: the target's mean at each."""
 
     column: int
@@ -158,13 +158,13 @@ class LevelMeans:
 
 
 @dataclass(frozen=True)
-class Blend(Model):
+class Ensemble(Model):
     """score[t](x) = sum_f coef[t, f] feature_f[t](x) + intercept[t], over all members' features."""
 
     members: tuple[Member, ...]
     vectors: Floats
     """The training rows, with a further column for each of ``level_means``."""
-    level_means: tuple[LevelMeans, ...] = ()
+    level_means: tuple[TargetEncoding, ...] = ()
 
     @property
     def width(self) -> int:

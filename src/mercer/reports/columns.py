@@ -13,7 +13,7 @@ from mercer.runtime.resources import Resources
 from mercer.tables.preprocessor import is_linear
 from mercer.tables.schema.columns import Column
 from mercer.tables.schema.frames import pandas_frame
-from mercer.tables.schema.table import Table
+from mercer.tables.schema.schema import Schema
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -25,36 +25,36 @@ def as_frame(X: Any) -> pd.DataFrame:
 
 def column_of(model: Any, X: Any, values: pd.Series) -> Column:
     """Return how to read one of X's columns: as the model does, if it reads raw cells itself."""
-    preparation = parts_of(model)[1]
-    if preparation is not None and preparation.steps is None and preparation.table.columns:
-        names = _input_names(preparation.table, X)
+    preprocessor = parts_of(model)[1]
+    if preprocessor is not None and preprocessor.steps is None and preprocessor.schema.columns:
+        names = _input_names(preprocessor.schema, X)
         if values.name not in names:
             raise ValueError(f"The model does not use the column {values.name!r}.")
-        return preparation.table.columns[names.index(values.name)]
+        return preprocessor.schema.columns[names.index(values.name)]
     if values.dtype.kind in "biuf":
         return Column(values.name, "number")
-    return Table.of(values.to_frame()).columns[0]
+    return Schema.of(values.to_frame()).columns[0]
 
 
-def _input_names(table: Table | None, X: Any) -> list[Any]:
+def _input_names(schema: Schema | None, X: Any) -> list[Any]:
     """A model that was fitted to names takes a frame's columns by name, and others in order."""
-    if table is not None and table.columns and hasattr(X, "columns"):
-        return [column.name for column in table.columns]
+    if schema is not None and schema.columns and hasattr(X, "columns"):
+        return [column.name for column in schema.columns]
     return names_of(X)
 
 
 def importances_of(model: Any, X: Any) -> pd.Series:
     """Return each column's share, the largest first. A linear model needs X's rows to shuffle."""
-    estimator, preparation = parts_of(model)
-    if preparation is not None and preparation.steps is not None:
+    estimator, preprocessor = parts_of(model)
+    if preprocessor is not None and preprocessor.steps is not None:
         raise ValueError("A Pipeline's steps hide which columns matter. Name them, or give y.")
     if hasattr(type(model), "feature_importances_") and not is_linear(estimator):
         shares = model.feature_importances_
     else:
-        rows = X if preparation is None else preparation.transform(X)
+        rows = X if preprocessor is None else preprocessor.transform(X)
         rows = np.asarray(rows, float) if hasattr(rows, "columns") else rows
-        shares = shuffle_importances(estimator, preparation, Resources(estimator.n_jobs), rows)
-    names = _input_names(None if preparation is None else preparation.table, X)
+        shares = shuffle_importances(estimator, preprocessor, Resources(estimator.n_jobs), rows)
+    names = _input_names(None if preprocessor is None else preprocessor.schema, X)
     return pd.Series(shares, pd.Index(names, dtype=object)).sort_values(ascending=False)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mercer.io.models import parts_of
-from mercer.io.tables.datasets import Dataset
+from mercer.io.tables.datasets import FileData
 from mercer.reports.columns import importances_of
 from mercer.runtime.arrays import Floats
 from mercer.runtime.partitions import take
@@ -27,7 +27,7 @@ class Evidence:
     """A model, and the data that it was fitted to, which may be Dask's."""
 
     model: TableModel
-    data: Dataset
+    data: FileData
 
     @cached_property
     def sample(self) -> Any:
@@ -86,13 +86,13 @@ class Evidence:
     def times(self) -> tuple[Any, Floats, bool]:
         """The name of the clock, each held-out row's time, and whether those are dates."""
         rows = self.model.held_out_rows_
-        preparation = parts_of(self.model)[1]
-        assert preparation is not None
+        preprocessor = parts_of(self.model)[1]
+        assert preprocessor is not None
         if self.data.time is not None:
             cells = pd.Series(take(self.data.time, rows))
             column = describe_column(cells.name or "time", cells, [], (), self.model.day_first)
             return column.name, column.read(cells), column.kind == "date"
-        columns = [column for column in preparation.table.columns if column.kind == "date"]
+        columns = [column for column in preprocessor.schema.columns if column.kind == "date"]
         if not columns:
             return "row", rows + 1.0, False
         frame = take(self.data.X, rows)

@@ -9,7 +9,7 @@ from typing import Any
 from sklearn.base import is_regressor
 
 from mercer.io.files import FilePath, writing
-from mercer.io.tables.datasets import Dataset
+from mercer.io.tables.datasets import FileData
 from mercer.reports import figures
 from mercer.reports.evidence import Evidence
 from mercer.reports.figures import Drawing
@@ -83,7 +83,7 @@ def _table(heading: str, rows: list[list[str]]) -> str:
 def write_page(
     path: FilePath,
     model: Any,
-    data: Dataset,
+    data: FileData,
     source: str,
     notes: list[str],
     sections: list[tuple[str, list[list[str]]]],

@@ -11,7 +11,7 @@ from mercer.reports.columns import draw_importances, importances_of
 from mercer.reports.held_out import draw_errors, draw_reliability
 from mercer.runtime.arrays import Floats, dense
 from mercer.table_models.table_model import TableModel
-from mercer.tables.preprocessor import Prepared
+from mercer.tables.preprocessor import TablePipeline
 
 _RINGS = {"s": 34, "facecolors": "none", "edgecolors": "0.2", "linewidths": 0.6}
 _MOST_BARS = 20
@@ -40,12 +40,12 @@ def _like(X: Any, matrix: Floats) -> Any:
 
 def _core(model: Any) -> tuple[Any, float]:
     """Return the Mercer estimator within, and what its target's unit is in the user's."""
-    if not isinstance(model, TableModel | Prepared):
+    if not isinstance(model, TableModel | TablePipeline):
         return model, 1.0
-    estimator, preparation = parts_of(model)
-    if preparation is None or preparation.targets is None:
+    estimator, preprocessor = parts_of(model)
+    if preprocessor is None or preprocessor.targets is None:
         return estimator, 1.0
-    return estimator, 1 / (preparation.targets.factor[0] or np.inf)
+    return estimator, 1 / (preprocessor.targets.factor[0] or np.inf)
 
 
 def _ring_support_vectors(ax: Any, core: Any, points: Floats) -> None:

@@ -11,8 +11,8 @@ from mercer.kernel_learning.learnt_kernel import LearntKernel
 from mercer.kernel_learning.training_set import Fold
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.memory import memory_budget
-from mercer.tables.preprocessor import Preparation, Recipe, take_rows
-from mercer.tables.schema.table import Table
+from mercer.tables.preprocessor import Preprocessor, ReadingConfig, take_rows
+from mercer.tables.schema.schema import Schema
 
 _MOST_KEPT_BYTES = 2**29
 
@@ -21,7 +21,7 @@ _MOST_KEPT_BYTES = 2**29
 class FoldData:
     """All rows, prepared by what one fold's training rows teach. The others have no weight."""
 
-    preparation: Preparation
+    preprocessor: Preprocessor
     X: Rows
     y: Any
     weights: Floats
@@ -40,15 +40,15 @@ class FoldData:
 
 @dataclass(frozen=True)
 class FoldCache:
-    """With a ``table``, X is encoded by it. ``folds=None`` leaves out each row in turn."""
+    """With a ``schema``, X is encoded by it. ``folds=None`` leaves out each row in turn."""
 
     X: Any
     raw: Any
     """The user's own rows, if the scorer needs them."""
     y: Any
     weights: Floats
-    table: Table | None
-    recipe: Recipe
+    schema: Schema | None
+    config: ReadingConfig
     folds: list[Fold] | None
     taught: tuple[FoldData, ...] = ()
     """Each fold with the kernel that it has taught, if all candidates are to use those."""
@@ -104,10 +104,10 @@ class FoldCache:
             return self._kept[key]
         train, test = self.fold(index)
         weights = self.weights * np.bincount(train, minlength=len(self.y))
-        preparation, X, y = Preparation.fit(
-            estimator, self.X, self.y, weights, self.recipe, self.table
+        preprocessor, X, y = Preprocessor.fit(
+            estimator, self.X, self.y, weights, self.config, self.schema
         )
-        data = FoldData(preparation, X, y, weights, test, X[test])
+        data = FoldData(preprocessor, X, y, weights, test, X[test])
         if 8 * X.size * (len(self._kept) + 1) <= min(_MOST_KEPT_BYTES, memory_budget(None) / 4):
             self._kept[key] = data
         return data

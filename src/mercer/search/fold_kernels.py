@@ -14,8 +14,8 @@ from mercer.runtime.threads import parallel_map
 from mercer.search.fold_cache import FoldData
 from mercer.search.schedule import Schedule, with_parameters
 from mercer.search.trials import Parameters
-from mercer.tables.dataset import Task
-from mercer.tables.preprocessor import Preparation, kernel_of, prefix_of
+from mercer.tables.dataset import Dataset
+from mercer.tables.preprocessor import Preprocessor, kernel_of, prefix_of
 from mercer.tables.training_sets import layout_of, lesson_of
 
 
@@ -46,40 +46,42 @@ def _sampled(weights: Floats, ranks: Floats, n_rows: int) -> Floats:
 class Teaching:
     """No row that a fold holds out has taught that fold's kernel."""
 
-    task: Task
+    dataset: Dataset
     schedule: Schedule
     """Its folds have their kernels."""
-    preparation: Preparation
+    preprocessor: Preprocessor
     """Of all rows, like the next two."""
     data: tuple[Rows, Any, Floats]
     learnt: LearntKernel
     was_hurried: bool
 
     @classmethod
-    def of(cls, task: Task, whole: Schedule, folds: list[Fold], seed: int) -> "Teaching":
+    def of(cls, dataset: Dataset, whole: Schedule, folds: list[Fold], seed: int) -> "Teaching":
         """Learn the kernels, side by side if that pays, since each takes only one thread."""
         estimator = with_parameters(whole.estimator, learning_parameter(whole.estimator))
         cache = replace(whole.cache, folds=folds)
         parts = [cache.prepared(index, estimator, kind=None) for index in range(len(folds))]
-        preparation, X, y, weights = task.prepared_for(estimator)
-        local_X = X if task.all_rows is None else preparation.for_training(task.encoded)
-        local_y, nobody = preparation.scaled_targets(task.y), np.zeros(0, np.int64)
-        everything = FoldData(preparation, local_X, local_y, task.weights, nobody, local_X[nobody])
+        preprocessor, X, y, weights = dataset.prepared_for(estimator)
+        local_X = X if dataset.all_rows is None else preprocessor.for_training(dataset.encoded)
+        local_y, nobody = preprocessor.scaled_targets(dataset.y), np.zeros(0, np.int64)
+        everything = FoldData(
+            preprocessor, local_X, local_y, dataset.weights, nobody, local_X[nobody]
+        )
         resources, monitor = whole.worker.resources, whole.worker.monitor
         n_threads = threads_for(len(folds[0].train), local_X.shape[1], resources.n_threads)
         seconds = seconds_for_each(len(parts) + 1, n_threads, monitor)
 
         def learn(data: FoldData) -> LearntKernel:
-            sample = _sampled(data.weights, task.ranks, most_rows_for(data.X.shape[1]))
-            lesson, _ = lesson_of(replace(task, weights=sample), data.X, data.y)
-            return learn_kernel(lesson, layout_of(data.preparation.table), seed, monitor, seconds)
+            sample = _sampled(data.weights, dataset.ranks, most_rows_for(data.X.shape[1]))
+            lesson, _ = lesson_of(replace(dataset, weights=sample), data.X, data.y)
+            return learn_kernel(lesson, layout_of(data.preprocessor.schema), seed, monitor, seconds)
 
         kernels = parallel_map(learn, [everything, *parts], n_threads)
         pairs = zip(parts, kernels[1:], strict=True)
         return cls(
-            task=task,
+            dataset=dataset,
             schedule=whole.with_folds(folds, tuple(replace(data, learnt=k) for data, k in pairs)),
-            preparation=preparation,
+            preprocessor=preprocessor,
             data=(X, y, weights),
             learnt=kernels[0],
             was_hurried=any(kernel.was_hurried for kernel in kernels),
@@ -103,4 +105,4 @@ class Teaching:
             fold.set_params(verbose=False).fit_quietly(data.X, data.y, data.weights, is_trial=True)
             scores.append(fold.model_.predict(data.X_test, self.schedule.worker.resources))
         rows = np.concatenate([data.test for data in folds])
-        model.refit_sigmoids(np.vstack(scores), self.task.y[rows], self.task.weights[rows])
+        model.refit_sigmoids(np.vstack(scores), self.dataset.y[rows], self.dataset.weights[rows])

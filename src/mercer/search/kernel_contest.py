@@ -14,7 +14,7 @@ from mercer.search.pattern_search import OpenSearch
 from mercer.search.trials import Trial
 from mercer.solvers.folds import N_FOLDS
 from mercer.tables.folds import default_folds
-from mercer.tables.preprocessor import Preparation, last_step
+from mercer.tables.preprocessor import Preprocessor, last_step
 
 _FEWEST_ROWS, _MOST_COLUMNS, _MOST_FOLDS = 50, 500, 10
 _ENOUGH_HELD_OUT = 800
@@ -50,34 +50,36 @@ class KernelContest:
     @property
     def _uses_all_folds(self) -> bool:
         """The user's folds all count, and so do a series' periods, which differ."""
-        return self.has_given_folds or self.plain.task.dependence.times is not None
+        return self.has_given_folds or self.plain.dataset.dependence.times is not None
 
     def _is_open(self) -> bool:
         """Say whether the user has left the kernel to us, and a learnt one suits the data."""
-        task, whole = self.plain.task, self.plain.whole
+        dataset, whole = self.plain.dataset, self.plain.whole
         given = vars(last_step(whole.estimator))
         is_rbf = isinstance(given.get("kernel"), str) and given["kernel"] == "rbf"
         if not is_rbf or given.get("kernel_params") or self.plain.fixed & {"kernel", "gamma"}:
             return False
-        if not task.recipe.scale:  # The user wants the columns as they are.
+        if not dataset.config.scale:  # The user wants the columns as they are.
             return False
         if self.has_given_folds and (not whole.cache.folds or whole.cache.n_folds > _MOST_FOLDS):
             return False
-        if np.count_nonzero(task.weights) < _FEWEST_ROWS or whole.worker.monitor.limit_reached:
+        if np.count_nonzero(dataset.weights) < _FEWEST_ROWS or whole.worker.monitor.limit_reached:
             return False
-        X = task.encoded
-        if task.table is None:
-            _, X, _ = Preparation.fit(whole.estimator, X, task.y, task.weights, task.recipe)
+        X = dataset.encoded
+        if dataset.schema is None:
+            _, X, _ = Preprocessor.fit(
+                whole.estimator, X, dataset.y, dataset.weights, dataset.config
+            )
         return not sparse.issparse(X) and X.shape[1] <= _MOST_COLUMNS
 
     def _folds(self) -> list[Fold]:
         """Each fold costs a kernel, so return only as many as hold out enough rows."""
-        task = self.plain.task
+        dataset = self.plain.dataset
         if self._uses_all_folds:
             assert self.plain.whole.cache.folds is not None
             return self.plain.whole.cache.folds
-        n_units = len(np.unique(task.dependence.units[task.weights > 0]))
-        return default_folds(task)[-math.ceil(N_FOLDS * _ENOUGH_HELD_OUT / n_units) :]
+        n_units = len(np.unique(dataset.dependence.units[dataset.weights > 0]))
+        return default_folds(dataset)[-math.ceil(N_FOLDS * _ENOUGH_HELD_OUT / n_units) :]
 
     def run(self) -> Result:
         """Search with the estimator's kernel, and with a learnt one if that is open."""
@@ -109,7 +111,7 @@ class KernelContest:
 
     def _with_learnt_kernel(self, is_choice: bool) -> Result:
         whole = self.plain.whole
-        teaching = Teaching.of(self.plain.task, whole, self._folds(), self.seed)
+        teaching = Teaching.of(self.plain.dataset, whole, self._folds(), self.seed)
         search = replace(
             self.plain,
             whole=teaching.schedule,

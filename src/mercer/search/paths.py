@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mercer.formulations.cost_paths import IsLate, fit_cost_path
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels import Linear
 from mercer.kernels.grams.operators import canonical
 from mercer.model.link import Link, Scheme
@@ -68,11 +68,11 @@ def along_cost(
     return [{"predict": each} for each in predictions], path.first_coef
 
 
-def _reader(model: Any, training: Training, scheme: Scheme) -> Callable[[Floats], Floats]:
+def _reader(model: Any, training: TrainingSet, scheme: Scheme) -> Callable[[Floats], Floats]:
     return partial(codes_and_scores, Link(scheme, training.classes.is_present), model.break_ties)
 
 
-def _of_classifier(training: Training, answers: Floats) -> Known:
+def _of_classifier(training: TrainingSet, answers: Floats) -> Known:
     labels, class_scores = training.classes.labels, answers[:, 1:]
     return {
         "predict": labels[answers[:, 0].astype(np.int64)],

@@ -11,8 +11,8 @@ from mercer.search.local_search import THOROUGH, Plan, enough_centres, search
 from mercer.search.ranges import Axis, around_learnt, axes_for
 from mercer.search.schedule import Schedule, with_parameters
 from mercer.search.trials import Parameters, Trial
-from mercer.tables.dataset import Task
-from mercer.tables.preprocessor import Preparation, is_linear, last_step
+from mercer.tables.dataset import Dataset
+from mercer.tables.preprocessor import Preprocessor, is_linear, last_step
 
 # Past this many rows times columns (plus what a kernel costs anyway), exact fits are too slow.
 _MOST_EXACT_WORK = 80_000**2 * 40
@@ -22,12 +22,12 @@ _LEAST_MENDED = 0.1
 _STRONGER = {"alpha": 4.0, "C": 0.25}
 
 
-def _sampling_order(task: Task) -> Indices:
+def _sampling_order(dataset: Dataset) -> Indices:
     """Shuffle the rows so that even the smallest sample has some of every class."""
-    ranks = np.where(task.weights > 0, task.ranks, 2.0)
-    if task.has_classes:
-        for code in range(len(task.labels)):
-            members = np.flatnonzero((task.codes == code) & (task.weights > 0))
+    ranks = np.where(dataset.weights > 0, dataset.ranks, 2.0)
+    if dataset.has_classes:
+        for code in range(len(dataset.labels)):
+            members = np.flatnonzero((dataset.codes == code) & (dataset.weights > 0))
             ranks[members[np.argsort(ranks[members])[:_ROWS_PER_CLASS]]] = 0
     return np.argsort(ranks)
 
@@ -36,7 +36,7 @@ def _sampling_order(task: Task) -> Indices:
 class OpenSearch:
     """Chooses among all the parameters that an estimator declares."""
 
-    task: Task
+    dataset: Dataset
     whole: Schedule
     judge: Schedule
     """The folds on which a winner is scored."""
@@ -57,16 +57,21 @@ class OpenSearch:
 
     def run(self) -> tuple[list[Trial], Trial]:
         """Return all trials, and the winner's."""
-        task = self.task
-        _, X, y = Preparation.fit(
-            self._estimator, task.encoded, task.y, task.weights, task.recipe, task.table
+        dataset = self.dataset
+        _, X, y = Preprocessor.fit(
+            self._estimator,
+            dataset.encoded,
+            dataset.y,
+            dataset.weights,
+            dataset.config,
+            dataset.schema,
         )
-        axes = axes_for(self._final, X, y, task.weights)
+        axes = axes_for(self._final, X, y, dataset.weights)
         if (taught := self.whole.cache.taught) and (learnt := taught[-1].learnt):
             axes = [around_learnt(axis, learnt) for axis in axes]
         axes = [axis for axis in axes if not self.fixed & {axis.range.name, *axis.range.aliases}]
         is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MOST_EXACT_WORK
-        needs_centres = task.all_rows is not None or (is_slow and not is_linear(self._final))
+        needs_centres = dataset.all_rows is not None or (is_slow and not is_linear(self._final))
         trials = self._climb(axes, needs_centres, self.chosen, "merit")
         best = trials[-1]
         remedy = self._final.search_space().for_rare_classes
@@ -86,7 +91,7 @@ class OpenSearch:
         reads_no_chances = scoring.is_accuracy or scoring.method == "decision_function"
         if reads_no_chances and "probability" in self._final.get_params():
             quick[self.whole.prefix + "probability"] = False
-        order = _sampling_order(self.task)
+        order = _sampling_order(self.dataset)
         parameters, trials = search(self.whole, axes, order, quick, attrgetter(measure), self.plan)
         for trial in trials:
             trial.parameters = {name: trial.parameters[name] for name in parameters} | given
@@ -99,9 +104,9 @@ class OpenSearch:
         if not scoring.area_weight or best.score == -np.inf or monitor.limit_reached:
             return False
         rows, predictions, _ = self.judge.held_out(best)
-        weights, codes = self.task.weights[rows], self.task.codes[rows]
+        weights, codes = self.dataset.weights[rows], self.dataset.codes[rows]
         base_errors = weights.sum() - np.bincount(codes, weights).max()
-        errors = weights @ (predictions != self.task.y[rows])
+        errors = weights @ (predictions != self.dataset.y[rows])
         return bool(errors > (1 - _LEAST_MENDED) * base_errors and base_errors < weights.sum() / 3)
 
     def with_stronger_penalty(self, best: Trial) -> Trial | None:

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
 
 from mercer.runtime.arrays import Floats
-from mercer.tables.dataset import Task
+from mercer.tables.dataset import Dataset
 from mercer.tables.preprocessor import Wrapper, last_step
 
 _ACCURACY, _R_SQUARED = get_scorer("accuracy"), get_scorer("r2")
@@ -115,14 +115,14 @@ class Scoring:
     """A candidate's merit is its score plus this times the area under its ROC curve."""
 
     @classmethod
-    def of(cls, scorer: Any, model: Any, task: Task, may_rank_by_area: bool) -> "Scoring":
+    def of(cls, scorer: Any, model: Any, dataset: Dataset, may_rank_by_area: bool) -> "Scoring":
         """Where one class is half of the rows, always naming it is accurate, and candidates tie.
 
         The area then counts as much as accuracy does, and breaks the ties of any other score.
         """
         area_weight = 0.0
-        if task.has_classes and may_rank_by_area:
-            totals = np.bincount(task.codes, task.weights)
+        if dataset.has_classes and may_rank_by_area:
+            totals = np.bincount(dataset.codes, dataset.weights)
             if 2 * totals.max() >= totals.sum():
                 area_weight = 1.0 if scorer is _ACCURACY else _TIE_BREAK
         return cls(

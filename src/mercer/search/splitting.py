@@ -9,7 +9,7 @@ from sklearn.model_selection import GroupKFold, LeaveOneOut, ParameterGrid, chec
 from mercer.kernel_learning.training_set import Fold
 from mercer.search.schedule import with_parameters
 from mercer.search.scoring import Scoring
-from mercer.tables.dataset import Task
+from mercer.tables.dataset import Dataset
 from mercer.tables.folds import default_folds
 from mercer.tables.preprocessor import first_steps, last_step
 
@@ -18,46 +18,48 @@ _MOST_LEAVE_ONE_OUT_ROWS = 700
 _FEW_ROWS, _MANY_ROWS = 800, 3500
 
 
-def has_leave_one_out_formula(estimator: Any, grid: Any, scoring: Scoring, task: Task) -> bool:
+def has_leave_one_out_formula(
+    estimator: Any, grid: Any, scoring: Scoring, dataset: Dataset
+) -> bool:
     """Say whether every candidate's leave-one-out predictions follow from one decomposition."""
     if first_steps(estimator) is not None or scoring.method is None:
         return False
-    if len(task.y) <= 2 or not task.weights.all():
+    if len(dataset.y) <= 2 or not dataset.weights.all():
         return False
     models = (last_step(with_parameters(estimator, each)) for each in ParameterGrid(grid or {}))
     return all(model.search_space().has_alpha_path for model in models)
 
 
-def suits_leave_one_out(cv: Any, task: Task) -> bool:
+def suits_leave_one_out(cv: Any, dataset: Dataset) -> bool:
     """Say whether to use that formula, where there is one."""
-    is_small = len(task.y) <= _MOST_LEAVE_ONE_OUT_ROWS
+    is_small = len(dataset.y) <= _MOST_LEAVE_ONE_OUT_ROWS
     return isinstance(cv, LeaveOneOut) or (
-        cv is None and is_small and task.dependence.is_independent
+        cv is None and is_small and dataset.dependence.is_independent
     )
 
 
-def own_folds(count: int | None, task: Task, has_grid: bool) -> list[Fold]:
+def own_folds(count: int | None, dataset: Dataset, has_grid: bool) -> list[Fold]:
     """Return the default folds, in the user's number if there is one."""
     if count is not None:
         if count < 2:
             raise ValueError(f"cv must be at least 2 folds. Got {count}.")
-        return default_folds(task, count)
-    if has_grid or task.dependence.times is not None:
-        return default_folds(task)
+        return default_folds(dataset, count)
+    if has_grid or dataset.dependence.times is not None:
+        return default_folds(dataset)
     # Larger training folds make the residuals more like the final model's.
-    n_folds = 10 if len(task.y) > _MANY_ROWS and not task.has_classes else 5
+    n_folds = 10 if len(dataset.y) > _MANY_ROWS and not dataset.has_classes else 5
     # On few rows, one split's luck would choose the parameters.
-    n_units = len(np.unique(task.dependence.units[task.weights > 0]))
-    n_repeats = 1 if task.dependence.has_groups else min(3, max(1, _FEW_ROWS // n_units))
-    return default_folds(task, n_folds, n_repeats)
+    n_units = len(np.unique(dataset.dependence.units[dataset.weights > 0]))
+    n_repeats = 1 if dataset.dependence.has_groups else min(3, max(1, _FEW_ROWS // n_units))
+    return default_folds(dataset, n_folds, n_repeats)
 
 
-def given_folds(cv: Any, task: Task) -> list[Fold]:
+def given_folds(cv: Any, dataset: Dataset) -> list[Fold]:
     """Return the folds that ``GridSearchCV`` would use."""
-    if task.groups is not None and isinstance(cv, Integral):
+    if dataset.groups is not None and isinstance(cv, Integral):
         cv = GroupKFold(cv)
-    splitter = check_cv(cv, task.y, classifier=task.has_classes)
-    folds = [Fold(*sides) for sides in splitter.split(task.X, task.y, task.groups)]
+    splitter = check_cv(cv, dataset.y, classifier=dataset.has_classes)
+    folds = [Fold(*sides) for sides in splitter.split(dataset.X, dataset.y, dataset.groups)]
     if not folds:
         raise ValueError("cv gave no folds.")
     return folds

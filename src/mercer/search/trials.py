@@ -17,7 +17,7 @@ from mercer.runtime.resources import Resources
 from mercer.search import paths
 from mercer.search.fold_cache import FoldCache, FoldData
 from mercer.search.scoring import Answers, Scoring, area_under_curve
-from mercer.tables.preprocessor import Prepared, last_step, take_rows
+from mercer.tables.preprocessor import TablePipeline, last_step, take_rows
 from mercer.uncertainty.prediction_sets import labels_and_scores
 
 Parameters = dict[str, Any]
@@ -202,7 +202,7 @@ class Worker:
         predictions, class_scores = _answers(model, known, data)
         answers = Answers(model, known | {"predict": predictions})
         if self.scoring.method is None:
-            whole = Prepared.around(model, self.cache.recipe, data.preparation).outermost
+            whole = TablePipeline.around(model, self.cache.config, data.preprocessor).outermost
             score = self.scoring.of_model(
                 whole, take_rows(self.cache.raw, data.test), actual, weights
             )
@@ -227,7 +227,7 @@ class Worker:
 def _answers(model: Any, known: paths.Known, data: FoldData) -> tuple[Any, Floats | None]:
     """Return a fold's predictions in the user's units, and a classifier's score for each class."""
     if not is_classifier(model):
-        return data.preparation.in_units(Answers(model, known).predict(data.X_test)), None
+        return data.preprocessor.in_units(Answers(model, known).predict(data.X_test)), None
     if not known:
         return labels_and_scores(model, data.X_test)
     return known["predict"], known["class_scores"]

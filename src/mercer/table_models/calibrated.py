@@ -22,7 +22,7 @@ from mercer.table_models.calibration import (
     calibration_rows,
     place,
 )
-from mercer.tables.preprocessor import Prepared
+from mercer.tables.preprocessor import TablePipeline
 from mercer.uncertainty.conformal import Intervals, check_coverage
 from mercer.uncertainty.neighbours import Neighbourhood, Placing
 from mercer.uncertainty.prediction_sets import PredictionSets, labels_and_scores, surprises_of
@@ -39,7 +39,7 @@ _OLD_MODEL = "This model was saved by an earlier Mercer, which kept"
 class Calibrated(BaseEstimator, ABC):
     """A subclass's ``fit`` sets the attributes below: intervals for a regressor, or else sets."""
 
-    _prepared: Prepared
+    _pipeline: TablePipeline
     neighbourhood_: Neighbourhood | None
     intervals_: list[Intervals]
     sets_: PredictionSets | None
@@ -50,9 +50,9 @@ class Calibrated(BaseEstimator, ABC):
         """The threads for its own work."""
 
     @property
-    def _fitted(self) -> Prepared:
-        check_is_fitted(self, "_prepared")
-        return self._prepared
+    def _fitted(self) -> TablePipeline:
+        check_is_fitted(self, "_pipeline")
+        return self._pipeline
 
     @property
     def classes_(self) -> Any:
@@ -69,9 +69,9 @@ class Calibrated(BaseEstimator, ABC):
 
     def _placed(self, X: Any) -> tuple[Floats, Placing]:
         """Return a regressor's predictions, and where the rows lie."""
-        estimator, preparation = self._fitted.estimator_, self._fitted.preparation_
-        rows = preparation.transform(X)
-        predictions = preparation.in_units(estimator.predict(rows))
+        estimator, preprocessor = self._fitted.estimator_, self._fitted.preprocessor_
+        rows = preprocessor.transform(X)
+        predictions = preprocessor.in_units(estimator.predict(rows))
         with computing():
             return predictions, place(estimator, self.neighbourhood_, rows)
 
@@ -126,7 +126,7 @@ class Calibrated(BaseEstimator, ABC):
 
     def _surprises(self, X: Any) -> Floats:
         estimator = self._fitted.estimator_
-        _, scores = labels_and_scores(estimator, self._fitted.preparation_.transform(X))
+        _, scores = labels_and_scores(estimator, self._fitted.preprocessor_.transform(X))
         return surprises_of(estimator, scores)
 
     @available_if(is_classifier)
@@ -159,7 +159,7 @@ class Calibrated(BaseEstimator, ABC):
             raise ValueError(f"{_OLD_MODEL} no training rows to compare with. Fit it again.")
         if is_distributed(X):
             return self._lazily("is_unfamiliar", X, np.empty(0, bool))
-        rows = self._fitted.preparation_.transform(X)
+        rows = self._fitted.preprocessor_.transform(X)
         with computing():
             return place(estimator, neighbourhood, rows).remoteness > 0
 

@@ -10,13 +10,13 @@ from sklearn.utils import check_consistent_length, column_or_1d, get_tags
 
 from mercer.estimators.common.base import check_weights
 from mercer.inspection.importances import mapped_variances
-from mercer.model.ensemble import Blend
+from mercer.model.ensemble import Ensemble
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.resources import Resources
 from mercer.tables.cluster_sample import draw_sample
-from mercer.tables.dataset import Task
-from mercer.tables.preprocessor import Prepared, take_rows
+from mercer.tables.dataset import Dataset
+from mercer.tables.preprocessor import TablePipeline, take_rows
 from mercer.tables.reading import checked_targets
 from mercer.tables.schema.levels import listed
 from mercer.uncertainty.bounds import BitPatterns, Ranges
@@ -37,7 +37,7 @@ def some_of(count: int) -> Indices:
 def points_of(estimator: Any, X: Rows) -> Rows | None:
     """Return prepared rows in the space in which the model measures distances, if it has one."""
     model = estimator.model_
-    if isinstance(model, Blend):
+    if isinstance(model, Ensemble):
         return model.members[0].tree.space(model.extended(X))
     return None if get_tags(estimator).input_tags.pairwise else X
 
@@ -50,46 +50,46 @@ def place(estimator: Any, neighbourhood: Neighbourhood | None, X: Rows) -> Placi
     return neighbourhood.place(X, points)
 
 
-def _column_shares(prepared: Prepared, X: Floats, targets: Floats) -> Floats:
+def _column_shares(pipeline: TablePipeline, X: Floats, targets: Floats) -> Floats:
     """Return each column's say: its share of the distances, or if more, of a target's variance.
 
     A learnt kernel may give most of its distances to one column's fine detail.
     """
-    model, variances = prepared.estimator_.model_, X.var(axis=0)
+    model, variances = pipeline.estimator_.model_, X.var(axis=0)
     products = (targets - targets.mean(axis=0)).T @ (X - X.mean(axis=0)) / len(X)
     squared_correlations = products**2 / (np.outer(targets.var(axis=0), variances) + 1e-300)
     explained = squared_correlations.max(axis=0) - CHANCE_DEVIATIONS**2 / len(X)
-    if isinstance(model, Blend):
+    if isinstance(model, Ensemble):
         variances = mapped_variances(model, some_of(len(model.vectors)), np.arange(model.width))
     return np.maximum(variances / (variances.sum() or 1), explained)
 
 
 def neighbourhood_of(
-    task: Task, prepared: Prepared, held_out: Indices
+    dataset: Dataset, pipeline: TablePipeline, held_out: Indices
 ) -> tuple[Neighbourhood | None, Placing]:
     """Learn what is near the task's rows, and place the held-out ones as new ones would be."""
-    training = np.flatnonzero(task.weights)
+    training = np.flatnonzero(dataset.weights)
     rows = np.union1d(training[some_of(len(training))], held_out)
-    X = prepared.preparation_.for_training(take_rows(task.encoded, rows))
-    points, own = points_of(prepared.estimator_, X), rows.searchsorted(held_out)
+    X = pipeline.preprocessor_.for_training(take_rows(dataset.encoded, rows))
+    points, own = points_of(pipeline.estimator_, X), rows.searchsorted(held_out)
     if points is None:
-        return None, place(prepared.estimator_, None, X[own])
-    if isinstance(prepared.estimator_.model_, Blend) and sparse.issparse(X):
+        return None, place(pipeline.estimator_, None, X[own])
+    if isinstance(pipeline.estimator_.model_, Ensemble) and sparse.issparse(X):
         X = X.toarray()
-    dependence = task.dependence.of(rows)
-    table, scaling = prepared.preparation_.table, prepared.preparation_.features
+    dependence = dataset.dependence.of(rows)
+    schema, scaling = pipeline.preprocessor_.schema, pipeline.preprocessor_.features
     assert scaling is not None
     ranges, bits, wholes = Ranges.none(), None, None
-    targets, shares = task.targets[rows], np.zeros(X.shape[1])
+    targets, shares = dataset.targets[rows], np.zeros(X.shape[1])
     if not sparse.issparse(X):
-        roles = np.array([feature.role for feature in table.features])
-        shares = _column_shares(prepared, X, targets)
+        roles = np.array([feature.role for feature in schema.features])
+        shares = _column_shares(pipeline, X, targets)
         ranges = Ranges.of(X, np.where(roles == "code", 0.0, shares), dependence.times)
         bits = BitPatterns.of(X, is_number=roles == "number")
         wholes = WholeNumbers.of(X, np.where(roles == "number", shares, 0.0), scaling)
-    if task.has_classes:
+    if dataset.has_classes:
         targets = (targets == np.unique(targets)[:_MOST_CLASSES]).astype(float)
-    categories = KnownCategories.of(X, targets, shares, table, scaling)
+    categories = KnownCategories.of(X, targets, shares, schema, scaling)
     neighbourhood, distances = Neighbourhood.of(points, dependence, own, ranges, bits)
     neighbourhood = replace(neighbourhood, categories=categories, wholes=wholes)
     remoteness = neighbourhood.remoteness(X[own], distances)
@@ -97,30 +97,30 @@ def neighbourhood_of(
 
 
 def intervals_of(
-    task: Task,
-    prepared: Prepared,
+    dataset: Dataset,
+    pipeline: TablePipeline,
     held_out: Indices,
     placing: Placing,
     predictions: Floats,
     resources: Resources,
 ) -> list[Intervals]:
     """Return each target's intervals, given the predictions of the held-out rows."""
-    floor = prepared.preparation_.floor
+    floor = pipeline.preprocessor_.floor
     predictions = predictions.reshape(len(held_out), -1)
     # A model of several quantiles has that many predictions of one target.
-    targets = np.broadcast_to(task.targets, (len(task.y), predictions.shape[1]))
+    targets = np.broadcast_to(dataset.targets, (len(dataset.y), predictions.shape[1]))
     floors = np.broadcast_to(-np.inf if floor is None else floor, predictions.shape[1])
     found = []
     for column, target, least in zip(predictions.T, targets.T, floors, strict=True):
         low, high = -np.inf, np.inf
-        if task.recipe.scale and task.dependence.times is None:
-            low, high = bounds_of(target[task.weights > 0])
+        if dataset.config.scale and dataset.dependence.times is None:
+            low, high = bounds_of(target[dataset.weights > 0])
         intervals = Intervals.of(
             placing,
             column,
             target[held_out],
-            weights=task.weights[held_out],
-            dependence=task.dependence.of(held_out),
+            weights=dataset.weights[held_out],
+            dependence=dataset.dependence.of(held_out),
             bounds=(max(low, float(least)), high),
             resources=resources,
         )
@@ -129,7 +129,7 @@ def intervals_of(
 
 
 def calibration_rows(
-    prepared: Prepared, X: Any, y: Any, sample_weight: Any
+    pipeline: TablePipeline, X: Any, y: Any, sample_weight: Any
 ) -> tuple[Any, Floats, Floats]:
     """Return the user's rows that have weight, with a column for each target or classes' codes."""
     if is_distributed(X):
@@ -144,11 +144,11 @@ def calibration_rows(
         rows = np.flatnonzero(weights)
         X = take_rows(X.tocsr() if sparse.issparse(X) else X, rows)
         y, weights = y[rows], weights[rows]
-    if is_classifier(prepared):
-        return X, _codes(prepared.classes_, column_or_1d(y)), weights
-    y = checked_targets(prepared.estimator_, y, prepared.recipe).reshape(len(y), -1)
-    n_targets = len(prepared.estimator_.model_.intercept)
-    if prepared.estimator_.sorts_scores:
+    if is_classifier(pipeline):
+        return X, _codes(pipeline.classes_, column_or_1d(y)), weights
+    y = checked_targets(pipeline.estimator_, y, pipeline.config).reshape(len(y), -1)
+    n_targets = len(pipeline.estimator_.model_.intercept)
+    if pipeline.estimator_.sorts_scores:
         y = y.repeat(n_targets, axis=1)
     if y.shape[1] != n_targets:
         raise ValueError(f"y has {y.shape[1]} columns, but the model has {n_targets} targets.")

@@ -15,7 +15,7 @@ from mercer.ensemble.lookup import with_recall
 from mercer.estimators import LSSVC, LSSVR, LogisticRegression, Ridge
 from mercer.estimators.common.base import Estimator
 from mercer.estimators.common.fitted import Fitted
-from mercer.estimators.ensemble import BlendClassifier, BlendRegressor
+from mercer.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
 from mercer.inspection.importances import shuffle_importances
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Rows, dense
@@ -24,8 +24,8 @@ from mercer.runtime.resources import Resources
 from mercer.search.scoring import Answers
 from mercer.table_models.table_model import Outcome, TableModel, TableWarning
 from mercer.table_models.tuned import Tuned
-from mercer.tables.dataset import Task
-from mercer.tables.preprocessor import Preparation, Prepared, Recipe
+from mercer.tables.dataset import Dataset
+from mercer.tables.preprocessor import Preprocessor, ReadingConfig, TablePipeline
 from mercer.tables.training_sets import TableLesson
 
 # Sparse rows up to this size are learnt from as a table. Wider ones are documents, or the like.
@@ -62,73 +62,79 @@ class _AutomaticModel(TableModel):
         self.random_state = random_state
 
     @property
-    def _recipe(self) -> Recipe:
-        return replace(super()._recipe, as_codes=True)
+    def _config(self) -> ReadingConfig:
+        return replace(super()._config, as_codes=True)
 
-    def _fit(self, task: Task, monitor: Monitor) -> Outcome:
+    def _fit(self, dataset: Dataset, monitor: Monitor) -> Outcome:
         self.__dict__.pop("feature_importances_", None)
-        if _is_wide_and_sparse(task.encoded):
-            outcome = self._fit_sparse(task, monitor)
+        if _is_wide_and_sparse(dataset.encoded):
+            outcome = self._fit_sparse(dataset, monitor)
         else:
-            outcome = self._fit_table(task, monitor)
+            outcome = self._fit_table(dataset, monitor)
         rows = outcome.held_out_rows
         answers = Answers(self._template, {"predict": outcome.predictions})
-        if task.has_classes:
-            answers.known["classes_"] = outcome.prepared.classes_
+        if dataset.has_classes:
+            answers.known["classes_"] = outcome.pipeline.classes_
         self.validation_score_ = float(
-            self.resolve_scorer()(answers, None, task.y[rows], sample_weight=task.weights[rows])
+            self.resolve_scorer()(
+                answers, None, dataset.y[rows], sample_weight=dataset.weights[rows]
+            )
         )
         return outcome
 
-    def _fit_sparse(self, task: Task, monitor: Monitor) -> Outcome:
+    def _fit_sparse(self, dataset: Dataset, monitor: Monitor) -> Outcome:
         """Tune a linear model and, on few enough rows, a kernel model. Keep the better."""
         estimators: list[Estimator]
-        if task.has_classes:
+        if dataset.has_classes:
             estimators = [LogisticRegression(), LSSVC(probability=True)]
         else:
             estimators = [Ridge(), LSSVR()]
-        if len(task.y) > _MOST_SPARSE_KERNEL_ROWS:
+        if len(dataset.y) > _MOST_SPARSE_KERNEL_ROWS:
             estimators = estimators[:1]
-        task = replace(task, recipe=replace(task.recipe, as_codes=False))
+        dataset = replace(dataset, config=replace(dataset.config, as_codes=False))
         results: list[tuple[Outcome, float]] = []
         for estimator in estimators:
             if results and monitor.limit_reached:
                 break
             fixed = ["kernel"] if estimator.kernel_traits else []
             tuned = Tuned(estimator, fixed=fixed, n_jobs=self.n_jobs)
-            results.append((tuned._fit(task, monitor), tuned.best_score_))
+            results.append((tuned._fit(dataset, monitor), tuned.best_score_))
         return max(results, key=lambda result: result[1])[0]
 
-    def _fit_table(self, task: Task, monitor: Monitor) -> Outcome:
+    def _fit_table(self, dataset: Dataset, monitor: Monitor) -> Outcome:
         estimator = self._template
-        preparation, X, y = Preparation.fit(
-            estimator, task.encoded, task.y, task.weights, task.recipe, task.table
+        preprocessor, X, y = Preprocessor.fit(
+            estimator, dataset.encoded, dataset.y, dataset.weights, dataset.config, dataset.schema
         )
-        table = TableLesson.of(task, dense(X), y)
+        schema = TableLesson.of(dataset, dense(X), y)
         seed = check_random_state(self.random_state or 0).randint(2**31)
         resources = Resources(self.n_jobs)
-        fit = fit_blend(table.lesson, table.layout, table.folds, seed, resources, monitor)
-        model = with_recall(fit.model, table.lesson, int(np.count_nonzero(task.weights)), resources)
+        fit = fit_blend(schema.lesson, schema.layout, schema.folds, seed, resources, monitor)
+        model = with_recall(
+            fit.model, schema.lesson, int(np.count_nonzero(dataset.weights)), resources
+        )
         fitted = Fitted(model, replace(fit.report, seconds=monitor.seconds))
-        rows, places = table.task_rows(fit.held_out)
+        rows, places = schema.dataset_rows(fit.held_out)
         scores, class_scores = fit.scores.T[places], None
-        if task.has_classes:
-            labels = task.labels
-            link = Link("softmax", np.bincount(task.codes, task.weights) > 0)
+        if dataset.has_classes:
+            labels = dataset.labels
+            link = Link("softmax", np.bincount(dataset.codes, dataset.weights) > 0)
             fitted = replace(fitted, classes=labels, class_weights=np.ones(len(labels)), link=link)
             predictions = labels[link.classes(scores)]
             class_scores = link.class_scores(scores)
         else:
-            fitted = replace(fitted, has_flat_target=task.y.ndim == 1)
-            predictions = preparation.in_units(scores.reshape(len(rows), *task.y.shape[1:]))
-        prepared = Prepared.around(estimator.restore(fitted), task.recipe, preparation)
-        found = self._fit_warnings(task, fit)
-        return Outcome(prepared, rows, predictions, found, class_scores=class_scores)
+            fitted = replace(fitted, has_flat_target=dataset.y.ndim == 1)
+            predictions = preprocessor.in_units(scores.reshape(len(rows), *dataset.y.shape[1:]))
+        pipeline = TablePipeline.around(estimator.restore(fitted), dataset.config, preprocessor)
+        found = self._fit_warnings(dataset, fit)
+        return Outcome(pipeline, rows, predictions, found, class_scores=class_scores)
 
-    def _fit_warnings(self, task: Task, fit: BlendFit) -> list[Warning]:
+    def _fit_warnings(self, dataset: Dataset, fit: BlendFit) -> list[Warning]:
         found: list[Warning] = []
-        if task.all_rows is not None and len(task.y) < (n_rows := sum(task.all_rows.lengths)):
-            note = f"The model is of a random sample: {len(task.y):,} of the {n_rows:,} rows."
+        if dataset.all_rows is not None and len(dataset.y) < (
+            n_rows := sum(dataset.all_rows.lengths)
+        ):
+            note = f"The model is of a random sample: {len(dataset.y):,} of the {n_rows:,} rows."
             found.append(TableWarning(note))
         if fit.was_hurried:
             note = f"The learning was cut short to keep to max_time={self.max_time}."
@@ -141,7 +147,7 @@ class _AutomaticModel(TableModel):
     def feature_importances_(self) -> Floats:
         """How far shuffling each of the user's columns moves the predictions, as shares of 1."""
         fitted = self._fitted
-        return shuffle_importances(fitted.estimator_, fitted.preparation_, Resources(self.n_jobs))
+        return shuffle_importances(fitted.estimator_, fitted.preprocessor_, Resources(self.n_jobs))
 
 
 class MercerRegressor(_AutomaticModel):
@@ -166,8 +172,8 @@ class MercerRegressor(_AutomaticModel):
     """
 
     @property
-    def _template(self) -> BlendRegressor:
-        return BlendRegressor(self.n_jobs)
+    def _template(self) -> EnsembleRegressor:
+        return EnsembleRegressor(self.n_jobs)
 
 
 class MercerClassifier(_AutomaticModel):
@@ -212,5 +218,5 @@ class MercerClassifier(_AutomaticModel):
         self.threshold = threshold
 
     @property
-    def _template(self) -> BlendClassifier:
-        return BlendClassifier(self.n_jobs)
+    def _template(self) -> EnsembleClassifier:
+        return EnsembleClassifier(self.n_jobs)

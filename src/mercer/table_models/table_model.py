@@ -26,9 +26,9 @@ from mercer.table_models.calibration import (
     neighbourhood_of,
     some_of,
 )
-from mercer.tables.dataset import Task
-from mercer.tables.preprocessor import Prepared, Recipe, last_step, table_tags
-from mercer.tables.reading import read_task
+from mercer.tables.dataset import Dataset
+from mercer.tables.preprocessor import ReadingConfig, TablePipeline, last_step, table_tags
+from mercer.tables.reading import read_dataset
 from mercer.uncertainty.prediction_sets import PredictionSets, surprises_of
 from mercer.uncertainty.threshold import THRESHOLD, Decision, apply_threshold
 
@@ -43,7 +43,7 @@ class TableWarning(UserWarning):
 class Outcome:
     """What the step of fitting hands on to be calibrated."""
 
-    prepared: Prepared
+    pipeline: TablePipeline
     """The fitted estimator, behind its preparation."""
     held_out_rows: Indices
     """Rows of the task, ascending."""
@@ -89,12 +89,14 @@ class TableModel(Calibrated):
         """An unfitted estimator with the tags, the methods and the checks of y of the final one."""
 
     @abstractmethod
-    def _fit(self, task: Task, monitor: Monitor) -> Outcome:
+    def _fit(self, dataset: Dataset, monitor: Monitor) -> Outcome:
         """Fit an estimator to the task, and predict rows that were held out."""
 
     @property
-    def _recipe(self) -> Recipe:
-        return Recipe(missing_values=tuple(map(str, self.missing_values)), day_first=self.day_first)
+    def _config(self) -> ReadingConfig:
+        return ReadingConfig(
+            missing_values=tuple(map(str, self.missing_values)), day_first=self.day_first
+        )
 
     @property
     def _n_jobs(self) -> int | None:
@@ -150,30 +152,30 @@ class TableModel(Calibrated):
         name = type(self).__name__
         bar = monitor.progress_bar(name, unit="fits") if self.verbose else nullcontext()
         with undone_on_failure(self, monitor), bar, connected(X), computing():
-            task = self.read(X, y, sample_weight, groups, time)
-            task = task if rows is None else task.on(rows)
-            if self.threshold is not None and (n_classes := len(task.labels)) != 2:
+            dataset = self.read(X, y, sample_weight, groups, time)
+            dataset = dataset if rows is None else dataset.on(rows)
+            if self.threshold is not None and (n_classes := len(dataset.labels)) != 2:
                 raise ValueError(f"A threshold needs two classes, and the target has {n_classes}.")
-            outcome = self._fit(task, monitor)
-            self._prepared = outcome.prepared
-            self._remember_columns(task.X)
-            self._calibrate(task, outcome)
-            found = [*map(TableWarning, task.notes), *outcome.warnings]
+            outcome = self._fit(dataset, monitor)
+            self._pipeline = outcome.pipeline
+            self._remember_columns(dataset.X)
+            self._calibrate(dataset, outcome)
+            found = [*map(TableWarning, dataset.notes), *outcome.warnings]
             self.notes_ = [str(warning) for warning in found]
         return found
 
     def read(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
-    ) -> Task:
+    ) -> Dataset:
         """Return the data as ``fit`` reads them."""
-        return read_task(
+        return read_dataset(
             self._template,
             X,
             y,
             sample_weight,
             groups,
             time,
-            recipe=self._recipe,
+            config=self._config,
             random=check_random_state(self.random_state or 0),
             may_find_time=self._may_find_time,
             sample_factor=self._sample_factor,
@@ -185,22 +187,22 @@ class TableModel(Calibrated):
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, object)
 
-    def _calibrate(self, task: Task, outcome: Outcome) -> None:
-        has_weight = task.weights[outcome.held_out_rows] > 0
+    def _calibrate(self, dataset: Dataset, outcome: Outcome) -> None:
+        has_weight = dataset.weights[outcome.held_out_rows] > 0
         rows = outcome.held_out_rows[has_weight]
-        self.held_out_rows_ = task.positions(rows)
+        self.held_out_rows_ = dataset.positions(rows)
         self.out_of_fold_ = outcome.predictions[has_weight]
-        self.validation_ = outcome.validation or task.dependence.describe()
+        self.validation_ = outcome.validation or dataset.dependence.describe()
         self.sets_ = None
         self.out_of_fold_proba_: Floats | None = None
         self.out_of_fold_scores_: Floats | None = None
         self.decision_: Decision | None = None
-        some, estimator = some_of(len(rows)), outcome.prepared.estimator_
-        self.neighbourhood_, placing = neighbourhood_of(task, outcome.prepared, rows[some])
+        some, estimator = some_of(len(rows)), outcome.pipeline.estimator_
+        self.neighbourhood_, placing = neighbourhood_of(dataset, outcome.pipeline, rows[some])
         if outcome.class_scores is None:
             self.intervals_ = intervals_of(
-                task,
-                outcome.prepared,
+                dataset,
+                outcome.pipeline,
                 held_out=rows[some],
                 placing=placing,
                 predictions=self.out_of_fold_[some],
@@ -208,8 +210,10 @@ class TableModel(Calibrated):
             )
             return
         scores = outcome.class_scores[has_weight]
-        codes = estimator.classes_.searchsorted(task.y[rows])
-        self.sets_ = PredictionSets.of(surprises_of(estimator, scores), codes, task.weights[rows])
+        codes = estimator.classes_.searchsorted(dataset.y[rows])
+        self.sets_ = PredictionSets.of(
+            surprises_of(estimator, scores), codes, dataset.weights[rows]
+        )
         # Votes do not keep the pairs' scores, which their probabilities would need.
         link, is_binary = estimator.link_, scores.shape[1] == 2
         if link.has_probabilities and (is_binary or link.scheme != "one_vs_one"):
@@ -217,17 +221,17 @@ class TableModel(Calibrated):
         else:
             self.out_of_fold_scores_ = scores
         if self.threshold is not None:
-            self._follow_threshold(self.threshold, task, rows)
+            self._follow_threshold(self.threshold, dataset, rows)
 
-    def _follow_threshold(self, request: str | float, task: Task, rows: Indices) -> None:
-        estimator, scorer = self._prepared.estimator_, self.resolve_scorer()
+    def _follow_threshold(self, request: str | float, dataset: Dataset, rows: Indices) -> None:
+        estimator, scorer = self._pipeline.estimator_, self.resolve_scorer()
         assert self.out_of_fold_proba_ is not None
         self.decision_, self.out_of_fold_ = apply_threshold(
-            request, estimator, task, rows, self.out_of_fold_proba_
+            request, estimator, dataset, rows, self.out_of_fold_proba_
         )
         if method_read_by(scorer, estimator) == "predict":
             answers = Answers(estimator, {"predict": self.out_of_fold_})
-            score = scorer(answers, None, task.y[rows], sample_weight=task.weights[rows])
+            score = scorer(answers, None, dataset.y[rows], sample_weight=dataset.weights[rows])
             self.validation_score_ = float(score)
 
     def __sklearn_tags__(self) -> Tags:

@@ -33,8 +33,8 @@ from mercer.search.scoring import Scoring
 from mercer.search.trials import Parameters, Trial, Worker
 from mercer.solvers.report import SCALING_ADVICE
 from mercer.table_models.table_model import LIST, Outcome, TableModel
-from mercer.tables.dataset import Task
-from mercer.tables.preprocessor import Prepared, Recipe, last_step, prefix_of
+from mercer.tables.dataset import Dataset
+from mercer.tables.preprocessor import ReadingConfig, TablePipeline, last_step, prefix_of
 
 _N_CENTRES, _ENOUGH_HELD_OUT = 2000, 20_000
 _MOST_RETREATS = 6
@@ -158,7 +158,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
     def feature_importances_(self) -> Floats:
         """How far each of the user's columns moves the scores, as shares of 1."""
         fitted = self._fitted
-        return shuffle_importances(fitted.estimator_, fitted.preparation_, Resources(self._n_jobs))
+        return shuffle_importances(fitted.estimator_, fitted.preprocessor_, Resources(self._n_jobs))
 
     @property
     def _template(self) -> Any:
@@ -169,8 +169,8 @@ class Tuned(MetaEstimatorMixin, TableModel):
         return last_step(self.estimator)
 
     @property
-    def _recipe(self) -> Recipe:
-        return replace(super()._recipe, scale=bool(self.scale))
+    def _config(self) -> ReadingConfig:
+        return replace(super()._config, scale=bool(self.scale))
 
     @property
     def _may_find_time(self) -> bool:
@@ -207,13 +207,13 @@ class Tuned(MetaEstimatorMixin, TableModel):
         is_searched = any(name in each for each in ParameterGrid(self.param_grid or {}).param_grid)
         return {} if is_searched or "n_centers" in self.fixed else {name: _N_CENTRES}
 
-    def _fit(self, task: Task, monitor: Monitor) -> Outcome:
+    def _fit(self, dataset: Dataset, monitor: Monitor) -> Outcome:
         self.scorer_ = self.resolve_scorer()
-        whole, validation = self._schedule(task, monitor)
+        whole, validation = self._schedule(dataset, monitor)
         search = None
         if self.param_grid is None:
             judge = whole.holding_out(_ENOUGH_HELD_OUT) if self.cv is None else whole
-            search = OpenSearch(task, whole, judge, set(self.fixed), self._centres())
+            search = OpenSearch(dataset, whole, judge, set(self.fixed), self._centres())
             contest = KernelContest(search, self._seed, has_given_folds=self.cv is not None)
             search, teaching, trials, best = contest.run()
             judge = search.judge
@@ -221,31 +221,31 @@ class Tuned(MetaEstimatorMixin, TableModel):
                 validation = ""  # Not each row in turn.
         else:
             judge = whole
-            teaching, trials = self._search_grid(task, whole)
+            teaching, trials = self._search_grid(dataset, whole)
             best = max(trials, key=lambda trial: trial.merit)
         if best.score == -np.inf:
             raise best.error or ValueError(
-                f"Every candidate's score is NaN, on folds of {len(task.y)} sample(s)."
+                f"Every candidate's score is NaN, on folds of {len(dataset.y)} sample(s)."
             )
-        found = self._search_warnings(task, trials, best, monitor)
+        found = self._search_warnings(dataset, trials, best, monitor)
         if teaching is not None and teaching.was_hurried and not monitor.limit_reached:
             note = f"The kernel's learning was cut short to keep to max_time={self.max_time}."
             found.append(ConvergenceWarning(note))
-        prepared, of_refit = self._refit(task, best.parameters, teaching)
+        pipeline, of_refit = self._refit(dataset, best.parameters, teaching)
         # The search may have chosen a problem too ill-conditioned to be certified.
         for _ in range(_MOST_RETREATS):
-            if search is None or SCALING_ADVICE not in prepared.estimator_.report_.reason:
+            if search is None or SCALING_ADVICE not in pipeline.estimator_.report_.reason:
                 break
             if (stronger := search.with_stronger_penalty(best)) is None:
                 break
             best = stronger
             trials.append(best)
-            prepared, of_refit = self._refit(task, best.parameters, teaching)
+            pipeline, of_refit = self._refit(dataset, best.parameters, teaching)
         if self.scale:
-            of_refit = _without_scaling_advice(prepared.estimator_, of_refit)
+            of_refit = _without_scaling_advice(pipeline.estimator_, of_refit)
         self._keep_results(trials, best)
         rows, predictions, class_scores = judge.held_out(best)
-        return Outcome(prepared, rows, predictions, found + of_refit, validation, class_scores)
+        return Outcome(pipeline, rows, predictions, found + of_refit, validation, class_scores)
 
     def _keep_results(self, trials: list[Trial], best: Trial) -> None:
         self.best_index_ = next(index for index, trial in enumerate(trials) if trial is best)
@@ -255,41 +255,48 @@ class Tuned(MetaEstimatorMixin, TableModel):
         self.cv_results_ = results_table(trials, best)
         self.n_splits_ = best.n_folds
 
-    def _schedule(self, task: Task, monitor: Monitor) -> tuple[Schedule, str]:
+    def _schedule(self, dataset: Dataset, monitor: Monitor) -> tuple[Schedule, str]:
         """Split the rows. Also return what the folds hold out, unless they are the default ones."""
-        has_own_folds = self._has_own_folds(has_time=task.dependence.times is not None)
+        has_own_folds = self._has_own_folds(has_time=dataset.dependence.times is not None)
         is_grid_search = self.param_grid is not None and self.cv is not None
-        scoring = Scoring.of(self.scorer_, self._final, task, may_rank_by_area=not is_grid_search)
+        scoring = Scoring.of(
+            self.scorer_, self._final, dataset, may_rank_by_area=not is_grid_search
+        )
         folds: list[Fold] | None
-        if splitting.suits_leave_one_out(self.cv, task) and splitting.has_leave_one_out_formula(
-            self.estimator, self.param_grid, scoring, task
+        if splitting.suits_leave_one_out(self.cv, dataset) and splitting.has_leave_one_out_formula(
+            self.estimator, self.param_grid, scoring, dataset
         ):
             folds, validation = None, "each row in turn"
         elif has_own_folds:
-            folds, validation = splitting.own_folds(self.cv, task, self.param_grid is not None), ""
+            folds, validation = (
+                splitting.own_folds(self.cv, dataset, self.param_grid is not None),
+                "",
+            )
         else:
-            folds, validation = splitting.given_folds(self.cv, task), "the folds that were given"
+            folds, validation = splitting.given_folds(self.cv, dataset), "the folds that were given"
         cache = FoldCache(
-            X=task.encoded,
-            raw=task.X if scoring.method is None else None,
-            y=task.y,
-            weights=task.weights,
-            table=task.table,
-            recipe=task.recipe,
+            X=dataset.encoded,
+            raw=dataset.X if scoring.method is None else None,
+            y=dataset.y,
+            weights=dataset.weights,
+            schema=dataset.schema,
+            config=dataset.config,
             folds=folds,
         )
         resources = Resources(self._n_jobs)
         return Schedule.of(self.estimator, Worker(cache, scoring, resources, monitor)), validation
 
-    def _search_grid(self, task: Task, whole: Schedule) -> tuple[Teaching | None, list[Trial]]:
+    def _search_grid(
+        self, dataset: Dataset, whole: Schedule
+    ) -> tuple[Teaching | None, list[Trial]]:
         """Also return the kernels, if the candidates have shared any."""
-        centres = {} if task.all_rows is None else self._centres()
+        centres = {} if dataset.all_rows is None else self._centres()
         candidates = [centres | each for each in ParameterGrid(self.param_grid)]
         shares = [is_learning(self.estimator, each) for each in candidates]
         teaching, taught = None, whole
         if any(shares):
             assert whole.cache.folds is not None
-            teaching = Teaching.of(task, whole, whole.cache.folds, self._seed)
+            teaching = Teaching.of(dataset, whole, whole.cache.folds, self._seed)
             taught = teaching.schedule
         runs = [
             iter(schedule.run(list(compress(candidates, is_own)), is_careful=True))
@@ -302,13 +309,13 @@ class Tuned(MetaEstimatorMixin, TableModel):
         return teaching, trials
 
     def _search_warnings(
-        self, task: Task, trials: list[Trial], best: Trial, monitor: Monitor
+        self, dataset: Dataset, trials: list[Trial], best: Trial, monitor: Monitor
     ) -> list[Warning]:
         found: list[Warning] = []
         for name in self._centres().keys() & best.parameters.keys():
             why = "Exact fits would gather all rows"
-            if task.all_rows is None:
-                why = f"Exact fits to {len(task.y):,} rows are slow"
+            if dataset.all_rows is None:
+                why = f"Exact fits to {len(dataset.y):,} rows are slow"
             advice = "Set n_centers on the estimator to overrule it."
             choice = f"Tuned chose n_centers={best.parameters[name]}"
             found.append(SlowFitWarning(f"{why}, so {choice}. {advice}"))
@@ -323,18 +330,18 @@ class Tuned(MetaEstimatorMixin, TableModel):
         return found
 
     def _refit(
-        self, task: Task, parameters: Parameters, teaching: Teaching | None
-    ) -> tuple[Prepared, list[Warning]]:
+        self, dataset: Dataset, parameters: Parameters, teaching: Teaching | None
+    ) -> tuple[TablePipeline, list[Warning]]:
         winner = with_parameters(self.estimator, parameters)
         if self.n_jobs is not None:
             last_step(winner).set_params(n_jobs=self.n_jobs)
         model = clone(last_step(winner))
         if teaching is not None and is_learning(self.estimator, parameters):
-            preparation, found = teaching.preparation, teaching.refit(model)
+            preprocessor, found = teaching.preprocessor, teaching.refit(model)
         else:
-            preparation, X, y, weights = task.prepared_for(winner)
+            preprocessor, X, y, weights = dataset.prepared_for(winner)
             found = model.fit_quietly(X, y, weights)
-        return Prepared.around(model, task.recipe, preparation, template=winner), found
+        return TablePipeline.around(model, dataset.config, preprocessor, template=winner), found
 
 
 def _without_scaling_advice(model: Any, found: list[Warning]) -> list[Warning]:

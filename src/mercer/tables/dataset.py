@@ -14,17 +14,17 @@ from mercer.tables.cluster_sample import ClusterRows
 from mercer.tables.dependence import (
     Dependence,
 )
-from mercer.tables.preprocessor import Preparation, Recipe, take_rows
-from mercer.tables.schema.table import Table
+from mercer.tables.preprocessor import Preprocessor, ReadingConfig, take_rows
+from mercer.tables.schema.schema import Schema
 
 
 @dataclass(frozen=True)
-class Task:
+class Dataset:
     """A table that has been read. On Dask's rows, all but ``all_rows`` is of a local sample."""
 
     X: Any
     """As the user gave it."""
-    table: Table | None
+    schema: Schema | None
     """None if a Pipeline's steps must see the raw rows first."""
     encoded: Rows
     """X as the table encodes it, with NaN for missing and wild cells. Without a table, X."""
@@ -32,7 +32,7 @@ class Task:
     weights: Floats
     """0 for a row whose target is wild."""
     has_classes: bool
-    recipe: Recipe
+    config: ReadingConfig
     ranks: Floats
     """A random number in [0, 1) for each row, from which folds and samples are drawn."""
     dependence: Dependence
@@ -42,18 +42,18 @@ class Task:
     """All of Dask's rows, encoded as ``encoded`` is."""
     notes: list[str] = field(default_factory=list)
 
-    def prepared_for(self, estimator: Any) -> tuple[Preparation, Rows, Any, Floats]:
+    def prepared_for(self, estimator: Any) -> tuple[Preprocessor, Rows, Any, Floats]:
         """Learn a preparation; return it with the X, y and weights of a fit to all rows."""
-        preparation, X, y = Preparation.fit(
-            estimator, self.encoded, self.y, self.weights, self.recipe, self.table
+        preprocessor, X, y = Preprocessor.fit(
+            estimator, self.encoded, self.y, self.weights, self.config, self.schema
         )
         if self.all_rows is None:
-            return preparation, X, y, self.weights
+            return preprocessor, X, y, self.weights
         example = np.empty((0, X.shape[1]))
-        X = lazily(preparation.for_training, self.all_rows.X, example)
-        return preparation, X, preparation.scaled_targets(self.all_rows.y), self.all_rows.weights
+        X = lazily(preprocessor.for_training, self.all_rows.X, example)
+        return preprocessor, X, preprocessor.scaled_targets(self.all_rows.y), self.all_rows.weights
 
-    def on(self, rows: Indices) -> "Task":
+    def on(self, rows: Indices) -> "Dataset":
         """Return the task on some of its local rows, which are still read as all of them were."""
         return replace(
             self,
@@ -89,16 +89,16 @@ class Task:
     @cached_property
     def spans(self) -> dict[Any, slice]:
         """Where each column lies in ``encoded``, by its name, if it is stored in every row."""
-        if self.table is None:
+        if self.schema is None:
             return {}
-        if not self.table.columns:
-            width = 0 if sparse.issparse(self.encoded) else self.table.width
+        if not self.schema.columns:
+            width = 0 if sparse.issparse(self.encoded) else self.schema.width
             return {index: slice(index, index + 1) for index in range(width)}
-        ends = np.cumsum([column.width for column in self.table.columns])
+        ends = np.cumsum([column.width for column in self.schema.columns])
         return {
             column.name: slice(end - column.width, end)
-            for column, end in zip(self.table.columns, ends, strict=True)
-            if column.width and not (self.table.is_sparse and column.kind == "category")
+            for column, end in zip(self.schema.columns, ends, strict=True)
+            if column.width and not (self.schema.is_sparse and column.kind == "category")
         }
 
     @property

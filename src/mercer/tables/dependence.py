@@ -11,7 +11,7 @@ from scipy import sparse
 from mercer.kernel_learning.duplicates import codes_of
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.solvers.folds import N_FOLDS, folds_of_units
-from mercer.tables.preprocessor import Recipe
+from mercer.tables.preprocessor import ReadingConfig
 from mercer.tables.schema.describing import describe_column
 
 _FEWEST_TIMED_ROWS, _FEWEST_DATES = 30, 12
@@ -69,13 +69,13 @@ def _ranks(moments: Floats) -> Indices:
     return np.unique(np.where(np.isnan(moments), -np.inf, moments), return_inverse=True)[1]
 
 
-def given_times(time: Any, recipe: Recipe) -> Indices:
+def given_times(time: Any, config: ReadingConfig) -> Indices:
     """Return the ranks of the user's dates or numbers."""
     values = pd.Series(time if isinstance(time, pd.Series | pd.Index) else np.asarray(time))
     if isinstance(values.dtype, pd.PeriodDtype):
         values = values.dt.to_timestamp()
     name = "time" if values.name is None else values.name
-    column = describe_column(name, values, [], recipe.missing_values, recipe.day_first)
+    column = describe_column(name, values, [], config.missing_values, config.day_first)
     if column.kind == "category":
         raise ValueError(f"The time must be dates or numbers, but {name!r} holds other text.")
     times = _ranks(column.read(values))

@@ -21,7 +21,7 @@ from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily, mapped
 from mercer.tables.scaling import Scaling
-from mercer.tables.schema.table import Table
+from mercer.tables.schema.schema import Schema
 
 
 def last_step(estimator: Any) -> Any:
@@ -72,7 +72,7 @@ def _by_column(function: Callable[[Floats], Floats], y: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ReadingConfig:
     """What the user has said about preparing the data."""
 
     scale: bool = True
@@ -81,9 +81,9 @@ class Recipe:
     as_codes: bool = False
     """For an estimator that maps the columns itself: one code for a category, and no scaling."""
 
-    def table_of(self, X: Any) -> Table:
+    def schema_of(self, X: Any) -> Schema:
         """Describe raw data."""
-        return Table.of(X, self.missing_values, self.day_first, self.as_codes)
+        return Schema.of(X, self.missing_values, self.day_first, self.as_codes)
 
 
 @dataclass(frozen=True)
@@ -113,42 +113,49 @@ class Needs:
         )
 
 
-def _through_steps(steps: Any, X: Any, y: Any, rows: Indices, recipe: Recipe) -> tuple[Table, Rows]:
+def _through_steps(
+    steps: Any, X: Any, y: Any, rows: Indices, config: ReadingConfig
+) -> tuple[Schema, Rows]:
     """Fit a Pipeline's first steps to some rows; return their output's table, and all encoded."""
     # A step such as TargetEncoder treats its own training rows differently.
     parts = [steps.fit_transform(take_rows(X, rows), y[rows])]
     if len(others := np.setdiff1d(np.arange(len(y)), rows)):
         parts.append(steps.transform(take_rows(X, others)))
-    table = recipe.table_of(parts[0])
-    parts = [table.encode(part, checks=False) for part in parts]
+    schema = config.schema_of(parts[0])
+    parts = [schema.encode(part, checks=False) for part in parts]
     encoded = sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
-    return table, encoded[np.argsort(np.append(rows, others))]
+    return schema, encoded[np.argsort(np.append(rows, others))]
 
 
-def _check_picked_columns(table: Table, positions: frozenset[int]) -> None:
+def _check_picked_columns(schema: Schema, positions: frozenset[int]) -> None:
     """Refuse a kernel whose ``columns`` would mean other columns once the table is encoded."""
-    for position in sorted(positions.intersection(range(len(table.columns)))):
-        own = [k for k, feature in enumerate(table.features) if feature.source == position]
-        values = [k for k in own if table.features[k].role != "missing"]
+    for position in sorted(positions.intersection(range(len(schema.columns)))):
+        own = [k for k, feature in enumerate(schema.features) if feature.source == position]
+        values = [k for k in own if schema.features[k].role != "missing"]
         if values != [position]:
             raise ValueError(
                 f"The kernel's columns include {position}, but encoding the table moves, drops or "
-                f"widens that column ({table.columns[position].name!r}). Put the kernel's columns "
+                f"widens that column ({schema.columns[position].name!r}). Put the kernel's columns "
                 "first, as numbers without gaps, or encode the table in a Pipeline."
             )
-    if table.columns and max(positions, default=0) >= len(table.columns):
+    if schema.columns and max(positions, default=0) >= len(schema.columns):
         raise ValueError(
             f"The kernel's columns include {max(positions)}, but X has only "
-            f"{len(table.columns)} columns, counted from 0."
+            f"{len(schema.columns)} columns, counted from 0."
         )
 
 
 def _feature_scaling(
-    X: Rows, targets: Floats | None, weights: Floats, table: Table, recipe: Recipe, needs: Needs
+    X: Rows,
+    targets: Floats | None,
+    weights: Floats,
+    schema: Schema,
+    config: ReadingConfig,
+    needs: Needs,
 ) -> Scaling:
-    is_dense = ~table.is_indicator if table.is_sparse else None
+    is_dense = ~schema.is_indicator if schema.is_sparse else None
     scaling = Scaling.of(X, weights, is_dense)
-    if not recipe.scale or recipe.as_codes:
+    if not config.scale or config.as_codes:
         return scaling.only_filling()
     if needs.measures_distances and needs.may_centre and not sparse.issparse(X):
         scaling = scaling.with_short_tails(X, weights, targets)
@@ -157,11 +164,11 @@ def _feature_scaling(
 
 
 @dataclass(frozen=True)
-class Preparation:
+class Preprocessor:
     """All that is learnt from the training rows before the estimator sees them."""
 
     steps: Any
-    table: Table
+    schema: Schema
     features: Scaling | None
     targets: Scaling | None
     floor: Floats | None = None
@@ -174,45 +181,45 @@ class Preparation:
         X: Any,
         y: Any,
         weights: Floats,
-        recipe: Recipe,
-        table: Table | None = None,
-    ) -> tuple["Preparation", Rows, Any]:
+        config: ReadingConfig,
+        schema: Schema | None = None,
+    ) -> tuple["Preprocessor", Rows, Any]:
         """Learn from the rows that have weight; return that, and all of X and y prepared.
 
-        With a ``table``, X is already encoded by it.
+        With a ``schema``, X is already encoded by it.
         """
         steps, rows = first_steps(estimator), weights.nonzero()[0]
         if steps is not None:
             steps = clone(steps)
-            table, X = _through_steps(steps, X, y, rows, recipe)
-        elif table is None:
-            table = recipe.table_of(X)
-            X = table.encode(X, checks=False)
+            schema, X = _through_steps(steps, X, y, rows, config)
+        elif schema is None:
+            schema = config.schema_of(X)
+            X = schema.encode(X, checks=False)
         features = targets = floor = None
         needs = Needs.of(estimator)
-        _check_picked_columns(table, needs.picked_columns)
+        _check_picked_columns(schema, needs.picked_columns)
         columns = y.reshape(len(y), -1) if is_regressor(last_step(estimator)) else None
         if not needs.is_kernel_matrix:
-            features = _feature_scaling(X, columns, weights, table, recipe, needs)
+            features = _feature_scaling(X, columns, weights, schema, config, needs)
             X = features.for_training(X)
-        if recipe.scale and columns is not None:
+        if config.scale and columns is not None:
             targets = Scaling.of(columns, weights)
             if (is_never_negative := columns[rows].min(axis=0) >= 0).any():
                 floor = np.where(is_never_negative, 0.0, -np.inf)
-        preparation = cls(steps, table, features, targets, floor)
-        return preparation, X, preparation.scaled_targets(y)
+        preprocessor = cls(steps, schema, features, targets, floor)
+        return preprocessor, X, preprocessor.scaled_targets(y)
 
     def transform(self, X: Any) -> Rows:
         """Return the matrix that the estimator takes, from raw rows."""
         if is_distributed(X):
-            return lazily(self.transform, X, np.empty((0, self.table.width)))
-        X = self.table.encode(X if self.steps is None else self.steps.transform(X))
+            return lazily(self.transform, X, np.empty((0, self.schema.width)))
+        X = self.schema.encode(X if self.steps is None else self.steps.transform(X))
         return X if self.features is None else self.features.apply(X)
 
     def for_training(self, X: Any) -> Rows:
         """Return that matrix from rows that are encoded already, unless there are ``steps``."""
         if self.steps is not None:
-            X = self.table.encode(self.steps.transform(X), checks=False)
+            X = self.schema.encode(self.steps.transform(X), checks=False)
         return X if self.features is None else self.features.for_training(X)
 
     def scaled_targets(self, y: Any) -> Any:
@@ -237,7 +244,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
         return table_tags(self.estimator)
 
 
-class Prepared(Wrapper):
+class TablePipeline(Wrapper):
     """An estimator, or a Pipeline that ends in one, fitted to an encoded and scaled table.
 
     It is ``Tuned``'s ``best_estimator_``. A Pipeline's own steps come first, on the raw data.
@@ -245,38 +252,40 @@ class Prepared(Wrapper):
     Attributes
     ----------
     estimator_ : the fitted Mercer estimator, which works in the scaled units
-    preparation_ : Preparation
+    preprocessor_ : Preprocessor
     """
 
-    def __init__(self, estimator: Any, recipe: Recipe) -> None:
+    def __init__(self, estimator: Any, config: ReadingConfig) -> None:
         self.estimator = estimator
-        self.recipe = recipe
+        self.config = config
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the preparation, then fit the estimator."""
         y = np.asarray(y, float if is_regressor(self) else None)
         weights = check_weights(sample_weight, len(y))
-        preparation, X, y = Preparation.fit(self.estimator, X, y, weights, self.recipe)
+        preprocessor, X, y = Preprocessor.fit(self.estimator, X, y, weights, self.config)
         # A Gaussian process takes no weights.
         given = () if sample_weight is None else (weights,)
         self.estimator_ = clone(last_step(self.estimator)).fit(X, y, *given)
-        self.preparation_ = preparation
+        self.preprocessor_ = preprocessor
         return self
 
     @classmethod
     def around(
-        cls, estimator: Any, recipe: Recipe, preparation: Preparation, template: Any = None
-    ) -> "Prepared":
+        cls, estimator: Any, config: ReadingConfig, preprocessor: Preprocessor, template: Any = None
+    ) -> "TablePipeline":
         """Put a fitted estimator behind its preparation. ``template`` is what a refit starts as."""
-        prepared = cls(clone(estimator) if template is None else template, recipe)
-        prepared.estimator_, prepared.preparation_ = estimator, preparation
-        return prepared
+        pipeline = cls(clone(estimator) if template is None else template, config)
+        pipeline.estimator_, pipeline.preprocessor_ = estimator, preprocessor
+        return pipeline
 
     @property
     def outermost(self) -> Any:
         """What to show a user: this, or the bare estimator if the preparation changes nothing."""
-        preparation = self.preparation_
-        is_needed = self.recipe.scale or preparation.steps is not None or preparation.table.columns
+        preprocessor = self.preprocessor_
+        is_needed = (
+            self.config.scale or preprocessor.steps is not None or preprocessor.schema.columns
+        )
         return self if is_needed else self.estimator_
 
     @property
@@ -285,13 +294,13 @@ class Prepared(Wrapper):
         return self.estimator_.classes_
 
     def _call(self, method: str, X: Any) -> Any:
-        check_is_fitted(self, "preparation_")
-        return getattr(self.estimator_, method)(self.preparation_.transform(X))
+        check_is_fitted(self, "preprocessor_")
+        return getattr(self.estimator_, method)(self.preprocessor_.transform(X))
 
     def predict(self, X: Any) -> Any:
         """Return labels, or targets in the units of y."""
         predictions = self._call("predict", X)
-        return self.preparation_.in_units(predictions)
+        return self.preprocessor_.in_units(predictions)
 
     @available_if(delegates("decision_function"))
     def decision_function(self, X: Any) -> Floats:

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.tables.scaling import Scaling
-from mercer.tables.schema.table import Table
+from mercer.tables.schema.schema import Schema
 
 ROUNDING = 1e-6
 """Prepared cells that differ by less are equal."""
@@ -42,12 +42,12 @@ class KnownCategories:
 
     @classmethod
     def of(
-        cls, X: Rows, targets: Floats, shares: Floats, table: Table, scaling: Scaling
+        cls, X: Rows, targets: Floats, shares: Floats, schema: Schema, scaling: Scaling
     ) -> "KnownCategories | None":
         """Learn from prepared rows. ``shares`` has a learnt kernel's say for each code."""
-        sources = np.array([feature.source for feature in table.features])
+        sources = np.array([feature.source for feature in schema.features])
         parts, lows, says = [], [], []
-        for source, column in enumerate(table.columns):
+        for source, column in enumerate(schema.columns):
             if len(column.categories) < 2:
                 continue
             own = np.flatnonzero(sources == source)

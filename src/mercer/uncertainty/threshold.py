@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 
 from mercer.estimators.common.parameters import NONE, either, one_of
 from mercer.runtime.arrays import Floats, Indices
-from mercer.tables.dataset import Task
+from mercer.tables.dataset import Dataset
 from mercer.tables.dependence import Dependence
 
 _N_BINS = 1000
@@ -140,17 +140,17 @@ class Decision:
 
 
 def apply_threshold(
-    request: str | float, estimator: Any, task: Task, rows: Indices, probabilities: Floats
+    request: str | float, estimator: Any, dataset: Dataset, rows: Indices, probabilities: Floats
 ) -> tuple[Decision, Any]:
     """Make a fitted classifier follow a threshold. Also return its answers for held-out rows."""
     classes = estimator.classes_
-    positive = positive_class(classes, task.y)
+    positive = positive_class(classes, dataset.y)
     held_out = HeldOut(
-        probabilities[:, positive], task.y[rows] == classes[positive], task.weights[rows]
+        probabilities[:, positive], dataset.y[rows] == classes[positive], dataset.weights[rows]
     )
     if isinstance(request, str):
         threshold = held_out.best_threshold(request)
-        says_positive = held_out.answers(request, task.dependence.of(rows))
+        says_positive = held_out.answers(request, dataset.dependence.of(rows))
         score = held_out.score(request, says_positive)
     else:
         threshold, score = float(request), None

@@ -15,7 +15,7 @@ from mercer.formulations.multiclass.crammer_singer import CrammerSinger
 from mercer.formulations.one_class import OneClass
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.support_vectors import SupportVectors
-from mercer.formulations.training import Classes, Training
+from mercer.formulations.training import Classes, TrainingSet
 from mercer.io.libsvm.foreign import ForeignModel, order_of_appearance
 from mercer.io.libsvm.liblinear_model import (
     CRAMMER_SINGER,
@@ -37,7 +37,7 @@ from mercer.solvers.report import Report, Solution
 DEFAULT_TOL = 1e-4
 
 
-def _one_class_solution(training: Training, nu: float, tol: float) -> Solution:
+def _one_class_solution(training: TrainingSet, nu: float, tol: float) -> Solution:
     fit = OneClass(nu).fit(training, Settings(tol, kernel=Linear()))
     assert isinstance(fit.model, KernelModel)
     assert fit.model.normal is not None
@@ -88,7 +88,7 @@ class Trainer:
     def fit(self, X: Rows, y: Floats, C: float, epsilon: float) -> ForeignModel:
         """Return the model, and keep the certificate of each problem in ``reports``."""
         flags = self._flags
-        training = Training(X, y[None], np.ones(len(y)))
+        training = TrainingSet(X, y[None], np.ones(len(y)))
         bias = flags["B"]
         tol = min(flags["e"], DEFAULT_TOL)
         with computing():

@@ -14,7 +14,7 @@ from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.multiclass.one_vs_one import fit_pairs
 from mercer.formulations.one_class import OneClass
 from mercer.formulations.support_vectors import NuTube, SupportVectors
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.io.libsvm.foreign import ForeignModel, order_of_appearance
 from mercer.io.libsvm.libsvm_model import SVM_TYPES
 from mercer.kernels.kernel import Kernel
@@ -57,7 +57,7 @@ def _fit_classes(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> SvmFit:
         nu = 0.0
         weights = np.array([flags.weights.get(label, 1.0) for label in labels])
     codes = labels.searchsorted(y)
-    training = Training(X, codes, weights[codes])
+    training = TrainingSet(X, codes, weights[codes])
     ranks = np.random.RandomState(0).random_sample(len(y)) if flags["b"] else None
     with computing():
         setup = KernelSetup.of(training, kernel)
@@ -75,7 +75,7 @@ def fit_svm(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> SvmFit:
         return _fit_classes(flags, kernel, X, y)
     C = 1.0 if kind == "one_class" else flags["c"]
     formulation = _formulation(kind, C, nu=flags["n"], epsilon=flags["p"])
-    training = Training(X, y[None], np.ones(len(y)))
+    training = TrainingSet(X, y[None], np.ones(len(y)))
     with computing():
         setup = KernelSetup.of(training, kernel)
         fit = formulation.fit_exact(training, setup, Settings(flags["e"]))

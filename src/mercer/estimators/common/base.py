@@ -36,7 +36,7 @@ from mercer.estimators.common.parameters import RULES, Rule, refusal
 from mercer.estimators.common.search_space import GAMMA, SearchSpace
 from mercer.formulations.cost_paths import has_cost_path
 from mercer.formulations.formulation import Fit, Formulation, Settings
-from mercer.formulations.training import NO_CLASSES, Classes, Training
+from mercer.formulations.training import NO_CLASSES, Classes, TrainingSet
 from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.objects import ObjectFunction, positions
@@ -60,7 +60,7 @@ class UselessFitWarning(UserWarning):
 
 
 class CheckedData(NamedTuple):
-    """X and y as a ``Training`` holds them, and what it takes to answer in y's own terms."""
+    """X and y as a ``TrainingSet`` holds them, and what it takes to answer in y's own terms."""
 
     X: Rows
     y: Any
@@ -148,7 +148,7 @@ class Estimator(BaseEstimator, ABC):
         """An object with the traits of ``kernel``, if not yet its parameters. None if linear."""
         return kernel_traits(vars(self)["kernel"]) if "kernel" in vars(self) else None
 
-    def resolve_kernel(self, training: Training) -> Kernel | None:
+    def resolve_kernel(self, training: TrainingSet) -> Kernel | None:
         """Return the kernel of a fit to these data, or None for a linear model."""
         traits = self.kernel_traits
         if traits is None:
@@ -169,7 +169,7 @@ class Estimator(BaseEstimator, ABC):
             X = canonical(X)
         return resolve_kernel(self, X, weights, self._function_takes_two_rows)
 
-    def _learn_kernel(self, training: Training) -> "LearntKernel":
+    def _learn_kernel(self, training: TrainingSet) -> "LearntKernel":
         from mercer.kernel_learning.learnt_kernel import learn_from_training  # It loads pandas.
 
         if self._parameter("kernel_params"):
@@ -289,19 +289,19 @@ class Estimator(BaseEstimator, ABC):
 
     def _training(
         self, X: Any, y: Any, sample_weight: Any, monitor: Monitor
-    ) -> tuple[CheckedData, Training]:
+    ) -> tuple[CheckedData, TrainingSet]:
         objects = self._objects_in(X)
         data = self.check_training_data(X if objects is None else positions(objects), y)
         weights = check_weights(sample_weight, getattr(data.X, "chunks", data.X.shape)[0])
         weights, classes = self._weigh_classes(data, weights)
         resources = Resources(self.n_jobs, self.cache_size)
-        return data, Training(
+        return data, TrainingSet(
             data.X, data.y, weights, resources, monitor, classes=classes, objects=objects
         )
 
     def pose_trial(
         self, X: Rows, y: Any, weights: Floats
-    ) -> tuple[Formulation, Training, Settings]:
+    ) -> tuple[Formulation, TrainingSet, Settings]:
         """Return the problem of an uncertified fit, for a search that solves many at once."""
         self.check_parameters()
         monitor = Monitor(self._parameter("max_iter"), self.max_time, is_trial=True)
@@ -324,7 +324,7 @@ class Estimator(BaseEstimator, ABC):
         has_limit = self.max_time is not None or self._parameter("max_iter") not in (-1, None)
         return has_cost_path(formulation) and not has_limit
 
-    def _solve(self, training: Training) -> Fit:
+    def _solve(self, training: TrainingSet) -> Fit:
         return self._formulation().fit(training, self._settings(training))
 
     def _objects_in(self, X: Any) -> Any:
@@ -337,7 +337,7 @@ class Estimator(BaseEstimator, ABC):
     def _weigh_classes(self, data: CheckedData, weights: Floats) -> tuple[Floats, Classes]:
         return weights, NO_CLASSES
 
-    def _settings(self, training: Training) -> Settings:
+    def _settings(self, training: TrainingSet) -> Settings:
         seed = self._parameter("random_state")
         starts_warm = self.warm_start and "fitted_" in vars(self)
         return Settings(

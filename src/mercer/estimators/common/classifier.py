@@ -17,7 +17,7 @@ from mercer.estimators.common.inputs import validated
 from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.formulation import Fit
 from mercer.formulations.multiclass.held_out_sigmoids import held_out_scores, with_refitted_sigmoids
-from mercer.formulations.training import Classes, Training
+from mercer.formulations.training import Classes, TrainingSet
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats
 from mercer.runtime.partitions import mapped, per_block
@@ -78,7 +78,7 @@ class Classifier(ClassifierMixin, Estimator):
         classes = Classes(data.labels, factors, is_present=factors * totals > 0)
         return weights * mapped(factors.take, data.y, float), classes
 
-    def _solve(self, training: Training) -> Fit:
+    def _solve(self, training: TrainingSet) -> Fit:
         fit, traits = super()._solve(training), self.kernel_traits
         if traits is None or not traits.is_learnt or fit.link is None or fit.link.sigmoids is None:
             return fit

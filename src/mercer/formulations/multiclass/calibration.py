@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mercer.formulations.formulation import Settings
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.model.link import Link, Scheme
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import is_distributed
@@ -20,7 +20,7 @@ _MOST_CLUSTER_ROWS = 100_000
 _FEWEST_ROWS_PER_CLASS = 1000
 
 
-def _calibration_rows(training: Training, settings: Settings) -> tuple[Indices, Floats]:
+def _calibration_rows(training: TrainingSet, settings: Settings) -> tuple[Indices, Floats]:
     """Return the rows that have weight, and theirs. On a cluster, a sample stands for them."""
     codes, weights = training.y, training.weights
     if not is_distributed(weights):
@@ -38,7 +38,7 @@ def _calibration_rows(training: Training, settings: Settings) -> tuple[Indices, 
 
 
 def fit_sigmoids(
-    training: Training,
+    training: TrainingSet,
     settings: Settings,
     signs_of: Callable[[Indices], Floats],
     score_fold: FoldScorer,
@@ -62,7 +62,7 @@ def fit_sigmoids(
     return np.array([fit_sigmoid(*problem, weights, n_paired) for problem in problems])
 
 
-def link_of(training: Training, scheme: Scheme, sigmoids: Floats | None) -> Link:
+def link_of(training: TrainingSet, scheme: Scheme, sigmoids: Floats | None) -> Link:
     """Return the link, and say so if its probabilities ignore the scores."""
     is_present = training.classes.is_present
     is_flat = sigmoids is not None and is_present.sum() > 1 and not sigmoids[:, 0].any()

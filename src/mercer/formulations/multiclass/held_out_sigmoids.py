@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from mercer.formulations.multiclass.class_pairs import class_pairs
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.model.link import Link
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, Indices
@@ -21,7 +21,7 @@ _FEWEST_ROWS_OF_A_SIDE = 10
 
 
 def held_out_scores(
-    training: Training, fit: Callable[[Training], Model]
+    training: TrainingSet, fit: Callable[[TrainingSet], Model]
 ) -> tuple[Floats, Indices, Floats]:
     """Return scores, codes and weights, of as few folds as hold out enough rows."""
     random = np.random.RandomState(0)

@@ -13,7 +13,7 @@ import numpy as np
 from mercer.formulations.kernel_setup import KernelSetup, kernel_model
 from mercer.formulations.multiclass.class_pairs import ClassPair, ascending_pairs
 from mercer.formulations.support_vectors import linear_start
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels.grams.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices
@@ -66,7 +66,7 @@ def _check_nu(nu: float, totals: Floats, labels: Any) -> None:
 
 
 def fit_pairs(
-    training: Training,
+    training: TrainingSet,
     setup: KernelSetup,
     labels: Any,
     C: float,
@@ -102,7 +102,7 @@ class _Pairs:
 
     def __init__(
         self,
-        training: Training,
+        training: TrainingSet,
         setup: KernelSetup,
         n_classes: int,
         C: float,

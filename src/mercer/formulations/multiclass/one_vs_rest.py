@@ -12,7 +12,7 @@ from mercer.formulations.formulation import (
 from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.multiclass.calibration import FoldScorer, fit_sigmoids, link_of
 from mercer.formulations.primal_fitter import FOLD_TOL, PrimalFitter
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.kernels.grams.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.model.link import Link
@@ -27,7 +27,7 @@ class OneVsRest(Formulation):
     each_class: TargetFormulation
     has_probabilities: bool = False
 
-    def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
+    def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         if self.has_probabilities:
             setup = setup.stored()
         signed = _with_signs(training)
@@ -63,12 +63,12 @@ class OneVsRest(Formulation):
         link = self._link(fitter.training, settings, score_fold)
         return primal_fit(fitter, settings, solution, link)
 
-    def _link(self, training: Training, settings: Settings, score_fold: FoldScorer) -> Link:
+    def _link(self, training: TrainingSet, settings: Settings, score_fold: FoldScorer) -> Link:
         sigmoids = None
         if self.has_probabilities:
             sigmoids = fit_sigmoids(training, settings, training.classes.signs, score_fold)
         return link_of(training, "one_vs_rest", sigmoids)
 
 
-def _with_signs(training: Training) -> Training:
+def _with_signs(training: TrainingSet) -> TrainingSet:
     return replace(training, y=training.classes.signs(training.y))

@@ -11,7 +11,7 @@ from mercer.formulations.multiclass.calibration import fit_sigmoids, link_of
 from mercer.formulations.multiclass.class_pairs import ClassPair, class_pairs
 from mercer.formulations.multiclass.one_vs_one import fit_pairs
 from mercer.formulations.primal_fitter import PrimalFitter
-from mercer.formulations.training import Training
+from mercer.formulations.training import TrainingSet
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.partitions import take
 from mercer.solvers.piecewise_losses import HINGE
@@ -28,10 +28,10 @@ class PairedHinge(Formulation):
 
     products_per_fit = 3
 
-    def n_scores(self, training: Training) -> int:
+    def n_scores(self, training: TrainingSet) -> int:
         return math.comb(len(training.classes), 2)
 
-    def fit_exact(self, training: Training, setup: KernelSetup, settings: Settings) -> Fit:
+    def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         ranks = None
         if self.has_probabilities:
             ranks = settings.random().random_sample(len(setup.kept))

@@ -14,12 +14,12 @@ from mercer.io.libsvm.liblinear_model import CRAMMER_SINGER, ONE_CLASS, SOLVERS
 from mercer.io.libsvm.libsvm_model import KERNELS
 from mercer.io.tables.origin import Origin
 from mercer.kernels import Linear
-from mercer.model.ensemble import Blend
+from mercer.model.ensemble import Ensemble
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Indices
 from mercer.solvers.report import Report
-from mercer.tables.preprocessor import Preparation
+from mercer.tables.preprocessor import Preprocessor
 
 _SVM_CLASSES = {
     "c_svc": estimators.SVC,
@@ -99,8 +99,8 @@ def _labels(name: str, estimator: Any) -> Indices | None:
     return labels.astype(np.int64)
 
 
-def _check_plain(name: str, preparation: Preparation | None) -> None:
-    for column in preparation.table.columns if preparation else ():
+def _check_plain(name: str, preprocessor: Preprocessor | None) -> None:
+    for column in preprocessor.schema.columns if preprocessor else ():
         if column.kind != "number" or column.width != 1 or column.missing:
             advice = "Export it to ONNX, or fit it to columns of plain numbers"
             _refuse(
@@ -109,7 +109,7 @@ def _check_plain(name: str, preparation: Preparation | None) -> None:
 
 
 def _check_single(name: str, model: Any, suited: str) -> None:
-    if isinstance(model, Blend):
+    if isinstance(model, Ensemble):
         advice = f"Export it to ONNX, or fit a single model, such as {suited}"
         _refuse(name, "a blend of learnt kernels", advice)
 
@@ -121,7 +121,7 @@ def _svm_type(estimator: Any) -> str:
     return "epsilon_svr" if estimator.fitted_.link is None else "c_svc"
 
 
-def to_libsvm(estimator: Any, preparation: Preparation | None) -> ForeignModel:
+def to_libsvm(estimator: Any, preprocessor: Preprocessor | None) -> ForeignModel:
     """Return the model as LIBSVM holds it, or say what stands in the way."""
     name = "LIBSVM"
     model = estimator.model_
@@ -133,8 +133,8 @@ def to_libsvm(estimator: Any, preparation: Preparation | None) -> ForeignModel:
     shape = kernel.named_parameters
     if type(kernel) not in KERNELS.values() or shape is None or shape.get("degree", 0) % 1:
         _refuse(name, f"kernel={kernel.name if shape else kernel!r} of this kind")
-    _check_plain(name, preparation)
-    for scaling in (preparation.features, preparation.targets) if preparation else ():
+    _check_plain(name, preprocessor)
+    for scaling in (preprocessor.features, preprocessor.targets) if preprocessor else ():
         if scaling is not None and (scaling.centre.any() or (scaling.factor != 1).any()):
             _refuse(
                 name, "Tuned's scaling", "Export it to ONNX, or fit with scale=False (--no-scale)"
@@ -154,7 +154,7 @@ def to_libsvm(estimator: Any, preparation: Preparation | None) -> ForeignModel:
     return ForeignModel(_svm_type(estimator), model, labels, link)
 
 
-def to_liblinear(estimator: Any, preparation: Preparation | None) -> ForeignModel:
+def to_liblinear(estimator: Any, preprocessor: Preprocessor | None) -> ForeignModel:
     """Return the model as LIBLINEAR holds it, with any scaling folded into the weights."""
     name = "LIBLINEAR"
     model = estimator.model_
@@ -167,10 +167,10 @@ def to_liblinear(estimator: Any, preparation: Preparation | None) -> ForeignMode
         _refuse(name, f"{type(estimator).__name__} with this kernel", advice)
     if link is not None and link.scheme == "one_vs_one" and len(link.is_present) > 2:
         _refuse(name, "classes fitted one against one", advice)
-    _check_plain(name, preparation)
+    _check_plain(name, preprocessor)
     labels = _labels(name, estimator)
-    if preparation is not None:
-        coef, intercept = weights_in_units(preparation, coef, intercept)
+    if preprocessor is not None:
+        coef, intercept = weights_in_units(preprocessor, coef, intercept)
     is_squared = not getattr(estimator, "loss", "squared").startswith(("hinge", "epsilon"))
     is_l1 = getattr(estimator, "l1_share", 0) == 1
     logistic = 6 if is_l1 else 0

@@ -8,7 +8,7 @@ from mercer.io.onnx.graph import Graph, check_size
 from mercer.io.onnx.kernels import squared_distances
 from mercer.io.onnx.row_maps import mapped_rows
 from mercer.io.onnx.scores import extended, scores_of
-from mercer.model.ensemble import Blend
+from mercer.model.ensemble import Ensemble
 from mercer.model.kernel_model import KernelModel
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, dense
@@ -35,7 +35,7 @@ class _Placing(NamedTuple):
 
 
 def _points(graph: Graph, model: Model, X: str) -> str | None:
-    if isinstance(model, Blend):
+    if isinstance(model, Ensemble):
         return mapped_rows(model.members[0].tree.space, graph, extended(graph, model, X))
     return None if isinstance(model, KernelModel) and model.kernel.is_precomputed else X
 

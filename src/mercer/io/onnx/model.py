@@ -16,7 +16,7 @@ from mercer.io.onnx.classes import class_ranks, probabilities
 from mercer.io.onnx.graph import DOUBLE, INT64, Graph, Kind, refuse
 from mercer.io.onnx.intervals import Uncertainty, interval_ends
 from mercer.io.onnx.scores import scores_of
-from mercer.tables.preprocessor import Preparation
+from mercer.tables.preprocessor import Preprocessor
 
 # The format's version and the operator sets. Only categories need the later ones.
 _FOR_NUMBERS = 8, {"": 17}
@@ -30,7 +30,7 @@ class _Answers:
     """What the graph gives. Each output is first a matrix, so that batches can be stacked."""
 
     estimator: Any
-    preparation: Preparation | None
+    preprocessor: Preprocessor | None
     uncertainty: Uncertainty | None
 
     @property
@@ -45,15 +45,15 @@ class _Answers:
 
     def _matrices(self, graph: Graph, X: str) -> list[str]:
         estimator = self.estimator
-        preparation = self.preparation
-        if preparation is not None:
-            X = onnx_table.prepared_rows(graph, preparation, X)
+        preprocessor = self.preprocessor
+        if preprocessor is not None:
+            X = onnx_table.prepared_rows(graph, preprocessor, X)
         scores = scores_of(graph, estimator.model_, X)
         if is_regressor(estimator):
             if estimator.sorts_scores:
                 scores = graph.sorted(scores, len(estimator.model_.intercept))
-            if preparation is not None:
-                scores = onnx_table.in_units(graph, preparation, scores)
+            if preprocessor is not None:
+                scores = onnx_table.in_units(graph, preprocessor, scores)
             if self.uncertainty is None:
                 return [scores]
             return [scores, *interval_ends(graph, self.uncertainty, estimator.model_, X, scores)]
@@ -81,7 +81,7 @@ class _Answers:
         """Add the nodes from one number for each cell to the outputs."""
         estimator = self.estimator
         n_scores = len(estimator.model_.intercept)
-        n_features = 0 if self.preparation is None else self.preparation.table.width
+        n_features = 0 if self.preprocessor is None else self.preprocessor.schema.width
         # Many indicators, or pairs of classes, make a row much wider than it came.
         width = max(n_features, 2 * n_scores)
         if width > _NARROW:
@@ -105,11 +105,14 @@ class _Answers:
 
 
 def write_onnx(
-    estimator: Any, preparation: Preparation | None, uncertainty: Uncertainty | None, path: FilePath
+    estimator: Any,
+    preprocessor: Preprocessor | None,
+    uncertainty: Uncertainty | None,
+    path: FilePath,
 ) -> None:
     """Write a graph from ``X``, or from a table's columns, to the model's answers."""
-    answers = _Answers(estimator, preparation, uncertainty)
-    columns = onnx_table.used_columns(preparation)
+    answers = _Answers(estimator, preprocessor, uncertainty)
+    columns = onnx_table.used_columns(preprocessor)
     names = [str(column.name) for column in columns]
     names = names or list(getattr(estimator, "feature_names_in_", []))
     kinds = [column.kind for column in columns] or ["number"] * len(names)

@@ -7,7 +7,7 @@ import numpy as np
 from mercer.io.onnx.graph import INT64, Graph, check_size, refuse
 from mercer.io.onnx.kernels import kernel_sums
 from mercer.io.onnx.row_maps import mapped_rows
-from mercer.model.ensemble import LEAST_SHARE, Blend, Member, Reading, SplitTree
+from mercer.model.ensemble import LEAST_SHARE, Ensemble, InverseLink, Member, SplitTree
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.model.model import Model
@@ -47,10 +47,10 @@ def _kernel_sums(model: KernelModel, graph: Graph, X: str) -> str:
     return kernel_sums(graph, model.kernel, X, dense(model.vectors), coef)
 
 
-def extended(graph: Graph, blend: Blend, X: str) -> str:
-    """Return ``blend.extended(X)``. As in NumPy, the code -1 takes the last mean."""
+def extended(graph: Graph, ensemble: Ensemble, X: str) -> str:
+    """Return ``ensemble.extended(X)``. As in NumPy, the code -1 takes the last mean."""
     added = []
-    for level_means in blend.level_means:
+    for level_means in ensemble.level_means:
         codes = graph("Cast", graph.columns(X, [level_means.column]), to=INT64)
         added.append(graph("Gather", level_means.means, codes))
     return graph("Concat", X, *added, axis=1)
@@ -108,7 +108,7 @@ def _member_scores(graph: Graph, member: Member, X: str, vectors: Floats, stored
     return graph("Add", scores, graph("Concat", *trends, axis=1))
 
 
-def _features(graph: Graph, reading: Reading, scores: str) -> list[str]:
+def _features(graph: Graph, reading: InverseLink, scores: str) -> list[str]:
     scores = graph.clipped(scores, reading.lowest.T, reading.highest.T)
     bends = reading.bends.T
     if bends.any():
@@ -125,17 +125,17 @@ def _features(graph: Graph, reading: Reading, scores: str) -> list[str]:
 
 
 @_sums.register
-def _blend_sums(blend: Blend, graph: Graph, X: str) -> str:
-    has_cells = any(len(member.cells) > 1 for member in blend.members)
-    stored = graph.constant(blend.vectors) if has_cells else ""
+def _blend_sums(ensemble: Ensemble, graph: Graph, X: str) -> str:
+    has_cells = any(len(member.cells) > 1 for member in ensemble.members)
+    stored = graph.constant(ensemble.vectors) if has_cells else ""
 
     def blended(body: Graph, X: str) -> list[str]:
-        X = extended(body, blend, X)
+        X = extended(body, ensemble, X)
         features = []
-        for member in blend.members:
-            scores = _member_scores(body, member, X, blend.vectors, stored)
+        for member in ensemble.members:
+            scores = _member_scores(body, member, X, ensemble.vectors, stored)
             features += _features(body, member.reading, scores)
-        pairs = zip(features, blend.coef.T, strict=True)
+        pairs = zip(features, ensemble.coef.T, strict=True)
         return [body("Sum", *(body("Mul", feature, weights) for feature, weights in pairs))]
 
     return graph.in_batches(blended, X, _BLEND_BATCH_ROWS)[0]

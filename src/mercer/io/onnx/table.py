@@ -1,4 +1,4 @@
-"""A ``Preparation`` as ONNX nodes: from the graph's inputs to the rows that the model takes."""
+"""A ``Preprocessor`` as ONNX nodes: from the graph's inputs to the rows that the model takes."""
 
 from collections.abc import Collection
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from mercer.io.onnx.categories import category_codes
 from mercer.io.onnx.graph import DOUBLE, STRING, Graph, Kind
-from mercer.tables.preprocessor import Preparation
+from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.schema import dates
 from mercer.tables.schema.cells import numbers_among
 from mercer.tables.schema.columns import Column
@@ -14,11 +14,11 @@ from mercer.tables.schema.columns import Column
 _SECONDS_PER_DAY = 86400.0
 
 
-def used_columns(preparation: Preparation | None) -> list[Column]:
+def used_columns(preprocessor: Preprocessor | None) -> list[Column]:
     """Return the columns of a frame that the model reads."""
-    if preparation is None:
+    if preprocessor is None:
         return []
-    return [column for column in preparation.table.columns if column.width]
+    return [column for column in preprocessor.schema.columns if column.width]
 
 
 def column_inputs(columns: list[Column], outputs: Collection[str]) -> dict[str, Kind]:
@@ -123,11 +123,11 @@ def _encoded(graph: Graph, columns: list[Column], X: str) -> str:
     return graph("Where", np.array(levels) >= 0, indicators, X)
 
 
-def prepared_rows(graph: Graph, preparation: Preparation, X: str) -> str:
+def prepared_rows(graph: Graph, preprocessor: Preprocessor, X: str) -> str:
     """Return the encoded and scaled rows, from one number for each cell."""
-    if columns := used_columns(preparation):
+    if columns := used_columns(preprocessor):
         X = _encoded(graph, columns, X)
-    if scaling := preparation.features:
+    if scaling := preprocessor.features:
         X = graph("Where", graph("IsNaN", X), scaling.fill, X)
         X = graph("Mul", graph("Sub", X, scaling.centre), scaling.factor)
         if scaling.knee is not None:
@@ -137,11 +137,11 @@ def prepared_rows(graph: Graph, preparation: Preparation, X: str) -> str:
     return X
 
 
-def in_units(graph: Graph, preparation: Preparation, scores: str) -> str:
-    """Return ``preparation.in_units(scores)``."""
-    targets = preparation.targets
+def in_units(graph: Graph, preprocessor: Preprocessor, scores: str) -> str:
+    """Return ``preprocessor.in_units(scores)``."""
+    targets = preprocessor.targets
     if targets is None:
         return scores
     scores = graph("Div", scores, np.where(targets.factor > 0, targets.factor, np.inf))
     scores = graph("Add", scores, targets.centre)
-    return scores if preparation.floor is None else graph("Max", scores, preparation.floor)
+    return scores if preprocessor.floor is None else graph("Max", scores, preprocessor.floor)

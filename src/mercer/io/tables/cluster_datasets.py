@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mercer.io.files import FilePath
-from mercer.io.tables.datasets import Choices, Dataset, select_columns
+from mercer.io.tables.datasets import Choices, FileData, select_columns
 from mercer.io.tables.origin import read_targets
 from mercer.io.tables.parquet import Piece, pieces_of
 from mercer.runtime.cluster import active_client, spread
@@ -47,7 +47,7 @@ def _column(pieces: list[Piece], targets: tuple[Column, ...], sample: Any) -> An
     return frame[sample.name]
 
 
-def read_on_cluster(path: FilePath, choices: Choices) -> Dataset:
+def read_on_cluster(path: FilePath, choices: Choices) -> FileData:
     """Choose the columns by a sample, and return X and y as Dask collections."""
     import dask
     import dask.array as da

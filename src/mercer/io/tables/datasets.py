@@ -45,7 +45,7 @@ class Choices:
 
 
 @dataclass
-class Dataset:
+class FileData:
     """Features and targets, with what was done to get them."""
 
     X: Any
@@ -100,7 +100,7 @@ def _features(frame: Any, choices: Choices, unused: list[str]) -> tuple[Any, dic
     return X, left_out
 
 
-def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> Dataset:
+def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> FileData:
     """Split a table into features and targets, and leave out what cannot be learnt from."""
     columns = list(frame.columns)
     n_rows = len(frame)
@@ -155,7 +155,7 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> D
         None if name is None else frame.loc[has_target, find_column(name, columns)]
         for name in (choices.groups, choices.time)
     )
-    data = Dataset(X, y, origin, n_rows, why_classes, left_out, notes, choices.missing)
+    data = FileData(X, y, origin, n_rows, why_classes, left_out, notes, choices.missing)
     return _checked(replace(data, groups=groups, time=time), choices)
 
 
@@ -167,7 +167,7 @@ def _may_be_classes(values: Any, n_rows: int) -> bool:
     return len(values) <= 12 or (is_run and len(values) <= min(100, n_rows / 3))
 
 
-def _checked(data: Dataset, choices: Choices) -> Dataset:
+def _checked(data: FileData, choices: Choices) -> FileData:
     if data.y.ndim > 1:
         return data
     values = np.unique(data.y)
@@ -190,9 +190,9 @@ def _checked(data: Dataset, choices: Choices) -> Dataset:
     return data
 
 
-def _read_table_dataset(
+def _read_table_data(
     path: FilePath, options: ReadOptions, choices: Choices, needs_target: bool
-) -> Dataset:
+) -> FileData:
     expected = [name for name in choices.targets if not _POSITION.fullmatch(name)]
     as_text = choices.categorical + (choices.targets if choices.wants_classes else ())
     notes: list[str] = []
@@ -202,9 +202,9 @@ def _read_table_dataset(
     return replace(data, origin=replace(data.origin, pads_rows=options.pad_rows))
 
 
-def _read_libsvm_dataset(
+def _read_libsvm_data(
     path: FilePath, options: ReadOptions, choices: Choices, needs_target: bool
-) -> Dataset:
+) -> FileData:
     if choices.categorical or choices.ignore or choices.missing or choices.groups or choices.time:
         raise ValueError("LIBSVM text has no named columns, categories or missing cells to set.")
     lines = read_libsvm(path, options.encoding)
@@ -216,14 +216,14 @@ def _read_libsvm_dataset(
     if not choices.wants_classes and (lines.labels % 1).any():
         why_classes = ""
     origin = Origin(first_index=lines.first_index)
-    data = Dataset(quickest_form(X), lines.labels, origin, X.shape[0], why_classes)
+    data = FileData(quickest_form(X), lines.labels, origin, X.shape[0], why_classes)
     return _checked(data, choices)
 
 
-def read_dataset(
+def read_file_data(
     path: FilePath, options: ReadOptions, choices: Choices, needs_target: bool = True
-) -> Dataset:
+) -> FileData:
     """Read a table or LIBSVM text."""
     if format_of(path, options) == "libsvm":
-        return _read_libsvm_dataset(path, options, choices, needs_target)
-    return _read_table_dataset(path, options, choices, needs_target)
+        return _read_libsvm_data(path, options, choices, needs_target)
+    return _read_table_data(path, options, choices, needs_target)

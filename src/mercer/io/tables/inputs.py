@@ -36,16 +36,16 @@ class Inputs:
     """Matches a file's columns with a model's: by name, or in order where either has none."""
 
     def __init__(self, model: Any, choices: Choices) -> None:
-        self._estimator, preparation = parts_of(model)
+        self._estimator, preprocessor = parts_of(model)
         self.origin: Origin = getattr(model, "origin_", Origin())
         self._choices = choices
-        self._takes_gaps = bool(preparation)
+        self._takes_gaps = bool(preprocessor)
         names = getattr(self._estimator, "feature_names_in_", [])
         self._columns = tuple(Column(name, "number") for name in names)
         self._width = self._estimator.n_features_in_
-        if preparation is not None:
-            self._columns = preparation.table.columns
-            self._width = preparation.table.n_inputs
+        if preprocessor is not None:
+            self._columns = preprocessor.schema.columns
+            self._width = preprocessor.schema.n_inputs
 
     def stream(
         self, path: FilePath, options: ReadOptions, as_text: list[str], n_cells: int = 0

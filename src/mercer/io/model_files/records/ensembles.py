@@ -6,7 +6,7 @@ from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import Record, ValueRecord
 from mercer.io.model_files.records.models import check_coefficients
-from mercer.model.ensemble import Blend, Cell, LevelMeans, Member, Reading, SplitTree
+from mercer.model.ensemble import Ensemble, InverseLink, Leaf, Member, SplitTree, TargetEncoding
 from mercer.runtime.arrays import Floats
 
 
@@ -33,31 +33,36 @@ def _check_member(member: Member) -> None:
         need(_are_floats(cell.intercept, n_scores), "coefficients")
 
 
-def _check_blend(blend: Blend) -> None:
-    need(blend.vectors.ndim == 2 and _are_floats(blend.vectors, *blend.vectors.shape), "vectors")
-    check_coefficients(blend)
-    n_features = sum(2 if member.reading.has_logarithms else 1 for member in blend.members)
-    need(n_features and blend.coef.shape == (len(blend.intercept), n_features), "coefficients")
-    for member in blend.members:
-        need(len(member.reading.bends) == len(blend.intercept), "coefficients")
+def _check_blend(ensemble: Ensemble) -> None:
+    need(
+        ensemble.vectors.ndim == 2 and _are_floats(ensemble.vectors, *ensemble.vectors.shape),
+        "vectors",
+    )
+    check_coefficients(ensemble)
+    n_features = sum(2 if member.reading.has_logarithms else 1 for member in ensemble.members)
+    need(
+        n_features and ensemble.coef.shape == (len(ensemble.intercept), n_features), "coefficients"
+    )
+    for member in ensemble.members:
+        need(len(member.reading.bends) == len(ensemble.intercept), "coefficients")
         for cell in member.cells:
-            need(cell.rows.min() >= 0 and cell.rows.max() < len(blend.vectors), "cells")
-    for each in blend.level_means:
-        need(0 <= each.column < blend.width, "columns")
+            need(cell.rows.min() >= 0 and cell.rows.max() < len(ensemble.vectors), "cells")
+    for each in ensemble.level_means:
+        need(0 <= each.column < ensemble.width, "columns")
         need(each.means.size and _are_floats(each.means, each.means.size), "levels")
 
 
 RECORDS: list[Record] = [
     ValueRecord("SplitTree", SplitTree, ("space", "directions", "thresholds"), check=_check_tree),
-    ValueRecord("Cell", Cell, ("rows", "coef", "intercept")),
-    ValueRecord("Reading", Reading, ("lowest", "highest", "bends", "has_logarithms")),
+    ValueRecord("Cell", Leaf, ("rows", "coef", "intercept")),
+    ValueRecord("Reading", InverseLink, ("lowest", "highest", "bends", "has_logarithms")),
     ValueRecord(
         "Member", Member, ("kernel", "tree", "cells", "reading", "trends"), check=_check_member
     ),
-    ValueRecord("LevelMeans", LevelMeans, ("column", "means")),
+    ValueRecord("LevelMeans", TargetEncoding, ("column", "means")),
     ValueRecord(
         "Blend",
-        Blend,
+        Ensemble,
         ("coef", "intercept", "members", "vectors", "level_means"),
         check=_check_blend,
     ),

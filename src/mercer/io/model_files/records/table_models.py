@@ -12,27 +12,27 @@ from mercer.table_models.calibration import points_of
 from mercer.table_models.default_models import MercerClassifier, MercerRegressor
 from mercer.table_models.table_model import TableModel
 from mercer.table_models.tuned import Tuned
-from mercer.tables.preprocessor import Preparation, Prepared, Recipe
+from mercer.tables.preprocessor import Preprocessor, ReadingConfig, TablePipeline
 from mercer.uncertainty.conformal import Intervals
 from mercer.uncertainty.neighbours import Neighbourhood
 from mercer.uncertainty.prediction_sets import PredictionSets
 from mercer.uncertainty.threshold import Decision
 
 
-def _check_preparation(preparation: Preparation) -> None:
-    features = preparation.features
-    need(preparation.steps is None, "columns")
-    need(features is None or len(features.fill) == preparation.table.width, "scaling")
-    if preparation.floor is not None:
-        targets = preparation.targets
-        need(targets is not None and preparation.floor.shape == targets.fill.shape, "scaling")
+def _check_preprocessor(preprocessor: Preprocessor) -> None:
+    features = preprocessor.features
+    need(preprocessor.steps is None, "columns")
+    need(features is None or len(features.fill) == preprocessor.schema.width, "scaling")
+    if preprocessor.floor is not None:
+        targets = preprocessor.targets
+        need(targets is not None and preprocessor.floor.shape == targets.fill.shape, "scaling")
 
 
-def _check_prepared(prepared: Prepared) -> None:
-    estimator = prepared.estimator_
-    targets = prepared.preparation_.targets
-    need(type(prepared.estimator) is type(estimator), "estimator")
-    need(prepared.preparation_.table.width == estimator.n_features_in_, "columns")
+def _check_prepared(pipeline: TablePipeline) -> None:
+    estimator = pipeline.estimator_
+    targets = pipeline.preprocessor_.targets
+    need(type(pipeline.estimator) is type(estimator), "estimator")
+    need(pipeline.preprocessor_.schema.width == estimator.n_features_in_, "columns")
     if targets is not None:
         has_one_target = is_regressor(estimator) and estimator.sorts_scores
         n_targets = 1 if has_one_target else len(estimator.model_.intercept)
@@ -40,7 +40,7 @@ def _check_prepared(prepared: Prepared) -> None:
 
 
 def _check_table_model(model: TableModel) -> None:
-    estimator = model._prepared.estimator_
+    estimator = model._pipeline.estimator_
     neighbourhood = model.neighbourhood_
     points = points_of(estimator, np.zeros((1, estimator.n_features_in_)))
     width = 0 if points is None else points.shape[1]
@@ -57,12 +57,12 @@ def _check_table_model(model: TableModel) -> None:
 
 
 def _check_tuned(tuned: Tuned) -> None:
-    need(type(tuned.estimator) is type(tuned._prepared.estimator_), "estimator")
+    need(type(tuned.estimator) is type(tuned._pipeline.estimator_), "estimator")
     _check_table_model(tuned)
 
 
 def _check_automatic(model: TableModel) -> None:
-    need(is_regressor(model) == is_regressor(model._prepared), "estimator")
+    need(is_regressor(model) == is_regressor(model._pipeline), "estimator")
     _check_table_model(model)
 
 
@@ -72,17 +72,17 @@ def _restore_tuned(tuned: Tuned) -> None:
 
 _PREPARED = EstimatorRecord(
     "Prepared",
-    Prepared,
+    TablePipeline,
     (
         Attribute("estimator", "estimator_", Estimator),
-        Attribute("preparation", "preparation_", Preparation),
+        Attribute("preparation", "preprocessor_", Preprocessor),
         Attribute("notes", "notes_", list[str], is_optional=True),
         ORIGIN,
     ),
     check=_check_prepared,
 )
 _OF_TABLE_MODELS = (
-    Attribute("winner", "_prepared", Prepared),
+    Attribute("winner", "_pipeline", TablePipeline),
     Attribute("held_out_rows", "held_out_rows_", np.ndarray),
     Attribute("out_of_fold", "out_of_fold_", np.ndarray),
     Attribute("intervals", "intervals_", list[Intervals], is_optional=True),
@@ -114,12 +114,12 @@ _TUNED = EstimatorRecord(
 )
 
 RECORDS: list[Record] = [
-    ValueRecord("Recipe", Recipe, ("scale", "missing_values", "day_first", "as_codes")),
+    ValueRecord("Recipe", ReadingConfig, ("scale", "missing_values", "day_first", "as_codes")),
     ValueRecord(
         "Preparation",
-        Preparation,
+        Preprocessor,
         ("steps", "table", "features", "targets", "floor"),
-        check=_check_preparation,
+        check=_check_preprocessor,
     ),
     ValueRecord("Decision", Decision, ("positive_class", "threshold", "score")),
     _PREPARED,

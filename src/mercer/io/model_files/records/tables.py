@@ -9,7 +9,7 @@ from mercer.io.tables.origin import Origin
 from mercer.tables.scaling import Scaling
 from mercer.tables.schema.columns import Column
 from mercer.tables.schema.dates import DAYS_PER_CYCLE
-from mercer.tables.schema.table import Table
+from mercer.tables.schema.schema import Schema
 
 FEATURE_NAMES = Attribute("feature_names", "feature_names_in_", np.ndarray, is_optional=True)
 ORIGIN = Attribute("origin", "origin_", Origin, is_optional=True)
@@ -51,7 +51,7 @@ RECORDS: list[Record] = [
         ),
         check=_check_column,
     ),
-    ValueRecord("Table", Table, ("n_inputs", "columns", "notes", "is_sparse")),
+    ValueRecord("Table", Schema, ("n_inputs", "columns", "notes", "is_sparse")),
     ValueRecord("Scaling", Scaling, ("fill", "centre", "factor", "knee"), check=_check_scaling),
     ValueRecord(
         "Origin",

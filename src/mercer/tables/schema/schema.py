@@ -42,7 +42,7 @@ class Feature(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class Schema:
     """How each column is read. It has no ``columns`` if the data were a matrix of numbers."""
 
     n_inputs: int
@@ -59,7 +59,7 @@ class Table:
         missing: tuple[str, ...] = (),
         day_first: bool | None = None,
         as_codes: bool = False,
-    ) -> "Table":
+    ) -> "Schema":
         """Describe a data frame, an array or a sparse matrix.
 
         With ``as_codes``, a category becomes one column of codes, the commonest level first.
@@ -83,7 +83,7 @@ class Table:
         is_sparse = len(frame) * width > _MOST_DENSE_CELLS and width > _SPARSE_SAVING * n_stored
         return cls(len(columns), columns, tuple(notes), is_sparse)
 
-    def with_turnover(self, X: Any, is_later: Floats) -> "Table":
+    def with_turnover(self, X: Any, is_later: Floats) -> "Schema":
         """Mark the columns whose later rows often have a category that no earlier row has."""
         columns = list(self.columns)
         for k, column in enumerate(columns):
