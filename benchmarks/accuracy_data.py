@@ -18,7 +18,7 @@ OTHER_REGRESSIONS = (
 )
 OTHER_CLASSIFICATIONS = ("adult", "ijcnn1", "shuttle", "mnist_5k")
 SERIES = ("seoul_bikes", "bike_hourly", "air_quality", "temperatures")
-MOST_ROWS = 5000
+MAX_ROWS = 5000
 
 
 class Split(NamedTuple):
@@ -64,11 +64,11 @@ def _split_at(folder, name, how, train, test):
     )
 
 
-def shuffled_split(folder, name, seed, n_rows=MOST_ROWS):
+def shuffled_split(folder, name, seed, n_rows=MAX_ROWS):
     """Up to two thirds of the rows train, and up to 5,000 more test: the same for fewer rows."""
     order = np.random.default_rng(seed).permutation(len(read_table(folder, name)[1]))
-    end = min(max(n_rows, MOST_ROWS), 2 * len(order) // 3)
-    train, test = order[: min(n_rows, end)], order[end : end + MOST_ROWS]
+    end = min(max(n_rows, MAX_ROWS), 2 * len(order) // 3)
+    train, test = order[: min(n_rows, end)], order[end : end + MAX_ROWS]
     return _split_at(folder, name, f"shuffle {seed}", train, test)
 
 

@@ -57,7 +57,7 @@ _PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)"
 )
-_MOST_RUNS = 3
+_MAX_RUNS = 3
 
 
 def _last_compilation():
@@ -101,8 +101,8 @@ def _times(words, most, limit=None):
 def _beside_original(line):
     words = line.split()
     if not shutil.which(words[0]):
-        return f"|`{line}`|{min(_times([MERCER, *words], _MOST_RUNS)):.2f}|||"
-    their_times = _times(words, _MOST_RUNS, limit=measure.TIME_LIMIT)
+        return f"|`{line}`|{min(_times([MERCER, *words], _MAX_RUNS)):.2f}|||"
+    their_times = _times(words, _MAX_RUNS, limit=measure.TIME_LIMIT)
     sides = [_times([MERCER, *words], len(their_times)), their_times]
     ours, theirs = measure.best_of_equal_runs(sides)
     bound = ">" if theirs == measure.TIME_LIMIT else ""

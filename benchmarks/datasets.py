@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler, normalize
 
 from benchmarks import scratch
 
-MOST_TEST_ROWS = 10_000
+MAX_TEST_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def split(folder: Path, data: Data, is_regression: bool):
     y = y.reshape(len(y), -1)[:, 0] if is_regression else y
     order = np.random.default_rng(0).permutation(len(y))
     n_train = min(len(y) * 4 // 5, data.max_rows)
-    train, test = order[:n_train], order[n_train : n_train + MOST_TEST_ROWS]
+    train, test = order[:n_train], order[n_train : n_train + MAX_TEST_ROWS]
     return X[train], y[train], X[test], y[test]
 
 

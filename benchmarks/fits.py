@@ -17,7 +17,7 @@ _PREDICTION_SECONDS = 0.2
 _TOLERANCES = (0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
 _CLOSEST_MATCH, _LONGEST_MATCH = 1e-6, 50
 # The referee takes the pairs of classes one by one.
-_MOST_JUDGED_CLASSES = 100
+_MAX_JUDGED_CLASSES = 100
 
 
 def _excess(model, case, X, y, optima):
@@ -76,7 +76,7 @@ def _gap(model, case, X, y, ours):
         optima = ours["optima"] if ours else _optima(model, case, X, y)
         return {"optima": optima, "gap": max(0.0, _excess(model, case, X, y, optima))}
     is_judged = "n_centers" not in case.parameters and not hasattr(model, "calibrated_classifiers_")
-    if is_judged and len(getattr(model, "classes_", ())) <= _MOST_JUDGED_CLASSES:
+    if is_judged and len(getattr(model, "classes_", ())) <= _MAX_JUDGED_CLASSES:
         return {"gap": referee.gap(model, X, y)}
     return {}
 

@@ -26,7 +26,7 @@ import mercer
 from benchmarks.processes import shared_out
 from mercer.cli.main import run as run_command
 
-MOST_SECONDS, MOST_BYTES = 20, 8 * 2**30
+MAX_SECONDS, MAX_BYTES = 20, 8 * 2**30
 _FIT = "fit {} -t y -m ridge -q -o out"
 COMMANDS = {
     "table.csv": [_FIT, "predict table.mercer {} -o out", "evaluate table.mercer {}"],
@@ -147,7 +147,7 @@ def verdict(seed):
 
 def _prepare(scratch):
     os.chdir(tempfile.mkdtemp(dir=scratch))
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     write_samples()
@@ -160,7 +160,7 @@ def run(count, first=0):
     """Yield each fault as an item of a list, and then a table of the verdicts."""
     verdicts, seeds = Counter(), range(first, first + count)
     with tempfile.TemporaryDirectory() as scratch:
-        for seed, future in shared_out(verdict, seeds, MOST_SECONDS, partial(_prepare, scratch)):
+        for seed, future in shared_out(verdict, seeds, MAX_SECONDS, partial(_prepare, scratch)):
             if error := future.exception():
                 found = "HANG" if isinstance(error, TimeoutError) else f"CRASH {error!r:.120}"
             else:

@@ -10,7 +10,7 @@ from numba.core import event
 from threadpoolctl import threadpool_info
 
 TIME_LIMIT = 120
-MOST_RUNS, REPEAT_SECONDS = 20, 1.0
+MAX_RUNS, REPEAT_SECONDS = 20, 1.0
 _NEGLIGIBLE_SHARE = 0.01
 
 
@@ -29,7 +29,7 @@ def one_run(action):
     return seconds
 
 
-def run_times(action, most=MOST_RUNS, seconds=REPEAT_SECONDS, first=None):
+def run_times(action, most=MAX_RUNS, seconds=REPEAT_SECONDS, first=None):
     """Time the runs that start within some seconds. ``first`` is one made already."""
     times = [one_run(action) if first is None else first]
     while sum(times) < seconds and len(times) < most:
@@ -39,7 +39,7 @@ def run_times(action, most=MOST_RUNS, seconds=REPEAT_SECONDS, first=None):
 
 def fewest_runs(sides):
     """Return how many runs count, given some sides' lists of times."""
-    return min(map(len, sides), default=MOST_RUNS)
+    return min(map(len, sides), default=MAX_RUNS)
 
 
 def best_of_equal_runs(sides):

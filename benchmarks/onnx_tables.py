@@ -12,7 +12,7 @@ import pandas as pd
 
 from benchmarks.processes import results_of
 
-N_ROWS, MOST_TUNED_ROWS = 10_000, 2000
+N_ROWS, MAX_TUNED_ROWS = 10_000, 2000
 EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
 
 
@@ -98,7 +98,7 @@ def _rows(file):
     new = damaged(X.sample(N_ROWS, replace=len(X) < N_ROWS, random_state=0), random)
     blend, tuned = _models(has_classes=y.dtype.kind not in "if" or y.nunique() == 2)
     lines = []
-    for model, rows in ((blend, train), (tuned, train[:: 1 + len(train) // MOST_TUNED_ROWS])):
+    for model, rows in ((blend, train), (tuned, train[:: 1 + len(train) // MAX_TUNED_ROWS])):
         with tempfile.TemporaryDirectory() as scratch:
             cells = _row(model.fit(X.iloc[rows], y.iloc[rows]), new, Path(scratch, "model.onnx"))
         lines.append(f"|{file.stem}|{len(rows):,}|{type(model).__name__}|{cells}|")

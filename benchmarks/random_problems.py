@@ -20,11 +20,11 @@ from benchmarks.processes import shared_out
 
 SLOW_SECONDS, SLOW_SECONDS_WITHOUT_MAX_TIME = 10, 60
 AGREED = "converged, and the referee agrees"
-FEWEST_AGREED = 0.8
+MIN_AGREED = 0.8
 _CAUSES = ("Scale", "infeasible", "semi-definite", "no plane separates", "No column")
 _REMARKS = {"UselessFitWarning", "TableWarning"}
 # Enough for a process to compile all that a problem needs.
-_MOST_SECONDS = 300
+_MAX_SECONDS = 300
 
 
 class Outcome(NamedTuple):
@@ -83,7 +83,7 @@ def outcome(seed):
 def shortfalls(outcomes):
     """Yield what a run lacks: a solver that always gave up would commit no other fault."""
     agreed = [each for each in outcomes if each.verdict == AGREED]
-    if len(agreed) < FEWEST_AGREED * len(outcomes):
+    if len(agreed) < MIN_AGREED * len(outcomes):
         yield f"TOO FEW converged: {len(agreed):,} of {len(outcomes):,}"
     n_wild, n_wild_agreed = (sum(each.is_wild for each in group) for group in (outcomes, agreed))
     if n_wild_agreed <= n_wild / 2:
@@ -99,7 +99,7 @@ def is_fault(line):
 def run(count, first=0):
     """Yield each fault as an item of a list, and then tables of the verdicts and the solvers."""
     outcomes = []
-    for seed, future in shared_out(outcome, range(first, first + count), _MOST_SECONDS):
+    for seed, future in shared_out(outcome, range(first, first + count), _MAX_SECONDS):
         error = future.exception()
         found = Outcome(f"CRASH {error!r}") if error else future.result()
         outcomes.append(found)

@@ -21,7 +21,7 @@ from benchmarks.sweep_cases import KERNEL_MODELS, KERNEL_OBJECTS, cases, data_fo
 
 INTELEX_MODELS = ("SVR", "NuSVR", "SVC", "NuSVC")
 _SLACK, _LARGE_SECONDS = 1e-3, 0.1
-_MOST_RUNS, _REPEAT_SECONDS = 7, 0.2
+_MAX_RUNS, _REPEAT_SECONDS = 7, 0.2
 
 
 def _settings(library, case):
@@ -113,7 +113,7 @@ def _times(library, case, earlier):
     times = {}
     with tempfile.TemporaryDirectory() as folder:
         for name, step in _steps(library, case, folder).items():
-            most = min(_MOST_RUNS, measure.fewest_runs(earlier.get(name, [])))
+            most = min(_MAX_RUNS, measure.fewest_runs(earlier.get(name, [])))
             try:
                 times[name] = measure.run_times(step, most, _REPEAT_SECONDS)
             except MemoryError:  # As intelex raises on an empty sparse row.

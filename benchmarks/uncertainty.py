@@ -85,7 +85,7 @@ def intervals(folder, only):
     yield "|-" * 7 + "|"
     ratios, flags = [], []
     names = [name for name in data.REGRESSIONS if only in name]
-    names = [name for name in names if len(data.read_table(folder, name)[1]) > data.MOST_ROWS]
+    names = [name for name in names if len(data.read_table(folder, name)[1]) > data.MAX_ROWS]
     for name, (cells, ratio, flag_cells) in results_of(partial(_interval_results, folder), names):
         ratios.append(ratio)
         flags.append(f"|{name}|{flag_cells}|")

@@ -198,7 +198,7 @@ def test_tuned_on_a_raw_frame(client, monkeypatch):
     )
     local, remote = clone(model).fit(X, y), model.fit(parts.drop(columns="price"), parts["price"])
     assert_allclose(remote.predict_interval(parts).compute(), local.predict_interval(X), rtol=1e-5)
-    monkeypatch.setattr(cluster_sample, "MOST_ROWS", 100)
+    monkeypatch.setattr(cluster_sample, "MAX_ROWS", 100)
     monkeypatch.setattr(tuned, "_N_CENTRES", 30)
     labels = frame["grade"].mask(frame.index == 321, "rare")
     with pytest.warns(SlowFitWarning, match="gather all rows.*n_centers=30"):

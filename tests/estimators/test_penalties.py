@@ -160,7 +160,7 @@ def class_hinge_objective(model, X, y, weights):
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
 def test_crammer_and_singer_match_liblinear(monkeypatch, n_classes, method, container):
     monkeypatch.setattr(costs, "class_descent_passes", lambda *_: 1e5 if method == "descent" else 1)
-    monkeypatch.setattr(costs, "MOST_JOINT_VARIABLES", 100 if method == "joint" else 0)
+    monkeypatch.setattr(costs, "MAX_JOINT_VARIABLES", 100 if method == "joint" else 0)
     X, y, weights = problem(n_classes)
     shared = {"multi_class": "crammer_singer", "C": 0.3, "intercept_scaling": 1, "tol": 1e-8}
     theirs = svm.LinearSVC(**shared, max_iter=10**6, random_state=0)

@@ -96,7 +96,7 @@ def test_columns_of_very_different_sizes_keep_their_digits():
 
 @pytest.mark.parametrize("has_base", [False, True])
 def test_bands_of_eigenvalues_give_every_alphas_errors(has_base, monkeypatch):
-    monkeypatch.setattr(error_path, "_LEAST_BANDED_WORK", 0)
+    monkeypatch.setattr(error_path, "_MIN_BANDED_WORK", 0)
     random = np.random.default_rng(0)
     alphas = np.geomspace(1e-6, 1e4, 20)[:, None]
     units = np.geomspace(1e-60, 1e60, 70)[:, None]

@@ -9,7 +9,7 @@ from mercer.io.model_files.records import RECORDS
 CLASSES = {record.name: record.cls for record in RECORDS if hasattr(record, "attributes")}
 
 # The fields that the graph follows, or that have no bearing on its outputs. Before a name is
-# added here, give the field its nodes in io/exports, and a test that compares the answers.
+# added here, give the field its nodes in io/onnx, and a test that compares the answers.
 KNOWN_FIELDS = {
     "BitPatterns": "columns coef limit",
     "Blend": "coef intercept members vectors level_means",
@@ -33,7 +33,7 @@ KNOWN_FIELDS = {
     "Neighbourhood": "centres limit spread ranges bits categories wholes",
     "Noise": "features model least power",
     "NoiseFeatures": "centre factor knots ranks distance_scale",
-    "Preparation": "steps table features targets floor",
+    "Preparation": "steps schema features targets floor",
     "Ranges": "columns lows highs slopes",
     "Reading": "lowest highest bends has_logarithms",
     "Scaling": "fill centre factor knee",

@@ -98,8 +98,8 @@ def test_blends(target, has_cells, exported, monkeypatch, tmp_path):
 
     monkeypatch.setattr(blending, "recipes_for", quick_recipes)
     monkeypatch.setattr(blending, "n_folds_for", lambda n_rows: 1)
-    monkeypatch.setattr(blending, "_LEAST_WEIGHT", 0)
-    monkeypatch.setattr(level_means, "MOST_LEVELS", 5)
+    monkeypatch.setattr(blending, "_MIN_WEIGHT", 0)
+    monkeypatch.setattr(level_means, "MAX_LEVELS", 5)
     if has_cells:
         monkeypatch.setattr(blending, "_CELL_ROWS", 40)
     X, frame = every_kind(110, seed=0)

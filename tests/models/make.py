@@ -92,7 +92,7 @@ def _blend(model, target):
     with (
         patch.multiple(blending, recipes_for=brief_recipes, _CELL_ROWS=32),
         patch.object(lessons, "n_folds_for", lambda n_rows: 1 + is_regressor(model)),
-        patch.object(level_means, "MOST_LEVELS", 2),
+        patch.object(level_means, "MAX_LEVELS", 2),
     ):
         return model.fit(X, target(frame)), X[:8]
 

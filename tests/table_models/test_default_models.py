@@ -68,7 +68,7 @@ def test_a_noise_free_function_of_few_columns_is_found_almost_exactly():
 def test_cells_and_a_trend_beat_boosting_and_the_score_is_honest(briefly, monkeypatch, tmp_path):
     briefly(30, 3)
     monkeypatch.setattr(blending, "_CELL_ROWS", 300)
-    monkeypatch.setattr(configs, "_FEWEST_ROWS_FOR_TRENDS", 100)
+    monkeypatch.setattr(configs, "_MIN_ROWS_FOR_TRENDS", 100)
     X, y = make_friedman1(3000, 8, noise=1, random_state=0)
     model = MercerRegressor().fit(X[:1000], y[:1000])
     trees = HistGradientBoostingRegressor(max_iter=50).fit(X[:1000], y[:1000])

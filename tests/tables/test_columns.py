@@ -229,7 +229,7 @@ def test_a_few_rows_are_encoded_as_many_are(as_codes):
 def test_many_levels_make_a_sparse_matrix(monkeypatch):
     X = houses(400)[["area", "age", "sold"]].assign(shop=[f"s{k % 100}" for k in range(400)])
     dense = Schema.of(X).encode(X)
-    monkeypatch.setattr(tables, "_MOST_DENSE_CELLS", 0)
+    monkeypatch.setattr(tables, "_MAX_DENSE_CELLS", 0)
     matrix = Schema.of(X).encode(X)
     assert sparse.issparse(matrix)
     assert_array_equal(matrix.toarray(), dense)

@@ -11,7 +11,7 @@ from mercer.runtime.threads import computing
 from mercer.table_models.calibration import place
 from mercer.tables.preprocessor import take_rows
 
-_MOST_CHECKED_ROWS = 10_000
+_MAX_CHECKED_ROWS = 10_000
 _SAMPLED_ROWS = 1000
 """Of a larger batch only a sample is checked, since that can cost more than to predict."""
 
@@ -75,7 +75,7 @@ def _number_columns(model: Any, X: Any, request: Request, targets: list[Any]) ->
 def _count_unfamiliar(model: Any, X: Any) -> Count:
     if getattr(model, "neighbourhood_", None) is None:
         return Count(0, 0)
-    if X.shape[0] > _MOST_CHECKED_ROWS:
+    if X.shape[0] > _MAX_CHECKED_ROWS:
         X = take_rows(X, np.random.default_rng(0).permutation(X.shape[0])[:_SAMPLED_ROWS])
     estimator, preprocessor = models.parts_of(model)
     assert preprocessor is not None

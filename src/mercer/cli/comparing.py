@@ -23,7 +23,7 @@ from mercer.table_models.table_model import TableModel
 from mercer.tables.folds import last_fifth
 from mercer.tables.preprocessor import take_rows
 
-_FEWEST_ROWS = 20
+_MIN_ROWS = 20
 _REGRESSORS = ["mercer-regressor", "ridge", "linear-svr", "svr", "kernel-ridge", "lssvr"]
 _CLASSIFIERS = [
     "mercer-classifier",
@@ -94,8 +94,8 @@ def compare(options: Namespace) -> None:
     if "one-class-svm" in (options.model or []):
         raise UsageError("one-class-svm has no target to be scored on.")
     data = read_for(options, options.model or [])
-    if data.n_used < _FEWEST_ROWS:
-        raise ValueError(f"Comparing needs {_FEWEST_ROWS} rows, and there are {data.n_used}.")
+    if data.n_used < _MIN_ROWS:
+        raise ValueError(f"Comparing needs {_MIN_ROWS} rows, and there are {data.n_used}.")
     models = _contenders(
         options.model or (_CLASSIFIERS if data.why_classes else _REGRESSORS), options
     )

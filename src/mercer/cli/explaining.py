@@ -11,9 +11,9 @@ from mercer.io.models import parts_of
 from mercer.table_models.table_model import TableModel
 
 _WIDEST = 100_000
-_MOST_TERMS = 60
-_MOST_SCORES = 8
-_MOST_IMPORTANCES = 12
+_MAX_TERMS = 60
+_MAX_SCORES = 8
+_MAX_IMPORTANCES = 12
 
 
 def _score_names(model: Any, targets: list[Any], n_scores: int) -> list[str]:
@@ -29,9 +29,7 @@ def _has_readable_coefficients(model: Any) -> bool:
     link = parts_of(model)[0].fitted_.link
     has_pairs = link is not None and link.scheme == "one_vs_one" and len(link.is_present) > 2
     return (
-        hasattr(model, "coef_")
-        and not has_pairs
-        and len(np.atleast_2d(model.coef_)) <= _MOST_SCORES
+        hasattr(model, "coef_") and not has_pairs and len(np.atleast_2d(model.coef_)) <= _MAX_SCORES
     )
 
 
@@ -69,13 +67,13 @@ def _coefficient_section(summary: dict[str, Any]) -> Section:
     heading = "Coefficients, in the data's units"
     if "classes" in summary:
         heading = "Coefficients of each class's score, in the data's units"
-    if len(terms) > _MOST_TERMS:
-        heading += f" (the {_MOST_TERMS} largest of {len(terms):,})"
+    if len(terms) > _MAX_TERMS:
+        heading += f" (the {_MAX_TERMS} largest of {len(terms):,})"
         terms.sort(key=lambda term: -max(abs(column[term]) for column in columns))
     rows = [
         ["", *summary["coefficients"]],
         ["(intercept)", *map(number, summary["intercepts"].values())],
-        *([term, *(number(column[term]) for column in columns)] for term in terms[:_MOST_TERMS]),
+        *([term, *(number(column[term]) for column in columns)] for term in terms[:_MAX_TERMS]),
     ]
     return heading, rows
 
@@ -84,6 +82,6 @@ def sections(summary: dict[str, Any]) -> list[Section]:
     """Lay out what ``explain`` has returned."""
     if "coefficients" in summary:
         return [_coefficient_section(summary)]
-    shares = list(summary.get("importances", {}).items())[:_MOST_IMPORTANCES]
+    shares = list(summary.get("importances", {}).items())[:_MAX_IMPORTANCES]
     rows = [[name, f"{share:.1%}"] for name, share in shares if share]
     return [("The columns that move the predictions most", rows)] if rows else []

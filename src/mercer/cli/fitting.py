@@ -31,7 +31,7 @@ from mercer.table_models.tuned import Tuned
 from mercer.tables.preprocessor import ReadingConfig, TablePipeline
 
 _NOVEL_SHARE = 0.05
-_MOST_WIDENINGS = 6
+_MAX_WIDENINGS = 6
 _POOR_RECALL = 0.3
 
 
@@ -194,7 +194,7 @@ def _novelty_detector(estimator: Any, fixed: list[str], data: FileData, options:
     config = ReadingConfig(not options.no_scale, tuple(options.missing), options.day_first)
     model = TablePipeline(estimator.set_params(n_jobs=options.jobs), config).fit(data.X, data.y)
     may_widen = "gamma" not in fixed and estimator.kernel_traits.decays
-    for _ in range(_MOST_WIDENINGS):
+    for _ in range(_MAX_WIDENINGS):
         # Only a support vector would be flagged if it were left out, so they bound the share.
         if not may_widen or len(model.estimator_.support_) <= 1.5 * estimator.nu * data.n_used:
             break

@@ -9,7 +9,7 @@ from mercer.cli.printing import Section, number
 from mercer.inspection.class_scores import ClassScores
 from mercer.runtime.arrays import Floats
 
-_MOST_CLASSES = 30
+_MAX_CLASSES = 30
 
 
 def errors(actual: Floats, predicted: Floats) -> dict[str, float]:
@@ -35,7 +35,7 @@ def accuracies(actual: Any, predicted: Any) -> dict[str, float]:
 
 def class_section(scores: dict[Any, ClassScores]) -> Section:
     """Of many classes, list those with most rows."""
-    commonest = sorted(scores, key=lambda label: -scores[label]["rows"])[:_MOST_CLASSES]
+    commonest = sorted(scores, key=lambda label: -scores[label]["rows"])[:_MAX_CLASSES]
     rows = [["class", "rows", "predicted", "precision", "recall", "AUC"]]
     for label, each in scores.items():
         if label in commonest:
@@ -43,8 +43,8 @@ def class_section(scores: dict[Any, ClassScores]) -> Section:
             cells = ("-" if np.isnan(value) else number(value) for value in values)
             rows.append([str(label), *cells])
     heading = "Each class"
-    if len(scores) > _MOST_CLASSES:
-        heading = f"The {_MOST_CLASSES} commonest of {len(scores):,} classes"
+    if len(scores) > _MAX_CLASSES:
+        heading = f"The {_MAX_CLASSES} commonest of {len(scores):,} classes"
     return heading, rows
 
 

@@ -14,7 +14,7 @@ from mercer.table_models.table_model import TableModel
 from mercer.table_models.tuned import Tuned
 from mercer.tables.schema.columns import Column
 
-_MOST_ROWS = 60
+_MAX_ROWS = 60
 _SHAPING = ("kernel", "C", "alpha", "nu", "epsilon", "loss", "n_centers", "class_weight")
 
 
@@ -162,7 +162,7 @@ def _score_section(summary: dict[str, Any]) -> Section:
 def sections(summary: dict[str, Any]) -> list[Section]:
     """Lay out a summary but for its notes, with whatever ``fit`` has added to it."""
     columns = [list(pair) for pair in summary["columns"].items()]
-    if len(columns) > _MOST_ROWS:  # The plain ones are the least worth listing.
+    if len(columns) > _MAX_ROWS:  # The plain ones are the least worth listing.
         others = [row for row in columns if row[1] != "number"]
         columns = [*others, [f"{len(columns) - len(others):,} more", "number"]]
     parts = [("Columns", columns or [[f"{summary['n_features']:,} without names", "number"]])]

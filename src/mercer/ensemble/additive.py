@@ -10,8 +10,8 @@ from mercer.kernel_learning.training_set import Layout, Lesson
 from mercer.kernels.column_maps import ColumnMaps
 from mercer.runtime.arrays import Floats
 
-_MOST_KNOTS, _MOST_KNOTS_IN_ALL, _ROWS_PER_KNOT = 200, 2000, 200
-_MOST_PRODUCTS = 5 * 10**7
+_MAX_KNOTS, _MAX_KNOTS_IN_ALL, _ROWS_PER_KNOT = 200, 2000, 200
+_MAX_PRODUCTS = 5 * 10**7
 """Rows times the square of the columns."""
 _PENALTIES = (1.0, 10.0, 100.0, 1000.0)
 _N_PARTS = 5
@@ -38,9 +38,9 @@ def fit_trends(lesson: Lesson, layout: Layout) -> tuple[ColumnMaps, ...]:
     """Return a map for each target, whose outputs add up to its trend but for a constant."""
     width = lesson.X.shape[1]
     lesson = lesson.of(
-        np.random.default_rng(0).permutation(len(lesson))[: _MOST_PRODUCTS // width**2]
+        np.random.default_rng(0).permutation(len(lesson))[: _MAX_PRODUCTS // width**2]
     )
-    n_knots = max(4, min(_MOST_KNOTS, _MOST_KNOTS_IN_ALL // width, len(lesson) // _ROWS_PER_KNOT))
+    n_knots = max(4, min(_MAX_KNOTS, _MAX_KNOTS_IN_ALL // width, len(lesson) // _ROWS_PER_KNOT))
     knots = {}
     for column, cells in enumerate(lesson.X.T):
         values, counts = np.unique(cells, return_counts=True)

@@ -24,11 +24,11 @@ from mercer.solvers.report import Report
 
 Result = TypeVar("Result")
 
-_CELL_ROWS, _CELL_ROWS_OF_MANY, _FEWEST_CELL_ROWS = 3200, 2200, 250
+_CELL_ROWS, _CELL_ROWS_OF_MANY, _MIN_CELL_ROWS = 3200, 2200, 250
 _SOLVING_SHARE = 0.5
 """Of the time that is left under a limit."""
 _SECONDS_PER_MEMBER = 0.15
-_LEAST_WEIGHT = 0.05
+_MIN_WEIGHT = 0.05
 _PROMISING_RATIO, _PROMISING_RATIO_IN_SERIES = 1.1, 0.7
 """In a series, an optional member carries a trend forward: a risk, unless it clearly wins."""
 
@@ -118,11 +118,11 @@ class _Blender:
         n_rows = len(self._lesson)
         most = _CELL_ROWS if n_rows <= MANY_ROWS else _CELL_ROWS_OF_MANY
         n_threads = self._resources.n_threads
-        while most > _FEWEST_CELL_ROWS and not self._resources.fits(8 * most**2 * n_threads):
+        while most > _MIN_CELL_ROWS and not self._resources.fits(8 * most**2 * n_threads):
             most //= 2
         spare_ns = 1e9 * _SOLVING_SHARE * self._monitor.seconds_left * n_threads / n_solves
         width = self._lesson.X.shape[1]
-        while most > _FEWEST_CELL_ROWS and costs.cells_ns(n_rows, most, width) > spare_ns:
+        while most > _MIN_CELL_ROWS and costs.cells_ns(n_rows, most, width) > spare_ns:
             most = min(most, n_rows) // 2
             self.was_hurried = True
         return most
@@ -141,7 +141,7 @@ class _Blender:
             return kinds
         rivals = [kinds[0], *optional]
         errors = []
-        for kind, scores in zip(rivals, self.judge(rivals, 4 * _FEWEST_CELL_ROWS), strict=True):
+        for kind, scores in zip(rivals, self.judge(rivals, 4 * _MIN_CELL_ROWS), strict=True):
             if not self._lesson.has_classes:
                 (scores,) = kind[0].reading.features(scores)
             squares = (scores - self._judging.targets.T) ** 2 @ self._judging.weights
@@ -228,7 +228,7 @@ def fit_blend(
 
     coef, _ = blender.weigh(features)
     totals = np.array([each.sum(axis=1).max() for each in _by_kind(coef, features)])
-    kept = np.flatnonzero(totals >= _LEAST_WEIGHT * totals.sum())
+    kept = np.flatnonzero(totals >= _MIN_WEIGHT * totals.sum())
     features = [features[index] for index in kept]
     coef, intercept = blender.weigh(features)
     stacked = np.array([feature for of_kind in features for feature in of_kind])

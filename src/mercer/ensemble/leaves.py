@@ -19,7 +19,7 @@ from mercer.solvers.ridge.system import RidgeMatrix
 TOL = 1e-4
 _LARGEST_OVERLAP = 1.24
 """The two halves of a cut hold at most this many times its rows."""
-_MOST_COPIES = 1.7
+_MAX_COPIES = 1.7
 """All cells hold at most this many times the rows, so that time stays in proportion to them."""
 _SAMPLED_ROWS, _POWER_STEPS = 1000, 12
 _NOISE_INFLATIONS = (1.0, 1e2, 1e4, 1e6)
@@ -30,7 +30,7 @@ def _depth_and_overlap(n_rows: int, most_rows: int, has_overlap: bool) -> tuple[
     depth, overlap = 0, 1.0
     while n_rows * (overlap / 2) ** depth > most_rows:
         depth += 1
-        overlap = min(_LARGEST_OVERLAP, _MOST_COPIES ** (1 / depth)) if has_overlap else 1.0
+        overlap = min(_LARGEST_OVERLAP, _MAX_COPIES ** (1 / depth)) if has_overlap else 1.0
     return depth, overlap
 
 

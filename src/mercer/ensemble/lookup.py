@@ -15,7 +15,7 @@ from mercer.model.ensemble import Ensemble, InverseLink, Leaf, Member, SplitTree
 from mercer.runtime.arrays import Floats
 from mercer.runtime.resources import Resources
 
-_LEAST_COPIES, _MOST_ROWS = 2, 3000
+_MIN_COPIES, _MAX_ROWS = 2, 3000
 _STEEPNESS = 1e6
 _DOUBT = 0.02
 """The share of a known row's probabilities that stays with the kernels."""
@@ -35,7 +35,7 @@ def with_recall(
 ) -> Ensemble:
     """Add a member whose kernel is 0 between any rows that differ, if most rows were copies."""
     X = lesson.X
-    if lesson.blocks is not None or len(X) > min(_MOST_ROWS, n_unmerged / _LEAST_COPIES):
+    if lesson.blocks is not None or len(X) > min(_MAX_ROWS, n_unmerged / _MIN_COPIES):
         return ensemble
     spans = np.ptp(X, axis=0)
     margins = np.where(spans > 0, spans, np.abs(X[0]) + 1)

@@ -6,16 +6,16 @@ import numpy as np
 
 from mercer.ensemble.additive import fit_trends
 from mercer.kernel_learning.configs import WIDEST_TREND
-from mercer.kernel_learning.segments import MOST_LEVELS
+from mercer.kernel_learning.segments import MAX_LEVELS
 from mercer.kernel_learning.training_set import Layout, Lesson
 from mercer.model.ensemble import TargetEncoding, trend_scores
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.folds import folds_of_units
 
 _N_FOLDS = 10
-_FEWEST_TARGETS, _MOST_MEANS = 4, 40
+_MIN_TARGETS, _MAX_MEANS = 4, 40
 _ROWS_PER_COLUMN = 50
-_LEAST_RECURRING_SHARE = 0.1
+_MIN_RECURRING_SHARE = 0.1
 
 
 def _shrunk_means(codes: Indices, n_codes: int, target: Floats, weights: Floats) -> Floats:
@@ -36,7 +36,7 @@ def _shrunk_means(codes: Indices, n_codes: int, target: Floats, weights: Floats)
 
 def _unexplained(lesson: Lesson, layout: Layout) -> Floats:
     """Return the targets less the other columns' trend, which would be noise in the means."""
-    others = np.flatnonzero(layout.n_levels <= MOST_LEVELS)
+    others = np.flatnonzero(layout.n_levels <= MAX_LEVELS)
     if not 0 < len(others) <= min(WIDEST_TREND, len(lesson) // _ROWS_PER_COLUMN):
         return lesson.targets
     lesson = replace(lesson, X=lesson.X[:, others])
@@ -49,7 +49,7 @@ def _recurs(codes: Floats, folds: Indices) -> bool:
     is_known = codes >= 0
     levels = codes[is_known].astype(np.int64)
     n_folds = np.bincount(np.unique(levels * _N_FOLDS + folds[is_known]) // _N_FOLDS)
-    return bool(np.count_nonzero(n_folds[levels] > 1) > _LEAST_RECURRING_SHARE * len(levels))
+    return bool(np.count_nonzero(n_folds[levels] > 1) > _MIN_RECURRING_SHARE * len(levels))
 
 
 def with_level_means(
@@ -59,7 +59,7 @@ def with_level_means(
 
     In a series, those come from the ``earlier`` rows alone, since the later ones are to judge.
     """
-    columns = np.flatnonzero(layout.n_levels > MOST_LEVELS)
+    columns = np.flatnonzero(layout.n_levels > MAX_LEVELS)
     if not len(columns):
         return lesson, layout, ()
     units = np.arange(len(lesson)) if lesson.blocks is None else lesson.blocks
@@ -70,7 +70,7 @@ def with_level_means(
         is_earlier = np.isin(np.arange(len(lesson)), earlier)
         folds = np.where(is_earlier, folds, _N_FOLDS)
         weights = np.where(is_earlier, weights, 0)
-    n_targets = max(_FEWEST_TARGETS, _MOST_MEANS // max(1, len(columns)))
+    n_targets = max(_MIN_TARGETS, _MAX_MEANS // max(1, len(columns)))
     strongest = np.argsort(-lesson.targets.var(axis=0), kind="stable")[:n_targets]
     tables, added = [], []
     for target in _unexplained(lesson, layout).T[strongest]:

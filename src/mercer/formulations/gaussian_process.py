@@ -34,7 +34,7 @@ _SMALLEST_PIVOT = 1e-13
 # With noise under this share, the targets of equal rows would cancel in every prediction.
 _NEARLY_NOISE_FREE = 1e-6
 # Under this share, the centres' system would be singular.
-_LEAST_CENTRES_NOISE = 1e-10
+_MIN_CENTRES_NOISE = 1e-10
 # With centres, the kernel is fitted to this many rows, or to as many as there are centres.
 _SAMPLE_ROWS = 3000
 _ENTRIES_AT_ONCE = 2**21
@@ -209,7 +209,7 @@ def _fit_on_centres(
     kernel = whole.family.kernel(theta)
     signal = kernel.without_noise()
     noise = whole.noise + _white_noise(kernel, X, resources)
-    least = _LEAST_CENTRES_NOISE * np.abs(signal.gram(X[:_SAMPLE_ROWS], resources).diagonal).max()
+    least = _MIN_CENTRES_NOISE * np.abs(signal.gram(X[:_SAMPLE_ROWS], resources).diagonal).max()
     noise = np.maximum(noise, least)
     monitor = training.monitor.without_time_limit()
     ridge = replace(training, X=X, y=whole.y, weights=noise.min() / noise, monitor=monitor)

@@ -16,7 +16,7 @@ from mercer.solvers.report import Solution
 
 # The folds only rank scores for a fit of two numbers, so they stop at this gap.
 FOLD_TOL = 1e-2
-_MOST_SERIAL_ENTRIES = 100_000
+_MAX_SERIAL_ENTRIES = 100_000
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,6 @@ class PrimalFitter:
         """Solve independent problems, side by side where they may be, and stack them."""
         # Small problems spend their time in Python, where threads only get in each other's way.
         entries = len(self.training.weights) * self.design.entries_per_row
-        is_shared = self.design.is_thread_safe and entries > _MOST_SERIAL_ENTRIES
+        is_shared = self.design.is_thread_safe and entries > _MAX_SERIAL_ENTRIES
         run = self.training.resources.map if is_shared else map
         return Solution.stacked(list(run(solve_one, range(count))))

@@ -15,7 +15,7 @@ from mercer.solvers.primal.positive_start import positive_start
 from mercer.solvers.report import NOTHING_TO_SOLVE, Solution
 
 # The start cannot be interrupted, so it is kept to a fraction of a second.
-_MOST_START_WORK = 1e9
+_MAX_START_WORK = 1e9
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def _wide_start(
         return None
     kept = training.weights.nonzero()[0]
     n_entries = len(kept) * training.X.shape[1]
-    if len(kept) * n_entries > _MOST_START_WORK or not training.resources.fits(32 * n_entries):
+    if len(kept) * n_entries > _MAX_START_WORK or not training.resources.fits(32 * n_entries):
         return None
     coef, intercept = positive_start(
         training.X[kept], training.y[index, kept], training.weights[kept], alpha, has_intercept

@@ -21,17 +21,17 @@ from mercer.tables.preprocessor import take_rows
 from mercer.tables.schema.columns import Column
 
 N_EFFECTS = 6
-LEAST_SHARE = 0.002
+MIN_SHARE = 0.002
 """By default, curves are drawn for this many columns, of those with at least this importance."""
-_MOST_CELLS = 5_000_000
-_MOST_ROWS = 20_000
+_MAX_CELLS = 5_000_000
+_MAX_ROWS = 20_000
 _RANKED_ROWS = 500
 _PREDICTIONS_PER_CURVE = 1200
 _N_POINTS = 12
 N_DATES = 80
-_MOST_CATEGORIES = 12
+_MAX_CATEGORIES = 12
 _TAIL = 0.01
-_FEWEST_CYCLES = 10
+_MIN_CYCLES = 10
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _number_grid(known: Floats) -> Floats:
 def _date_grid(known: Floats, own: Floats) -> Floats:
     """Over a long span each row keeps its weekday and hour, which would hide the seasons."""
     span = np.ptp(known)
-    period = next((days for days in (7, 1) if span > _FEWEST_CYCLES * days), 0)
+    period = next((days for days in (7, 1) if span > _MIN_CYCLES * days), 0)
     grid = np.linspace(known.min() + period / 2, known.max() - period / 2, N_DATES)[:, None]
     if not period:
         return grid
@@ -92,7 +92,7 @@ class _Experiment:
 
     def __init__(self, model: Any, X: Any) -> None:
         n_rows, width = np.shape(X)
-        count = min(_MOST_ROWS, _MOST_CELLS // width)
+        count = min(_MAX_ROWS, _MAX_CELLS // width)
         rows = np.random.default_rng(0).permutation(n_rows)[:count]
         self.model = model
         self.X = take_rows(X, rows)
@@ -123,7 +123,7 @@ class _Experiment:
     def _of_categories(self, cells: pd.Series, column: Column) -> Effect:
         codes = column.codes(cells, checks=False)
         present, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
-        shown = np.argsort(-counts, kind="stable")[:_MOST_CATEGORIES]
+        shown = np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]
         # The model's own names of the categories may be in lower case.
         spellings = np.array([str(cell).strip() for cell in cells.iloc[firsts[shown]]], object)
         names = np.where(present[shown] < 0, "(other or missing)", spellings)
@@ -170,7 +170,7 @@ class _Experiment:
 
 def most_important(shares: pd.Series) -> list[Any]:
     """Return the columns that get a curve by default."""
-    return shares.index[shares >= min(LEAST_SHARE, shares.max())][:N_EFFECTS].tolist()
+    return shares.index[shares >= min(MIN_SHARE, shares.max())][:N_EFFECTS].tolist()
 
 
 def effect_curves(model: Any, X: Any, columns: Sequence[Any] | None = None) -> list[Effect]:

@@ -12,9 +12,9 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.tables.preprocessor import Preprocessor
 
-_MOST_SHUFFLED_COLUMNS = 60
+_MAX_SHUFFLED_COLUMNS = 60
 _PREDICTED_ROWS = 6000
-_MOST_ROWS = 500
+_MAX_ROWS = 500
 _WIDEST_SHUFFLED_ROWS = 2000
 
 
@@ -40,7 +40,7 @@ def _shuffled(
     model: Model, X: Floats, sources: Indices, guesses: Floats, resources: Resources
 ) -> Floats:
     """Shuffle the sources with the largest guesses. The many others share by their guesses."""
-    chosen = np.argsort(-guesses, kind="stable")[:_MOST_SHUFFLED_COLUMNS]
+    chosen = np.argsort(-guesses, kind="stable")[:_MAX_SHUFFLED_COLUMNS]
     chosen = chosen[guesses[chosen] > 0]
     if not len(chosen):
         return guesses
@@ -57,7 +57,7 @@ def _shuffled(
 
 
 def _sample(n_rows: int) -> Indices:
-    return np.random.default_rng(0).permutation(n_rows)[:_MOST_ROWS]
+    return np.random.default_rng(0).permutation(n_rows)[:_MAX_ROWS]
 
 
 def _scaled_variances(preprocessor: Preprocessor | None) -> Floats | float:

@@ -7,7 +7,7 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.tables.preprocessor import Preprocessor
 
-_MOST_COMPARED_ROWS = 5000
+_MAX_COMPARED_ROWS = 5000
 
 
 def of_vote(estimator: Any) -> str:
@@ -26,7 +26,7 @@ def of_vote(estimator: Any) -> str:
         return ""
     if model.kernel.is_precomputed:
         return f"{cause}, so the export can change labels. {advice}"
-    rows = model.vectors[:: 1 + len(model.support) // _MOST_COMPARED_ROWS]
+    rows = model.vectors[:: 1 + len(model.support) // _MAX_COMPARED_ROWS]
     with computing():
         scores = model.predict(rows, Resources(estimator.n_jobs))
     vote = replace(link, file_order=tuple(range(len(link.is_present))))

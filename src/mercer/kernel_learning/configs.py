@@ -111,7 +111,7 @@ _PROBIT = KernelConfig(
     is_probit=True,
 )
 
-_FEW_ROWS, _FEWEST_ROWS_FOR_TRENDS, MANY_ROWS = 500, 5500, 30_000
+_FEW_ROWS, _MIN_ROWS_FOR_TRENDS, MANY_ROWS = 500, 5500, 30_000
 WIDEST_TREND = 100
 
 
@@ -157,7 +157,7 @@ def configs_for(lesson: Lesson) -> list[KernelConfig]:
         configs = [config for config in configs if not config.is_optional][:3]
     # Fine knots would tell groups and times apart, and say nothing of new ones.
     if (
-        len(lesson) > _FEWEST_ROWS_FOR_TRENDS
+        len(lesson) > _MIN_ROWS_FOR_TRENDS
         and lesson.blocks is None
         and lesson.X.shape[1] <= WIDEST_TREND
     ):

@@ -19,15 +19,15 @@ _FIRST_LOCAL_SHARE = 0.25
 _WHOLE_VECTORS = 64
 """Batches are multiples of this, so that no row of a matrix ends within a vector."""
 _STEPS_PER_MAPPING = 12
-_MOST_NEIGHBOURHOOD_CELLS = 3_000_000
-_LEAST_PARALLEL_WORK = 2e7
+_MAX_NEIGHBOURHOOD_CELLS = 3_000_000
+_MIN_PARALLEL_WORK = 2e7
 """Smaller steps spend their time in Python, where threads get in each other's way."""
 _TIME_SHARE = 0.5
 
 
 def threads_for(n_rows: int, width: int, n_threads: int) -> int:
     """Return how many kernels to learn side by side, from so many rows each."""
-    return n_threads if n_rows**2 * (n_rows + 8 * width) > _LEAST_PARALLEL_WORK else 1
+    return n_threads if n_rows**2 * (n_rows + 8 * width) > _MIN_PARALLEL_WORK else 1
 
 
 def seconds_for_each(count: int, n_threads: int, monitor: Monitor) -> float:
@@ -61,7 +61,7 @@ class _Batches:
 
     def _map_rows(self, kernel: LearnableKernel) -> None:
         space = kernel.space()
-        most = max(_MOST_NEIGHBOURHOOD_CELLS // len(space.columns), 4 * self._config.batch_rows[1])
+        most = max(_MAX_NEIGHBOURHOOD_CELLS // len(space.columns), 4 * self._config.batch_rows[1])
         self._pool = np.arange(len(self._X))
         if len(self._X) > most:
             self._pool = np.sort(self._random.choice(len(self._X), most, replace=False))

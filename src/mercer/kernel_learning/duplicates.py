@@ -9,11 +9,11 @@ from scipy import sparse
 from mercer.runtime.arrays import Floats, Indices, Rows, spans
 
 # Rows are copies if chance alone would repeat them less often than this.
-_MOST_CHANCE = 0.1
+_MAX_CHANCE = 0.1
 # Rows lie on a grid if they fill this share of the combinations of their columns' values.
-_LEAST_SHARE_OF_GRID = 0.3
+_MIN_SHARE_OF_GRID = 0.3
 # Where targets vary, chance gives more than this many to each point of so full a grid.
-_MOST_TARGETS_IN_LOOKUP = 1.1
+_MAX_TARGETS_IN_LOOKUP = 1.1
 
 
 def codes_of(values: Any) -> Indices:
@@ -63,7 +63,7 @@ def _lie_on_grid(distinct: Rows) -> bool:
     """Say whether these different rows are much of what their columns allow, as categories' are."""
     n_rows = distinct.shape[0]
     share = n_rows * np.exp(np.median(_log_chances(distinct, np.arange(n_rows))))
-    if share < _LEAST_SHARE_OF_GRID:
+    if share < _MIN_SHARE_OF_GRID:
         return False
     # One column of measurements fills its own grid, but new rows will have new values.
     cells = distinct.data if sparse.issparse(distinct) else distinct
@@ -85,10 +85,10 @@ def units_of_copies(X: Rows, targets: Floats) -> Indices:
     _, firsts, counts = np.unique(whole_rows, return_index=True, return_counts=True)
     repeated = np.flatnonzero(counts > 1)
     log_chances = _log_chances(X[firsts], repeated) + _log_chances(targets[firsts], repeated)
-    copied = firsts[repeated[len(firsts) * np.exp(log_chances) < _MOST_CHANCE]]
+    copied = firsts[repeated[len(firsts) * np.exp(log_chances) < _MAX_CHANCE]]
     distinct = np.unique(features, return_index=True)[1]
     if len(copied) and _lie_on_grid(X[distinct]):
-        if len(firsts) <= _MOST_TARGETS_IN_LOOKUP * len(distinct):
+        if len(firsts) <= _MAX_TARGETS_IN_LOOKUP * len(distinct):
             return units
         is_copy = np.isin(whole_rows, whole_rows[copied])
         return codes_of(np.where(is_copy, -1 - whole_rows, units))

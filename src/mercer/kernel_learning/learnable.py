@@ -20,7 +20,7 @@ from mercer.runtime.resources import Resources
 _FIRST_NOISE = 0.1
 _FIRST_DISTANCE = 0.5
 _WIDEST_MIXING = 130
-_LEAST_FLOAT32_NOISE = 1e-5
+_MIN_FLOAT32_NOISE = 1e-5
 _LOOSE_PRIOR = 3.0
 # Adam's steps, in the parameters' own units.
 _SCALE_RATE, _PIECE_RATE, _MIXING_RATE, _NOISE_RATE = 0.16, 0.08, 0.025, 0.24
@@ -57,7 +57,7 @@ class LearnableKernel:
         self._pieces = pieces
         self._transposed_design = pieces.design.T.tocsr()
         self._first_amplitude = first_amplitude
-        self.dtype = np.float32 if config.least_noise >= _LEAST_FLOAT32_NOISE else np.float64
+        self.dtype = np.float32 if config.least_noise >= _MIN_FLOAT32_NOISE else np.float64
         self.priors, self.rates = np.zeros(0), np.zeros(0)
         self.families = np.zeros(0, np.int64)
         # Noise that may vanish has far to go.

@@ -17,8 +17,8 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.partitions import sample_rows, take
 from mercer.solvers.target_scale import centred_ordinary_values
 
-_MOST_COLUMNS = 5000
-_MOST_ROWS, _MOST_CELLS = 50_000, 10**7
+_MAX_COLUMNS = 5000
+_MAX_ROWS, _MAX_CELLS = 50_000, 10**7
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,12 @@ class LearntKernel:
 
 def most_rows_for(width: int) -> int:
     """Return how many rows of this width to learn from, or refuse the width."""
-    if width > _MOST_COLUMNS:
+    if width > _MAX_COLUMNS:
         raise ValueError(
-            f"kernel='learned' takes up to {_MOST_COLUMNS:,} columns, and X has {width:,}. "
+            f"kernel='learned' takes up to {_MAX_COLUMNS:,} columns, and X has {width:,}. "
             "On so many, try kernel='linear', 'cosine' or 'rbf'."
         )
-    return min(_MOST_ROWS, _MOST_CELLS // width)
+    return min(_MAX_ROWS, _MAX_CELLS // width)
 
 
 def learn_kernel(

@@ -17,7 +17,7 @@ from mercer.kernel_learning.training_set import Lesson
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.lapack import invert_in_place, subtract_product
 
-_MOST_INDEPENDENT_TARGETS = 3
+_MAX_INDEPENDENT_TARGETS = 3
 """More targets than this do not outweigh the priors further: they are seldom independent."""
 _MEMORY = 0.75
 
@@ -32,9 +32,7 @@ class Objective(ABC):
         self._lesson = lesson
         self._likelihood_share = likelihood_share
         n_targets = lesson.targets.shape[1]
-        self._evidence = (
-            lesson.n_independent * min(n_targets, _MOST_INDEPENDENT_TARGETS) / n_targets
-        )
+        self._evidence = lesson.n_independent * min(n_targets, _MAX_INDEPENDENT_TARGETS) / n_targets
         """How many errors each target counts for."""
 
     @abstractmethod

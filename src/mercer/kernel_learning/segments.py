@@ -13,18 +13,18 @@ from mercer.runtime.arrays import Floats, Indices
 
 _SAMPLED_ROWS = 20_000
 _TAIL_SHARES = (0.005, 0.02, 0.98, 0.995)
-_MOST_PIECES = 6000
+_MAX_PIECES = 6000
 """Wide tables get fewer knots in each column."""
 _LEVEL_HEIGHT = 0.7
 _FLAG_HEIGHT = 2.0
 """A column of two values has a spread of 1 if they are equally common. A rare flag is no taller."""
-_FEWEST_ROWS_OF_LEVEL = 3
-MOST_LEVELS = 32
+_MIN_ROWS_OF_LEVEL = 3
+MAX_LEVELS = 32
 """A category with more has its levels' means as a column, and indicators for the common ones."""
-_FEWEST_ROWS_AMONG_MANY_LEVELS, _MOST_AMONG_MANY_LEVELS = 30, 12
-_MOST_INDICATORS = 300
+_MIN_ROWS_AMONG_MANY_LEVELS, _MAX_AMONG_MANY_LEVELS = 30, 12
+_MAX_INDICATORS = 300
 _N_SHAPES = 3
-_LEAST_VARIANCE = 0.01
+_MIN_VARIANCE = 0.01
 
 
 class _Output(NamedTuple):
@@ -78,10 +78,10 @@ def _number_output(column: int, cells: Floats, n_knots: int, config: KernelConfi
 def _level_outputs(column: int, codes: Floats, n_levels: int, most: int) -> list[_Output]:
     """An indicator is a hat: up to its code, and down again."""
     levels, counts = np.unique(codes, return_counts=True)
-    fewest = _FEWEST_ROWS_OF_LEVEL
-    if n_levels > MOST_LEVELS:
-        fewest = _FEWEST_ROWS_AMONG_MANY_LEVELS
-        most = min(most, _MOST_AMONG_MANY_LEVELS)
+    fewest = _MIN_ROWS_OF_LEVEL
+    if n_levels > MAX_LEVELS:
+        fewest = _MIN_ROWS_AMONG_MANY_LEVELS
+        most = min(most, _MAX_AMONG_MANY_LEVELS)
     elif counts[counts < fewest].sum() > len(codes) / 2:
         fewest = 1  # Where most rows are in rare levels, those are all that the column has to tell.
     order = np.argsort(-counts, kind="stable")
@@ -98,8 +98,8 @@ def _level_outputs(column: int, codes: Floats, n_levels: int, most: int) -> list
 
 
 def _outputs(X: Floats, layout: Layout, config: KernelConfig) -> list[_Output]:
-    n_knots = max(2, min(config.n_knots, _MOST_PIECES // X.shape[1]))
-    most_levels = max(4, _MOST_INDICATORS // max(1, int((layout.n_levels > 10).sum())))
+    n_knots = max(2, min(config.n_knots, _MAX_PIECES // X.shape[1]))
+    most_levels = max(4, _MAX_INDICATORS // max(1, int((layout.n_levels > 10).sum())))
     outputs = []
     for column, cells in enumerate(np.ascontiguousarray(X.T)):
         if column in config.ignored:
@@ -155,7 +155,7 @@ class Pieces:
         covariance = np.cov(self.start(self.sample), rowvar=False)
         spreads = np.sqrt(covariance.diagonal()) + 1e-9
         values, vectors = np.linalg.eigh(covariance / spreads / spreads[:, None])
-        factors = (np.maximum(values, 0) + _LEAST_VARIANCE) ** -0.5
+        factors = (np.maximum(values, 0) + _MIN_VARIANCE) ** -0.5
         return (vectors * factors) @ vectors.T * spreads / spreads[:, None]
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-_MOST_NUMBERS_PRINTED = 12
+_MAX_NUMBERS_PRINTED = 12
 
 
 def _are_equal(first: Any, second: Any) -> bool:
@@ -21,7 +21,7 @@ def _are_equal(first: Any, second: Any) -> bool:
 def _printed(value: Any) -> str:
     if not isinstance(value, np.ndarray | np.generic):
         return repr(value)
-    if value.size > _MOST_NUMBERS_PRINTED:
+    if value.size > _MAX_NUMBERS_PRINTED:
         return f"<array of shape {value.shape}>"
     return repr(value.tolist())
 

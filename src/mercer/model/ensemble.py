@@ -15,9 +15,9 @@ from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.resources import Resources
 
-LEAST_SHARE = 0.02
+MIN_SHARE = 0.02
 """A class's least-squares score is raised to this before its logarithm is taken."""
-_MOST_KEPT_CELLS = 8
+_MAX_KEPT_CELLS = 8
 """Of more cells, the mapped rows would take too much memory to keep."""
 
 
@@ -79,10 +79,10 @@ class InverseLink:
             scores = np.where(self.bends == 0, scores, np.expm1(self.bends * scores) / bends)
         if not self.has_logarithms:
             return [scores]
-        logarithms = np.log(np.maximum(scores, LEAST_SHARE))
+        logarithms = np.log(np.maximum(scores, MIN_SHARE))
         if len(scores) > 1:
             return [scores, logarithms]
-        return [2 * scores - 1, logarithms - np.log(np.maximum(1 - scores, LEAST_SHARE))]
+        return [2 * scores - 1, logarithms - np.log(np.maximum(1 - scores, MIN_SHARE))]
 
 
 def trend_scores(trends: tuple[ColumnMaps, ...], X: Floats, n_scores: int) -> Floats:
@@ -124,7 +124,7 @@ class Member:
         basis = self._bases.get(index)
         if basis is None:
             basis = self.kernel.basis(vectors[cell.rows], keeps_tiny_values=False)
-            if len(self.cells) <= _MOST_KEPT_CELLS:
+            if len(self.cells) <= _MAX_KEPT_CELLS:
                 self._bases[index] = basis
         gram = basis.gram(X, resources)
         sums = gram.matvec(cell.coef, gram.everything, np.arange(len(cell.rows)))

@@ -16,7 +16,7 @@ from mercer.runtime.simd import VECTOR_BYTES, load, splat, store
 
 _LANES = VECTOR_BYTES // 8
 # Fewer rows than this would leave a vector nearly empty.
-_FEWEST_ROWS_FOR_LANES = 5
+_MIN_ROWS_FOR_LANES = 5
 # A task has about this many coefficients, which repays waking a thread.
 _TASK_COEFFICIENTS = 200_000
 
@@ -37,7 +37,7 @@ def pair_sums(kernel: Floats, coef: Floats, sizes: tuple[int, ...], resources: R
         )
 
     for rows in spans(len(kernel), _LANES):
-        if rows.stop - rows.start < _FEWEST_ROWS_FOR_LANES:
+        if rows.stop - rows.start < _MIN_ROWS_FOR_LANES:
             sum_rows(_sum_row_by_row, kernel[rows], rows)
         else:
             panel = aligned_array(kernel.shape[1] * _LANES, np.float64, np.zeros)

@@ -20,7 +20,7 @@ from mercer.reports.axes import (
 )
 
 _FEW_VALUES = 8
-_MOST_LINES = 6
+_MAX_LINES = 6
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class View:
                 shown = [1 if target is None else classes.index(target)]
             else:
                 moves = sum(np.ptp(effect.predictions, axis=0) for effect in effects)
-                shown = sorted(np.argsort(moves)[-_MOST_LINES:].tolist())
+                shown = sorted(np.argsort(moves)[-_MAX_LINES:].tolist())
             labels = {code: as_text(classes[code]) for code in shown}
             title = "Probability" if hasattr(model, "predict_proba") else "Share of predictions"
             if len(shown) == 1:

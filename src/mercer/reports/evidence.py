@@ -16,9 +16,9 @@ from mercer.table_models.table_model import TableModel
 from mercer.tables.schema.describing import describe_column
 from mercer.uncertainty.threshold import positive_class
 
-MOST_TARGETS = 4
-_MOST_ROWS = 20_000
-_MOST_CELLS = 5_000_000
+MAX_TARGETS = 4
+_MAX_ROWS = 20_000
+_MAX_CELLS = 5_000_000
 _WIDEST_EXPLAINED = 2000
 
 
@@ -32,7 +32,7 @@ class Evidence:
     @cached_property
     def sample(self) -> Any:
         """Some local rows of X, in random order."""
-        count = min(_MOST_ROWS, _MOST_CELLS // self.data.X.shape[1] + 1)
+        count = min(_MAX_ROWS, _MAX_CELLS // self.data.X.shape[1] + 1)
         return take(self.data.X, np.random.default_rng(0).permutation(self.data.n_used)[:count])
 
     @cached_property
@@ -54,7 +54,7 @@ class Evidence:
         """A regression's first few targets, each with its held-out values and their predictions."""
         actual = self.actual.reshape(len(self.actual), -1).T
         predicted = self.model.out_of_fold_.reshape(len(self.actual), -1).T
-        return list(zip(self.target_names, actual, predicted, strict=False))[:MOST_TARGETS]
+        return list(zip(self.target_names, actual, predicted, strict=False))[:MAX_TARGETS]
 
     @property
     def probabilities(self) -> Floats | None:

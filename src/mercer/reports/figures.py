@@ -21,9 +21,9 @@ from mercer.reports.evidence import Evidence
 from mercer.reports.search_map import plot_search
 from mercer.table_models.tuned import Tuned
 
-_MOST_BARS = 12
-_MOST_CLASSES = 30
-_MOST_DOTS = 1000
+_MAX_BARS = 12
+_MAX_CLASSES = 30
+_MAX_DOTS = 1000
 _ROWS_PER_BIN = 50
 _LETTER_INCHES = 0.085
 _STYLE: dict[Any, Any] = {
@@ -87,7 +87,7 @@ def _regression_drawings(evidence: Evidence) -> Iterator[Drawing]:
     for name, actual, predicted in evidence.targets:
         if evidence.is_series:
             yield _series_drawing(evidence, name, actual, predicted)
-        draw = partial(held_out.draw_errors, most_rows=_MOST_DOTS)
+        draw = partial(held_out.draw_errors, most_rows=_MAX_DOTS)
         yield Drawing(
             f"Actual against predicted {name}",
             "Each dot is a held-out row. A perfect prediction lies on the dashed line.",
@@ -104,7 +104,7 @@ def _class_drawings(evidence: Evidence) -> Iterator[Drawing]:
     actual = evidence.actual
     classes = evidence.model.classes_
     code = evidence.sought
-    if len(classes) <= _MOST_CLASSES:
+    if len(classes) <= _MAX_CLASSES:
         yield Drawing(
             "Right and wrong answers",
             "Counts of held-out rows. Right answers are blue, and wrong ones orange.",
@@ -145,7 +145,7 @@ def importance_drawings(evidence: Evidence) -> list[Drawing]:
     caption = (
         "How far the predictions move when the values of a column are shuffled among the rows."
     )
-    draw = partial(draw_importances, evidence.importances.iloc[:_MOST_BARS])
+    draw = partial(draw_importances, evidence.importances.iloc[:_MAX_BARS])
     return [Drawing("The columns that matter most", caption, draw, "wide")]
 
 

@@ -9,8 +9,8 @@ from matplotlib.colors import LinearSegmentedColormap
 from mercer.reports.axes import DOTS, as_dates, as_text, show_dates, show_numbers, show_shares
 from mercer.runtime.arrays import Floats
 
-_MOST_WRITTEN_CLASSES = 12
-_MOST_PERIODS = 200
+_MAX_WRITTEN_CLASSES = 12
+_MAX_PERIODS = 200
 _N_SHARES = 200
 _GUIDE = {"color": "0.3", "linestyle": "--", "linewidth": 1}
 _WRONG_TO_RIGHT = LinearSegmentedColormap.from_list("answers", ["#f59e4b", "white", "#6fb0de"])
@@ -40,7 +40,7 @@ def draw_series(times: Floats, are_dates: bool, actual: Floats, predicted: Float
     """Draw both through time, as means over short periods if there are many moments."""
     is_known = ~np.isnan(times)
     moments, periods = np.unique(times[is_known], return_inverse=True)
-    periods //= math.ceil(len(moments) / _MOST_PERIODS)
+    periods //= math.ceil(len(moments) / _MAX_PERIODS)
 
     def means(values: Floats) -> Floats:
         return np.bincount(periods, values[is_known]) / np.bincount(periods)
@@ -65,7 +65,7 @@ def draw_confusion(actual: Any, predicted: Any, classes: Any, ax: Any) -> Any:
     edges = np.arange(len(classes) + 1) - 0.5
     shades = np.where(np.eye(len(classes)), shares, -shares)
     ax.pcolormesh(edges, edges, shades, cmap=_WRONG_TO_RIGHT, vmin=-1, vmax=1)
-    if len(classes) <= _MOST_WRITTEN_CLASSES:
+    if len(classes) <= _MAX_WRITTEN_CLASSES:
         for (row, column), count in np.ndenumerate(counts):
             ax.text(column, row, f"{count:,}", ha="center", va="center")
     labels = list(map(as_text, classes))

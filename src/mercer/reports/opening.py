@@ -19,7 +19,7 @@ _COVERAGE = 0.9
 _ROWS_FOR_WIDTHS = 500
 _FEW_ROWS = 100
 _FEW_MEMBERS = 30
-_LEAST_GAIN = 0.05
+_MIN_GAIN = 0.05
 """A model that mends less than this share of the baseline's error is said to be no better."""
 _TOP_SHARE = 0.1
 
@@ -56,7 +56,7 @@ def _error_point(name: str, actual: Floats, predicted: Floats) -> Point:
     error = np.abs(actual - predicted).mean()
     baseline = np.abs(actual - np.median(actual)).mean()
     verdict = "so the model is no real improvement on that"
-    if error < (1 - _LEAST_GAIN) * baseline:
+    if error < (1 - _MIN_GAIN) * baseline:
         verdict = f"so the model removes {percent(1 - error / baseline)} of that error"
     return Point(
         "How good it is",
@@ -101,7 +101,7 @@ def _accuracy_point(evidence: Evidence, scores: dict[Any, ClassScores]) -> Point
     detail = (
         f"Always answering {evidence.class_name(commonest)} would be right for {percent(baseline)}"
     )
-    if 1 - accuracy >= (1 - _LEAST_GAIN) * (1 - baseline):
+    if 1 - accuracy >= (1 - _MIN_GAIN) * (1 - baseline):
         detail += ", so by this measure the model is no real improvement"
         if evidence.model.decision_ is not None:
             detail += ": its cut-off accepts false alarms in order to find more"
@@ -206,7 +206,7 @@ def points_of(evidence: Evidence) -> Iterator[Point]:
     else:
         yield from _class_points(evidence)
     yield _method_point(evidence)
-    leaders = evidence.importances[evidence.importances >= _LEAST_GAIN].iloc[:3]
+    leaders = evidence.importances[evidence.importances >= _MIN_GAIN].iloc[:3]
     if len(leaders) and len(evidence.importances) > 1:
         names = [f"{name} ({share:.0%})" for name, share in leaders.items()]
         listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

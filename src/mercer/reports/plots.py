@@ -14,7 +14,7 @@ from mercer.table_models.table_model import TableModel
 from mercer.tables.preprocessor import TablePipeline
 
 _RINGS = {"s": 34, "facecolors": "none", "edgecolors": "0.2", "linewidths": 0.6}
-_MOST_BARS = 20
+_MAX_BARS = 20
 
 
 def _names(X: Any) -> list[str]:
@@ -139,13 +139,13 @@ def plot_importance(model: Any, X: Any, y: Any = None, n_repeats: int = 5, ax: A
     how much the score falls on X, which should then be rows that the model has not seen.
     """
     if y is None:
-        return draw_importances(importances_of(model, X).iloc[:_MOST_BARS], or_new(ax))
+        return draw_importances(importances_of(model, X).iloc[:_MAX_BARS], or_new(ax))
     from sklearn.inspection import permutation_importance  # It loads all of sklearn.ensemble.
 
     rows = X if hasattr(X, "columns") else dense(X)
     ax = or_new(ax)
     falls = permutation_importance(model, rows, y, n_repeats=n_repeats, random_state=0)
-    order = np.argsort(falls.importances_mean)[-_MOST_BARS:]
+    order = np.argsort(falls.importances_mean)[-_MAX_BARS:]
     ax.barh(range(len(order)), falls.importances_mean[order], xerr=falls.importances_std[order])
     ax.set_yticks(range(len(order)), np.array(_names(X))[order])
     ax.set_xlabel("Fall in score when shuffled")

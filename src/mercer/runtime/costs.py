@@ -140,7 +140,7 @@ def float32_suits_hessian(error: float, total_curvature: float, penalty: float) 
 
 # Kernel ridge: conjugate gradients on a low-rank factor or Vecchia's, or a Cholesky factorisation.
 
-MOST_DIRECT_ROWS = 900
+MAX_DIRECT_ROWS = 900
 """Tuned. Up to this many rows, a factorisation is made without a look at the other method."""
 FACTORS_PER_EIGENDECOMPOSITION = 6
 """Leave-one-out for up to this many alphas takes a factorisation for each. Measured: 7.9."""
@@ -277,7 +277,7 @@ class RidgeCosts:
 
 # A path of alphas, and kernel logistic regression: how far to grow the factor.
 
-MOST_PATH_STEPS = 150
+MAX_PATH_STEPS = 150
 """Tuned. An alpha that is expected to need more steps is left for a fit of its own."""
 
 
@@ -290,7 +290,7 @@ def growing_pays_for_path(
     factor: Factor, smallest_alpha: float, n_alphas: int, step_ns: float
 ) -> bool:
     """Spend, with a small factorisation for each alpha, up to half of what the steps would cost."""
-    n_steps = min(MOST_PATH_STEPS, path_steps(1 + factor.error / smallest_alpha))
+    n_steps = min(MAX_PATH_STEPS, path_steps(1 + factor.error / smallest_alpha))
     spent_ns = 1.7 * factor.cost_ns + n_alphas * factor.rank**3 * FLOP_NS / 2
     return spent_ns <= n_steps * step_ns / 2
 
@@ -373,7 +373,7 @@ def end_game_ns(work_ns: float, gap: float, tol: float) -> float:
 
 # Linear models: Newton's method, or the dual methods first. All are tuned.
 
-MOST_DUAL_ROWS = 20_000
+MAX_DUAL_ROWS = 20_000
 """SMO is tried on no more rows than this."""
 NEWTON_TRIAL_STEPS = 200
 """The steps that Newton's method gets before something else is tried."""
@@ -390,7 +390,7 @@ def descent_passes(n_rows: int, width: int, is_sparse: bool, has_kinks: bool) ->
     """Return how many passes of coordinate descent are worth trying."""
     some, many = 60, 1000
     if is_wide(n_rows, width, is_sparse):
-        is_smo_next = n_rows <= MOST_DUAL_ROWS and n_rows < 2 * width
+        is_smo_next = n_rows <= MAX_DUAL_ROWS and n_rows < 2 * width
         return some if is_smo_next else many
     # Rare columns put many small kinks in Newton's way.
     return some if is_sparse and has_kinks else 0
@@ -426,7 +426,7 @@ def interior_point_suits_centres(n_centres: int, stiffness: float, is_margin: bo
     return stiffness > 15 and n_centres * math.sqrt(stiffness) > (15_000 if is_margin else 2500)
 
 
-MOST_JOINT_VARIABLES = 2000
+MAX_JOINT_VARIABLES = 2000
 """Tuned. The most weights, of all classes together, whose Hessian is factorised whole."""
 
 

@@ -16,7 +16,7 @@ from mercer.runtime.jit import compiled
 
 _MIRRORED_ROWS = 32
 # BLAS copies both matrices of a product, which does not pay for fewer rows than this.
-_FEWEST_ROWS = 2
+_MIN_ROWS = 2
 
 
 @cache
@@ -59,7 +59,7 @@ def subtract_product(out: Floats, left: Floats, right: Floats, is_transposed: bo
     n_rows, depth = left.shape
     if not depth:
         return
-    if n_rows < _FEWEST_ROWS:
+    if n_rows < _MIN_ROWS:
         out -= left @ (right.T if is_transposed else right)
         return
     form = b"T" if is_transposed else b"N"

@@ -24,7 +24,7 @@ from mercer.runtime.jit import compiled
 from mercer.runtime.threads import offer, sharing
 
 # A poll takes a few hundred nanoseconds.
-_MOST_POLLS = 8000
+_MAX_POLLS = 8000
 # Each helper starts this many polls after the thread before it, which has left Python by then.
 _HEAD_START_POLLS = 30
 _NAP_SECONDS = 1e-4
@@ -46,7 +46,7 @@ def _poll(typing_context: Any, flag: Any) -> Any:
 @compiled
 def _await_change(flag: Indices, value: int) -> bool:
     """Say whether the flag soon has another value."""
-    for _ in range(_MOST_POLLS):  # noqa: SIM110  Numba has no generators here.
+    for _ in range(_MAX_POLLS):  # noqa: SIM110  Numba has no generators here.
         if _poll(flag) != value:
             return True
     return False

@@ -14,7 +14,7 @@ from mercer.runtime.memory import memory_budget
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig, take_rows
 from mercer.tables.schema.schema import Schema
 
-_MOST_KEPT_BYTES = 2**29
+_MAX_KEPT_BYTES = 2**29
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,6 @@ class FoldCache:
             estimator, self.X, self.y, weights, self.config, self.schema
         )
         data = FoldData(preprocessor, X, y, weights, test, X[test])
-        if 8 * X.size * (len(self._kept) + 1) <= min(_MOST_KEPT_BYTES, memory_budget(None) / 4):
+        if 8 * X.size * (len(self._kept) + 1) <= min(_MAX_KEPT_BYTES, memory_budget(None) / 4):
             self._kept[key] = data
         return data

@@ -16,7 +16,7 @@ from mercer.solvers.folds import N_FOLDS
 from mercer.tables.folds import default_folds
 from mercer.tables.preprocessor import Preprocessor, last_step
 
-_FEWEST_ROWS, _MOST_COLUMNS, _MOST_FOLDS = 50, 500, 10
+_MIN_ROWS, _MAX_COLUMNS, _MAX_FOLDS = 50, 500, 10
 _ENOUGH_HELD_OUT = 800
 _CLEARLY_BEHIND = 1.15
 """A thorough search seldom lowers a rough one's loss by this factor."""
@@ -61,16 +61,16 @@ class KernelContest:
             return False
         if not dataset.config.scale:  # The user wants the columns as they are.
             return False
-        if self.has_given_folds and (not whole.cache.folds or whole.cache.n_folds > _MOST_FOLDS):
+        if self.has_given_folds and (not whole.cache.folds or whole.cache.n_folds > _MAX_FOLDS):
             return False
-        if np.count_nonzero(dataset.weights) < _FEWEST_ROWS or whole.worker.monitor.limit_reached:
+        if np.count_nonzero(dataset.weights) < _MIN_ROWS or whole.worker.monitor.limit_reached:
             return False
         X = dataset.encoded
         if dataset.schema is None:
             _, X, _ = Preprocessor.fit(
                 whole.estimator, X, dataset.y, dataset.weights, dataset.config
             )
-        return not sparse.issparse(X) and X.shape[1] <= _MOST_COLUMNS
+        return not sparse.issparse(X) and X.shape[1] <= _MAX_COLUMNS
 
     def _folds(self) -> list[Fold]:
         """Each fold costs a kernel, so return only as many as hold out enough rows."""

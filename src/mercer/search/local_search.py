@@ -36,9 +36,9 @@ GLANCE = (Effort(1500, 250, 6, (2,)),)
 NEARBY = (Effort(5000, 1000, 4, (2,)),)
 """For a learnt kernel, which comes with nearly the best penalty."""
 
-_MOST_ROWS = THOROUGH[-1].n_rows
+_MAX_ROWS = THOROUGH[-1].n_rows
 # A move must win this share of the gap between the first grid's best and median merits.
-_LEAST_GAIN = 2e-3
+_MIN_GAIN = 2e-3
 
 
 class _Stage:
@@ -99,7 +99,7 @@ class _Stage:
         self.best_of([middle], is_forced=True)
         point = self.best_of([middle, *product(*firsts)])
         merits = [merit for merit in self.merits.values() if merit > -np.inf] or [0.0]
-        return point, _LEAST_GAIN * (max(merits) - float(np.median(merits)))
+        return point, _MIN_GAIN * (max(merits) - float(np.median(merits)))
 
 
 def search(
@@ -134,10 +134,10 @@ def enough_centres(
     Each halving makes a fit about four times quicker.
     """
     ((name, limit),) = most.items()
-    sample = whole.on_rows(order[:_MOST_ROWS]).holding_out(1)
+    sample = whole.on_rows(order[:_MAX_ROWS]).holding_out(1)
     exact = sample.run([winner], is_forced=True)[0]
     for count in (limit // 8, limit // 4) if exact.score > -np.inf else ():
         merit = sample.run([winner | {name: count}], is_forced=True)[0].merit
-        if merit >= exact.merit - _LEAST_GAIN * abs(exact.score):
+        if merit >= exact.merit - _MIN_GAIN * abs(exact.score):
             return {name: 2 * count}
     return most

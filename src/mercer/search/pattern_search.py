@@ -15,10 +15,10 @@ from mercer.tables.dataset import Dataset
 from mercer.tables.preprocessor import Preprocessor, is_linear, last_step
 
 # Past this many rows times columns (plus what a kernel costs anyway), exact fits are too slow.
-_MOST_EXACT_WORK = 80_000**2 * 40
+_MAX_EXACT_WORK = 80_000**2 * 40
 _ROWS_PER_CLASS = 10
 # A model that mends less than this share of the base rate's errors has next to no boundary.
-_LEAST_MENDED = 0.1
+_MIN_MENDED = 0.1
 _STRONGER = {"alpha": 4.0, "C": 0.25}
 
 
@@ -70,7 +70,7 @@ class OpenSearch:
         if (taught := self.whole.cache.taught) and (learnt := taught[-1].learnt):
             axes = [around_learnt(axis, learnt) for axis in axes]
         axes = [axis for axis in axes if not self.fixed & {axis.range.name, *axis.range.aliases}]
-        is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MOST_EXACT_WORK
+        is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MAX_EXACT_WORK
         needs_centres = dataset.all_rows is not None or (is_slow and not is_linear(self._final))
         trials = self._climb(axes, needs_centres, self.chosen, "merit")
         best = trials[-1]
@@ -107,7 +107,7 @@ class OpenSearch:
         weights, codes = self.dataset.weights[rows], self.dataset.codes[rows]
         base_errors = weights.sum() - np.bincount(codes, weights).max()
         errors = weights @ (predictions != self.dataset.y[rows])
-        return bool(errors > (1 - _LEAST_MENDED) * base_errors and base_errors < weights.sum() / 3)
+        return bool(errors > (1 - _MIN_MENDED) * base_errors and base_errors < weights.sum() / 3)
 
     def with_stronger_penalty(self, best: Trial) -> Trial | None:
         """Return the trial of a winner's better-conditioned neighbour, if it has one."""

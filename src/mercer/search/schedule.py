@@ -23,9 +23,9 @@ from mercer.search.trials import Job, Parameters, PathParameter, Trial, Worker
 from mercer.tables.preprocessor import Needs, kernel_of, last_step, prefix_of
 
 # Linear fits this small spend their time in Python, where threads get in each other's way.
-_MOST_SERIAL_ROWS, _MOST_SERIAL_CELLS = 1000, 50_000
+_MAX_SERIAL_ROWS, _MAX_SERIAL_CELLS = 1000, 50_000
 # A fit this large keeps all threads busy by itself.
-_FEWEST_PARALLEL_ROWS = 30_000
+_MIN_PARALLEL_ROWS = 30_000
 
 
 def with_parameters(estimator: Any, parameters: Parameters) -> Any:
@@ -136,10 +136,10 @@ class Schedule:
 
     def _suits_threads(self) -> bool:
         n_rows, kernel = len(self.cache.y), last_step(self.estimator).search_space().kernel
-        if kernel is None and n_rows <= _MOST_SERIAL_ROWS:
-            return np.size(self.cache.X) >= _MOST_SERIAL_CELLS
+        if kernel is None and n_rows <= _MAX_SERIAL_ROWS:
+            return np.size(self.cache.X) >= _MAX_SERIAL_CELLS
         # A user's function need not be safe to call from two threads.
-        return n_rows <= _FEWEST_PARALLEL_ROWS and not kernel_of(self.estimator).is_function
+        return n_rows <= _MIN_PARALLEL_ROWS and not kernel_of(self.estimator).is_function
 
     def _paths(self, trials: list[Trial]) -> list[list[tuple[Trial, Any]]]:
         """Group the candidates that differ only in the strength of their penalty."""

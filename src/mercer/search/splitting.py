@@ -14,7 +14,7 @@ from mercer.tables.folds import default_folds
 from mercer.tables.preprocessor import first_steps, last_step
 
 # Up to this many rows, one decomposition costs less than five folds.
-_MOST_LEAVE_ONE_OUT_ROWS = 700
+_MAX_LEAVE_ONE_OUT_ROWS = 700
 _FEW_ROWS, _MANY_ROWS = 800, 3500
 
 
@@ -32,7 +32,7 @@ def has_leave_one_out_formula(
 
 def suits_leave_one_out(cv: Any, dataset: Dataset) -> bool:
     """Say whether to use that formula, where there is one."""
-    is_small = len(dataset.y) <= _MOST_LEAVE_ONE_OUT_ROWS
+    is_small = len(dataset.y) <= _MAX_LEAVE_ONE_OUT_ROWS
     return isinstance(cv, LeaveOneOut) or (
         cv is None and is_small and dataset.dependence.is_independent
     )

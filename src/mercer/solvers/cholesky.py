@@ -18,7 +18,7 @@ _LARGEST_WHOLE = 384
 # Right-hand sides in one task: enough for matrix products to run at full speed.
 _ROWS_PER_TASK = 256
 # Fewer are not shared between threads, since each task reads the whole factor.
-_FEWEST_SHARED_ROWS = 32
+_MIN_SHARED_ROWS = 32
 
 
 def never() -> bool:
@@ -132,7 +132,7 @@ class BlockCholesky:
     def _substituted(self, steps: Callable[[Floats], None], right_sides: Floats) -> Floats:
         rows = right_sides.astype(self.dtype, order="C")
         n_tasks = 1
-        if len(rows) >= _FEWEST_SHARED_ROWS and len(self._parts) > 1:
+        if len(rows) >= _MIN_SHARED_ROWS and len(self._parts) > 1:
             n_tasks = 2 * math.ceil(len(rows) / _ROWS_PER_TASK / 2)
         parts = spans(len(rows), math.ceil(len(rows) / n_tasks))
         self._resources.map(steps, (rows[part] for part in parts))

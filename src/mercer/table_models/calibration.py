@@ -24,14 +24,14 @@ from mercer.uncertainty.conformal import Intervals, bounds_of
 from mercer.uncertainty.neighbours import Neighbourhood, Placing
 from mercer.uncertainty.new_values import CHANCE_DEVIATIONS, KnownCategories, WholeNumbers
 
-MOST_ROWS = 20_000
+MAX_ROWS = 20_000
 """Of the held-out rows, and again of the training rows. More would change little."""
-_MOST_CLASSES = 30
+_MAX_CLASSES = 30
 
 
 def some_of(count: int) -> Indices:
-    """Return up to ``MOST_ROWS`` random positions, ascending."""
-    return np.sort(np.random.default_rng(0).permutation(count)[:MOST_ROWS])
+    """Return up to ``MAX_ROWS`` random positions, ascending."""
+    return np.sort(np.random.default_rng(0).permutation(count)[:MAX_ROWS])
 
 
 def points_of(estimator: Any, X: Rows) -> Rows | None:
@@ -88,7 +88,7 @@ def neighbourhood_of(
         bits = BitPatterns.of(X, is_number=roles == "number")
         wholes = WholeNumbers.of(X, np.where(roles == "number", shares, 0.0), scaling)
     if dataset.has_classes:
-        targets = (targets == np.unique(targets)[:_MOST_CLASSES]).astype(float)
+        targets = (targets == np.unique(targets)[:_MAX_CLASSES]).astype(float)
     categories = KnownCategories.of(X, targets, shares, schema, scaling)
     neighbourhood, distances = Neighbourhood.of(points, dependence, own, ranges, bits)
     neighbourhood = replace(neighbourhood, categories=categories, wholes=wholes)

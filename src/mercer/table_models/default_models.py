@@ -29,13 +29,13 @@ from mercer.tables.preprocessor import Preprocessor, ReadingConfig, TablePipelin
 from mercer.tables.training_sets import TableLesson
 
 # Sparse rows up to this size are learnt from as a table. Wider ones are documents, or the like.
-_WIDEST_SPARSE_TABLE, _MOST_SPARSE_TABLE_CELLS = 2000, 5 * 10**7
-_MOST_SPARSE_KERNEL_ROWS = 10_000
+_WIDEST_SPARSE_TABLE, _MAX_SPARSE_TABLE_CELLS = 2000, 5 * 10**7
+_MAX_SPARSE_KERNEL_ROWS = 10_000
 
 
 def _is_wide_and_sparse(X: Rows) -> bool:
     n_rows, width = X.shape
-    is_large = width > _WIDEST_SPARSE_TABLE or n_rows * width > _MOST_SPARSE_TABLE_CELLS
+    is_large = width > _WIDEST_SPARSE_TABLE or n_rows * width > _MAX_SPARSE_TABLE_CELLS
     return sparse.issparse(X) and is_large
 
 
@@ -89,7 +89,7 @@ class _AutomaticModel(TableModel):
             estimators = [LogisticRegression(), LSSVC(probability=True)]
         else:
             estimators = [Ridge(), LSSVR()]
-        if len(dataset.y) > _MOST_SPARSE_KERNEL_ROWS:
+        if len(dataset.y) > _MAX_SPARSE_KERNEL_ROWS:
             estimators = estimators[:1]
         dataset = replace(dataset, config=replace(dataset.config, as_codes=False))
         results: list[tuple[Outcome, float]] = []

@@ -37,7 +37,7 @@ from mercer.tables.dataset import Dataset
 from mercer.tables.preprocessor import ReadingConfig, TablePipeline, last_step, prefix_of
 
 _N_CENTRES, _ENOUGH_HELD_OUT = 2000, 20_000
-_MOST_RETREATS = 6
+_MAX_RETREATS = 6
 
 
 class Tuned(MetaEstimatorMixin, TableModel):
@@ -233,7 +233,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
             found.append(ConvergenceWarning(note))
         pipeline, of_refit = self._refit(dataset, best.parameters, teaching)
         # The search may have chosen a problem too ill-conditioned to be certified.
-        for _ in range(_MOST_RETREATS):
+        for _ in range(_MAX_RETREATS):
             if search is None or SCALING_ADVICE not in pipeline.estimator_.report_.reason:
                 break
             if (stronger := search.with_stronger_penalty(best)) is None:

@@ -10,8 +10,8 @@ from mercer.estimators.common.cluster_input import check_targets
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.partitions import aligned, block_lengths, per_block, sample_rows, take
 
-MOST_ROWS, _FEWEST_ROWS, _MOST_CELLS = 50_000, 5000, 10**7
-_ROWS_PER_CLASS, _MOST_CLASSES = 10, 10_000
+MAX_ROWS, _MIN_ROWS, _MAX_CELLS = 50_000, 5000, 10**7
+_ROWS_PER_CLASS, _MAX_CLASSES = 10, 10_000
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def _class_examples(y: Any, weights: Floats) -> tuple[Indices, int]:
     labels = y[rows].ravel().astype(str)
     order = np.argsort(labels, kind="stable")
     ranks = np.arange(len(order)) - labels[order].searchsorted(labels[order])
-    return rows[order[ranks < _ROWS_PER_CLASS]][: _MOST_CLASSES * _ROWS_PER_CLASS], len(y)
+    return rows[order[ranks < _ROWS_PER_CLASS]][: _MAX_CLASSES * _ROWS_PER_CLASS], len(y)
 
 
 def _rows_of_rare_classes(y: Any, weights: Any, rows: Indices) -> Indices:
@@ -61,7 +61,7 @@ def draw_sample(
     lengths = block_lengths(X)
     y, weights = aligned(y, lengths, "y"), check_weights(sample_weight, lengths)
     per_block(check_targets, y)
-    size = factor * min(MOST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // X.shape[1]))
+    size = factor * min(MAX_ROWS, max(_MIN_ROWS, _MAX_CELLS // X.shape[1]))
     rows = sample_rows(weights, size, random)
     if has_classes and len(rows) == size:
         rows = np.union1d(rows, _rows_of_rare_classes(y, weights, rows))

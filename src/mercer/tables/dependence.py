@@ -14,10 +14,10 @@ from mercer.solvers.folds import N_FOLDS, folds_of_units
 from mercer.tables.preprocessor import ReadingConfig
 from mercer.tables.schema.describing import describe_column
 
-_FEWEST_TIMED_ROWS, _FEWEST_DATES = 30, 12
+_MIN_TIMED_ROWS, _MIN_DATES = 30, 12
 # Several series, one after another, step back in time only where the next one starts.
 _SHARE_OF_STEPS = 0.9
-_LEAST_AUTOCORRELATION, _MOST_CELLS = 0.5, 2_000_000
+_MIN_AUTOCORRELATION, _MAX_CELLS = 0.5, 2_000_000
 _CLOCK = re.compile(
     r"(^|[^a-z])(t|time|timestamp|epoch|date|year|yr|month|week|day|hour)($|[^a-z])"
 )
@@ -92,12 +92,12 @@ def _steps(values: Floats) -> Floats:
 
 def _errors_persist(X: Rows, target: Floats) -> bool:
     """Say whether neighbouring rows are more alike than their columns and a trend explain."""
-    n_rows = min(len(target), max(_FEWEST_TIMED_ROWS, _MOST_CELLS // X.shape[1]))
+    n_rows = min(len(target), max(_MIN_TIMED_ROWS, _MAX_CELLS // X.shape[1]))
     X, target = np.nan_to_num(X[:n_rows]), target[:n_rows]
     trend = np.polynomial.legendre.legvander(np.linspace(-1, 1, n_rows), 3)
     design = np.column_stack([(X - X.mean(axis=0)) / (X.std(axis=0) + 1e-300), trend])
     errors = target - design @ np.linalg.lstsq(design, target)[0]
-    return bool(errors[1:] @ errors[:-1] > _LEAST_AUTOCORRELATION * (errors @ errors))
+    return bool(errors[1:] @ errors[:-1] > _MIN_AUTOCORRELATION * (errors @ errors))
 
 
 def _words(name: Any) -> str:
@@ -112,11 +112,11 @@ def found_times(
     Dates that run one way show it. Any table may be sorted by a number, so a number shows it only
     if it is named as a time and the target's errors persist from row to row.
     """
-    if len(target) < _FEWEST_TIMED_ROWS:
+    if len(target) < _MIN_TIMED_ROWS:
         return None, None
     for name, days in dates.items():
         steps = _steps(days)
-        if len(steps) + 1 < _FEWEST_DATES or _BIRTH.search(_words(name)):
+        if len(steps) + 1 < _MIN_DATES or _BIRTH.search(_words(name)):
             continue
         if max(np.mean(steps > 0), np.mean(steps < 0)) >= _SHARE_OF_STEPS:
             return name, _ranks(days)

@@ -7,7 +7,7 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.folds import N_FOLDS, stratified_folds
 from mercer.tables.dataset import Dataset
 
-_FEWEST_ROWS = 4
+_MIN_ROWS = 4
 _FIRST_PERIOD = 0.5
 """The share of a series that is only ever trained on."""
 
@@ -54,9 +54,9 @@ def default_folds(dataset: Dataset, n_folds: int = N_FOLDS, n_repeats: int = 1) 
     Rows in time order give later and later periods. Others are shuffled, ``n_repeats`` times.
     """
     rows = np.flatnonzero(dataset.weights)
-    if len(rows) < _FEWEST_ROWS:
+    if len(rows) < _MIN_ROWS:
         raise ValueError(
-            f"Validation needs at least {_FEWEST_ROWS} rows that have weight. "
+            f"Validation needs at least {_MIN_ROWS} rows that have weight. "
             f"Got {len(rows)} sample(s)."
         )
     n_folds = min(n_folds, len(rows) // 2)

@@ -13,9 +13,9 @@ from mercer.tables.schema.identifiers import numeric_identifiers
 from mercer.tables.schema.levels import listed
 from mercer.tables.schema.missing_codes import find_missing_codes
 
-_FEWEST_ROWS, _SAMPLED_ROWS = 30, 500
+_MIN_ROWS, _SAMPLED_ROWS = 30, 500
 _COPY_CORRELATION = 0.9995
-_ROWS_PER_VALUE, _FEWEST_WITNESSES, _MOST_BLANKS = 5, 5, 0.1
+_ROWS_PER_VALUE, _MIN_WITNESSES, _MAX_BLANKS = 5, 5, 0.1
 
 
 def places(X: Any, rows: Indices) -> str:
@@ -32,7 +32,7 @@ def _rank_correlations(numbers: Floats, y: Floats) -> Floats:
     counts = np.count_nonzero(~np.isnan(numbers), axis=0)
     first, second = (np.nan_to_num(each - (counts + 1) / 2) for each in ranks)
     sizes = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
-    return np.where(counts >= _FEWEST_ROWS, (first * second).sum(axis=0) / (sizes + 1e-300), 0.0)
+    return np.where(counts >= _MIN_ROWS, (first * second).sum(axis=0) / (sizes + 1e-300), 0.0)
 
 
 def _copies_of_numbers(blocks: dict[Any, Floats], targets: Floats) -> Iterator[Any]:
@@ -55,11 +55,9 @@ def _copies_of_classes(blocks: dict[Any, Floats], codes: Indices, units: Indices
         _, firsts, levels = np.unique(keys, return_index=True, return_inverse=True)
         # A few gaps, among which are the words that occur once, may be of any class.
         is_blank = keys == (-1 if block.shape[1] == 1 else 0)
-        is_known = ~is_blank | (is_blank.mean() > _MOST_BLANKS)
+        is_known = ~is_blank | (is_blank.mean() > _MAX_BLANKS)
         n_witnesses = (is_telling & is_known).sum() - (is_telling & is_known)[firsts].sum()
-        is_repeated = (
-            _ROWS_PER_VALUE * len(firsts) <= len(rows) and n_witnesses >= _FEWEST_WITNESSES
-        )
+        is_repeated = _ROWS_PER_VALUE * len(firsts) <= len(rows) and n_witnesses >= _MIN_WITNESSES
         if is_repeated and (codes[firsts][levels] == codes)[is_known].all():
             yield name
 
@@ -87,7 +85,7 @@ def leak_notes(
     blocks: dict[Any, Floats], targets: Floats, has_classes: bool, units: Indices
 ) -> list[str]:
     """Name each column that gives a target away. ``blocks`` has each column's encoded cells."""
-    if len(targets) < _FEWEST_ROWS or len(blocks) < 2:
+    if len(targets) < _MIN_ROWS or len(blocks) < 2:
         return []
     if has_classes:
         names = _copies_of_classes(blocks, targets[:, 0], units)

@@ -5,12 +5,12 @@ import numpy as np
 from mercer.runtime.arrays import Floats
 
 NO_FENCES = np.array([[-np.inf], [np.inf]])
-_LEAST_GAP = 10.0
+_MIN_GAP = 10.0
 # A tail as long as that of the other values makes such a gap once in e^9 columns.
-_LEAST_SURPRISE = 9.0
-_TAIL_ROWS, _ROWS_PER_WILD_VALUE, _MOST_WILD_VALUES = 15, 20, 20
+_MIN_SURPRISE = 9.0
+_TAIL_ROWS, _ROWS_PER_WILD_VALUE, _MAX_WILD_VALUES = 15, 20, 20
 # A value that sets the standard deviation of 20 rows or more is over this many from the mean.
-_LEAST_DEVIATIONS = 3.5
+_MIN_DEVIATIONS = 3.5
 
 
 def _column_fences(values: Floats) -> tuple[float, float]:
@@ -19,10 +19,10 @@ def _column_fences(values: Floats) -> tuple[float, float]:
     distances = np.sort(np.abs(values - middle))[::-1]
     distances = distances[distances > 0]
     most = min(len(distances) // _ROWS_PER_WILD_VALUE, max(3, len(values) // 200))
-    for count in range(min(most, _MOST_WILD_VALUES), 0, -1):
+    for count in range(min(most, _MAX_WILD_VALUES), 0, -1):
         tail = np.log(distances[count : count + _TAIL_ROWS + 1])
         tail_length = np.mean(tail[:-1] - tail[-1])  # Hill's estimator.
-        least_gap = max(_LEAST_GAP, np.exp(min(_LEAST_SURPRISE * tail_length, 700)))
+        least_gap = max(_MIN_GAP, np.exp(min(_MIN_SURPRISE * tail_length, 700)))
         reach = least_gap * distances[count]
         if distances[count - 1] > reach:
             return middle - reach, middle + reach
@@ -42,7 +42,7 @@ def fences_of(X: Floats) -> Floats:
         deviations = np.abs(X - X.sum(axis=0, where=is_known) / counts)
         deviations /= deviations.max(axis=0, where=is_known, initial=0)
         spreads = np.sqrt(np.square(deviations).sum(axis=0, where=is_known) / counts)
-    for column in np.flatnonzero(_LEAST_DEVIATIONS * spreads < 1):
+    for column in np.flatnonzero(_MIN_DEVIATIONS * spreads < 1):
         fences[:, column] = _column_fences(X[:, column])
     return fences
 

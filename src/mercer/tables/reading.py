@@ -73,7 +73,8 @@ def _without_totals(dataset: Dataset) -> Dataset:
     if not is_total.any():
         return dataset
     where = _places(dataset, is_total)
-    note = f"Totals are left out ({where}). To keep them, use missing_values=['']."return replace(
+    note = f"Totals are left out ({where}). To keep them, use missing_values=['']."
+    return replace(
         dataset, weights=np.where(is_total, 0.0, dataset.weights), notes=[*dataset.notes, note]
     )
 

@@ -10,7 +10,7 @@ from mercer.runtime.arrays import Floats, Rows, dense
 _GRID = 2.0**24
 # The bulk of a column lies between these quantiles, and its tails beyond one more such width.
 _BULK = (0.025, 0.975)
-_LEAST_TAIL_DEVIATIONS = 4.0
+_MIN_TAIL_DEVIATIONS = 4.0
 _KNEE = 2.0
 
 
@@ -51,7 +51,7 @@ class Scaling:
         fill = self.fill.copy()
         factor = self.factor.copy()
         knee = np.full(len(fill), np.inf)
-        for column in np.flatnonzero(reaches * self.factor > _LEAST_TAIL_DEVIATIONS):
+        for column in np.flatnonzero(reaches * self.factor > _MIN_TAIL_DEVIATIONS):
             rows = (weights > 0) & ~np.isnan(X[:, column])
             values = X[rows, column]
             shares = weights[rows]

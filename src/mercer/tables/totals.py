@@ -20,8 +20,8 @@ _LAST_LABEL = re.compile(r"(?:grand )?totals?(?:$|:| \()")
 _LABEL_COLUMNS = 5
 _NUMBER_COLUMNS = 50
 _LAST_ROWS = 4
-_MOST_NESTED = 50
-_LEAST_TELLING = 20
+_MAX_NESTED = 50
+_MIN_TELLING = 20
 """A smaller whole number is no proof of a sum without a label."""
 
 
@@ -41,7 +41,7 @@ def _agrees(row: Floats, sums: Floats, counts: Floats, is_labelled: bool) -> boo
     """Say whether half of a row's numbers are the sums, or means, of one of these runs of rows."""
     is_sum = np.isclose(row, sums, 1e-4, 0) & (counts > 1) & (row != 0)
     is_mean = np.isclose(row, sums / counts.clip(1), 2e-3, 0) & (counts > 4) & (row % 1 != 0)
-    is_telling = (np.abs(row) >= _LEAST_TELLING) | (row % 1 != 0)
+    is_telling = (np.abs(row) >= _MIN_TELLING) | (row % 1 != 0)
     n_agreeing = (is_sum | is_mean if is_labelled else is_sum & is_telling).sum(axis=1).max()
     return bool(n_agreeing and 2 * n_agreeing >= np.count_nonzero(~np.isnan(row)))
 
@@ -57,7 +57,7 @@ def _summaries(numbers: Floats, is_marked: Floats, is_labelled: bool) -> Floats:
     agreeing = np.zeros(len(data), bool)
     n_failures = 0
     for k, mark in enumerate(marks, 1):
-        others = np.r_[0, max(0, k - _MOST_NESTED) : k, k + 1, len(edges) - 1]
+        others = np.r_[0, max(0, k - _MAX_NESTED) : k, k + 1, len(edges) - 1]
         sides = np.where(others < k, 1, -1)[:, None]
         runs = sides * (sums[k] - sums[others]), sides * (counts[k] - counts[others])
         agreeing[mark] = _agrees(numbers[mark], *runs, is_labelled=is_labelled)

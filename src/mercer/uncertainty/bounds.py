@@ -9,7 +9,7 @@ from mercer.runtime.arrays import Floats, Indices, Rows, dense
 
 _SHARE_OUT_OF_RANGE, _SHARE_OF_ODD_BITS = 0.004, 0.002
 """Of ordinary rows, about so many are flagged."""
-_FEWEST_BITS = 30
+_MIN_BITS = 30
 _TAIL_VALUES = 10
 _IGNORED_SHARE = 0.01
 """A column with this share of an average column's say has no range."""
@@ -54,7 +54,7 @@ class BitPatterns:
     def of(cls, X: Floats, is_number: Floats) -> "BitPatterns | None":
         """Return None unless many of the columns of numbers hold only 0 and 1."""
         columns = np.flatnonzero(is_number & ((X == 0) | (X == 1)).all(axis=0))
-        if len(columns) < _FEWEST_BITS:
+        if len(columns) < _MIN_BITS:
             return None
         bits = X[:, columns]
         counts = np.array([len(X) - bits.sum(axis=0), bits.sum(axis=0)])

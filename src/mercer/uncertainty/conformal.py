@@ -12,10 +12,10 @@ from mercer.tables.dependence import Dependence
 from mercer.uncertainty.neighbours import Placing
 from mercer.uncertainty.noise import Noise, NoiseFeatures, cross_fitted, spread_of
 
-_FEWEST_ROWS = 200
+_MIN_ROWS = 200
 """On fewer, a model of the noise would itself be noise."""
-_FEWEST_SIGNED_ROWS = 100
-_POWERS, _LEAST_ROOT = (1.0, 1.5, 2.0, 2.5), 0.15
+_MIN_SIGNED_ROWS = 100
+_POWERS, _MIN_ROOT = (1.0, 1.5, 2.0, 2.5), 0.15
 _NEEDED_RATIO = 0.99
 """A width that varies must score this much better than a constant one to be used."""
 _TYPICAL_TAIL = 0.05
@@ -77,7 +77,7 @@ def _best_noise(
     best_sizes = np.ones(len(residuals))
     folds = dependence.dealt_folds()
     n_distinct = len(residuals) if dependence.has_groups else dependence.units.max() + 1
-    is_enough = n_distinct >= _FEWEST_ROWS and len(np.unique(folds)) == N_FOLDS
+    is_enough = n_distinct >= _MIN_ROWS and len(np.unique(folds)) == N_FOLDS
     if not is_enough or not residuals.any() or not predictions.std():
         return best, best_sizes
     best_score = _NEEDED_RATIO * _interval_score(residuals, best_sizes, weights)
@@ -89,10 +89,10 @@ def _best_noise(
     X = features(placing, predictions)
     for model, held_out in cross_fitted(X, roots, weights, folds, spread, resources):
         for power in _POWERS:
-            sizes = np.maximum(held_out, _LEAST_ROOT) ** power
+            sizes = np.maximum(held_out, _MIN_ROOT) ** power
             score = _interval_score(residuals, sizes, weights)
             if score < best_score:
-                best, best_sizes = Noise(features, model, _LEAST_ROOT, power), sizes
+                best, best_sizes = Noise(features, model, _MIN_ROOT, power), sizes
                 best_score = score
     return best, best_sizes
 
@@ -143,7 +143,7 @@ class Intervals:
         errors = residuals / (sizes + far_scale * placing.remoteness)
         if dependence.times is not None:
             errors *= _drift(errors, weights, dependence.dealt_folds())
-        is_symmetric = dependence.times is not None or len(errors) < _FEWEST_SIGNED_ROWS
+        is_symmetric = dependence.times is not None or len(errors) < _MIN_SIGNED_ROWS
         return unranked._with_errors(errors, weights, is_symmetric)
 
     def _with_errors(self, errors: Floats, weights: Floats, is_symmetric: bool) -> "Intervals":

@@ -13,9 +13,9 @@ from mercer.uncertainty.bounds import BitPatterns, Ranges, upper_fence
 from mercer.uncertainty.new_values import KnownCategories, WholeNumbers
 
 N_NEIGHBOURS = 5
-LEAST_DISTANCE = 1e-3
+MIN_DISTANCE = 1e-3
 """As a share of the spread. Rounding decides the root of a smaller square."""
-_MOST_CENTRES, _FEWEST_CENTRES, _MOST_CENTRE_CELLS = 1000, 200, 100_000
+_MAX_CENTRES, _MIN_CENTRES, _MAX_CENTRE_CELLS = 1000, 200, 100_000
 _BLOCK_CELLS = 2**16
 _SHARE_TOO_FAR = 0.004
 """Of ordinary rows, about so many are flagged."""
@@ -47,7 +47,7 @@ def _mean_distances(
             np.copyto(squares, squares.max(axis=1, keepdims=True), where=is_skipped)
         squares.partition(count - 1)
         nearest = squares[:, :count] + squared_norms(points[part])[:, None]
-        distances[part] = np.sqrt(np.maximum(nearest, (LEAST_DISTANCE * spread) ** 2)).mean(axis=1)
+        distances[part] = np.sqrt(np.maximum(nearest, (MIN_DISTANCE * spread) ** 2)).mean(axis=1)
     return distances
 
 
@@ -99,7 +99,7 @@ class Neighbourhood:
     ) -> tuple["Neighbourhood", Floats]:
         """Learn from training rows. Also return the distances of those at ``held_out``."""
         n_stored = points.size / points.shape[0]
-        count = np.clip(int(_MOST_CENTRE_CELLS / max(1, n_stored)), _FEWEST_CENTRES, _MOST_CENTRES)
+        count = np.clip(int(_MAX_CENTRE_CELLS / max(1, n_stored)), _MIN_CENTRES, _MAX_CENTRES)
         firsts = np.unique(dependence.units, return_index=True)[1]
         if dependence.has_groups:
             firsts = np.arange(points.shape[0])
@@ -113,7 +113,7 @@ class Neighbourhood:
             own=_some(dependence, held_out),
             of_centres=_some(dependence, chosen),
         )
-        limit = upper_fence(distances, _SHARE_TOO_FAR) + LEAST_DISTANCE * spread
+        limit = upper_fence(distances, _SHARE_TOO_FAR) + MIN_DISTANCE * spread
         return cls(points[chosen], limit, spread, ranges, bits), distances
 
     def remoteness(self, X: Rows, distances: Floats) -> Floats:

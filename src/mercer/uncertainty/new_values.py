@@ -11,8 +11,8 @@ from mercer.tables.schema.schema import Schema
 
 ROUNDING = 1e-6
 """Prepared cells that differ by less are equal."""
-_LEAST_SAY = 0.01
-_MOST_STRANGERS = 0.004
+_MIN_SAY = 0.01
+_MAX_STRANGERS = 0.004
 """Where more of the ordinary rows have no category, the held-out rows speak for them."""
 CHANCE_DEVIATIONS = 4.0
 """What a column explains counts only past so many deviations of what chance would."""
@@ -57,7 +57,7 @@ class KnownCategories:
             say = _explained(np.round(cells @ np.arange(1.0, len(own) + 1), 3), targets)
             if column.is_coded:
                 say = max(say, shares[own[0]])
-            if say > _LEAST_SAY and max(strangers, column.rare_share or 0) <= _MOST_STRANGERS:
+            if say > _MIN_SAY and max(strangers, column.rare_share or 0) <= _MAX_STRANGERS:
                 parts.append(own)
                 lows.append(low - 0.5)
                 says.append(say)
@@ -105,7 +105,7 @@ class WholeNumbers:
             return cls(columns, zeros[columns], steps, fills[columns], knees[columns], slopes)
 
         # Between 0 and 1 alone, a fraction may well be a probability.
-        columns = np.flatnonzero((shares > _LEAST_SAY) & (np.ptp(X, axis=0) > 1.5 * scaling.factor))
+        columns = np.flatnonzero((shares > _MIN_SAY) & (np.ptp(X, axis=0) > 1.5 * scaling.factor))
         columns = columns[~among(columns).distances(X).any(axis=0)]
         return among(columns) if len(columns) else None
 

@@ -14,7 +14,7 @@ from mercer.runtime.resources import Resources
 from mercer.search.ranges import total_variance
 from mercer.uncertainty.neighbours import Placing
 
-_MOST_CENTRES, _ROWS_PER_CENTRE = 150, 6
+_MAX_CENTRES, _ROWS_PER_CENTRE = 150, 6
 _ALPHAS = np.array([0.3, 1.0, 3.0, 10.0, 30.0])
 _GAMMA = 0.25
 _N_KNOTS = 17
@@ -91,7 +91,7 @@ def cross_fitted(
 ) -> Iterator[tuple[KernelModel, Floats]]:
     """Yield ridge models on a few centres, each with predictions made without a row's own fold."""
     X, kernel = canonical(X), RBF(gamma=_GAMMA / spread**2)
-    n_centres = min(_MOST_CENTRES, len(targets) // _ROWS_PER_CENTRE)
+    n_centres = min(_MAX_CENTRES, len(targets) // _ROWS_PER_CENTRE)
     support = np.sort(np.random.default_rng(0).permutation(len(targets))[:n_centres])
     gram = kernel.basis(X[support]).gram(X, resources)
     cross = gram.block(gram.everything, np.arange(n_centres))

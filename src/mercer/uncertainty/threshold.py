@@ -15,7 +15,7 @@ from mercer.tables.dataset import Dataset
 from mercer.tables.dependence import Dependence
 
 _N_BINS = 1000
-_LEAST_PROBABILITY = 1e-9
+_MIN_PROBABILITY = 1e-9
 # Chosen to the row, a threshold would follow the luck of a few rows. So their log odds are
 # blurred by this share of Silverman's bandwidth.
 _BLUR = 0.5
@@ -101,7 +101,7 @@ class HeldOut:
 
     def best_threshold(self, name: str) -> float:
         """Return the middle one of the thresholds with the best score."""
-        log_odds = logit(self.chances.clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+        log_odds = logit(self.chances.clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
         sides = [self.is_positive, ~self.is_positive]
         if not all(side.any() for side in sides):
             return 0.5
@@ -117,7 +117,7 @@ class HeldOut:
         scores = SCORES[name](Counts(tp=fn[-1] - fn, fp=tn[-1] - tn, fn=fn, tn=tn))
         best = np.flatnonzero(scores >= scores.max() - 1e-9)
         threshold = expit(edges[1 + best[len(best) // 2]])
-        return float(np.clip(threshold, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+        return float(np.clip(threshold, _MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
 
     def answers(self, name: str, dependence: Dependence) -> Any:
         """Say which rows are called positive, each by a threshold chosen without it."""

@@ -44,7 +44,7 @@ EPSILON = SearchRange("epsilon", "target", (-3,), -10, 0)
 REGRESSION_NU = SearchRange("nu", "nu", (-1,), -8, 0)
 CLASSIFICATION_NU = SearchRange("nu", "nu", (-3, -1), -8, 0)
 
-_MOST_RANKING_ROUNDS = 400
+_MAX_RANKING_ROUNDS = 400
 
 
 @dataclass(frozen=True)
@@ -92,5 +92,5 @@ class SearchSpace:
         careful = {"tol": 3 * tol if tol <= 1e-3 else tol}
         if n_centers is not None:
             return replace(cls.of_relative_gap(ranges, tol), careful=careful)
-        ranking = {"tol": max(tol, min(0.05, epsilon / 2)), "max_iter": _MOST_RANKING_ROUNDS}
+        ranking = {"tol": max(tol, min(0.05, epsilon / 2)), "max_iter": _MAX_RANKING_ROUNDS}
         return cls(ranges, ranking, careful)

@@ -16,8 +16,8 @@ from mercer.solvers.sigmoid import fit_sigmoid
 FoldScorer = Callable[[Floats, Indices], Floats]
 """Fits with these weights, and scores these training rows."""
 
-_MOST_CLUSTER_ROWS = 100_000
-_FEWEST_ROWS_PER_CLASS = 1000
+_MAX_CLUSTER_ROWS = 100_000
+_MIN_ROWS_PER_CLASS = 1000
 
 
 def _calibration_rows(training: TrainingSet, settings: Settings) -> tuple[Indices, Floats]:
@@ -26,7 +26,7 @@ def _calibration_rows(training: TrainingSet, settings: Settings) -> tuple[Indice
     if not is_distributed(weights):
         return weights.nonzero()[0], weights[weights > 0]
     random = settings.random()
-    size = max(_MOST_CLUSTER_ROWS // len(training.classes), _FEWEST_ROWS_PER_CLASS)
+    size = max(_MAX_CLUSTER_ROWS // len(training.classes), _MIN_ROWS_PER_CLASS)
     samples = []
     stands_for = []
     for code in range(len(training.classes)):

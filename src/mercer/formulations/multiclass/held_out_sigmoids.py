@@ -15,9 +15,9 @@ from mercer.runtime.partitions import sample_rows, take, without_rows
 from mercer.solvers.folds import stratified_folds
 from mercer.solvers.sigmoid import fit_sigmoid
 
-_MOST_ROWS = 100_000
+_MAX_ROWS = 100_000
 _ENOUGH_HELD_OUT = 500
-_FEWEST_ROWS_OF_A_SIDE = 10
+_MIN_ROWS_OF_A_SIDE = 10
 
 
 def held_out_scores(
@@ -25,9 +25,9 @@ def held_out_scores(
 ) -> tuple[Floats, Indices, Floats]:
     """Return scores, codes and weights, of as few folds as hold out enough rows."""
     random = np.random.RandomState(0)
-    rows = sample_rows(training.weights, _MOST_ROWS, random)
+    rows = sample_rows(training.weights, _MAX_ROWS, random)
     codes = take(training.y, rows)
-    may_leave = np.bincount(codes)[codes] >= _FEWEST_ROWS_OF_A_SIDE
+    may_leave = np.bincount(codes)[codes] >= _MIN_ROWS_OF_A_SIDE
     rows, codes = rows[may_leave], codes[may_leave]
     parts: list[tuple[Floats, Indices, Floats]] = []
     for fold in map(np.sort, stratified_folds(codes, random.random_sample(len(rows)))):
@@ -63,7 +63,7 @@ def with_refitted_sigmoids(link: Link, scores: Floats, codes: Indices, weights: 
     n_paired = len(link.is_present) if link.scheme == "one_vs_one" else 2
     for index, sides in enumerate(_sides(link, codes)):
         is_positive, is_negative = (side & (weights > 0) for side in sides)
-        if min(is_positive.sum(), is_negative.sum()) >= _FEWEST_ROWS_OF_A_SIDE:
+        if min(is_positive.sum(), is_negative.sum()) >= _MIN_ROWS_OF_A_SIDE:
             rows = is_positive | is_negative
             sigmoids[index] = fit_sigmoid(
                 scores[rows, index], is_positive[rows], weights[rows], n_paired

@@ -12,7 +12,7 @@ from mercer.io.files import OPENERS, FilePath, read_line
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices
 
-_MOST_HEADER_LINES = 30
+_MAX_HEADER_LINES = 30
 _FAR_OUTSIDE = -1e300
 
 
@@ -55,7 +55,7 @@ class Header:
     def __init__(self, stream: IO[str], path: FilePath, last: str) -> None:
         self.path = path
         self._fields: dict[str, list[str]] = {}
-        for number in range(1, _MOST_HEADER_LINES):
+        for number in range(1, _MAX_HEADER_LINES):
             name, *values = read_line(stream, path).split() or [""]
             if name == last:
                 self.n_lines = number

@@ -13,7 +13,7 @@ from mercer.model.kernel_model import KernelModel
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, dense
 from mercer.uncertainty.conformal import Intervals
-from mercer.uncertainty.neighbours import LEAST_DISTANCE, N_NEIGHBOURS, Neighbourhood
+from mercer.uncertainty.neighbours import MIN_DISTANCE, N_NEIGHBOURS, Neighbourhood
 from mercer.uncertainty.new_values import ROUNDING, KnownCategories, WholeNumbers
 from mercer.uncertainty.noise import Noise
 
@@ -45,7 +45,7 @@ def _mean_distances(graph: Graph, points: str, neighbourhood: Neighbourhood) -> 
     check_size(8 * n_centres * width)
     squares = squared_distances(graph, graph.constant(dense(neighbourhood.centres).T))
     count = min(N_NEIGHBOURS, n_centres)
-    least = (LEAST_DISTANCE * neighbourhood.spread) ** 2
+    least = (MIN_DISTANCE * neighbourhood.spread) ** 2
 
     def nearest(body: Graph, points: str) -> list[str]:
         distances = body("Sqrt", body("Max", body.sorted(squares(body, points), count), least))

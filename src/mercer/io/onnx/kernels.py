@@ -20,10 +20,10 @@ Nodes = Callable[[Graph, str], str]
 
 # A batch's matrices should stay in the processor's cache.
 _BATCH_CELLS = 2**16
-_FEWEST_BATCH_ROWS = 16
-_MOST_BATCH_ROWS = 1024
-_MOST_VALUES = 12
-_MOST_INDICATORS = 2**22
+_MIN_BATCH_ROWS = 16
+_MAX_BATCH_ROWS = 1024
+_MAX_VALUES = 12
+_MAX_INDICATORS = 2**22
 _LARGEST_EXPONENT = 2000.0
 """Distances from norms magnify rounding by the kernel's scale times |z|^2."""
 
@@ -43,10 +43,10 @@ def _few_values(Z: Floats, n_vectors: int) -> dict[int, Floats]:
     """Return the values of the features that have few, as many as there is room for."""
     distinct = {feature: np.unique(values) for feature, values in enumerate(Z.T)}
     found = {}
-    room = _MOST_INDICATORS // n_vectors
+    room = _MAX_INDICATORS // n_vectors
     for feature in sorted(distinct, key=lambda feature: len(distinct[feature])):
         room -= len(distinct[feature])
-        if room < 0 or len(distinct[feature]) > _MOST_VALUES:
+        if room < 0 or len(distinct[feature]) > _MAX_VALUES:
             break
         found[feature] = distinct[feature]
     return found
@@ -204,7 +204,7 @@ def kernel_sums(
         return lambda body, X: _profile(body, formula, metric(body, _through_maps(body, factor, X)))
 
     matrix = kernel.fold(leaf, add=partial(_joined, "Add"), multiply=partial(_joined, "Mul"))
-    most_rows = min(max(_BATCH_CELLS // n_vectors, _FEWEST_BATCH_ROWS), _MOST_BATCH_ROWS)
+    most_rows = min(max(_BATCH_CELLS // n_vectors, _MIN_BATCH_ROWS), _MAX_BATCH_ROWS)
     (sums,) = graph.in_batches(
         lambda body, X: [body("MatMul", matrix(body, X), coef)], X, most_rows
     )

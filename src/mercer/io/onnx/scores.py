@@ -7,7 +7,7 @@ import numpy as np
 from mercer.io.onnx.graph import INT64, Graph, check_size, refuse
 from mercer.io.onnx.kernels import kernel_sums
 from mercer.io.onnx.row_maps import mapped_rows
-from mercer.model.ensemble import LEAST_SHARE, Ensemble, InverseLink, Member, SplitTree
+from mercer.model.ensemble import MIN_SHARE, Ensemble, InverseLink, Member, SplitTree
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.model.model import Model
@@ -117,10 +117,10 @@ def _features(graph: Graph, reading: InverseLink, scores: str) -> list[str]:
         scores = graph("Where", bends == 0, scores, bent)
     if not reading.has_logarithms:
         return [scores]
-    logarithms = graph("Log", graph("Max", scores, LEAST_SHARE))
+    logarithms = graph("Log", graph("Max", scores, MIN_SHARE))
     if bends.size > 1:
         return [scores, logarithms]
-    of_rest = graph("Log", graph("Max", graph("Sub", 1.0, scores), LEAST_SHARE))
+    of_rest = graph("Log", graph("Max", graph("Sub", 1.0, scores), MIN_SHARE))
     return [graph.affine(scores, 2, -1), graph("Sub", logarithms, of_rest)]
 
 

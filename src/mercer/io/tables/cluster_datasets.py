@@ -13,7 +13,7 @@ from mercer.io.tables.origin import read_targets
 from mercer.io.tables.parquet import Piece, pieces_of
 from mercer.runtime.cluster import active_client, spread
 from mercer.runtime.partitions import settled
-from mercer.tables.cluster_sample import MOST_ROWS
+from mercer.tables.cluster_sample import MAX_ROWS
 from mercer.tables.schema.columns import Column
 
 
@@ -57,7 +57,7 @@ def read_on_cluster(path: FilePath, choices: Choices) -> FileData:
     if not pieces:
         raise ValueError(f"{path} has no rows of data.")
     n_rows = sum(piece.n_rows for piece in pieces)
-    samples = dict(spread(active_client(), _sample, MOST_ROWS / n_rows, pieces))
+    samples = dict(spread(active_client(), _sample, MAX_ROWS / n_rows, pieces))
     data = select_columns(pd.concat(samples[k] for k in range(len(pieces))), choices)
     targets = data.origin.targets
     tail = data.y.shape[1:]

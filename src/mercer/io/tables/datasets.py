@@ -23,7 +23,7 @@ from mercer.tables.schema.describing_frames import describe_columns
 from mercer.tables.schema.identifiers import why_left_out
 from mercer.tables.totals import find_totals
 
-MOST_CLASSES = 1000
+MAX_CLASSES = 1000
 _POSITION = re.compile(r"\d+|first|last|column_\d+")
 
 
@@ -178,10 +178,10 @@ def _checked(data: FileData, choices: Choices) -> FileData:
                 "If they are classes, add --model mercer-classifier."
             )
         return data
-    if len(values) > MOST_CLASSES or len(values) > max(20, len(data.y) / 2):
+    if len(values) > MAX_CLASSES or len(values) > max(20, len(data.y) / 2):
         raise ValueError(
             f"The target has {len(values):,} different values in {len(data.y):,} rows, too many "
-            f"for classes (at most {MOST_CLASSES:,}, and two rows for each). Check --target."
+            f"for classes (at most {MAX_CLASSES:,}, and two rows for each). Check --target."
         )
     if data.y.dtype.kind == "f":
         if (data.y % 1).any():

@@ -13,7 +13,7 @@ WHITESPACE = " "
 DATA_CELL = re.compile(rf"(?i)[-+\N{{MINUS SIGN}}(\s]*(?:{CURRENCY})?[-\s]*[.,]?\d")
 BARE_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 RULE = re.compile(r"[-=+:| ]*(---|===)[-=+:| ]*")
-MOST_TITLE_ROWS = 50
+MAX_TITLE_ROWS = 50
 
 Row = tuple[int, list[str]]
 """How many lines have been read when a row ends, and its cells."""

@@ -5,7 +5,7 @@ from itertools import pairwise
 from mercer.io.tables.first_rows import (
     BARE_NUMBER,
     DATA_CELL,
-    MOST_TITLE_ROWS,
+    MAX_TITLE_ROWS,
     Row,
     columns_of,
     holds_numbers,
@@ -55,7 +55,7 @@ def is_header(cells: list[str], body: list[Row], expected: set[str]) -> bool:
 
 def first_row(rows: list[Row], width: int, expected: set[str]) -> int:
     """Return the first full row, unless a later one is plainly the header that was expected."""
-    top = [cells for _, cells in rows[:MOST_TITLE_ROWS]]
+    top = [cells for _, cells in rows[:MAX_TITLE_ROWS]]
     filled = [sum(map(bool, cells)) for cells in top]
     for k, cells in enumerate(top):
         if n_expected(cells, expected) and 2 * filled[k] > max(filled):

@@ -7,7 +7,7 @@ from typing import Any
 from mercer.tables.schema.cells import folded
 from mercer.tables.schema.levels import listed
 
-MOST_COLUMNS = 50_000
+MAX_COLUMNS = 50_000
 
 
 def key_of(name: object) -> str:
@@ -17,8 +17,8 @@ def key_of(name: object) -> str:
 
 def column_names(given: list[str] | None, width: int) -> list[str]:
     """Return the header's names, trimmed, with one made up for each column that has none."""
-    if width > MOST_COLUMNS:
-        raise ValueError(f"it has {width:,} columns, and the limit is {MOST_COLUMNS:,}")
+    if width > MAX_COLUMNS:
+        raise ValueError(f"it has {width:,} columns, and the limit is {MAX_COLUMNS:,}")
     names = [
         " ".join(name.split()) or f"column_{k + 1}" for k, name in enumerate(given or [""] * width)
     ]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mercer.io.tables.first_rows import (
     BARE_NUMBER,
-    MOST_TITLE_ROWS,
+    MAX_TITLE_ROWS,
     WHITESPACE,
     n_expected,
     split_rows,
@@ -30,7 +30,7 @@ class _Merit(NamedTuple):
 def _merit(lines: list[str], separator: str, expected: set[str]) -> _Merit:
     rows = split_rows(lines, separator)
     width, n_usual = usual_width(rows)
-    named = [cells for _, cells in rows[:MOST_TITLE_ROWS] if n_expected(cells, expected)]
+    named = [cells for _, cells in rows[:MAX_TITLE_ROWS] if n_expected(cells, expected)]
     n_names = max((n_expected(cells, expected) for cells in named), default=0)
     is_one_column = width < 2 or (named and all(len(cells) < 2 for cells in named))
     if is_one_column or n_usual < 0.3 * len(rows):

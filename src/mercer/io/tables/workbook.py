@@ -10,12 +10,12 @@ from collections.abc import Collection
 from typing import IO, Any
 
 from mercer.io.files import FilePath
-from mercer.io.tables.first_rows import MOST_TITLE_ROWS
+from mercer.io.tables.first_rows import MAX_TITLE_ROWS
 from mercer.io.tables.names import key_of
 from mercer.runtime.memory import check_room
 
 _CELL = re.compile(rb'(<(?:\w+:)?c [^>]*?\br=")([A-Z]+)(\d+)"')
-_MOST_EMPTY_CELLS = 2**20
+_MAX_EMPTY_CELLS = 2**20
 
 
 def _letters(position: int) -> bytes:
@@ -32,7 +32,7 @@ def _packed(sheet: bytes) -> tuple[bytes, list[int]]:
         rows.add(cell[3])
         n_cells += 1
     width = max((int(column, 36) for column in columns), default=0)  # A little too many.
-    if width * max(map(int, rows), default=0) < _MOST_EMPTY_CELLS + 100 * n_cells:
+    if width * max(map(int, rows), default=0) < _MAX_EMPTY_CELLS + 100 * n_cells:
         return sheet, []
     ordered = sorted(columns, key=lambda column: (len(column), column))
     new_columns = {column: _letters(k) for k, column in enumerate(ordered, 1)}
@@ -62,7 +62,7 @@ def _opened(path: FilePath) -> tuple[IO[bytes], list[list[int]]]:
 
 
 def _has_names(sheet: Any, expected: Collection[str]) -> bool:
-    cells = {key_of(cell) for row in sheet.to_python(nrows=MOST_TITLE_ROWS) for cell in row}
+    cells = {key_of(cell) for row in sheet.to_python(nrows=MAX_TITLE_ROWS) for cell in row}
     return cells.issuperset(map(key_of, expected))
 
 

@@ -30,7 +30,7 @@ _NARROWEST_ROUND_TRIP = 100
 # A strip of kernel values stays in the cache until it is used, and outweighs its Python.
 _STRIP_ENTRIES = 2**20
 # BLAS needs this many rows in a sum of their products to run at full speed.
-_FEWEST_SUMMED_ROWS = 512
+_MIN_SUMMED_ROWS = 512
 
 
 class Features(ABC):
@@ -250,7 +250,7 @@ class KernelFeatures(Features):
         gram = self._gram(is_transposed=True)
         size = len(self._columns) + 1
         lower = np.zeros((size, size))
-        height = max(_FEWEST_SUMMED_ROWS, _CHUNK_ENTRIES // size)
+        height = max(_MIN_SUMMED_ROWS, _CHUNK_ENTRIES // size)
         space = np.empty(size * min(height, len(weights)))
         rows = np.arange(len(weights))
         for part in spans(len(rows), height):

@@ -23,7 +23,7 @@ _SHORTEST_TASK_NS = 60e3
 _SHORTEST_AWAKE_TASK_NS = 20e3
 _LONGEST_TASK_NS = 20e6
 _TERM_NS = {tiles.DOT: costs.DOT_TERM_NS, tiles.CHI_SQUARED: costs.CHI_SQUARED_TERM_NS}
-_MOST_TERMS_ALONE = 500_000
+_MAX_TERMS_ALONE = 500_000
 _NO_SUMS = np.zeros((0, 0))
 _NO_SLOTS = np.zeros(0, np.int64)
 # Exponentials under 2 to these powers become 0. In a fit that happens early enough that products of
@@ -221,7 +221,7 @@ class CompiledGram(Gram):
         sums = np.zeros((n_targets, len(rows)))
         if self.is_symmetric and rows is columns and n_targets * costs.MIRROR_NS < self.entry_ns:
             self._multiply_symmetric(sweeper, rows, padded, sums)
-        elif len(rows) < MAX_LANES and len(columns) * self._n_terms > _MOST_TERMS_ALONE:
+        elif len(rows) < MAX_LANES and len(columns) * self._n_terms > _MAX_TERMS_ALONE:
             return self._multiply_few(sweeper, rows, columns, padded)
         else:
             self.resources.map(

@@ -14,7 +14,7 @@ from mercer.runtime.resources import Resources
 _SPARSE_MAX_EXPONENT = 1e7
 _SPARSE_MAX_WIDTH = 2**20
 # With fewer rows on either side, looking for a sparse form costs more than it saves.
-_FEWEST_ROWS_TO_SPARSIFY = 700
+_MIN_ROWS_TO_SPARSIFY = 700
 
 
 def canonical(X: Rows) -> Rows:
@@ -73,7 +73,7 @@ def tiled_gram(
     points = [columns if side is Z else PointSet(side, formula) for side in sides]
     for side in points:
         _check_domain(side)
-    if min(side.shape[0] for side in sides) >= _FEWEST_ROWS_TO_SPARSIFY and columns.sparse_form:
+    if min(side.shape[0] for side in sides) >= _MIN_ROWS_TO_SPARSIFY and columns.sparse_form:
         rows = columns.sparse_form if X is None else columns.in_sparse_form(sides[0])
         points = points if rows is None else [rows, columns.sparse_form]
     if formula.is_dot_product and (X is not None or Z.size < Z.shape[0] ** 2):

@@ -30,7 +30,7 @@ from mercer.solvers.ridge.system import RidgeMatrix
 
 # The doubt is this share of the rows in doubt, relative to the free or bounded ones if fewer.
 _DOUBT_SHARE = 0.6
-_LEAST_DOUBT = 1e-6
+_MIN_DOUBT = 1e-6
 # With more doubt than this a stage is rough, and may be in float32.
 _ROUGH_DOUBT = 0.03
 # In a rough stage, t goes this much further than x - z, but for the last iterations.
@@ -156,7 +156,7 @@ class _Stages:
         primal_unit = primals[rank] if len(primals) else typical_beta
         if self._is_raw:  # SMO's coefficients are still growing.
             primal_unit = primal_unit ** (1 / 3) * typical_beta ** (2 / 3)
-        doubt = max(_LEAST_DOUBT, _DOUBT_SHARE * self.n_in_doubt / max(2, 2 * rank))
+        doubt = max(_MIN_DOUBT, _DOUBT_SHARE * self.n_in_doubt / max(2, 2 * rank))
         dual = min(doubt, 1) * dual_unit + np.maximum(margins.dual, 0)
         primal = min(doubt, 1) * primal_unit + np.where(is_inside, margins.primal, 0)
         # Far from the optimum, long steps would only chase the rows that are left out.

@@ -25,9 +25,9 @@ from mercer.solvers.box.smo_steps import keep_moved, solve_block, survey
 from mercer.solvers.box.stopping import most_steps
 
 # With fewer of the support vectors at a bound than this, a larger C hardly changes the solution.
-_FEWEST_BOUNDED_SHARE = 0.3
+_MIN_BOUNDED_SHARE = 0.3
 # A step can tell this many variables apart. On more, Python's share of a solve is small anyway.
-_MOST_OPENED_ROWS = 2**TAG_BITS
+_MAX_OPENED_ROWS = 2**TAG_BITS
 # Float32 resolves the slopes only so far below the gap at which a round began.
 _LARGEST_REDUCTION = 1e-5
 
@@ -45,7 +45,7 @@ def grows_with_cost(state: Floats) -> bool:
         if state[k, 0]:
             n_vectors += 1
             n_bounded += not state[k, 1] < state[k, 0] < state[k, 2]
-    return n_bounded >= _FEWEST_BOUNDED_SHARE * n_vectors
+    return n_bounded >= _MIN_BOUNDED_SHARE * n_vectors
 
 
 class PathSMO:
@@ -58,7 +58,7 @@ class PathSMO:
     def __init__(self, gram: Gram, monitor: Monitor) -> None:
         self._matrix: Floats | None = None
         self._tiles: Source | None = None
-        if gram.shape[0] <= _MOST_OPENED_ROWS and costs.float32_suits_smo(gram.float32_error):
+        if gram.shape[0] <= _MAX_OPENED_ROWS and costs.float32_suits_smo(gram.float32_error):
             if gram.entry_ns >= costs.WORTH_STORING_FOR_A_PATH_NS:
                 self._matrix = whole_matrix(gram)
             if self._matrix is not None:

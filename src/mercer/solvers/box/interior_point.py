@@ -32,8 +32,8 @@ _ERROR_OVER_DIAGONAL = 6
 _REACH_WITH_ALL_ROWS = 3000
 _REACH_NEAR_MARGIN = 100
 _CORRECTORS = 2
-_MOST_STEPS = 60
-_MOST_PASSES = 20
+_MAX_STEPS = 60
+_MAX_PASSES = 20
 _BYTES_PER_ROW = 700
 _SIGNS = np.array([[1.0], [-1.0]])
 
@@ -121,7 +121,7 @@ class InteriorPoint:
     def improve(self, tol: float, monitor: Monitor) -> None:
         """Move the point to the optimum, or leave it no worse."""
         point, rows = self._point, self._plan()[1]
-        for _ in range(_MOST_PASSES):
+        for _ in range(_MAX_PASSES):
             beta, objective = point.checked_beta.copy(), point.objective
             reach = _REACH_WITH_ALL_ROWS if rows.all() else _REACH_NEAR_MARGIN
             self._follow(_Path(point, rows), reach, max(tol / 2, point.rounding), monitor)
@@ -136,7 +136,7 @@ class InteriorPoint:
                 return
 
     def _follow(self, path: "_Path", reach: float, aim: float, monitor: Monitor) -> None:
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MAX_STEPS):
             if monitor.limit_reached or path.freeze(reach) < aim:
                 return
             rows, diagonal = path.newton_diagonal()

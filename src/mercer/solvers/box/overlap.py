@@ -18,10 +18,10 @@ from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
 
 # With a larger factor, the interior point is as quick.
-_MOST_RANK = 256
+_MAX_RANK = 256
 _NEGLIGIBLE = 1e-11
-_MOST_STEPS = 60
-_MOST_HALVINGS = 30
+_MAX_STEPS = 60
+_MAX_HALVINGS = 30
 # A penalty on theta keeps it finite. It falls by a factor at each full step, until it leaves scores
 # of a share of the aim for each unit of z.
 _PENALTY_FALL = 8
@@ -32,7 +32,7 @@ def meeting_of_hulls(
     gram: Gram, signs: Floats, weights: Floats, total: float, aim: float, monitor: Monitor
 ) -> Floats | None:
     """Return a beta whose gap should be within ``aim``, or None if none is found."""
-    factor = PivotedCholesky(gram, weights, share=0.2, max_rank=_MOST_RANK, negligible=_NEGLIGIBLE)
+    factor = PivotedCholesky(gram, weights, share=0.2, max_rank=_MAX_RANK, negligible=_NEGLIGIBLE)
     factor.grow_while(lambda: not (factor.is_exact or monitor.limit_reached))
     if not factor.is_exact:
         return None
@@ -48,7 +48,7 @@ def meeting_of_hulls(
         return weights @ softplus - totals @ theta + penalty * is_penalised @ theta**2 / 2
 
     theta = np.zeros(len(features))
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         shares = expit(theta @ features)
         gradient = features @ (weights * shares) - totals + penalty * is_penalised * theta
         drift = np.abs(gradient[-2:]).max() * gram.diagonal.max()
@@ -63,7 +63,7 @@ def meeting_of_hulls(
         if failed or ceiling < 0 or monitor.limit_reached:
             return None
         halvings = 0
-        while halvings < _MOST_HALVINGS and not objective(theta + step) <= ceiling:
+        while halvings < _MAX_HALVINGS and not objective(theta + step) <= ceiling:
             step /= 2
             halvings += 1
         theta += step

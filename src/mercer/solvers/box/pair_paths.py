@@ -18,7 +18,7 @@ from mercer.solvers.box.cost_path import grows_with_cost, open_on_whole, whole_m
 from mercer.solvers.box.smo_pairs import rows_of_pair
 from mercer.solvers.box.smo_sets import minimise, new_buffer, take
 
-_MOST_PAIR_ROWS = 2048
+_MAX_PAIR_ROWS = 2048
 
 
 def solve_pair_paths(
@@ -31,7 +31,7 @@ def solve_pair_paths(
     """
     n_classes, largest = len(sizes), int(np.sort(sizes)[-2:].sum())
     n_bytes = 4 * padded(largest) ** 2 + 8 * len(Cs) * n_classes * (len(points) + n_classes)
-    is_possible = len(Cs) and sizes.all() and largest <= _MOST_PAIR_ROWS
+    is_possible = len(Cs) and sizes.all() and largest <= _MAX_PAIR_ROWS
     source = _source(gram) if is_possible and gram.resources.fits(n_bytes, 0.3) else None
     if source is None:
         return np.zeros(0), np.zeros(0)

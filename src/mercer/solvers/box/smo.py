@@ -30,7 +30,7 @@ _LARGEST_SET = 1344
 _FEW_ROWS = 6000
 _SET_OF_FEW_ROWS = 320
 # Up to this many rows, most of a costly matrix would be needed anyway, so all of it is stored.
-_MOST_STORED_ROWS = 2500
+_MAX_STORED_ROWS = 2500
 _BYTES_PER_ROW = 160
 # A round ends when the gap within its working set is this share of the whole gap.
 _ROUND_REDUCTION = 0.2
@@ -76,7 +76,7 @@ class BlockSMO:
         width = _block_width(self.largest_set)
         resources.take(8 * width**2, "SMO's working set")
         self._buffer = aligned_array(width * (width + 5), np.float64)
-        if gram.shape[0] <= _MOST_STORED_ROWS:
+        if gram.shape[0] <= _MAX_STORED_ROWS:
             gram = stored(gram)
         self.first_dtype = np.float32 if costs.float32_suits_smo(gram.float32_error) else np.float64
         gram = with_cache(gram, self.first_dtype, self.largest_set)

@@ -26,7 +26,7 @@ from mercer.solvers.box.smo import checking_dtype
 from mercer.solvers.box.smo_folds import hold_out
 from mercer.solvers.box.smo_sets import (
     LARGEST_SET,
-    MOST_ROUNDS,
+    MAX_ROUNDS,
     is_finished,
     minimise,
     new_buffer,
@@ -43,7 +43,7 @@ _LARGEST_MATRIX = 1500
 _STRIP_ENTRIES = 2**18
 # A task has pairs whose rows of K, one of each, cost this much. Each counts as at least a few rows.
 _TASK_ROW_NS = 5000
-_FEWEST_PAIR_ROWS = 40
+_MIN_PAIR_ROWS = 40
 _BYTES_PER_ROW = 200
 _IS_SOLVED, _INTERCEPT, _GAP, _OBJECTIVE, _ROUNDS = range(5)
 
@@ -95,7 +95,7 @@ def solve_small_pairs(
     results = np.zeros((5, math.comb(len(sizes), 2)))
     scores = np.zeros((0, 0)) if ranks is None else np.zeros_like(coef)
     watch = monitor.for_problem(tol)
-    watch.n_iter = MOST_ROUNDS  # A smaller max_iter leaves the pairs to block SMO.
+    watch.n_iter = MAX_ROUNDS  # A smaller max_iter leaves the pairs to block SMO.
     if len(sizes) > 2 and not watch.limit_reached:
         problems = (np.append(0, sizes.cumsum()), points, costs, gram.diagonal[points], nu, tol)
         order = None if ranks is None else dealing_order(np.arange(len(sizes)).repeat(sizes), ranks)
@@ -157,7 +157,7 @@ class _PairSolver:
             return
         # The longest come first, so that the threads end together.
         pairs = pairs[np.argsort(-work_ns[pairs], kind="stable")]
-        row_ns = np.maximum(n_rows[pairs], _FEWEST_PAIR_ROWS) * gram.entry_ns
+        row_ns = np.maximum(n_rows[pairs], _MIN_PAIR_ROWS) * gram.entry_ns
         task_of_pair = row_ns.cumsum() // _TASK_ROW_NS
 
         def solve(task: Indices) -> None:

@@ -30,9 +30,9 @@ _OVERSHOOT = 0.85
 _SHRINKING_MARGIN = 0.05
 # A problem that needs more rounds, or the steps of more rounds on all its rows, or more checks,
 # is slow enough for the interior point to be considered.
-MOST_ROUNDS = 100
-_MOST_WHOLE_ROUNDS = 6
-_MOST_CHECKS = 8
+MAX_ROUNDS = 100
+_MAX_WHOLE_ROUNDS = 6
+_MAX_CHECKS = 8
 
 _choose = late(choose)
 _solve_block = late(solve_block)
@@ -177,11 +177,11 @@ def _minimise(
     """
     size = len(state)
     everything, slopes, extremes = np.arange(size), np.empty((2, size)), np.empty((2, 2))
-    rounds_left, steps_left = MOST_ROUNDS, _MOST_WHOLE_ROUNDS * _most_steps(size)
+    rounds_left, steps_left = MAX_ROUNDS, _MAX_WHOLE_ROUNDS * _most_steps(size)
     gap = intercept = 0.0
     margin = 1.0
     aim = tol
-    for _ in range(_MOST_CHECKS):
+    for _ in range(_MAX_CHECKS):
         estimate = residual.copy()
         _subtract_moves(rough, points, state, checked, estimate)
         rounds, steps = _descend(
@@ -210,7 +210,7 @@ def _minimise(
             break
         # The margin moves as the gap falls, so it is looked at again on the way.
         aim = min(tol, max(_nu_aim(tol, margin), gap / 100))
-    return max(gap, 0.0), intercept, margin, MOST_ROUNDS - rounds_left
+    return max(gap, 0.0), intercept, margin, MAX_ROUNDS - rounds_left
 
 
 minimise = late(_minimise)

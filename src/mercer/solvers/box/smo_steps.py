@@ -16,7 +16,7 @@ _BLOCKED = 1e18
 # A step that ends within this share of a bound goes all the way, so that the variable is not free.
 _DUST = 1e-13
 # With this share of a set carried over, rows move freely enough that the steepest are the best.
-_MOST_CARRIED_SHARE = 0.3
+_MAX_CARRIED_SHARE = 0.3
 # A block that takes many steps is ill-conditioned, and needs fewer if each goes this much too far.
 _OVER_RELAXATION = 1.6
 
@@ -145,7 +145,7 @@ def choose(
             size += 1
     if size == len(active):
         return size
-    is_sampled = size < _MOST_CARRIED_SHARE * len(places)
+    is_sampled = size < _MAX_CARRIED_SHARE * len(places)
     n_lists = 2 if cut == len(active) else 4
     for turn in range(n_lists):
         group, side = turn // 2, turn % 2

@@ -5,14 +5,14 @@ import math
 _EPSILON = math.ulp(1.0)
 # A longer round would polish its working set while other rows matter more.
 _STEPS_PER_MEMBER = 8
-_FEWEST_STEPS = 4096
+_MIN_STEPS = 4096
 # A nu problem's margin under this share of the mean cost would stand for a C of over 1e8.
 _NARROWEST_MARGIN = 1e-8
 
 
 def most_steps(size: int) -> int:
     """Return the steps that one round may take on a working set of this size."""
-    return max(_FEWEST_STEPS, _STEPS_PER_MEMBER * size)
+    return max(_MIN_STEPS, _STEPS_PER_MEMBER * size)
 
 
 def rounding_of(largest_entry: float, weighted_squares: float, largest_target: float) -> float:

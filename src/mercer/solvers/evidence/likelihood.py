@@ -22,7 +22,7 @@ from mercer.solvers.ridge.factorisation import RidgeFactor
 from mercer.solvers.ridge.system import RidgeMatrix
 
 # The information of many targets is estimated from this many of their principal components.
-_MOST_PROBES = 4
+_MAX_PROBES = 4
 _ENTRIES_AT_ONCE = 2**16
 
 
@@ -90,12 +90,12 @@ class Point:
 
     def _probes(self) -> Floats:
         coef = self._coef
-        if len(coef) <= _MOST_PROBES:
+        if len(coef) <= _MAX_PROBES:
             return coef
         _, sizes, directions = np.linalg.svd(coef, full_matrices=False)
-        kept = sizes[:_MOST_PROBES]
+        kept = sizes[:_MAX_PROBES]
         scales = kept * np.linalg.norm(sizes) / (np.linalg.norm(kept) or 1)
-        return np.ascontiguousarray(directions[:_MOST_PROBES] * scales[:, None])
+        return np.ascontiguousarray(directions[:_MAX_PROBES] * scales[:, None])
 
     @cached_property
     def derivatives(self) -> tuple[Floats, Floats]:

@@ -25,7 +25,7 @@ from mercer.solvers.primal.row_blocks import Block
 
 PATH_BYTES_PER_ROW = 128
 
-_MOST_STEPS = 80
+_MAX_STEPS = 80
 # Rougher solves overshoot where rows are few, which cuts the steps short.
 _PREDICTOR_FORCING = 0.1
 _CORRECTOR_FORCING = 0.02
@@ -51,7 +51,7 @@ def follow_central_path(newton: Newton, loss: PiecewiseLoss, tol: float, monitor
     rows = newton.rows
     start = partial(_enter_path, loss, newton.scale.unit)
     complementarity, total_range = rows.sum(start, is_light=True)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         if monitor.limit_reached:
             break
         newton.hessian.forget()

@@ -31,7 +31,7 @@ _ROUND_PASSES = 10
 # Rows are shrunk if they are held at a bound by this many typical violations.
 _SHRINKING_MARGIN = 1.2
 # Momentum touches every column, so an epoch gets it only if it visits this share of as many.
-_FEWEST_ENTRIES_PER_COLUMN = 0.25
+_MIN_ENTRIES_PER_COLUMN = 0.25
 # The logarithm of the odds of a logistic variable stays within this, where it is not yet a bound.
 _LARGEST_LOGIT = 35.0
 # A shorter step on it needs no exponential, and no second step.
@@ -297,7 +297,7 @@ def _epochs(
     entries = 0
     gap = np.inf
     while gap > aim and entries < budget:
-        has_momentum = n_active * entries_per_visit > _FEWEST_ENTRIES_PER_COLUMN * width
+        has_momentum = n_active * entries_per_visit > _MIN_ENTRIES_PER_COLUMN * width
         if has_momentum:
             momentum = max(streak - 2, 0) / (streak + 2)
             active = order[:n_active]

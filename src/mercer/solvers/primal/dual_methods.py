@@ -43,7 +43,7 @@ def try_dual_methods(
         descent = CoordinateDescent(*_gathered(blocks), loss, intercept_penalty, passes, unit)
         if _descend_by_gap(descent, newton, tol, monitor):
             return "coordinate_descent"
-    if n_rows > costs.MOST_DUAL_ROWS:
+    if n_rows > costs.MAX_DUAL_ROWS:
         return "newton"
     if not is_wide:
         newton.minimise(tol, monitor, costs.NEWTON_TRIAL_STEPS)

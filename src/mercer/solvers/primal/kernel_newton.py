@@ -32,7 +32,7 @@ _FACTOR_TOL = 0.01
 _REFRESH_GAP = 0.01
 _NULL_SHARE = 1e-3
 _IDLE_STEPS = 6
-_MOST_STEPS = 300
+_MAX_STEPS = 300
 
 
 def _grown_factor(gram: Gram, weights: Floats, n_scores: int, monitor: Monitor) -> PivotedCholesky:
@@ -219,7 +219,7 @@ class _KernelNewton(Newton):
                 idle = 0
                 continue
             reason = monitor.limit_reached
-            if not reason and (idle > _IDLE_STEPS or monitor.n_iter > _MOST_STEPS):
+            if not reason and (idle > _IDLE_STEPS or monitor.n_iter > _MAX_STEPS):
                 reason = ROUNDING
             if (is_near and gap < tol / 2) or reason:
                 own = self._own_coefficients()

@@ -18,8 +18,8 @@ from mercer.solvers.target_scale import TargetScale, winsorised_sum
 _IDLE_STEPS = 8
 # Steps that add up to this many times the coefficients leave rounding in the scores.
 _DETOUR = 1e3
-_MOST_CONJUGATE_STEPS = 10_000
-_MOST_LINE_STEPS = 60
+_MAX_CONJUGATE_STEPS = 10_000
+_MAX_LINE_STEPS = 60
 # About as far as products in float32 can reduce a residual.
 _ROUGH_REDUCTION = 5e-5
 # Of a kink's width: the least, in typical errors, and what each sharpening divides it by.
@@ -277,7 +277,7 @@ class Newton:
     ) -> Floats:
         """Run conjugate gradients until the residual is this share of the gradient."""
         shape = gradient.shape
-        most_steps = int(min(most, _MOST_CONJUGATE_STEPS, 10 * gradient.size))
+        most_steps = int(min(most, _MAX_CONJUGATE_STEPS, 10 * gradient.size))
         right_sides = -gradient.reshape(1, -1) if self.loss.is_coupled else -gradient
         if self.loss.is_coupled:
             # The solution's scores sum to zero over the classes, and so must every direction's.
@@ -357,7 +357,7 @@ class Newton:
         length = 1.0
         low, high = 0.0, math.inf
         slope, curvature = at_one
-        for _ in range(_MOST_LINE_STEPS):
+        for _ in range(_MAX_LINE_STEPS):
             slope = slope + penalty_slope + length * penalty_curvature
             curvature += penalty_curvature
             is_flat = 0.1 * first_slope <= slope <= -0.02 * first_slope

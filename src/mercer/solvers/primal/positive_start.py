@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 from mercer.runtime.arrays import Floats
 
 # Full steps usually settle in a few. If they go round in a circle, the best one is still a start.
-_MOST_STEPS = 20
+_MAX_STEPS = 20
 
 
 def positive_start(
@@ -24,7 +24,7 @@ def positive_start(
     side = (target - mean) * roots
     best, best_objective = np.zeros(len(columns)), side @ side
     is_used = columns @ side > 0
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         used = columns[is_used]
         _, beta, failure = lapack.dposv(used.T @ used + alpha * np.eye(len(side)), side)
         if failure:

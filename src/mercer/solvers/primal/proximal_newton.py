@@ -21,7 +21,7 @@ from mercer.solvers.primal.working_set import ModelMaker
 from mercer.solvers.report import ROUNDING, TOO_SLOW
 from mercer.solvers.target_scale import TargetScale
 
-_MOST_STEPS = 2000
+_MAX_STEPS = 2000
 _IDLE_STEPS = 8
 # Where rows have next to no curvature, a model's step can be too long by any factor.
 _LENGTHS = (
@@ -29,7 +29,7 @@ _LENGTHS = (
     *(0.1**k for k in (2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 30)),
     0.0,
 )
-_FEWEST_NEW_VARIABLES = 150
+_MIN_NEW_VARIABLES = 150
 _ARMIJO_SHARE = 0.01
 _OBJECTIVE_ROUNDING = 1e-14
 
@@ -168,7 +168,7 @@ class ProximalNewton:
         best_gap = self.gap
         idle_steps = 0
         reason = TOO_SLOW
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MAX_STEPS):
             if self.gap <= tol:
                 return ""
             if monitor.limit_reached or idle_steps > _IDLE_STEPS:
@@ -191,7 +191,7 @@ class ProximalNewton:
         is_new = (self._x[self._open] == 0) & ~self._is_smooth[self._open]
         n_new = int(np.count_nonzero(is_new))
         n_kept = len(is_new) - n_new
-        room = max(_FEWEST_NEW_VARIABLES, n_kept, n_new // 10)
+        room = max(_MIN_NEW_VARIABLES, n_kept, n_new // 10)
         if n_new <= room:
             return np.arange(len(is_new))
         ranks = np.where(is_new, -self._violations, -math.inf)

@@ -23,10 +23,10 @@ from mercer.solvers.primal.penalty import Penalties
 
 # Columns may be collinear, so each diagonal entry is raised by this share.
 _JITTER = 1e-11
-_LEAST_CURVATURE = 1e-150
-_MOST_ROUNDS = 12
+_MIN_CURVATURE = 1e-150
+_MAX_ROUNDS = 12
 _FIRST_CONJUGATE_STEPS = 15
-_MOST_CONJUGATE_STEPS = 60
+_MAX_CONJUGATE_STEPS = 60
 _TRIAL_LENGTHS = 4
 
 ColumnArrays = tuple[Floats, Indices, Indices]
@@ -40,7 +40,7 @@ class QuadraticModel(ABC):
         """``squares`` is the diagonal of the loss's Hessian."""
         self.x = x.copy()
         self._penalties = penalties
-        self._shifts = penalties.l2 + _JITTER * squares + _LEAST_CURVATURE
+        self._shifts = penalties.l2 + _JITTER * squares + _MIN_CURVATURE
         self._diagonal = squares + self._shifts
         self._first_energy = float(np.sum(penalties.violations(x, gradient) ** 2 / self._diagonal))
 
@@ -67,7 +67,7 @@ class QuadraticModel(ABC):
     def minimise(self, share: float, monitor: Monitor) -> None:
         """Move until the violations are about this share of what they were."""
         aim = share**2 * self._first_energy
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(_MAX_ROUNDS):
             if self._sweep(aim) <= aim or monitor.limit_reached:
                 return
             self._step_on_support(aim, monitor)
@@ -195,7 +195,7 @@ class ColumnModel(QuadraticModel):
     def _solve(self, support: Indices, right_side: Floats, aim: float, monitor: Monitor) -> Floats:
         scales = self._diagonal[support] ** -0.5
         keep_going = within_limits(self._conjugate_steps, monitor)
-        self._conjugate_steps = min(2 * self._conjugate_steps, _MOST_CONJUGATE_STEPS)
+        self._conjugate_steps = min(2 * self._conjugate_steps, _MAX_CONJUGATE_STEPS)
         solutions, _ = conjugate_gradients(
             apply=lambda vectors: scales * self._times(support, scales * vectors[0])[None],
             precondition=np.asarray,

@@ -137,7 +137,7 @@ def solve_class_hinge(
     with resources.borrowed():
         rows = RowBlocks(design, problem.targets, problem.weights, resources)
         joint_bytes = 8 * n_variables**2 * (4 + 2 * resources.n_threads)
-        is_direct = n_variables <= costs.MOST_JOINT_VARIABLES and resources.fits(joint_bytes)
+        is_direct = n_variables <= costs.MAX_JOINT_VARIABLES and resources.fits(joint_bytes)
         hessian_type = JointHessian if is_direct else Hessian
         newton = Newton(
             rows, problem.loss, 1.0, problem.intercept_penalty, hessian_type=hessian_type

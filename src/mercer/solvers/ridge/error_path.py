@@ -13,8 +13,8 @@ from mercer.runtime.arrays import Floats, spans
 from mercer.runtime.resources import Resources
 
 # Bands are worth their set-up from this many multiplications, of at least this many eigenvectors.
-_LEAST_BANDED_WORK = 2e9
-_FEWEST_BANDED = 512
+_MIN_BANDED_WORK = 2e9
+_MIN_BANDED = 512
 _BAND_WIDTH = 192
 # Each filter is kept to this share of its value.
 _FILTER_ERROR = 1e-5
@@ -75,7 +75,7 @@ class ErrorPath:
         """
         n_targets, size = self.rotated.shape
         work = len(self.filters) * n_targets * self.basis.size
-        if work > _LEAST_BANDED_WORK and size >= _FEWEST_BANDED:
+        if work > _MIN_BANDED_WORK and size >= _MIN_BANDED:
             return self._by_bands(weights, resources)
         height = min(n_targets, _TARGETS_PER_TILE)
         row_parts = list(spans(len(weights), max(size, _ENTRIES_PER_TILE // height)))

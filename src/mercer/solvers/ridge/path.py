@@ -54,7 +54,7 @@ def ridge_path(
     gram.resources.take(100 * math.prod(shape), "A path of alphas")
     factor = _shared_factor(gram, weights, alphas, len(targets))
     n_steps = np.array([costs.path_steps(factor.error / alpha) for alpha in alphas])
-    is_solved = n_steps < costs.MOST_PATH_STEPS
+    is_solved = n_steps < costs.MAX_PATH_STEPS
     is_solved &= alphas > _SMALLEST_ALPHA * (weights @ np.abs(gram.diagonal))
     coef, intercept = np.zeros(shape), np.zeros(shape[:2])
     if factor.is_indefinite or not is_solved.any():
@@ -113,7 +113,7 @@ def _solve_together(
         precondition,
         right_sides=np.tile((sides / sizes).ravel(), (len(alphas), 1)),
         aims=np.full(len(alphas), _PATH_TOL),
-        keep_going=lambda _: next(steps) <= 2 * costs.MOST_PATH_STEPS,
+        keep_going=lambda _: next(steps) <= 2 * costs.MAX_PATH_STEPS,
         select=select,
     )
     return u.reshape(len(alphas), *sides.shape) * sizes * matrix.scales, is_finished

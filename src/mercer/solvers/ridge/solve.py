@@ -42,7 +42,7 @@ _TRIANGLE_SHARE = 0.4
 # The vectors of n numbers that a solve holds for each target.
 _VECTORS_PER_TARGET = 16
 # Steps after a factorisation. It has failed if more are needed.
-_MOST_REFINEMENTS = 20
+_MAX_REFINEMENTS = 20
 # About the smallest relative residual that float64 reaches on a well-conditioned system.
 _SMALLEST_AIM = 1e-13
 # A solution with a larger gap than this says nothing, so rounding is not all that is wrong.
@@ -88,7 +88,7 @@ def _may_do_without_copy(matrix: RidgeMatrix) -> bool:
     """With float32 for the rest, K is needed in float64 only for two or three checks."""
     if 2 * matrix.gram.product_ns >= costs.WORTH_CACHING_NS:
         return False
-    return len(matrix.weights) <= costs.MOST_DIRECT_ROWS or matrix.is_float32_worth_trying
+    return len(matrix.weights) <= costs.MAX_DIRECT_ROWS or matrix.is_float32_worth_trying
 
 
 def solve_factorised(
@@ -169,7 +169,7 @@ class _Solver:
         if factor is not None and not self._is_over:
             self._solve_by(factor)
         n_rows, resources = self._n_rows, self._resources
-        is_required = n_rows <= costs.MOST_DIRECT_ROWS or self._matrix.alpha == 0
+        is_required = n_rows <= costs.MAX_DIRECT_ROWS or self._matrix.alpha == 0
         can_factorise = is_required or resources.fits(cholesky_bytes(n_rows))
         tries_float32 = False
         if not is_required and not self._is_over:
@@ -290,12 +290,12 @@ class _Solver:
         inverse = self._matrix.constrained(factor.solve_weighted)
         if factor.dtype == np.float32:  # What this cannot finish is left to the other methods.
             self._correct_while_quick(inverse)
-            self._refine(factor.solve_weighted, Patience(_MOST_REFINEMENTS), self._product_dtype)
+            self._refine(factor.solve_weighted, Patience(_MAX_REFINEMENTS), self._product_dtype)
             return
         self._apply("cholesky", inverse)
         self.obstacle = _SINGULAR
         if self._system.gaps.max() < _MEANINGFUL_GAP:
-            self._refine(factor.solve_weighted, Patience(_MOST_REFINEMENTS))
+            self._refine(factor.solve_weighted, Patience(_MAX_REFINEMENTS))
             self.obstacle = ROUNDING
 
     def _correct_while_quick(self, inverse: Operator) -> None:

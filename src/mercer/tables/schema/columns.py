@@ -24,7 +24,7 @@ from mercer.tables.schema.number_marks import plain_number
 from mercer.tables.schema.quantities import is_scaled, number_in, seconds_in, without_limit
 
 Role: TypeAlias = Literal["number", "indicator", "code", "day", "sine", "cosine", "missing"]
-_FEWEST_TO_REFUSE = 10
+_MIN_TO_REFUSE = 10
 
 
 @dataclass(frozen=True)
@@ -136,9 +136,9 @@ class Column:
             f"Column {self.name!r} has values that were absent or rare in training in {n_unseen:,} "
             f"of {len(codes):,} rows, such as {cell[:60]!r} in {place}."
         )
-        is_mostly_new = n_unseen >= _FEWEST_TO_REFUSE and 2 * n_unseen > len(codes) + expected
+        is_mostly_new = n_unseen >= _MIN_TO_REFUSE and 2 * n_unseen > len(codes) + expected
         # Rare words show that there are more to come, and known ones that the spelling still holds.
-        is_open = bool(self.rare_share) and n_known - n_unseen >= _FEWEST_TO_REFUSE
+        is_open = bool(self.rare_share) and n_known - n_unseen >= _MIN_TO_REFUSE
         if is_mostly_new and self.rare_share is not None and not (self.turns_over or is_open):
             raise ColumnError(Doubt(self.name, problem, "unseen", cell))
         warnings.warn(f"{problem} They count as none of its categories.", stacklevel=2)

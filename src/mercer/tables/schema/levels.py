@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from mercer.tables.schema.cells import NO_VALUE, folded
 
-_MOST_STRAYS = 0.15
+_MAX_STRAYS = 0.15
 
 
 def spelled(text: str) -> str:
@@ -32,7 +32,7 @@ def _mean_the_same(groups: dict[str, Counter[str]]) -> bool:
     if not mixed or (are_words and all(_is_cased_as_prose(t) for each in mixed for t in each)):
         return True
     n_strays = sum(spellings.total() - max(spellings.values()) for spellings in mixed)
-    return len(groups) > 1 and n_strays <= _MOST_STRAYS * sum(each.total() for each in mixed)
+    return len(groups) > 1 and n_strays <= _MAX_STRAYS * sum(each.total() for each in mixed)
 
 
 def listed(words: Iterable[object], most: int = 5) -> str:

@@ -26,9 +26,9 @@ from mercer.tables.schema.levels import listed
 
 _FEW_ROWS = 20
 """Up to here, taking each column from pandas costs more than reading its cells."""
-_MOST_DENSE_CELLS = 2**24
+_MAX_DENSE_CELLS = 2**24
 _SPARSE_SAVING = 10
-_LEAST_TURNOVER = 0.1
+_MIN_TURNOVER = 0.1
 
 
 class Feature(NamedTuple):
@@ -80,7 +80,7 @@ class Schema:
                 "X has no usable column: each is empty, or different text in every row."
             )
         n_stored = sum(1 if column.kind == "category" else column.width for column in columns)
-        is_sparse = len(frame) * width > _MOST_DENSE_CELLS and width > _SPARSE_SAVING * n_stored
+        is_sparse = len(frame) * width > _MAX_DENSE_CELLS and width > _SPARSE_SAVING * n_stored
         return cls(len(columns), columns, tuple(notes), is_sparse)
 
     def with_turnover(self, X: Any, is_later: Floats) -> "Schema":
@@ -90,7 +90,7 @@ class Schema:
             if column.categories and is_later.any():
                 codes = column.codes(pandas_frame(X).iloc[:, k], checks=False)
                 is_new = ~np.isin(codes[is_later], [-1, *np.unique(codes[~is_later])])
-                columns[k] = replace(column, turns_over=bool(is_new.mean() > _LEAST_TURNOVER))
+                columns[k] = replace(column, turns_over=bool(is_new.mean() > _MIN_TURNOVER))
         return replace(self, columns=tuple(columns))
 
     @cached_property

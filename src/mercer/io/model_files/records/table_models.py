@@ -119,6 +119,7 @@ RECORDS: list[Record] = [
         "Preparation",
         Preprocessor,
         ("steps", "table", "features", "targets", "floor"),
+        {"table": "schema"},
         check=_check_preprocessor,
     ),
     ValueRecord("Decision", Decision, ("positive_class", "threshold", "score")),
