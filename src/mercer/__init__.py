@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from mercer.table_models.table_model import TableWarning
     from mercer.table_models.tuned import Tuned
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "LSSVC",
     "LSSVR",

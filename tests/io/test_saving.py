@@ -126,7 +126,7 @@ def rewritten(path, change):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        (b'"format": 2', b'"format": 7', "format 7.*Upgrade"),
+        (b'"format": 3', b'"format": 7', "format 7.*Upgrade"),
         (b'"SVC"', b'"os.system"', "damaged"),
         (b'"class_sizes": {"tuple": [', b'"class_sizes": {"tuple": [9999', "class sizes"),
         (b'"n_features": 5', b'"n_features": 4', "columns"),

@@ -1,12 +1,13 @@
 """The .mercer file: a zip of ``model.json`` and .npy arrays. Loading it runs no code.
 
-A file is decoded to plain data, upgraded if it has format 1, and only then built into objects.
+A file is decoded to plain data, upgraded one format at a time, and only then built into objects.
 Only the classes that have a record can be built.
 """
 
 import io
 import json
 import zipfile
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from mercer.io.model_files import records
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.values import ARRAY_KINDS, decode, encode, with_records
 
-VERSION = 2
+VERSION = 3
 
 
 def write_archive(model: Any, path: FilePath) -> None:
@@ -58,8 +59,8 @@ class _Reader:
 
 def _model_in(document: dict[str, Any], reader: _Reader) -> Any:
     stored = decode(document["model"], reader.array)
-    if document["format"] == 1:
-        stored = with_records(stored, records.upgrade)
+    for version in range(document["format"], VERSION):
+        stored = with_records(stored, partial(records.upgrade, version))
     need(records.is_fitted_estimator(stored), "estimator")
     return with_records(stored, records.build)
 
@@ -70,7 +71,7 @@ def read_archive(path: FilePath) -> Any:
         try:
             reader = _Reader(zipfile.ZipFile(stream))
             document = json.loads(reader.member("model.json"))
-            if document["format"] in (1, VERSION):
+            if document["format"] in range(1, VERSION + 1):
                 return _model_in(document, reader)
         except MemoryError:
             raise

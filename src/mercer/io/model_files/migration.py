@@ -1,4 +1,4 @@
-"""The steps by which a family of records turns format 1's plain data into today's."""
+"""The steps by which a family of records turns one format's plain data into the next one's."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 from mercer.io.model_files.record import EstimatorRecord, Stored
 
 Upgrade = Callable[[Stored], Any]
-"""Takes a record of format 1, whose own parts are already upgraded, and returns today's."""
+"""Takes a record whose own parts are already upgraded, and returns it in the next format."""
 
 
 def changed(added: Mapping[str, Any] | None = None, dropped: Sequence[str] = ()) -> Upgrade:
@@ -18,6 +18,13 @@ def changed(added: Mapping[str, Any] | None = None, dropped: Sequence[str] = ())
         return Stored(old.name, kept | dict(added or {}))
 
     return upgrade
+
+
+def with_parameters(change: Callable[[dict[str, Any]], dict[str, Any]]) -> Upgrade:
+    """Upgrade an estimator whose parameters have changed."""
+    return lambda old: Stored(
+        old.name, old.fields | {"parameters": change(old.fields["parameters"])}
+    )
 
 
 def parameters_in(old: Stored, cls: type) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""All that a file can hold. Each family lists its ``RECORDS``, and its ``FROM_FORMAT_1``."""
+"""All that a file can hold.
+
+Each family lists its ``RECORDS``. Its ``FROM_FORMAT_1`` and ``FROM_FORMAT_2`` have a step to the
+next format for each record that changed there.
+"""
 
 from typing import Any
 
@@ -19,8 +23,11 @@ _FAMILIES = (kernels, models, ensembles, estimators, tables, uncertainty, table_
 RECORDS: list[Record] = [record for family in _FAMILIES for record in family.RECORDS]
 _BY_NAME = {record.name: record for record in RECORDS}
 _BY_CLASS = {record.cls: record for record in RECORDS}
-_FROM_FORMAT_1: dict[str, Upgrade] = {
-    name: upgrade for family in _FAMILIES for name, upgrade in family.FROM_FORMAT_1.items()
+_UPGRADES: dict[tuple[int, str], Upgrade] = {
+    (version, name): upgrade
+    for version in (1, 2)
+    for family in _FAMILIES
+    for name, upgrade in getattr(family, f"FROM_FORMAT_{version}", {}).items()
 }
 
 
@@ -37,11 +44,10 @@ def to_stored(value: Any) -> Stored:
     )
 
 
-def upgrade(stored: Stored) -> Any:
-    """Return today's form of a record of format 1."""
-    if stored.name in _FROM_FORMAT_1:
-        return _FROM_FORMAT_1[stored.name](stored)
-    return stored
+def upgrade(version: int, stored: Stored) -> Any:
+    """Return a record of format ``version`` as the next format holds it."""
+    step = _UPGRADES.get((version, stored.name))
+    return stored if step is None else step(stored)
 
 
 def build(stored: Stored) -> Any:

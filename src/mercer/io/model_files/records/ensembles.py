@@ -3,7 +3,6 @@
 import numpy as np
 
 from mercer.io.model_files.checks import need
-from mercer.io.model_files.migration import Upgrade
 from mercer.io.model_files.record import Record, ValueRecord
 from mercer.io.model_files.records.models import check_coefficients
 from mercer.model.ensemble import Ensemble, InverseLink, Leaf, Member, SplitTree, TargetEncoding
@@ -67,5 +66,3 @@ RECORDS: list[Record] = [
         check=_check_blend,
     ),
 ]
-
-FROM_FORMAT_1: dict[str, Upgrade] = {}

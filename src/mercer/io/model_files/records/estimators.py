@@ -1,6 +1,5 @@
 """The records of the scikit-learn classes."""
 
-from types import ModuleType
 from typing import Any
 
 from sklearn.base import is_classifier
@@ -67,10 +66,10 @@ def _restore(estimator: Any) -> None:
     estimator.restore(estimator.fitted_)
 
 
-def _estimator(name: str, home: ModuleType = estimators) -> EstimatorRecord:
+def _estimator(name: str, cls: type | None = None) -> EstimatorRecord:
     width = Attribute("n_features", "n_features_in_", int)
     fields = width, Attribute("fit", "fitted_", Fitted), ORIGIN
-    cls = getattr(home, name)
+    cls = cls or getattr(estimators, name)
     return EstimatorRecord(name, cls, fields, check=_check_estimator, restore=_restore)
 
 
@@ -81,8 +80,8 @@ RECORDS: list[Record] = [
     *map(_estimator, ("KernelQuantileRegressor", "KernelRidgeCV", "RidgeCV")),
     *posteriors.RECORDS,
     _estimator("GaussianProcessRegressor"),
-    _estimator("BlendRegressor", ensemble),
-    _estimator("BlendClassifier", ensemble),
+    _estimator("BlendRegressor", ensemble.EnsembleRegressor),
+    _estimator("BlendClassifier", ensemble.EnsembleClassifier),
 ]
 
 

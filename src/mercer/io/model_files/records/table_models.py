@@ -5,7 +5,7 @@ from sklearn.base import is_regressor
 
 from mercer.estimators.common.base import Estimator
 from mercer.io.model_files.checks import need
-from mercer.io.model_files.migration import Upgrade, changed, from_attributes
+from mercer.io.model_files.migration import Upgrade, changed, from_attributes, with_parameters
 from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord
 from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
 from mercer.table_models.calibration import points_of
@@ -164,11 +164,22 @@ def _upgrade_tuned(old: Stored) -> Stored:
     return Stored(new.name, new.fields | {"validation_score": new.fields["best_score"]})
 
 
+def _upgrade_pipeline(old: Stored) -> Stored:
+    fitted = {"estimator_": "estimator", "preparation_": "preparation", "origin_": "origin"}
+    new = from_attributes(_PREPARED, fitted)(old)
+    parameters = {"estimator": old.fields["estimator"], "recipe": old.fields["recipe"]}
+    return Stored(new.name, new.fields | {"parameters": parameters})
+
+
 FROM_FORMAT_1: dict[str, Upgrade] = {
     "Recipe": changed(added={"as_codes": False}),
     "Preparation": changed(added={"floor": None}),
-    "Prepared": from_attributes(
-        _PREPARED, {"estimator_": "estimator", "preparation_": "preparation", "origin_": "origin"}
-    ),
+    "Prepared": _upgrade_pipeline,
     "Tuned": _upgrade_tuned,
+}
+
+FROM_FORMAT_2: dict[str, Upgrade] = {
+    "Prepared": with_parameters(
+        lambda old: {"estimator": old["estimator"], "config": old["recipe"]}
+    ),
 }
