@@ -24,7 +24,7 @@ from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.solvers.box.nu import solve_nu_pair
 from mercer.solvers.box.smo import BlockSMO
-from mercer.solvers.report import NOTHING_TO_SOLVE, ROUNDING, Solution
+from mercer.solvers.report import NOTHING_TO_SOLVE, Obstacle, Solution
 
 # nu-SVC's tol bounds a tenth of the margins' error, and the relative gap is about twice that.
 _NU_TOL_SHARE = 0.02
@@ -135,6 +135,10 @@ def _widest_plane(fitter: PrimalFitter, X: Rows, signs: Floats, label: object) -
     if penalty == 0:
         intercept = -(high + low) / 2 / margin - coef @ centre
     report = replace(
-        report, gap=gap, objective=objective, converged=False, reason=report.reason or ROUNDING
+        report,
+        gap=gap,
+        objective=objective,
+        converged=False,
+        reason=report.reason or Obstacle.ROUNDING.reason,
     )
     return Solution(coef[None, :-1], np.array([intercept]), report.judged_at(fitter.tol))

@@ -2,14 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
 
 SCALING_ADVICE = "Try scaling the data (with StandardScaler, say)"
-ROUNDING = f"float64 rounding hides a gap as small as tol. {SCALING_ADVICE}, or a larger tol"
-TOO_SLOW = f"progress is too slow to finish. {SCALING_ADVICE}, or a stronger penalty"
+
+
+class Obstacle(Enum):
+    """The ways in which ill-conditioning stops a solver: what happened, and what else may help."""
+
+    ROUNDING = ("float64 rounding hides a gap as small as tol", ", or a larger tol")
+    SLOW_PROGRESS = ("progress is too slow to finish", ", or a stronger penalty", "")
+    SINGULAR_SYSTEM = ("the system is singular in float64", ", or a larger alpha")
+    SLOW_SYSTEM = ("the system is too ill-conditioned", ", a larger alpha or cache_size")
+
+    def __init__(self, cause: str, remedies: str, remedies_if_scaled: str | None = None) -> None:
+        if remedies_if_scaled is None:
+            remedies_if_scaled = remedies
+        self.reason = f"{cause}. {SCALING_ADVICE}{remedies}"
+        self.reason_if_scaled = f"{cause}. Try a stronger penalty{remedies_if_scaled}"
 
 
 @dataclass(frozen=True)
@@ -42,6 +56,23 @@ class Report:
     n_iter: int
     seconds: float
     reason: str = ""
+
+    @property
+    def _obstacle(self) -> Obstacle | None:
+        """The obstacle that ``reason`` was made from. Saved files keep only its text."""
+        return next((each for each in Obstacle if self.reason.endswith(each.reason)), None)
+
+    @property
+    def is_ill_conditioned(self) -> bool:
+        """Whether the fit stopped short in a way that scaling the data may cure."""
+        return self._obstacle is not None
+
+    def for_scaled_data(self) -> "Report":
+        """Return the same report, with advice for data that are scaled already."""
+        if (obstacle := self._obstacle) is None:
+            return self
+        prefix = self.reason.removesuffix(obstacle.reason)
+        return replace(self, reason=prefix + obstacle.reason_if_scaled)
 
     def shortfall(self, name: str) -> str:
         """Return the warning for a fit that did not converge."""

@@ -21,7 +21,7 @@ from mercer.solvers.box import smo_steps
 from mercer.solvers.box.pace import Pace
 from mercer.solvers.box.problem import BoxProblem, Iterate
 from mercer.solvers.box.stopping import most_steps
-from mercer.solvers.report import ROUNDING, TOO_SLOW, Report
+from mercer.solvers.report import Obstacle, Report
 
 # The working set grows within these sizes with the number of free variables that keep moving.
 _SMALLEST_SET = 576
@@ -134,7 +134,7 @@ class BlockSMO:
             self._monitor.show(point.gap)
             rounding = point.rounding
             if point.gap <= max(tol, rounding):
-                return "" if rounding <= tol else ROUNDING
+                return "" if rounding <= tol else Obstacle.ROUNDING.reason
             if self._monitor.limit_reached:
                 return self._monitor.limit_reached
             faster = pace.faster_method(self._work_ns, self._monitor)
@@ -144,7 +144,7 @@ class BlockSMO:
                 faster.improve(tol, self._monitor)
                 continue
             if pace.is_hopeless(self._steps):
-                return TOO_SLOW
+                return Obstacle.SLOW_PROGRESS.reason
 
             gap, steps = point.gap, self._steps
             active, estimate = self._descend(point, 0.9 * max(tol, rounding), dtype)
@@ -152,7 +152,7 @@ class BlockSMO:
             drift = np.abs(point.residual[active] - estimate).max(initial=0)
             if drift > gap / 4 or self._steps == steps:
                 if dtype == np.float64 and point.gap >= gap and not self._monitor.limit_reached:
-                    return ROUNDING
+                    return Obstacle.ROUNDING.reason
                 dtype = point.check_dtype = np.float64
 
     def _descend(self, point: Iterate, aim: float, dtype: DTypeLike) -> tuple[Indices, Floats]:

@@ -22,7 +22,7 @@ from mercer.runtime.monitor import Monitor
 from mercer.solvers.losses import Loss
 from mercer.solvers.primal.newton import Newton
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
-from mercer.solvers.report import ROUNDING, Report, Solution
+from mercer.solvers.report import Obstacle, Report, Solution
 from mercer.solvers.ridge.woodbury import expand, project
 
 _VECTORS_PER_SCORE = 30
@@ -220,7 +220,7 @@ class _KernelNewton(Newton):
                 continue
             reason = monitor.limit_reached
             if not reason and (idle > _IDLE_STEPS or monitor.n_iter > _MAX_STEPS):
-                reason = ROUNDING
+                reason = Obstacle.ROUNDING.reason
             if (is_near and gap < tol / 2) or reason:
                 own = self._own_coefficients()
                 intercept = self.coef[:, -1]

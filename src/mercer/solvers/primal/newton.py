@@ -12,7 +12,7 @@ from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients
 from mercer.solvers.losses import Loss
 from mercer.solvers.primal.hessian import Hessian, scores_of, sums_of
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
-from mercer.solvers.report import ROUNDING, TOO_SLOW
+from mercer.solvers.report import Obstacle
 from mercer.solvers.target_scale import TargetScale, winsorised_sum
 
 _IDLE_STEPS = 8
@@ -204,7 +204,7 @@ class Newton:
         best_gap = self.gap
         best_coef = self.coef.copy()
         idle_steps = 0
-        reason = TOO_SLOW
+        reason = Obstacle.SLOW_PROGRESS.reason
         for _ in range(most_steps):
             if self.gap <= tol:
                 return ""
@@ -231,7 +231,7 @@ class Newton:
                 best_gap = self.gap
                 best_coef = self.coef.copy()
             if idle_steps > _IDLE_STEPS:
-                reason = ROUNDING
+                reason = Obstacle.ROUNDING.reason
                 break
         if self.gap <= tol:
             return ""

@@ -18,7 +18,7 @@ from mercer.solvers.primal.hessian import scores_of, sums_of
 from mercer.solvers.primal.penalty import ElasticNet, Penalties
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
 from mercer.solvers.primal.working_set import ModelMaker
-from mercer.solvers.report import ROUNDING, TOO_SLOW
+from mercer.solvers.report import Obstacle
 from mercer.solvers.target_scale import TargetScale
 
 _MAX_STEPS = 2000
@@ -167,12 +167,12 @@ class ProximalNewton:
         self._judge(tol)
         best_gap = self.gap
         idle_steps = 0
-        reason = TOO_SLOW
+        reason = Obstacle.SLOW_PROGRESS.reason
         for _ in range(_MAX_STEPS):
             if self.gap <= tol:
                 return ""
             if monitor.limit_reached or idle_steps > _IDLE_STEPS:
-                reason = monitor.limit_reached or ROUNDING
+                reason = monitor.limit_reached or Obstacle.ROUNDING.reason
                 break
             objective = self.objective
             self._step(monitor)

@@ -22,7 +22,7 @@ from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.cholesky import cholesky_bytes
 from mercer.solvers.conjugate_gradients import Operator, Patience
-from mercer.solvers.report import ROUNDING, SCALING_ADVICE, Report, Solution
+from mercer.solvers.report import Obstacle, Report, Solution
 from mercer.solvers.ridge.factorisation import RidgeFactor, candidate_factors
 from mercer.solvers.ridge.system import RidgeMatrix, RidgeSystem
 from mercer.solvers.ridge.vecchia import Vecchia, vecchia_bytes
@@ -49,8 +49,6 @@ _SMALLEST_AIM = 1e-13
 _MEANINGFUL_GAP = 0.01
 # An eigendecomposition cannot be interrupted, so it is tried on no more rows than this.
 _LARGEST_SPECTRAL = 1500
-_SINGULAR = f"the system is singular in float64. {SCALING_ADVICE}, or a larger alpha"
-_TOO_SLOW = f"the system is too ill-conditioned. {SCALING_ADVICE}, a larger alpha or cache_size"
 
 
 def solve_ridge(
@@ -127,7 +125,7 @@ def _solve(
         solver=solver.method,
         n_iter=watch.n_iter,
         seconds=monitor.seconds,
-        reason="" if is_converged else watch.limit_reached or solver.obstacle,
+        reason="" if is_converged else watch.limit_reached or solver.obstacle.reason,
     )
     coef = system.u * matrix.scales * units
     return Solution(coef, system.intercepts * units[:, 0] + offsets[:, 0], report)
@@ -154,7 +152,7 @@ class _Solver:
         self._resources = system.matrix.gram.resources
         self._n_rows = system.matrix.gram.shape[0]
         self.method = "none"
-        self.obstacle = _TOO_SLOW
+        self.obstacle = Obstacle.SLOW_SYSTEM
 
     @property
     def is_solved(self) -> bool:
@@ -163,7 +161,8 @@ class _Solver:
 
     @property
     def _is_over(self) -> bool:
-        return self.is_solved or bool(self._monitor.limit_reached) or self.obstacle == ROUNDING
+        is_stopped = self.obstacle is Obstacle.ROUNDING or bool(self._monitor.limit_reached)
+        return is_stopped or self.is_solved
 
     def run(self, factor: RidgeFactor | None) -> None:
         if factor is not None and not self._is_over:
@@ -293,10 +292,10 @@ class _Solver:
             self._refine(factor.solve_weighted, Patience(_MAX_REFINEMENTS), self._product_dtype)
             return
         self._apply("cholesky", inverse)
-        self.obstacle = _SINGULAR
+        self.obstacle = Obstacle.SINGULAR_SYSTEM
         if self._system.gaps.max() < _MEANINGFUL_GAP:
             self._refine(factor.solve_weighted, Patience(_MAX_REFINEMENTS))
-            self.obstacle = ROUNDING
+            self.obstacle = Obstacle.ROUNDING
 
     def _correct_while_quick(self, inverse: Operator) -> None:
         """Add the inverse of the residual, for as long as that gains several digits at a time."""
@@ -317,7 +316,7 @@ class _Solver:
         matrix = self._matrix.project(self._matrix.project(matrix).T)
         values, vectors = linalg.eigh(matrix, driver="evd")
         kept = np.abs(values) > 4 * math.sqrt(self._n_rows) * math.ulp(1.0) * np.abs(values).max()
-        self.obstacle = _SINGULAR
+        self.obstacle = Obstacle.SINGULAR_SYSTEM
         inverses = np.where(kept, 1 / values, 0)
         self._apply("eigenvalues", lambda rows: (rows @ vectors * inverses) @ vectors.T, slack=1.01)
 
@@ -365,5 +364,5 @@ class _Solver:
                     dtype = np.float64
             elif is_stuck:
                 if system.gaps.max() < _MEANINGFUL_GAP:
-                    self.obstacle = ROUNDING
+                    self.obstacle = Obstacle.ROUNDING
                 return
