@@ -96,7 +96,7 @@ def test_blends(target, has_cells, exported, monkeypatch, tmp_path):
     def quick_recipes(lesson):
         return [replace(each, n_steps=2, has_trends=has_cells) for each in configs_for(lesson)]
 
-    monkeypatch.setattr(blending, "recipes_for", quick_recipes)
+    monkeypatch.setattr(blending, "configs_for", quick_recipes)
     monkeypatch.setattr(blending, "n_folds_for", lambda n_rows: 1)
     monkeypatch.setattr(blending, "_MIN_WEIGHT", 0)
     monkeypatch.setattr(level_means, "MAX_LEVELS", 5)

@@ -86,11 +86,11 @@ def _blend(model, target):
     X = frame[["area", "age", "zone", "sold"]]
 
     def brief_recipes(lesson):
-        chosen = recipes.recipes_for(lesson)[1:3]
+        chosen = recipes.configs_for(lesson)[1:3]
         return [replace(each, n_steps=3, n_knots=4, has_trends=True) for each in chosen]
 
     with (
-        patch.multiple(blending, recipes_for=brief_recipes, _CELL_ROWS=32),
+        patch.multiple(blending, configs_for=brief_recipes, _CELL_ROWS=32),
         patch.object(lessons, "n_folds_for", lambda n_rows: 1 + is_regressor(model)),
         patch.object(level_means, "MAX_LEVELS", 2),
     ):

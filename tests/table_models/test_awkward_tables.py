@@ -9,7 +9,7 @@ import mercer
 from mercer import KernelRidge, MercerRegressor, Tuned
 from mercer.ensemble import fitting as blending
 from mercer.kernel_learning import configs as configs
-from mercer.kernel_learning.duplicates import units_of_copies
+from mercer.kernel_learning.duplicates import find_duplicates
 from mercer.tables import training_sets as lessons
 
 
@@ -23,7 +23,7 @@ def one_kind(monkeypatch):
 
     def choose(index):
         monkeypatch.setattr(
-            blending, "recipes_for", lambda lesson: [configs.configs_for(lesson)[index]]
+            blending, "configs_for", lambda lesson: [configs.configs_for(lesson)[index]]
         )
         monkeypatch.setattr(lessons, "n_folds_for", lambda n_rows: 1)
 
@@ -44,14 +44,14 @@ def test_a_list_of_prices_is_learnt(model, one_kind):
 def test_copies_on_a_grid_leave_the_other_rows_of_their_point_apart(container):
     random = np.random.default_rng(0)
     X, y = random.integers(1, 6, (100, 2)).astype(float), random.normal(size=(100, 1))
-    units = units_of_copies(container(np.tile(X, (2, 1))), np.tile(y, (2, 1)))
+    units = find_duplicates(container(np.tile(X, (2, 1))), np.tile(y, (2, 1)))
     assert units.tolist() == 2 * list(range(100))
 
 
 @pytest.mark.parametrize("decimals", [0, 3])
 def test_one_column_of_measurements_is_not_a_list_of_prices(decimals):
     X, y = np.random.default_rng(0).normal(0, 10**6, (2, 50, 1)).round(decimals)
-    assert units_of_copies(np.tile(X, (4, 1)), np.tile(y, (4, 1))).tolist() == 4 * list(range(50))
+    assert find_duplicates(np.tile(X, (4, 1)), np.tile(y, (4, 1))).tolist() == 4 * list(range(50))
 
 
 def test_levels_with_two_rows_each_are_learnt(one_kind):

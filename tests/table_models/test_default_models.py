@@ -33,7 +33,7 @@ def briefly(monkeypatch):
             found = configs.configs_for(lesson)[:n_kinds]
             return [replace(each, n_steps=n_steps, batch_rows=(128, 192)) for each in found]
 
-        monkeypatch.setattr(blending, "recipes_for", brief_recipes)
+        monkeypatch.setattr(blending, "configs_for", brief_recipes)
         monkeypatch.setattr(lessons, "n_folds_for", lambda n_rows: 1)
 
     return shorten

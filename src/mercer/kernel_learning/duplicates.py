@@ -71,7 +71,7 @@ def _lie_on_grid(distinct: Rows) -> bool:
     return len(np.setdiff1d(cells, codes)) <= n_rows / 2
 
 
-def units_of_copies(X: Rows, targets: Floats) -> Indices:
+def find_duplicates(X: Rows, targets: Floats) -> Indices:
     """Give copies of a row one unit. ``targets`` are numbers, with a column for each.
 
     Where columns have few values, equal rows arise by chance, and new rows will repeat them too.

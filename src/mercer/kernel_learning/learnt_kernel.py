@@ -7,7 +7,7 @@ import numpy as np
 from mercer.formulations.training import TrainingSet
 from mercer.kernel_learning.configs import general_config
 from mercer.kernel_learning.descent import Learner, seconds_for_each
-from mercer.kernel_learning.duplicates import units_of_copies
+from mercer.kernel_learning.duplicates import find_duplicates
 from mercer.kernel_learning.learnable import LearnableKernel
 from mercer.kernel_learning.segments import Pieces
 from mercer.kernel_learning.training_set import Layout, Lesson, centre_and_spread, indicators
@@ -95,7 +95,7 @@ def learn_from_training(training: TrainingSet, random: np.random.RandomState) ->
     else:
         targets = take(training.y.T, rows)
     lesson = Lesson(X, targets, take(training.weights, rows), has_classes=bool(training.classes))
-    lesson = lesson.merged(units_of_copies(X, targets))
+    lesson = lesson.merged(find_duplicates(X, targets))
     monitor, seed = training.monitor, random.randint(2**31)
     seconds = seconds_for_each(count=1, n_threads=1, monitor=monitor)
     return learn_kernel(lesson, Layout.of_numbers(width), seed, monitor, seconds)

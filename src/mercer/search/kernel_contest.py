@@ -78,7 +78,7 @@ class KernelContest:
         if self._uses_all_folds:
             assert self.plain.whole.cache.folds is not None
             return self.plain.whole.cache.folds
-        n_units = len(np.unique(dataset.dependence.units[dataset.weights > 0]))
+        n_units = len(np.unique(dataset.dependence.groups[dataset.weights > 0]))
         return default_folds(dataset)[-math.ceil(N_FOLDS * _ENOUGH_HELD_OUT / n_units) :]
 
     def run(self) -> Result:

@@ -76,7 +76,7 @@ def neighbourhood_of(
         return None, place(pipeline.estimator_, None, X[own])
     if isinstance(pipeline.estimator_.model_, Ensemble) and sparse.issparse(X):
         X = X.toarray()
-    dependence = dataset.dependence.of(rows)
+    dependence = dataset.dependence.subset(rows)
     schema, scaling = pipeline.preprocessor_.schema, pipeline.preprocessor_.features
     assert scaling is not None
     ranges, bits, wholes = Ranges.none(), None, None
@@ -120,7 +120,7 @@ def intervals_of(
             column,
             target[held_out],
             weights=dataset.weights[held_out],
-            dependence=dataset.dependence.of(held_out),
+            dependence=dataset.dependence.subset(held_out),
             bounds=(max(low, float(least)), high),
             resources=resources,
         )

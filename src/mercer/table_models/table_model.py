@@ -27,6 +27,7 @@ from mercer.table_models.calibration import (
     some_of,
 )
 from mercer.tables.dataset import Dataset
+from mercer.tables.dependence import ValidationScheme
 from mercer.tables.preprocessor import ReadingConfig, TablePipeline, last_step, table_tags
 from mercer.tables.reading import read_dataset
 from mercer.uncertainty.prediction_sets import PredictionSets, surprises_of
@@ -50,8 +51,8 @@ class Outcome:
     predictions: Any
     """For each of those rows, made without it, in the user's units."""
     warnings: list[Warning] = field(default_factory=list)
-    validation: str = ""
-    """What was held out, in words, unless it was as the task's dependence describes."""
+    validation: ValidationScheme | None = None
+    """What was held out, unless it was by the default folds."""
     class_scores: Floats | None = None
     """A classifier's, made as the predictions were, with a column for each class."""
 
@@ -192,7 +193,7 @@ class TableModel(Calibrated):
         rows = outcome.held_out_rows[has_weight]
         self.held_out_rows_ = dataset.positions(rows)
         self.out_of_fold_ = outcome.predictions[has_weight]
-        self.validation_ = outcome.validation or dataset.dependence.describe()
+        self.validation_scheme_ = outcome.validation or dataset.dependence.validation_scheme
         self.sets_ = None
         self.out_of_fold_proba_: Floats | None = None
         self.out_of_fold_scores_: Floats | None = None
@@ -236,6 +237,11 @@ class TableModel(Calibrated):
 
     def __sklearn_tags__(self) -> Tags:
         return table_tags(self._template)
+
+    @property
+    def validation_(self) -> str:
+        """What the folds held out, in words."""
+        return self.validation_scheme_.describe()
 
     @property
     def report_(self) -> Any:

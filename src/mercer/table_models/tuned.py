@@ -34,6 +34,7 @@ from mercer.search.trials import Parameters, Trial, Worker
 from mercer.solvers.report import SCALING_ADVICE
 from mercer.table_models.table_model import LIST, Outcome, TableModel
 from mercer.tables.dataset import Dataset
+from mercer.tables.dependence import ValidationScheme
 from mercer.tables.preprocessor import ReadingConfig, TablePipeline, last_step, prefix_of
 
 _N_CENTRES, _ENOUGH_HELD_OUT = 2000, 20_000
@@ -218,7 +219,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
             search, teaching, trials, best = contest.run()
             judge = search.judge
             if teaching is not None and self.cv is None:
-                validation = ""  # Not each row in turn.
+                validation = None  # Not each row in turn.
         else:
             judge = whole
             teaching, trials = self._search_grid(dataset, whole)
@@ -255,7 +256,9 @@ class Tuned(MetaEstimatorMixin, TableModel):
         self.cv_results_ = results_table(trials, best)
         self.n_splits_ = best.n_folds
 
-    def _schedule(self, dataset: Dataset, monitor: Monitor) -> tuple[Schedule, str]:
+    def _schedule(
+        self, dataset: Dataset, monitor: Monitor
+    ) -> tuple[Schedule, ValidationScheme | None]:
         """Split the rows. Also return what the folds hold out, unless they are the default ones."""
         has_own_folds = self._has_own_folds(has_time=dataset.dependence.times is not None)
         is_grid_search = self.param_grid is not None and self.cv is not None
@@ -266,14 +269,14 @@ class Tuned(MetaEstimatorMixin, TableModel):
         if splitting.suits_leave_one_out(self.cv, dataset) and splitting.has_leave_one_out_formula(
             self.estimator, self.param_grid, scoring, dataset
         ):
-            folds, validation = None, "each row in turn"
+            folds, validation = None, ValidationScheme("leave_one_out")
         elif has_own_folds:
             folds, validation = (
                 splitting.own_folds(self.cv, dataset, self.param_grid is not None),
-                "",
+                None,
             )
         else:
-            folds, validation = splitting.given_folds(self.cv, dataset), "the folds that were given"
+            folds, validation = splitting.given_folds(self.cv, dataset), ValidationScheme("given")
         cache = FoldCache(
             X=dataset.encoded,
             raw=dataset.X if scoring.method is None else None,

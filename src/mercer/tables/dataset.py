@@ -62,7 +62,7 @@ class Dataset:
             y=self.y[rows],
             weights=self.weights[rows],
             ranks=self.ranks[rows],
-            dependence=self.dependence.of(rows),
+            dependence=self.dependence.subset(rows),
             groups=None if self.groups is None else take_rows(self.groups, rows),
         )
 

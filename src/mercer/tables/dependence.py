@@ -1,131 +1,104 @@
-"""How rows depend on each other: copies, groups and time. Folds must not cut across these."""
+"""How rows depend on each other: duplicates, groups and time. Folds must not cut across these."""
 
-import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal, TypeAlias
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
 from mercer.kernel_learning.duplicates import codes_of
-from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.arrays import Indices
 from mercer.solvers.folds import N_FOLDS, folds_of_units
-from mercer.tables.preprocessor import ReadingConfig
-from mercer.tables.schema.describing import describe_column
 
-_MIN_TIMED_ROWS, _MIN_DATES = 30, 12
-# Several series, one after another, step back in time only where the next one starts.
-_SHARE_OF_STEPS = 0.9
-_MIN_AUTOCORRELATION, _MAX_CELLS = 0.5, 2_000_000
-_CLOCK = re.compile(
-    r"(^|[^a-z])(t|time|timestamp|epoch|date|year|yr|month|week|day|hour)($|[^a-z])"
-)
-_BIRTH = re.compile(r"birth|(^|[^a-z])(born|dob)($|[^a-z])")
+ValidationKind: TypeAlias = Literal[
+    "shuffled", "later_periods", "leave_one_out", "given", "unknown"
+]
+VALIDATION_WORDS: dict[ValidationKind, str] = {
+    "shuffled": "shuffled rows",
+    "later_periods": "later periods",
+    "leave_one_out": "each row in turn",
+    "given": "the folds that were given",
+    "unknown": "",
+}
+
+
+@dataclass(frozen=True)
+class ValidationScheme:
+    """Which rows were held out to validate a model. A file of format 1 does not say."""
+
+    kind: ValidationKind
+    n_groups: int = 0
+    """The user's groups, each of which stayed on one side of every fold."""
+    n_duplicates: int = 0
+    """Rows that repeat an earlier one, and stayed with it."""
+
+    def describe(self) -> str:
+        """Return the scheme in words."""
+        words = VALIDATION_WORDS[self.kind]
+        if self.n_groups:
+            return f"{words}, keeping each of {self.n_groups:,} groups on one side"
+        if self.n_duplicates == 1:
+            return f"{words}, keeping 1 copy with its original"
+        if self.n_duplicates:
+            return f"{words}, keeping {self.n_duplicates:,} copies with their originals"
+        return words
 
 
 @dataclass(frozen=True)
 class Dependence:
-    """Plain data, with an entry for each row."""
+    """Arrays of shape (n_rows,), each numbered from 0 up."""
 
-    units: Indices
-    """From 0 up. Copies of a row share a unit, and so do the members of a group."""
+    duplicates: Indices
+    """A number that only duplicate rows share."""
     times: Indices | None = None
-    """Each row's rank in time, from 0 up. Rows of one moment share it."""
-    has_groups: bool = False
+    """Each row's rank in time, if the rows are a series. Rows of one moment share it."""
+    given_groups: Indices | None = None
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether the user has given groups."""
+        return self.given_groups is not None
+
+    @property
+    def groups(self) -> Indices:
+        """The groups that no fold may split: the user's, or else the sets of duplicates."""
+        return self.duplicates if self.given_groups is None else self.given_groups
 
     @property
     def is_independent(self) -> bool:
         """Whether any row may be held out alone."""
-        return self.times is None and self.units.max() + 1 == len(self.units)
+        return self.times is None and self.groups.max() + 1 == len(self.groups)
 
-    def of(self, rows: Indices) -> "Dependence":
+    def subset(self, rows: Indices) -> "Dependence":
         """Return the dependence among some of the rows."""
-        times = None if self.times is None else _ranks(self.times[rows])
-        return Dependence(codes_of(self.units[rows]), times, self.has_groups)
+        return Dependence(
+            codes_of(self.duplicates[rows]),
+            None if self.times is None else np.unique(self.times[rows], return_inverse=True)[1],
+            None if self.given_groups is None else codes_of(self.given_groups[rows]),
+        )
 
-    def dealt_folds(self) -> Indices:
-        """Return each row's fold: its stretch of time, or else the one dealt to its unit."""
+    def time_blocks(self, count: int) -> Indices | None:
+        """Return each row's block among ``count`` consecutive ones of equal size, in a series."""
         if self.times is None:
-            return folds_of_units(self.units, N_FOLDS, np.random.default_rng(0))
-        n_earlier = np.sort(self.times).searchsorted(self.times)
-        return N_FOLDS * n_earlier // len(n_earlier)
+            return None
+        edges = np.quantile(self.times, np.arange(1, count) / count)
+        return edges.searchsorted(self.times, "right")
+
+    def fold_numbers(self) -> Indices:
+        """Return each row's fold for cross-fitting: its time block, or its group's random fold."""
+        blocks = self.time_blocks(N_FOLDS)
+        if blocks is None:
+            return folds_of_units(self.groups, N_FOLDS, np.random.default_rng(0))
+        return blocks
+
+    @property
+    def validation_scheme(self) -> ValidationScheme:
+        """What the default folds hold out."""
+        kind: ValidationKind = "shuffled" if self.times is None else "later_periods"
+        n_groups = int(self.groups.max()) + 1
+        if self.has_groups:
+            return ValidationScheme(kind, n_groups=n_groups)
+        return ValidationScheme(kind, n_duplicates=len(self.groups) - n_groups)
 
     def describe(self) -> str:
         """Say what the default folds hold out."""
-        n_units = self.units.max() + 1
-        words = "shuffled rows" if self.times is None else "later periods"
-        if self.has_groups:
-            return f"{words}, keeping each of {n_units:,} groups on one side"
-        if n_units == len(self.units) - 1:
-            return f"{words}, keeping 1 copy with its original"
-        if n_units < len(self.units):
-            return f"{words}, keeping {len(self.units) - n_units:,} copies with their originals"
-        return words
-
-
-def _ranks(moments: Floats) -> Indices:
-    """A row without a time counts as the earliest, so that it is never held out."""
-    return np.unique(np.where(np.isnan(moments), -np.inf, moments), return_inverse=True)[1]
-
-
-def given_times(time: Any, config: ReadingConfig) -> Indices:
-    """Return the ranks of the user's dates or numbers."""
-    values = pd.Series(time if isinstance(time, pd.Series | pd.Index) else np.asarray(time))
-    if isinstance(values.dtype, pd.PeriodDtype):
-        values = values.dt.to_timestamp()
-    name = "time" if values.name is None else values.name
-    column = describe_column(name, values, [], config.missing_values, config.day_first)
-    if column.kind == "category":
-        raise ValueError(f"The time must be dates or numbers, but {name!r} holds other text.")
-    times = _ranks(column.read(values))
-    if not times.any():
-        raise ValueError(f"{name!r} is the same in every row, so no period is later than another.")
-    return times
-
-
-def _steps(values: Floats) -> Floats:
-    """Return the sign of each change from one known value to the next."""
-    signs = np.sign(np.diff(values[~np.isnan(values)]))
-    return signs[signs != 0]
-
-
-def _errors_persist(X: Rows, target: Floats) -> bool:
-    """Say whether neighbouring rows are more alike than their columns and a trend explain."""
-    n_rows = min(len(target), max(_MIN_TIMED_ROWS, _MAX_CELLS // X.shape[1]))
-    X, target = np.nan_to_num(X[:n_rows]), target[:n_rows]
-    trend = np.polynomial.legendre.legvander(np.linspace(-1, 1, n_rows), 3)
-    design = np.column_stack([(X - X.mean(axis=0)) / (X.std(axis=0) + 1e-300), trend])
-    errors = target - design @ np.linalg.lstsq(design, target)[0]
-    return bool(errors[1:] @ errors[:-1] > _MIN_AUTOCORRELATION * (errors @ errors))
-
-
-def _words(name: Any) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()
-
-
-def found_times(
-    dates: dict[Any, Floats], numbers: dict[Any, Floats], X: Rows, target: Floats
-) -> tuple[Any, Indices | None]:
-    """Return the column that shows the rows to be in time order, and their ranks in time.
-
-    Dates that run one way show it. Any table may be sorted by a number, so a number shows it only
-    if it is named as a time and the target's errors persist from row to row.
-    """
-    if len(target) < _MIN_TIMED_ROWS:
-        return None, None
-    for name, days in dates.items():
-        steps = _steps(days)
-        if len(steps) + 1 < _MIN_DATES or _BIRTH.search(_words(name)):
-            continue
-        if max(np.mean(steps > 0), np.mean(steps < 0)) >= _SHARE_OF_STEPS:
-            return name, _ranks(days)
-    if sparse.issparse(X) or len(set(_steps(target))) < 2:
-        return None, None
-    for name, values in numbers.items():
-        if not _CLOCK.search(_words(name)) or _BIRTH.search(_words(name)):
-            continue
-        directions = set(_steps(values))
-        if len(directions) == 1 and _errors_persist(X, target):
-            return name, _ranks(directions.pop() * np.arange(len(target)))
-    return None, None
+        return self.validation_scheme.describe()

@@ -15,7 +15,7 @@ _FIRST_PERIOD = 0.5
 def _shuffled_folds(dataset: Dataset, rows: Indices, ranks: Floats, n_folds: int) -> list[Fold]:
     """Deal whole units into folds: class by class, and the large ones first."""
     _, firsts, units, sizes = np.unique(
-        dataset.dependence.units[rows], return_index=True, return_inverse=True, return_counts=True
+        dataset.dependence.groups[rows], return_index=True, return_inverse=True, return_counts=True
     )
     strata: Floats = np.zeros(len(firsts))
     if dataset.has_classes:
@@ -30,7 +30,7 @@ def _forward_folds(dataset: Dataset, rows: Indices, times: Indices, shares: Floa
 
     Each period starts after its share of the rows.
     """
-    times, units = times[rows], dataset.dependence.units[rows]
+    times, units = times[rows], dataset.dependence.groups[rows]
     starts = np.unique(np.maximum(np.quantile(times, shares, method="higher"), times.min() + 1))
     folds = []
     for index, (start, stop) in enumerate(zip(starts, [*starts[1:], np.inf], strict=True)):
@@ -63,7 +63,7 @@ def default_folds(dataset: Dataset, n_folds: int = N_FOLDS, n_repeats: int = 1) 
     if dataset.dependence.times is not None:
         shares = np.linspace(_FIRST_PERIOD, 1, n_folds, endpoint=False)
         return _forward_folds(dataset, rows, dataset.dependence.times, shares)
-    if not np.ptp(dataset.dependence.units[rows]):
+    if not np.ptp(dataset.dependence.groups[rows]):
         raise ValueError("All rows are in one group, so none can be held out.")
     shuffles = [(dataset.ranks * 997**repeat) % 1 for repeat in range(n_repeats)]
     return [fold for ranks in shuffles for fold in _shuffled_folds(dataset, rows, ranks, n_folds)]

@@ -11,21 +11,18 @@ from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import check_consistent_length, get_tags
 
 from mercer.estimators.common.base import check_weights
-from mercer.kernel_learning.duplicates import codes_of, units_of_copies
+from mercer.kernel_learning.duplicates import codes_of, find_duplicates
 from mercer.runtime.arrays import Floats, Rows, dense
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily
 from mercer.tables.cluster_sample import draw_sample
 from mercer.tables.dataset import Dataset
-from mercer.tables.dependence import (
-    Dependence,
-    found_times,
-    given_times,
-)
+from mercer.tables.dependence import Dependence
 from mercer.tables.notes import code_notes, identifier_notes, leak_notes, places
 from mercer.tables.outliers import NO_FENCES, fences_of, is_beyond
 from mercer.tables.preprocessor import ReadingConfig, first_steps, last_step
 from mercer.tables.schema.cells import numbers_among
+from mercer.tables.time_order import found_times, given_times
 from mercer.tables.totals import find_totals
 
 
@@ -162,7 +159,6 @@ def _dates_and_numbers(dataset: Dataset) -> tuple[dict[Any, Floats], dict[Any, F
 
 def _with_dependence(dataset: Dataset, time: Any, may_find_time: bool) -> Dataset:
     numbers, targets, groups = _as_numbers(dataset), dataset.targets, dataset.groups
-    units = units_of_copies(numbers, targets) if groups is None else codes_of(groups)
     times, notes = None, []
     if time is not None:
         times = given_times(time, dataset.config)
@@ -173,7 +169,9 @@ def _with_dependence(dataset: Dataset, time: Any, may_find_time: bool) -> Datase
                 f"The rows are in time order, by {name!r}, so they are validated on later "
                 "periods. If new rows will not be later ones, use shuffle=True (--shuffle)."
             )
-    dependence = Dependence(units, times, has_groups=groups is not None)
+    dependence = Dependence(
+        find_duplicates(numbers, targets), times, None if groups is None else codes_of(groups)
+    )
     schema = dataset.schema
     if times is not None and schema is not None:
         schema = schema.with_turnover(dataset.X, is_later=times > np.median(times))
@@ -244,11 +242,6 @@ def read_dataset(
     notes = [] if schema is None else identifier_notes(X)
     if schema is not None and not schema.columns and not sparse.issparse(X):
         notes += code_notes(dataset.encoded)
-    # Copies of a row prove nothing, but the rows of a group do.
-    units = (
-        dataset.dependence.units
-        if groups is None
-        else units_of_copies(_as_numbers(dataset), dataset.targets)
-    )
-    notes += leak_notes(dataset.blocks, dataset.targets, dataset.has_classes, units)
+    duplicates = dataset.dependence.duplicates
+    notes += leak_notes(dataset.blocks, dataset.targets, dataset.has_classes, duplicates)
     return replace(dataset, notes=dataset.notes + notes)

@@ -32,16 +32,16 @@ def blocks_of(dataset: Dataset, rows: Indices) -> Indices | None:
     if times is not None:
         edges = np.quantile(times[rows], np.arange(1, _N_STRETCHES) / _N_STRETCHES)
         return edges.searchsorted(times[rows], "right")
-    return codes_of(dataset.dependence.units[rows]) if dataset.dependence.has_groups else None
+    return codes_of(dataset.dependence.groups[rows]) if dataset.dependence.has_groups else None
 
 
 def _copy_numbers(dataset: Dataset, X: Rows, rows: Indices) -> Indices:
     """Give equal rows of one unit and one time the same number."""
     dependence = dataset.dependence
-    if dependence.units.max() + 1 == X.shape[0]:
+    if dependence.groups.max() + 1 == X.shape[0]:
         return np.arange(len(rows))
     times = np.zeros(X.shape[0]) if dependence.times is None else dependence.times
-    keys = np.column_stack([codes_of(row_hashes(X)), dependence.units, times]).astype(float)
+    keys = np.column_stack([codes_of(row_hashes(X)), dependence.groups, times]).astype(float)
     return codes_of(row_hashes(keys[rows]))
 
 

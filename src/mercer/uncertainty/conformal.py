@@ -75,8 +75,8 @@ def _best_noise(
     """Return the model that makes the best intervals, and its sizes for rows it did not see."""
     best: Noise | None = None
     best_sizes = np.ones(len(residuals))
-    folds = dependence.dealt_folds()
-    n_distinct = len(residuals) if dependence.has_groups else dependence.units.max() + 1
+    folds = dependence.fold_numbers()
+    n_distinct = len(residuals) if dependence.has_groups else dependence.groups.max() + 1
     is_enough = n_distinct >= _MIN_ROWS and len(np.unique(folds)) == N_FOLDS
     if not is_enough or not residuals.any() or not predictions.std():
         return best, best_sizes
@@ -142,7 +142,7 @@ class Intervals:
         unranked = cls(residuals, weights, True, noise, far_scale, bounds)
         errors = residuals / (sizes + far_scale * placing.remoteness)
         if dependence.times is not None:
-            errors *= _drift(errors, weights, dependence.dealt_folds())
+            errors *= _drift(errors, weights, dependence.fold_numbers())
         is_symmetric = dependence.times is not None or len(errors) < _MIN_SIGNED_ROWS
         return unranked._with_errors(errors, weights, is_symmetric)
 

@@ -1,5 +1,6 @@
 """How far new rows are from the training rows: from the nearest few, and from each range."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,19 +20,15 @@ _MAX_CENTRES, _MIN_CENTRES, _MAX_CENTRE_CELLS = 1000, 200, 100_000
 _BLOCK_CELLS = 2**16
 _SHARE_TOO_FAR = 0.004
 """Of ordinary rows, about so many are flagged."""
-_N_STRETCHES = 6
+_N_TIME_BLOCKS = 6
 
 
 def _mean_distances(
-    points: Rows,
-    centres: Rows,
-    spread: float,
-    own: Dependence | None = None,
-    of_centres: Dependence | None = None,
+    points: Rows, centres: Rows, spread: float, skipped: Callable[[slice], Floats] | None = None
 ) -> Floats:
-    """Return each point's mean distance to its nearest centres.
+    """Return each point's mean distance to its nearest centres, of shape (n_points,).
 
-    Training rows come with their dependence, and skip centres that a new row would not have.
+    ``skipped`` marks, for a slice of the points, the centres that do not count as neighbours.
     """
     count = min(N_NEIGHBOURS, centres.shape[0])
     factors, centre_norms = -2.0 * centres.T, squared_norms(centres)
@@ -40,28 +37,12 @@ def _mean_distances(
         # A point's own norm does not change its order of the centres, so it is added last.
         squares = dense(points[part] @ factors)
         squares += centre_norms
-        if own is not None and of_centres is not None:
-            is_skipped = own.units[part, None] == of_centres.units
-            if own.times is not None and of_centres.times is not None:
-                is_skipped |= own.times[part, None] <= of_centres.times
-            np.copyto(squares, squares.max(axis=1, keepdims=True), where=is_skipped)
+        if skipped is not None:
+            np.copyto(squares, squares.max(axis=1, keepdims=True), where=skipped(part))
         squares.partition(count - 1)
         nearest = squares[:, :count] + squared_norms(points[part])[:, None]
         distances[part] = np.sqrt(np.maximum(nearest, (MIN_DISTANCE * spread) ** 2)).mean(axis=1)
     return distances
-
-
-def _in_stretches(dependence: Dependence) -> Dependence:
-    if dependence.times is None:
-        return dependence
-    edges = np.quantile(dependence.times, np.arange(1, _N_STRETCHES) / _N_STRETCHES)
-    return Dependence(dependence.units, edges.searchsorted(dependence.times))
-
-
-def _some(dependence: Dependence, rows: Indices) -> Dependence:
-    """Unlike ``Dependence.of``, keep the numbers, which other rows are compared with."""
-    times = None if dependence.times is None else dependence.times[rows]
-    return Dependence(dependence.units[rows], times)
 
 
 class Placing(NamedTuple):
@@ -100,19 +81,20 @@ class Neighbourhood:
         """Learn from training rows. Also return the distances of those at ``held_out``."""
         n_stored = points.size / points.shape[0]
         count = np.clip(int(_MAX_CENTRE_CELLS / max(1, n_stored)), _MIN_CENTRES, _MAX_CENTRES)
-        firsts = np.unique(dependence.units, return_index=True)[1]
+        firsts = np.unique(dependence.groups, return_index=True)[1]
         if dependence.has_groups:
             firsts = np.arange(points.shape[0])
         chosen = np.sort(np.random.default_rng(0).permutation(firsts)[:count])
-        dependence = _in_stretches(dependence)
+        groups, blocks = dependence.groups, dependence.time_blocks(_N_TIME_BLOCKS)
+
+        def skipped(part: slice) -> Floats:
+            """A new row would have no centre of its own group, nor of its own or a later time."""
+            rows = held_out[part, None]
+            is_skipped = groups[rows] == groups[chosen]
+            return is_skipped if blocks is None else is_skipped | (blocks[rows] <= blocks[chosen])
+
         spread = float(np.sqrt(total_variance(points)))
-        distances = _mean_distances(
-            points[held_out],
-            points[chosen],
-            spread,
-            own=_some(dependence, held_out),
-            of_centres=_some(dependence, chosen),
-        )
+        distances = _mean_distances(points[held_out], points[chosen], spread, skipped)
         limit = upper_fence(distances, _SHARE_TOO_FAR) + MIN_DISTANCE * spread
         return cls(points[chosen], limit, spread, ranges, bits), distances
 

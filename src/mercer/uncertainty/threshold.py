@@ -121,7 +121,7 @@ class HeldOut:
 
     def answers(self, name: str, dependence: Dependence) -> Any:
         """Say which rows are called positive, each by a threshold chosen without it."""
-        folds = dependence.dealt_folds()
+        folds = dependence.fold_numbers()
         says_positive = np.empty(len(folds), bool)
         for fold in np.unique(folds):
             threshold = self.of(folds != fold).best_threshold(name)
@@ -150,7 +150,7 @@ def apply_threshold(
     )
     if isinstance(request, str):
         threshold = held_out.best_threshold(request)
-        says_positive = held_out.answers(request, dataset.dependence.of(rows))
+        says_positive = held_out.answers(request, dataset.dependence.subset(rows))
         score = held_out.score(request, says_positive)
     else:
         threshold, score = float(request), None

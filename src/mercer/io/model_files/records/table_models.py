@@ -1,5 +1,7 @@
 """The records of ``Tuned`` and the automatic models."""
 
+import re
+
 import numpy as np
 from sklearn.base import is_regressor
 
@@ -12,6 +14,7 @@ from mercer.table_models.calibration import points_of
 from mercer.table_models.default_models import MercerClassifier, MercerRegressor
 from mercer.table_models.table_model import TableModel
 from mercer.table_models.tuned import Tuned
+from mercer.tables.dependence import VALIDATION_WORDS, ValidationScheme
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig, TablePipeline
 from mercer.uncertainty.conformal import Intervals
 from mercer.uncertainty.neighbours import Neighbourhood
@@ -92,7 +95,7 @@ _OF_TABLE_MODELS = (
     Attribute("decision", "decision_", Decision | None),
     Attribute("validation_score", "validation_score_", float),
     Attribute("neighbourhood", "neighbourhood_", Neighbourhood | None),
-    Attribute("validation", "validation_", str),
+    Attribute("validation", "validation_scheme_", ValidationScheme),
     Attribute("notes", "notes_", list[str]),
     Attribute("n_features", "n_features_in_", int | None),
     FEATURE_NAMES,
@@ -122,6 +125,7 @@ RECORDS: list[Record] = [
         {"table": "schema"},
         check=_check_preprocessor,
     ),
+    ValueRecord("ValidationScheme", ValidationScheme, ("kind", "n_groups", "n_duplicates")),
     ValueRecord("Decision", Decision, ("positive_class", "threshold", "score")),
     _PREPARED,
     _TUNED,
@@ -178,7 +182,23 @@ FROM_FORMAT_1: dict[str, Upgrade] = {
     "Tuned": _upgrade_tuned,
 }
 
+
+def _with_validation_scheme(old: Stored) -> Stored:
+    """Format 2 held the scheme's description."""
+    if "validation" not in old.fields:
+        return old
+    words, _, kept = old.fields["validation"].partition(", keeping ")
+    count = int(re.sub(r"\D", "", kept) or 0)
+    scheme = {
+        "kind": {text: kind for kind, text in VALIDATION_WORDS.items()}[words],
+        "n_groups": count if "groups" in kept else 0,
+        "n_duplicates": 0 if "groups" in kept else count,
+    }
+    return Stored(old.name, old.fields | {"validation": Stored("ValidationScheme", scheme)})
+
+
 FROM_FORMAT_2: dict[str, Upgrade] = {
+    **dict.fromkeys(("Tuned", "MercerRegressor", "MercerClassifier"), _with_validation_scheme),
     "Prepared": with_parameters(
         lambda old: {"estimator": old["estimator"], "config": old["recipe"]}
     ),
