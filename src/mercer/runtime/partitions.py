@@ -63,7 +63,7 @@ def lazily(function: Callable[[Any], Any], collection: Any, example: Any) -> Any
     import dask
     from dask.array import Array
     from dask.highlevelgraph import HighLevelGraph
-    from dask.task_spec import Dataset, TaskRef
+    from dask.task_spec import Task, TaskRef
 
     collection = _whole_rows(collection)
     name = f"mercer-{uuid.uuid4().hex}"
@@ -73,7 +73,7 @@ def lazily(function: Callable[[Any], Any], collection: Any, example: Any) -> Any
     held = dask.delayed([partial(_answer, example, function)], name=f"f-{name}", traverse=False)
     keys = [(name, index, *[0] * len(tail)) for index in range(len(blocks))]
     layer = {
-        key: Dataset(key, _call_first, TaskRef(held.key), TaskRef(block.key))
+        key: Task(key, _call_first, TaskRef(held.key), TaskRef(block.key))
         for key, block in zip(keys, blocks, strict=True)
     }
     rows = collection.chunks[0] if hasattr(collection, "chunks") else (np.nan,) * len(blocks)
