@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mercer.io.files import FilePath
-from mercer.io.tables.datasets import Choices, FileData, select_columns
+from mercer.io.tables.datasets import Choices, FileData, select_columns, unlabelled_note
 from mercer.io.tables.origin import read_targets
 from mercer.io.tables.parquet import Piece, pieces_of
 from mercer.runtime.cluster import active_client, spread
@@ -73,7 +73,6 @@ def read_on_cluster(path: FilePath, choices: Choices) -> FileData:
             allow_unknown_chunksizes=True,
         )
     )
-    notes = [note for note in data.notes if "have no target" not in note]
     if len(y) < n_rows:
-        notes.append(f"{n_rows - len(y):,} row(s) have no target and are left out.")
-    return replace(data, X=X, y=y, n_rows=n_rows, notes=notes, groups=groups, time=time)
+        data.notes.append(f"{unlabelled_note(n_rows - len(y))}.")
+    return replace(data, X=X, y=y, n_rows=n_rows, groups=groups, time=time)

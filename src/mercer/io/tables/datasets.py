@@ -62,6 +62,8 @@ class FileData:
     groups: Any = None
     time: Any = None
     """The columns that shape the folds, if the user has named them."""
+    unlabelled: Any = ()
+    """The index of the rows that are left out for lack of a target."""
 
     @property
     def n_used(self) -> int:
@@ -134,9 +136,6 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> F
                 frame[names], choices.missing, choices.wants_classes, notes
             )
             y, has_target = read_targets(targets, frame)
-    if not has_target.all():
-        lines = frame.index[~has_target]
-        notes.insert(0, f"{len(lines):,} row(s) have no target and are left out ({places(lines)}).")
     X, left_out = _features(frame[has_target], choices, names)
     if doubts:
         with collecting(doubts):
@@ -156,7 +155,9 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> F
         for name in (choices.groups, choices.time)
     )
     data = FileData(X, y, origin, n_rows, why_classes, left_out, notes, choices.missing)
-    return _checked(replace(data, groups=groups, time=time), choices)
+    return _checked(
+        replace(data, groups=groups, time=time, unlabelled=frame.index[~has_target]), choices
+    )
 
 
 def _may_be_classes(values: Any, n_rows: int) -> bool:
@@ -190,6 +191,11 @@ def _checked(data: FileData, choices: Choices) -> FileData:
     return data
 
 
+def unlabelled_note(n_rows: int) -> str:
+    """Return the start of the note on rows without a target."""
+    return f"{n_rows:,} row(s) have no target and are left out"
+
+
 def _read_table_data(
     path: FilePath, options: ReadOptions, choices: Choices, needs_target: bool
 ) -> FileData:
@@ -198,6 +204,8 @@ def _read_table_data(
     notes: list[str] = []
     frame = read_table(path, options, expected, as_text, notes.append)
     data = select_columns(frame, choices, needs_target)
+    if len(lines := data.unlabelled):
+        data.notes.insert(0, f"{unlabelled_note(len(lines))} ({places(lines)}).")
     data.notes += notes
     return replace(data, origin=replace(data.origin, pads_rows=options.pad_rows))
 

@@ -17,8 +17,9 @@ from mercer.io.tables.origin import Origin
 from mercer.io.tables.reading import format_of, stream_table
 from mercer.runtime.arrays import with_width
 from mercer.tables.schema import dates
-from mercer.tables.schema.cells import Cells, is_no_number, place_of, without
+from mercer.tables.schema.cells import Cells, is_no_number, without
 from mercer.tables.schema.columns import Column
+from mercer.tables.schema.messages import place_of
 from mercer.tables.totals import find_totals
 
 

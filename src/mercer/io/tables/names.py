@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from mercer.tables.schema.cells import folded
-from mercer.tables.schema.levels import listed
+from mercer.tables.schema.messages import listed
 
 MAX_COLUMNS = 50_000
 

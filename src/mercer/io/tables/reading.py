@@ -3,7 +3,8 @@
 import io
 import re
 import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ import pandas as pd
 from mercer.io.files import OPENERS, FilePath, read_line, reading
 from mercer.io.tables import parquet
 from mercer.io.tables.layout import CHUNK_CELLS, ReadOptions, find_layout
-from mercer.io.tables.text_table import Note, Opener, text_chunks
+from mercer.io.tables.text_table import Notify, text_chunks
 from mercer.io.tables.workbook import sheet_as_text
 from mercer.runtime.memory import check_room
 
@@ -56,30 +57,15 @@ def format_of(path: FilePath, options: ReadOptions) -> str:
     return "libsvm" if is_libsvm else "text"
 
 
-def _text_chunks(
-    open_text: Opener,
-    path: FilePath,
-    options: ReadOptions,
-    expected: Collection[str],
-    as_text: Collection[str],
-    note: Note,
-    unit: str = "line",
-    lines: Sequence[int] = (),
-) -> Iterator[Any]:
-    with open_text() as stream:
-        layout = find_layout(_first_lines(stream, path, options.skip_rows or 0), options, expected)
-    n_rows = max(1000, CHUNK_CELLS // layout.width)
-    for remark in layout.remarks:
-        note(remark)
-    for chunk in text_chunks(
-        open_text, layout, as_text, n_rows, options.pad_rows, note, unit, lines
-    ):
-        chunk.attrs |= {
-            "has_header": layout.names is not None,
-            "marks": (layout.separator, layout.decimal) if layout.decimal else (),
-            "categorical": layout.categorical,
-        }
-        yield chunk
+@contextmanager
+def _errors_naming(path: FilePath) -> Iterator[None]:
+    """Put the file's name before an error in its contents."""
+    try:
+        yield
+    except UnicodeError:  # ``reading`` has advice for these.
+        raise
+    except ValueError as error:
+        raise ValueError(f"{path}: {str(error).strip()}") from None
 
 
 def stream_table(
@@ -87,26 +73,38 @@ def stream_table(
     options: ReadOptions,
     expected: Collection[str],
     as_text: Collection[str] = (),
-    note: Note = warnings.warn,
+    note: Notify = warnings.warn,
 ) -> Iterator[Any]:
     """Yield data frames. ``expected`` names help find the header, and ``as_text`` keep spelling."""
     form = format_of(path, options)
-    try:
-        if form == "parquet":
-            for piece in parquet.pieces_of(path):
+    if form == "parquet":
+        for piece in parquet.pieces_of(path):
+            with _errors_naming(path):
                 yield from piece.chunks()
-        elif form == "excel":
+        return
+    open_text: Callable[[], Any] = partial(reading, path, options.encoding)
+    rows = None
+    if form == "excel":
+        with _errors_naming(path):
             text, rows = sheet_as_text(path, options.sheet, expected)
-            options = replace(options, separator=",", known_marks=(",", "."))
-            open_sheet = partial(io.StringIO, text)
-            yield from _text_chunks(open_sheet, path, options, expected, as_text, note, "row", rows)
-        else:
-            open_text = partial(reading, path, options.encoding)
-            yield from _text_chunks(open_text, path, options, expected, as_text, note)
-    except ValueError as error:
-        if str(error).startswith(str(path)):
-            raise
-        raise ValueError(f"{path}: {str(error).strip()}") from None
+        options = replace(options, separator=",", known_marks=(",", "."))
+        open_text = partial(io.StringIO, text)
+    with open_text() as stream:
+        lines = _first_lines(stream, path, options.skip_rows or 0)
+    with open_text() as stream, open_text() as copy, _errors_naming(path):
+        layout = find_layout(lines, options, expected)
+        for remark in layout.remarks:
+            note(remark)
+        n_rows = max(1000, CHUNK_CELLS // layout.width)
+        for chunk in text_chunks(
+            stream, copy, layout, as_text, n_rows, options.pad_rows, note, rows
+        ):
+            chunk.attrs |= {
+                "has_header": layout.names is not None,
+                "marks": (layout.separator, layout.decimal) if layout.decimal else (),
+                "categorical": layout.categorical,
+            }
+            yield chunk
 
 
 def read_table(
@@ -114,7 +112,7 @@ def read_table(
     options: ReadOptions,
     expected: Collection[str],
     as_text: Collection[str] = (),
-    note: Note = warnings.warn,
+    note: Notify = warnings.warn,
 ) -> Any:
     """Return the whole table, if it fits in memory."""
     chunks = []

@@ -9,6 +9,7 @@ from mercer.tables.schema.cells import NO_VALUE, Cells, folded, is_no_number
 from mercer.tables.schema.columns import Column
 from mercer.tables.schema.describing_frames import describe_columns
 from mercer.tables.schema.levels import find_levels
+from mercer.tables.schema.messages import Note
 from mercer.tables.schema.quantities import ZERO_PADDED, number_in
 
 
@@ -34,7 +35,9 @@ def _labels_column(name: str, values: Any, missing: tuple[str, ...], notes: list
     counts = {text: count for text, count in counts.items() if folded(text) not in NO_VALUE}
     if not counts:
         raise _nothing_to_learn(f"The target {name!r}", "missing")
-    labels, is_folded = find_levels(name, counts, values.dtype.name == "category", notes)
+    remarks: list[Note] = []
+    labels, is_folded = find_levels(name, counts, values.dtype.name == "category", remarks)
+    notes += map(str, remarks)
     return Column(name, "category", tuple(sorted(labels)), missing=missing, is_folded=is_folded)
 
 
@@ -55,7 +58,7 @@ def describe_targets(
     frame: Any, missing: tuple[str, ...], wants_classes: bool | None, notes: list[str]
 ) -> tuple[tuple[Column, ...], str]:
     """Return how each of the frame's columns is read, and why they are classes, if they are."""
-    remarks: list[str] = []
+    remarks: list[Note] = []
     name = frame.columns[0]
     values = frame.iloc[:, 0]
     if wants_classes and values.dtype.kind == "O" and frame.shape[1] == 1:
@@ -80,7 +83,7 @@ def describe_targets(
                 f"The target {target.name!r} holds {what}, and regression needs numbers.{advice}"
             )
         return (_labels_column(name, values, target.missing, notes),), "the target is text"
-    notes += [remark for remark in remarks if "lies far" in remark or "limits" in remark]
+    notes += [str(note) for note in remarks if note.topic in ("missing_codes", "limits")]
     notes += [f"{t.name!r} is predicted in seconds." for t in targets if t.kind == "duration"]
     y, _ = read_targets(targets, frame)
     why = why_numbers_are_classes(y, wants_classes, f"The target {name!r}")

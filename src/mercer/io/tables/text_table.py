@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager
 from itertools import islice
 from typing import IO, Any, TypeAlias
 
@@ -13,11 +12,10 @@ import pandas as pd
 from mercer.io.tables.first_rows import WHITESPACE
 from mercer.io.tables.layout import Layout
 from mercer.io.tables.names import column_names, key_of
-from mercer.tables.schema.levels import listed
+from mercer.tables.schema.messages import listed
 from mercer.tables.schema.number_marks import plain_number
 
-Opener: TypeAlias = Callable[[], AbstractContextManager[IO[str]]]
-Note: TypeAlias = Callable[[str], None]
+Notify: TypeAlias = Callable[[str], None]
 _NO_NUMBER = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?"]
 """The commonest, which would otherwise make slow text of a column of numbers."""
 
@@ -53,7 +51,7 @@ class _CellCounter:
 
 
 def _rows_of_data(
-    chunk: Any, layout: Layout, counter: _CellCounter, pads_rows: bool, note: Note
+    chunk: Any, layout: Layout, counter: _CellCounter, pads_rows: bool, note: Notify
 ) -> Any:
     """Drop empty rows and remarks, and refuse rows whose cells may have slipped."""
     is_filled = chunk.notna().to_numpy()
@@ -91,7 +89,7 @@ def places(index: Any) -> str:
     return f"{index.name or 'row'} {listed(index.tolist(), 10)}"
 
 
-def _note_swallowed_lines(values: Any, layout: Layout, note: Note) -> None:
+def _note_swallowed_lines(values: Any, layout: Layout, note: Notify) -> None:
     for line, text in values[values.str.contains("\n", regex=False, na=False)][:20].items():
         if text.count(layout.separator) >= layout.width - 1 > 1:
             note(f"A quote in line {line} makes one cell of what look like several rows.")
@@ -123,63 +121,64 @@ def _are_text(layout: Layout, names: list[str], as_text: Collection[str]) -> lis
 
 
 def text_chunks(
-    open_text: Opener,
+    stream: IO[str],
+    copy: IO[str],
     layout: Layout,
     as_text: Collection[str],
     n_rows: int,
     pads_rows: bool,
-    note: Note,
-    unit: str,
-    lines: Sequence[int],
+    note: Notify,
+    sheet_rows: Sequence[int] | None,
 ) -> Iterator[Any]:
     """Yield data frames of at most ``n_rows``, indexed by line. ``as_text`` keep their spelling.
 
-    ``lines`` has the number that the user knows each line by, if that is not its position.
+    ``copy`` is a second stream of the same text. For a workbook, ``sheet_rows`` has each line's row
+    in the sheet, or is empty if those are 1, 2, 3 and so on.
     """
     names = column_names(layout.names, layout.width)
     are_text = _are_text(layout, names, as_text)
     columns = range(layout.width)
-    with open_text() as stream, open_text() as second_stream:
-        counter = _CellCounter(second_stream, layout)
-        for _ in range(layout.lines_above):
-            stream.readline()
-        # The spare last column catches the cells of rows that are too long.
-        chunks = pd.read_csv(
-            stream,
-            sep=r"\s+" if layout.separator == WHITESPACE else layout.separator,
-            quotechar=layout.quote,
-            names=range(layout.width + 1),
-            dtype={k: str for k in columns if are_text[k] or layout.may_be_codes[k]},
-            decimal=layout.decimal or ".",
-            na_values={k: [""] if text else _NO_NUMBER for k, text in enumerate([*are_text, True])},
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-            chunksize=n_rows,
-        )
-        try:
-            for chunk in chunks:
-                if not isinstance(chunk.index, pd.RangeIndex):
-                    raise _ragged(f"{unit} {layout.lines_above + 1}", "more", layout)
-                counter.first_row = chunk.index.start
-                positions = chunk.index + layout.lines_above
-                chunk.index = pd.Index(
-                    np.take(lines, positions) if lines else positions + 1, name=unit
-                )
-                chunk = _rows_of_data(chunk, layout, counter, pads_rows, note)
-                for k, dtype in enumerate(chunk.dtypes):
-                    if are_text[k]:
-                        _note_swallowed_lines(chunk[k], layout, note)
-                    elif dtype.kind not in "biuf":
-                        chunk[k] = _as_numbers(chunk[k], layout.decimal)
-                chunk.columns = names
-                yield chunk
-        except (pd.errors.ParserError, csv.Error) as error:
-            number = re.search(r"(line|row) (\d+)", str(error))
-            if not number:
-                raise ValueError(str(error)) from None
-            line = int(number[2]) + layout.lines_above
-            if number[1] == "line":
-                raise _ragged(f"{unit} {line}", "more", layout) from None
-            raise ValueError(f"{unit} {line + 1} opens a quote that is never closed") from None
+    unit = "line" if sheet_rows is None else "row"
+    counter = _CellCounter(copy, layout)
+    for _ in range(layout.lines_above):
+        stream.readline()
+    # The spare last column catches the cells of rows that are too long.
+    chunks = pd.read_csv(
+        stream,
+        sep=r"\s+" if layout.separator == WHITESPACE else layout.separator,
+        quotechar=layout.quote,
+        names=range(layout.width + 1),
+        dtype={k: str for k in columns if are_text[k] or layout.may_be_codes[k]},
+        decimal=layout.decimal or ".",
+        na_values={k: [""] if text else _NO_NUMBER for k, text in enumerate([*are_text, True])},
+        keep_default_na=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        low_memory=False,
+        chunksize=n_rows,
+    )
+    try:
+        for chunk in chunks:
+            if not isinstance(chunk.index, pd.RangeIndex):
+                raise _ragged(f"{unit} {layout.lines_above + 1}", "more", layout)
+            counter.first_row = chunk.index.start
+            positions = chunk.index + layout.lines_above
+            chunk.index = pd.Index(
+                np.take(sheet_rows, positions) if sheet_rows else positions + 1, name=unit
+            )
+            chunk = _rows_of_data(chunk, layout, counter, pads_rows, note)
+            for k, dtype in enumerate(chunk.dtypes):
+                if are_text[k]:
+                    _note_swallowed_lines(chunk[k], layout, note)
+                elif dtype.kind not in "biuf":
+                    chunk[k] = _as_numbers(chunk[k], layout.decimal)
+            chunk.columns = names
+            yield chunk
+    except (pd.errors.ParserError, csv.Error) as error:
+        number = re.search(r"(line|row) (\d+)", str(error))
+        if not number:
+            raise ValueError(str(error)) from None
+        line = int(number[2]) + layout.lines_above
+        if number[1] == "line":
+            raise _ragged(f"{unit} {line}", "more", layout) from None
+        raise ValueError(f"{unit} {line + 1} opens a quote that is never closed") from None

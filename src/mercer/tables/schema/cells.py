@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
+from mercer.tables.schema.messages import place_of
 
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!")
 NO_VALUE = frozenset(
@@ -33,11 +34,6 @@ def folded(text: str) -> str:
 def is_no_number(text: str) -> bool:
     """Say whether a cell among numbers or dates is missing."""
     return text[-1:] not in _NON_ZERO_DIGITS and folded(text) in NO_NUMBER
-
-
-def place_of(index: Any, position: int) -> str:
-    """Name a row: by its line, if the table came from a file."""
-    return f"{'line' if index.name == 'line' else 'row'} {index[position]}"
 
 
 def numbers_among(words: Sequence[str]) -> list[float]:

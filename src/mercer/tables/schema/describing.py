@@ -15,7 +15,8 @@ from mercer.tables.schema import dates, quantities
 from mercer.tables.schema.ambiguities import ColumnError, Doubt
 from mercer.tables.schema.cells import Cells, folded, is_no_number, without
 from mercer.tables.schema.columns import Column
-from mercer.tables.schema.levels import find_levels, listed
+from mercer.tables.schema.levels import find_levels
+from mercer.tables.schema.messages import Note, listed
 from mercer.tables.schema.number_marks import decimal_mark
 
 _NEARLY_ALL = 0.9
@@ -68,7 +69,7 @@ def _are_codes(texts: list[str]) -> bool:
 
 
 def _reading_of_text(
-    name: Hashable, counts: dict[str, int], day_first: bool | None, notes: list[str]
+    name: Hashable, counts: dict[str, int], day_first: bool | None, notes: list[Note]
 ) -> Column | None:
     """Return None for categories. A reading that some cells do not suit will name them."""
     texts = [text for text in counts if not is_no_number(text)]
@@ -92,27 +93,33 @@ def _reading_of_text(
         return _with_limits(column, texts, notes)
     if is_nearly_all and not column.unit and not any(map(str.isdigit, "".join(words))):
         notes.append(
-            f"Column {name!r} is read as categories, since it has {listed(strays, 3)} among its "
-            f"{column.kind}s. If a word means no value, declare it missing."
+            Note(
+                "categories",
+                f"Column {name!r} is read as categories, since it has {listed(strays, 3)} among its "
+                f"{column.kind}s. If a word means no value, declare it missing.",
+            )
         )
     return None
 
 
-def _with_limits(column: Column, texts: list[str], notes: list[str]) -> Column:
+def _with_limits(column: Column, texts: list[str], notes: list[Note]) -> Column:
     """Among many numbers, 90+ and <0.1 are where the measuring stopped."""
     limits = [text for text in texts if quantities.without_limit(text) != text]
     if column.kind != "number" or not limits:
         return column
     notes.append(
-        f"In column {column.name!r}, limits such as {listed(limits, 3)} are read as their numbers."
+        Note(
+            "limits",
+            f"In column {column.name!r}, limits such as {listed(limits, 3)} are read as their numbers.",
+        )
     )
     return replace(column, has_limits=True)
 
 
 def _categories(
-    name: Hashable, counts: dict[str, int], is_declared: bool, is_coded: bool, notes: list[str]
+    name: Hashable, counts: dict[str, int], is_declared: bool, is_coded: bool, notes: list[Note]
 ) -> Column:
-    remarks: list[str] = []
+    remarks: list[Note] = []
     levels = Counter(counts)
     is_folded = True
     if is_declared or len(counts) <= max(_SAMPLE, _SURELY_FREE_TEXT * levels.total()):
@@ -124,12 +131,18 @@ def _categories(
     if rare_share > _NEARLY_ALL:
         common = []
         remarks = [
-            f"Column {name!r} is left out: it is free text or an identifier, "
-            f"with {len(levels):,} different values in {levels.total():,} rows."
+            Note(
+                "categories",
+                f"Column {name!r} is left out: it is free text or an identifier, "
+                f"with {len(levels):,} different values in {levels.total():,} rows.",
+            )
         ]
     elif n_rare > _FEW_LEVELS and rare_share > 1 - _NEARLY_ALL:
         remarks.append(
-            f"In column {name!r}, {n_rare:,} values occur only once, and count as missing."
+            Note(
+                "categories",
+                f"In column {name!r}, {n_rare:,} values occur only once, and count as missing.",
+            )
         )
     notes += remarks
     if is_folded:
@@ -143,7 +156,7 @@ def _categories(
     return replace(column, spellings=tuple(text for text in others if column.code_of(text) >= 0))
 
 
-def _with_calendar(column: Column, values: Any, notes: list[str]) -> Column:
+def _with_calendar(column: Column, values: Any, notes: list[Note]) -> Column:
     """Add a date column's century and zone."""
     if not isinstance(values, Cells) and values.dtype.kind == "M":
         has_zone = values.dt.tz is not None
@@ -158,16 +171,23 @@ def _with_calendar(column: Column, values: Any, notes: list[str]) -> Column:
             years = dates.years_of(column.numbers_in(texts))
             if not np.array_equal(years, dates.years_of(days)):
                 notes.append(
-                    f"The two-digit years of column {column.name!r} are read as {years[0]} to "
-                    f"{years[-1]}. If they are others, write them with four digits."
+                    Note(
+                        "dates",
+                        f"The two-digit years of column {column.name!r} are read as {years[0]} to "
+                        f"{years[-1]}. If they are others, write them with four digits.",
+                    )
                 )
     return replace(column, has_zone=has_zone)
 
 
-def _date_column(column: Column, values: Any, notes: list[str]) -> Column:
+def _date_column(column: Column, values: Any, notes: list[Note]) -> Column:
     days = column.read(values)
     if dates.is_far(days).any():
-        notes.append(f"In column {column.name!r}, dates such as 9999-12-31 are read as missing.")
+        notes.append(
+            Note(
+                "dates", f"In column {column.name!r}, dates such as 9999-12-31 are read as missing."
+            )
+        )
         days[dates.is_far(days)] = np.nan
     has_gaps = bool(np.isnan(days).any())
     return replace(
@@ -178,7 +198,7 @@ def _date_column(column: Column, values: Any, notes: list[str]) -> Column:
 def describe_column(
     name: Hashable,
     values: Any,
-    notes: list[str],
+    notes: list[Note],
     missing: tuple[str, ...] = (),
     day_first: bool | None = None,
     is_coded: bool = False,

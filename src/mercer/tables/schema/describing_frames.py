@@ -12,6 +12,7 @@ from mercer.tables.schema.cells import Cells, numbers_among
 from mercer.tables.schema.columns import Column
 from mercer.tables.schema.describing import describe_column
 from mercer.tables.schema.frames import holds_numbers, numbers_at
+from mercer.tables.schema.messages import Note
 from mercer.tables.schema.missing_codes import find_missing_codes
 
 
@@ -43,7 +44,7 @@ def _with_codes(column: Column, codes: tuple[str, ...], values: Any, numbers: Fl
 
 
 def _add_missing_codes(
-    columns: dict[int, Column], frame: Any, declared: tuple[str, ...], notes: list[str]
+    columns: dict[int, Column], frame: Any, declared: tuple[str, ...], notes: list[Note]
 ) -> None:
     native = [k for k, dtype in enumerate(frame.dtypes) if holds_numbers(dtype)]
     others = sorted(columns.keys() - native)
@@ -60,7 +61,7 @@ def _add_missing_codes(
 
 def describe_columns(
     frame: Any,
-    notes: list[str],
+    notes: list[Note],
     missing: tuple[str, ...] = (),
     day_first: bool | None = None,
     as_codes: bool = False,

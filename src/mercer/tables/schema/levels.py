@@ -3,9 +3,9 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 
 from mercer.tables.schema.cells import NO_VALUE, folded
+from mercer.tables.schema.messages import Note, listed
 
 _MAX_STRAYS = 0.15
 
@@ -35,15 +35,8 @@ def _mean_the_same(groups: dict[str, Counter[str]]) -> bool:
     return len(groups) > 1 and n_strays <= _MAX_STRAYS * sum(each.total() for each in mixed)
 
 
-def listed(words: Iterable[object], most: int = 5) -> str:
-    """Quote the first few."""
-    quoted = [repr(word[:40] if isinstance(word, str) else word) for word in words]
-    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + more
-
-
 def find_levels(
-    name: object, counts: dict[str, int], is_declared: bool, notes: list[str]
+    name: object, counts: dict[str, int], is_declared: bool, notes: list[Note]
 ) -> tuple[Counter[str], bool]:
     """Count each level under its commonest spelling, and say whether spellings are folded."""
     groups: dict[str, Counter[str]] = defaultdict(Counter)
@@ -54,7 +47,10 @@ def find_levels(
         return Counter({text: n for each in groups.values() for text, n in each.items()}), False
     if mixed := [listed(each) for each in groups.values() if len(each) > 1]:
         notes.append(
-            f"In column {name!r}, spellings such as {mixed[0]} are read as one. "
-            "To keep them apart, declare the column categorical."
+            Note(
+                "categories",
+                f"In column {name!r}, spellings such as {mixed[0]} are read as one. "
+                "To keep them apart, declare the column categorical.",
+            )
         )
     return Counter({each.most_common(1)[0][0]: each.total() for each in groups.values()}), True

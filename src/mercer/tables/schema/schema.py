@@ -22,7 +22,7 @@ from mercer.tables.schema.frames import (
     numbers_at,
     pandas_frame,
 )
-from mercer.tables.schema.levels import listed
+from mercer.tables.schema.messages import Note, listed
 
 _FEW_ROWS = 20
 """Up to here, taking each column from pandas costs more than reading its cells."""
@@ -72,7 +72,7 @@ class Schema:
                 f"Column names repeat: {set(frame.columns[frame.columns.duplicated()])}."
             )
         checked_shape(np.broadcast_to(0.0, frame.shape))
-        notes: list[str] = []
+        notes: list[Note] = []
         columns = describe_columns(frame, notes, missing, day_first, as_codes)
         width = sum(column.width for column in columns)
         if not width:
@@ -81,7 +81,7 @@ class Schema:
             )
         n_stored = sum(1 if column.kind == "category" else column.width for column in columns)
         is_sparse = len(frame) * width > _MAX_DENSE_CELLS and width > _SPARSE_SAVING * n_stored
-        return cls(len(columns), columns, tuple(notes), is_sparse)
+        return cls(len(columns), columns, tuple(map(str, notes)), is_sparse)
 
     def with_turnover(self, X: Any, is_later: Floats) -> "Schema":
         """Mark the columns whose later rows often have a category that no earlier row has."""

@@ -1,0 +1,28 @@
+"""Notes on how a table was read, and the wording of lists of values and rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Note:
+    """A message about how a column was read. Code selects notes by ``topic``, never by ``text``."""
+
+    topic: Literal["categories", "dates", "limits", "missing_codes"]
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def listed(words: Iterable[object], most: int = 5) -> str:
+    """Return the first ``most`` words in quotes, and a count of the others."""
+    quoted = [repr(word[:40] if isinstance(word, str) else word) for word in words]
+    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more
+
+
+def place_of(index: Any, position: int) -> str:
+    """Name a row: by its line, if the table came from a file."""
+    return f"{'line' if index.name == 'line' else 'row'} {index[position]}"
