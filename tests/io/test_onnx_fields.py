@@ -14,9 +14,12 @@ KNOWN_FIELDS = {
     "BitPatterns": "columns coef limit",
     "Blend": "coef intercept members vectors level_means",
     "Cell": "rows coef intercept",
-    "Column": "name kind categories date_format cycles marks_missing unit missing is_folded "
-    "rare_share has_thousands last_year has_zone blanks_far_dates is_coded spellings has_limits "
-    "turns_over",
+    "CategoryColumn": "name missing categories is_folded rare_share is_coded spellings turns_over",
+    "DateColumn": "name missing marks_missing date_format cycles last_year has_zone "
+    "blanks_far_dates is_coded",
+    "DurationColumn": "name missing marks_missing unit",
+    "NumberColumn": "name missing marks_missing unit has_thousands has_limits",
+    "TimeColumn": "name missing marks_missing cycles",
     "ColumnMaps": "columns starts lows highs rises",
     "Columns": "columns",
     "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef classes "

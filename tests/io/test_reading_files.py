@@ -60,7 +60,7 @@ def test_a_cell_that_is_also_a_columns_name_makes_no_header(mercer_command):
 def test_lines_that_are_not_data(text, read):
     data = read(text)
     clean = FRAME[["team", "x"]]
-    assert_allclose(Schema.of(data.X).encode(data.X), Schema.of(clean).encode(clean))
+    assert_allclose(Schema.fit(data.X).encode(data.X), Schema.fit(clean).encode(clean))
     assert_allclose(data.y, FRAME["y"])
 
 
@@ -83,13 +83,13 @@ def test_classes_that_differ_in_case_stay_apart(read):
     labels = ["G", "g", "H", "h", "h"] * 6
     assert read(FRAME.assign(y=labels)).y.tolist() == labels
     declared = read(FRAME.assign(team=["Yes", "yes", "NA"] * 10), categorical=("team",))
-    assert Schema.of(declared.X).columns[0].categories == ("NA", "Yes", "yes")
+    assert Schema.fit(declared.X).columns[0].categories == ("NA", "Yes", "yes")
 
 
 def test_leading_zeros_count_wherever_they_first_appear(read):
     codes = ["90210", "60614"] * 600 + ["02139"] * 2
     data = read(pd.DataFrame({"zip": codes, "y": np.arange(1202) % 50}))
-    assert Schema.of(data.X).columns[0].categories == ("2139", "60614", "90210")
+    assert Schema.fit(data.X).columns[0].categories == ("2139", "60614", "90210")
 
 
 def with_subtotals(label):
@@ -125,7 +125,7 @@ def test_a_target_that_takes_a_codes_value_loses_no_row(read):
     gaps = FRAME["x"].mask(FRAME.index % 7 == 0, -200)
     data = read(FRAME.assign(x=gaps, y=np.arange(30) % 6 * 100 - 400))
     assert data.n_used == 30
-    assert np.isnan(Schema.of(data.X).encode(data.X)).sum() == 5
+    assert np.isnan(Schema.fit(data.X).encode(data.X)).sum() == 5
 
 
 def test_thousands_beside_smaller_numbers(read, mercer_command):
@@ -169,7 +169,7 @@ def test_durations_of_workbooks_and_parquet(name, tmp_path):
     book.save(tmp_path / "d.xlsx")
     pd.DataFrame({"took": spans, "y": FRAME["y"]}).to_parquet(tmp_path / "d.parquet")
     X = read_file_data(tmp_path / name, ReadOptions(), Choices(("y",))).X
-    assert_allclose(Schema.of(X).encode(X)[:, 0], [span.total_seconds() for span in spans])
+    assert_allclose(Schema.fit(X).encode(X)[:, 0], [span.total_seconds() for span in spans])
 
 
 def test_a_far_off_cell_costs_nothing_and_a_sheet_of_notes_is_passed_over(tmp_path):

@@ -78,7 +78,7 @@ SPELLINGS = {
 def test_a_table_reads_the_same_however_it_is_saved(spelling, tmp_path):
     data = read_file_data(SPELLINGS[spelling](tmp_path), ReadOptions(), Choices(("price",)))
     clean = FRAME.drop(columns=["id", "price"])
-    assert_allclose(Schema.of(data.X).encode(data.X), Schema.of(clean).encode(clean))
+    assert_allclose(Schema.fit(data.X).encode(data.X), Schema.fit(clean).encode(clean))
     assert_allclose(data.y, FRAME["price"])
 
 

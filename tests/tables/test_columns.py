@@ -8,7 +8,9 @@ from scipy import sparse
 
 from mercer import Ridge, Tuned
 from mercer.tables.schema import schema as tables
-from mercer.tables.schema.columns import Column
+from mercer.tables.schema.category_column import CategoryColumn
+from mercer.tables.schema.date_column import DateColumn
+from mercer.tables.schema.number_columns import TimeColumn
 from mercer.tables.schema.schema import Schema
 from tests.conftest import houses
 
@@ -18,7 +20,7 @@ def column(cells):
 
 
 def table_of(cells, **options):
-    return Schema.of(column(cells), **options)
+    return Schema.fit(column(cells), **options)
 
 
 def first_numbers(cells):
@@ -78,7 +80,7 @@ def test_free_text_and_a_word_among_few_numbers_are_noted():
     frame = pd.DataFrame(
         {"said": [f"remark {k}" for k in range(40)], "stars": ["1", "2", "3", "unsure"] * 10}
     )
-    left_out, as_categories = Schema.of(frame).notes
+    left_out, as_categories = Schema.fit(frame).notes
     assert "'said' is left out" in left_out
     assert "'unsure' among its numbers" in as_categories
 
@@ -92,22 +94,22 @@ def test_one_error_lists_every_doubt():
         }
     )
     with pytest.raises(ValueError, match=r"'a'.*'lots'.*missing_values.*\n.*'b'.*day_first"):
-        Schema.of(frame)
+        Schema.fit(frame)
 
 
 def test_one_column_of_dates_settles_the_order_of_another():
     frame = pd.DataFrame({"a": ["01/02/2020", "03/02/2020"], "b": ["25/02/2020", "26/02/2020"]})
-    assert_allclose(Schema.of(frame).encode(frame)[:, 0], days("2020-02-01", "2020-02-03"))
+    assert_allclose(Schema.fit(frame).encode(frame)[:, 0], days("2020-02-01", "2020-02-03"))
 
 
 def test_a_code_for_missing_is_decided_for_each_column():
     frame = pd.DataFrame(
         {"wet": [-999, -999, 41.5, 44, 47], "full": range(5), "owed": [-999, -999, -1500, 20, 800]}
     )
-    table = Schema.of(frame)
+    table = Schema.fit(frame)
     assert "values of 'wet', so" in table.notes[0]
     assert_array_equal(table.encode(frame[:1].assign(full=-999)), [[np.nan, 1, np.nan, -999]])
-    assert_array_equal(Schema.of(frame, ("",)).encode(frame), frame)
+    assert_array_equal(Schema.fit(frame, ("",)).encode(frame), frame)
 
 
 @pytest.mark.parametrize(("code", "unit"), [("(999)", ""), ("999-", ""), ("-999 kg", " kg")])
@@ -188,9 +190,9 @@ def test_new_data_are_checked_in_python():
 
 
 def test_a_column_of_format_1_reads_as_it_did():
-    assert Column("c", "category", ("aa",)).codes(pd.Series(["AA", "Aa"])).tolist() == [0, 0]
-    assert_allclose(Column("c", "time").read(pd.Series(["59:30"])), [59.5 / 24])
-    born = Column("c", "date", date_format="%m/%d/%y")
+    assert CategoryColumn("c", ("aa",)).codes(pd.Series(["AA", "Aa"])).tolist() == [0, 0]
+    assert_allclose(TimeColumn("c").read(pd.Series(["59:30"])), [59.5 / 24])
+    born = DateColumn("c", date_format="%m/%d/%y")
     cells = pd.Series(["03/15/55", "2020-01-01 01:00+01:00"])
     assert_allclose(born.read(cells), days("2055-03-15", "2020-01-01"))
 
@@ -203,7 +205,7 @@ def test_codes_and_the_roles_of_the_matrix():
             "t": pd.date_range("2024-01-01", periods=6, freq="30h"),
         }
     )
-    table = Schema.of(frame, as_codes=True)
+    table = Schema.fit(frame, as_codes=True)
     roles = ["number", "missing", "code", "day", "code", "sine", "cosine", "number"]
     assert table.features == tuple(
         zip([0, 0, 1, 2, 2, 2, 2, 2], roles, [0, 0, 2, 0, 7, 0, 0, 0], strict=True)
@@ -222,14 +224,14 @@ def test_a_few_rows_are_encoded_as_many_are(as_codes):
         took=pd.to_timedelta(range(40), "min"),
         day=lambda each: each["sold"].dt.strftime("%d/%m/%Y"),
     )
-    table = Schema.of(frame, as_codes=as_codes)
+    table = Schema.fit(frame, as_codes=as_codes)
     assert_allclose(table.encode(frame[2:7]), table.encode(frame)[2:7])
 
 
 def test_many_levels_make_a_sparse_matrix(monkeypatch):
     X = houses(400)[["area", "age", "sold"]].assign(shop=[f"s{k % 100}" for k in range(400)])
-    dense = Schema.of(X).encode(X)
+    dense = Schema.fit(X).encode(X)
     monkeypatch.setattr(tables, "_MAX_DENSE_CELLS", 0)
-    matrix = Schema.of(X).encode(X)
+    matrix = Schema.fit(X).encode(X)
     assert sparse.issparse(matrix)
     assert_array_equal(matrix.toarray(), dense)

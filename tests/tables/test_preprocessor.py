@@ -11,11 +11,11 @@ from mercer.tables.schema.schema import Schema
 
 def encoded(cells):
     frame = pd.DataFrame({"c": cells})
-    return Schema.of(frame).encode(frame)
+    return Schema.fit(frame).encode(frame)
 
 
 def test_categories_ignore_case_spaces_and_words_seen_once():
-    table = Schema.of(pd.DataFrame({"c": ["Red", " red ", "BLUE", "blue", "odd", None]}))
+    table = Schema.fit(pd.DataFrame({"c": ["Red", " red ", "BLUE", "blue", "odd", None]}))
     assert table.columns[0].categories == ("blue", "red")
     new = pd.DataFrame({"other": 1, "c": ["RED", "green", "n/a"]})
     assert_array_equal(table.encode(new), [[0, 1], [0, 0], [0, 0]])
@@ -25,7 +25,7 @@ def test_codes_stay_categories_as_floats_and_from_polars():
     codes = [0, 1, 0, 1]
     from_polars = pl.DataFrame({"c": list(map(str, codes))}).cast(pl.Categorical)
     for frame in (pd.DataFrame({"c": pd.Categorical(codes)}), from_polars):
-        matrix = Schema.of(frame).encode(pd.DataFrame({"c": [1, 0, None]}))
+        matrix = Schema.fit(frame).encode(pd.DataFrame({"c": [1, 0, None]}))
         assert_array_equal(matrix, [[0, 1], [1, 0], [0, 0]])
 
 
@@ -64,10 +64,10 @@ def test_dates_read_the_same_in_any_spelling(spelling):
 
 def test_identifiers_drop_out_and_columns_match_by_name():
     frame = pd.DataFrame({"id": ["ab", "cd", "ef"], "x": [1, 2, 3], "z": [4, 5, 6]})
-    table = Schema.of(frame)
+    table = Schema.fit(frame)
     assert_array_equal(table.encode(frame[["z", "x"]]), frame[["x", "z"]])
     assert_array_equal(
-        Schema.of(pl.DataFrame(frame.to_dict("list"))).encode(frame), frame[["x", "z"]]
+        Schema.fit(pl.DataFrame(frame.to_dict("list"))).encode(frame), frame[["x", "z"]]
     )
     with pytest.raises(ValueError, match=r"lacks the columns \['z'\]"):
         table.encode(frame[["x"]])
@@ -91,7 +91,7 @@ def test_sparse_rows_stay_sparse():
     [["3 kg", "-4.5kg", "6 KG"], ["$3", "-$4.50", "$ 6"], ["3%", "\N{MINUS SIGN}4.5 %", "6%"]],
 )
 def test_one_unit_is_read_and_another_is_refused(cells):
-    table = Schema.of(pd.DataFrame({"c": cells}))
+    table = Schema.fit(pd.DataFrame({"c": cells}))
     assert_array_equal(table.encode(pd.DataFrame({"c": cells})), [[3], [-4.5], [6]])
     with pytest.raises(ValueError, match="row 0 has '3 lb'"):
         table.encode(pd.DataFrame({"c": ["3 lb"]}))
@@ -107,14 +107,14 @@ def test_times_of_day_are_shares_of_a_day(cells):
 def test_options_settle_date_order_and_missing_codes():
     frame = pd.DataFrame({"d": ["01/02/70", "03/02/70"], "x": [-200.0, 4], "w": ["2", "Unknown"]})
     for day_first, days in ((True, [31, 33]), (False, [1, 60])):
-        table = Schema.of(frame, ("-200", "unknown"), day_first)
+        table = Schema.fit(frame, ("-200", "unknown"), day_first)
         assert_array_equal(table.encode(frame)[:, 0], days)
         assert_array_equal(table.encode(frame)[:, -4:], [[np.nan, 1, 2, 0], [4, 0, np.nan, 1]])
     assert table.encode(frame.assign(d="1970-01-11"))[0, 0] == 10
 
 
 def test_a_bare_number_is_not_taken_for_a_percentage():
-    table = Schema.of(pd.DataFrame({"c": ["50%", "(20%)"]}))
+    table = Schema.fit(pd.DataFrame({"c": ["50%", "(20%)"]}))
     with pytest.raises(ValueError, match=r"in %, but row 0 has '0\.5'"):
         table.encode(pd.DataFrame({"c": [0.5]}))
 
@@ -128,6 +128,6 @@ def test_months_are_dates(spelling):
 def test_a_change_of_scale_or_of_date_order_is_refused():
     with pytest.raises(ValueError, match="in k, but row 3 has '800'"):
         encoded(["5k", "12k", "40k", "800"])
-    table = Schema.of(pd.DataFrame({"c": ["25/12/2023", "26/12/2023"]}))
+    table = Schema.fit(pd.DataFrame({"c": ["25/12/2023", "26/12/2023"]}))
     with pytest.raises(ValueError, match="another order"):
         table.encode(pd.DataFrame({"c": ["12/25/2024"]}))

@@ -32,7 +32,7 @@ def test_a_series_may_bring_a_new_season_but_not_a_new_spelling(tmp_path):
 @pytest.mark.parametrize(("cell", "number"), [("90+", 90), ("<0.1", 0.1), (">= 75", 75)])
 def test_a_limit_among_many_numbers_is_its_number(cell, number):
     X = pd.DataFrame({"level": [cell, *map(str, range(20, 70))]})
-    table = Schema.of(X)
+    table = Schema.fit(X)
     assert table.encode(X)[:, 0].tolist() == [number, *range(20, 70)]
     assert cell in table.notes[0]
 
@@ -57,7 +57,7 @@ def test_an_open_vocabulary_may_be_mostly_new_while_some_of_it_still_matches():
     def arrivals(days):
         return [f"{hour}:10 {day} Mar" for hour in range(10, 20) for day in days]
 
-    table = Schema.of(pd.DataFrame({"arrives": 5 * arrivals([1, 2, 3]) + arrivals([4])}))
+    table = Schema.fit(pd.DataFrame({"arrives": 5 * arrivals([1, 2, 3]) + arrivals([4])}))
     with pytest.warns(UserWarning, match="'arrives'"):
         rows = table.encode(pd.DataFrame({"arrives": arrivals([3, 5, 6, 7, 8])}))
     assert rows.sum() == 10

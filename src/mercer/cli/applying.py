@@ -20,7 +20,9 @@ from mercer.io.tables.origin import read_targets
 from mercer.io.tables.text_table import places
 from mercer.tables.preprocessor import take_rows
 from mercer.tables.schema.ambiguities import settled_columns
+from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.columns import Column
+from mercer.tables.schema.number_columns import NumberColumn
 
 _CELLS_TO_SCORE = 2**24
 """Many at a time, since a total may sum up rows that are far above it."""
@@ -75,8 +77,8 @@ def batches(
         for batch in inputs.stream(path, read_options(options), as_text, n_cells):
             is_empty = False
             lines = batch.frame.index
-            has_gaps = lines[-1] - lines[0] >= len(lines)
-            if has_gaps and "copy" in options and not options.copy:
+            has_empty_rows = lines[-1] - lines[0] >= len(lines)
+            if has_empty_rows and "copy" in options and not options.copy:
                 message = "Empty rows get no prediction. To align the others, --copy a column."
                 warnings.warn(message, stacklevel=1)
             if batch.is_data is not None:
@@ -102,7 +104,7 @@ def _target_columns(
     if len(names) != (len(estimator.model_.intercept) if has_score_per_target else 1):
         raise UsageError("--target must name each of the model's targets.")
     is_text = is_classifier(estimator) and estimator.classes_.dtype.kind not in "biuf"
-    plain = Column("", "category", tuple(estimator.classes_)) if is_text else Column("", "number")
+    plain = CategoryColumn("", tuple(estimator.classes_)) if is_text else NumberColumn("")
     return tuple(
         replace(
             target,
@@ -117,7 +119,7 @@ def labelled_batches(
     model: Any, inputs: Inputs, options: Namespace
 ) -> Iterator[tuple[Any, Any, Any]]:
     """Yield rows, the targets that they have, and which have one."""
-    as_text = [str(target.name) for target in inputs.origin.targets if target.kind == "category"]
+    as_text = [str(target.name) for target in inputs.origin.targets if target.is_text]
     has_targets = False
     with settled_columns():
         for batch in batches(inputs, options, as_text, _CELLS_TO_SCORE):

@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from mercer.cli.printing import Section, number
-from mercer.inspection.coefficients import feature_names
 from mercer.io.models import parts_of
 from mercer.table_models.table_model import TableModel
 
@@ -44,7 +43,7 @@ def explain(model: Any, targets: list[Any]) -> dict[str, Any]:
         return {}
     if _has_readable_coefficients(model):
         coef = np.atleast_2d(model.coef_)
-        terms = feature_names(preprocessor.schema)
+        terms = preprocessor.schema.feature_names
         names = _score_names(model, targets, len(coef))
         return {
             "coefficients": {
@@ -57,7 +56,7 @@ def explain(model: Any, targets: list[Any]) -> dict[str, Any]:
     if shares is None:
         return {}
     table = preprocessor.schema
-    names = [str(column.name) for column in table.columns] or feature_names(table)
+    names = [str(column.name) for column in table.columns] or table.feature_names
     return {"importances": {names[k]: float(shares[k]) for k in np.argsort(-shares, kind="stable")}}
 
 

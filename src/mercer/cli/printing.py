@@ -50,20 +50,20 @@ def show(result: Any, sections: list[Section], as_json: bool) -> None:
         _write("\n  ".join([heading, *lines]) + "\n", sys.stdout)
 
 
-def _advice(doubt: Any) -> str:
-    column = shlex.quote(str(doubt.column))
-    if doubt.topic == "order":
+def _advice(ambiguity: Any) -> str:
+    column = shlex.quote(str(ambiguity.column))
+    if ambiguity.topic == "order":
         return "Say which, with --day-first or --month-first."
-    if doubt.topic == "unseen":
+    if ambiguity.topic == "unseen":
         return f"Spell them as in training, or add --ignore {column} if they are really new."
-    if doubt.topic == "zone":
+    if ambiguity.topic == "zone":
         advice = ["Give all its times a zone, or none, as in training."]
-    elif re.fullmatch(r"\D{0,5}[\d.]*\d,\d[\d.,]*(\D.{0,8})?", doubt.cell):
+    elif re.fullmatch(r"\D{0,5}[\d.]*\d,\d[\d.,]*(\D.{0,8})?", ambiguity.cell):
         advice = ["Say which mark is the decimal one, with --decimal , or --decimal ."]
     else:
-        option = f"--missing={shlex.quote(doubt.cell)}"
+        option = f"--missing={shlex.quote(ambiguity.cell)}"
         advice = [f"Correct or delete that line. If it means no value, add {option}."]
-    if not doubt.is_settled:
+    if not ambiguity.is_settled:
         advice.append(f"Or add --categorical {column}, or --ignore {column} to leave it out.")
     return " ".join(advice)
 
@@ -72,7 +72,10 @@ def explain(error: BaseException) -> str:
     """Word an error for the command line, with the option that settles each doubt."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    lines = [f"{doubt.problem} {_advice(doubt)}" for doubt in getattr(error, "doubts", ())]
+    lines = [
+        f"{ambiguity.problem} {_advice(ambiguity)}"
+        for ambiguity in getattr(error, "ambiguities", ())
+    ]
     if len(lines) > 1:
         return "\n  ".join([f"{len(lines)} columns are in doubt.", *lines])
     return "".join(lines) or str(error) or type(error).__name__

@@ -12,33 +12,11 @@ from mercer.io.models import parts_of
 from mercer.model.ensemble import Ensemble
 from mercer.table_models.table_model import TableModel
 from mercer.table_models.tuned import Tuned
-from mercer.tables.schema.columns import Column
+from mercer.tables.schema.messages import abridged
+from mercer.tables.schema.number_columns import NumberColumn
 
 _MAX_ROWS = 60
 _SHAPING = ("kernel", "C", "alpha", "nu", "epsilon", "loss", "n_centers", "class_weight")
-
-
-def _listed(words: Any, most: int = 6) -> str:
-    shown = ", ".join(map(str, words[:most]))
-    return f"{shown}, ..." if len(words) > most else shown
-
-
-def _treatment(column: Column) -> str:
-    if column.kind == "category":
-        kept = f"{len(column.categories)} categories: {_listed(column.categories)}"
-        return kept if column.width else "left out: free text, or an identifier"
-    words: str = "time of day" if column.kind == "time" else column.kind
-    if column.unit and column.kind == "number":
-        words += f" in {column.unit}"
-    if column.kind == "date":
-        cycles = dict.fromkeys(
-            ("year", "week", *column.cycles) if column.is_coded else column.cycles
-        )
-        if cycles:
-            words += f", with its place in the {' and '.join(cycles)}"
-    if column.marks_missing:
-        words += "; missing cells get the mean, and a mark"
-    return words
 
 
 def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
@@ -108,18 +86,18 @@ def describe(model: Any) -> dict[str, Any]:
             }
     summary["notes"] = list(getattr(model, "notes_", []))
     names = getattr(estimator, "feature_names_in_", [])
-    columns = preprocessor.schema.columns if preprocessor else [Column(n, "number") for n in names]
-    return summary | {"columns": {str(column.name): _treatment(column) for column in columns}}
+    columns = preprocessor.schema.columns if preprocessor else [NumberColumn(n) for n in names]
+    return summary | {"columns": {str(column.name): column.describe() for column in columns}}
 
 
 def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
     why = f" ({summary['why']})" if summary.get("why") else ""
-    target = f" of {_listed(summary['targets'])}" if summary["targets"] else ""
+    target = f" of {abridged(summary['targets'])}" if summary["targets"] else ""
     rows = [["model", f"{summary['model']}, for {summary['task']}{target}{why}"]]
     if "method" in summary:
         rows.append(["method", summary["method"]])
     if "classes" in summary:
-        rows.append(["classes", f"{len(summary['classes'])}: {_listed(summary['classes'], 12)}"])
+        rows.append(["classes", f"{len(summary['classes'])}: {abridged(summary['classes'], 12)}"])
     if threshold := summary.get("threshold"):
         words = (
             f"{threshold['class']} where its probability is over {number(threshold['probability'])}"

@@ -6,6 +6,7 @@ from typing import Any
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.tables.preprocessor import Preprocessor
+from mercer.tables.schema.category_column import CategoryColumn
 
 _MAX_COMPARED_ROWS = 5000
 
@@ -56,7 +57,8 @@ def of_floor(model: Any, preprocessor: Preprocessor | None) -> str:
 def of_spellings(preprocessor: Preprocessor | None) -> str:
     """Name the columns whose spellings in training an ONNX graph cannot list."""
     columns = preprocessor.schema.columns if preprocessor else ()
-    names = [each.name for each in columns if each.categories and each.spellings is None]
+    categorical = [each for each in columns if isinstance(each, CategoryColumn)]
+    names = [each.name for each in categorical if each.categories and each.spellings is None]
     if not names:
         return ""
     return (

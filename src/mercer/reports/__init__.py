@@ -1,7 +1,7 @@
 """Plots of fitted models. Each draws on ``ax``, or on a new figure, and returns the axes."""
 
-from mercer.inspection.effects import Effect, effect_curves
-from mercer.reports.effect_plots import plot_effect, plot_effects
+from mercer.inspection.effects import Effect
+from mercer.reports.effect_plots import effect_curves, plot_effect, plot_effects
 from mercer.reports.plots import (
     plot_decision_boundary,
     plot_fit,

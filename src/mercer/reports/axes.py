@@ -31,11 +31,6 @@ def as_text(value: Any) -> str:
     return text.replace("$", r"\$")
 
 
-def names_of(X: Any) -> list[Any]:
-    """Return the columns' names; those of an array are x0, x1 and so on."""
-    return list(getattr(X, "columns", [f"x{k}" for k in range(np.shape(X)[1])]))
-
-
 def _tick(value: float, _: Any) -> str:
     for size, letter in ((1e12, "T"), (1e9, "B"), (1e6, "M")):
         if size <= abs(value) < 1000 * size:

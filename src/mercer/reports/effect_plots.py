@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
 
-from mercer.inspection.effects import N_DATES, Effect, effect_curves
+from mercer.inspection.effects import Effect, PartialDependence, sample_rows
+from mercer.io.models import parts_of
 from mercer.reports.axes import (
     as_dates,
     as_text,
@@ -18,9 +20,31 @@ from mercer.reports.axes import (
     show_numbers,
     show_shares,
 )
+from mercer.reports.columns import importances_of
+from mercer.tables.schema.date_column import N_GRID_DATES
 
 _FEW_VALUES = 8
 _MAX_LINES = 6
+_N_EFFECTS = 6
+_MIN_IMPORTANCE = 0.002
+
+
+def most_important(shares: pd.Series) -> list[Any]:
+    """Return the columns that get a curve by default."""
+    return shares.index[shares >= min(_MIN_IMPORTANCE, shares.max())][:_N_EFFECTS].tolist()
+
+
+def effect_curves(model: Any, X: Any, columns: Sequence[Any] | None = None) -> list[Effect]:
+    """Return the ``Effect`` of each of ``columns``, by default the six most important.
+
+    X is a table that the model can predict, such as its training rows. A column is given by its
+    name, or by its position from 0.
+    """
+    X = sample_rows(X)
+    dependence = PartialDependence(model, parts_of(model)[1], X)
+    if columns is None:
+        columns = most_important(importances_of(model, X))
+    return [dependence.effect_of(name) for name in columns]
 
 
 @dataclass(frozen=True)
@@ -87,7 +111,7 @@ def _draw_spread(effect: Effect, ax: Any) -> None:
     values = effect.values
     edges = np.linspace(values.min(), values.max(), 25)
     distinct = np.unique(effect.spread)
-    if len(distinct) <= 2 * N_DATES:
+    if len(distinct) <= 2 * N_GRID_DATES:
         # Bins that hold one or two of the values by turns would show a false ripple.
         shown = distinct[(edges[0] <= distinct) & (distinct <= edges[-1])]
         half = np.diff(shown).min() / 2 if len(shown) > 1 else 0.5
@@ -118,7 +142,7 @@ def _draw_curve(effect: Effect, view: View, ax: Any) -> None:
         show_numbers(ax.xaxis)
         if has_few_values and np.array_equal(values, values.round()):
             ax.set_xticks(values)
-    unit = {"time": " (hour)", "duration": " (seconds)"}.get(effect.kind, "")
+    unit = f" ({effect.unit})" if effect.unit else ""
     ax.set(xlabel=as_text(effect.name) + unit, ylim=view.limits)
     view.label(ax.yaxis)
 

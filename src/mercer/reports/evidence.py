@@ -13,7 +13,8 @@ from mercer.reports.columns import importances_of
 from mercer.runtime.arrays import Floats
 from mercer.runtime.partitions import take
 from mercer.table_models.table_model import TableModel
-from mercer.tables.schema.describing import describe_column
+from mercer.tables.schema.date_column import DateColumn
+from mercer.tables.schema.inference import infer_column
 from mercer.uncertainty.threshold import positive_class
 
 MAX_TARGETS = 4
@@ -90,9 +91,11 @@ class Evidence:
         assert preprocessor is not None
         if self.data.time is not None:
             cells = pd.Series(take(self.data.time, rows))
-            column = describe_column(cells.name or "time", cells, [], (), self.model.day_first)
-            return column.name, column.read(cells), column.kind == "date"
-        columns = [column for column in preprocessor.schema.columns if column.kind == "date"]
+            column = infer_column(cells.name or "time", cells, [], (), self.model.day_first)
+            return column.name, column.read(cells), isinstance(column, DateColumn)
+        columns = [
+            column for column in preprocessor.schema.columns if isinstance(column, DateColumn)
+        ]
         if not columns:
             return "row", rows + 1.0, False
         frame = take(self.data.X, rows)

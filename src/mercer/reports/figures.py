@@ -12,11 +12,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.base import is_regressor
 
-from mercer.inspection import effects
 from mercer.reports import held_out
 from mercer.reports.axes import as_text
 from mercer.reports.columns import draw_importances
-from mercer.reports.effect_plots import View, draw_effect
+from mercer.reports.effect_plots import View, draw_effect, effect_curves, most_important
 from mercer.reports.evidence import Evidence
 from mercer.reports.search_map import plot_search
 from mercer.table_models.tuned import Tuned
@@ -155,9 +154,7 @@ def effect_drawings(evidence: Evidence) -> list[Drawing]:
         return []
     model = evidence.model
     target = None
-    curves = effects.effect_curves(
-        model, evidence.sample, effects.most_important(evidence.importances)
-    )
+    curves = effect_curves(model, evidence.sample, most_important(evidence.importances))
     if not is_regressor(model) and evidence.sought is not None:
         target = model.classes_[evidence.sought]
     view = View.of(model, curves, target, evidence.target_names[0])

@@ -6,19 +6,20 @@ import numpy as np
 from sklearn.base import is_regressor
 
 from mercer.io.models import parts_of
-from mercer.reports.axes import DOTS, as_text, names_of, or_new
+from mercer.reports.axes import DOTS, as_text, or_new
 from mercer.reports.columns import draw_importances, importances_of
 from mercer.reports.held_out import draw_errors, draw_reliability
 from mercer.runtime.arrays import Floats, dense
 from mercer.table_models.table_model import TableModel
 from mercer.tables.preprocessor import TablePipeline
+from mercer.tables.schema.frames import column_labels
 
 _RINGS = {"s": 34, "facecolors": "none", "edgecolors": "0.2", "linewidths": 0.6}
 _MAX_BARS = 20
 
 
 def _names(X: Any) -> list[str]:
-    return list(map(as_text, names_of(X)))
+    return list(map(as_text, column_labels(X)))
 
 
 def _matrix(X: Any, width: int) -> Floats:

@@ -32,7 +32,7 @@ def _numbers(frame: Any) -> Floats:
         if values.dtype.kind in "iuf":
             columns.append(values.to_numpy(float, na_value=np.nan))
         elif values.dtype.kind == "O" and (unit := unit_in(str(values.iloc[0]))) is not None:
-            columns.append(Cells.of(values).map(partial(number_in, unit=unit)))
+            columns.append(Cells.from_series(values).map(partial(number_in, unit=unit)))
     numbers = np.column_stack(columns)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 

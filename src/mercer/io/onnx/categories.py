@@ -1,4 +1,4 @@
-"""``Column.code_of`` as ONNX nodes, which can look text up and match it, but cannot respell it.
+"""``CategoryColumn.code_of`` as ONNX nodes, which can look up and match text, but not fold it.
 
 The spellings of training are looked up. Others are matched by a pattern for each category.
 """
@@ -7,8 +7,8 @@ import re
 import unicodedata
 
 from mercer.io.onnx.graph import DOUBLE, Graph
+from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.cells import folded
-from mercer.tables.schema.columns import Column
 from mercer.tables.schema.levels import spelled
 
 ML_DOMAIN = "ai.onnx.ml"
@@ -33,7 +33,7 @@ def _literal(text: str) -> str:
     return "".join(parts)
 
 
-def _pattern(column: Column, code: int) -> str:
+def _pattern(column: CategoryColumn, code: int) -> str:
     level = column.categories[code]
     forms = [_literal(text) for text in (level, level + ".0") if spelled(text) == level]
     word = folded(level)
@@ -57,13 +57,13 @@ def _as_files_write(level: str) -> list[str]:
     return texts
 
 
-def _known_spellings(column: Column) -> dict[str, int]:
+def _known_spellings(column: CategoryColumn) -> dict[str, int]:
     texts = [*column.categories, *(column.spellings or ())]
     texts += [text for level in column.categories for text in _as_files_write(level)]
     return {text: code for text in texts if (code := column.code_of(text)) >= 0}
 
 
-def _groups(column: Column) -> list[dict[int, str]]:
+def _groups(column: CategoryColumn) -> list[dict[int, str]]:
     """Return the categories' patterns, in groups that one expression can hold."""
     groups: list[dict[int, str]] = []
     room = 0
@@ -90,7 +90,7 @@ def _matched_code(graph: Graph, patterns: dict[int, str], texts: str, otherwise:
     return graph("Max", graph("Gather", [-1, *patterns], place), otherwise)
 
 
-def category_codes(graph: Graph, column: Column, texts: str) -> str:
+def category_codes(graph: Graph, column: CategoryColumn, texts: str) -> str:
     """Return the category of each cell as a float, or -1."""
     matched = graph.constant(-1)
     for patterns in _groups(column):

@@ -1,15 +1,19 @@
 """A ``Preprocessor`` as ONNX nodes: from the graph's inputs to the rows that the model takes."""
 
 from collections.abc import Collection
+from functools import singledispatch
 
 import numpy as np
 
 from mercer.io.onnx.categories import category_codes
-from mercer.io.onnx.graph import DOUBLE, STRING, Graph, Kind
+from mercer.io.onnx.graph import DOUBLE, STRING, Graph, Kind, refuse
 from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.schema import dates
+from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.cells import numbers_among
-from mercer.tables.schema.columns import Column
+from mercer.tables.schema.columns import Column, Term
+from mercer.tables.schema.date_column import DateColumn
+from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
 
 _SECONDS_PER_DAY = 86400.0
 
@@ -31,34 +35,50 @@ def column_inputs(columns: list[Column], outputs: Collection[str]) -> dict[str, 
             name += "_"
             while name in own_names or name in inputs:
                 name += "_"
-        inputs[name] = STRING if column.kind == "category" else DOUBLE, ["rows"]
+        inputs[name] = STRING if column.is_text else DOUBLE, ["rows"]
     return inputs
 
 
-def _read(graph: Graph, column: Column, cells: str) -> str:
-    """Return ``column.read`` or ``column.codes``. All times arrive in seconds."""
-    if column.kind == "category":
-        return category_codes(graph, column, cells)
-    if column.kind in ("date", "time"):
-        cells = graph("Div", cells, _SECONDS_PER_DAY)
-    if column.blanks_far_dates:
-        is_near = graph(
-            "And",
-            graph("GreaterOrEqual", cells, dates.EARLIEST),
-            graph("Less", cells, dates.LATEST),
-        )
-        cells = graph("Where", is_near, cells, np.nan)
+@singledispatch
+def _read(column: Column, graph: Graph, cells: str) -> str:
+    """Return ``column.read``, for times given in seconds. Each class registers its nodes."""
+    refuse(f"a column of the kind {column.kind!r}", "Leave the column out")
+
+
+@_read.register
+def _numbers(column: NumberColumn | DurationColumn, graph: Graph, cells: str) -> str:
     return cells
+
+
+@_read.register
+def _categories(column: CategoryColumn, graph: Graph, cells: str) -> str:
+    return category_codes(graph, column, cells)
+
+
+@_read.register
+def _times(column: TimeColumn, graph: Graph, cells: str) -> str:
+    return graph("Div", cells, _SECONDS_PER_DAY)
+
+
+@_read.register
+def _dates(column: DateColumn, graph: Graph, cells: str) -> str:
+    days = graph("Div", cells, _SECONDS_PER_DAY)
+    if not column.blanks_far_dates:
+        return days
+    bounds = graph("GreaterOrEqual", days, dates.EARLIEST), graph("Less", days, dates.LATEST)
+    return graph("Where", graph("And", *bounds), days, np.nan)
 
 
 def read_columns(graph: Graph, columns: list[Column], inputs: Collection[str]) -> str:
     """Return a matrix with one number for each cell of these inputs."""
-    numbers = [_read(graph, column, name) for column, name in zip(columns, inputs, strict=True)]
+    numbers = [_read(column, graph, name) for column, name in zip(columns, inputs, strict=True)]
     return graph("Concat", *(graph("Unsqueeze", each, [1]) for each in numbers), axis=1)
 
 
 def _without_missing_codes(graph: Graph, columns: list[Column], X: str) -> str:
-    codes = [numbers_among(each.missing) if each.kind == "number" else [] for each in columns]
+    codes = [
+        numbers_among(each.missing) if isinstance(each, NumberColumn) else [] for each in columns
+    ]
     for place in range(max(map(len, codes))):
         row = [own[place] if place < len(own) else np.nan for own in codes]
         X = graph("Where", graph("Equal", X, row), np.nan, X)
@@ -81,25 +101,16 @@ def _weekday(graph: Graph, days: str) -> str:
     return graph("Where", graph("IsNaN", days), -1.0, weekday)
 
 
-def _further_features(graph: Graph, column: Column, X: str, position: int) -> list[str]:
-    """Return ``column.expand``, but for the number itself."""
-    if column.kind == "category" or column.width == 1:
-        return []
-    numbers = graph.columns(X, [position])
-    parts = []
-    cycles = column.cycles
-    is_coded_date = column.kind == "date" and column.is_coded
-    if is_coded_date:
-        parts.append(_weekday(graph, numbers))
-        cycles = ("year",)
-    for cycle in cycles:
-        turns = _remainder(graph, graph("Div", numbers, dates.DAYS_PER_CYCLE[cycle]), 1.0)
-        parts += [graph("Sin", graph.affine(turns, 2 * np.pi, lead)) for lead in (0, np.pi / 2)]
-    if is_coded_date and "day" in column.cycles:
-        parts.append(_remainder(graph, numbers, 1.0))
-    if column.marks_missing:
-        parts.append(graph("Cast", graph("IsNaN", numbers), to=DOUBLE))
-    return parts
+def _derived_feature(graph: Graph, term: Term, numbers: str) -> str:
+    """Return the feature for one of a ``ScalarColumn``'s terms after the first."""
+    if term.role == "missing":
+        return graph("Cast", graph("IsNaN", numbers), to=DOUBLE)
+    if term.role == "code":
+        return _weekday(graph, numbers)
+    phase = _remainder(graph, graph("Div", numbers, dates.DAYS_PER_CYCLE[term.cycle]), 1.0)
+    if term.role == "number":
+        return phase
+    return graph("Sin", graph.affine(phase, 2 * np.pi, 0 if term.role == "sine" else np.pi / 2))
 
 
 def _encoded(graph: Graph, columns: list[Column], X: str) -> str:
@@ -108,12 +119,14 @@ def _encoded(graph: Graph, columns: list[Column], X: str) -> str:
     sources: list[int] = []
     levels: list[int] = []
     for position, column in enumerate(columns):
-        if column.roles[0] == "indicator":
+        if column.terms[0].role == "indicator":
             sources += [position] * column.width
             levels += range(column.width)
         else:
             first = len(columns) + len(further)
-            further += _further_features(graph, column, X, position)
+            if column.width > 1:
+                numbers = graph.columns(X, [position])
+                further += [_derived_feature(graph, term, numbers) for term in column.terms[1:]]
             sources += [position, *range(first, len(columns) + len(further))]
             levels += [-1] * column.width
     X = graph.columns(graph("Concat", X, *further, axis=1), sources)

@@ -16,11 +16,12 @@ from mercer.io.tables.reading import format_of, read_table
 from mercer.io.tables.targets import describe_targets, why_numbers_are_classes
 from mercer.io.tables.text_table import places
 from mercer.runtime.memory import check_room
-from mercer.tables.schema.ambiguities import ColumnError, Doubt, collecting
+from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
 from mercer.tables.schema.cells import Cells
 from mercer.tables.schema.columns import Column
-from mercer.tables.schema.describing_frames import describe_columns
 from mercer.tables.schema.identifiers import why_left_out
+from mercer.tables.schema.inference import infer_columns
+from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.totals import find_totals
 
 MAX_CLASSES = 1000
@@ -97,8 +98,10 @@ def _features(frame: Any, choices: Choices, unused: list[str]) -> tuple[Any, dic
             advice = f"Use one anyway with --keep {shlex.quote(next(iter(left_out)))}"
         raise ValueError(f"No column is left to predict from. {reasons}{advice}.")
     for name in kept & set(X.columns) - declared:
-        if X[name].dtype.kind == "O" and all(map(str.isdecimal, Cells.of(X[name]).counts())):
-            X[name] = Column(name, "number").read(X[name])  # Padded with zeros, but no code.
+        if X[name].dtype.kind == "O" and all(
+            map(str.isdecimal, Cells.from_series(X[name]).counts())
+        ):
+            X[name] = NumberColumn(name).read(X[name])  # Padded with zeros, but no code.
     return X, left_out
 
 
@@ -125,22 +128,22 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> F
     nominal = frame.attrs.get("categorical", ())
     frame = frame.assign(**{name: frame[name].replace("?", None) for name in nominal})
     frame = frame.astype(dict.fromkeys(declared | set(nominal), "category"))
-    targets = tuple(Column(name, "number") for name in names)
+    targets: tuple[Column, ...] = tuple(NumberColumn(name) for name in names)
     why_classes = ""
     y = np.zeros(len(frame))
     has_target = np.ones(len(frame), bool)
-    doubts: list[Doubt] = []
+    ambiguities: list[Ambiguity] = []
     if needs_target:
-        with collecting(doubts):
+        with collecting(ambiguities):
             targets, why_classes = describe_targets(
                 frame[names], choices.missing, choices.wants_classes, notes
             )
             y, has_target = read_targets(targets, frame)
     X, left_out = _features(frame[has_target], choices, names)
-    if doubts:
-        with collecting(doubts):
-            describe_columns(X, [], choices.missing, choices.day_first)
-        raise ColumnError(*doubts)
+    if ambiguities:
+        with collecting(ambiguities):
+            infer_columns(X, [], choices.missing, choices.day_first)
+        raise ColumnError(*ambiguities)
     marks = frame.attrs.get("marks", ())
     origin = Origin(
         tuple(name for name in columns if name in filled),

@@ -16,10 +16,10 @@ from mercer.io.tables.names import find_column, key_of
 from mercer.io.tables.origin import Origin
 from mercer.io.tables.reading import format_of, stream_table
 from mercer.runtime.arrays import with_width
-from mercer.tables.schema import dates
-from mercer.tables.schema.cells import Cells, is_no_number, without
+from mercer.tables.schema.cells import without
 from mercer.tables.schema.columns import Column
 from mercer.tables.schema.messages import place_of
+from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.totals import find_totals
 
 
@@ -42,7 +42,7 @@ class Inputs:
         self._choices = choices
         self._takes_gaps = bool(preprocessor)
         names = getattr(self._estimator, "feature_names_in_", [])
-        self._columns = tuple(Column(name, "number") for name in names)
+        self._columns: tuple[Column, ...] = tuple(NumberColumn(name) for name in names)
         self._width = self._estimator.n_features_in_
         if preprocessor is not None:
             self._columns = preprocessor.schema.columns
@@ -60,7 +60,7 @@ class Inputs:
                 yield Batch(self._from_libsvm(lines, path), pd.DataFrame({"label": lines.labels}))
             return
         names = [column.name for column in self._columns if isinstance(column.name, str)]
-        as_text = as_text + [str(c.name) for c in self._columns if c.kind == "category"]
+        as_text = as_text + [str(c.name) for c in self._columns if c.is_text]
         options = replace(
             options,
             pad_rows=options.pad_rows or self.origin.pads_rows,
@@ -99,7 +99,7 @@ class Inputs:
             sources = self._by_name(frame)
         else:
             frame, sources = self._in_order(frame)
-        columns = self._columns or [Column(source, "number") for source in sources]
+        columns = self._columns or [NumberColumn(source) for source in sources]
         is_total = np.zeros(len(frame), bool) if self.origin.keeps_totals else find_totals(frame)
         rows, is_data = (frame[~is_total], ~is_total) if is_total.any() else (frame, None)
         pairs = [(c, rows[source]) for c, source in zip(columns, sources, strict=True) if source]
@@ -152,17 +152,10 @@ class Inputs:
     def _settled(self, column: Column, values: Any) -> Any:
         """Apply what the user has said about this file, which the model does not know."""
         values = without(values, self._choices.missing)
-        if column.kind == "category" and key_of(column.name) in map(key_of, self._choices.ignore):
+        if column.is_text and key_of(column.name) in map(key_of, self._choices.ignore):
             return values.mask(values.notna())
         day_first = self._choices.day_first
-        if column.kind != "date" or day_first is None or values.dtype.kind == "M":
-            return values
-        known = [text for text in Cells.of(values).texts if not is_no_number(text)]
-        if not any(map(dates.order_of, formats := dates.best_formats(known, day_first))):
-            return values
-        days = replace(column, date_format=formats[0]).read(values)
-        stamps = pd.to_datetime(np.round(days * 86400, 3), unit="s", utc=bool(column.has_zone))
-        return pd.Series(stamps, values.index)
+        return values if day_first is None else column.in_date_order(values, day_first)
 
     def _numbers(self, column: Column, values: Any) -> Any:
         numbers = replace(column, missing=self._choices.missing).read(values)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mercer.runtime.arrays import Floats
 from mercer.tables.schema.ambiguities import settled_columns
+from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.cells import NO_VALUE, Cells, folded
 from mercer.tables.schema.columns import Column
 
@@ -32,14 +33,14 @@ class Origin:
 def read_targets(targets: tuple[Column, ...], frame: Any) -> tuple[Any, Floats]:
     """Return the targets of the rows that have them, and which rows those are."""
     first = targets[0]
-    if first.kind == "category":
+    if isinstance(first, CategoryColumn):
 
         def label_of(text: str) -> str:
             if (code := first.code_of(text)) >= 0:
                 return first.categories[code]
             return "" if folded(text) in NO_VALUE else text
 
-        cells = Cells.of(frame[first.name]).blanked(first.missing)
+        cells = Cells.from_series(frame[first.name]).blanked(first.missing)
         labels = np.array(list(map(label_of, cells.texts)), object)[cells.codes]
         return labels[labels != ""], labels != ""
     with settled_columns():

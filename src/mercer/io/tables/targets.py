@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from mercer.io.tables.origin import read_targets
+from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.cells import NO_VALUE, Cells, folded, is_no_number
 from mercer.tables.schema.columns import Column
-from mercer.tables.schema.describing_frames import describe_columns
+from mercer.tables.schema.inference import infer_columns
 from mercer.tables.schema.levels import find_levels
 from mercer.tables.schema.messages import Note
+from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.schema.quantities import ZERO_PADDED, number_in
 
 
@@ -31,25 +33,25 @@ def why_numbers_are_classes(y: Any, wants_classes: bool | None, name: str) -> st
 
 
 def _labels_column(name: str, values: Any, missing: tuple[str, ...], notes: list[str]) -> Column:
-    counts = Cells.of(values).blanked(missing).counts()
+    counts = Cells.from_series(values).blanked(missing).counts()
     counts = {text: count for text, count in counts.items() if folded(text) not in NO_VALUE}
     if not counts:
         raise _nothing_to_learn(f"The target {name!r}", "missing")
     remarks: list[Note] = []
     labels, is_folded = find_levels(name, counts, values.dtype.name == "category", remarks)
     notes += map(str, remarks)
-    return Column(name, "category", tuple(sorted(labels)), missing=missing, is_folded=is_folded)
+    return CategoryColumn(name, tuple(sorted(labels)), missing=missing, is_folded=is_folded)
 
 
 def _as_target(column: Column, values: Any, wants_classes: bool | None) -> Column:
     """Codes are numbers too, and a stray word must not turn a regression into classes."""
-    if column.kind != "category" or values.dtype.name == "category" or wants_classes:
+    if not column.is_text or values.dtype.name == "category" or wants_classes:
         return column
-    texts = Cells.of(values).blanked(column.missing).counts()
+    texts = Cells.from_series(values).blanked(column.missing).counts()
     words = [text for text in texts if np.isnan(number_in(text)) and not is_no_number(text)]
     if 2 * len(words) >= len(texts) or any(map(str.isdigit, "".join(words))):
         return column
-    number = Column(column.name, "number", missing=column.missing)
+    number = NumberColumn(column.name, missing=column.missing)
     number.read(values)
     return number
 
@@ -62,33 +64,33 @@ def describe_targets(
     name = frame.columns[0]
     values = frame.iloc[:, 0]
     if wants_classes and values.dtype.kind == "O" and frame.shape[1] == 1:
-        texts = Cells.of(values).blanked(missing).counts()
+        texts = Cells.from_series(values).blanked(missing).counts()
         if any(np.isnan(number_in(text)) and folded(text) not in NO_VALUE for text in texts):
             return (_labels_column(name, values, missing, notes),), "the target is text"
     targets = tuple(
         _as_target(column, frame[column.name], wants_classes)
-        for column in describe_columns(frame, remarks, missing, day_first=True)
+        for column in infer_columns(frame, remarks, missing, day_first=True)
     )
-    spellings = Cells.of(values[:1000]).texts
+    spellings = Cells.from_series(values[:1000]).texts
     is_boolean = wants_classes is not False and any(
         t.lower() in ("true", "false") for t in spellings
     )
     for target in targets:
-        if target.kind in ("number", "duration") and not (is_boolean and len(targets) == 1):
+        if target.is_quantity and not (is_boolean and len(targets) == 1):
             continue
-        if len(targets) > 1 or wants_classes is False or target.kind in ("date", "time"):
-            what = "text" if target.kind == "category" else f"{target.kind}s"
+        if len(targets) > 1 or wants_classes is False or not (target.is_text or target.is_quantity):
+            what = "text" if target.is_text else f"{target.kind}s"
             advice = " For classes, add --model mercer-classifier." if len(targets) == 1 else ""
             raise ValueError(
                 f"The target {target.name!r} holds {what}, and regression needs numbers.{advice}"
             )
         return (_labels_column(name, values, target.missing, notes),), "the target is text"
     notes += [str(note) for note in remarks if note.topic in ("missing_codes", "limits")]
-    notes += [f"{t.name!r} is predicted in seconds." for t in targets if t.kind == "duration"]
+    notes += [f"{t.name!r} is predicted in {t.unit_name}." for t in targets if t.unit_name]
     y, _ = read_targets(targets, frame)
     why = why_numbers_are_classes(y, wants_classes, f"The target {name!r}")
     if why and len(targets) > 1:
         raise ValueError("A classifier takes one target.")
-    if why and ((y % 1).any() or any(map(ZERO_PADDED.fullmatch, Cells.of(values).texts))):
+    if why and ((y % 1).any() or any(map(ZERO_PADDED.fullmatch, Cells.from_series(values).texts))):
         return (_labels_column(name, values, targets[0].missing, notes),), why
     return targets, why

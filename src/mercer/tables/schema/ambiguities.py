@@ -14,7 +14,7 @@ _PYTHON_ADVICE = {
 
 
 @dataclass(frozen=True)
-class Doubt:
+class Ambiguity:
     """Why a column cannot be read. Python and the command line each add their own advice."""
 
     column: Hashable
@@ -28,21 +28,23 @@ class Doubt:
 class ColumnError(ValueError):
     """Some columns cannot be read until the user says how."""
 
-    def __init__(self, *doubts: Doubt) -> None:
-        super().__init__(*doubts)
-        self.doubts = doubts
+    def __init__(self, *ambiguities: Ambiguity) -> None:
+        super().__init__(*ambiguities)
+        self.ambiguities = ambiguities
 
     def __str__(self) -> str:
-        return "\n".join(f"{each.problem} {_PYTHON_ADVICE[each.topic]}" for each in self.doubts)
+        return "\n".join(
+            f"{each.problem} {_PYTHON_ADVICE[each.topic]}" for each in self.ambiguities
+        )
 
 
 @contextmanager
-def collecting(doubts: list[Doubt]) -> Iterator[None]:
+def collecting(ambiguities: list[Ambiguity]) -> Iterator[None]:
     """Keep a column's doubts for later, so that one error can list those of all."""
     try:
         yield
     except ColumnError as error:
-        doubts.extend(error.doubts)
+        ambiguities.extend(error.ambiguities)
 
 
 @contextmanager
@@ -51,4 +53,4 @@ def settled_columns() -> Iterator[None]:
     try:
         yield
     except ColumnError as error:
-        raise ColumnError(*(replace(each, is_settled=True) for each in error.doubts)) from None
+        raise ColumnError(*(replace(each, is_settled=True) for each in error.ambiguities)) from None

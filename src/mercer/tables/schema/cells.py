@@ -18,6 +18,7 @@ NO_VALUE = frozenset(
 )
 NO_NUMBER = NO_VALUE | {"none", "-", "--", "---", ".", "\N{EN DASH}", "\N{EM DASH}", "0000-00-00"}
 """These are missing among numbers and dates. Among categories, "none" is one of them."""
+SAMPLE_SIZE = 2000
 _NON_ZERO_DIGITS = frozenset("123456789")
 # One missing cell makes pandas turn a column of whole numbers into floats.
 _IDLE_ENDING = re.compile(r"^(-?\d+)\.0$|([^\W\d]{3})\.$")
@@ -34,6 +35,11 @@ def folded(text: str) -> str:
 def is_no_number(text: str) -> bool:
     """Say whether a cell among numbers or dates is missing."""
     return text[-1:] not in _NON_ZERO_DIGITS and folded(text) in NO_NUMBER
+
+
+def sample_of(texts: list[str]) -> list[str]:
+    """Return at most ``SAMPLE_SIZE`` of the texts, evenly spaced."""
+    return texts[:: 1 + len(texts) // SAMPLE_SIZE]
 
 
 def numbers_among(words: Sequence[str]) -> list[float]:
@@ -58,7 +64,7 @@ class Cells:
     index: Any
 
     @classmethod
-    def of(cls, values: Any) -> "Cells":
+    def from_series(cls, values: Any) -> "Cells":
         """Read a pandas Series."""
         import pandas as pd
 
@@ -71,7 +77,7 @@ class Cells:
         return cls(texts, np.where(codes < 0, len(distinct), codes), values.index)
 
     @classmethod
-    def of_objects(cls, objects: Sequence[object], index: Any) -> "Cells":
+    def from_objects(cls, objects: Sequence[object], index: Any) -> "Cells":
         """Read a few values, of which the missing ones are "", without the overhead of pandas."""
         return cls(list(map(_text, objects)), np.arange(len(objects)), index)
 
@@ -112,4 +118,4 @@ def without(values: Any, missing: Sequence[str]) -> Any:
         return values
     if values.dtype.kind in "biuf":
         return values.mask(values.isin(numbers_among(missing)))
-    return values.mask(~Cells.of(values).blanked(missing).map(bool))
+    return values.mask(~Cells.from_series(values).blanked(missing).map(bool))

@@ -1,230 +1,218 @@
-"""How one column of a table becomes numbers. It guesses nothing: ``describing`` has decided."""
+"""What every kind of column does, and what the kinds that are read as one number share.
 
-import warnings
+A new kind needs a subclass, a rule in ``inference`` that chooses it, and a record for model files.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
-from mercer.tables.schema import dates
-from mercer.tables.schema.ambiguities import ColumnError, Doubt
-from mercer.tables.schema.cells import (
-    NO_NUMBER,
-    NO_VALUE,
-    Cells,
-    folded,
-    is_no_number,
-    numbers_among,
-)
-from mercer.tables.schema.levels import spelled
-from mercer.tables.schema.number_marks import plain_number
-from mercer.tables.schema.quantities import is_scaled, number_in, seconds_in, without_limit
+from mercer.tables.schema.ambiguities import Ambiguity, ColumnError
+from mercer.tables.schema.cells import Cells, is_no_number
+from mercer.tables.schema.dates import DAYS_PER_CYCLE
+from mercer.tables.schema.messages import Note
 
 Role: TypeAlias = Literal["number", "indicator", "code", "day", "sine", "cosine", "missing"]
-_MIN_TO_REFUSE = 10
+_N_GRID_POINTS = 12
+_GRID_TAIL = 0.01
+
+
+class Term(NamedTuple):
+    """One of the features that a column is encoded as."""
+
+    role: Role
+    suffix: str = ""
+    """What follows the column's name in the feature's name."""
+    cycle: str = ""
+    """The key in ``DAYS_PER_CYCLE`` of the cycle that it gives a position in, if any."""
+    n_levels: int = 0
+    """Of a code."""
+
+
+def waves(*cycles: str) -> list[Term]:
+    """Return a sine and a cosine for each cycle."""
+    roles: tuple[Role, Role] = "sine", "cosine"
+    return [Term(role, f" ({role} of the {cycle})", cycle) for cycle in cycles for role in roles]
 
 
 @dataclass(frozen=True)
-class Column:
-    """How a column is read. A missing number or date stays NaN, for ``Scaling`` to fill.
+class Column(ABC):
+    """How one column of a table is parsed and encoded.
 
-    The defaults are how a model in format 1 reads its columns.
+    The methods' ``values`` are a pandas Series, or ``Cells``. A field's default is the behaviour of
+    a model in format 1.
     """
 
+    kind: ClassVar[str]
+    is_text: ClassVar[bool] = False
+    """Whether cells are matched as text, so that a file's reader must keep their spelling."""
+    is_quantity: ClassVar[bool] = False
+    """Whether it can be the target of a regression."""
+    unit_name: ClassVar[str] = ""
+    """The unit that ``read`` converts to, if any."""
+
     name: Hashable
-    kind: Literal["number", "category", "date", "time", "duration"]
-    categories: tuple[str, ...] = ()
-    """Any other word counts as a missing one."""
-    date_format: str | None = None
-    cycles: tuple[str, ...] = ()
-    marks_missing: bool = False
-    unit: str = ""
-    """Of a number. For a duration, "h" or "m": what a cell such as 59:30 begins with."""
-    missing: tuple[str, ...] = ()
-    """Words and numbers that stand for a missing cell, besides the usual ones."""
-    is_folded: bool = True
-    """Whether categories match whatever their case."""
-    rare_share: float | None = None
-    """The share of new rows that is expected to match no category."""
-    has_thousands: bool = False
-    """Whether a comma parts thousands."""
-    last_year: int | None = None
-    """The latest that two digits can mean; by default 2068."""
-    has_zone: bool | None = None
-    """Whether times have a zone. With None, those that have none are in UTC."""
-    blanks_far_dates: bool = False
-    is_coded: bool = False
-    """Whether a category, or a weekday, becomes one code rather than indicators or a phase."""
-    spellings: tuple[str, ...] | None = None
-    """How else training spelled the categories, for exports that cannot fold text."""
-    has_limits: bool = False
-    """Whether a cell such as 90+ or <0.1 counts as its number."""
-    turns_over: bool = False
-    """Whether new categories kept arriving in a series, as seasons or versions do."""
+    missing: tuple[str, ...] = field(default=(), kw_only=True)
+    """Words and numbers that mean a missing value, besides the usual ones."""
 
     @cached_property
-    def roles(self) -> tuple[Role, ...]:
-        """What each of the numbers that a cell becomes stands for."""
-        if self.kind == "category":
-            if self.is_coded and self.categories:
-                return ("code",)
-            indicator: Role = "indicator"
-            return (indicator,) * len(self.categories)
-        roles: list[Role] = ["day" if self.kind == "date" else "number"]
-        if self.kind == "date" and self.is_coded:
-            roles += ["code", "sine", "cosine"]
-            if "day" in self.cycles:
-                roles.append("number")
-        else:
-            for _ in self.cycles:
-                roles += ["sine", "cosine"]
-        return (*roles, "missing") if self.marks_missing else tuple(roles)
+    @abstractmethod
+    def terms(self) -> tuple[Term, ...]:
+        """The features that it is encoded as."""
+
+    @abstractmethod
+    def read(self, values: Any) -> Floats:
+        """Return the number that each cell stands for, of shape (n_rows,)."""
+
+    @abstractmethod
+    def encode(self, values: Any, checks: bool) -> list[Floats]:
+        """Return ``n_stored`` arrays of shape (n_rows,). ``checks`` is as in ``Schema.encode``."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Say how the column is used, for a model's summary."""
 
     @property
     def width(self) -> int:
-        """How many numbers a cell becomes."""
-        return len(self.roles)
+        """The number of features."""
+        return len(self.terms)
+
+    @property
+    def n_stored(self) -> int:
+        """The number of values that a sparse row stores for it."""
+        return self.width
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether finite numbers need no parsing, so that many columns can be read at once."""
+        return False
+
+    @property
+    def marks_missing(self) -> bool:
+        """Whether the last feature is a missing indicator."""
+        return False
+
+    @property
+    def categories(self) -> tuple[str, ...]:
+        """The known categories. Most kinds of column have none."""
+        return ()
+
+    @property
+    def is_coded(self) -> bool:
+        """Whether categories or weekdays are encoded as one ordinal code."""
+        return False
+
+    @property
+    def rare_share(self) -> float | None:
+        """The expected share of new rows with an unknown category, if that was estimated."""
+        return None
+
+    def with_turnover(self, values: Any, is_later: Floats) -> Self:
+        """Return the column, adapted to how its values change from earlier to later rows."""
+        return self
+
+    def in_date_order(self, values: Any, day_first: bool) -> Any:
+        """Return a Series of new values, with ambiguous dates parsed in the given order."""
+        return values
+
+
+def nearest_rows(numbers: Floats, wanted: Floats) -> Indices:
+    """Return the position in ``numbers`` of the closest to each of ``wanted``, in its shape."""
+    order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
+    ascending = numbers[order]
+    return order[(ascending[:-1] / 2 + ascending[1:] / 2).searchsorted(wanted)]
+
+
+def _derived_feature(term: Term, numbers: Floats) -> Floats:
+    if term.role == "missing":
+        return np.isnan(numbers)
+    if term.role == "code":  # The weekday: 1970 began on a Thursday, and Monday is 0.
+        return np.where(np.isnan(numbers), -1, (np.floor(numbers) + 3) % 7)
+    phase = numbers / DAYS_PER_CYCLE[term.cycle] % 1
+    if term.role == "number":
+        return phase
+    return (np.sin if term.role == "sine" else np.cos)(2 * np.pi * phase)
+
+
+@dataclass(frozen=True)
+class ScalarColumn(Column):
+    """A column whose cells are each parsed as a number. A missing one is NaN, for ``Scaling``."""
+
+    role: ClassVar[Role] = "number"
+    axis_unit: ClassVar[tuple[str, float]] = ("", 1)
+    """The unit of an effect curve's axis, and how many of it are in one of ``read``'s."""
+
+    marks_missing: bool = field(default=False, kw_only=True)
+
+    @abstractmethod
+    def parse(self, texts: list[str]) -> Floats:
+        """Return the number for each text, or NaN where it is not of this kind."""
+
+    def _cyclic_terms(self) -> list[Term]:
+        return []
 
     @cached_property
-    def _exact_codes(self) -> dict[str, int]:
-        return {level: code for code, level in enumerate(self.categories)} | {"": -1}
+    def terms(self) -> tuple[Term, ...]:
+        own = Term(self.role, f" ({self.unit_name})" if self.unit_name else "")
+        marks = [Term("missing", " is missing")] if self.marks_missing else []
+        return (own, *self._cyclic_terms(), *marks)
 
-    @cached_property
-    def folded_codes(self) -> dict[str, int]:
-        """Numbers and truth values match in any spelling, since files do not keep theirs."""
-        codes: dict[str, int] = {}
-        for code, level in enumerate(self.categories):
-            if self.is_folded or not np.isnan(number_in(level)):
-                codes[folded(level)] = -1 if folded(level) in codes else code
-        return codes
-
-    def code_of(self, text: str) -> int:
-        """Return the position of a word's category, or -1."""
-        if (code := self._exact_codes.get(text)) is not None:
-            return code
-        spellings = [text]
-        if self.rare_share is not None:  # A file's reader has made a band such as 1,000+ plain.
-            spellings += [plain_number(text, mark) for mark in ".,"]
-        for each in spellings:
-            code = self._exact_codes.get(spelled(each), self.folded_codes.get(folded(each)))
-            if code is not None:
-                return code
-        return -1
-
-    def codes(self, values: Any, checks: bool = True) -> Indices:
-        """Return the category of each cell of a pandas Series, or of ``Cells``."""
-        cells = Cells.of(values)
-        codes = [self.code_of(text) for text in cells.texts]
-        if checks and any(code < 0 and text for code, text in zip(codes, cells.texts, strict=True)):
-            self._check_unseen(cells.blanked(self.missing), np.array(codes)[cells.codes])
-        return np.array(codes)[cells.codes]
-
-    def _check_unseen(self, cells: Cells, codes: Indices) -> None:
-        """Warn of more new words than training suggests, and refuse a column that is mostly new."""
-        blanks = NO_NUMBER if self.rare_share is None else NO_VALUE
-        is_unseen = (codes < 0) & cells.map(lambda text: folded(text) not in blanks)
-        n_unseen = int(is_unseen.sum())
-        n_known = n_unseen + int((codes >= 0).sum())
-        expected = n_known * (self.rare_share or 0)
-        if n_unseen <= expected + 3 * expected**0.5:
-            return
-        cell, place = cells.first(is_unseen)
-        problem = (
-            f"Column {self.name!r} has values that were absent or rare in training in {n_unseen:,} "
-            f"of {len(codes):,} rows, such as {cell[:60]!r} in {place}."
-        )
-        is_mostly_new = n_unseen >= _MIN_TO_REFUSE and 2 * n_unseen > len(codes) + expected
-        # Rare words show that there are more to come, and known ones that the spelling still holds.
-        is_open = bool(self.rare_share) and n_known - n_unseen >= _MIN_TO_REFUSE
-        if is_mostly_new and self.rare_share is not None and not (self.turns_over or is_open):
-            raise ColumnError(Doubt(self.name, problem, "unseen", cell))
-        warnings.warn(f"{problem} They count as none of its categories.", stacklevel=2)
+    def fit(self, values: Any, notes: list[Note]) -> Self:
+        """Return the column with the fields that depend on all its training values."""
+        return replace(self, marks_missing=bool(np.isnan(self.read(values)).any()))
 
     def read(self, values: Any) -> Floats:
-        """Return one number for each cell of a pandas Series, or of ``Cells``."""
-        dtype = "O" if isinstance(values, Cells) else values.dtype.kind
-        if dtype in "biuf" and self.kind == "number" and not is_scaled(self.unit):
-            numbers = values.to_numpy(float, na_value=np.nan)
-            numbers = np.where(np.isin(numbers, numbers_among(self.missing)), np.nan, numbers)
-            if not np.isinf(numbers).any():
-                return numbers
-        if dtype == "m" and self.kind in ("number", "duration"):
-            return values.dt.total_seconds().to_numpy(float, na_value=np.nan)
-        if dtype == "M" and self.kind == "date":
-            if (has_zone := values.dt.tz is not None) != self.has_zone:
-                self._check_zones(Cells.of(values), values.notna().to_numpy(), has_zone)
-            return self._near(dates.days_of_stamps(values))
-        cells = Cells.of(values).blanked(self.missing)
-        numbers = self._days(cells) if self.kind == "date" else self.numbers_in(cells.texts)
+        if not isinstance(values, Cells) and (numbers := self._read_typed(values)) is not None:
+            return numbers
+        cells = Cells.from_series(values).blanked(self.missing)
+        numbers = self._parse_cells(cells)
         is_unread = ~np.isfinite(numbers)
         for k in is_unread.nonzero()[0]:
             is_unread[k] = not is_no_number(cells.texts[k])
         if is_unread.any() and is_unread[cells.codes].any():
             cell, place = cells.first(is_unread[cells.codes])
-            unit = f" in {self.unit}" if self.unit and self.kind == "number" else ""
-            problem = (
-                f"Column {self.name!r} holds {self.kind}s{unit}, but {place} has {cell[:60]!r}."
-            )
-            raise ColumnError(Doubt(self.name, problem, "cell", cell))
-        return self._near(numbers[cells.codes])
+            problem = f"Column {self.name!r} holds {self._contents}, but {place} has {cell[:60]!r}."
+            raise ColumnError(Ambiguity(self.name, problem, "cell", cell))
+        return numbers[cells.codes]
 
-    def numbers_in(self, texts: list[str]) -> Floats:
-        """Return what each text stands for, with NaN where it is not of this kind."""
-        if self.kind == "date":
-            return dates.days_in(texts, self.date_format, self.last_year)[0]
-        if self.kind == "time":
-            return np.array([seconds_in(text) for text in texts]) / 86400
-        if self.kind == "duration":
-            return np.array([seconds_in(text, self.unit) for text in texts])
-        if self.has_limits:
-            texts = list(map(without_limit, texts))
-        if self.has_thousands:
-            texts = [plain_number(text, ".") for text in texts]
-        return np.array([number_in(text, self.unit) for text in texts])
+    def _read_typed(self, values: Any) -> Floats | None:
+        """Return the numbers of a Series whose dtype needs no parsing, and otherwise None."""
+        return None
 
-    def _near(self, days: Floats) -> Floats:
-        return np.where(dates.is_far(days), np.nan, days) if self.blanks_far_dates else days
+    def _parse_cells(self, cells: Cells) -> Floats:
+        return self.parse(cells.texts)
 
-    def _days(self, cells: Cells) -> Floats:
-        days, has_zone = dates.days_in(cells.texts, self.date_format, self.last_year)
-        if np.isnan(days).all():  # New data may spell their dates in another way.
-            known = [text for text in cells.texts if not is_no_number(text)]
-            formats = dates.best_formats(known, None)
-            orders = {dates.order_of(form) for form in (*formats, self.date_format)}
-            if orders >= {"dm", "md"}:
-                problem = (
-                    f"Column {self.name!r} has dates such as {known[0]!r}, which may have day and "
-                    "month in another order than in training."
-                )
-                raise ColumnError(Doubt(self.name, problem, "order"))
-            if formats:
-                days, has_zone = dates.days_in(cells.texts, formats[0], self.last_year)
-        if (has_zone != self.has_zone).any():
-            is_known = np.isfinite(self._near(days))
-            self._check_zones(cells, is_known[cells.codes], has_zone[cells.codes])
-        return days
+    def encode(self, values: Any, checks: bool) -> list[Floats]:
+        numbers = self.read(values)
+        return [numbers, *(_derived_feature(term, numbers) for term in self.terms[1:])]
 
-    def _check_zones(self, cells: Cells, is_known: Floats, has_zone: Any) -> None:
-        if self.has_zone is not None and (is_odd := is_known & (has_zone != self.has_zone)).any():
-            cell, place = cells.first(is_odd)
-            usual = "with" if self.has_zone else "without"
-            problem = f"Column {self.name!r} holds times {usual} a zone, but {place} has {cell!r}."
-            raise ColumnError(Doubt(self.name, problem, "zone", cell))
+    @property
+    def _contents(self) -> str:
+        return f"{self.kind}s"
 
-    def expand(self, numbers: Floats) -> list[Floats]:
-        """Return a column of the matrix for each of ``roles``, from what ``read`` gave."""
-        parts = [numbers]
-        cycles = self.cycles
-        is_coded_date = self.kind == "date" and self.is_coded
-        if is_coded_date:  # 1970 began on a Thursday, and Monday is 0.
-            parts.append(np.where(np.isnan(numbers), -1, (np.floor(numbers) + 3) % 7))
-            cycles = ("year",)
-        for cycle in cycles:
-            turn = 2 * np.pi * (numbers / dates.DAYS_PER_CYCLE[cycle] % 1)
-            parts += [np.sin(turn), np.cos(turn)]
-        if is_coded_date and "day" in self.cycles:
-            parts.append(numbers % 1)
-        return [*parts, np.isnan(numbers)] if self.marks_missing else parts
+    @property
+    def _label(self) -> str:
+        return self.kind
+
+    def describe(self) -> str:
+        marks = "; missing cells get the mean, and a mark" if self.marks_missing else ""
+        return self._label + marks
+
+    def effect_grid(self, known: Floats) -> tuple[Floats, int]:
+        """Return the values at which to evaluate an effect curve, and a period or 0.
+
+        They cover both the range and the bulk of the ``known`` values, but for the far tails. With
+        a period, each row is to keep its own phase in it.
+        """
+        distinct = np.unique(known)
+        if len(distinct) <= 2 * _N_GRID_POINTS:
+            return distinct, 0
+        quantiles = np.quantile(known, np.linspace(_GRID_TAIL, 1 - _GRID_TAIL, _N_GRID_POINTS))
+        low, high = quantiles[[0, -1]] if np.ptp(quantiles) else distinct[[0, -1]]
+        grid = np.union1d(quantiles, np.linspace(low, high, _N_GRID_POINTS))
+        return np.unique(known[nearest_rows(known, grid)]), 0

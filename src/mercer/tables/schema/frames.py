@@ -28,6 +28,11 @@ def pandas_frame(X: Any) -> Any:
     ).infer_objects()
 
 
+def column_labels(X: Any) -> list[Any]:
+    """Return the columns' names; those of an array are x0, x1 and so on."""
+    return list(getattr(X, "columns", [f"x{k}" for k in range(np.shape(X)[1])]))
+
+
 def checked_shape(X: Rows) -> Rows:
     """Refuse what is not rows and columns, in the words that scikit-learn's checks expect."""
     if X.ndim != 2:

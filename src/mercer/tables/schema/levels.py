@@ -5,7 +5,8 @@ import unicodedata
 from collections import Counter, defaultdict
 
 from mercer.tables.schema.cells import NO_VALUE, folded
-from mercer.tables.schema.messages import Note, listed
+from mercer.tables.schema.messages import Note
+from mercer.tables.schema.messages import listed as listed
 
 _MAX_STRAYS = 0.15
 

@@ -1,6 +1,6 @@
 """Notes on how a table was read, and the wording of lists of values and rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -26,3 +26,9 @@ def listed(words: Iterable[object], most: int = 5) -> str:
 def place_of(index: Any, position: int) -> str:
     """Name a row: by its line, if the table came from a file."""
     return f"{'line' if index.name == 'line' else 'row'} {index[position]}"
+
+
+def abridged(words: Sequence[object], most: int = 6) -> str:
+    """Return the first ``most`` words without quotes, and an ellipsis if there are more."""
+    shown = ", ".join(map(str, words[:most]))
+    return f"{shown}, ..." if len(words) > most else shown

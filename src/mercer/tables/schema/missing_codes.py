@@ -46,17 +46,14 @@ def find_missing_codes(
             continue
         fact = f"{code:.8g} lies far from the other values of {listed(names[k] for k in found)}"
         if code > 0:
-            notes.append(
-                Note("missing_codes", f"{fact}. If it marks a missing cell, declare it missing.")
-            )
+            text = f"{fact}. If it marks a missing cell, declare it missing."
+            notes.append(Note("missing_codes", text))
             continue
-        notes.append(
-            Note(
-                "missing_codes",
-                f"{fact}, so it is read as missing there. If it is a value, add --literal, "
-                "or in Python missing_values=[''].",
-            )
+        text = (
+            f"{fact}, so it is read as missing there. If it is a value, add --literal, "
+            "or in Python missing_values=['']."
         )
+        notes.append(Note("missing_codes", text))
         # New data may have gaps in columns that have none here.
         for k, name in enumerate(names):
             if _lies_apart(code, numbers[:, k], candidates):

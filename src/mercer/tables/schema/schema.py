@@ -11,24 +11,24 @@ import numpy as np
 from scipy import sparse
 
 from mercer.runtime.arrays import Floats, Indices, Rows
-from mercer.tables.schema.ambiguities import ColumnError, Doubt, collecting
+from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
 from mercer.tables.schema.cells import Cells
 from mercer.tables.schema.columns import Column, Role
-from mercer.tables.schema.describing_frames import describe_columns
 from mercer.tables.schema.frames import (
     checked_shape,
+    column_labels,
     holds_numbers,
     is_numeric,
     numbers_at,
     pandas_frame,
 )
+from mercer.tables.schema.inference import infer_columns
 from mercer.tables.schema.messages import Note, listed
 
 _FEW_ROWS = 20
 """Up to here, taking each column from pandas costs more than reading its cells."""
 _MAX_DENSE_CELLS = 2**24
 _SPARSE_SAVING = 10
-_MIN_TURNOVER = 0.1
 
 
 class Feature(NamedTuple):
@@ -53,14 +53,14 @@ class Schema:
     """Whether the matrix is CSR. All but the categories' indicators are stored in every row."""
 
     @classmethod
-    def of(
+    def fit(
         cls,
         X: Any,
         missing: tuple[str, ...] = (),
         day_first: bool | None = None,
         as_codes: bool = False,
     ) -> "Schema":
-        """Describe a data frame, an array or a sparse matrix.
+        """Infer the schema of a data frame, an array or a sparse matrix.
 
         With ``as_codes``, a category becomes one column of codes, the commonest level first.
         """
@@ -73,25 +73,37 @@ class Schema:
             )
         checked_shape(np.broadcast_to(0.0, frame.shape))
         notes: list[Note] = []
-        columns = describe_columns(frame, notes, missing, day_first, as_codes)
+        columns = infer_columns(frame, notes, missing, day_first, as_codes)
         width = sum(column.width for column in columns)
         if not width:
             raise ValueError(
                 "X has no usable column: each is empty, or different text in every row."
             )
-        n_stored = sum(1 if column.kind == "category" else column.width for column in columns)
+        n_stored = sum(column.n_stored for column in columns)
         is_sparse = len(frame) * width > _MAX_DENSE_CELLS and width > _SPARSE_SAVING * n_stored
         return cls(len(columns), columns, tuple(map(str, notes)), is_sparse)
 
+    of = fit
+
     def with_turnover(self, X: Any, is_later: Floats) -> "Schema":
         """Mark the columns whose later rows often have a category that no earlier row has."""
-        columns = list(self.columns)
-        for k, column in enumerate(columns):
-            if column.categories and is_later.any():
-                codes = column.codes(pandas_frame(X).iloc[:, k], checks=False)
-                is_new = ~np.isin(codes[is_later], [-1, *np.unique(codes[~is_later])])
-                columns[k] = replace(column, turns_over=bool(is_new.mean() > _MIN_TURNOVER))
+        if not self.columns or not is_later.any():
+            return self
+        pairs = zip(self.columns, pandas_frame(X).items(), strict=True)
+        columns = (column.with_turnover(values, is_later) for column, (_, values) in pairs)
         return replace(self, columns=tuple(columns))
+
+    def input_names(self, X: Any) -> list[Any]:
+        """Return X's name for each input. A frame is matched by name, and an array in order."""
+        if self.columns and hasattr(X, "columns"):
+            return [column.name for column in self.columns]
+        return column_labels(X)
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The name of each column of the matrix."""
+        names = [f"{column.name}{term.suffix}" for column in self.columns for term in column.terms]
+        return names or [f"x{position}" for position in range(self.n_inputs)]
 
     @cached_property
     def width(self) -> int:
@@ -102,9 +114,9 @@ class Schema:
     def features(self) -> tuple[Feature, ...]:
         """Where each column of the matrix comes from, and what it stands for."""
         features = tuple(
-            Feature(source, role, (len(column.categories) or 7) if role == "code" else 0)
+            Feature(source, term.role, term.n_levels)
             for source, column in enumerate(self.columns)
-            for role in column.roles
+            for term in column.terms
         )
         return features or tuple(Feature(source, "number") for source in range(self.n_inputs))
 
@@ -125,7 +137,7 @@ class Schema:
 
         A category has one slot, which is moved on from that place by its code.
         """
-        sizes = [1 if column.kind == "category" else column.width for column in self._used]
+        sizes = [column.n_stored for column in self._used]
         starts = accumulate((column.width for column in self._used), initial=0)
         places = [
             start + k for start, size in zip(starts, sizes, strict=False) for k in range(size)
@@ -170,9 +182,7 @@ class Schema:
         plain = [
             k
             for k, column in enumerate(self._used)
-            if column.kind == "number"
-            and not (column.unit or column.missing)
-            and holds_numbers(dtypes[positions[k]])
+            if column.is_plain and holds_numbers(dtypes[positions[k]])
         ]
         objects = None
         if len(frame) <= _FEW_ROWS:
@@ -186,24 +196,21 @@ class Schema:
         stored = np.empty((slots[-1], len(frame)))
         stored[[slots[k] for k in plain]] = numbers.T
         done = set() if np.isinf(numbers).any() else set(plain)
-        doubts: list[Doubt] = []
+        ambiguities: list[Ambiguity] = []
         for k, (column, position) in enumerate(zip(self._used, positions, strict=True)):
             if k in done:
                 if column.marks_missing:
                     stored[slots[k] + 1] = np.isnan(stored[slots[k]])
                 continue
-            is_native = column.kind != "category" and dtypes[position].kind in "biufm"
+            is_native = not column.is_text and dtypes[position].kind in "biufm"
             if objects is None or is_native:
                 values = frame.iloc[:, position]
             else:
-                values = Cells.of_objects(objects[position], frame.index)
-            with collecting(doubts):
-                if column.kind == "category":
-                    stored[slots[k]] = column.codes(values, checks)
-                else:
-                    stored[slots[k] : slots[k + 1]] = column.expand(column.read(values))
-        if doubts:
-            raise ColumnError(*doubts)
+                values = Cells.from_objects(objects[position], frame.index)
+            with collecting(ambiguities):
+                stored[slots[k] : slots[k + 1]] = column.encode(values, checks)
+        if ambiguities:
+            raise ColumnError(*ambiguities)
         if checks and objects is None:
             self._warn_of_empty_columns(np.isnan(stored).all(axis=1))
         return stored
@@ -213,13 +220,13 @@ class Schema:
         if names := [
             each.name for each, slot in pairs if is_empty[slot] and not each.marks_missing
         ]:
-            message = f"The columns {listed(names)} are empty, but had no gaps in training."
-            warnings.warn(message, stacklevel=2)
+            problem = f"The columns {listed(names)} are empty"
+            warnings.warn(f"{problem}, but had no missing values in training.", stacklevel=2)
 
     def _spread(self, stored: Floats) -> Rows:
         """Return the matrix, with an indicator in place of each code that is not to stay one."""
         slots, places = self._slots
-        moved = [slots[k] for k, each in enumerate(self._used) if each.roles[0] == "indicator"]
+        moved = [slots[k] for k, each in enumerate(self._used) if each.terms[0].role == "indicator"]
         values = np.ascontiguousarray(stored.T)
         if not moved:
             return values

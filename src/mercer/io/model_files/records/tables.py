@@ -4,18 +4,20 @@ import numpy as np
 
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade, changed
-from mercer.io.model_files.record import Attribute, Record, ValueRecord
+from mercer.io.model_files.record import Attribute, Record, Stored, ValueRecord
 from mercer.io.tables.origin import Origin
 from mercer.tables.scaling import Scaling
-from mercer.tables.schema.columns import Column
+from mercer.tables.schema.category_column import CategoryColumn
+from mercer.tables.schema.date_column import DateColumn
 from mercer.tables.schema.dates import DAYS_PER_CYCLE
+from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
 from mercer.tables.schema.schema import Schema
 
 FEATURE_NAMES = Attribute("feature_names", "feature_names_in_", np.ndarray, is_optional=True)
 ORIGIN = Attribute("origin", "origin_", Origin, is_optional=True)
 
 
-def _check_column(column: Column) -> None:
+def _check_dates(column: DateColumn) -> None:
     need(set(column.cycles) <= DAYS_PER_CYCLE.keys(), "dates")
 
 
@@ -25,32 +27,21 @@ def _check_scaling(scaling: Scaling) -> None:
     need(scaling.knee is None or scaling.knee.shape == scaling.fill.shape, "scaling")
 
 
-RECORDS: list[Record] = [
-    ValueRecord(
-        "Column",
-        Column,
-        (
-            "name",
-            "kind",
-            "categories",
-            "date_format",
-            "cycles",
-            "marks_missing",
-            "unit",
-            "missing",
-            "is_folded",
-            "rare_share",
-            "has_thousands",
-            "last_year",
-            "has_zone",
-            "blanks_far_dates",
-            "is_coded",
-            "spellings",
-            "has_limits",
-            "turns_over",
-        ),
-        check=_check_column,
+_SCALAR = ("name", "missing", "marks_missing")
+_DATE = ("date_format", "cycles", "last_year", "has_zone", "blanks_far_dates", "is_coded")
+_CATEGORY = ("categories", "is_folded", "rare_share", "is_coded", "spellings", "turns_over")
+_COLUMNS = {
+    "number": ValueRecord(
+        "NumberColumn", NumberColumn, (*_SCALAR, "unit", "has_thousands", "has_limits")
     ),
+    "duration": ValueRecord("DurationColumn", DurationColumn, (*_SCALAR, "unit")),
+    "time": ValueRecord("TimeColumn", TimeColumn, (*_SCALAR, "cycles")),
+    "date": ValueRecord("DateColumn", DateColumn, (*_SCALAR, *_DATE), check=_check_dates),
+    "category": ValueRecord("CategoryColumn", CategoryColumn, ("name", "missing", *_CATEGORY)),
+}
+
+RECORDS: list[Record] = [
+    *_COLUMNS.values(),
     ValueRecord("Table", Schema, ("n_inputs", "columns", "notes", "is_sparse")),
     ValueRecord("Scaling", Scaling, ("fill", "centre", "factor", "knee"), check=_check_scaling),
     ValueRecord(
@@ -87,3 +78,13 @@ FROM_FORMAT_1: dict[str, Upgrade] = {
     "Table": changed(added={"notes": (), "is_sparse": False}),
     "Origin": changed(added={"marks": (), "pads_rows": True, "keeps_totals": True}),
 }
+
+
+def _column_from_format_2(old: Stored) -> Stored:
+    """Return the record of the column's kind. Format 2 had one, with the fields of all kinds."""
+    need(old.fields["kind"] in _COLUMNS, "kind")
+    record = _COLUMNS[old.fields["kind"]]
+    return Stored(record.name, {name: old.fields[name] for name in record.fields})
+
+
+FROM_FORMAT_2: dict[str, Upgrade] = {"Column": _column_from_format_2}

@@ -1,0 +1,164 @@
+"""A categorical column."""
+
+import warnings
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats, Indices
+from mercer.tables.schema.ambiguities import Ambiguity, ColumnError
+from mercer.tables.schema.cells import NO_NUMBER, NO_VALUE, SAMPLE_SIZE, Cells, folded
+from mercer.tables.schema.columns import Column, Term
+from mercer.tables.schema.levels import find_levels, spelled
+from mercer.tables.schema.messages import Note, abridged
+from mercer.tables.schema.number_marks import plain_number
+from mercer.tables.schema.quantities import number_in
+
+NEARLY_ALL = 0.9
+FEW_LEVELS = 20
+_SURELY_FREE_TEXT = (1 + NEARLY_ALL) / 2
+"""With this share of distinct cells, nearly all occur once."""
+_MIN_TO_REFUSE = 10
+_MIN_TURNOVER = 0.1
+
+
+@dataclass(frozen=True)
+class CategoryColumn(Column):
+    """Categories, encoded one-hot or as one ordinal code. An unknown one counts as missing."""
+
+    kind = "category"
+    is_text = True
+    n_stored = 1
+
+    categories: tuple[str, ...] = ()
+    is_folded: bool = True
+    """Whether categories match whatever their case."""
+    rare_share: float | None = None
+    is_coded: bool = False
+    spellings: tuple[str, ...] | None = None
+    """The categories' other spellings in training, for exports that cannot fold text."""
+    turns_over: bool = False
+    """Whether new categories kept arriving in a time series, as seasons or versions do."""
+
+    @classmethod
+    def from_counts(
+        cls,
+        name: Hashable,
+        counts: dict[str, int],
+        is_declared: bool,
+        is_coded: bool,
+        notes: list[Note],
+    ) -> Self:
+        """Return the column for texts with these counts. Free text gets no categories."""
+        remarks: list[Note] = []
+        levels = Counter(counts)
+        is_folded = True
+        if is_declared or len(counts) <= max(SAMPLE_SIZE, _SURELY_FREE_TEXT * levels.total()):
+            levels, is_folded = find_levels(name, counts, is_declared, remarks)
+        # Nothing can be learnt from a level that occurs once.
+        common = [level for level, count in levels.most_common() if count > 1 or is_declared]
+        n_rare = len(levels) - len(common)
+        rare_share = n_rare / max(1, levels.total())
+        if rare_share > NEARLY_ALL:
+            common = []
+            text = (
+                f"Column {name!r} is left out: it is free text or an identifier, "
+                f"with {len(levels):,} different values in {levels.total():,} rows."
+            )
+            remarks = [Note("categories", text)]
+        elif n_rare > FEW_LEVELS and rare_share > 1 - NEARLY_ALL:
+            text = f"In column {name!r}, {n_rare:,} values occur only once, and count as missing."
+            remarks.append(Note("categories", text))
+        notes += remarks
+        if is_folded:
+            common = [folded(level) for level in common]
+        categories = tuple(common if is_coded else sorted(common))
+        # The Good-Turing estimate: the rows whose level would be no category without them.
+        n_fragile = sum(count for count in levels.values() if count <= (1 if is_declared else 2))
+        column = cls(name, categories, is_folded, n_fragile / max(1, levels.total()), is_coded)
+        others = sorted(counts.keys() - set(categories)) if categories else []
+        spellings = tuple(text for text in others if column.code_of(text) >= 0)
+        return replace(column, spellings=spellings)
+
+    def with_turnover(self, values: Any, is_later: Floats) -> Self:
+        if not self.categories:
+            return self
+        codes = self.codes(values, checks=False)
+        is_new = ~np.isin(codes[is_later], [-1, *np.unique(codes[~is_later])])
+        return replace(self, turns_over=bool(is_new.mean() > _MIN_TURNOVER))
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        if self.is_coded and self.categories:
+            return (Term("code", n_levels=len(self.categories)),)
+        return tuple(Term("indicator", f"={level}") for level in self.categories)
+
+    def describe(self) -> str:
+        if not self.categories:
+            return "left out: free text, or an identifier"
+        return f"{len(self.categories)} categories: {abridged(self.categories)}"
+
+    def read(self, values: Any) -> Floats:
+        return self.codes(values, checks=False)
+
+    def encode(self, values: Any, checks: bool) -> list[Floats]:
+        return [self.codes(values, checks)]
+
+    @cached_property
+    def _exact_codes(self) -> dict[str, int]:
+        return {level: code for code, level in enumerate(self.categories)} | {"": -1}
+
+    @cached_property
+    def folded_codes(self) -> dict[str, int]:
+        """The code of each folded category. Numbers and booleans match in any spelling."""
+        codes: dict[str, int] = {}
+        for code, level in enumerate(self.categories):
+            if self.is_folded or not np.isnan(number_in(level)):
+                codes[folded(level)] = -1 if folded(level) in codes else code
+        return codes
+
+    def code_of(self, text: str) -> int:
+        """Return the position of a word's category, or -1."""
+        if (code := self._exact_codes.get(text)) is not None:
+            return code
+        spellings = [text]
+        if self.rare_share is not None:  # A file's reader has made a band such as 1,000+ plain.
+            spellings += [plain_number(text, mark) for mark in ".,"]
+        for each in spellings:
+            code = self._exact_codes.get(spelled(each), self.folded_codes.get(folded(each)))
+            if code is not None:
+                return code
+        return -1
+
+    def codes(self, values: Any, checks: bool = True) -> Indices:
+        """Return the position of each cell's category, or -1, of shape (n_rows,)."""
+        cells = Cells.from_series(values)
+        codes = [self.code_of(text) for text in cells.texts]
+        if checks and any(code < 0 and text for code, text in zip(codes, cells.texts, strict=True)):
+            self._check_unseen(cells.blanked(self.missing), np.array(codes)[cells.codes])
+        return np.array(codes)[cells.codes]
+
+    def _check_unseen(self, cells: Cells, codes: Indices) -> None:
+        """Warn of more new words than training suggests, and refuse a column that is mostly new."""
+        blanks = NO_NUMBER if self.rare_share is None else NO_VALUE
+        is_unseen = (codes < 0) & cells.map(lambda text: folded(text) not in blanks)
+        n_unseen = int(is_unseen.sum())
+        n_known = n_unseen + int((codes >= 0).sum())
+        expected = n_known * (self.rare_share or 0)
+        if n_unseen <= expected + 3 * expected**0.5:
+            return
+        cell, place = cells.first(is_unseen)
+        problem = (
+            f"Column {self.name!r} has values that were absent or rare in training in {n_unseen:,} "
+            f"of {len(codes):,} rows, such as {cell[:60]!r} in {place}."
+        )
+        is_mostly_new = n_unseen >= _MIN_TO_REFUSE and 2 * n_unseen > len(codes) + expected
+        # Rare words show that there are more to come, and known ones that the spelling still holds.
+        is_open = bool(self.rare_share) and n_known - n_unseen >= _MIN_TO_REFUSE
+        if is_mostly_new and self.rare_share is not None and not (self.turns_over or is_open):
+            raise ColumnError(Ambiguity(self.name, problem, "unseen", cell))
+        warnings.warn(f"{problem} They count as none of its categories.", stacklevel=2)

@@ -1,0 +1,211 @@
+"""Infers the kind of each column of a table from its distinct values.
+
+A column is of numbers, dates, times or durations if all of them are. If nearly all are, and they
+are too varied to be categories, the user must resolve the others. Otherwise it is categorical.
+"""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats
+from mercer.tables.schema import dates, quantities
+from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
+from mercer.tables.schema.category_column import FEW_LEVELS, NEARLY_ALL, CategoryColumn
+from mercer.tables.schema.cells import Cells, is_no_number, numbers_among, sample_of, without
+from mercer.tables.schema.columns import Column, ScalarColumn
+from mercer.tables.schema.date_column import DateColumn
+from mercer.tables.schema.frames import holds_numbers, numbers_at
+from mercer.tables.schema.messages import Note, listed
+from mercer.tables.schema.missing_codes import find_missing_codes
+from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
+from mercer.tables.schema.number_marks import decimal_mark
+
+_FEW_UNPARSED = 2
+
+
+def _best_parser(name: Hashable, texts: list[str], day_first: bool | None) -> ScalarColumn:
+    """Return the unfitted column that can parse most of these distinct texts."""
+    sample = sample_of(texts)
+    is_date_like = 2 * sum(map(dates.is_date_like, sample)) > len(sample)
+    formats = dates.best_formats(texts, day_first) if is_date_like else []
+    if len(formats) > 1:
+        problem = (
+            f"Column {name!r} holds dates such as {texts[0]!r}, "
+            "which could have the day or the month first."
+        )
+        raise ColumnError(Ambiguity(name, problem, "order"))
+    if formats:
+        return DateColumn(name, formats[0])
+    unit = quantities.common_unit(sample)
+    has_thousands = any("," in text for text in texts) and decimal_mark([texts]) == "."
+    number = NumberColumn(name, unit=unit, has_thousands=has_thousands)
+    numbers = number.parse(sample)
+    if np.isfinite(numbers).all():
+        compact = dates.compact_format(numbers)
+        return DateColumn(name, compact) if compact else number
+    is_span = np.isfinite(DurationColumn(name).parse(sample))
+    if is_span.sum() <= np.isfinite(numbers).sum():
+        return number
+    spans = [text for text in texts if not np.isnan(quantities.seconds_in(text))]
+    if all(map(quantities.is_time_of_day, spans)):
+        return TimeColumn(name, cycles=("day",))
+    return DurationColumn(name, unit=quantities.lead_of(spans))
+
+
+def _are_codes(texts: list[str]) -> bool:
+    """Say whether leading zeros keep whole numbers to one length, as in postcodes."""
+    padded = [len(text) for text in texts if text[0] == "0" and text[1:].isdecimal()]
+    if not padded or any("." in text for text in texts):
+        return False
+    return len(padded) >= sum(len(text) < min(padded) for text in texts)
+
+
+def _scalar_column(
+    name: Hashable, counts: dict[str, int], day_first: bool | None, notes: list[Note]
+) -> ScalarColumn | None:
+    """Return None for categories. If a few cells do not parse, ``fit`` will name them."""
+    texts = [text for text in counts if not is_no_number(text)]
+    sample = sample_of(texts)
+    if not texts or _are_codes(texts):
+        return None
+    column = _best_parser(name, texts, day_first)
+    numbers = column.parse(sample)
+    unparsed = [sample[k] for k in np.isnan(numbers).nonzero()[0]]
+    if not unparsed:
+        return _with_limits(column, texts, notes)
+    is_number = isinstance(column, NumberColumn)
+    # A number in another unit or convention is still a number.
+    words = [text for text in unparsed if not (is_number and quantities.is_measure(text))]
+    if 2 * len(words) >= len(sample):
+        return None
+    is_nearly_all = len(words) <= max(_FEW_UNPARSED, (1 - NEARLY_ALL) * len(sample))
+    is_varied = len(texts) > FEW_LEVELS or 2 * len(texts) > sum(counts.values())
+    # Codes and tickets may be half numbers too, but have no fractions.
+    are_measured = is_number and np.mean(np.modf(numbers)[0] > 0) > 0.5
+    if is_varied and (is_nearly_all or are_measured):
+        return _with_limits(column, texts, notes)
+    has_unit = isinstance(column, NumberColumn | DurationColumn) and column.unit
+    if is_nearly_all and not has_unit and not any(map(str.isdigit, "".join(words))):
+        text = (
+            f"Column {name!r} is read as categories, since it has {listed(unparsed, 3)} among its "
+            f"{column.kind}s. If a word means no value, declare it missing."
+        )
+        notes.append(Note("categories", text))
+    return None
+
+
+def _with_limits(column: ScalarColumn, texts: list[str], notes: list[Note]) -> ScalarColumn:
+    """Let a column of numbers read its censored values, such as 90+ and <0.1."""
+    limits = [text for text in texts if quantities.without_limit(text) != text]
+    if not isinstance(column, NumberColumn) or not limits:
+        return column
+    examples = listed(limits, 3)
+    text = f"In column {column.name!r}, limits such as {examples} are read as their numbers."
+    notes.append(Note("limits", text))
+    return replace(column, has_limits=True)
+
+
+def infer_column(
+    name: Hashable,
+    values: Any,
+    notes: list[Note],
+    missing: tuple[str, ...] = (),
+    day_first: bool | None = None,
+    is_coded: bool = False,
+) -> Column:
+    """Return the fitted column for a pandas Series, and note what it drops, merges or blanks."""
+    values = without(values, missing)
+    column: ScalarColumn | None
+    if values.dtype.kind in "mM":
+        column = DateColumn(name) if values.dtype.kind == "M" else DurationColumn(name)
+    elif holds_numbers(values.dtype):
+        compact = dates.compact_format(values.to_numpy(float, na_value=np.nan))
+        column = DateColumn(name, compact) if compact else NumberColumn(name)
+    else:
+        is_declared = values.dtype.name == "category"
+        values = Cells.from_series(values)
+        counts = values.counts()
+        column = None if is_declared else _scalar_column(name, counts, day_first, notes)
+        if column is None:
+            categorical = CategoryColumn.from_counts(name, counts, is_declared, is_coded, notes)
+            return replace(categorical, missing=missing)
+    if isinstance(column, DateColumn):
+        column = replace(column, is_coded=is_coded)
+    return replace(column.fit(values, notes), missing=missing)
+
+
+def _plain_columns(frame: Any) -> dict[int, Column]:
+    """Return the columns of small finite numbers, which cannot be dates, by their positions."""
+    positions = [k for k, dtype in enumerate(frame.dtypes) if holds_numbers(dtype)]
+    names = frame.columns.tolist()
+    numbers = numbers_at(frame, positions)
+    are_plain = (np.fmin.reduce(numbers) < 1e7) & ~np.isinf(numbers).any(axis=0)
+    have_missing: Any = np.isnan(numbers).any(axis=0)
+    return {
+        k: NumberColumn(names[k], marks_missing=bool(has_missing))
+        for k, is_plain, has_missing in zip(positions, are_plain, have_missing, strict=True)
+        if is_plain
+    }
+
+
+def _with_codes(column: Any, codes: tuple[str, ...], values: Any, numbers: Floats) -> Column:
+    """Add missing-value codes, also as the cells spell them: -999 may be (999) or -999 kg."""
+    is_code = np.isin(numbers, numbers_among(codes))
+    spellings = []
+    if values is not None:
+        spellings = sorted(Cells.from_series(values[is_code]).blanked(codes).counts())
+    return replace(
+        column,
+        missing=(*column.missing, *codes, *spellings),
+        marks_missing=column.marks_missing or bool(is_code.any()),
+    )
+
+
+def _add_missing_codes(
+    columns: dict[int, Column], frame: Any, declared: tuple[str, ...], notes: list[Note]
+) -> None:
+    native = [k for k, dtype in enumerate(frame.dtypes) if holds_numbers(dtype)]
+    others = sorted(columns.keys() - native)
+    texts = {k: frame.iloc[:, k] for k in others if isinstance(columns[k], NumberColumn)}
+    numbers = numbers_at(frame, native)
+    if texts:
+        numbers = np.column_stack([numbers, *(columns[k].read(texts[k]) for k in texts)])
+    positions = [*native, *texts]
+    codes = find_missing_codes([columns[k].name for k in positions], numbers, declared, notes)
+    for k, own in zip(positions, numbers.T, strict=True):
+        if found := codes.get(columns[k].name):
+            columns[k] = _with_codes(columns[k], found, texts.get(k), own)
+
+
+def infer_columns(
+    frame: Any,
+    notes: list[Note],
+    missing: tuple[str, ...] = (),
+    day_first: bool | None = None,
+    as_codes: bool = False,
+) -> tuple[Column, ...]:
+    """Return the fitted columns of a pandas frame, or raise an error with all its ambiguities."""
+    names = frame.columns.tolist()
+    words = tuple(word for word in missing if word)
+    columns = {} if words else _plain_columns(frame)
+
+    def infer_rest(day_first: bool | None) -> list[Ambiguity]:
+        ambiguities: list[Ambiguity] = []
+        for k in sorted(set(range(len(names))) - columns.keys()):
+            with collecting(ambiguities):
+                values = frame.iloc[:, k]
+                columns[k] = infer_column(names[k], values, notes, words, day_first, as_codes)
+        return ambiguities
+
+    ambiguities = infer_rest(day_first)
+    dated = [column for column in columns.values() if isinstance(column, DateColumn)]
+    orders = {dates.order_of(each.date_format) for each in dated} - {""}
+    if ambiguities and day_first is None and len(orders) == 1:  # One table has one order.
+        ambiguities = infer_rest(orders == {"dm"})
+    if ambiguities:
+        raise ColumnError(*ambiguities)
+    _add_missing_codes(columns, frame, missing, notes)
+    return tuple(columns[k] for k in range(len(names)))

@@ -1,0 +1,96 @@
+"""Columns of numbers, of durations and of times of day."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from mercer.runtime.arrays import Floats
+from mercer.tables.schema.cells import numbers_among
+from mercer.tables.schema.columns import ScalarColumn, Term, waves
+from mercer.tables.schema.number_marks import plain_number
+from mercer.tables.schema.quantities import is_scaled, number_in, seconds_in, without_limit
+
+
+def _typed_seconds(values: Any) -> Floats | None:
+    if values.dtype.kind != "m":
+        return None
+    return values.dt.total_seconds().to_numpy(float, na_value=np.nan)
+
+
+@dataclass(frozen=True)
+class NumberColumn(ScalarColumn):
+    """Numbers, perhaps written with a unit or a currency sign."""
+
+    kind = "number"
+    is_quantity = True
+
+    unit: str = ""
+    has_thousands: bool = False
+    """Whether a comma is a thousands separator."""
+    has_limits: bool = False
+    """Whether a censored value such as 90+ or <0.1 is read as its number."""
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.unit or self.missing)
+
+    def parse(self, texts: list[str]) -> Floats:
+        if self.has_limits:
+            texts = list(map(without_limit, texts))
+        if self.has_thousands:
+            texts = [plain_number(text, ".") for text in texts]
+        return np.array([number_in(text, self.unit) for text in texts])
+
+    def _read_typed(self, values: Any) -> Floats | None:
+        if values.dtype.kind not in "biuf" or is_scaled(self.unit):
+            return _typed_seconds(values)
+        numbers = values.to_numpy(float, na_value=np.nan)
+        numbers = np.where(np.isin(numbers, numbers_among(self.missing)), np.nan, numbers)
+        return None if np.isinf(numbers).any() else numbers
+
+    @property
+    def _contents(self) -> str:
+        return f"numbers in {self.unit}" if self.unit else "numbers"
+
+    @property
+    def _label(self) -> str:
+        return f"number in {self.unit}" if self.unit else "number"
+
+
+@dataclass(frozen=True)
+class DurationColumn(ScalarColumn):
+    """Durations, read as seconds."""
+
+    kind = "duration"
+    is_quantity = True
+    unit_name = "seconds"
+    axis_unit = ("seconds", 1)
+
+    unit: str = ""
+    """The unit that a cell such as 59:30 begins with: "m" for minutes, and otherwise hours."""
+
+    def parse(self, texts: list[str]) -> Floats:
+        return np.array([seconds_in(text, self.unit) for text in texts])
+
+    def _read_typed(self, values: Any) -> Floats | None:
+        return _typed_seconds(values)
+
+
+@dataclass(frozen=True)
+class TimeColumn(ScalarColumn):
+    """Times of day, read as fractions of a day."""
+
+    kind = "time"
+    unit_name = "share of the day"
+    axis_unit = ("hour", 24)
+    _label = "time of day"
+
+    cycles: tuple[Literal["day"], ...] = ()
+    """Empty only in format 1, where the times could pass 24 hours."""
+
+    def parse(self, texts: list[str]) -> Floats:
+        return np.array([seconds_in(text) for text in texts]) / 86400
+
+    def _cyclic_terms(self) -> list[Term]:
+        return waves(*self.cycles)
