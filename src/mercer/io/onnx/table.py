@@ -11,7 +11,7 @@ from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.schema import dates
 from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.cells import numbers_among
-from mercer.tables.schema.columns import Column, Term
+from mercer.tables.schema.columns import Column, FeatureSpec
 from mercer.tables.schema.date_column import DateColumn
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
 
@@ -101,16 +101,16 @@ def _weekday(graph: Graph, days: str) -> str:
     return graph("Where", graph("IsNaN", days), -1.0, weekday)
 
 
-def _derived_feature(graph: Graph, term: Term, numbers: str) -> str:
-    """Return the feature for one of a ``ScalarColumn``'s terms after the first."""
-    if term.role == "missing":
+def _derived_feature(graph: Graph, spec: FeatureSpec, numbers: str) -> str:
+    """Return the feature for one of a ``ScalarColumn``'s specs after the first."""
+    if spec.role == "missing":
         return graph("Cast", graph("IsNaN", numbers), to=DOUBLE)
-    if term.role == "code":
+    if spec.role == "code":
         return _weekday(graph, numbers)
-    phase = _remainder(graph, graph("Div", numbers, dates.DAYS_PER_CYCLE[term.cycle]), 1.0)
-    if term.role == "number":
+    phase = _remainder(graph, graph("Div", numbers, dates.DAYS_PER_CYCLE[spec.cycle]), 1.0)
+    if spec.role == "number":
         return phase
-    return graph("Sin", graph.affine(phase, 2 * np.pi, 0 if term.role == "sine" else np.pi / 2))
+    return graph("Sin", graph.affine(phase, 2 * np.pi, 0 if spec.role == "sine" else np.pi / 2))
 
 
 def _encoded(graph: Graph, columns: list[Column], X: str) -> str:
@@ -119,14 +119,14 @@ def _encoded(graph: Graph, columns: list[Column], X: str) -> str:
     sources: list[int] = []
     levels: list[int] = []
     for position, column in enumerate(columns):
-        if column.terms[0].role == "indicator":
+        if column.specs[0].role == "indicator":
             sources += [position] * column.width
             levels += range(column.width)
         else:
             first = len(columns) + len(further)
             if column.width > 1:
                 numbers = graph.columns(X, [position])
-                further += [_derived_feature(graph, term, numbers) for term in column.terms[1:]]
+                further += [_derived_feature(graph, spec, numbers) for spec in column.specs[1:]]
             sources += [position, *range(first, len(columns) + len(further))]
             levels += [-1] * column.width
     X = graph.columns(graph("Concat", X, *further, axis=1), sources)

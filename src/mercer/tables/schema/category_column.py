@@ -12,7 +12,7 @@ import numpy as np
 from mercer.runtime.arrays import Floats, Indices
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError
 from mercer.tables.schema.cells import NO_NUMBER, NO_VALUE, SAMPLE_SIZE, Cells, folded
-from mercer.tables.schema.columns import Column, Term
+from mercer.tables.schema.columns import Column, FeatureSpec
 from mercer.tables.schema.levels import find_levels, spelled
 from mercer.tables.schema.messages import Note, abridged
 from mercer.tables.schema.number_marks import plain_number
@@ -92,10 +92,10 @@ class CategoryColumn(Column):
         return replace(self, turns_over=bool(is_new.mean() > _MIN_TURNOVER))
 
     @cached_property
-    def terms(self) -> tuple[Term, ...]:
+    def specs(self) -> tuple[FeatureSpec, ...]:
         if self.is_coded and self.categories:
-            return (Term("code", n_levels=len(self.categories)),)
-        return tuple(Term("indicator", f"={level}") for level in self.categories)
+            return (FeatureSpec("code", n_levels=len(self.categories)),)
+        return tuple(FeatureSpec("indicator", f"={level}") for level in self.categories)
 
     def describe(self) -> str:
         if not self.categories:

@@ -22,7 +22,7 @@ _N_GRID_POINTS = 12
 _GRID_TAIL = 0.01
 
 
-class Term(NamedTuple):
+class FeatureSpec(NamedTuple):
     """One of the features that a column is encoded as."""
 
     role: Role
@@ -34,10 +34,12 @@ class Term(NamedTuple):
     """Of a code."""
 
 
-def waves(*cycles: str) -> list[Term]:
+def waves(*cycles: str) -> list[FeatureSpec]:
     """Return a sine and a cosine for each cycle."""
     roles: tuple[Role, Role] = "sine", "cosine"
-    return [Term(role, f" ({role} of the {cycle})", cycle) for cycle in cycles for role in roles]
+    return [
+        FeatureSpec(role, f" ({role} of the {cycle})", cycle) for cycle in cycles for role in roles
+    ]
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Column(ABC):
 
     @cached_property
     @abstractmethod
-    def terms(self) -> tuple[Term, ...]:
+    def specs(self) -> tuple[FeatureSpec, ...]:
         """The features that it is encoded as."""
 
     @abstractmethod
@@ -80,7 +82,7 @@ class Column(ABC):
     @property
     def width(self) -> int:
         """The number of features."""
-        return len(self.terms)
+        return len(self.specs)
 
     @property
     def n_stored(self) -> int:
@@ -128,15 +130,15 @@ def nearest_rows(numbers: Floats, wanted: Floats) -> Indices:
     return order[(ascending[:-1] / 2 + ascending[1:] / 2).searchsorted(wanted)]
 
 
-def _derived_feature(term: Term, numbers: Floats) -> Floats:
-    if term.role == "missing":
+def _derived_feature(spec: FeatureSpec, numbers: Floats) -> Floats:
+    if spec.role == "missing":
         return np.isnan(numbers)
-    if term.role == "code":  # The weekday: 1970 began on a Thursday, and Monday is 0.
+    if spec.role == "code":  # The weekday: 1970 began on a Thursday, and Monday is 0.
         return np.where(np.isnan(numbers), -1, (np.floor(numbers) + 3) % 7)
-    phase = numbers / DAYS_PER_CYCLE[term.cycle] % 1
-    if term.role == "number":
+    phase = numbers / DAYS_PER_CYCLE[spec.cycle] % 1
+    if spec.role == "number":
         return phase
-    return (np.sin if term.role == "sine" else np.cos)(2 * np.pi * phase)
+    return (np.sin if spec.role == "sine" else np.cos)(2 * np.pi * phase)
 
 
 @dataclass(frozen=True)
@@ -153,14 +155,14 @@ class ScalarColumn(Column):
     def parse(self, texts: list[str]) -> Floats:
         """Return the number for each text, or NaN where it is not of this kind."""
 
-    def _cyclic_terms(self) -> list[Term]:
+    def _cyclic_specs(self) -> list[FeatureSpec]:
         return []
 
     @cached_property
-    def terms(self) -> tuple[Term, ...]:
-        own = Term(self.role, f" ({self.unit_name})" if self.unit_name else "")
-        marks = [Term("missing", " is missing")] if self.marks_missing else []
-        return (own, *self._cyclic_terms(), *marks)
+    def specs(self) -> tuple[FeatureSpec, ...]:
+        own = FeatureSpec(self.role, f" ({self.unit_name})" if self.unit_name else "")
+        marks = [FeatureSpec("missing", " is missing")] if self.marks_missing else []
+        return (own, *self._cyclic_specs(), *marks)
 
     def fit(self, values: Any, notes: list[Note]) -> Self:
         """Return the column with the fields that depend on all its training values."""
@@ -189,7 +191,7 @@ class ScalarColumn(Column):
 
     def encode(self, values: Any, checks: bool) -> list[Floats]:
         numbers = self.read(values)
-        return [numbers, *(_derived_feature(term, numbers) for term in self.terms[1:])]
+        return [numbers, *(_derived_feature(spec, numbers) for spec in self.specs[1:])]
 
     @property
     def _contents(self) -> str:

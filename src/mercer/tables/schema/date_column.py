@@ -9,7 +9,7 @@ from mercer.runtime.arrays import Floats
 from mercer.tables.schema import dates
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError
 from mercer.tables.schema.cells import Cells, is_no_number, sample_of
-from mercer.tables.schema.columns import ScalarColumn, Term, waves
+from mercer.tables.schema.columns import FeatureSpec, ScalarColumn, waves
 from mercer.tables.schema.messages import Note
 
 N_GRID_DATES = 80
@@ -35,11 +35,13 @@ class DateColumn(ScalarColumn):
     """Whether a placeholder such as 9999-12-31 is missing."""
     is_coded: bool = False
 
-    def _cyclic_terms(self) -> list[Term]:
+    def _cyclic_specs(self) -> list[FeatureSpec]:
         if not self.is_coded:
             return waves(*self.cycles)
-        hours = [Term("number", " (share of the day)", "day")] if "day" in self.cycles else []
-        return [Term("code", " (weekday)", "week", n_levels=7), *waves("year"), *hours]
+        hours = (
+            [FeatureSpec("number", " (share of the day)", "day")] if "day" in self.cycles else []
+        )
+        return [FeatureSpec("code", " (weekday)", "week", n_levels=7), *waves("year"), *hours]
 
     @property
     def _label(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mercer.runtime.arrays import Floats
 from mercer.tables.schema.cells import numbers_among
-from mercer.tables.schema.columns import ScalarColumn, Term, waves
+from mercer.tables.schema.columns import FeatureSpec, ScalarColumn, waves
 from mercer.tables.schema.number_marks import plain_number
 from mercer.tables.schema.quantities import is_scaled, number_in, seconds_in, without_limit
 
@@ -92,5 +92,5 @@ class TimeColumn(ScalarColumn):
     def parse(self, texts: list[str]) -> Floats:
         return np.array([seconds_in(text) for text in texts]) / 86400
 
-    def _cyclic_terms(self) -> list[Term]:
+    def _cyclic_specs(self) -> list[FeatureSpec]:
         return waves(*self.cycles)

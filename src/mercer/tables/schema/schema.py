@@ -102,7 +102,7 @@ class Schema:
     @property
     def feature_names(self) -> list[str]:
         """The name of each column of the matrix."""
-        names = [f"{column.name}{term.suffix}" for column in self.columns for term in column.terms]
+        names = [f"{column.name}{spec.suffix}" for column in self.columns for spec in column.specs]
         return names or [f"x{position}" for position in range(self.n_inputs)]
 
     @cached_property
@@ -114,9 +114,9 @@ class Schema:
     def features(self) -> tuple[Feature, ...]:
         """Where each column of the matrix comes from, and what it stands for."""
         features = tuple(
-            Feature(source, term.role, term.n_levels)
+            Feature(source, spec.role, spec.n_levels)
             for source, column in enumerate(self.columns)
-            for term in column.terms
+            for spec in column.specs
         )
         return features or tuple(Feature(source, "number") for source in range(self.n_inputs))
 
@@ -226,7 +226,7 @@ class Schema:
     def _spread(self, stored: Floats) -> Rows:
         """Return the matrix, with an indicator in place of each code that is not to stay one."""
         slots, places = self._slots
-        moved = [slots[k] for k, each in enumerate(self._used) if each.terms[0].role == "indicator"]
+        moved = [slots[k] for k, each in enumerate(self._used) if each.specs[0].role == "indicator"]
         values = np.ascontiguousarray(stored.T)
         if not moved:
             return values
