@@ -122,8 +122,8 @@ def test_totals_are_neither_scored_nor_predicted(mercer_command):
 
 
 def test_a_target_that_takes_a_codes_value_loses_no_row(read):
-    gaps = FRAME["x"].mask(FRAME.index % 7 == 0, -200)
-    data = read(FRAME.assign(x=gaps, y=np.arange(30) % 6 * 100 - 400))
+    coded = FRAME["x"].mask(FRAME.index % 7 == 0, -200)
+    data = read(FRAME.assign(x=coded, y=np.arange(30) % 6 * 100 - 400))
     assert data.n_used == 30
     assert np.isnan(Schema.fit(data.X).encode(data.X)).sum() == 5
 
@@ -140,7 +140,7 @@ def test_thousands_beside_smaller_numbers(read, mercer_command):
     assert json.loads(mercer_command("evaluate", "m", "d.csv", "--json").out)["r2"] > 0.999
 
 
-def test_one_error_lists_the_doubts_of_target_and_features(mercer_command):
+def test_one_error_lists_the_ambiguities_of_target_and_features(mercer_command):
     frame = FRAME.astype(str).assign(on="03/04/2021")
     frame.loc[3, ["x", "on"]] = "broken", "04/04/2021"
     frame.loc[5, "y"] = "later"
@@ -183,7 +183,7 @@ def test_a_far_off_cell_costs_nothing_and_a_sheet_of_notes_is_passed_over(tmp_pa
     assert "row 900000" in data.notes[0]
 
 
-def test_small_numbers_that_add_up_beside_a_gap_are_data(read):
+def test_small_numbers_that_add_up_beside_a_missing_value_are_data(read):
     frame = FRAME.assign(x=np.arange(30) % 3 + 1, y=np.arange(30) % 5 + 1)
     assert read(frame.assign(team=frame["team"].mask(frame.index == 2))).n_used == 30
 

@@ -147,7 +147,7 @@ def rows_of(cell):
         (text("x,y\n1,2\n", "d.csv.gz"), "cannot be unpacked", []),
     ],
 )
-def test_doubt_is_refused_with_advice_that_works(write, cause, advice, mercer_command):
+def test_ambiguity_is_refused_with_advice_that_works(write, cause, advice, mercer_command):
     command = "fit", write(Path()), "-t", "y", "-m", "ridge"
     message = mercer_command(*command, code=1).err
     assert cause in message

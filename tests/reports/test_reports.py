@@ -57,8 +57,8 @@ def test_boundaries_and_reliability(n_classes):
     model = SVC(probability=True).fit(X, y)
     rings = reports.plot_decision_boundary(model, X, y).collections[-1].get_offsets()
     assert_allclose(rings, model.support_vectors_)
-    chances, shares = reports.plot_reliability(model, X, y, n_bins=4).lines[-1].get_data()
-    assert_allclose(chances, shares, atol=0.1)
+    probabilities, shares = reports.plot_reliability(model, X, y, n_bins=4).lines[-1].get_data()
+    assert_allclose(probabilities, shares, atol=0.1)
 
 
 def test_the_star_sits_on_a_score_when_the_winner_was_found_on_more_rows():

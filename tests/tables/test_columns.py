@@ -1,4 +1,4 @@
-"""The reader's principles, for a data frame: what a column becomes, and what new data must be."""
+"""How the columns of a data frame are inferred and encoded, and how new data are checked."""
 
 import numpy as np
 import pandas as pd
@@ -6,9 +6,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from mercer import Ridge, Tuned
-from mercer.tables.schema import schema as tables
+from mercer import Ridge, TableWarning, Tuned, load, save
+from mercer.tables.schema import schema as schema_module
 from mercer.tables.schema.category_column import CategoryColumn
+from mercer.tables.schema.cells import without
 from mercer.tables.schema.date_column import DateColumn
 from mercer.tables.schema.number_columns import TimeColumn
 from mercer.tables.schema.schema import Schema
@@ -19,12 +20,12 @@ def column(cells):
     return pd.DataFrame({"c": cells})
 
 
-def table_of(cells, **options):
+def schema_of(cells, **options):
     return Schema.fit(column(cells), **options)
 
 
 def first_numbers(cells):
-    return table_of(cells).encode(column(cells))[:, 0]
+    return schema_of(cells).encode(column(cells))[:, 0]
 
 
 def days(*dates):
@@ -46,34 +47,34 @@ def days(*dates):
     ],
 )
 def test_text_that_is_not_all_numbers_is_categories_however_many(levels):
-    table = table_of(levels * 3)
+    table = schema_of(levels * 3)
     assert (table.columns[0].categories, table.notes) == (tuple(sorted(levels)), ())
 
 
 def test_codes_with_leading_zeros_are_categories_even_once_the_zeros_are_lost():
     codes = [f"{k * 397:05}" for k in range(150)]
-    table = table_of(codes * 2)
+    table = schema_of(codes * 2)
     matrix = table.encode(column(codes))
     assert (matrix.sum(axis=0) == 1).all()
     assert_array_equal(table.encode(column(list(map(float, codes)))), matrix)
-    assert table_of([*map(str, range(99)), "07"]).columns[0].kind == "number"
+    assert schema_of([*map(str, range(99)), "07"]).columns[0].kind == "number"
 
 
 @pytest.mark.parametrize(
     "levels", [["BB", "Bb", "bb"], ["C", "c", "D", "d"], ["RRYY", "RrYy", "rryy"], ["MW", "mW"]]
 )
 def test_codes_that_differ_in_case_stay_apart(levels):
-    assert table_of(levels * 5).columns[0].categories == tuple(sorted(levels))
+    assert schema_of(levels * 5).columns[0].categories == tuple(sorted(levels))
 
 
 @pytest.mark.parametrize(
     "cells", [["Yes", "yes", "No", "NO"] * 5, ["F"] * 20 + ["M"] * 20 + ["f", "m", "m"]]
 )
-def test_stray_spellings_are_one_with_a_note_unless_declared(cells):
-    table = table_of(cells)
+def test_rare_spellings_are_one_with_a_note_unless_declared(cells):
+    table = schema_of(cells)
     assert table.width == 2
     assert "are read as one" in table.notes[0]
-    assert table_of(pd.Categorical([*cells, "NA"])).width == 5
+    assert schema_of(pd.Categorical([*cells, "NA"])).width == 5
 
 
 def test_free_text_and_a_word_among_few_numbers_are_noted():
@@ -85,7 +86,7 @@ def test_free_text_and_a_word_among_few_numbers_are_noted():
     assert "'unsure' among its numbers" in as_categories
 
 
-def test_one_error_lists_every_doubt():
+def test_one_error_lists_every_ambiguity():
     frame = pd.DataFrame(
         {
             "a": [*map(str, range(29)), "lots"],
@@ -115,7 +116,7 @@ def test_a_code_for_missing_is_decided_for_each_column():
 @pytest.mark.parametrize(("code", "unit"), [("(999)", ""), ("999-", ""), ("-999 kg", " kg")])
 def test_a_code_for_missing_is_blanked_however_it_is_spelled(code, unit):
     cells = [code, code, *(f"{k}.5{unit}" for k in range(30))]
-    table = table_of(cells)
+    table = schema_of(cells)
     assert "read as missing" in table.notes[0]
     assert_array_equal(table.encode(column(cells[1:3])), [[np.nan, 1], [0.5, 0]])
 
@@ -152,7 +153,7 @@ def test_dates_in_other_spellings(cells, dates):
 
 def test_a_date_that_means_never_is_marked():
     cells = ["2020-05-01", "9999-12-31", "2020-05-03"]
-    table = table_of(cells)
+    table = schema_of(cells)
     assert_array_equal(table.encode(column(cells)), [[18383, 0], [np.nan, 1], [18385, 0]])
     assert "9999-12-31" in table.notes[0]
 
@@ -169,12 +170,12 @@ def test_money_as_ledgers_write_it():
 def test_times_may_change_their_zone_but_not_lose_or_gain_one(spell, n_rows):
     naive = pd.date_range("2022-03-01", periods=n_rows, freq="7h")
     aware = naive.tz_localize("Asia/Tokyo")
-    table = table_of(spell(aware))
+    table = schema_of(spell(aware))
     moved = column(spell(aware.tz_convert("UTC")))
     assert_allclose(table.encode(moved), table.encode(column(aware)), atol=1e-9)
     for old, new in ((aware, naive), (naive, aware)):
         with pytest.raises(ValueError, match=r"Column 'c' holds times with.* a zone"):
-            table_of(spell(old)).encode(column(spell(new)))
+            schema_of(spell(old)).encode(column(spell(new)))
 
 
 def test_new_data_are_checked_in_python():
@@ -231,7 +232,53 @@ def test_a_few_rows_are_encoded_as_many_are(as_codes):
 def test_many_levels_make_a_sparse_matrix(monkeypatch):
     X = houses(400)[["area", "age", "sold"]].assign(shop=[f"s{k % 100}" for k in range(400)])
     dense = Schema.fit(X).encode(X)
-    monkeypatch.setattr(tables, "_MAX_DENSE_CELLS", 0)
+    monkeypatch.setattr(schema_module, "_MAX_DENSE_CELLS", 0)
     matrix = Schema.fit(X).encode(X)
     assert sparse.issparse(matrix)
     assert_array_equal(matrix.toarray(), dense)
+
+
+def test_a_series_may_bring_a_new_season_but_not_a_new_spelling(tmp_path):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {
+            "date": pd.date_range("2020-01-01", periods=160),
+            "season": np.repeat(["winter", "spring", "summer", "autumn"], 40),
+            "shop": random.choice(["open", "shut"], 160),
+            "x": random.normal(size=160),
+        }
+    )
+    y = X.x + (X.shop == "open")
+    with pytest.warns(TableWarning, match="time order"):
+        model = Tuned(Ridge()).fit(X[:120], y[:120])
+    save(model, tmp_path / "model.mercer")
+    model = load(tmp_path / "model.mercer")
+    with pytest.warns(UserWarning, match="'season'.*autumn"):
+        assert model.score(X[120:], y[120:]) > 0.99
+    with pytest.raises(ValueError, match="'shop'"):
+        model.predict(X[:120].assign(shop="ouvert"))
+
+
+@pytest.mark.parametrize(("cell", "number"), [("90+", 90), ("<0.1", 0.1), (">= 75", 75)])
+def test_a_limit_among_many_numbers_is_its_number(cell, number):
+    X = pd.DataFrame({"level": [cell, *map(str, range(20, 70))]})
+    table = Schema.fit(X)
+    assert table.encode(X)[:, 0].tolist() == [number, *range(20, 70)]
+    assert cell in table.notes[0]
+
+
+def test_an_open_vocabulary_may_be_mostly_new_while_some_of_it_still_matches():
+    def arrivals(days):
+        return [f"{hour}:10 {day} Mar" for hour in range(10, 20) for day in days]
+
+    table = Schema.fit(pd.DataFrame({"arrives": 5 * arrivals([1, 2, 3]) + arrivals([4])}))
+    with pytest.warns(UserWarning, match="'arrives'"):
+        rows = table.encode(pd.DataFrame({"arrives": arrivals([3, 5, 6, 7, 8])}))
+    assert rows.sum() == 10
+    with pytest.raises(ValueError, match="'arrives'"):
+        table.encode(pd.DataFrame({"arrives": arrivals([5, 6, 7, 8])}))
+
+
+@pytest.mark.parametrize("word", ["not rec.", "no  data", "no\N{NO-BREAK SPACE}data", " Gone"])
+def test_a_missing_word_matches_the_cell_it_was_copied_from(word):
+    assert without(pd.Series([word, "red"]), [word]).isna().tolist() == [True, False]

@@ -1,6 +1,6 @@
 """The columns that ``mercer predict`` writes, and its count of unfamiliar rows."""
 
-from dataclasses import dataclass
+from argparse import Namespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,17 +16,6 @@ _SAMPLED_ROWS = 1000
 """Of a larger batch only a sample is checked, since that can cost more than to predict."""
 
 
-@dataclass(frozen=True)
-class Request:
-    """What to write besides the predictions."""
-
-    interval: float | None
-    quantiles: list[float]
-    set_coverage: float | None
-    by_class: bool
-    marks_unfamiliar: bool
-
-
 class Count(NamedTuple):
     """How many rows were checked, and how many of those were unfamiliar."""
 
@@ -34,28 +23,28 @@ class Count(NamedTuple):
     unfamiliar: int
 
 
-def _class_columns(model: Any, X: Any, request: Request) -> dict[str, Any]:
+def _class_columns(model: Any, X: Any, options: Namespace) -> dict[str, Any]:
     estimator, _ = models.parts_of(model)
     labels = estimator.classes_
     link = estimator.link_
-    chances = model.predict_proba(X) if hasattr(model, "predict_proba") else None
-    if chances is not None and not link.file_order and link.threshold is None:
-        columns = {"prediction": labels[chances.argmax(axis=1)]}
+    probabilities = model.predict_proba(X) if hasattr(model, "predict_proba") else None
+    if probabilities is not None and not link.file_order and link.threshold is None:
+        columns = {"prediction": labels[probabilities.argmax(axis=1)]}
     else:
         columns = {"prediction": model.predict(X)}
-    if chances is not None:
-        columns |= zip((f"probability_{label}" for label in labels), chances.T, strict=True)
-    if request.set_coverage:
-        sets = model.predict_set(X, request.set_coverage, request.by_class).astype(int)
+    if probabilities is not None:
+        columns |= zip((f"probability_{label}" for label in labels), probabilities.T, strict=True)
+    if options.set:
+        sets = model.predict_set(X, options.set, options.by_class).astype(int)
         columns |= zip((f"in_set_{label}" for label in labels), sets.T, strict=True)
     return columns
 
 
-def _number_columns(model: Any, X: Any, request: Request, targets: list[Any]) -> dict[str, Any]:
+def _number_columns(model: Any, X: Any, options: Namespace, targets: list[Any]) -> dict[str, Any]:
     levels: dict[str, float] = {}
-    if request.interval:
-        levels |= zip(("lower", "upper"), model.interval_levels(request.interval), strict=True)
-    levels |= {f"quantile_{level}": level for level in request.quantiles}
+    if options.interval:
+        levels |= zip(("lower", "upper"), model.interval_levels(options.interval), strict=True)
+    levels |= {f"quantile_{level}": level for level in options.quantiles}
     if levels:
         predictions, quantiles = model.predict_with_quantiles(X, list(levels.values()))
         answers = {"prediction": predictions}
@@ -82,19 +71,19 @@ def _count_unfamiliar(model: Any, X: Any) -> Count:
     # The predictions have already warned of these cells.
     rows = preprocessor.for_training(preprocessor.schema.encode(X, checks=False))
     with computing():
-        remoteness = place(estimator, model.neighbourhood_, rows).remoteness
-    return Count(len(remoteness), int(np.count_nonzero(remoteness)))
+        novelty = place(estimator, model.neighbourhood_, rows).remoteness
+    return Count(len(novelty), int(np.count_nonzero(novelty)))
 
 
 def answers(
-    model: Any, X: Any, request: Request, targets: list[Any]
+    model: Any, X: Any, options: Namespace, targets: list[Any]
 ) -> tuple[dict[str, Any], Count]:
     """Return the output's columns by name, and the count of unfamiliar rows."""
     if is_classifier(model):
-        columns = _class_columns(model, X, request)
+        columns = _class_columns(model, X, options)
     else:
-        columns = _number_columns(model, X, request, targets)
-    if not request.marks_unfamiliar:
+        columns = _number_columns(model, X, options, targets)
+    if not options.unfamiliar:
         return columns, _count_unfamiliar(model, X)
     flags = model.is_unfamiliar(X).astype(int)
     return columns | {"unfamiliar": flags}, Count(len(flags), int(flags.sum()))

@@ -19,7 +19,7 @@ from mercer.io.tables.names import find_column
 from mercer.io.tables.origin import read_targets
 from mercer.io.tables.text_table import places
 from mercer.tables.preprocessor import take_rows
-from mercer.tables.schema.ambiguities import settled_columns
+from mercer.tables.schema.ambiguities import fixed_columns
 from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.columns import Column
 from mercer.tables.schema.number_columns import NumberColumn
@@ -64,7 +64,7 @@ def _calibrate(model: Any, inputs: Inputs, options: Namespace) -> None:
         X = pd.concat(parts)
     else:
         X = sparse.vstack(list(map(sparse.csr_array, parts)))
-    with settled_columns():
+    with fixed_columns():
         model.calibrate(X, np.concatenate(targets))
 
 
@@ -121,7 +121,7 @@ def labelled_batches(
     """Yield rows, the targets that they have, and which have one."""
     as_text = [str(target.name) for target in inputs.origin.targets if target.is_text]
     has_targets = False
-    with settled_columns():
+    with fixed_columns():
         for batch in batches(inputs, options, as_text, _CELLS_TO_SCORE):
             frame = batch.frame if batch.is_data is None else batch.frame[batch.is_data]
             y, is_known = read_targets(_target_columns(model, inputs, frame, options), frame)

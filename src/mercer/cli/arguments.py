@@ -149,7 +149,7 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     add("--scoring", metavar="NAME", help="a scikit-learn scorer; by default r2 or accuracy")
     seconds = _checked(float, lambda value: 0 < value < math.inf, "a number of seconds")
     add("--max-time", type=seconds, metavar="SECONDS", help="end each search after this long")
-    add("--no-scale", action="store_true", help="do not standardise, or set wild values aside")
+    add("--no-scale", action="store_true", help="do not standardise, or set outliers aside")
     add("--seed", type=_at_least(0), default=0, help="of the folds and samples")
 
 

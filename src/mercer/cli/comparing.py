@@ -36,7 +36,7 @@ _CLASSIFIERS = [
 ]
 
 
-def _contender(name: str, options: Namespace) -> TableModel:
+def _candidate(name: str, options: Namespace) -> TableModel:
     if name in AUTOMATIC_MODELS:
         return automatic_model(name, options)
     estimator, _ = estimator_named(name, [])
@@ -46,11 +46,11 @@ def _contender(name: str, options: Namespace) -> TableModel:
     return tuned_by(estimator, [], options)
 
 
-def _contenders(names: list[str], options: Namespace) -> dict[str, TableModel]:
+def _candidates(names: list[str], options: Namespace) -> dict[str, TableModel]:
     """Return those of the models that the scorer can score."""
     models: dict[str, TableModel] = {}
     for name in names:
-        model = _contender(name, options)
+        model = _candidate(name, options)
         with suppress(ValueError):
             method_read_by(scorer_for(options.scoring, model), model)
             models[name] = model
@@ -96,7 +96,7 @@ def compare(options: Namespace) -> None:
     data = read_for(options, options.model or [])
     if data.n_used < _MIN_ROWS:
         raise ValueError(f"Comparing needs {_MIN_ROWS} rows, and there are {data.n_used}.")
-    models = _contenders(
+    models = _candidates(
         options.model or (_CLASSIFIERS if data.why_classes else _REGRESSORS), options
     )
     first = next(iter(models.values()))

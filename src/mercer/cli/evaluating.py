@@ -4,16 +4,17 @@ from argparse import Namespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier, is_regressor
-from sklearn.metrics import r2_score
+from sklearn.metrics import accuracy_score, r2_score, recall_score
 
 from mercer.cli import scores
 from mercer.cli.applying import labelled_batches, load_for
 from mercer.cli.arguments import UsageError
-from mercer.cli.printing import say, show
+from mercer.cli.printing import number, say, show
 from mercer.inspection.class_scores import scores_by_class
 from mercer.io import models
-from mercer.tables.schema.ambiguities import settled_columns
+from mercer.tables.schema.ambiguities import fixed_columns
 from mercer.uncertainty.prediction_sets import labels_and_scores
 
 
@@ -21,8 +22,7 @@ def _regression_scores(actual: Any, predicted: Any, ends: Any | None) -> dict[st
     result = {"r2": r2_score(actual, predicted) if len(actual) > 1 else np.nan}
     result |= scores.errors(actual, predicted)
     if ends is not None:
-        lower = ends[..., 0]
-        upper = ends[..., 1]
+        lower, upper = np.moveaxis(ends, -1, 0)
         result["coverage"] = np.mean((lower <= actual) & (actual <= upper))
         result["below_interval"] = np.mean(actual < lower)
         result["above_interval"] = np.mean(actual > upper)
@@ -31,10 +31,17 @@ def _regression_scores(actual: Any, predicted: Any, ends: Any | None) -> dict[st
 
 
 def _class_scores(model: Any, actual: Any, predicted: Any, rankings: Any) -> dict[str, Any]:
-    result: dict[str, Any] = scores.accuracies(actual, predicted)
+    # As codes, since the file may have labels that scikit-learn would take for a regression's.
+    labels = np.concatenate([actual, predicted], dtype=object)
+    codes, guesses = pd.factorize(labels)[0].reshape(2, -1)
+    result: dict[str, Any] = {
+        "accuracy": accuracy_score(codes, guesses),
+        "baseline_accuracy": np.bincount(codes).max() / len(codes),
+        "balanced_accuracy": recall_score(codes, guesses, labels=np.unique(codes), average="macro"),
+    }
     if hasattr(model, "predict_proba"):
-        chances = (rankings * (actual[:, None] == model.classes_)).sum(axis=1)
-        result["log_loss"] = -np.log(chances.clip(1e-15)).mean()
+        probabilities = (rankings * (actual[:, None] == model.classes_)).sum(axis=1)
+        result["log_loss"] = -np.log(probabilities.clip(1e-15)).mean()
     if is_classifier(model):
         result["class_scores"] = scores_by_class(actual, predicted, model.classes_, rankings)
     return result
@@ -63,13 +70,13 @@ def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None)
 
 def evaluate(options: Namespace) -> None:
     """Compare a model's predictions with a file's own targets."""
-    (model, inputs) = load_for(options)
+    model, inputs = load_for(options)
     parts = []
     sets = []
     n_rows = 0
     if is_regressor(model) and models.parts_of(model)[0].sorts_scores:
         raise UsageError("evaluate scores one prediction of a target, not a list of quantiles.")
-    with settled_columns():
+    with fixed_columns():
         for X, y, is_known in labelled_batches(model, inputs, options):
             parts.append(_outcomes(model, X, y, is_known, options.interval))
             if options.set:
@@ -87,4 +94,7 @@ def evaluate(options: Namespace) -> None:
         members = np.vstack(sets)
         result["coverage"] = (members & (actual[:, None] == model.classes_)).any(axis=1).mean()
         result["set_size"] = members.sum(axis=1).mean()
-    show(result, scores.sections(result), options.json)
+    totals = {name: value for name, value in result.items() if name != "class_scores"}
+    rows = [[name.replace("_", " "), number(value)] for name, value in totals.items()]
+    by_class = [scores.class_section(result["class_scores"])] if is_classifier(model) else []
+    show(result, [("Scores", rows), *by_class], options.json)

@@ -24,7 +24,7 @@ def _score_names(model: Any, targets: list[Any], n_scores: int) -> list[str]:
 
 
 def _has_readable_coefficients(model: Any) -> bool:
-    """Scores for pairs of classes, or for very many, would be no use as a table."""
+    """Say whether the model is linear, with few scores, and none for pairs of classes."""
     link = parts_of(model)[0].fitted_.link
     has_pairs = link is not None and link.scheme == "one_vs_one" and len(link.is_present) > 2
     return (
@@ -78,7 +78,7 @@ def _coefficient_section(summary: dict[str, Any]) -> Section:
 
 
 def sections(summary: dict[str, Any]) -> list[Section]:
-    """Lay out what ``explain`` has returned."""
+    """Return the sections to print for the result of ``explain``."""
     if "coefficients" in summary:
         return [_coefficient_section(summary)]
     shares = list(summary.get("importances", {}).items())[:_MAX_IMPORTANCES]

@@ -87,7 +87,7 @@ def _table_parameters(options: Namespace) -> dict[str, Any]:
 
 
 def automatic_model(name: str, options: Namespace) -> TableModel:
-    """Return the model that has nothing to tune."""
+    """Return a default model, with the options that it takes."""
     return _class_named(name)(**_table_parameters(options))
 
 
@@ -120,7 +120,7 @@ def read_for(options: Namespace, names: list[str]) -> FileData:
 
 
 def baseline_score(model: TableModel, scorer: Any, y_train: Any, y_test: Any) -> float:
-    """Return the score of a guess that ignores the features."""
+    """Return the score of a dummy model, which ignores the features."""
     guess = DummyClassifier() if is_classifier(model) else DummyRegressor()
     guess.fit(np.zeros(len(y_train)), y_train)
     with warnings.catch_warnings(action="ignore"):
@@ -190,7 +190,7 @@ def fit(options: Namespace) -> None:
 
 
 def _novelty_detector(estimator: Any, fixed: list[str], data: FileData, options: Namespace) -> Any:
-    """Without a target there is no score to tune by, but few normal rows must be flagged."""
+    """Fit a one-class SVM, widening its kernel until it would flag few new normal rows."""
     config = ReadingConfig(not options.no_scale, tuple(options.missing), options.day_first)
     model = TablePipeline(estimator.set_params(n_jobs=options.jobs), config).fit(data.X, data.y)
     may_widen = "gamma" not in fixed and estimator.kernel_traits.decays

@@ -57,7 +57,7 @@ def run(arguments: Sequence[str], loading: Loading = nullcontext) -> int:
 
 @contextmanager
 def _uncollected() -> Iterator[None]:
-    """Importing makes many objects and no garbage, so the collector need never visit them."""
+    """Keep the garbage collector from an import's objects, which are many and never garbage."""
     gc.disable()
     try:
         yield

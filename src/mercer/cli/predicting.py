@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mercer.cli.answers import Count, Request, answers, describe_count
+from mercer.cli.answers import Count, answers, describe_count
 from mercer.cli.applying import batches, load_for
 from mercer.cli.arguments import UsageError
 from mercer.cli.printing import say
@@ -20,10 +20,10 @@ from mercer.io.files import OPENERS, check_destination, writing
 from mercer.io.tables import csv_text
 from mercer.io.tables.inputs import Batch, Inputs
 from mercer.io.tables.names import find_column
-from mercer.io.tables.parquet import Piece, pieces_of
+from mercer.io.tables.parquet import Fragment, fragments_of
 from mercer.io.tables.reading import FORMATS, format_of
 from mercer.runtime.cluster import shared, spread
-from mercer.tables.schema.ambiguities import settled_columns
+from mercer.tables.schema.ambiguities import fixed_columns
 
 
 class _Part(NamedTuple):
@@ -36,37 +36,41 @@ class _Part(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Predictor:
     """Turns rows into output."""
 
     model: Any
     inputs: Inputs
-    request: Request
-    copied: list[str]
+    options: Namespace
 
-    def of_batch(self, batch: Batch) -> _Part:
+    def predict_batch(self, batch: Batch) -> _Part:
         targets = [target.name for target in self.inputs.origin.targets]
-        names = [find_column(name, batch.frame.columns) for name in self.copied]
-        found, count = answers(self.model, batch.X, self.request, targets)
+        names = [find_column(name, batch.frame.columns) for name in self.options.copy]
+        found, count = answers(self.model, batch.X, self.options, targets)
         if batch.is_data is not None:  # A total keeps its line, which stays empty.
             rows = np.where(batch.is_data, batch.is_data.cumsum() - 1, -1)
             found = {name: pd.Series(values).reindex(rows) for name, values in found.items()}
         lines = csv_text.lines([*(batch.frame[name] for name in names), *found.values()])
         return _Part(csv_text.header([*names, *found]), lines, len(batch.frame), count)
 
-    def of_piece(self, piece: Piece) -> list[_Part]:
-        return [self.of_batch(self.inputs.batch(chunk)) for chunk in piece.chunks() if len(chunk)]
+    def predict_fragment(self, fragment: Fragment) -> list[_Part]:
+        return [
+            self.predict_batch(self.inputs.batch(chunk))
+            for chunk in fragment.chunks()
+            if len(chunk)
+        ]
 
 
-def _on_cluster(client: Any, job: _Job, options: Namespace) -> Iterator[_Part]:
-    """Yield what the workers make of each piece of the data, in order."""
+def _on_cluster(client: Any, predictor: _Predictor, options: Namespace) -> Iterator[_Part]:
+    """Yield what the workers make of each fragment of the data, in order."""
     if options.data == "-" or format_of(options.data, read_options(options)) != "parquet":
         raise UsageError("With --scheduler, predict reads a Parquet file or a folder of them.")
-    if not (pieces := pieces_of(options.data)):
-        raise ValueError(f"{options.data} has no rows of data.")
+    fragments = fragments_of(options.data)
     early = {}
     due = 0
-    for position, parts in spread(client, _Job.of_piece, shared(client, job), pieces):
+    for position, parts in spread(
+        client, _Predictor.predict_fragment, shared(client, predictor), fragments
+    ):
         early[position] = parts
         while due in early:
             yield from early.pop(due)
@@ -81,22 +85,15 @@ def predict(options: Namespace) -> None:
         if Path(output).suffix.lower() in (".json", ".tsv", *FORMATS, *OPENERS):
             raise UsageError(f"predict writes plain CSV, so {output} would be misnamed. Use .csv.")
     model, inputs = load_for(options)
-    request = Request(
-        interval=options.interval,
-        quantiles=options.quantiles,
-        set_coverage=options.set,
-        by_class=options.by_class,
-        marks_unfamiliar=options.unfamiliar,
-    )
-    job = _Job(model, inputs, request, options.copy)
+    predictor = _Predictor(model, inputs, options)
     n_rows = 0
     counts = []
     destination = writing(output) if output else nullcontext(sys.stdout.buffer)
-    with cluster_of(options) as client, destination as stream, settled_columns():
+    with cluster_of(options) as client, destination as stream, fixed_columns():
         if client:
-            parts = _on_cluster(client, job, options)
+            parts = _on_cluster(client, predictor, options)
         else:
-            parts = map(job.of_batch, batches(inputs, options, options.copy))
+            parts = map(predictor.predict_batch, batches(inputs, options, options.copy))
         for part in parts:
             stream.write(part.lines if n_rows else part.header + part.lines)
             n_rows += part.n_rows

@@ -12,7 +12,7 @@ Section = tuple[str, list[list[str]]]
 
 
 def _write(text: str, stream: TextIO) -> None:
-    """A user's text must not steer the terminal, or fail in its encoding."""
+    """Print text with control characters, and what the stream cannot encode, escaped."""
     text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
     encoding = stream.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
@@ -24,7 +24,7 @@ def say(text: str) -> None:
 
 
 def number(value: Any) -> str:
-    """Return a value as a person would read it."""
+    """Return a value as text, with thousands separators or four significant digits."""
     if not isinstance(value, float):
         return f"{value:,}" if type(value) is int else str(value)
     return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0:.4g}"
@@ -63,13 +63,13 @@ def _advice(ambiguity: Any) -> str:
     else:
         option = f"--missing={shlex.quote(ambiguity.cell)}"
         advice = [f"Correct or delete that line. If it means no value, add {option}."]
-    if not ambiguity.is_settled:
+    if not ambiguity.is_fixed:
         advice.append(f"Or add --categorical {column}, or --ignore {column} to leave it out.")
     return " ".join(advice)
 
 
 def explain(error: BaseException) -> str:
-    """Word an error for the command line, with the option that settles each doubt."""
+    """Return an error's message for the command line, with the option for each ambiguity."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     lines = [
@@ -77,5 +77,5 @@ def explain(error: BaseException) -> str:
         for ambiguity in getattr(error, "ambiguities", ())
     ]
     if len(lines) > 1:
-        return "\n  ".join([f"{len(lines)} columns are in doubt.", *lines])
+        return "\n  ".join([f"{len(lines)} columns are ambiguous.", *lines])
     return "".join(lines) or str(error) or type(error).__name__

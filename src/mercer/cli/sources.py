@@ -12,18 +12,18 @@ from typing import Any
 from mercer.io.tables.datasets import Choices
 from mercer.io.tables.layout import ReadOptions
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 def read_options(options: Namespace) -> ReadOptions:
-    """Return what was said about the file."""
+    """Return the options that say how to read the file."""
     return ReadOptions(
         **{k: v for k, v in vars(options).items() if k in ReadOptions.__annotations__}
     )
 
 
 def choices_of(options: Namespace, wants_classes: bool | None = None) -> Choices:
-    """Return what was said about the columns."""
+    """Return the options that say how to use the columns."""
     given = vars(options)
     return Choices(
         targets=tuple(options.target),
@@ -49,9 +49,9 @@ def cluster_of(options: Namespace) -> Iterator[Any]:
         from distributed import Client
     except ModuleNotFoundError:
         raise ImportError("--scheduler needs Dask. Install Mercer with its dask extra.") from None
-    with Client(options.scheduler, timeout=_PATIENCE_SECONDS) as client:
+    with Client(options.scheduler, timeout=_TIMEOUT_SECONDS) as client:
         try:
-            client.wait_for_workers(1, _PATIENCE_SECONDS)
+            client.wait_for_workers(1, _TIMEOUT_SECONDS)
         except TimeoutError:
             raise ValueError(
                 f"{options.scheduler} has no workers. Start some with dask worker."

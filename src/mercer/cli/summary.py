@@ -39,29 +39,29 @@ def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
 
 
 def _method(estimator: Any) -> str:
-    """Say what an automatic model has made."""
+    """Say what a default model consists of."""
     if not isinstance(estimator.model_, Ensemble):
         return f"a tuned {type(estimator).__name__}, since the rows are wide and sparse"
     count = len(estimator.model_.members)
     if count == 1:
         return "a kernel learnt from the table"
-    return f"a blend of {count} kernels learnt from the table"
+    return f"an ensemble of {count} kernels learnt from the table"
 
 
 def describe(model: Any) -> dict[str, Any]:
     """Return what ``inspect`` and ``fit`` say about a model."""
-    (estimator, preprocessor) = parts_of(model)
+    estimator, preprocessor = parts_of(model)
     origin = getattr(model, "origin_", None)
     fitted = estimator.model_
     is_imported = estimator.fitted_.is_imported
-    is_blend = isinstance(fitted, Ensemble)
+    is_ensemble = isinstance(fitted, Ensemble)
     task = "classification" if is_classifier(estimator) else "novelty detection"
     summary: dict[str, Any] = {
         "model": type(estimator).__name__,
         "task": "regression" if is_regressor(estimator) else task,
         "targets": [target.name for target in origin.targets] if origin else [],
         "parameters": _parameters(model, estimator),
-        "is_scaled": bool(preprocessor and getattr(model, "scale", True) and not is_blend),
+        "is_scaled": bool(preprocessor and getattr(model, "scale", True) and not is_ensemble),
         "n_features": fitted.width,
         "certificate": None if is_imported else dataclasses.asdict(estimator.report_),
     }

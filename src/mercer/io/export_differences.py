@@ -1,4 +1,4 @@
-"""Says where a file in another format would not predict as the model does."""
+"""Warnings of where an exported model would predict otherwise. Each is empty if it would not."""
 
 from dataclasses import replace
 from typing import Any

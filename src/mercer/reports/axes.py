@@ -1,4 +1,4 @@
-"""What all plots share: new axes, and the user's words and numbers on them."""
+"""What all plots share: new axes, and the formatting of their labels and ticks."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def or_new(ax: Any) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """Keep a user's name or label from being read as mathematics, or hidden from a legend."""
+    """Return a short label that Matplotlib neither reads as mathematics nor hides from a legend."""
     text = "".join(filter(str.isprintable, str(value)))
     if len(text) > _LONGEST_TEXT:
         text = text[: _LONGEST_TEXT - 3] + "..."
@@ -61,5 +61,5 @@ def show_dates(axis: Any) -> None:
 
 
 def as_dates(days: Any) -> Any:
-    """Return days since 1970 as moments."""
+    """Convert days since 1970 to datetime64."""
     return np.round(days * 86400).astype("datetime64[s]")

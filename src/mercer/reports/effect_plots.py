@@ -20,7 +20,7 @@ from mercer.reports.axes import (
     show_numbers,
     show_shares,
 )
-from mercer.reports.columns import importances_of
+from mercer.reports.plots import importances_of
 from mercer.tables.schema.date_column import N_GRID_DATES
 
 _FEW_VALUES = 8
@@ -57,10 +57,12 @@ class View:
     limits: tuple[float, float]
 
     @classmethod
-    def of(cls, model: Any, effects: list[Effect], target: Any = None, name: str = "") -> "View":
-        """``target`` is a target's position, or a class. ``name`` is that of y, if it is known.
+    def from_effects(
+        cls, model: Any, effects: list[Effect], target: Any = None, name: str = ""
+    ) -> "View":
+        """Return a view that puts all the effects on one scale.
 
-        All the effects get one scale.
+        ``target`` is a target's position, or a class. ``name`` is that of y, if it is known.
         """
         labels = {target or 0: ""}
         title = "Prediction"
@@ -170,7 +172,7 @@ def plot_effect(model: Any, X: Any, column: Any, target: Any = None, ax: Any = N
     ``target`` picks one of many targets by its position, or a class by its label.
     """
     effects = effect_curves(model, X, [column])
-    return _plot(effects[0], View.of(model, effects, target), or_new(ax))
+    return _plot(effects[0], View.from_effects(model, effects, target), or_new(ax))
 
 
 def plot_effects(
@@ -178,7 +180,7 @@ def plot_effects(
 ) -> list[Any]:
     """``plot_effect`` for each of ``columns``, by default the six most important, on one scale."""
     effects = effect_curves(model, X, columns)
-    view = View.of(model, effects, target)
+    view = View.from_effects(model, effects, target)
     n_across = min(3, len(effects))
     n_down = math.ceil(len(effects) / n_across)
     size = 4 * n_across, 3 * n_down

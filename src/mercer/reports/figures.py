@@ -14,9 +14,9 @@ from sklearn.base import is_regressor
 
 from mercer.reports import held_out
 from mercer.reports.axes import as_text
-from mercer.reports.columns import draw_importances
 from mercer.reports.effect_plots import View, draw_effect, effect_curves, most_important
-from mercer.reports.evidence import Evidence
+from mercer.reports.facts import ReportFacts
+from mercer.reports.plots import draw_importances
 from mercer.reports.search_map import plot_search
 from mercer.table_models.tuned import Tuned
 
@@ -61,7 +61,7 @@ def _label_inches(axis: Any) -> float:
 
 
 def _leave_margins(ax: Any) -> None:
-    """Matplotlib's own layout would draw each figure twice."""
+    """Set the margins from the labels' lengths. Matplotlib's layout would draw a figure twice."""
     width, height = ax.figure.get_size_inches()
     left = _label_inches(ax.yaxis) + (0.45 if ax.get_ylabel() else 0.2)
     bottom = 0.55
@@ -71,21 +71,21 @@ def _leave_margins(ax: Any) -> None:
     ax.figure.subplots_adjust(left / width, bottom / height, 1 - right / width, 1 - 0.3 / height)
 
 
-def _series_drawing(evidence: Evidence, name: str, actual: Any, predicted: Any) -> Drawing:
-    clock, times, are_dates = evidence.times
+def _series_drawing(facts: ReportFacts, name: str, actual: Any, predicted: Any) -> Drawing:
+    time_name, times, are_dates = facts.times
 
     def draw(ax: Any) -> Any:
-        ax.set(xlabel=as_text(clock), ylabel=as_text(name))
+        ax.set(xlabel=as_text(time_name), ylabel=as_text(name))
         return held_out.draw_series(times, are_dates, actual, predicted, ax)
 
     caption = "The period that was held out. Rows that are close in time are averaged."
     return Drawing(f"{name} through time", caption, draw, "wide")
 
 
-def _regression_drawings(evidence: Evidence) -> Iterator[Drawing]:
-    for name, actual, predicted in evidence.targets:
-        if evidence.is_series:
-            yield _series_drawing(evidence, name, actual, predicted)
+def _regression_drawings(facts: ReportFacts) -> Iterator[Drawing]:
+    for name, actual, predicted in facts.targets:
+        if facts.is_series:
+            yield _series_drawing(facts, name, actual, predicted)
         draw = partial(held_out.draw_errors, most_rows=_MAX_DOTS)
         yield Drawing(
             f"Actual against predicted {name}",
@@ -99,22 +99,22 @@ def _regression_drawings(evidence: Evidence) -> Iterator[Drawing]:
         )
 
 
-def _class_drawings(evidence: Evidence) -> Iterator[Drawing]:
-    actual = evidence.actual
-    classes = evidence.model.classes_
-    code = evidence.sought
+def _class_drawings(facts: ReportFacts) -> Iterator[Drawing]:
+    actual = facts.actual
+    classes = facts.model.classes_
+    code = facts.positive_code
     if len(classes) <= _MAX_CLASSES:
         yield Drawing(
             "Right and wrong answers",
             "Counts of held-out rows. Right answers are blue, and wrong ones orange.",
-            partial(held_out.draw_confusion, actual, evidence.model.out_of_fold_, classes),
-            "half" if code is None or evidence.probabilities is None else "small",
+            partial(held_out.draw_confusion, actual, facts.model.out_of_fold_, classes),
+            "half" if code is None or facts.probabilities is None else "small",
         )
-    if (probabilities := evidence.probabilities) is None:
+    if (probabilities := facts.probabilities) is None:
         return
     if code is not None:
         label = classes[code]
-        name = evidence.class_name(label)
+        name = facts.class_name(label)
         yield Drawing(
             "Starting with the likeliest rows",
             f"How many of those with {name} turn up as you work down the ranking.",
@@ -131,42 +131,42 @@ def _class_drawings(evidence: Evidence) -> Iterator[Drawing]:
     )
 
 
-def check_drawings(evidence: Evidence) -> list[Drawing]:
+def check_drawings(facts: ReportFacts) -> list[Drawing]:
     """Return the plots of the held-out predictions."""
-    drawings = _regression_drawings if is_regressor(evidence.model) else _class_drawings
-    return list(drawings(evidence))
+    drawings = _regression_drawings if is_regressor(facts.model) else _class_drawings
+    return list(drawings(facts))
 
 
-def importance_drawings(evidence: Evidence) -> list[Drawing]:
+def importance_drawings(facts: ReportFacts) -> list[Drawing]:
     """Return the plot of the columns that matter most, if there is a choice."""
-    if len(evidence.importances) < 2:
+    if len(facts.importances) < 2:
         return []
     caption = (
         "How far the predictions move when the values of a column are shuffled among the rows."
     )
-    draw = partial(draw_importances, evidence.importances.iloc[:_MAX_BARS])
+    draw = partial(draw_importances, facts.importances.iloc[:_MAX_BARS])
     return [Drawing("The columns that matter most", caption, draw, "wide")]
 
 
-def effect_drawings(evidence: Evidence) -> list[Drawing]:
+def effect_drawings(facts: ReportFacts) -> list[Drawing]:
     """Return a plot for each of the columns that matter most, all on one scale."""
-    if evidence.importances.empty:
+    if facts.importances.empty:
         return []
-    model = evidence.model
+    model = facts.model
     target = None
-    curves = effect_curves(model, evidence.sample, most_important(evidence.importances))
-    if not is_regressor(model) and evidence.sought is not None:
-        target = model.classes_[evidence.sought]
-    view = View.of(model, curves, target, evidence.target_names[0])
+    curves = effect_curves(model, facts.sample, most_important(facts.importances))
+    if not is_regressor(model) and facts.positive_code is not None:
+        target = model.classes_[facts.positive_code]
+    view = View.from_effects(model, curves, target, facts.target_names[0])
     size = "small" if len(curves) > 1 else "wide"
     return [
         Drawing(str(curve.name), "", partial(draw_effect, curve, view), size) for curve in curves
     ]
 
 
-def search_drawings(evidence: Evidence) -> list[Drawing]:
-    """Return the map of a search, if there was one."""
-    model = evidence.model
+def search_drawings(facts: ReportFacts) -> list[Drawing]:
+    """Return the heat map of a search, if there was one."""
+    model = facts.model
     if not isinstance(model, Tuned) or not model.best_params_:
         return []
     caption = (

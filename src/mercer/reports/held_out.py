@@ -1,10 +1,12 @@
-"""Draws predictions that have been made already against what happened."""
+"""Plots of held-out predictions against the true values."""
 
 import math
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import confusion_matrix
 
 from mercer.reports.axes import DOTS, as_dates, as_text, show_dates, show_numbers, show_shares
 from mercer.runtime.arrays import Floats
@@ -37,10 +39,10 @@ def draw_errors(
 
 
 def draw_series(times: Floats, are_dates: bool, actual: Floats, predicted: Floats, ax: Any) -> Any:
-    """Draw both through time, as means over short periods if there are many moments."""
+    """Draw both through time, as means over short periods if there are many distinct times."""
     is_known = ~np.isnan(times)
-    moments, periods = np.unique(times[is_known], return_inverse=True)
-    periods //= math.ceil(len(moments) / _MAX_PERIODS)
+    distinct, periods = np.unique(times[is_known], return_inverse=True)
+    periods //= math.ceil(len(distinct) / _MAX_PERIODS)
 
     def means(values: Floats) -> Floats:
         return np.bincount(periods, values[is_known]) / np.bincount(periods)
@@ -58,9 +60,8 @@ def draw_series(times: Floats, are_dates: bool, actual: Floats, predicted: Float
 
 
 def draw_confusion(actual: Any, predicted: Any, classes: Any, ax: Any) -> Any:
-    """Draw how many rows of each class got each prediction, shaded by their share of the class."""
-    counts = np.zeros((len(classes), len(classes)), int)
-    np.add.at(counts, (classes.searchsorted(actual), classes.searchsorted(predicted)), 1)
+    """Draw the confusion matrix, with each cell shaded by its share of the true class."""
+    counts = confusion_matrix(actual, predicted, labels=classes)
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     edges = np.arange(len(classes) + 1) - 0.5
     shades = np.where(np.eye(len(classes)), shares, -shares)
@@ -76,17 +77,17 @@ def draw_confusion(actual: Any, predicted: Any, classes: Any, ax: Any) -> Any:
     return ax
 
 
-def gains(is_member: Any, chances: Floats, shares: Any) -> Floats:
-    """Return the share of the members that is among each share of the likeliest rows."""
-    _, ranks, counts = np.unique(-chances, return_inverse=True, return_counts=True)
+def gains(is_member: Any, probability: Floats, shares: Any) -> Floats:
+    """Return the cumulative gains: the recall among each of these ``shares`` of the top rows."""
+    _, ranks, counts = np.unique(-probability, return_inverse=True, return_counts=True)
     found = np.bincount(ranks, is_member).cumsum() / max(is_member.sum(), 1)
-    return np.interp(shares, np.append(0, counts.cumsum() / len(chances)), np.append(0, found))
+    return np.interp(shares, np.append(0, counts.cumsum() / len(probability)), np.append(0, found))
 
 
-def draw_gains(is_member: Any, chances: Floats, name: str, ax: Any) -> Any:
-    """Draw how soon a class is found by going through the rows from the likeliest down."""
+def draw_gains(is_member: Any, probability: Floats, name: str, ax: Any) -> Any:
+    """Draw a class's cumulative gains curve."""
     shares = np.linspace(0, 1, _N_SHARES + 1)
-    ax.plot(shares, gains(is_member, chances, shares), linewidth=2, label="by the model")
+    ax.plot(shares, gains(is_member, probability, shares), linewidth=2, label="by the model")
     ax.plot([0, 1], [0, 1], label="in random order", **_GUIDE)
     ax.set(xlabel="Rows looked at", ylabel=f"{as_text(name)} found")
     show_shares(ax.xaxis)
@@ -98,16 +99,16 @@ def draw_gains(is_member: Any, chances: Floats, name: str, ax: Any) -> Any:
 def draw_reliability(
     actual: Any, probabilities: Floats, classes: Any, code: int | None, n_bins: int, ax: Any
 ) -> Any:
-    """Draw how often a class's probability came true, or with None the likeliest class's."""
+    """Draw the calibration curve of a class, or with None of the predicted class."""
     picks = probabilities.argmax(axis=1) if code is None else np.full(len(actual), code)
-    chances = probabilities[range(len(picks)), picks]
-    edges = np.quantile(chances, np.arange(1, n_bins) / n_bins)
-    bins = np.unique(edges.searchsorted(chances), return_inverse=True)[1]
-    said = np.bincount(bins, chances) / np.bincount(bins)
-    seen = np.bincount(bins, actual == classes[picks]) / np.bincount(bins)
-    ends = [min(said.min(), seen.min()), max(said.max(), seen.max())]
+    probability = probabilities[range(len(picks)), picks].clip(0, 1)
+    is_right = actual == classes[picks]
+    observed, predicted = calibration_curve(
+        is_right, probability, n_bins=n_bins, strategy="quantile"
+    )
+    ends = [min(predicted.min(), observed.min()), max(predicted.max(), observed.max())]
     ax.plot(ends, ends, **_GUIDE)
-    ax.plot(said, seen, "o-")
+    ax.plot(predicted, observed, "o-")
     name = "the predicted class" if code is None else f"“{as_text(classes[code])}”"
     ax.set(xlabel=f"Predicted probability of {name}", ylabel="Share that came true")
     show_shares(ax.xaxis)

@@ -11,9 +11,9 @@ from sklearn.base import is_regressor
 from mercer.io.files import FilePath, writing
 from mercer.io.tables.datasets import FileData
 from mercer.reports import figures
-from mercer.reports.evidence import Evidence
+from mercer.reports.facts import ReportFacts
 from mercer.reports.figures import Drawing
-from mercer.reports.opening import points_of
+from mercer.reports.findings import findings_of
 from mercer.table_models.table_model import TableModel
 
 _PAGE = """<!doctype html>
@@ -53,21 +53,21 @@ def _plots(drawings: list[Drawing]) -> str:
     return '<div class="plots">\n' + "\n".join(map(_figure, drawings)) + "\n</div>"
 
 
-def _opening(evidence: Evidence) -> Iterator[str]:
+def _opening(facts: ReportFacts) -> Iterator[str]:
     yield "<dl>"
-    for heading, finding, detail in points_of(evidence):
-        yield f"{_tag('dt', heading)}<dd>{_tag('strong', finding)} {escape(detail)}</dd>"
+    for heading, statement, detail in findings_of(facts):
+        yield f"{_tag('dt', heading)}<dd>{_tag('strong', statement)} {escape(detail)}</dd>"
     yield "</dl>"
 
 
-def _pictures(evidence: Evidence) -> Iterator[str]:
-    if drawings := figures.check_drawings(evidence):
+def _pictures(facts: ReportFacts) -> Iterator[str]:
+    if drawings := figures.check_drawings(facts):
         yield _tag("h2", "Predictions against what happened")
         yield _plots(drawings)
-    if drawings := figures.effect_drawings(evidence):
-        names = evidence.target_names
-        of = f" of {names[0]}" if is_regressor(evidence.model) else ""
-        if importances := figures.importance_drawings(evidence):
+    if drawings := figures.effect_drawings(facts):
+        names = facts.target_names
+        of = f" of {names[0]}" if is_regressor(facts.model) else ""
+        if importances := figures.importance_drawings(facts):
             yield _tag("h2", "What drives the predictions")
             yield _plots(importances)
         yield _tag("h2", "How each column moves the prediction")
@@ -92,20 +92,20 @@ def write_page(
 
     ``source`` names the data's file.
     """
-    evidence = Evidence(model, data) if isinstance(model, TableModel) else None
+    facts = ReportFacts(model, data) if isinstance(model, TableModel) else None
     title = f"Finding unusual rows in {source}"
     parts: list[str] = []
-    if evidence:
-        title = f"Predicting {', '.join(evidence.target_names)} in {source}"
-        parts += _opening(evidence)
+    if facts:
+        title = f"Predicting {', '.join(facts.target_names)} in {source}"
+        parts += _opening(facts)
     if notes:
         items = "".join(_tag("li", note) for note in notes)
         parts += [_tag("h2", "Notes on the data and the fit"), f"<ul>{items}</ul>"]
-    if evidence:
-        parts += _pictures(evidence)
+    if facts:
+        parts += _pictures(facts)
     parts += [_tag("h2", "Details, for the analyst"), *(_table(*each) for each in sections)]
-    if evidence:
-        parts.append(_plots(figures.search_drawings(evidence)))
+    if facts:
+        parts.append(_plots(figures.search_drawings(facts)))
     style = files("mercer.reports").joinpath("page.css").read_text("utf-8")
     page = _PAGE.format(title=escape(title), style=style, body="\n".join(parts))
     with writing(path) as stream:

@@ -3,15 +3,17 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_regressor
 
+from mercer.inspection.importances import shuffle_importances
 from mercer.io.models import parts_of
-from mercer.reports.axes import DOTS, as_text, or_new
-from mercer.reports.columns import draw_importances, importances_of
+from mercer.reports.axes import DOTS, as_text, or_new, show_shares
 from mercer.reports.held_out import draw_errors, draw_reliability
 from mercer.runtime.arrays import Floats, dense
+from mercer.runtime.resources import Resources
 from mercer.table_models.table_model import TableModel
-from mercer.tables.preprocessor import TablePipeline
+from mercer.tables.preprocessor import TablePipeline, is_linear
 from mercer.tables.schema.frames import column_labels
 
 _RINGS = {"s": 34, "facecolors": "none", "edgecolors": "0.2", "linewidths": 0.6}
@@ -40,10 +42,9 @@ def _like(X: Any, matrix: Floats) -> Any:
 
 
 def _core(model: Any) -> tuple[Any, float]:
-    """Return the Mercer estimator within, and what its target's unit is in the user's."""
-    if not isinstance(model, TableModel | TablePipeline):
-        return model, 1.0
-    estimator, preprocessor = parts_of(model)
+    """Return the Mercer estimator within, and the size of its target's unit in the data's units."""
+    is_pipeline = isinstance(model, TableModel | TablePipeline)
+    estimator, preprocessor = parts_of(model) if is_pipeline else (model, None)
     if preprocessor is None or preprocessor.targets is None:
         return estimator, 1.0
     return estimator, 1 / (preprocessor.targets.factor[0] or np.inf)
@@ -80,7 +81,7 @@ def plot_fit(model: Any, X: Any, y: Any, coverage: float = 0.9, ax: Any = None) 
     """
     x = _matrix(X, 1)
     ax = or_new(ax)
-    (core, unit) = _core(model)
+    core, unit = _core(model)
     grid = np.linspace(np.nanmin(x), np.nanmax(x), 400)
     rows = _like(X, grid[:, None])
     curve = np.ravel(model.predict(rows))
@@ -133,6 +134,31 @@ def plot_reliability(model: Any, X: Any, y: Any, n_bins: int = 10, ax: Any = Non
     return draw_reliability(np.asarray(y), probabilities, model.classes_, code, n_bins, or_new(ax))
 
 
+def importances_of(model: Any, X: Any) -> pd.Series:
+    """Return each column's importance, the largest first. A linear model shuffles X's rows."""
+    estimator, preprocessor = parts_of(model)
+    if preprocessor is not None and preprocessor.steps is not None:
+        raise ValueError("A Pipeline's steps hide which columns matter. Name them, or give y.")
+    if hasattr(type(model), "feature_importances_") and not is_linear(estimator):
+        shares = model.feature_importances_
+    else:
+        rows = X if preprocessor is None else preprocessor.transform(X)
+        rows = np.asarray(rows, float) if hasattr(rows, "columns") else rows
+        shares = shuffle_importances(estimator, preprocessor, Resources(estimator.n_jobs), rows)
+    names = column_labels(X) if preprocessor is None else preprocessor.schema.input_names(X)
+    return pd.Series(shares, pd.Index(names, dtype=object)).sort_values(ascending=False)
+
+
+def draw_importances(shares: pd.Series, ax: Any) -> Any:
+    """Draw a bar for each share, the first on top."""
+    shares = shares.iloc[::-1]
+    ax.barh(range(len(shares)), shares, height=0.7)
+    ax.set_yticks(range(len(shares)), list(map(as_text, shares.index)))
+    show_shares(ax.xaxis)
+    ax.set_xlabel("Share of the influence on predictions")
+    return ax
+
+
 def plot_importance(model: Any, X: Any, y: Any = None, n_repeats: int = 5, ax: Any = None) -> Any:
     """What shuffling each column does, for the 20 that matter most.
 
@@ -145,9 +171,9 @@ def plot_importance(model: Any, X: Any, y: Any = None, n_repeats: int = 5, ax: A
 
     rows = X if hasattr(X, "columns") else dense(X)
     ax = or_new(ax)
-    falls = permutation_importance(model, rows, y, n_repeats=n_repeats, random_state=0)
-    order = np.argsort(falls.importances_mean)[-_MAX_BARS:]
-    ax.barh(range(len(order)), falls.importances_mean[order], xerr=falls.importances_std[order])
+    drops = permutation_importance(model, rows, y, n_repeats=n_repeats, random_state=0)
+    order = np.argsort(drops.importances_mean)[-_MAX_BARS:]
+    ax.barh(range(len(order)), drops.importances_mean[order], xerr=drops.importances_std[order])
     ax.set_yticks(range(len(order)), np.array(_names(X))[order])
     ax.set_xlabel("Fall in score when shuffled")
     return ax

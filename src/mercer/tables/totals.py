@@ -21,12 +21,12 @@ _LABEL_COLUMNS = 5
 _NUMBER_COLUMNS = 50
 _LAST_ROWS = 4
 _MAX_NESTED = 50
-_MIN_TELLING = 20
+_MIN_SIGNIFICANT = 20
 """A smaller whole number is no proof of a sum without a label."""
 
 
 def _numbers(frame: Any) -> Floats:
-    """Return the columns that hold numbers, perhaps with a unit, or with a label among them."""
+    """Return a matrix of the columns that hold numbers, perhaps with a unit or a label."""
     columns = [np.full(len(frame), np.nan)]
     for _, values in frame.iloc[:, :_NUMBER_COLUMNS].items():
         if values.dtype.kind in "iuf":
@@ -41,13 +41,13 @@ def _agrees(row: Floats, sums: Floats, counts: Floats, is_labelled: bool) -> boo
     """Say whether half of a row's numbers are the sums, or means, of one of these runs of rows."""
     is_sum = np.isclose(row, sums, 1e-4, 0) & (counts > 1) & (row != 0)
     is_mean = np.isclose(row, sums / counts.clip(1), 2e-3, 0) & (counts > 4) & (row % 1 != 0)
-    is_telling = (np.abs(row) >= _MIN_TELLING) | (row % 1 != 0)
-    n_agreeing = (is_sum | is_mean if is_labelled else is_sum & is_telling).sum(axis=1).max()
+    is_significant = (np.abs(row) >= _MIN_SIGNIFICANT) | (row % 1 != 0)
+    n_agreeing = (is_sum | is_mean if is_labelled else is_sum & is_significant).sum(axis=1).max()
     return bool(n_agreeing and 2 * n_agreeing >= np.count_nonzero(~np.isnan(row)))
 
 
 def _summaries(numbers: Floats, is_marked: Floats, is_labelled: bool) -> Floats:
-    """Return the marked rows that sum up a run of unmarked ones next to them, if nearly all do."""
+    """Return a mask of the marked rows that sum up adjacent unmarked ones, if nearly all do."""
     marks = is_marked.nonzero()[0]
     data = np.where(is_marked[:, None], np.nan, numbers)
     edges = np.concatenate([[0], marks, [len(data) - 1]])
@@ -69,7 +69,7 @@ def _summaries(numbers: Floats, is_marked: Floats, is_labelled: bool) -> Floats:
 
 
 def find_totals(frame: Any) -> Floats:
-    """Say which rows are totals: by a label or a gap in its place, and by their numbers."""
+    """Return a mask of the rows that are totals, by their numbers and a label or an empty cell."""
     is_total = np.zeros(len(frame), bool)
     if len(frame) < 6:
         return is_total

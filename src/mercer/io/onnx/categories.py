@@ -7,9 +7,8 @@ import re
 import unicodedata
 
 from mercer.io.onnx.graph import DOUBLE, Graph
-from mercer.tables.schema.category_column import CategoryColumn
+from mercer.tables.schema.category_column import CategoryColumn, spelled
 from mercer.tables.schema.cells import folded
-from mercer.tables.schema.levels import spelled
 
 ML_DOMAIN = "ai.onnx.ml"
 
@@ -20,7 +19,7 @@ _GROUPED = re.compile(r"(?<![\d.])\d{4,}")
 
 
 def _literal(text: str) -> str:
-    """Match text whatever its spacing, and whether or not its accents are composed."""
+    """Return a pattern for the text with any spacing, and with composed or decomposed accents."""
     parts = []
     for letter in text:
         decomposed = unicodedata.normalize("NFD", letter)
@@ -48,7 +47,7 @@ def _pattern(column: CategoryColumn, code: int) -> str:
 
 
 def _as_files_write(level: str) -> list[str]:
-    """A file's reader has made the numbers in a band such as 1,000+ or 2,5 plain."""
+    """Return a level such as 1000+ or 2.5 with each convention's thousands and decimal marks."""
     texts = []
     for thousands, decimal in (",.", ".,", " ,", " .", "'."):
         marks = str.maketrans({"_": thousands, ".": decimal})
@@ -80,7 +79,10 @@ def _groups(column: CategoryColumn) -> list[dict[int, str]]:
 
 
 def _matched_code(graph: Graph, patterns: dict[int, str], texts: str, otherwise: str) -> str:
-    """Each expression gives one bit of the place of the pattern that matches, counted from 1."""
+    """Return the code of the pattern that each text matches, or else ``otherwise``.
+
+    Each expression gives one bit of that pattern's position, counted from 1.
+    """
     place = graph.constant(0)
     for bit in (2**power for power in range(len(patterns).bit_length())):
         choices = (each for k, each in enumerate(patterns.values(), 1) if k & bit)

@@ -94,7 +94,7 @@ def _remainder(graph: Graph, value: str, divisor: float) -> str:
 
 
 def _weekday(graph: Graph, days: str) -> str:
-    """1970 began on a Thursday, and Monday is 0. Older runtimes have no Floor in float64."""
+    """Return the weekday, with Monday as 0, without Floor, which older runtimes lack in float64."""
     fraction = graph("Mod", days, 1.0, fmod=1)
     shift = graph("Where", graph("Less", fraction, 0.0), 2.0, 3.0)
     weekday = _remainder(graph, graph("Add", graph("Sub", days, fraction), shift), 7.0)

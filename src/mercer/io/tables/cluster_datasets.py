@@ -10,40 +10,42 @@ import pandas as pd
 from mercer.io.files import FilePath
 from mercer.io.tables.datasets import Choices, FileData, select_columns, unlabelled_note
 from mercer.io.tables.origin import read_targets
-from mercer.io.tables.parquet import Piece, pieces_of
+from mercer.io.tables.parquet import Fragment, fragments_of
 from mercer.runtime.cluster import active_client, spread
 from mercer.runtime.partitions import settled
 from mercer.tables.cluster_sample import MAX_ROWS
 from mercer.tables.schema.columns import Column
 
 
-def _sample(share: float, piece: Piece) -> Any:
-    draws = np.random.default_rng(piece.first_row).random(piece.n_rows)
-    return piece.read()[draws < share]
+def _sample(share: float, fragment: Fragment) -> Any:
+    draws = np.random.default_rng(fragment.first_row).random(fragment.n_rows)
+    return fragment.read()[draws < share]
 
 
 def _features(
-    piece: Piece, targets: tuple[Column, ...], names: list[str], categorical: list[str]
+    fragment: Fragment, targets: tuple[Column, ...], names: list[str], categorical: list[str]
 ) -> Any:
-    frame = piece.read().reindex(columns=[*names, *(target.name for target in targets)])
+    frame = fragment.read().reindex(columns=[*names, *(target.name for target in targets)])
     _, has_target = read_targets(targets, frame)
     return frame.loc[has_target, names].astype(dict.fromkeys(categorical, "category"))
 
 
-def _targets(piece: Piece, targets: tuple[Column, ...], dtype: Any) -> Any:
-    y = read_targets(targets, piece.read().reindex(columns=[each.name for each in targets]))[0]
+def _targets(fragment: Fragment, targets: tuple[Column, ...], dtype: Any) -> Any:
+    y = read_targets(targets, fragment.read().reindex(columns=[each.name for each in targets]))[0]
     if dtype.kind == "i" and (y % 1).any():
-        raise ValueError(f"{piece.file} has targets that are not whole numbers. Add --model svr.")
+        raise ValueError(
+            f"{fragment.file} has targets that are not whole numbers. Add --model svr."
+        )
     return y.astype(dtype)
 
 
-def _column(pieces: list[Piece], targets: tuple[Column, ...], sample: Any) -> Any:
+def _column(fragments: list[Fragment], targets: tuple[Column, ...], sample: Any) -> Any:
     import dask.dataframe as dd
 
     if sample is None:
         return None
     read = partial(_features, targets=targets, names=[sample.name], categorical=[])
-    frame = dd.from_map(read, pieces, meta=sample.to_frame()[:0], enforce_metadata=False)
+    frame = dd.from_map(read, fragments, meta=sample.to_frame()[:0], enforce_metadata=False)
     return frame[sample.name]
 
 
@@ -53,20 +55,20 @@ def read_on_cluster(path: FilePath, choices: Choices) -> FileData:
     import dask.array as da
     import dask.dataframe as dd
 
-    pieces = pieces_of(path)
-    if not pieces:
-        raise ValueError(f"{path} has no rows of data.")
-    n_rows = sum(piece.n_rows for piece in pieces)
-    samples = dict(spread(active_client(), _sample, MAX_ROWS / n_rows, pieces))
-    data = select_columns(pd.concat(samples[k] for k in range(len(pieces))), choices)
+    fragments = fragments_of(path)
+    n_rows = sum(fragment.n_rows for fragment in fragments)
+    samples = dict(spread(active_client(), _sample, MAX_ROWS / n_rows, fragments))
+    data = select_columns(pd.concat(samples[k] for k in range(len(fragments))), choices)
     targets = data.origin.targets
     tail = data.y.shape[1:]
     categorical = data.X.select_dtypes("category").columns.tolist()
     read = partial(_features, targets=targets, names=list(data.X), categorical=categorical)
     with dask.config.set({"dataframe.convert-string": False}):
-        X = dd.from_map(read, pieces, meta=data.X[:0], enforce_metadata=False)
-        groups, time = (_column(pieces, targets, sample) for sample in (data.groups, data.time))
-    blocks = (dask.delayed(partial(_targets, piece))(targets, data.y.dtype) for piece in pieces)
+        X = dd.from_map(read, fragments, meta=data.X[:0], enforce_metadata=False)
+        groups, time = (_column(fragments, targets, sample) for sample in (data.groups, data.time))
+    blocks = (
+        dask.delayed(partial(_targets, fragment))(targets, data.y.dtype) for fragment in fragments
+    )
     y = settled(
         da.concatenate(
             [da.from_delayed(b, (np.nan, *tail), data.y.dtype) for b in blocks],

@@ -1,4 +1,4 @@
-"""From a file to what ``Tuned`` takes: the target, the columns to use, and an account of both."""
+"""Reads a file as features and targets, and records which rows and columns are left out."""
 
 import re
 import shlex
@@ -13,7 +13,7 @@ from mercer.io.tables.layout import ReadOptions
 from mercer.io.tables.names import find_column, listing
 from mercer.io.tables.origin import Origin, read_targets
 from mercer.io.tables.reading import format_of, read_table
-from mercer.io.tables.targets import describe_targets, why_numbers_are_classes
+from mercer.io.tables.targets import infer_targets, why_numbers_are_classes
 from mercer.io.tables.text_table import places
 from mercer.runtime.memory import check_room
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
@@ -30,7 +30,7 @@ _POSITION = re.compile(r"\d+|first|last|column_\d+")
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user has said about the columns, by name or by position from 1."""
+    """The user's options for the columns, which are given by name or by position from 1."""
 
     targets: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
@@ -73,7 +73,7 @@ class FileData:
 
 
 def _features(frame: Any, choices: Choices, unused: list[str]) -> tuple[Any, dict[str, str]]:
-    """Return the columns to learn from, and why each other one is left out."""
+    """Return the feature columns, and why each other one is left out."""
     ignored = {find_column(name, frame.columns) for name in choices.ignore}
     kept = {find_column(name, frame.columns) for name in choices.keep}
     declared = {find_column(name, frame.columns) for name in choices.categorical}
@@ -106,7 +106,7 @@ def _features(frame: Any, choices: Choices, unused: list[str]) -> tuple[Any, dic
 
 
 def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> FileData:
-    """Split a table into features and targets, and leave out what cannot be learnt from."""
+    """Split a table into features and targets, leaving out totals and useless columns."""
     columns = list(frame.columns)
     n_rows = len(frame)
     notes: list[str] = []
@@ -135,7 +135,7 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> F
     ambiguities: list[Ambiguity] = []
     if needs_target:
         with collecting(ambiguities):
-            targets, why_classes = describe_targets(
+            targets, why_classes = infer_targets(
                 frame[names], choices.missing, choices.wants_classes, notes
             )
             y, has_target = read_targets(targets, frame)

@@ -1,9 +1,10 @@
-"""A text table's first rows, and what the guesses at its layout ask about their cells."""
+"""Splits a text table's first lines into cells, and finds the separator that does it best."""
 
 import csv
 import re
 from collections import Counter
 from contextlib import suppress
+from typing import NamedTuple
 
 from mercer.io.tables.names import key_of
 from mercer.tables.schema.cells import NO_NUMBER
@@ -13,6 +14,8 @@ WHITESPACE = " "
 DATA_CELL = re.compile(rf"(?i)[-+\N{{MINUS SIGN}}(\s]*(?:{CURRENCY})?[-\s]*[.,]?\d")
 BARE_NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 RULE = re.compile(r"[-=+:| ]*(---|===)[-=+:| ]*")
+_SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
+_SPACED_NUMBERS = re.compile(r"\S*\d\.\d\S* +[-+]?[\d.]+")
 MAX_TITLE_ROWS = 50
 
 Row = tuple[int, list[str]]
@@ -40,7 +43,7 @@ def usual_width(rows: list[Row]) -> tuple[int, int]:
 
 
 def n_expected(cells: list[str], expected: set[str]) -> int:
-    """Count the cells that are among these keys."""
+    """Count the ``expected`` keys that occur among the cells."""
     return len(expected & set(map(key_of, cells)))
 
 
@@ -58,3 +61,38 @@ def columns_of(rows: list[Row], width: int) -> list[list[str]]:
 def known(cells: list[str]) -> list[str]:
     """Return the cells that are not missing."""
     return [cell for cell in cells if cell.casefold() not in NO_NUMBER]
+
+
+class _SeparatorScore(NamedTuple):
+    """A separator's ranking score. The fields are compared in this order."""
+
+    makes_table: bool
+    n_names: int
+    """The most expected names in one row."""
+    evenness: float = 0.0
+    """The share of the rows that have the usual width."""
+    is_numeric: bool = False
+
+
+def _separator_score(lines: list[str], separator: str, expected: set[str]) -> _SeparatorScore:
+    rows = split_rows(lines, separator)
+    width, n_usual = usual_width(rows)
+    named = [cells for _, cells in rows[:MAX_TITLE_ROWS] if n_expected(cells, expected)]
+    n_names = max((n_expected(cells, expected) for cells in named), default=0)
+    is_one_column = width < 2 or (named and all(len(cells) < 2 for cells in named))
+    if is_one_column or n_usual < 0.3 * len(rows):
+        return _SeparatorScore(False, n_names)
+    # Spaces may also be within cells, so they count only where they part numbers.
+    cells = [cell for _, cells in rows[-20:] for cell in cells[:100]]
+    n_numbers = sum("," not in cell and bool(BARE_NUMBER.fullmatch(cell)) for cell in cells)
+    is_numeric = n_numbers > 0.8 * len(cells)
+    n_spaced = sum(bool(_SPACED_NUMBERS.match(cell)) for cell in cells)
+    evenness = n_usual / len(rows)
+    if n_spaced > 0.2 * len(cells) or (separator == WHITESPACE and not is_numeric):
+        evenness *= 0.7
+    return _SeparatorScore(True, n_names, evenness, is_numeric)
+
+
+def find_separator(lines: list[str], expected: set[str]) -> str:
+    """Return the best separator. The header may hold the ``expected`` keys."""
+    return max(_SEPARATORS, key=lambda separator: _separator_score(lines, separator, expected))

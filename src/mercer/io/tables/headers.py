@@ -32,7 +32,7 @@ def _is_scale(cells: list[str]) -> bool:
 
 
 def is_header(cells: list[str], body: list[Row], expected: set[str]) -> bool:
-    """A header is unlike the rows below: it has words above numbers, or words that never recur."""
+    """Say whether a row is a header: it has words above numbers, or words that never recur."""
     if len(cells) > 2 and cells == [str(k) for k in range(len(cells))]:  # As pandas names them.
         return True
     over_numbers, recurring = map(known, _compared(cells, [r for r in body if r[1] != cells]))
@@ -54,7 +54,7 @@ def is_header(cells: list[str], body: list[Row], expected: set[str]) -> bool:
 
 
 def first_row(rows: list[Row], width: int, expected: set[str]) -> int:
-    """Return the first full row, unless a later one is plainly the header that was expected."""
+    """Return the position of the first full row, or of a later one with the expected names."""
     top = [cells for _, cells in rows[:MAX_TITLE_ROWS]]
     filled = [sum(map(bool, cells)) for cells in top]
     for k, cells in enumerate(top):
@@ -75,7 +75,7 @@ def first_row(rows: list[Row], width: int, expected: set[str]) -> int:
 
 
 def has_row_names(header: list[str], body: list[Row], width: int) -> bool:
-    """R writes a name for each row, and none for that column."""
+    """Say whether the first column holds row names, with no header of its own, as R writes it."""
     firsts = [cells[0] for _, cells in body]
     if len(header) != width - 1 or len(set(firsts)) < max(5, len(firsts)) or width < 3:
         return False

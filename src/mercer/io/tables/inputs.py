@@ -40,7 +40,7 @@ class Inputs:
         self._estimator, preprocessor = parts_of(model)
         self.origin: Origin = getattr(model, "origin_", Origin())
         self._choices = choices
-        self._takes_gaps = bool(preprocessor)
+        self._imputes = bool(preprocessor)
         names = getattr(self._estimator, "feature_names_in_", [])
         self._columns: tuple[Column, ...] = tuple(NumberColumn(name) for name in names)
         self._width = self._estimator.n_features_in_
@@ -87,7 +87,7 @@ class Inputs:
             raise ValueError(f"{path} is LIBSVM text, but the model needs named columns.")
         if self._estimator.fitted_.is_imported:
             return X
-        if not self._takes_gaps and X[:, self._width :].count_nonzero():
+        if not self._imputes and X[:, self._width :].count_nonzero():
             raise ValueError(f"{path} has indices past the model's {self._width} columns.")
         # Tuned ignores a column that was 0 throughout training.
         return quickest_form(with_width(X, self._width))
@@ -103,8 +103,8 @@ class Inputs:
         is_total = np.zeros(len(frame), bool) if self.origin.keeps_totals else find_totals(frame)
         rows, is_data = (frame[~is_total], ~is_total) if is_total.any() else (frame, None)
         pairs = [(c, rows[source]) for c, source in zip(columns, sources, strict=True) if source]
-        if self._takes_gaps and self._columns:
-            X = pd.DataFrame({c.name: self._settled(c, values) for c, values in pairs})
+        if self._imputes and self._columns:
+            X = pd.DataFrame({c.name: self._with_options(c, values) for c, values in pairs})
         else:
             X = np.column_stack([self._numbers(column, values) for column, values in pairs])
             X = pd.DataFrame(X, columns=[c.name for c in columns]) if self._columns else X
@@ -149,8 +149,8 @@ class Inputs:
             )
         return frame, names
 
-    def _settled(self, column: Column, values: Any) -> Any:
-        """Apply what the user has said about this file, which the model does not know."""
+    def _with_options(self, column: Column, values: Any) -> Any:
+        """Return the values after the options given for this file, which the model lacks."""
         values = without(values, self._choices.missing)
         if column.is_text and key_of(column.name) in map(key_of, self._choices.ignore):
             return values.mask(values.notna())
@@ -159,9 +159,9 @@ class Inputs:
 
     def _numbers(self, column: Column, values: Any) -> Any:
         numbers = replace(column, missing=self._choices.missing).read(values)
-        if not self._takes_gaps and (gaps := np.isnan(numbers)).any():
-            place = place_of(values.index, int(gaps.argmax()))
+        if not self._imputes and (is_missing := np.isnan(numbers)).any():
+            place = place_of(values.index, int(is_missing.argmax()))
             raise ValueError(
-                f"Column {column.name!r} is missing in {place}, and only Tuned fills gaps."
+                f"Column {column.name!r} is missing in {place}, and only Tuned imputes values."
             )
         return numbers

@@ -8,6 +8,7 @@ from itertools import compress
 from mercer.io.tables.first_rows import (
     RULE,
     columns_of,
+    find_separator,
     holds_numbers,
     known,
     split_rows,
@@ -15,7 +16,6 @@ from mercer.io.tables.first_rows import (
 )
 from mercer.io.tables.headers import first_row, has_row_names, holds_units, is_header
 from mercer.io.tables.names import column_names, key_of
-from mercer.io.tables.separators import find_separator
 from mercer.tables.schema.number_marks import decimal_mark, either_way, looks_grouped
 
 CHUNK_CELLS = 2**20
@@ -24,7 +24,7 @@ _ATTRIBUTE = re.compile(r"""(?i)\s*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{?
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user has said about a file. None leaves it to be worked out."""
+    """The user's options for a file. What is None is inferred."""
 
     format: str | None = None
     separator: str | None = None
@@ -41,8 +41,8 @@ class ReadOptions:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """``names`` has an entry for every cell of a row, or is None if there is no header."""
+class TextLayout:
+    """How to split a text table. ``names`` has one for each cell, or is None with no header."""
 
     separator: str
     lines_above: int
@@ -72,8 +72,11 @@ def _decimal(columns: list[list[str]], separator: str, options: ReadOptions) -> 
     return None
 
 
-def _doubts_of_thousands(names: list[str], columns: list[list[str]], mark: str) -> tuple[str, ...]:
-    """Other columns have shown the decimal mark, but a table may be joined from two sources."""
+def _thousands_notes(names: list[str], columns: list[list[str]], mark: str) -> tuple[str, ...]:
+    """Return a note for each column in which the decimal mark may separate thousands instead.
+
+    A table may be joined from two sources.
+    """
     return tuple(
         f"Column {name!r} has {either_way(column)[0]} beside whole numbers under 1,000. It is read "
         f"as a decimal, as in other columns. If {mark!r} parts thousands there, remove it."
@@ -90,14 +93,14 @@ def _may_be_codes(column: list[str]) -> bool:
     return is_even or any(cell[0] == "0" and cell != "0" for cell in cells)
 
 
-def _arff_layout(lines: list[str], start: int) -> Layout:
+def _arff_layout(lines: list[str], start: int) -> TextLayout:
     attributes = [found for line in lines[:start] if (found := _ATTRIBUTE.match(line))]
     names = [found[1].strip("'\"") for found in attributes]
     nominal = tuple(name for name, found in zip(names, attributes, strict=True) if found[2])
     if any(line.startswith("{") for line in lines[start:]):
         raise ValueError("it is sparse ARFF. Save it as CSV, or as LIBSVM text")
     quote = '"' if any(re.search('(^|,) *"', line) for line in lines[start:]) else "'"
-    return Layout(
+    return TextLayout(
         separator=",",
         lines_above=start,
         width=len(names),
@@ -110,8 +113,8 @@ def _arff_layout(lines: list[str], start: int) -> Layout:
     )
 
 
-def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str]) -> Layout:
-    """Work out the layout from a file's first lines. The header may hold ``expected`` names."""
+def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str]) -> TextLayout:
+    """Infer the layout from a file's first lines. The header may hold ``expected`` names."""
     if starts := [k + 1 for k, line in enumerate(lines) if line[:9].strip().lower() == "@data"]:
         return _arff_layout(lines, starts[0])
     if re.match(r'\s*\[?\s*\{\s*"', "".join(lines[:3])):
@@ -146,10 +149,10 @@ def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str
     are_numbers = [holds_numbers(column) for column in columns]
     decimal = _decimal(list(compress(columns, are_numbers)), separator, options)
     if decimal and not options.decimal and options.known_marks != (separator, decimal):
-        remarks += _doubts_of_thousands(column_names(names, width), columns, decimal)
+        remarks += _thousands_notes(column_names(names, width), columns, decimal)
     if not has_header:
         end = rows[first - 1][0] if first else 0
-    return Layout(
+    return TextLayout(
         separator=separator,
         lines_above=skipped + end,
         width=width,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mercer.runtime.arrays import Floats
-from mercer.tables.schema.ambiguities import settled_columns
+from mercer.tables.schema.ambiguities import fixed_columns
 from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.cells import NO_VALUE, Cells, folded
 from mercer.tables.schema.columns import Column
@@ -14,7 +14,7 @@ from mercer.tables.schema.columns import Column
 
 @dataclass(frozen=True)
 class Origin:
-    """The command line keeps it in a model's ``origin_``."""
+    """The columns and conventions of a training file, which are kept in a model's ``origin_``."""
 
     columns: tuple[str, ...] = ()
     """All the file's columns, in order, to match those of a file without a header."""
@@ -31,7 +31,7 @@ class Origin:
 
 
 def read_targets(targets: tuple[Column, ...], frame: Any) -> tuple[Any, Floats]:
-    """Return the targets of the rows that have them, and which rows those are."""
+    """Return the targets of the rows that have them, and a mask of those rows."""
     first = targets[0]
     if isinstance(first, CategoryColumn):
 
@@ -43,7 +43,7 @@ def read_targets(targets: tuple[Column, ...], frame: Any) -> tuple[Any, Floats]:
         cells = Cells.from_series(frame[first.name]).blanked(first.missing)
         labels = np.array(list(map(label_of, cells.texts)), object)[cells.codes]
         return labels[labels != ""], labels != ""
-    with settled_columns():
+    with fixed_columns():
         numbers = np.column_stack([target.read(frame[target.name]) for target in targets])
     is_known = ~np.isnan(numbers).any(axis=1)
     return numbers[is_known] if len(targets) > 1 else numbers[is_known, 0], is_known

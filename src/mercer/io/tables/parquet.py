@@ -1,4 +1,4 @@
-"""Reads a Parquet file, or a folder of them, in pieces that any process can read for itself."""
+"""Reads a Parquet file, or a folder of them, in fragments that any process can read."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,11 +15,11 @@ from mercer.io.tables.layout import CHUNK_CELLS
 from mercer.io.tables.names import column_names
 
 ENDINGS = (".parquet", ".pq")
-_PIECE_CELLS = 2**22
+_FRAGMENT_CELLS = 2**22
 
 
 @dataclass(frozen=True)
-class Piece:
+class Fragment:
     """Some row groups of a file. Rows are numbered from 1 through the whole folder."""
 
     file: Path
@@ -63,9 +63,9 @@ def _files(path: Path) -> Sequence[Path]:
     return sorted(files, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(20), str(file)))
 
 
-def pieces_of(path: FilePath) -> list[Piece]:
-    """Return the pieces that have rows, in order, with part 2 before part 10."""
-    pieces = []
+def fragments_of(path: FilePath) -> list[Fragment]:
+    """Return the fragments that have rows, in natural order: part 2 before part 10."""
+    fragments = []
     first_row = 1
     for file in _files(Path(path)):
         try:
@@ -79,9 +79,13 @@ def pieces_of(path: FilePath) -> list[Piece]:
             groups.append(group)
             n_rows += metadata.row_group(group).num_rows
             is_last = group + 1 == metadata.num_row_groups
-            if n_rows and (is_last or n_rows * metadata.num_columns >= _PIECE_CELLS):
-                pieces.append(Piece(file.absolute(), tuple(groups), first_row, n_rows, folders))
+            if n_rows and (is_last or n_rows * metadata.num_columns >= _FRAGMENT_CELLS):
+                fragments.append(
+                    Fragment(file.absolute(), tuple(groups), first_row, n_rows, folders)
+                )
                 first_row += n_rows
                 groups = []
                 n_rows = 0
-    return pieces
+    if not fragments:
+        raise ValueError(f"{path} has no rows of data.")
+    return fragments

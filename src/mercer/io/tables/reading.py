@@ -78,9 +78,9 @@ def stream_table(
     """Yield data frames. ``expected`` names help find the header, and ``as_text`` keep spelling."""
     form = format_of(path, options)
     if form == "parquet":
-        for piece in parquet.pieces_of(path):
+        for fragment in parquet.fragments_of(path):
             with _errors_naming(path):
-                yield from piece.chunks()
+                yield from fragment.chunks()
         return
     open_text: Callable[[], Any] = partial(reading, path, options.encoding)
     rows = None

@@ -5,17 +5,16 @@ from typing import Any
 import numpy as np
 
 from mercer.io.tables.origin import read_targets
-from mercer.tables.schema.category_column import CategoryColumn
+from mercer.tables.schema.category_column import CategoryColumn, find_levels
 from mercer.tables.schema.cells import NO_VALUE, Cells, folded, is_no_number
 from mercer.tables.schema.columns import Column
 from mercer.tables.schema.inference import infer_columns
-from mercer.tables.schema.levels import find_levels
 from mercer.tables.schema.messages import Note
 from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.schema.quantities import ZERO_PADDED, number_in
 
 
-def _nothing_to_learn(name: str, value: str) -> ValueError:
+def _constant_target_error(name: str, value: str) -> ValueError:
     return ValueError(
         f"{name} is {value} in every row, so there is nothing to learn. Fit to a file whose "
         "target varies, and give this one to mercer predict."
@@ -23,10 +22,10 @@ def _nothing_to_learn(name: str, value: str) -> ValueError:
 
 
 def why_numbers_are_classes(y: Any, wants_classes: bool | None, name: str) -> str:
-    """Say why a numeric target is of classes, or return nothing if it is not."""
+    """Return why a numeric target is of classes, or an empty string."""
     values = np.unique(y)
     if len(values) < 2:
-        raise _nothing_to_learn(name, f"{values[0]:g}" if len(values) else "missing")
+        raise _constant_target_error(name, f"{values[0]:g}" if len(values) else "missing")
     if wants_classes is None:
         return "the target has two values" if len(values) == 2 and y.ndim == 1 else ""
     return "as asked" if wants_classes else ""
@@ -36,7 +35,7 @@ def _labels_column(name: str, values: Any, missing: tuple[str, ...], notes: list
     counts = Cells.from_series(values).blanked(missing).counts()
     counts = {text: count for text, count in counts.items() if folded(text) not in NO_VALUE}
     if not counts:
-        raise _nothing_to_learn(f"The target {name!r}", "missing")
+        raise _constant_target_error(f"The target {name!r}", "missing")
     remarks: list[Note] = []
     labels, is_folded = find_levels(name, counts, values.dtype.name == "category", remarks)
     notes += map(str, remarks)
@@ -44,7 +43,10 @@ def _labels_column(name: str, values: Any, missing: tuple[str, ...], notes: list
 
 
 def _as_target(column: Column, values: Any, wants_classes: bool | None) -> Column:
-    """Codes are numbers too, and a stray word must not turn a regression into classes."""
+    """Return the column, or a numeric one in its place if most of its categories are numbers.
+
+    A stray word must not turn a regression into a classification.
+    """
     if not column.is_text or values.dtype.name == "category" or wants_classes:
         return column
     texts = Cells.from_series(values).blanked(column.missing).counts()
@@ -56,7 +58,7 @@ def _as_target(column: Column, values: Any, wants_classes: bool | None) -> Colum
     return number
 
 
-def describe_targets(
+def infer_targets(
     frame: Any, missing: tuple[str, ...], wants_classes: bool | None, notes: list[str]
 ) -> tuple[tuple[Column, ...], str]:
     """Return how each of the frame's columns is read, and why they are classes, if they are."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mercer.io.tables.first_rows import WHITESPACE
-from mercer.io.tables.layout import Layout
+from mercer.io.tables.layout import TextLayout
 from mercer.io.tables.names import column_names, key_of
 from mercer.tables.schema.messages import listed
 from mercer.tables.schema.number_marks import plain_number
@@ -20,7 +20,7 @@ _NO_NUMBER = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?"]
 """The commonest, which would otherwise make slow text of a column of numbers."""
 
 
-def _ragged(place: str, word: str, layout: Layout) -> ValueError:
+def _ragged_row_error(place: str, word: str, layout: TextLayout) -> ValueError:
     advice = "Correct it, or settle the layout with --separator or --skip-rows"
     if word == "fewer" and layout.separator != WHITESPACE:
         advice = "Correct it, or add --pad-rows if only its last cells are missing"
@@ -31,9 +31,9 @@ def _ragged(place: str, word: str, layout: Layout) -> ValueError:
 
 
 class _CellCounter:
-    """pandas pads a short row, so the cells of the rows that might be one are counted apart."""
+    """Counts the cells of single rows, since pandas pads a short row without saying so."""
 
-    def __init__(self, stream: IO[str], layout: Layout) -> None:
+    def __init__(self, stream: IO[str], layout: TextLayout) -> None:
         lines: Iterator[str] = islice(stream, layout.lines_above, None)
         if layout.separator == WHITESPACE:
             lines = (" ".join(line.split()) for line in lines)
@@ -51,13 +51,13 @@ class _CellCounter:
 
 
 def _rows_of_data(
-    chunk: Any, layout: Layout, counter: _CellCounter, pads_rows: bool, note: Notify
+    chunk: Any, layout: TextLayout, counter: _CellCounter, pads_rows: bool, note: Notify
 ) -> Any:
-    """Drop empty rows and remarks, and refuse rows whose cells may have slipped."""
+    """Return the chunk without empty rows and comments. Refuse rows of the wrong length."""
     is_filled = chunk.notna().to_numpy()
     unit = chunk.index.name
     if is_filled[:, -1].any():
-        raise _ragged(f"{unit} {chunk.index[is_filled[:, -1].argmax()]}", "more", layout)
+        raise _ragged_row_error(f"{unit} {chunk.index[is_filled[:, -1].argmax()]}", "more", layout)
     names = layout.names or []
     needed = max((k + 1 for k, name in enumerate(names) if name), default=layout.width)
     is_data = is_filled[:, :needed].any(axis=1)
@@ -77,7 +77,7 @@ def _rows_of_data(
             is_data[row] = [str(cell).strip() for cell in cells] != names[:needed]
     if is_short.any():
         if not pads_rows or layout.separator == WHITESPACE:
-            raise _ragged(places(chunk.index[is_short][:1]), "fewer", layout)
+            raise _ragged_row_error(places(chunk.index[is_short][:1]), "fewer", layout)
         note(f"Short rows are taken to lack their last cells ({places(chunk.index[is_short])}).")
     if (is_remark := is_filled.any(axis=1) & ~is_data).any():
         note(f"Remarks and repeated headers are left out ({places(chunk.index[is_remark])}).")
@@ -89,7 +89,7 @@ def places(index: Any) -> str:
     return f"{index.name or 'row'} {listed(index.tolist(), 10)}"
 
 
-def _note_swallowed_lines(values: Any, layout: Layout, note: Notify) -> None:
+def _note_swallowed_lines(values: Any, layout: TextLayout, note: Notify) -> None:
     for line, text in values[values.str.contains("\n", regex=False, na=False)][:20].items():
         if text.count(layout.separator) >= layout.width - 1 > 1:
             note(f"A quote in line {line} makes one cell of what look like several rows.")
@@ -97,7 +97,7 @@ def _note_swallowed_lines(values: Any, layout: Layout, note: Notify) -> None:
 
 
 def _as_numbers(values: Any, decimal: str | None) -> Any:
-    """Return numbers if all cells are, and none is a code. Otherwise only make them plain."""
+    """Return numbers if all cells are, and none is a code; else text without thousands marks."""
     text = values.astype("string").str.strip()
     is_marked = text.str.contains(r"\d[^\w:/-]\d{3}|,", na=False)
     if is_marked.any():
@@ -109,7 +109,7 @@ def _as_numbers(values: Any, decimal: str | None) -> Any:
     return text
 
 
-def _are_text(layout: Layout, names: list[str], as_text: Collection[str]) -> list[bool]:
+def _are_text(layout: TextLayout, names: list[str], as_text: Collection[str]) -> list[bool]:
     keys = set(map(key_of, as_text))
     are_text = [
         not holds_numbers or not keys.isdisjoint([key_of(name), str(k + 1)])
@@ -123,7 +123,7 @@ def _are_text(layout: Layout, names: list[str], as_text: Collection[str]) -> lis
 def text_chunks(
     stream: IO[str],
     copy: IO[str],
-    layout: Layout,
+    layout: TextLayout,
     as_text: Collection[str],
     n_rows: int,
     pads_rows: bool,
@@ -160,7 +160,7 @@ def text_chunks(
     try:
         for chunk in chunks:
             if not isinstance(chunk.index, pd.RangeIndex):
-                raise _ragged(f"{unit} {layout.lines_above + 1}", "more", layout)
+                raise _ragged_row_error(f"{unit} {layout.lines_above + 1}", "more", layout)
             counter.first_row = chunk.index.start
             positions = chunk.index + layout.lines_above
             chunk.index = pd.Index(
@@ -180,5 +180,5 @@ def text_chunks(
             raise ValueError(str(error)) from None
         line = int(number[2]) + layout.lines_above
         if number[1] == "line":
-            raise _ragged(f"{unit} {line}", "more", layout) from None
+            raise _ragged_row_error(f"{unit} {line}", "more", layout) from None
         raise ValueError(f"{unit} {line + 1} opens a quote that is never closed") from None

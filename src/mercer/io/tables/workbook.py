@@ -1,4 +1,4 @@
-"""Reads a workbook's sheet as CSV text. It has a title and a header just as text does."""
+"""Converts a workbook's sheet to CSV text, whose title and header are then found as usual."""
 
 import csv
 import io
@@ -42,7 +42,10 @@ def _packed(sheet: bytes) -> tuple[bytes, list[int]]:
 
 
 def _opened(path: FilePath) -> tuple[IO[bytes], list[list[int]]]:
-    """calamine fills the rectangle round a sheet's cells, so a far-off one would cost gigabytes."""
+    """Return the workbook with its sparse sheets packed, and the rows that each of those keeps.
+
+    calamine fills the rectangle round a sheet's cells, so a far-off one would cost gigabytes.
+    """
     with open(path, "rb") as stream:
         original = io.BytesIO(stream.read())
     if not zipfile.is_zipfile(original):

@@ -1,4 +1,4 @@
-"""What the reader cannot settle for itself, gathered into one error."""
+"""The ambiguities in a table that the user must resolve, gathered into one error."""
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -21,8 +21,8 @@ class Ambiguity:
     problem: str
     topic: Literal["cell", "order", "zone", "unseen"]
     cell: str = ""
-    is_settled: bool = False
-    """Whether it is too late to read the column in another way, or to leave it out."""
+    is_fixed: bool = False
+    """Whether it is too late to change the column's kind, or to leave it out."""
 
 
 class ColumnError(ValueError):
@@ -40,7 +40,7 @@ class ColumnError(ValueError):
 
 @contextmanager
 def collecting(ambiguities: list[Ambiguity]) -> Iterator[None]:
-    """Keep a column's doubts for later, so that one error can list those of all."""
+    """Append a ``ColumnError``'s ambiguities to the list, so that one error can report all."""
     try:
         yield
     except ColumnError as error:
@@ -48,9 +48,9 @@ def collecting(ambiguities: list[Ambiguity]) -> Iterator[None]:
 
 
 @contextmanager
-def settled_columns() -> Iterator[None]:
-    """Mark the errors of columns that must be read as they are: a target, or a fitted model's."""
+def fixed_columns() -> Iterator[None]:
+    """Mark ambiguities as of columns whose kind is fixed: a target, or a fitted model's."""
     try:
         yield
     except ColumnError as error:
-        raise ColumnError(*(replace(each, is_settled=True) for each in error.ambiguities)) from None
+        raise ColumnError(*(replace(each, is_fixed=True) for each in error.ambiguities)) from None

@@ -1,7 +1,9 @@
-"""A categorical column."""
+"""A categorical column, and which spellings are one category."""
 
+import re
+import unicodedata
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,8 +15,7 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError
 from mercer.tables.schema.cells import NO_NUMBER, NO_VALUE, SAMPLE_SIZE, Cells, folded
 from mercer.tables.schema.columns import Column, FeatureSpec
-from mercer.tables.schema.levels import find_levels, spelled
-from mercer.tables.schema.messages import Note, abridged
+from mercer.tables.schema.messages import Note, abridged, listed
 from mercer.tables.schema.number_marks import plain_number
 from mercer.tables.schema.quantities import number_in
 
@@ -22,8 +23,57 @@ NEARLY_ALL = 0.9
 FEW_LEVELS = 20
 _SURELY_FREE_TEXT = (1 + NEARLY_ALL) / 2
 """With this share of distinct cells, nearly all occur once."""
+_MAX_VARIANT_SHARE = 0.15
 _MIN_TO_REFUSE = 10
 _MIN_TURNOVER = 0.1
+
+
+def spelled(text: str) -> str:
+    """Return text with its spacing and accents normalised, and a whole number without its .0."""
+    text = " ".join(unicodedata.normalize("NFC", text).split())
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text) if text.endswith(".0") else text
+
+
+def _is_word(text: str) -> bool:
+    letters = list(filter(str.isalpha, text))
+    return len(letters) > 2 and len(set(letters)) > 1
+
+
+def _is_cased_as_prose(text: str) -> bool:
+    return text in (text.lower(), text.upper(), text.title(), text.capitalize())
+
+
+def _mean_the_same(groups: dict[str, Counter[str]]) -> bool:
+    """Say whether to merge spellings: yes for words (Yes, yes) or rare ones, not codes (AA, Aa)."""
+    mixed = [spellings for spellings in groups.values() if len(spellings) > 1]
+    are_words = 2 * sum(map(_is_word, groups)) >= len(groups)
+    if not mixed or (are_words and all(_is_cased_as_prose(t) for each in mixed for t in each)):
+        return True
+    n_variants = sum(spellings.total() - max(spellings.values()) for spellings in mixed)
+    return len(groups) > 1 and n_variants <= _MAX_VARIANT_SHARE * sum(
+        each.total() for each in mixed
+    )
+
+
+def find_levels(
+    name: object, counts: dict[str, int], is_declared: bool, notes: list[Note]
+) -> tuple[Counter[str], bool]:
+    """Return each level's count, under its commonest spelling, and whether they are folded."""
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for text, count in sorted(counts.items()):
+        if (word := folded(text)) not in NO_VALUE or is_declared:
+            groups[word][spelled(text)] += count
+    if is_declared or not _mean_the_same(groups):
+        return Counter({text: n for each in groups.values() for text, n in each.items()}), False
+    if mixed := [listed(each) for each in groups.values() if len(each) > 1]:
+        notes.append(
+            Note(
+                "categories",
+                f"In column {name!r}, spellings such as {mixed[0]} are read as one. "
+                "To keep them apart, declare the column categorical.",
+            )
+        )
+    return Counter({each.most_common(1)[0][0]: each.total() for each in groups.values()}), True
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A column's cells as text, each distinct one read once. pandas is imported only when used."""
+"""A column's cells as text, each distinct one parsed once. pandas is imported only when used."""
 
 import re
 import unicodedata
@@ -21,15 +21,15 @@ NO_NUMBER = NO_VALUE | {"none", "-", "--", "---", ".", "\N{EN DASH}", "\N{EM DAS
 SAMPLE_SIZE = 2000
 _NON_ZERO_DIGITS = frozenset("123456789")
 # One missing cell makes pandas turn a column of whole numbers into floats.
-_IDLE_ENDING = re.compile(r"^(-?\d+)\.0$|([^\W\d]{3})\.$")
+_REDUNDANT_ENDING = re.compile(r"^(-?\d+)\.0$|([^\W\d]{3})\.$")
 
 
 def folded(text: str) -> str:
-    """Return text as it is compared: whatever its case, spacing, Unicode form or full stop."""
+    """Return text normalised for comparison: in case, spacing, Unicode form and full stop."""
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     if text.isdecimal():  # Spreadsheets drop leading zeros.
         return text.lstrip("0") or "0"
-    return _IDLE_ENDING.sub(r"\1\2", text) if text.endswith((".0", ".")) else text
+    return _REDUNDANT_ENDING.sub(r"\1\2", text) if text.endswith((".0", ".")) else text
 
 
 def is_no_number(text: str) -> bool:
@@ -94,7 +94,7 @@ class Cells:
         return counts
 
     def blanked(self, missing: Sequence[str]) -> "Cells":
-        """Empty the cells that are declared missing: words, or numbers in any spelling."""
+        """Return the cells with the ``missing`` words, and numbers in any spelling, emptied."""
         if not missing:
             return self
         words = set(map(folded, missing))
@@ -113,7 +113,7 @@ class Cells:
 
 
 def without(values: Any, missing: Sequence[str]) -> Any:
-    """Blank the cells of a pandas Series that a user has declared missing."""
+    """Return a pandas Series with NaN for the cells that are among ``missing``."""
     if not missing or values.dtype.kind in "Mm":
         return values
     if values.dtype.kind in "biuf":

@@ -32,7 +32,7 @@ _YEARS_AHEAD = 5
 
 
 def _tidied(text: str) -> str:
-    """Respell what no format can describe: 2024Q3, 1st, and the colon of a server's log."""
+    """Rewrite what no format can describe: 2024Q3, 1st, and the colon of a server's log."""
     if _DIGITS_AND_MARKS.fullmatch(text):
         return text
     if quarter := _QUARTER.fullmatch(text):
@@ -42,11 +42,11 @@ def _tidied(text: str) -> str:
 
 
 def is_date_like(text: str) -> bool:
-    """Say whether it is worth looking for a format."""
+    """Say whether the text looks enough like a date to search for its format."""
     return bool(_DATE_LIKE.match(_tidied(text)))
 
 
-def _moments(stamps: Any) -> Any:
+def _utc_times(stamps: Any) -> Any:
     import pandas as pd
 
     stamps = pd.DatetimeIndex(stamps)
@@ -55,11 +55,11 @@ def _moments(stamps: Any) -> Any:
 
 def days_of_stamps(stamps: Any) -> Floats:
     """Return the days of pandas' own dates, in UTC if they have a zone."""
-    return (_moments(stamps) - np.datetime64(0, "s")) / np.timedelta64(1, "s") / 86400
+    return (_utc_times(stamps) - np.datetime64(0, "s")) / np.timedelta64(1, "s") / 86400
 
 
 def _in_century(stamps: Any, last_year: int) -> Floats:
-    months = _moments(stamps).astype("M8[M]")
+    months = _utc_times(stamps).astype("M8[M]")
     centuries = (last_year - 1970 - months.astype(np.int64) // 12) // 100
     shift = (months + (1200 * centuries).astype("m8[M]")).astype("M8[D]") - months.astype("M8[D]")
     return days_of_stamps(stamps) + shift / np.timedelta64(1, "D")
@@ -68,13 +68,13 @@ def _in_century(stamps: Any, last_year: int) -> Floats:
 def days_in(
     texts: Sequence[str], date_format: str | None, last_year: int | None = None
 ) -> tuple[Floats, Floats]:
-    """Return the days, with NaN where the format does not fit, and which of them have a zone."""
+    """Return each text's days, or NaN if the format does not fit, and whether it has a zone."""
     import pandas as pd
 
     days = np.full(len(texts), np.nan)
     has_zone = np.zeros(len(texts), bool)
     for k, text in enumerate(texts):
-        if _STANDARD.match(text):  # This spelling leaves no doubt, whatever the column's is.
+        if _STANDARD.match(text):  # This spelling is unambiguous, whatever the column's is.
             with suppress(ValueError):
                 stamp = datetime.fromisoformat(text)
                 has_zone[k] = stamp.tzinfo is not None
@@ -101,7 +101,7 @@ def days_in(
 
 
 def is_far(days: Floats) -> Floats:
-    """Say which dates only stand for "never" or "unknown", as 9999-12-31 does."""
+    """Return a mask of the placeholders for "never" or "unknown", such as 9999-12-31."""
     return (days < EARLIEST) | (days >= LATEST)
 
 
@@ -112,7 +112,7 @@ def years_of(days: Floats) -> Floats:
 
 
 def last_year_for(days: Floats) -> int:
-    """End the century of two-digit years so that they lie close together, and not far ahead."""
+    """Return the latest year that two digits mean, keeping the years close and not far ahead."""
     this_year = date.today().year
     years = np.unique(years_of(days) % 100)
     gaps = np.diff(years, append=years[0] + 100)
@@ -177,7 +177,7 @@ def compact_format(numbers: Floats) -> str | None:
 
 
 def cycles_of(days: Floats) -> tuple[str, ...]:
-    """Return the cycles that the dates go round, and fall at different points of."""
+    """Return the cycles that the dates span and vary within."""
     days = days[np.isfinite(days)]
     return tuple(
         cycle

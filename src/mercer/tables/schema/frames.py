@@ -1,4 +1,4 @@
-"""Takes frames and arrays of any library as pandas frames. pandas is imported only when used."""
+"""Converts frames and arrays of any library to pandas, which is imported only when used."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ def column_labels(X: Any) -> list[Any]:
 
 
 def checked_shape(X: Rows) -> Rows:
-    """Refuse what is not rows and columns, in the words that scikit-learn's checks expect."""
+    """Return X if it is a real, non-empty matrix. The errors are worded as scikit-learn's."""
     if X.ndim != 2:
         raise ValueError(
             f"Expected 2D data, got shape {X.shape}. Reshape your data to rows and columns."

@@ -1,4 +1,4 @@
-"""Finds the columns that only name the rows. Both the name and the values must say so."""
+"""Finds identifier columns. Both the name and the values must suggest one."""
 
 import re
 from typing import Any
@@ -35,7 +35,7 @@ def numeric_identifiers(frame: Any) -> list[str]:
 
 
 def why_left_out(name: str, values: Any, is_unnamed_first: bool) -> str:
-    """Say why a column cannot be learnt from, or return nothing if it can."""
+    """Return why a column is useless as a feature, or an empty string."""
     known = values.dropna()
     n_distinct = (known.astype(str) if known.dtype == object else known).nunique()
     if not len(known):

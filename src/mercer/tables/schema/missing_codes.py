@@ -1,4 +1,4 @@
-"""Finds the numbers that stand for a missing cell, column by column."""
+"""Finds missing-value codes such as -999, column by column."""
 
 import re
 from collections.abc import Hashable, Sequence
@@ -14,7 +14,7 @@ _CODE = re.compile(r"-200|(-99|999)9*(\.9+)?")
 
 
 def _codes_among(values: Floats) -> list[float]:
-    """A code that was stored as float32 is exact only to a few decimals."""
+    """Return the distinct values that look like codes, to the precision of float32."""
     large = np.unique(values[np.abs(values) >= 99]).tolist()
     return [value for value in large if _CODE.fullmatch(f"{round(value, 3):.15g}")]
 
@@ -54,7 +54,7 @@ def find_missing_codes(
             "or in Python missing_values=['']."
         )
         notes.append(Note("missing_codes", text))
-        # New data may have gaps in columns that have none here.
+        # New data may have missing values in columns that have none here.
         for k, name in enumerate(names):
             if _lies_apart(code, numbers[:, k], candidates):
                 codes[name] = (*codes.get(name, ()), str(code).removesuffix(".0"))

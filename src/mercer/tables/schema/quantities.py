@@ -38,8 +38,8 @@ def is_scaled(unit: str) -> bool:
 def number_in(text: str, unit: str = "") -> float:
     """Return the number in a cell that has this unit, or none where that is safe."""
     if PLAIN_NUMBER.fullmatch(text):
-        is_doubtful = unit == "m" or is_scaled(unit)
-        return nan if is_doubtful and float(text) else float(text)
+        is_ambiguous = unit == "m" or is_scaled(unit)
+        return nan if is_ambiguous and float(text) else float(text)
     word = folded(text).replace("\N{MINUS SIGN}", "-")
     if word.startswith("(") and word.endswith(")"):
         word = "-" + word[1:-1]

@@ -1,4 +1,4 @@
-"""Turns a whole table into a matrix."""
+"""Encodes a whole table as a matrix."""
 
 import warnings
 from collections.abc import Hashable
@@ -86,7 +86,7 @@ class Schema:
     of = fit
 
     def with_turnover(self, X: Any, is_later: Floats) -> "Schema":
-        """Mark the columns whose later rows often have a category that no earlier row has."""
+        """Return the schema, with the columns marked whose later rows often have new categories."""
         if not self.columns or not is_later.any():
             return self
         pairs = zip(self.columns, pandas_frame(X).items(), strict=True)
@@ -122,7 +122,7 @@ class Schema:
 
     @cached_property
     def is_indicator(self) -> Floats:
-        """Which columns of the matrix only mark a category or a missing cell."""
+        """A mask of the one-hot features and missing indicators, of shape (width,)."""
         if not self.columns:
             return np.zeros(self.n_inputs, bool)
         return np.array([feature.role in ("indicator", "missing") for feature in self.features])
@@ -145,9 +145,10 @@ class Schema:
         return list(accumulate(sizes, initial=0)), np.array(places)
 
     def encode(self, X: Any, checks: bool = True) -> Rows:
-        """Return float64 rows, with NaN for missing cells. Named columns are matched by name.
+        """Return a float64 matrix of shape (n_rows, width), with NaN for missing values.
 
-        With ``checks``, unseen categories give a warning, or an error if they fill most rows.
+        Named columns are matched by name. With ``checks``, unseen categories give a warning, or an
+        error if they fill most rows.
         """
         if not self.columns:
             X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
@@ -174,7 +175,7 @@ class Schema:
         return [found[column.name] for column in self._used]
 
     def _read(self, frame: Any, positions: list[int], checks: bool) -> Floats:
-        """Return a row for each slot, with categories as codes."""
+        """Return the stored values, of shape (n_slots, n_rows), with categories as codes."""
         import pandas as pd
 
         slots = self._slots[0]
@@ -224,7 +225,7 @@ class Schema:
             warnings.warn(f"{problem}, but had no missing values in training.", stacklevel=2)
 
     def _spread(self, stored: Floats) -> Rows:
-        """Return the matrix, with an indicator in place of each code that is not to stay one."""
+        """Return the matrix for the stored values, with the one-hot columns' codes expanded."""
         slots, places = self._slots
         moved = [slots[k] for k, each in enumerate(self._used) if each.specs[0].role == "indicator"]
         values = np.ascontiguousarray(stored.T)

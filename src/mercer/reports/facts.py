@@ -1,4 +1,4 @@
-"""All that the page tells of a model, gathered once."""
+"""The facts about a model that its report shows, each computed once."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +9,7 @@ import pandas as pd
 
 from mercer.io.models import parts_of
 from mercer.io.tables.datasets import FileData
-from mercer.reports.columns import importances_of
+from mercer.reports.plots import importances_of
 from mercer.runtime.arrays import Floats
 from mercer.runtime.partitions import take
 from mercer.table_models.table_model import TableModel
@@ -24,7 +24,7 @@ _WIDEST_EXPLAINED = 2000
 
 
 @dataclass(frozen=True)
-class Evidence:
+class ReportFacts:
     """A model, and the data that it was fitted to, which may be Dask's."""
 
     model: TableModel
@@ -43,11 +43,11 @@ class Evidence:
 
     @property
     def target_names(self) -> list[str]:
-        """As the file has them."""
+        """The targets' names in the file."""
         return [str(target.name) for target in self.data.origin.targets] or ["the target"]
 
     def class_name(self, label: Any) -> str:
-        """A label such as 1 or yes says nothing without its column."""
+        """Return "target = label", since a label such as 1 or yes says nothing alone."""
         return f"{self.target_names[0]} = {label}"
 
     @property
@@ -59,12 +59,12 @@ class Evidence:
 
     @property
     def probabilities(self) -> Floats | None:
-        """Of each class, for the held-out rows."""
+        """The held-out probabilities, of shape (n_held_out, n_classes), if there are any."""
         return self.model.out_of_fold_proba_
 
     @property
-    def sought(self) -> int | None:
-        """Which of two classes the reader is looking for. None with more classes."""
+    def positive_code(self) -> int | None:
+        """The position of the positive class, or None with more than two classes."""
         classes = self.model.classes_
         if self.model.decision_ is not None:
             return classes.tolist().index(self.model.decision_.positive_class)
@@ -72,7 +72,7 @@ class Evidence:
 
     @cached_property
     def importances(self) -> pd.Series:
-        """The columns that matter at all, with their shares. Empty for very wide rows."""
+        """The non-zero feature importances, by column. Empty for very wide rows."""
         if self.data.X.shape[1] > _WIDEST_EXPLAINED:
             return pd.Series([], dtype=float)
         shares = importances_of(self.model, self.sample)
@@ -80,12 +80,12 @@ class Evidence:
 
     @property
     def is_series(self) -> bool:
-        """Whether the held-out rows came after those that were learnt from."""
-        return self.model.validation_.startswith("later periods")
+        """Whether the held-out rows are later than the training rows."""
+        return self.model.validation_scheme_.kind == "later_periods"
 
     @cached_property
     def times(self) -> tuple[Any, Floats, bool]:
-        """The name of the clock, each held-out row's time, and whether those are dates."""
+        """The time feature's name, each held-out row's time, and whether those are dates."""
         rows = self.model.held_out_rows_
         preprocessor = parts_of(self.model)[1]
         assert preprocessor is not None
@@ -100,10 +100,10 @@ class Evidence:
             return "row", rows + 1.0, False
         frame = take(self.data.X, rows)
         days = {column.name: column.read(frame[column.name]) for column in columns}
-        name = max(days, key=lambda name: _orderliness(days[name]))
+        name = max(days, key=lambda name: _monotonicity(days[name]))
         return name, days[name], True
 
 
-def _orderliness(days: Floats) -> float:
+def _monotonicity(days: Floats) -> float:
     steps = np.sign(np.diff(days[~np.isnan(days)]))
     return abs(steps.sum()) / max(np.count_nonzero(steps), 1)

@@ -1,4 +1,4 @@
-"""The page's first words: what a reader who knows no statistics needs."""
+"""The findings that open a report, worded for a reader who knows no statistics."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from sklearn.base import is_regressor
 
 from mercer.inspection.class_scores import ClassScores, held_out_scores
 from mercer.reports.axes import as_dates
-from mercer.reports.evidence import Evidence
+from mercer.reports.facts import ReportFacts
 from mercer.reports.held_out import gains
 from mercer.runtime.arrays import Floats
 from mercer.tables.preprocessor import take_rows
@@ -20,15 +20,15 @@ _ROWS_FOR_WIDTHS = 500
 _FEW_ROWS = 100
 _FEW_MEMBERS = 30
 _MIN_GAIN = 0.05
-"""A model that mends less than this share of the baseline's error is said to be no better."""
+"""A model that removes less than this share of the baseline's error is said to be no better."""
 _TOP_SHARE = 0.1
 
 
-class Point(NamedTuple):
-    """A short heading, the finding, and what lies behind it."""
+class Finding(NamedTuple):
+    """A short heading, the main statement, and its explanation."""
 
     heading: str
-    finding: str
+    statement: str
     detail: str = ""
 
 
@@ -39,7 +39,7 @@ def amount(value: float) -> str:
 
 
 def percent(share: float) -> str:
-    """Never round to 0% or 100% what is not."""
+    """Return a percentage, which is 0% or 100% only if the share is exactly that."""
     if 0 < share < 0.001:
         return "under 0.1%"
     if 0.999 < share < 1:
@@ -52,13 +52,13 @@ def _rows(count: int) -> str:
     return "1 row" if count == 1 else f"{count:,} rows"
 
 
-def _error_point(name: str, actual: Floats, predicted: Floats) -> Point:
+def _error_finding(name: str, actual: Floats, predicted: Floats) -> Finding:
     error = np.abs(actual - predicted).mean()
     baseline = np.abs(actual - np.median(actual)).mean()
     verdict = "so the model is no real improvement on that"
     if error < (1 - _MIN_GAIN) * baseline:
         verdict = f"so the model removes {percent(1 - error / baseline)} of that error"
-    return Point(
+    return Finding(
         "How good it is",
         f"Its predictions of {name} are off by {amount(error)} on average.",
         f"Always guessing the typical value, {amount(np.median(actual))}, would be off by "
@@ -78,42 +78,42 @@ def _range_words(widths: Floats, is_series: bool) -> str:
     return f"{words}. It widens as new rows differ from those."
 
 
-def _interval_points(evidence: Evidence) -> Iterator[Point]:
-    rows = take_rows(evidence.sample, np.arange(min(_ROWS_FOR_WIDTHS, evidence.sample.shape[0])))
+def _interval_findings(facts: ReportFacts) -> Iterator[Finding]:
+    rows = take_rows(facts.sample, np.arange(min(_ROWS_FOR_WIDTHS, facts.sample.shape[0])))
     heading = "How sure it is"
     try:
-        evidence.model.interval_levels(_COVERAGE)
+        facts.model.interval_levels(_COVERAGE)
     except ValueError:
-        yield Point(heading, "Too few rows were held out to say how far a prediction may be off.")
+        yield Finding(heading, "Too few rows were held out to say how far a prediction may be off.")
         return
-    ends = evidence.model.predict_interval(rows, _COVERAGE)
+    ends = facts.model.predict_interval(rows, _COVERAGE)
     widths = np.diff(ends).reshape(len(ends), -1).T
-    for (name, actual, predicted), each in zip(evidence.targets, widths, strict=False):
-        reach = np.quantile(np.abs(actual - predicted), _COVERAGE)
-        finding = f"9 in 10 of its predictions were within {amount(reach)} of the actual {name}."
-        yield Point(heading, finding, _range_words(each, evidence.is_series))
+    for (name, actual, predicted), each in zip(facts.targets, widths, strict=False):
+        margin = np.quantile(np.abs(actual - predicted), _COVERAGE)
+        statement = f"9 in 10 of its predictions were within {amount(margin)} of the actual {name}."
+        yield Finding(heading, statement, _range_words(each, facts.is_series))
 
 
-def _accuracy_point(evidence: Evidence, scores: dict[Any, ClassScores]) -> Point:
-    accuracy = np.mean(evidence.actual == evidence.model.out_of_fold_)
+def _accuracy_finding(facts: ReportFacts, scores: dict[Any, ClassScores]) -> Finding:
+    accuracy = np.mean(facts.actual == facts.model.out_of_fold_)
     commonest = max(scores, key=lambda label: scores[label]["rows"])
-    baseline = scores[commonest]["rows"] / len(evidence.actual)
+    baseline = scores[commonest]["rows"] / len(facts.actual)
     detail = (
-        f"Always answering {evidence.class_name(commonest)} would be right for {percent(baseline)}"
+        f"Always answering {facts.class_name(commonest)} would be right for {percent(baseline)}"
     )
     if 1 - accuracy >= (1 - _MIN_GAIN) * (1 - baseline):
         detail += ", so by this measure the model is no real improvement"
-        if evidence.model.decision_ is not None:
+        if facts.model.decision_ is not None:
             detail += ": its cut-off accepts false alarms in order to find more"
-    finding = f"Its answer is right for {percent(accuracy)} of the rows."
-    return Point("How often it is right", finding, f"{detail}.")
+    statement = f"Its answer is right for {percent(accuracy)} of the rows."
+    return Finding("How often it is right", statement, f"{detail}.")
 
 
-def _recall_point(heading: str, name: str, scores: ClassScores) -> Point:
+def _recall_finding(heading: str, name: str, scores: ClassScores) -> Finding:
     n_rows = scores["rows"]
     n_named = scores["predicted"]
     if not n_rows:
-        return Point(heading, f"No row with {name} was held out, so that is untested.")
+        return Finding(heading, f"No row with {name} was held out, so that is untested.")
     found = f"{round(scores['recall'] * n_rows):,} ({percent(scores['recall'])})"
     detail = "It never rated that answer likely enough to give it."
     if n_named:
@@ -121,18 +121,18 @@ def _recall_point(heading: str, name: str, scores: ClassScores) -> Point:
             f"It gave that answer for {_rows(n_named)}, and was right for "
             f"{percent(scores['precision'])} of them."
         )
-    return Point(heading, f"Of the {_rows(n_rows)} with {name}, it found {found}.", detail)
+    return Finding(heading, f"Of the {_rows(n_rows)} with {name}, it found {found}.", detail)
 
 
-def _ranking_points(evidence: Evidence, code: int, scores: ClassScores) -> Iterator[Point]:
-    if evidence.probabilities is None or np.isnan(scores["auc"]):
+def _ranking_findings(facts: ReportFacts, code: int, scores: ClassScores) -> Iterator[Finding]:
+    if facts.probabilities is None or np.isnan(scores["auc"]):
         return
-    label = evidence.model.classes_[code]
-    is_member = evidence.actual == label
-    name = evidence.class_name(label)
+    label = facts.model.classes_[code]
+    is_member = facts.actual == label
+    name = facts.class_name(label)
     share = float(np.clip(round(is_member.mean(), 1), _TOP_SHARE, 0.5))
-    found = float(gains(is_member, evidence.probabilities[:, code], share))
-    yield Point(
+    found = float(gains(is_member, facts.probabilities[:, code], share))
+    yield Finding(
         "How well it ranks",
         f"The {percent(share)} of rows that it rates likeliest hold {percent(found)} of those "
         f"with {name}.",
@@ -141,73 +141,72 @@ def _ranking_points(evidence: Evidence, code: int, scores: ClassScores) -> Itera
     )
 
 
-def _cut_off_point(evidence: Evidence, decision: Decision) -> Point:
-    name = evidence.class_name(decision.positive_class)
+def _threshold_finding(facts: ReportFacts, decision: Decision) -> Finding:
+    name = facts.class_name(decision.positive_class)
     detail = "A lower cut-off finds more, and raises more false alarms."
     if decision.score is not None:
-        detail = f"That was chosen for the best {evidence.model.threshold} score. {detail}"
-    finding = f"It answers {name} when the probability is over {percent(decision.threshold)}."
-    return Point("Its cut-off", finding, detail)
+        detail = f"That was chosen for the best {facts.model.threshold} score. {detail}"
+    statement = f"It answers {name} when the probability is over {percent(decision.threshold)}."
+    return Finding("Its cut-off", statement, detail)
 
 
-def _class_points(evidence: Evidence) -> Iterator[Point]:
-    model = evidence.model
-    code = evidence.sought
-    scores = held_out_scores(model, evidence.actual)
+def _class_findings(facts: ReportFacts) -> Iterator[Finding]:
+    model = facts.model
+    code = facts.positive_code
+    scores = held_out_scores(model, facts.actual)
     labels = list(scores)
     if code is None:
         weakest = labels[np.nanargmin([each["recall"] for each in scores.values()])]
-        yield _accuracy_point(evidence, scores)
-        yield _recall_point("Its weakest class", evidence.class_name(weakest), scores[weakest])
+        yield _accuracy_finding(facts, scores)
+        yield _recall_finding("Its weakest class", facts.class_name(weakest), scores[weakest])
         return
-    sought = labels[code]
-    yield from _ranking_points(evidence, code, scores[sought])
+    positive_code = labels[code]
+    yield from _ranking_findings(facts, code, scores[positive_code])
     if model.decision_ is not None:
-        yield _cut_off_point(evidence, model.decision_)
-    yield _recall_point("What it finds", evidence.class_name(sought), scores[sought])
-    yield _accuracy_point(evidence, scores)
+        yield _threshold_finding(facts, model.decision_)
+    yield _recall_finding("What it finds", facts.class_name(positive_code), scores[positive_code])
+    yield _accuracy_finding(facts, scores)
 
 
-def _method_point(evidence: Evidence) -> Point:
-    n_held_out = len(evidence.actual)
-    validation = evidence.model.validation_
-    finding = (
-        f"On {n_held_out:,} of the {_rows(evidence.data.n_used)}, each predicted by a model that "
+def _validation_finding(facts: ReportFacts) -> Finding:
+    n_held_out = len(facts.actual)
+    statement = (
+        f"On {n_held_out:,} of the {_rows(facts.data.n_used)}, each predicted by a model that "
         "had not seen it."
     )
     detail = "Those rows were chosen at random, so expect the same of new rows like these."
-    if evidence.is_series:
-        _, times, are_dates = evidence.times
+    if facts.is_series:
+        _, times, are_dates = facts.times
         period = ""
         if are_dates and not np.isnan(times).all():
             ends = as_dates(np.array([np.nanmin(times), np.nanmax(times)])).astype("datetime64[D]")
             period = f" ({ends[0]} to {ends[1]})"
         detail = f"They are the latest rows{period}, each predicted from earlier rows alone."
-        if evidence.data.X.shape[1] > 1:
+        if facts.data.X.shape[1] > 1:
             detail += " Their other columns were taken as known, and not forecast."
-    elif n_held_out == evidence.data.n_used:
-        finding = f"On all {_rows(n_held_out)}, each predicted by a model that had not seen it."
+    elif n_held_out == facts.data.n_used:
+        statement = f"On all {_rows(n_held_out)}, each predicted by a model that had not seen it."
         detail = "Expect the same of new rows like these."
-    if "groups" in validation:
+    if facts.model.validation_scheme_.n_groups:
         detail += " Whole groups were held out, so the figures are for groups that are new."
     if n_held_out < _FEW_ROWS:
         detail += " With so few rows, the figures are rough."
-    elif not is_regressor(evidence.model) and min(Counter(evidence.actual).values()) < _FEW_MEMBERS:
+    elif not is_regressor(facts.model) and min(Counter(facts.actual).values()) < _FEW_MEMBERS:
         detail += " The figures for a class with so few rows are rough."
-    return Point("How that was measured", finding, detail)
+    return Finding("How that was measured", statement, detail)
 
 
-def points_of(evidence: Evidence) -> Iterator[Point]:
+def findings_of(facts: ReportFacts) -> Iterator[Finding]:
     """Yield the findings, the most important first."""
-    if is_regressor(evidence.model):
-        for target in evidence.targets:
-            yield _error_point(*target)
-        yield from _interval_points(evidence)
+    if is_regressor(facts.model):
+        for target in facts.targets:
+            yield _error_finding(*target)
+        yield from _interval_findings(facts)
     else:
-        yield from _class_points(evidence)
-    yield _method_point(evidence)
-    leaders = evidence.importances[evidence.importances >= _MIN_GAIN].iloc[:3]
-    if len(leaders) and len(evidence.importances) > 1:
+        yield from _class_findings(facts)
+    yield _validation_finding(facts)
+    leaders = facts.importances[facts.importances >= _MIN_GAIN].iloc[:3]
+    if len(leaders) and len(facts.importances) > 1:
         names = [f"{name} ({share:.0%})" for name, share in leaders.items()]
         listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-        yield Point("What it relies on", f"Mostly {listed}.")
+        yield Finding("What it relies on", f"Mostly {listed}.")
