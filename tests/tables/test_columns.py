@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from mercer import Ridge, TableWarning, Tuned, load, save
+from mercer.io.model_files import records
+from mercer.io.model_files.record import Stored
 from mercer.tables.schema import schema as schema_module
 from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.cells import without
@@ -196,6 +198,13 @@ def test_a_column_of_format_1_reads_as_it_did():
     born = DateColumn("c", date_format="%m/%d/%y")
     cells = pd.Series(["03/15/55", "2020-01-01 01:00+01:00"])
     assert_allclose(born.read(cells), days("2055-03-15", "2020-01-01"))
+
+
+@pytest.mark.parametrize(("cycles", "width"), [((), 1), (("day",), 3)])
+def test_an_old_record_of_times_keeps_its_cycles(cycles, width):
+    old = {"name": "c", "kind": "time", "missing": (), "marks_missing": False, "unit": ""}
+    new = records.upgrade(2, Stored("Column", old | {"cycles": cycles}))
+    assert records.build(new).width == width
 
 
 def test_codes_and_the_roles_of_the_matrix():

@@ -92,20 +92,16 @@ def write_page(
 
     ``source`` names the data's file.
     """
-    facts = ReportFacts(model, data) if isinstance(model, TableModel) else None
+    items = "".join(_tag("li", note) for note in notes)
+    remarks = [_tag("h2", "Notes on the data and the fit"), f"<ul>{items}</ul>"] if notes else []
+    details = [_tag("h2", "Details, for the analyst"), *(_table(*each) for each in sections)]
     title = f"Finding unusual rows in {source}"
-    parts: list[str] = []
-    if facts:
+    parts = remarks + details
+    if isinstance(model, TableModel):
+        facts = ReportFacts(model, data)
         title = f"Predicting {', '.join(facts.target_names)} in {source}"
-        parts += _opening(facts)
-    if notes:
-        items = "".join(_tag("li", note) for note in notes)
-        parts += [_tag("h2", "Notes on the data and the fit"), f"<ul>{items}</ul>"]
-    if facts:
-        parts += _pictures(facts)
-    parts += [_tag("h2", "Details, for the analyst"), *(_table(*each) for each in sections)]
-    if facts:
-        parts.append(_plots(figures.search_drawings(facts)))
+        search = _plots(figures.search_drawings(facts))
+        parts = [*_opening(facts), *remarks, *_pictures(facts), *details, search]
     style = files("mercer.reports").joinpath("page.css").read_text("utf-8")
     page = _PAGE.format(title=escape(title), style=style, body="\n".join(parts))
     with writing(path) as stream:

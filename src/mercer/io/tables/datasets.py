@@ -199,20 +199,6 @@ def unlabelled_note(n_rows: int) -> str:
     return f"{n_rows:,} row(s) have no target and are left out"
 
 
-def _read_table_data(
-    path: FilePath, options: ReadOptions, choices: Choices, needs_target: bool
-) -> FileData:
-    expected = [name for name in choices.targets if not _POSITION.fullmatch(name)]
-    as_text = choices.categorical + (choices.targets if choices.wants_classes else ())
-    notes: list[str] = []
-    frame = read_table(path, options, expected, as_text, notes.append)
-    data = select_columns(frame, choices, needs_target)
-    if len(lines := data.unlabelled):
-        data.notes.insert(0, f"{unlabelled_note(len(lines))} ({places(lines)}).")
-    data.notes += notes
-    return replace(data, origin=replace(data.origin, pads_rows=options.pad_rows))
-
-
 def _read_libsvm_data(
     path: FilePath, options: ReadOptions, choices: Choices, needs_target: bool
 ) -> FileData:
@@ -237,4 +223,12 @@ def read_file_data(
     """Read a table or LIBSVM text."""
     if format_of(path, options) == "libsvm":
         return _read_libsvm_data(path, options, choices, needs_target)
-    return _read_table_data(path, options, choices, needs_target)
+    expected = [name for name in choices.targets if not _POSITION.fullmatch(name)]
+    as_text = choices.categorical + (choices.targets if choices.wants_classes else ())
+    notes: list[str] = []
+    frame = read_table(path, options, expected, as_text, notes.append)
+    data = select_columns(frame, choices, needs_target)
+    if len(lines := data.unlabelled):
+        data.notes.insert(0, f"{unlabelled_note(len(lines))} ({places(lines)}).")
+    data.notes += notes
+    return replace(data, origin=replace(data.origin, pads_rows=options.pad_rows))

@@ -178,7 +178,8 @@ class ScalarColumn(Column):
             is_unread[k] = not is_no_number(cells.texts[k])
         if is_unread.any() and is_unread[cells.codes].any():
             cell, place = cells.first(is_unread[cells.codes])
-            problem = f"Column {self.name!r} holds {self._contents}, but {place} has {cell[:60]!r}."
+            contents = f"{self.kind}s{self._unit_words}"
+            problem = f"Column {self.name!r} holds {contents}, but {place} has {cell[:60]!r}."
             raise ColumnError(Ambiguity(self.name, problem, "cell", cell))
         return numbers[cells.codes]
 
@@ -194,12 +195,12 @@ class ScalarColumn(Column):
         return [numbers, *(_derived_feature(spec, numbers) for spec in self.specs[1:])]
 
     @property
-    def _contents(self) -> str:
-        return f"{self.kind}s"
+    def _unit_words(self) -> str:
+        return ""
 
     @property
     def _label(self) -> str:
-        return self.kind
+        return self.kind + self._unit_words
 
     def describe(self) -> str:
         marks = "; missing cells get the mean, and a mark" if self.marks_missing else ""

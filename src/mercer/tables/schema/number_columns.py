@@ -50,12 +50,8 @@ class NumberColumn(ScalarColumn):
         return None if np.isinf(numbers).any() else numbers
 
     @property
-    def _contents(self) -> str:
-        return f"numbers in {self.unit}" if self.unit else "numbers"
-
-    @property
-    def _label(self) -> str:
-        return f"number in {self.unit}" if self.unit else "number"
+    def _unit_words(self) -> str:
+        return f" in {self.unit}" if self.unit else ""
 
 
 @dataclass(frozen=True)
