@@ -23,7 +23,7 @@ KNOWN_FIELDS = {
     "ColumnMaps": "columns starts lows highs rises",
     "Columns": "columns",
     "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef classes "
-    "class_weights link pair_rounds support_sizes choice posterior evidence",
+    "class_weights link pair_rounds support_sizes choice posterior evidence held_out stopped_early",
     "Intervals": "errors weights is_symmetric noise far_scale bounds",
     "KernelModel": "coef intercept kernel vectors support n_training_rows class_sizes normal",
     "KnownCategories": "columns owners lows slopes",

@@ -8,7 +8,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_array, check_random_state
 
 from mercer.estimators.common import attributes, parameters
-from mercer.estimators.common.base import CheckedData
 from mercer.estimators.common.kernel_choice import kernel_traits
 from mercer.estimators.common.kernel_families import family_of
 from mercer.estimators.common.parameters import either, one_of
@@ -159,8 +158,8 @@ class GaussianProcessRegressor(Regressor):
         ranges = (NOISE,) if np.ndim(self.alpha) == 0 else ()
         return SearchSpace(ranges, may_warm_start=False)
 
-    def check_training_data(self, X: Any, y: Any) -> CheckedData:
-        data = super().check_training_data(X, y)
+    def check_training_data(self, X: Any, y: Any, sample_weight: Any = None) -> TrainingSet:
+        data = super().check_training_data(X, y, sample_weight)
         if self.n_targets not in (None, len(data.y)):
             raise ValueError(
                 "The number of targets seen in `y` is different from the parameter `n_targets`. "

@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.base import OutlierMixin
 
 from mercer.estimators.common import attributes
-from mercer.estimators.common.base import CheckedData
-from mercer.estimators.common.inputs import validated
+from mercer.estimators.common.inputs import validated, weights_for
 from mercer.estimators.common.search_space import SearchSpace
 from mercer.estimators.common.support_vector_machine import SupportVectorMachine
 from mercer.formulations.formulation import Formulation
 from mercer.formulations.one_class import OneClass
+from mercer.formulations.training import TrainingSet
 from mercer.runtime.arrays import Floats, Indices
 
 
@@ -64,8 +64,9 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         """Fit the region to the rows of X. ``y`` is ignored."""
         return self._fit_and_warn(X, None, sample_weight)
 
-    def check_training_data(self, X: Any, y: None) -> CheckedData:
-        return CheckedData(validated(self, X), None)
+    def check_training_data(self, X: Any, y: None, sample_weight: Any = None) -> TrainingSet:
+        X = validated(self, X)
+        return TrainingSet(X, None, weights_for(X, sample_weight))
 
     @attributes.read_only_property
     def offset_(self) -> Floats:

@@ -18,7 +18,7 @@ from mercer.model.linear_model import LinearModel
 from mercer.model.link import Link
 from mercer.model.model import Model
 from mercer.model.posterior import Evidence, Posterior
-from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.arrays import Array, Floats, Indices
 from mercer.runtime.cluster import is_distributed
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report, Solution
 
@@ -71,17 +71,51 @@ class AlphaChoice:
 
 
 @dataclass(frozen=True)
+class HeldOutScores:
+    """A model's scores for rows that did not shape it."""
+
+    rows: Indices
+    """Ascending, of shape (n_held_out,)."""
+    scores: Floats
+    """Of shape (n_held_out, n_scores)."""
+
+
+@dataclass(frozen=True)
 class Fit:
-    """A model and its certificate; for a classifier, also how to read its scores."""
+    """The result of a fit: an estimator's ``fitted_``, which another's ``restore`` takes.
+
+    A formulation gives the model and its certificate. The estimator adds what describes X and y.
+    """
 
     model: Model
     report: Report
     link: Link | None = None
-    pair_rounds: Indices | None = None
-    support_sizes: Indices | None = None
+    pair_rounds: Array | None = None
+    """One against one: the solver's rounds on each pair of classes."""
+    support_sizes: Array | None = None
+    """One against one: how many of the model's vectors each class has."""
     posterior: Posterior | None = None
+    """The uncertainty of a Gaussian process, or of an exact least-squares model."""
     evidence: Evidence | None = None
+    """A Gaussian process's marginal likelihood."""
     choice: AlphaChoice | None = None
+    """The alpha of an estimator that chooses its own."""
+    held_out: HeldOutScores | None = None
+    """Of a fit that validates itself. Files do not hold it, nor ``stopped_early``."""
+    stopped_early: bool = False
+    """Whether ``max_time`` shortened the learning of a kernel."""
+
+    feature_names: Array | None = None
+    """The names of the training columns, if they had any."""
+    has_flat_target: bool = True
+    """Whether a regressor's y had one axis."""
+    classes: Array | None = None
+    """A classifier's sorted labels."""
+    class_weights: Array | None = None
+    has_sparse_coef: bool = False
+    """Whether a linear model's ``coef_`` is given as a sparse matrix."""
+    is_imported: bool = False
+    """Whether it is from a LIBSVM or LIBLINEAR file, which has no certificate and no width."""
 
 
 class Formulation:

@@ -1,7 +1,7 @@
-"""What one fit has to work with."""
+"""The training set: the rows of one fit, and the resources that it may use."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,9 +36,50 @@ class Classes:
 NO_CLASSES = Classes(np.zeros(0), np.zeros(0), np.zeros(0, bool))
 
 
+class Fold(NamedTuple):
+    """The positions of the rows to train on, and of those to validate on."""
+
+    train: Indices
+    held_out: Indices
+
+
+@dataclass(frozen=True)
+class ColumnTypes:
+    """What each column of X stands for. Both arrays have shape (n_features,)."""
+
+    sources: Indices
+    """Columns that come from one of the user's share a number, and so a length scale."""
+    n_levels: Indices
+    """Of a category, whose codes run from 0 with the commonest first. 0 for a number."""
+
+    @classmethod
+    def numeric(cls, width: int) -> "ColumnTypes":
+        """Return the types of a plain matrix."""
+        return cls(np.arange(width), np.zeros(width, np.int64))
+
+
+@dataclass(frozen=True)
+class Structure:
+    """What a table says of its rows and columns beyond their values. Learnt kernels use it."""
+
+    column_types: ColumnTypes | None = None
+    """None if all columns are numbers."""
+    duplicates: Indices | None = None
+    """A number for each row, which only duplicates share. None if they are yet to be found."""
+    blocks: Indices | None = None
+    """Each row's group or time block. The rows of a block are left out together."""
+    is_series: bool = False
+    folds: tuple[Fold, ...] = ()
+    """The folds to validate on. Without any, they are drawn at random."""
+
+
 @dataclass
 class TrainingSet:
-    """Checked input: a regressor's y has a row for each target, and a classifier's is codes."""
+    """Checked input: X of shape (n_rows, n_features), y, and weights of shape (n_rows,).
+
+    y has shape (n_targets, n_rows). A classifier's holds codes, of shape (n_rows,), until they are
+    replaced by a row of signs or indicators for each class.
+    """
 
     X: Rows
     y: Any
@@ -50,3 +91,36 @@ class TrainingSet:
     classes: Classes = NO_CLASSES
     objects: Any = None
     """If a kernel function is to get these, the rows of X are positions among them."""
+    has_flat_target: bool = True
+    """Whether the user's y had one axis."""
+    structure: Structure = field(default_factory=Structure)
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows there are, with or without weight."""
+        return self.X.shape[0]
+
+    @property
+    def targets(self) -> Floats:
+        """y transposed, of shape (n_rows, n_targets)."""
+        return self.y.T
+
+    @property
+    def column_types(self) -> ColumnTypes:
+        """What each column of X stands for."""
+        return self.structure.column_types or ColumnTypes.numeric(self.X.shape[1])
+
+    def with_targets(self, targets: Floats) -> "TrainingSet":
+        """Return the same rows with other targets, of shape (n_rows, n_targets)."""
+        return replace(self, y=targets.T)
+
+    def subset(self, rows: Indices) -> "TrainingSet":
+        """Return some of the local rows, without the duplicates and folds of the whole."""
+        blocks = None if self.structure.blocks is None else self.structure.blocks[rows]
+        return replace(
+            self,
+            X=self.X[rows],
+            y=self.targets[rows].T,
+            weights=self.weights[rows],
+            structure=replace(self.structure, duplicates=None, blocks=blocks, folds=()),
+        )

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import check_consistent_length, column_or_1d, get_tags
 
-from mercer.estimators.common.base import check_weights
+from mercer.estimators.common.inputs import check_weights
 from mercer.inspection.importances import mapped_variances
 from mercer.model.ensemble import Ensemble
 from mercer.runtime.arrays import Floats, Indices, Rows

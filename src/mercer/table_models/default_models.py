@@ -14,8 +14,8 @@ from mercer.ensemble.fitting import BlendFit, fit_blend
 from mercer.ensemble.lookup import with_recall
 from mercer.estimators import LSSVC, LSSVR, LogisticRegression, Ridge
 from mercer.estimators.common.base import Estimator
-from mercer.estimators.common.fitted import Fitted
 from mercer.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
+from mercer.formulations.formulation import Fit
 from mercer.inspection.importances import shuffle_importances
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Rows, dense
@@ -113,7 +113,7 @@ class _AutomaticModel(TableModel):
         model = with_recall(
             fit.model, schema.lesson, int(np.count_nonzero(dataset.weights)), resources
         )
-        fitted = Fitted(model, replace(fit.report, seconds=monitor.seconds))
+        fitted = Fit(model, replace(fit.report, seconds=monitor.seconds))
         rows, places = schema.dataset_rows(fit.held_out)
         scores, class_scores = fit.scores.T[places], None
         if dataset.has_classes:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mercer.estimators.common.base import check_weights
 from mercer.estimators.common.cluster_input import check_targets
+from mercer.estimators.common.inputs import check_weights
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.partitions import aligned, block_lengths, per_block, sample_rows, take
 

@@ -14,7 +14,7 @@ from sklearn.utils import Tags, _safe_indexing, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mercer.estimators.common.base import check_weights
+from mercer.estimators.common.inputs import check_weights
 from mercer.estimators.common.kernel_choice import kernel_traits
 from mercer.kernels import Kernel, Linear
 from mercer.runtime.arrays import Floats, Indices, Rows

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils import check_consistent_length, get_tags
 
-from mercer.estimators.common.base import check_weights
+from mercer.estimators.common.inputs import check_weights
 from mercer.kernel_learning.duplicates import codes_of, find_duplicates
 from mercer.runtime.arrays import Floats, Rows, dense
 from mercer.runtime.cluster import is_distributed

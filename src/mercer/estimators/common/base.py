@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -17,11 +17,9 @@ from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.common import cluster_input
-from mercer.estimators.common.fitted import Fitted
 from mercer.estimators.common.inputs import (
     INPUT_FORMAT,
     check_square,
-    check_weights,
     checked_objects,
     holds_objects,
     validated,
@@ -36,7 +34,7 @@ from mercer.estimators.common.parameters import RULES, Rule, refusal
 from mercer.estimators.common.search_space import GAMMA, SearchSpace
 from mercer.formulations.cost_paths import has_cost_path
 from mercer.formulations.formulation import Fit, Formulation, Settings
-from mercer.formulations.training import NO_CLASSES, Classes, TrainingSet
+from mercer.formulations.training import Structure, TrainingSet
 from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.objects import ObjectFunction, positions
@@ -52,20 +50,9 @@ from mercer.solvers.report import Report
 if TYPE_CHECKING:
     from mercer.kernel_learning.learnt_kernel import LearntKernel
 
-__all__ = ["CheckedData", "Estimator", "UselessFitWarning", "check_weights", "undone_on_failure"]
-
 
 class UselessFitWarning(UserWarning):
     """The fit is optimal, but its parameters do not suit the scale of the data."""
-
-
-class CheckedData(NamedTuple):
-    """X and y as a ``TrainingSet`` holds them, and what it takes to answer in y's own terms."""
-
-    X: Rows
-    y: Any
-    labels: Any = None
-    has_flat_target: bool = True
 
 
 @contextmanager
@@ -104,7 +91,7 @@ class Estimator(BaseEstimator, ABC):
     n_jobs: int | None
     verbose: bool | int
     warm_start: bool
-    fitted_: Fitted
+    fitted_: Fit
     """All that the fit left."""
 
     @classmethod
@@ -136,8 +123,8 @@ class Estimator(BaseEstimator, ABC):
         """Return what to search, the kernel aside."""
 
     @abstractmethod
-    def check_training_data(self, X: Any, y: Any) -> CheckedData:
-        """Return X and y as arrays."""
+    def check_training_data(self, X: Any, y: Any, sample_weight: Any = None) -> TrainingSet:
+        """Return the data as arrays, or raise a ValueError that says what is wrong with them."""
 
     @abstractmethod
     def predict(self, X: Any) -> Any:
@@ -261,43 +248,43 @@ class Estimator(BaseEstimator, ABC):
     ) -> list[Warning]:
         """Fit, and return the warnings that ``fit`` would give. A trial is not certified."""
         self.check_parameters()
-        self.check_data_place(X)
-        name = type(self).__name__
         monitor = Monitor(self._parameter("max_iter"), self.max_time, is_trial)
+        return self.fit_within(monitor, X, y, sample_weight, Structure(), type(self).__name__)
+
+    def fit_within(
+        self, monitor: Monitor, X: Any, y: Any, sample_weight: Any, structure: Structure, name: str
+    ) -> list[Warning]:
+        """Fit within a monitor's limits, and return the warnings, which call the model ``name``."""
+        self.check_data_place(X)
         with undone_on_failure(self, monitor), connected(X):
-            data, training = self._training(X, y, sample_weight, monitor)
+            training = self._training_set(X, y, sample_weight, monitor)
+            training.structure = structure
             with computing(), monitor.progress_bar(name) if self.verbose else nullcontext():
                 fit = self._solve(training)
-            self.fitted_ = Fitted(
-                model=fit.model,
+            self.fitted_ = replace(
+                fit,
                 report=replace(fit.report, seconds=monitor.seconds),
                 feature_names=vars(self).get("feature_names_in_"),
-                has_flat_target=data.has_flat_target,
-                classes=data.labels,
+                has_flat_target=training.has_flat_target,
+                classes=training.classes.labels if training.classes else None,
                 class_weights=training.classes.weights if training.classes else None,
-                link=fit.link,
-                pair_rounds=fit.pair_rounds,
-                support_sizes=fit.support_sizes,
-                posterior=fit.posterior,
-                evidence=fit.evidence,
-                choice=fit.choice,
             )
         notes: list[Warning] = [UselessFitWarning(advice) for advice in training.advice]
+        if fit.stopped_early:
+            note = f"The learning was cut short to keep to max_time={self.max_time}."
+            notes.append(ConvergenceWarning(note))
         if not fit.report.converged:
             notes.append(ConvergenceWarning(fit.report.shortfall(name)))
         return notes
 
-    def _training(
-        self, X: Any, y: Any, sample_weight: Any, monitor: Monitor
-    ) -> tuple[CheckedData, TrainingSet]:
+    def _training_set(self, X: Any, y: Any, sample_weight: Any, monitor: Monitor) -> TrainingSet:
         objects = self._objects_in(X)
-        data = self.check_training_data(X if objects is None else positions(objects), y)
-        weights = check_weights(sample_weight, getattr(data.X, "chunks", data.X.shape)[0])
-        weights, classes = self._weigh_classes(data, weights)
-        resources = Resources(self.n_jobs, self.cache_size)
-        return data, TrainingSet(
-            data.X, data.y, weights, resources, monitor, classes=classes, objects=objects
-        )
+        X = X if objects is None else positions(objects)
+        training = self._with_class_weights(self.check_training_data(X, y, sample_weight))
+        training.resources = Resources(self.n_jobs, self.cache_size)
+        training.monitor = monitor
+        training.objects = objects
+        return training
 
     def pose_trial(
         self, X: Rows, y: Any, weights: Floats
@@ -305,7 +292,7 @@ class Estimator(BaseEstimator, ABC):
         """Return the problem of an uncertified fit, for a search that solves many at once."""
         self.check_parameters()
         monitor = Monitor(self._parameter("max_iter"), self.max_time, is_trial=True)
-        _, training = self._training(X, y, weights, monitor)
+        training = self._training_set(X, y, weights, monitor)
         return self._formulation(), training, self._settings(training)
 
     @property
@@ -334,8 +321,8 @@ class Estimator(BaseEstimator, ABC):
             return None
         return checked_objects(X)
 
-    def _weigh_classes(self, data: CheckedData, weights: Floats) -> tuple[Floats, Classes]:
-        return weights, NO_CLASSES
+    def _with_class_weights(self, training: TrainingSet) -> TrainingSet:
+        return training
 
     def _settings(self, training: TrainingSet) -> Settings:
         seed = self._parameter("random_state")
@@ -351,7 +338,7 @@ class Estimator(BaseEstimator, ABC):
             earlier=self.model_ if starts_warm else None,
         )
 
-    def restore(self, fitted: Fitted) -> Self:
+    def restore(self, fitted: Fit) -> Self:
         """Become the estimator whose ``fitted_`` this was."""
         self.fitted_ = fitted
         self.n_features_in_: int = fitted.model.width
@@ -361,7 +348,7 @@ class Estimator(BaseEstimator, ABC):
         return self
 
     @property
-    def _fitted(self) -> Fitted:
+    def _fitted(self) -> Fit:
         if "fitted_" not in vars(self):
             check_is_fitted(self, "fitted_")
         return self.fitted_

@@ -12,8 +12,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from mercer.estimators.common import attributes
-from mercer.estimators.common.base import CheckedData, Estimator
-from mercer.estimators.common.inputs import validated
+from mercer.estimators.common.base import Estimator
+from mercer.estimators.common.inputs import validated, weights_for
 from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.formulation import Fit
 from mercer.formulations.multiclass.held_out_sigmoids import held_out_scores, with_refitted_sigmoids
@@ -58,7 +58,7 @@ class Classifier(ClassifierMixin, Estimator):
         # The sigmoids' folds are solved loosely from the solution, so they depend on its path.
         return replace(space, may_warm_start=False, careful={})
 
-    def check_training_data(self, X: Any, y: Any) -> CheckedData:
+    def check_training_data(self, X: Any, y: Any, sample_weight: Any = None) -> TrainingSet:
         X, y = validated(self, X, y)
         if y.ndim == 2 and y.shape[1] == 1:
             y = y[:, 0]
@@ -66,17 +66,21 @@ class Classifier(ClassifierMixin, Estimator):
         labels = parts[0] if len(parts) == 1 else _labels_in(np.concatenate(parts))
         if len(labels) < 2:
             raise ValueError(f"y has only 1 class, {labels[0]}. A classifier needs at least two.")
-        return CheckedData(X, mapped(labels.searchsorted, y, np.int64), labels)
+        codes, weights = mapped(labels.searchsorted, y, np.int64), weights_for(X, sample_weight)
+        classes = Classes(labels, np.ones(len(labels)), is_present=np.ones(len(labels), bool))
+        return TrainingSet(X, codes, weights, classes=classes)
 
-    def _weigh_classes(self, data: CheckedData, weights: Floats) -> tuple[Floats, Classes]:
-        count = partial(np.bincount, minlength=len(data.labels))
-        totals = np.sum(per_block(count, data.y, weights), axis=0)
-        factors = self._class_factors(data.labels.tolist(), totals)
+    def _with_class_weights(self, training: TrainingSet) -> TrainingSet:
+        labels = training.classes.labels
+        count = partial(np.bincount, minlength=len(labels))
+        totals = np.sum(per_block(count, training.y, training.weights), axis=0)
+        factors = self._class_factors(labels.tolist(), totals)
         is_valid = (factors >= 0) & (factors < np.inf)
         if not (is_valid.all() and factors @ totals > 0):
             raise ValueError("class_weight must be finite and >= 0, and leave some row a weight.")
-        classes = Classes(data.labels, factors, is_present=factors * totals > 0)
-        return weights * mapped(factors.take, data.y, float), classes
+        weights = training.weights * mapped(factors.take, training.y, float)
+        classes = Classes(labels, factors, is_present=factors * totals > 0)
+        return replace(training, weights=weights, classes=classes)
 
     def _solve(self, training: TrainingSet) -> Fit:
         fit, traits = super()._solve(training), self.kernel_traits

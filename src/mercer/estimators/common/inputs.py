@@ -92,3 +92,8 @@ def check_square(shape: tuple[int, int]) -> None:
             f"A precomputed kernel must be a square matrix, of shape {shape[0], shape[0]}. "
             f"Got {shape}."
         )
+
+
+def weights_for(X: Any, sample_weight: Any) -> Floats:
+    """Return the checked weights of X's rows, in the same blocks if X is a Dask array."""
+    return check_weights(sample_weight, getattr(X, "chunks", X.shape)[0])

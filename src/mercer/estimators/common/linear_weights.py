@@ -11,8 +11,8 @@ from sklearn.base import is_classifier
 from mercer.estimators.common.attributes import frozen
 from mercer.estimators.common.base import Estimator
 from mercer.estimators.common.classifier import Classifier
-from mercer.estimators.common.fitted import Fitted
 from mercer.estimators.common.regressor import Regressor
+from mercer.formulations.formulation import Fit
 from mercer.model.linear_model import LinearModel
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, dense
@@ -92,8 +92,8 @@ class LinearWeights(Estimator):
             del self._assigned
         self.intercept_ = held.get("intercept_", 0.0)
 
-    def _assembled(self, model: LinearModel, held: dict[str, Any]) -> Fitted:
-        return Fitted(model, _ASSIGNED, has_flat_target=held["coef_"].ndim < 2)
+    def _assembled(self, model: LinearModel, held: dict[str, Any]) -> Fit:
+        return Fit(model, _ASSIGNED, has_flat_target=held["coef_"].ndim < 2)
 
     def sparsify(self) -> Self:
         """Make ``coef_`` a read-only CSR matrix. Predictions stay as they are."""
@@ -148,7 +148,7 @@ class LinearClassifier(LinearWeights, Classifier):
         else:
             raise ValueError(f"classes_ must have {len(self.classes_)} labels, not {len(labels)}.")
 
-    def _assembled(self, model: LinearModel, held: dict[str, Any]) -> Fitted:
+    def _assembled(self, model: LinearModel, held: dict[str, Any]) -> Fit:
         labels = held["classes_"]
         n_scores = len(labels) if len(labels) > 2 else 1
         if len(model.coef) != n_scores:
@@ -156,4 +156,4 @@ class LinearClassifier(LinearWeights, Classifier):
                 f"With {len(labels)} classes, coef_ must have {n_scores} row(s), "
                 f"not {len(model.coef)}."
             )
-        return Fitted(model, _ASSIGNED, classes=labels, link=self._plain_link(len(labels)))
+        return Fit(model, _ASSIGNED, classes=labels, link=self._plain_link(len(labels)))

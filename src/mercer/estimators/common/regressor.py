@@ -7,8 +7,9 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import assert_all_finite
 
-from mercer.estimators.common.base import CheckedData, Estimator
-from mercer.estimators.common.inputs import validated
+from mercer.estimators.common.base import Estimator
+from mercer.estimators.common.inputs import validated, weights_for
+from mercer.formulations.training import TrainingSet
 from mercer.runtime.arrays import Floats, dense
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import mapped, per_block
@@ -40,7 +41,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
         """Whether each row's scores are quantiles, which ``predict`` puts in ascending order."""
         return False
 
-    def check_training_data(self, X: Any, y: Any) -> CheckedData:
+    def check_training_data(self, X: Any, y: Any, sample_weight: Any = None) -> TrainingSet:
         X, y = validated(self, X, y, multi_output=True)
         targets = mapped(_as_numbers, y, np.float64)
         size = np.max(per_block(_largest_size, targets))
@@ -49,9 +50,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
             raise ValueError(
                 f"y is of size {size:.0e}, so its squares leave float64's range. Scale the target."
             )
-        if y.ndim == 1:
-            return CheckedData(X, targets[None])
-        return CheckedData(X, mapped(np.ascontiguousarray, targets.T, float), has_flat_target=False)
+        targets = targets[None] if y.ndim == 1 else mapped(np.ascontiguousarray, targets.T, float)
+        return TrainingSet(X, targets, weights_for(X, sample_weight), has_flat_target=y.ndim == 1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R squared. Of Dask collections, it gathers the targets and the predictions."""

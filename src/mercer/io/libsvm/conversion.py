@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mercer import estimators
-from mercer.estimators.common.fitted import Fitted
+from mercer.formulations.formulation import Fit
 from mercer.inspection.coefficients import weights_in_units
 from mercer.io.libsvm.foreign import ForeignModel
 from mercer.io.libsvm.liblinear_model import CRAMMER_SINGER, ONE_CLASS, SOLVERS
@@ -59,7 +59,7 @@ def to_estimator(foreign: ForeignModel) -> Any:
         model = KernelModel(
             np.ones((1, 1)), model.intercept, Linear(), model.coef, np.arange(1), 1
         ).with_normal()
-    fitted = Fitted(model, _IMPORTED, is_imported=True, classes=foreign.labels, link=link)
+    fitted = Fit(model, _IMPORTED, is_imported=True, classes=foreign.labels, link=link)
     estimator: Any
     if isinstance(model, KernelModel):
         shape = {"gamma": 1.0, "degree": 3} | (model.kernel.named_parameters or {})

@@ -6,8 +6,7 @@ from sklearn.base import is_classifier
 
 from mercer import estimators
 from mercer.estimators import ensemble
-from mercer.estimators.common.fitted import Fitted
-from mercer.formulations.formulation import AlphaChoice
+from mercer.formulations.formulation import AlphaChoice, Fit
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade, parameters_in
 from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord
@@ -38,7 +37,7 @@ _FIT_FIELDS = (
 )
 
 
-def _check_fit(fit: Fitted) -> None:
+def _check_fit(fit: Fit) -> None:
     names = fit.feature_names
     need(names is None or names.shape == (fit.model.width,), "columns")
     posteriors.check_uncertainty(fit)
@@ -68,13 +67,13 @@ def _restore(estimator: Any) -> None:
 
 def _estimator(name: str, cls: type | None = None) -> EstimatorRecord:
     width = Attribute("n_features", "n_features_in_", int)
-    fields = width, Attribute("fit", "fitted_", Fitted), ORIGIN
+    fields = width, Attribute("fit", "fitted_", Fit), ORIGIN
     cls = cls or getattr(estimators, name)
     return EstimatorRecord(name, cls, fields, check=_check_estimator, restore=_restore)
 
 
 RECORDS: list[Record] = [
-    ValueRecord("Fit", Fitted, _FIT_FIELDS, check=_check_fit),
+    ValueRecord("Fit", Fit, _FIT_FIELDS, left_out=("held_out", "stopped_early"), check=_check_fit),
     ValueRecord("AlphaChoice", AlphaChoice, ("alphas", "scores", "by_row"), check=_check_choice),
     *map(_estimator, _IN_FORMAT_1),
     *map(_estimator, ("KernelQuantileRegressor", "KernelRidgeCV", "RidgeCV")),

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from mercer.estimators.common.fitted import Fitted
 from mercer.estimators.common.sklearn_kernels import is_sklearn_kernel
+from mercer.formulations.formulation import Fit
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.record import Record, ValueRecord
 from mercer.kernels import Kernel
@@ -22,7 +22,7 @@ def _check_evidence(evidence: Evidence) -> None:
         need(is_canonical and X.dtype == np.float64, "rows")
 
 
-def check_uncertainty(fit: Fitted) -> None:
+def check_uncertainty(fit: Fit) -> None:
     """Refuse a posterior or a likelihood whose sizes are not the model's."""
     model = fit.model
     posterior = fit.posterior
