@@ -1,12 +1,16 @@
 import warnings
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 from mercer.cli.main import run
+from mercer.ensemble.members import default_members
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
@@ -42,6 +46,26 @@ def houses(n_rows=120, seed=0):
             "price": price,
         }
     )
+
+
+def _changed_members(chosen, of_member, of_kernel, training):
+    return [
+        replace(member, kernel=replace(member.kernel, **of_kernel), **of_member)
+        for member in default_members(training)[chosen]
+    ]
+
+
+def some_members(start=0, stop=None, has_additive_model=None, **of_kernel):
+    """Return an ensemble's ``members``: some of the default ones, with changed settings."""
+    of_member = {} if has_additive_model is None else {"has_additive_model": has_additive_model}
+    return partial(_changed_members, slice(start, stop), of_member, of_kernel)
+
+
+def with_ensemble(model, members, n_folds=1, **parameters):
+    """Give a MercerRegressor or MercerClassifier a quicker ensemble."""
+    ensemble = clone(model._ensemble)
+    model._ensemble = ensemble.set_params(members=members, n_folds=n_folds, **parameters)
+    return model
 
 
 @pytest.fixture

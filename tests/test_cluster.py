@@ -33,8 +33,8 @@ from mercer import (
     Tuned,
 )
 from mercer.kernels import RBF, Matern
+from mercer.search import parameter_search
 from mercer.solvers.primal.cluster_blocks import ClusterBlocks
-from mercer.table_models import tuned
 from mercer.tables import cluster_sample
 from tests.conftest import class_data, houses, regression_data
 
@@ -199,7 +199,7 @@ def test_tuned_on_a_raw_frame(client, monkeypatch):
     local, remote = clone(model).fit(X, y), model.fit(parts.drop(columns="price"), parts["price"])
     assert_allclose(remote.predict_interval(parts).compute(), local.predict_interval(X), rtol=1e-5)
     monkeypatch.setattr(cluster_sample, "MAX_ROWS", 100)
-    monkeypatch.setattr(tuned, "_N_CENTRES", 30)
+    monkeypatch.setattr(parameter_search, "_N_CENTRES", 30)
     labels = frame["grade"].mask(frame.index == 321, "rare")
     with pytest.warns(SlowFitWarning, match="gather all rows.*n_centers=30"):
         model = Tuned(LSSVC(), {"alpha": [1]}).fit(parts[["area", "zone"]], labels)

@@ -12,7 +12,7 @@ CLASSES = {record.name: record.cls for record in RECORDS if hasattr(record, "att
 # added here, give the field its nodes in io/onnx, and a test that compares the answers.
 KNOWN_FIELDS = {
     "BitPatterns": "columns coef limit",
-    "Blend": "coef intercept members vectors level_means",
+    "Blend": "coef intercept members vectors encodings",
     "Cell": "rows coef intercept",
     "CategoryColumn": "name missing categories is_folded rare_share is_coded spellings turns_over",
     "DateColumn": "name missing marks_missing date_format cycles last_year has_zone "
@@ -31,14 +31,14 @@ KNOWN_FIELDS = {
     "LevelMeans": "column means",
     "LinearModel": "coef intercept",
     "Link": "scheme is_present sigmoids file_order threshold",
-    "Member": "kernel tree cells reading trends",
+    "Member": "kernel tree leaves inverse_link additive",
     "Mixing": "matrix",
     "Neighbourhood": "centres limit spread ranges bits categories wholes",
     "Noise": "features model least power",
     "NoiseFeatures": "centre factor knots ranks distance_scale",
     "Preparation": "steps schema features targets floor",
     "Ranges": "columns lows highs slopes",
-    "Reading": "lowest highest bends has_logarithms",
+    "Reading": "lowest highest strengths has_logarithms",
     "Scaling": "fill centre factor knee",
     "SplitTree": "space directions thresholds",
     "Table": "n_inputs columns notes is_sparse",

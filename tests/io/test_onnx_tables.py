@@ -2,7 +2,6 @@
 
 import json
 import unicodedata
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mercer
 from benchmarks.onnx_tables import damaged, feed
 from mercer import LSSVR, SVC, MercerClassifier, MercerRegressor, Ridge, Tuned
-from mercer.ensemble import fitting as blending
-from mercer.ensemble import target_encoding as level_means
 from mercer.io.models import parts_of
-from tests.conftest import houses, regression_data
+from tests.conftest import houses, regression_data, some_members, with_ensemble
 from tests.table_models.test_silent_faults import rentals
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -87,33 +84,32 @@ def test_every_kind_of_column(estimator, exported):
     check(exported(model.best_estimator_), model, new_rows()[:1])
 
 
+def with_streets(X):
+    """Add a category with enough levels for a target encoding."""
+    return X.assign(street=[f"street {row % 36}" for row in range(len(X))])
+
+
 @pytest.mark.parametrize(
-    ("target", "has_cells"), [("price", False), ("two", True), ("grade", True), ("dear", False)]
+    ("target", "has_leaves"), [("price", False), ("two", True), ("grade", True), ("dear", False)]
 )
-def test_blends(target, has_cells, exported, monkeypatch, tmp_path):
-    configs_for = blending.configs_for
-
-    def quick_recipes(lesson):
-        return [replace(each, n_steps=2, has_trends=has_cells) for each in configs_for(lesson)]
-
-    monkeypatch.setattr(blending, "configs_for", quick_recipes)
-    monkeypatch.setattr(blending, "n_folds_for", lambda n_rows: 1)
-    monkeypatch.setattr(blending, "_MIN_WEIGHT", 0)
-    monkeypatch.setattr(level_means, "MAX_LEVELS", 5)
-    if has_cells:
-        monkeypatch.setattr(blending, "_CELL_ROWS", 40)
+def test_ensembles(target, has_leaves, exported, tmp_path):
     X, frame = every_kind(110, seed=0)
+    X = with_streets(X)
     skewed = np.exp(frame["price"] / 100)
     targets = {"price": skewed, "two": np.c_[skewed, -frame["price"]], "dear": frame["price"] > 200}
     cls = MercerRegressor if target in ("price", "two") else MercerClassifier
-    model = cls(shuffle=True).fit(X, targets[target] if target in targets else frame[target])
-    blend = parts_of(model)[0].model_
-    assert blend.level_means
-    assert (len(blend.members[0].cells) > 2) == bool(blend.members[0].trends) == has_cells
+    members = some_members(has_additive_model=has_leaves, n_steps=2)
+    leaf_size = 40 if has_leaves else None
+    model = with_ensemble(cls(shuffle=True), members, min_weight=0, leaf_size=leaf_size)
+    model.fit(X, targets[target] if target in targets else frame[target])
+    ensemble = parts_of(model)[0].model_
+    first, new = ensemble.members[0], with_streets(new_rows())
+    assert ensemble.encodings
+    assert (len(first.leaves) > 2) == bool(first.additive) == has_leaves
     session = exported(model, coverage=0.8 if cls is MercerRegressor else None)
-    check(session, model, new_rows())
-    check(session, model, new_rows()[:1])
-    assert not len(session.run(None, feed(session, new_rows()[:0]))[0])
+    check(session, model, new)
+    check(session, model, new[:1])
+    assert not len(session.run(None, feed(session, new[:0]))[0])
     for form in ("libsvm", "liblinear"):
         with pytest.raises(ValueError, match=r"a blend of learnt kernels\. Export it to ONNX"):
             mercer.export(model, tmp_path / "m", form)

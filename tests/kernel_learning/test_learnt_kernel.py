@@ -30,7 +30,8 @@ from mercer import (
     OneClassSVM,
     Tuned,
 )
-from mercer.search import fold_kernels as teaching
+from mercer.kernel_learning.training_set import distinct_rows
+from mercer.search import fold_kernels
 
 
 def stepped(n_rows, seed=0):
@@ -45,15 +46,15 @@ X_NEW, Y_NEW = stepped(1000, seed=1)
 
 
 @pytest.fixture
-def lessons(monkeypatch):
-    """The lessons from which ``Tuned`` learns kernels."""
-    seen, learn = [], teaching.learn_kernel
+def training_sets(monkeypatch):
+    """The training sets from which ``Tuned`` learns kernels."""
+    seen, learn = [], fold_kernels.learn_kernel
 
-    def recorded(lesson, *others):
-        seen.append(lesson)
-        return learn(lesson, *others)
+    def recorded(training, *others):
+        seen.append(distinct_rows(training)[0])
+        return learn(training, *others)
 
-    monkeypatch.setattr(teaching, "learn_kernel", recorded)
+    monkeypatch.setattr(fold_kernels, "learn_kernel", recorded)
     return seen
 
 
@@ -163,21 +164,25 @@ def test_tuned_chooses_the_learnt_kernel_and_scores_it_honestly(tuned):
     assert SVR().set_params(**tuned.best_params_).kernel == tuned.best_estimator_.estimator_.kernel
 
 
-def test_each_fold_teaches_one_kernel_for_the_whole_grid(lessons):
+def test_each_fold_learns_one_kernel_for_the_whole_grid(training_sets):
     folds = list(KFold(2).split(X))
     grid = {"svr__kernel": ["learned", "rbf"], "svr__C": [0.5, 2]}
     model = Tuned(make_pipeline(StandardScaler(), SVR()), grid, folds, scale=False).fit(X, y)
-    taught = sorted(lesson.targets[:, 0].tolist() for lesson in lessons)
-    assert taught == sorted([y.tolist(), *(y[train].tolist() for train, _ in folds)])
+    learnt_from = sorted(training.targets[:, 0].tolist() for training in training_sets)
+    assert learnt_from == sorted([y.tolist(), *(y[train].tolist() for train, _ in folds)])
     scores = model.cv_results_["mean_test_score"]
     assert list(model.cv_results_["param_svr__kernel"]) == ["learned", "rbf"] * 2
     assert min(scores[::2]) > max(scores[1::2])
 
 
-def test_groups_and_categories_reach_the_lesson(lessons):
+def test_groups_and_categories_reach_the_training_set(training_sets):
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": list("pqr") * 40})
     model = Tuned(LSSVR(), cv=2).fit(frame, y, groups=np.arange(len(y)) // 10)
-    assert sorted(len(np.unique(lesson.blocks)) for lesson in lessons) == [6, 6, 12]
+    assert sorted(len(np.unique(training.structure.blocks)) for training in training_sets) == [
+        6,
+        6,
+        12,
+    ]
     assert (model.n_splits_, len(model.held_out_rows_)) == (2, len(y))
 
 
@@ -193,9 +198,9 @@ def test_groups_and_categories_reach_the_lesson(lessons):
         (Tuned(LSSVR()), np.tile(X, 84)),
     ],
 )
-def test_tuned_learns_nothing_where_that_is_not_open(model, rows, lessons):
+def test_tuned_learns_nothing_where_that_is_not_open(model, rows, training_sets):
     assert "kernel" not in model.fit(rows, y).best_params_
-    assert not lessons
+    assert not training_sets
 
 
 def test_max_time_still_gives_a_model():

@@ -6,9 +6,7 @@ The folders of released formats are never rewritten.
 import json
 import tempfile
 import warnings
-from dataclasses import replace
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -19,13 +17,9 @@ from sklearn.metrics.pairwise import rbf_kernel
 import mercer
 from mercer import kernels
 from mercer.cli.arguments import MODELS
-from mercer.ensemble import fitting as blending
-from mercer.ensemble import target_encoding as level_means
 from mercer.io.model_files import archive
 from mercer.io.tables.datasets import Choices, select_columns
-from mercer.kernel_learning import configs as recipes
-from mercer.tables import training_sets as lessons
-from tests.conftest import class_data, houses, regression_data
+from tests.conftest import class_data, houses, regression_data, some_members, with_ensemble
 
 ESTIMATORS = list(MODELS.values())
 OTHERS = ["sparse", "centres", "tuned_price", "tuned_grade"]
@@ -80,29 +74,23 @@ def prepared():
     return model.fit(table, frame["price"]).best_estimator_, table[:8]
 
 
-def _blend(model, target):
-    """Two briefly learnt members, with cells, trends and levels' means."""
-    frame = houses(48)
-    X = frame[["area", "age", "zone", "sold"]]
-
-    def brief_recipes(lesson):
-        chosen = recipes.configs_for(lesson)[1:3]
-        return [replace(each, n_steps=3, n_knots=4, has_trends=True) for each in chosen]
-
-    with (
-        patch.multiple(blending, configs_for=brief_recipes, _CELL_ROWS=32),
-        patch.object(lessons, "n_folds_for", lambda n_rows: 1 + is_regressor(model)),
-        patch.object(level_means, "MAX_LEVELS", 2),
-    ):
-        return model.fit(X, target(frame)), X[:8]
+def _ensemble(model, target):
+    """Two briefly learnt members, with leaves, additive models and a target encoding."""
+    frame = houses(72).assign(street=[f"street {row % 36}" for row in range(72)])
+    X = frame[["area", "age", "zone", "sold", "street"]]
+    members = some_members(1, 3, has_additive_model=True, n_steps=3, n_knots=4)
+    with_ensemble(model, members, n_folds=1 + is_regressor(model), leaf_size=48)
+    model.fit(X, target(frame))
+    del model._ensemble
+    return model, houses(48).assign(street=X["street"])[X.columns][:8]
 
 
 def blended_price():
-    return _blend(mercer.MercerRegressor(), lambda frame: np.exp(frame["price"] / 100))
+    return _ensemble(mercer.MercerRegressor(), lambda frame: np.exp(frame["price"] / 100))
 
 
 def blended_classes():
-    return _blend(mercer.MercerClassifier(threshold=0.3), lambda frame: frame["grade"] == "high")
+    return _ensemble(mercer.MercerClassifier(threshold=0.3), lambda frame: frame["grade"] == "high")
 
 
 def _regression(model):

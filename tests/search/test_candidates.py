@@ -118,5 +118,5 @@ def test_the_area_under_the_curve_is_scikit_learns():
         random.integers(2, size=80),
         random.random(80),
     )
-    area = area_under_curve(decisions, y, np.arange(2), weights)
-    assert area == pytest.approx(roc_auc_score(y, decisions, sample_weight=weights))
+    auc = area_under_curve(decisions, y, np.arange(2), weights)
+    assert auc == pytest.approx(roc_auc_score(y, decisions, sample_weight=weights))

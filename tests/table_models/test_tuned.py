@@ -35,8 +35,8 @@ from mercer import (
     SlowFitWarning,
     Tuned,
 )
+from mercer.search import parameter_search
 from mercer.search import pattern_search as open_search
-from mercer.table_models import tuned
 from tests.conftest import class_data, regression_data
 
 SVM_GRID = {"C": [0.3, 3, 30], "gamma": [0.05, 0.5]}
@@ -257,7 +257,7 @@ def test_a_search_that_runs_out_of_time_still_gives_a_model(grid, capfd):
 
 def test_centres_are_chosen_for_slow_fits_and_it_says_so(monkeypatch):
     monkeypatch.setattr(open_search, "_MAX_EXACT_WORK", 1e6)
-    monkeypatch.setattr(tuned, "_N_CENTRES", 100)
+    monkeypatch.setattr(parameter_search, "_N_CENTRES", 100)
     X, y = regression_data(900)
     with pytest.warns(SlowFitWarning, match="n_centers=(25|50|100)"):
         fitted = Tuned(LSSVR(), fixed=["kernel"]).fit(X, y)

@@ -16,8 +16,8 @@ from mercer.cli.fitting import (
     tuned_by,
 )
 from mercer.cli.printing import Section, number, say, show
+from mercer.formulations.training import Fold
 from mercer.io.tables.datasets import FileData
-from mercer.kernel_learning.training_set import Fold
 from mercer.search.scoring import method_read_by, scorer_for
 from mercer.table_models.table_model import TableModel
 from mercer.tables.folds import last_fifth

@@ -15,7 +15,6 @@ from mercer.cli.printing import number, say, show
 from mercer.inspection.class_scores import scores_by_class
 from mercer.io import models
 from mercer.tables.schema.ambiguities import fixed_columns
-from mercer.uncertainty.prediction_sets import labels_and_scores
 
 
 def _regression_scores(actual: Any, predicted: Any, ends: Any | None) -> dict[str, Any]:
@@ -52,7 +51,7 @@ def _rankings(model: Any, X: Any) -> Any:
     if hasattr(model, "predict_proba"):
         return model.predict_proba(X)
     estimator, preprocessor = models.parts_of(model)
-    return labels_and_scores(estimator, X if preprocessor is None else preprocessor.transform(X))[1]
+    return estimator.labels_and_scores(X if preprocessor is None else preprocessor.transform(X))[1]
 
 
 def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None) -> list[Any]:

@@ -1,245 +1,209 @@
-"""Fits a blend: several kinds of kernel, each learnt on a fold, weighed by held-out rows."""
+"""Fits the ensemble: learn each member's kernel on a fold, and stack them on the held-out rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
-from mercer.ensemble.base_learner import Candidate
-from mercer.ensemble.stacking import class_weights, regression_weights
-from mercer.ensemble.target_encoding import with_level_means
-from mercer.ensemble.target_transform import bent
-from mercer.kernel_learning.configs import MANY_ROWS, KernelConfig, configs_for
+from mercer.ensemble.base_learner import BaseLearner
+from mercer.ensemble.leaves import MIN_LEAF_SIZE, leaves_ns
+from mercer.ensemble.lookup import with_lookup
+from mercer.ensemble.members import MANY_ROWS, MemberConfig, default_members
+from mercer.ensemble.target_encoding import with_target_encodings
+from mercer.formulations.formulation import Fit, Formulation, HeldOutScores, Settings
+from mercer.formulations.training import Fold, TrainingSet
 from mercer.kernel_learning.descent import seconds_for_each, threads_for
-from mercer.kernel_learning.segments import Pieces
-from mercer.kernel_learning.training_set import Fold, Layout, Lesson
+from mercer.kernel_learning.segments import Segments
+from mercer.kernel_learning.training_set import distinct_rows
 from mercer.model.ensemble import Ensemble, Member
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.monitor import Monitor
-from mercer.runtime.resources import Resources
 from mercer.runtime.threads import parallel_map
+from mercer.solvers.folds import stratified_folds
 from mercer.solvers.report import Report
 
 Result = TypeVar("Result")
+Bag = list[BaseLearner]
+"""One member's learners, one for each fold. Their models are averaged."""
 
-_CELL_ROWS, _CELL_ROWS_OF_MANY, _MIN_CELL_ROWS = 3200, 2200, 250
+_LEAF_SIZE, _LEAF_SIZE_FOR_MANY_ROWS = 3200, 2200
 _SOLVING_SHARE = 0.5
 """Of the time that is left under a limit."""
-_SECONDS_PER_MEMBER = 0.15
-_MIN_WEIGHT = 0.05
+_SECONDS_PER_LEARNER = 0.15
 _PROMISING_RATIO, _PROMISING_RATIO_IN_SERIES = 1.1, 0.7
 """In a series, an optional member carries a trend forward: a risk, unless it clearly wins."""
 
 
-def n_folds_for(n_rows: int) -> int:
-    """Return how many fifths to hold out in turn. Few rows need several, and can afford them."""
-    return 5 if n_rows <= 200 else 3 if n_rows <= 1500 else 1
+class _Stages:
+    """Takes all learners through each stage of one fit, within its time and memory."""
 
-
-@dataclass(frozen=True)
-class BlendFit:
-    """A blend, and how it did on rows that did not shape it."""
-
-    model: Ensemble
-    report: Report
-    held_out: Indices
-    scores: Floats
-    """With a column for each of those rows."""
-    was_hurried: bool
-
-
-class _Blender:
-    def __init__(
-        self, lesson: Lesson, folds: Sequence[Fold], resources: Resources, monitor: Monitor
-    ) -> None:
-        self._lesson = lesson
+    def __init__(self, training: TrainingSet, folds: list[Fold]) -> None:
+        self._training = training
         self._folds = folds
-        self._resources = resources
-        self._monitor = monitor
-        self.held_out = np.concatenate([fold.held_out for fold in folds])
-        self._judging = lesson.of(self.held_out)
-        self._n_independent = self._judging.n_independent
-        self.was_hurried = False
+        self._resources = training.resources
+        self._monitor = training.monitor
+        self.held_out_rows = np.concatenate([fold.held_out for fold in folds])
+        self.held_out = training.subset(self.held_out_rows)
+        self.stopped_early = False
 
-    def _each(
-        self, work: Callable[[Candidate], Result], kinds: list[list[Candidate]]
-    ) -> list[list[Result]]:
-        """Return the results by kind, and within a kind by fold."""
-        candidates = [candidate for kind in kinds for candidate in kind]
-
-        def counted(candidate: Candidate) -> Result:
-            result = work(candidate)
+    def _counted(self, work: Callable[[BaseLearner], Result]) -> Callable[[BaseLearner], Result]:
+        def counted(learner: BaseLearner) -> Result:
+            result = work(learner)
             self._monitor.advance(0.0)
             return result
 
+        return counted
+
+    def _solve(self, work: Callable[[BaseLearner], Result], bags: list[Bag]) -> list[list[Result]]:
+        """Return the results by member, and within a member by fold."""
+        learners, work = [learner for bag in bags for learner in bag], self._counted(work)
         # Those that would leave threads idle come last, and each then has all the threads. So do
-        # members of many cells, which also bounds the memory.
-        n_together = len(candidates) - len(candidates) % self._resources.n_threads
-        if len(self._lesson) > MANY_ROWS:
+        # members of many leaves, which also bounds the memory.
+        n_together = len(learners) - len(learners) % self._resources.n_threads
+        if self._training.n_rows > MANY_ROWS:
             n_together = 0
-        together = self._resources.map(counted, candidates[:n_together])
-        results = iter([*together, *map(counted, candidates[n_together:])])
-        return [[next(results) for _ in kind] for kind in kinds]
+        together = self._resources.map(work, learners[:n_together])
+        results = iter([*together, *map(work, learners[n_together:])])
+        return [[next(results) for _ in bag] for bag in bags]
 
-    def learn(
-        self, configs: list[KernelConfig], layout: Layout, seed: int
-    ) -> list[list[Candidate]]:
-        affordable = self._monitor.seconds_left * self._resources.n_threads / _SECONDS_PER_MEMBER
-        if affordable < len(configs) * len(self._folds):
-            configs = configs[: max(1, int(affordable / len(self._folds)))]
-            self.was_hurried = True
-        kinds: list[list[Candidate]] = []
+    def learn(self, configs: list[MemberConfig], seed: int) -> list[Bag]:
+        """Return the members that there is time for, with their kernels learnt."""
+        training, folds = self._training, self._folds
+        affordable = self._monitor.seconds_left * self._resources.n_threads / _SECONDS_PER_LEARNER
+        if affordable < len(configs) * len(folds):
+            configs = configs[: max(1, int(affordable / len(folds)))]
+            self.stopped_early = True
+        bags: list[Bag] = []
         for config in configs:
-            pieces = Pieces.of(self._lesson.X, layout, config)
-            first = seed + len(kinds) * len(self._folds)
-            kinds.append(
-                [
-                    Candidate(config, self._lesson, layout, pieces, fold, first + index)
-                    for index, fold in enumerate(self._folds)
-                ]
-            )
-        candidates = [candidate for kind in kinds for candidate in kind]
-        n_rows, width = len(self._folds[0].train), self._lesson.X.shape[1]
-        n_threads = threads_for(n_rows, width, self._resources.n_threads)
-        seconds = seconds_for_each(len(candidates), n_threads, self._monitor)
+            segments = Segments.fit(training.X, training.column_types, config.kernel)
+            seeded = enumerate(folds, start=seed + len(bags) * len(folds))
+            bags.append([BaseLearner(config, training, segments, fold, k) for k, fold in seeded])
+        learners = [learner for bag in bags for learner in bag]
+        n_threads = threads_for(len(folds[0].train), training.X.shape[1], self._resources.n_threads)
+        seconds = seconds_for_each(len(learners), n_threads, self._monitor)
+        parallel_map(self._counted(lambda each: each.learn(seconds)), learners, n_threads)
+        self.stopped_early |= any(each.learner.stopped_early for each in learners)
+        return bags
 
-        def learn(candidate: Candidate) -> None:
-            candidate.learn(self._monitor, seconds)
-            self._monitor.advance(0.0)
-
-        parallel_map(learn, candidates, n_threads)
-        self.was_hurried |= any(candidate.learner.was_hurried for candidate in candidates)
-        return kinds
-
-    def cell_rows(self, n_solves: int) -> int:
-        """Return the largest cells that fit in the memory and the time."""
-        n_rows = len(self._lesson)
-        most = _CELL_ROWS if n_rows <= MANY_ROWS else _CELL_ROWS_OF_MANY
-        n_threads = self._resources.n_threads
-        while most > _MIN_CELL_ROWS and not self._resources.fits(8 * most**2 * n_threads):
-            most //= 2
+    def affordable_leaf_size(self, size: int, n_members: int) -> int:
+        """Return ``size``, halved until the leaves fit in the memory and the time."""
+        (n_rows, width), n_threads = self._training.X.shape, self._resources.n_threads
+        while size > MIN_LEAF_SIZE and not self._resources.fits(8 * size**2 * n_threads):
+            size //= 2
+        n_solves = n_members * len(self._folds)
+        n_solves *= 1 if self._training.structure.blocks is None else 2
         spare_ns = 1e9 * _SOLVING_SHARE * self._monitor.seconds_left * n_threads / n_solves
-        width = self._lesson.X.shape[1]
-        while most > _MIN_CELL_ROWS and costs.cells_ns(n_rows, most, width) > spare_ns:
-            most = min(most, n_rows) // 2
-            self.was_hurried = True
-        return most
+        while size > MIN_LEAF_SIZE and leaves_ns(n_rows, size, width) > spare_ns:
+            size = min(size, n_rows) // 2
+            self.stopped_early = True
+        return size
 
-    def judge(self, kinds: list[list[Candidate]], most_rows: int) -> list[Floats]:
-        """Return each kind's scores for all the held-out rows."""
-        parts = self._each(
-            lambda each: each.judge(most_rows, self._resources, self._monitor), kinds
-        )
-        return [np.hstack(of_kind) for of_kind in parts]
+    def validate(self, bags: list[Bag], leaf_size: int) -> list[Floats]:
+        """Return each member's scores, of shape (n_scores, n_held_out)."""
+        return list(map(np.hstack, self._solve(lambda each: each.validate(leaf_size), bags)))
 
-    def promising(self, kinds: list[list[Candidate]]) -> list[list[Candidate]]:
-        """Leave out optional kinds that are well behind the first one in small cells."""
-        optional = [kind for kind in kinds if kind[0].config.is_optional]
+    def promising(self, bags: list[Bag]) -> list[Bag]:
+        """Return the members, less optional ones that are well behind the first in small leaves."""
+        optional = [bag for bag in bags if bag[0].config.is_optional]
         if not optional or len(self._folds) > 1:
-            return kinds
-        rivals = [kinds[0], *optional]
-        errors = []
-        for kind, scores in zip(rivals, self.judge(rivals, 4 * _MIN_CELL_ROWS), strict=True):
-            if not self._lesson.has_classes:
-                (scores,) = kind[0].reading.features(scores)
-            squares = (scores - self._judging.targets.T) ** 2 @ self._judging.weights
-            errors.append(
-                np.sqrt(squares.sum(keepdims=True) if self._lesson.has_classes else squares)
-            )
-        ratio = _PROMISING_RATIO_IN_SERIES if self._lesson.is_series else _PROMISING_RATIO
-        behind = [
-            kind
-            for kind, error in zip(optional, errors[1:], strict=True)
-            if (error > ratio * errors[0]).all()
-        ]
-        return [kind for kind in kinds if kind not in behind]
-
-    def unbiased(self, kind: list[Candidate], scores: Floats) -> Floats:
-        """Return the shift of bent scores that makes their predictions means, and not medians."""
-        bends, judging = kind[0].reading.bends[:, 0], self._judging
-        errors = bent(judging.targets, bends) - scores.T
-        errors -= np.average(errors, axis=0, weights=judging.weights)
-        # Duan's smearing estimate, with more weight where the predictions are large.
-        sizes = judging.weights[:, None] * np.exp(bends * scores.T)
-        factors = (sizes * np.exp(bends * errors)).sum(axis=0) / sizes.sum(axis=0)
-        trust = self._n_independent / (self._n_independent + 20)
-        return np.nan_to_num(trust * np.log(factors) / np.where(bends == 0, 1, bends))
-
-    def weigh(self, features: list[list[Floats]]) -> tuple[Floats, Floats]:
-        """Return the weight of each feature in each score, and the intercepts."""
-        stacked = np.array([feature for of_kind in features for feature in of_kind])
-        targets, weights = self._judging.targets.T, self._judging.weights
-        weights = weights * self._n_independent / weights.sum()
-        if self._lesson.has_classes:
-            usual = [[0.8, 0.8] if len(of_kind) == 2 else [1.6] for of_kind in features]
-            usual_weights = np.concatenate(usual) / len(features)
-            coef, intercept = class_weights(stacked, targets, weights, usual_weights)
-            return np.tile(coef, (len(targets), 1)), intercept
-        pairs = zip(stacked.transpose(1, 0, 2), targets, strict=True)
-        coef = np.array([regression_weights(each, target, weights) for each, target in pairs])
-        return coef, np.zeros(len(targets))
-
-    def finish(
-        self, kinds: list[list[Candidate]], most_rows: int
-    ) -> list[list[tuple[Member, Report]]]:
-        seconds = seconds_for_each(len(kinds), n_threads=1, monitor=self._monitor)
-        return self._each(
-            lambda each: each.finish(most_rows, self._resources, self._monitor, seconds), kinds
+            return bags
+        rivals = [bags[0], *optional]
+        rough_scores = self.validate(rivals, 4 * MIN_LEAF_SIZE)
+        first, *errors = (
+            learner.config.likelihood.errors(learner.inverse_link, scores, self.held_out)
+            for (learner,), scores in zip(rivals, rough_scores, strict=True)
         )
+        is_series = self._training.structure.is_series
+        limits = first * (_PROMISING_RATIO_IN_SERIES if is_series else _PROMISING_RATIO)
+        behind = [bag for bag, error in zip(optional, errors, strict=True) if all(error > limits)]
+        return [bag for bag in bags if bag not in behind]
+
+    def finish(self, bags: list[Bag], leaf_size: int) -> list[list[tuple[Member, Report]]]:
+        """Return each learner's model of all rows."""
+        seconds = seconds_for_each(len(bags), n_threads=1, monitor=self._monitor)
+        return self._solve(lambda each: each.finish(leaf_size, seconds), bags)
 
 
 def _shifted(member: Member, shifts: Floats) -> Member:
-    cells = (replace(cell, intercept=cell.intercept + shifts) for cell in member.cells)
-    return replace(member, cells=tuple(cells))
+    leaves = (replace(leaf, intercept=leaf.intercept + shifts) for leaf in member.leaves)
+    return replace(member, leaves=tuple(leaves))
 
 
-def _by_kind(coef: Floats, features: list[list[Floats]]) -> list[Floats]:
-    return np.split(coef, np.cumsum([len(of_kind) for of_kind in features])[:-1], axis=1)
+def _by_member(coef: Floats, features: list[list[Floats]]) -> list[Floats]:
+    return np.split(coef, np.cumsum([len(each) for each in features])[:-1], axis=1)
 
 
-def fit_blend(
-    lesson: Lesson,
-    layout: Layout,
-    folds: Sequence[Fold],
-    seed: int,
-    resources: Resources,
-    monitor: Monitor,
-) -> BlendFit:
-    """Fit centred targets, or classes' indicators. The scores of classes are then logits."""
-    lesson = replace(lesson, weights=lesson.weights / lesson.weights.mean())
-    random = np.random.default_rng(seed)
-    earlier = folds[0].train if lesson.is_series else None
-    lesson, layout, level_means = with_level_means(lesson, layout, random, earlier)
-    blender = _Blender(lesson, folds, resources, monitor)
-    kinds = blender.learn(configs_for(lesson), layout, seed)
-    kinds = blender.promising(kinds)
-    n_solves = len(kinds) * len(folds) * (1 if lesson.blocks is None else 2)
-    most_rows = blender.cell_rows(n_solves)
-    scores = blender.judge(kinds, most_rows)
-    shifts = [np.zeros(len(each)) for each in scores]
-    if not lesson.has_classes:
-        shifts = list(map(blender.unbiased, kinds, scores))
-    features = [
-        kind[0].reading.features(each + shift[:, None])
-        for kind, each, shift in zip(kinds, scores, shifts, strict=True)
-    ]
+def _random_folds(training: TrainingSet, random: np.random.RandomState) -> list[Fold]:
+    if training.n_rows < 2:
+        raise ValueError("An ensemble needs two distinct rows that have weight. Got 1 sample.")
+    strata = training.y.argmax(axis=0) if training.classes else np.zeros(training.n_rows)
+    parts = stratified_folds(strata, random.random_sample(training.n_rows))
+    return [Fold(np.setdiff1d(np.arange(training.n_rows), part), np.sort(part)) for part in parts]
 
-    coef, _ = blender.weigh(features)
-    totals = np.array([each.sum(axis=1).max() for each in _by_kind(coef, features)])
-    kept = np.flatnonzero(totals >= _MIN_WEIGHT * totals.sum())
-    features = [features[index] for index in kept]
-    coef, intercept = blender.weigh(features)
-    stacked = np.array([feature for of_kind in features for feature in of_kind])
-    blended = np.einsum("tf,ftr->tr", coef, stacked) + intercept[:, None]
 
-    members, reports, columns = [], [], []
-    finished = blender.finish([kinds[index] for index in kept], most_rows)
-    for index, of_kind, weights in zip(kept, finished, _by_kind(coef, features), strict=True):
-        for member, report in of_kind:
-            members.append(_shifted(member, shifts[index]))
-            reports.append(report)
-            columns.append(weights / len(of_kind))
-    model = Ensemble(np.hstack(columns), intercept, tuple(members), lesson.X, level_means)
-    return BlendFit(model, Report.combined(reports), blender.held_out, blended, blender.was_hurried)
+def _for_all_duplicates(rows: Indices, scores: Floats, positions: Indices) -> HeldOutScores:
+    """Return the scores of some distinct rows as those of every row that they stand for."""
+    places = np.full(len(positions) + 1, -1)
+    places[rows] = np.arange(len(rows))
+    originals = np.flatnonzero(places[positions] >= 0)
+    return HeldOutScores(originals, scores.T[places[positions[originals]]])
+
+
+@dataclass(frozen=True)
+class Stacking(Formulation):
+    """A stacked ensemble of kernel ridge models. The fields are ``EnsembleRegressor``'s."""
+
+    members: Callable[[TrainingSet], list[MemberConfig]] | None
+    leaf_size: int | None
+    n_folds: int | None
+    min_weight: float
+
+    def fit(self, training: TrainingSet, settings: Settings) -> Fit:
+        """Fit centred targets, or classes. The scores of classes are logits."""
+        distinct, positions = distinct_rows(training)
+        folds = [
+            Fold(np.unique(positions[train]), np.unique(positions[held_out]))
+            for train, held_out in training.structure.folds
+        ]
+        folds = folds or _random_folds(distinct, settings.random())
+        # Few rows need several folds, and can afford them.
+        n_rows = distinct.n_rows
+        n_folds = self.n_folds or (5 if n_rows <= 200 else 3 if n_rows <= 1500 else 1)
+        seed = settings.random().randint(2**31)
+
+        extended = replace(distinct, weights=distinct.weights / distinct.weights.mean())
+        earlier = folds[0].train if training.structure.is_series else None
+        extended, encodings = with_target_encodings(extended, np.random.default_rng(seed), earlier)
+        configs = (self.members or default_members)(extended)
+        likelihood = configs[0].likelihood
+        stages = _Stages(extended, folds[:n_folds])
+        bags = stages.promising(stages.learn(configs, seed))
+        leaf_size = _LEAF_SIZE if n_rows <= MANY_ROWS else _LEAF_SIZE_FOR_MANY_ROWS
+        leaf_size = stages.affordable_leaf_size(self.leaf_size or leaf_size, len(bags))
+
+        shifts, features = [], []
+        for (learner, *_), scores in zip(bags, stages.validate(bags, leaf_size), strict=True):
+            shifts.append(likelihood.bias(learner.inverse_link, scores, stages.held_out))
+            features.append(learner.inverse_link.features(scores + shifts[-1][:, None]))
+        coef, _ = likelihood.stack(features, stages.held_out)
+        totals = np.array([each.sum(axis=1).max() for each in _by_member(coef, features)])
+        kept = np.flatnonzero(totals >= self.min_weight * totals.sum())
+        features = [features[index] for index in kept]
+        coef, intercept = likelihood.stack(features, stages.held_out)
+        scores = np.einsum("tf,ftr->tr", coef, np.concatenate(features)) + intercept[:, None]
+
+        members, reports, columns = [], [], []
+        finished = stages.finish([bags[index] for index in kept], leaf_size)
+        for index, bag, weights in zip(kept, finished, _by_member(coef, features), strict=True):
+            for member, report in bag:
+                members.append(_shifted(member, shifts[index]))
+                reports.append(report)
+                columns.append(weights / len(bag))
+        model = Ensemble(np.hstack(columns), intercept, tuple(members), extended.X, encodings)
+        return Fit(
+            with_lookup(model, distinct, likelihood, int((positions >= 0).sum())),
+            Report.combined(reports),
+            likelihood.link(training),
+            held_out=_for_all_duplicates(stages.held_out_rows, scores, positions),
+            stopped_early=stages.stopped_early,
+        )

@@ -1,41 +1,28 @@
 """Where most rows recur, as in a list of prices, a known row is answered with its own target.
 
-The kernels are learnt for new rows, so they may take what only its copies predict for noise.
+The kernels are learnt for new rows, so they may take what only its duplicates predict for noise.
 """
 
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import expit, logit, softmax
 
-from mercer.kernel_learning.training_set import Lesson
+from mercer.ensemble.likelihoods import Likelihood
+from mercer.formulations.training import TrainingSet
 from mercer.kernels import Laplacian, Mapped
 from mercer.kernels.column_maps import ColumnMaps
 from mercer.model.ensemble import Ensemble, InverseLink, Leaf, Member, SplitTree
-from mercer.runtime.arrays import Floats
-from mercer.runtime.resources import Resources
 
 _MIN_COPIES, _MAX_ROWS = 2, 3000
 _STEEPNESS = 1e6
-_DOUBT = 0.02
-"""The share of a known row's probabilities that stays with the kernels."""
 
 
-def _wanted_scores(lesson: Lesson, scores: Floats) -> Floats:
-    if not lesson.has_classes:
-        return lesson.targets
-    is_binary = scores.shape[1] == 1
-    chances = expit(scores) if is_binary else softmax(scores, axis=1)
-    chances = ((1 - _DOUBT) * lesson.targets + _DOUBT * chances).clip(1e-12, 1 - 1e-12)
-    return logit(chances) if is_binary else np.log(chances)
-
-
-def with_recall(
-    ensemble: Ensemble, lesson: Lesson, n_unmerged: int, resources: Resources
+def with_lookup(
+    ensemble: Ensemble, training: TrainingSet, likelihood: Likelihood, n_unmerged: int
 ) -> Ensemble:
-    """Add a member whose kernel is 0 between any rows that differ, if most rows were copies."""
-    X = lesson.X
-    if lesson.blocks is not None or len(X) > min(_MAX_ROWS, n_unmerged / _MIN_COPIES):
+    """Add a member whose kernel is 0 between any rows that differ, if most rows were duplicates."""
+    X, resources = training.X, training.resources
+    if training.structure.blocks is not None or len(X) > min(_MAX_ROWS, n_unmerged / _MIN_COPIES):
         return ensemble
     spans = np.ptp(X, axis=0)
     margins = np.where(spans > 0, spans, np.abs(X[0]) + 1)
@@ -51,7 +38,9 @@ def with_recall(
     gram = kernel.gram(X, resources)
     # Rows that are equal by chance share one correction.
     n_alike = gram.matvec(np.ones((1, len(X))), gram.everything, gram.everything)
-    coef = np.ascontiguousarray((_wanted_scores(lesson, scores) - scores).T / n_alike)
+    coef = np.ascontiguousarray(
+        (likelihood.scores_for(training.targets, scores) - scores).T / n_alike
+    )
     limit = np.abs(coef).sum(axis=1, keepdims=True)
     space = ensemble.members[0].tree.space
     member = Member(

@@ -1,4 +1,4 @@
-"""The weights of a blend, fitted to the members' held-out predictions and shrunk toward equal.
+"""The stacking weights, fitted to the members' held-out predictions and shrunk toward equal.
 
 The rows' weights sum to the number of independent rows that they are worth.
 """
@@ -25,23 +25,23 @@ def regression_weights(predictions: Floats, target: Floats, weights: Floats) -> 
 
     def objective(logits: Floats) -> tuple[float, Floats]:
         shares = softmax(logits)
-        pulls = products @ shares
-        total = shares @ pulls
+        products_by_share = products @ shares
+        total = shares @ products_by_share
         loss = weights.sum() / 2 * np.log(total) + _SHRINKAGE * logits @ logits / 2
-        return loss, weights.sum() * shares * (pulls / total - 1) + _SHRINKAGE * logits
+        return loss, weights.sum() * shares * (products_by_share / total - 1) + _SHRINKAGE * logits
 
     return softmax(minimize(objective, np.zeros(len(errors)), jac=True, method="L-BFGS-B").x)
 
 
 def class_weights(
-    features: Floats, targets: Floats, weights: Floats, usual: Floats
+    features: Floats, targets: Floats, weights: Floats, prior: Floats
 ) -> tuple[Floats, Floats]:
-    """Fit logits = coef . features + intercept, with ``coef`` near a multiple of ``usual``.
+    """Fit logits = coef . features + intercept, with ``coef`` near a multiple of ``prior``.
 
     ``features`` has the axes (feature, score, row), and ``targets`` the last two.
     """
     n_features, n_scores, _ = features.shape
-    unit = usual / np.linalg.norm(usual)
+    unit = prior / np.linalg.norm(prior)
     shrinkage = _CLASS_SHRINKAGE * n_features / 2
 
     def objective(parameters: Floats) -> tuple[float, Floats]:
@@ -50,14 +50,14 @@ def class_weights(
         totals = np.logaddexp(0, logits[0]) if n_scores == 1 else logsumexp(logits, axis=0)
         errors = (np.exp(logits - totals) - targets) * weights
         # A little of the penalty is on the multiple, which separable rows would make infinite.
-        excess = coef - usual
-        pull = shrinkage * (excess - unit * (unit @ excess)) + excess
+        excess = coef - prior
+        penalty_gradient = shrinkage * (excess - unit * (unit @ excess)) + excess
         loss = weights @ (totals - (logits * targets).sum(axis=0))
-        loss += (pull @ excess + _INTERCEPT_SHRINKAGE * intercept @ intercept) / 2
-        by_coef = np.tensordot(features, errors, 2) + pull
+        loss += (penalty_gradient @ excess + _INTERCEPT_SHRINKAGE * intercept @ intercept) / 2
+        by_coef = np.tensordot(features, errors, 2) + penalty_gradient
         return loss, np.append(by_coef, errors.sum(axis=1) + _INTERCEPT_SHRINKAGE * intercept)
 
-    start = np.append(usual, np.zeros(n_scores))
+    start = np.append(prior, np.zeros(n_scores))
     bounds = [(0.0, None)] * n_features + [(None, None)] * n_scores
     found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
     return found[:n_features], found[n_features:]

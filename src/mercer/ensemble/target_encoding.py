@@ -1,14 +1,13 @@
-"""Categories with more levels than a batch or a cell can show get their targets' means."""
+"""Target encoding, for categories with more levels than a batch or a leaf can show."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from mercer.ensemble.additive import fit_trends
-from mercer.kernel_learning.configs import WIDEST_TREND
+from mercer.ensemble.additive import MAX_ADDITIVE_COLUMNS, fit_additive
+from mercer.formulations.training import ColumnTypes, TrainingSet
 from mercer.kernel_learning.segments import MAX_LEVELS
-from mercer.kernel_learning.training_set import Layout, Lesson
-from mercer.model.ensemble import TargetEncoding, trend_scores
+from mercer.model.ensemble import TargetEncoding, additive_scores
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.folds import folds_of_units
 
@@ -19,7 +18,7 @@ _MIN_RECURRING_SHARE = 0.1
 
 
 def _shrunk_means(codes: Indices, n_codes: int, target: Floats, weights: Floats) -> Floats:
-    """Shrink each level's mean toward the overall one, as far as the noise within levels asks."""
+    """Return each level's mean, shrunk toward the overall one as the noise within levels asks."""
     totals = np.bincount(codes, weights, n_codes)
     if not totals.any():
         return np.zeros(n_codes)
@@ -34,14 +33,19 @@ def _shrunk_means(codes: Indices, n_codes: int, target: Floats, weights: Floats)
     return overall + sums / (totals + strength)
 
 
-def _unexplained(lesson: Lesson, layout: Layout) -> Floats:
-    """Return the targets less the other columns' trend, which would be noise in the means."""
-    others = np.flatnonzero(layout.n_levels <= MAX_LEVELS)
-    if not 0 < len(others) <= min(WIDEST_TREND, len(lesson) // _ROWS_PER_COLUMN):
-        return lesson.targets
-    lesson = replace(lesson, X=lesson.X[:, others])
-    trends = fit_trends(lesson, Layout(layout.sources[others], layout.n_levels[others]))
-    return lesson.targets - trend_scores(trends, lesson.X, lesson.targets.shape[1]).T
+def _residuals(training: TrainingSet) -> Floats:
+    """Return the targets less an additive model of the other columns, which would be noise here."""
+    types = training.column_types
+    others = np.flatnonzero(types.n_levels <= MAX_LEVELS)
+    if not 0 < len(others) <= min(MAX_ADDITIVE_COLUMNS, training.n_rows // _ROWS_PER_COLUMN):
+        return training.targets
+    types = ColumnTypes(types.sources[others], types.n_levels[others])
+    training = _with_columns(training, training.X[:, others], types)
+    return training.targets - additive_scores(fit_additive(training), training.X, len(training.y)).T
+
+
+def _with_columns(training: TrainingSet, X: Floats, types: ColumnTypes) -> TrainingSet:
+    return replace(training, X=X, structure=replace(training.structure, column_types=types))
 
 
 def _recurs(codes: Floats, folds: Indices) -> bool:
@@ -52,40 +56,42 @@ def _recurs(codes: Floats, folds: Indices) -> bool:
     return bool(np.count_nonzero(n_folds[levels] > 1) > _MIN_RECURRING_SHARE * len(levels))
 
 
-def with_level_means(
-    lesson: Lesson, layout: Layout, random: np.random.Generator, earlier: Indices | None = None
-) -> tuple[Lesson, Layout, tuple[TargetEncoding, ...]]:
-    """Append the means. A training row gets those of other folds, so its target is not in them.
+def with_target_encodings(
+    training: TrainingSet, random: np.random.Generator, earlier: Indices | None = None
+) -> tuple[TrainingSet, tuple[TargetEncoding, ...]]:
+    """Return the training set with the encodings as further columns, and the encodings.
 
-    In a series, those come from the ``earlier`` rows alone, since the later ones are to judge.
+    A training row gets those of other folds, so its own target is not in them. In a series they
+    come from the ``earlier`` rows alone, since the later ones are held out.
     """
-    columns = np.flatnonzero(layout.n_levels > MAX_LEVELS)
+    types, blocks = training.column_types, training.structure.blocks
+    columns = np.flatnonzero(types.n_levels > MAX_LEVELS)
     if not len(columns):
-        return lesson, layout, ()
-    units = np.arange(len(lesson)) if lesson.blocks is None else lesson.blocks
-    folds = folds_of_units(units, _N_FOLDS, random)
-    columns = columns[[_recurs(lesson.X[:, column], folds) for column in columns]]
-    weights = lesson.weights
+        return training, ()
+    groups = np.arange(training.n_rows) if blocks is None else blocks
+    folds = folds_of_units(groups, _N_FOLDS, random)
+    columns = columns[[_recurs(training.X[:, column], folds) for column in columns]]
+    weights = training.weights
     if earlier is not None:
-        is_earlier = np.isin(np.arange(len(lesson)), earlier)
+        is_earlier = np.isin(np.arange(training.n_rows), earlier)
         folds = np.where(is_earlier, folds, _N_FOLDS)
         weights = np.where(is_earlier, weights, 0)
     n_targets = max(_MIN_TARGETS, _MAX_MEANS // max(1, len(columns)))
-    strongest = np.argsort(-lesson.targets.var(axis=0), kind="stable")[:n_targets]
-    tables, added = [], []
-    for target in _unexplained(lesson, layout).T[strongest]:
+    strongest = np.argsort(-training.targets.var(axis=0), kind="stable")[:n_targets]
+    encodings, added = [], []
+    for target in _residuals(training).T[strongest]:
         for column in columns.tolist():
-            n_codes = layout.n_levels[column] + 1
-            codes = lesson.X[:, column].astype(np.int64) % n_codes
-            tables.append(
-                TargetEncoding(column, _shrunk_means(codes, n_codes, target, lesson.weights))
+            n_codes = types.n_levels[column] + 1
+            codes = training.X[:, column].astype(np.int64) % n_codes
+            encodings.append(
+                TargetEncoding(column, _shrunk_means(codes, n_codes, target, training.weights))
             )
-            added.append(np.empty(len(lesson)))
+            added.append(np.empty(training.n_rows))
             for fold in np.unique(folds):
                 is_own = folds == fold
                 means = _shrunk_means(codes, n_codes, target, np.where(is_own, 0, weights))
                 added[-1][is_own] = means[codes[is_own]]
             target = target - added[-1]
-    sources = layout.sources.max() + 1 + np.arange(len(added))
-    layout = Layout(np.append(layout.sources, sources), np.pad(layout.n_levels, (0, len(added))))
-    return replace(lesson, X=np.column_stack([lesson.X, *added])), layout, tuple(tables)
+    sources = types.sources.max() + 1 + np.arange(len(added))
+    types = ColumnTypes(np.append(types.sources, sources), np.pad(types.n_levels, (0, len(added))))
+    return _with_columns(training, np.column_stack([training.X, *added]), types), tuple(encodings)

@@ -1,21 +1,26 @@
-"""How a member sees the targets: bent toward symmetry, and within limits."""
+"""The transform from the targets to what a member's kernel fits."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from mercer.kernel_learning.configs import KernelConfig
-from mercer.kernel_learning.training_set import Lesson
-from mercer.model.ensemble import InverseLink
-from mercer.runtime.arrays import Floats
+from mercer.ensemble.additive import fit_additive
+from mercer.formulations.training import TrainingSet
+from mercer.kernel_learning.objectives import Objective
+from mercer.kernels.column_maps import ColumnMaps
+from mercer.model.ensemble import InverseLink, additive_scores
+from mercer.runtime.arrays import Floats, Indices
 
 _STRENGTHS = np.array([0.0, 0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.88, 0.95])
-"""A bend, as a share of the one that would send the nearer end of the targets to infinity."""
+"""As shares of the strength that would send the nearer end of the targets to infinity."""
 _SHARE_AT_A_BOUND = 0.01
 _SAMPLED_ROWS = 20_000
 
 
-def bent(targets: Floats, bends: Floats) -> Floats:
-    """Return log(1 + bend y) / bend for each column, which is y where the bend is 0."""
-    return np.where(bends == 0, targets, np.log1p(bends * targets) / np.where(bends == 0, 1, bends))
+def log_transformed(targets: Floats, strengths: Floats) -> Floats:
+    """Return log(1 + k y) / k for each column's strength k, which is y where k is 0."""
+    divisors = np.where(strengths == 0, 1, strengths)
+    return np.where(strengths == 0, targets, np.log1p(strengths * targets) / divisors)
 
 
 def _skewness(columns: Floats) -> Floats:
@@ -23,13 +28,13 @@ def _skewness(columns: Floats) -> Floats:
     return (centred**3).mean(axis=0) / (centred.std(axis=0) ** 3 + 1e-300)
 
 
-def _symmetric_bend(target: Floats) -> float:
-    """Return the bend that leaves a centred target least skewed."""
+def _symmetric_strength(target: Floats) -> float:
+    """Return the strength that leaves a centred target least skewed."""
     sample = target[:: 1 + len(target) // _SAMPLED_ROWS, None]
     if not target.min() < 0 < target.max():
         return 0.0
-    bends = -_STRENGTHS / (target.min() if _skewness(sample)[0] > 0 else target.max())
-    return float(bends[np.abs(_skewness(bent(sample, bends))).argmin()])
+    strengths = -_STRENGTHS / (target.min() if _skewness(sample)[0] > 0 else target.max())
+    return float(strengths[np.abs(_skewness(log_transformed(sample, strengths))).argmin()])
 
 
 def ends_and_bounds(target: Floats, most_by_chance: int) -> tuple[Floats, Floats]:
@@ -39,24 +44,46 @@ def ends_and_bounds(target: Floats, most_by_chance: int) -> tuple[Floats, Floats
     return ends, counts > max(most_by_chance, _SHARE_AT_A_BOUND * len(target))
 
 
-def _limits(target: Floats, bend: float) -> tuple[float, float]:
-    """Past an end that is no bound, predictions may go on for a while."""
+def _bounds(target: Floats, strength: float) -> tuple[float, float]:
+    """Return the bounds of transformed scores, which may pass an end that is no bound."""
     ends, is_bound = ends_and_bounds(target, most_by_chance=2)
-    low, high = bent(ends, np.array(bend))
-    # On its long side a bent target grows exponentially, so it is given less room there.
-    reaches = np.where([bend < 0, bend > 0], 0.1, 10.0) * (high - low)
-    reaches[is_bound] = 0
-    return low - reaches[0], high + reaches[1]
+    low, high = log_transformed(ends, np.array(strength))
+    # On its long side a transformed target grows exponentially, so it is given less room there.
+    margins = np.where([strength < 0, strength > 0], 0.1, 10.0) * (high - low)
+    margins[is_bound] = 0
+    return low - margins[0], high + margins[1]
 
 
-def reading_for(config: KernelConfig, lesson: Lesson) -> InverseLink:
-    """Return how to read the scores of a member. A regression's targets are centred."""
-    n_targets = lesson.targets.shape[1]
-    if lesson.has_classes:
-        limit = np.full((n_targets, 1), 10.0)
-        return InverseLink(-limit, limit, np.zeros_like(limit), has_logarithms=not config.is_probit)
-    bends = np.zeros(n_targets)
-    if config.bend:
-        bends = config.bend * np.array([_symmetric_bend(target) for target in lesson.targets.T])
-    limits = np.array([_limits(*pair) for pair in zip(lesson.targets.T, bends, strict=True)])
-    return InverseLink(limits[:, :1].copy(), limits[:, 1:].copy(), bends[:, None])
+def fit_inverse_link(targets: Floats, log_strength: float) -> InverseLink:
+    """Return the inverse of a log transform of centred targets, of shape (n_rows, n_targets)."""
+    strengths = np.zeros(targets.shape[1])
+    if log_strength:
+        strengths = log_strength * np.array([_symmetric_strength(target) for target in targets.T])
+    bounds = np.array([_bounds(*pair) for pair in zip(targets.T, strengths, strict=True)])
+    return InverseLink(bounds[:, :1].copy(), bounds[:, 1:].copy(), strengths[:, None])
+
+
+@dataclass(frozen=True)
+class TargetTransform:
+    """A kernel fits (log_transformed(y) - additive(x) - centre) / spread, for each target."""
+
+    additive: tuple[ColumnMaps, ...]
+    centre: Floats
+    spread: Floats
+
+    @classmethod
+    def fit_transform(
+        cls,
+        training: TrainingSet,
+        strengths: Floats,
+        additive_rows: Indices | None,
+        objective: type[Objective],
+    ) -> tuple["TargetTransform", TrainingSet]:
+        """Return the transform, and the transformed set. Any additive model fits some rows."""
+        training = training.with_targets(log_transformed(training.targets, strengths))
+        additive = () if additive_rows is None else fit_additive(training.subset(additive_rows))
+        offsets = additive_scores(additive, training.X, len(strengths))
+        training = training.with_targets(training.targets - offsets.T)
+        centre, spread = objective.standardisation(training)
+        standardised = training.with_targets((training.targets - centre) / spread)
+        return cls(additive, centre, spread), standardised

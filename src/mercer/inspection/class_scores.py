@@ -3,14 +3,13 @@
 from typing import Any, TypedDict
 
 import numpy as np
+from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
 from mercer.runtime.arrays import Floats
-from mercer.search.scoring import area_under_curve
-from mercer.table_models.table_model import TableModel
 
 
 class ClassScores(TypedDict):
-    """A share of no rows is NaN."""
+    """One class's counts and scores. A share of no rows is NaN."""
 
     rows: int
     predicted: int
@@ -22,27 +21,28 @@ class ClassScores(TypedDict):
 def scores_by_class(
     actual: Any, predicted: Any, classes: Any, rankings: Floats | None
 ) -> dict[Any, ClassScores]:
-    """``rankings`` has a column of probabilities or scores for each class."""
+    """Return each class's scores. ``rankings`` are probabilities or scores, (n_rows, n_classes)."""
     result = {}
     for code, label in enumerate(classes.tolist()):
-        is_member, is_named = actual == label, predicted == label
-        n_rows, n_named = int(is_member.sum()), int(is_named.sum())
-        n_hits = int((is_member & is_named).sum())
+        is_member, is_predicted = actual == label, predicted == label
+        precision, recall, _, _ = precision_recall_fscore_support(
+            is_member, is_predicted, average="binary", zero_division=np.nan
+        )
         auc = np.nan
-        if rankings is not None and 0 < n_rows < len(actual):
-            auc = area_under_curve(rankings[:, [code]], is_member, [True], np.ones(len(actual)))
+        if rankings is not None and is_member.any() and not is_member.all():
+            auc = float(roc_auc_score(is_member, rankings[:, code]))
         result[label] = ClassScores(
-            rows=n_rows,
-            predicted=n_named,
-            precision=n_hits / n_named if n_named else np.nan,
-            recall=n_hits / n_rows if n_rows else np.nan,
+            rows=int(is_member.sum()),
+            predicted=int(is_predicted.sum()),
+            precision=float(precision),
+            recall=float(recall),
             auc=auc,
         )
     return result
 
 
-def held_out_scores(model: TableModel, actual: Any) -> dict[Any, ClassScores]:
-    """Score a classifier's ``out_of_fold_``, given the true classes of its ``held_out_rows_``."""
+def held_out_scores(model: Any, actual: Any) -> dict[Any, ClassScores]:
+    """Return the scores of a classifier's ``out_of_fold_``, given its held-out rows' classes."""
     rankings = model.out_of_fold_proba_
     if rankings is None:
         rankings = model.out_of_fold_scores_

@@ -4,8 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from mercer.model.ensemble import Ensemble
-from mercer.model.kernel_model import KernelModel
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.resources import Resources
@@ -16,24 +14,6 @@ _MAX_SHUFFLED_COLUMNS = 60
 _PREDICTED_ROWS = 6000
 _MAX_ROWS = 500
 _WIDEST_SHUFFLED_ROWS = 2000
-
-
-def mapped_variances(ensemble: Ensemble, rows: Indices, sources: Indices) -> Floats:
-    """Return how far apart each source puts the rows, for the kernels."""
-    sources = np.append(sources, [sources[means.column] for means in ensemble.level_means])
-    totals = np.zeros(int(sources.max()) + 1)
-    for member in ensemble.members:
-        space = member.tree.space
-        variances = space(ensemble.vectors[rows]).var(axis=0)
-        owners = sources[space.columns].astype(np.int64)
-        totals += np.bincount(owners, variances, len(totals)) / (variances.sum() or 1)
-    return totals
-
-
-def _squared_weights(model: Model) -> Floats:
-    """Of a kernel model, return those of the linear model with the same coefficients."""
-    weights = model.coef @ model.vectors if isinstance(model, KernelModel) else model.coef
-    return (dense(weights) ** 2).sum(axis=0)
 
 
 def _shuffled(
@@ -76,18 +56,15 @@ def _importances(
     sources: Indices,
     resources: Resources,
 ) -> Floats:
-    if isinstance(model, Ensemble):
-        rows = _sample(len(model.vectors))
-        guesses = mapped_variances(model, rows, sources)
-        return _shuffled(model, model.vectors[rows, : model.width], sources, guesses, resources)
-    if isinstance(model, KernelModel) and model.kernel.is_precomputed:
-        raise AttributeError("A precomputed kernel has no columns to weigh.")
-    if X is None and isinstance(model, KernelModel) and model.vectors.shape[0] > 1:
-        X = model.vectors
-    if X is None or model.width > _WIDEST_SHUFFLED_ROWS:
-        return np.bincount(sources, _squared_weights(model) * _scaled_variances(preprocessor))
-    X = dense(X[_sample(X.shape[0])]).astype(float)
-    guesses = np.bincount(sources, _squared_weights(model) * X.var(axis=0))
+    weights = model.linear_weights()
+    squares = np.ones(model.width) if weights is None else (dense(weights) ** 2).sum(axis=0)
+    vectors = getattr(model, "vectors", None)
+    if X is None and vectors is not None and vectors.shape[0] > 1:
+        X = vectors
+    if X is None or (model.width > _WIDEST_SHUFFLED_ROWS and weights is not None):
+        return np.bincount(sources, squares * _scaled_variances(preprocessor))
+    X = dense(X[_sample(X.shape[0])])[:, : model.width].astype(float)
+    guesses = np.bincount(sources, squares * model.column_variances(X))
     return _shuffled(model, X, sources, guesses, resources)
 
 
@@ -96,9 +73,8 @@ def shuffle_importances(
 ) -> Floats:
     """Return the mean squared move of the scores when each column is shuffled, as shares of 1.
 
-    A blend shuffles its training rows. Another model shuffles the prepared rows X, or else its
-    support vectors. With neither, or on very wide rows, the shares are of its squared weights.
-    A constant model has zeros.
+    The rows are the preprocessed X, or else those that the model holds. With neither, or on very
+    wide rows, the shares are of its squared weights. A constant model has zeros.
     """
     model = estimator.model_
     sources, n_inputs = np.arange(model.width), model.width

@@ -5,38 +5,38 @@ import time
 
 import numpy as np
 
+from mercer.formulations.training import TrainingSet
 from mercer.kernel_learning.configs import KernelConfig
 from mercer.kernel_learning.learnable import LearnableKernel
-from mercer.kernel_learning.objectives import Objective, Probit, SquaredErrors
-from mercer.kernel_learning.segments import Pieces
-from mercer.kernel_learning.training_set import Lesson
+from mercer.kernel_learning.objectives import Objective
+from mercer.kernel_learning.segments import Segments
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
 
-_MOMENTUM, _MEMORY = 0.8, 0.97
+_MOMENTUM, _DECAY = 0.8, 0.97
 _FIRST_LOCAL_SHARE = 0.25
 """Neighbours mean little until the columns' scales are roughly known."""
 _WHOLE_VECTORS = 64
 """Batches are multiples of this, so that no row of a matrix ends within a vector."""
 _STEPS_PER_MAPPING = 12
-_MAX_NEIGHBOURHOOD_CELLS = 3_000_000
+_MAX_POOL_ENTRIES = 3_000_000
 _MIN_PARALLEL_WORK = 2e7
 """Smaller steps spend their time in Python, where threads get in each other's way."""
 _TIME_SHARE = 0.5
 
 
 def threads_for(n_rows: int, width: int, n_threads: int) -> int:
-    """Return how many kernels to learn side by side, from so many rows each."""
+    """Return how many kernels to learn in parallel, from so many rows each."""
     return n_threads if n_rows**2 * (n_rows + 8 * width) > _MIN_PARALLEL_WORK else 1
 
 
 def seconds_for_each(count: int, n_threads: int, monitor: Monitor) -> float:
-    """Share out half of the time that is left, among kernels that take a thread each."""
+    """Return each kernel's share of half the time that is left, if each takes one thread."""
     return max(1e-3, _TIME_SHARE * monitor.seconds_left / math.ceil(count / n_threads))
 
 
-class _Batches:
-    """After a while, every other batch is a neighbourhood, which shows the data's fine scale."""
+class _BatchSampler:
+    """Draws random rows, and later a neighbourhood every other step, to show the fine scale."""
 
     def __init__(self, X: Floats, config: KernelConfig, random: np.random.Generator) -> None:
         self._X = X
@@ -61,53 +61,53 @@ class _Batches:
 
     def _map_rows(self, kernel: LearnableKernel) -> None:
         space = kernel.space()
-        most = max(_MAX_NEIGHBOURHOOD_CELLS // len(space.columns), 4 * self._config.batch_rows[1])
+        limit = max(_MAX_POOL_ENTRIES // len(space.columns), 4 * self._config.batch_rows[1])
         self._pool = np.arange(len(self._X))
-        if len(self._X) > most:
-            self._pool = np.sort(self._random.choice(len(self._X), most, replace=False))
+        if len(self._X) > limit:
+            self._pool = np.sort(self._random.choice(len(self._X), limit, replace=False))
         self._mapped = space(self._X[self._pool])
         self._half_norms = np.einsum("ij,ij->i", self._mapped, self._mapped) / 2
 
 
 class Learner:
-    """Holds a kernel while it is learnt."""
+    """Runs Adam on the parameters of one ``kernel``."""
 
-    def __init__(self, config: KernelConfig, pieces: Pieces, seed: int) -> None:
-        self.config = config
-        self._objective: type[Objective] = Probit if config.is_probit else SquaredErrors
-        self.kernel = LearnableKernel(config, pieces, self._objective.first_amplitude)
-        self._random = np.random.default_rng(seed)
-        self.was_hurried = False
-
-    def learn(
-        self, lesson: Lesson, monitor: Monitor, seconds: float = math.inf, effort: float = 1.0
+    def __init__(
+        self, config: KernelConfig, objective: type[Objective], segments: Segments, seed: int
     ) -> None:
-        """Go on from the present parameters, in at most so many seconds.
+        self.config = config
+        self._objective = objective
+        self.kernel = LearnableKernel(config, segments, objective.initial_amplitude)
+        self._random = np.random.default_rng(seed)
+        self.stopped_early = False
+
+    def learn(self, training: TrainingSet, seconds: float = math.inf, effort: float = 1.0) -> None:
+        """Improve the present parameters, in at most so many seconds.
 
         ``effort`` scales both the number of steps and their length.
         """
         kernel = self.kernel
-        objective = self._objective(lesson, self.config.likelihood_share)
-        batches = _Batches(lesson.X, self.config, self._random)
+        objective = self._objective(training, self.config.likelihood_share)
+        batches = _BatchSampler(training.X, self.config, self._random)
         family_sizes = np.bincount(kernel.families)
         mean, square = np.zeros(len(kernel.parameters)), np.zeros(len(family_sizes))
         n_steps = math.ceil(effort * self.config.n_steps)
         started = time.perf_counter()
         for step in range(n_steps):
             progress = max(step / n_steps, (time.perf_counter() - started) / seconds)
-            if progress >= 1 or monitor.limit_reached:
-                self.was_hurried = True
+            if progress >= 1 or training.monitor.limit_reached:
+                self.stopped_early = True
                 break
             batch, is_local = batches.draw(kernel, step, progress)
-            gradient = kernel.gradient(lesson.X, objective, batch, is_local)
+            gradient = kernel.gradient(training.X, objective, batch, is_local)
             if gradient is None:
                 kernel.parameters[0] += 1  # More noise makes the matrix invertible.
                 continue
             gradient += kernel.parameters / kernel.priors**2
             mean += (1 - _MOMENTUM) * (gradient - mean)
             squares = np.bincount(kernel.families, gradient**2) / family_sizes
-            square += (1 - _MEMORY) * (squares - square)
-            sizes = np.sqrt(square / (1 - _MEMORY ** (step + 1))) + 1e-9
+            square += (1 - _DECAY) * (squares - square)
+            sizes = np.sqrt(square / (1 - _DECAY ** (step + 1))) + 1e-9
             direction = mean / (1 - _MOMENTUM ** (step + 1)) / sizes[kernel.families]
             kernel.parameters -= effort * min(1, 2 * (1 - progress)) * kernel.rates * direction
         kernel.release()

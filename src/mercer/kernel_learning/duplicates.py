@@ -1,4 +1,4 @@
-"""Finds the rows that are copies of each other."""
+"""Finds the rows that are duplicates of each other."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from scipy import sparse
 
 from mercer.runtime.arrays import Floats, Indices, Rows, spans
 
-# Rows are copies if chance alone would repeat them less often than this.
-_MAX_CHANCE = 0.1
+# Rows are duplicates if chance alone would repeat them less often than this.
+_MAX_PROBABILITY = 0.1
 # Rows lie on a grid if they fill this share of the combinations of their columns' values.
 _MIN_SHARE_OF_GRID = 0.3
 # Where targets vary, chance gives more than this many to each point of so full a grid.
@@ -17,7 +17,7 @@ _MAX_TARGETS_IN_LOOKUP = 1.1
 
 
 def codes_of(values: Any) -> Indices:
-    """Number the distinct values from 0 up, in order of first appearance."""
+    """Return a code from 0 up for each value, in order of first appearance."""
     return pd.factorize(np.asarray(values).ravel(), use_na_sentinel=False)[0]
 
 
@@ -25,8 +25,8 @@ def _column_factors(X: Rows) -> Floats:
     return pd.util.hash_array(np.arange(1, X.shape[1] + 1)) | np.uint64(1)
 
 
-def _cell_hashes(X: Rows) -> Floats:
-    """Return a number for each stored cell of a sparse matrix, from its value and its column."""
+def _entry_hashes(X: Rows) -> Floats:
+    """Return a number for each stored entry of a sparse matrix, from its value and its column."""
     hashes = pd.util.hash_array(X.data) * _column_factors(X)[X.indices]
     hashes[X.data == 0] = 0
     return hashes
@@ -35,7 +35,7 @@ def _cell_hashes(X: Rows) -> Floats:
 def row_hashes(X: Rows) -> Floats:
     """Return a number for each row, which only equal rows share."""
     if sparse.issparse(X):
-        totals = np.concatenate([np.zeros(1, np.uint64), _cell_hashes(X).cumsum()])
+        totals = np.concatenate([np.zeros(1, np.uint64), _entry_hashes(X).cumsum()])
         return np.diff(totals[X.indptr])
     factors = _column_factors(X)
     blocks = (X[part] + 0.0 for part in spans(len(X), 2**20 // X.shape[1]))  # -0 is 0.
@@ -44,11 +44,11 @@ def row_hashes(X: Rows) -> Floats:
     )
 
 
-def _log_chances(X: Rows, rows: Indices) -> Floats:
+def _log_probabilities(X: Rows, rows: Indices) -> Floats:
     """Return the log probability of some rows, if each column were drawn on its own from X."""
     if sparse.issparse(X):
-        # Leaving out the zeros can only overstate the chance.
-        codes = codes_of(_cell_hashes(X))
+        # Leaving out the zeros can only overstate the probability.
+        codes = codes_of(_entry_hashes(X))
         logs = X.copy()
         logs.data = np.where(X.data == 0, 0.0, np.log(np.bincount(codes)[codes] / X.shape[0]))
         return np.asarray(logs[rows].sum(axis=1)).ravel()
@@ -62,36 +62,40 @@ def _log_chances(X: Rows, rows: Indices) -> Floats:
 def _lie_on_grid(distinct: Rows) -> bool:
     """Say whether these different rows are much of what their columns allow, as categories' are."""
     n_rows = distinct.shape[0]
-    share = n_rows * np.exp(np.median(_log_chances(distinct, np.arange(n_rows))))
+    share = n_rows * np.exp(np.median(_log_probabilities(distinct, np.arange(n_rows))))
     if share < _MIN_SHARE_OF_GRID:
         return False
     # One column of measurements fills its own grid, but new rows will have new values.
-    cells = distinct.data if sparse.issparse(distinct) else distinct
+    values = distinct.data if sparse.issparse(distinct) else distinct
     codes = np.arange(-1, n_rows + 1)
-    return len(np.setdiff1d(cells, codes)) <= n_rows / 2
+    return len(np.setdiff1d(values, codes)) <= n_rows / 2
 
 
 def find_duplicates(X: Rows, targets: Floats) -> Indices:
-    """Give copies of a row one unit. ``targets`` are numbers, with a column for each.
+    """Return a number from 0 up for each row, which only its duplicates share.
+
+    ``targets`` are numbers, of shape (n_rows, n_targets).
 
     Where columns have few values, equal rows arise by chance, and new rows will repeat them too.
-    Those are not copies, even if the columns settle the target, as in a list of prices.
+    Those are not duplicates, even if the columns settle the target, as in a list of prices.
     """
     features = codes_of(row_hashes(X))
-    units = np.arange(len(features))
+    numbers = np.arange(len(features))
     if features.max() + 1 == len(features):
-        return units
+        return numbers
     whole_rows = codes_of(row_hashes(np.column_stack([features, targets])))
     _, firsts, counts = np.unique(whole_rows, return_index=True, return_counts=True)
     repeated = np.flatnonzero(counts > 1)
-    log_chances = _log_chances(X[firsts], repeated) + _log_chances(targets[firsts], repeated)
-    copied = firsts[repeated[len(firsts) * np.exp(log_chances) < _MAX_CHANCE]]
+    log_probabilities = _log_probabilities(X[firsts], repeated) + _log_probabilities(
+        targets[firsts], repeated
+    )
+    duplicated = firsts[repeated[len(firsts) * np.exp(log_probabilities) < _MAX_PROBABILITY]]
     distinct = np.unique(features, return_index=True)[1]
-    if len(copied) and _lie_on_grid(X[distinct]):
+    if len(duplicated) and _lie_on_grid(X[distinct]):
         if len(firsts) <= _MAX_TARGETS_IN_LOOKUP * len(distinct):
-            return units
-        is_copy = np.isin(whole_rows, whole_rows[copied])
-        return codes_of(np.where(is_copy, -1 - whole_rows, units))
+            return numbers
+        is_duplicate = np.isin(whole_rows, whole_rows[duplicated])
+        return codes_of(np.where(is_duplicate, -1 - whole_rows, numbers))
     # Left behind, a row with the same features and another target would mislead the fit.
-    is_copy = np.isin(features, features[copied])
-    return codes_of(np.where(is_copy, -1 - features, units))
+    is_duplicate = np.isin(features, features[duplicated])
+    return codes_of(np.where(is_duplicate, -1 - features, numbers))

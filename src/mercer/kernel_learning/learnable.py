@@ -9,7 +9,7 @@ import numpy as np
 
 from mercer.kernel_learning.configs import KernelConfig, TermConfig
 from mercer.kernel_learning.objectives import Objective
-from mercer.kernel_learning.segments import Pieces
+from mercer.kernel_learning.segments import Segments
 from mercer.kernels import Kernel, Mapped
 from mercer.kernels.column_maps import ColumnMaps, Mixing
 from mercer.kernels.row_gradients import row_gradient
@@ -17,13 +17,13 @@ from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.lapack import invert_in_place
 from mercer.runtime.resources import Resources
 
-_FIRST_NOISE = 0.1
-_FIRST_DISTANCE = 0.5
-_WIDEST_MIXING = 130
+_INITIAL_NOISE = 0.1
+_INITIAL_DISTANCE = 0.5
+_MAX_MIXED_COLUMNS = 130
 _MIN_FLOAT32_NOISE = 1e-5
 _LOOSE_PRIOR = 3.0
 # Adam's steps, in the parameters' own units.
-_SCALE_RATE, _PIECE_RATE, _MIXING_RATE, _NOISE_RATE = 0.16, 0.08, 0.025, 0.24
+_SCALE_RATE, _SEGMENT_RATE, _MIXING_RATE, _NOISE_RATE = 0.16, 0.08, 0.025, 0.24
 _WHITENED_SLOWING = 0.3
 """Whitening magnifies small differences between columns, which long steps would swamp."""
 _NEGLIGIBLE_SHARE = 0.01
@@ -35,15 +35,15 @@ class _Term:
     """A term's place among the parameters."""
 
     config: TermConfig
-    first_rises: Floats
+    first_increments: Floats
     amplitude: int
     maps: slice
     mixing: slice | None
     whitening: Floats | None
 
 
-def _weighty(spreads: Floats, power: int, negligible: float) -> Indices:
-    """Return the columns that matter to a distance, since each costs time in every prediction."""
+def _significant(spreads: Floats, power: int, negligible: float) -> Indices:
+    """Return the columns that matter to a distance. Each costs time in every prediction."""
     order = np.argsort(spreads)
     sums = (spreads[order] ** power).cumsum()
     return np.sort(order[sums >= negligible**power * min(sums[-1], 1.0)])
@@ -52,12 +52,12 @@ def _weighty(spreads: Floats, power: int, negligible: float) -> Indices:
 class LearnableKernel:
     """K = sum_t amplitude_t kernel_t(map_t(x), map_t(x')), with noise. Parameters start at 0."""
 
-    def __init__(self, config: KernelConfig, pieces: Pieces, first_amplitude: float) -> None:
+    def __init__(self, config: KernelConfig, segments: Segments, initial_amplitude: float) -> None:
         self._config = config
-        self._pieces = pieces
-        self._transposed_design = pieces.design.T.tocsr()
-        self._first_amplitude = first_amplitude
-        self.dtype = np.float32 if config.least_noise >= _MIN_FLOAT32_NOISE else np.float64
+        self._segments = segments
+        self._transposed_design = segments.design.T.tocsr()
+        self._initial_amplitude = initial_amplitude
+        self.dtype = np.float32 if config.min_noise >= _MIN_FLOAT32_NOISE else np.float64
         self.priors, self.rates = np.zeros(0), np.zeros(0)
         self.families = np.zeros(0, np.int64)
         # Noise that may vanish has far to go.
@@ -76,37 +76,37 @@ class LearnableKernel:
         return slice(start, len(self.priors))
 
     def _add_term(self, term: TermConfig) -> _Term:
-        config, pieces = self._config, self._pieces
+        config, segments = self._config, self._segments
         amplitude = self._add([_LOOSE_PRIOR], [_SCALE_RATE], [0]).start
-        priors = [_LOOSE_PRIOR, config.column_prior, config.shape_prior, config.piece_prior]
-        rates = [_SCALE_RATE, _SCALE_RATE, _PIECE_RATE, _PIECE_RATE]
-        width = len(pieces.start.columns)
-        mixes = term.mixes and 1 < width <= _WIDEST_MIXING
-        whitening = pieces.whitening() if mixes and term.whitens else None
+        priors = [_LOOSE_PRIOR, config.column_prior, config.shape_prior, config.segment_prior]
+        rates = [_SCALE_RATE, _SCALE_RATE, _SEGMENT_RATE, _SEGMENT_RATE]
+        width = len(segments.start.columns)
+        mixes = term.mixes and 1 < width <= _MAX_MIXED_COLUMNS
+        whitening = segments.whitening() if mixes and term.whitens else None
         if whitening is not None:
             rates[1:] = [_WHITENED_SLOWING * rate for rate in rates[1:]]
         maps = self._add(
-            np.take(priors, pieces.kinds), np.take(rates, pieces.kinds), pieces.families
+            np.take(priors, segments.kinds), np.take(rates, segments.kinds), segments.families
         )
         mixing = None
         if mixes:
             ones = np.ones(width**2, np.int64)
             mixing = self._add(config.mixing_prior * ones, _MIXING_RATE * ones, 0 * ones)
-        distance = _FIRST_DISTANCE * term.fineness
-        scale = distance / pieces.n_sources ** (1 / term.kernel.distance_power)
-        return _Term(term, scale * pieces.start.rises, amplitude, maps, mixing, whitening)
+        distance = _INITIAL_DISTANCE * term.inverse_length_scale
+        scale = distance / segments.n_sources ** (1 / term.kernel.distance_power)
+        return _Term(term, scale * segments.start.rises, amplitude, maps, mixing, whitening)
 
     def _amplitude(self, term: _Term) -> float:
-        return self._first_amplitude * math.exp(self.parameters[term.amplitude])
+        return self._initial_amplitude * math.exp(self.parameters[term.amplitude])
 
     def _maps(self, term: _Term) -> ColumnMaps:
-        factors = np.exp(self._pieces.design @ self.parameters[term.maps])
-        return replace(self._pieces.start, rises=term.first_rises * factors)
+        factors = np.exp(self._segments.design @ self.parameters[term.maps])
+        return replace(self._segments.start, rises=term.first_increments * factors)
 
     def _mixing(self, term: _Term) -> Floats | None:
         if term.mixing is None:
             return None
-        width = len(self._pieces.start.columns)
+        width = len(self._segments.start.columns)
         learnt = np.eye(width) + self.parameters[term.mixing].reshape(width, width)
         return learnt if term.whitening is None else term.whitening @ learnt
 
@@ -118,21 +118,21 @@ class LearnableKernel:
     @property
     def noise(self) -> float:
         """The variance of the noise, in the kernel's units."""
-        return _FIRST_NOISE * math.exp(self.parameters[0]) + self._config.least_noise * self.size
+        return _INITIAL_NOISE * math.exp(self.parameters[0]) + self._config.min_noise * self.size
 
     def _mapped_kernel(self, term: _Term, negligible: float) -> Kernel:
         kernel: Kernel = replace(term.config.kernel)
         maps, mixing = self._maps(term), self._mixing(term)
-        mapped = maps(self._pieces.sample)
+        mapped = maps(self._segments.sample)
         if mixing is None:
-            kept = _weighty(mapped.std(axis=0), kernel.distance_power, negligible)
+            kept = _significant(mapped.std(axis=0), kernel.distance_power, negligible)
             return Mapped(kernel, maps.keeping(kept))
         mixed = (mapped - mapped.mean(axis=0)) @ mixing
         if kernel.distance_power == 2:
             # Euclidean distances are the same along any axes, and the principal ones are fewest.
             axes = np.linalg.eigh(mixed.T @ mixed)[1]
             mixing, mixed = mixing @ axes, mixed @ axes
-        kept = _weighty(mixed.std(axis=0), kernel.distance_power, negligible)
+        kept = _significant(mixed.std(axis=0), kernel.distance_power, negligible)
         return Mapped(Mapped(kernel, Mixing(np.ascontiguousarray(mixing[:, kept]))), maps)
 
     def kernel(self, factor: float = 1.0, negligible: float = _NEGLIGIBLE_SHARE) -> Kernel:
@@ -145,15 +145,15 @@ class LearnableKernel:
 
     def space(self) -> ColumnMaps:
         """Return one map, in which rows are about as far apart as they are for the kernel."""
-        squares = np.zeros(len(self._pieces.start.rises))
+        squares = np.zeros(len(self._segments.start.rises))
         for term in self._terms:
             rises = self._maps(term).rises
             if (mixing := self._mixing(term)) is not None:
-                rises *= np.linalg.norm(mixing, axis=1)[self._pieces.start.output_of_piece]
-            # A linear term reaches everywhere, so it has little say in who is a neighbour.
+                rises *= np.linalg.norm(mixing, axis=1)[self._segments.start.output_of_piece]
+            # A linear term reaches everywhere, so it counts little toward who is a neighbour.
             share = 1.0 if term.config.kernel.decays else 1e-3
             squares += share * self._amplitude(term) * rises**2
-        start = self._pieces.start
+        start = self._segments.start
         return replace(start, rises=np.copysign(np.sqrt(squares), start.rises))
 
     def _matrices(self, size: int) -> Floats:
@@ -192,18 +192,20 @@ class LearnableKernel:
         G = objective.gradient(P, batch, is_local)
         gradient = np.zeros(len(self.parameters))
         by_noise = float(G.diagonal() @ shares) if objective.learns_noise else 0.0
-        gradient[0] = by_noise * _FIRST_NOISE * math.exp(self.parameters[0])
+        gradient[0] = by_noise * _INITIAL_NOISE * math.exp(self.parameters[0])
         for term, K, (maps, mixing, mapped, Z) in zip(self._terms, matrices, stages, strict=True):
             amplitude = self._amplitude(term)
-            by_amplitude = float(np.vdot(G, K)) + self._config.least_noise * by_noise
+            by_amplitude = float(np.vdot(G, K)) + self._config.min_noise * by_noise
             gradient[term.amplitude] = amplitude * by_amplitude
-            pulls = amplitude * row_gradient(term.config.kernel, Z, G, K, resources).astype(float)
+            gradients = amplitude * row_gradient(term.config.kernel, Z, G, K, resources).astype(
+                float
+            )
             if mixing is not None:
                 whitened = mapped if term.whitening is None else mapped @ term.whitening
-                gradient[term.mixing] = (whitened.T @ pulls).ravel()
-                pulls = pulls @ mixing.T
-            by_rises = maps.rise_gradient(X, pulls - pulls.mean(axis=0))
-            gradient[term.maps] = self._transposed_design @ (by_rises * maps.rises)
+                gradient[term.mixing] = (whitened.T @ gradients).ravel()
+                gradients = gradients @ mixing.T
+            by_increments = maps.rise_gradient(X, gradients - gradients.mean(axis=0))
+            gradient[term.maps] = self._transposed_design @ (by_increments * maps.rises)
         return gradient if np.isfinite(gradient).all() else None
 
     def release(self) -> None:

@@ -5,31 +5,29 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mercer.formulations.training import TrainingSet
-from mercer.kernel_learning.configs import general_config
+from mercer.kernel_learning.configs import GENERAL, GENERAL_FOR_CLASSES
 from mercer.kernel_learning.descent import Learner, seconds_for_each
-from mercer.kernel_learning.duplicates import find_duplicates
 from mercer.kernel_learning.learnable import LearnableKernel
-from mercer.kernel_learning.segments import Pieces
-from mercer.kernel_learning.training_set import Layout, Lesson, centre_and_spread, indicators
+from mercer.kernel_learning.objectives import PseudoHuberErrors, SquaredErrors
+from mercer.kernel_learning.segments import Segments
+from mercer.kernel_learning.training_set import distinct_rows
 from mercer.kernels import Kernel
-from mercer.runtime.arrays import dense
-from mercer.runtime.monitor import Monitor
 from mercer.runtime.partitions import sample_rows, take
 from mercer.solvers.target_scale import centred_ordinary_values
 
 _MAX_COLUMNS = 5000
-_MAX_ROWS, _MAX_CELLS = 50_000, 10**7
+_MAX_ROWS, _MAX_ENTRIES = 50_000, 10**7
 
 
 @dataclass(frozen=True)
 class LearntKernel:
-    """A kernel of standardised targets, and what it takes to suit it to a loss."""
+    """A kernel of standardised targets, with the scales that adapt it to an estimator's loss."""
 
     learnt: LearnableKernel
     centre: float
     spread: float
     mean_weight: float
-    was_hurried: bool
+    stopped_early: bool
 
     @property
     def noise_deviation(self) -> float:
@@ -50,52 +48,50 @@ class LearntKernel:
         return kernel + float(factor * (1 + (self.centre / self.spread) ** 2))
 
 
-def most_rows_for(width: int) -> int:
+def max_rows_for(width: int) -> int:
     """Return how many rows of this width to learn from, or refuse the width."""
     if width > _MAX_COLUMNS:
         raise ValueError(
             f"kernel='learned' takes up to {_MAX_COLUMNS:,} columns, and X has {width:,}. "
             "On so many, try kernel='linear', 'cosine' or 'rbf'."
         )
-    return min(_MAX_ROWS, _MAX_CELLS // width)
+    return min(_MAX_ROWS, _MAX_ENTRIES // width)
 
 
-def learn_kernel(
-    lesson: Lesson, layout: Layout, seed: int, monitor: Monitor, seconds: float
-) -> LearntKernel:
-    """Learn from targets in any units, or classes' indicators. Copies are merged already."""
-    targets = lesson.targets
-    if not lesson.has_classes:
-        medians, ordinary = centred_ordinary_values(targets.T)
-        targets = ordinary.T + medians.ravel()
-    centre, spread = centre_and_spread(replace(lesson, targets=targets))
-    mean_weight = float(lesson.weights.mean())
-    lesson = replace(
-        lesson, targets=(targets - centre) / spread, weights=lesson.weights / mean_weight
+def learn_kernel(training: TrainingSet, seed: int, seconds: float) -> LearntKernel:
+    """Return a kernel learnt from local rows, in at most so many seconds."""
+    training, _ = distinct_rows(training)
+    config, objective = GENERAL_FOR_CLASSES, SquaredErrors
+    if not training.classes:
+        config, objective = GENERAL, PseudoHuberErrors
+        medians, ordinary = centred_ordinary_values(training.y)
+        training = replace(training, y=ordinary + medians.reshape(-1, 1))
+    centre, spread = objective.standardisation(training)
+    mean_weight = float(training.weights.mean())
+    training = replace(
+        training.with_targets((training.targets - centre) / spread),
+        weights=training.weights / mean_weight,
+        monitor=training.monitor.for_subtask(),
     )
-    config = general_config(lesson)
-    learner = Learner(config, Pieces.of(lesson.X, layout, config), seed)
-    learner.learn(lesson, monitor.for_subtask(), seconds)
-    if lesson.has_classes:  # An estimator's targets are -1 and +1.
+    config = config.adapted_to(training)
+    segments = Segments.fit(training.X, training.column_types, config)
+    learner = Learner(config, objective, segments, seed)
+    learner.learn(training, seconds)
+    if training.classes:  # An estimator's targets are -1 and +1.
         centre, spread = 2 * centre - 1, 2 * spread
     return LearntKernel(
-        learner.kernel, np.abs(centre).max(), spread.mean(), mean_weight, learner.was_hurried
+        learner.kernel, np.abs(centre).max(), spread.mean(), mean_weight, learner.stopped_early
     )
 
 
-def learn_from_training(training: TrainingSet, random: np.random.RandomState) -> LearntKernel:
-    """Learn from a bounded sample of an estimator's rows, which may be sparse or Dask's."""
-    width = training.X.shape[1]
+def learn_from_sample(training: TrainingSet, random: np.random.RandomState) -> LearntKernel:
+    """Return a kernel learnt from a bounded sample of rows, which may be sparse or Dask's."""
     if training.y is None:
         raise ValueError("kernel='learned' needs targets to learn from. Choose another kernel.")
-    rows = sample_rows(training.weights, most_rows_for(width), random)
-    X = np.ascontiguousarray(dense(take(training.X, rows)), np.float64)
-    if training.classes:
-        targets = indicators(take(training.y, rows), len(training.classes))
-    else:
-        targets = take(training.y.T, rows)
-    lesson = Lesson(X, targets, take(training.weights, rows), has_classes=bool(training.classes))
-    lesson = lesson.merged(find_duplicates(X, targets))
-    monitor, seed = training.monitor, random.randint(2**31)
-    seconds = seconds_for_each(count=1, n_threads=1, monitor=monitor)
-    return learn_kernel(lesson, Layout.of_numbers(width), seed, monitor, seconds)
+    rows = sample_rows(training.weights, max_rows_for(training.X.shape[1]), random)
+    X, targets, weights = (
+        take(each, rows) for each in (training.X, training.y.T, training.weights)
+    )
+    sample = replace(training, X=X, y=targets.T, weights=weights)
+    seconds = seconds_for_each(count=1, n_threads=1, monitor=training.monitor)
+    return learn_kernel(sample, random.randint(2**31), seconds)

@@ -1,4 +1,4 @@
-"""Where each column's map has its knots, how it starts, and which parameters scale its pieces."""
+"""The piecewise linear maps of the columns: their knots, initial slopes and parameters."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -6,21 +6,21 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from mercer.formulations.training import ColumnTypes
 from mercer.kernel_learning.configs import KernelConfig
-from mercer.kernel_learning.training_set import Layout
 from mercer.kernels.column_maps import ColumnMaps
 from mercer.runtime.arrays import Floats, Indices
 
 _SAMPLED_ROWS = 20_000
 _TAIL_SHARES = (0.005, 0.02, 0.98, 0.995)
-_MAX_PIECES = 6000
+_MAX_SEGMENTS = 6000
 """Wide tables get fewer knots in each column."""
 _LEVEL_HEIGHT = 0.7
 _FLAG_HEIGHT = 2.0
 """A column of two values has a spread of 1 if they are equally common. A rare flag is no taller."""
 _MIN_ROWS_OF_LEVEL = 3
 MAX_LEVELS = 32
-"""A category with more has its levels' means as a column, and indicators for the common ones."""
+"""A category with more has a target encoding, and indicators for the common ones."""
 _MIN_ROWS_AMONG_MANY_LEVELS, _MAX_AMONG_MANY_LEVELS = 30, 12
 _MAX_INDICATORS = 300
 _N_SHAPES = 3
@@ -34,11 +34,11 @@ class _Output(NamedTuple):
     edges: Floats
     rises: Floats
     slots: Indices
-    """Pieces with the same slot share their own parameter."""
+    """Segments with the same slot share their own parameter."""
 
 
 def knots_among(counts: Indices, n_knots: int) -> Indices:
-    """Choose among ascending values, given how many rows have each.
+    """Return the knots' positions among ascending values, given how many rows have each.
 
     The knots are spaced by rows and by distinct values alike, so that ties do not use them up.
     """
@@ -51,8 +51,8 @@ def knots_among(counts: Indices, n_knots: int) -> Indices:
     return np.unique(np.append(chosen, 0))
 
 
-def _number_output(column: int, cells: Floats, n_knots: int, config: KernelConfig) -> list[_Output]:
-    values, counts = np.unique(cells, return_counts=True)
+def _number_output(column: int, x: Floats, n_knots: int, config: KernelConfig) -> list[_Output]:
+    values, counts = np.unique(x, return_counts=True)
     if len(values) < 2:
         return []
     if len(values) == 2:
@@ -64,28 +64,28 @@ def _number_output(column: int, cells: Floats, n_knots: int, config: KernelConfi
     rises = (np.diff(knots) / span) ** (1 - config.rank_share) * np.diff(ranks) ** config.rank_share
     mapped = np.interp(values, knots, np.append(0, rises.cumsum()))
     rises /= np.sqrt(np.cov(mapped, fweights=counts, ddof=0))
-    if not config.reach:
+    if not config.extrapolation_range:
         return [_Output(column, knots, rises, np.arange(len(rises)))]
-    # The last pieces may be steep and short, so the ends rise no more than the mean slope would.
+    # The last segments may be steep and short, so the ends rise no more than the mean slope would.
     slopes = np.minimum(rises[[0, -1]] / np.diff(knots)[[0, -1]], rises.sum() / span)
-    reach = config.reach * span
-    ends = slopes * reach
-    edges = np.concatenate([[knots[0] - reach], knots, [knots[-1] + reach]])
+    margin = config.extrapolation_range * span
+    ends = slopes * margin
+    edges = np.concatenate([[knots[0] - margin], knots, [knots[-1] + margin]])
     slots = np.arange(-1, len(rises) + 1).clip(0, len(rises) - 1)
     return [_Output(column, edges, np.concatenate([ends[:1], rises, ends[1:]]), slots)]
 
 
-def _level_outputs(column: int, codes: Floats, n_levels: int, most: int) -> list[_Output]:
-    """An indicator is a hat: up to its code, and down again."""
+def _level_outputs(column: int, codes: Floats, n_levels: int, limit: int) -> list[_Output]:
+    """Return an indicator for each common level: a map that rises to its code and falls again."""
     levels, counts = np.unique(codes, return_counts=True)
-    fewest = _MIN_ROWS_OF_LEVEL
+    min_rows = _MIN_ROWS_OF_LEVEL
     if n_levels > MAX_LEVELS:
-        fewest = _MIN_ROWS_AMONG_MANY_LEVELS
-        most = min(most, _MAX_AMONG_MANY_LEVELS)
-    elif counts[counts < fewest].sum() > len(codes) / 2:
-        fewest = 1  # Where most rows are in rare levels, those are all that the column has to tell.
+        min_rows = _MIN_ROWS_AMONG_MANY_LEVELS
+        limit = min(limit, _MAX_AMONG_MANY_LEVELS)
+    elif counts[counts < min_rows].sum() > len(codes) / 2:
+        min_rows = 1  # Most rows are in rare levels, so those are all that the column tells.
     order = np.argsort(-counts, kind="stable")
-    levels = levels[order[(counts[order] >= fewest) & (counts[order] < len(codes))]][:most]
+    levels = levels[order[(counts[order] >= min_rows) & (counts[order] < len(codes))]][:limit]
     height = _LEVEL_HEIGHT
     if len(counts) == 2:
         levels = levels[:1]
@@ -97,26 +97,26 @@ def _level_outputs(column: int, codes: Floats, n_levels: int, most: int) -> list
     ]
 
 
-def _outputs(X: Floats, layout: Layout, config: KernelConfig) -> list[_Output]:
-    n_knots = max(2, min(config.n_knots, _MAX_PIECES // X.shape[1]))
-    most_levels = max(4, _MAX_INDICATORS // max(1, int((layout.n_levels > 10).sum())))
+def _outputs(X: Floats, types: ColumnTypes, config: KernelConfig) -> list[_Output]:
+    n_knots = max(2, min(config.n_knots, _MAX_SEGMENTS // X.shape[1]))
+    max_levels = max(4, _MAX_INDICATORS // max(1, int((types.n_levels > 10).sum())))
     outputs = []
-    for column, cells in enumerate(np.ascontiguousarray(X.T)):
+    for column, values in enumerate(np.ascontiguousarray(X.T)):
         if column in config.ignored:
             continue
-        if n_levels := layout.n_levels[column]:
-            outputs += _level_outputs(column, cells, n_levels, most_levels)
+        if n_levels := types.n_levels[column]:
+            outputs += _level_outputs(column, values, n_levels, max_levels)
         else:
-            outputs += _number_output(column, cells, n_knots, config)
+            outputs += _number_output(column, values, n_knots, config)
     # If no column varies, the kernel is a constant.
     return outputs or [_Output(0, np.arange(2.0), np.zeros(1), np.zeros(1, np.int64))]
 
 
 @dataclass(frozen=True)
-class Pieces:
-    """rises = start.rises * exp(design @ parameters).
+class Segments:
+    """The maps' increments over each segment: start.rises * exp(design @ parameters).
 
-    The parameters are one for all pieces, one for each source, a few slow shapes of each output,
+    The parameters are one for all segments, one for each source, a few slow shapes of each output,
     and one for each slot.
     """
 
@@ -128,14 +128,14 @@ class Pieces:
     families: Indices
     """Parameters of one family take steps in proportion to their gradients."""
     sample: Floats
-    """Some rows."""
+    """Up to 2,000 of the rows."""
 
     @classmethod
-    def of(cls, X: Floats, layout: Layout, config: KernelConfig) -> "Pieces":
+    def fit(cls, X: Floats, types: ColumnTypes, config: KernelConfig) -> "Segments":
         """Place the knots among the rows of X."""
         if len(X) > _SAMPLED_ROWS:
             X = X[np.random.default_rng(0).choice(len(X), _SAMPLED_ROWS, replace=False)]
-        outputs = _outputs(X, layout, config)
+        outputs = _outputs(X, types, config)
         lows = np.concatenate([output.edges[:-1] for output in outputs])
         highs = np.concatenate([output.edges[1:] for output in outputs])
         start = ColumnMaps(
@@ -145,7 +145,7 @@ class Pieces:
             highs=np.maximum(highs, np.nextafter(lows, np.inf)),
             rises=np.concatenate([output.rises for output in outputs]),
         )
-        sources = np.unique(layout.sources[start.columns], return_inverse=True)[1]
+        sources = np.unique(types.sources[start.columns], return_inverse=True)[1]
         slots = np.concatenate([output.slots for output in outputs])
         design, kinds, families = _design(start.output_of_piece, sources, slots)
         return cls(start, sources.max() + 1, design, kinds, families, X[:: 1 + len(X) // 2000])
@@ -167,7 +167,10 @@ def _one_hot(positions: Indices, width: int, values: Floats | float = 1.0) -> sp
 def _design(
     owners: Indices, sources: Indices, slots: Indices
 ) -> tuple[sparse.csr_array, Indices, Indices]:
-    """``owners`` and ``slots`` have an entry for each piece, and ``sources`` for each output."""
+    """Return ``Segments``' design, kinds and families.
+
+    ``owners`` and ``slots`` have shape (n_segments,), and ``sources`` (n_outputs,).
+    """
     n_outputs = len(sources)
     n_slots = np.zeros(n_outputs, np.int64)
     np.maximum.at(n_slots, owners, slots + 1)

@@ -1,4 +1,4 @@
-"""A blend of kernel models. On many rows, each is solved in cells, and a row asks its cell."""
+"""A fitted ensemble of kernel models. On many rows, each is solved in the leaves of a tree."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,33 +17,33 @@ from mercer.runtime.resources import Resources
 
 MIN_SHARE = 0.02
 """A class's least-squares score is raised to this before its logarithm is taken."""
-_MAX_KEPT_CELLS = 8
-"""Of more cells, the mapped rows would take too much memory to keep."""
+_MAX_CACHED_LEAVES = 8
+"""Of more leaves, the mapped rows would take too much memory to keep."""
 
 
 @dataclass(frozen=True)
 class SplitTree:
     """A complete binary tree. Node k sends a row to 2k + 2 if it is past the threshold, or 2k + 1.
 
-    The leaves, from left to right, are the cells.
+    The leaves are numbered from left to right.
     """
 
     space: ColumnMaps
     directions: Floats
-    """A row for each node, in the mapped columns."""
+    """Of shape (n_nodes, n_mapped_columns)."""
     thresholds: Floats
 
     @property
-    def n_cells(self) -> int:
+    def n_leaves(self) -> int:
         """A power of two."""
         return len(self.thresholds) + 1
 
-    def cells_of(self, X: Floats) -> Indices:
-        """Return the cell of each row."""
+    def leaves_of(self, X: Floats) -> Indices:
+        """Return the leaf of each row, of shape (n_rows,)."""
         nodes = np.zeros(len(X), np.int64)
-        if self.n_cells > 1:
+        if self.n_leaves > 1:
             mapped = self.space(X)
-            for _ in range(self.n_cells.bit_length() - 1):
+            for _ in range(self.n_leaves.bit_length() - 1):
                 positions = np.einsum("ij,ij->i", mapped, self.directions[nodes])
                 nodes = 2 * nodes + 1 + (positions > self.thresholds[nodes])
         return nodes - len(self.thresholds)
@@ -51,7 +51,7 @@ class SplitTree:
 
 @dataclass(frozen=True)
 class Leaf:
-    """score[t](x) = sum_i coef[t, i] K(vectors[rows[i]], x) + intercept[t]."""
+    """One leaf's model: score[t](x) = sum_i coef[t, i] K(vectors[rows[i]], x) + intercept[t]."""
 
     rows: Indices
     coef: Floats
@@ -60,23 +60,24 @@ class Leaf:
 
 @dataclass(frozen=True)
 class InverseLink:
-    """How a member's scores become the features that are blended. Arrays have a column of targets.
+    """Turns a member's scores into the features that are stacked. Arrays have shape (n_scores, 1).
 
-    A score is clipped to its limits. A bent one, s, then becomes (exp(bend s) - 1) / bend.
+    A score s is clipped to its bounds. Under a log transform of strength k, it then becomes
+    (exp(k s) - 1) / k.
     """
 
     lowest: Floats
     highest: Floats
-    bends: Floats
+    strengths: Floats
     has_logarithms: bool = False
     """Whether the scores are classes' shares, whose logarithms are a second feature."""
 
     def features(self, scores: Floats) -> list[Floats]:
-        """Return arrays with a row for each score."""
+        """Return one or two arrays of the shape of ``scores``, which is (n_scores, n_rows)."""
         scores = scores.clip(self.lowest, self.highest)
-        if self.bends.any():
-            bends = np.where(self.bends == 0, 1.0, self.bends)
-            scores = np.where(self.bends == 0, scores, np.expm1(self.bends * scores) / bends)
+        if self.strengths.any():
+            grown = np.expm1(self.strengths * scores)
+            scores = np.divide(grown, self.strengths, out=scores, where=self.strengths != 0)
         if not self.has_logarithms:
             return [scores]
         logarithms = np.log(np.maximum(scores, MIN_SHARE))
@@ -85,20 +86,20 @@ class InverseLink:
         return [2 * scores - 1, logarithms - np.log(np.maximum(1 - scores, MIN_SHARE))]
 
 
-def trend_scores(trends: tuple[ColumnMaps, ...], X: Floats, n_scores: int) -> Floats:
-    """Return a row of sums for each map, or zeros without any."""
+def additive_scores(additive: tuple[ColumnMaps, ...], X: Floats, n_scores: int) -> Floats:
+    """Return the sum of each map's outputs, of shape (n_scores, n_rows), or zeros without maps."""
     scores = np.zeros((n_scores, len(X)))
-    for row, trend in zip(scores, trends, strict=False):
-        row += trend(X).sum(axis=1)
+    for row, column_map in zip(scores, additive, strict=False):
+        row += column_map(X).sum(axis=1)
     return scores
 
 
-def rows_by_cell(cells: Indices) -> Iterator[tuple[int, Indices]]:
-    """Yield each cell that occurs, and where."""
-    order = np.argsort(cells, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(cells[order])) + 1):
+def rows_by_leaf(leaves: Indices) -> Iterator[tuple[int, Indices]]:
+    """Yield each leaf that occurs, and the positions at which it does."""
+    order = np.argsort(leaves, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(leaves[order])) + 1):
         if len(rows):
-            yield int(cells[rows[0]]), rows
+            yield int(leaves[rows[0]]), rows
 
 
 @dataclass(frozen=True)
@@ -107,10 +108,10 @@ class Member:
 
     kernel: Kernel
     tree: SplitTree
-    cells: tuple[Leaf, ...]
-    reading: InverseLink
-    trends: tuple[ColumnMaps, ...] = ()
-    """If there are any, each score also gets the sum of its map's outputs."""
+    leaves: tuple[Leaf, ...]
+    inverse_link: InverseLink
+    additive: tuple[ColumnMaps, ...] = ()
+    """An additive model, if there is one: each score also gets the sum of its map's outputs."""
 
     @cached_property
     def _bases(self) -> dict[int, Basis]:
@@ -119,28 +120,28 @@ class Member:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_bases"}
 
-    def _cell_scores(self, index: int, vectors: Floats, X: Floats, resources: Resources) -> Floats:
-        cell = self.cells[index]
+    def _leaf_scores(self, index: int, vectors: Floats, X: Floats, resources: Resources) -> Floats:
+        leaf = self.leaves[index]
         basis = self._bases.get(index)
         if basis is None:
-            basis = self.kernel.basis(vectors[cell.rows], keeps_tiny_values=False)
-            if len(self.cells) <= _MAX_KEPT_CELLS:
+            basis = self.kernel.basis(vectors[leaf.rows], keeps_tiny_values=False)
+            if len(self.leaves) <= _MAX_CACHED_LEAVES:
                 self._bases[index] = basis
         gram = basis.gram(X, resources)
-        sums = gram.matvec(cell.coef, gram.everything, np.arange(len(cell.rows)))
-        return sums + cell.intercept[:, None]
+        sums = gram.matvec(leaf.coef, gram.everything, np.arange(len(leaf.rows)))
+        return sums + leaf.intercept[:, None]
 
     def scores(self, vectors: Floats, X: Floats, resources: Resources) -> Floats:
-        """Return the scores, with a column for each row of X."""
-        scores = trend_scores(self.trends, X, len(self.reading.bends))
-        if len(self.cells) == 1:
-            return scores + self._cell_scores(0, vectors, X, resources)
+        """Return the scores, of shape (n_scores, n_rows)."""
+        scores = additive_scores(self.additive, X, len(self.inverse_link.strengths))
+        if len(self.leaves) == 1:
+            return scores + self._leaf_scores(0, vectors, X, resources)
 
         def score(share: tuple[int, Indices]) -> None:
             index, rows = share
-            scores[:, rows] += self._cell_scores(index, vectors, X[rows], resources)
+            scores[:, rows] += self._leaf_scores(index, vectors, X[rows], resources)
 
-        resources.map(score, rows_by_cell(self.tree.cells_of(X)))
+        resources.map(score, rows_by_leaf(self.tree.leaves_of(X)))
         return scores
 
 
@@ -163,28 +164,44 @@ class Ensemble(Model):
 
     members: tuple[Member, ...]
     vectors: Floats
-    """The training rows, with a further column for each of ``level_means``."""
-    level_means: tuple[TargetEncoding, ...] = ()
+    """The training rows, with a further column for each of ``encodings``."""
+    encodings: tuple[TargetEncoding, ...] = ()
 
     @property
     def width(self) -> int:
-        return self.vectors.shape[1] - len(self.level_means)
+        return self.vectors.shape[1] - len(self.encodings)
 
     def _working_width(self, X: Rows) -> float:
         return self.width + 2 * max(len(member.tree.space.columns) for member in self.members)
 
     def extended(self, X: Rows) -> Floats:
-        """Return the rows as the members take them."""
+        """Return the rows as the members take them, with their target encodings appended."""
         X = canonical(dense(X))
-        if not self.level_means:
+        if not self.encodings:
             return X
-        return np.column_stack([X, *(means(X) for means in self.level_means)])
+        return np.column_stack([X, *(means(X) for means in self.encodings)])
+
+    def embedding(self, X: Rows) -> Floats:
+        return self.members[0].tree.space(self.extended(X))
+
+    def column_variances(self, X: Floats) -> Floats:
+        X = self.extended(X)
+        sources = np.append(np.arange(self.width), [each.column for each in self.encodings])
+        totals = np.zeros(self.width)
+        for space in (member.tree.space for member in self.members):
+            variances = space(X).var(axis=0)
+            owners = sources[space.columns].astype(np.int64)
+            totals += np.bincount(owners, variances, self.width) / (variances.sum() or 1)
+        return totals
+
+    def linear_weights(self) -> None:
+        return None
 
     def _sums(self, X: Rows, resources: Resources) -> Floats:
         X = self.extended(X)
         sums = np.zeros((len(self.intercept), len(X)))
         weights = iter(self.coef.T)
         for member in self.members:
-            for feature in member.reading.features(member.scores(self.vectors, X, resources)):
+            for feature in member.inverse_link.features(member.scores(self.vectors, X, resources)):
                 sums += next(weights)[:, None] * feature
         return sums

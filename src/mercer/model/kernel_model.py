@@ -56,6 +56,14 @@ class KernelModel(Model):
         vectors = sparse.csr_array(self.vectors) if X.shape[1] > 2 * self.width else self.vectors
         return replace(self, vectors=with_width(vectors, X.shape[1])), X
 
+    def embedding(self, X: Rows) -> Rows | None:
+        return None if self.kernel.is_precomputed else X
+
+    def linear_weights(self) -> Floats:
+        if self.kernel.is_precomputed:
+            raise AttributeError("A precomputed kernel has no columns to weigh.")
+        return self.coef @ self.vectors
+
     def with_normal(self) -> "KernelModel":
         """Return the model with its ``normal``, if its kernel is linear."""
         if not self.kernel.is_linear:

@@ -62,6 +62,10 @@ class Link:
         class_scores = self.class_scores(scores, break_ties)
         return np.where(self.is_present, class_scores, -np.inf).argmax(axis=1)
 
+    def codes_and_scores(self, break_ties: bool, scores: Floats) -> Floats:
+        """Return ``classes`` as a first column, and then ``class_scores``."""
+        return np.column_stack([self.classes(scores, break_ties), self.class_scores(scores)])
+
     def _classes_by_file(self, scores: Floats) -> Indices:
         """A score of 0 votes for the later class in the file, and a tied vote for the earliest."""
         order = np.array(self.file_order)

@@ -41,6 +41,18 @@ class Model(ABC):
         """Return the model and X at one width, as in LIBSVM, where an absent column is 0."""
         return self, with_width(X, self.width)
 
+    def embedding(self, X: Rows) -> Rows | None:
+        """Return the rows in the space in which the model measures distances, if it has one."""
+        return X
+
+    def column_variances(self, X: Floats) -> Floats:
+        """Return how much of the embedding's variance is due to each column, of shape (width,)."""
+        return X.var(axis=0)
+
+    def linear_weights(self) -> Floats | None:
+        """Return the weights of the linear model with the same coefficients, if there is one."""
+        return self.coef
+
     @abstractmethod
     def _sums(self, X: Rows, resources: Resources) -> Floats:
         """Return the scores without their intercepts, with a column for each row of X."""

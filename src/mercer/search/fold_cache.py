@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils import get_tags
 
+from mercer.formulations.training import Fold
 from mercer.kernel_learning.learnt_kernel import LearntKernel
-from mercer.kernel_learning.training_set import Fold
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.memory import memory_budget
-from mercer.tables.preprocessor import Preprocessor, ReadingConfig, take_rows
-from mercer.tables.schema.schema import Schema
+from mercer.tables.dataset import Dataset
+from mercer.tables.preprocessor import Preprocessor
 
 _MAX_KEPT_BYTES = 2**29
 
@@ -40,19 +40,18 @@ class FoldData:
 
 @dataclass(frozen=True)
 class FoldCache:
-    """With a ``schema``, X is encoded by it. ``folds=None`` leaves out each row in turn."""
+    """A dataset and its folds. ``folds=None`` leaves out each row in turn."""
 
-    X: Any
-    raw: Any
-    """The user's own rows, if the scorer needs them."""
-    y: Any
-    weights: Floats
-    schema: Schema | None
-    config: ReadingConfig
+    dataset: Dataset
     folds: list[Fold] | None
-    taught: tuple[FoldData, ...] = ()
+    with_kernels: tuple[FoldData, ...] = ()
     """Each fold with the kernel that it has taught, if all candidates are to use those."""
     _kept: dict[Hashable, FoldData] = field(default_factory=dict, init=False)
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows there are, with or without weight."""
+        return len(self.dataset.y)
 
     @property
     def n_folds(self) -> int:
@@ -61,14 +60,14 @@ class FoldCache:
 
     def fold(self, index: int) -> Fold:
         """Return a fold's training and held-out rows."""
-        everything = np.arange(len(self.y))
+        everything = np.arange(self.n_rows)
         return Fold(everything, everything) if self.folds is None else self.folds[index]
 
     def last_folds(self, count: int) -> "FoldCache":
         """Return fewer folds. The last ones of a time series have the most to train on."""
         if self.folds is None:
             return self
-        return replace(self, folds=self.folds[-count:], taught=self.taught[-count:])
+        return replace(self, folds=self.folds[-count:], with_kernels=self.with_kernels[-count:])
 
     def on_rows(self, rows: Indices, estimator: Any) -> "FoldCache":
         """Return the same folds of fewer rows, which are ascending, unless no fold is left."""
@@ -79,34 +78,26 @@ class FoldCache:
         kept = [index for index, fold in enumerate(folds) if min(map(len, fold)) > 1]
         if not kept:
             return self
-        taught = [self.taught[k].on_rows(rows, folds[k].held_out) for k in kept if self.taught]
+        with_kernels = [
+            self.with_kernels[k].on_rows(rows, folds[k].held_out) for k in kept if self.with_kernels
+        ]
 
-        def taken(X: Any) -> Any:
-            X = take_rows(X, rows)
-            return np.asarray(X)[:, rows] if get_tags(estimator).input_tags.pairwise else X
+        dataset = self.dataset.subset(rows)
+        if get_tags(estimator).input_tags.pairwise:
+            raw = None if dataset.X is None else np.asarray(dataset.X)[:, rows]
+            dataset = replace(dataset, X=raw, encoded=np.asarray(dataset.encoded)[:, rows])
+        return FoldCache(dataset, [folds[index] for index in kept], tuple(with_kernels))
 
-        return replace(
-            self,
-            X=taken(self.X),
-            raw=None if self.raw is None else taken(self.raw),
-            y=self.y[rows],
-            weights=self.weights[rows],
-            folds=[folds[index] for index in kept],
-            taught=tuple(taught),
-        )
-
-    def prepared(self, index: int, estimator: Any, kind: Hashable) -> FoldData:
+    def preprocessed(self, index: int, estimator: Any, kind: Hashable) -> FoldData:
         """Return a fold as this estimator, and any other of its ``kind``, needs it."""
-        if self.taught:
-            return self.taught[index]
+        if self.with_kernels:
+            return self.with_kernels[index]
         key = index, kind
         if key in self._kept:
             return self._kept[key]
         train, test = self.fold(index)
-        weights = self.weights * np.bincount(train, minlength=len(self.y))
-        preprocessor, X, y = Preprocessor.fit(
-            estimator, self.X, self.y, weights, self.config, self.schema
-        )
+        weights = self.dataset.weights * np.bincount(train, minlength=self.n_rows)
+        preprocessor, X, y = self.dataset.preprocessed(estimator, weights)
         data = FoldData(preprocessor, X, y, weights, test, X[test])
         if 8 * X.size * (len(self._kept) + 1) <= min(_MAX_KEPT_BYTES, memory_budget(None) / 4):
             self._kept[key] = data

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier
 
+from mercer.formulations.training import Fold
 from mercer.kernel_learning.descent import seconds_for_each, threads_for
-from mercer.kernel_learning.learnt_kernel import LearntKernel, learn_kernel, most_rows_for
-from mercer.kernel_learning.training_set import Fold
+from mercer.kernel_learning.learnt_kernel import LearntKernel, learn_kernel, max_rows_for
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.threads import parallel_map
 from mercer.search.fold_cache import FoldData
 from mercer.search.schedule import Schedule, with_parameters
 from mercer.search.trials import Parameters
 from mercer.tables.dataset import Dataset
-from mercer.tables.preprocessor import Preprocessor, kernel_of, prefix_of
-from mercer.tables.training_sets import layout_of, lesson_of
+from mercer.tables.preprocessor import Preprocessor, kernel_of, last_step, prefix_of
+from mercer.tables.structure import structure_of
 
 
 def learning_parameter(estimator: Any) -> Parameters:
@@ -43,7 +43,7 @@ def _sampled(weights: Floats, ranks: Floats, n_rows: int) -> Floats:
 
 
 @dataclass(frozen=True)
-class Teaching:
+class FoldKernels:
     """No row that a fold holds out has taught that fold's kernel."""
 
     dataset: Dataset
@@ -53,15 +53,15 @@ class Teaching:
     """Of all rows, like the next two."""
     data: tuple[Rows, Any, Floats]
     learnt: LearntKernel
-    was_hurried: bool
+    stopped_early: bool
 
     @classmethod
-    def of(cls, dataset: Dataset, whole: Schedule, folds: list[Fold], seed: int) -> "Teaching":
+    def fit(cls, dataset: Dataset, whole: Schedule, folds: list[Fold], seed: int) -> "FoldKernels":
         """Learn the kernels, side by side if that pays, since each takes only one thread."""
         estimator = with_parameters(whole.estimator, learning_parameter(whole.estimator))
         cache = replace(whole.cache, folds=folds)
-        parts = [cache.prepared(index, estimator, kind=None) for index in range(len(folds))]
-        preprocessor, X, y, weights = dataset.prepared_for(estimator)
+        parts = [cache.preprocessed(index, estimator, kind=None) for index in range(len(folds))]
+        preprocessor, X, y, weights = dataset.preprocessed_for(estimator)
         local_X = X if dataset.all_rows is None else preprocessor.for_training(dataset.encoded)
         local_y, nobody = preprocessor.scaled_targets(dataset.y), np.zeros(0, np.int64)
         everything = FoldData(
@@ -72,9 +72,11 @@ class Teaching:
         seconds = seconds_for_each(len(parts) + 1, n_threads, monitor)
 
         def learn(data: FoldData) -> LearntKernel:
-            sample = _sampled(data.weights, dataset.ranks, most_rows_for(data.X.shape[1]))
-            lesson, _ = lesson_of(replace(dataset, weights=sample), data.X, data.y)
-            return learn_kernel(lesson, layout_of(data.preprocessor.schema), seed, monitor, seconds)
+            weights = _sampled(data.weights, dataset.ranks, max_rows_for(data.X.shape[1]))
+            training = clone(last_step(estimator)).check_training_data(data.X, data.y, weights)
+            structure = structure_of(data.preprocessor.schema, dataset.dependence, weights)
+            training = replace(training, structure=structure, monitor=monitor)
+            return learn_kernel(training, seed, seconds)
 
         kernels = parallel_map(learn, [everything, *parts], n_threads)
         pairs = zip(parts, kernels[1:], strict=True)
@@ -84,7 +86,7 @@ class Teaching:
             preprocessor=preprocessor,
             data=(X, y, weights),
             learnt=kernels[0],
-            was_hurried=any(kernel.was_hurried for kernel in kernels),
+            stopped_early=any(kernel.stopped_early for kernel in kernels),
         )
 
     def refit(self, model: Any) -> list[Warning]:
@@ -94,12 +96,12 @@ class Teaching:
         found: list[Warning] = model.fit_quietly(*self.data)
         model.kernel = name
         if is_classifier(model) and model.link_.sigmoids is not None:
-            self._mend_sigmoids(model)
+            self._refit_sigmoids(model)
         return found
 
-    def _mend_sigmoids(self, model: Any) -> None:
+    def _refit_sigmoids(self, model: Any) -> None:
         """The model's own folds had taught its kernel, which made its scores look too good."""
-        folds, scores = self.schedule.cache.taught, []
+        folds, scores = self.schedule.cache.with_kernels, []
         for data in folds:
             fold = clone(model).set_params(kernel=model.suited(data.learnt), probability=False)
             fold.set_params(verbose=False).fit_quietly(data.X, data.y, data.weights, is_trial=True)

@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mercer.kernel_learning.training_set import Fold
-from mercer.search.fold_kernels import Teaching, is_learning, learning_parameter
-from mercer.search.local_search import GLANCE, NEARBY
-from mercer.search.pattern_search import OpenSearch
+from mercer.formulations.training import Fold
+from mercer.search.fold_kernels import FoldKernels, is_learning, learning_parameter
+from mercer.search.local_search import COARSE, NEARBY
+from mercer.search.pattern_search import PatternSearch
 from mercer.search.trials import Trial
 from mercer.solvers.folds import N_FOLDS
 from mercer.tables.folds import default_folds
-from mercer.tables.preprocessor import Preprocessor, last_step
+from mercer.tables.preprocessor import last_step
 
 _MIN_ROWS, _MAX_COLUMNS, _MAX_FOLDS = 50, 500, 10
 _ENOUGH_HELD_OUT = 800
@@ -25,8 +25,8 @@ _CLEARLY_BEHIND = 1.15
 class Result(NamedTuple):
     """All trials, and the winner with what has made it."""
 
-    search: OpenSearch
-    teaching: Teaching | None
+    search: PatternSearch
+    kernels: FoldKernels | None
     """None unless the winner's kernel is learnt."""
     trials: list[Trial]
     best: Trial
@@ -36,14 +36,14 @@ def _is_clearly_behind(trial: Trial, rival: Trial) -> bool:
     """A perfect score is 1, as of R squared, or 0, as of a loss that is negated."""
     perfect = 1.0 if rival.score > 0 else 0.0
     loss, rival_loss = perfect - trial.score, perfect - rival.score
-    return trial.merit < rival.merit and 0 <= _CLEARLY_BEHIND * rival_loss < loss
+    return trial.ranking_score < rival.ranking_score and 0 <= _CLEARLY_BEHIND * rival_loss < loss
 
 
 @dataclass(frozen=True)
 class KernelContest:
     """``plain`` is the search that would leave the estimator's kernel as it is."""
 
-    plain: OpenSearch
+    plain: PatternSearch
     seed: int
     has_given_folds: bool
 
@@ -67,9 +67,7 @@ class KernelContest:
             return False
         X = dataset.encoded
         if dataset.schema is None:
-            _, X, _ = Preprocessor.fit(
-                whole.estimator, X, dataset.y, dataset.weights, dataset.config
-            )
+            _, X, _ = dataset.preprocessed(whole.estimator)
         return not sparse.issparse(X) and X.shape[1] <= _MAX_COLUMNS
 
     def _folds(self) -> list[Fold]:
@@ -91,32 +89,32 @@ class KernelContest:
         prefix, whole = self.plain.whole.prefix, self.plain.whole
         rbf = replace(self.plain, chosen={f"{prefix}kernel": "rbf"})
         same_rows = whole if self._uses_all_folds else whole.with_folds(self._folds())
-        trials, best = replace(rbf, judge=same_rows, plan=GLANCE).run()
+        trials, best = replace(rbf, validation=same_rows, plan=COARSE).run()
         if not _is_clearly_behind(best, learnt.best) and not whole.worker.monitor.limit_reached:
-            more, finer = replace(rbf, judge=same_rows).run()
-            if whole.worker.monitor.limit_reached and finer.merit < best.merit:
+            more, finer = replace(rbf, validation=same_rows).run()
+            if whole.worker.monitor.limit_reached and finer.ranking_score < best.ranking_score:
                 trials += more
             else:
                 trials, best = more, finer
-        if learnt.best.merit > best.merit:
+        if learnt.best.ranking_score > best.ranking_score:
             # The learnt kernel ignores gamma, but a program may look for it among the parameters.
             gamma = f"{prefix}gamma"
             for trial in learnt.trials:
                 trial.parameters = trial.parameters | {gamma: best.parameters[gamma]}
             return learnt._replace(trials=trials + learnt.trials)
         if not self.has_given_folds:
-            (best,) = rbf.judge.run([best.parameters], is_careful=True, is_forced=True)
+            (best,) = rbf.validation.run([best.parameters], is_careful=True, is_forced=True)
             trials.append(best)
         return Result(rbf, None, learnt.trials + trials, best)
 
     def _with_learnt_kernel(self, is_choice: bool) -> Result:
         whole = self.plain.whole
-        teaching = Teaching.of(self.plain.dataset, whole, self._folds(), self.seed)
+        kernels = FoldKernels.fit(self.plain.dataset, whole, self._folds(), self.seed)
         search = replace(
             self.plain,
-            whole=teaching.schedule,
-            judge=teaching.schedule,
+            whole=kernels.schedule,
+            validation=kernels.schedule,
             plan=NEARBY,
             chosen=learning_parameter(whole.estimator) if is_choice else {},
         )
-        return Result(search, teaching, *search.run())
+        return Result(search, kernels, *search.run())

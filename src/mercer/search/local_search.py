@@ -20,7 +20,7 @@ class Effort(NamedTuple):
 
     n_rows: int
     n_held_out: int
-    most_moves: int
+    max_moves: int
     steps: tuple[int, ...]
     """It climbs in factors of 2 to each of these powers in turn."""
 
@@ -32,7 +32,7 @@ THOROUGH = (
     Effort(5000, 3000, 4, (1,)),
     Effort(20_000, 1500, 2, (1,)),
 )
-GLANCE = (Effort(1500, 250, 6, (2,)),)
+COARSE = (Effort(1500, 250, 6, (2,)),)
 NEARBY = (Effort(5000, 1000, 4, (2,)),)
 """For a learnt kernel, which comes with nearly the best penalty."""
 
@@ -51,18 +51,18 @@ class _Stage:
         self._axes = axes
         self._fixed = fixed
         self._measure = measure
-        self.merits: dict[Point, float] = {}
+        self.ranking_scores: dict[Point, float] = {}
 
     def parameters(self, point: Point) -> Parameters:
         pairs = zip(self._axes, point, strict=True)
         return {self._schedule.prefix + axis.range.name: axis.value(k) for axis, k in pairs}
 
     def best_of(self, points: list[Point], is_forced: bool = False) -> Point:
-        if new := [point for point in dict.fromkeys(points) if point not in self.merits]:
+        if new := [point for point in dict.fromkeys(points) if point not in self.ranking_scores]:
             candidates = [self.parameters(point) | self._fixed for point in new]
             trials = self._schedule.run(candidates, is_forced=is_forced)
-            self.merits |= zip(new, map(self._measure, trials), strict=True)
-        return max(points, key=self.merits.__getitem__)
+            self.ranking_scores |= zip(new, map(self._measure, trials), strict=True)
+        return max(points, key=self.ranking_scores.__getitem__)
 
     def _shifts(self) -> list[Point]:
         """A step along each axis, and along the valley where a wider kernel needs a larger C."""
@@ -83,11 +83,11 @@ class _Stage:
         ]
         return [each for each in points if all(map(Axis.allows, self._axes, each))]
 
-    def climb(self, point: Point, step: int, most_moves: int, least_gain: float) -> Point:
+    def local_search(self, point: Point, step: int, max_moves: int, min_gain: float) -> Point:
         """Move to the best neighbour while that pays, past the edge of the first grid too."""
-        for _ in range(most_moves):
+        for _ in range(max_moves):
             best = self.best_of([point, *self._neighbours(point, step)])
-            if not self.merits[best] > self.merits[point] + least_gain:
+            if not self.ranking_scores[best] > self.ranking_scores[point] + min_gain:
                 break
             point = best
         return point
@@ -98,8 +98,8 @@ class _Stage:
         middle = tuple(first[len(first) // 2] for first in firsts)
         self.best_of([middle], is_forced=True)
         point = self.best_of([middle, *product(*firsts)])
-        merits = [merit for merit in self.merits.values() if merit > -np.inf] or [0.0]
-        return point, _MIN_GAIN * (max(merits) - float(np.median(merits)))
+        scores = [score for score in self.ranking_scores.values() if score > -np.inf] or [0.0]
+        return point, _MIN_GAIN * (max(scores) - float(np.median(scores)))
 
 
 def search(
@@ -112,14 +112,14 @@ def search(
 ) -> tuple[Parameters, list[Trial]]:
     """Return the best parameters, and all trials. Stages take the first rows of ``order``."""
     done: list[Trial] = []
-    for size, n_held_out, most_moves, steps in plan:
+    for size, n_held_out, max_moves, steps in plan:
         is_last = 1.4 * size >= len(order) or whole.cache.folds is None
         schedule = (whole if is_last else whole.on_rows(order[:size])).holding_out(n_held_out)
         stage = _Stage(schedule, axes, fixed, measure)
         if not done:
-            point, least_gain = stage.first_look()
+            point, min_gain = stage.first_look()
         for step in steps:
-            point = stage.climb(point, step, most_moves, least_gain)
+            point = stage.local_search(point, step, max_moves, min_gain)
         done += schedule.done
         if is_last:
             break
@@ -137,7 +137,7 @@ def enough_centres(
     sample = whole.on_rows(order[:_MAX_ROWS]).holding_out(1)
     exact = sample.run([winner], is_forced=True)[0]
     for count in (limit // 8, limit // 4) if exact.score > -np.inf else ():
-        merit = sample.run([winner | {name: count}], is_forced=True)[0].merit
-        if merit >= exact.merit - _MIN_GAIN * abs(exact.score):
+        ranking_score = sample.run([winner | {name: count}], is_forced=True)[0].ranking_score
+        if ranking_score >= exact.ranking_score - _MIN_GAIN * abs(exact.score):
             return {name: 2 * count}
     return most

@@ -14,7 +14,6 @@ from mercer.model.link import Link, Scheme
 from mercer.runtime.arrays import Floats
 from mercer.search.fold_cache import FoldData
 from mercer.solvers.ridge.path import leave_one_out, ridge_path
-from mercer.uncertainty.prediction_sets import codes_and_scores
 
 Known = dict[str, Any]
 """What a fitted model's methods would answer on a fold, by their names, in the scaled units."""
@@ -69,7 +68,7 @@ def along_cost(
 
 
 def _reader(model: Any, training: TrainingSet, scheme: Scheme) -> Callable[[Floats], Floats]:
-    return partial(codes_and_scores, Link(scheme, training.classes.is_present), model.break_ties)
+    return partial(Link(scheme, training.classes.is_present).codes_and_scores, model.break_ties)
 
 
 def _of_classifier(training: TrainingSet, answers: Floats) -> Known:

@@ -12,7 +12,7 @@ from mercer.search.ranges import Axis, around_learnt, axes_for
 from mercer.search.schedule import Schedule, with_parameters
 from mercer.search.trials import Parameters, Trial
 from mercer.tables.dataset import Dataset
-from mercer.tables.preprocessor import Preprocessor, is_linear, last_step
+from mercer.tables.preprocessor import is_linear, last_step
 
 # Past this many rows times columns (plus what a kernel costs anyway), exact fits are too slow.
 _MAX_EXACT_WORK = 80_000**2 * 40
@@ -33,12 +33,12 @@ def _sampling_order(dataset: Dataset) -> Indices:
 
 
 @dataclass(frozen=True)
-class OpenSearch:
+class PatternSearch:
     """Chooses among all the parameters that an estimator declares."""
 
     dataset: Dataset
     whole: Schedule
-    judge: Schedule
+    validation: Schedule
     """The folds on which a winner is scored."""
     fixed: set[str]
     centres: Parameters
@@ -58,38 +58,31 @@ class OpenSearch:
     def run(self) -> tuple[list[Trial], Trial]:
         """Return all trials, and the winner's."""
         dataset = self.dataset
-        _, X, y = Preprocessor.fit(
-            self._estimator,
-            dataset.encoded,
-            dataset.y,
-            dataset.weights,
-            dataset.config,
-            dataset.schema,
-        )
+        _, X, y = dataset.preprocessed(self._estimator)
         axes = axes_for(self._final, X, y, dataset.weights)
-        if (taught := self.whole.cache.taught) and (learnt := taught[-1].learnt):
+        if (with_kernels := self.whole.cache.with_kernels) and (learnt := with_kernels[-1].learnt):
             axes = [around_learnt(axis, learnt) for axis in axes]
         axes = [axis for axis in axes if not self.fixed & {axis.range.name, *axis.range.aliases}]
         is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MAX_EXACT_WORK
         needs_centres = dataset.all_rows is not None or (is_slow and not is_linear(self._final))
-        trials = self._climb(axes, needs_centres, self.chosen, "merit")
+        trials = self._search(axes, needs_centres, self.chosen, "ranking_score")
         best = trials[-1]
         remedy = self._final.search_space().for_rare_classes
         if remedy and not self.fixed & remedy.keys() and self._is_at_base_rate(best):
             remedy = {self.whole.prefix + name: value for name, value in remedy.items()}
-            trials += self._climb(axes, needs_centres, self.chosen | remedy, "area")
-            best = max(best, trials[-1], key=attrgetter("merit"))
+            trials += self._search(axes, needs_centres, self.chosen | remedy, "auc")
+            best = max(best, trials[-1], key=attrgetter("ranking_score"))
         return trials, best
 
-    def _climb(
+    def _search(
         self, axes: list[Axis], needs_centres: bool, given: Parameters, measure: str
     ) -> list[Trial]:
         """Return the trials of one search, the last of which scores its winner with care."""
         quick = dict(given)
         # Probabilities multiply the cost of each fit, and these measures can do without.
         scoring = self.whole.worker.scoring
-        reads_no_chances = scoring.is_accuracy or scoring.method == "decision_function"
-        if reads_no_chances and "probability" in self._final.get_params():
+        reads_no_probabilities = scoring.is_accuracy or scoring.method == "decision_function"
+        if reads_no_probabilities and "probability" in self._final.get_params():
             quick[self.whole.prefix + "probability"] = False
         order = _sampling_order(self.dataset)
         parameters, trials = search(self.whole, axes, order, quick, attrgetter(measure), self.plan)
@@ -97,13 +90,13 @@ class OpenSearch:
             trial.parameters = {name: trial.parameters[name] for name in parameters} | given
         if needs_centres and self.centres:
             parameters |= enough_centres(self.whole, parameters | quick, order, self.centres)
-        return trials + self.judge.run([parameters | given], is_careful=True, is_forced=True)
+        return trials + self.validation.run([parameters | given], is_careful=True, is_forced=True)
 
     def _is_at_base_rate(self, best: Trial) -> bool:
         scoring, monitor = self.whole.worker.scoring, self.whole.worker.monitor
-        if not scoring.area_weight or best.score == -np.inf or monitor.limit_reached:
+        if not scoring.auc_weight or best.score == -np.inf or monitor.limit_reached:
             return False
-        rows, predictions, _ = self.judge.held_out(best)
+        rows, predictions, _ = self.validation.held_out(best)
         weights, codes = self.dataset.weights[rows], self.dataset.codes[rows]
         base_errors = weights.sum() - np.bincount(codes, weights).max()
         errors = weights @ (predictions != self.dataset.y[rows])
@@ -114,6 +107,6 @@ class OpenSearch:
         for parameter, factor in _STRONGER.items():
             if (name := self.whole.prefix + parameter) in best.parameters:
                 candidate = best.parameters | {name: float(f"{factor * best.parameters[name]:.3g}")}
-                (trial,) = self.judge.run([candidate], is_careful=True, is_forced=True)
+                (trial,) = self.validation.run([candidate], is_careful=True, is_forced=True)
                 return trial if trial.score > -np.inf else None
         return None

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import is_regressor
 
 from mercer.estimators.common.search_space import SearchRange
@@ -13,6 +12,7 @@ from mercer.kernel_learning.learnt_kernel import LearntKernel
 from mercer.kernels import Kernel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.tables.preprocessor import kernel_of
+from mercer.tables.scaling import total_variance
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,6 @@ class Axis:
     def allows(self, exponent: int) -> bool:
         """Say whether an exponent is within the range."""
         return self.range.lowest <= exponent <= self.range.highest
-
-
-def total_variance(X: Rows) -> float:
-    """Return half the mean squared distance between rows."""
-    X = X[:: -(-X.shape[0] // 2000)]
-    if sparse.issparse(X):
-        return float(X.multiply(X).sum() / X.shape[0] - np.square(X.mean(axis=0)).sum()) or 1.0
-    return float(X.var(axis=0).sum()) or 1.0
 
 
 def _typical_distance(kernel: Kernel, X: Rows) -> float:

@@ -12,10 +12,10 @@ def _ranks(trials: list[Trial], best: Trial) -> Any:
     """The winner ranks first; then more rows and folds come first."""
     keys = [
         (
-            each.merit == best.merit and each.n_rows == best.n_rows,
+            each.ranking_score == best.ranking_score and each.n_rows == best.n_rows,
             each.n_rows,
             each.n_folds,
-            each.merit,
+            each.ranking_score,
         )
         for each in trials
     ]

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from mercer.kernel_learning.training_set import Fold
+from mercer.formulations.training import Fold
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import active_client, can_travel, shared, spread
 from mercer.runtime.monitor import Monitor
@@ -68,7 +68,7 @@ class Schedule:
     done: list[Trial] = field(default_factory=list)
 
     @classmethod
-    def of(cls, estimator: Any, worker: Worker) -> "Schedule":
+    def from_worker(cls, estimator: Any, worker: Worker) -> "Schedule":
         """Use the user's Dask client, if there is one. The data travel once."""
         client = active_client()
         if client is None or not can_travel((estimator, worker.scoring)):
@@ -92,10 +92,10 @@ class Schedule:
             remote = self.remote.client.submit(_narrowed, narrow, self.remote, pure=False)
         return Schedule(self.estimator, _narrowed(narrow, self.worker), remote)
 
-    def with_folds(self, folds: list[Fold], taught: tuple[FoldData, ...] = ()) -> "Schedule":
+    def with_folds(self, folds: list[Fold], with_kernels: tuple[FoldData, ...] = ()) -> "Schedule":
         """Return the same task on other folds."""
-        cache = replace(self.cache, folds=folds, taught=taught)
-        return Schedule.of(self.estimator, replace(self.worker, cache=cache))
+        cache = replace(self.cache, folds=folds, with_kernels=with_kernels)
+        return Schedule.from_worker(self.estimator, replace(self.worker, cache=cache))
 
     def on_rows(self, rows: Indices) -> "Schedule":
         """Return the same task on fewer rows."""
@@ -113,7 +113,7 @@ class Schedule:
         """Score the candidates. ``is_forced`` ignores the time limit."""
         if not candidates:
             return []
-        trials = [Trial(each, len(self.cache.y), self.cache.n_folds) for each in candidates]
+        trials = [Trial(each, self.cache.n_rows, self.cache.n_folds) for each in candidates]
         self.done += trials
         if self.remote is None:
             n_threads = self.worker.resources.n_threads
@@ -135,9 +135,9 @@ class Schedule:
         return rows, predictions, np.vstack(scores)[firsts] if scores else None
 
     def _suits_threads(self) -> bool:
-        n_rows, kernel = len(self.cache.y), last_step(self.estimator).search_space().kernel
+        n_rows, kernel = self.cache.n_rows, last_step(self.estimator).search_space().kernel
         if kernel is None and n_rows <= _MAX_SERIAL_ROWS:
-            return np.size(self.cache.X) >= _MAX_SERIAL_CELLS
+            return np.size(self.cache.dataset.encoded) >= _MAX_SERIAL_CELLS
         # A user's function need not be safe to call from two threads.
         return n_rows <= _MIN_PARALLEL_ROWS and not kernel_of(self.estimator).is_function
 

@@ -38,7 +38,7 @@ def _method(name: str, answer: Callable[[], Any]) -> Callable[[Any], Any]:
     return method
 
 
-class Answers(Wrapper):
+class CachedPredictions(Wrapper):
     """Shows a scorer a model whose answers for the fold are known, in the user's units."""
 
     def __init__(self, estimator: Any, known: dict[str, Any]) -> None:
@@ -56,7 +56,7 @@ class _Asked(Exception):
     """Ends a scorer's call as soon as it has shown which method it reads."""
 
 
-class _Witness(Wrapper):
+class _Probe(Wrapper):
     """Has an unfitted model's methods, and stops whoever calls one."""
 
     def __init__(self, estimator: Any) -> None:
@@ -81,7 +81,7 @@ def method_read_by(scorer: Any, model: Any) -> str | None:
         return None
     try:
         with suppress(AttributeError):
-            scorer(_Witness(last_step(model)), None, None)
+            scorer(_Probe(last_step(model)), None, None)
     except _Asked as asked:
         return str(asked)
     raise ValueError("This scoring needs a classifier with probability=True.")
@@ -111,25 +111,27 @@ class Scoring:
     takes_weights: bool
     method: str | None
     """The one method whose answers the scorer reads. None if it may do anything with a model."""
-    area_weight: float = 0.0
+    auc_weight: float = 0.0
     """A candidate's merit is its score plus this times the area under its ROC curve."""
 
     @classmethod
-    def of(cls, scorer: Any, model: Any, dataset: Dataset, may_rank_by_area: bool) -> "Scoring":
-        """Where one class is half of the rows, always naming it is accurate, and candidates tie.
+    def from_scorer(
+        cls, scorer: Any, model: Any, dataset: Dataset, may_rank_by_auc: bool
+    ) -> "Scoring":
+        """Rank by ROC AUC as well when one class has most of the rows, since accuracy then ties.
 
-        The area then counts as much as accuracy does, and breaks the ties of any other score.
+        The AUC then counts as much as accuracy does, and breaks the ties of any other score.
         """
-        area_weight = 0.0
-        if dataset.has_classes and may_rank_by_area:
+        auc_weight = 0.0
+        if dataset.has_classes and may_rank_by_auc:
             totals = np.bincount(dataset.codes, dataset.weights)
             if 2 * totals.max() >= totals.sum():
-                area_weight = 1.0 if scorer is _ACCURACY else _TIE_BREAK
+                auc_weight = 1.0 if scorer is _ACCURACY else _TIE_BREAK
         return cls(
             scorer,
             takes_weights="sample_weight" in inspect.signature(scorer).parameters,
             method=method_read_by(scorer, model),
-            area_weight=area_weight,
+            auc_weight=auc_weight,
         )
 
     @property
@@ -143,7 +145,7 @@ class Scoring:
             return self.scorer(model, X, actual, sample_weight=weights)
         return self.scorer(model, X, actual)
 
-    def of_answers(self, answers: Answers, X: Any, actual: Any, weights: Floats) -> float:
+    def of_answers(self, answers: CachedPredictions, X: Any, actual: Any, weights: Floats) -> float:
         """Return the score. A scorer's checks can cost as much as a small fit, so some skip it."""
         predicted = answers.known["predict"]
         if predicted.ndim == actual.ndim == 1 and (weights == 1).all():
@@ -155,16 +157,18 @@ class Scoring:
             return self._of_probabilities(answers, X, actual, weights)
         return self.of_model(answers, X, actual, weights)
 
-    def _of_probabilities(self, answers: Answers, X: Any, actual: Any, weights: Floats) -> float:
+    def _of_probabilities(
+        self, answers: CachedPredictions, X: Any, actual: Any, weights: Floats
+    ) -> float:
         """A rare class may be absent from either side of a fold."""
-        classes, chances = answers.classes_, answers.predict_proba(X)
+        classes, probabilities = answers.classes_, answers.predict_proba(X)
         # No candidate can foresee a class that it was not trained on.
-        weights = np.where(np.isin(actual, classes[chances.any(axis=0)]), weights, 0.0)
+        weights = np.where(np.isin(actual, classes[probabilities.any(axis=0)]), weights, 0.0)
         # These scorers need to see every class, so an absent one gets a row of no weight.
         is_absent = ~np.isin(classes, actual)
-        chances = np.vstack([chances, np.eye(len(classes))[is_absent]])
+        probabilities = np.vstack([probabilities, np.eye(len(classes))[is_absent]])
         return self.of_model(
-            Answers(answers.estimator, {"predict_proba": chances}),
+            CachedPredictions(answers.estimator, {"predict_proba": probabilities}),
             X,
             np.concatenate([actual, classes[is_absent]]),
             np.append(weights, np.zeros(is_absent.sum())),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import GroupKFold, LeaveOneOut, ParameterGrid, check_cv
 
-from mercer.kernel_learning.training_set import Fold
+from mercer.formulations.training import Fold
 from mercer.search.schedule import with_parameters
 from mercer.search.scoring import Scoring
 from mercer.tables.dataset import Dataset

@@ -1,7 +1,7 @@
 """Fits candidates on folds and scores them, sharing as much work as the estimator allows."""
 
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import zip_longest
@@ -16,9 +16,8 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.search import paths
 from mercer.search.fold_cache import FoldCache, FoldData
-from mercer.search.scoring import Answers, Scoring, area_under_curve
-from mercer.tables.preprocessor import TablePipeline, last_step, take_rows
-from mercer.uncertainty.prediction_sets import labels_and_scores
+from mercer.search.scoring import CachedPredictions, Scoring, area_under_curve
+from mercer.tables.preprocessor import Preprocessor, last_step, take_rows
 
 Parameters = dict[str, Any]
 PathParameter = Literal["alpha", "C"]
@@ -29,9 +28,9 @@ class FoldResult:
     """What one candidate did on one fold."""
 
     score: float
-    area: float
+    auc: float
     """Under the ROC curve, where the ranking uses that, and otherwise 0."""
-    merit: float
+    ranking_score: float
     predictions: Any
     """In the user's units."""
     class_scores: Floats | None
@@ -69,14 +68,14 @@ class Trial:
         return float(np.mean([getattr(self.results[k], measure) for k in range(self.n_folds)]))
 
     @property
-    def area(self) -> float:
+    def auc(self) -> float:
         """The mean area under the ROC curve."""
-        return self._mean("area")
+        return self._mean("auc")
 
     @property
-    def merit(self) -> float:
+    def ranking_score(self) -> float:
         """What candidates are ranked by."""
-        return self._mean("merit")
+        return self._mean("ranking_score")
 
 
 @dataclass(frozen=True)
@@ -102,6 +101,7 @@ class Worker:
 
     cache: FoldCache
     scoring: Scoring
+    as_model: Callable[[Any, Preprocessor], Any]
     resources: Resources
     monitor: Monitor
 
@@ -128,7 +128,7 @@ class Worker:
 
     def _fold_for(self, model: Any, job: Job, index: int) -> FoldData:
         """Return a fold, and give the model any kernel that it has taught."""
-        data = self.cache.prepared(index, job.estimators[0], job.kind)
+        data = self.cache.preprocessed(index, job.estimators[0], job.kind)
         if data.learnt is not None:
             model.kernel = model.suited(data.learnt)
         return data
@@ -198,25 +198,24 @@ class Worker:
     ) -> FoldResult:
         """Score a fitted model, or an unfitted one whose answers are ``known``."""
         started = time.perf_counter()
-        actual, weights = self.cache.y[data.test], self.cache.weights[data.test]
+        dataset = self.cache.dataset
+        actual, weights = dataset.y[data.test], dataset.weights[data.test]
         predictions, class_scores = _answers(model, known, data)
-        answers = Answers(model, known | {"predict": predictions})
+        answers = CachedPredictions(model, known | {"predict": predictions})
         if self.scoring.method is None:
-            whole = TablePipeline.around(model, self.cache.config, data.preprocessor).outermost
-            score = self.scoring.of_model(
-                whole, take_rows(self.cache.raw, data.test), actual, weights
-            )
+            whole = self.as_model(model, data.preprocessor)
+            score = self.scoring.of_model(whole, take_rows(dataset.X, data.test), actual, weights)
         else:
             score = self.scoring.of_answers(answers, data.X_test, actual, weights)
-        area = 0.0
-        if self.scoring.area_weight and class_scores is not None:
+        auc = 0.0
+        if self.scoring.auc_weight and class_scores is not None:
             decisions = class_scores[:, 1] if class_scores.shape[1] == 2 else class_scores
-            area = area_under_curve(decisions, actual, answers.classes_, weights)
+            auc = area_under_curve(decisions, actual, answers.classes_, weights)
         self.monitor.advance(0.0)
         return FoldResult(
             score=score,
-            area=area,
-            merit=score + self.scoring.area_weight * area,
+            auc=auc,
+            ranking_score=score + self.scoring.auc_weight * auc,
             predictions=predictions,
             class_scores=class_scores,
             fit_seconds=fit_seconds,
@@ -227,7 +226,9 @@ class Worker:
 def _answers(model: Any, known: paths.Known, data: FoldData) -> tuple[Any, Floats | None]:
     """Return a fold's predictions in the user's units, and a classifier's score for each class."""
     if not is_classifier(model):
-        return data.preprocessor.in_units(Answers(model, known).predict(data.X_test)), None
+        return data.preprocessor.in_units(
+            CachedPredictions(model, known).predict(data.X_test)
+        ), None
     if not known:
-        return labels_and_scores(model, data.X_test)
+        return model.labels_and_scores(data.X_test)
     return known["predict"], known["class_scores"]

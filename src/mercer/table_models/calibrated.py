@@ -25,7 +25,7 @@ from mercer.table_models.calibration import (
 from mercer.tables.preprocessor import TablePipeline
 from mercer.uncertainty.conformal import Intervals, check_coverage
 from mercer.uncertainty.neighbours import Neighbourhood, Placing
-from mercer.uncertainty.prediction_sets import PredictionSets, labels_and_scores, surprises_of
+from mercer.uncertainty.prediction_sets import PredictionSets, surprises_of
 from mercer.uncertainty.threshold import is_share
 
 _COVERAGE: Rule = "a number in (0, 1)", is_share
@@ -126,7 +126,7 @@ class Calibrated(BaseEstimator, ABC):
 
     def _surprises(self, X: Any) -> Floats:
         estimator = self._fitted.estimator_
-        _, scores = labels_and_scores(estimator, self._fitted.preprocessor_.transform(X))
+        _, scores = estimator.labels_and_scores(self._fitted.preprocessor_.transform(X))
         return surprises_of(estimator, scores)
 
     @available_if(is_classifier)

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
-from sklearn.utils import check_consistent_length, column_or_1d, get_tags
+from sklearn.utils import check_consistent_length, column_or_1d
 
 from mercer.estimators.common.inputs import check_weights
-from mercer.inspection.importances import mapped_variances
-from mercer.model.ensemble import Ensemble
-from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.resources import Resources
 from mercer.tables.cluster_sample import draw_sample
@@ -34,17 +32,9 @@ def some_of(count: int) -> Indices:
     return np.sort(np.random.default_rng(0).permutation(count)[:MAX_ROWS])
 
 
-def points_of(estimator: Any, X: Rows) -> Rows | None:
-    """Return prepared rows in the space in which the model measures distances, if it has one."""
-    model = estimator.model_
-    if isinstance(model, Ensemble):
-        return model.members[0].tree.space(model.extended(X))
-    return None if get_tags(estimator).input_tags.pairwise else X
-
-
 def place(estimator: Any, neighbourhood: Neighbourhood | None, X: Rows) -> Placing:
     """Place prepared rows. Without a neighbourhood, all count as near."""
-    points = points_of(estimator, X)
+    points = estimator.model_.embedding(X)
     if neighbourhood is None:
         return Placing(points, np.zeros(X.shape[0]), np.zeros(X.shape[0]))
     return neighbourhood.place(X, points)
@@ -55,12 +45,11 @@ def _column_shares(pipeline: TablePipeline, X: Floats, targets: Floats) -> Float
 
     A learnt kernel may give most of its distances to one column's fine detail.
     """
-    model, variances = pipeline.estimator_.model_, X.var(axis=0)
+    variances = X.var(axis=0)
     products = (targets - targets.mean(axis=0)).T @ (X - X.mean(axis=0)) / len(X)
     squared_correlations = products**2 / (np.outer(targets.var(axis=0), variances) + 1e-300)
     explained = squared_correlations.max(axis=0) - CHANCE_DEVIATIONS**2 / len(X)
-    if isinstance(model, Ensemble):
-        variances = mapped_variances(model, some_of(len(model.vectors)), np.arange(model.width))
+    variances = pipeline.estimator_.model_.column_variances(X)
     return np.maximum(variances / (variances.sum() or 1), explained)
 
 
@@ -71,11 +60,11 @@ def neighbourhood_of(
     training = np.flatnonzero(dataset.weights)
     rows = np.union1d(training[some_of(len(training))], held_out)
     X = pipeline.preprocessor_.for_training(take_rows(dataset.encoded, rows))
-    points, own = points_of(pipeline.estimator_, X), rows.searchsorted(held_out)
+    points, own = pipeline.estimator_.model_.embedding(X), rows.searchsorted(held_out)
     if points is None:
         return None, place(pipeline.estimator_, None, X[own])
-    if isinstance(pipeline.estimator_.model_, Ensemble) and sparse.issparse(X):
-        X = X.toarray()
+    if not sparse.issparse(points):
+        X = dense(X)
     dependence = dataset.dependence.subset(rows)
     schema, scaling = pipeline.preprocessor_.schema, pipeline.preprocessor_.features
     assert scaling is not None

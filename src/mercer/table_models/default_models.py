@@ -1,46 +1,39 @@
-"""A raw table in, the best model that we can make out, with nothing to tune."""
+"""``MercerRegressor`` and ``MercerClassifier``: the ensemble on a raw table."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
-import numpy as np
 from scipy import sparse
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
+from sklearn.base import clone
 
-from mercer.ensemble.fitting import BlendFit, fit_blend
-from mercer.ensemble.lookup import with_recall
 from mercer.estimators import LSSVC, LSSVR, LogisticRegression, Ridge
 from mercer.estimators.common.base import Estimator
 from mercer.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
-from mercer.formulations.formulation import Fit
-from mercer.inspection.importances import shuffle_importances
-from mercer.model.link import Link
-from mercer.runtime.arrays import Floats, Rows, dense
+from mercer.runtime.arrays import Rows
 from mercer.runtime.monitor import Monitor
-from mercer.runtime.resources import Resources
-from mercer.search.scoring import Answers
-from mercer.table_models.table_model import Outcome, TableModel, TableWarning
-from mercer.table_models.tuned import Tuned
-from mercer.tables.dataset import Dataset
-from mercer.tables.preprocessor import Preprocessor, ReadingConfig, TablePipeline
-from mercer.tables.training_sets import TableLesson
+from mercer.search.parameter_search import ParameterSearch
+from mercer.table_models.table_model import TableModel, TableWarning
+from mercer.tables.dataset import Dataset, ValidatedFit
+from mercer.tables.folds import default_folds
+from mercer.tables.preprocessor import ReadingConfig
+from mercer.tables.structure import structure_of
 
 # Sparse rows up to this size are learnt from as a table. Wider ones are documents, or the like.
-_WIDEST_SPARSE_TABLE, _MAX_SPARSE_TABLE_CELLS = 2000, 5 * 10**7
+_WIDEST_SPARSE_TABLE, _MAX_SPARSE_TABLE_ENTRIES = 2000, 5 * 10**7
 _MAX_SPARSE_KERNEL_ROWS = 10_000
 
 
 def _is_wide_and_sparse(X: Rows) -> bool:
     n_rows, width = X.shape
-    is_large = width > _WIDEST_SPARSE_TABLE or n_rows * width > _MAX_SPARSE_TABLE_CELLS
+    is_large = width > _WIDEST_SPARSE_TABLE or n_rows * width > _MAX_SPARSE_TABLE_ENTRIES
     return sparse.issparse(X) and is_large
 
 
-class _AutomaticModel(TableModel):
+class _DefaultModel(TableModel):
     _sample_factor = 10
+    _ensemble: Estimator
+    """The estimator to fit a copy of."""
 
     def __init__(
         self,
@@ -65,93 +58,76 @@ class _AutomaticModel(TableModel):
     def _config(self) -> ReadingConfig:
         return replace(super()._config, as_codes=True)
 
-    def _fit(self, dataset: Dataset, monitor: Monitor) -> Outcome:
-        self.__dict__.pop("feature_importances_", None)
-        if _is_wide_and_sparse(dataset.encoded):
-            outcome = self._fit_sparse(dataset, monitor)
-        else:
-            outcome = self._fit_table(dataset, monitor)
-        rows = outcome.held_out_rows
-        answers = Answers(self._template, {"predict": outcome.predictions})
-        if dataset.has_classes:
-            answers.known["classes_"] = outcome.pipeline.classes_
-        self.validation_score_ = float(
-            self.resolve_scorer()(
-                answers, None, dataset.y[rows], sample_weight=dataset.weights[rows]
-            )
-        )
-        return outcome
+    @property
+    def _template(self) -> Estimator:
+        shared = {name: getattr(self, name) for name in ("max_time", "n_jobs", "random_state")}
+        return clone(self._ensemble).set_params(**shared)
 
-    def _fit_sparse(self, dataset: Dataset, monitor: Monitor) -> Outcome:
-        """Tune a linear model and, on few enough rows, a kernel model. Keep the better."""
-        estimators: list[Estimator]
+    def _fit(self, dataset: Dataset, monitor: Monitor) -> ValidatedFit:
+        if _is_wide_and_sparse(dataset.encoded):
+            fit = self._fit_sparse(dataset, monitor)
+        else:
+            fit = self._fit_ensemble(dataset, monitor)
+        self.validation_score_ = self._score_of(
+            fit.estimator, dataset, fit.held_out_rows, fit.predictions
+        )
+        return fit
+
+    def _fit_sparse(self, dataset: Dataset, monitor: Monitor) -> ValidatedFit:
+        """Tune a linear model and, on few enough rows, a kernel model. Return the better."""
+        estimators: list[Estimator] = [Ridge(), LSSVR()]
         if dataset.has_classes:
             estimators = [LogisticRegression(), LSSVC(probability=True)]
-        else:
-            estimators = [Ridge(), LSSVR()]
         if len(dataset.y) > _MAX_SPARSE_KERNEL_ROWS:
             estimators = estimators[:1]
         dataset = replace(dataset, config=replace(dataset.config, as_codes=False))
-        results: list[tuple[Outcome, float]] = []
+        results: list[tuple[ValidatedFit, float]] = []
         for estimator in estimators:
             if results and monitor.limit_reached:
                 break
             fixed = ["kernel"] if estimator.kernel_traits else []
-            tuned = Tuned(estimator, fixed=fixed, n_jobs=self.n_jobs)
-            results.append((tuned._fit(dataset, monitor), tuned.best_score_))
+            search = ParameterSearch(
+                estimator,
+                self.resolve_scorer(),
+                self._pipeline_around,
+                fixed=fixed,
+                n_jobs=self.n_jobs,
+            )
+            fit, _, best = search.run(dataset, monitor)
+            results.append((fit, best.score))
         return max(results, key=lambda result: result[1])[0]
 
-    def _fit_table(self, dataset: Dataset, monitor: Monitor) -> Outcome:
-        estimator = self._template
-        preprocessor, X, y = Preprocessor.fit(
-            estimator, dataset.encoded, dataset.y, dataset.weights, dataset.config, dataset.schema
-        )
-        schema = TableLesson.of(dataset, dense(X), y)
-        seed = check_random_state(self.random_state or 0).randint(2**31)
-        resources = Resources(self.n_jobs)
-        fit = fit_blend(schema.lesson, schema.layout, schema.folds, seed, resources, monitor)
-        model = with_recall(
-            fit.model, schema.lesson, int(np.count_nonzero(dataset.weights)), resources
-        )
-        fitted = Fit(model, replace(fit.report, seconds=monitor.seconds))
-        rows, places = schema.dataset_rows(fit.held_out)
-        scores, class_scores = fit.scores.T[places], None
+    def _fit_ensemble(self, dataset: Dataset, monitor: Monitor) -> ValidatedFit:
+        estimator: Any = self._template
+        preprocessor, X, y = dataset.preprocessed(estimator)
+        structure = structure_of(preprocessor.schema, dataset.dependence, dataset.weights)
+        folds = default_folds(dataset, 2)[-1:] if structure.is_series else default_folds(dataset)
+        structure = replace(structure, folds=tuple(folds))
+        found = estimator.fit_within(monitor, X, y, dataset.weights, structure, type(self).__name__)
+        if dataset.all_rows is not None and len(y) < (n_rows := sum(dataset.all_rows.lengths)):
+            note = f"The model is of a random sample: {len(y):,} of the {n_rows:,} rows."
+            found.insert(0, TableWarning(note))
+        rows, scores = estimator.fitted_.held_out.rows, estimator.fitted_.held_out.scores
+        class_scores = None
         if dataset.has_classes:
-            labels = dataset.labels
-            link = Link("softmax", np.bincount(dataset.codes, dataset.weights) > 0)
-            fitted = replace(fitted, classes=labels, class_weights=np.ones(len(labels)), link=link)
-            predictions = labels[link.classes(scores)]
-            class_scores = link.class_scores(scores)
+            predictions = estimator.classes_[estimator.link_.classes(scores)]
+            class_scores = estimator.link_.class_scores(scores)
         else:
-            fitted = replace(fitted, has_flat_target=dataset.y.ndim == 1)
-            predictions = preprocessor.in_units(scores.reshape(len(rows), *dataset.y.shape[1:]))
-        pipeline = TablePipeline.around(estimator.restore(fitted), dataset.config, preprocessor)
-        found = self._fit_warnings(dataset, fit)
-        return Outcome(pipeline, rows, predictions, found, class_scores=class_scores)
-
-    def _fit_warnings(self, dataset: Dataset, fit: BlendFit) -> list[Warning]:
-        found: list[Warning] = []
-        if dataset.all_rows is not None and len(dataset.y) < (
-            n_rows := sum(dataset.all_rows.lengths)
-        ):
-            note = f"The model is of a random sample: {len(dataset.y):,} of the {n_rows:,} rows."
-            found.append(TableWarning(note))
-        if fit.was_hurried:
-            note = f"The learning was cut short to keep to max_time={self.max_time}."
-            found.append(ConvergenceWarning(note))
-        if not fit.report.converged:
-            found.append(ConvergenceWarning(fit.report.shortfall(type(self).__name__)))
-        return found
-
-    @cached_property
-    def feature_importances_(self) -> Floats:
-        """How far shuffling each of the user's columns moves the predictions, as shares of 1."""
-        fitted = self._fitted
-        return shuffle_importances(fitted.estimator_, fitted.preprocessor_, Resources(self.n_jobs))
+            predictions = preprocessor.in_units(scores.reshape(len(rows), *y.shape[1:]))
+        return ValidatedFit(
+            estimator=estimator,
+            template=self._template,
+            preprocessor=preprocessor,
+            scheme=dataset.dependence.validation_scheme,
+            held_out_rows=rows,
+            predictions=predictions,
+            class_scores=class_scores,
+            warnings=found,
+        )
 
 
-class MercerRegressor(_AutomaticModel):
-    """Learns kernels from a raw table, and blends their models. There is nothing to tune.
+class MercerRegressor(_DefaultModel):
+    """Learns kernels from a raw table, and stacks their models. There is nothing to tune.
 
     Parameters
     ----------
@@ -163,7 +139,7 @@ class MercerRegressor(_AutomaticModel):
     Attributes
     ----------
     validation_score_ : float
-        R squared on ``held_out_rows_``, which neither taught the kernels nor were fitted.
+        R squared on ``held_out_rows_``, each predicted by kernels and solves that did not see it.
     feature_importances_ : array with a share for each of the user's columns
     out_of_fold_, validation_, notes_
         As in ``Tuned``.
@@ -171,12 +147,10 @@ class MercerRegressor(_AutomaticModel):
         The certificate of the final solves.
     """
 
-    @property
-    def _template(self) -> EnsembleRegressor:
-        return EnsembleRegressor(self.n_jobs)
+    _ensemble = EnsembleRegressor()
 
 
-class MercerClassifier(_AutomaticModel):
+class MercerClassifier(_DefaultModel):
     """``MercerRegressor`` for classes, with calibrated probabilities.
 
     Parameters
@@ -193,6 +167,8 @@ class MercerClassifier(_AutomaticModel):
     classes_, feature_importances_, out_of_fold_, validation_, notes_, report_
         As in ``MercerRegressor``.
     """
+
+    _ensemble = EnsembleClassifier()
 
     def __init__(
         self,
@@ -216,7 +192,3 @@ class MercerClassifier(_AutomaticModel):
             random_state=random_state,
         )
         self.threshold = threshold
-
-    @property
-    def _template(self) -> EnsembleClassifier:
-        return EnsembleClassifier(self.n_jobs)

@@ -1,10 +1,10 @@
-"""The one way of a raw table: read, prepare, split, fit, calibrate."""
+"""The fit sequence of every table model: read, fit and validate, calibrate."""
 
 import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,22 +13,28 @@ from sklearn.utils.metaestimators import available_if
 
 from mercer.estimators.common.base import undone_on_failure
 from mercer.estimators.common.parameters import BOOLEAN, NONE, RULES, Rule, check_parameter, either
+from mercer.inspection.importances import shuffle_importances
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.partitions import gathered
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
-from mercer.search.scoring import Answers, method_read_by, scorer_for
+from mercer.search.scoring import CachedPredictions, method_read_by, scorer_for
 from mercer.table_models.calibrated import Calibrated
 from mercer.table_models.calibration import (
     intervals_of,
     neighbourhood_of,
     some_of,
 )
-from mercer.tables.dataset import Dataset
-from mercer.tables.dependence import ValidationScheme
-from mercer.tables.preprocessor import ReadingConfig, TablePipeline, last_step, table_tags
+from mercer.tables.dataset import Dataset, ValidatedFit
+from mercer.tables.preprocessor import (
+    Preprocessor,
+    ReadingConfig,
+    TablePipeline,
+    last_step,
+    table_tags,
+)
 from mercer.tables.reading import read_dataset
 from mercer.uncertainty.prediction_sets import PredictionSets, surprises_of
 from mercer.uncertainty.threshold import THRESHOLD, Decision, apply_threshold
@@ -40,21 +46,8 @@ class TableWarning(UserWarning):
     """Something about the table bears on the model or its score. It is kept in ``notes_``."""
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """What the step of fitting hands on to be calibrated."""
-
-    pipeline: TablePipeline
-    """The fitted estimator, behind its preparation."""
-    held_out_rows: Indices
-    """Rows of the task, ascending."""
-    predictions: Any
-    """For each of those rows, made without it, in the user's units."""
-    warnings: list[Warning] = field(default_factory=list)
-    validation: ValidationScheme | None = None
-    """What was held out, unless it was by the default folds."""
-    class_scores: Floats | None = None
-    """A classifier's, made as the predictions were, with a column for each class."""
+def _as_model(config: ReadingConfig, estimator: Any, preprocessor: Preprocessor) -> Any:
+    return TablePipeline.around(estimator, config, preprocessor).outermost
 
 
 def _offers(method: str) -> Callable[["TableModel"], bool]:
@@ -90,14 +83,18 @@ class TableModel(Calibrated):
         """An unfitted estimator with the tags, the methods and the checks of y of the final one."""
 
     @abstractmethod
-    def _fit(self, dataset: Dataset, monitor: Monitor) -> Outcome:
-        """Fit an estimator to the task, and predict rows that were held out."""
+    def _fit(self, dataset: Dataset, monitor: Monitor) -> ValidatedFit:
+        """Fit an estimator to the dataset, and predict rows that were held out."""
 
     @property
     def _config(self) -> ReadingConfig:
         return ReadingConfig(
             missing_values=tuple(map(str, self.missing_values)), day_first=self.day_first
         )
+
+    @property
+    def _pipeline_around(self) -> Callable[[Any, Preprocessor], Any]:
+        return partial(_as_model, self._config)
 
     @property
     def _n_jobs(self) -> int | None:
@@ -154,14 +151,17 @@ class TableModel(Calibrated):
         bar = monitor.progress_bar(name, unit="fits") if self.verbose else nullcontext()
         with undone_on_failure(self, monitor), bar, connected(X), computing():
             dataset = self.read(X, y, sample_weight, groups, time)
-            dataset = dataset if rows is None else dataset.on(rows)
+            dataset = dataset if rows is None else dataset.subset(rows)
             if self.threshold is not None and (n_classes := len(dataset.labels)) != 2:
                 raise ValueError(f"A threshold needs two classes, and the target has {n_classes}.")
-            outcome = self._fit(dataset, monitor)
-            self._pipeline = outcome.pipeline
+            fit = self._fit(dataset, monitor)
+            self._pipeline = TablePipeline.around(
+                fit.estimator, dataset.config, fit.preprocessor, fit.template
+            )
+            self.__dict__.pop("feature_importances_", None)
             self._remember_columns(dataset.X)
-            self._calibrate(dataset, outcome)
-            found = [*map(TableWarning, dataset.notes), *outcome.warnings]
+            self._calibrate(dataset, fit)
+            found = [*map(TableWarning, dataset.notes), *fit.warnings]
             self.notes_ = [str(warning) for warning in found]
         return found
 
@@ -188,29 +188,29 @@ class TableModel(Calibrated):
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, object)
 
-    def _calibrate(self, dataset: Dataset, outcome: Outcome) -> None:
-        has_weight = dataset.weights[outcome.held_out_rows] > 0
-        rows = outcome.held_out_rows[has_weight]
+    def _calibrate(self, dataset: Dataset, fit: ValidatedFit) -> None:
+        has_weight = dataset.weights[fit.held_out_rows] > 0
+        rows = fit.held_out_rows[has_weight]
         self.held_out_rows_ = dataset.positions(rows)
-        self.out_of_fold_ = outcome.predictions[has_weight]
-        self.validation_scheme_ = outcome.validation or dataset.dependence.validation_scheme
+        self.out_of_fold_ = fit.predictions[has_weight]
+        self.validation_scheme_ = fit.scheme
         self.sets_ = None
         self.out_of_fold_proba_: Floats | None = None
         self.out_of_fold_scores_: Floats | None = None
         self.decision_: Decision | None = None
-        some, estimator = some_of(len(rows)), outcome.pipeline.estimator_
-        self.neighbourhood_, placing = neighbourhood_of(dataset, outcome.pipeline, rows[some])
-        if outcome.class_scores is None:
+        some, estimator = some_of(len(rows)), fit.estimator
+        self.neighbourhood_, placing = neighbourhood_of(dataset, self._pipeline, rows[some])
+        if fit.class_scores is None:
             self.intervals_ = intervals_of(
                 dataset,
-                outcome.pipeline,
+                self._pipeline,
                 held_out=rows[some],
                 placing=placing,
                 predictions=self.out_of_fold_[some],
                 resources=Resources(self._n_jobs),
             )
             return
-        scores = outcome.class_scores[has_weight]
+        scores = fit.class_scores[has_weight]
         codes = estimator.classes_.searchsorted(dataset.y[rows])
         self.sets_ = PredictionSets.of(
             surprises_of(estimator, scores), codes, dataset.weights[rows]
@@ -231,9 +231,13 @@ class TableModel(Calibrated):
             request, estimator, dataset, rows, self.out_of_fold_proba_
         )
         if method_read_by(scorer, estimator) == "predict":
-            answers = Answers(estimator, {"predict": self.out_of_fold_})
-            score = scorer(answers, None, dataset.y[rows], sample_weight=dataset.weights[rows])
-            self.validation_score_ = float(score)
+            self.validation_score_ = self._score_of(estimator, dataset, rows, self.out_of_fold_)
+
+    def _score_of(self, estimator: Any, dataset: Dataset, rows: Indices, predictions: Any) -> float:
+        """Return the score of the predictions for some rows."""
+        answers = CachedPredictions(estimator, {"predict": predictions})
+        weights = dataset.weights[rows]
+        return float(self.resolve_scorer()(answers, None, dataset.y[rows], sample_weight=weights))
 
     def __sklearn_tags__(self) -> Tags:
         return table_tags(self._template)
@@ -242,6 +246,12 @@ class TableModel(Calibrated):
     def validation_(self) -> str:
         """What the folds held out, in words."""
         return self.validation_scheme_.describe()
+
+    @cached_property
+    def feature_importances_(self) -> Floats:
+        """How far shuffling each of the user's columns moves the predictions, as shares of 1."""
+        fitted = self._fitted
+        return shuffle_importances(fitted.estimator_, fitted.preprocessor_, Resources(self._n_jobs))
 
     @property
     def report_(self) -> Any:
@@ -268,6 +278,6 @@ class TableModel(Calibrated):
         if is_distributed(X):
             with connected(X):
                 y, predictions, sample_weight = gathered(y, model.predict(X), sample_weight)
-            model = Answers(model, {"predict": predictions})
+            model = CachedPredictions(model, {"predict": predictions})
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return self.resolve_scorer()(model, X, y, **weights)

@@ -1,4 +1,4 @@
-"""A table that has been read, which is all that the later steps see of the data."""
+"""The dataset, which is all that the steps after reading see of a table, and a fit to it."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,9 +11,7 @@ from mercer.kernel_learning.duplicates import codes_of
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.partitions import lazily
 from mercer.tables.cluster_sample import ClusterRows
-from mercer.tables.dependence import (
-    Dependence,
-)
+from mercer.tables.dependence import Dependence, ValidationScheme
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig, take_rows
 from mercer.tables.schema.schema import Schema
 
@@ -27,10 +25,11 @@ class Dataset:
     schema: Schema | None
     """None if a Pipeline's steps must see the raw rows first."""
     encoded: Rows
-    """X as the table encodes it, with NaN for missing and wild cells. Without a table, X."""
+    """X as the schema encodes it, with NaN for missing values. Without a schema, X."""
     y: Any
+    """Labels of shape (n_rows,), or targets of shape (n_rows,) or (n_rows, n_targets)."""
     weights: Floats
-    """0 for a row whose target is wild."""
+    """0 for a row that the cleaning has left out."""
     has_classes: bool
     config: ReadingConfig
     ranks: Floats
@@ -42,22 +41,26 @@ class Dataset:
     """All of Dask's rows, encoded as ``encoded`` is."""
     notes: list[str] = field(default_factory=list)
 
-    def prepared_for(self, estimator: Any) -> tuple[Preprocessor, Rows, Any, Floats]:
-        """Learn a preparation; return it with the X, y and weights of a fit to all rows."""
-        preprocessor, X, y = Preprocessor.fit(
-            estimator, self.encoded, self.y, self.weights, self.config, self.schema
-        )
+    def preprocessed(
+        self, estimator: Any, weights: Floats | None = None
+    ) -> tuple[Preprocessor, Rows, Any]:
+        """Return a preprocessor fitted to the local rows that have weight, and all of X and y."""
+        weights = self.weights if weights is None else weights
+        return Preprocessor.fit(estimator, self.encoded, self.y, weights, self.config, self.schema)
+
+    def preprocessed_for(self, estimator: Any) -> tuple[Preprocessor, Rows, Any, Floats]:
+        """Return a preprocessor with the X, y and weights of a fit to all rows, Dask's too."""
+        preprocessor, X, y = self.preprocessed(estimator)
         if self.all_rows is None:
             return preprocessor, X, y, self.weights
-        example = np.empty((0, X.shape[1]))
-        X = lazily(preprocessor.for_training, self.all_rows.X, example)
+        X = lazily(preprocessor.for_training, self.all_rows.X, np.empty((0, X.shape[1])))
         return preprocessor, X, preprocessor.scaled_targets(self.all_rows.y), self.all_rows.weights
 
-    def on(self, rows: Indices) -> "Dataset":
-        """Return the task on some of its local rows, which are still read as all of them were."""
+    def subset(self, rows: Indices) -> "Dataset":
+        """Return some of the local rows, which are still read as all of them were."""
         return replace(
             self,
-            X=take_rows(self.X, rows),
+            X=None if self.X is None else take_rows(self.X, rows),
             encoded=take_rows(self.encoded, rows),
             y=self.y[rows],
             weights=self.weights[rows],
@@ -77,12 +80,12 @@ class Dataset:
 
     @cached_property
     def codes(self) -> Indices:
-        """Each row's position among those."""
+        """Each row's position among the ``labels``."""
         return self.labels.searchsorted(self.y)
 
     @property
     def targets(self) -> Floats:
-        """y as numbers, with a column for each target."""
+        """y as numbers, of shape (n_rows, n_targets)."""
         y = codes_of(self.y).astype(float) if self.has_classes else self.y
         return y.reshape(len(y), -1)
 
@@ -103,5 +106,23 @@ class Dataset:
 
     @property
     def blocks(self) -> dict[Any, Floats]:
-        """The encoded cells of each of those columns."""
+        """Each of those columns as it is encoded, of shape (n_rows, its width)."""
         return {name: dense(self.encoded[:, span]) for name, span in self.spans.items()}
+
+
+@dataclass(frozen=True)
+class ValidatedFit:
+    """An estimator fitted to a dataset, with its predictions for rows that were held out."""
+
+    estimator: Any
+    template: Any
+    """The unfitted estimator or Pipeline that a refit would start as."""
+    preprocessor: Preprocessor
+    scheme: ValidationScheme
+    held_out_rows: Indices
+    """Rows of the dataset, ascending."""
+    predictions: Any
+    """For each of those rows, made without it, in the user's units."""
+    class_scores: Floats | None
+    """A classifier's, made as the predictions were, of shape (n_held_out, n_classes)."""
+    warnings: list[Warning]

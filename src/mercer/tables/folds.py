@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mercer.kernel_learning.training_set import Fold
+from mercer.formulations.training import Fold
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.folds import N_FOLDS, stratified_folds
 from mercer.tables.dataset import Dataset

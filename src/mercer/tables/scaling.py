@@ -127,6 +127,14 @@ class Scaling:
         return X / np.where(self.factor > 0, self.factor, np.inf) + self.centre
 
 
+def total_variance(X: Rows) -> float:
+    """Return half the mean squared distance between rows."""
+    X = X[:: -(-X.shape[0] // 2000)]
+    if sparse.issparse(X):
+        return float(X.multiply(X).sum() / X.shape[0] - np.square(X.mean(axis=0)).sum()) or 1.0
+    return float(X.var(axis=0).sum()) or 1.0
+
+
 def _compressed(values: Floats, knee: Floats | float) -> Floats:
     within = np.clip(values, -knee, knee)
     return within + np.sign(values) * np.log1p(np.abs(values - within))

@@ -8,8 +8,8 @@ import numpy as np
 
 from mercer.kernels.points import squared_norms
 from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
-from mercer.search.ranges import total_variance
 from mercer.tables.dependence import Dependence
+from mercer.tables.scaling import total_variance
 from mercer.uncertainty.bounds import BitPatterns, Ranges, upper_fence
 from mercer.uncertainty.new_values import KnownCategories, WholeNumbers
 

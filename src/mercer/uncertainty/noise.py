@@ -11,7 +11,7 @@ from mercer.kernels.grams.operators import canonical
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.resources import Resources
-from mercer.search.ranges import total_variance
+from mercer.tables.scaling import total_variance
 from mercer.uncertainty.neighbours import Placing
 
 _MAX_CENTRES, _ROWS_PER_CENTRE = 150, 6

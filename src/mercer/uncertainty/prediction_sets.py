@@ -1,28 +1,13 @@
 """Sets of classes that hold the true one at a chosen rate (Sadinle, Lei and Wasserman, 2019)."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.special import log_softmax
 
-from mercer.model.link import Link
-from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.arrays import Floats, Indices
 from mercer.uncertainty.conformal import check_coverage, conformal_quantile
-
-
-def codes_and_scores(link: Link, break_ties: bool, scores: Floats) -> Floats:
-    """Turn raw scores into a column of the predicted classes' codes, and one for each class."""
-    return np.column_stack([link.classes(scores, break_ties), link.class_scores(scores)])
-
-
-def labels_and_scores(estimator: Any, X: Rows) -> tuple[Any, Floats]:
-    """Return a classifier's ``predict`` and a score for each class, from one pass over X."""
-    answers = estimator._predict(
-        X, partial(codes_and_scores, estimator.link_, estimator.break_ties)
-    )
-    return estimator.classes_[answers[:, 0].astype(np.int64)], answers[:, 1:]
 
 
 def surprises_of(estimator: Any, class_scores: Floats) -> Floats:

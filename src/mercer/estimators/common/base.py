@@ -157,13 +157,11 @@ class Estimator(BaseEstimator, ABC):
         return resolve_kernel(self, X, weights, self._function_takes_two_rows)
 
     def _learn_kernel(self, training: TrainingSet) -> "LearntKernel":
-        from mercer.kernel_learning.learnt_kernel import learn_from_training  # It loads pandas.
+        from mercer.kernel_learning.learnt_kernel import learn_from_sample  # It loads pandas.
 
         if self._parameter("kernel_params"):
             raise ValueError("kernel='learned' takes no kernel_params.")
-        return learn_from_training(
-            training, check_random_state(self._parameter("random_state") or 0)
-        )
+        return learn_from_sample(training, check_random_state(self._parameter("random_state") or 0))
 
     def suited(self, learnt: "LearntKernel") -> Kernel:
         """Return a learnt kernel at the size that suits this estimator's loss."""

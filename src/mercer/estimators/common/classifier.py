@@ -139,6 +139,11 @@ class Classifier(ClassifierMixin, Estimator):
         codes = self._predict(X, partial(self.link_.classes, break_ties=self.break_ties))
         return mapped(self.classes_.take, codes, self.classes_.dtype)
 
+    def labels_and_scores(self, X: Any) -> tuple[Any, Floats]:
+        """Return ``predict`` and scores of shape (n_rows, n_classes), from one pass over X."""
+        answers = self._predict(X, partial(self.link_.codes_and_scores, self.break_ties))
+        return self.classes_[answers[:, 0].astype(np.int64)], answers[:, 1:]
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. Of Dask collections, it gathers the labels and the predictions."""
         return self._judged_by(accuracy_score, X, y, sample_weight)

@@ -14,7 +14,6 @@ from mercer.io.libsvm.liblinear_model import CRAMMER_SINGER, ONE_CLASS, SOLVERS
 from mercer.io.libsvm.libsvm_model import KERNELS
 from mercer.io.tables.origin import Origin
 from mercer.kernels import Linear
-from mercer.model.ensemble import Ensemble
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Indices
@@ -109,7 +108,7 @@ def _check_plain(name: str, preprocessor: Preprocessor | None) -> None:
 
 
 def _check_single(name: str, model: Any, suited: str) -> None:
-    if isinstance(model, Ensemble):
+    if not isinstance(model, KernelModel | LinearModel):
         advice = f"Export it to ONNX, or fit a single model, such as {suited}"
         _refuse(name, "a blend of learnt kernels", advice)
 

@@ -12,7 +12,7 @@ from typing import Any
 from mercer.io.model_files.checks import is_a, need
 
 Fields = dict[str, Any]
-_STEERS_THE_FIT = ("cv", "scoring", "optimizer", "random_state")
+_STEERS_THE_FIT = ("cv", "scoring", "optimizer", "random_state", "members")
 
 
 @dataclass(frozen=True)

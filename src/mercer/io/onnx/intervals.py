@@ -6,10 +6,7 @@ import numpy as np
 
 from mercer.io.onnx.graph import Graph, check_size
 from mercer.io.onnx.kernels import squared_distances
-from mercer.io.onnx.row_maps import mapped_rows
-from mercer.io.onnx.scores import extended, scores_of
-from mercer.model.ensemble import Ensemble
-from mercer.model.kernel_model import KernelModel
+from mercer.io.onnx.scores import embedding, scores_of
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, dense
 from mercer.uncertainty.conformal import Intervals
@@ -32,12 +29,6 @@ class _Placing(NamedTuple):
     points: str | None
     distances: str
     remoteness: str
-
-
-def _points(graph: Graph, model: Model, X: str) -> str | None:
-    if isinstance(model, Ensemble):
-        return mapped_rows(model.members[0].tree.space, graph, extended(graph, model, X))
-    return None if isinstance(model, KernelModel) and model.kernel.is_precomputed else X
 
 
 def _mean_distances(graph: Graph, points: str, neighbourhood: Neighbourhood) -> str:
@@ -75,7 +66,7 @@ def _between_wholes(graph: Graph, wholes: WholeNumbers, X: str) -> str:
 
 
 def _place(graph: Graph, model: Model, neighbourhood: Neighbourhood | None, X: str) -> _Placing:
-    points = _points(graph, model, X)
+    points = embedding(model, graph, X)
     if neighbourhood is None or points is None:
         zeros = graph.filled(0.0, graph.n_rows(X), [1])
         return _Placing(points, zeros, zeros)

@@ -13,8 +13,8 @@ from mercer.model.linear_model import LinearModel
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, dense
 
-_BLEND_BATCH_ROWS = 2**14
-"""Many, so that each visit to a cell serves several rows."""
+_ENSEMBLE_BATCH_ROWS = 2**14
+"""Many, so that each visit to a leaf serves several rows."""
 
 
 def scores_of(graph: Graph, model: Model, X: str) -> str:
@@ -47,21 +47,21 @@ def _kernel_sums(model: KernelModel, graph: Graph, X: str) -> str:
     return kernel_sums(graph, model.kernel, X, dense(model.vectors), coef)
 
 
-def extended(graph: Graph, ensemble: Ensemble, X: str) -> str:
+def _extended(graph: Graph, ensemble: Ensemble, X: str) -> str:
     """Return ``ensemble.extended(X)``. As in NumPy, the code -1 takes the last mean."""
     added = []
-    for level_means in ensemble.level_means:
-        codes = graph("Cast", graph.columns(X, [level_means.column]), to=INT64)
-        added.append(graph("Gather", level_means.means, codes))
+    for encoding in ensemble.encodings:
+        codes = graph("Cast", graph.columns(X, [encoding.column]), to=INT64)
+        added.append(graph("Gather", encoding.means, codes))
     return graph("Concat", X, *added, axis=1)
 
 
-def _cells_of(graph: Graph, tree: SplitTree, X: str) -> str:
+def _leaves_of(graph: Graph, tree: SplitTree, X: str) -> str:
     mapped = mapped_rows(tree.space, graph, X)
     directions = graph.constant(tree.directions)
     thresholds = graph.constant(tree.thresholds)
     nodes = graph("Expand", 0, graph.n_rows(X))
-    for _ in range(tree.n_cells.bit_length() - 1):
+    for _ in range(tree.n_leaves.bit_length() - 1):
         products = graph("Mul", mapped, graph("Gather", directions, nodes))
         positions = graph("ReduceSum", products, [1], keepdims=0)
         is_past = graph("Greater", positions, graph("Gather", thresholds, nodes))
@@ -69,73 +69,84 @@ def _cells_of(graph: Graph, tree: SplitTree, X: str) -> str:
     return graph("Sub", nodes, len(tree.thresholds))
 
 
-def _scores_in_cells(graph: Graph, member: Member, X: str, vectors: Floats, stored: str) -> str:
-    """Visit the cells that some row asks. Zero coefficients give all cells one size."""
-    size = max(len(cell.rows) for cell in member.cells)
-    n_scores = len(member.cells[0].intercept)
-    rows = np.zeros((len(member.cells), size), np.int32)
-    coefs = np.zeros((len(member.cells), size, n_scores))
-    for index, cell in enumerate(member.cells):
-        rows[index, : len(cell.rows)] = cell.rows
-        coefs[index, : len(cell.rows)] = cell.coef.T
-    intercepts = np.array([cell.intercept for cell in member.cells])
-    cells = _cells_of(graph, member.tree, X)
+def _scores_in_leaves(graph: Graph, member: Member, X: str, vectors: Floats, stored: str) -> str:
+    """Loop over the leaves that have rows. Zero coefficients give all leaves one size."""
+    size = max(len(leaf.rows) for leaf in member.leaves)
+    n_scores = len(member.leaves[0].intercept)
+    rows = np.zeros((len(member.leaves), size), np.int32)
+    coefs = np.zeros((len(member.leaves), size, n_scores))
+    for index, leaf in enumerate(member.leaves):
+        rows[index, : len(leaf.rows)] = leaf.rows
+        coefs[index, : len(leaf.rows)] = leaf.coef.T
+    intercepts = np.array([leaf.intercept for leaf in member.leaves])
+    leaves = _leaves_of(graph, member.tree, X)
 
     def visit(body: Graph, scores: str, index: str) -> str:
-        places = body("Transpose", body("NonZero", body("Equal", cells, index)))
+        places = body("Transpose", body("NonZero", body("Equal", leaves, index)))
         chosen = body("Gather", stored, body("Gather", rows, index)), size
-        asking = body("GatherND", X, places)
+        queries = body("GatherND", X, places)
         coef = body("Gather", coefs, index)
-        sums = kernel_sums(body, member.kernel, asking, vectors, coef, chosen)
+        sums = kernel_sums(body, member.kernel, queries, vectors, coef, chosen)
         return body(
             "ScatterND", scores, places, body("Add", sums, body("Gather", intercepts, index))
         )
 
     start = graph.filled(0.0, graph.n_rows(X), [n_scores])
-    return graph.reduce(visit, start, {graph("Unique", cells): (INT64, [])})
+    return graph.reduce(visit, start, {graph("Unique", leaves): (INT64, [])})
 
 
 def _member_scores(graph: Graph, member: Member, X: str, vectors: Floats, stored: str) -> str:
-    if len(member.cells) > 1:
-        scores = _scores_in_cells(graph, member, X, vectors, stored)
+    if len(member.leaves) > 1:
+        scores = _scores_in_leaves(graph, member, X, vectors, stored)
     else:
-        (cell,) = member.cells
-        sums = kernel_sums(graph, member.kernel, X, vectors[cell.rows], graph.constant(cell.coef.T))
-        scores = graph("Add", sums, cell.intercept)
-    if not member.trends:
+        (leaf,) = member.leaves
+        sums = kernel_sums(graph, member.kernel, X, vectors[leaf.rows], graph.constant(leaf.coef.T))
+        scores = graph("Add", sums, leaf.intercept)
+    if not member.additive:
         return scores
-    trends = [graph("ReduceSum", mapped_rows(trend, graph, X), [1]) for trend in member.trends]
-    return graph("Add", scores, graph("Concat", *trends, axis=1))
+    additive = [graph("ReduceSum", mapped_rows(each, graph, X), [1]) for each in member.additive]
+    return graph("Add", scores, graph("Concat", *additive, axis=1))
 
 
-def _features(graph: Graph, reading: InverseLink, scores: str) -> list[str]:
-    scores = graph.clipped(scores, reading.lowest.T, reading.highest.T)
-    bends = reading.bends.T
-    if bends.any():
-        grown = graph("Sub", graph("Exp", graph("Mul", scores, bends)), 1.0)
-        bent = graph("Div", grown, np.where(bends == 0, 1.0, bends))
-        scores = graph("Where", bends == 0, scores, bent)
-    if not reading.has_logarithms:
+def _features(graph: Graph, inverse_link: InverseLink, scores: str) -> list[str]:
+    scores = graph.clipped(scores, inverse_link.lowest.T, inverse_link.highest.T)
+    strengths = inverse_link.strengths.T
+    if strengths.any():
+        grown = graph("Sub", graph("Exp", graph("Mul", scores, strengths)), 1.0)
+        inverted = graph("Div", grown, np.where(strengths == 0, 1.0, strengths))
+        scores = graph("Where", strengths == 0, scores, inverted)
+    if not inverse_link.has_logarithms:
         return [scores]
     logarithms = graph("Log", graph("Max", scores, MIN_SHARE))
-    if bends.size > 1:
+    if strengths.size > 1:
         return [scores, logarithms]
     of_rest = graph("Log", graph("Max", graph("Sub", 1.0, scores), MIN_SHARE))
     return [graph.affine(scores, 2, -1), graph("Sub", logarithms, of_rest)]
 
 
 @_sums.register
-def _blend_sums(ensemble: Ensemble, graph: Graph, X: str) -> str:
-    has_cells = any(len(member.cells) > 1 for member in ensemble.members)
-    stored = graph.constant(ensemble.vectors) if has_cells else ""
+def _ensemble_sums(ensemble: Ensemble, graph: Graph, X: str) -> str:
+    has_leaves = any(len(member.leaves) > 1 for member in ensemble.members)
+    stored = graph.constant(ensemble.vectors) if has_leaves else ""
 
-    def blended(body: Graph, X: str) -> list[str]:
-        X = extended(body, ensemble, X)
+    def stacked(body: Graph, X: str) -> list[str]:
+        X = _extended(body, ensemble, X)
         features = []
         for member in ensemble.members:
             scores = _member_scores(body, member, X, ensemble.vectors, stored)
-            features += _features(body, member.reading, scores)
+            features += _features(body, member.inverse_link, scores)
         pairs = zip(features, ensemble.coef.T, strict=True)
         return [body("Sum", *(body("Mul", feature, weights) for feature, weights in pairs))]
 
-    return graph.in_batches(blended, X, _BLEND_BATCH_ROWS)[0]
+    return graph.in_batches(stacked, X, _ENSEMBLE_BATCH_ROWS)[0]
+
+
+@singledispatch
+def embedding(model: Model, graph: Graph, X: str) -> str | None:
+    """Return ``model.embedding(X)``."""
+    return None if isinstance(model, KernelModel) and model.kernel.is_precomputed else X
+
+
+@embedding.register
+def _ensemble_embedding(ensemble: Ensemble, graph: Graph, X: str) -> str:
+    return mapped_rows(ensemble.members[0].tree.space, graph, _extended(graph, ensemble, X))

@@ -1,4 +1,4 @@
-"""The records of blends of learnt kernels."""
+"""The records of ensembles of learnt kernels."""
 
 import numpy as np
 
@@ -14,39 +14,39 @@ def _are_floats(array: Floats, *shape: int) -> bool:
 
 
 def _check_tree(tree: SplitTree) -> None:
-    n_nodes = tree.n_cells - 1
-    need(tree.n_cells.bit_count() == 1 and _are_floats(tree.thresholds, n_nodes), "cells")
-    need(_are_floats(tree.directions, n_nodes, len(tree.space.columns)), "cells")
+    n_nodes = tree.n_leaves - 1
+    need(tree.n_leaves.bit_count() == 1 and _are_floats(tree.thresholds, n_nodes), "leaves")
+    need(_are_floats(tree.directions, n_nodes, len(tree.space.columns)), "leaves")
 
 
 def _check_member(member: Member) -> None:
-    n_scores = len(member.reading.bends)
-    reading = member.reading
-    for array in (reading.lowest, reading.highest, reading.bends):
+    n_scores = len(member.inverse_link.strengths)
+    inverse_link = member.inverse_link
+    for array in (inverse_link.lowest, inverse_link.highest, inverse_link.strengths):
         need(_are_floats(array, n_scores, 1), "limits")
-    need(member.kernel.terms() and len(member.cells) == member.tree.n_cells, "cells")
-    need(len(member.trends) in (0, n_scores), "trends")
-    for cell in member.cells:
-        need(cell.rows.ndim == 1 and cell.rows.size and cell.rows.dtype == np.int64, "cells")
-        need(_are_floats(cell.coef, n_scores, len(cell.rows)), "coefficients")
-        need(_are_floats(cell.intercept, n_scores), "coefficients")
+    need(member.kernel.terms() and len(member.leaves) == member.tree.n_leaves, "leaves")
+    need(len(member.additive) in (0, n_scores), "additive model")
+    for leaf in member.leaves:
+        need(leaf.rows.ndim == 1 and leaf.rows.size and leaf.rows.dtype == np.int64, "leaves")
+        need(_are_floats(leaf.coef, n_scores, len(leaf.rows)), "coefficients")
+        need(_are_floats(leaf.intercept, n_scores), "coefficients")
 
 
-def _check_blend(ensemble: Ensemble) -> None:
+def _check_ensemble(ensemble: Ensemble) -> None:
     need(
         ensemble.vectors.ndim == 2 and _are_floats(ensemble.vectors, *ensemble.vectors.shape),
         "vectors",
     )
     check_coefficients(ensemble)
-    n_features = sum(2 if member.reading.has_logarithms else 1 for member in ensemble.members)
+    n_features = sum(2 if member.inverse_link.has_logarithms else 1 for member in ensemble.members)
     need(
         n_features and ensemble.coef.shape == (len(ensemble.intercept), n_features), "coefficients"
     )
     for member in ensemble.members:
-        need(len(member.reading.bends) == len(ensemble.intercept), "coefficients")
-        for cell in member.cells:
-            need(cell.rows.min() >= 0 and cell.rows.max() < len(ensemble.vectors), "cells")
-    for each in ensemble.level_means:
+        need(len(member.inverse_link.strengths) == len(ensemble.intercept), "coefficients")
+        for leaf in member.leaves:
+            need(leaf.rows.min() >= 0 and leaf.rows.max() < len(ensemble.vectors), "leaves")
+    for each in ensemble.encodings:
         need(0 <= each.column < ensemble.width, "columns")
         need(each.means.size and _are_floats(each.means, each.means.size), "levels")
 
@@ -54,15 +54,25 @@ def _check_blend(ensemble: Ensemble) -> None:
 RECORDS: list[Record] = [
     ValueRecord("SplitTree", SplitTree, ("space", "directions", "thresholds"), check=_check_tree),
     ValueRecord("Cell", Leaf, ("rows", "coef", "intercept")),
-    ValueRecord("Reading", InverseLink, ("lowest", "highest", "bends", "has_logarithms")),
     ValueRecord(
-        "Member", Member, ("kernel", "tree", "cells", "reading", "trends"), check=_check_member
+        "Reading",
+        InverseLink,
+        ("lowest", "highest", "bends", "has_logarithms"),
+        {"bends": "strengths"},
+    ),
+    ValueRecord(
+        "Member",
+        Member,
+        ("kernel", "tree", "cells", "reading", "trends"),
+        {"cells": "leaves", "reading": "inverse_link", "trends": "additive"},
+        check=_check_member,
     ),
     ValueRecord("LevelMeans", TargetEncoding, ("column", "means")),
     ValueRecord(
         "Blend",
         Ensemble,
         ("coef", "intercept", "members", "vectors", "level_means"),
-        check=_check_blend,
+        {"level_means": "encodings"},
+        check=_check_ensemble,
     ),
 ]

@@ -10,7 +10,6 @@ from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade, changed, from_attributes, with_parameters
 from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord
 from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
-from mercer.table_models.calibration import points_of
 from mercer.table_models.default_models import MercerClassifier, MercerRegressor
 from mercer.table_models.table_model import TableModel
 from mercer.table_models.tuned import Tuned
@@ -45,7 +44,7 @@ def _check_prepared(pipeline: TablePipeline) -> None:
 def _check_table_model(model: TableModel) -> None:
     estimator = model._pipeline.estimator_
     neighbourhood = model.neighbourhood_
-    points = points_of(estimator, np.zeros((1, estimator.n_features_in_)))
+    points = estimator.model_.embedding(np.zeros((1, estimator.n_features_in_)))
     width = 0 if points is None else points.shape[1]
     if neighbourhood is not None:
         need(neighbourhood.centres.shape[1] == width, "centres")

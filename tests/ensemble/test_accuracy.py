@@ -1,0 +1,65 @@
+"""Each path of the ensemble as it is shipped has an accuracy floor, set by boosted trees."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import make_friedman1
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.metrics import log_loss, root_mean_squared_error
+
+from mercer import MercerClassifier, MercerRegressor
+from mercer.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
+from tests.conftest import some_members
+
+N_NEW = 3000
+
+
+def friedman(n_rows):
+    X, y = make_friedman1(n_rows + N_NEW, 6, noise=1, random_state=0)
+    return X[N_NEW:], y[N_NEW:], X[:N_NEW], y[:N_NEW]
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "ratio"),
+    [(150, 0.6), (1000, 0.8), (2000, 0.85), (6000, 0.9), (31_000, 0.95)],
+    ids=["five folds", "three folds", "one fold", "leaves and an additive model", "many rows"],
+)
+def test_regression(n_rows, ratio):
+    X, y, new, actual = friedman(n_rows)
+    ours, theirs = (
+        root_mean_squared_error(actual, model.fit(X, y).predict(new))
+        for model in (MercerRegressor(), HistGradientBoostingRegressor(random_state=0))
+    )
+    assert ours < ratio * theirs
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize(("n_rows", "ratio"), [(600, 0.7), (6000, 0.92)])
+def test_classification(n_classes, n_rows, ratio):
+    X, y, new, actual = friedman(n_rows)
+    edges = np.quantile(y, np.arange(1, n_classes) / n_classes)
+    ours, theirs = (
+        log_loss(np.digitize(actual, edges), model.fit(X, np.digitize(y, edges)).predict_proba(new))
+        for model in (MercerClassifier(), HistGradientBoostingClassifier(random_state=0))
+    )
+    assert ours < ratio * theirs
+
+
+@pytest.mark.parametrize("dependence", ["groups", "time"])
+def test_rows_that_are_left_out_in_blocks(dependence):
+    X, y, new, actual = friedman(2000)
+    model = MercerRegressor().fit(X, y, **{dependence: np.arange(2000) // 20})
+    trees = HistGradientBoostingRegressor(random_state=0).fit(X, y)
+    ours, theirs = (root_mean_squared_error(actual, each.predict(new)) for each in (model, trees))
+    assert ours < 0.88 * theirs
+    assert model.validation_score_ == pytest.approx(model.score(new, actual), abs=0.02)
+
+
+@pytest.mark.parametrize("kind", [EnsembleRegressor, EnsembleClassifier])
+def test_the_estimator_fits_plain_arrays(kind):
+    X, y, new, actual = friedman(400)
+    if kind is EnsembleClassifier:
+        y, actual = y > 14, actual > 14
+    model = kind(some_members(0, 2, n_steps=30), leaf_size=200, n_folds=1).fit(X, y)
+    assert model.report_.converged
+    assert len(model.model_.members[0].leaves) > 1
+    assert model.score(new, actual) > 0.85
