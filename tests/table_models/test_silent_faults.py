@@ -32,7 +32,7 @@ def test_nines_are_missing_whatever_their_decimals(codes, dtype):
     values = np.linspace(-5, 25, 40).round(1)
     values[:8] = np.resize(codes, 8)
     frame = pd.DataFrame({"air": values}).astype(dtype)
-    table = Schema.of(frame)
+    table = Schema.fit(frame)
     assert np.isnan(table.encode(frame)[:, 0]).tolist() == [True] * 8 + [False] * 32
     assert len(table.notes) == len(codes)
 
@@ -65,7 +65,11 @@ def test_many_words_for_each_class_give_it_away():
 
 
 def test_one_copy_is_singular():
-    assert Dependence(np.array([0, 0, 1])).describe().endswith("1 copy with its original")
+    assert (
+        Dependence(np.array([0, 0, 1]))
+        .validation_scheme.describe()
+        .endswith("1 copy with its original")
+    )
 
 
 def rentals(n_rows, seed):

@@ -18,11 +18,11 @@ from mercer.io.tables.inputs import Batch, Inputs
 from mercer.io.tables.names import find_column
 from mercer.io.tables.origin import read_targets
 from mercer.io.tables.text_table import places
-from mercer.tables.preprocessor import take_rows
 from mercer.tables.schema.ambiguities import fixed_columns
 from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.columns import Column
 from mercer.tables.schema.number_columns import NumberColumn
+from mercer.tables.wrapped import take_rows
 
 _CELLS_TO_SCORE = 2**24
 """Many at a time, since a total may sum up rows that are far above it."""

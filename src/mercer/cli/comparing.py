@@ -21,7 +21,7 @@ from mercer.io.tables.datasets import FileData
 from mercer.search.scoring import method_read_by, scorer_for
 from mercer.table_models.table_model import TableModel
 from mercer.tables.folds import last_fifth
-from mercer.tables.preprocessor import take_rows
+from mercer.tables.wrapped import take_rows
 
 _MIN_ROWS = 20
 _REGRESSORS = ["mercer-regressor", "ridge", "linear-svr", "svr", "kernel-ridge", "lssvr"]
@@ -119,7 +119,7 @@ def compare(options: Namespace) -> None:
         *map(_row, results),
         ["(baseline)", number(baseline), "", "", "", ""],
     ]
-    validation = dataset.dependence.describe()
+    validation = dataset.dependence.validation_scheme.describe()
     heading = f"Tuned on {len(train):,} rows, scored on {len(test):,} others ({validation})"
     parts: list[Section] = [(heading, rows), *summary.note_sections(notes)]
     result = {"scoring": scoring, "validation": validation, "baseline_score": baseline}

@@ -26,9 +26,10 @@ from mercer.io.tables.cluster_datasets import read_on_cluster
 from mercer.io.tables.datasets import FileData, read_file_data
 from mercer.io.tables.reading import format_of
 from mercer.runtime.partitions import take
+from mercer.table_models.pipeline import TablePipeline
 from mercer.table_models.table_model import TableModel, TableWarning
 from mercer.table_models.tuned import Tuned
-from mercer.tables.preprocessor import ReadingConfig, TablePipeline
+from mercer.tables.preprocessor import ReadingConfig
 
 _NOVEL_SHARE = 0.05
 _MAX_WIDENINGS = 6

@@ -26,8 +26,8 @@ from mercer.io.tables.reading import FORMATS, format_of
 from mercer.runtime.cluster import shared, spread
 from mercer.runtime.threads import computing
 from mercer.table_models.calibration import place
-from mercer.tables.preprocessor import take_rows
 from mercer.tables.schema.ambiguities import fixed_columns
+from mercer.tables.wrapped import take_rows
 
 _MAX_CHECKED_ROWS = 10_000
 _SAMPLED_ROWS = 1000

@@ -1,11 +1,11 @@
-"""A linear pipeline's coefficients, in the user's units and under the user's names."""
+"""A linear model's coefficients, in the user's units and under the user's names."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mercer.runtime.arrays import Floats, dense
-from mercer.tables.preprocessor import Preprocessor, TablePipeline
+from mercer.tables.preprocessor import Preprocessor
 
 
 class Coefficients(NamedTuple):
@@ -29,9 +29,8 @@ def weights_in_units(
     return coef, intercept
 
 
-def coefficients_of(pipeline: TablePipeline) -> Coefficients:
+def coefficients_of(estimator: Any, preprocessor: Preprocessor) -> Coefficients:
     """Return the coefficients in the data's units, or raise AttributeError if it has none."""
-    estimator, preprocessor = pipeline.estimator_, pipeline.preprocessor_
     scaled = dense(estimator.coef_)
     coef = np.atleast_2d(scaled)
     intercept = np.broadcast_to(estimator.intercept_, len(coef))

@@ -12,11 +12,12 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from mercer.runtime.arrays import Floats, Indices, dense
-from mercer.tables.preprocessor import Preprocessor, take_rows
+from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.schema.columns import Column, ScalarColumn, nearest_rows
 from mercer.tables.schema.frames import column_labels, holds_numbers, pandas_frame
 from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.schema.schema import Schema
+from mercer.tables.wrapped import take_rows
 
 _MAX_CELLS = 5_000_000
 _MAX_ROWS = 20_000

@@ -14,8 +14,9 @@ from mercer.io.libsvm import conversion
 from mercer.io.libsvm.liblinear_model import read_liblinear_model, write_liblinear_model
 from mercer.io.libsvm.libsvm_model import read_libsvm_model, write_libsvm_model
 from mercer.io.model_files.archive import read_archive, write_archive
+from mercer.table_models.pipeline import TablePipeline
 from mercer.table_models.table_model import TableModel
-from mercer.tables.preprocessor import Preprocessor, TablePipeline
+from mercer.tables.preprocessor import Preprocessor
 
 FORMATS = ("onnx", "libsvm", "liblinear")
 

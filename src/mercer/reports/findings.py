@@ -12,7 +12,7 @@ from mercer.reports.axes import as_dates
 from mercer.reports.facts import ReportFacts
 from mercer.reports.held_out import gains
 from mercer.runtime.arrays import Floats
-from mercer.tables.preprocessor import take_rows
+from mercer.tables.wrapped import take_rows
 from mercer.uncertainty.threshold import Decision
 
 _COVERAGE = 0.9

@@ -12,9 +12,10 @@ from mercer.reports.axes import DOTS, as_text, or_new, show_shares
 from mercer.reports.held_out import draw_errors, draw_reliability
 from mercer.runtime.arrays import Floats, dense
 from mercer.runtime.resources import Resources
+from mercer.table_models.pipeline import TablePipeline
 from mercer.table_models.table_model import TableModel
-from mercer.tables.preprocessor import TablePipeline, is_linear
 from mercer.tables.schema.frames import column_labels
+from mercer.tables.wrapped import is_linear
 
 _RINGS = {"s": 34, "facecolors": "none", "edgecolors": "0.2", "linewidths": 0.6}
 _MAX_BARS = 20

@@ -7,7 +7,7 @@ import numpy as np
 from mercer.reports.axes import as_text, or_new
 from mercer.runtime.arrays import Floats
 from mercer.table_models.tuned import Tuned
-from mercer.tables.preprocessor import prefix_of
+from mercer.tables.wrapped import prefix_of
 
 _LESSER_PARAMETERS = ("epsilon", "class_weight", "probability", "n_centers")
 

@@ -15,8 +15,9 @@ from mercer.search.fold_cache import FoldData
 from mercer.search.schedule import Schedule, with_parameters
 from mercer.search.trials import Parameters
 from mercer.tables.dataset import Dataset
-from mercer.tables.preprocessor import Preprocessor, kernel_of, last_step, prefix_of
+from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.structure import structure_of
+from mercer.tables.wrapped import kernel_of, last_step, prefix_of
 
 
 def learning_parameter(estimator: Any) -> Parameters:

@@ -14,7 +14,7 @@ from mercer.search.pattern_search import PatternSearch
 from mercer.search.trials import Trial
 from mercer.solvers.folds import N_FOLDS
 from mercer.tables.folds import default_folds
-from mercer.tables.preprocessor import last_step
+from mercer.tables.wrapped import last_step
 
 _MIN_ROWS, _MAX_COLUMNS, _MAX_FOLDS = 50, 500, 10
 _ENOUGH_HELD_OUT = 800

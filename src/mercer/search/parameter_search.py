@@ -26,7 +26,8 @@ from mercer.search.scoring import Scoring
 from mercer.search.trials import Parameters, Trial, Worker
 from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.dependence import ValidationScheme
-from mercer.tables.preprocessor import Preprocessor, last_step, prefix_of
+from mercer.tables.preprocessor import Preprocessor
+from mercer.tables.wrapped import last_step, prefix_of
 
 _N_CENTRES, _ENOUGH_HELD_OUT = 2000, 20_000
 _MAX_RETRIES = 6

@@ -12,7 +12,7 @@ from mercer.search.ranges import Axis, around_learnt, axes_for
 from mercer.search.schedule import Schedule, with_parameters
 from mercer.search.trials import Parameters, Trial
 from mercer.tables.dataset import Dataset
-from mercer.tables.preprocessor import is_linear, last_step
+from mercer.tables.wrapped import is_linear, last_step
 
 # Past this many rows times columns (plus what a kernel costs anyway), exact fits are too slow.
 _MAX_EXACT_WORK = 80_000**2 * 40

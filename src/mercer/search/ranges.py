@@ -11,8 +11,8 @@ from mercer.formulations.multiclass.one_vs_one import largest_feasible_nu
 from mercer.kernel_learning.learnt_kernel import LearntKernel
 from mercer.kernels import Kernel
 from mercer.runtime.arrays import Floats, Rows
-from mercer.tables.preprocessor import kernel_of
 from mercer.tables.scaling import total_variance
+from mercer.tables.wrapped import kernel_of
 
 
 @dataclass(frozen=True)

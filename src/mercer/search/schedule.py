@@ -20,7 +20,8 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.threads import parallel_map
 from mercer.search.fold_cache import FoldCache, FoldData
 from mercer.search.trials import Job, Parameters, PathParameter, Trial, Worker
-from mercer.tables.preprocessor import Needs, kernel_of, last_step, prefix_of
+from mercer.tables.preprocessor import Needs
+from mercer.tables.wrapped import kernel_of, last_step, prefix_of
 
 # Linear fits this small spend their time in Python, where threads get in each other's way.
 _MAX_SERIAL_ROWS, _MAX_SERIAL_CELLS = 1000, 50_000

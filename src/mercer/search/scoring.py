@@ -12,7 +12,7 @@ from sklearn.metrics import get_scorer
 
 from mercer.runtime.arrays import Floats
 from mercer.tables.dataset import Dataset
-from mercer.tables.preprocessor import Wrapper, last_step
+from mercer.tables.wrapped import Wrapper, last_step
 
 _ACCURACY, _R_SQUARED = get_scorer("accuracy"), get_scorer("r2")
 _METHODS = ("predict", "decision_function", "predict_proba", "predict_log_proba")

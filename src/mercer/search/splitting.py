@@ -11,7 +11,7 @@ from mercer.search.schedule import with_parameters
 from mercer.search.scoring import Scoring
 from mercer.tables.dataset import Dataset
 from mercer.tables.folds import default_folds
-from mercer.tables.preprocessor import first_steps, last_step
+from mercer.tables.wrapped import first_steps, last_step
 
 # Up to this many rows, one decomposition costs less than five folds.
 _MAX_LEAVE_ONE_OUT_ROWS = 700

@@ -17,7 +17,8 @@ from mercer.runtime.resources import Resources
 from mercer.search import paths
 from mercer.search.fold_cache import FoldCache, FoldData
 from mercer.search.scoring import CachedPredictions, Scoring, area_under_curve
-from mercer.tables.preprocessor import Preprocessor, last_step, take_rows
+from mercer.tables.preprocessor import Preprocessor
+from mercer.tables.wrapped import last_step, take_rows
 
 Parameters = dict[str, Any]
 PathParameter = Literal["alpha", "C"]

@@ -22,7 +22,7 @@ from mercer.table_models.calibration import (
     calibration_rows,
     place,
 )
-from mercer.tables.preprocessor import TablePipeline
+from mercer.table_models.pipeline import TablePipeline
 from mercer.uncertainty.conformal import Intervals, check_coverage
 from mercer.uncertainty.neighbours import Neighbourhood, Placing
 from mercer.uncertainty.prediction_sets import PredictionSets, surprises_of

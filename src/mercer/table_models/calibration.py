@@ -12,11 +12,12 @@ from mercer.estimators.common.inputs import check_weights
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.resources import Resources
+from mercer.table_models.pipeline import TablePipeline
 from mercer.tables.cluster_sample import draw_sample
 from mercer.tables.dataset import Dataset
-from mercer.tables.preprocessor import TablePipeline, take_rows
 from mercer.tables.reading import checked_targets
-from mercer.tables.schema.levels import listed
+from mercer.tables.schema.messages import listed
+from mercer.tables.wrapped import take_rows
 from mercer.uncertainty.bounds import BitPatterns, Ranges
 from mercer.uncertainty.conformal import Intervals, bounds_of
 from mercer.uncertainty.neighbours import Neighbourhood, Placing

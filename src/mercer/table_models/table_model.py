@@ -27,15 +27,11 @@ from mercer.table_models.calibration import (
     neighbourhood_of,
     some_of,
 )
+from mercer.table_models.pipeline import TablePipeline
 from mercer.tables.dataset import Dataset, ValidatedFit
-from mercer.tables.preprocessor import (
-    Preprocessor,
-    ReadingConfig,
-    TablePipeline,
-    last_step,
-    table_tags,
-)
+from mercer.tables.preprocessor import Preprocessor, ReadingConfig
 from mercer.tables.reading import read_dataset
+from mercer.tables.wrapped import last_step, table_tags
 from mercer.uncertainty.prediction_sets import PredictionSets, surprises_of
 from mercer.uncertainty.threshold import THRESHOLD, Decision, apply_threshold
 

@@ -9,7 +9,7 @@ from sklearn.model_selection import PredefinedSplit
 
 from mercer.estimators.common.base import Estimator
 from mercer.estimators.common.parameters import BOOLEAN, Rule
-from mercer.inspection.coefficients import coefficients_of
+from mercer.inspection.coefficients import Coefficients, coefficients_of
 from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.monitor import Monitor
@@ -18,7 +18,8 @@ from mercer.search.results import results_table
 from mercer.search.schedule import with_parameters
 from mercer.table_models.table_model import LIST, TableModel
 from mercer.tables.dataset import Dataset, ValidatedFit
-from mercer.tables.preprocessor import ReadingConfig, last_step
+from mercer.tables.preprocessor import ReadingConfig
+from mercer.tables.wrapped import last_step
 
 
 class Tuned(MetaEstimatorMixin, TableModel):
@@ -121,19 +122,23 @@ class Tuned(MetaEstimatorMixin, TableModel):
         return self._fitted.outermost
 
     @property
+    def _coefficients(self) -> Coefficients:
+        return coefficients_of(self._fitted.estimator_, self._fitted.preprocessor_)
+
+    @property
     def coef_(self) -> Floats:
         """A linear model's weight on each of ``coef_names_``, in the units of X and y."""
-        return coefficients_of(self._fitted).coef
+        return self._coefficients.coef
 
     @property
     def coef_names_(self) -> list[str]:
         """The columns, with a term for each category, cycle of a date and mark of a gap."""
-        return coefficients_of(self._fitted).names
+        return self._coefficients.names
 
     @property
     def intercept_(self) -> Any:
         """A linear model's constant, in the units of y."""
-        return coefficients_of(self._fitted).intercept
+        return self._coefficients.intercept
 
     @property
     def _template(self) -> Any:

@@ -12,8 +12,9 @@ from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.partitions import lazily
 from mercer.tables.cluster_sample import ClusterRows
 from mercer.tables.dependence import Dependence, ValidationScheme
-from mercer.tables.preprocessor import Preprocessor, ReadingConfig, take_rows
+from mercer.tables.preprocessor import Preprocessor, ReadingConfig
 from mercer.tables.schema.schema import Schema
+from mercer.tables.wrapped import take_rows
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Dataset:
         return {
             column.name: slice(end - column.width, end)
             for column, end in zip(self.schema.columns, ends, strict=True)
-            if column.width and not (self.schema.is_sparse and column.kind == "category")
+            if column.width and not (self.schema.is_sparse and column.is_text)
         }
 
     @property

@@ -98,7 +98,3 @@ class Dependence:
         if self.has_groups:
             return ValidationScheme(kind, n_groups=n_groups)
         return ValidationScheme(kind, n_duplicates=len(self.groups) - n_groups)
-
-    def describe(self) -> str:
-        """Say what the default folds hold out."""
-        return self.validation_scheme.describe()

@@ -10,7 +10,7 @@ import pandas as pd
 from mercer.kernel_learning.duplicates import codes_of
 from mercer.runtime.arrays import Floats, Indices
 from mercer.tables.schema.identifiers import numeric_identifiers
-from mercer.tables.schema.levels import listed
+from mercer.tables.schema.messages import listed
 from mercer.tables.schema.missing_codes import find_missing_codes
 
 _MIN_ROWS, _SAMPLED_ROWS = 30, 500

@@ -1,70 +1,27 @@
-"""An estimator behind its preparation: raw data in, answers in the user's units out."""
+"""The preprocessor: from raw rows and targets to the numbers that an estimator is fitted to."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_regressor
-from sklearn.metrics import accuracy_score, r2_score
-from sklearn.pipeline import Pipeline
-from sklearn.utils import Tags, _safe_indexing, get_tags
-from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import clone, is_regressor
+from sklearn.utils import get_tags
 
-from mercer.estimators.common.inputs import check_weights
-from mercer.estimators.common.kernel_choice import kernel_traits
-from mercer.kernels import Kernel, Linear
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily, mapped
 from mercer.tables.scaling import Scaling
 from mercer.tables.schema.schema import Schema
-
-
-def last_step(estimator: Any) -> Any:
-    """Return the estimator, or the one that ends a Pipeline."""
-    return estimator[-1] if isinstance(estimator, Pipeline) else estimator
-
-
-def first_steps(estimator: Any) -> Any:
-    """Return a Pipeline's transformers, or None."""
-    return estimator[:-1] if isinstance(estimator, Pipeline) and len(estimator) > 1 else None
-
-
-def prefix_of(estimator: Any) -> str:
-    """Return what comes before the names of the last step's parameters."""
-    return f"{estimator.steps[-1][0]}__" if isinstance(estimator, Pipeline) else ""
-
-
-def kernel_of(estimator: Any) -> Kernel:
-    """Return an object with the traits of the last step's kernel."""
-    kernel = last_step(estimator).search_space().kernel
-    return Linear() if kernel is None else kernel_traits(kernel)
-
-
-def is_linear(estimator: Any) -> bool:
-    """Say whether the last step's model is linear in its features."""
-    return kernel_of(estimator).is_linear
-
-
-def take_rows(X: Any, rows: Indices) -> Any:
-    """Index any kind of local table: a list or a Polars frame too, unlike ``partitions.take``."""
-    return _safe_indexing(X, rows)
-
-
-def delegates(method: str) -> Callable[[Any], bool]:
-    """Return a check for ``available_if``: does the wrapped estimator have this method?"""
-    return lambda wrapper: bool(getattr(last_step(wrapper.estimator), method))
-
-
-def table_tags(estimator: Any) -> Tags:
-    """Return the tags of an estimator that is given raw tables."""
-    tags = get_tags(last_step(estimator))
-    tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
-    return tags
+from mercer.tables.wrapped import (
+    first_steps,
+    is_linear,
+    kernel_of,
+    last_step,
+    take_rows,
+)
 
 
 def _by_column(function: Callable[[Floats], Floats], y: Floats) -> Floats:
@@ -83,7 +40,7 @@ class ReadingConfig:
 
     def schema_of(self, X: Any) -> Schema:
         """Describe raw data."""
-        return Schema.of(X, self.missing_values, self.day_first, self.as_codes)
+        return Schema.fit(X, self.missing_values, self.day_first, self.as_codes)
 
 
 @dataclass(frozen=True)
@@ -233,88 +190,3 @@ class Preprocessor:
             return predictions
         values = mapped(partial(_by_column, self.targets.undo), predictions, float)
         return values if self.floor is None else np.maximum(values, self.floor)
-
-
-class Wrapper(MetaEstimatorMixin, BaseEstimator):
-    """Has the type of the estimator that it wraps, and takes raw tables."""
-
-    estimator: Any
-
-    def __sklearn_tags__(self) -> Tags:
-        return table_tags(self.estimator)
-
-
-class TablePipeline(Wrapper):
-    """An estimator, or a Pipeline that ends in one, fitted to an encoded and scaled table.
-
-    It is ``Tuned``'s ``best_estimator_``. A Pipeline's own steps come first, on the raw data.
-
-    Attributes
-    ----------
-    estimator_ : the fitted Mercer estimator, which works in the scaled units
-    preprocessor_ : Preprocessor
-    """
-
-    def __init__(self, estimator: Any, config: ReadingConfig) -> None:
-        self.estimator = estimator
-        self.config = config
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the preparation, then fit the estimator."""
-        y = np.asarray(y, float if is_regressor(self) else None)
-        weights = check_weights(sample_weight, len(y))
-        preprocessor, X, y = Preprocessor.fit(self.estimator, X, y, weights, self.config)
-        # A Gaussian process takes no weights.
-        given = () if sample_weight is None else (weights,)
-        self.estimator_ = clone(last_step(self.estimator)).fit(X, y, *given)
-        self.preprocessor_ = preprocessor
-        return self
-
-    @classmethod
-    def around(
-        cls, estimator: Any, config: ReadingConfig, preprocessor: Preprocessor, template: Any = None
-    ) -> "TablePipeline":
-        """Put a fitted estimator behind its preparation. ``template`` is what a refit starts as."""
-        pipeline = cls(clone(estimator) if template is None else template, config)
-        pipeline.estimator_, pipeline.preprocessor_ = estimator, preprocessor
-        return pipeline
-
-    @property
-    def outermost(self) -> Any:
-        """What to show a user: this, or the bare estimator if the preparation changes nothing."""
-        preprocessor = self.preprocessor_
-        is_needed = (
-            self.config.scale or preprocessor.steps is not None or preprocessor.schema.columns
-        )
-        return self if is_needed else self.estimator_
-
-    @property
-    def classes_(self) -> Any:
-        """A classifier's labels."""
-        return self.estimator_.classes_
-
-    def _call(self, method: str, X: Any) -> Any:
-        check_is_fitted(self, "preprocessor_")
-        return getattr(self.estimator_, method)(self.preprocessor_.transform(X))
-
-    def predict(self, X: Any) -> Any:
-        """Return labels, or targets in the units of y."""
-        predictions = self._call("predict", X)
-        return self.preprocessor_.in_units(predictions)
-
-    @available_if(delegates("decision_function"))
-    def decision_function(self, X: Any) -> Floats:
-        """Return a classifier's scores."""
-        return self._call("decision_function", X)
-
-    @available_if(delegates("predict_proba"))
-    def predict_proba(self, X: Any) -> Floats:
-        """Return a classifier's probabilities."""
-        return self._call("predict_proba", X)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return R squared or accuracy, unless the estimator has a scorer of its own."""
-        if scorer := last_step(self.estimator).search_space().scorer:
-            return scorer(self, X, y, sample_weight=sample_weight)
-        metric = r2_score if is_regressor(self) else accuracy_score
-        return metric(y, self.predict(X), sample_weight=sample_weight)

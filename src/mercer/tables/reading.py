@@ -20,10 +20,11 @@ from mercer.tables.dataset import Dataset
 from mercer.tables.dependence import Dependence
 from mercer.tables.notes import code_notes, identifier_notes, leak_notes, places
 from mercer.tables.outliers import NO_FENCES, fences_of, is_beyond
-from mercer.tables.preprocessor import ReadingConfig, first_steps, last_step
+from mercer.tables.preprocessor import ReadingConfig
 from mercer.tables.schema.cells import numbers_among
 from mercer.tables.time_order import found_times, given_times
 from mercer.tables.totals import find_totals
+from mercer.tables.wrapped import first_steps, last_step
 
 
 def checked_targets(model: Any, y: Any, config: ReadingConfig) -> Any:

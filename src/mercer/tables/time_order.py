@@ -9,7 +9,7 @@ from scipy import sparse
 
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.tables.preprocessor import ReadingConfig
-from mercer.tables.schema.describing import describe_column
+from mercer.tables.schema.inference import infer_column
 
 _MIN_TIMED_ROWS, _MIN_DATES = 30, 12
 # Several series, one after another, step back in time only where the next one starts.
@@ -32,8 +32,8 @@ def given_times(time: Any, config: ReadingConfig) -> Indices:
     if isinstance(values.dtype, pd.PeriodDtype):
         values = values.dt.to_timestamp()
     name = "time" if values.name is None else values.name
-    column = describe_column(name, values, [], config.missing_values, config.day_first)
-    if column.kind == "category":
+    column = infer_column(name, values, [], config.missing_values, config.day_first)
+    if column.is_text:
         raise ValueError(f"The time must be dates or numbers, but {name!r} holds other text.")
     times = _ranks(column.read(values))
     if not times.any():

@@ -83,8 +83,6 @@ class Schema:
         is_sparse = len(frame) * width > _MAX_DENSE_CELLS and width > _SPARSE_SAVING * n_stored
         return cls(len(columns), columns, tuple(map(str, notes)), is_sparse)
 
-    of = fit
-
     def with_turnover(self, X: Any, is_later: Floats) -> "Schema":
         """Return the schema, with the columns marked whose later rows often have new categories."""
         if not self.columns or not is_later.any():

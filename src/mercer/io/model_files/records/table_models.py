@@ -11,10 +11,11 @@ from mercer.io.model_files.migration import Upgrade, changed, from_attributes, w
 from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord
 from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
 from mercer.table_models.default_models import MercerClassifier, MercerRegressor
+from mercer.table_models.pipeline import TablePipeline
 from mercer.table_models.table_model import TableModel
 from mercer.table_models.tuned import Tuned
 from mercer.tables.dependence import VALIDATION_WORDS, ValidationScheme
-from mercer.tables.preprocessor import Preprocessor, ReadingConfig, TablePipeline
+from mercer.tables.preprocessor import Preprocessor, ReadingConfig
 from mercer.uncertainty.conformal import Intervals
 from mercer.uncertainty.neighbours import Neighbourhood
 from mercer.uncertainty.prediction_sets import PredictionSets

@@ -1,3 +1,0 @@
-"""The former home of ``listed``."""
-
-from mercer.tables.schema.messages import listed as listed
