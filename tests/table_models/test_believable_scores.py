@@ -173,7 +173,7 @@ def long_tailed(n_rows):
 
 def test_a_long_tail_does_not_set_the_scale_unless_the_target_follows_it():
     (X, y), weights = long_tailed(1000), np.ones(1000)
-    plain = Scaling.of(X, weights)
+    plain = Scaling.fit(X, weights)
     short = plain.with_short_tails(X, weights, y[:, None])
     assert (short.factor[:2] > 2 * plain.factor[:2]).all()
     assert np.abs(short.apply(X)).max() < 10
@@ -217,7 +217,7 @@ def test_columns_of_0_and_1_stay_so():
 
 def test_a_wide_table_of_categories_is_scaled_as_a_dense_one():
     X = sparse.csr_array(([1.0, 5, 1, 0, 1, np.nan], [0, 2, 1, 2, 0, 2], [0, 2, 4, 6]))
-    scaled = Scaling.of(X, np.ones(3), np.array([False, False, True])).apply(X)
+    scaled = Scaling.fit(X, np.ones(3), np.array([False, False, True])).apply(X)
     assert sparse.issparse(scaled)
     assert_allclose(scaled.toarray(), [[1, 0, 1], [0, 1, -1], [1, 0, 0]])
 

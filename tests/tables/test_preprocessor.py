@@ -75,14 +75,14 @@ def test_identifiers_drop_out_and_columns_match_by_name():
 
 def test_scaling_sees_only_weighted_rows_and_fills_with_their_mean():
     X = np.array([[1, 0.1, 1e-200], [3, 0.1, 3e-200], [np.nan, 0.1, 2e-200], [1e9, 7, 1]])
-    scaled = Scaling.of(X, np.array([1.0, 1, 1, 0])).apply(X)
+    scaled = Scaling.fit(X, np.array([1.0, 1, 1, 0])).apply(X)
     assert_allclose(scaled[:3], [[-1, 0, -(1.5**0.5)], [1, 0, 1.5**0.5], [0, 0, 0]], atol=1e-12)
     assert scaled[3, 1] == 0
 
 
 def test_sparse_rows_stay_sparse():
     X = sparse.csr_array([[0, -4.0], [2, 0], [1, np.nan]])
-    scaled = Scaling.of(X, np.ones(3)).apply(X)
+    scaled = Scaling.fit(X, np.ones(3)).apply(X)
     assert_array_equal(scaled.toarray(), [[0, -1], [1, 0], [0.5, 0]])
 
 

@@ -25,7 +25,7 @@ from mercer.io.tables.parquet import Fragment, fragments_of
 from mercer.io.tables.reading import FORMATS, format_of
 from mercer.runtime.cluster import shared, spread
 from mercer.runtime.threads import computing
-from mercer.table_models.calibration import place
+from mercer.table_models.calibration import novelty_of
 from mercer.tables.schema.ambiguities import fixed_columns
 from mercer.tables.wrapped import take_rows
 
@@ -89,7 +89,7 @@ def _count_unfamiliar(model: Any, X: Any) -> _Count:
     # The predictions have already warned of these cells.
     rows = preprocessor.for_training(preprocessor.schema.encode(X, checks=False))
     with computing():
-        novelty = place(estimator, model.neighbourhood_, rows).remoteness
+        novelty = novelty_of(estimator, model.neighbourhood_, rows).scores
     return _Count(len(novelty), int(np.count_nonzero(novelty)))
 
 

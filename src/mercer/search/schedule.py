@@ -178,7 +178,7 @@ class Schedule:
                 members,
                 estimators,
                 folds,
-                kind=(_identity(steps), Needs.of(estimators[0])),
+                kind=(_identity(steps), Needs.from_estimator(estimators[0])),
                 path=self._shared_parameter(estimators, is_careful),
                 is_careful=is_careful,
                 is_forced=is_forced,

@@ -20,12 +20,12 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.table_models.calibration import (
     calibration_rows,
-    place,
+    novelty_of,
 )
 from mercer.table_models.pipeline import TablePipeline
 from mercer.uncertainty.conformal import Intervals, check_coverage
-from mercer.uncertainty.neighbours import Neighbourhood, Placing
-from mercer.uncertainty.prediction_sets import PredictionSets, surprises_of
+from mercer.uncertainty.neighbours import Neighbourhood, Novelty
+from mercer.uncertainty.prediction_sets import PredictionSets, nonconformity_scores
 from mercer.uncertainty.threshold import is_share
 
 _COVERAGE: Rule = "a number in (0, 1)", is_share
@@ -67,13 +67,13 @@ class Calibrated(BaseEstimator, ABC):
         """Apply a method to each of Dask's partitions, as the model is now."""
         return lazily(partial(getattr(copy.copy(self), method), **options), X, example)
 
-    def _placed(self, X: Any) -> tuple[Floats, Placing]:
+    def _predict_with_novelty(self, X: Any) -> tuple[Floats, Novelty]:
         """Return a regressor's predictions, and where the rows lie."""
         estimator, preprocessor = self._fitted.estimator_, self._fitted.preprocessor_
         rows = preprocessor.transform(X)
         predictions = preprocessor.in_units(estimator.predict(rows))
         with computing():
-            return predictions, place(estimator, self.neighbourhood_, rows)
+            return predictions, novelty_of(estimator, self.neighbourhood_, rows)
 
     def _check_levels(self, levels: Floats, asked: str) -> None:
         check_is_fitted(self, "intervals_")
@@ -83,11 +83,11 @@ class Calibrated(BaseEstimator, ABC):
         """Return the predictions and their quantiles, from one pass over local rows."""
         levels = np.asarray(levels, float)
         self._check_levels(levels, f"The quantile {levels[np.abs(levels - 0.5).argmax()]}")
-        predictions, placing = self._placed(X)
+        predictions, novelty = self._predict_with_novelty(X)
         columns = zip(self.intervals_, predictions.reshape(len(predictions), -1).T, strict=True)
         with computing():
             resources = Resources(self._n_jobs)
-            found = [each.quantiles(placing, column, levels, resources) for each, column in columns]
+            found = [each.quantiles(novelty, column, levels, resources) for each, column in columns]
         return predictions, np.stack(found, axis=1).reshape(*predictions.shape, len(levels))
 
     @available_if(is_regressor)
@@ -124,10 +124,10 @@ class Calibrated(BaseEstimator, ABC):
         predictions, ends = self.predict_with_quantiles(X, self.interval_levels(coverage))
         return predictions, ends[..., 0], ends[..., 1]
 
-    def _surprises(self, X: Any) -> Floats:
+    def _nonconformity(self, X: Any) -> Floats:
         estimator = self._fitted.estimator_
         _, scores = estimator.labels_and_scores(self._fitted.preprocessor_.transform(X))
-        return surprises_of(estimator, scores)
+        return nonconformity_scores(estimator, scores)
 
     @available_if(is_classifier)
     def predict_set(self, X: Any, coverage: float = 0.9, by_class: bool = False) -> Any:
@@ -145,7 +145,7 @@ class Calibrated(BaseEstimator, ABC):
         if is_distributed(X):
             example = np.empty((0, n_classes), bool)
             return self._lazily("predict_set", X, example, coverage=coverage, by_class=by_class)
-        return self._surprises(X) <= limits
+        return self._nonconformity(X) <= limits
 
     def is_unfamiliar(self, X: Any) -> Any:
         """Return True for each row that is far from the training rows, or out of their range.
@@ -161,7 +161,7 @@ class Calibrated(BaseEstimator, ABC):
             return self._lazily("is_unfamiliar", X, np.empty(0, bool))
         rows = self._fitted.preprocessor_.transform(X)
         with computing():
-            return place(estimator, neighbourhood, rows).remoteness > 0
+            return novelty_of(estimator, neighbourhood, rows).scores > 0
 
     def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Set the intervals, quantiles or sets by these rows alone. Predictions stay as they are.
@@ -171,13 +171,13 @@ class Calibrated(BaseEstimator, ABC):
         fitted = self._fitted
         X, y, weights = calibration_rows(fitted, X, y, sample_weight)
         if is_classifier(self):
-            self.sets_ = PredictionSets.of(self._surprises(X), y, weights)
+            self.sets_ = PredictionSets.fit(self._nonconformity(X), y, weights)
             return self
-        predictions, placing = self._placed(X)
+        predictions, novelty = self._predict_with_novelty(X)
         columns = zip(self.intervals_, predictions.reshape(y.shape).T, y.T, strict=True)
         with computing():
             self.intervals_ = [
-                each.recalibrated(placing, column, target, weights, Resources(self._n_jobs))
+                each.recalibrated(novelty, column, target, weights, Resources(self._n_jobs))
                 for each, column, target in columns
             ]
         return self

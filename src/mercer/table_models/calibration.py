@@ -20,7 +20,7 @@ from mercer.tables.schema.messages import listed
 from mercer.tables.wrapped import take_rows
 from mercer.uncertainty.bounds import BitPatterns, Ranges
 from mercer.uncertainty.conformal import Intervals, bounds_of
-from mercer.uncertainty.neighbours import Neighbourhood, Placing
+from mercer.uncertainty.neighbours import Neighbourhood, Novelty
 from mercer.uncertainty.new_values import CHANCE_DEVIATIONS, KnownCategories, WholeNumbers
 
 MAX_ROWS = 20_000
@@ -33,12 +33,12 @@ def some_of(count: int) -> Indices:
     return np.sort(np.random.default_rng(0).permutation(count)[:MAX_ROWS])
 
 
-def place(estimator: Any, neighbourhood: Neighbourhood | None, X: Rows) -> Placing:
+def novelty_of(estimator: Any, neighbourhood: Neighbourhood | None, X: Rows) -> Novelty:
     """Place prepared rows. Without a neighbourhood, all count as near."""
     points = estimator.model_.embedding(X)
     if neighbourhood is None:
-        return Placing(points, np.zeros(X.shape[0]), np.zeros(X.shape[0]))
-    return neighbourhood.place(X, points)
+        return Novelty(points, np.zeros(X.shape[0]), np.zeros(X.shape[0]))
+    return neighbourhood.novelty_of(X, points)
 
 
 def _column_shares(pipeline: TablePipeline, X: Floats, targets: Floats) -> Floats:
@@ -56,14 +56,14 @@ def _column_shares(pipeline: TablePipeline, X: Floats, targets: Floats) -> Float
 
 def neighbourhood_of(
     dataset: Dataset, pipeline: TablePipeline, held_out: Indices
-) -> tuple[Neighbourhood | None, Placing]:
+) -> tuple[Neighbourhood | None, Novelty]:
     """Learn what is near the task's rows, and place the held-out ones as new ones would be."""
     training = np.flatnonzero(dataset.weights)
     rows = np.union1d(training[some_of(len(training))], held_out)
     X = pipeline.preprocessor_.for_training(take_rows(dataset.encoded, rows))
     points, own = pipeline.estimator_.model_.embedding(X), rows.searchsorted(held_out)
     if points is None:
-        return None, place(pipeline.estimator_, None, X[own])
+        return None, novelty_of(pipeline.estimator_, None, X[own])
     if not sparse.issparse(points):
         X = dense(X)
     dependence = dataset.dependence.subset(rows)
@@ -74,23 +74,23 @@ def neighbourhood_of(
     if not sparse.issparse(X):
         roles = np.array([feature.role for feature in schema.features])
         shares = _column_shares(pipeline, X, targets)
-        ranges = Ranges.of(X, np.where(roles == "code", 0.0, shares), dependence.times)
-        bits = BitPatterns.of(X, is_number=roles == "number")
-        wholes = WholeNumbers.of(X, np.where(roles == "number", shares, 0.0), scaling)
+        ranges = Ranges.fit(X, np.where(roles == "code", 0.0, shares), dependence.times)
+        bits = BitPatterns.fit(X, is_number=roles == "number")
+        wholes = WholeNumbers.fit(X, np.where(roles == "number", shares, 0.0), scaling)
     if dataset.has_classes:
         targets = (targets == np.unique(targets)[:_MAX_CLASSES]).astype(float)
-    categories = KnownCategories.of(X, targets, shares, schema, scaling)
-    neighbourhood, distances = Neighbourhood.of(points, dependence, own, ranges, bits)
+    categories = KnownCategories.fit(X, targets, shares, schema, scaling)
+    neighbourhood, distances = Neighbourhood.fit(points, dependence, own, ranges, bits)
     neighbourhood = replace(neighbourhood, categories=categories, wholes=wholes)
-    remoteness = neighbourhood.remoteness(X[own], distances)
-    return neighbourhood, Placing(points[own], distances, remoteness)
+    novelty_scores = neighbourhood.novelty_scores(X[own], distances)
+    return neighbourhood, Novelty(points[own], distances, novelty_scores)
 
 
 def intervals_of(
     dataset: Dataset,
     pipeline: TablePipeline,
     held_out: Indices,
-    placing: Placing,
+    novelty: Novelty,
     predictions: Floats,
     resources: Resources,
 ) -> list[Intervals]:
@@ -105,8 +105,8 @@ def intervals_of(
         low, high = -np.inf, np.inf
         if dataset.config.scale and dataset.dependence.times is None:
             low, high = bounds_of(target[dataset.weights > 0])
-        intervals = Intervals.of(
-            placing,
+        intervals = Intervals.fit(
+            novelty,
             column,
             target[held_out],
             weights=dataset.weights[held_out],

@@ -32,7 +32,7 @@ from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig
 from mercer.tables.reading import read_dataset
 from mercer.tables.wrapped import last_step, table_tags
-from mercer.uncertainty.prediction_sets import PredictionSets, surprises_of
+from mercer.uncertainty.prediction_sets import PredictionSets, nonconformity_scores
 from mercer.uncertainty.threshold import THRESHOLD, Decision, apply_threshold
 
 LIST: Rule = "a list", lambda value: isinstance(value, list | tuple)
@@ -195,21 +195,21 @@ class TableModel(Calibrated):
         self.out_of_fold_scores_: Floats | None = None
         self.decision_: Decision | None = None
         some, estimator = some_of(len(rows)), fit.estimator
-        self.neighbourhood_, placing = neighbourhood_of(dataset, self._pipeline, rows[some])
+        self.neighbourhood_, novelty = neighbourhood_of(dataset, self._pipeline, rows[some])
         if fit.class_scores is None:
             self.intervals_ = intervals_of(
                 dataset,
                 self._pipeline,
                 held_out=rows[some],
-                placing=placing,
+                novelty=novelty,
                 predictions=self.out_of_fold_[some],
                 resources=Resources(self._n_jobs),
             )
             return
         scores = fit.class_scores[has_weight]
         codes = estimator.classes_.searchsorted(dataset.y[rows])
-        self.sets_ = PredictionSets.of(
-            surprises_of(estimator, scores), codes, dataset.weights[rows]
+        self.sets_ = PredictionSets.fit(
+            nonconformity_scores(estimator, scores), codes, dataset.weights[rows]
         )
         # Votes do not keep the pairs' scores, which their probabilities would need.
         link, is_binary = estimator.link_, scores.shape[1] == 2

@@ -57,7 +57,7 @@ class Needs:
     """The positions that its kernel names."""
 
     @classmethod
-    def of(cls, estimator: Any) -> "Needs":
+    def from_estimator(cls, estimator: Any) -> "Needs":
         """Ask an estimator, or the one that ends a Pipeline."""
         final = last_step(estimator)
         tags = get_tags(final).input_tags
@@ -111,7 +111,7 @@ def _feature_scaling(
     needs: Needs,
 ) -> Scaling:
     is_dense = ~schema.is_indicator if schema.is_sparse else None
-    scaling = Scaling.of(X, weights, is_dense)
+    scaling = Scaling.fit(X, weights, is_dense)
     if not config.scale or config.as_codes:
         return scaling.only_filling()
     if needs.measures_distances and needs.may_centre and not sparse.issparse(X):
@@ -153,14 +153,14 @@ class Preprocessor:
             schema = config.schema_of(X)
             X = schema.encode(X, checks=False)
         features = targets = floor = None
-        needs = Needs.of(estimator)
+        needs = Needs.from_estimator(estimator)
         _check_picked_columns(schema, needs.picked_columns)
         columns = y.reshape(len(y), -1) if is_regressor(last_step(estimator)) else None
         if not needs.is_kernel_matrix:
             features = _feature_scaling(X, columns, weights, schema, config, needs)
             X = features.for_training(X)
         if config.scale and columns is not None:
-            targets = Scaling.of(columns, weights)
+            targets = Scaling.fit(columns, weights)
             if (is_never_negative := columns[rows].min(axis=0) >= 0).any():
                 floor = np.where(is_never_negative, 0.0, -np.inf)
         preprocessor = cls(steps, schema, features, targets, floor)

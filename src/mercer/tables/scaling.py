@@ -25,7 +25,7 @@ class Scaling:
     """Past this size, each column's scaled value grows only as a logarithm. It may be infinite."""
 
     @classmethod
-    def of(cls, X: Rows, weights: Floats, is_dense: Floats | None = None) -> "Scaling":
+    def fit(cls, X: Rows, weights: Floats, is_dense: Floats | None = None) -> "Scaling":
         """Learn from the rows that have weight.
 
         A sparse column is not centred, and its size is its largest value, unless ``is_dense``

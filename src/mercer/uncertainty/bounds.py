@@ -51,7 +51,7 @@ class BitPatterns:
     """The remoteness is what the cells times ``coef`` have over this, in usual rows' surprises."""
 
     @classmethod
-    def of(cls, X: Floats, is_number: Floats) -> "BitPatterns | None":
+    def fit(cls, X: Floats, is_number: Floats) -> "BitPatterns | None":
         """Return None unless many of the columns of numbers hold only 0 and 1."""
         columns = np.flatnonzero(is_number & ((X == 0) | (X == 1)).all(axis=0))
         if len(columns) < _MIN_BITS:
@@ -87,7 +87,7 @@ class Ranges:
         return cls(np.zeros(0, np.int64), np.zeros(0), np.zeros(0), np.zeros(0))
 
     @classmethod
-    def of(cls, X: Floats, shares: Floats, times: Indices | None) -> "Ranges":
+    def fit(cls, X: Floats, shares: Floats, times: Indices | None) -> "Ranges":
         """Fence the measurements that the model heeds. ``shares`` is each column's say, up to 1."""
         is_measurement = ((X.min(axis=0) < X) & (X.max(axis=0) > X)).any(axis=0)
         is_fenced = is_measurement & (shares > _IGNORED_SHARE / len(shares))

@@ -9,7 +9,7 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.resources import Resources
 from mercer.solvers.folds import N_FOLDS
 from mercer.tables.dependence import Dependence
-from mercer.uncertainty.neighbours import Placing
+from mercer.uncertainty.neighbours import Novelty
 from mercer.uncertainty.noise import Noise, NoiseFeatures, cross_fitted, spread_of
 
 _MIN_ROWS = 200
@@ -65,7 +65,7 @@ def _drift(errors: Floats, weights: Floats, periods: Indices) -> float:
 
 
 def _best_noise(
-    placing: Placing,
+    novelty: Novelty,
     predictions: Floats,
     residuals: Floats,
     weights: Floats,
@@ -81,12 +81,14 @@ def _best_noise(
     if not is_enough or not residuals.any() or not predictions.std():
         return best, best_sizes
     best_score = _NEEDED_RATIO * _interval_score(residuals, best_sizes, weights)
-    spread = spread_of(placing)
+    spread = spread_of(novelty)
     # A later period's distances say how much later it is, and little of its errors.
-    features = NoiseFeatures.of(placing, predictions, spread, has_distance=dependence.times is None)
+    features = NoiseFeatures.fit(
+        novelty, predictions, spread, has_distance=dependence.times is None
+    )
     roots = np.sqrt(np.abs(residuals))
     roots /= np.average(roots, weights=weights)
-    X = features(placing, predictions)
+    X = features(novelty, predictions)
     for model, held_out in cross_fitted(X, roots, weights, folds, spread, resources):
         for power in _POWERS:
             sizes = np.maximum(held_out, _MIN_ROOT) ** power
@@ -123,9 +125,9 @@ class Intervals:
     """Quantiles keep within these, unless the prediction itself does not."""
 
     @classmethod
-    def of(
+    def fit(
         cls,
-        placing: Placing,
+        novelty: Novelty,
         predictions: Floats,
         target: Floats,
         weights: Floats,
@@ -135,12 +137,12 @@ class Intervals:
     ) -> "Intervals":
         """Learn from rows that the model has not seen."""
         residuals = target - predictions
-        noise, sizes = _best_noise(placing, predictions, residuals, weights, dependence, resources)
+        noise, sizes = _best_noise(novelty, predictions, residuals, weights, dependence, resources)
         typical = np.average(np.abs(residuals / sizes), weights=weights)
         spread = np.average(np.abs(target - np.average(target, weights=weights)), weights=weights)
         far_scale = float(spread / typical) if typical else 0.0
         unranked = cls(residuals, weights, True, noise, far_scale, bounds)
-        errors = residuals / (sizes + far_scale * placing.remoteness)
+        errors = residuals / (sizes + far_scale * novelty.scores)
         if dependence.times is not None:
             errors *= _drift(errors, weights, dependence.fold_numbers())
         is_symmetric = dependence.times is not None or len(errors) < _MIN_SIGNED_ROWS
@@ -154,7 +156,7 @@ class Intervals:
 
     def recalibrated(
         self,
-        placing: Placing,
+        novelty: Novelty,
         predictions: Floats,
         target: Floats,
         weights: Floats,
@@ -164,15 +166,15 @@ class Intervals:
 
         However few they are, their signs count: after a drift they are not centred on 0.
         """
-        errors = (target - predictions) / self.scales(placing, predictions, resources)
+        errors = (target - predictions) / self.scales(novelty, predictions, resources)
         low = self.bounds[0] if target.min() >= self.bounds[0] else -np.inf
         high = self.bounds[1] if target.max() <= self.bounds[1] else np.inf
         return replace(self, bounds=(low, high))._with_errors(errors, weights, is_symmetric=False)
 
-    def scales(self, placing: Placing, predictions: Floats, resources: Resources) -> Floats:
+    def scales(self, novelty: Novelty, predictions: Floats, resources: Resources) -> Floats:
         """Return each row's multiplier of the errors."""
-        sizes = 1.0 if self.noise is None else self.noise.sizes(placing, predictions, resources)
-        return sizes + self.far_scale * placing.remoteness
+        sizes = 1.0 if self.noise is None else self.noise.sizes(novelty, predictions, resources)
+        return sizes + self.far_scale * novelty.scores
 
     def offset(self, level: float) -> float:
         """Return the errors' quantile, rounded outward. It is infinite if they are too few."""
@@ -195,11 +197,11 @@ class Intervals:
         return sign * reach
 
     def quantiles(
-        self, placing: Placing, predictions: Floats, levels: Floats, resources: Resources
+        self, novelty: Novelty, predictions: Floats, levels: Floats, resources: Resources
     ) -> Floats:
         """Return a column for each level."""
         offsets = [self.offset(level) for level in levels]
-        reaches = np.outer(self.scales(placing, predictions, resources), offsets)
+        reaches = np.outer(self.scales(novelty, predictions, resources), offsets)
         middles = predictions[:, None]
         low, high = self.bounds
         return (middles + reaches).clip(np.minimum(low, middles), np.maximum(high, middles))

@@ -45,13 +45,13 @@ def _mean_distances(
     return distances
 
 
-class Placing(NamedTuple):
+class Novelty(NamedTuple):
     """Where some rows lie, relative to the training rows."""
 
     points: Rows | None
     """The rows in the model's space. None for a precomputed kernel."""
     distances: Floats
-    remoteness: Floats
+    scores: Floats
     """0 for a familiar row. 1 is a standard deviation of the data past the familiar ones."""
 
 
@@ -70,7 +70,7 @@ class Neighbourhood:
     wholes: WholeNumbers | None = None
 
     @classmethod
-    def of(
+    def fit(
         cls,
         points: Rows,
         dependence: Dependence,
@@ -98,7 +98,7 @@ class Neighbourhood:
         limit = upper_fence(distances, _SHARE_TOO_FAR) + MIN_DISTANCE * spread
         return cls(points[chosen], limit, spread, ranges, bits), distances
 
-    def remoteness(self, X: Rows, distances: Floats) -> Floats:
+    def novelty_scores(self, X: Rows, distances: Floats) -> Floats:
         """Return how far prepared rows are past the familiar ones, given their distances."""
         total = np.maximum(distances - self.limit, 0) / self.spread + self.ranges.excess(X)
         for test in (self.bits, self.categories, self.wholes):
@@ -106,7 +106,7 @@ class Neighbourhood:
                 total += test.excess(X)
         return total
 
-    def place(self, X: Rows, points: Rows) -> Placing:
+    def novelty_of(self, X: Rows, points: Rows) -> Novelty:
         """Place new rows, which come both as prepared and in the model's space."""
         distances = _mean_distances(points, self.centres, self.spread)
-        return Placing(points, distances, self.remoteness(X, distances))
+        return Novelty(points, distances, self.novelty_scores(X, distances))

@@ -41,7 +41,7 @@ class KnownCategories:
     """The remoteness of a row that has none: the part of a deviation that the category explains."""
 
     @classmethod
-    def of(
+    def fit(
         cls, X: Rows, targets: Floats, shares: Floats, schema: Schema, scaling: Scaling
     ) -> "KnownCategories | None":
         """Learn from prepared rows. ``shares`` has a learnt kernel's say for each code."""
@@ -93,7 +93,7 @@ class WholeNumbers:
     slopes: Floats
 
     @classmethod
-    def of(cls, X: Floats, shares: Floats, scaling: Scaling) -> "WholeNumbers | None":
+    def fit(cls, X: Floats, shares: Floats, scaling: Scaling) -> "WholeNumbers | None":
         """Learn from prepared rows. ``shares`` is each number's say, and 0 for other columns."""
         knees = np.full(X.shape[1], np.inf) if scaling.knee is None else scaling.knee
         zeros = -scaling.centre * scaling.factor

@@ -12,7 +12,7 @@ from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.resources import Resources
 from mercer.tables.scaling import total_variance
-from mercer.uncertainty.neighbours import Placing
+from mercer.uncertainty.neighbours import Novelty
 
 _MAX_CENTRES, _ROWS_PER_CENTRE = 150, 6
 _ALPHAS = np.array([0.3, 1.0, 3.0, 10.0, 30.0])
@@ -37,32 +37,32 @@ class NoiseFeatures:
     """With (a, b), d becomes b log(1 + d / a)."""
 
     @classmethod
-    def of(
-        cls, placing: Placing, predictions: Floats, spread: float, has_distance: bool
+    def fit(
+        cls, novelty: Novelty, predictions: Floats, spread: float, has_distance: bool
     ) -> "NoiseFeatures":
         """Scale the further columns to go beside points that have this spread."""
         weight = _PREDICTION_WEIGHT * spread / 2
         knots = np.unique(np.quantile(predictions, np.linspace(0, 1, _N_KNOTS)))
         ranks = np.sort(predictions).searchsorted(knots) / len(predictions)
         distance_scale = None
-        if has_distance and np.ptp(placing.distances) > 1e-6 * spread:
-            unit = _NEAR_SHARE * float(placing.distances.mean())
-            size = float(np.log1p(placing.distances / unit).std())
+        if has_distance and np.ptp(novelty.distances) > 1e-6 * spread:
+            unit = _NEAR_SHARE * float(novelty.distances.mean())
+            size = float(np.log1p(novelty.distances / unit).std())
             distance_scale = unit, _DISTANCE_WEIGHT * spread / size
         centre, factor = float(predictions.mean()), float(weight / predictions.std())
         return cls(centre, factor, knots, weight * np.sqrt(12) * ranks, distance_scale)
 
-    def __call__(self, placing: Placing, predictions: Floats) -> Rows:
+    def __call__(self, novelty: Novelty, predictions: Floats) -> Rows:
         straight = (predictions - self.centre) * self.factor
         columns = (straight + np.interp(predictions, self.knots, self.ranks))[:, None]
         if self.distance_scale is not None:
             unit, factor = self.distance_scale
-            columns = np.column_stack([columns, factor * np.log1p(placing.distances / unit)])
-        if placing.points is None:
+            columns = np.column_stack([columns, factor * np.log1p(novelty.distances / unit)])
+        if novelty.points is None:
             return columns
-        if sparse.issparse(placing.points):
-            return sparse.hstack([placing.points, columns], "csr")
-        return np.hstack([placing.points, columns])
+        if sparse.issparse(novelty.points):
+            return sparse.hstack([novelty.points, columns], "csr")
+        return np.hstack([novelty.points, columns])
 
 
 @dataclass(frozen=True)
@@ -75,15 +75,15 @@ class Noise:
     least: float
     power: float
 
-    def sizes(self, placing: Placing, predictions: Floats, resources: Resources) -> Floats:
+    def sizes(self, novelty: Novelty, predictions: Floats, resources: Resources) -> Floats:
         """Return each row's relative size of error."""
-        roots = self.model.predict(self.features(placing, predictions), resources)[:, 0]
+        roots = self.model.predict(self.features(novelty, predictions), resources)[:, 0]
         return np.maximum(roots, self.least) ** self.power
 
 
-def spread_of(placing: Placing) -> float:
+def spread_of(novelty: Novelty) -> float:
     """Return the standard deviation of all the points' columns together."""
-    return 1.0 if placing.points is None else float(np.sqrt(total_variance(placing.points)))
+    return 1.0 if novelty.points is None else float(np.sqrt(total_variance(novelty.points)))
 
 
 def cross_fitted(

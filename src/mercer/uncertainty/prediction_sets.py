@@ -10,7 +10,7 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.uncertainty.conformal import check_coverage, conformal_quantile
 
 
-def surprises_of(estimator: Any, class_scores: Floats) -> Floats:
+def nonconformity_scores(estimator: Any, class_scores: Floats) -> Floats:
     """Return minus the log softmax of each row's scores, which need only rank the classes.
 
     Of logits, that is minus the log probability. A class that was never trained on is unheard of.
@@ -22,16 +22,16 @@ def surprises_of(estimator: Any, class_scores: Floats) -> Floats:
 class PredictionSets:
     """A class is in a row's set unless it would surprise more than most held-out truths did."""
 
-    surprises: Floats
+    nonconformity: Floats
     """Of each held-out row's own class, ascending."""
     weights: Floats
     codes: Indices
     """Those classes."""
 
     @classmethod
-    def of(cls, surprises: Floats, codes: Indices, weights: Floats) -> "PredictionSets":
+    def fit(cls, nonconformity: Floats, codes: Indices, weights: Floats) -> "PredictionSets":
         """Learn from rows that the model has not seen, given every class's surprise."""
-        own = surprises[np.arange(len(codes)), codes]
+        own = nonconformity[np.arange(len(codes)), codes]
         order = np.argsort(own, kind="stable")
         return cls(own[order], weights[order], codes[order].astype(np.int64))
 
@@ -39,9 +39,11 @@ class PredictionSets:
         """Return each class's largest surprise. By class, one with too few rows has no limit."""
         if not by_class:
             check_coverage(self.weights, coverage)
-            return np.full(n_classes, conformal_quantile(self.surprises, self.weights, coverage))
+            return np.full(
+                n_classes, conformal_quantile(self.nonconformity, self.weights, coverage)
+            )
         limits = np.empty(n_classes)
         for code in range(n_classes):
             own = self.codes == code
-            limits[code] = conformal_quantile(self.surprises[own], self.weights[own], coverage)
+            limits[code] = conformal_quantile(self.nonconformity[own], self.weights[own], coverage)
         return limits

@@ -88,7 +88,7 @@ class HeldOut:
     is_positive: Any
     weights: Floats
 
-    def of(self, rows: Any) -> "HeldOut":
+    def subset(self, rows: Any) -> "HeldOut":
         """Return some of the rows."""
         return HeldOut(self.chances[rows], self.is_positive[rows], self.weights[rows])
 
@@ -124,7 +124,7 @@ class HeldOut:
         folds = dependence.fold_numbers()
         says_positive = np.empty(len(folds), bool)
         for fold in np.unique(folds):
-            threshold = self.of(folds != fold).best_threshold(name)
+            threshold = self.subset(folds != fold).best_threshold(name)
             says_positive[folds == fold] = self.chances[folds == fold] > threshold
         return says_positive
 

@@ -25,10 +25,10 @@ class Uncertainty(NamedTuple):
     levels: Floats
 
 
-class _Placing(NamedTuple):
+class _NoveltyNodes(NamedTuple):
     points: str | None
     distances: str
-    remoteness: str
+    scores: str
 
 
 def _mean_distances(graph: Graph, points: str, neighbourhood: Neighbourhood) -> str:
@@ -65,30 +65,32 @@ def _between_wholes(graph: Graph, wholes: WholeNumbers, X: str) -> str:
     return graph("MatMul", distances, wholes.slopes[:, None])
 
 
-def _place(graph: Graph, model: Model, neighbourhood: Neighbourhood | None, X: str) -> _Placing:
+def _novelty_of(
+    graph: Graph, model: Model, neighbourhood: Neighbourhood | None, X: str
+) -> _NoveltyNodes:
     points = embedding(model, graph, X)
     if neighbourhood is None or points is None:
         zeros = graph.filled(0.0, graph.n_rows(X), [1])
-        return _Placing(points, zeros, zeros)
+        return _NoveltyNodes(points, zeros, zeros)
     distances = _mean_distances(graph, points, neighbourhood)
     excess = graph("Max", graph("Sub", distances, neighbourhood.limit), 0.0)
-    remoteness = graph("Div", excess, neighbourhood.spread)
+    novelty_scores = graph("Div", excess, neighbourhood.spread)
     ranges = neighbourhood.ranges
     if len(ranges.columns):
         cells = graph.columns(X, ranges.columns)
         outside = graph("Abs", graph("Sub", cells, graph.clipped(cells, ranges.lows, ranges.highs)))
         # ReduceMax takes its axes in one way in opset 17, and in another in 20.
         negated_largest = graph.sorted(graph("Mul", outside, -ranges.slopes), 1)
-        remoteness = graph("Sub", remoteness, negated_largest)
+        novelty_scores = graph("Sub", novelty_scores, negated_largest)
     if (bits := neighbourhood.bits) is not None:
-        surprises = graph("MatMul", graph.columns(X, bits.columns), bits.coef[:, None])
-        excess = graph("Max", graph("Sub", surprises, bits.limit), 0.0)
-        remoteness = graph("Add", remoteness, excess)
+        nonconformity = graph("MatMul", graph.columns(X, bits.columns), bits.coef[:, None])
+        excess = graph("Max", graph("Sub", nonconformity, bits.limit), 0.0)
+        novelty_scores = graph("Add", novelty_scores, excess)
     if (known := neighbourhood.categories) is not None:
-        remoteness = graph("Add", remoteness, _without_category(graph, known, X))
+        novelty_scores = graph("Add", novelty_scores, _without_category(graph, known, X))
     if (wholes := neighbourhood.wholes) is not None:
-        remoteness = graph("Add", remoteness, _between_wholes(graph, wholes, X))
-    return _Placing(points, distances, remoteness)
+        novelty_scores = graph("Add", novelty_scores, _between_wholes(graph, wholes, X))
+    return _NoveltyNodes(points, distances, novelty_scores)
 
 
 def _interpolated(graph: Graph, column: str, knots: Floats, values: Floats) -> str:
@@ -99,15 +101,15 @@ def _interpolated(graph: Graph, column: str, knots: Floats, values: Floats) -> s
     return graph("Add", graph("MatMul", ramps, np.diff(values)[:, None]), values[:1])
 
 
-def _noise_sizes(graph: Graph, noise: Noise, placing: _Placing, predictions: str) -> str:
+def _noise_sizes(graph: Graph, noise: Noise, novelty: _NoveltyNodes, predictions: str) -> str:
     features = noise.features
     straight = graph("Mul", graph("Sub", predictions, features.centre), features.factor)
     ranks = _interpolated(graph, predictions, features.knots, features.ranks)
-    columns = [] if placing.points is None else [placing.points]
+    columns = [] if novelty.points is None else [novelty.points]
     columns.append(graph("Add", straight, ranks))
     if features.distance_scale is not None:
         unit, factor = features.distance_scale
-        logarithms = graph("Log", graph.affine(placing.distances, 1 / unit, 1))
+        logarithms = graph("Log", graph.affine(novelty.distances, 1 / unit, 1))
         columns.append(graph("Mul", logarithms, factor))
     roots = scores_of(graph, noise.model, graph("Concat", *columns, axis=1))
     return graph("Pow", graph("Max", roots, noise.least), float(noise.power))
@@ -117,14 +119,14 @@ def interval_ends(
     graph: Graph, uncertainty: Uncertainty, model: Model, X: str, predictions: str
 ) -> list[str]:
     """Return the lower and the upper ends, from prepared rows and their predictions."""
-    placing = _place(graph, model, uncertainty.neighbourhood, X)
+    novelty = _novelty_of(graph, model, uncertainty.neighbourhood, X)
     quantiles = []
     for target, intervals in enumerate(uncertainty.intervals):
         column = graph.columns(predictions, [target])
         sizes: str | float = 1.0
         if intervals.noise is not None:
-            sizes = _noise_sizes(graph, intervals.noise, placing, column)
-        scales = graph("Add", sizes, graph("Mul", placing.remoteness, intervals.far_scale))
+            sizes = _noise_sizes(graph, intervals.noise, novelty, column)
+        scales = graph("Add", sizes, graph("Mul", novelty.scores, intervals.far_scale))
         reaches = graph("Mul", scales, [intervals.offset(level) for level in uncertainty.levels])
         low, high = map(float, intervals.bounds)
         ends = graph("Max", graph("Add", column, reaches), graph("Min", column, low))

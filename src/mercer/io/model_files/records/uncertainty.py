@@ -31,7 +31,7 @@ def _check_intervals(intervals: Intervals) -> None:
 
 
 def _check_sets(sets: PredictionSets) -> None:
-    need(sets.codes.size and _are_alike(sets.surprises, sets.weights, sets.codes), "sets")
+    need(sets.codes.size and _are_alike(sets.nonconformity, sets.weights, sets.codes), "sets")
 
 
 def _check_ranges(ranges: Ranges) -> None:
@@ -91,7 +91,11 @@ RECORDS: list[Record] = [
         check=_check_intervals,
     ),
     ValueRecord(
-        "PredictionSets", PredictionSets, ("surprises", "weights", "codes"), check=_check_sets
+        "PredictionSets",
+        PredictionSets,
+        ("surprises", "weights", "codes"),
+        {"surprises": "nonconformity"},
+        check=_check_sets,
     ),
     ValueRecord("Ranges", Ranges, ("columns", "lows", "highs", "slopes"), check=_check_ranges),
     ValueRecord("BitPatterns", BitPatterns, ("columns", "coef", "limit"), check=_check_bits),
