@@ -2,7 +2,7 @@
 
 from numba.core.registry import cpu_target
 
-from benchmarks import fits
+from benchmarks.speed import fits
 from mercer import SVR, Tuned
 
 __all__ = ["SVR", "Tuned", "fits"]

@@ -13,9 +13,9 @@ import numpy as np
 
 import mercer
 from benchmarks import primal_referee
+from benchmarks.checks.problem_checks import fault
+from benchmarks.checks.problem_generators import has_wild_target, problem
 from benchmarks.measure import one_run
-from benchmarks.problem_draws import has_wild_target, problem
-from benchmarks.problem_judges import fault
 from benchmarks.processes import shared_out
 
 SLOW_SECONDS, SLOW_SECONDS_WITHOUT_MAX_TIME = 10, 60

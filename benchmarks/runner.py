@@ -7,50 +7,52 @@ import time
 from pathlib import Path
 
 import mercer
-from benchmarks import (
-    accuracy,
-    alphas,
-    checks,
-    cluster,
-    commands,
-    fits,
-    gaussian_process,
-    onnx_tables,
-    penalties,
-    products,
-    quantiles,
-    ridge_corners,
-    startup,
-    sweep,
-    tuning,
-    uncertainty,
-)
+from benchmarks import onnx_tables
+from benchmarks.checks import suite as checks
 from benchmarks.measure import blas_in_use
 from benchmarks.processes import failures, surviving
-from benchmarks.suites import SUITES
+from benchmarks.quality import accuracy, tuning, uncertainty
+from benchmarks.speed import (
+    alphas,
+    fits,
+    gaussian_process,
+    grid_search,
+    penalties,
+    quantiles,
+    ridge_corners,
+    sweep,
+)
+from benchmarks.speed.suites import SUITES
+from benchmarks.system import cluster, commands, products, startup
 
 TABLES = {
-    "sweep": sweep.table,
-    "ridge_corners": ridge_corners.table,
-    **tuning.TABLES,
-    **accuracy.TABLES,
-    **uncertainty.TABLES,
-    "checks": checks.table,
-    "commands": commands.table,
-    "penalties": penalties.table,
-    "gaussian_process": gaussian_process.table,
-    "quantiles": quantiles.table,
-    "alphas": alphas.table,
-    "onnx_tables": onnx_tables.table,
-    "cluster": cluster.table,
-    "products": products.table,
-    "startup": startup.table,
+    "speed": {
+        "sweep": sweep.table,
+        "ridge_corners": ridge_corners.table,
+        "tuned_grid": grid_search.table,
+        "penalties": penalties.table,
+        "gaussian_process": gaussian_process.table,
+        "quantiles": quantiles.table,
+        "alphas": alphas.table,
+    },
+    "quality": tuning.TABLES | accuracy.TABLES | uncertainty.TABLES,
+    "checks": {"checks": checks.table, "onnx_tables": onnx_tables.table},
+    "system": {
+        "commands": commands.table,
+        "cluster": cluster.table,
+        "products": products.table,
+        "startup": startup.table,
+    },
 }
-"""Suites that lay out their own tables, from the data folder and the text of --only."""
+"""The suites that format their own tables, by group: functions of the data folder and --only."""
+GROUPS = dict.fromkeys(SUITES, "speed") | {
+    name: group for group, tables in TABLES.items() for name in tables
+}
+"""Each suite's group, which is the subfolder of --output that gets its table."""
 
 
 def _options():
-    names = [*SUITES, *TABLES]
+    names = list(GROUPS)
     parser = argparse.ArgumentParser(
         "python -m benchmarks", description="Time Mercer and its peers."
     )
@@ -59,7 +61,7 @@ def _options():
     parser.add_argument(
         "--only", default="", help="run the cases whose data or model has this text"
     )
-    parser.add_argument("--output", type=Path, help="write each whole table into this folder")
+    parser.add_argument("--output", type=Path, help="write each whole table under this folder")
     parser.add_argument("--peer-file", type=Path, help="keep peers' results here, and reuse them")
     parser.add_argument("--no-peers", action="store_true", help="run Mercer alone")
     options = parser.parse_args()
@@ -72,11 +74,11 @@ def _options():
 
 
 def _lines(name, options, peers):
-    yield f"# Benchmark: {name}\n\n[Method and data](README.md). BLAS: {blas_in_use()}.\n"
-    if name in TABLES:
-        yield from TABLES[name](options.data.resolve(), options.only)
-    else:
+    yield f"# Benchmark: {name}\n\n[Method and data](../README.md). BLAS: {blas_in_use()}.\n"
+    if name in SUITES:
         yield from fits.suite_table(SUITES[name](), options.data, options.only, peers)
+    else:
+        yield from TABLES[GROUPS[name]][name](options.data.resolve(), options.only)
 
 
 def main():
@@ -95,6 +97,8 @@ def main():
         if len(failures) > n_failures:
             unfinished.append(name)
         elif options.output:
-            (options.output / f"{name}.md").write_text("\n".join(lines) + "\n")
+            path = options.output / GROUPS[name] / f"{name}.md"
+            path.parent.mkdir(exist_ok=True)
+            path.write_text("\n".join(lines) + "\n")
     if unfinished:
         sys.exit(f"These suites had failures, so they have no new table: {' '.join(unfinished)}")

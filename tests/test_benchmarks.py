@@ -6,7 +6,8 @@ from collections import Counter
 import numba
 import pytest
 
-from benchmarks import measure, processes, suites
+from benchmarks import measure, processes
+from benchmarks.speed import suites
 
 
 def test_only_as_many_runs_count_as_the_slowest_side_had():

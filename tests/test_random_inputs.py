@@ -5,7 +5,8 @@ import functools
 import numpy as np
 import pytest
 
-from benchmarks import fuzz, primal_referee, problem_judges, random_problems
+from benchmarks import primal_referee, random_problems
+from benchmarks.checks import fuzz, problem_checks
 from mercer import SVC, SVR, KernelRidge, LinearSVC, LinearSVR, LogisticRegression, Ridge, RidgeCV
 from mercer.kernels import RBF, Matern, White
 from tests.conftest import class_data
@@ -67,15 +68,15 @@ def test_the_referee_notices_a_wrong_linear_model(model):
 def test_the_judges_notice_wrong_coefficients(model):
     X, _ = class_data(60)
     y, weights = 1.0 * (X[:, 0] > 1), np.ones(60)
-    assert problem_judges.fault(model.fit(X, y), X, y, weights) is None
+    assert problem_checks.fault(model.fit(X, y), X, y, weights) is None
     model.model_.coef[:] *= 0.9
-    assert problem_judges.fault(model, X, y, weights)
+    assert problem_checks.fault(model, X, y, weights)
 
 
 def test_the_judges_notice_a_wrong_choice_of_alpha():
     X, y = class_data(60)
     model = RidgeCV([1e4]).fit(X, y).set_params(alphas=[1, 1e4])
-    assert problem_judges.fault(model, X, y, np.ones(60)) == "another alpha is better"
+    assert problem_checks.fault(model, X, y, np.ones(60)) == "another alpha is better"
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -1,0 +1,1 @@
+"""Correctness on random problems and corrupted files."""

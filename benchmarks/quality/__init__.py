@@ -1,0 +1,1 @@
+"""Test error, tuning results and the coverage of intervals and sets."""

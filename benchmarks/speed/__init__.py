@@ -1,0 +1,1 @@
+"""Fit and prediction times of the estimators, against other libraries."""
