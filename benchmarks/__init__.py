@@ -1,1 +1,1 @@
-"""Times Mercer beside its peers: python -m benchmarks DATA_FOLDER."""
+"""Benchmarks of Mercer against other libraries: ``python -m benchmarks DATA_FOLDER``."""

@@ -1,4 +1,4 @@
-"""Prepares the environment of a run, which must be done before NumPy is imported."""
+"""Entry point. It sets environment variables before NumPy is imported, and then runs the suites."""
 
 import os
 import tempfile

@@ -72,18 +72,20 @@ class Liblinear(BaseEstimator):
 
 
 def is_installed(library):
+    """Return whether a library can be imported."""
     return (
         importlib.util.find_spec(MODULES.get(library, [library])[0].partition(".")[0]) is not None
     )
 
 
 def default_estimator(library, name):
+    """Return a library's estimator of this name, with default parameters."""
     modules = map(importlib.import_module, MODULES[library])
     return next(getattr(module, name) for module in modules if hasattr(module, name))()
 
 
-def with_accepted(model, **parameters):
-    """Set those of the parameters that the model has."""
+def set_supported_params(model, **parameters):
+    """Return the model, after setting those of the parameters that it has."""
     accepted = model.get_params()
     return model.set_params(**{key: parameters[key] for key in parameters if key in accepted})
 
@@ -92,11 +94,11 @@ def _estimator(library, name, parameters, gamma):
     parameters = {"cache_size": CACHE_MB, "gamma": gamma, "kernel": "rbf"} | parameters
     if library != "mercer" and name == "SVR" and parameters["kernel"] == "laplacian":
         parameters["kernel"] = partial(laplacian_kernel, gamma=parameters["gamma"])
-    return with_accepted(default_estimator(library, name), **parameters)
+    return set_supported_params(default_estimator(library, name), **parameters)
 
 
 def build(library, case, n_features):
-    """Return the library's ways to fit the case."""
+    """Return the library's estimators for a case: one for each solver to try."""
     name, parameters, gamma = case.model, dict(case.parameters), case.gamma_factor / n_features
     if library == "mercer":
         return [_estimator(library, name, parameters, gamma)]
@@ -106,7 +108,7 @@ def build(library, case, n_features):
     if "n_centers" in parameters:
         features = Nystroem(gamma=gamma, n_components=parameters["n_centers"], random_state=0)
         linear = LinearSVR(epsilon=0.1) if name == "SVR" else Ridge(fit_intercept=False)
-        return [make_pipeline(features, with_accepted(linear, **parameters))]
+        return [make_pipeline(features, set_supported_params(linear, **parameters))]
     if parameters.pop("probability", False):
         plain = _estimator(library, name, parameters, gamma)
         return [CalibratedClassifierCV(plain, ensemble=False, n_jobs=2)]

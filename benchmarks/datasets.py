@@ -16,42 +16,42 @@ MAX_TEST_ROWS = 10_000
 
 @dataclass(frozen=True)
 class Data:
-    """A file in the data folder, or a name in GENERATORS, and how many rows to train on."""
+    """A data set (a file in the data folder or a key of ``GENERATORS``) and its training size."""
 
     name: str
     max_rows: int = 50_000
     positive: int | None = None
-    """Makes two classes: this one and the rest."""
+    """If set, the problem is binary: this class against the rest."""
 
 
-def _views(n_rows, width):
-    """Noisy views of 10 hidden factors."""
+def _latent_factors(n_rows, width):
+    """Return X and a regression target, both noisy functions of 10 latent factors."""
     random = np.random.default_rng(0)
     factors = random.standard_normal((n_rows, 10))
     X = factors @ random.standard_normal((10, width)) + random.standard_normal((n_rows, width))
     return X, np.sin(factors[:, 0]) + factors[:, 1] * factors[:, 2] + random.normal(0, 0.3, n_rows)
 
 
-def _views_with_signs(n_rows, width):
-    X, y = _views(n_rows, width)
+def _latent_factor_classes(n_rows, width):
+    X, y = _latent_factors(n_rows, width)
     return X, (y > 0).astype(int)
 
 
 def _blobs(n_rows, n_classes, spread):
-    """Classes of equal size in 20 columns, with unit noise about centres that have this spread."""
+    """Return balanced Gaussian classes in 20 columns: unit variance, centres of std ``spread``."""
     random, y = np.random.default_rng(0), np.arange(n_rows) % n_classes
     return random.normal(0, spread, (n_classes, 20))[y] + random.standard_normal((n_rows, 20)), y
 
 
 def tall(n_rows):
-    """A smooth function of 10 columns."""
+    """Return X of shape (n_rows, 10) and a smooth, noisy regression target."""
     random = np.random.default_rng(0)
     X = random.standard_normal((n_rows, 10))
     return X, np.sin(X[:, 0]) + X[:, 1] * X[:, 2] / 2 + X[:, 3] + random.normal(0, 0.3, n_rows)
 
 
 def documents(n_rows):
-    """Unit rows of 30 draws from 100,000 words with Zipf's frequencies, and noisy linear labels."""
+    """Return sparse unit-norm rows of 30 Zipf draws from 100,000 words, and noisy linear labels."""
     random, width, length = np.random.default_rng(0), 100_000, 30
     words = (width ** random.random(n_rows * length)).astype(np.int32)
     starts = np.arange(n_rows + 1, dtype=np.int32) * length
@@ -62,9 +62,9 @@ def documents(n_rows):
 
 
 GENERATORS = {
-    "wide": partial(_views, width=1000),
-    "views": partial(_views, width=50),
-    "view_signs": partial(_views_with_signs, width=50),
+    "wide": partial(_latent_factors, width=1000),
+    "views": partial(_latent_factors, width=50),
+    "view_signs": partial(_latent_factor_classes, width=50),
     "10_classes": partial(_blobs, n_classes=10, spread=3),
     "400_classes": partial(_blobs, n_classes=400, spread=1.5),
     "tall": tall,
@@ -73,6 +73,7 @@ GENERATORS = {
 
 
 def read(folder: Path, data: Data):
+    """Return X and y of a whole data set."""
     if data.name in GENERATORS:
         return GENERATORS[data.name](data.max_rows * 5 // 4)
     if (folder / f"{data.name}.npz").exists():
@@ -84,7 +85,7 @@ def read(folder: Path, data: Data):
 
 
 def split(folder: Path, data: Data, is_regression: bool):
-    """Return raw X, y, X_test, y_test. Of many targets, it keeps the first."""
+    """Return unscaled X, y, X_test, y_test. Of several regression targets, the first is kept."""
     X, y = read(folder, data)
     if data.positive is not None:
         y = (y == data.positive).astype(int)
@@ -108,4 +109,4 @@ def _standardised(folder, data, is_regression):
 def load(folder: Path, data: Data, is_regression: bool):
     """Return the split, standardised. Sparse rows are left as they are."""
     compute = partial(_standardised, folder, data, is_regression)
-    return scratch.recall((data, is_regression), compute)
+    return scratch.load_or_compute((data, is_regression), compute)

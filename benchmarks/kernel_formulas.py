@@ -58,16 +58,19 @@ _FORMULAS = {
 
 
 def _mapped(row_map, X):
-    """The two maps of a learnt kernel."""
+    """Return X transformed by a learned kernel's linear or piecewise linear map."""
     if type(row_map).__name__ == "Mixing":
         return X @ row_map.matrix
-    cells = X[:, np.repeat(row_map.columns, np.diff(row_map.starts))]
-    ramps = ((cells - row_map.lows) / (row_map.highs - row_map.lows)).clip(0, 1)
+    values = X[:, np.repeat(row_map.columns, np.diff(row_map.starts))]
+    ramps = ((values - row_map.lows) / (row_map.highs - row_map.lows)).clip(0, 1)
     return np.add.reduceat(ramps * row_map.rises, row_map.starts[:-1], axis=1)
 
 
 def matrix(kernel, X, Z, is_same=False):
-    """K(X, Z) for dense rows. ``is_same`` marks the pairs that are a training row and itself."""
+    """Return K(X, Z) for dense rows, of shape (len(X), len(Z)).
+
+    ``is_same`` marks the entries that pair a training row with itself.
+    """
     name = type(kernel).__name__
     if name in ("Sum", "Product"):
         first, second = (matrix(part, X, Z, is_same) for part in (kernel.k1, kernel.k2))

@@ -1,4 +1,4 @@
-"""Measures time and memory. Every suite gives all sides of a case the same number of runs."""
+"""Timing and memory measurement. All libraries in a case get the same number of runs."""
 
 import resource
 import sys
@@ -15,7 +15,7 @@ _NEGLIGIBLE_SHARE = 0.01
 
 
 def one_run(action):
-    """Return the seconds of a run. One that compiled, loaded or imported code is done again."""
+    """Return the seconds of one call, repeating it if it compiled, loaded or imported code."""
     for _ in range(3):
         numba_timer, n_modules = event.TimingListener(), len(sys.modules)
         with event.install_listener("numba:compiler_lock", numba_timer):
@@ -29,29 +29,32 @@ def one_run(action):
     return seconds
 
 
-def run_times(action, most=MAX_RUNS, seconds=REPEAT_SECONDS, first=None):
-    """Time the runs that start within some seconds. ``first`` is one made already."""
+def run_times(action, max_runs=MAX_RUNS, seconds=REPEAT_SECONDS, first=None):
+    """Return the times of up to ``max_runs`` calls that start within ``seconds``.
+
+    ``first`` is the time of a call that was already made.
+    """
     times = [one_run(action) if first is None else first]
-    while sum(times) < seconds and len(times) < most:
+    while sum(times) < seconds and len(times) < max_runs:
         times.append(one_run(action))
     return times
 
 
-def fewest_runs(sides):
-    """Return how many runs count, given some sides' lists of times."""
+def min_run_count(sides):
+    """Return the length of the shortest list of times, or ``MAX_RUNS`` if there is none."""
     return min(map(len, sides), default=MAX_RUNS)
 
 
 def best_of_equal_runs(sides):
-    """Return each side's best time, among as many runs as the side with the fewest had."""
-    return [min(times[: fewest_runs(sides)]) for times in sides]
+    """Return the minimum of each list of times, after truncating all to the same length."""
+    return [min(times[: min_run_count(sides)]) for times in sides]
 
 
 def side_by_side(*actions, seconds=REPEAT_SECONDS):
-    """Return each action's best time, of equally many runs. Put the slowest first."""
+    """Return each action's best time over the same number of runs. Pass the slowest first."""
     sides = []
     for action in actions:
-        sides.append(run_times(action, fewest_runs(sides), seconds))
+        sides.append(run_times(action, min_run_count(sides), seconds))
         time.sleep(0.1)  # BLAS's threads spin for a while after their work.
     return best_of_equal_runs(sides)
 
@@ -62,18 +65,19 @@ def best_time(action, seconds=REPEAT_SECONDS):
 
 
 def peak_bytes():
+    """Return the peak resident memory of this process."""
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def growth_meter():
-    """Return a function that says by how many MB the process has grown from now, at its peak."""
+def memory_growth_meter():
+    """Return a function that gives the peak memory growth since this call, in MB."""
     before = psutil.Process().memory_info().rss
     return lambda: max(0, peak_bytes() - before) / 2**20
 
 
 def blas_in_use():
-    """Name each BLAS, and the kernels that it chose for this CPU."""
+    """Return the name of each loaded BLAS, with the kernels that it chose for this CPU."""
     pools = [pool for pool in threadpool_info() if pool["user_api"] == "blas"]
     kinds = {(pool["internal_api"], pool.get("architecture", "its default")) for pool in pools}
     return ", ".join(f"{name} with {kernels} kernels" for name, kernels in sorted(kinds))

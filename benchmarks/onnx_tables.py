@@ -1,4 +1,4 @@
-"""Runs each raw table's model in onnxruntime: how far it is from Mercer, and in how much memory."""
+"""Compares exported models in onnxruntime with Mercer: prediction error, memory and time."""
 
 import json
 import multiprocessing
@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.processes import results_of
+from benchmarks.processes import parallel_results
 
 N_ROWS, MAX_TUNED_ROWS = 10_000, 2000
 EPOCH = pd.Timestamp("1970-01-01", tz="UTC")
@@ -25,19 +25,19 @@ def feed(session, frame):
         return {"X": frame[columns].to_numpy(float)}
     inputs = {}
     for each, name, kind in zip(session.get_inputs(), columns, kinds, strict=True):
-        cells = frame[name]
+        values = frame[name]
         if kind == "category":
-            cells = cells.astype("string").fillna("")
+            values = values.astype("string").fillna("")
         elif kind == "date":
-            cells = (pd.to_datetime(cells, utc=True) - EPOCH).dt.total_seconds()
+            values = (pd.to_datetime(values, utc=True) - EPOCH).dt.total_seconds()
         elif kind != "number":
-            cells = pd.to_timedelta(cells).dt.total_seconds()
-        inputs[each.name] = cells.to_numpy(object if kind == "category" else float)
+            values = pd.to_timedelta(values).dt.total_seconds()
+        inputs[each.name] = values.to_numpy(object if kind == "category" else float)
     return inputs
 
 
 def damaged(X, random):
-    """Return the rows with gaps in every column, and new and respelled categories."""
+    """Return a copy of X with missing values in each column, and new and respelled categories."""
     X = X.copy()
     for name in X:
         draws = random.random(len(X))
@@ -49,7 +49,7 @@ def damaged(X, random):
 
 
 def _run(path, X):
-    """In a process without Mercer, so that the peak is the runtime's."""
+    """Return the outputs, CPU seconds and peak MB. Call it in a process without Mercer."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -96,9 +96,9 @@ def _rows(file):
     y = X.pop("target")
     train = np.sort(random.permutation(len(X))[: len(X) * 4 // 5])
     new = damaged(X.sample(N_ROWS, replace=len(X) < N_ROWS, random_state=0), random)
-    blend, tuned = _models(has_classes=y.dtype.kind not in "if" or y.nunique() == 2)
+    ensemble, tuned = _models(has_classes=y.dtype.kind not in "if" or y.nunique() == 2)
     lines = []
-    for model, rows in ((blend, train), (tuned, train[:: 1 + len(train) // MAX_TUNED_ROWS])):
+    for model, rows in ((ensemble, train), (tuned, train[:: 1 + len(train) // MAX_TUNED_ROWS])):
         with tempfile.TemporaryDirectory() as scratch:
             cells = _row(model.fit(X.iloc[rows], y.iloc[rows]), new, Path(scratch, "model.onnx"))
         lines.append(f"|{file.stem}|{len(rows):,}|{type(model).__name__}|{cells}|")
@@ -109,5 +109,5 @@ def table(folder, only):
     yield "|table|training rows|model|largest difference|that is|file MB|peak MB|CPU s|"
     yield "|-|-|-|-|-|-|-|-|"
     files = [file for file in sorted((folder / "tables").glob("*.parquet")) if only in file.stem]
-    for _, lines in results_of(_rows, files):
+    for _, lines in parallel_results(_rows, files):
         yield from lines

@@ -1,4 +1,4 @@
-"""What every process of a run starts with, so that no case pays for importing it again."""
+"""Modules that the fork server imports once, so that no timed process has to import them."""
 
 from numba.core.registry import cpu_target
 

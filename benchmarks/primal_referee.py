@@ -1,4 +1,4 @@
-"""Judges a linear or Nystrom model: a general optimiser tries to lower its objective.
+"""Checks a linear or Nystrom model by trying to lower its objective with L-BFGS-B.
 
 Like ``referee``, it reads public attributes only and imports nothing from Mercer.
 """
@@ -14,7 +14,7 @@ def _is_crammer_singer(model):
     return getattr(model, "multi_class", "") == "crammer_singer"
 
 
-def _joint_hinge(scores, is_true, width):
+def _multiclass_hinge(scores, is_true, width):
     excess = scores + ~is_true - scores[is_true][:, None]
     if not width:
         return excess.max(axis=1), 0 * excess
@@ -22,10 +22,10 @@ def _joint_hinge(scores, is_true, width):
 
 
 def _loss(model, scores, targets, width):
-    """Return each row's loss and its slopes, with any kink rounded off over ``width``."""
+    """Return each row's loss and its derivative in the scores, smoothed over ``width`` at kinks."""
     name, kind = type(model).__name__, getattr(model, "loss", "")
     if _is_crammer_singer(model) and scores.shape[1] > 1:
-        return _joint_hinge(scores, targets > 0, width)
+        return _multiclass_hinge(scores, targets > 0, width)
     if "Logistic" in name and scores.shape[1] > 1:
         logs = log_softmax(scores, axis=1)
         return -(logs * (targets > 0)).sum(axis=1), np.exp(logs) - (targets > 0)
@@ -37,15 +37,17 @@ def _loss(model, scores, targets, width):
     excess = np.maximum(signs * (scores - targets) - getattr(model, "epsilon", 0), 0)
     if "squared" in kind:
         return (excess**2).sum(axis=1), 2 * excess * signs
-    slopes = np.minimum(excess / width, 1) if width else excess > 0
+    derivatives = np.minimum(excess / width, 1) if width else excess > 0
     sizes = 1.0
     if hasattr(model, "quantile"):
         sizes = np.where(signs < 0, model.quantile, 1 - model.quantile)
-    return (sizes * slopes * (excess - slopes * width / 2)).sum(axis=1), sizes * slopes * signs
+    return (sizes * derivatives * (excess - derivatives * width / 2)).sum(
+        axis=1
+    ), sizes * derivatives * signs
 
 
 def _features(model, X):
-    """Return features and their coefficients, in which the penalty is the squared length."""
+    """Return features and coefficients, in a basis where the penalty is the squared L2 norm."""
     if not hasattr(model, "kernel_"):
         return dense(X), np.atleast_2d(model.coef_).T
     if model.kernel == "linear" and not (getattr(model, "n_centers", None) or np.inf) < X.shape[0]:
@@ -68,8 +70,8 @@ def _targets_and_costs(model, y, weights, n_scores):
     return targets, costs
 
 
-def _rounding(model, features, coef, scores, targets, costs):
-    """A large cost magnifies the rounding of the scores, which no solver can remove."""
+def _rounding_error(model, features, coef, scores, targets, costs):
+    """Return the objective's error from rounding in the scores, which a large C magnifies."""
     noise = 1e-15 * (np.abs(features).max(axis=0) @ np.abs(coef) + (np.abs(targets).max() or 1.0))
     if _is_crammer_singer(model):
         return 2 * costs.sum() * noise.max()
@@ -83,22 +85,23 @@ def _rounding(model, features, coef, scores, targets, costs):
 
 
 def excess(model, X, y, weights):
-    """Return the share of the objective that the optimiser could remove. One target, or classes.
+    """Return the relative decrease in the objective that L-BFGS-B finds, for one target or classes.
 
-    An L1 penalty is linear in the weights' positive and negative parts, so those are its variables.
+    With an L1 penalty, the variables are the weights' positive and negative parts, in which the
+    penalty is linear.
     """
     features, coef = _features(model, X)
     targets, costs = _targets_and_costs(model, y, weights, coef.shape[1])
     has_intercept = getattr(model, "fit_intercept", True)
     l1_ratio = getattr(model, "l1_ratio", None) or 0
     start = features @ coef + getattr(model, "intercept_", 0.0)
-    rounding = _rounding(model, features, coef, start, targets, costs)
+    rounding = _rounding_error(model, features, coef, start, targets, costs)
     features = features - features.mean(axis=0) * has_intercept
-    parts, least_part = coef, -np.inf
+    parts, lower_bound = coef, -np.inf
     if l1_ratio:
-        parts, least_part = np.vstack([coef, -coef]).clip(0), 0
+        parts, lower_bound = np.vstack([coef, -coef]).clip(0), 0
     elif getattr(model, "positive", False):
-        least_part = 0
+        lower_bound = 0
     signs = np.array([1, -1][: len(parts) // len(coef)])
     unit = np.abs(targets).max() or 1.0
     scales = np.tile(unit / np.sqrt(1 + costs @ features**2), len(signs))
@@ -108,10 +111,12 @@ def excess(model, X, y, weights):
         change = change.reshape(len(scales), -1) * scales
         step = np.tensordot(signs, change[:-1].reshape(len(signs), *coef.shape), 1)
         moved = coef + step
-        losses, slopes = _loss(model, start + features @ step + change[-1], targets, width)
-        pulls = slopes * costs[:, None]
-        smooth = (1 - l1_ratio) * moved + features.T @ pulls
-        gradient = np.vstack([*(sign * smooth + l1_ratio for sign in signs), pulls.sum(axis=0)])
+        losses, derivatives = _loss(model, start + features @ step + change[-1], targets, width)
+        score_gradients = derivatives * costs[:, None]
+        smooth = (1 - l1_ratio) * moved + features.T @ score_gradients
+        gradient = np.vstack(
+            [*(sign * smooth + l1_ratio for sign in signs), score_gradients.sum(axis=0)]
+        )
         penalty = (1 - l1_ratio) * np.vdot(moved, moved) / 2
         penalty += l1_ratio * (parts + change[:-1]).sum()
         return (penalty + costs @ losses) / first, (gradient * scales).ravel() / first
@@ -119,7 +124,7 @@ def excess(model, X, y, weights):
     change, first = np.zeros(parts.size + coef.shape[1]), 1.0
     first = objective(change, 0)[0] + 1e-300
     least = initial = objective(change, 0)[0]
-    lowest = np.append((least_part - parts) / scales[:-1], np.full(coef.shape[1], -np.inf))
+    lowest = np.append((lower_bound - parts) / scales[:-1], np.full(coef.shape[1], -np.inf))
     search = {"jac": True, "bounds": Bounds(lowest), "options": {"maxiter": 60, "gtol": 0}}
     for width in (1e-2, 1e-4):
         change = minimize(objective, change, width * unit, "L-BFGS-B", **search).x
@@ -141,11 +146,12 @@ def _widest_margin(model, X, y):
 
 
 def is_clearly_separable(model, X, y):
+    """Return whether a hyperplane separates two classes by a margin well above rounding error."""
     return _widest_margin(model, X, y) > 1e-4 * np.abs(dense(X)).max()
 
 
 def hard_margin_errors(model, X, y):
-    """Return how far a row is inside the margin, and the share by which |w|^2 could fall."""
+    """Return the largest margin violation, and the relative excess of |w|^2 over its optimum."""
     coef = model.coef_[0]
     margins = (X @ coef + model.intercept_) * np.where(y == y.max(), 1, -1)
     rounding = 1e-15 * np.abs(dense(X)).max(axis=0) @ np.abs(coef)

@@ -20,8 +20,8 @@ failures = []
 
 
 @contextmanager
-def surviving(case):
-    """Report an error in the block, and go on."""
+def logging_failure(case):
+    """Log an exception in the block, add the case to ``failures``, and continue."""
     try:
         yield
     except Exception:
@@ -29,7 +29,7 @@ def surviving(case):
         print(f"FAILED: {case}\n{traceback.format_exc()}", file=sys.stderr, flush=True)
 
 
-def _lead_a_group(function, *arguments):
+def _run_in_process_group(function, *arguments):
     os.setpgrp()
     warnings.simplefilter("ignore")
     function(*arguments)
@@ -37,15 +37,18 @@ def _lead_a_group(function, *arguments):
 
 @contextmanager
 def isolated(function, *arguments):
-    """Run a function, whose last argument is a pipe, in a process that ends with the block."""
+    """Run ``function(*arguments, pipe)`` in a new process, and yield the pipe's other end.
+
+    The process and its children are killed when the block ends.
+    """
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_PRELOADED)
-    near, far = context.Pipe()
-    process = context.Process(target=_lead_a_group, args=(function, *arguments, far))
+    parent_pipe, child_pipe = context.Pipe()
+    process = context.Process(target=_run_in_process_group, args=(function, *arguments, child_pipe))
     process.start()
-    far.close()
+    child_pipe.close()
     try:
-        yield near
+        yield parent_pipe
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -66,7 +69,7 @@ def _serve(prepare, pipe):
 
 
 class Worker(ExitStack):
-    """A process that serves calls. After a crash or a hang, another takes its place."""
+    """A subprocess that runs function calls, and is restarted after a crash or a timeout."""
 
     def __init__(self, prepare=None):
         super().__init__()
@@ -100,12 +103,12 @@ class Worker(ExitStack):
         return result
 
 
-def _share_the_cores():
+def _limit_blas_threads():
     threadpool_limits(1)  # Idle BLAS threads spin, which would slow the other process.
 
 
-def shared_out(function, items, limit=None, prepare=_share_the_cores):
-    """Yield each item, in order, with the future of its result. For work that is not timed."""
+def parallel_futures(function, items, limit=None, prepare=_limit_blas_threads):
+    """Yield ``(item, future)`` in order, computed in worker processes. For untimed work."""
     idle = SimpleQueue()
 
     def call(item):
@@ -125,8 +128,8 @@ def shared_out(function, items, limit=None, prepare=_share_the_cores):
             yield item, future
 
 
-def results_of(function, items):
-    """Yield each item with its result, as ``shared_out`` does, but for those that fail."""
-    for item, future in shared_out(function, items):
-        with surviving(item):
+def parallel_results(function, items):
+    """Yield ``(item, result)`` in order, logging and skipping the items that fail."""
+    for item, future in parallel_futures(function, items):
+        with logging_failure(item):
             yield item, future.result()

@@ -10,7 +10,7 @@ import mercer
 from benchmarks import onnx_tables
 from benchmarks.checks import suite as checks
 from benchmarks.measure import blas_in_use
-from benchmarks.processes import failures, surviving
+from benchmarks.processes import failures, logging_failure
 from benchmarks.quality import accuracy, tuning, uncertainty
 from benchmarks.speed import (
     alphas,
@@ -89,7 +89,7 @@ def main():
     unfinished = []
     for name in options.suite:
         lines, n_failures, started = [], len(failures), time.perf_counter()
-        with surviving(name):
+        with logging_failure(name):
             for line in _lines(name, options, peers):
                 print(line, flush=True)
                 lines.append(line)

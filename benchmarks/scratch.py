@@ -1,4 +1,4 @@
-"""Data and fits that a run's suites and processes share. They are gone when the run ends."""
+"""A disk cache of data and fits, shared by a run's suites and processes and deleted afterwards."""
 
 import hashlib
 import os
@@ -13,8 +13,8 @@ def _path(key):
     return folder and Path(folder, hashlib.sha256(repr(key).encode()).hexdigest())
 
 
-def keep(key, value):
-    """Store a value for the rest of the run, if this is part of one, and return it."""
+def store(key, value):
+    """Cache a value for the rest of the run, and return it. Outside a run, nothing is cached."""
     if path := _path(key):
         unfinished = path.with_suffix(f".{os.getpid()}")
         with unfinished.open("wb") as file:
@@ -23,10 +23,10 @@ def keep(key, value):
     return value
 
 
-def recall(key, compute):
+def load_or_compute(key, compute):
     """Return the stored value, or else compute and store it."""
     path = _path(key)
     if not (path and path.exists()):
-        return keep(key, compute())
+        return store(key, compute())
     with path.open("rb") as file:
         return pickle.load(file)

@@ -16,25 +16,27 @@ outcome = functools.cache(random_problems.outcome)
 
 
 @pytest.fixture(autouse=True)
-def no_clock(monkeypatch):
+def no_time_limit(monkeypatch):
     for name in ("SLOW_SECONDS", "SLOW_SECONDS_WITHOUT_MAX_TIME"):
         monkeypatch.setattr(random_problems, name, float("inf"))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_problem_is_solved_or_says_why_not(seed):
-    assert outcome(seed).verdict.islower(), random_problems.problem(seed).words
+    assert outcome(seed).verdict.islower(), random_problems.problem(seed).description
 
 
 def test_enough_random_problems_converge_and_the_hard_kinds_are_reached():
     outcomes = list(map(outcome, SEEDS))
     assert not list(random_problems.shortfalls(outcomes))
     assert sum(each.solver == "conjugate_gradients" for each in outcomes) >= 3
-    assert sum(each.is_wild and each.verdict == random_problems.AGREED for each in outcomes) >= 5
+    assert (
+        sum(each.has_outlier and each.verdict == random_problems.AGREED for each in outcomes) >= 5
+    )
 
 
-def test_a_run_in_which_every_fit_gives_up_fails():
-    outcomes = [random_problems.Outcome("stopped short, with a warning", is_wild=True)] * 10
+def test_a_run_in_which_no_fit_converges_fails():
+    outcomes = [random_problems.Outcome("stopped short, with a warning", has_outlier=True)] * 10
     assert len(list(random_problems.shortfalls(outcomes))) == 3
 
 
@@ -65,7 +67,7 @@ def test_the_referee_notices_a_wrong_linear_model(model):
     ],
     ids=repr,
 )
-def test_the_judges_notice_wrong_coefficients(model):
+def test_the_checks_notice_wrong_coefficients(model):
     X, _ = class_data(60)
     y, weights = 1.0 * (X[:, 0] > 1), np.ones(60)
     assert problem_checks.fault(model.fit(X, y), X, y, weights) is None
@@ -73,7 +75,7 @@ def test_the_judges_notice_wrong_coefficients(model):
     assert problem_checks.fault(model, X, y, weights)
 
 
-def test_the_judges_notice_a_wrong_choice_of_alpha():
+def test_the_checks_notice_a_wrong_choice_of_alpha():
     X, y = class_data(60)
     model = RidgeCV([1e4]).fit(X, y).set_params(alphas=[1, 1e4])
     assert problem_checks.fault(model, X, y, np.ones(60)) == "another alpha is better"

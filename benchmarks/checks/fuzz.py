@@ -23,7 +23,7 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
 import mercer
-from benchmarks.processes import shared_out
+from benchmarks.processes import parallel_futures
 from mercer.cli.main import run as run_command
 
 MAX_SECONDS, MAX_BYTES = 20, 8 * 2**30
@@ -124,7 +124,7 @@ def _damaged_file(name, random):
 
 
 def verdict(seed):
-    """Run one command on one damaged file, in the folder of the samples."""
+    """Return the result of one command on one corrupted file. Call it in the samples' folder."""
     random = np.random.default_rng(seed)
     if seed % 2:
         path = random.choice(SAVED_MODELS)
@@ -151,16 +151,18 @@ def _prepare(scratch):
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
     write_samples()
-    for path in SAVED_MODELS:  # Compiles their predictions, which would pass for a hang.
+    for path in SAVED_MODELS:  # Compiles their predictions, which would look like a hang.
         _write_rows_for(path)
         assert not run_command(["predict", str(path), "rows.csv", "-o", "out"]), path
 
 
 def run(count, first=0):
-    """Yield each fault as an item of a list, and then a table of the verdicts."""
+    """Yield Markdown lines: a list of the faults, then counts of the verdicts."""
     verdicts, seeds = Counter(), range(first, first + count)
     with tempfile.TemporaryDirectory() as scratch:
-        for seed, future in shared_out(verdict, seeds, MAX_SECONDS, partial(_prepare, scratch)):
+        for seed, future in parallel_futures(
+            verdict, seeds, MAX_SECONDS, partial(_prepare, scratch)
+        ):
             if error := future.exception():
                 found = "HANG" if isinstance(error, TimeoutError) else f"CRASH {error!r:.120}"
             else:

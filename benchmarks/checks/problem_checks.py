@@ -1,4 +1,4 @@
-"""Says what is wrong with a model that claims to have converged, beyond a referee's rounding."""
+"""Checks a model that reports convergence, allowing for the checks' own rounding error."""
 
 import tempfile
 from pathlib import Path
@@ -9,27 +9,30 @@ from sklearn.base import is_regressor
 import mercer
 from benchmarks import kernel_formulas, primal_referee, referee
 
-# Past this condition number, a referee's own inverse cannot be trusted.
-_WORST_CONDITION = 1e8
+# Above this condition number, the reference inverse is too inaccurate.
+_MAX_CONDITION = 1e8
 
 
-def _ordinary_spread(y, weights):
-    """The standard deviation of y, clipped at 30 median absolute deviations from its median."""
+def _robust_std(y, weights):
+    """Return the standard deviation of y, clipped at 30 median absolute deviations."""
     centred = y - np.quantile(y, 0.5, method="lower")
     if not centred.any():
         return 0.0
-    reach = 30 * np.quantile(np.abs(centred[centred != 0]), 0.5, method="lower")
-    return np.sqrt(np.cov(centred.clip(-reach, reach), aweights=weights, ddof=0))
+    limit = 30 * np.quantile(np.abs(centred[centred != 0]), 0.5, method="lower")
+    return np.sqrt(np.cov(centred.clip(-limit, limit), aweights=weights, ddof=0))
 
 
-def _tamed(model, X, y, weights):
-    """Move far targets in, where the loss's slope is constant, so they cannot hide an excess."""
-    has_slopes = hasattr(model, "epsilon") or hasattr(model, "quantile")
-    if not has_slopes or "squared" in getattr(model, "loss", ""):
+def _clip_targets(model, X, y, weights):
+    """Return y with outliers clipped within the loss's linear tails.
+
+    The optimum is unchanged, and their large losses can no longer hide a suboptimal fit.
+    """
+    has_linear_tails = hasattr(model, "epsilon") or hasattr(model, "quantile")
+    if not has_linear_tails or "squared" in getattr(model, "loss", ""):
         return y
     predictions = model.predict(X)
-    reach = getattr(model, "epsilon", 0) + 100 * _ordinary_spread(y, weights)
-    return y.clip(predictions - reach, predictions + reach)
+    limit = getattr(model, "epsilon", 0) + 100 * _robust_std(y, weights)
+    return y.clip(predictions - limit, predictions + limit)
 
 
 def _primal_faults(model, X, y, weights):
@@ -38,17 +41,17 @@ def _primal_faults(model, X, y, weights):
         yield "a row is inside the margin", shortfall > 1e-6
     else:
         yield "a weight is negative", getattr(model, "positive", False) and model.coef_.min() < 0
-        excess = primal_referee.excess(model, X, _tamed(model, X, y, weights), weights)
+        excess = primal_referee.excess(model, X, _clip_targets(model, X, y, weights), weights)
     yield f"the objective can fall by {excess:.1e}", excess > 2 * model.tol + 1e-6
 
 
 def _dual_faults(model, X, y, weights):
     name, tol = type(model).__name__, model.tol
     if name in ("SVR", "NuSVR", "KernelQuantileRegressor"):
-        tol *= min(1, _ordinary_spread(y, weights))
+        tol *= min(1, _robust_std(y, weights))
     elif name in ("KernelRidge", "LSSVR", "KernelRidgeCV"):
         spread = np.sqrt(np.cov(y, aweights=weights, ddof=0))
-        tol = max(tol * _ordinary_spread(y, weights) / spread, 1e-13)
+        tol = max(tol * _robust_std(y, weights) / spread, 1e-13)
     size = np.abs(referee.dense(model.dual_coef_)).sum()
     if name == "NuSVC":  # The referee undoes its scaling.
         size = model.nu * weights.sum()
@@ -68,12 +71,12 @@ def _dual_faults(model, X, y, weights):
 
 
 def _alpha_faults(model, X, y, weights):
-    """The chosen alpha must have the least error on rows left out."""
+    """Check that the chosen alpha has the lowest leave-one-out error."""
     X, errors = referee.dense(X), []
     K = X @ X.T
     if hasattr(model, "kernel"):
         K = referee.kernel_matrix(model, X, X, np.eye(len(y), dtype=bool))
-    if weights @ np.abs(K.diagonal()) > _WORST_CONDITION * min(model.alphas):
+    if weights @ np.abs(K.diagonal()) > _MAX_CONDITION * min(model.alphas):
         return
     for alpha in model.alphas:
         inverse = np.linalg.inv(K + np.diag(alpha / weights))
@@ -84,10 +87,13 @@ def _alpha_faults(model, X, y, weights):
     yield "another alpha is better", errors[model.alphas.index(model.alpha_)] > 1.001 * min(errors)
 
 
-def _process_faults(model, X, y):
-    """The mean must solve the normal equations, in which equal rows' targets may be pooled."""
+def _gaussian_process_faults(model, X, y):
+    """Check the posterior mean, variances and log likelihood against a direct solve.
+
+    The mean is checked on the normal equations, since duplicate rows' targets may be pooled.
+    """
     X, identity, targets = referee.dense(X), np.eye(len(y)), model.y_train_
-    if referee.is_mercers(model.kernel_):
+    if referee.is_mercer_kernel(model.kernel_):
         prior, cross = (kernel_formulas.matrix(model.kernel_, X, X, same) for same in (identity, 0))
     else:
         prior, cross = model.kernel_(X), model.kernel_(X, X)
@@ -96,7 +102,7 @@ def _process_faults(model, X, y):
     yield "the mean is off", excess > 1e-3 * np.linalg.norm(K, 2) * np.linalg.norm(targets)
     deviations = model.predict(X, return_std=True)[1]
     yield "a deviation is not 0 or more", not (deviations >= 0).all()
-    if np.linalg.cond(K) > _WORST_CONDITION:
+    if np.linalg.cond(K) > _MAX_CONDITION:
         return
     variances = (prior - cross @ np.linalg.solve(K, cross)).diagonal()
     error = np.abs((deviations / (y.std() if model.normalize_y else 1)) ** 2 - variances).max()
@@ -107,33 +113,42 @@ def _process_faults(model, X, y):
     yield f"the log likelihood is off by {error:.1e}", error > 1e-4 * (len(y) + misfit)
 
 
-def _blend_faults(model, X, y):
-    """A blend poses no one problem, so it is held to what any model of a table must do."""
+def _ensemble_faults(model, X, y):
+    """Check invariants of the predictions, since an ensemble has no single objective."""
     method = "predict" if is_regressor(model) else "predict_proba"
-    answers = getattr(model, method)(X)
+    predictions = getattr(model, method)(X)
     alone = getattr(model, method)(X[-1:])
-    yield "a row alone has another answer", np.abs(alone - answers[-1:]).max() > 1e-6 * y.std()
+    yield (
+        "a row's prediction depends on its batch",
+        np.abs(alone - predictions[-1:]).max() > 1e-6 * y.std(),
+    )
     with tempfile.TemporaryDirectory() as folder:
         mercer.save(model, Path(folder, "model"))
         reloaded = getattr(mercer.load(Path(folder, "model")), method)(X)
-    yield "its file has other answers", np.abs(reloaded - answers).max() > 1e-9 * y.std()
+    yield (
+        "predictions change after saving and loading",
+        np.abs(reloaded - predictions).max() > 1e-9 * y.std(),
+    )
     shares = model.feature_importances_
-    yield "the importances are not shares", not (shares.min() >= 0 and shares.sum() < 1 + 1e-6)
+    yield (
+        "the importances are negative or sum to over 1",
+        not (shares.min() >= 0 and shares.sum() < 1 + 1e-6),
+    )
     if is_regressor(model):
-        yield "a constant fits its rows better", np.mean((answers - y) ** 2) > 1.5 * y.var()
+        yield "a constant fits its rows better", np.mean((predictions - y) ** 2) > 1.5 * y.var()
         lower, upper = model.predict_interval(X, 0.5).T
-        yield "an interval is upside down", not (lower <= upper).all()
+        yield "an interval's lower bound exceeds its upper", not (lower <= upper).all()
     else:
-        are_chances = answers.min() >= 0 and np.allclose(answers.sum(axis=1), 1)
-        yield "the probabilities are not shares", not are_chances
+        are_probabilities = predictions.min() >= 0 and np.allclose(predictions.sum(axis=1), 1)
+        yield "the probabilities are invalid", not are_probabilities
 
 
 def _checks(model, X, y, weights):
     """Yield each possible fault, and whether the model has it."""
     if isinstance(model, mercer.MercerRegressor | mercer.MercerClassifier):
-        yield from _blend_faults(model, X, y)
+        yield from _ensemble_faults(model, X, y)
     elif isinstance(model, mercer.GaussianProcessRegressor):
-        yield from _process_faults(model, X, y)
+        yield from _gaussian_process_faults(model, X, y)
     elif isinstance(model, mercer.Perceptron):
         yield "a row is misclassified", (model.predict(X) != y).any()
     else:
@@ -147,5 +162,7 @@ def _checks(model, X, y, weights):
 
 
 def fault(model, X, y, weights):
-    """Return the first fault in words, or None."""
-    return next((words for words, is_found in _checks(model, X, y, weights) if is_found), None)
+    """Return a description of the first fault, or None."""
+    return next(
+        (description for description, is_found in _checks(model, X, y, weights) if is_found), None
+    )

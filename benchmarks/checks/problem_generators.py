@@ -1,4 +1,4 @@
-"""Draws a random, often hostile problem from a seed. The seed's remainder decides its kind."""
+"""Generates a random, often ill-conditioned problem. The seed's remainder selects its type."""
 
 from typing import Any, NamedTuple
 
@@ -26,11 +26,13 @@ SUPERVISED_KERNEL_MODELS = [
 
 
 class Problem(NamedTuple):
+    """An unfitted estimator and its training data."""
+
     model: Any
     X: Any
     y: np.ndarray
     weights: np.ndarray | None
-    words: str
+    description: str
 
 
 def _rows(random, sizes):
@@ -54,35 +56,41 @@ def _rows(random, sizes):
 
 
 def _simple_kernel(random, X):
-    """A kernel of some columns or all, whose parameters are of about those columns' size."""
-    kind = random.choice(
+    """Return a random kernel on some or all columns, with parameters scaled to those columns."""
+    kernel_class = random.choice(
         [kernels.RBF, kernels.Matern, kernels.Laplacian, kernels.RationalQuadratic] * 2
         + [kernels.Periodic, kernels.Polynomial, kernels.Linear, kernels.Cosine, kernels.Tanimoto]
     )
     columns = None
-    if kind in (kernels.Periodic, kernels.Linear) or random.random() < 0.4:
-        count = 1 if kind is kernels.Periodic else random.integers(1, min(X.shape[1], 5) + 1)
+    if kernel_class in (kernels.Periodic, kernels.Linear) or random.random() < 0.4:
+        count = (
+            1 if kernel_class is kernels.Periodic else random.integers(1, min(X.shape[1], 5) + 1)
+        )
         columns = random.choice(X.shape[1], count, replace=False).tolist()
         X = X[:, columns]
     spreads = np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
-    stretch = 10 ** random.uniform(-1, 1.5)
-    if kind is kernels.Periodic:
-        return kind(10 ** random.uniform(-0.5, 1), float(stretch * spreads[0]), columns=columns)
-    if kind is kernels.Polynomial:
+    scale_factor = 10 ** random.uniform(-1, 1.5)
+    if kernel_class is kernels.Periodic:
+        return kernel_class(
+            10 ** random.uniform(-0.5, 1), float(scale_factor * spreads[0]), columns=columns
+        )
+    if kernel_class is kernels.Polynomial:
         gamma = 1 / (float((X**2).sum(axis=1).mean()) or 1.0)
-        return kind(int(random.integers(1, 4)), gamma, columns=columns)
-    if not kind.decays:
-        return kind(columns=columns)
-    lengths = float(stretch * np.linalg.norm(spreads))
+        return kernel_class(int(random.integers(1, 4)), gamma, columns=columns)
+    if not kernel_class.decays:
+        return kernel_class(columns=columns)
+    lengths = float(scale_factor * np.linalg.norm(spreads))
     if random.random() < 0.5:
-        lengths = stretch * len(spreads) ** 0.5 * spreads * random.uniform(0.5, 2, len(spreads))
-    if kind is kernels.Matern:
-        return kind(lengths, nu=float(random.choice(MATERN_ORDERS)), columns=columns)
-    return kind(lengths, columns=columns)
+        lengths = (
+            scale_factor * len(spreads) ** 0.5 * spreads * random.uniform(0.5, 2, len(spreads))
+        )
+    if kernel_class is kernels.Matern:
+        return kernel_class(lengths, nu=float(random.choice(MATERN_ORDERS)), columns=columns)
+    return kernel_class(lengths, columns=columns)
 
 
 def _kernel_object(random, X):
-    """A sum of up to three products of up to two kernels, perhaps with a constant and noise."""
+    """Return a sum of up to three kernels or products of two, maybe plus a constant and noise."""
     X, terms = dense(X), []
     for _ in range(random.choice([1, 1, 2, 3])):
         term = _simple_kernel(random, X)
@@ -91,9 +99,9 @@ def _kernel_object(random, X):
         if random.random() < 0.5:
             term = 10 ** random.uniform(-2, 2) * term
         terms.append(term)
-    for kind in (kernels.Constant, kernels.White):
+    for kernel_class in (kernels.Constant, kernels.White):
         if random.random() < 0.15:
-            terms.append(kind(10 ** random.uniform(-3, 1)))
+            terms.append(kernel_class(10 ** random.uniform(-3, 1)))
     return sum(terms[1:], start=terms[0])
 
 
@@ -123,11 +131,11 @@ def _settings(seed, random, model, unit):
     return settings
 
 
-def _equal_classes(y, n_classes):
+def _balanced_classes(y, n_classes):
     return np.argsort(np.argsort(y)) * min(n_classes, len(y)) // len(y)
 
 
-def has_wild_target(seed, model):
+def has_outlier_target(seed, model):
     has_loss = not isinstance(model, mercer.GaussianProcessRegressor | mercer.MercerRegressor)
     return is_regressor(model) and has_loss and seed % 3 == 0
 
@@ -141,23 +149,23 @@ def _classic(seed, random, names=CLASSIC_MODELS, sizes=SIZES):
         X = abs(X)
     if is_classifier(model):
         is_one_pair = type(model) is mercer.SVC and settings["n_centers"]
-        y = _equal_classes(y, 2 if is_one_pair else random.choice([2, 2, 5]))
+        y = _balanced_classes(y, 2 if is_one_pair else random.choice([2, 2, 5]))
     weights = [
         np.ones(len(y)),
         random.integers(1, 5, len(y)) * 1.0,
         10 ** random.uniform(-3, 3, len(y)),
     ]
     weights = weights[random.choice([0, 0, 1, 2])]
-    if has_wild_target(seed, model):
+    if has_outlier_target(seed, model):
         y[random.integers(len(y))] = random.choice([-1, 1]) * 10 ** random.uniform(3, 15)
-        form += ", one wild target"
+        form += ", one outlier target"
     if is_regressor(model):
         y = y * unit
     return Problem(model.set_params(**settings), X, y, weights, f"{form}, y times {unit:.0e}")
 
 
 def _large_ridge(seed, random):
-    """Enough rows for conjugate gradients."""
+    """Return a kernel ridge problem with enough rows to select conjugate gradients."""
     drawn = _classic(seed, random, RIDGE_MODELS, [950, 1000, 1500])
     if random.random() < 0.3:
         drawn.model.set_params(kernel=_kernel_object(random, drawn.X))
@@ -174,7 +182,7 @@ def _with_kernel_object(seed, random):
     return drawn
 
 
-def _with_learnt_kernel(seed, random):
+def _with_learned_kernel(seed, random):
     drawn = _classic(seed, random, SUPERVISED_KERNEL_MODELS, [3, 10, 60, 150])
     drawn.model.set_params(kernel="learned")
     return drawn
@@ -199,7 +207,7 @@ def _crammer_singer(seed, random):
 
 
 def _hard_margin(seed, random):
-    """Two classes, which a plane separates in most draws."""
+    """Return a binary problem with infinite C, which is usually linearly separable."""
     drawn = _classic(seed, random, ["SVC", "LinearSVC"], SIZES[:-1])
     drawn.model.set_params(C=np.inf)
     if hasattr(drawn.model, "kernel"):
@@ -209,10 +217,10 @@ def _hard_margin(seed, random):
     scores = drawn.y
     if random.random() < 0.7:
         scores = drawn.X @ random.standard_normal(drawn.X.shape[1])
-    return drawn._replace(y=_equal_classes(scores, 2))
+    return drawn._replace(y=_balanced_classes(scores, 2))
 
 
-def _process(seed, random):
+def _gaussian_process(seed, random):
     X, y, form = _rows(random, [2, 3, 10, 60, 150])
     lengths = np.ones(X.shape[1]) if X.shape[1] < 100 and random.random() < 0.5 else 1.0
     kernel = 1.0 * sklearn_kernels.Matern(lengths, nu=random.choice(MATERN_ORDERS))
@@ -228,31 +236,33 @@ def _process(seed, random):
     return Problem(model, X, y, None, form)
 
 
-def _blend(seed, random):
+def _ensemble(seed, random):
     X, y, form = _rows(random, [10, 60, 150])
     if random.random() < 0.5:
         return Problem(mercer.MercerRegressor(), X, y * 10 ** random.uniform(-6, 9), None, form)
-    y = _equal_classes(y, random.choice([2, 3]))
+    y = _balanced_classes(y, random.choice([2, 3]))
     return Problem(mercer.MercerClassifier(), X, y, None, form)
 
 
 _KINDS_BY_REMAINDER = [
-    (100, [62], _blend),
-    (50, [28], _with_learnt_kernel),
+    (100, [62], _ensemble),
+    (50, [28], _with_learned_kernel),
     (10, [0], _large_ridge),
     (10, [5], _quantiles_or_alphas),
     (10, [1, 7], _with_kernel_object),
     (10, [3], _sparse_weights),
     (20, [4], _crammer_singer),
     (20, [14], _hard_margin),
-    (20, [9], _process),
+    (20, [9], _gaussian_process),
     (1, [0], _classic),
 ]
 
 
 def problem(seed):
-    """Return an estimator, its X, y and weights, and a description."""
-    draw = next(kind for period, chosen, kind in _KINDS_BY_REMAINDER if seed % period in chosen)
-    drawn = draw(seed, np.random.default_rng(seed))
-    words = f"seed {seed}: {drawn.X.shape} {drawn.words}, {drawn.model!r}"
-    return drawn._replace(words=" ".join(words.split()))
+    """Return the ``Problem`` for a seed."""
+    generate = next(
+        generator for period, chosen, generator in _KINDS_BY_REMAINDER if seed % period in chosen
+    )
+    drawn = generate(seed, np.random.default_rng(seed))
+    description = f"seed {seed}: {drawn.X.shape} {drawn.description}, {drawn.model!r}"
+    return drawn._replace(description=" ".join(description.split()))

@@ -1,4 +1,4 @@
-"""The random problems and the damaged files, as a suite."""
+"""The ``checks`` suite: random problems and corrupted files."""
 
 from benchmarks import random_problems
 from benchmarks.checks import fuzz

@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 
 from benchmarks import datasets, scratch
 from benchmarks.measure import best_time, one_run, peak_bytes
-from benchmarks.processes import isolated, results_of, surviving
+from benchmarks.processes import isolated, logging_failure, parallel_results
 from benchmarks.quality import accuracy_data as data
 from mercer import SVC, SVR, MercerClassifier, MercerRegressor, Tuned
 
@@ -24,8 +24,10 @@ def _model(library, split):
     if library == "CatBoost":
         return data.catboost_model(split.X, has_classes)
     if library == "HistGradientBoosting":
-        kind = HistGradientBoostingClassifier if has_classes else HistGradientBoostingRegressor
-        return kind(random_state=0)
+        estimator_class = (
+            HistGradientBoostingClassifier if has_classes else HistGradientBoostingRegressor
+        )
+        return estimator_class(random_state=0)
     if library == "Mercer":
         return MercerClassifier() if has_classes else MercerRegressor()
     estimator = SVC(probability=True) if has_classes else SVR()
@@ -33,6 +35,8 @@ def _model(library, split):
 
 
 class Run(NamedTuple):
+    """A fitted model, its test loss and its fit time."""
+
     model: Any
     """None for the trees."""
     loss: float
@@ -54,17 +58,19 @@ def _run(library, split, is_timed=True):
 
 
 def _timed_run(library, split):
-    """Fit afresh, and leave the result for the suites that need no time."""
-    return scratch.keep((library, split.label), _run(library, split))
+    """Return a new, timed ``Run``, and cache it for the suites that need no timing."""
+    return scratch.store((library, split.label), _run(library, split))
 
 
 def shared_run(library, split):
-    """Return the fit that this run has made already, if there is one."""
-    return scratch.recall((library, split.label), partial(_run, library, split, is_timed=False))
+    """Return the cached ``Run`` of a library on a split, fitting it if there is none."""
+    return scratch.load_or_compute(
+        (library, split.label), partial(_run, library, split, is_timed=False)
+    )
 
 
 def _score_gap(model, split):
-    """Return the validation score less the test score, in standard errors of that difference."""
+    """Return the validation score minus the test score, in standard errors of the difference."""
     sides = [
         (model.out_of_fold_, split.y[model.held_out_rows_]),
         (model.predict(split.X_test), split.y_test),
@@ -115,7 +121,7 @@ def tables(folder, only):
     for title, names in (("regressions", data.REGRESSIONS), ("classes", data.CLASSIFICATIONS)):
         ratios = []
         for name in (name for name in names if only in name):
-            with surviving(name):
+            with logging_failure(name):
                 loss, trees, ours, their_fit, fit, gap, many, one = _measure_table(folder, name)
                 ratios.append((trees, ours))
                 times.append((their_fit, fit))
@@ -142,7 +148,7 @@ def _ratio(library, splits):
 def _ratio_table(titles, ratios_of, folder, names, only):
     yield f"|table|{'|'.join(titles)}|\n{'|-' * (len(titles) + 1)}|"
     rows, chosen = [], [name for name in names if only in name]
-    for name, ratios in results_of(partial(ratios_of, folder), chosen):
+    for name, ratios in parallel_results(partial(ratios_of, folder), chosen):
         rows.append(ratios)
         yield f"|{name}|{'|'.join(f'{ratio:.3f}' for ratio in ratios)}|"
     means = (f"**{geometric_mean(column):.3f}**" for column in zip(*rows, strict=True))
@@ -181,14 +187,16 @@ def others(folder, only):
 
 def series(folder, only):
     libraries = ["HistGradientBoosting", "Mercer"]
-    ratios_of = partial(_one_split_ratios, libraries, data.later_split)
+    ratios_of = partial(_one_split_ratios, libraries, data.chronological_split)
     return _ratio_table(libraries, ratios_of, folder, data.SERIES, only)
 
 
 def _fit_generated(n_rows, pipe):
     X, y = datasets.tall(n_rows + 10_000)
     X = np.hstack([X, np.random.default_rng(1).standard_normal(X.shape)])
-    MercerRegressor(max_time=2).fit(X[:6000], y[:6000])  # Enough rows for cells and trends.
+    MercerRegressor(max_time=2).fit(
+        X[:6000], y[:6000]
+    )  # Enough rows for leaves and the additive model.
     split = data.Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:], False, "generated")
     pipe.send((*_run("Mercer", split)[1:], peak_bytes()))
 

@@ -1,4 +1,4 @@
-"""The raw tables of the accuracy suites, their splits, and the boosted trees beside them."""
+"""Data, splits, losses and the CatBoost baseline for the accuracy and uncertainty suites."""
 
 from functools import cache
 from typing import NamedTuple
@@ -22,6 +22,8 @@ MAX_ROWS = 5000
 
 
 class Split(NamedTuple):
+    """Training and test data, with a label that is its cache key."""
+
     X: pd.DataFrame
     y: np.ndarray
     X_test: pd.DataFrame
@@ -33,9 +35,11 @@ class Split(NamedTuple):
 def _air_quality(folder):
     frame = pd.read_csv(folder / "files/AirQualityUCI.csv", sep=";", decimal=",", na_values=[-200])
     frame = frame[frame["CO(GT)"] >= 0]
-    X = frame.filter(regex=r"^PT08|^T$|^RH$|^AH$").mask(lambda cells: cells == -200)
-    moments = pd.to_datetime(frame["Date"] + frame["Time"], format="%d/%m/%Y%H.%M.%S")
-    return X.assign(date=moments.dt.normalize(), hour=moments.dt.hour), frame["CO(GT)"].to_numpy()
+    X = frame.filter(regex=r"^PT08|^T$|^RH$|^AH$").mask(lambda values: values == -200)
+    timestamps = pd.to_datetime(frame["Date"] + frame["Time"], format="%d/%m/%Y%H.%M.%S")
+    return X.assign(date=timestamps.dt.normalize(), hour=timestamps.dt.hour), frame[
+        "CO(GT)"
+    ].to_numpy()
 
 
 def _temperatures(folder):
@@ -45,7 +49,7 @@ def _temperatures(folder):
 
 @cache
 def read_table(folder, name):
-    """Return a frame and its target; of many targets, the first."""
+    """Return a data frame and its target. Of several targets, the first is kept."""
     if name in SERIES[2:]:
         return {"air_quality": _air_quality, "temperatures": _temperatures}[name](folder)
     if (path := folder / "tables" / f"{name}.parquet").exists():
@@ -65,15 +69,18 @@ def _split_at(folder, name, how, train, test):
 
 
 def shuffled_split(folder, name, seed, n_rows=MAX_ROWS):
-    """Up to two thirds of the rows train, and up to 5,000 more test: the same for fewer rows."""
+    """Return a random split: up to two thirds of the rows to train, and up to 5,000 to test.
+
+    The test rows are the same for every ``n_rows`` up to ``MAX_ROWS``.
+    """
     order = np.random.default_rng(seed).permutation(len(read_table(folder, name)[1]))
     end = min(max(n_rows, MAX_ROWS), 2 * len(order) // 3)
     train, test = order[: min(n_rows, end)], order[end : end + MAX_ROWS]
     return _split_at(folder, name, f"shuffle {seed}", train, test)
 
 
-def later_split(folder, name):
-    """The first four fifths train."""
+def chronological_split(folder, name):
+    """Return a split that trains on the first 80% of the rows and tests on the rest."""
     rows = np.arange(len(read_table(folder, name)[1]))
     return _split_at(folder, name, "in order", *np.split(rows, [4 * len(rows) // 5]))
 
@@ -81,15 +88,15 @@ def later_split(folder, name):
 def for_trees(X):
     """Return a frame with categories marked, and dates as day, weekday and day of the year."""
     columns = {}
-    for name, cells in X.items():
-        if cells.dtype.kind == "M":
-            columns[f"{name}_day"] = (cells - pd.Timestamp(0)).dt.days
-            columns[f"{name}_weekday"] = cells.dt.weekday
-            columns[f"{name}_of_year"] = cells.dt.dayofyear
-        elif cells.dtype.kind in "biuf":
-            columns[name] = cells
+    for name, values in X.items():
+        if values.dtype.estimator_class == "M":
+            columns[f"{name}_day"] = (values - pd.Timestamp(0)).dt.days
+            columns[f"{name}_weekday"] = values.dt.weekday
+            columns[f"{name}_of_year"] = values.dt.dayofyear
+        elif values.dtype.estimator_class in "biuf":
+            columns[name] = values
         else:
-            columns[name] = cells.astype(object).fillna("missing").astype("category")
+            columns[name] = values.astype(object).fillna("missing").astype("category")
     return pd.DataFrame(columns)
 
 
@@ -97,17 +104,21 @@ def catboost_model(X, has_classes, **parameters):
     """Return CatBoost at its defaults, for a frame from ``for_trees``."""
     import catboost
 
-    kind = catboost.CatBoostClassifier if has_classes else catboost.CatBoostRegressor
+    estimator_class = catboost.CatBoostClassifier if has_classes else catboost.CatBoostRegressor
     categories = list(X.select_dtypes("category"))
-    return kind(cat_features=categories, verbose=0, allow_writing_files=False, **parameters)
+    return estimator_class(
+        cat_features=categories, verbose=0, allow_writing_files=False, **parameters
+    )
 
 
 def row_losses(model, X, y, has_classes):
     """Return each row's squared error, or its log loss."""
     if not has_classes:
         return (model.predict(X) - y) ** 2
-    chances = (model.predict_proba(X) * (y[:, None] == np.asarray(model.classes_))).sum(axis=1)
-    return -np.log(chances.clip(1e-15))
+    probabilities = (model.predict_proba(X) * (y[:, None] == np.asarray(model.classes_))).sum(
+        axis=1
+    )
+    return -np.log(probabilities.clip(1e-15))
 
 
 def mean_loss(model, X, y, has_classes):

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks import datasets
 from benchmarks.datasets import Data
 from benchmarks.measure import one_run
-from benchmarks.processes import results_of, surviving
+from benchmarks.processes import logging_failure, parallel_results
 from mercer import SVC, SVR, Tuned
 
 RAW_REGRESSION = [
@@ -54,7 +54,7 @@ def raw(folder, only):
     yield "|data|rows x columns|seconds|test score|90% intervals cover|width over constant|"
     yield "|-|-|-|-|-|-|"
     for name in _raw_names(only):
-        with surviving(name):
+        with logging_failure(name):
             yield f"|{name}|{_raw_cells(folder, name)}|"
 
 
@@ -73,7 +73,7 @@ def _quality_cells(folder, name):
 
 def wide_grid(folder, only):
     yield "|data|rows|Tuned's test score|the grid's|difference|\n|-|-|-|-|-|"
-    for name, cells in results_of(partial(_quality_cells, folder), _raw_names(only)):
+    for name, cells in parallel_results(partial(_quality_cells, folder), _raw_names(only)):
         yield f"|{name}|{cells}|"
 
 

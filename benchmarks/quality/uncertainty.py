@@ -1,4 +1,4 @@
-"""Intervals, sets and unfamiliar rows, beside conformalised CatBoost."""
+"""Prediction intervals and sets against conformalised CatBoost, and novelty detection."""
 
 import math
 from functools import partial
@@ -7,7 +7,7 @@ from statistics import geometric_mean
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from benchmarks.processes import results_of
+from benchmarks.processes import parallel_results
 from benchmarks.quality import accuracy_data as data
 from benchmarks.quality.accuracy import shared_run
 
@@ -17,13 +17,13 @@ CHANGED_ROWS = 1000
 
 
 def _peer_parts(split):
-    """Return the rows and targets of four fifths to train and one to calibrate, and test rows."""
+    """Return (X, y) to train (80%), (X, y) to calibrate (20%), and the test rows."""
     X, cut = data.for_trees(split.X), 4 * len(split.y) // 5
     return (X[:cut], split.y[:cut]), (X[cut:], split.y[cut:]), data.for_trees(split.X_test)
 
 
 def _peer_intervals(split):
-    """Conformalised quantile regression (Romano, Patterson and Candes, 2019)."""
+    """Return bounds by conformalised quantile regression (Romano, Patterson and Candes, 2019)."""
     training, (X, y), X_test = _peer_parts(split)
     low, high = (
         data.catboost_model(X, False, loss_function=f"Quantile:alpha={level:.2f}").fit(*training)
@@ -44,12 +44,12 @@ def _coverage_cells(y, lower, upper):
 
 
 def _flag_cells(model, split):
-    """Change the most important column of measurements, and see what share is flagged."""
+    """Return table cells: the share of rows flagged when the top numeric feature is perturbed."""
     X = split.X_test[:CHANGED_ROWS]
     names = X.columns[np.argsort(-model.feature_importances_)]
     name = next(name for name in names if X[name].dtype.kind in "if" and X[name].nunique() > 2)
-    cells, span = X[name].astype(float), split.X[name].max() - split.X[name].min()
-    changes = cells + 2 * span, cells * 1000, cells * 10, cells / 1000
+    values, span = X[name].astype(float), split.X[name].max() - split.X[name].min()
+    changes = values + 2 * span, values * 1000, values * 10, values / 1000
     shares = (model.is_unfamiliar(X.assign(**{name: each})).mean() for each in changes)
     ordinary = model.is_unfamiliar(split.X_test).mean()
     return f"{ordinary:.1%}|{name}|{'|'.join(f'{share:.0%}' for share in shares)}"
@@ -61,12 +61,12 @@ def _fingerprints(folder):
     yield "\n|permeability's rows|flagged|\n|-|-|"
     yield f"|test molecules|{model.is_unfamiliar(split.X_test).mean():.1%}|"
     draws = np.random.default_rng(0).random((CHANGED_ROWS, bits.shape[1]))
-    for title, chance in (
+    for title, probability in (
         ("half of them set", 0.5),
         ("as many set as in a molecule", bits.mean()),
         ("each set as often as in training", bits.mean(axis=0)),
     ):
-        share = model.is_unfamiliar((draws < chance).astype(float)).mean()
+        share = model.is_unfamiliar((draws < probability).astype(float)).mean()
         yield f"|random bits, {title}|{share:.0%}|"
 
 
@@ -86,7 +86,9 @@ def intervals(folder, only):
     ratios, flags = [], []
     names = [name for name in data.REGRESSIONS if only in name]
     names = [name for name in names if len(data.read_table(folder, name)[1]) > data.MAX_ROWS]
-    for name, (cells, ratio, flag_cells) in results_of(partial(_interval_results, folder), names):
+    for name, (cells, ratio, flag_cells) in parallel_results(
+        partial(_interval_results, folder), names
+    ):
         ratios.append(ratio)
         flags.append(f"|{name}|{flag_cells}|")
         yield f"|{name}|{cells}|{ratio:.3f}|"
@@ -100,7 +102,10 @@ def intervals(folder, only):
 
 
 class _Probabilities(ClassifierMixin, BaseEstimator):
-    """Hands MAPIE the trees' answers, since it would call them on arrays without categories."""
+    """A classifier that returns its input, so that MAPIE can use precomputed probabilities.
+
+    MAPIE would otherwise call CatBoost on arrays, which lose the categorical dtypes.
+    """
 
     def fit(self, X, y):
         self.classes_, self.n_features_in_ = np.unique(y), X.shape[1]
@@ -116,12 +121,12 @@ class _Probabilities(ClassifierMixin, BaseEstimator):
 def _peer_sets(split):
     from mapie.classification import SplitConformalClassifier
 
-    (X, y), (X_later, y_later), X_test = _peer_parts(split)
+    (X, y), (X_calibration, y_calibration), X_test = _peer_parts(split)
     classes = np.unique(split.y)
     trees = data.catboost_model(X, True).fit(X, classes.searchsorted(y))
-    chances, codes = trees.predict_proba(X_later), classes.searchsorted(y_later)
-    peer = SplitConformalClassifier(_Probabilities().fit(chances, codes), COVERAGE, "lac")
-    peer.conformalize(chances, codes)
+    probabilities, codes = trees.predict_proba(X_calibration), classes.searchsorted(y_calibration)
+    peer = SplitConformalClassifier(_Probabilities().fit(probabilities, codes), COVERAGE, "lac")
+    peer.conformalize(probabilities, codes)
     return peer.predict_set(trees.predict_proba(X_test))[1][:, :, 0]
 
 
@@ -145,7 +150,7 @@ def sets(folder, only):
     )
     yield "|-" * 9 + "|"
     ratios, names = [], [name for name in data.CLASSIFICATIONS if only in name]
-    for name, (cells, ratio) in results_of(partial(_set_results, folder), names):
+    for name, (cells, ratio) in parallel_results(partial(_set_results, folder), names):
         ratios.append(ratio)
         yield f"|{name}|{cells}|"
     if ratios:
@@ -153,7 +158,7 @@ def sets(folder, only):
 
 
 def _series_rows(folder, name):
-    split, rows = data.later_split(folder, name), []
+    split, rows = data.chronological_split(folder, name), []
     for library in ("Mercer", "Tuned"):
         model = shared_run(library, split).model
         lower, upper = model.predict_interval(split.X_test, COVERAGE).T
@@ -167,7 +172,7 @@ def _series_rows(folder, name):
 def series(folder, only):
     yield "|series|model|coverage|below|above|least lower end|flagged|\n" + "|-" * 7 + "|"
     names = [name for name in data.SERIES if only in name]
-    for _, rows in results_of(partial(_series_rows, folder), names):
+    for _, rows in parallel_results(partial(_series_rows, folder), names):
         yield from rows
 
 

@@ -1,4 +1,4 @@
-"""Times the choice of an alpha for each target: beside himalaya, and beside scikit-learn."""
+"""Times the selection of alpha for each target, against himalaya and scikit-learn."""
 
 import warnings
 from functools import partial
@@ -8,14 +8,14 @@ from sklearn import linear_model
 from sklearn.metrics import r2_score
 
 from benchmarks.measure import side_by_side
-from benchmarks.processes import surviving
+from benchmarks.processes import logging_failure
 from mercer import KernelRidgeCV, RidgeCV
 
 N_ALPHAS, TEST_ROWS = 20, 500
 
 
 def responses(n_rows, width, n_targets):
-    """Float32 views of 30 factors, and targets that range from mostly noise to mostly signal."""
+    """Return float32 X, y, X_test, y_test from 30 latent factors, with weak to strong signals."""
     random = np.random.default_rng(0)
     normal = partial(random.standard_normal, dtype=np.float32)
     factors = normal((n_rows + TEST_ROWS, 30))
@@ -74,5 +74,5 @@ def table(folder, only):
     for name, pair_of, kernel, (n_rows, width, n_targets) in CASES:
         label = f"{name}|{kernel}|{n_rows:,} x {width:,}|{n_targets:,}"
         if only in label:
-            with surviving(label):
+            with logging_failure(label):
                 yield f"|{label}|{_cells(pair_of(kernel, width), (n_rows, width, n_targets))}|"

@@ -1,4 +1,4 @@
-"""Measures the cases of ``suites``: each library's fit and predictions, in a process of its own."""
+"""Times fit and predict on the cases of ``suites``, with each library in its own process."""
 
 import json
 from contextlib import suppress
@@ -9,65 +9,65 @@ from sklearn.base import clone, is_regressor
 from sklearn.metrics import log_loss
 
 from benchmarks import contenders, datasets, measure, referee
-from benchmarks.contenders import with_accepted
-from benchmarks.processes import isolated, surviving
+from benchmarks.contenders import set_supported_params
+from benchmarks.processes import isolated, logging_failure
 from benchmarks.speed import table
 
 _STEPS = ("fit", "predict")
 _PREDICTION_SECONDS = 0.2
 _TOLERANCES = (0.1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-8)
-_CLOSEST_MATCH, _LONGEST_MATCH = 1e-6, 50
-# The referee takes the pairs of classes one by one.
-_MAX_JUDGED_CLASSES = 100
+_MIN_EXCESS, _MAX_SLOWDOWN = 1e-6, 50
+# The optimality check loops over all pairs of classes.
+_MAX_CHECKED_CLASSES = 100
 
 
 def _excess(model, case, X, y, optima):
-    """How far a linear model's objective is above the least known, as a share of that."""
+    """Return the relative excess of a linear model's objective over the best known."""
     convention = referee.intercept_convention(model)
     return referee.linear_objective(model, case, X, y) / optima[convention] - 1
 
 
 def _optima(model, case, X, y):
-    """The optimal objective with the intercept free, and with it penalised as LIBLINEAR does."""
+    """Return the optimal objectives with a free intercept and with LIBLINEAR's penalised one."""
     scalings = {"free": None}
     if "intercept_scaling" in model.get_params():
         scalings["penalised"] = 1
     optima = {}
     for convention, scaling in scalings.items():
-        tight = with_accepted(clone(model), tol=1e-8, intercept_scaling=scaling)
+        tight = set_supported_params(clone(model), tol=1e-8, intercept_scaling=scaling)
         optima[convention] = referee.linear_objective(tight.fit(X, y), case, X, y)
     return optima
 
 
-def _matched(models, case, X, y, ours, pipe):
-    """Return the quickest solver, at the loosest tolerance that is as accurate as Mercer was.
+def _time_at_equal_accuracy(models, case, X, y, ours, pipe):
+    """Return (seconds, model) of the fastest solver, at the loosest tolerance that matches Mercer.
 
-    Once a solver has taken 50 times as long as Mercer, it stands as it is, short of that accuracy.
+    A solver that takes 50 times as long as Mercer is reported at the accuracy that it has reached.
     """
-    attempts, most_seconds = [], min(10, _LONGEST_MATCH * min(ours["fit times"]))
+    attempts, max_seconds = [], min(10, _MAX_SLOWDOWN * min(ours["fit times"]))
     for model in models:
         for tol in _TOLERANCES:
             pipe.send({})  # Each attempt has the whole time limit.
-            with_accepted(model, tol=tol, max_iter=100_000)
+            set_supported_params(model, tol=tol, max_iter=100_000)
             seconds = measure.one_run(partial(model.fit, X, y))
             excess = _excess(model, case, X, y, ours["optima"])
-            is_matched = excess <= max(ours["gap"], _CLOSEST_MATCH)
-            if is_matched or seconds > most_seconds:
+            is_matched = excess <= max(ours["gap"], _MIN_EXCESS)
+            if is_matched or seconds > max_seconds:
                 break
         attempts.append((not is_matched, seconds, model))
         if is_matched:
-            most_seconds = min(most_seconds, seconds)
+            max_seconds = min(max_seconds, seconds)
     return min(attempts, key=lambda attempt: attempt[:2])[1:]
 
 
 def _warm_up(library, model, X, y):
-    """Mercer's choice of method depends on the rows and on C, so it needs more of the real case."""
+    """Fit a subset first. Mercer gets more rows and the real C, since these select its solver."""
     if library == "mercer":
-        small, n_rows = with_accepted(clone(model), max_time=0.3), 3000
+        small, n_rows = set_supported_params(clone(model), max_time=0.3), 3000
         if getattr(model, "n_centers", None):
             small.set_params(n_centers=100)
     else:
-        small, n_rows = with_accepted(clone(model), C=1, max_iter=20), 500
+        small, n_rows = set_supported_params(clone(model), C=1, max_iter=20), 500
     with suppress(ValueError):  # So few rows may lack a class.
         small.fit(X[:n_rows], y[:n_rows]).predict(X[:10])
 
@@ -76,8 +76,10 @@ def _gap(model, case, X, y, ours):
     if case.is_linear:
         optima = ours["optima"] if ours else _optima(model, case, X, y)
         return {"optima": optima, "gap": max(0.0, _excess(model, case, X, y, optima))}
-    is_judged = "n_centers" not in case.parameters and not hasattr(model, "calibrated_classifiers_")
-    if is_judged and len(getattr(model, "classes_", ())) <= _MAX_JUDGED_CLASSES:
+    is_checked = "n_centers" not in case.parameters and not hasattr(
+        model, "calibrated_classifiers_"
+    )
+    if is_checked and len(getattr(model, "classes_", ())) <= _MAX_CHECKED_CLASSES:
         return {"gap": referee.gap(model, X, y)}
     return {}
 
@@ -89,27 +91,27 @@ def _is_regression(case):
 def _run(library, case, folder, others, pipe):
     X, y, X_test, y_test = datasets.load(folder, case.data, _is_regression(case))
     model, *_ = models = contenders.build(library, case, X.shape[1])
-    ours, most = others.get("mercer"), _runs_that_count(others)
+    ours, max_runs = others.get("mercer"), _run_counts(others)
     _warm_up(library, model, X, y)
     pipe.send({"shape": X.shape})
-    growth, first = measure.growth_meter(), None
+    growth, first = measure.memory_growth_meter(), None
     if case.matches_accuracy and ours:
-        first, model = _matched(models, case, X, y, ours, pipe)
-    times = measure.run_times(partial(model.fit, X, y), most["fit"], first=first)
+        first, model = _time_at_equal_accuracy(models, case, X, y, ours, pipe)
+    times = measure.run_times(partial(model.fit, X, y), max_runs["fit"], first=first)
     pipe.send({"fit times": times, "memory": growth()})
 
-    answers = []
+    predictions = []
     times = measure.run_times(
-        lambda: answers.append(model.predict(X_test)), most["predict"], _PREDICTION_SECONDS
+        lambda: predictions.append(model.predict(X_test)), max_runs["predict"], _PREDICTION_SECONDS
     )
     result = {"predict times": times} | _gap(model, case, X, y, ours)
     if _is_regression(case):
-        result["predictions"] = answers[0].tolist()
-        result["error"] = np.sqrt(np.mean((answers[0] - y_test) ** 2))
+        result["predictions"] = predictions[0].tolist()
+        result["error"] = np.sqrt(np.mean((predictions[0] - y_test) ** 2))
     elif hasattr(model, "predict_proba"):
         result["error"] = log_loss(y_test, model.predict_proba(X_test), labels=model.classes_)
     else:
-        result["error"] = np.mean(answers[0] != (y_test if hasattr(model, "classes_") else 1))
+        result["error"] = np.mean(predictions[0] != (y_test if hasattr(model, "classes_") else 1))
     if library == "mercer":
         result["converged"] = model.report_.converged
     pipe.send(result)
@@ -126,15 +128,15 @@ def _measure(library, case, folder, others):
         return result | pipe.recv()
 
 
-def _runs_that_count(results):
+def _run_counts(results):
     def times_of(step):
         return [each[f"{step} times"] for each in results.values() if f"{step} times" in each]
 
-    return {step: measure.fewest_runs(times_of(step)) for step in _STEPS}
+    return {step: measure.min_run_count(times_of(step)) for step in _STEPS}
 
 
 class Peers:
-    """Measures each peer once in a run; or with a file, once for all runs on the same BLAS."""
+    """A cache of the peers' results: for one run, or with a file, for all runs on the same BLAS."""
 
     def __init__(self, path=None):
         self._path = path
@@ -153,14 +155,14 @@ class Peers:
 
 
 def _case_results(case, folder, peers):
-    datasets.load(folder, case.data, _is_regression(case))  # Its peak memory is then no library's.
+    datasets.load(folder, case.data, _is_regression(case))  # Keeps loading out of peak memory.
     names = [name for name in case.peers if peers and contenders.is_installed(name)]
     results = {}
     # Peers go first, as the slower side sets the number of runs; linear ones need Mercer's optimum.
     for name in ["mercer", *names] if case.is_linear else [*names, "mercer"]:
         measured = _measure if name == "mercer" else peers.result
         results[name] = measured(name, case, folder, results)
-    counts = _runs_that_count(results)
+    counts = _run_counts(results)
     for result in results.values():
         result["runs"] = counts["fit"]
         for step in _STEPS:
@@ -173,7 +175,7 @@ def suite_table(cases, folder, only, peers):
     yield table.HEADER
     measured = []
     for case in (case for case in cases if only in str(case)):
-        with surviving(case):
+        with logging_failure(case):
             results = _case_results(case, folder, peers)
             measured.append((case, results))
             yield from table.rows(case, results)

@@ -1,4 +1,4 @@
-"""Fits a Matern 5/2 kernel with a scale for each column, beside scikit-learn and gpflash."""
+"""Times a Gaussian process with an ARD Matern 5/2 kernel, against scikit-learn and gpflash."""
 
 import numpy as np
 from scipy import stats
@@ -9,7 +9,7 @@ import mercer
 from benchmarks import datasets, measure
 from benchmarks.contenders import is_installed
 from benchmarks.datasets import Data
-from benchmarks.processes import isolated, surviving
+from benchmarks.processes import isolated, logging_failure
 
 LARGE = Data("kin40k", 10_000)
 CASES = [
@@ -25,7 +25,7 @@ _WARM_UP_ROWS = 60
 
 
 def matern(lengths, amplitude=1.0, noise=0.1):
-    """The noise may fall as far as gpflash lets its own."""
+    """Return a Matern 5/2 kernel plus white noise, with gpflash's lower bound on the noise."""
     return amplitude * kernels.Matern(lengths, nu=2.5) + kernels.WhiteKernel(noise, (1e-8, 1e5))
 
 
@@ -42,24 +42,24 @@ def _fit(library, X, y):
     return matern(1 / np.array(found.hp_gamma_vec), found.hp_sig2_k, found.hp_sig2_f_val)
 
 
-def _run(library, X, y, most_runs, pipe):
+def _run(library, X, y, max_runs, pipe):
     _fit(library, X[:_WARM_UP_ROWS], y[:_WARM_UP_ROWS])
-    fits, growth = [], measure.growth_meter()
+    fits, growth = [], measure.memory_growth_meter()
     pipe.send(None)
-    times = measure.run_times(lambda: fits.append(_fit(library, X, y)), most_runs)
+    times = measure.run_times(lambda: fits.append(_fit(library, X, y)), max_runs)
     pipe.send((times, fits[0], growth()))
 
 
-def _timed_fit(library, X, y, most_runs):
+def _timed_fit(library, X, y, max_runs):
     """Return the times, the kernel and the peak MB. A stopped peer has no kernel."""
-    with isolated(_run, library, X, y, most_runs) as pipe:
+    with isolated(_run, library, X, y, max_runs) as pipe:
         pipe.recv()
         is_done = pipe.poll(None if library == "mercer" else measure.TIME_LIMIT)
         return pipe.recv() if is_done else ([measure.TIME_LIMIT], None, None)
 
 
 def likelihood(kernel, X, y):
-    """Every library's parameters are judged by scikit-learn."""
+    """Return the log marginal likelihood, computed by scikit-learn for every library's kernel."""
     referee = gaussian_process.GaussianProcessRegressor(kernel, optimizer=None)
     return referee.fit(X, y).log_marginal_likelihood_value_
 
@@ -71,7 +71,7 @@ def _rows(data, folder, ratios):
     peers = [] if data is LARGE else list(ratios)  # That one is there for its memory.
     sides, fits = [], {}
     for library in (*peers, "mercer"):
-        times, *fits[library] = _timed_fit(library, X, y, measure.fewest_runs(sides))
+        times, *fits[library] = _timed_fit(library, X, y, measure.min_run_count(sides))
         sides.append(times)
     *theirs, ours = measure.best_of_equal_runs(sides)
     kernel, memory = fits["mercer"]
@@ -91,7 +91,7 @@ def table(folder, only):
     ratios = {peer: [] for peer in filter(is_installed, ["scikit-learn", "gpflash"])}
     yield "|data|library|fit s|ratio|log likelihood|peak MB|\n|-|-|-|-|-|-|"
     for data in (each for each in CASES if only in each.name):
-        with surviving(data):
+        with logging_failure(data):
             yield from _rows(data, folder, ratios)
     means = ", ".join(f"{peer} {stats.gmean(each):.1f}x" for peer, each in ratios.items() if each)
     yield f"\nGeometric means of the ratios, with a stopped peer at its limit: {means}."

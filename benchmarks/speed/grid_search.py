@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from benchmarks import contenders, datasets
 from benchmarks.datasets import Data
 from benchmarks.measure import TIME_LIMIT, one_run
-from benchmarks.processes import isolated, surviving
+from benchmarks.processes import isolated, logging_failure
 from benchmarks.speed.suites import BOTH, SKLEARN, Case
 from mercer import Tuned
 
@@ -64,5 +64,5 @@ def table(folder, only):
     yield "|data|rows x columns|model|library|seconds|ratio|scores differ by|\n|-|-|-|-|-|-|-|"
     for model, names, peers in GRID_CASES:
         for name in (name for name in names if only in f"{name} {model}"):
-            with surviving(f"{name} {model}"):
+            with logging_failure(f"{name} {model}"):
                 yield from _grid_rows(Case(model, model, Data(name, 4000), peers), folder)

@@ -12,7 +12,7 @@ import mercer
 from benchmarks import measure
 from benchmarks.contenders import Liblinear, is_installed
 from benchmarks.datasets import Data, load
-from benchmarks.processes import surviving
+from benchmarks.processes import logging_failure
 
 L1_SETS = [
     Data("reuters_r8", positive=2),
@@ -31,13 +31,13 @@ GROUPS = {
         CLASS_SETS,
     ),
 }
-_CLOSEST_MATCH = 1e-6
-# A peer stands as it is, short of the objective, once it has taken this many times as long.
-_LONGEST_MATCH = 4
+_MIN_EXCESS = 1e-6
+# A peer this many times slower than Mercer is reported at the objective that it has reached.
+_MAX_SLOWDOWN = 4
 
 
 def objective(group, model, X, y):
-    """At C = 1, from the public attributes."""
+    """Return the primal objective at C = 1, from the model's public attributes."""
     coef, intercept = np.atleast_2d(model.coef_), np.ravel(model.intercept_)
     scores = X @ coef.T + intercept
     is_true = y[:, None] == np.unique(y)
@@ -65,14 +65,14 @@ def peers(group, n_rows):
         yield "skglm", SparseLogisticRegression(1 / n_rows, max_iter=100), 1 / n_rows
 
 
-def _matched(group, model, tol, X, y, aim, our_times):
-    """Return the times at the loosest tolerance that reaches the aim."""
+def _time_at_equal_accuracy(group, model, tol, X, y, target_objective, our_times):
+    """Return the fit times at the loosest tolerance that reaches the target objective."""
     clone(model).fit(X[:300], y[:300])
-    fit, most_seconds = partial(model.fit, X, y), max(1.0, _LONGEST_MATCH * min(our_times))
+    fit, max_seconds = partial(model.fit, X, y), max(1.0, _MAX_SLOWDOWN * min(our_times))
     for attempt in range(10):
         model.set_params(tol=tol / 4**attempt)
         seconds = measure.one_run(fit)
-        if objective(group, model, X, y) <= aim or seconds > most_seconds:
+        if objective(group, model, X, y) <= target_objective or seconds > max_seconds:
             break
     return measure.run_times(fit, len(our_times), first=seconds)
 
@@ -84,15 +84,15 @@ def _rows(group, data, folder, ratios):
     optimum = objective(group, clone(ours).set_params(tol=1e-6).fit(X, y), X, y)
     models, sides = {"mercer": ours}, [measure.run_times(partial(ours.fit, X, y))]
     assert ours.report_.converged
-    aim = max(objective(group, ours, X, y), optimum * (1 + _CLOSEST_MATCH))
+    target_objective = max(objective(group, ours, X, y), optimum * (1 + _MIN_EXCESS))
     for name, peer, tol in peers(group, len(y)):
         models[name] = peer
-        sides.append(_matched(group, peer, tol, X, y, aim, sides[0]))
+        sides.append(_time_at_equal_accuracy(group, peer, tol, X, y, target_objective, sides[0]))
     times = measure.best_of_equal_runs(sides)
     label = f"{group}|{data.name}|{X.shape[0]:,} x {X.shape[1]:,}"
     for (name, model), seconds in zip(models.items(), times, strict=True):
         reached = objective(group, model, X, y)
-        bound = ">" if reached > aim else ""
+        bound = ">" if reached > target_objective else ""
         ratio = "" if model is ours else f"{bound}{seconds / times[0]:.1f}"
         quality = f"{max(reached / optimum - 1, 0):.0e}|{np.count_nonzero(model.coef_):,}"
         yield f"|{label if model is ours else '||'}|{name}|{seconds:.3g}|{ratio}|{quality}|"
@@ -106,7 +106,7 @@ def table(folder, only):
     ratios = defaultdict(list)
     for group, (_, sets) in GROUPS.items():
         for data in (data for data in sets if only in f"{group} {data.name}"):
-            with surviving(f"{group} {data.name}"), warnings.catch_warnings(action="ignore"):
+            with logging_failure(f"{group} {data.name}"), warnings.catch_warnings(action="ignore"):
                 yield from _rows(group, data, folder, ratios)
     yield "\n|problem|cases|geometric mean|worst|\n|-|-|-|-|"
     for group, values in ratios.items():

@@ -1,4 +1,4 @@
-"""Times quantile fits beside Mercer's own SVR, and linear ones beside ReHLine."""
+"""Times quantile regression against Mercer's SVR, and the linear case against ReHLine."""
 
 import warnings
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import measure
 from benchmarks.datasets import Data, load
-from benchmarks.processes import surviving
+from benchmarks.processes import logging_failure
 from mercer import SVR, KernelQuantileRegressor
 
 QUANTILES = (0.5, 0.9)
@@ -21,7 +21,7 @@ KERNEL_CASES = [
     ("california_housing", {"C": 1, "n_centers": 300}),
 ]
 LINEAR_CASES = [("elevators", 1), ("protein", 0.01), ("protein", 1), ("flights", 1)]
-LONGEST_MATCH = 10
+MAX_SLOWDOWN = 10
 
 
 def _kernel_row(folder, name, settings):
@@ -29,9 +29,9 @@ def _kernel_row(folder, name, settings):
     models = [SVR(**settings), *(KernelQuantileRegressor(q, **settings) for q in QUANTILES)]
     svr, *others = measure.side_by_side(*(partial(model.fit, X, y) for model in models))
     assert all(model.report_.converged for model in models)
-    words = ", ".join(f"{key}={value}" for key, value in settings.items())
+    description = ", ".join(f"{key}={value}" for key, value in settings.items())
     cells = "|".join(f"{seconds:.3g}|{seconds / svr:.2f}" for seconds in others)
-    return f"|{name}|{len(X):,} x {X.shape[1]}|{words}|{svr:.3g}|{cells}|"
+    return f"|{name}|{len(X):,} x {X.shape[1]}|{description}|{svr:.3g}|{cells}|"
 
 
 def _objective(X, y, quantile, C, coef, intercept):
@@ -39,8 +39,8 @@ def _objective(X, y, quantile, C, coef, intercept):
     return coef @ coef / 2 + C * np.maximum(quantile * errors, (quantile - 1) * errors).sum()
 
 
-def _rehline(X, y, quantile, C, aim, our_times):
-    """Return the times and objective of the fewest passes, by doubling, that reach an objective."""
+def _rehline(X, y, quantile, C, target_objective, our_times):
+    """Return ReHLine's times and objective, doubling ``max_iter`` until it reaches the target."""
     from rehline import plqERM_Ridge
 
     with_ones = np.column_stack([X, np.ones(len(X))])
@@ -49,7 +49,7 @@ def _rehline(X, y, quantile, C, aim, our_times):
         fit = partial(model.fit, with_ones, y)
         seconds = measure.one_run(fit)
         objective = _objective(X, y, quantile, C, model.coef_[:-1], model.coef_[-1])
-        if objective <= aim or seconds > LONGEST_MATCH * min(our_times):
+        if objective <= target_objective or seconds > MAX_SLOWDOWN * min(our_times):
             break
     return measure.run_times(fit, len(our_times), first=seconds), objective
 
@@ -76,15 +76,15 @@ def table(folder, only):
     yield "|-" * 8 + "|"
     for name, settings in KERNEL_CASES:
         if only in name:
-            with surviving(name):
+            with logging_failure(name):
                 yield _kernel_row(folder, name, settings)
     yield (
         "\nLinear models. The excess is over the least objective. ReHLine has a column of ones,\n"
-        f"and runs until it reaches Mercer's objective or takes {LONGEST_MATCH} times as long.\n"
+        f"and runs until it reaches Mercer's objective or takes {MAX_SLOWDOWN} times as long.\n"
     )
     yield "|data|rows x columns|C|quantile|Mercer s|excess|ReHLine s|excess|ratio|"
     yield "|-" * 9 + "|"
     for (name, C), quantile in product(LINEAR_CASES, QUANTILES):
         if only in name:
-            with surviving(name):
+            with logging_failure(name):
                 yield _linear_row(folder, name, C, quantile)

@@ -1,4 +1,4 @@
-"""Times KernelRidge where a low-rank preconditioner does not settle the matter."""
+"""Times KernelRidge on cases where a low-rank preconditioner is not enough."""
 
 from functools import partial
 
@@ -12,7 +12,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from benchmarks.datasets import Data, load
 from benchmarks.measure import side_by_side
-from benchmarks.processes import surviving
+from benchmarks.processes import logging_failure
 from mercer import KernelRidge
 
 CASES = [
@@ -43,7 +43,7 @@ def _peer(X, gamma, kernel, alpha, n_centers=None):
     return kernel_ridge.KernelRidge(alpha, kernel=kernel, gamma=gamma)
 
 
-def _noisy_waves(X, n_targets):
+def _sinusoidal_targets(X, n_targets):
     random = np.random.default_rng(0)
     phases = X @ random.standard_normal((X.shape[1], n_targets)) / X.shape[1] ** 0.5
     return np.sin(phases) + random.normal(0, 0.3, phases.shape)
@@ -51,7 +51,7 @@ def _noisy_waves(X, n_targets):
 
 def _measure(folder, data, n_targets, settings):
     X, y, _, _ = load(folder, data, is_regression=True)
-    y = y if n_targets == 1 else _noisy_waves(X, n_targets)
+    y = y if n_targets == 1 else _sinusoidal_targets(X, n_targets)
     gamma = 1 / X.shape[1]
     if settings["kernel"] == "learned":
         settings = settings | {"kernel": KernelRidge(kernel="learned").fit(X, y).kernel_}
@@ -72,13 +72,13 @@ def table(folder, only):
     yield "|data|rows x columns|targets|settings|method|steps|Mercer s|scikit-learn s|ratio|"
     yield "|-" * 9 + "|"
     for data, n_targets, settings in CASES:
-        words = ", ".join(f"{key}={value}" for key, value in settings.items())
-        label = f"{data.name} {words}"
+        description = ", ".join(f"{key}={value}" for key, value in settings.items())
+        label = f"{data.name} {description}"
         if only not in label:
             continue
-        with surviving(label):
+        with logging_failure(label):
             (n_rows, width), report, ours, theirs = _measure(folder, data, n_targets, settings)
             yield (
-                f"|{data.name}|{n_rows:,} x {width}|{n_targets}|{words}|{report.solver}|"
+                f"|{data.name}|{n_rows:,} x {width}|{n_targets}|{description}|{report.solver}|"
                 f"{report.n_iter}|{ours:.3g}|{theirs:.3g}|{theirs / ours:.1f}|"
             )

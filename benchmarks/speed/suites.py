@@ -1,4 +1,4 @@
-"""The cases. A suite is one table, in groups that each get a summary line."""
+"""The cases that ``fits`` times. Each suite is one table, with a summary line for each group."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,11 +15,13 @@ DEFAULT_PARAMETERS = {
     "LogisticRegression": {"C": 1},
     "Ridge": {"alpha": 1},
 }
-"""The linear models' own."""
+"""The default parameters of the linear models."""
 
 
 @dataclass(frozen=True)
 class Case:
+    """An estimator, its parameters, a data set and the libraries to compare with."""
+
     group: str
     model: str
     data: Data
@@ -28,7 +30,7 @@ class Case:
     matches_accuracy: bool = False
     """Whether peers are run to Mercer's accuracy, and not at their defaults."""
     gamma_factor: float = 1
-    """gamma is this over the number of columns."""
+    """gamma is ``gamma_factor / n_features``."""
 
     @property
     def is_linear(self):
@@ -36,7 +38,7 @@ class Case:
 
     @property
     def groups(self):
-        """The lines of the summary that count this case."""
+        """The names of the summary lines that include this case."""
         if self.parameters == DEFAULT_PARAMETERS.get(self.model):
             return self.group, "default losses", f"default {self.model}"
         return (self.group,)
@@ -53,7 +55,7 @@ class Case:
 
 
 def _with_gammas(names, values):
-    """Yield each set with each value and a factor, which moves on by one with either."""
+    """Yield (data set, value, gamma factor), cycling the factors as in a Latin square."""
     for (i, name), (j, value) in product(enumerate(names), enumerate(values)):
         yield name, value, GAMMA_FACTORS[(i + j) % len(GAMMA_FACTORS)]
 

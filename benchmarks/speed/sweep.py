@@ -1,4 +1,4 @@
-"""Times every estimator beside its fastest peer on generated inputs, and ranks by the ratio."""
+"""Times every estimator against its fastest peer on generated inputs, and ranks by the ratio."""
 
 import pickle
 import tempfile
@@ -16,7 +16,7 @@ from sklearn.multioutput import MultiOutputRegressor
 
 import mercer
 from benchmarks import contenders, measure
-from benchmarks.processes import Worker, surviving
+from benchmarks.processes import Worker, logging_failure
 from benchmarks.speed.sweep_cases import KERNEL_MODELS, KERNEL_OBJECTS, cases, data_for
 
 INTELEX_MODELS = ("SVR", "NuSVR", "SVC", "NuSVC")
@@ -49,17 +49,19 @@ def _peer(library, case):
     settings = _settings(library, case)
     if "l1_ratio" in settings:
         settings["solver"] = "liblinear" if settings["l1_ratio"] == 1 else "saga"
-    wants_chances = settings.pop("probability", False)
-    model = contenders.with_accepted(contenders.default_estimator(library, name), **settings)
+    has_probabilities = settings.pop("probability", False)
+    model = contenders.set_supported_params(contenders.default_estimator(library, name), **settings)
     if case.outputs and name.endswith("SVR"):
         return MultiOutputRegressor(model)
-    return CalibratedClassifierCV(model, ensemble=False) if wants_chances else model
+    return CalibratedClassifierCV(model, ensemble=False) if has_probabilities else model
 
 
 def _estimator(library, case):
     if library != "mercer":
         return _peer(library, case)
-    return contenders.with_accepted(getattr(mercer, case.model)(), **_settings(library, case))
+    return contenders.set_supported_params(
+        getattr(mercer, case.model)(), **_settings(library, case)
+    )
 
 
 def _fit(model, X, y):
@@ -113,9 +115,9 @@ def _times(library, case, earlier):
     times = {}
     with tempfile.TemporaryDirectory() as folder:
         for name, step in _steps(library, case, folder).items():
-            most = min(_MAX_RUNS, measure.fewest_runs(earlier.get(name, [])))
+            max_runs = min(_MAX_RUNS, measure.min_run_count(earlier.get(name, [])))
             try:
-                times[name] = measure.run_times(step, most, _REPEAT_SECONDS)
+                times[name] = measure.run_times(step, max_runs, _REPEAT_SECONDS)
             except MemoryError:  # As intelex raises on an empty sparse row.
                 if library != "intelex":
                     raise
@@ -137,7 +139,7 @@ def _add_peer(peer, chosen, peers_times):
     with Worker() as worker:
         for case in (case for case in chosen if peer in _peers_of(case)):
             sides = peers_times[str(case)]
-            with surviving(f"{case}, {peer}"):
+            with logging_failure(f"{case}, {peer}"):
                 try:
                     found = worker.call(_times, peer, case, sides, limit=measure.TIME_LIMIT)
                 except TimeoutError:
@@ -154,7 +156,7 @@ def _measure_all(chosen):
     with Worker() as worker:
         for case in chosen:
             sides, pairs = peers_times[str(case)], {}
-            with surviving(case):
+            with logging_failure(case):
                 our_times = worker.call(_times, "mercer", case, sides)
                 for step in sides:
                     ours, *theirs = measure.best_of_equal_runs([our_times[step], *sides[step]])

@@ -1,4 +1,4 @@
-"""The sweep's cases: each estimator, moved away from a base case in one direction at a time."""
+"""The sweep's cases: each estimator's base case, with one factor varied at a time."""
 
 from dataclasses import dataclass, field
 from itertools import product
@@ -27,13 +27,15 @@ KERNEL_OBJECTS = {
 
 
 @dataclass(frozen=True)
-class Case:
+class SweepCase:
+    """An estimator, its parameters, and the shape and form of its generated input."""
+
     model: str
     rows: int = 2000
     columns: int = 12
     form: str = ""
     outputs: int = 0
-    """Classes, or targets."""
+    """The number of classes or targets, or 0 for the default."""
     parameters: dict = field(default_factory=dict)
     task: str = ""
 
@@ -48,32 +50,32 @@ def _classic_cases():
     for model in KERNEL_MODELS + LINEAR_MODELS:
         is_linear = model in LINEAR_MODELS
         for rows in (100, 500, 2000, 8000):
-            yield Case(model, rows)
+            yield SweepCase(model, rows)
         if is_linear or model in ("SVR", "SVC"):
-            yield Case(model, 100_000 if is_linear or model == "SVC" else 40_000)
+            yield SweepCase(model, 100_000 if is_linear or model == "SVC" else 40_000)
         for rows, columns in ((2000, 1), (2000, 200), (100, 5000), (1500, 5000)):
-            yield Case(model, rows, columns)
+            yield SweepCase(model, rows, columns)
         for form in ("float32", "frame", "weighted", "raw"):
-            yield Case(model, form=form)
-        yield Case(model, 20_000 if is_linear else 2000, 3000, "sparse")
-        yield Case(model, 200, 300, "sparse")
+            yield SweepCase(model, form=form)
+        yield SweepCase(model, 20_000 if is_linear else 2000, 3000, "sparse")
+        yield SweepCase(model, 200, 300, "sparse")
         if model in CLASSIFIERS:
             for rows, n_classes in ((150, 3), (2000, 10), (2000, 100)):
-                yield Case(model, rows, outputs=n_classes)
+                yield SweepCase(model, rows, outputs=n_classes)
         elif model != "OneClassSVM":
-            yield Case(model, 2000 if "SVR" not in model else 500, outputs=100)
+            yield SweepCase(model, 2000 if "SVR" not in model else 500, outputs=100)
     for model in ("SVR", "SVC", "KernelRidge"):
         kernels = ["linear", "poly", "sigmoid", "precomputed"]
         if model == "KernelRidge":
             kernels += ["laplacian", "cosine", "chi2"]
         for parameters in [{"kernel": k} for k in kernels] + [{"gamma": g} for g in (1e-6, 100)]:
-            yield Case(model, parameters=parameters)
+            yield SweepCase(model, parameters=parameters)
         for task in ("joblib", "Tuned", "files"):
-            yield Case(model, 2000 if task == "files" else 200, task=task)
+            yield SweepCase(model, 2000 if task == "files" else 200, task=task)
     for rows, n_classes in ((200, 2), (2000, 10), (1000, 50)):
-        yield Case("SVC", rows, outputs=n_classes, parameters={"probability": True})
-    yield Case("LogisticRegression", 500, task="joblib")
-    yield Case("Ridge", 500, task="Tuned")
+        yield SweepCase("SVC", rows, outputs=n_classes, parameters={"probability": True})
+    yield SweepCase("LogisticRegression", 500, task="joblib")
+    yield SweepCase("Ridge", 500, task="Tuned")
 
 
 def _penalty_cases():
@@ -84,62 +86,62 @@ def _penalty_cases():
         ("Ridge", {"positive": True}),
     ):
         for rows, columns in ((100, 12), (2000, 12), (100_000, 12), (2000, 200), (100, 1000)):
-            yield Case(model, rows, columns, parameters=parameters)
+            yield SweepCase(model, rows, columns, parameters=parameters)
         for rows, columns in ((200, 300), (5000, 3000)):
-            yield Case(model, rows, columns, "sparse", parameters=parameters)
-    yield Case("LinearSVC", outputs=10, parameters={"penalty": "l1"})
+            yield SweepCase(model, rows, columns, "sparse", parameters=parameters)
+    yield SweepCase("LinearSVC", outputs=10, parameters={"penalty": "l1"})
     together = {"multi_class": "crammer_singer"}
     for rows, columns, n_classes in ((150, 12, 3), (2000, 12, 10), (8000, 12, 3), (500, 200, 5)):
-        yield Case("LinearSVC", rows, columns, outputs=n_classes, parameters=together)
+        yield SweepCase("LinearSVC", rows, columns, outputs=n_classes, parameters=together)
     for rows, columns in ((200, 300), (5000, 3000)):
-        yield Case("LinearSVC", rows, columns, "sparse", 5, together)
+        yield SweepCase("LinearSVC", rows, columns, "sparse", 5, together)
     for rows in (100, 2000):
-        yield Case("SVC", rows, parameters={"C": np.inf})
+        yield SweepCase("SVC", rows, parameters={"C": np.inf})
 
 
 def _kernel_object_cases():
     for model, kernel in product(("SVR", "SVC", "KernelRidge"), KERNEL_OBJECTS):
         for rows in (100, 2000):
-            yield Case(model, rows, parameters={"kernel": kernel})
+            yield SweepCase(model, rows, parameters={"kernel": kernel})
 
 
-def _process_cases():
+def _gaussian_process_cases():
     for rows in (100, 500, 2000):
-        yield Case("GaussianProcessRegressor", rows, parameters={"alpha": 0.1})
+        yield SweepCase("GaussianProcessRegressor", rows, parameters={"alpha": 0.1})
     for rows, kernel in product((100, 2000), ("RBF(vector)", "Matern + RBF")):
         parameters = {"alpha": 0.1, "kernel": kernel, "optimizer": None}
-        yield Case("GaussianProcessRegressor", rows, parameters=parameters, task="return_std")
+        yield SweepCase("GaussianProcessRegressor", rows, parameters=parameters, task="return_std")
     parameters = {"alpha": 0.1, "kernel": "Matern + RBF"}
-    yield Case("GaussianProcessRegressor", 300, parameters=parameters, task="return_std")
+    yield SweepCase("GaussianProcessRegressor", 300, parameters=parameters, task="return_std")
 
 
 def _alpha_and_quantile_cases():
     for rows, columns in ((100, 12), (8000, 12), (100_000, 12), (2000, 200), (100, 5000)):
-        yield Case("RidgeCV", rows, columns)
+        yield SweepCase("RidgeCV", rows, columns)
     for rows, columns in ((200, 300), (5000, 1000)):
-        yield Case("RidgeCV", rows, columns, "sparse")
-    yield Case("RidgeCV", outputs=100, parameters={"alpha_per_target": True})
-    yield Case("RidgeCV", parameters={"cv": 5})
+        yield SweepCase("RidgeCV", rows, columns, "sparse")
+    yield SweepCase("RidgeCV", outputs=100, parameters={"alpha_per_target": True})
+    yield SweepCase("RidgeCV", parameters={"cv": 5})
     for rows in (100, 500, 2000):
-        yield Case("KernelRidgeCV", rows)
-    yield Case("KernelRidgeCV", 500, outputs=100)
+        yield SweepCase("KernelRidgeCV", rows)
+    yield SweepCase("KernelRidgeCV", 500, outputs=100)
     for rows in (100, 2000, 8000):
-        yield Case("KernelQuantileRegressor", rows)
-    yield Case("KernelQuantileRegressor", 2000, 3000, "sparse")
+        yield SweepCase("KernelQuantileRegressor", rows)
+    yield SweepCase("KernelQuantileRegressor", 2000, 3000, "sparse")
     for rows in (100, 2000):
-        yield Case("KernelQuantileRegressor", rows, parameters={"kernel": "linear"})
+        yield SweepCase("KernelQuantileRegressor", rows, parameters={"kernel": "linear"})
 
 
 def cases():
     yield from _classic_cases()
     yield from _penalty_cases()
     yield from _kernel_object_cases()
-    yield from _process_cases()
+    yield from _gaussian_process_cases()
     yield from _alpha_and_quantile_cases()
 
 
 def data_for(case):
-    """Return X, y, the weights and test rows. Six hidden factors drive the columns and targets."""
+    """Return X, y, the sample weights and X_test, generated from six latent factors."""
     random, n_rows = np.random.default_rng(9), case.rows + TEST_ROWS
     factors = random.standard_normal((n_rows, 6))
     X = factors @ random.standard_normal((6, case.columns)) + random.standard_normal(
@@ -149,7 +151,7 @@ def data_for(case):
     scores = factors @ random.standard_normal((6, max(2, case.outputs))) / 2.5
     scores += np.sin(2 * np.roll(scores, 1, axis=1)) / 2 + random.normal(0, 0.15, scores.shape)
     y = scores[:, 0] if not case.outputs else scores
-    if case.model in CLASSIFIERS:  # Equal shares keep nu feasible.
+    if case.model in CLASSIFIERS:  # Balanced classes keep nu feasible.
         n_classes = case.outputs or 2
         n_bands = 10 if n_classes >= 50 else n_classes
         bands = np.argsort(np.argsort(scores[:, 0])) * n_bands // n_rows

@@ -1,4 +1,4 @@
-"""Turns measurements into Markdown."""
+"""Formats the results of ``fits`` as Markdown tables."""
 
 from collections import defaultdict
 from statistics import geometric_mean
@@ -27,7 +27,7 @@ def _ratio(peer, ours, key):
 
 
 def rows(case, results):
-    """One line for Mercer, then one for each peer."""
+    """Yield a table row for Mercer, then one for each peer."""
     ours = results["mercer"]
     label = f"{case.data.name}|{ours['shape'][0]:,} x {ours['shape'][1]:,}"
     label += f"|{case.model}({case.settings})"
@@ -53,7 +53,7 @@ def rows(case, results):
 
 
 def summary(measured):
-    """For each group, the ratios to each case's fastest peer."""
+    """Yield a table of each group's mean and worst speed-up over each case's fastest peer."""
     ratios = defaultdict(list)
     for case, results in measured:
         for key in ("fit", "predict"):

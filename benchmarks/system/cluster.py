@@ -12,7 +12,7 @@ from distributed import Client, LocalCluster, wait
 from sklearn.base import clone
 
 from benchmarks import datasets
-from benchmarks.processes import isolated, surviving
+from benchmarks.processes import isolated, logging_failure
 from mercer import SVR, KernelRidge, Ridge
 from mercer.solvers.primal.cluster_blocks import ClusterBlocks
 
@@ -29,7 +29,7 @@ def _cluster(n_workers, **options):
 
 
 def _counted_sums():
-    """Count each sum over the rows, and the bytes of one partition's share."""
+    """Patch ``ClusterBlocks.sum``, and return a list that gets the size in bytes of each result."""
     sizes, plain = [], ClusterBlocks.sum
 
     def counting(*arguments, **options):
@@ -104,7 +104,7 @@ def _larger_than_memory():
                 yield f"|{model}|{cells}|{report.converged}|{peak:.0f}|"
 
 
-def _places(name):
+def _placement_rows(name):
     with isolated(_timed_fit, name, 0) as pipe:
         local, expected, _ = pipe.recv()
     yield f"|{name}|local, two threads|{local.seconds:.1f}||||||"
@@ -121,7 +121,7 @@ def table(folder, only):
     yield "|model|where|seconds|over local|differs|sums|kB a sum, median|kB of all sums|"
     yield "|-|-|-|-|-|-|-|-|"
     for name in (name for name in MODELS if only in name):
-        with surviving(name):
-            yield from _places(name)
+        with logging_failure(name):
+            yield from _placement_rows(name)
     if only in "parquet":
         yield from _larger_than_memory()

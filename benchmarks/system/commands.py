@@ -1,4 +1,4 @@
-"""Times whole processes of the command line, beside LIBSVM's and LIBLINEAR's programs."""
+"""Times the command line as whole processes, against LIBSVM's and LIBLINEAR's programs."""
 
 import contextlib
 import os
@@ -20,7 +20,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 import mercer
 from benchmarks import datasets, measure
 from benchmarks.datasets import Data
-from benchmarks.processes import surviving
+from benchmarks.processes import logging_failure
 from mercer.io.libsvm.text import read_libsvm
 
 MERCER = str(Path(sys.executable).with_name("mercer"))
@@ -65,14 +65,14 @@ def _last_compilation():
     return max((file.stat().st_mtime_ns for file in folder.rglob("*.nbc")), default=0)
 
 
-def _run(words, limit=None):
-    """Return a process's seconds. One that compiled is run again."""
+def _run(argv, limit=None):
+    """Return a process's wall time in seconds, running it again if it compiled code."""
     for _ in range(3):
         compiled = _last_compilation()
         started = time.perf_counter()
         with (
             open("output", "w") as output,
-            subprocess.Popen(words, stdout=output, stderr=output) as child,
+            subprocess.Popen(argv, stdout=output, stderr=output) as child,
         ):
             # A wait with a timeout would poll, and so round the time up.
             watchdog = threading.Timer(limit, child.kill)
@@ -91,19 +91,19 @@ def _run(words, limit=None):
     return seconds
 
 
-def _times(words, most, limit=None):
+def _times(argv, max_runs, limit=None):
     times = []
-    while sum(times) < 2 * measure.REPEAT_SECONDS and len(times) < most:
-        times.append(_run(words, limit))
+    while sum(times) < 2 * measure.REPEAT_SECONDS and len(times) < max_runs:
+        times.append(_run(argv, limit))
     return times
 
 
-def _beside_original(line):
-    words = line.split()
-    if not shutil.which(words[0]):
-        return f"|`{line}`|{min(_times([MERCER, *words], _MAX_RUNS)):.2f}|||"
-    their_times = _times(words, _MAX_RUNS, limit=measure.TIME_LIMIT)
-    sides = [_times([MERCER, *words], len(their_times)), their_times]
+def _compare_with_original(line):
+    argv = line.split()
+    if not shutil.which(argv[0]):
+        return f"|`{line}`|{min(_times([MERCER, *argv], _MAX_RUNS)):.2f}|||"
+    their_times = _times(argv, _MAX_RUNS, limit=measure.TIME_LIMIT)
+    sides = [_times([MERCER, *argv], len(their_times)), their_times]
     ours, theirs = measure.best_of_equal_runs(sides)
     bound = ">" if theirs == measure.TIME_LIMIT else ""
     return f"|`{line}`|{ours:.2f}|{bound}{theirs:.3g}|{bound}{theirs / ours:.2g}|"
@@ -128,8 +128,8 @@ def _programs(folder, lines):
         _write_libsvm(folder, name)
     yield "|whole process|Mercer s|original s|ratio|\n|-|-|-|-|"
     for line in lines:
-        with surviving(line):
-            yield _beside_original(line)
+        with logging_failure(line):
+            yield _compare_with_original(line)
     yield "\n|reading LIBSVM text|Mercer s|scikit-learn s|ratio|\n|-|-|-|-|"
     for name in names:
         readers = partial(load_svmlight_file, name), partial(read_libsvm, name)
@@ -148,7 +148,7 @@ def _tables(lines):
             signs.to_csv(f"{name}-classes.csv", index=False)
     yield "\n|command|seconds|peak MB|\n|-|-|-|"
     for line in lines:
-        with surviving(line):
+        with logging_failure(line):
             seconds = _run([sys.executable, "-c", _PEAK, MERCER, *line.split()])
             peak = float(Path("output").read_text().split()[-1])
             yield f"|`mercer {line}`|{seconds:.2f}|{peak:.0f}|"

@@ -1,4 +1,4 @@
-"""Measures the RBF kernel's matrix-free product beside BLAS's matrix multiplication."""
+"""Measures the throughput of the matrix-free RBF kernel product, against BLAS's GEMM."""
 
 from functools import partial
 
