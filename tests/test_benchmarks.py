@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from pathlib import Path
 
 import numba
 import pytest
@@ -35,3 +36,11 @@ def test_a_worker_recovers_from_an_error_and_a_crash():
         with pytest.raises(EOFError):
             worker.call(os._exit, 1)
         assert worker.call(divmod, 7, 2) == (3, 1)
+
+
+def test_each_suite_writes_its_table_where_the_docs_have_it():
+    pytest.importorskip("distributed")
+    from benchmarks.runner import GROUPS
+
+    tables = Path(__file__).parents[1].glob("docs/benchmarks/*/*.md")
+    assert {table.stem: table.parent.name for table in tables} == GROUPS
