@@ -144,7 +144,7 @@ def serially(function: Callable[..., Result], *arguments: Any) -> Result:
     return copy_context().run(call)
 
 
-def offer(work: Callable[[], None]) -> Future[None]:
+def _offer(work: Callable[[], None]) -> Future[None]:
     """Offer work to the pool, which takes none once the main thread has ended.
 
     The future is ours, since a pool that fails to start a thread raises but may still do the work.
@@ -163,23 +163,6 @@ def offer(work: Callable[[], None]) -> Future[None]:
     with suppress(RuntimeError):
         _shared.pool.submit(copy_context().run, run)  # The context carries NumPy's error state.
     return future
-
-
-def _share_with_pool(work: Callable[[], None], n_helpers: int) -> None:
-    helpers = [offer(work) for _ in range(n_helpers)]
-    copy_context().run(work)
-    for helper in helpers:
-        if not helper.cancel():
-            helper.result()
-
-
-sharing = ContextVar("sharing", default=_share_with_pool)
-"""How ``parallel_map`` runs its work on the caller and some helpers."""
-
-
-def are_helpers_awake() -> bool:
-    """Say whether a task can be shared without waking a thread."""
-    return sharing.get() is not _share_with_pool
 
 
 def parallel_map(
@@ -207,5 +190,9 @@ def parallel_map(
         finally:
             waiting.clear()
 
-    sharing.get()(work, min(n_threads, len(waiting)) - 1)
+    helpers = [_offer(work) for _ in range(min(n_threads, len(waiting)) - 1)]
+    copy_context().run(work)
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
     return results

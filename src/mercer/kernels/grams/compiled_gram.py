@@ -16,11 +16,9 @@ from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array, scatter, spans
 from mercer.runtime.resources import Resources
 from mercer.runtime.simd import MAX_LANES, VECTOR_BYTES
-from mercer.runtime.threads import are_helpers_awake
 
 # Shorter tasks do not repay waking a thread, and longer ones delay Ctrl-C.
 _SHORTEST_TASK_NS = 60e3
-_SHORTEST_AWAKE_TASK_NS = 20e3
 _LONGEST_TASK_NS = 20e6
 _TERM_NS = {tiles.DOT: costs.DOT_TERM_NS, tiles.CHI_SQUARED: costs.CHI_SQUARED_TERM_NS}
 _MAX_TERMS_ALONE = 500_000
@@ -173,11 +171,10 @@ class CompiledGram(Gram):
         """Cut the panels into tasks."""
         is_single = dtype == np.float32
         work = n_across * n_down * self.entry_ns / (self.float32_speedup if is_single else 1)
-        shortest = _SHORTEST_AWAKE_TASK_NS if are_helpers_awake() else _SHORTEST_TASK_NS
-        if work < shortest:
+        if work < _SHORTEST_TASK_NS:
             return [slice(0, n_across)]
         n_threads = self.resources.n_threads
-        n_tasks = max(1, min(n_threads, int(work / shortest)))
+        n_tasks = max(1, min(n_threads, int(work / _SHORTEST_TASK_NS)))
         if work > 30 * _SHORTEST_TASK_NS * n_threads:  # Spare tasks even out the threads' shares.
             n_tasks = n_threads * max(4, math.ceil(work / _LONGEST_TASK_NS / n_threads))
         step = MAX_LANES * math.ceil(n_across / n_tasks / MAX_LANES)

@@ -16,7 +16,6 @@ from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import MAX_LANES, padded
-from mercer.runtime.standby import standing_by
 from mercer.solvers.box import smo_steps
 from mercer.solvers.box.pace import Pace
 from mercer.solvers.box.problem import BoxProblem, Iterate
@@ -110,7 +109,7 @@ class BlockSMO:
 
     def resume(self, point: Iterate, tol: float) -> Outcome:
         """Go on with the last problem, to a smaller gap."""
-        with self._gram.resources.borrowed(), standing_by():
+        with self._gram.resources.borrowed():
             reason = self._minimise(point, tol)
         report = Report(
             converged=not reason,
