@@ -14,11 +14,7 @@ from sklearn.preprocessing import MinMaxScaler
 import mercer
 from benchmarks.referee import JUDGES, dense, judge_pairs
 from mercer import SVC, NuSVC, OneClassSVM
-from mercer.kernels import RBF
-from mercer.runtime.monitor import Monitor
-from mercer.runtime.resources import Resources
 from mercer.solvers.box import smo_pairs
-from mercer.solvers.box.overlap import meeting_of_hulls
 from tests.conftest import class_data, regression_data
 
 
@@ -159,22 +155,6 @@ def test_lins_linear_svm_exercise(data_file):
     X, y = table[:, 1:], table[:, 0] == 0
     for model in (SVC(C=0.01, kernel="linear"), mercer.LinearSVC(C=0.01, loss="hinge", tol=1e-9)):
         assert_allclose(np.linalg.norm(model.fit(X, y).coef_), 0.5713, atol=1e-4)
-
-
-@pytest.mark.parametrize("distance", [0.5, 8])
-def test_hulls_meet_only_if_the_classes_overlap(distance):
-    random = np.random.default_rng(0)
-    signs, weights = np.repeat([1.0, -1.0], 200), random.uniform(0.5, 2, 400)
-    X = (random.normal(size=400) + distance * signs / 2)[:, None]
-    total = weights.sum() / 8
-    gram = RBF().gram(X, Resources())
-    beta = meeting_of_hulls(gram, signs, weights, total, 1e-8, Monitor())
-    if distance > 1:
-        assert beta is None
-        return
-    assert ((beta * signs >= 0) & (beta * signs <= weights)).all()
-    assert_allclose([beta[:200].sum(), beta[200:].sum()], [total, -total])
-    assert beta @ RBF()(X) @ beta < 1e-8
 
 
 @pytest.mark.parametrize("n_classes", [6, 60])

@@ -115,9 +115,7 @@ def _widest_plane(fitter: PrimalFitter, X: Rows, signs: Floats, label: object) -
     solver = BlockSMO(gram, training.monitor)
     weights = np.full(len(signs), _unit_weight(gram))
     tol = _NU_TOL_SHARE * fitter.tol
-    point, report = solve_nu_pair(
-        solver, signs, weights, 1 / len(signs), tol, None, training.monitor
-    )
+    point, report = solve_nu_pair(solver, signs, weights, 1 / len(signs), tol, None)
     beta = point.checked_beta
     if not beta.any():
         raise _inseparable(f"class {label!r} from the rest", "")

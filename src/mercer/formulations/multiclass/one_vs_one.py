@@ -215,9 +215,7 @@ class _Pairs:
         if guess is None and fits.coef[places].any():
             guess = fits.coef[places]
         if self._nu:
-            point, report = solve_nu_pair(
-                solver, signs, costs, self._nu, self._tol, guess, training.monitor
-            )
+            point, report = solve_nu_pair(solver, signs, costs, self._nu, self._tol, guess)
         else:
             point, report = solver.solve(BoxProblem.hinge(signs, costs), self._tol, guess)
         fits.coef[places] = point.checked_beta

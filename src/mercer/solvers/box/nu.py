@@ -6,14 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from mercer.runtime.arrays import Floats
-from mercer.runtime.monitor import Monitor
-from mercer.solvers.box.overlap import meeting_of_hulls
 from mercer.solvers.box.problem import BoxProblem, Iterate
 from mercer.solvers.box.smo import BlockSMO, Outcome
 from mercer.solvers.box.stopping import narrowest_margin, nu_aim
-
-# A margin that is under this share of the gap may well be none at all.
-_HIDDEN_SHARE = 0.1
 
 
 def _margin(point: Iterate) -> float:
@@ -27,7 +22,6 @@ def solve_nu_pair(
     nu: float,
     tol: float,
     guess: Floats | None,
-    monitor: Monitor,
 ) -> Outcome:
     """Return the solution as one of the hinge loss's dual, whose margins are at -1 and +1.
 
@@ -41,11 +35,6 @@ def solve_nu_pair(
     point, report = solver.solve(problem, tol, guess)
     mean_entry = np.abs(point.gram.diagonal).mean()
     narrowest = narrowest_margin(weights.mean(), mean_entry, point.rounding)
-    if report.converged and narrowest < point.gap and _margin(point) < _HIDDEN_SHARE * point.gap:
-        beta = meeting_of_hulls(point.gram, signs, weights, total, narrowest / 2, monitor)
-        if beta is not None:
-            point.move_to(beta)
-            point, report = solver.resume(point, narrowest)
     while True:
         margin = _margin(point)
         aim = nu_aim(tol, margin)
