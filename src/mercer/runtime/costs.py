@@ -377,8 +377,6 @@ MAX_DUAL_ROWS = 20_000
 """SMO is tried on no more rows than this."""
 NEWTON_TRIAL_STEPS = 200
 """The steps that Newton's method gets before something else is tried."""
-_NEWTON_OVERHEAD_ENTRIES = 3e5
-"""The entries that coordinate descent visits while Newton's method is in Python."""
 
 
 def is_wide(n_rows: int, width: int, is_sparse: bool) -> bool:
@@ -396,25 +394,12 @@ def descent_passes(n_rows: int, width: int, is_sparse: bool, has_kinks: bool) ->
     return some if is_sparse and has_kinks else 0
 
 
-def small_descent_passes(
-    n_rows: int, entries_per_row: float, is_sparse: bool, has_kinks: bool, tol: float
-) -> int:
-    """Return the passes that cost less than Newton's Python, unless the last digits matter."""
-    affordable = int(_NEWTON_OVERHEAD_ENTRIES / (n_rows * (entries_per_row + 10)))
-    if affordable <= 60 or tol < 1e-6:
-        return 0
-    if has_kinks:
-        return 2 * affordable
-    return affordable if is_sparse else 0
-
-
 def logistic_descent_passes(
     n_rows: int, width: int, entries_per_row: float, is_sparse: bool
 ) -> int:
     """Return the same for the logistic loss. Beyond the cache, rows in random order are slow."""
     is_cached = n_rows * entries_per_row < 3e6
-    is_tiny = n_rows * (entries_per_row + 10) < _NEWTON_OVERHEAD_ENTRIES / 30
-    return 40 if is_sparse and is_cached and (is_tiny or is_wide(n_rows, width, is_sparse)) else 0
+    return 40 if is_sparse and is_cached and is_wide(n_rows, width, is_sparse) else 0
 
 
 def interior_point_suits_centres(n_centres: int, stiffness: float, is_margin: bool) -> bool:

@@ -71,11 +71,6 @@ class TargetScale:
             high=high,
         )
 
-    @property
-    def has_wild_targets(self) -> bool:
-        """Whether any target lies beyond the limits."""
-        return math.isfinite(self.low)
-
     def centred(self) -> "TargetScale":
         """Return the scale of the targets less their constants."""
         shift = float(self.constants[0])

@@ -32,12 +32,6 @@ def try_dual_methods(
     n_rows = blocks.shape[1]
     is_wide = costs.is_wide(n_rows, design.width, design.is_sparse)
     passes = costs.descent_passes(n_rows, design.width, design.is_sparse, loss.has_kinks)
-    # Newton's steps are the same however far away a wild target is.
-    if not newton.scale.has_wild_targets:
-        cheap_passes = costs.small_descent_passes(
-            n_rows, design.entries_per_row, design.is_sparse, loss.has_kinks, tol
-        )
-        passes = max(passes, cheap_passes)
     if passes:
         unit = newton.scale.unit
         descent = CoordinateDescent(*_gathered(blocks), loss, intercept_penalty, passes, unit)
