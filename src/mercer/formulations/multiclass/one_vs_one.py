@@ -29,11 +29,6 @@ from mercer.solvers.sigmoid import fit_sigmoid
 
 # A pair this large keeps all threads busy by itself. Smaller ones are solved side by side.
 _LARGE_PAIR_ROWS = 6000
-# Costly entries of K are kept, unless under this share of the rows should be support vectors.
-_FEW_VECTORS = 0.12
-# The fit that estimates the share has this many rows of each class, and this tolerance.
-_SAMPLE_ROWS = 100
-_SAMPLE_TOL = 0.05
 
 
 @dataclass(frozen=True)
@@ -128,8 +123,7 @@ class _Pairs:
         coef = np.zeros((n_classes - 1, len(self._order)))
         if guesses is not None:
             coef[:] = self._sign * guesses[:, self._order]
-        is_costly = setup.gram.entry_ns >= WORTH_STORING_NS
-        self._keeps_entries = is_costly and not self._has_few_vectors()
+        self._keeps_entries = setup.gram.entry_ns >= WORTH_STORING_NS
         self._fits = solve_small_pairs(
             setup.gram,
             points=self._order,
@@ -142,23 +136,6 @@ class _Pairs:
             ranks=self._ranks,
             keeps_entries=self._keeps_entries,
         )
-
-    def _has_few_vectors(self) -> bool:
-        """Guess, from a sample of the two largest classes, whether the pairs read little of K."""
-        first, second = (self._members[code] for code in np.argsort(-self._sizes)[:2])
-        if self._nu or len(self._pairs) == 1 or len(second) < 2 * _SAMPLE_ROWS:
-            return False
-        steps = np.arange(_SAMPLE_ROWS)
-        rows = np.concatenate([own[steps * len(own) // _SAMPLE_ROWS] for own in (first, second)])
-        share = len(rows) / (len(first) + len(second))
-        costs = self._C * self._weights[rows] / share
-        problem = BoxProblem.hinge(np.repeat([1.0, -1.0], _SAMPLE_ROWS), costs)
-        gram = SubsetGram(
-            self._setup.gram, self._order[rows], self._training.resources.for_one_task()
-        )
-        point, _ = BlockSMO(gram, self._training.monitor.for_subtask()).solve(problem, _SAMPLE_TOL)
-        # Their number grows roughly as the root of the rows'.
-        return bool(np.mean(point.beta != 0) * share**0.5 < _FEW_VECTORS)
 
     def fit(self) -> PairsFit:
         fits, setup = self._fits, self._setup
