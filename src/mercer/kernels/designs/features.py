@@ -26,7 +26,6 @@ from mercer.runtime.lapack import add_square, mirror
 from mercer.runtime.resources import Resources
 
 _CHUNK_ENTRIES = 2**16
-_NARROWEST_ROUND_TRIP = 100
 # A strip of kernel values stays in the cache until it is used, and outweighs its Python.
 _STRIP_ENTRIES = 2**20
 # BLAS needs this many rows in a sum of their products to run at full speed.
@@ -104,18 +103,6 @@ class DenseFeatures(Features):
     def transposed_times(self, values: Floats) -> Floats:
         return values @ self._load()
 
-    def round_trip(self, coef: Floats, weights: Floats) -> Floats | None:
-        if len(coef) < _NARROWEST_ROUND_TRIP:
-            return None
-        matrix = self._load()
-        if not matrix.flags.c_contiguous:
-            return None
-        sums = np.zeros(len(coef))
-        row_loops.dense_round_trip(
-            read_only(matrix), np.ascontiguousarray(weights), np.ascontiguousarray(coef), sums
-        )
-        return sums
-
     def subset(self, rows: Indices) -> Features:
         matrix = self._load()
         if len(rows) * matrix.shape[1] <= 4 * _CHUNK_ENTRIES:
@@ -155,11 +142,6 @@ class SparseFeatures(Features):
             return (self._transposed @ values.T).T
         sums = np.zeros((1, self._matrix.shape[1]))
         row_loops.combine(*self._arrays, np.ascontiguousarray(values[0]), sums[0])
-        return sums
-
-    def round_trip(self, coef: Floats, weights: Floats) -> Floats:
-        sums = np.zeros(len(coef))
-        row_loops.sparse_round_trip(*self._arrays, np.ascontiguousarray(weights), coef.copy(), sums)
         return sums
 
     def subset(self, rows: Indices) -> Features:

@@ -91,20 +91,8 @@ def combine_squares(
 
 
 @compiled
-def sparse_round_trip(
-    values: Floats, columns: Indices, starts: Indices, weights: Floats, coef: Floats, sums: Floats
-) -> None:
-    """Add each row, with a 1 appended, times its weighted score, while it is in the cache."""
-    for row in range(len(weights)):
-        first, last = starts[row], starts[row + 1]
-        factor = weights[row] * (dot(values, columns, first, last, coef) + coef[-1])
-        add_row(values, columns, first, last, factor, sums)
-        sums[-1] += factor
-
-
-@compiled
 def dense_round_trip(values: Floats, weights: Floats, coef: Floats, sums: Floats) -> None:
-    """As ``sparse_round_trip``. ``coef`` has the values' type, and ``sums`` are float64."""
+    """Add each row, with a 1 appended, times its weighted score. Only ``sums`` must be float64."""
     width = len(coef) - 1
     run_sums = np.zeros_like(coef)
     for start in range(0, len(weights), _RUN_ROWS):
