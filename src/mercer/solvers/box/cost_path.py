@@ -16,6 +16,7 @@ from mercer.kernels.grams.stored_gram import MatrixGram, RoughCopy
 from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, aligned_array
 from mercer.runtime.jit import compiled, inlined
+from mercer.runtime.late_calls import late
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import TAG_BITS, padded
 from mercer.solvers.box.problem import BoxProblem, Iterate
@@ -32,6 +33,8 @@ _MAX_OPENED_ROWS = 2**TAG_BITS
 _LARGEST_REDUCTION = 1e-5
 
 _most_steps = inlined(most_steps)
+_solve_block = late(solve_block)
+_survey = late(survey)
 
 
 @compiled
@@ -130,23 +133,23 @@ def open_on_whole(
     """Run a round on all variables. Before and after, ``checked`` is beta, with its residual."""
     size, width = matrix.shape
     members, slopes, extremes = np.arange(size), np.empty((2, size)), np.empty((2, 2))
-    gap = survey(members, residual, state, epsilon, size, np.inf, slopes, extremes)[2]
+    gap = _survey(members, residual, state, epsilon, size, np.inf, slopes, extremes)[2]
     if not gap > tol:
         return
     changes = np.empty(size)
-    solve_block(
+    _solve_block(
         matrix,
         members,
         residual,
         state,
-        epsilon=epsilon,
-        boundary=size,
-        extremes=extremes,
-        gap=gap,
-        aim=max(0.9 * tol, _LARGEST_REDUCTION * gap),
-        max_steps=_most_steps(size),
-        scratch=buffer[: 5 * width],
-        changes=changes,
+        epsilon,
+        size,
+        extremes,
+        gap,
+        max(0.9 * tol, _LARGEST_REDUCTION * gap),
+        _most_steps(size),
+        buffer[: 5 * width],
+        changes,
     )
     n_moved, _ = keep_moved(members, changes, state, np.empty(size, np.int64))
     update = np.zeros(width, np.float32)
