@@ -67,11 +67,12 @@ class Penalties:
 
     def violations(self, x: Floats, gradient: Floats) -> Floats:
         """Return the size of each least subgradient, given the gradient of all that is smooth."""
-        return _violations(x, gradient, self.above, self.below)
+        at_kink = _soft_thresholds(-gradient, self.above, self.below)
+        return np.abs(np.where(x == 0, at_kink, gradient + self.slopes(x)))
 
     def conjugate(self, pulls: Floats) -> float:
         """Return the conjugate at pulls that are within the kink wherever l2 is 0."""
-        excess = self.violations(np.zeros(len(pulls)), -pulls)
+        excess = _soft_thresholds(pulls, self.above, self.below)
         return float(np.sum(excess**2 / (2 * self.l2), where=self.l2 > 0))
 
     def largest_held_share(self, pulls: Floats) -> float:
@@ -95,12 +96,24 @@ def _slopes(x: Floats, above: Floats, below: Floats) -> Floats:
     return slopes
 
 
+@inlined
+def _soft_threshold(value: float, above: float, below: float) -> float:
+    """Return how far the value is outside [-below, above], with its sign."""
+    return value - min(max(value, -below), above)
+
+
 @compiled
-def _violations(x: Floats, gradient: Floats, above: Floats, below: Floats) -> Floats:
-    sizes = np.empty(len(x))
-    for k in range(len(x)):
-        if x[k] == 0:
-            sizes[k] = max(-gradient[k] - above[k], gradient[k] - below[k], 0.0)
-        else:
-            sizes[k] = abs(gradient[k] + _slope(x[k], above[k], below[k]))
-    return sizes
+def _soft_thresholds(values: Floats, above: Floats, below: Floats) -> Floats:
+    excesses = np.empty(len(values))
+    for k in range(len(values)):
+        excesses[k] = _soft_threshold(values[k], above[k], below[k])
+    return excesses
+
+
+@inlined
+def coordinate_minimiser(
+    x: float, gradient: float, curvature: float, above: float, below: float
+) -> float:
+    """Return the minimiser along one variable, given the derivatives of the smooth part at x."""
+    side = _soft_threshold(curvature * x - gradient, above, below)
+    return x - (gradient + _slope(side, above, below)) / curvature if side else 0.0

@@ -19,7 +19,7 @@ from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.conjugate_gradients import conjugate_gradients
 from mercer.solvers.primal.newton import within_limits
-from mercer.solvers.primal.penalty import Penalties
+from mercer.solvers.primal.penalty import Penalties, coordinate_minimiser
 
 # Columns may be collinear, so each diagonal entry is raised by this share.
 _JITTER = 1e-11
@@ -209,17 +209,6 @@ class ColumnModel(QuadraticModel):
         _spread(*self._data(support), self._changes, step)
 
 
-@inlined
-def _best_value(x: float, slope: float, curvature: float, above: float, below: float) -> float:
-    """Soft thresholding: the minimiser along one variable."""
-    pull = curvature * x - slope
-    if pull > above:
-        return x - (slope + above) / curvature
-    if pull < -below:
-        return x - (slope - below) / curvature
-    return 0.0
-
-
 @compiled
 def _sweep_matrix(
     matrix: Floats,
@@ -235,7 +224,7 @@ def _sweep_matrix(
         energy = 0.0
         for j in range(len(x)):
             row = matrix[j]
-            moved = _best_value(x[j], slopes[j], row[j], above[j], below[j])
+            moved = coordinate_minimiser(x[j], slopes[j], row[j], above[j], below[j])
             step = moved - x[j]
             if step:
                 x[j] = moved
@@ -365,7 +354,7 @@ def _sweep_columns(
         score, column = places[j]
         first, last = starts[column], starts[column + 1]
         slope = _slope(values, rows, first, last, score, curvature, probabilities, changes)
-        moved = _best_value(x[j], own_slopes[j] + slope, diagonal[j], above[j], below[j])
+        moved = coordinate_minimiser(x[j], own_slopes[j] + slope, diagonal[j], above[j], below[j])
         step = moved - x[j]
         if step:
             x[j] = moved
