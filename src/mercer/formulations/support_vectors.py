@@ -12,7 +12,7 @@ from mercer.kernels.grams.gram import ShiftedGram
 from mercer.runtime.arrays import Floats, Indices, scatter
 from mercer.runtime.moments import moments
 from mercer.solvers.box.problem import BoxProblem
-from mercer.solvers.box.smo import BlockSMO
+from mercer.solvers.box.smo import BlockSMO, Outcome
 from mercer.solvers.box.wild_targets import solve_with_wild_targets
 from mercer.solvers.piecewise_losses import PiecewiseLoss
 from mercer.solvers.report import Solution
@@ -81,10 +81,7 @@ class SupportVectors(TargetFormulation):
             # The intercept absorbs a shift, and without it the residuals keep more digits.
             problem = self._dual(target - scale.median, costs)
             tol = settings.tol * min(1, scale.spread or 1)
-            point, report = solve_with_wild_targets(solver, problem, scale.spread, tol, guess)
-            if not report.converged and point.objective > 0:  # A constant does better.
-                point = solver.start(point.problem, tol, self._constant_model(costs))
-                report = replace(report, gap=point.gap, objective=point.objective)
+            point, report = self._solve(solver, problem, scale.spread, tol, guess)
             beta = point.checked_beta.reshape(-1, len(target)).sum(axis=0, keepdims=True)
             solutions.append(Solution(beta, np.array([point.intercept + scale.median]), report))
         solution = Solution.stacked(solutions)
@@ -98,9 +95,10 @@ class SupportVectors(TargetFormulation):
     def _dual(self, target: Floats, costs: Floats) -> BoxProblem:
         return self.loss.dual(target, costs)
 
-    def _constant_model(self, costs: Floats) -> Floats:
-        """Return the dual's point at which the kernel has no say."""
-        return np.zeros_like(costs)
+    def _solve(
+        self, solver: BlockSMO, problem: BoxProblem, spread: float, tol: float, guess: Floats | None
+    ) -> Outcome:
+        return solve_with_wild_targets(solver, problem, spread, tol, guess)
 
     def _start(
         self, training: TrainingSet, setup: KernelSetup, target: Floats, guess: Floats | None
@@ -147,8 +145,16 @@ class NuTube(SupportVectors):
             sums=(total, -total),
         )
 
-    def _constant_model(self, costs: Floats) -> Floats:
-        return self.nu / 2 * np.concatenate([costs, -costs])
+    def _solve(
+        self, solver: BlockSMO, problem: BoxProblem, spread: float, tol: float, guess: Floats | None
+    ) -> Outcome:
+        """Fall back on a constant if that is better: fixed sums force a start that is worse."""
+        point, report = super()._solve(solver, problem, spread, tol, guess)
+        if report.converged or point.objective <= 0:
+            return point, report
+        # Each row's two variables cancel.
+        point = solver.start(point.problem, tol, self.nu / 2 * (problem.upper + problem.lower))
+        return point, replace(report, gap=point.gap, objective=point.objective)
 
     def _start(
         self, training: TrainingSet, setup: KernelSetup, target: Floats, guess: Floats | None
