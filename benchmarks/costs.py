@@ -1,15 +1,18 @@
-"""Times the operations whose costs ``mercer.runtime.costs`` states, on one thread."""
+"""Times the operations whose costs Mercer's ``costs`` modules state, on one thread."""
 
 import numpy as np
 
 from benchmarks.measure import best_time
 from mercer.kernels import Laplacian
+from mercer.kernels import costs as kernel_costs
 from mercer.kernels.grams.stored_gram import MatrixGram
 from mercer.runtime import costs
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
+from mercer.solvers.box import costs as box_costs
 from mercer.solvers.box import smo_steps
 from mercer.solvers.box.problem import BoxProblem, Iterate
+from mercer.solvers.ridge import costs as ridge_costs
 from mercer.solvers.ridge.path import leave_one_out
 
 SIZE = 1024
@@ -56,8 +59,9 @@ def table():
             "FLOAT32_SPEEDUP": _entry_ns(10, np.float64) / _entry_ns(10, np.float32),
             "FACTORS_PER_EIGENDECOMPOSITION": leave_one_out_time(20) / leave_one_out_time(1),
         }
+    stated = vars(costs) | vars(kernel_costs) | vars(box_costs) | vars(ridge_costs)
     yield "|figure|stated|measured|\n|-|-|-|"
-    yield from (f"|{name}|{getattr(costs, name):g}|{each:.2g}|" for name, each in measured.items())
+    yield from (f"|{name}|{stated[name]:g}|{each:.2g}|" for name, each in measured.items())
 
 
 if __name__ == "__main__":

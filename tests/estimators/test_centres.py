@@ -21,8 +21,8 @@ from mercer import (
 )
 from mercer.kernels import RBF
 from mercer.kernels.designs.design import NystromDesign
-from mercer.runtime import costs
 from mercer.runtime.resources import Resources
+from mercer.solvers.primal import costs
 from tests.conftest import class_data, regression_data
 
 REFERENCES = [

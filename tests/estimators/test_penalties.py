@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from mercer import LinearSVC, LogisticRegression, Ridge, RidgeClassifier, Tuned
-from mercer.runtime import costs
+from mercer.solvers.primal import costs
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore:Inconsistent values")
 

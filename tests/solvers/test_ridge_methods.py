@@ -6,9 +6,8 @@ from benchmarks import referee
 from mercer import LSSVR, KernelRidge
 from mercer.kernels import RBF, Laplacian
 from mercer.kernels.grams.triangle_gram import TriangleGram
-from mercer.runtime import costs
 from mercer.runtime.resources import Resources
-from mercer.solvers.ridge import vecchia
+from mercer.solvers.ridge import costs, vecchia
 from mercer.solvers.ridge.system import RidgeMatrix
 from tests.conftest import regression_data
 

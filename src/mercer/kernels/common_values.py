@@ -6,7 +6,7 @@ Distances do not change if each column's commonest value is subtracted, and then
 import numpy as np
 from scipy import sparse
 
-from mercer.runtime import costs
+from mercer.kernels import costs
 from mercer.runtime.arrays import Floats, Indices, read_only
 from mercer.runtime.jit import compiled
 

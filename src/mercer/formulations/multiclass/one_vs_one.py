@@ -14,10 +14,10 @@ from mercer.formulations.kernel_setup import KernelSetup, kernel_model
 from mercer.formulations.multiclass.class_pairs import ClassPair, ascending_pairs
 from mercer.formulations.support_vectors import linear_start
 from mercer.formulations.training import TrainingSet
+from mercer.kernels.costs import WORTH_STORING_NS
 from mercer.kernels.grams.gram import SubsetGram
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.costs import WORTH_STORING_NS
 from mercer.solvers.box.nu import solve_nu_pair
 from mercer.solvers.box.problem import BoxProblem
 from mercer.solvers.box.smo import BlockSMO

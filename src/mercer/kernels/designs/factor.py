@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from mercer.kernels.grams.gram import Gram
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, spans
+from mercer.runtime.costs import FLOP_NS
 
 # What is left of the diagonal is rounding under this share of its largest entry.
 _NEGLIGIBLE = 1e-13
@@ -83,7 +83,8 @@ class PivotedCholesky:
     @property
     def cost_ns(self) -> float:
         """Roughly what building G has cost."""
-        return costs.low_rank_factor_ns(self._gram.shape[0], self.rank, self._gram.entry_ns)
+        entry_ns = 1.5 * self.rank * FLOP_NS + self._gram.entry_ns + 2
+        return self._gram.shape[0] * self.rank * entry_ns
 
     @property
     def is_exact(self) -> bool:

@@ -8,12 +8,12 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mercer.kernels import tiles
+from mercer.kernels import costs, tiles
 from mercer.kernels.grams.gram import Gram
 from mercer.kernels.grams.source import Source
 from mercer.kernels.points import PointSet
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array, scatter, spans
+from mercer.runtime.costs import READ_NS
 from mercer.runtime.resources import Resources
 from mercer.runtime.simd import MAX_LANES, VECTOR_BYTES
 
@@ -270,7 +270,7 @@ class LinearGram(CompiledGram):
 
     @property
     def product_ns(self) -> float:
-        return 4 * costs.READ_NS * self._n_terms / self.shape[0]
+        return 4 * READ_NS * self._n_terms / self.shape[0]
 
     def _compute_diagonal(self) -> Floats:
         return self._rows.norms

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mercer.kernels import costs
 from mercer.kernels.grams.gram import BLOCK_ROWS, Gram
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.runtime.resources import Resources
 

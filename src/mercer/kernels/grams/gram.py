@@ -102,6 +102,11 @@ class Gram(ABC):
         return math.inf
 
     @property
+    def suits_float32_steps(self) -> bool:
+        """Whether float32 entries give a good direction for steps that are checked in float64."""
+        return bool(self.float32_error < 1e-4)
+
+    @property
     def _is_within_float32(self) -> bool:
         """Whether products of its entries stay in that type's range."""
         return bool(1e-12 < np.abs(self.diagonal).max() < 1e12)

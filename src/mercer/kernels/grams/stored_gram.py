@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
+from mercer.kernels import costs
 from mercer.kernels.grams.gram import Gram, SubsetGram
 from mercer.kernels.grams.source import add_rows, gather
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, scatter, spans
 from mercer.runtime.resources import Resources
 
@@ -173,7 +173,7 @@ def stored(gram: Gram, may_be_rough: bool = False) -> Gram:
     n_rows = gram.shape[0]
     if 2 * gram.product_ns < costs.WORTH_STORING_NS:
         return gram
-    is_rough = may_be_rough and costs.float32_suits_smo(gram.float32_error)
+    is_rough = may_be_rough and gram.suits_float32_steps
     dtype = np.dtype(np.float32 if is_rough else np.float64)
     if not gram.resources.fits(dtype.itemsize * n_rows**2, 0.6):
         return gram

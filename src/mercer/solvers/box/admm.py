@@ -18,9 +18,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mercer.kernels.grams.gram import SubsetGram
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
+from mercer.solvers.box import costs
 from mercer.solvers.box.margins import Margins
 from mercer.solvers.box.problem import Iterate
 from mercer.solvers.cholesky import cholesky_bytes

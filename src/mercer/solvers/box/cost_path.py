@@ -13,12 +13,12 @@ from mercer.kernels.grams.compiled_gram import CompiledGram
 from mercer.kernels.grams.gram import Gram
 from mercer.kernels.grams.source import Source, add_rows
 from mercer.kernels.grams.stored_gram import MatrixGram, RoughCopy
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, aligned_array
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.late_calls import late
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import TAG_BITS, padded
+from mercer.solvers.box import costs
 from mercer.solvers.box.problem import BoxProblem, Iterate
 from mercer.solvers.box.smo import BlockSMO, Outcome
 from mercer.solvers.box.smo_sets import minimise, new_buffer
@@ -61,7 +61,7 @@ class PathSMO:
     def __init__(self, gram: Gram, monitor: Monitor) -> None:
         self._matrix: Floats | None = None
         self._tiles: Source | None = None
-        if gram.shape[0] <= _MAX_OPENED_ROWS and costs.float32_suits_smo(gram.float32_error):
+        if gram.shape[0] <= _MAX_OPENED_ROWS and gram.suits_float32_steps:
             if gram.entry_ns >= costs.WORTH_STORING_FOR_A_PATH_NS:
                 self._matrix = whole_matrix(gram)
             if self._matrix is not None:

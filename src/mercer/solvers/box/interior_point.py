@@ -16,9 +16,9 @@ import numpy as np
 
 from mercer.kernels.designs.factor import PivotedCholesky
 from mercer.kernels.grams.gram import SubsetGram
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
+from mercer.solvers.box import costs
 from mercer.solvers.box.problem import Iterate
 from mercer.solvers.cholesky import BlockCholesky, cholesky_bytes, shifted_strip
 from mercer.solvers.conjugate_gradients import Operator

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from mercer.runtime import costs
 from mercer.runtime.monitor import Monitor
+from mercer.solvers.box import costs
 from mercer.solvers.box.admm import Admm
 from mercer.solvers.box.interior_point import InteriorPoint
 from mercer.solvers.box.problem import Iterate

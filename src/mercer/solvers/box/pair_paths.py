@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
+from mercer.kernels.costs import WORTH_STORING_NS
 from mercer.kernels.grams.compiled_gram import CompiledGram
 from mercer.kernels.grams.gram import Gram
 from mercer.kernels.grams.source import Source, fill
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.simd import lane_count, padded
@@ -50,7 +50,7 @@ def solve_pair_paths(
 
 
 def _source(gram: Gram) -> Source | None:
-    if isinstance(gram, CompiledGram) and gram.entry_ns < costs.WORTH_STORING_NS:
+    if isinstance(gram, CompiledGram) and gram.entry_ns < WORTH_STORING_NS:
         return gram.source(np.float32)
     matrix = whole_matrix(gram)
     return None if matrix is None else (matrix, None)

@@ -12,11 +12,10 @@ from numpy.typing import DTypeLike
 
 from mercer.kernels.grams.gram import DoubledGram, Gram
 from mercer.kernels.grams.stored_gram import stored, with_cache
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import MAX_LANES, padded
-from mercer.solvers.box import smo_steps
+from mercer.solvers.box import costs, smo_steps
 from mercer.solvers.box.pace import Pace
 from mercer.solvers.box.problem import BoxProblem, Iterate
 from mercer.solvers.box.stopping import most_steps
@@ -50,15 +49,11 @@ def _block_width(size: int) -> int:
 
 def checking_dtype(gram: Gram, bounds: Floats, tol: float, monitor: Monitor) -> DTypeLike:
     """Return float64, unless this is a trial and float32 errs by less than ``tol``."""
-    if not (monitor.is_trial and costs.float32_suits_smo(gram.float32_error)):
+    if not (monitor.is_trial and gram.suits_float32_steps):
         return np.float64
-    is_safe = costs.float32_suits_checks(
-        gram.float32_error,
-        largest_entry=np.abs(gram.diagonal).max(),
-        largest_cost=bounds.max(),
-        cost_norm=float(np.linalg.norm(bounds)),
-        tol=tol,
-    )
+    # A few entries of each row have the worst error, and all the others float32's own.
+    noise = 5 * gram.float32_error * bounds.max() + 2e-7 * np.linalg.norm(bounds)
+    is_safe = noise * np.abs(gram.diagonal).max() < tol
     return np.float32 if is_safe else np.float64
 
 
@@ -77,7 +72,7 @@ class BlockSMO:
         self._buffer = aligned_array(width * (width + 5), np.float64)
         if gram.shape[0] <= _MAX_STORED_ROWS:
             gram = stored(gram)
-        self.first_dtype = np.float32 if costs.float32_suits_smo(gram.float32_error) else np.float64
+        self.first_dtype = np.float32 if gram.suits_float32_steps else np.float64
         gram = with_cache(gram, self.first_dtype, self.largest_set)
         self._gram = DoubledGram(gram) if is_doubled else gram
         self._fit_monitor = self._monitor = monitor

@@ -18,7 +18,6 @@ from mercer.kernels.grams.gram import Gram
 from mercer.kernels.grams.source import Source
 from mercer.kernels.grams.stored_gram import fill_by_symmetry
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.costs import float32_suits_smo
 from mercer.runtime.jit import compiled, inlined, pasted
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.box.feasibility import balance, scale_to, snap
@@ -133,7 +132,7 @@ class _PairSolver:
         self._monitor = monitor
         self._edges, self._points, costs, _, nu, tol = problems
         self._sizes = np.diff(self._edges)
-        self._round_dtype = np.float32 if float32_suits_smo(gram.float32_error) else np.float64
+        self._round_dtype = np.float32 if gram.suits_float32_steps else np.float64
         self._check_dtype = np.float64 if nu else checking_dtype(gram, costs, tol, monitor)
         self._local = threading.local()
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from mercer.kernels.designs.design import LinearDesign
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.monitor import Monitor
+from mercer.solvers.primal import costs
 from mercer.solvers.primal.class_descent import ClassDescent
 from mercer.solvers.primal.coordinate_descent import CoordinateDescent
 from mercer.solvers.primal.linear_dual import LinearDual

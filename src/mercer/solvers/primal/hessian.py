@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from mercer.runtime import costs
 from mercer.runtime.arrays import OVERFLOW, Floats, Indices, spans
 from mercer.runtime.lapack import multiply_by_triangle
 from mercer.solvers.cholesky import inverse_of
 from mercer.solvers.conjugate_gradients import Operator
 from mercer.solvers.losses import Loss
+from mercer.solvers.primal import costs
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
 
 # A Hessian is summed over a sample of this many rows a feature, or as many as cost this many
@@ -151,9 +151,9 @@ class Hessian:
         # Where no row has curvature, lend the intercept one row's, so that its step has a size.
         lent = 0 if min(totals) else total_weight / self._rows.shape[1] / self._unit
         self._penalty[-1] = self._intercept_penalty + lent
-        self.is_rough = self.may_be_rough and costs.float32_suits_hessian(
-            self._design.float32_error, max(totals), self._penalty[0]
-        )
+        # Errors in the features add their square to the Hessian, which must be under the penalty.
+        noise = self._design.float32_error**2 * max(totals)
+        self.is_rough = self.may_be_rough and bool(noise < 0.3 * self._penalty[0])
         return totals
 
     def _sample_and_price(self, n_hessians: int) -> tuple[float, float]:

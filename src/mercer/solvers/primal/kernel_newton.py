@@ -12,14 +12,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.linalg import solve_triangular
 
+from mercer.kernels.costs import product_ns
 from mercer.kernels.designs.design import FactorDesign
 from mercer.kernels.designs.factor import PivotedCholesky
 from mercer.kernels.grams.gram import Gram
 from mercer.kernels.grams.stored_gram import stored
 from mercer.runtime.arrays import Floats
-from mercer.runtime.costs import float32_suits_logistic, growing_pays_for_logistic, product_ns
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.losses import Loss
+from mercer.solvers.primal.costs import growing_pays_for_logistic
 from mercer.solvers.primal.newton import Newton
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
 from mercer.solvers.report import Obstacle, Report, Solution
@@ -106,9 +107,9 @@ class _KernelNewton(Newton):
         self._rest = np.zeros(rows.shape)
         """R times them."""
         self._weights = self.rows.gathered("weights")
-        is_safe = gram.float32_speedup > 1 and float32_suits_logistic(
-            gram.float32_error, np.abs(gram.diagonal).max(), self._weights.max()
-        )
+        # A coefficient is at most its weight, and the scores must stay good to three digits.
+        noise = gram.float32_error * np.abs(gram.diagonal).max() * self._weights.max()
+        is_safe = gram.float32_speedup > 1 and noise < 1e-3
         self._dtype: DTypeLike = np.float32 if is_safe else np.float64
         self._is_plain = False
         """Whether the model is just K a: the only form that can be returned."""

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from mercer.kernels.designs.design import Design, LinearDesign, NystromDesign
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.solvers.losses import Loss
+from mercer.solvers.primal import costs
 from mercer.solvers.primal.central_path import PATH_BYTES_PER_ROW, follow_central_path
 from mercer.solvers.primal.class_descent import ClassDescent
 from mercer.solvers.primal.cluster_blocks import ClusterBlocks

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from mercer.kernels.designs.design import LinearDesign
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.solvers.losses import Loss
+from mercer.solvers.primal import costs
 from mercer.solvers.primal.penalty import Penalties
 from mercer.solvers.primal.quadratic_model import (
     ColumnArrays,

@@ -6,12 +6,13 @@ from itertools import count
 
 import numpy as np
 
+from mercer.kernels.costs import product_ns
 from mercer.kernels.designs.factor import PivotedCholesky
 from mercer.kernels.grams.gram import Gram
 from mercer.kernels.grams.stored_gram import stored
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.conjugate_gradients import conjugate_gradients
+from mercer.solvers.ridge import costs
 from mercer.solvers.ridge.factorisation import RidgeFactor
 from mercer.solvers.ridge.spectrum import Spectrum
 from mercer.solvers.ridge.system import RidgeMatrix
@@ -78,7 +79,7 @@ def ridge_path(
 def _shared_factor(gram: Gram, weights: Floats, alphas: Floats, n_targets: int) -> PivotedCholesky:
     factor = PivotedCholesky(gram, weights, share=0.7)
     n_vectors = len(alphas) * n_targets
-    step_ns = costs.product_ns(len(weights), n_vectors, gram.product_ns, gram.float32_speedup)
+    step_ns = product_ns(len(weights), n_vectors, gram.product_ns, gram.float32_speedup)
     factor.grow_while(
         lambda: costs.growing_pays_for_path(factor, alphas.min(), len(alphas), step_ns),
         error_aim=2 * alphas.min(),

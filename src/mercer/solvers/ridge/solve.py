@@ -13,16 +13,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy import linalg
 
+from mercer.kernels.costs import WORTH_CACHING_NS
 from mercer.kernels.designs.factor import PivotedCholesky
 from mercer.kernels.grams.gram import Gram
 from mercer.kernels.grams.stored_gram import stored
 from mercer.kernels.grams.triangle_gram import TriangleGram, triangle_bytes
-from mercer.runtime import costs
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.cholesky import cholesky_bytes
 from mercer.solvers.conjugate_gradients import Operator, Patience
 from mercer.solvers.report import Obstacle, Report, Solution
+from mercer.solvers.ridge import costs
 from mercer.solvers.ridge.factorisation import RidgeFactor, candidate_factors
 from mercer.solvers.ridge.system import RidgeMatrix, RidgeSystem
 from mercer.solvers.ridge.vecchia import Vecchia, vecchia_bytes
@@ -84,7 +85,7 @@ def solve_ridge(
 
 def _may_do_without_copy(matrix: RidgeMatrix) -> bool:
     """With float32 for the rest, K is needed in float64 only for two or three checks."""
-    if 2 * matrix.gram.product_ns >= costs.WORTH_CACHING_NS:
+    if 2 * matrix.gram.product_ns >= WORTH_CACHING_NS:
         return False
     return len(matrix.weights) <= costs.MAX_DIRECT_ROWS or matrix.is_float32_worth_trying
 

@@ -7,6 +7,7 @@ With weights W = S^2 and beta = S u, the system (K + alpha / W) beta + b = y is 
 where s is the diagonal of S. An intercept b comes with the constraint s'u = 0.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mercer.kernels.grams.gram import Gram
-from mercer.runtime import costs
 from mercer.runtime.arrays import OVERFLOW, Floats
 from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients, row_dots, row_sizes
 
@@ -41,24 +41,25 @@ class RidgeMatrix:
         return self.scales / np.linalg.norm(self.scales)
 
     @cached_property
-    def _float32_terms(self) -> tuple[float, float, int, float]:
+    def _float32_noise(self) -> float:
+        """The norm of float32's errors in S K S: sqrt(n) times an entry's, if they are random."""
         largest_entry = np.abs(self.gram.diagonal * self.weights).max()
-        return self.gram.float32_error, largest_entry, len(self.weights), self.alpha
+        return float(self.gram.float32_error * largest_entry * math.sqrt(len(self.weights)))
 
     @property
     def is_float32_safe(self) -> bool:
         """Whether the matrix with float32 entries is near enough to refine a solution with."""
-        return costs.float32_suits_ridge(*self._float32_terms)
+        return bool(self._float32_noise < self.alpha / 8)
 
     @property
     def is_float32_worth_trying(self) -> bool:
-        """Whether it most likely is."""
-        return costs.float32_may_suit_ridge(*self._float32_terms)
+        """Whether it most likely is, since few entries have the worst error."""
+        return bool(self._float32_noise < 2 * self.alpha)
 
     @property
     def float32_reduction(self) -> float:
         """How far float32 products can lower a residual before it must be measured again."""
-        return costs.float32_ridge_reduction(*self._float32_terms)
+        return min(max(0.05 * self._float32_noise / self.alpha, 2e-4), 3e-3)
 
     @property
     def is_in_float32_range(self) -> bool:

@@ -19,11 +19,11 @@ from numpy.typing import DTypeLike
 
 from mercer.kernels.grams.gram import Gram
 from mercer.runtime.arrays import Floats, Indices, spans
-from mercer.runtime.costs import VECCHIA_CELL_ROWS, VECCHIA_NEIGHBOURS
 from mercer.runtime.jit import compiled
 from mercer.runtime.lapack import factorise_in_place, substitute, subtract_product
 from mercer.runtime.simd import MAX_LANES, lane_count, load, splat, store, sum_of
 from mercer.solvers.conjugate_gradients import row_dots, row_sizes
+from mercer.solvers.ridge.costs import VECCHIA_CELL_ROWS, VECCHIA_NEIGHBOURS
 from mercer.solvers.ridge.factorisation import FLOAT32_FLOOR
 from mercer.solvers.ridge.system import RidgeMatrix
 
