@@ -21,7 +21,7 @@ test: $(VENV)/dev.stamp
 # The same checks with every dependency at its lower bound. Those have wheels for Python 3.11.
 test-oldest:
 	mkdir -p .venv-oldest
-	grep -E '^( +"|onnx|dask)' pyproject.toml | sed -nE 's/^[^"]*"([a-z-]+)[^"]*>=([0-9.]+)".*/\1==\2/p' > .venv-oldest/bounds.txt
+	grep -E '^( +"|onnx|dask)' pyproject.toml | sed -nE 's/^[^"]*"([a-z-]+)[^"]*>=([0-9.]+)[",].*/\1==\2/p' > .venv-oldest/bounds.txt
 	PIP_CONSTRAINT=.venv-oldest/bounds.txt $(MAKE) test VENV=.venv-oldest
 
 docs: $(VENV)/dev.stamp

@@ -1,6 +1,7 @@
 """Fast, certified kernel machines with scikit-learn's interface."""
 
 import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -78,14 +79,21 @@ _HOMES = {
 """The modules of the names that are not in ``estimators``."""
 
 
+def _imported(module: str) -> ModuleType:
+    """Import a module. Python would take an AttributeError for a missing name, and hide it."""
+    try:
+        return importlib.import_module(f"mercer.{module}")
+    except AttributeError as error:
+        raise ImportError(f"mercer.{module} cannot be imported: {error}") from error
+
+
 def __getattr__(name: str) -> Any:
     """Import a name on first use, so that the command line starts without NumPy."""
     if name == "kernels":
-        return importlib.import_module("mercer.kernels")
+        return _imported("kernels")
     if name not in __all__:
         raise AttributeError(f"module 'mercer' has no attribute {name!r}")
-    module = importlib.import_module(f"mercer.{_HOMES.get(name, 'estimators')}")
-    return globals().setdefault(name, getattr(module, name))
+    return globals().setdefault(name, getattr(_imported(_HOMES.get(name, "estimators")), name))
 
 
 def __dir__() -> list[str]:

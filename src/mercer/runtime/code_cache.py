@@ -17,11 +17,9 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-import llvmlite
-import numba
 import numpy as np
-from numba.core import caching, serialize
-from numba.core.runtime import rtsys
+
+from mercer.runtime.numba_internals import COMPILER_VERSIONS, caching, rtsys, serialize
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -86,7 +84,7 @@ class CodeCache(caching.NullCache):
 
     @cached_property
     def _sources(self) -> bytes:
-        versions = [sys.version, numba.__version__, llvmlite.__version__, np.__version__]
+        versions = [sys.version, *COMPILER_VERSIONS, np.__version__]
         return repr([*versions, self._common, *_sources_of(self._function, set())]).encode()
 
     def _checksum(self, content: bytes) -> bytes:

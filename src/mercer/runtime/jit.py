@@ -8,6 +8,7 @@ import numba
 
 from mercer.runtime import late_calls, simd
 from mercer.runtime.code_cache import CodeCache, source_digest
+from mercer.runtime.numba_internals import set_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,7 +23,7 @@ def compiled(function: Function) -> Function:
         source_digest(function)
         # Any function may use the vectors' operators, which have no names to be found by.
         common = source_digest(compiled) + source_digest(simd) + source_digest(late_calls)
-        dispatcher._cache = CodeCache(function, common)
+        set_cache(dispatcher, CodeCache(function, common))
     return dispatcher
 
 

@@ -8,10 +8,10 @@ from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
-from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
+
+from mercer.runtime.numba_internals import cgutils, ir
 
 Function = TypeVar("Function")
 

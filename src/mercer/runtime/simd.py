@@ -12,19 +12,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import config, types
-from numba.core.codegen import get_host_cpu_features
-from numba.extending import (
-    intrinsic,
-    lower_builtin,
-    models,
-    register_model,
-    type_callable,
-)
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-_HAS_AVX512 = "+avx512f" in _FEATURES
+from mercer.runtime.numba_internals import cpu_features, ir
+
+_HAS_AVX512 = "+avx512f" in cpu_features()
 
 # Four sums of this size, and their operands, fit in the registers.
 VECTOR_BYTES = 256 if _HAS_AVX512 else 64
