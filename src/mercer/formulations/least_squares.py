@@ -15,8 +15,9 @@ from mercer.model.kernel_model import KernelModel
 from mercer.model.posterior import ExactPosterior
 from mercer.runtime.arrays import Floats, as_run
 from mercer.solvers.losses import SquaredLoss
+from mercer.solvers.primal.positive_start import positive_start
 from mercer.solvers.primal.solve import PrimalSolution
-from mercer.solvers.report import Solution
+from mercer.solvers.report import NOTHING_TO_SOLVE, Solution
 from mercer.solvers.ridge.solve import solve_ridge
 
 # The weights are sums over the dual's solution, which must be the more accurate.
@@ -112,7 +113,10 @@ class WideRows:
         self._has_intercept = has_intercept
         self._kept = training.weights.nonzero()[0]
         X = np.asarray(training.X[as_run(self._kept)], np.float64)
-        self._centre = X.mean(axis=0) if has_intercept else np.zeros(X.shape[1])
+        self._weights = training.weights[self._kept]
+        self._shares = has_intercept * self._weights / self._weights.sum()
+        """Each row's share of a mean; 0 without an intercept."""
+        self._centre = self._shares @ X
         self.X = np.subtract(X, self._centre, order="C")
 
     @staticmethod
@@ -126,7 +130,7 @@ class WideRows:
     ) -> Solution | None:
         """Fit the columns' weights, given the operator of X X'. None if that is singular."""
         training, X = self._training, self.X
-        targets, weights = training.y[:, self._kept], training.weights[self._kept]
+        targets, weights = training.y[:, self._kept], self._weights
         dual_tol = min(tol, _LOOSEST_DUAL_TOL)
         dual = solve_ridge(
             gram, targets, weights, alphas, self._has_intercept, dual_tol, training.monitor, guess
@@ -138,6 +142,13 @@ class WideRows:
         objective = float((alphas @ (coef**2).sum(axis=1) + (errors**2 @ weights).sum()) / 2)
         report = replace(dual.report.judged_at(tol), objective=objective)
         return Solution(coef, dual.intercept - coef @ self._centre, report)
+
+    def positive_guess(self, index: int, alpha: float) -> Solution:
+        """Return a start for one target's fit with no coefficient under 0."""
+        target = self._training.y[index, self._kept]
+        mean = self._shares @ target
+        coef = positive_start(self.X, target - mean, self._weights, alpha)[None]
+        return Solution(coef, mean - coef @ self._centre, NOTHING_TO_SOLVE)
 
 
 def _solve_groups(fitter: PrimalFitter, alphas: Floats, guess: Solution | None) -> PrimalSolution:

@@ -11,8 +11,7 @@ from mercer.formulations.training import TrainingSet
 from mercer.solvers.losses import SquaredLoss
 from mercer.solvers.piecewise_losses import SQUARED_HINGE
 from mercer.solvers.primal.penalty import ElasticNet
-from mercer.solvers.primal.positive_start import positive_start
-from mercer.solvers.report import NOTHING_TO_SOLVE, Solution
+from mercer.solvers.report import Solution
 
 # The start cannot be interrupted, so it is kept to a fraction of a second.
 _MAX_START_WORK = 1e9
@@ -49,28 +48,23 @@ class PositiveLeastSquares(LeastSquares):
         targets = fitter.training.y
         weights = fitter.training.weights
         alphas = self._alphas(fitter.training)
+        wide_rows = None
+        if guess is None and _suits_dual_start(fitter.training):
+            wide_rows = WideRows(fitter.training, settings.has_intercept)
 
         def solve_one(index: int) -> Solution:
             net = ElasticNet(0.0, float(alphas[index]), is_positive=True)
             start = None if guess is None else guess.row(index)
-            if start is None and net.l2:
-                start = _wide_start(fitter.training, index, net.l2, settings.has_intercept)
+            if wide_rows is not None and net.l2:
+                start = wide_rows.positive_guess(index, net.l2)
             return fitter.solve_with(net, SquaredLoss(), targets[index][None], weights, start)
 
         return fitter.each(solve_one, len(targets))
 
 
-def _wide_start(
-    training: TrainingSet, index: int, alpha: float, has_intercept: bool
-) -> Solution | None:
-    """Return a guess for one target, if the rows are few beside the columns."""
-    if not WideRows.suit(training):
-        return None
-    kept = training.weights.nonzero()[0]
-    n_entries = len(kept) * training.X.shape[1]
-    if len(kept) * n_entries > _MAX_START_WORK or not training.resources.fits(32 * n_entries):
-        return None
-    coef, intercept = positive_start(
-        training.X[kept], training.y[index, kept], training.weights[kept], alpha, has_intercept
-    )
-    return Solution(coef[None], np.array([intercept]), NOTHING_TO_SOLVE)
+def _suits_dual_start(training: TrainingSet) -> bool:
+    """Say whether the rows are fewer than the columns, and few enough for ``positive_start``."""
+    n_rows = np.count_nonzero(training.weights)
+    n_entries = n_rows * training.X.shape[1]
+    is_quick = WideRows.suit(training) and n_rows * n_entries <= _MAX_START_WORK
+    return bool(is_quick) and training.resources.fits(32 * n_entries)

@@ -13,15 +13,10 @@ from mercer.runtime.arrays import Floats
 _MAX_STEPS = 20
 
 
-def positive_start(
-    X: Floats, target: Floats, weights: Floats, alpha: float, has_intercept: bool
-) -> tuple[Floats, float]:
-    """Return weights and an intercept that are often the optimum. Every row must have weight."""
-    shares = weights / weights.sum() if has_intercept else np.zeros(len(weights))
-    centre, mean, roots = shares @ X, float(shares @ target), np.sqrt(weights)
-    columns = np.subtract(X.T, centre[:, None], order="C")
-    columns *= roots
-    side = (target - mean) * roots
+def positive_start(X: Floats, target: Floats, weights: Floats, alpha: float) -> Floats:
+    """Return coefficients (n_features,) that are often the optimum without an intercept."""
+    roots = np.sqrt(weights)
+    columns, side = np.multiply(X.T, roots, order="C"), target * roots
     best, best_objective = np.zeros(len(columns)), side @ side
     is_used = columns @ side > 0
     for _ in range(_MAX_STEPS):
@@ -37,4 +32,4 @@ def positive_start(
         if np.array_equal(is_used, coef > 0):
             break
         is_used = coef > 0
-    return best, mean - float(best @ centre)
+    return best
