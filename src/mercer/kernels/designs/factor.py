@@ -25,7 +25,7 @@ def column_chunks(n_points: int, height: int) -> list[slice]:
     return list(spans(n_points, max(512, -(-n_points // n_chunks))))
 
 
-class _Block(NamedTuple):
+class _PivotBlock(NamedTuple):
     """New pivots, each one's column of G so far, and the factor of what is left among them."""
 
     pivots: Indices
@@ -126,7 +126,7 @@ class PivotedCholesky:
     def _block_size(self) -> int:
         return min(max(48, self.rank // 4), 256)
 
-    def _draw(self, n_pivots: int) -> _Block | None:
+    def _draw(self, n_pivots: int) -> _PivotBlock | None:
         """Return up to this many new pivots, or None if there are none."""
         chances = np.where(self.leftover > self._floor, self._weights * self.leftover, 0)
         n_pivots = min(n_pivots, len(self._storage) - self.rank, int(np.count_nonzero(chances)))
@@ -143,9 +143,9 @@ class PivotedCholesky:
         if not n_kept:
             return None
         kept = order[:n_kept] - 1
-        return _Block(pivots[kept], known[:, kept].T, np.tril(triangle[:n_kept, :n_kept]))
+        return _PivotBlock(pivots[kept], known[:, kept].T, np.tril(triangle[:n_kept, :n_kept]))
 
-    def _add(self, block: _Block | None) -> None:
+    def _add(self, block: _PivotBlock | None) -> None:
         self.can_grow = False
         if block is None:
             return

@@ -92,7 +92,7 @@ class Admm:
             point.move_to(beta)
 
 
-class _Penalties(NamedTuple):
+class _PenaltyParameters(NamedTuple):
     """R on all rows, and its value on a row that is about to change sides."""
 
     values: Floats
@@ -143,7 +143,7 @@ class _Stages:
         ranks[self._is_free] = -np.inf
         return np.sort(np.argsort(ranks)[:size])
 
-    def _penalties(self, aim: float) -> _Penalties:
+    def _penalties(self, aim: float) -> _PenaltyParameters:
         """Set R to the ratio of a row's two margins, each padded by how far off it may be."""
         margins, problem = self._margins, self._point.problem
         is_inside = margins.is_inside if self._is_raw else self._is_free
@@ -161,13 +161,15 @@ class _Stages:
         primal = min(doubt, 1) * primal_unit + np.where(is_inside, margins.primal, 0)
         # Far from the optimum, long steps would only chase the rows that are left out.
         damping = self._scale * math.sqrt(max(1, doubt))
-        return _Penalties(
+        return _PenaltyParameters(
             values=damping * dual / primal,
             typical=damping * dual_unit / primal_unit,
             is_rough=doubt > _ROUGH_DOUBT,
         )
 
-    def _factorise(self, rows: Indices, penalties: _Penalties) -> tuple[Floats, RidgeFactor | None]:
+    def _factorise(
+        self, rows: Indices, penalties: _PenaltyParameters
+    ) -> tuple[Floats, RidgeFactor | None]:
         """Return R on these rows, raised above the rounding of K, and the factor of K + R."""
         gram = SubsetGram(self._gram, rows)
         sizes = math.sqrt(len(rows)) * np.abs(gram.diagonal)

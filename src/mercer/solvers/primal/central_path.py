@@ -40,7 +40,7 @@ class _Aim(NamedTuple):
     """The share of the last direction's second-order term to make up for."""
 
 
-class _Step(NamedTuple):
+class _PathStep(NamedTuple):
     direction: Floats
     length: float
     complementarity_change: float
@@ -81,7 +81,7 @@ def _step_towards(
     monitor: Monitor,
     aim: _Aim,
     forcing: float,
-) -> _Step:
+) -> _PathStep:
     """Find Newton's direction to a point of the path, and how far the bounds let it go."""
     gradient = newton.gradient_given(newton.rows.sum(partial(_pull, loss, aim), is_pure=True))
     direction = newton.direction(gradient, inverse, forcing, most, monitor)
@@ -89,7 +89,7 @@ def _step_towards(
     slope, curvature = totals[:2]
     allowed = _LENGTHS[totals[2:] == 0]
     length = min(1.0, _SHARE_TO_BOUNDARY * allowed.max(initial=0.0))
-    return _Step(direction, length, length * (slope + length * curvature))
+    return _PathStep(direction, length, length * (slope + length * curvature))
 
 
 def _kinks(loss: PiecewiseLoss, block: Block) -> tuple[Floats, Floats, Floats]:
