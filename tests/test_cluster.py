@@ -189,8 +189,23 @@ def test_a_search_is_spread_over_the_workers(model, cluster):
     assert_allclose(remote.predict_interval(X), local.predict_interval(X))
 
 
+def test_rows_without_a_target_and_identifiers_are_left_out(client):
+    frame = houses(150)[["id", "area", "price", "grade"]]
+    frame.loc[[0, 70], ["price", "grade"]] = None
+    parts = dd.from_pandas(frame, npartitions=3)
+    for estimator, target in ((Ridge(), "price"), (mercer.RidgeClassifier(), "grade")):
+        local, remote = (Tuned(estimator, {"alpha": [1]}) for _ in range(2))
+        local.fit_quietly(frame[["id", "area"]], frame[target])
+        remote.fit_quietly(parts[["id", "area"]], parts[target])
+        assert remote.notes_ == ["2 row(s) have no target and are left out.", local.notes_[1]]
+        assert remote.held_out_rows_.tolist() == local.held_out_rows_.tolist()
+        assert remote.score(frame[1:70], frame[target][1:70]) == pytest.approx(
+            local.score(frame[1:70], frame[target][1:70])
+        )
+
+
 def test_tuned_on_a_raw_frame(client, monkeypatch):
-    frame = houses(600)
+    frame = houses(600).drop(columns="id")
     X, y = frame.drop(columns="price"), frame["price"]
     parts, model = (
         dd.from_pandas(frame, npartitions=3),

@@ -65,7 +65,7 @@ def _quality_cells(folder, name):
     gammas = list(4.0 ** np.arange(-4, 3) / X.shape[1])
     candidates = {"C": [0.1, 1, 10, 100, 1000], "gamma": gammas}
     folds = KFold(3, shuffle=True, random_state=0)
-    search = Tuned(model.set_params(max_iter=150), candidates, folds, scale=False)
+    search = Tuned(model.set_params(max_iter=150), candidates, folds, scale=False, clean=False)
     search.fit(scaler.transform(X), (y - shift) / unit)
     theirs = search.score(scaler.transform(X_test), (y_test - shift) / unit)
     return f"{len(y):,}|{ours:.4f}|{theirs:.4f}|{ours - theirs:+.4f}"

@@ -33,7 +33,7 @@ def _search(library, case, folder, pipe):
         strength = {"alpha": [0.01, 0.03, 0.1, 1, 10]}
     grid = strength | {"gamma": [factor / X.shape[1] for factor in (0.25, 0.5, 1, 2)]}
     if library == "mercer":
-        search = Tuned(estimator, grid, FOLDS, scale=False)
+        search = Tuned(estimator, grid, FOLDS, scale=False, clean=False)
     else:  # intelex has threads of its own.
         search = GridSearchCV(
             estimator, grid, cv=FOLDS, n_jobs=2 if library == "scikit-learn" else 1

@@ -77,7 +77,11 @@ def _task_steps(library, case, model, X, y, folder):
     if case.task == "Tuned":
         grid = {"alpha" if "Ridge" in case.model else "C": [0.1, 1, 10, 100]}
         search = GridSearchCV(model, grid, cv=5)
-        search = mercer.Tuned(model, grid, 5, scale=False) if library == "mercer" else search
+        search = (
+            mercer.Tuned(model, grid, 5, scale=False, clean=False)
+            if library == "mercer"
+            else search
+        )
         return {"search": lambda: search.fit(X, y)}
     path = Path(folder, "model")
     model.fit(X, y)

@@ -19,6 +19,7 @@ import mercer
 from mercer.cli.arguments import MODELS
 from mercer.io.tables import reading as tables
 from tests.conftest import houses, regression_data
+from tests.tables.examples import series
 
 QUICK = "--set", "C=10", "--set", "gamma=0.05"
 
@@ -221,3 +222,77 @@ def test_real_files(name, options, n_used, least, mercer_command, data_file):
     words = "fit", data_file(f"files/{name}"), *options, "-m", "ridge", "--json"
     summary = json.loads(mercer_command(*words).out)
     assert (summary["rows"]["used"], summary["cv_score"] > least) == (n_used, True)
+
+
+def test_notes_are_saved_and_shown_everywhere(mercer_command, tmp_path):
+    X, y = series(80)
+    X.assign(text=[f"day {k} of it" for k in range(80)], y=np.append(np.nan, y[1:])).to_csv("t.csv")
+    fit = "fit t.csv -t y -m ridge -o m --json --report r.html --max-time 1e-9"
+    notes = json.loads(mercer_command(*fit.split()).out)["notes"]
+    assert notes == mercer.load("m").notes_
+    assert notes == json.loads(mercer_command("inspect", "m", "--json").out)["notes"]
+    page, text = (tmp_path / "r.html").read_text(), mercer_command("inspect", "m").out
+    for words in ("have no target", "in time order", "cut short"):
+        assert words in " ".join(notes)
+        assert words in page
+        assert words in text
+
+
+@pytest.mark.parametrize("command", ["fit --cv 3", "compare"])
+@pytest.mark.parametrize(
+    ("options", "validation"),
+    [
+        ("", "later periods"),
+        ("--shuffle", "shuffled rows"),
+        ("--groups shop", "shuffled rows, keeping each of 10 groups on one side"),
+        ("--time x --ignore x", "later periods"),
+    ],
+)
+def test_options_shape_the_folds(command, options, validation, mercer_command):
+    X, y = series(80)
+    X.assign(shop=np.arange(80) % 10, y=y).to_csv("t.csv", index=False)
+    words = f"{command} t.csv -t y -m ridge --json {options}".split()
+    result = json.loads(mercer_command(*words).out)
+    assert result["validation"] == validation
+    assert any("time order" in note for note in result["notes"]) == (not options)
+
+
+def test_a_novelty_detector_flags_a_small_stated_share(mercer_command):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(1200, 8)), columns=list("abcdefgh"))
+    rows[:200].to_csv("t.csv", index=False)
+    mercer_command("fit", "t.csv", "-m", "one-class-svm", "-o", "m")
+    assert "About 5% of the training rows are flagged" in mercer_command("inspect", "m").out
+    model = mercer.load("m")
+    assert np.mean(model.predict(rows[200:]) == -1) < 0.13
+    assert (model.predict(rows[200:] + 4) == -1).all()
+
+
+@pytest.mark.parametrize(
+    ("target", "name"), [("price", "MercerRegressor"), ("grade", "MercerClassifier")]
+)
+def test_the_default_is_known_by_its_own_name(target, name, command):
+    houses(60).to_csv("train.csv", index=False)
+    summary = json.loads(command("fit", "train.csv", "-t", target, "-o", "m", "--json").out)
+    model, printed = mercer.load("m"), command("inspect", "m").out
+    assert summary["model"] == type(model).__name__ == name
+    assert summary["cv_score"] == model.validation_score_ > summary["baseline_score"] + 0.2
+    assert name in printed
+    assert "Blend" not in printed + str(summary)
+
+
+@pytest.mark.parametrize("option", ["--cv=2", "--no-scale", "--scoring=r2", "--set=C=1"])
+def test_options_of_a_search_choose_a_tuned_model(option, command):
+    houses(60).to_csv("train.csv", index=False)
+    words = "fit", "train.csv", "-t", "price", option
+    assert json.loads(command(*words, "--json").out)["model"] == "SVR"
+    assert "nothing to tune" in command(*words, "-m", "MercerRegressor", code=2).err
+
+
+def test_compare_scores_the_default_as_it_does_the_others(command):
+    houses(60).to_csv("train.csv", index=False)
+    words = "compare", "train.csv", "-t", "price", "-m", "mercer-regressor", "--json", "--scoring"
+    scores = [
+        json.loads(command(*words, f"neg_{root}mean_squared_error").out)["models"][0]["score"]
+        for root in ("", "root_")
+    ]
+    assert_allclose(-scores[0], scores[1] ** 2)

@@ -70,7 +70,7 @@ def test_tuneds_scaling_and_missing_cells(container, check_agreement):
     X, y = regression_data(80)
     X[::7, 1], X[::9, 2] = np.nan, -200
     X = container(X * [1000, 1, 1, 0, 1e-3])
-    check_agreement(Tuned(LSSVR(), missing_values=[-200]).fit(X, 50 * y + 300), X)
+    check_agreement(Tuned(LSSVR(), clean=False, missing_values=[-200]).fit(X, 50 * y + 300), X)
 
 
 @pytest.mark.parametrize("n_rows", [0, 1, 1025])

@@ -15,7 +15,7 @@ from benchmarks.onnx_tables import damaged, feed
 from mercer import LSSVR, SVC, MercerClassifier, MercerRegressor, Ridge, Tuned
 from mercer.io.models import parts_of
 from tests.conftest import houses, regression_data, some_members, with_ensemble
-from tests.table_models.test_silent_faults import rentals
+from tests.tables.examples import rentals
 
 onnxruntime = pytest.importorskip("onnxruntime")
 pytestmark = pytest.mark.filterwarnings(

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 
 from mercer.io.tables.datasets import Choices, read_file_data
 from mercer.io.tables.layout import ReadOptions
+from mercer.io.tables.reading import read_table
 from mercer.io.tables.workbook import sheet_as_text
 from mercer.tables.schema.schema import Schema
 
@@ -106,7 +107,7 @@ def test_subtotals_are_left_out_by_their_lines(label, read):
     data = read(with_subtotals(label))
     assert_allclose(data.y, FRAME["y"])
     assert "line 12, 23, 34, 35" in data.notes[0]
-    assert read(with_subtotals(label), is_literal=True).n_used == 34
+    assert read(with_subtotals(label), clean=False).n_used == 34
 
 
 def test_a_firm_named_total_is_data(read):
@@ -201,3 +202,16 @@ def test_an_empty_target_is_named(wants_classes, tmp_path):
 def test_joined_files_repeat_their_header_with_its_spaces(read, header):
     joined = read("".join([header, *LINES[1:16], header, *LINES[16:]]))
     assert_allclose(joined.y, FRAME.y)
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_what_may_be_thousands_gets_a_note_beside_true_decimals(mark, tmp_path):
+    rents = ["950", "1.234", "870", "2.100", "1.050", "640"]
+    lines = [f"{rent};{k}.5;{k}.25{k}\n".replace(".", mark) for k, rent in enumerate(rents)]
+    (path := tmp_path / "t.csv").write_text("rent;rooms;rate\n" + "".join(lines))
+    notes = []
+    read_table(path, ReadOptions(decimal=mark), [], note=notes.append)
+    assert not notes
+    assert read_table(path, ReadOptions(), [], note=notes.append)["rent"].iloc[1] == 1.234
+    (note,) = notes
+    assert note.startswith(f"Column 'rent' has 1{mark}234 beside whole numbers")

@@ -71,9 +71,9 @@ def test_a_file_names_no_private_attribute_and_is_saved_again_unchanged(tmp_path
 def test_tuned_keeps_its_table_intervals_and_search_but_no_code(tmp_path):
     frame = houses(250)
     X, y = frame.drop(columns="price"), frame["price"]
-    model = Tuned(SVR(), {"C": np.logspace(0, 1, 2)}, KFold(3), lambda m, X, y: m.score(X, y)).fit(
-        X, y
-    )
+    model = Tuned(
+        SVR(), {"C": np.logspace(0, 1, 2)}, KFold(3), lambda m, X, y: m.score(X, y), clean=False
+    ).fit(X, y)
     mercer.save(model, tmp_path / "m")
     loaded = mercer.load(tmp_path / "m")
     assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))

@@ -103,7 +103,9 @@ def test_held_out_predictions_are_those_of_separate_fits(targets):
         "wild": np.append(y[:-1], 1e15),
         "constant": np.ones(len(y)),
     }[targets]
-    search = Tuned(SVR(), {"C": [0.5, 5]}, FOLDS, "neg_median_absolute_error", scale=False)
+    search = Tuned(
+        SVR(), {"C": [0.5, 5]}, FOLDS, "neg_median_absolute_error", scale=False, clean=False
+    )
     search.fit_quietly(X, y)
     alone = cross_val_predict(SVR(**search.best_params_), X, y, cv=FOLDS)
     assert_allclose(search.out_of_fold_, alone, atol=0.02)

@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.special import expit
 from sklearn import kernel_ridge, svm
 from sklearn.base import clone, is_classifier
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import (
     GridSearchCV,
@@ -30,6 +32,7 @@ from mercer import (
     SVC,
     SVR,
     KernelRidge,
+    LogisticRegression,
     Ridge,
     RidgeClassifier,
     SlowFitWarning,
@@ -38,6 +41,7 @@ from mercer import (
 from mercer.search import parameter_search
 from mercer.search import pattern_search as open_search
 from tests.conftest import class_data, regression_data
+from tests.tables.examples import rentals
 
 SVM_GRID = {"C": [0.3, 3, 30], "gamma": [0.05, 0.5]}
 RIDGE_GRID = {"alpha": [1e-7, 0.01, 1], "gamma": [0.05, 2]}
@@ -155,7 +159,10 @@ def test_every_estimator_learns_from_a_raw_table(name):
         }
     )
     y = np.where(y > np.median(y), "high", "low") if is_classifier(model) else y
-    with pytest.warns(mercer.TableWarning, match="'id' is left out"):
+    with (
+        pytest.warns(mercer.TableWarning, match="'id' is left out"),
+        pytest.warns(mercer.TableWarning, match="'constant' is left out"),
+    ):
         fitted = pickle.loads(pickle.dumps(Tuned(model).fit(frame[:300], y[:300])))
     assert fitted.score(frame[300:], y[300:]) > 0.88
     assert_array_equal(fitted.best_estimator_.predict(frame[300:]), fitted.predict(frame[300:]))
@@ -302,3 +309,47 @@ def test_a_sample_that_loses_every_fold_is_not_scored_on_its_training_rows():
     X, y = regression_data(2200)
     model = Tuned(Ridge(), cv=[(np.arange(2, 2200), np.arange(2))], scoring="neg_max_error")
     assert set(model.fit(X, y).cv_results_["n_rows"]) == {2200}
+
+
+def test_a_rare_class_is_ranked_and_its_probabilities_are_true():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(5000, 3))
+    y = random.random(5000) < expit(1.1 * X[:, 0] - 3.2)
+    reference = LogisticRegression().fit(X[:700], y[:700]).decision_function(X[700:])
+    model = Tuned(SVC(probability=True), cv=3).fit(X[:700], y[:700])
+    chances = model.predict_proba(X[700:])[:, 1]
+    assert roc_auc_score(y[700:], chances) > roc_auc_score(y[700:], reference) - 0.02
+    assert chances.mean() == pytest.approx(y[:700].mean(), abs=0.015)
+    assert model.best_score_ > 0.92
+
+
+def test_calibrated_class_weights_keep_each_class_at_its_share():
+    X, y = class_data(900, 10)
+    y = np.digitize(y, [7, 9])
+    model = SVC(class_weight="calibrated", probability=True).fit(X, y)
+    assert_allclose(model.predict_proba(X).mean(axis=0), [0.7, 0.2, 0.1], atol=0.02)
+    balanced = SVC(class_weight="balanced").fit(X, y)
+    assert_allclose(model.decision_function(X), balanced.decision_function(X))
+
+
+def test_a_class_of_one_row_can_be_scored_by_log_loss():
+    X, y = class_data(80, 2)
+    model = Tuned(LogisticRegression(), {"C": [0.1, 1]}, scoring="neg_log_loss")
+    clean = model.fit(X, y).best_score_
+    y[5] = 2
+    assert model.fit(X, y).best_score_ == pytest.approx(clean, abs=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:Column .* absent or rare")
+@pytest.mark.parametrize(
+    "estimator", [Ridge(fit_intercept=False), LSSVR(), LSSVR(kernel="learned")]
+)
+def test_new_categories_and_fractions_are_unfamiliar(estimator, tmp_path):
+    mercer.save(Tuned(estimator, {"alpha": [0.3]}, cv=2).fit(*rentals(200, 0)), tmp_path / "m")
+    model, (X, y) = mercer.load(tmp_path / "m"), rentals(500, 1)
+    assert model.is_unfamiliar(X).mean() <= 0.02
+    assert model.is_unfamiliar(X.assign(hour=X["hour"] / 1000))[X["hour"] > 0].all()
+    X.loc[::3, "season"] = "autumn"
+    assert model.is_unfamiliar(X)[::3].all()
+    lower, upper = model.predict_interval(X).T
+    assert ((lower <= y) & (y <= upper))[::3].mean() > 0.8

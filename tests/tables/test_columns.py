@@ -6,7 +6,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from mercer import Ridge, TableWarning, Tuned, load, save
+from mercer import (
+    Ridge,
+    TableWarning,
+    Tuned,
+    load,
+    save,
+)
 from mercer.io.model_files import records
 from mercer.io.model_files.record import Stored
 from mercer.tables.schema import schema as schema_module
@@ -112,7 +118,7 @@ def test_a_code_for_missing_is_decided_for_each_column():
     table = Schema.fit(frame)
     assert "values of 'wet', so" in table.notes[0]
     assert_array_equal(table.encode(frame[:1].assign(full=-999)), [[np.nan, 1, np.nan, -999]])
-    assert_array_equal(Schema.fit(frame, ("",)).encode(frame), frame)
+    assert_array_equal(Schema.fit(frame, finds_codes=False).encode(frame), frame)
 
 
 @pytest.mark.parametrize(("code", "unit"), [("(999)", ""), ("999-", ""), ("-999 kg", " kg")])
@@ -291,3 +297,14 @@ def test_an_open_vocabulary_may_be_mostly_new_while_some_of_it_still_matches():
 @pytest.mark.parametrize("word", ["not rec.", "no  data", "no\N{NO-BREAK SPACE}data", " Gone"])
 def test_a_missing_word_matches_the_cell_it_was_copied_from(word):
     assert without(pd.Series([word, "red"]), [word]).isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize("dtype", [float, np.float32, str])
+@pytest.mark.parametrize("codes", [[-999.9], [-9999.0], [-99.99], [-9999.0, -999.9]])
+def test_nines_are_missing_whatever_their_decimals(codes, dtype):
+    values = np.linspace(-5, 25, 40).round(1)
+    values[:8] = np.resize(codes, 8)
+    frame = pd.DataFrame({"air": values}).astype(dtype)
+    table = Schema.fit(frame)
+    assert np.isnan(table.encode(frame)[:, 0]).tolist() == [True] * 8 + [False] * 32
+    assert len(table.notes) == len(codes)

@@ -17,10 +17,10 @@ from mercer.io import models
 from mercer.io.tables.inputs import Batch, Inputs
 from mercer.io.tables.names import find_column
 from mercer.io.tables.origin import read_targets
-from mercer.io.tables.text_table import places
 from mercer.tables.schema.ambiguities import fixed_columns
 from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.columns import Column
+from mercer.tables.schema.messages import places
 from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.wrapped import take_rows
 

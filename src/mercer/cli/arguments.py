@@ -119,7 +119,8 @@ def _add_data(parser: argparse.ArgumentParser, is_training: bool) -> None:
         help="a word or number for no value",
     )
     if is_training:
-        add("--literal", action="store_true", help="do not guess at totals, or codes such as -999")
+        words = "keep totals, identifiers, outliers and codes such as -999, and set no bounds"
+        add("--no-clean", "--literal", action="store_false", dest="clean", help=words)
     add("--day-first", action="store_true", default=None, help="01/02/2024 is 1 February")
     add("--month-first", action="store_false", dest="day_first", help="01/02/2024 is 2 January")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark: . or ,")
@@ -149,7 +150,7 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     add("--scoring", metavar="NAME", help="a scikit-learn scorer; by default r2 or accuracy")
     seconds = _checked(float, lambda value: 0 < value < math.inf, "a number of seconds")
     add("--max-time", type=seconds, metavar="SECONDS", help="end each search after this long")
-    add("--no-scale", action="store_true", help="do not standardise, or set outliers aside")
+    add("--no-scale", action="store_true", help="do not standardise")
     add("--seed", type=_at_least(0), default=0, help="of the folds and samples")
 
 

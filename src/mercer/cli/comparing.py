@@ -16,8 +16,8 @@ from mercer.cli.fitting import (
     tuned_by,
 )
 from mercer.cli.printing import Section, number, say, show
-from mercer.formulations.training import Fold
 from mercer.io.tables.datasets import FileData
+from mercer.runtime.arrays import Indices
 from mercer.search.scoring import method_read_by, scorer_for
 from mercer.table_models.table_model import TableModel
 from mercer.tables.folds import last_fifth
@@ -59,10 +59,12 @@ def _candidates(names: list[str], options: Namespace) -> dict[str, TableModel]:
     return models
 
 
-def _result(model: TableModel, scorer: Any, data: FileData, split: Fold) -> dict[str, Any]:
-    train, test = split
+def _result(
+    model: TableModel, scorer: Any, data: FileData, train: Indices, test: Indices
+) -> dict[str, Any]:
+    """Fit to the ``train`` rows of the dataset, and score on the ``test`` rows of the data."""
     started = time.perf_counter()
-    model.fit_quietly(data.X, data.y, groups=data.groups, time=data.time, rows=train)
+    model.fit_quietly(**data.fit_arguments, rows=train)
     tuning_seconds = time.perf_counter() - started
     X_test = take_rows(data.X, test)
     timings = []
@@ -101,19 +103,19 @@ def compare(options: Namespace) -> None:
     )
     first = next(iter(models.values()))
     scorer = scorer_for(options.scoring, first)
-    dataset = first.read(data.X, data.y, groups=data.groups, time=data.time)
-    train, test = last_fifth(dataset)
+    dataset = first.read(**data.fit_arguments)
+    train, held_out = last_fifth(dataset)
+    test = dataset.positions[held_out]
     notes = data.notes + dataset.notes
-    notes += [f"{name} is left out: {why}." for name, why in data.left_out.items()]
     results: list[dict[str, Any]] = []
     for name, model in models.items():
         if not options.quiet:
             say(f"Fitting {name}...")
-        results.append({"model": name} | _result(model, scorer, data, Fold(train, test)))
+        results.append({"model": name} | _result(model, scorer, data, train, test))
         notes += [f"{name}: {note}" for note in model.notes_ if note not in dataset.notes]
     results.sort(key=lambda result: -result["score"])
     scoring = options.scoring or ("accuracy" if data.why_classes else "r2")
-    baseline = baseline_score(first, scorer, data.y[train], data.y[test])
+    baseline = baseline_score(first, scorer, dataset.y[train], data.y[test])
     rows = [
         ["model", scoring, "support vectors", "fit s", "predict s", "tuning s"],
         *map(_row, results),

@@ -26,13 +26,12 @@ from mercer.io.tables.cluster_datasets import read_on_cluster
 from mercer.io.tables.datasets import FileData, read_file_data
 from mercer.io.tables.reading import format_of
 from mercer.runtime.partitions import take
-from mercer.table_models.pipeline import TablePipeline
+from mercer.table_models.novelty_detector import fit_novelty_detector
 from mercer.table_models.table_model import TableModel, TableWarning
 from mercer.table_models.tuned import Tuned
 from mercer.tables.preprocessor import ReadingConfig
 
 _NOVEL_SHARE = 0.05
-_MAX_WIDENINGS = 6
 _POOR_RECALL = 0.3
 
 
@@ -78,6 +77,7 @@ def check_scoring(options: Namespace) -> None:
 def _table_parameters(options: Namespace) -> dict[str, Any]:
     return {
         "max_time": options.max_time,
+        "clean": options.clean,
         "missing_values": options.missing,
         "day_first": options.day_first,
         "shuffle": options.shuffle,
@@ -113,11 +113,8 @@ def read_for(options: Namespace, names: list[str]) -> FileData:
     choices = choices_of(options, {"classifier": True, "regressor": False}.get(kind or ""))
     with rereadable(options.data) as path:
         if vars(options).get("scheduler") and format_of(path, read_options(options)) == "parquet":
-            data = read_on_cluster(path, choices)
-        else:
-            data = read_file_data(path, read_options(options), choices, kind != "outlier_detector")
-    options.missing = data.missing
-    return data
+            return read_on_cluster(path, choices)
+        return read_file_data(path, read_options(options), choices, kind != "outlier_detector")
 
 
 def baseline_score(model: TableModel, scorer: Any, y_train: Any, y_test: Any) -> float:
@@ -191,23 +188,10 @@ def fit(options: Namespace) -> None:
 
 
 def _novelty_detector(estimator: Any, fixed: list[str], data: FileData, options: Namespace) -> Any:
-    """Fit a one-class SVM, widening its kernel until it would flag few new normal rows."""
-    config = ReadingConfig(not options.no_scale, tuple(options.missing), options.day_first)
-    model = TablePipeline(estimator.set_params(n_jobs=options.jobs), config).fit(data.X, data.y)
-    may_widen = "gamma" not in fixed and estimator.kernel_traits.decays
-    for _ in range(_MAX_WIDENINGS):
-        # Only a support vector would be flagged if it were left out, so they bound the share.
-        if not may_widen or len(model.estimator_.support_) <= 1.5 * estimator.nu * data.n_used:
-            break
-        estimator.set_params(gamma=model.estimator_.gamma_ / 2)
-        model.fit(data.X, data.y)
-    most = len(model.estimator_.support_) / data.n_used
-    model.notes_ = [
-        *model.preprocessor_.schema.notes,
-        f"About {100 * estimator.nu:.3g}% of the training rows are flagged as novel, and roughly "
-        f"{most:.0%} of new rows like them will be. Choose another share with --set nu=SHARE.",
-    ]
-    return model
+    missing = tuple(options.missing)
+    config = ReadingConfig(not options.no_scale, missing, options.day_first, clean=options.clean)
+    estimator.set_params(n_jobs=options.jobs)
+    return fit_novelty_detector(estimator, data.X, config, tunes_gamma="gamma" not in fixed)
 
 
 def _table_model(name: str, data: FileData, options: Namespace) -> TableModel:
@@ -219,7 +203,7 @@ def _table_model(name: str, data: FileData, options: Namespace) -> TableModel:
         if not hasattr(model, "predict_proba"):
             raise UsageError(f"--threshold needs a classifier with probabilities, unlike {name}.")
         model.set_params(threshold=options.threshold)
-    for warning in model.fit_quietly(data.X, data.y, groups=data.groups, time=data.time):
+    for warning in model.fit_quietly(**data.fit_arguments):
         if not isinstance(warning, TableWarning):  # The summary is the place for those.
             warnings.warn(warning, stacklevel=1)
     return model.set_params(verbose=False)

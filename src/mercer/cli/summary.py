@@ -38,9 +38,9 @@ def _parameters(model: Any, estimator: Any) -> dict[str, Any]:
     return parameters
 
 
-def _method(estimator: Any) -> str:
+def _method(estimator: Any, is_ensemble: bool) -> str:
     """Say what a default model consists of."""
-    if not isinstance(estimator.model_, Ensemble):
+    if not is_ensemble:
         return f"a tuned {type(estimator).__name__}, since the rows are wide and sparse"
     count = len(estimator.model_.members)
     if count == 1:
@@ -72,7 +72,7 @@ def describe(model: Any) -> dict[str, Any]:
         if not is_imported:
             summary["support_vector_share"] = len(fitted.support) / fitted.n_training_rows
     if isinstance(model, TableModel) and not isinstance(model, Tuned):
-        summary |= {"model": type(model).__name__, "method": _method(estimator)}
+        summary |= {"model": type(model).__name__, "method": _method(estimator, is_ensemble)}
     if isinstance(model, TableModel):
         default = "accuracy" if is_classifier(estimator) else "r2"
         summary |= {"scoring": model.scoring or default, "cv_score": model.validation_score_}

@@ -13,7 +13,7 @@ from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.resources import Resources
 from mercer.table_models.pipeline import TablePipeline
-from mercer.tables.cluster_sample import draw_sample
+from mercer.tables.cluster_sample import ClusterRows
 from mercer.tables.dataset import Dataset
 from mercer.tables.reading import checked_targets
 from mercer.tables.schema.messages import listed
@@ -103,7 +103,7 @@ def intervals_of(
     found = []
     for column, target, least in zip(predictions.T, targets.T, floors, strict=True):
         low, high = -np.inf, np.inf
-        if dataset.config.scale and dataset.dependence.times is None:
+        if dataset.config.clean and dataset.dependence.times is None:
             low, high = bounds_of(target[dataset.weights > 0])
         intervals = Intervals.fit(
             novelty,
@@ -125,7 +125,8 @@ def calibration_rows(
     if is_distributed(X):
         with connected(X):
             random = np.random.RandomState(0)
-            sample = draw_sample(X, y, sample_weight, has_classes=False, random=random, factor=1)
+            all_rows = ClusterRows.from_collections(X, y, sample_weight)
+            sample = all_rows.with_sample(has_classes=False, random=random, factor=1)
             X, y, sample_weight = sample.sample()
     y = np.asarray(y)
     check_consistent_length(X, y)

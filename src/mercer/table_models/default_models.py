@@ -39,6 +39,7 @@ class _DefaultModel(TableModel):
         self,
         *,
         max_time: float | None = None,
+        clean: bool = True,
         missing_values: Sequence[str | float] = (),
         day_first: bool | None = None,
         shuffle: bool = False,
@@ -47,6 +48,7 @@ class _DefaultModel(TableModel):
         random_state: Any = None,
     ) -> None:
         self.max_time = max_time
+        self.clean = clean
         self.missing_values = missing_values
         self.day_first = day_first
         self.shuffle = shuffle
@@ -133,7 +135,7 @@ class MercerRegressor(_DefaultModel):
     ----------
     max_time : float, optional
         Seconds within which the fit ends. It then learns less, and says so.
-    missing_values, day_first, shuffle, n_jobs, verbose, random_state
+    clean, missing_values, day_first, shuffle, n_jobs, verbose, random_state
         As in ``Tuned``.
 
     Attributes
@@ -155,7 +157,7 @@ class MercerClassifier(_DefaultModel):
 
     Parameters
     ----------
-    max_time, missing_values, day_first, shuffle, n_jobs, verbose, random_state
+    max_time, clean, missing_values, day_first, shuffle, n_jobs, verbose, random_state
         As in ``MercerRegressor``.
     threshold : str or float, optional
         As in ``Tuned``: with two classes, a score such as "f1" to choose ``decision_`` by.
@@ -174,6 +176,7 @@ class MercerClassifier(_DefaultModel):
         self,
         *,
         max_time: float | None = None,
+        clean: bool = True,
         missing_values: Sequence[str | float] = (),
         day_first: bool | None = None,
         shuffle: bool = False,
@@ -184,6 +187,7 @@ class MercerClassifier(_DefaultModel):
     ) -> None:
         super().__init__(
             max_time=max_time,
+            clean=clean,
             missing_values=missing_values,
             day_first=day_first,
             shuffle=shuffle,

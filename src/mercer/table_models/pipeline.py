@@ -62,9 +62,9 @@ class TablePipeline(Wrapper):
     def outermost(self) -> Any:
         """What to show a user: this, or the bare estimator if the preparation changes nothing."""
         preprocessor = self.preprocessor_
-        is_needed = (
-            self.config.scale or preprocessor.steps is not None or preprocessor.schema.columns
-        )
+        parts = preprocessor.steps, preprocessor.floor
+        has_parts = any(part is not None for part in parts)
+        is_needed = self.config.scale or has_parts or preprocessor.schema.columns
         return self if is_needed else self.estimator_
 
     @property

@@ -57,6 +57,7 @@ class TableModel(Calibrated):
         **{name: RULES[name] for name in ("max_time", "n_jobs", "verbose", "random_state")},
         "missing_values": LIST,
         "day_first": either(BOOLEAN, NONE),
+        "clean": BOOLEAN,
         "shuffle": BOOLEAN,
         "threshold": THRESHOLD,
     }
@@ -66,6 +67,7 @@ class TableModel(Calibrated):
     max_time: float | None
     missing_values: Sequence[str | float]
     day_first: bool | None
+    clean: bool
     shuffle: bool
     n_jobs: int | None
     verbose: bool | int
@@ -85,7 +87,9 @@ class TableModel(Calibrated):
     @property
     def _config(self) -> ReadingConfig:
         return ReadingConfig(
-            missing_values=tuple(map(str, self.missing_values)), day_first=self.day_first
+            missing_values=tuple(map(str, self.missing_values)),
+            day_first=self.day_first,
+            clean=bool(self.clean),
         )
 
     @property
@@ -136,17 +140,19 @@ class TableModel(Calibrated):
         groups: Any = None,
         time: Any = None,
         rows: Indices | None = None,
+        is_selected: bool = False,
     ) -> list[Warning]:
         """Fit, and return the warnings that ``fit`` would give.
 
-        With ``rows``, the whole table is read, but only those rows are learnt from.
+        With ``rows``, the whole table is read, but only those rows of the dataset are fitted.
+        ``is_selected`` says that the cleaning has already chosen the rows and columns.
         """
         self._check_request(X, time)
         monitor = Monitor(max_time=self.max_time)
         name = type(self).__name__
         bar = monitor.progress_bar(name, unit="fits") if self.verbose else nullcontext()
         with undone_on_failure(self, monitor), bar, connected(X), computing():
-            dataset = self.read(X, y, sample_weight, groups, time)
+            dataset = self.read(X, y, sample_weight, groups, time, is_selected)
             dataset = dataset if rows is None else dataset.subset(rows)
             if self.threshold is not None and (n_classes := len(dataset.labels)) != 2:
                 raise ValueError(f"A threshold needs two classes, and the target has {n_classes}.")
@@ -162,7 +168,13 @@ class TableModel(Calibrated):
         return found
 
     def read(
-        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        time: Any = None,
+        is_selected: bool = False,
     ) -> Dataset:
         """Return the data as ``fit`` reads them."""
         return read_dataset(
@@ -176,6 +188,7 @@ class TableModel(Calibrated):
             random=check_random_state(self.random_state or 0),
             may_find_time=self._may_find_time,
             sample_factor=self._sample_factor,
+            is_selected=is_selected,
         )
 
     def _remember_columns(self, X: Any) -> None:
@@ -187,7 +200,7 @@ class TableModel(Calibrated):
     def _calibrate(self, dataset: Dataset, fit: ValidatedFit) -> None:
         has_weight = dataset.weights[fit.held_out_rows] > 0
         rows = fit.held_out_rows[has_weight]
-        self.held_out_rows_ = dataset.positions(rows)
+        self.held_out_rows_ = dataset.positions[rows]
         self.out_of_fold_ = fit.predictions[has_weight]
         self.validation_scheme_ = fit.scheme
         self.sets_ = None

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.base import MetaEstimatorMixin, is_classifier, is_regressor
 from sklearn.model_selection import PredefinedSplit
 
 from mercer.estimators.common.base import Estimator
 from mercer.estimators.common.parameters import BOOLEAN, Rule
 from mercer.inspection.coefficients import Coefficients, coefficients_of
-from mercer.runtime.arrays import Floats
+from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.monitor import Monitor
 from mercer.search.parameter_search import ParameterSearch
@@ -20,6 +21,18 @@ from mercer.table_models.table_model import LIST, TableModel
 from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.preprocessor import ReadingConfig
 from mercer.tables.wrapped import last_step
+
+
+def _splits_among(cv: Any, positions: Indices) -> Any:
+    """Return splits of the user's rows as splits of the rows at these ascending positions."""
+
+    def among(rows: Any) -> Indices:
+        rows = np.asarray(rows)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return positions.searchsorted(rows[np.isin(rows, positions)])
+
+    splits = cv.split() if isinstance(cv, PredefinedSplit) else cv
+    return [(among(train), among(test)) for train, test in splits]
 
 
 class Tuned(MetaEstimatorMixin, TableModel):
@@ -39,13 +52,16 @@ class Tuned(MetaEstimatorMixin, TableModel):
         Any one scikit-learn scorer. By default R squared, or accuracy.
     scale : bool, default=True
         Standardise the features and a regressor's targets, whose units the parameters are then
-        in. Also set wild values aside, and predict nothing below 0 for a target that never was.
-        Without it, no kernel is learnt unless the estimator asks for one.
+        in. Without it, no kernel is learnt unless the estimator asks for one.
     max_time : float, optional
         Seconds after which no more candidates are tried. Scoring the winner and refitting follow.
     fixed : list of str, optional
         Parameters to leave as the estimator has them, in a search without a grid. To fix
         ``kernel`` or ``gamma`` keeps the RBF kernel.
+    clean : bool, default=True
+        Leave out totals, rows without a target, and identifier, empty and constant columns. Treat
+        outliers and codes such as -999 as missing, and keep predictions and intervals within the
+        target's bounds, such as 0. If False, every row and cell is taken as it is.
     missing_values : list of str or numbers, optional
         Cells to treat as missing in a dense X, besides the usual words.
     day_first : bool, optional
@@ -93,6 +109,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
         max_time: float | None = None,
         *,
         fixed: Sequence[str] = (),
+        clean: bool = True,
         missing_values: Sequence[str | float] = (),
         day_first: bool | None = None,
         shuffle: bool = False,
@@ -108,6 +125,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
         self.scale = scale
         self.max_time = max_time
         self.fixed = fixed
+        self.clean = clean
         self.missing_values = missing_values
         self.day_first = day_first
         self.shuffle = shuffle
@@ -183,6 +201,8 @@ class Tuned(MetaEstimatorMixin, TableModel):
 
     def _fit(self, dataset: Dataset, monitor: Monitor) -> ValidatedFit:
         search = self._search
+        if dataset.n_left_out and isinstance(self.cv, Iterable | PredefinedSplit):
+            search = replace(search, cv=_splits_among(self.cv, dataset.positions))
         fit, trials, best = search.run(dataset, monitor)
         self.scorer_ = search.scorer
         self.best_index_ = next(index for index, trial in enumerate(trials) if trial is best)

@@ -1,6 +1,6 @@
 """A bounded sample of Dask's rows to learn from. The last fit is to all, where they lie."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,24 @@ class ClusterRows:
     X: Any
     y: Any
     weights: Any
-    sampled: Indices
     lengths: tuple[int, ...]
     """The rows in each partition."""
+    sampled: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+
+    @classmethod
+    def from_collections(cls, X: Any, y: Any, sample_weight: Any) -> "ClusterRows":
+        """Return the rows with y and the weights partitioned as X is, and no sample yet."""
+        lengths = block_lengths(X)
+        return cls(X, aligned(y, lengths, "y"), check_weights(sample_weight, lengths), lengths)
+
+    def with_sample(self, has_classes: bool, random: Any, factor: int) -> "ClusterRows":
+        """Check y, and draw a sample with every class, of ``factor`` times the usual size."""
+        per_block(check_targets, self.y)
+        size = factor * min(MAX_ROWS, max(_MIN_ROWS, _MAX_CELLS // self.X.shape[1]))
+        rows = sample_rows(self.weights, size, random)
+        if has_classes and len(rows) == size:
+            rows = np.union1d(rows, _rows_of_rare_classes(self.y, self.weights, rows))
+        return replace(self, sampled=rows)
 
     def sample(self) -> tuple[Any, Any, Floats]:
         """Return the sample's X, y and weights."""
@@ -52,17 +67,3 @@ def _rows_of_rare_classes(y: Any, weights: Any, rows: Indices) -> Indices:
     labels, seen = np.unique(take(y, rows).astype(str), return_counts=True)
     is_common = np.isin(take(y, extra).ravel().astype(str), labels[seen >= _ROWS_PER_CLASS])
     return extra[~is_common]
-
-
-def draw_sample(
-    X: Any, y: Any, sample_weight: Any, has_classes: bool, random: Any, factor: int
-) -> ClusterRows:
-    """Choose a sample in which every class occurs, of ``factor`` times the usual size."""
-    lengths = block_lengths(X)
-    y, weights = aligned(y, lengths, "y"), check_weights(sample_weight, lengths)
-    per_block(check_targets, y)
-    size = factor * min(MAX_ROWS, max(_MIN_ROWS, _MAX_CELLS // X.shape[1]))
-    rows = sample_rows(weights, size, random)
-    if has_classes and len(rows) == size:
-        rows = np.union1d(rows, _rows_of_rare_classes(y, weights, rows))
-    return ClusterRows(X, y, weights, rows, lengths)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from mercer.kernel_learning.duplicates import codes_of
@@ -13,6 +14,7 @@ from mercer.runtime.partitions import lazily
 from mercer.tables.cluster_sample import ClusterRows
 from mercer.tables.dependence import Dependence, ValidationScheme
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig
+from mercer.tables.schema.messages import places
 from mercer.tables.schema.schema import Schema
 from mercer.tables.wrapped import take_rows
 
@@ -22,7 +24,9 @@ class Dataset:
     """A table that has been read. On Dask's rows, all but ``all_rows`` is of a local sample."""
 
     X: Any
-    """As the user gave it."""
+    """As the user gave it, without the rows that the cleaning has left out."""
+    positions: Indices
+    """Where each row is among all that the user gave, of shape (n_rows,)."""
     schema: Schema | None
     """None if a Pipeline's steps must see the raw rows first."""
     encoded: Rows
@@ -30,7 +34,7 @@ class Dataset:
     y: Any
     """Labels of shape (n_rows,), or targets of shape (n_rows,) or (n_rows, n_targets)."""
     weights: Floats
-    """0 for a row that the cleaning has left out."""
+    """Of shape (n_rows,). 0 for a row whose target is an outlier."""
     has_classes: bool
     config: ReadingConfig
     ranks: Floats
@@ -40,6 +44,8 @@ class Dataset:
     """As the user gave them, for a splitter."""
     all_rows: ClusterRows | None = None
     """All of Dask's rows, encoded as ``encoded`` is."""
+    n_left_out: int = 0
+    """The number of local rows that the cleaning has left out."""
     notes: list[str] = field(default_factory=list)
 
     def preprocessed(
@@ -62,6 +68,7 @@ class Dataset:
         return replace(
             self,
             X=None if self.X is None else take_rows(self.X, rows),
+            positions=self.positions[rows],
             encoded=take_rows(self.encoded, rows),
             y=self.y[rows],
             weights=self.weights[rows],
@@ -70,9 +77,10 @@ class Dataset:
             groups=None if self.groups is None else take_rows(self.groups, rows),
         )
 
-    def positions(self, rows: Indices) -> Indices:
-        """Return where some of these rows are among all that the user gave."""
-        return rows if self.all_rows is None else self.all_rows.sampled[rows]
+    def places(self, mask: Floats) -> str:
+        """Name some rows in a note: by a local frame's index, or else by their positions."""
+        has_index = isinstance(self.X, pd.DataFrame) and self.all_rows is None
+        return places((self.X.index if has_index else pd.Index(self.positions))[mask])
 
     @cached_property
     def labels(self) -> Any:

@@ -9,20 +9,11 @@ import pandas as pd
 
 from mercer.kernel_learning.duplicates import codes_of
 from mercer.runtime.arrays import Floats, Indices
-from mercer.tables.schema.identifiers import numeric_identifiers
-from mercer.tables.schema.messages import listed
 from mercer.tables.schema.missing_codes import find_missing_codes
 
 _MIN_ROWS, _SAMPLED_ROWS = 30, 500
 _COPY_CORRELATION = 0.9995
 _ROWS_PER_VALUE, _MIN_WITNESSES, _MAX_BLANKS = 5, 5, 0.1
-
-
-def places(X: Any, rows: Indices) -> str:
-    """Name rows by a frame's index, which is their lines if it came from a file."""
-    if not isinstance(X, pd.DataFrame):
-        return f"row {listed(rows.tolist())}"
-    return f"{'line' if X.index.name == 'line' else 'row'} {listed(X.index[rows].tolist())}"
 
 
 def _rank_correlations(numbers: Floats, y: Floats) -> Floats:
@@ -60,15 +51,6 @@ def _copies_of_classes(blocks: dict[Any, Floats], codes: Indices, units: Indices
         is_repeated = _ROWS_PER_VALUE * len(firsts) <= len(rows) and n_witnesses >= _MIN_WITNESSES
         if is_repeated and (codes[firsts][levels] == codes)[is_known].all():
             yield name
-
-
-def identifier_notes(X: Any) -> list[str]:
-    """Name the numbers of a pandas frame that only tell its rows apart."""
-    return [
-        f"Column {name!r} is used as a number, but looks like an identifier. Unless it measures "
-        "something, leave it out: the score may depend on the order of the rows."
-        for name in (numeric_identifiers(X) if isinstance(X, pd.DataFrame) else ())
-    ]
 
 
 def code_notes(X: Floats) -> list[str]:

@@ -1,6 +1,6 @@
 """The preprocessor: from raw rows and targets to the numbers that an estimator is fitted to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -37,10 +37,13 @@ class ReadingConfig:
     day_first: bool | None = None
     as_codes: bool = False
     """For an estimator that maps the columns itself: one code for a category, and no scaling."""
+    clean: bool = True
 
-    def schema_of(self, X: Any) -> Schema:
-        """Describe raw data."""
-        return Schema.fit(X, self.missing_values, self.day_first, self.as_codes)
+    def schema_of(self, X: Any, left_out: Mapping[Hashable, str] | None = None) -> Schema:
+        """Return the schema of raw rows."""
+        return Schema.fit(
+            X, self.missing_values, self.day_first, self.as_codes, self.clean, left_out
+        )
 
 
 @dataclass(frozen=True)
@@ -159,10 +162,13 @@ class Preprocessor:
         if not needs.is_kernel_matrix:
             features = _feature_scaling(X, columns, weights, schema, config, needs)
             X = features.for_training(X)
-        if config.scale and columns is not None:
-            targets = Scaling.fit(columns, weights)
-            if (is_never_negative := columns[rows].min(axis=0) >= 0).any():
+        if columns is not None:
+            is_never_negative = columns[rows].min(axis=0) >= 0
+            if config.clean and is_never_negative.any():
                 floor = np.where(is_never_negative, 0.0, -np.inf)
+            if config.scale or floor is not None:  # The bound is applied as the scaling is undone.
+                targets = Scaling.fit(columns, weights)
+                targets = targets if config.scale else targets.only_filling()
         preprocessor = cls(steps, schema, features, targets, floor)
         return preprocessor, X, preprocessor.scaled_targets(y)
 

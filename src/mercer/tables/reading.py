@@ -1,5 +1,6 @@
-"""Checks raw rows, local or Dask's, sets wild values aside, and makes a ``Dataset`` of them."""
+"""Checks raw rows, local or Dask's, cleans them, and makes a ``Dataset`` of them."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,19 +13,19 @@ from sklearn.utils import check_consistent_length, get_tags
 
 from mercer.estimators.common.inputs import check_weights
 from mercer.kernel_learning.duplicates import codes_of, find_duplicates
-from mercer.runtime.arrays import Floats, Rows, dense
+from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily
-from mercer.tables.cluster_sample import draw_sample
+from mercer.tables import cleaning
+from mercer.tables.cluster_sample import ClusterRows
 from mercer.tables.dataset import Dataset
 from mercer.tables.dependence import Dependence
-from mercer.tables.notes import code_notes, identifier_notes, leak_notes, places
-from mercer.tables.outliers import NO_FENCES, fences_of, is_beyond
+from mercer.tables.notes import code_notes, leak_notes
 from mercer.tables.preprocessor import ReadingConfig
 from mercer.tables.schema.cells import numbers_among
+from mercer.tables.schema.frames import pandas_frame
 from mercer.tables.time_order import found_times, given_times
-from mercer.tables.totals import find_totals
-from mercer.tables.wrapped import first_steps, last_step
+from mercer.tables.wrapped import first_steps, kernel_of, last_step, take_rows
 
 
 def checked_targets(model: Any, y: Any, config: ReadingConfig) -> Any:
@@ -50,87 +51,19 @@ def _column_or_values(X: Any, values: Any, parameter: str) -> Any:
     return X[values]
 
 
-def _blanked(fences: Floats, X: Rows) -> Rows:
-    if not sparse.issparse(X):
-        return np.where(is_beyond(fences, X), np.nan, X)
-    X = X.copy()
-    X.data[is_beyond(fences[:, X.indices], X.data)] = np.nan
-    return X
+def _subset(values: Any, rows: Indices) -> Any:
+    if values is None:
+        return None
+    return take_rows(pd.Series(values) if isinstance(values, pd.Index) else values, rows)
 
 
-def _is_tame(fences: Floats, y: Any) -> Floats:
-    return np.count_nonzero(is_beyond(fences, y.reshape(len(y), -1).astype(float)), axis=1) == 0
-
-
-def _without_totals(dataset: Dataset) -> Dataset:
-    is_literal = "" in dataset.config.missing_values
-    if is_literal or dataset.all_rows is not None or not isinstance(dataset.X, pd.DataFrame):
-        return dataset
-    targets = pd.DataFrame(dataset.targets)
-    is_total = find_totals(pd.concat([targets, dataset.X.reset_index(drop=True)], axis=1))
-    if not is_total.any():
-        return dataset
-    where = _places(dataset, is_total)
-    note = f"Totals are left out ({where}). To keep them, use missing_values=['']."
-    return replace(
-        dataset, weights=np.where(is_total, 0.0, dataset.weights), notes=[*dataset.notes, note]
-    )
-
-
-def _without_wild_cells(dataset: Dataset) -> Dataset:
-    if dataset.schema is None or not dataset.spans:
-        return dataset
-    has_weight = dataset.weights > 0
-    # A column's measurement comes first, before any phases or marks.
-    firsts = [span.start for span in dataset.spans.values()]
-    numbers = dense(dataset.encoded[:, firsts])
-    limits = fences_of(numbers[has_weight])
-    limits[:, [dataset.schema.features[first].role == "code" for first in firsts]] = NO_FENCES
-    if np.isinf(limits).all():
-        return dataset
-    notes = [
-        f"Column {name!r} is far beyond its other values in {_places(dataset, is_wild)}, "
-        "so it counts as missing there."
-        for name, is_wild in zip(
-            dataset.spans, is_beyond(limits, numbers).T & has_weight, strict=True
-        )
-        if is_wild.any()
-    ]
-    fences = NO_FENCES.repeat(dataset.schema.width, axis=1)
-    fences[:, firsts] = limits
-    all_rows = dataset.all_rows
-    if all_rows is not None:
-        blanked = lazily(partial(_blanked, fences), all_rows.X, dataset.encoded[:0])
-        all_rows = replace(all_rows, X=blanked)
-    encoded = _blanked(fences, dataset.encoded)
-    return replace(dataset, encoded=encoded, all_rows=all_rows, notes=dataset.notes + notes)
-
-
-def _without_wild_targets(dataset: Dataset) -> Dataset:
-    has_weight = dataset.weights > 0
-    fences = fences_of(dataset.targets[has_weight])
-    if np.isinf(fences).all():
-        return dataset
-    is_wild = ~_is_tame(fences, dataset.y) & has_weight
-    note = (
-        f"The target is far beyond its other values in {_places(dataset, is_wild)}, "
-        "which the fit and the score leave out."
-    )
-    all_rows = dataset.all_rows
-    if all_rows is not None:
-        is_tame = lazily(partial(_is_tame, fences), all_rows.y, np.empty(0, bool))
-        all_rows = replace(all_rows, weights=all_rows.weights * is_tame)
-    weights = np.where(is_wild, 0.0, dataset.weights)
-    return replace(dataset, weights=weights, all_rows=all_rows, notes=[*dataset.notes, note])
-
-
-def _places(dataset: Dataset, is_chosen: Floats) -> str:
-    rows = np.flatnonzero(is_chosen)
-    return (
-        places(dataset.X, rows)
-        if dataset.all_rows is None
-        else places(None, dataset.positions(rows))
-    )
+def _left_out_columns(estimator: Any, X: Any, notes: list[str]) -> dict[Hashable, str]:
+    if not hasattr(X, "columns"):
+        return {}
+    frame = pandas_frame(X)
+    # A kernel picks columns by position, so none before those may move.
+    n_kept = max(kernel_of(estimator).picked_columns, default=-1) + 1
+    return cleaning.useless_columns(frame, frame.columns[:n_kept], notes)
 
 
 def _as_numbers(dataset: Dataset) -> Rows:
@@ -179,6 +112,17 @@ def _with_dependence(dataset: Dataset, time: Any, may_find_time: bool) -> Datase
     return replace(dataset, schema=schema, dependence=dependence, notes=dataset.notes + notes)
 
 
+def _with_warnings(dataset: Dataset) -> Dataset:
+    """Add notes on what the cleaning does not mend: codes in an array, and target leakage."""
+    notes, schema = [], dataset.schema
+    is_array = schema is not None and not schema.columns and not sparse.issparse(dataset.X)
+    if is_array and dataset.config.clean:
+        notes = code_notes(dataset.encoded)
+    duplicates = dataset.dependence.duplicates
+    notes += leak_notes(dataset.blocks, dataset.targets, dataset.has_classes, duplicates)
+    return replace(dataset, notes=dataset.notes + notes)
+
+
 def read_dataset(
     estimator: Any,
     X: Any,
@@ -190,27 +134,48 @@ def read_dataset(
     random: np.random.RandomState,
     may_find_time: bool,
     sample_factor: int,
+    is_selected: bool,
 ) -> Dataset:
-    """Check and read what the user gave to ``fit``, for a model like ``estimator``."""
+    """Check, clean and encode what the user gave to ``fit``, for a model like ``estimator``.
+
+    ``is_selected`` says that the cleaning has already chosen the rows and columns.
+    """
     final = last_step(estimator)
     if hasattr(X, "collect"):
         raise ValueError("X is a lazy frame. Call its collect() first.")
     groups, time = _column_or_values(X, groups, "groups"), _column_or_values(X, time, "time")
-    all_rows = None
+    is_kernel_matrix = get_tags(final).input_tags.pairwise
+    selects = config.clean and not is_kernel_matrix and not is_selected
+    notes: list[str] = []
+    all_rows, positions, n_left_out = None, None, 0
     if is_distributed(X):
-        all_rows = draw_sample(X, y, sample_weight, is_classifier(final), random, sample_factor)
-        X, y, sample_weight = all_rows.sample()
+        all_rows = ClusterRows.from_collections(X, y, sample_weight)
+        if selects:
+            all_rows = cleaning.select_cluster_rows(all_rows, config.missing_values, notes)
+        all_rows = all_rows.with_sample(is_classifier(final), random, sample_factor)
+        (X, y, sample_weight), positions = all_rows.sample(), all_rows.sampled
         groups, time = all_rows.sample_of(groups, "groups"), all_rows.sample_of(time, "time")
     if sparse.issparse(X):
         X = X.tocsr()
     elif not hasattr(X, "shape") and not isinstance(X, list):
         X = np.asarray(X)
+    if selects and all_rows is None and (values := np.asarray(y)).ndim in (1, 2) and values.size:
+        check_consistent_length(X, values, groups, time)
+        is_used = cleaning.select_rows(X, y, config.missing_values, notes)
+        if n_left_out := int(np.sum(~is_used)):
+            positions = np.flatnonzero(is_used)
+            sample_weight = check_weights(sample_weight, len(values))[positions]
+            X, groups, time = (_subset(each, positions) for each in (X, groups, time))
+            y = values[positions]
+            if y.dtype == object:  # A missing value may have made objects of numbers or booleans.
+                y = pd.DataFrame(y).infer_objects().to_numpy().reshape(y.shape)
     y = checked_targets(final, y, config)
     check_consistent_length(X, y, groups, time)
     weights = check_weights(sample_weight, len(y))
     schema, encoded = None, X
     if first_steps(estimator) is None:
-        schema = config.schema_of(X)
+        schema = config.schema_of(X, _left_out_columns(estimator, X, notes) if selects else None)
+        notes += schema.notes
         if all_rows is not None:
             schema = replace(schema, is_sparse=False)  # Dask's blocks are dense.
             encode, example = partial(schema.encode, checks=False), np.empty((0, schema.width))
@@ -218,6 +183,7 @@ def read_dataset(
         encoded = schema.encode(X, checks=False)
     dataset = Dataset(
         X=X,
+        positions=np.arange(len(y)) if positions is None else positions,
         schema=schema,
         encoded=encoded,
         y=y,
@@ -228,21 +194,12 @@ def read_dataset(
         dependence=Dependence(np.arange(len(y))),
         groups=groups,
         all_rows=all_rows,
-        notes=[] if schema is None else list(schema.notes),
+        n_left_out=n_left_out,
+        notes=notes,
     )
-    is_kernel_matrix = get_tags(final).input_tags.pairwise
-    if config.scale and not is_kernel_matrix and not dataset.has_classes:
-        dataset = _without_totals(dataset)
-    if config.scale and not is_kernel_matrix:
-        dataset = _without_wild_cells(dataset)
-    if config.scale and not dataset.has_classes:
-        dataset = _without_wild_targets(dataset)
+    if config.clean and not is_kernel_matrix:
+        dataset = cleaning.without_outlying_cells(dataset)
+    if config.clean and not dataset.has_classes:
+        dataset = cleaning.without_outlying_targets(dataset)
     dataset = _with_dependence(dataset, time, may_find_time)
-    if is_kernel_matrix:
-        return dataset
-    notes = [] if schema is None else identifier_notes(X)
-    if schema is not None and not schema.columns and not sparse.issparse(X):
-        notes += code_notes(dataset.encoded)
-    duplicates = dataset.dependence.duplicates
-    notes += leak_notes(dataset.blocks, dataset.targets, dataset.has_classes, duplicates)
-    return replace(dataset, notes=dataset.notes + notes)
+    return dataset if is_kernel_matrix else _with_warnings(dataset)

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from mercer.io.files import FilePath
-from mercer.io.tables.datasets import Choices, FileData, select_columns, unlabelled_note
+from mercer.io.tables.datasets import Choices, FileData, select_columns
 from mercer.io.tables.origin import read_targets
 from mercer.io.tables.parquet import Fragment, fragments_of
 from mercer.runtime.cluster import active_client, spread
 from mercer.runtime.partitions import settled
+from mercer.tables.cleaning import missing_target_note
 from mercer.tables.cluster_sample import MAX_ROWS
 from mercer.tables.schema.columns import Column
 
@@ -58,14 +59,15 @@ def read_on_cluster(path: FilePath, choices: Choices) -> FileData:
     fragments = fragments_of(path)
     n_rows = sum(fragment.n_rows for fragment in fragments)
     samples = dict(spread(active_client(), _sample, MAX_ROWS / n_rows, fragments))
-    data = select_columns(pd.concat(samples[k] for k in range(len(fragments))), choices)
+    sample = pd.concat(samples[k] for k in range(len(fragments)))
+    data = select_columns(sample, choices, is_sample=True)
     targets = data.origin.targets
     tail = data.y.shape[1:]
     categorical = data.X.select_dtypes("category").columns.tolist()
     read = partial(_features, targets=targets, names=list(data.X), categorical=categorical)
     with dask.config.set({"dataframe.convert-string": False}):
         X = dd.from_map(read, fragments, meta=data.X[:0], enforce_metadata=False)
-        groups, time = (_column(fragments, targets, sample) for sample in (data.groups, data.time))
+        groups, time = (_column(fragments, targets, each) for each in (data.groups, data.time))
     blocks = (
         dask.delayed(partial(_targets, fragment))(targets, data.y.dtype) for fragment in fragments
     )
@@ -76,5 +78,5 @@ def read_on_cluster(path: FilePath, choices: Choices) -> FileData:
         )
     )
     if len(y) < n_rows:
-        data.notes.append(f"{unlabelled_note(n_rows - len(y))}.")
+        data.notes.insert(0, missing_target_note(n_rows - len(y), clean=choices.clean))
     return replace(data, X=X, y=y, n_rows=n_rows, groups=groups, time=time)

@@ -1,4 +1,4 @@
-"""Reads a file as features and targets, and records which rows and columns are left out."""
+"""Reads a file as features and targets, with the rows and columns that the cleaning selects."""
 
 import re
 import shlex
@@ -14,15 +14,13 @@ from mercer.io.tables.names import find_column, listing
 from mercer.io.tables.origin import Origin, read_targets
 from mercer.io.tables.reading import format_of, read_table
 from mercer.io.tables.targets import infer_targets, why_numbers_are_classes
-from mercer.io.tables.text_table import places
 from mercer.runtime.memory import check_room
+from mercer.tables import cleaning
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
 from mercer.tables.schema.cells import Cells
 from mercer.tables.schema.columns import Column
-from mercer.tables.schema.identifiers import why_left_out
 from mercer.tables.schema.inference import infer_columns
 from mercer.tables.schema.number_columns import NumberColumn
-from mercer.tables.totals import find_totals
 
 MAX_CLASSES = 1000
 _POSITION = re.compile(r"\d+|first|last|column_\d+")
@@ -38,8 +36,7 @@ class Choices:
     keep: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     wants_classes: bool | None = None
-    is_literal: bool = False
-    """Whether to guess neither at totals, nor at codes such as -999 for a missing cell."""
+    clean: bool = True
     day_first: bool | None = None
     groups: str | None = None
     time: str | None = None
@@ -59,38 +56,38 @@ class FileData:
     left_out: dict[str, str] = field(default_factory=dict)
     """The reason for each column that is not used."""
     notes: list[str] = field(default_factory=list)
-    missing: tuple[str, ...] = ()
     groups: Any = None
     time: Any = None
     """The columns that shape the folds, if the user has named them."""
-    unlabelled: Any = ()
-    """The index of the rows that are left out for lack of a target."""
 
     @property
     def n_used(self) -> int:
         """How many rows have a target."""
         return len(self.y)
 
+    @property
+    def fit_arguments(self) -> dict[str, Any]:
+        """The arguments of a table model's ``read``. LIBSVM text is not cleaned before that."""
+        arrays = {"X": self.X, "y": self.y, "groups": self.groups, "time": self.time}
+        return arrays | {"is_selected": bool(self.origin.columns)}
 
-def _features(frame: Any, choices: Choices, unused: list[str]) -> tuple[Any, dict[str, str]]:
+
+def _features(
+    frame: Any, choices: Choices, targets: list[str], notes: list[str]
+) -> tuple[Any, dict[str, str]]:
     """Return the feature columns, and why each other one is left out."""
     ignored = {find_column(name, frame.columns) for name in choices.ignore}
     kept = {find_column(name, frame.columns) for name in choices.keep}
     declared = {find_column(name, frame.columns) for name in choices.categorical}
+    left_out: dict[Any, str] = {name: "as asked" for name in frame.columns if name in ignored}
     groups = choices.groups and find_column(choices.groups, frame.columns)
-    has_header = frame.attrs.get("has_header", True)
-    left_out = {}
-    for name, values in frame.drop(columns=unused).items():
-        is_wanted = name in kept | declared or not len(frame)
-        if name in ignored:
-            left_out[name] = "as asked"
-        elif is_wanted:
-            continue
-        elif name == groups:
-            left_out[name] = "it names the groups"
-        elif why := why_left_out(name, values, name == "column_1" and has_header):
-            left_out[name] = why
-    X = frame.drop(columns=[*unused, *left_out])
+    if groups and groups not in kept | declared:
+        left_out.setdefault(groups, "it names the groups")
+    X = frame.drop(columns=[*targets, *left_out])
+    if choices.clean and len(X):
+        unnamed_first = "column_1" if frame.attrs.get("has_header", True) else None
+        useless = cleaning.useless_columns(X, kept, notes, unnamed_first)
+        X, left_out = X.drop(columns=list(useless)), left_out | useless
     if not X.shape[1]:
         reasons = "".join(f"{name!r} is left out: {why}. " for name, why in left_out.items())
         advice = "Check --separator"
@@ -105,8 +102,10 @@ def _features(frame: Any, choices: Choices, unused: list[str]) -> tuple[Any, dic
     return X, left_out
 
 
-def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> FileData:
-    """Split a table into features and targets, leaving out totals and useless columns."""
+def select_columns(
+    frame: Any, choices: Choices, needs_target: bool = True, is_sample: bool = False
+) -> FileData:
+    """Split a table into features and targets. In a sample, no totals can be recognised."""
     columns = list(frame.columns)
     n_rows = len(frame)
     notes: list[str] = []
@@ -117,13 +116,8 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> F
         find_column(name, filled if name.lower() in ("first", "last") else columns)
         for name in choices.targets
     ]
-    if choices.is_literal:
-        choices = replace(choices, missing=(*choices.missing, ""))
-    elif (is_total := find_totals(frame)).any():
-        notes.append(
-            f"Totals are left out ({places(frame.index[is_total])}). To keep them, add --literal."
-        )
-        frame = frame[~is_total]
+    if choices.clean and not is_sample:
+        frame = frame[cleaning.rows_without_totals(frame, notes)]
     declared = {find_column(name, columns) for name in choices.categorical}
     nominal = frame.attrs.get("categorical", ())
     frame = frame.assign(**{name: frame[name].replace("?", None) for name in nominal})
@@ -136,10 +130,12 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> F
     if needs_target:
         with collecting(ambiguities):
             targets, why_classes = infer_targets(
-                frame[names], choices.missing, choices.wants_classes, notes
+                frame[names], choices.missing, choices.wants_classes, choices.clean, notes
             )
             y, has_target = read_targets(targets, frame)
-    X, left_out = _features(frame[has_target], choices, names)
+    if len(lacking := frame.index[~has_target]) and not is_sample:
+        notes.insert(0, cleaning.missing_target_note(len(lacking), lacking, choices.clean))
+    X, left_out = _features(frame[has_target], choices, names, notes)
     if ambiguities:
         with collecting(ambiguities):
             infer_columns(X, [], choices.missing, choices.day_first)
@@ -151,16 +147,14 @@ def select_columns(frame: Any, choices: Choices, needs_target: bool = True) -> F
         has_decimal_commas=marks[1:] == (",",),
         marks=marks,
         pads_rows=False,
-        keeps_totals=choices.is_literal,
+        keeps_totals=not choices.clean,
     )
     groups, time = (
         None if name is None else frame.loc[has_target, find_column(name, columns)]
         for name in (choices.groups, choices.time)
     )
-    data = FileData(X, y, origin, n_rows, why_classes, left_out, notes, choices.missing)
-    return _checked(
-        replace(data, groups=groups, time=time, unlabelled=frame.index[~has_target]), choices
-    )
+    data = FileData(X, y, origin, n_rows, why_classes, left_out, notes, groups, time)
+    return _checked(data, choices)
 
 
 def _may_be_classes(values: Any, n_rows: int) -> bool:
@@ -194,11 +188,6 @@ def _checked(data: FileData, choices: Choices) -> FileData:
     return data
 
 
-def unlabelled_note(n_rows: int) -> str:
-    """Return the start of the note on rows without a target."""
-    return f"{n_rows:,} row(s) have no target and are left out"
-
-
 def _read_libsvm_data(
     path: FilePath, options: ReadOptions, choices: Choices, needs_target: bool
 ) -> FileData:
@@ -228,7 +217,5 @@ def read_file_data(
     notes: list[str] = []
     frame = read_table(path, options, expected, as_text, notes.append)
     data = select_columns(frame, choices, needs_target)
-    if len(lines := data.unlabelled):
-        data.notes.insert(0, f"{unlabelled_note(len(lines))} ({places(lines)}).")
-    data.notes += notes
+    data.notes = notes + data.notes
     return replace(data, origin=replace(data.origin, pads_rows=options.pad_rows))

@@ -18,7 +18,7 @@ from mercer.io.tables.reading import format_of, stream_table
 from mercer.runtime.arrays import with_width
 from mercer.tables.schema.cells import without
 from mercer.tables.schema.columns import Column
-from mercer.tables.schema.messages import place_of
+from mercer.tables.schema.messages import places
 from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.totals import find_totals
 
@@ -38,7 +38,8 @@ class Inputs:
 
     def __init__(self, model: Any, choices: Choices) -> None:
         self._estimator, preprocessor = parts_of(model)
-        self.origin: Origin = getattr(model, "origin_", Origin())
+        default = Origin(keeps_totals=not getattr(model, "clean", True))
+        self.origin: Origin = getattr(model, "origin_", default)
         self._choices = choices
         self._imputes = bool(preprocessor)
         names = getattr(self._estimator, "feature_names_in_", [])
@@ -160,7 +161,7 @@ class Inputs:
     def _numbers(self, column: Column, values: Any) -> Any:
         numbers = replace(column, missing=self._choices.missing).read(values)
         if not self._imputes and (is_missing := np.isnan(numbers)).any():
-            place = place_of(values.index, int(is_missing.argmax()))
+            place = places(values.index[is_missing][:1])
             raise ValueError(
                 f"Column {column.name!r} is missing in {place}, and only Tuned imputes values."
             )

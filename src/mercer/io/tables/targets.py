@@ -59,7 +59,11 @@ def _as_target(column: Column, values: Any, wants_classes: bool | None) -> Colum
 
 
 def infer_targets(
-    frame: Any, missing: tuple[str, ...], wants_classes: bool | None, notes: list[str]
+    frame: Any,
+    missing: tuple[str, ...],
+    wants_classes: bool | None,
+    finds_codes: bool,
+    notes: list[str],
 ) -> tuple[tuple[Column, ...], str]:
     """Return how each of the frame's columns is read, and why they are classes, if they are."""
     remarks: list[Note] = []
@@ -71,7 +75,9 @@ def infer_targets(
             return (_labels_column(name, values, missing, notes),), "the target is text"
     targets = tuple(
         _as_target(column, frame[column.name], wants_classes)
-        for column in infer_columns(frame, remarks, missing, day_first=True)
+        for column in infer_columns(
+            frame, remarks, missing, day_first=True, finds_codes=finds_codes
+        )
     )
     spellings = Cells.from_series(values[:1000]).texts
     is_boolean = wants_classes is not False and any(

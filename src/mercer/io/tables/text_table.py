@@ -12,7 +12,7 @@ import pandas as pd
 from mercer.io.tables.first_rows import WHITESPACE
 from mercer.io.tables.layout import TextLayout
 from mercer.io.tables.names import column_names, key_of
-from mercer.tables.schema.messages import listed
+from mercer.tables.schema.messages import places
 from mercer.tables.schema.number_marks import plain_number
 
 Notify: TypeAlias = Callable[[str], None]
@@ -82,11 +82,6 @@ def _rows_of_data(
     if (is_remark := is_filled.any(axis=1) & ~is_data).any():
         note(f"Remarks and repeated headers are left out ({places(chunk.index[is_remark])}).")
     return chunk.iloc[:, :-1][is_data]
-
-
-def places(index: Any) -> str:
-    """Name some rows of a file."""
-    return f"{index.name or 'row'} {listed(index.tolist(), 10)}"
 
 
 def _note_swallowed_lines(values: Any, layout: TextLayout, note: Notify) -> None:

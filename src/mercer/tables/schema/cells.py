@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
-from mercer.tables.schema.messages import place_of
+from mercer.tables.schema.messages import places
 
 _SPREADSHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!")
 NO_VALUE = frozenset(
@@ -109,7 +109,7 @@ class Cells:
     def first(self, is_marked: Floats) -> tuple[str, str]:
         """Return the text and the place of the first marked row."""
         row = int(is_marked.argmax())
-        return self.texts[self.codes[row]], place_of(self.index, row)
+        return self.texts[self.codes[row]], places(self.index[[row]])
 
 
 def without(values: Any, missing: Sequence[str]) -> Any:

@@ -123,6 +123,28 @@ class Column(ABC):
         return values
 
 
+@dataclass(frozen=True)
+class UnusedColumn(Column):
+    """A column that the cleaning has left out. It has no features, and new rows may lack it."""
+
+    kind = "unused"
+
+    reason: str
+
+    @cached_property
+    def specs(self) -> tuple[FeatureSpec, ...]:
+        return ()
+
+    def read(self, values: Any) -> Floats:
+        return np.full(len(values), -1)
+
+    def encode(self, values: Any, checks: bool) -> list[Floats]:
+        return []
+
+    def describe(self) -> str:
+        return f"left out: {self.reason}"
+
+
 def nearest_rows(numbers: Floats, wanted: Floats) -> Indices:
     """Return the position in ``numbers`` of the closest to each of ``wanted``, in its shape."""
     order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]

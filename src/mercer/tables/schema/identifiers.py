@@ -22,29 +22,21 @@ def _counts_rows(known: Any) -> bool:
     return len(known) > 9 and (is_position or np.mean(np.diff(numbers) == 1) > 0.9)
 
 
-def numeric_identifiers(frame: Any) -> list[str]:
-    """Return the columns of a pandas frame that would be read as numbers, but only count rows."""
-    named = [n for n in frame.columns if _IDENTIFIER.search(str(n)) or _COUNTER.search(str(n))]
-    return [
-        name
-        for name, values in frame[named].select_dtypes("number").items()
-        if why_left_out(name, values, is_unnamed_first=False) == "an identifier"
-        # Shuffled, and with some rows held back, a counter still fills most of its range.
-        and (_counts_rows(values.dropna()) or values.max() - values.min() < 2 * values.nunique())
-    ]
-
-
-def why_left_out(name: str, values: Any, is_unnamed_first: bool) -> str:
-    """Return why a column is useless as a feature, or an empty string."""
+def count_distinct(values: Any) -> int:
+    """Return the number of distinct values in a Series, whose cells need not be hashable."""
     known = values.dropna()
-    n_distinct = (known.astype(str) if known.dtype == object else known).nunique()
-    if not len(known):
-        return "empty"
-    if n_distinct == 1 and len(known) == len(values):
-        return "the same in every row"
+    return (known.astype(str) if known.dtype == object else known).nunique()
+
+
+def is_identifier(name: str, values: Any, is_unnamed_first: bool) -> bool:
+    """Say whether a column of text or whole numbers only tells the rows apart."""
+    if not (is_unnamed_first or _IDENTIFIER.search(name) or _COUNTER.search(name)):
+        return False
+    known, n_distinct = values.dropna(), count_distinct(values)
     is_named = bool(_IDENTIFIER.search(name)) and 3 * n_distinct > len(known)
-    if values.dtype.kind in "iuf" and not (known % 1).any():
-        is_index = is_unnamed_first and n_distinct == len(known) and known.max() < 1e7
-        if is_named or is_index or (_COUNTER.search(name) and _counts_rows(known)):
-            return "an identifier"
-    return "an identifier" if is_named and values.dtype.kind == "O" else ""
+    if values.dtype.kind not in "iuf":
+        return is_named and values.dtype.kind == "O"
+    if n_distinct < 2 or (known % 1).any():
+        return False
+    is_index = is_unnamed_first and n_distinct == len(known) and known.max() < 1e7
+    return bool(is_named or is_index or (_COUNTER.search(name) and _counts_rows(known)))

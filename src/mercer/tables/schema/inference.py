@@ -186,18 +186,18 @@ def infer_columns(
     missing: tuple[str, ...] = (),
     day_first: bool | None = None,
     as_codes: bool = False,
+    finds_codes: bool = True,
 ) -> tuple[Column, ...]:
     """Return the fitted columns of a pandas frame, or raise an error with all its ambiguities."""
     names = frame.columns.tolist()
-    words = tuple(word for word in missing if word)
-    columns = {} if words else _plain_columns(frame)
+    columns = {} if missing else _plain_columns(frame)
 
     def infer_rest(day_first: bool | None) -> list[Ambiguity]:
         ambiguities: list[Ambiguity] = []
         for k in sorted(set(range(len(names))) - columns.keys()):
             with collecting(ambiguities):
                 values = frame.iloc[:, k]
-                columns[k] = infer_column(names[k], values, notes, words, day_first, as_codes)
+                columns[k] = infer_column(names[k], values, notes, missing, day_first, as_codes)
         return ambiguities
 
     ambiguities = infer_rest(day_first)
@@ -207,5 +207,6 @@ def infer_columns(
         ambiguities = infer_rest(orders == {"dm"})
     if ambiguities:
         raise ColumnError(*ambiguities)
-    _add_missing_codes(columns, frame, missing, notes)
+    if finds_codes:
+        _add_missing_codes(columns, frame, missing, notes)
     return tuple(columns[k] for k in range(len(names)))

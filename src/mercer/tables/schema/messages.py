@@ -23,9 +23,10 @@ def listed(words: Iterable[object], most: int = 5) -> str:
     return ", ".join(quoted[:most]) + more
 
 
-def place_of(index: Any, position: int) -> str:
-    """Name a row: by its line, if the table came from a file."""
-    return f"{'line' if index.name == 'line' else 'row'} {index[position]}"
+def places(index: Any) -> str:
+    """Name the rows of a pandas index: as lines, if the table came from a file."""
+    labels = [label if isinstance(label, int) else str(label) for label in index.tolist()]
+    return f"{'line' if index.name == 'line' else 'row'} {listed(labels, 10)}"
 
 
 def abridged(words: Sequence[object], most: int = 6) -> str:

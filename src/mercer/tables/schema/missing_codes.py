@@ -32,9 +32,9 @@ def _lies_apart(code: float, numbers: Floats, codes: list[float]) -> bool:
 def find_missing_codes(
     names: Sequence[Hashable], numbers: Floats, declared: Sequence[str], notes: list[Note]
 ) -> dict[Hashable, tuple[str, ...]]:
-    """Return each column's codes, unless the user has named codes of their own, or "" for none."""
+    """Return each column's codes, unless the user has named codes of their own."""
     codes: dict[Hashable, tuple[str, ...]] = {}
-    if "" in declared or numbers_among(declared):
+    if numbers_among(declared):
         return codes
     ends = np.array([np.fmin.reduce(numbers), np.fmax.reduce(numbers)])
     # One code may hide another, further in.
@@ -50,8 +50,8 @@ def find_missing_codes(
             notes.append(Note("missing_codes", text))
             continue
         text = (
-            f"{fact}, so it is read as missing there. If it is a value, add --literal, "
-            "or in Python missing_values=['']."
+            f"{fact}, so it is read as missing there. "
+            "If it is a value, use clean=False (--no-clean)."
         )
         notes.append(Note("missing_codes", text))
         # New data may have missing values in columns that have none here.

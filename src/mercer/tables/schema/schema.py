@@ -1,7 +1,7 @@
 """Encodes a whole table as a matrix."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -13,7 +13,7 @@ from scipy import sparse
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
 from mercer.tables.schema.cells import Cells
-from mercer.tables.schema.columns import Column, Role
+from mercer.tables.schema.columns import Column, Role, UnusedColumn
 from mercer.tables.schema.frames import (
     checked_shape,
     column_labels,
@@ -59,10 +59,13 @@ class Schema:
         missing: tuple[str, ...] = (),
         day_first: bool | None = None,
         as_codes: bool = False,
+        finds_codes: bool = True,
+        left_out: Mapping[Hashable, str] | None = None,
     ) -> "Schema":
         """Infer the schema of a data frame, an array or a sparse matrix.
 
         With ``as_codes``, a category becomes one column of codes, the commonest level first.
+        ``finds_codes`` looks for missing-value codes. ``left_out`` says why columns are not used.
         """
         if is_numeric(X) and (not missing or sparse.issparse(X)):
             return cls(checked_shape(X if sparse.issparse(X) else np.asarray(X)).shape[1])
@@ -73,11 +76,18 @@ class Schema:
             )
         checked_shape(np.broadcast_to(0.0, frame.shape))
         notes: list[Note] = []
-        columns = infer_columns(frame, notes, missing, day_first, as_codes)
+        left_out = left_out or {}
+        used = frame.drop(columns=list(left_out)) if left_out else frame
+        inferred = iter(infer_columns(used, notes, missing, day_first, as_codes, finds_codes))
+        columns = tuple(
+            UnusedColumn(name, left_out[name]) if name in left_out else next(inferred)
+            for name in frame.columns.tolist()
+        )
         width = sum(column.width for column in columns)
         if not width:
             raise ValueError(
-                "X has no usable column: each is empty, or different text in every row."
+                "X has no usable column: each is empty, constant, an identifier, or different "
+                "text in every row."
             )
         n_stored = sum(column.n_stored for column in columns)
         is_sparse = len(frame) * width > _MAX_DENSE_CELLS and width > _SPARSE_SAVING * n_stored

@@ -1,4 +1,4 @@
-"""The records of ``Tuned`` and the automatic models."""
+"""The records of ``Tuned`` and the default models."""
 
 import re
 
@@ -31,7 +31,7 @@ def _check_preprocessor(preprocessor: Preprocessor) -> None:
         need(targets is not None and preprocessor.floor.shape == targets.fill.shape, "scaling")
 
 
-def _check_prepared(pipeline: TablePipeline) -> None:
+def _check_pipeline(pipeline: TablePipeline) -> None:
     estimator = pipeline.estimator_
     targets = pipeline.preprocessor_.targets
     need(type(pipeline.estimator) is type(estimator), "estimator")
@@ -49,8 +49,8 @@ def _check_table_model(model: TableModel) -> None:
     width = 0 if points is None else points.shape[1]
     if neighbourhood is not None:
         need(neighbourhood.centres.shape[1] == width, "centres")
-        for fences in (neighbourhood.ranges, neighbourhood.bits or neighbourhood.ranges):
-            need((fences.columns < estimator.n_features_in_).all(), "ranges")
+        for bounds in (neighbourhood.ranges, neighbourhood.bits or neighbourhood.ranges):
+            need((bounds.columns < estimator.n_features_in_).all(), "ranges")
     if not is_regressor(model):
         return
     need(len(model.intervals_) == len(estimator.model_.intercept), "intervals")
@@ -64,7 +64,7 @@ def _check_tuned(tuned: Tuned) -> None:
     _check_table_model(tuned)
 
 
-def _check_automatic(model: TableModel) -> None:
+def _check_default_model(model: TableModel) -> None:
     need(is_regressor(model) == is_regressor(model._pipeline), "estimator")
     _check_table_model(model)
 
@@ -73,7 +73,7 @@ def _restore_tuned(tuned: Tuned) -> None:
     tuned.scorer_ = tuned.resolve_scorer()
 
 
-_PREPARED = EstimatorRecord(
+_PIPELINE = EstimatorRecord(
     "Prepared",
     TablePipeline,
     (
@@ -82,7 +82,7 @@ _PREPARED = EstimatorRecord(
         Attribute("notes", "notes_", list[str], is_optional=True),
         ORIGIN,
     ),
-    check=_check_prepared,
+    check=_check_pipeline,
 )
 _OF_TABLE_MODELS = (
     Attribute("winner", "_pipeline", TablePipeline),
@@ -117,7 +117,9 @@ _TUNED = EstimatorRecord(
 )
 
 RECORDS: list[Record] = [
-    ValueRecord("Recipe", ReadingConfig, ("scale", "missing_values", "day_first", "as_codes")),
+    ValueRecord(
+        "Recipe", ReadingConfig, ("scale", "missing_values", "day_first", "as_codes", "clean")
+    ),
     ValueRecord(
         "Preparation",
         Preprocessor,
@@ -127,10 +129,14 @@ RECORDS: list[Record] = [
     ),
     ValueRecord("ValidationScheme", ValidationScheme, ("kind", "n_groups", "n_duplicates")),
     ValueRecord("Decision", Decision, ("positive_class", "threshold", "score")),
-    _PREPARED,
+    _PIPELINE,
     _TUNED,
-    EstimatorRecord("MercerRegressor", MercerRegressor, _OF_TABLE_MODELS, check=_check_automatic),
-    EstimatorRecord("MercerClassifier", MercerClassifier, _OF_TABLE_MODELS, check=_check_automatic),
+    EstimatorRecord(
+        "MercerRegressor", MercerRegressor, _OF_TABLE_MODELS, check=_check_default_model
+    ),
+    EstimatorRecord(
+        "MercerClassifier", MercerClassifier, _OF_TABLE_MODELS, check=_check_default_model
+    ),
 ]
 
 _TUNED_FROM_ATTRIBUTES = from_attributes(
@@ -170,7 +176,7 @@ def _upgrade_tuned(old: Stored) -> Stored:
 
 def _upgrade_pipeline(old: Stored) -> Stored:
     fitted = {"estimator_": "estimator", "preparation_": "preparation", "origin_": "origin"}
-    new = from_attributes(_PREPARED, fitted)(old)
+    new = from_attributes(_PIPELINE, fitted)(old)
     parameters = {"estimator": old.fields["estimator"], "recipe": old.fields["recipe"]}
     return Stored(new.name, new.fields | {"parameters": parameters})
 
@@ -197,8 +203,15 @@ def _with_validation_scheme(old: Stored) -> Stored:
     return Stored(old.name, old.fields | {"validation": Stored("ValidationScheme", scheme)})
 
 
+def _table_model_from_format_2(old: Stored) -> Stored:
+    """Format 2 had no ``clean``: ``scale=False`` turned the cleaning off too."""
+    upgrade = with_parameters(lambda given: given | {"clean": given.get("scale", True)})
+    return _with_validation_scheme(upgrade(old))
+
+
 FROM_FORMAT_2: dict[str, Upgrade] = {
-    **dict.fromkeys(("Tuned", "MercerRegressor", "MercerClassifier"), _with_validation_scheme),
+    "Recipe": lambda old: Stored(old.name, old.fields | {"clean": old.fields["scale"]}),
+    **dict.fromkeys(("Tuned", "MercerRegressor", "MercerClassifier"), _table_model_from_format_2),
     "Prepared": with_parameters(
         lambda old: {"estimator": old["estimator"], "config": old["recipe"]}
     ),

@@ -8,6 +8,7 @@ from mercer.io.model_files.record import Attribute, Record, Stored, ValueRecord
 from mercer.io.tables.origin import Origin
 from mercer.tables.scaling import Scaling
 from mercer.tables.schema.category_column import CategoryColumn
+from mercer.tables.schema.columns import UnusedColumn
 from mercer.tables.schema.date_column import DateColumn
 from mercer.tables.schema.dates import DAYS_PER_CYCLE
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
@@ -42,6 +43,7 @@ _COLUMNS = {
 
 RECORDS: list[Record] = [
     *_COLUMNS.values(),
+    ValueRecord("UnusedColumn", UnusedColumn, ("name", "missing", "reason")),
     ValueRecord("Table", Schema, ("n_inputs", "columns", "notes", "is_sparse")),
     ValueRecord("Scaling", Scaling, ("fill", "centre", "factor", "knee"), check=_check_scaling),
     ValueRecord(
