@@ -222,7 +222,7 @@ def test_tuned_on_a_raw_frame(client, monkeypatch):
     assert (len(model.out_of_fold_), model.score(parts, labels) > 0.8) == (101, True)
 
 
-def test_wild_values_and_time_reach_the_fit_to_all_rows(client):
+def test_outliers_and_time_reach_the_fit_to_all_rows(client):
     frame = houses(150)
     frame.loc[3, "area"] = frame.loc[9, "price"] = 1e8
     X, model = frame[["area", "sold"]], Tuned(Ridge(), {"alpha": [1]})

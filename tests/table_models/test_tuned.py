@@ -317,9 +317,9 @@ def test_a_rare_class_is_ranked_and_its_probabilities_are_true():
     y = random.random(5000) < expit(1.1 * X[:, 0] - 3.2)
     reference = LogisticRegression().fit(X[:700], y[:700]).decision_function(X[700:])
     model = Tuned(SVC(probability=True), cv=3).fit(X[:700], y[:700])
-    chances = model.predict_proba(X[700:])[:, 1]
-    assert roc_auc_score(y[700:], chances) > roc_auc_score(y[700:], reference) - 0.02
-    assert chances.mean() == pytest.approx(y[:700].mean(), abs=0.015)
+    probabilities = model.predict_proba(X[700:])[:, 1]
+    assert roc_auc_score(y[700:], probabilities) > roc_auc_score(y[700:], reference) - 0.02
+    assert probabilities.mean() == pytest.approx(y[:700].mean(), abs=0.015)
     assert model.best_score_ > 0.92
 
 

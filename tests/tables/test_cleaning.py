@@ -189,7 +189,7 @@ def test_an_old_model_was_cleaned_if_it_was_scaled():
 
 @pytest.mark.parametrize("estimator", [SVR(), Ridge()], ids=repr)
 @pytest.mark.parametrize(("column", "words"), [("area", "Column 'area'"), ("price", "The target")])
-def test_a_wild_value_leaves_what_the_clean_table_gives(estimator, column, words):
+def test_an_outlier_leaves_what_the_clean_table_gives(estimator, column, words):
     table = houses(400)[["area", "zone", "price"]]
     train, test = table[:100].copy(), table[100:]
     model = Tuned(estimator, cv=3, fixed=["epsilon"] if isinstance(estimator, SVR) else [])
@@ -201,7 +201,7 @@ def test_a_wild_value_leaves_what_the_clean_table_gives(estimator, column, words
     assert model.best_score_ > 0.95
 
 
-def test_long_tails_are_not_wild():
+def test_long_tails_are_not_outliers():
     random = np.random.default_rng(0)
     tails = random.lognormal(0, 2, (300, 100)), random.standard_cauchy((300, 100))
     mostly_zero = random.exponential(size=(300, 100)) * (random.random((300, 100)) < 0.03)

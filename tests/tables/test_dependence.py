@@ -20,11 +20,11 @@ from tests.tables.examples import read, series
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-def test_copies_on_a_grid_leave_the_other_rows_of_their_point_apart(container):
+def test_duplicates_on_a_grid_leave_the_other_rows_of_their_point_apart(container):
     random = np.random.default_rng(0)
     X, y = random.integers(1, 6, (100, 2)).astype(float), random.normal(size=(100, 1))
-    units = find_duplicates(container(np.tile(X, (2, 1))), np.tile(y, (2, 1)))
-    assert units.tolist() == 2 * list(range(100))
+    duplicates = find_duplicates(container(np.tile(X, (2, 1))), np.tile(y, (2, 1)))
+    assert duplicates.tolist() == 2 * list(range(100))
 
 
 @pytest.mark.parametrize("decimals", [0, 3])
@@ -39,7 +39,7 @@ def coverage(model, X, y):
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-def test_copies_give_the_score_and_coverage_of_the_rows_taken_once(container):
+def test_duplicates_give_the_score_and_coverage_of_the_rows_taken_once(container):
     X, y = regression_data(1100, noise=0.5)
     order = np.random.default_rng(0).permutation(300) % 100
     once = Tuned(LSSVR(), cv=5).fit(container(X[:100]), y[:100])
@@ -49,7 +49,7 @@ def test_copies_give_the_score_and_coverage_of_the_rows_taken_once(container):
     assert "200 copies" in thrice.validation_
 
 
-def test_rows_that_are_equal_by_chance_are_not_copies():
+def test_rows_that_are_equal_by_chance_are_not_duplicates():
     X = np.random.default_rng(0).integers(2, size=(400, 4))
     assert read(X, X[:, 0] ^ X[:, 1]).dependence.is_independent
 
@@ -116,7 +116,7 @@ def test_folds_that_cannot_be_made_are_named(model, more, cause):
         model.fit(*regression_data(30), **more)
 
 
-def test_one_copy_is_singular():
+def test_one_duplicate_is_singular():
     assert (
         Dependence(np.array([0, 0, 1]))
         .validation_scheme.describe()

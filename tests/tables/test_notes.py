@@ -46,5 +46,5 @@ def test_many_words_for_each_class_give_it_away():
     reasons[:6] = list("uvwxyz")
     (note,) = Tuned(LogisticRegression()).read(X.assign(reason=reasons), y).notes
     assert note.startswith("Column 'reason' alone gives the target away")
-    copies = np.arange(150).repeat(6)
-    assert not Tuned(LogisticRegression()).read(X.iloc[copies], y.iloc[copies]).notes
+    repeats = np.arange(150).repeat(6)
+    assert not Tuned(LogisticRegression()).read(X.iloc[repeats], y.iloc[repeats]).notes

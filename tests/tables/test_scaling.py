@@ -29,7 +29,7 @@ def test_a_long_tail_does_not_set_the_scale_unless_the_target_follows_it():
     assert plain.with_short_tails(X, weights, X[:, :1]).factor[0] == plain.factor[0]
 
 
-def test_tails_and_the_floor_are_saved_and_exported(tmp_path):
+def test_tails_and_the_lower_bound_are_saved_and_exported(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     X, y = long_tailed(200)
     model = Tuned(LSSVR(), {"alpha": [0.1]}).fit(X, np.maximum(y, 0))

@@ -25,8 +25,8 @@ MODELS = {
     "perceptron": "Perceptron",
     "one-class-svm": "OneClassSVM",
 }
-AUTOMATIC_MODELS = {"mercer-regressor": "MercerRegressor", "mercer-classifier": "MercerClassifier"}
-ALL_MODELS = AUTOMATIC_MODELS | MODELS
+DEFAULT_MODELS = {"mercer-regressor": "MercerRegressor", "mercer-classifier": "MercerClassifier"}
+ALL_MODELS = DEFAULT_MODELS | MODELS
 THRESHOLD_SCORES = (
     *("f1", "f2", "f0.5", "f1_macro", "jaccard"),
     *("balanced_accuracy", "accuracy", "matthews_corrcoef"),

@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from mercer.cli import summary
-from mercer.cli.arguments import AUTOMATIC_MODELS, UsageError
+from mercer.cli.arguments import DEFAULT_MODELS, UsageError
 from mercer.cli.fitting import (
-    automatic_model,
     baseline_score,
     check_scoring,
+    default_model,
     estimator_named,
     read_for,
     tuned_by,
@@ -37,8 +37,8 @@ _CLASSIFIERS = [
 
 
 def _candidate(name: str, options: Namespace) -> TableModel:
-    if name in AUTOMATIC_MODELS:
-        return automatic_model(name, options)
+    if name in DEFAULT_MODELS:
+        return default_model(name, options)
     estimator, _ = estimator_named(name, [])
     # Probabilities multiply the cost of a fit, and the default score does not read them.
     if "probability" in estimator.get_params():

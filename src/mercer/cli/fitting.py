@@ -16,7 +16,7 @@ from sklearn.utils import get_tags
 
 import mercer
 from mercer.cli import explaining, scores, summary
-from mercer.cli.arguments import ALL_MODELS, AUTOMATIC_MODELS, UsageError
+from mercer.cli.arguments import ALL_MODELS, DEFAULT_MODELS, UsageError
 from mercer.cli.printing import say, show
 from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
 from mercer.inspection.class_scores import ClassScores, held_out_scores
@@ -87,7 +87,7 @@ def _table_parameters(options: Namespace) -> dict[str, Any]:
     }
 
 
-def automatic_model(name: str, options: Namespace) -> TableModel:
+def default_model(name: str, options: Namespace) -> TableModel:
     """Return a default model, with the options that it takes."""
     return _class_named(name)(**_table_parameters(options))
 
@@ -159,7 +159,7 @@ def _search_flags(options: Namespace) -> list[str]:
     return [f"--{name.replace('_', '-')}" for name in names if getattr(options, name)]
 
 
-def _default_model(data: FileData, options: Namespace) -> tuple[str, str]:
+def _choose_model(data: FileData, options: Namespace) -> tuple[str, str]:
     """Return a model's name, and the reason for it."""
     why = data.why_classes or "the target is numeric"
     if _search_flags(options):
@@ -170,7 +170,7 @@ def _default_model(data: FileData, options: Namespace) -> tuple[str, str]:
 def fit(options: Namespace) -> None:
     """Fit a model, save it, and say what was done."""
     check_scoring(options)
-    if options.model in AUTOMATIC_MODELS and (flags := _search_flags(options)):
+    if options.model in DEFAULT_MODELS and (flags := _search_flags(options)):
         raise UsageError(
             f"{options.model} has nothing to tune, so it takes no {' or '.join(flags)}."
         )
@@ -195,8 +195,8 @@ def _novelty_detector(estimator: Any, fixed: list[str], data: FileData, options:
 
 
 def _table_model(name: str, data: FileData, options: Namespace) -> TableModel:
-    if name in AUTOMATIC_MODELS:
-        model = automatic_model(name, options)
+    if name in DEFAULT_MODELS:
+        model = default_model(name, options)
     else:
         model = tuned_by(*estimator_named(name, options.set), options)
     if options.threshold is not None:
@@ -211,7 +211,7 @@ def _table_model(name: str, data: FileData, options: Namespace) -> TableModel:
 
 def _fit(options: Namespace) -> None:
     data = read_for(options, [options.model] if options.model else [])
-    name, why = (options.model, "") if options.model else _default_model(data, options)
+    name, why = (options.model, "") if options.model else _choose_model(data, options)
     if not options.model and (flags := _search_flags(options)):
         data.notes.append(
             f"{ALL_MODELS[name]} was tuned because of {' and '.join(flags)}. The default model "

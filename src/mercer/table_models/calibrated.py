@@ -1,4 +1,4 @@
-"""What a fitted model of a table answers: predictions, and how sure it is of them."""
+"""A fitted table model's predictions, intervals, prediction sets and novelty flags."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -68,7 +68,7 @@ class Calibrated(BaseEstimator, ABC):
         return lazily(partial(getattr(copy.copy(self), method), **options), X, example)
 
     def _predict_with_novelty(self, X: Any) -> tuple[Floats, Novelty]:
-        """Return a regressor's predictions, and where the rows lie."""
+        """Return a regressor's predictions, and the rows' novelty."""
         estimator, preprocessor = self._fitted.estimator_, self._fitted.preprocessor_
         rows = preprocessor.transform(X)
         predictions = preprocessor.in_units(estimator.predict(rows))

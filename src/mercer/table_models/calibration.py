@@ -1,4 +1,4 @@
-"""From a fitted model and its held-out rows to all that says how sure it is."""
+"""Fits a model's novelty scores and prediction intervals to its held-out rows."""
 
 from dataclasses import replace
 from typing import Any
@@ -28,21 +28,21 @@ MAX_ROWS = 20_000
 _MAX_CLASSES = 30
 
 
-def some_of(count: int) -> Indices:
+def subsample(count: int) -> Indices:
     """Return up to ``MAX_ROWS`` random positions, ascending."""
     return np.sort(np.random.default_rng(0).permutation(count)[:MAX_ROWS])
 
 
 def novelty_of(estimator: Any, neighbourhood: Neighbourhood | None, X: Rows) -> Novelty:
-    """Place prepared rows. Without a neighbourhood, all count as near."""
+    """Return the novelty of preprocessed rows. Without a neighbourhood, it is 0."""
     points = estimator.model_.embedding(X)
     if neighbourhood is None:
         return Novelty(points, np.zeros(X.shape[0]), np.zeros(X.shape[0]))
     return neighbourhood.novelty_of(X, points)
 
 
-def _column_shares(pipeline: TablePipeline, X: Floats, targets: Floats) -> Floats:
-    """Return each column's say: its share of the distances, or if more, of a target's variance.
+def _column_importances(pipeline: TablePipeline, X: Floats, targets: Floats) -> Floats:
+    """Return each feature's share of the distances or, if larger, of a target's variance.
 
     A learnt kernel may give most of its distances to one column's fine detail.
     """
@@ -57,9 +57,9 @@ def _column_shares(pipeline: TablePipeline, X: Floats, targets: Floats) -> Float
 def neighbourhood_of(
     dataset: Dataset, pipeline: TablePipeline, held_out: Indices
 ) -> tuple[Neighbourhood | None, Novelty]:
-    """Learn what is near the task's rows, and place the held-out ones as new ones would be."""
+    """Return the neighbourhood of the training rows, and the novelty of the held-out ones."""
     training = np.flatnonzero(dataset.weights)
-    rows = np.union1d(training[some_of(len(training))], held_out)
+    rows = np.union1d(training[subsample(len(training))], held_out)
     X = pipeline.preprocessor_.for_training(take_rows(dataset.encoded, rows))
     points, own = pipeline.estimator_.model_.embedding(X), rows.searchsorted(held_out)
     if points is None:
@@ -69,19 +69,19 @@ def neighbourhood_of(
     dependence = dataset.dependence.subset(rows)
     schema, scaling = pipeline.preprocessor_.schema, pipeline.preprocessor_.features
     assert scaling is not None
-    ranges, bits, wholes = Ranges.none(), None, None
-    targets, shares = dataset.targets[rows], np.zeros(X.shape[1])
+    ranges, bits, whole_numbers = Ranges.none(), None, None
+    targets, importances = dataset.targets[rows], np.zeros(X.shape[1])
     if not sparse.issparse(X):
         roles = np.array([feature.role for feature in schema.features])
-        shares = _column_shares(pipeline, X, targets)
-        ranges = Ranges.fit(X, np.where(roles == "code", 0.0, shares), dependence.times)
+        importances = _column_importances(pipeline, X, targets)
+        ranges = Ranges.fit(X, np.where(roles == "code", 0.0, importances), dependence.times)
         bits = BitPatterns.fit(X, is_number=roles == "number")
-        wholes = WholeNumbers.fit(X, np.where(roles == "number", shares, 0.0), scaling)
+        whole_numbers = WholeNumbers.fit(X, np.where(roles == "number", importances, 0.0), scaling)
     if dataset.has_classes:
         targets = (targets == np.unique(targets)[:_MAX_CLASSES]).astype(float)
-    categories = KnownCategories.fit(X, targets, shares, schema, scaling)
+    categories = KnownCategories.fit(X, targets, importances, schema, scaling)
     neighbourhood, distances = Neighbourhood.fit(points, dependence, own, ranges, bits)
-    neighbourhood = replace(neighbourhood, categories=categories, wholes=wholes)
+    neighbourhood = replace(neighbourhood, categories=categories, wholes=whole_numbers)
     novelty_scores = neighbourhood.novelty_scores(X[own], distances)
     return neighbourhood, Novelty(points[own], distances, novelty_scores)
 
@@ -99,9 +99,9 @@ def intervals_of(
     predictions = predictions.reshape(len(held_out), -1)
     # A model of several quantiles has that many predictions of one target.
     targets = np.broadcast_to(dataset.targets, (len(dataset.y), predictions.shape[1]))
-    floors = np.broadcast_to(-np.inf if floor is None else floor, predictions.shape[1])
+    lower_bounds = np.broadcast_to(-np.inf if floor is None else floor, predictions.shape[1])
     found = []
-    for column, target, least in zip(predictions.T, targets.T, floors, strict=True):
+    for column, target, lower_bound in zip(predictions.T, targets.T, lower_bounds, strict=True):
         low, high = -np.inf, np.inf
         if dataset.config.clean and dataset.dependence.times is None:
             low, high = bounds_of(target[dataset.weights > 0])
@@ -111,7 +111,7 @@ def intervals_of(
             target[held_out],
             weights=dataset.weights[held_out],
             dependence=dataset.dependence.subset(held_out),
-            bounds=(max(low, float(least)), high),
+            bounds=(max(low, float(lower_bound)), high),
             resources=resources,
         )
         found.append(intervals)

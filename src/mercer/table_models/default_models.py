@@ -33,7 +33,7 @@ def _is_wide_and_sparse(X: Rows) -> bool:
 class _DefaultModel(TableModel):
     _sample_factor = 10
     _ensemble: Estimator
-    """The estimator to fit a copy of."""
+    """The estimator that each fit clones."""
 
     def __init__(
         self,

@@ -39,7 +39,7 @@ class TablePipeline(Wrapper):
         self.config = config
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the preparation, then fit the estimator."""
+        """Fit the preprocessor, and then the estimator."""
         y = np.asarray(y, float if is_regressor(self) else None)
         weights = check_weights(sample_weight, len(y))
         preprocessor, X, y = Preprocessor.fit(self.estimator, X, y, weights, self.config)
@@ -53,14 +53,14 @@ class TablePipeline(Wrapper):
     def around(
         cls, estimator: Any, config: ReadingConfig, preprocessor: Preprocessor, template: Any = None
     ) -> "TablePipeline":
-        """Put a fitted estimator behind its preparation. ``template`` is what a refit starts as."""
+        """Return the pipeline of a fitted estimator. ``template`` is what a refit starts as."""
         pipeline = cls(clone(estimator) if template is None else template, config)
         pipeline.estimator_, pipeline.preprocessor_ = estimator, preprocessor
         return pipeline
 
     @property
     def outermost(self) -> Any:
-        """What to show a user: this, or the bare estimator if the preparation changes nothing."""
+        """This pipeline, or the bare estimator if the preprocessor changes nothing."""
         preprocessor = self.preprocessor_
         parts = preprocessor.steps, preprocessor.floor
         has_parts = any(part is not None for part in parts)

@@ -25,7 +25,7 @@ from mercer.table_models.calibrated import Calibrated
 from mercer.table_models.calibration import (
     intervals_of,
     neighbourhood_of,
-    some_of,
+    subsample,
 )
 from mercer.table_models.pipeline import TablePipeline
 from mercer.tables.dataset import Dataset, ValidatedFit
@@ -163,9 +163,9 @@ class TableModel(Calibrated):
             self.__dict__.pop("feature_importances_", None)
             self._remember_columns(dataset.X)
             self._calibrate(dataset, fit)
-            found = [*map(TableWarning, dataset.notes), *fit.warnings]
-            self.notes_ = [str(warning) for warning in found]
-        return found
+            warned = [*map(TableWarning, dataset.notes), *fit.warnings]
+            self.notes_ = [str(warning) for warning in warned]
+        return warned
 
     def read(
         self,
@@ -207,15 +207,15 @@ class TableModel(Calibrated):
         self.out_of_fold_proba_: Floats | None = None
         self.out_of_fold_scores_: Floats | None = None
         self.decision_: Decision | None = None
-        some, estimator = some_of(len(rows)), fit.estimator
-        self.neighbourhood_, novelty = neighbourhood_of(dataset, self._pipeline, rows[some])
+        sampled, estimator = subsample(len(rows)), fit.estimator
+        self.neighbourhood_, novelty = neighbourhood_of(dataset, self._pipeline, rows[sampled])
         if fit.class_scores is None:
             self.intervals_ = intervals_of(
                 dataset,
                 self._pipeline,
-                held_out=rows[some],
+                held_out=rows[sampled],
                 novelty=novelty,
-                predictions=self.out_of_fold_[some],
+                predictions=self.out_of_fold_[sampled],
                 resources=Resources(self._n_jobs),
             )
             return
@@ -244,9 +244,9 @@ class TableModel(Calibrated):
 
     def _score_of(self, estimator: Any, dataset: Dataset, rows: Indices, predictions: Any) -> float:
         """Return the score of the predictions for some rows."""
-        answers = CachedPredictions(estimator, {"predict": predictions})
+        cached = CachedPredictions(estimator, {"predict": predictions})
         weights = dataset.weights[rows]
-        return float(self.resolve_scorer()(answers, None, dataset.y[rows], sample_weight=weights))
+        return float(self.resolve_scorer()(cached, None, dataset.y[rows], sample_weight=weights))
 
     def __sklearn_tags__(self) -> Tags:
         return table_tags(self._template)

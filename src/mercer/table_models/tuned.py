@@ -36,7 +36,7 @@ def _splits_among(cv: Any, positions: Indices) -> Any:
 
 
 class Tuned(MetaEstimatorMixin, TableModel):
-    """Prepares a raw table, finds an estimator's best parameters, and refits it to all rows.
+    """Reads a raw table, finds an estimator's best parameters, and refits it to all rows.
 
     Parameters
     ----------
@@ -46,7 +46,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
         ``alpha``, ``gamma``, ``epsilon`` and ``nu`` are searched, as far as the estimator has them,
         and ``kernel="learned"`` is tried beside "rbf".
     cv : int, splitter or iterable of splits, optional
-        The default folds keep copies of a row on one side, and validate rows that are in time
+        The default folds keep duplicate rows on one side, and validate rows that are in time
         order on later periods. A number says how many; with a grid it is as in ``GridSearchCV``.
     scoring : str or callable, optional
         Any one scikit-learn scorer. By default R squared, or accuracy.
@@ -86,7 +86,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
     out_of_fold_ : array
         The winner's prediction for each of ``held_out_rows_``, made without that row.
     validation_score_ : float
-        ``best_score_``, or that score of the answers under a threshold.
+        ``best_score_``, or that score of the predictions under a threshold.
     decision_ : Decision or None
         The ``positive_class``, the ``threshold``, and the ``score`` that it was chosen for.
     validation_ : str
@@ -150,7 +150,7 @@ class Tuned(MetaEstimatorMixin, TableModel):
 
     @property
     def coef_names_(self) -> list[str]:
-        """The columns, with a term for each category, cycle of a date and mark of a gap."""
+        """The columns, with a term for each category, cycle of a date and missing indicator."""
         return self._coefficients.names
 
     @property

@@ -1,4 +1,4 @@
-"""A bounded sample of Dask's rows to learn from. The last fit is to all, where they lie."""
+"""A bounded sample of Dask's rows for the search. The final fit is to all, on the workers."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any

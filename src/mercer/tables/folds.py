@@ -13,34 +13,34 @@ _FIRST_PERIOD = 0.5
 
 
 def _shuffled_folds(dataset: Dataset, rows: Indices, ranks: Floats, n_folds: int) -> list[Fold]:
-    """Deal whole units into folds: class by class, and the large ones first."""
-    _, firsts, units, sizes = np.unique(
+    """Return stratified folds of whole groups, which are assigned from the largest down."""
+    _, firsts, groups, sizes = np.unique(
         dataset.dependence.groups[rows], return_index=True, return_inverse=True, return_counts=True
     )
     strata: Floats = np.zeros(len(firsts))
     if dataset.has_classes:
         strata = dataset.codes[rows[firsts]]
     parts = stratified_folds(strata, ranks[rows[firsts]] - (sizes - 1), n_folds)
-    sides = [np.isin(units, part) for part in parts]
+    sides = [np.isin(groups, part) for part in parts]
     return [Fold(rows[~is_held_out], rows[is_held_out]) for is_held_out in sides]
 
 
 def _forward_folds(dataset: Dataset, rows: Indices, times: Indices, shares: Floats) -> list[Fold]:
-    """Hold out one period after another, and train on all that came before each.
+    """Return expanding-window folds: each holds out a period, and trains on all earlier rows.
 
     Each period starts after its share of the rows.
     """
-    times, units = times[rows], dataset.dependence.groups[rows]
+    times, groups = times[rows], dataset.dependence.groups[rows]
     starts = np.unique(np.maximum(np.quantile(times, shares, method="higher"), times.min() + 1))
     folds = []
     for index, (start, stop) in enumerate(zip(starts, [*starts[1:], np.inf], strict=True)):
         is_earlier, is_held_out = times < start, (start <= times) & (times < stop)
-        if np.isin(units[is_earlier], units[is_held_out]).mean() > 0.5:
+        if np.isin(groups[is_earlier], groups[is_held_out]).mean() > 0.5:
             # The groups last through time, so each period holds out only some of them.
-            present = np.unique(units[is_held_out])
+            present = np.unique(groups[is_held_out])
             n_parts = min(max(2, len(starts)), len(present))
-            is_held_out &= np.isin(units, present[index % n_parts :: n_parts])
-        is_earlier &= ~np.isin(units, units[is_held_out])
+            is_held_out &= np.isin(groups, present[index % n_parts :: n_parts])
+        is_earlier &= ~np.isin(groups, groups[is_held_out])
         if is_earlier.any() and is_held_out.any():
             folds.append(Fold(rows[is_earlier], rows[is_held_out]))
     if not folds:
@@ -49,7 +49,7 @@ def _forward_folds(dataset: Dataset, rows: Indices, times: Indices, shares: Floa
 
 
 def default_folds(dataset: Dataset, n_folds: int = N_FOLDS, n_repeats: int = 1) -> list[Fold]:
-    """Return up to ``n_folds`` folds of the rows that have weight, in which no unit is split.
+    """Return up to ``n_folds`` folds of the rows that have weight, in which no group is split.
 
     Rows in time order give later and later periods. Others are shuffled, ``n_repeats`` times.
     """

@@ -1,4 +1,4 @@
-"""What a user should know about a table before believing its score."""
+"""Notes on faults that the cleaning does not mend: target leakage, and codes in an array."""
 
 from collections.abc import Iterator
 from itertools import compress
@@ -12,8 +12,8 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.tables.schema.missing_codes import find_missing_codes
 
 _MIN_ROWS, _SAMPLED_ROWS = 30, 500
-_COPY_CORRELATION = 0.9995
-_ROWS_PER_VALUE, _MIN_WITNESSES, _MAX_BLANKS = 5, 5, 0.1
+_LEAK_CORRELATION = 0.9995
+_ROWS_PER_VALUE, _MIN_REPEATS, _MAX_MISSING = 5, 5, 0.1
 
 
 def _rank_correlations(numbers: Floats, y: Floats) -> Floats:
@@ -26,35 +26,37 @@ def _rank_correlations(numbers: Floats, y: Floats) -> Floats:
     return np.where(counts >= _MIN_ROWS, (first * second).sum(axis=0) / (sizes + 1e-300), 0.0)
 
 
-def _copies_of_numbers(blocks: dict[Any, Floats], targets: Floats) -> Iterator[Any]:
+def _leaks_of_numbers(blocks: dict[Any, Floats], targets: Floats) -> Iterator[Any]:
     """Yield the columns that put the rows in a target's order."""
     rows = np.random.default_rng(0).permutation(len(targets))[:_SAMPLED_ROWS]
     numbers = np.column_stack([block[rows, 0] for block in blocks.values()])
     for y in targets[rows].T:
-        is_copy = np.abs(_rank_correlations(numbers, y)) > _COPY_CORRELATION
-        yield from compress(blocks, is_copy)
+        is_leak = np.abs(_rank_correlations(numbers, y)) > _LEAK_CORRELATION
+        yield from compress(blocks, is_leak)
 
 
-def _copies_of_classes(blocks: dict[Any, Floats], codes: Indices, units: Indices) -> Iterator[Any]:
+def _leaks_of_classes(
+    blocks: dict[Any, Floats], codes: Indices, duplicates: Indices
+) -> Iterator[Any]:
     """Yield the columns whose values recur, each always with the same class."""
-    rows = np.random.default_rng(0).permutation(np.unique(units, return_index=True)[1])
+    rows = np.random.default_rng(0).permutation(np.unique(duplicates, return_index=True)[1])
     rows = pd.Series(rows).groupby(codes[rows]).head(_SAMPLED_ROWS).to_numpy()
     codes = codes_of(codes[rows])
-    is_telling = codes != np.bincount(codes).argmax()
+    is_minority = codes != np.bincount(codes).argmax()
     for name, block in blocks.items():
         keys = np.nan_to_num(block[rows], nan=-1) @ np.arange(1, block.shape[1] + 1)
         _, firsts, levels = np.unique(keys, return_index=True, return_inverse=True)
-        # A few gaps, among which are the words that occur once, may be of any class.
-        is_blank = keys == (-1 if block.shape[1] == 1 else 0)
-        is_known = ~is_blank | (is_blank.mean() > _MAX_BLANKS)
-        n_witnesses = (is_telling & is_known).sum() - (is_telling & is_known)[firsts].sum()
-        is_repeated = _ROWS_PER_VALUE * len(firsts) <= len(rows) and n_witnesses >= _MIN_WITNESSES
+        # A few missing values, which include the words that occur once, may be of any class.
+        is_missing = keys == (-1 if block.shape[1] == 1 else 0)
+        is_known = ~is_missing | (is_missing.mean() > _MAX_MISSING)
+        n_repeats = (is_minority & is_known).sum() - (is_minority & is_known)[firsts].sum()
+        is_repeated = _ROWS_PER_VALUE * len(firsts) <= len(rows) and n_repeats >= _MIN_REPEATS
         if is_repeated and (codes[firsts][levels] == codes)[is_known].all():
             yield name
 
 
 def code_notes(X: Floats) -> list[str]:
-    """A matrix of numbers is taken as it is, so a code such as -999 is only pointed out."""
+    """Return a note for each code such as -999 in an array, where it stays a number."""
     found = find_missing_codes(range(X.shape[1]), X, declared=(), notes=[])
     return [
         f"X has {code!r} far from its other values. If it marks a missing cell, replace it with "
@@ -64,15 +66,15 @@ def code_notes(X: Floats) -> list[str]:
 
 
 def leak_notes(
-    blocks: dict[Any, Floats], targets: Floats, has_classes: bool, units: Indices
+    blocks: dict[Any, Floats], targets: Floats, has_classes: bool, duplicates: Indices
 ) -> list[str]:
-    """Name each column that gives a target away. ``blocks`` has each column's encoded cells."""
+    """Return a note for each column that leaks a target. ``blocks`` is ``Dataset.blocks``."""
     if len(targets) < _MIN_ROWS or len(blocks) < 2:
         return []
     if has_classes:
-        names = _copies_of_classes(blocks, targets[:, 0], units)
+        names = _leaks_of_classes(blocks, targets[:, 0], duplicates)
     else:
-        names = _copies_of_numbers(blocks, targets)
+        names = _leaks_of_numbers(blocks, targets)
     return [
         f"Column {name!r} alone gives the target away. Unless it is known before the target is, "
         "leave it out: the score depends on it."

@@ -30,7 +30,7 @@ def _by_column(function: Callable[[Floats], Floats], y: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class ReadingConfig:
-    """What the user has said about preparing the data."""
+    """The user's options for reading, cleaning and scaling a table."""
 
     scale: bool = True
     missing_values: tuple[str, ...] = ()
@@ -48,7 +48,7 @@ class ReadingConfig:
 
 @dataclass(frozen=True)
 class Needs:
-    """All that an estimator's preparation depends on, apart from a Pipeline's first steps."""
+    """The traits of an estimator that its preprocessing depends on, besides a Pipeline's steps."""
 
     is_kernel_matrix: bool
     may_centre: bool
@@ -61,7 +61,7 @@ class Needs:
 
     @classmethod
     def from_estimator(cls, estimator: Any) -> "Needs":
-        """Ask an estimator, or the one that ends a Pipeline."""
+        """Return the traits of an estimator, or of the one that ends a Pipeline."""
         final = last_step(estimator)
         tags = get_tags(final).input_tags
         return cls(
@@ -76,7 +76,7 @@ class Needs:
 def _through_steps(
     steps: Any, X: Any, y: Any, rows: Indices, config: ReadingConfig
 ) -> tuple[Schema, Rows]:
-    """Fit a Pipeline's first steps to some rows; return their output's table, and all encoded."""
+    """Fit a Pipeline's first steps to some rows; return their output's schema, and all encoded."""
     # A step such as TargetEncoder treats its own training rows differently.
     parts = [steps.fit_transform(take_rows(X, rows), y[rows])]
     if len(others := np.setdiff1d(np.arange(len(y)), rows)):
@@ -96,7 +96,7 @@ def _check_picked_columns(schema: Schema, positions: frozenset[int]) -> None:
             raise ValueError(
                 f"The kernel's columns include {position}, but encoding the table moves, drops or "
                 f"widens that column ({schema.columns[position].name!r}). Put the kernel's columns "
-                "first, as numbers without gaps, or encode the table in a Pipeline."
+                "first, as numbers, none missing, or encode the table in a Pipeline."
             )
     if schema.columns and max(positions, default=0) >= len(schema.columns):
         raise ValueError(
@@ -125,14 +125,14 @@ def _feature_scaling(
 
 @dataclass(frozen=True)
 class Preprocessor:
-    """All that is learnt from the training rows before the estimator sees them."""
+    """The fitted encoding and scaling that come before an estimator."""
 
     steps: Any
     schema: Schema
     features: Scaling | None
     targets: Scaling | None
     floor: Floats | None = None
-    """The least prediction for each target: 0 if it was never negative, and otherwise -inf."""
+    """Lower bounds, of shape (n_targets,): 0 for a target that was never negative, else -inf."""
 
     @classmethod
     def fit(
@@ -144,7 +144,7 @@ class Preprocessor:
         config: ReadingConfig,
         schema: Schema | None = None,
     ) -> tuple["Preprocessor", Rows, Any]:
-        """Learn from the rows that have weight; return that, and all of X and y prepared.
+        """Return a preprocessor fitted to the rows that have weight, and all X and y transformed.
 
         With a ``schema``, X is already encoded by it.
         """
@@ -191,7 +191,7 @@ class Preprocessor:
         return y if scaling is None else mapped(partial(_by_column, scaling.for_training), y, float)
 
     def in_units(self, predictions: Floats) -> Floats:
-        """Undo the scaling of the targets, and keep to their floor."""
+        """Return predictions in the units of y, clipped at their lower bounds."""
         if self.targets is None:
             return predictions
         values = mapped(partial(_by_column, self.targets.undo), predictions, float)

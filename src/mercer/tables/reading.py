@@ -24,7 +24,7 @@ from mercer.tables.notes import code_notes, leak_notes
 from mercer.tables.preprocessor import ReadingConfig
 from mercer.tables.schema.cells import numbers_among
 from mercer.tables.schema.frames import pandas_frame
-from mercer.tables.time_order import found_times, given_times
+from mercer.tables.time_order import given_times, infer_times
 from mercer.tables.wrapped import first_steps, kernel_of, last_step, take_rows
 
 
@@ -97,7 +97,7 @@ def _with_dependence(dataset: Dataset, time: Any, may_find_time: bool) -> Datase
     if time is not None:
         times = given_times(time, dataset.config)
     elif may_find_time and groups is None:
-        name, times = found_times(*_dates_and_numbers(dataset), numbers, targets[:, 0])
+        name, times = infer_times(*_dates_and_numbers(dataset), numbers, targets[:, 0])
         if times is not None:
             notes.append(
                 f"The rows are in time order, by {name!r}, so they are validated on later "

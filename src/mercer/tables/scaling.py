@@ -1,4 +1,4 @@
-"""Fills missing cells, and gives all columns a like size."""
+"""Mean imputation and standardisation of columns."""
 
 from dataclasses import dataclass, replace
 
@@ -26,7 +26,7 @@ class Scaling:
 
     @classmethod
     def fit(cls, X: Rows, weights: Floats, is_dense: Floats | None = None) -> "Scaling":
-        """Learn from the rows that have weight.
+        """Return the scaling of the rows that have weight. Its arrays have shape (n_columns,).
 
         A sparse column is not centred, and its size is its largest value, unless ``is_dense``
         says that it is stored in every row.
@@ -37,9 +37,9 @@ class Scaling:
             mean = np.zeros(X.shape[1])
             size = dense(abs(_filled(X, mean)).max(axis=0)).ravel()
             if is_dense is not None:
-                mean[is_dense], size[is_dense] = _mean_and_size(dense(X[:, is_dense]), weights)
+                mean[is_dense], size[is_dense] = _mean_and_std(dense(X[:, is_dense]), weights)
         else:
-            mean, size = _mean_and_size(X, weights)
+            mean, size = _mean_and_std(X, weights)
         return cls(mean, mean, np.divide(1, size, out=np.zeros_like(size), where=size > 0))
 
     def with_short_tails(self, X: Floats, weights: Floats, targets: Floats | None) -> "Scaling":
@@ -47,23 +47,23 @@ class Scaling:
 
         A column stays as it is if a regression's ``targets`` follow it better so.
         """
-        reaches = np.fmax.reduce(np.abs(X[weights > 0] - self.centre))
+        max_deviations = np.fmax.reduce(np.abs(X[weights > 0] - self.centre))
         fill = self.fill.copy()
         factor = self.factor.copy()
         knee = np.full(len(fill), np.inf)
-        for column in np.flatnonzero(reaches * self.factor > _MIN_TAIL_DEVIATIONS):
+        for column in np.flatnonzero(max_deviations * self.factor > _MIN_TAIL_DEVIATIONS):
             rows = (weights > 0) & ~np.isnan(X[:, column])
             values = X[rows, column]
             shares = weights[rows]
             low, high = np.quantile(values, _BULK, method="inverted_cdf", weights=shares)
-            drawn_in = values.clip(low - (high - low), high + (high - low))
-            if high == low or np.array_equal(drawn_in, values):
+            clipped = values.clip(low - (high - low), high + (high - low))
+            if high == low or np.array_equal(clipped, values):
                 continue
-            (mean,), (size,) = _mean_and_size(drawn_in[:, None], shares)
+            (mean,), (size,) = _mean_and_std(clipped[:, None], shares)
             if not size:
                 continue
             scaled = (values - mean) / size
-            if targets is None or _follow(
+            if targets is None or _is_more_correlated(
                 targets[rows], _compressed(scaled, _KNEE), scaled, shares
             ):
                 fill[column] = mean
@@ -94,8 +94,8 @@ class Scaling:
         return replace(self, centre=centre, factor=np.where(is_flag, 1.0, self.factor))
 
     def apply(self, X: Rows) -> Rows:
-        """Return scaled rows. Sparse ones stay sparse, unless centring would fill their gaps."""
-        if sparse.issparse(X) and self._keeps_gaps(X):
+        """Return scaled rows. Sparse ones stay sparse, unless centring would fill their zeros."""
+        if sparse.issparse(X) and self._stays_sparse(X):
             X = _filled(X, self.fill)
             X.data = (X.data - self.centre[X.indices]) * self.factor[X.indices]
             return X
@@ -106,7 +106,7 @@ class Scaling:
             X[:, has_tail] = _compressed(X[:, has_tail], self.knee[has_tail])
         return X
 
-    def _keeps_gaps(self, X: Rows) -> bool:
+    def _stays_sparse(self, X: Rows) -> bool:
         if self.knee is not None:
             return False
         if not self.centre.any():
@@ -115,7 +115,7 @@ class Scaling:
         return bool(X.has_canonical_format and (n_stored[self.centre != 0] == X.shape[0]).all())
 
     def for_training(self, X: Rows) -> Rows:
-        """Also round off the last digits, so that the same data in other units fit identically."""
+        """Return scaled rows, rounded so that the same data in other units fit identically."""
         X = self.apply(X)
         if (self.factor != 1).any():
             values = X.data if sparse.issparse(X) else X
@@ -123,7 +123,7 @@ class Scaling:
         return X
 
     def undo(self, X: Floats) -> Floats:
-        """Return dense rows, whose tails were not compressed, in their first units."""
+        """Return dense rows, whose tails were not compressed, in their original units."""
         return X / np.where(self.factor > 0, self.factor, np.inf) + self.centre
 
 
@@ -140,16 +140,16 @@ def _compressed(values: Floats, knee: Floats | float) -> Floats:
     return within + np.sign(values) * np.log1p(np.abs(values - within))
 
 
-def _follow(targets: Floats, first: Floats, second: Floats, weights: Floats) -> bool:
+def _is_more_correlated(targets: Floats, first: Floats, second: Floats, weights: Floats) -> bool:
     """Say whether the targets are more correlated with the first column than with the second."""
     columns = np.column_stack([first, second, targets])
-    mean, size = _mean_and_size(columns, weights)
+    mean, size = _mean_and_std(columns, weights)
     scores = (columns - mean) / np.where(size > 0, size, 1)
     strengths = np.square((weights * scores[:, :2].T) @ scores[:, 2:]).sum(axis=1)
     return bool(strengths[0] > strengths[1])
 
 
-def _mean_and_size(X: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def _mean_and_std(X: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """Return each column's mean and standard deviation, over its known cells."""
     is_known = ~np.isnan(X)
     totals = np.maximum(weights @ is_known, 1e-300)

@@ -1,4 +1,4 @@
-"""What a dataset tells the learning of kernels beyond its numbers."""
+"""The column types and row dependence that kernel learning takes from a dataset."""
 
 import numpy as np
 

@@ -47,7 +47,7 @@ def _steps(values: Floats) -> Floats:
     return signs[signs != 0]
 
 
-def _errors_persist(X: Rows, target: Floats) -> bool:
+def _has_autocorrelated_errors(X: Rows, target: Floats) -> bool:
     """Say whether neighbouring rows are more alike than their columns and a trend explain."""
     n_rows = min(len(target), max(_MIN_TIMED_ROWS, _MAX_CELLS // X.shape[1]))
     X, target = np.nan_to_num(X[:n_rows]), target[:n_rows]
@@ -61,7 +61,7 @@ def _words(name: Any) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)).lower()
 
 
-def found_times(
+def infer_times(
     dates: dict[Any, Floats], numbers: dict[Any, Floats], X: Rows, target: Floats
 ) -> tuple[Any, Indices | None]:
     """Return the column that shows the rows to be in time order, and their ranks in time.
@@ -83,6 +83,6 @@ def found_times(
         if not _TIME_WORD.search(_words(name)) or _BIRTH.search(_words(name)):
             continue
         directions = set(_steps(values))
-        if len(directions) == 1 and _errors_persist(X, target):
+        if len(directions) == 1 and _has_autocorrelated_errors(X, target):
             return name, _ranks(directions.pop() * np.arange(len(target)))
     return None, None
