@@ -15,13 +15,7 @@ from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mercer
-from mercer import (
-    KernelRidge,
-    MercerClassifier,
-    MercerRegressor,
-    TableWarning,
-    Tuned,
-)
+from mercer import KernelRidge, MercerClassifier, MercerRegressor, TableWarning, Tuned
 from mercer.kernel_learning import configs as configs
 from mercer.kernel_learning import descent
 from mercer.table_models import default_models

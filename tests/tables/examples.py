@@ -4,10 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from mercer import (
-    Ridge,
-    Tuned,
-)
+from mercer import Ridge, Tuned
 
 
 def series(n_rows=500, seed=0):

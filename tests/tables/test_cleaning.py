@@ -13,13 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import mercer
-from mercer import (
-    SVR,
-    LogisticRegression,
-    Ridge,
-    TableWarning,
-    Tuned,
-)
+from mercer import SVR, LogisticRegression, Ridge, TableWarning, Tuned
 from mercer.kernels import RBF
 from mercer.tables.outliers import outlier_bounds
 from tests.conftest import houses, regression_data

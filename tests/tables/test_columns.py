@@ -6,13 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from mercer import (
-    Ridge,
-    TableWarning,
-    Tuned,
-    load,
-    save,
-)
+from mercer import Ridge, TableWarning, Tuned, load, save
 from mercer.io.model_files import records
 from mercer.io.model_files.record import Stored
 from mercer.tables.schema import schema as schema_module

@@ -6,12 +6,7 @@ import pytest
 from scipy import sparse
 from sklearn.model_selection import KFold
 
-from mercer import (
-    LSSVR,
-    Ridge,
-    TableWarning,
-    Tuned,
-)
+from mercer import LSSVR, Ridge, TableWarning, Tuned
 from mercer.kernel_learning.duplicates import find_duplicates
 from mercer.tables.dependence import Dependence
 from mercer.tables.folds import default_folds

@@ -5,11 +5,7 @@ import warnings
 import numpy as np
 import pytest
 
-from mercer import (
-    LogisticRegression,
-    Ridge,
-    Tuned,
-)
+from mercer import LogisticRegression, Ridge, Tuned
 from tests.conftest import houses
 from tests.tables.examples import read
 

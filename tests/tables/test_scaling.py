@@ -6,10 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import mercer
-from mercer import (
-    LSSVR,
-    Tuned,
-)
+from mercer import LSSVR, Tuned
 from mercer.tables.scaling import Scaling
 
 

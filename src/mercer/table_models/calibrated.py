@@ -18,10 +18,7 @@ from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
-from mercer.table_models.calibration import (
-    calibration_rows,
-    novelty_of,
-)
+from mercer.table_models.calibration import calibration_rows, novelty_of
 from mercer.table_models.pipeline import TablePipeline
 from mercer.uncertainty.conformal import Intervals, check_coverage
 from mercer.uncertainty.neighbours import Neighbourhood, Novelty

@@ -12,10 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from mercer.estimators.common.inputs import check_weights
 from mercer.runtime.arrays import Floats
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig
-from mercer.tables.wrapped import (
-    Wrapper,
-    last_step,
-)
+from mercer.tables.wrapped import Wrapper, last_step
 
 
 def delegates(method: str) -> Callable[[Any], bool]:

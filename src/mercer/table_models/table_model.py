@@ -22,11 +22,7 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.search.scoring import CachedPredictions, method_read_by, scorer_for
 from mercer.table_models.calibrated import Calibrated
-from mercer.table_models.calibration import (
-    intervals_of,
-    neighbourhood_of,
-    subsample,
-)
+from mercer.table_models.calibration import intervals_of, neighbourhood_of, subsample
 from mercer.table_models.pipeline import TablePipeline
 from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig

@@ -15,13 +15,7 @@ from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily, mapped
 from mercer.tables.scaling import Scaling
 from mercer.tables.schema.schema import Schema
-from mercer.tables.wrapped import (
-    first_steps,
-    is_linear,
-    kernel_of,
-    last_step,
-    take_rows,
-)
+from mercer.tables.wrapped import first_steps, is_linear, kernel_of, last_step, take_rows
 
 
 def _by_column(function: Callable[[Floats], Floats], y: Floats) -> Floats:
