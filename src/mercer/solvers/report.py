@@ -7,6 +7,7 @@ from enum import Enum
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.monitor import Monitor
 
 SCALING_ADVICE = "Try scaling the data (with StandardScaler, say)"
 
@@ -56,6 +57,13 @@ class Report:
     n_iter: int
     seconds: float
     reason: str = ""
+
+    @classmethod
+    def from_monitor(
+        cls, monitor: Monitor, solver: str, gap: float, objective: float, reason: str
+    ) -> "Report":
+        """Return the report of a solve that has just ended. Without a reason, it converged."""
+        return cls(not reason, gap, objective, solver, monitor.n_iter, monitor.seconds, reason)
 
     @property
     def _obstacle(self) -> Obstacle | None:

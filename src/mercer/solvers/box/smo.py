@@ -106,14 +106,8 @@ class BlockSMO:
         """Go on with the last problem, to a smaller gap."""
         with self._gram.resources.borrowed():
             reason = self._minimise(point, tol)
-        report = Report(
-            converged=not reason,
-            gap=point.gap,
-            objective=point.objective,
-            solver=self._method,
-            n_iter=self._monitor.n_iter,
-            seconds=self._monitor.seconds,
-            reason=reason,
+        report = Report.from_monitor(
+            self._monitor, self._method, point.gap, point.objective, reason
         )
         return point, report
 

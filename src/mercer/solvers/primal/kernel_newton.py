@@ -75,15 +75,7 @@ def solve_kernel_newton(
         start.minimise(_FACTOR_TOL, monitor.for_subtask())
         newton.adopt(start)
     reason = newton.finish(tol, monitor)
-    report = Report(
-        converged=not reason,
-        gap=newton.gap,
-        objective=newton.objective,
-        solver="newton",
-        n_iter=monitor.n_iter,
-        seconds=monitor.seconds,
-        reason=reason,
-    )
+    report = Report.from_monitor(monitor, "newton", newton.gap, newton.objective, reason)
     return Solution(newton.a, newton.coef[:, -1].copy(), report)
 
 

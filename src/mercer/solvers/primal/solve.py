@@ -172,15 +172,7 @@ def _uncentred(design: Design, variables: Floats) -> tuple[Floats, Floats]:
 
 
 def _report(newton: Newton | ProximalNewton, method: str, reason: str, monitor: Monitor) -> Report:
-    return Report(
-        converged=not reason,
-        gap=newton.gap,
-        objective=newton.objective,
-        solver=method,
-        n_iter=monitor.n_iter,
-        seconds=monitor.seconds,
-        reason=reason,
-    )
+    return Report.from_monitor(monitor, method, newton.gap, newton.objective, reason)
 
 
 def _try_guess(newton: Newton, coef: Floats) -> None:

@@ -119,15 +119,9 @@ def _solve(
         solver.run(factor)
     gap = float(system.gaps.max())
     is_converged = gap <= tol and (solver.is_solved or not watch.limit_reached)
-    report = Report(
-        converged=is_converged,
-        gap=gap,
-        objective=float(system.objectives @ units[:, 0] ** 2),
-        solver=solver.method,
-        n_iter=watch.n_iter,
-        seconds=monitor.seconds,
-        reason="" if is_converged else watch.limit_reached or solver.obstacle.reason,
-    )
+    reason = "" if is_converged else watch.limit_reached or solver.obstacle.reason
+    objective = float(system.objectives @ units[:, 0] ** 2)
+    report = Report.from_monitor(watch, solver.method, gap, objective, reason)
     coef = system.u * matrix.scales * units
     return Solution(coef, system.intercepts * units[:, 0] + offsets[:, 0], report)
 
