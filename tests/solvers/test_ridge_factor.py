@@ -53,7 +53,10 @@ def test_one_factor_gives_everything(has_intercept, dtype, error):
     assert factor.log_determinant == pytest.approx(expected, rel=error)
     cross = np.pad(CROSS, ((0, 0), (0, len(inverse) - N_ROWS)), constant_values=1)
     expected = 1 - np.einsum("ij,jk,ik->i", cross, inverse, cross)
-    np.testing.assert_allclose(factor.variances(CROSS, np.ones(20)), expected, rtol=error)
+    variances = (
+        1 - (factor.whiten(CROSS) ** 2).sum(axis=1) + factor.intercept_deviations(CROSS) ** 2
+    )
+    np.testing.assert_allclose(variances, expected, rtol=error)
     for n_last in (0, 1, 44, 200, N_ROWS):
         last = slice(N_ROWS - n_last, N_ROWS)
         block = inverse[last, last]

@@ -97,15 +97,6 @@ class RidgeFactor:
         image = self.solve(np.ones((1, len(self.matrix.weights))))[0]
         return image / np.sqrt(image.sum())
 
-    def variances(self, cross: Floats, priors: Floats) -> Floats:
-        """Return the posterior variance of f at new points: k(x, x) - k' A^-1 k, and b's share.
-
-        ``cross`` has a row k for each new point, and ``priors`` their k(x, x). Noise is left out.
-        """
-        whitened = self._cholesky.whiten(cross)
-        variances = priors - np.einsum("ij,ij->i", whitened, whitened, dtype=np.float64)
-        return np.maximum(variances + self.intercept_deviations(cross) ** 2, 0)
-
     def intercept_deviations(self, cross: Floats) -> Floats:
         """Return a number for each new point. Their products are b's share of the covariance."""
         if not self.matrix.has_intercept:
