@@ -9,7 +9,7 @@ import numpy as np
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
 
-SCALING_ADVICE = "Try scaling the data (with StandardScaler, say)"
+_SCALING_ADVICE = "Try scaling the data (with StandardScaler, say)"
 
 
 class Obstacle(Enum):
@@ -23,7 +23,7 @@ class Obstacle(Enum):
     def __init__(self, cause: str, remedies: str, remedies_if_scaled: str | None = None) -> None:
         if remedies_if_scaled is None:
             remedies_if_scaled = remedies
-        self.reason = f"{cause}. {SCALING_ADVICE}{remedies}"
+        self.reason = f"{cause}. {_SCALING_ADVICE}{remedies}"
         self.reason_if_scaled = f"{cause}. Try a stronger penalty{remedies_if_scaled}"
 
 
