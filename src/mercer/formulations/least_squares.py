@@ -15,9 +15,9 @@ from mercer.model.kernel_model import KernelModel
 from mercer.model.posterior import ExactPosterior
 from mercer.runtime.arrays import Floats, as_run
 from mercer.solvers.losses import SquaredLoss
-from mercer.solvers.primal.positive_start import positive_start
 from mercer.solvers.primal.solve import PrimalSolution
 from mercer.solvers.report import NOTHING_TO_SOLVE, Solution
+from mercer.solvers.ridge.positive_start import positive_start
 from mercer.solvers.ridge.solve import solve_ridge
 
 # The weights are sums over the dual's solution, which must be the more accurate.
