@@ -1,6 +1,7 @@
 """A record says which fields a class has in a file, so that no attribute's name is the format."""
 
 import dataclasses
+import inspect
 import typing
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -45,16 +46,20 @@ class Record(ABC):
 class ValueRecord(Record):
     """For a class that keeps its constructor's arguments. Their annotations are enforced."""
 
-    fields: tuple[str, ...]
+    fields: tuple[str, ...] = ()
+    """The names in the file. By default, those of the constructor's arguments."""
     attributes: Mapping[str, str] = field(default_factory=dict)
     """The class's name for a field, where that is not the file's."""
     left_out: tuple[str, ...] = ()
     """Arguments that are not saved, and get their defaults."""
 
-    @property
+    @cached_property
     def arguments(self) -> dict[str, str]:
         """The constructor's argument for each field."""
-        return {name: self.attributes.get(name, name) for name in self.fields}
+        in_file = {argument: name for name, argument in self.attributes.items()}
+        taken = inspect.signature(self.cls).parameters
+        names = self.fields or [in_file.get(n, n) for n in taken if n not in self.left_out]
+        return {name: self.attributes.get(name, name) for name in names}
 
     @cached_property
     def _hints(self) -> dict[str, Any]:
@@ -65,7 +70,7 @@ class ValueRecord(Record):
         return {name: getattr(value, argument) for name, argument in self.arguments.items()}
 
     def build(self, fields: Fields) -> Any:
-        need(fields.keys() == set(self.fields), f"fields in {self.name}")
+        need(fields.keys() == self.arguments.keys(), f"fields in {self.name}")
         arguments = {}
         for name, argument in self.arguments.items():
             need(is_a(fields[name], self._hints.get(argument, Any)), name)

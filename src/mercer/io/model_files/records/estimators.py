@@ -19,22 +19,6 @@ _IN_FORMAT_1 = (
     *("KernelLogisticRegression", "LinearSVC", "LogisticRegression", "LSSVC", "Perceptron"),
     *("RidgeClassifier", "NuSVC", "SVC"),
 )
-_FIT_FIELDS = (
-    "model",
-    "report",
-    "feature_names",
-    "is_imported",
-    "has_flat_target",
-    "has_sparse_coef",
-    "classes",
-    "class_weights",
-    "link",
-    "pair_rounds",
-    "support_sizes",
-    "choice",
-    "posterior",
-    "evidence",
-)
 
 
 def _check_fit(fit: Fit) -> None:
@@ -73,12 +57,12 @@ def _estimator(name: str, cls: type | None = None) -> EstimatorRecord:
 
 
 RECORDS: list[Record] = [
-    ValueRecord("Fit", Fit, _FIT_FIELDS, left_out=("held_out", "stopped_early"), check=_check_fit),
-    ValueRecord("AlphaChoice", AlphaChoice, ("alphas", "scores", "by_row"), check=_check_choice),
+    ValueRecord("Fit", Fit, left_out=("held_out", "stopped_early"), check=_check_fit),
+    ValueRecord("AlphaChoice", AlphaChoice, check=_check_choice),
     *map(_estimator, _IN_FORMAT_1),
     *map(_estimator, ("KernelQuantileRegressor", "KernelRidgeCV", "RidgeCV")),
-    *posteriors.RECORDS,
     _estimator("GaussianProcessRegressor"),
+    *posteriors.RECORDS,
     _estimator("BlendRegressor", ensemble.EnsembleRegressor),
     _estimator("BlendClassifier", ensemble.EnsembleClassifier),
 ]

@@ -10,8 +10,6 @@ from mercer.io.model_files.record import Fields, Record, Stored, ValueRecord
 from mercer.kernels import column_maps, row_maps
 from mercer.kernels.names import KERNEL_NAMES, kernel_named
 
-_STATIONARY = ("columns", "length_scale", "length_scale_bounds")
-
 
 class _SklearnRecord(Record):
     """Stands for all of scikit-learn's kernels that Mercer has too, which load as they were."""
@@ -30,33 +28,29 @@ SKLEARN_KERNEL = _SklearnRecord("ScikitLearnKernel", _SklearnRecord)
 
 RECORDS: list[Record] = [
     SKLEARN_KERNEL,
-    ValueRecord("RBF", kernels.RBF, (*_STATIONARY, "gamma")),
-    ValueRecord("Matern", kernels.Matern, (*_STATIONARY, "gamma", "nu")),
-    ValueRecord("Laplacian", kernels.Laplacian, (*_STATIONARY, "gamma")),
-    ValueRecord(
-        "RationalQuadratic", kernels.RationalQuadratic, (*_STATIONARY, "alpha", "alpha_bounds")
-    ),
-    ValueRecord("Periodic", kernels.Periodic, (*_STATIONARY, "periodicity", "periodicity_bounds")),
-    ValueRecord("Linear", kernels.Linear, ("columns",)),
-    ValueRecord("Cosine", kernels.Cosine, ("columns",)),
-    ValueRecord("Polynomial", kernels.Polynomial, ("columns", "degree", "gamma", "coef0")),
-    ValueRecord("Sigmoid", kernels.Sigmoid, ("columns", "gamma", "coef0")),
-    ValueRecord("Chi2", kernels.Chi2, ("columns", "gamma")),
-    ValueRecord("AdditiveChi2", kernels.AdditiveChi2, ("columns",)),
-    ValueRecord("Tanimoto", kernels.Tanimoto, ("columns",)),
-    ValueRecord("Precomputed", kernels.Precomputed, ()),
-    ValueRecord("Constant", kernels.Constant, ("constant_value", "constant_value_bounds")),
-    ValueRecord("White", kernels.White, ("noise_level", "noise_level_bounds")),
-    ValueRecord("Sum", kernels.Sum, ("k1", "k2")),
-    ValueRecord("Product", kernels.Product, ("k1", "k2")),
-    ValueRecord("Mapped", kernels.Mapped, ("kernel", "row_map")),
-    ValueRecord("Columns", row_maps.Columns, ("columns",)),
-    ValueRecord("LengthScales", row_maps.LengthScales, ("length_scale",)),
-    ValueRecord("UnitRows", row_maps.UnitRows, ()),
-    ValueRecord(
-        "ColumnMaps", column_maps.ColumnMaps, ("columns", "starts", "lows", "highs", "rises")
-    ),
-    ValueRecord("Mixing", column_maps.Mixing, ("matrix",)),
+    ValueRecord("RBF", kernels.RBF),
+    ValueRecord("Matern", kernels.Matern),
+    ValueRecord("Laplacian", kernels.Laplacian),
+    ValueRecord("RationalQuadratic", kernels.RationalQuadratic),
+    ValueRecord("Periodic", kernels.Periodic),
+    ValueRecord("Linear", kernels.Linear),
+    ValueRecord("Cosine", kernels.Cosine),
+    ValueRecord("Polynomial", kernels.Polynomial),
+    ValueRecord("Sigmoid", kernels.Sigmoid),
+    ValueRecord("Chi2", kernels.Chi2),
+    ValueRecord("AdditiveChi2", kernels.AdditiveChi2),
+    ValueRecord("Tanimoto", kernels.Tanimoto),
+    ValueRecord("Precomputed", kernels.Precomputed),
+    ValueRecord("Constant", kernels.Constant),
+    ValueRecord("White", kernels.White),
+    ValueRecord("Sum", kernels.Sum),
+    ValueRecord("Product", kernels.Product),
+    ValueRecord("Mapped", kernels.Mapped),
+    ValueRecord("Columns", row_maps.Columns),
+    ValueRecord("LengthScales", row_maps.LengthScales),
+    ValueRecord("UnitRows", row_maps.UnitRows),
+    ValueRecord("ColumnMaps", column_maps.ColumnMaps),
+    ValueRecord("Mixing", column_maps.Mixing),
 ]
 
 

@@ -46,12 +46,7 @@ def check_uncertainty(fit: Fit) -> None:
 
 
 RECORDS: list[Record] = [
-    ValueRecord("ExactPosterior", ExactPosterior, ("amplitudes", "noise", "has_intercept")),
-    ValueRecord("CentresPosterior", CentresPosterior, ("amplitudes", "whitening", "root")),
-    ValueRecord(
-        "Evidence",
-        Evidence,
-        ("kernel", "log_likelihood", "X", "y", "noise", "jitter"),
-        check=_check_evidence,
-    ),
+    ValueRecord("ExactPosterior", ExactPosterior),
+    ValueRecord("CentresPosterior", CentresPosterior),
+    ValueRecord("Evidence", Evidence, check=_check_evidence),
 ]

@@ -18,8 +18,10 @@ def _are_alike(first: Floats, *others: Floats) -> bool:
     return first.ndim == 1 and all(other.shape == first.shape for other in others)
 
 
-def _are_positions(columns: Floats) -> bool:
-    return columns.dtype == np.int64 and bool((columns >= 0).all())
+def _check_columns(columns: Floats, *others: Floats) -> None:
+    """Require positions of columns, and arrays with an entry for each."""
+    need(_are_alike(columns, *others), "ranges")
+    need(columns.dtype == np.int64 and (columns >= 0).all(), "ranges")
 
 
 def _check_features(features: NoiseFeatures) -> None:
@@ -35,26 +37,23 @@ def _check_sets(sets: PredictionSets) -> None:
 
 
 def _check_ranges(ranges: Ranges) -> None:
-    need(_are_alike(ranges.columns, ranges.lows, ranges.highs, ranges.slopes), "ranges")
-    need(_are_positions(ranges.columns), "ranges")
+    _check_columns(ranges.columns, ranges.lows, ranges.highs, ranges.slopes)
 
 
 def _check_bits(bits: BitPatterns) -> None:
-    need(_are_alike(bits.columns, bits.coef), "ranges")
-    need(_are_positions(bits.columns), "ranges")
+    _check_columns(bits.columns, bits.coef)
 
 
 def _check_categories(known: KnownCategories) -> None:
-    need(_are_alike(known.columns, known.owners) and _are_alike(known.lows, known.slopes), "ranges")
+    _check_columns(known.columns, known.owners)
+    need(_are_alike(known.lows, known.slopes), "ranges")
     need(known.owners.dtype == np.int64 and known.lows.size, "ranges")
     need(np.array_equal(np.unique(known.owners), np.arange(len(known.lows))), "ranges")
-    need(_are_positions(known.columns), "ranges")
 
 
-def _check_wholes(wholes: WholeNumbers) -> None:
-    parts = wholes.zeros, wholes.steps, wholes.fills, wholes.knees, wholes.slopes
-    need(_are_alike(wholes.columns, *parts) and (wholes.steps > 0).all(), "ranges")
-    need(_are_positions(wholes.columns), "ranges")
+def _check_wholes(whole: WholeNumbers) -> None:
+    _check_columns(whole.columns, whole.zeros, whole.steps, whole.fills, whole.knees, whole.slopes)
+    need((whole.steps > 0).all(), "ranges")
 
 
 def _check_neighbourhood(neighbourhood: Neighbourhood) -> None:
@@ -77,46 +76,20 @@ def _intervals_from_format_1(old: Stored) -> Stored:
 
 
 RECORDS: list[Record] = [
-    ValueRecord(
-        "NoiseFeatures",
-        NoiseFeatures,
-        ("centre", "factor", "knots", "ranks", "distance_scale"),
-        check=_check_features,
-    ),
-    ValueRecord("Noise", Noise, ("features", "model", "least", "power")),
-    ValueRecord(
-        "Intervals",
-        Intervals,
-        ("errors", "weights", "is_symmetric", "noise", "far_scale", "bounds"),
-        check=_check_intervals,
-    ),
+    ValueRecord("NoiseFeatures", NoiseFeatures, check=_check_features),
+    ValueRecord("Noise", Noise),
+    ValueRecord("Intervals", Intervals, check=_check_intervals),
     ValueRecord(
         "PredictionSets",
         PredictionSets,
-        ("surprises", "weights", "codes"),
-        {"surprises": "nonconformity"},
+        attributes={"surprises": "nonconformity"},
         check=_check_sets,
     ),
-    ValueRecord("Ranges", Ranges, ("columns", "lows", "highs", "slopes"), check=_check_ranges),
-    ValueRecord("BitPatterns", BitPatterns, ("columns", "coef", "limit"), check=_check_bits),
-    ValueRecord(
-        "KnownCategories",
-        KnownCategories,
-        ("columns", "owners", "lows", "slopes"),
-        check=_check_categories,
-    ),
-    ValueRecord(
-        "WholeNumbers",
-        WholeNumbers,
-        ("columns", "zeros", "steps", "fills", "knees", "slopes"),
-        check=_check_wholes,
-    ),
-    ValueRecord(
-        "Neighbourhood",
-        Neighbourhood,
-        ("centres", "limit", "spread", "ranges", "bits", "categories", "wholes"),
-        check=_check_neighbourhood,
-    ),
+    ValueRecord("Ranges", Ranges, check=_check_ranges),
+    ValueRecord("BitPatterns", BitPatterns, check=_check_bits),
+    ValueRecord("KnownCategories", KnownCategories, check=_check_categories),
+    ValueRecord("WholeNumbers", WholeNumbers, check=_check_wholes),
+    ValueRecord("Neighbourhood", Neighbourhood, check=_check_neighbourhood),
 ]
 
 FROM_FORMAT_1: dict[str, Upgrade] = {"Intervals": _intervals_from_format_1}

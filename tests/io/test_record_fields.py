@@ -1,0 +1,52 @@
+"""Fields follow their classes' constructors, so renaming an argument would change the format."""
+
+from mercer.io.model_files.record import ValueRecord
+from mercer.io.model_files.records import RECORDS
+
+FIELDS = {
+    "RBF": "columns length_scale length_scale_bounds gamma",
+    "Matern": "columns length_scale length_scale_bounds gamma nu",
+    "Laplacian": "columns length_scale length_scale_bounds gamma",
+    "RationalQuadratic": "columns length_scale length_scale_bounds alpha alpha_bounds",
+    "Periodic": "columns length_scale length_scale_bounds periodicity periodicity_bounds",
+    "Linear": "columns",
+    "Cosine": "columns",
+    "Polynomial": "columns degree gamma coef0",
+    "Sigmoid": "columns gamma coef0",
+    "Chi2": "columns gamma",
+    "AdditiveChi2": "columns",
+    "Tanimoto": "columns",
+    "Precomputed": "",
+    "Constant": "constant_value constant_value_bounds",
+    "White": "noise_level noise_level_bounds",
+    "Sum": "k1 k2",
+    "Product": "k1 k2",
+    "Mapped": "kernel row_map",
+    "Columns": "columns",
+    "LengthScales": "length_scale",
+    "UnitRows": "",
+    "ColumnMaps": "columns starts lows highs rises",
+    "Mixing": "matrix",
+    "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef "
+    "classes class_weights link pair_rounds support_sizes choice posterior evidence",
+    "AlphaChoice": "alphas scores by_row",
+    "ExactPosterior": "amplitudes noise has_intercept",
+    "CentresPosterior": "amplitudes whitening root",
+    "Evidence": "kernel log_likelihood X y noise jitter",
+    "NoiseFeatures": "centre factor knots ranks distance_scale",
+    "Noise": "features model least power",
+    "Intervals": "errors weights is_symmetric noise far_scale bounds",
+    "PredictionSets": "surprises weights codes",
+    "Ranges": "columns lows highs slopes",
+    "BitPatterns": "columns coef limit",
+    "KnownCategories": "columns owners lows slopes",
+    "WholeNumbers": "columns zeros steps fills knees slopes",
+    "Neighbourhood": "centres limit spread ranges bits categories wholes",
+}
+
+
+def test_saved_fields_keep_their_names():
+    """Map a renamed argument with ``attributes``. Any other change needs a migration."""
+    saved = {each.name: set(each.arguments) for each in RECORDS if isinstance(each, ValueRecord)}
+    for name, fields in FIELDS.items():
+        assert saved[name] == set(fields.split()), name
