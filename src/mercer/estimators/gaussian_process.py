@@ -1,6 +1,5 @@
 """Gaussian process regression, with scikit-learn's interface."""
 
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -38,10 +37,7 @@ _RULES = parameters.RULES | {
     "copy_X_train": parameters.BOOLEAN,
     "kernel": either(("a kernel object or a function", _is_kernel), parameters.NONE),
     "n_restarts_optimizer": parameters.COUNT,
-    "n_targets": either(
-        ("an integer > 0", lambda value: isinstance(value, Integral) and int(value) > 0),
-        parameters.NONE,
-    ),
+    "n_targets": either(parameters.POSITIVE_COUNT, parameters.NONE),
     "normalize_y": parameters.BOOLEAN,
     "optimizer": either(one_of("fmin_l_bfgs_b", None), ("a function", callable)),
 }
@@ -96,7 +92,6 @@ class GaussianProcessRegressor(Regressor):
     warm_start = False
 
     kernel: Any
-    alpha: Any
     optimizer: Any
     n_restarts_optimizer: int
     normalize_y: bool

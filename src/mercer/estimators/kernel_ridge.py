@@ -13,9 +13,6 @@ from mercer.formulations.least_squares import LeastSquares
 class _LeastSquaresRegressor(Regressor):
     """What KernelRidge and LSSVR share."""
 
-    alpha: Any
-    tol: float
-
     kernel_ = attributes.kernel
     gamma_ = attributes.gamma
     X_fit_ = attributes.vectors

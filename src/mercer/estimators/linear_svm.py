@@ -1,7 +1,7 @@
 """Linear support vector machines: the tube and hinge losses, and their squares."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 from mercer.estimators.common.linear_weights import LinearClassifier, LinearRegressor
 from mercer.estimators.common.parameters import POSITIVE_OR_INFINITE, RULES, l1_share_of, one_of
@@ -42,14 +42,7 @@ class LinearSVR(LinearRegressor):
     report_, coef_, intercept_, n_iter_
     """
 
-    C: float
-    epsilon: float
-    loss: str
-    tol: float
-    _rules: ClassVar = {
-        **RULES,
-        "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive"),
-    }
+    _rules = RULES | {"loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive")}
 
     def __init__(
         self,
@@ -105,17 +98,9 @@ class LinearSVC(LinearClassifier):
     report_, classes_, coef_, intercept_, n_iter_
     """
 
-    C: float
-    l1_ratio: float | None
-    loss: str
     multi_class: str
     penalty: str
-    tol: float
-    _rules: ClassVar = {
-        **RULES,
-        "C": POSITIVE_OR_INFINITE,
-        "loss": one_of("hinge", "squared_hinge"),
-    }
+    _rules = RULES | {"C": POSITIVE_OR_INFINITE, "loss": one_of("hinge", "squared_hinge")}
 
     def __init__(
         self,

@@ -54,10 +54,7 @@ class LogisticRegression(LinearClassifier):
     report_, classes_, coef_, intercept_, n_iter_, solver_
     """
 
-    alpha: float
-    l1_ratio: float | None
     solver: str
-    tol: float
     probability = True
     _retiring = ("C", "dual", "intercept_scaling", "multi_class", "penalty")
     _rules: ClassVar = {
@@ -164,8 +161,6 @@ class KernelLogisticRegression(Classifier):
         As in ``LSSVC``.
     """
 
-    C: float
-    tol: float
     probability = True
 
     kernel_ = attributes.kernel

@@ -32,8 +32,6 @@ class LSSVC(Classifier):
         There is one score for two classes, and otherwise one for each.
     """
 
-    alpha: float
-    tol: float
     _rules: ClassVar = {**RULES, "alpha": NON_NEGATIVE}
 
     kernel_ = attributes.kernel

@@ -32,8 +32,6 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         As in ``SVR`` and scikit-learn.
     """
 
-    nu: float
-
     def __init__(
         self,
         *,

@@ -61,9 +61,6 @@ class KernelQuantileRegressor(Regressor):
     """
 
     quantile: Any
-    C: float
-    tol: float
-    n_centers: int | None
     _keeps_column_target = False
 
     kernel_ = attributes.kernel

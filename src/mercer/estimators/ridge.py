@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from mercer.estimators.common import attributes
-from mercer.estimators.common.linear_weights import LinearClassifier, RidgeWeights
+from mercer.estimators.common.linear_weights import LinearClassifier, LinearWeights, RidgeWeights
 from mercer.estimators.common.parameters import NON_NEGATIVE, RULES
 from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.formulation import Formulation
@@ -13,11 +13,21 @@ from mercer.formulations.sparse_weights import PositiveLeastSquares
 from mercer.runtime.arrays import Floats
 
 
-def _least_squares(alpha: Any, is_positive: bool) -> LeastSquares:
-    return PositiveLeastSquares(alpha) if is_positive else LeastSquares(alpha)
+class _RidgeBase(LinearWeights):
+    """What Ridge and RidgeClassifier share."""
+
+    positive: bool
+    solver_ = attributes.solver
+
+    @property
+    def _local_choice(self) -> str:
+        return "positive=True" if self.positive else ""
+
+    def _formulation(self) -> Any:
+        return PositiveLeastSquares(self.alpha) if self.positive else LeastSquares(self.alpha)
 
 
-class Ridge(RidgeWeights):
+class Ridge(_RidgeBase, RidgeWeights):
     """Ridge regression: minimise alpha |w|^2 + sum (f(x) - y)^2.
 
     Parameters
@@ -39,13 +49,6 @@ class Ridge(RidgeWeights):
     report_, coef_, intercept_, n_iter_, solver_
     """
 
-    alpha: Any
-    tol: float
-    fit_intercept: bool
-    positive: bool
-
-    solver_ = attributes.solver
-
     def __init__(
         self,
         alpha: Any = 1.0,
@@ -65,18 +68,11 @@ class Ridge(RidgeWeights):
     ) -> None:
         self._store(locals())
 
-    @property
-    def _local_choice(self) -> str:
-        return "positive=True" if self.positive else ""
-
-    def _formulation(self) -> Formulation:
-        return _least_squares(self.alpha, self.positive)
-
     def _search_space(self) -> SearchSpace:
         return SearchSpace.of_least_squares(self.alpha, self.tol, is_plain=not self.positive)
 
 
-class RidgeClassifier(LinearClassifier):
+class RidgeClassifier(_RidgeBase, LinearClassifier):
     """``Ridge`` on labels of -1 and +1, with each class against the rest.
 
     Parameters
@@ -91,12 +87,7 @@ class RidgeClassifier(LinearClassifier):
     report_, classes_, coef_, intercept_, n_iter_, solver_
     """
 
-    alpha: float
-    positive: bool
-    tol: float
     _rules: ClassVar = {**RULES, "alpha": NON_NEGATIVE}
-
-    solver_ = attributes.solver
 
     def __init__(
         self,
@@ -118,12 +109,8 @@ class RidgeClassifier(LinearClassifier):
     ) -> None:
         self._store(locals())
 
-    @property
-    def _local_choice(self) -> str:
-        return "positive=True" if self.positive else ""
-
     def _formulation(self) -> Formulation:
-        return OneVsRest(_least_squares(self.alpha, self.positive))
+        return OneVsRest(super()._formulation())
 
     def _search_space(self) -> SearchSpace:
         is_plain = not (self.class_weight or self.positive)

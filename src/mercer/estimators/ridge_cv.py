@@ -40,7 +40,6 @@ class _AlphaChooser(Regressor):
     cv: Any
     store_cv_results: bool
     alpha_per_target: bool
-    fit_intercept: bool
     warm_start = False
     _instead_of_dask = "Tuned with Ridge or KernelRidge"
     _rules: ClassVar = {

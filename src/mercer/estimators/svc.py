@@ -105,8 +105,6 @@ class SVC(_PairedClassifier):
         As in scikit-learn, signs included.
     """
 
-    C: float
-    n_centers: int | None
     _rules: ClassVar = _PairedClassifier._rules | {
         "C": POSITIVE_OR_INFINITE,
         "class_weight": either(RULES["class_weight"], one_of("calibrated")),
@@ -171,8 +169,6 @@ class NuSVC(_PairedClassifier):
     others
         As in ``SVC``, like the attributes.
     """
-
-    nu: float
 
     def __init__(
         self,

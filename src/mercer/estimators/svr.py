@@ -14,7 +14,6 @@ from mercer.solvers.piecewise_losses import tube
 class _TubeRegressor(SupportVectorMachine, Regressor):
     """What SVR and NuSVR share."""
 
-    C: float
     _keeps_column_target = False
 
 
@@ -74,9 +73,6 @@ class SVR(_TubeRegressor):
         row for each target.
     """
 
-    epsilon: float
-    n_centers: int | None
-
     def __init__(
         self,
         *,
@@ -125,8 +121,6 @@ class NuSVR(_TubeRegressor):
     report_, kernel_, support_, support_vectors_, n_support_, dual_coef_, intercept_, coef_
         As in ``SVR``.
     """
-
-    nu: float
 
     def __init__(
         self,

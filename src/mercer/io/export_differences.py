@@ -11,7 +11,7 @@ from mercer.tables.schema.category_column import CategoryColumn
 _MAX_COMPARED_ROWS = 5000
 
 
-def of_vote(estimator: Any) -> str:
+def vote_warning(estimator: Any) -> str:
     """Compare LIBSVM's vote with the model's labels, on the training rows that the model keeps."""
     link = estimator.fitted_.link
     model = estimator.model_
@@ -40,7 +40,7 @@ def of_vote(estimator: Any) -> str:
     )
 
 
-def of_floor(model: Any, preprocessor: Preprocessor | None) -> str:
+def floor_warning(model: Any, preprocessor: Preprocessor | None) -> str:
     """Count the held-out predictions that were raised to 0, which only ONNX can do too."""
     if preprocessor is None or preprocessor.floor is None:
         return ""
@@ -54,7 +54,7 @@ def of_floor(model: Any, preprocessor: Preprocessor | None) -> str:
     return f"{cause}, which changes {is_changed.mean():.2%} of the held-out predictions. {advice}"
 
 
-def of_spellings(preprocessor: Preprocessor | None) -> str:
+def spelling_warning(preprocessor: Preprocessor | None) -> str:
     """Name the columns whose spellings in training an ONNX graph cannot list."""
     columns = preprocessor.schema.columns if preprocessor else ()
     categorical = [each for each in columns if isinstance(each, CategoryColumn)]

@@ -8,7 +8,7 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.common.base import Estimator
-from mercer.io import export_differences
+from mercer.io.export_differences import floor_warning, spelling_warning, vote_warning
 from mercer.io.files import FilePath
 from mercer.io.libsvm import conversion
 from mercer.io.libsvm.liblinear_model import read_liblinear_model, write_liblinear_model
@@ -31,12 +31,9 @@ def parts_of(model: Any) -> tuple[Any, Preprocessor | None]:
     check_is_fitted(model)
     if isinstance(model, Estimator):
         model.report_  # noqa: B018  A Gaussian process passes that check before its fit.
+        return model, None
     model = model._pipeline if isinstance(model, TableModel) else model
-    return (
-        (model.estimator_, model.preprocessor_)
-        if isinstance(model, TablePipeline)
-        else (model, None)
-    )
+    return model.estimator_, model.preprocessor_
 
 
 def save(model: Any, path: FilePath) -> None:
@@ -102,9 +99,7 @@ def export(
     if format == "libsvm":
         foreign = conversion.to_libsvm(estimator, preprocessor)
         write_libsvm_model(replace(foreign, first_index=first_index), path)
-        difference = export_differences.of_vote(estimator) or export_differences.of_floor(
-            model, preprocessor
-        )
+        difference = vote_warning(estimator) or floor_warning(model, preprocessor)
     elif format == "liblinear":
         if not first_index:
             raise ValueError(
@@ -112,7 +107,7 @@ def export(
                 "Export the model to ONNX, or number the columns from 1."
             )
         write_liblinear_model(conversion.to_liblinear(estimator, preprocessor), path)
-        difference = export_differences.of_floor(model, preprocessor)
+        difference = floor_warning(model, preprocessor)
     else:
         try:
             from mercer.io.onnx.intervals import Uncertainty
@@ -124,6 +119,6 @@ def export(
             levels = model.interval_levels(coverage)
             uncertainty = Uncertainty(model.intervals_, model.neighbourhood_, levels)
         write_onnx(estimator, preprocessor, uncertainty, path)
-        difference = export_differences.of_spellings(preprocessor)
+        difference = spelling_warning(preprocessor)
     if difference:
         warnings.warn(difference, stacklevel=2)

@@ -25,27 +25,27 @@ def _ranks(trials: list[Trial], best: Trial) -> Any:
 
 def results_table(trials: list[Trial], best: Trial) -> dict[str, Any]:
     """Return a column for each key."""
-    schema: dict[str, Any] = {}
+    table: dict[str, Any] = {}
     for step in ("fit", "score"):
         seconds = [
             [getattr(result, f"{step}_seconds") for result in trial.results.values()] or [np.nan]
             for trial in trials
         ]
-        schema[f"mean_{step}_time"] = np.array([np.mean(each) for each in seconds])
-        schema[f"std_{step}_time"] = np.array([np.std(each) for each in seconds])
+        table[f"mean_{step}_time"] = np.array([np.mean(each) for each in seconds])
+        table[f"std_{step}_time"] = np.array([np.std(each) for each in seconds])
     for name in sorted({name for trial in trials for name in trial.parameters}):
         column = np.ma.masked_all(len(trials), object)
         for index, trial in enumerate(trials):
             if name in trial.parameters:
                 column[index] = trial.parameters[name]
-        schema[f"param_{name}"] = column
-    schema["params"] = [trial.parameters for trial in trials]
+        table[f"param_{name}"] = column
+    table["params"] = [trial.parameters for trial in trials]
     splits = np.full((len(trials), max(trial.n_folds for trial in trials)), np.nan)
     for row, trial in zip(splits, trials, strict=True):
         row[-trial.n_folds :] = trial.scores
-    schema |= {f"split{index}_test_score": column for index, column in enumerate(splits.T)}
-    schema["mean_test_score"] = np.array([trial.scores.mean() for trial in trials])
-    schema["std_test_score"] = np.array([trial.scores.std() for trial in trials])
-    schema["n_rows"] = np.array([trial.n_rows for trial in trials])
-    schema["rank_test_score"] = _ranks(trials, best)
-    return schema
+    table |= {f"split{index}_test_score": column for index, column in enumerate(splits.T)}
+    table["mean_test_score"] = np.array([trial.scores.mean() for trial in trials])
+    table["std_test_score"] = np.array([trial.scores.std() for trial in trials])
+    table["n_rows"] = np.array([trial.n_rows for trial in trials])
+    table["rank_test_score"] = _ranks(trials, best)
+    return table

@@ -227,9 +227,8 @@ class Worker:
 def _answers(model: Any, known: paths.Known, data: FoldData) -> tuple[Any, Floats | None]:
     """Return a fold's predictions in the user's units, and a classifier's score for each class."""
     if not is_classifier(model):
-        return data.preprocessor.in_units(
-            CachedPredictions(model, known).predict(data.X_test)
-        ), None
+        predictions = known["predict"] if known else model.predict(data.X_test)
+        return data.preprocessor.in_units(predictions), None
     if not known:
         return model.labels_and_scores(data.X_test)
     return known["predict"], known["class_scores"]

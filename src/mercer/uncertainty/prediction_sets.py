@@ -39,11 +39,6 @@ class PredictionSets:
         """Return each class's largest surprise. By class, one with too few rows has no limit."""
         if not by_class:
             check_coverage(self.weights, coverage)
-            return np.full(
-                n_classes, conformal_quantile(self.nonconformity, self.weights, coverage)
-            )
-        limits = np.empty(n_classes)
-        for code in range(n_classes):
-            own = self.codes == code
-            limits[code] = conformal_quantile(self.nonconformity[own], self.weights[own], coverage)
-        return limits
+        own = [self.codes == code for code in range(n_classes)] if by_class else [slice(None)]
+        limits = [conformal_quantile(self.nonconformity[k], self.weights[k], coverage) for k in own]
+        return np.full(n_classes, limits)

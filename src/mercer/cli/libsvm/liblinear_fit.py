@@ -5,11 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer.cli.libsvm.flags import (
-    Flags,
-    cross_validated,
-    warn_of,
-)
+from mercer.cli.libsvm.flags import Flags, cross_validated, warn_of
 from mercer.formulations.formulation import Settings
 from mercer.formulations.multiclass.crammer_singer import CrammerSinger
 from mercer.formulations.one_class import OneClass
@@ -17,12 +13,7 @@ from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.support_vectors import SupportVectors
 from mercer.formulations.training import Classes, TrainingSet
 from mercer.io.libsvm.foreign import ForeignModel, order_of_appearance
-from mercer.io.libsvm.liblinear_model import (
-    CRAMMER_SINGER,
-    ONE_CLASS,
-    SOLVERS,
-    logistic_link,
-)
+from mercer.io.libsvm.liblinear_model import CRAMMER_SINGER, ONE_CLASS, SOLVERS, logistic_link
 from mercer.kernels import Linear
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel

@@ -5,9 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mercer.cli.libsvm.flags import (
-    Flags,
-)
+from mercer.cli.libsvm.flags import Flags
 from mercer.cli.libsvm.liblinear_fit import Trainer
 from mercer.kernels.points import squared_norms
 from mercer.runtime.arrays import Floats, Rows

@@ -4,11 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mercer.cli.libsvm.flags import (
-    parse_flags,
-    print_cross_validation,
-    require,
-)
+from mercer.cli.libsvm.flags import parse_flags, print_cross_validation, require
 from mercer.cli.libsvm.liblinear_fit import DEFAULT_TOL, Trainer
 from mercer.cli.libsvm.liblinear_search import search_classification, search_regression
 from mercer.io.files import check_destination

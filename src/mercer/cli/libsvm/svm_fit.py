@@ -5,10 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer.cli.libsvm.flags import (
-    Flags,
-    warn_of,
-)
+from mercer.cli.libsvm.flags import Flags, warn_of
 from mercer.formulations.formulation import Formulation, Settings
 from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.multiclass.one_vs_one import fit_pairs

@@ -86,6 +86,16 @@ class Estimator(BaseEstimator, ABC):
     _instead_of_dask = ""
     """If no choice of parameters can fit Dask's rows, the models that can."""
 
+    # The parameters that several estimators have, with the same meaning in each.
+    C: float
+    alpha: Any
+    epsilon: float
+    fit_intercept: bool
+    l1_ratio: float | None
+    loss: str
+    n_centers: int | None
+    nu: float
+    tol: float
     max_time: float | None
     cache_size: float | None
     n_jobs: int | None

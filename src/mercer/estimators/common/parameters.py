@@ -44,6 +44,7 @@ POSITIVE: Rule = "a finite number > 0", lambda value: _is_finite(value) and valu
 NON_NEGATIVE: Rule = "a finite number >= 0", lambda value: _is_finite(value) and value >= 0
 POSITIVE_OR_INFINITE = either(POSITIVE, only(math.inf))
 COUNT: Rule = "an integer >= 0", lambda value: isinstance(value, Integral) and int(value) >= 0
+POSITIVE_COUNT: Rule = "an integer > 0", lambda value: COUNT[1](value) and value > 0
 BOOLEAN: Rule = "True or False", lambda value: isinstance(value, (bool, np.bool_))
 DICT: Rule = "a dict", lambda value: isinstance(value, Mapping)
 PER_TARGET: Rule = (
@@ -81,7 +82,7 @@ RULES: dict[str, Rule] = {
     "max_time": either(POSITIVE, NONE),
     "max_updates": COUNT,
     "multi_class": one_of("ovr", "crammer_singer"),
-    "n_centers": either(("an integer > 0", lambda v: isinstance(v, Integral) and int(v) > 0), NONE),
+    "n_centers": either(POSITIVE_COUNT, NONE),
     "n_jobs": either(("a non-zero integer", lambda v: isinstance(v, Integral) and v != 0), NONE),
     "nu": ("a number in (0, 1]", lambda value: _is_finite(value) and 0 < value <= 1),
     "penalty": one_of("l2", "l1", "elasticnet"),

@@ -51,9 +51,8 @@ def to_estimator(foreign: ForeignModel) -> Any:
     model = foreign.model
     link = foreign.link
     kind = foreign.kind
-    if (
-        kind == SOLVERS[ONE_CLASS]
-    ):  # Its weights serve as the one support vector of a linear kernel.
+    if kind == SOLVERS[ONE_CLASS]:
+        # Its weights serve as the one support vector of a linear kernel.
         kind = "one_class"
         model = KernelModel(
             np.ones((1, 1)), model.intercept, Linear(), model.coef, np.arange(1), 1

@@ -52,9 +52,8 @@ def read_liblinear_model(path: FilePath) -> ForeignModel:
         raise header.fault(f"it claims {width:,} features and has {weights.shape[1]:,} weights")
     if labels is not None and len(labels) == 2:  # LIBLINEAR's score is positive for its first.
         weights = weights[:1] * (1 if order[0] else -1)
-        if (
-            kind == SOLVERS[CRAMMER_SINGER]
-        ):  # The second class's weights are opposite, and ours the difference.
+        if kind == SOLVERS[CRAMMER_SINGER]:
+            # The second class's weights are opposite, and Mercer's are the difference.
             weights = 2 * weights
     elif labels is not None:
         weights = weights[np.argsort(order)]
