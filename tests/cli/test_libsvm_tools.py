@@ -50,7 +50,7 @@ def check_both_predict(mercer_command, program, model, *flags):
 )
 def test_libsvm_models_cross_both_ways(kind, n_classes, kernel, mercer_command):
     write_data(n_classes, kernel == 4)
-    chances = ("-b", "0" if kind == 2 else "1")
+    probabilities = ("-b", "0" if kind == 2 else "1")
     flags = (
         "-s",
         kind,
@@ -62,7 +62,7 @@ def test_libsvm_models_cross_both_ways(kind, n_classes, kernel, mercer_command):
         0.77,
         "-e",
         1e-7,
-        *chances,
+        *probabilities,
     )
     ours = mercer_command(
         "svm-train", *flags, "-r", -0.5 * (kernel == 3), "train", "ours.model"
@@ -71,7 +71,7 @@ def test_libsvm_models_cross_both_ways(kind, n_classes, kernel, mercer_command):
     original("svm-train", *flags, "-r", -0.5 * (kernel == 3), "train")
     answers = []
     for model in ("ours.model", "train.model"):
-        check_both_predict(mercer_command, "svm-predict", model, *chances)
+        check_both_predict(mercer_command, "svm-predict", model, *probabilities)
         answers.append(check_both_predict(mercer_command, "svm-predict", model))
     if kernel != 3:  # The sigmoid's stationary point need not be LIBSVM's.
         assert np.mean(np.isclose(*answers, atol=1e-3)) > 0.98

@@ -66,7 +66,7 @@ def test_a_large_cost_far_from_the_origin(check_agreement):
 
 
 @pytest.mark.parametrize("container", [np.asarray, pd.DataFrame])
-def test_tuneds_scaling_and_missing_cells(container, check_agreement):
+def test_tuneds_scaling_and_missing_values(container, check_agreement):
     X, y = regression_data(80)
     X[::7, 1], X[::9, 2] = np.nan, -200
     X = container(X * [1000, 1, 1, 0, 1e-3])

@@ -1,4 +1,4 @@
-"""Graphs with an input for each column, and those of blends."""
+"""Graphs with an input for each column, and those of ensembles."""
 
 import json
 import unicodedata
@@ -38,8 +38,8 @@ def check(session, model, X):
     (predictions,) = session.run(["prediction"], inputs)
     if hasattr(model, "classes_"):
         assert_array_equal(predictions, model.predict(X))
-        (chances,) = session.run(["probabilities"], inputs)
-        assert_allclose(chances, model.predict_proba(X), rtol=0, atol=1e-8)
+        (probabilities,) = session.run(["probabilities"], inputs)
+        assert_allclose(probabilities, model.predict_proba(X), rtol=0, atol=1e-8)
     else:
         assert_allclose(predictions, model.predict(X), rtol=0, atol=1e-7, strict=True)
     if "lower" in [output.name for output in session.get_outputs()]:

@@ -17,7 +17,7 @@ import mercer
 from mercer import SVC, LogisticRegression, MercerClassifier, Ridge, Tuned
 from mercer.cli.arguments import THRESHOLD_SCORES
 from mercer.tables.dependence import Dependence
-from mercer.uncertainty.threshold import SCORES, HeldOut
+from mercer.uncertainty.threshold import SCORES, BinaryPredictions
 from tests.conftest import houses
 
 REFERENCES = {
@@ -35,34 +35,34 @@ REFERENCES = {
 def rare_rows(n_rows, seed=0):
     random = np.random.default_rng(seed)
     X = random.normal(size=(n_rows, 2))
-    chances = expit(1.2 * X[:, 0] - 2.8)
-    return X, random.random(n_rows) < chances, chances
+    probabilities = expit(1.2 * X[:, 0] - 2.8)
+    return X, random.random(n_rows) < probabilities, probabilities
 
 
 @pytest.mark.parametrize("name", THRESHOLD_SCORES)
 def test_the_scores_are_scikit_learns(name):
-    X, y, chances = rare_rows(300)
-    weights, answers = np.abs(X[:, 1]), chances > 0.1
+    X, y, probabilities = rare_rows(300)
+    weights, answers = np.abs(X[:, 1]), probabilities > 0.1
     expected = REFERENCES[name](y, answers, sample_weight=weights)
-    assert_allclose(HeldOut(chances, y, weights).score(name, answers), expected)
+    assert_allclose(BinaryPredictions(probabilities, y, weights).score(name, answers), expected)
     assert set(THRESHOLD_SCORES) == set(SCORES)
 
 
 def test_the_threshold_is_where_theory_puts_it():
-    _, y, chances = rare_rows(200_000)
-    held_out = HeldOut(chances, y, np.ones(len(y)))
+    _, y, probabilities = rare_rows(200_000)
+    held_out = BinaryPredictions(probabilities, y, np.ones(len(y)))
     assert_allclose(held_out.best_threshold("balanced_accuracy"), y.mean(), rtol=0.1)
     threshold = held_out.best_threshold("f1")
-    assert_allclose(threshold, held_out.score("f1", chances > threshold) / 2, rtol=0.1)
+    assert_allclose(threshold, held_out.score("f1", probabilities > threshold) / 2, rtol=0.1)
 
 
 def test_no_row_is_scored_by_a_threshold_that_it_chose():
     random, chosen, scored = np.random.default_rng(0), [], []
     for _ in range(60):
-        noise = HeldOut(random.random(60), random.random(60) < 0.5, np.ones(60))
+        noise = BinaryPredictions(random.random(60), random.random(60) < 0.5, np.ones(60))
         name = "balanced_accuracy"
-        chosen.append(noise.score(name, noise.chances > noise.best_threshold(name)))
-        scored.append(noise.score(name, noise.answers(name, Dependence(np.arange(60)))))
+        chosen.append(noise.score(name, noise.probabilities > noise.best_threshold(name)))
+        scored.append(noise.score(name, noise.cross_predict(name, Dependence(np.arange(60)))))
     assert np.mean(scored) < 0.52 < np.mean(chosen) - 0.02
 
 
@@ -74,10 +74,10 @@ def test_predict_follows_the_threshold_after_loading(labels, threshold, tmp_path
     mercer.save(Tuned(LogisticRegression(), threshold=threshold).fit(X, y), tmp_path / "m")
     model = mercer.load(tmp_path / "m")
     decision, sought = model.decision_, labels[1]
-    chances = model.predict_proba(X)[:, model.classes_.tolist().index(sought)]
+    probabilities = model.predict_proba(X)[:, model.classes_.tolist().index(sought)]
     assert decision.positive_class == sought
     assert 0.08 < decision.threshold < 0.35
-    assert np.array_equal(model.predict(X) == sought, chances > decision.threshold)
+    assert np.array_equal(model.predict(X) == sought, probabilities > decision.threshold)
     actual = y[model.held_out_rows_]
     assert_allclose(model.validation_score_, np.mean(actual == model.out_of_fold_))
     if threshold == "f1":

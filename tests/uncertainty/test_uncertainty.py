@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 import mercer
 from mercer import LSSVC, LSSVR, SVC, LogisticRegression, MercerClassifier, MercerRegressor, Tuned
-from mercer.uncertainty.bounds import upper_fence
+from mercer.uncertainty.bounds import upper_bound
 from tests.conftest import class_data, houses, regression_data
 
 ALPHAS = {"alpha": [0.3, 3.0]}
@@ -33,8 +33,8 @@ def skewed(n_rows, seed):
 def rare_class(n_rows, seed):
     random = np.random.default_rng(seed)
     X = random.normal(size=(n_rows, 2))
-    chances = softmax(X @ [[1.5, -1.5, 0], [0, 0, 1]] + [0, 0, -2.5], axis=1)
-    codes = (random.random((n_rows, 1)) > chances.cumsum(axis=1)).sum(axis=1)
+    probabilities = softmax(X @ [[1.5, -1.5, 0], [0, 0, 1]] + [0, 0, -2.5], axis=1)
+    codes = (random.random((n_rows, 1)) > probabilities.cumsum(axis=1)).sum(axis=1)
     return X, np.array(["a", "b", "rare"])[codes]
 
 
@@ -53,7 +53,7 @@ def classifier():
 
 
 @pytest.fixture(scope="module")
-def blend():
+def ensemble():
     X, y = regression_data(250, 4)
     return MercerRegressor().fit(X, y)
 
@@ -88,8 +88,8 @@ def test_bad_quantiles_are_named(regressor, quantiles):
         regressor.predict_quantiles([[0, 0]], quantiles)
 
 
-def test_intervals_widen_away_from_the_data(regressor, blend):
-    for model, width in ((regressor, 2), (blend, 4)):
+def test_intervals_widen_away_from_the_data(regressor, ensemble):
+    for model, width in ((regressor, 2), (ensemble, 4)):
         X = np.full((4, width), 0.5)
         X[:, 0] = 0.5, 3, 6, 12
         assert_array_equal(model.is_unfamiliar(X), [False, True, True, True])
@@ -136,8 +136,8 @@ def test_sets_cover_overall_or_each_class(classifier):
 
 def test_calibrated_sets_are_the_textbook_ones(classifier):
     model, (X, y) = clone(classifier).fit(*rare_class(200, 0)), rare_class(399, 2)
-    chances, new = model.predict_proba(X), rare_class(500, 3)[0]
-    least = np.sort(chances[y[:, None] == model.classes_])[39]
+    probabilities, new = model.predict_proba(X), rare_class(500, 3)[0]
+    least = np.sort(probabilities[y[:, None] == model.classes_])[39]
     assert_array_equal(model.calibrate(X, y).predict_set(new), model.predict_proba(new) >= least)
     is_common = y != "rare"
     model.calibrate(X[is_common], y[is_common])
@@ -161,9 +161,9 @@ def test_sets_need_no_probabilities(model, n_classes):
 
 
 @pytest.mark.parametrize("n_values", [30, 3000])
-def test_a_fence_is_passed_about_as_often_as_asked(n_values):
+def test_a_bound_is_passed_about_as_often_as_asked(n_values):
     samples = np.random.default_rng(0).exponential(size=(300, n_values))
-    assert 0.002 < np.mean([np.exp(-upper_fence(each, 0.004)) for each in samples]) < 0.01
+    assert 0.002 < np.mean([np.exp(-upper_bound(each, 0.004)) for each in samples]) < 0.01
 
 
 def test_other_units_and_new_combinations_are_unfamiliar():
@@ -199,10 +199,10 @@ def test_a_precomputed_kernel_has_no_features_to_compare():
         model.is_unfamiliar(rbf_kernel(X))
 
 
-def test_all_of_it_saves_and_takes_dask_arrays(regressor, classifier, blend, tmp_path):
+def test_all_of_it_saves_and_takes_dask_arrays(regressor, classifier, ensemble, tmp_path):
     for model, method in (
         (regressor, "predict_quantiles"),
-        (blend, "predict_quantiles"),
+        (ensemble, "predict_quantiles"),
         (classifier, "predict_set"),
     ):
         X = np.random.default_rng(0).normal(0.5, 2, (50, model.n_features_in_))

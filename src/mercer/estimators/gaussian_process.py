@@ -134,7 +134,7 @@ class GaussianProcessRegressor(Regressor):
         return RBF() if self.kernel is None else kernel_traits(self.kernel)
 
     def resolve_kernel(self, training: TrainingSet) -> None:
-        """The formulation chooses the kernel."""
+        """Return None, since the formulation chooses the kernel."""
 
     def _formulation(self, objects: Any = None) -> Formulation:
         return GaussianProcess(
@@ -242,7 +242,7 @@ class GaussianProcessRegressor(Regressor):
 
     @property
     def _fitted(self) -> Any:
-        """scikit-learn's check passes any estimator that can predict before a fit."""
+        """The fit. ``check_is_fitted`` would pass an estimator that can predict before one."""
         if "fitted_" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet.")
         return self.fitted_

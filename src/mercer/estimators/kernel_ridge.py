@@ -22,7 +22,7 @@ class _LeastSquaresRegressor(Regressor):
         return LeastSquares(self.alpha)
 
     def _search_space(self) -> SearchSpace:
-        return SearchSpace.of_least_squares(self.alpha, self.tol)
+        return SearchSpace.for_least_squares(self.alpha, self.tol)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the predictions, and with ``return_std`` their standard deviations.

@@ -70,7 +70,7 @@ class LinearSVR(LinearRegressor):
 
     def _search_space(self) -> SearchSpace:
         cost = COST if self.loss == "epsilon_insensitive" else SQUARED_COST
-        return SearchSpace.of_relative_gap((cost, EPSILON), self.tol)
+        return SearchSpace.for_relative_gap((cost, EPSILON), self.tol)
 
 
 class LinearSVC(LinearClassifier):
@@ -160,4 +160,4 @@ class LinearSVC(LinearClassifier):
 
     def _search_space(self) -> SearchSpace:
         cost = COST if self.loss == "hinge" else SQUARED_COST
-        return SearchSpace.of_relative_gap((cost,), self.tol)
+        return SearchSpace.for_relative_gap((cost,), self.tol)

@@ -131,7 +131,7 @@ class LogisticRegression(LinearClassifier):
         strength = replace(COST, aliases=("alpha",))
         if self.alpha != 1:
             strength = replace(ALPHA, is_path=False, aliases=("C",))
-        return SearchSpace.of_relative_gap((strength,), self.tol)
+        return SearchSpace.for_relative_gap((strength,), self.tol)
 
     @property
     def n_iter_(self) -> Any:
@@ -196,4 +196,4 @@ class KernelLogisticRegression(Classifier):
         return Logistic(self.C)
 
     def _search_space(self) -> SearchSpace:
-        return SearchSpace.of_relative_gap((DENSE_COST,), self.tol)
+        return SearchSpace.for_relative_gap((DENSE_COST,), self.tol)

@@ -69,4 +69,4 @@ class LSSVC(Classifier):
 
     def _search_space(self) -> SearchSpace:
         is_plain = not (self.class_weight or self._has_probabilities)
-        return SearchSpace.of_least_squares(self.alpha, self.tol, is_plain)
+        return SearchSpace.for_least_squares(self.alpha, self.tol, is_plain)

@@ -56,7 +56,7 @@ class OneClassSVM(OutlierMixin, SupportVectorMachine):
         return OneClass(self.nu)
 
     def _search_space(self) -> SearchSpace:
-        return SearchSpace.of_support_vectors((), self.tol)
+        return SearchSpace.for_support_vectors((), self.tol)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the region to the rows of X. ``y`` is ignored."""

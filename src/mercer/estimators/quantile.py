@@ -110,9 +110,9 @@ class KernelQuantileRegressor(Regressor):
 
     def _search_space(self) -> SearchSpace:
         if self.kernel_traits is None:
-            space = SearchSpace.of_relative_gap((COST,), self.tol)
+            space = SearchSpace.for_relative_gap((COST,), self.tol)
         else:
-            space = SearchSpace.of_support_vectors((COST,), self.tol, self.n_centers)
+            space = SearchSpace.for_support_vectors((COST,), self.tol, self.n_centers)
         return replace(space, scorer=make_scorer(pinball_score, quantiles=self._quantiles))
 
     @attributes.read_only_property
@@ -136,4 +136,4 @@ class KernelQuantileRegressor(Regressor):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return D squared: the share of a constant's pinball loss that the model saves."""
         metric = partial(pinball_score, quantiles=self._quantiles)
-        return self._judged_by(metric, X, y, sample_weight)
+        return self._score_with(metric, X, y, sample_weight)

@@ -69,7 +69,7 @@ class Ridge(_RidgeBase, RidgeWeights):
         self._store(locals())
 
     def _search_space(self) -> SearchSpace:
-        return SearchSpace.of_least_squares(self.alpha, self.tol, is_plain=not self.positive)
+        return SearchSpace.for_least_squares(self.alpha, self.tol, is_plain=not self.positive)
 
 
 class RidgeClassifier(_RidgeBase, LinearClassifier):
@@ -114,7 +114,7 @@ class RidgeClassifier(_RidgeBase, LinearClassifier):
 
     def _search_space(self) -> SearchSpace:
         is_plain = not (self.class_weight or self.positive)
-        return SearchSpace.of_least_squares(self.alpha, self.tol, is_plain)
+        return SearchSpace.for_least_squares(self.alpha, self.tol, is_plain)
 
     def _shaped_coef(self, coef: Floats) -> Floats:
         return coef[0] if len(self.classes_) == 2 else coef

@@ -26,13 +26,13 @@ def _are_alphas(value: Any) -> bool:
 
 
 class _Echo(RegressorMixin, BaseEstimator):
-    """Lets a scorer judge predictions that are known: they are given to it as X."""
+    """Lets a scorer score known predictions, which are given to it as X."""
 
     def predict(self, X: Floats) -> Floats:
         return X
 
 
-class _AlphaChooser(Regressor):
+class _RidgeCVBase(Regressor):
     """What RidgeCV and KernelRidgeCV share."""
 
     alphas: Any
@@ -116,7 +116,7 @@ def _as_given(targets: Floats) -> Floats:
     return targets[0] if len(targets) == 1 else targets.T
 
 
-class RidgeCV(_AlphaChooser, RidgeWeights):
+class RidgeCV(_RidgeCVBase, RidgeWeights):
     """``Ridge`` with the best of some alphas, all of which are scored from one decomposition.
 
     Parameters
@@ -166,7 +166,7 @@ class RidgeCV(_AlphaChooser, RidgeWeights):
         self._store(locals())
 
 
-class KernelRidgeCV(_AlphaChooser):
+class KernelRidgeCV(_RidgeCVBase):
     """``KernelRidge`` with the best of some alphas, or the best for each of many targets.
 
     It takes time in proportion to the cube of the rows, and memory for five kernel matrices.
@@ -183,8 +183,8 @@ class KernelRidgeCV(_AlphaChooser):
     Attributes
     ----------
     alpha_, best_score_, cv_results_
-        As in ``RidgeCV``. With ``kernel="learned"`` the scores are optimistic, since the rows that
-        are left out have taught the kernel. Those of ``Tuned`` are not.
+        As in ``RidgeCV``. With ``kernel="learned"`` the scores are optimistic, since the kernel
+        was learnt from the left-out rows too. Those of ``Tuned`` are not.
     report_, kernel_, dual_coef_, X_fit_, intercept_
         As in ``LSSVR``, of the fit to all rows.
     """

@@ -142,7 +142,7 @@ class SVC(_PairedClassifier):
         return PairedHinge(C=self.C, has_probabilities=self._has_probabilities)
 
     def _search_space(self) -> SearchSpace:
-        space = SearchSpace.of_support_vectors((COST,), self.tol, self.n_centers)
+        space = SearchSpace.for_support_vectors((COST,), self.tol, self.n_centers)
         if self.class_weight is not None:
             return space
         # Where a class is nowhere the likelier one, the hinge's optimum is a constant score.
@@ -199,4 +199,4 @@ class NuSVC(_PairedClassifier):
         return PairedHinge(nu=self.nu, has_probabilities=self._has_probabilities)
 
     def _search_space(self) -> SearchSpace:
-        return SearchSpace.of_support_vectors((CLASSIFICATION_NU,), self.tol)
+        return SearchSpace.for_support_vectors((CLASSIFICATION_NU,), self.tol)

@@ -54,7 +54,7 @@ class SVR(_TubeRegressor):
         Fit a Nystrom model on at most this many training rows, in time proportional to all rows.
         ``tol`` then bounds the relative duality gap. By default the model is exact.
     random_state : int or RandomState, optional
-        Draws the centres, and the batches that teach a kernel. By default, the same in every fit.
+        Draws the centres, and a learnt kernel's batches. By default, the same in every fit.
     max_time : float, optional
         Seconds after which the fit stops, and warns. Learning a kernel gets at most half.
     n_jobs : int, optional
@@ -100,7 +100,7 @@ class SVR(_TubeRegressor):
         return SupportVectors(tube(self.epsilon), self.C)
 
     def _search_space(self) -> SearchSpace:
-        return SearchSpace.of_support_vectors(
+        return SearchSpace.for_support_vectors(
             (COST, EPSILON), self.tol, self.n_centers, self.epsilon
         )
 
@@ -147,4 +147,4 @@ class NuSVR(_TubeRegressor):
         return NuTube(tube(0.0), self.C, self.nu)
 
     def _search_space(self) -> SearchSpace:
-        return SearchSpace.of_support_vectors((COST, REGRESSION_NU), self.tol, epsilon=0.0)
+        return SearchSpace.for_support_vectors((COST, REGRESSION_NU), self.tol, epsilon=0.0)

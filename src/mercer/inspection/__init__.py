@@ -1,1 +1,1 @@
-"""What a fitted model rests on: importances, coefficients and effect curves."""
+"""Inspection of a fitted model: importances, coefficients and effect curves."""

@@ -1,4 +1,4 @@
-"""How well each class is told from the others."""
+"""Precision, recall and ROC AUC of each class against the rest."""
 
 from typing import Any, TypedDict
 

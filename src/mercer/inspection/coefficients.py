@@ -19,7 +19,7 @@ class Coefficients(NamedTuple):
 def weights_in_units(
     preprocessor: Preprocessor, coef: Floats, intercept: Floats
 ) -> tuple[Floats, Floats]:
-    """Fold the scalings into a linear model, which has a row of ``coef`` for each score."""
+    """Return ``coef`` (n_scores, n_features) and ``intercept`` with the scalings folded in."""
     if (features := preprocessor.features) is not None:
         coef = coef * features.factor
         intercept = intercept - coef @ features.centre

@@ -1,6 +1,6 @@
 """Effect curves: the mean prediction when one column is given each of its values in all rows.
 
-That is Friedman's partial dependence. The values are the column's own cells, so that any kind of
+That is Friedman's partial dependence. The values are the column's own, so that any kind of
 column can be varied, and none goes beyond the data.
 """
 
@@ -19,7 +19,7 @@ from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.schema.schema import Schema
 from mercer.tables.wrapped import take_rows
 
-_MAX_CELLS = 5_000_000
+_MAX_ENTRIES = 5_000_000
 _MAX_ROWS = 20_000
 _RANKED_ROWS = 500
 _PREDICTIONS_PER_CURVE = 1200
@@ -38,7 +38,7 @@ class Effect:
     predictions : array of shape (n_values, n_outputs)
         The mean of each target, or of each class's probability. Without probabilities, the share
         of rows that get each class.
-    when_missing : array of shape (n_outputs,), or None if no cell is missing
+    when_missing : array of shape (n_outputs,), or None if no value is missing
     spread : array
         The column's known values, or the share of the rows in each of the categories.
     unit : "hour" or "seconds" where the values are in those, and otherwise empty
@@ -56,12 +56,12 @@ class Effect:
 def sample_rows(X: Any) -> Any:
     """Return as many of X's rows as the effect curves use, in random order."""
     n_rows, width = np.shape(X)
-    count = min(_MAX_ROWS, _MAX_CELLS // width)
+    count = min(_MAX_ROWS, _MAX_ENTRIES // width)
     return take_rows(X, np.random.default_rng(0).permutation(n_rows)[:count])
 
 
 class PartialDependence:
-    """Computes the effects of a model's columns, by giving typical rows of X other rows' cells."""
+    """Computes the effects of a model's columns, by giving typical rows of X other rows' values."""
 
     def __init__(self, model: Any, preprocessor: Preprocessor | None, X: Any) -> None:
         self.model = model
@@ -87,32 +87,32 @@ class PartialDependence:
         count = min(len(self.ranked), _PREDICTIONS_PER_CURVE // n_values)
         return self.ranked[((np.arange(count) + 0.5) * len(self.ranked) / count).astype(int)]
 
-    def _means(self, cells: pd.Series, rows: Indices, donors: Indices) -> Floats:
+    def _means(self, entries: pd.Series, rows: Indices, donors: Indices) -> Floats:
         """Return the mean outputs, of shape (n_values, n_outputs).
 
-        ``donors``, of shape (n_values, n_rows or 1), has the row that each cell is taken from.
+        ``donors``, of shape (n_values, n_rows or 1), has the row that each value is taken from.
         """
         donors = np.broadcast_to(donors, (len(donors), len(rows)))
         changed = self.frame.iloc[np.tile(rows, len(donors))].copy()
-        changed[cells.name] = cells.array[donors.ravel()]
+        changed[entries.name] = entries.array[donors.ravel()]
         return self._outputs(changed).reshape(*donors.shape, -1).mean(axis=1)
 
-    def _of_categories(self, cells: pd.Series, column: Column) -> Effect:
-        codes = column.read(cells)
+    def _category_effect(self, entries: pd.Series, column: Column) -> Effect:
+        codes = column.read(entries)
         present, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
         shown = np.argsort(-counts, kind="stable")[:_MAX_CATEGORIES]
         # The model's own names of the categories may be in lower case.
-        spellings = np.array([str(cell).strip() for cell in cells.iloc[firsts[shown]]], object)
+        spellings = np.array([str(cell).strip() for cell in entries.iloc[firsts[shown]]], object)
         names = np.where(present[shown] < 0, "(other or missing)", spellings)
-        means = self._means(cells, self._typical_rows(len(shown)), firsts[shown, None])
-        return Effect(cells.name, "category", names, means, None, counts[shown] / len(codes))
+        means = self._means(entries, self._typical_rows(len(shown)), firsts[shown, None])
+        return Effect(entries.name, "category", names, means, None, counts[shown] / len(codes))
 
-    def _of_scalars(self, cells: pd.Series, column: ScalarColumn) -> Effect:
-        numbers = column.read(cells)
+    def _scalar_effect(self, entries: pd.Series, column: ScalarColumn) -> Effect:
+        numbers = column.read(entries)
         is_missing = np.isnan(numbers)
         known = numbers[~is_missing]
         if not len(known):
-            raise ValueError(f"The column {cells.name!r} is empty.")
+            raise ValueError(f"The column {entries.name!r} is empty.")
         grid, period = column.effect_grid(known)
         rows = self._typical_rows(len(grid))
         wanted = grid[:, None]
@@ -122,23 +122,23 @@ class PartialDependence:
         donors = nearest_rows(numbers, wanted)
         when_missing = None
         if is_missing.any():
-            when_missing = self._means(cells, rows, np.array([[is_missing.argmax()]]))[0]
+            when_missing = self._means(entries, rows, np.array([[is_missing.argmax()]]))[0]
         unit, factor = column.axis_unit
         values = factor * numbers[donors].mean(axis=1)
-        means = self._means(cells, rows, donors)
-        return Effect(cells.name, column.kind, values, means, when_missing, factor * known, unit)
+        means = self._means(entries, rows, donors)
+        return Effect(entries.name, column.kind, values, means, when_missing, factor * known, unit)
 
-    def _column(self, cells: pd.Series) -> Column:
-        """Return how to read the cells: as the model does, if it takes raw cells itself."""
+    def _column(self, entries: pd.Series) -> Column:
+        """Return how to read the entries: as the model does, if it takes a raw table."""
         preprocessor = self.preprocessor
         if preprocessor is not None and preprocessor.steps is None and preprocessor.schema.columns:
             names = preprocessor.schema.input_names(self.X)
-            if cells.name not in names:
-                raise ValueError(f"The model does not use the column {cells.name!r}.")
-            return preprocessor.schema.columns[names.index(cells.name)]
-        if holds_numbers(cells.dtype):
-            return NumberColumn(cells.name)
-        return Schema.fit(cells.to_frame()).columns[0]
+            if entries.name not in names:
+                raise ValueError(f"The model does not use the column {entries.name!r}.")
+            return preprocessor.schema.columns[names.index(entries.name)]
+        if holds_numbers(entries.dtype):
+            return NumberColumn(entries.name)
+        return Schema.fit(entries.to_frame()).columns[0]
 
     def effect_of(self, name: Any) -> Effect:
         """Return the effect of the column with this name, or at this position."""
@@ -146,8 +146,8 @@ class PartialDependence:
             if not isinstance(name, int) or not 0 <= name < self.frame.shape[1]:
                 raise ValueError(f"X has no column {name!r}. It has {column_labels(self.X)[:20]}.")
             name = self.frame.columns[name]
-        cells = self.frame[name]
-        column = self._column(cells)
+        entries = self.frame[name]
+        column = self._column(entries)
         if isinstance(column, ScalarColumn):
-            return self._of_scalars(cells, column)
-        return self._of_categories(cells, column)
+            return self._scalar_effect(entries, column)
+        return self._category_effect(entries, column)

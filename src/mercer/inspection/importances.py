@@ -1,4 +1,4 @@
-"""How much a fitted model rests on each of the user's columns."""
+"""Permutation importances of the user's columns."""
 
 from typing import Any
 
@@ -17,22 +17,24 @@ _WIDEST_SHUFFLED_ROWS = 2000
 
 
 def _shuffled(
-    model: Model, X: Floats, sources: Indices, guesses: Floats, resources: Resources
+    model: Model, X: Floats, sources: Indices, estimates: Floats, resources: Resources
 ) -> Floats:
-    """Shuffle the sources with the largest guesses. The many others share by their guesses."""
-    chosen = np.argsort(-guesses, kind="stable")[:_MAX_SHUFFLED_COLUMNS]
-    chosen = chosen[guesses[chosen] > 0]
+    """Return each source's importance. Only the largest ``estimates`` are checked by shuffling."""
+    chosen = np.argsort(-estimates, kind="stable")[:_MAX_SHUFFLED_COLUMNS]
+    chosen = chosen[estimates[chosen] > 0]
     if not len(chosen):
-        return guesses
+        return estimates
     X = X[: _PREDICTED_ROWS // len(chosen)]
-    copies = np.tile(X, (len(chosen) + 1, 1, 1))
-    for copy, source in zip(copies[1:], chosen, strict=True):
-        copy[:, sources == source] = np.roll(X[:, sources == source], 1, axis=0)
+    shuffled = np.tile(X, (len(chosen) + 1, 1, 1))
+    for version, source in zip(shuffled[1:], chosen, strict=True):
+        version[:, sources == source] = np.roll(X[:, sources == source], 1, axis=0)
     with computing():
-        scores = model.predict(copies.reshape(-1, model.width), resources).reshape(len(copies), -1)
-    moves = ((scores[1:] - scores[0]) ** 2).mean(axis=1)
-    importances = guesses * np.median(moves / guesses[chosen])
-    importances[chosen] = moves
+        scores = model.predict(shuffled.reshape(-1, model.width), resources).reshape(
+            len(shuffled), -1
+        )
+    changes = ((scores[1:] - scores[0]) ** 2).mean(axis=1)
+    importances = estimates * np.median(changes / estimates[chosen])
+    importances[chosen] = changes
     return importances
 
 
@@ -41,7 +43,7 @@ def _sample(n_rows: int) -> Indices:
 
 
 def _scaled_variances(preprocessor: Preprocessor | None) -> Floats | float:
-    """A standardised column's is 1. A column of 0s and 1s keeps its own, which its mean tells."""
+    """Return the preprocessed columns' variances: 1, or p (1 - p) for a column of 0s and 1s."""
     if preprocessor is None or preprocessor.features is None:
         return 1.0
     mean = preprocessor.features.fill
@@ -64,14 +66,14 @@ def _importances(
     if X is None or (model.width > _WIDEST_SHUFFLED_ROWS and weights is not None):
         return np.bincount(sources, squares * _scaled_variances(preprocessor))
     X = dense(X[_sample(X.shape[0])])[:, : model.width].astype(float)
-    guesses = np.bincount(sources, squares * model.column_variances(X))
-    return _shuffled(model, X, sources, guesses, resources)
+    estimates = np.bincount(sources, squares * model.column_variances(X))
+    return _shuffled(model, X, sources, estimates, resources)
 
 
 def shuffle_importances(
     estimator: Any, preprocessor: Preprocessor | None, resources: Resources, X: Rows | None = None
 ) -> Floats:
-    """Return the mean squared move of the scores when each column is shuffled, as shares of 1.
+    """Return the mean squared change of the scores as each column is shuffled, as shares of 1.
 
     The rows are the preprocessed X, or else those that the model holds. With neither, or on very
     wide rows, the shares are of its squared weights. A constant model has zeros.

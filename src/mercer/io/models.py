@@ -22,7 +22,7 @@ FORMATS = ("onnx", "libsvm", "liblinear")
 
 
 def parts_of(model: Any) -> tuple[Any, Preprocessor | None]:
-    """Return the fitted Mercer estimator within a model, and the preparation in front of it."""
+    """Return the fitted Mercer estimator within a model, and its preprocessor."""
     if not isinstance(model, Estimator | TableModel | TablePipeline):
         raise ValueError(
             f"This needs a Mercer estimator or Tuned, not a {type(model).__name__}. "
@@ -39,7 +39,7 @@ def parts_of(model: Any) -> tuple[Any, Preprocessor | None]:
 def save(model: Any, path: FilePath) -> None:
     """Write a fitted estimator, or a model of a table, to a .mercer file, atomically.
 
-    The file holds the table's preparation and the intervals too. Scorers and splitters that are
+    The file holds the table's preprocessing and the intervals too. Scorers and splitters that are
     objects are left out. A callable kernel and a Pipeline are refused, since they are code.
     """
     parts_of(model)

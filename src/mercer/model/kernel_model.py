@@ -89,14 +89,14 @@ class KernelModel(Model):
             yield pairs_by_class(len(self.class_sizes))[own], slice(start, stop)
 
     def coef_by_score(self) -> Floats:
-        """Return the coefficients with a row for every score."""
+        """Return the coefficients, of shape (n_scores, n_vectors)."""
         coef = np.zeros((len(self.intercept), len(self.support)))
         for scores, run in self._groups():
             coef[scores, run] = self.coef[:, run]
         return coef
 
     def coef_by_row(self) -> Floats:
-        """Return the coefficients with a column for every training row."""
+        """Return ``coef`` with a column for every training row."""
         return scatter(self.coef, self.support, self.n_training_rows)
 
     def _working_width(self, X: Rows) -> float:

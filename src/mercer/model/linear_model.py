@@ -25,5 +25,5 @@ class LinearModel(Model):
 
 
 def linear_sums(coef: Floats, X: Rows) -> Floats:
-    """Return each row of ``coef`` times each row of X."""
+    """Return ``coef @ X.T``, of shape (n_scores, n_rows)."""
     return (X @ coef[0])[None] if len(coef) == 1 else (X @ coef.T).T

@@ -16,7 +16,7 @@ Scheme = Literal["one_vs_one", "one_vs_rest", "softmax"]
 
 @dataclass(frozen=True)
 class Link:
-    """How to read a row of scores.
+    """Turns a classifier's scores, of shape (n_rows, n_scores), into classes and probabilities.
 
     Two classes have one score, positive for the second. More have a score each ("one_vs_rest",
     "softmax"), or one for each pair, positive for its first ("one_vs_one").
@@ -38,7 +38,7 @@ class Link:
         return self.scheme == "softmax" or self.sigmoids is not None
 
     def class_scores(self, scores: Floats, break_ties: bool = True) -> Floats:
-        """Return a score for each class. One-vs-one counts votes, and breaks ties by margins."""
+        """Return shape (n_rows, n_classes). One-vs-one counts votes, and breaks ties by margins."""
         n_classes = len(self.is_present)
         if n_classes == 2:
             return scores * [-1, 1]
@@ -67,7 +67,7 @@ class Link:
         return np.column_stack([self.classes(scores, break_ties), self.class_scores(scores)])
 
     def _classes_by_file(self, scores: Floats) -> Indices:
-        """A score of 0 votes for the later class in the file, and a tied vote for the earliest."""
+        """Return LIBSVM's classes: a score of 0 votes for the later, and the earliest wins ties."""
         order = np.array(self.file_order)
         if len(order) == 2:
             return np.where(scores[:, 0] == 0, order[1], scores[:, 0] > 0)
@@ -77,7 +77,7 @@ class Link:
         return order[self.class_scores(scores, False)[:, order].argmax(axis=1)]
 
     def probabilities(self, scores: Floats) -> Floats:
-        """Return each class's probability."""
+        """Return the probabilities, of shape (n_rows, n_classes)."""
         if self.sigmoids is not None:
             scores = scores * self.sigmoids[:, 0] + self.sigmoids[:, 1]
         if self.scheme == "one_vs_one" and (self.file_order or len(self.is_present) > 2):
@@ -97,10 +97,10 @@ class Link:
         size = len(present)
         wins = np.zeros((len(log_odds), size, size))
         first, second = members_of_pairs(size)
-        chances = expit(log_odds[:, kept])
-        chances = chances.clip(SMALLEST_PAIR_PROBABILITY, 1 - SMALLEST_PAIR_PROBABILITY)
-        wins[:, first, second] = chances
-        wins[:, second, first] = 1 - chances
+        pairwise = expit(log_odds[:, kept])
+        pairwise = pairwise.clip(SMALLEST_PAIR_PROBABILITY, 1 - SMALLEST_PAIR_PROBABILITY)
+        wins[:, first, second] = pairwise
+        wins[:, second, first] = 1 - pairwise
         # Adding 1 everywhere changes nothing where sum(p) = 1, and makes the matrix invertible.
         system = 1 - wins * wins.mT
         system[:, range(size), range(size)] += np.einsum("rji,rji->ri", wins, wins)

@@ -23,7 +23,7 @@ def row_batches(
 
 @dataclass(frozen=True)
 class Model(ABC):
-    """Coefficients, and an intercept for each score."""
+    """A fitted model: coefficients, and intercepts of shape (n_scores,)."""
 
     coef: Floats
     intercept: Floats
@@ -55,7 +55,7 @@ class Model(ABC):
 
     @abstractmethod
     def _sums(self, X: Rows, resources: Resources) -> Floats:
-        """Return the scores without their intercepts, with a column for each row of X."""
+        """Return the scores without their intercepts, of shape (n_scores, n_rows)."""
 
     @abstractmethod
     def _working_width(self, X: Rows) -> float:
@@ -64,9 +64,9 @@ class Model(ABC):
     def predict(
         self, X: Rows, resources: Resources, finish: Callable[[Floats], Floats] = np.asarray
     ) -> Floats:
-        """Score X in batches of rows. ``finish`` turns each row of scores into the answer."""
+        """Return ``finish`` of the scores, which have shape (n_rows, n_scores), in batches."""
         n_rows = X.shape[0]
-        answers = []
+        outputs = []
         row_bytes = 32 * (self._working_width(X) + 3 * len(self.intercept))
         for part in row_batches(n_rows, row_bytes, resources, 0.5):
             with resources.borrowed():
@@ -74,5 +74,5 @@ class Model(ABC):
             if not math.isfinite(sums.sum()):
                 raise ValueError(OVERFLOW)
             sums += self.intercept[:, None]
-            answers.append(finish(sums.T))
-        return np.ascontiguousarray(answers[0]) if len(answers) == 1 else np.concatenate(answers)
+            outputs.append(finish(sums.T))
+        return np.ascontiguousarray(outputs[0]) if len(outputs) == 1 else np.concatenate(outputs)

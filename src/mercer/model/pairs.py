@@ -16,7 +16,7 @@ def members_of_pairs(n_classes: int) -> tuple[Indices, Indices]:
 
 @lru_cache(16)
 def pairs_by_class(n_classes: int) -> Indices:
-    """Return a row for each class: the pairs in which it meets each other one."""
+    """Return the pair of each class with each other one, of shape (n_classes, n_classes - 1)."""
     table = np.zeros((n_classes, n_classes - 1), np.int64)
     first, second = members_of_pairs(n_classes)
     table[first, second - 1] = table[second, first] = np.arange(len(first))

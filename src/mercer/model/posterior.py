@@ -1,4 +1,4 @@
-"""How unsure a kernel model is: the covariance of the Gaussian process whose mean it is."""
+"""A kernel model's uncertainty: the covariance of the Gaussian process whose mean it is."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from mercer.solvers.ridge.factorisation import RidgeFactor
 
 @dataclass(frozen=True, eq=False)
 class Posterior(ABC):
-    """Target t's process has ``amplitudes[t]`` times the model's kernel, and times the noise."""
+    """A posterior covariance. Target t's kernel and noise are scaled by ``amplitudes[t]``."""
 
     amplitudes: Floats
 
@@ -30,7 +30,7 @@ class Posterior(ABC):
         """Return, for all targets or for each, U and V: the covariance is K - U U' + V V'."""
 
     def variances(self, model: KernelModel, X: Rows, resources: Resources) -> Floats:
-        """Return a row for each row of X, and a column for each target."""
+        """Return the variances, of shape (n_rows, n_targets)."""
         variances = np.empty((X.shape[0], len(self.amplitudes)))
         basis = model.kernel.basis(model.vectors, keeps_tiny_values=False)
         row_bytes = 32 * (len(model.support) + X.shape[1])
@@ -47,7 +47,7 @@ class Posterior(ABC):
         return np.maximum(variances, 0) * self.amplitudes
 
     def covariances(self, model: KernelModel, X: Rows, resources: Resources) -> Floats:
-        """Return an array of rows x rows x targets."""
+        """Return the covariances, of shape (n_rows, n_rows, n_targets)."""
         rows = canonical(X)
         with resources.borrowed():
             resources.take(
@@ -66,7 +66,7 @@ class Posterior(ABC):
 
 @dataclass(frozen=True, eq=False)
 class ExactPosterior(Posterior):
-    """K - k' A^-1 k, and the doubt about an intercept. A is factorised when first needed."""
+    """K - k' A^-1 k, plus the intercept's variance. A is factorised when first needed."""
 
     noise: Floats
     """A row for all targets or for each, with one number or one for each of the model's vectors.

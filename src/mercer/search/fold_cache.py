@@ -1,4 +1,4 @@
-"""The rows that a stage of the search works on, and their folds, each prepared once."""
+"""The rows and folds of one stage of the search. Each fold is preprocessed once."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ _MAX_KEPT_BYTES = 2**29
 
 @dataclass(frozen=True)
 class FoldData:
-    """All rows, prepared by what one fold's training rows teach. The others have no weight."""
+    """All rows, preprocessed as fitted to one fold's training rows. The others have weight 0."""
 
     preprocessor: Preprocessor
     X: Rows
@@ -28,10 +28,10 @@ class FoldData:
     test: Indices
     X_test: Rows
     learnt: LearntKernel | None = None
-    """What ``kernel="learned"`` stands for, if the training rows have taught it already."""
+    """The kernel that ``kernel="learned"`` stands for, if already fitted to the training rows."""
 
-    def on_rows(self, rows: Indices, test: Indices) -> "FoldData":
-        """Return fewer rows, prepared as before. ``test`` counts among those."""
+    def subset(self, rows: Indices, test: Indices) -> "FoldData":
+        """Return some of the rows, with the same preprocessor. ``test`` indexes into ``rows``."""
         X = self.X[rows]
         return replace(
             self, X=X, y=self.y[rows], weights=self.weights[rows], test=test, X_test=X[test]
@@ -44,8 +44,8 @@ class FoldCache:
 
     dataset: Dataset
     folds: list[Fold] | None
-    with_kernels: tuple[FoldData, ...] = ()
-    """Each fold with the kernel that it has taught, if all candidates are to use those."""
+    learnt_folds: tuple[FoldData, ...] = ()
+    """Each fold's data with its learnt kernel, if all candidates are to use those."""
     _kept: dict[Hashable, FoldData] = field(default_factory=dict, init=False)
 
     @property
@@ -67,10 +67,10 @@ class FoldCache:
         """Return fewer folds. The last ones of a time series have the most to train on."""
         if self.folds is None:
             return self
-        return replace(self, folds=self.folds[-count:], with_kernels=self.with_kernels[-count:])
+        return replace(self, folds=self.folds[-count:], learnt_folds=self.learnt_folds[-count:])
 
-    def on_rows(self, rows: Indices, estimator: Any) -> "FoldCache":
-        """Return the same folds of fewer rows, which are ascending, unless no fold is left."""
+    def subset(self, rows: Indices, estimator: Any) -> "FoldCache":
+        """Return the same folds on these ascending rows, or self if no fold would be left."""
         folds = [
             Fold(rows.searchsorted(train[np.isin(train, rows)]), np.isin(rows, test).nonzero()[0])
             for train, test in self.folds or []
@@ -78,20 +78,20 @@ class FoldCache:
         kept = [index for index, fold in enumerate(folds) if min(map(len, fold)) > 1]
         if not kept:
             return self
-        with_kernels = [
-            self.with_kernels[k].on_rows(rows, folds[k].held_out) for k in kept if self.with_kernels
+        learnt_folds = [
+            self.learnt_folds[k].subset(rows, folds[k].held_out) for k in kept if self.learnt_folds
         ]
 
         dataset = self.dataset.subset(rows)
         if get_tags(estimator).input_tags.pairwise:
             raw = None if dataset.X is None else np.asarray(dataset.X)[:, rows]
             dataset = replace(dataset, X=raw, encoded=np.asarray(dataset.encoded)[:, rows])
-        return FoldCache(dataset, [folds[index] for index in kept], tuple(with_kernels))
+        return FoldCache(dataset, [folds[index] for index in kept], tuple(learnt_folds))
 
     def preprocessed(self, index: int, estimator: Any, kind: Hashable) -> FoldData:
-        """Return a fold as this estimator, and any other of its ``kind``, needs it."""
-        if self.with_kernels:
-            return self.with_kernels[index]
+        """Return a fold preprocessed for this estimator. Those of one ``kind`` share it."""
+        if self.learnt_folds:
+            return self.learnt_folds[index]
         key = index, kind
         if key in self._kept:
             return self._kept[key]

@@ -36,7 +36,7 @@ def is_learning(estimator: Any, parameters: Parameters) -> bool:
 
 
 def _sampled(weights: Floats, ranks: Floats, n_rows: int) -> Floats:
-    """Return weights that leave at most so many rows."""
+    """Return the weights with all but the ``n_rows`` of lowest rank set to 0."""
     rows = np.flatnonzero(weights)
     weights = weights.copy()
     weights[rows[np.argsort(ranks[rows])[n_rows:]]] = 0
@@ -45,28 +45,28 @@ def _sampled(weights: Floats, ranks: Floats, n_rows: int) -> Floats:
 
 @dataclass(frozen=True)
 class FoldKernels:
-    """No row that a fold holds out has taught that fold's kernel."""
+    """The learnt kernel of each fold's training rows, and that of all rows."""
 
     dataset: Dataset
     schedule: Schedule
-    """Its folds have their kernels."""
+    """Its folds carry their kernels, which have not seen their held-out rows."""
     preprocessor: Preprocessor
-    """Of all rows, like the next two."""
+    """Fitted to all rows, like the next two."""
     data: tuple[Rows, Any, Floats]
     learnt: LearntKernel
     stopped_early: bool
 
     @classmethod
     def fit(cls, dataset: Dataset, whole: Schedule, folds: list[Fold], seed: int) -> "FoldKernels":
-        """Learn the kernels, side by side if that pays, since each takes only one thread."""
+        """Learn the kernels, in parallel if that pays, since each takes only one thread."""
         estimator = with_parameters(whole.estimator, learning_parameter(whole.estimator))
         cache = replace(whole.cache, folds=folds)
         parts = [cache.preprocessed(index, estimator, kind=None) for index in range(len(folds))]
         preprocessor, X, y, weights = dataset.preprocessed_for(estimator)
         local_X = X if dataset.all_rows is None else preprocessor.for_training(dataset.encoded)
-        local_y, nobody = preprocessor.scaled_targets(dataset.y), np.zeros(0, np.int64)
+        local_y, no_rows = preprocessor.scaled_targets(dataset.y), np.zeros(0, np.int64)
         everything = FoldData(
-            preprocessor, local_X, local_y, dataset.weights, nobody, local_X[nobody]
+            preprocessor, local_X, local_y, dataset.weights, no_rows, local_X[no_rows]
         )
         resources, monitor = whole.worker.resources, whole.worker.monitor
         n_threads = threads_for(len(folds[0].train), local_X.shape[1], resources.n_threads)
@@ -79,21 +79,21 @@ class FoldKernels:
             training = replace(training, structure=structure, monitor=monitor)
             return learn_kernel(training, seed, seconds)
 
-        kernels = parallel_map(learn, [everything, *parts], n_threads)
-        pairs = zip(parts, kernels[1:], strict=True)
+        learnt = parallel_map(learn, [everything, *parts], n_threads)
+        pairs = zip(parts, learnt[1:], strict=True)
         return cls(
             dataset=dataset,
             schedule=whole.with_folds(folds, tuple(replace(data, learnt=k) for data, k in pairs)),
             preprocessor=preprocessor,
             data=(X, y, weights),
-            learnt=kernels[0],
-            stopped_early=any(kernel.stopped_early for kernel in kernels),
+            learnt=learnt[0],
+            stopped_early=any(kernel.stopped_early for kernel in learnt),
         )
 
     def refit(self, model: Any) -> list[Warning]:
         """Fit a model with ``kernel="learned"`` to all rows, and return its warnings."""
         name = model.kernel
-        model.kernel = model.suited(self.learnt)
+        model.kernel = model.scaled_kernel(self.learnt)
         found: list[Warning] = model.fit_quietly(*self.data)
         model.kernel = name
         if is_classifier(model) and model.link_.sigmoids is not None:
@@ -101,10 +101,12 @@ class FoldKernels:
         return found
 
     def _refit_sigmoids(self, model: Any) -> None:
-        """The model's own folds had taught its kernel, which made its scores look too good."""
-        folds, scores = self.schedule.cache.with_kernels, []
+        """Calibrate on the search's folds: the model's kernel has seen those of its own."""
+        folds, scores = self.schedule.cache.learnt_folds, []
         for data in folds:
-            fold = clone(model).set_params(kernel=model.suited(data.learnt), probability=False)
+            fold = clone(model).set_params(
+                kernel=model.scaled_kernel(data.learnt), probability=False
+            )
             fold.set_params(verbose=False).fit_quietly(data.X, data.y, data.weights, is_trial=True)
             scores.append(fold.model_.predict(data.X_test, self.schedule.worker.resources))
         rows = np.concatenate([data.test for data in folds])

@@ -1,4 +1,4 @@
-"""One whole search: split the rows, score the candidates, and refit the winner."""
+"""One whole search: split the rows, score the candidates, and refit the best."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from mercer.runtime.resources import Resources
 from mercer.search import splitting
 from mercer.search.fold_cache import FoldCache
 from mercer.search.fold_kernels import FoldKernels, is_learning
-from mercer.search.kernel_contest import KernelContest
+from mercer.search.kernel_selection import KernelSelection
 from mercer.search.pattern_search import PatternSearch
 from mercer.search.schedule import Schedule, with_parameters
 from mercer.search.scoring import Scoring
@@ -57,7 +57,7 @@ class ParameterSearch:
 
     @property
     def centres(self) -> Parameters:
-        """The parameter that makes a Nystrom model, if the user has left that open."""
+        """``n_centers`` with its largest value, or nothing if the user has set or fixed it."""
         name, final = f"{prefix_of(self.estimator)}n_centers", last_step(self.estimator)
         if not final.search_space().takes_centres or final.n_centers is not None:
             return {}
@@ -73,23 +73,23 @@ class ParameterSearch:
             if self.cv is None:
                 validation = whole.holding_out(_ENOUGH_HELD_OUT)
             search = PatternSearch(dataset, whole, validation, set(self.fixed), self.centres)
-            contest = KernelContest(search, seed, has_given_folds=self.cv is not None)
-            search, kernels, trials, best = contest.run()
+            selection = KernelSelection(search, seed, has_given_folds=self.cv is not None)
+            search, fold_kernels, trials, best = selection.run()
             validation = search.validation
-            if kernels is not None and self.cv is None:
+            if fold_kernels is not None and self.cv is None:
                 scheme = dataset.dependence.validation_scheme  # Not each row in turn.
         else:
-            kernels, trials = self._search_grid(dataset, whole, seed)
+            fold_kernels, trials = self._search_grid(dataset, whole, seed)
             best = max(trials, key=lambda trial: trial.ranking_score)
         if best.score == -np.inf:
             raise best.error or ValueError(
                 f"Every candidate's score is NaN, on folds of {len(dataset.y)} sample(s)."
             )
         found = self._warnings(dataset, trials, best, monitor)
-        if kernels is not None and kernels.stopped_early and not monitor.limit_reached:
+        if fold_kernels is not None and fold_kernels.stopped_early and not monitor.limit_reached:
             note = f"The kernel's learning was cut short to keep to max_time={self.max_time}."
             found.append(ConvergenceWarning(note))
-        model, preprocessor, of_refit = self._refit(dataset, best.parameters, kernels)
+        model, preprocessor, of_refit = self._refit(dataset, best.parameters, fold_kernels)
         # The search may have chosen a problem too ill-conditioned to be certified.
         for _ in range(_MAX_RETRIES):
             if search is None or not model.report_.is_ill_conditioned:
@@ -98,7 +98,7 @@ class ParameterSearch:
                 break
             best = stronger
             trials.append(best)
-            model, preprocessor, of_refit = self._refit(dataset, best.parameters, kernels)
+            model, preprocessor, of_refit = self._refit(dataset, best.parameters, fold_kernels)
         if dataset.config.scale and model.report_.is_ill_conditioned:
             of_refit = _without_scaling_advice(model, of_refit)
         rows, predictions, class_scores = validation.held_out(best)
@@ -143,20 +143,20 @@ class ParameterSearch:
         centres = {} if dataset.all_rows is None else self.centres
         candidates = [centres | each for each in ParameterGrid(self.param_grid)]
         shares = [is_learning(self.estimator, each) for each in candidates]
-        kernels, with_kernels = None, whole
+        fold_kernels, learnt = None, whole
         if any(shares):
             assert whole.cache.folds is not None
-            kernels = FoldKernels.fit(dataset, whole, whole.cache.folds, seed)
-            with_kernels = kernels.schedule
+            fold_kernels = FoldKernels.fit(dataset, whole, whole.cache.folds, seed)
+            learnt = fold_kernels.schedule
         runs = [
-            iter(schedule.run(list(compress(candidates, is_own)), is_careful=True))
-            for schedule, is_own in ((whole, np.logical_not(shares)), (with_kernels, shares))
+            iter(schedule.run(list(compress(candidates, is_own)), is_accurate=True))
+            for schedule, is_own in ((whole, np.logical_not(shares)), (learnt, shares))
         ]
         trials = [next(runs[is_shared]) for is_shared in shares]
         if all(trial.score == -np.inf for trial in trials) and whole.worker.monitor.limit_reached:
-            first = with_kernels if shares[0] else whole
-            trials[:1] = first.run(candidates[:1], is_careful=True, is_forced=True)
-        return kernels, trials
+            first = learnt if shares[0] else whole
+            trials[:1] = first.run(candidates[:1], is_accurate=True, is_forced=True)
+        return fold_kernels, trials
 
     def _warnings(
         self, dataset: Dataset, trials: list[Trial], best: Trial, monitor: Monitor
@@ -186,19 +186,19 @@ class ParameterSearch:
         return winner
 
     def _refit(
-        self, dataset: Dataset, parameters: Parameters, kernels: FoldKernels | None
+        self, dataset: Dataset, parameters: Parameters, fold_kernels: FoldKernels | None
     ) -> tuple[Any, Preprocessor, list[Warning]]:
         """Return a candidate's last step fitted to all rows, its preprocessor, and any warnings."""
         winner = self._winner(parameters)
         model = clone(last_step(winner))
-        if kernels is not None and is_learning(self.estimator, parameters):
-            return model, kernels.preprocessor, kernels.refit(model)
+        if fold_kernels is not None and is_learning(self.estimator, parameters):
+            return model, fold_kernels.preprocessor, fold_kernels.refit(model)
         preprocessor, X, y, weights = dataset.preprocessed_for(winner)
         return model, preprocessor, model.fit_quietly(X, y, weights)
 
 
 def _without_scaling_advice(model: Any, found: list[Warning]) -> list[Warning]:
-    """The data are scaled already, so advise what can still help."""
+    """Return the warnings without the advice to scale, since the data are scaled already."""
     model.restore(replace(model.fitted_, report=model.report_.for_scaled_data()))
     others = [warning for warning in found if not isinstance(warning, ConvergenceWarning)]
     return [*others, ConvergenceWarning(model.report_.shortfall(type(model).__name__))]

@@ -1,4 +1,4 @@
-"""The answers of models that differ only in alpha or in C, without a whole fit for each."""
+"""Regularisation paths: predictions for many values of alpha or C, without a fit for each."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,14 +15,14 @@ from mercer.runtime.arrays import Floats
 from mercer.search.fold_cache import FoldData
 from mercer.solvers.ridge.path import leave_one_out, ridge_path
 
-Known = dict[str, Any]
-"""What a fitted model's methods would answer on a fold, by their names, in the scaled units."""
+FoldOutputs = dict[str, Any]
+"""What a fitted model's methods would return on a fold, by their names, in the scaled units."""
 
 
-def along_alpha(
+def alpha_path(
     model: Any, alphas: list[float], data: FoldData, leaves_one_out: bool
-) -> list[Known | None]:
-    """Return each alpha's answers, or None where it needs a fit of its own."""
+) -> list[FoldOutputs | None]:
+    """Return each alpha's outputs on the fold, or None where it needs a fit of its own."""
     _, training, settings = model.pose_trial(data.X, data.y, data.weights)
     kernel, kept = settings.kernel or Linear(), training.weights > 0
     if kernel.is_linear and not leaves_one_out:
@@ -40,41 +40,43 @@ def along_alpha(
         sums = cross.matvec(coef.reshape(-1, rows.shape[0]), cross.everything, gram.everything)
         scores = sums.reshape(*intercept.shape, -1) + intercept[:, :, None]
 
-    def known(scores: Floats) -> Known:
+    def outputs(scores: Floats) -> FoldOutputs:
         if training.classes:
-            return _of_classifier(training, _reader(model, training, "one_vs_rest")(scores))
+            return _classifier_outputs(
+                training, _link_function(model, training, "one_vs_rest")(scores)
+            )
         return {"predict": scores.reshape(len(scores), *data.y.shape[1:])}
 
     pairs = zip(scores, is_solved, strict=True)
-    return [known(each.T) if is_done else None for each, is_done in pairs]
+    return [outputs(each.T) if is_done else None for each, is_done in pairs]
 
 
-def along_cost(
+def cost_path(
     model: Any, Cs: list[float], data: FoldData, guess: Floats | None, is_late: IsLate
-) -> tuple[list[Known], Floats | None]:
-    """Return each C's answers, unless they need fits of their own, and the next fold's guess."""
+) -> tuple[list[FoldOutputs], Floats | None]:
+    """Return each C's outputs, or [] if they need separate fits, and the next fold's warm start."""
     formulation, training, settings = model.pose_trial(data.X, data.y, data.weights)
     path = fit_cost_path(formulation, Cs, training, settings, guess, is_late)
     if path is None:
         return [], None
 
     if training.classes:
-        finish = _reader(model, training, "one_vs_one")
-        answers = path.predict(data.X_test, training.resources, finish)
-        return [_of_classifier(training, each) for each in answers], path.first_coef
-    answers = path.predict(data.X_test, training.resources)
-    predictions = [each[:, 0] if each.shape[1] == 1 else each for each in answers]
+        finish = _link_function(model, training, "one_vs_one")
+        outputs = path.predict(data.X_test, training.resources, finish)
+        return [_classifier_outputs(training, each) for each in outputs], path.first_coef
+    outputs = path.predict(data.X_test, training.resources)
+    predictions = [each[:, 0] if each.shape[1] == 1 else each for each in outputs]
     return [{"predict": each} for each in predictions], path.first_coef
 
 
-def _reader(model: Any, training: TrainingSet, scheme: Scheme) -> Callable[[Floats], Floats]:
+def _link_function(model: Any, training: TrainingSet, scheme: Scheme) -> Callable[[Floats], Floats]:
     return partial(Link(scheme, training.classes.is_present).codes_and_scores, model.break_ties)
 
 
-def _of_classifier(training: TrainingSet, answers: Floats) -> Known:
-    labels, class_scores = training.classes.labels, answers[:, 1:]
+def _classifier_outputs(training: TrainingSet, outputs: Floats) -> FoldOutputs:
+    labels, class_scores = training.classes.labels, outputs[:, 1:]
     return {
-        "predict": labels[answers[:, 0].astype(np.int64)],
+        "predict": labels[outputs[:, 0].astype(np.int64)],
         "decision_function": class_scores[:, 1] if len(labels) == 2 else class_scores,
         "classes_": labels,
         "class_scores": class_scores,

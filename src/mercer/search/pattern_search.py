@@ -1,4 +1,4 @@
-"""What ``Tuned`` does without a grid, around the climb: rare classes, centres, and retreats."""
+"""``Tuned`` without a grid: the local search, and what it needs for rare classes and many rows."""
 
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mercer.runtime.arrays import Indices
-from mercer.search.local_search import THOROUGH, Plan, enough_centres, search
+from mercer.search.local_search import THOROUGH, Budget, enough_centres, search
 from mercer.search.ranges import Axis, around_learnt, axes_for
 from mercer.search.schedule import Schedule, with_parameters
 from mercer.search.trials import Parameters, Trial
@@ -17,13 +17,13 @@ from mercer.tables.wrapped import is_linear, last_step
 # Past this many rows times columns (plus what a kernel costs anyway), exact fits are too slow.
 _MAX_EXACT_WORK = 80_000**2 * 40
 _ROWS_PER_CLASS = 10
-# A model that mends less than this share of the base rate's errors has next to no boundary.
-_MIN_MENDED = 0.1
+# A model that avoids less than this share of the majority class's errors has next to no boundary.
+_MIN_ERROR_REDUCTION = 0.1
 _STRONGER = {"alpha": 4.0, "C": 0.25}
 
 
 def _sampling_order(dataset: Dataset) -> Indices:
-    """Shuffle the rows so that even the smallest sample has some of every class."""
+    """Return the rows shuffled so that even the smallest sample has some of every class."""
     ranks = np.where(dataset.weights > 0, dataset.ranks, 2.0)
     if dataset.has_classes:
         for code in range(len(dataset.labels)):
@@ -34,7 +34,7 @@ def _sampling_order(dataset: Dataset) -> Indices:
 
 @dataclass(frozen=True)
 class PatternSearch:
-    """Chooses among all the parameters that an estimator declares."""
+    """Searches all the parameters that an estimator declares, without a grid."""
 
     dataset: Dataset
     whole: Schedule
@@ -42,10 +42,10 @@ class PatternSearch:
     """The folds on which a winner is scored."""
     fixed: set[str]
     centres: Parameters
-    """The most centres that it may choose, if that is left open."""
-    plan: Plan = THOROUGH
+    """``n_centers`` with the largest value that it may choose, or nothing."""
+    budget: Budget = THOROUGH
     chosen: Parameters = field(default_factory=dict)
-    """What every candidate has."""
+    """The parameters that every candidate has."""
 
     @property
     def _estimator(self) -> Any:
@@ -60,24 +60,24 @@ class PatternSearch:
         dataset = self.dataset
         _, X, y = dataset.preprocessed(self._estimator)
         axes = axes_for(self._final, X, y, dataset.weights)
-        if (with_kernels := self.whole.cache.with_kernels) and (learnt := with_kernels[-1].learnt):
+        if (folds := self.whole.cache.learnt_folds) and (learnt := folds[-1].learnt):
             axes = [around_learnt(axis, learnt) for axis in axes]
         axes = [axis for axis in axes if not self.fixed & {axis.range.name, *axis.range.aliases}]
         is_slow = len(y) ** 2 * (30 + X.size / len(y)) > _MAX_EXACT_WORK
         needs_centres = dataset.all_rows is not None or (is_slow and not is_linear(self._final))
         trials = self._search(axes, needs_centres, self.chosen, "ranking_score")
         best = trials[-1]
-        remedy = self._final.search_space().for_rare_classes
-        if remedy and not self.fixed & remedy.keys() and self._is_at_base_rate(best):
-            remedy = {self.whole.prefix + name: value for name, value in remedy.items()}
-            trials += self._search(axes, needs_centres, self.chosen | remedy, "auc")
+        rebalanced = self._final.search_space().for_rare_classes
+        if rebalanced and not self.fixed & rebalanced.keys() and self._is_at_base_rate(best):
+            rebalanced = {self.whole.prefix + name: value for name, value in rebalanced.items()}
+            trials += self._search(axes, needs_centres, self.chosen | rebalanced, "auc")
             best = max(best, trials[-1], key=attrgetter("ranking_score"))
         return trials, best
 
     def _search(
         self, axes: list[Axis], needs_centres: bool, given: Parameters, measure: str
     ) -> list[Trial]:
-        """Return the trials of one search, the last of which scores its winner with care."""
+        """Return the trials of one search, the last of which scores its winner accurately."""
         quick = dict(given)
         # Probabilities multiply the cost of each fit, and these measures can do without.
         scoring = self.whole.worker.scoring
@@ -85,12 +85,14 @@ class PatternSearch:
         if reads_no_probabilities and "probability" in self._final.get_params():
             quick[self.whole.prefix + "probability"] = False
         order = _sampling_order(self.dataset)
-        parameters, trials = search(self.whole, axes, order, quick, attrgetter(measure), self.plan)
+        parameters, trials = search(
+            self.whole, axes, order, quick, attrgetter(measure), self.budget
+        )
         for trial in trials:
             trial.parameters = {name: trial.parameters[name] for name in parameters} | given
         if needs_centres and self.centres:
             parameters |= enough_centres(self.whole, parameters | quick, order, self.centres)
-        return trials + self.validation.run([parameters | given], is_careful=True, is_forced=True)
+        return trials + self.validation.run([parameters | given], is_accurate=True, is_forced=True)
 
     def _is_at_base_rate(self, best: Trial) -> bool:
         scoring, monitor = self.whole.worker.scoring, self.whole.worker.monitor
@@ -100,13 +102,15 @@ class PatternSearch:
         weights, codes = self.dataset.weights[rows], self.dataset.codes[rows]
         base_errors = weights.sum() - np.bincount(codes, weights).max()
         errors = weights @ (predictions != self.dataset.y[rows])
-        return bool(errors > (1 - _MIN_MENDED) * base_errors and base_errors < weights.sum() / 3)
+        return bool(
+            errors > (1 - _MIN_ERROR_REDUCTION) * base_errors and base_errors < weights.sum() / 3
+        )
 
     def with_stronger_penalty(self, best: Trial) -> Trial | None:
         """Return the trial of a winner's better-conditioned neighbour, if it has one."""
         for parameter, factor in _STRONGER.items():
             if (name := self.whole.prefix + parameter) in best.parameters:
                 candidate = best.parameters | {name: float(f"{factor * best.parameters[name]:.3g}")}
-                (trial,) = self.validation.run([candidate], is_careful=True, is_forced=True)
+                (trial,) = self.validation.run([candidate], is_accurate=True, is_forced=True)
                 return trial if trial.score > -np.inf else None
         return None

@@ -17,7 +17,7 @@ from mercer.tables.wrapped import kernel_of
 
 @dataclass(frozen=True)
 class Axis:
-    """Candidate values are unit * 2^k, for whole k within the range."""
+    """One parameter to search. Its values are unit * 2^k, for whole k within the range."""
 
     range: SearchRange
     unit: float
@@ -63,7 +63,7 @@ def axes_for(model: Any, X: Rows, y: Any, weights: Floats) -> list[Axis]:
 
 
 def around_learnt(axis: Axis, learnt: LearntKernel) -> Axis:
-    """A learnt kernel suits a penalty of 1, and knows how much noise a tube has to hold."""
+    """Return the axis for a learnt kernel, which suits a penalty of 1 and knows the noise."""
     if axis.range.unit == "nu":
         return axis
     if axis.range.unit == "target":

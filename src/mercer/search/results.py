@@ -9,7 +9,7 @@ from mercer.search.trials import Trial
 
 
 def _ranks(trials: list[Trial], best: Trial) -> Any:
-    """The winner ranks first; then more rows and folds come first."""
+    """Return each trial's rank: the winner first, then by rows, folds and score."""
     keys = [
         (
             each.ranking_score == best.ranking_score and each.n_rows == best.n_rows,
@@ -24,7 +24,7 @@ def _ranks(trials: list[Trial], best: Trial) -> Any:
 
 
 def results_table(trials: list[Trial], best: Trial) -> dict[str, Any]:
-    """Return a column for each key."""
+    """Return ``cv_results_``: for each key, a column of shape (n_trials,)."""
     table: dict[str, Any] = {}
     for step in ("fit", "score"):
         seconds = [

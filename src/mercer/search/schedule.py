@@ -24,7 +24,7 @@ from mercer.tables.preprocessor import Needs
 from mercer.tables.wrapped import kernel_of, last_step, prefix_of
 
 # Linear fits this small spend their time in Python, where threads get in each other's way.
-_MAX_SERIAL_ROWS, _MAX_SERIAL_CELLS = 1000, 50_000
+_MAX_SERIAL_ROWS, _MAX_SERIAL_ENTRIES = 1000, 50_000
 # A fit this large keeps all threads busy by itself.
 _MIN_PARALLEL_ROWS = 30_000
 
@@ -42,15 +42,15 @@ def _identity(parameters: Parameters) -> Hashable:
     )
 
 
-def _weakness(estimator: Any) -> float:
-    """Order models from the most regularised, and so the quickest, to the least."""
+def _inverse_penalty(estimator: Any) -> float:
+    """Return C / alpha, which orders models from the most regularised, and so the quickest."""
     given = vars(last_step(estimator))
     cost, penalty = (given[n] if isinstance(given.get(n), Real) else 1.0 for n in ("C", "alpha"))
     return float(cost / (penalty + 1e-300))
 
 
-def _in_chains(job: Job, count: int) -> list[Job]:
-    """Deal a job's folds into several, since few jobs would leave threads idle."""
+def _split_folds(job: Job, count: int) -> list[Job]:
+    """Split a job's folds among ``count`` jobs, since few jobs would leave threads idle."""
     return [replace(job, folds=job.folds[k::count]) for k in range(min(count, len(job.folds)))]
 
 
@@ -93,23 +93,23 @@ class Schedule:
             remote = self.remote.client.submit(_narrowed, narrow, self.remote, pure=False)
         return Schedule(self.estimator, _narrowed(narrow, self.worker), remote)
 
-    def with_folds(self, folds: list[Fold], with_kernels: tuple[FoldData, ...] = ()) -> "Schedule":
-        """Return the same task on other folds."""
-        cache = replace(self.cache, folds=folds, with_kernels=with_kernels)
+    def with_folds(self, folds: list[Fold], learnt_folds: tuple[FoldData, ...] = ()) -> "Schedule":
+        """Return the same schedule on other folds."""
+        cache = replace(self.cache, folds=folds, learnt_folds=learnt_folds)
         return Schedule.from_worker(self.estimator, replace(self.worker, cache=cache))
 
-    def on_rows(self, rows: Indices) -> "Schedule":
-        """Return the same task on fewer rows."""
-        return self._narrow(methodcaller("on_rows", np.sort(rows), self.estimator))
+    def subset(self, rows: Indices) -> "Schedule":
+        """Return the same schedule on fewer rows."""
+        return self._narrow(methodcaller("subset", np.sort(rows), self.estimator))
 
     def holding_out(self, n_rows: float) -> "Schedule":
-        """Return the same task on as few folds as hold out this many rows."""
+        """Return the same schedule on as few folds as hold out this many rows."""
         sizes = [len(test) for _, test in reversed(self.cache.folds or [])]
         count = int(np.searchsorted(np.cumsum(sizes), n_rows)) + 1
         return self._narrow(methodcaller("last_folds", count))
 
     def run(
-        self, candidates: list[Parameters], is_careful: bool = False, is_forced: bool = False
+        self, candidates: list[Parameters], is_accurate: bool = False, is_forced: bool = False
     ) -> list[Trial]:
         """Score the candidates. ``is_forced`` ignores the time limit."""
         if not candidates:
@@ -118,11 +118,11 @@ class Schedule:
         self.done += trials
         if self.remote is None:
             n_threads = self.worker.resources.n_threads
-            jobs = self._jobs(trials, n_threads, is_careful, is_forced)
+            jobs = self._jobs(trials, n_threads, is_accurate, is_forced)
             parallel_map(self.worker.do, jobs, n_threads if self._suits_threads() else 1)
         else:
             n_threads = max(1, sum(self.remote.client.nthreads().values()))
-            self._spread(self._jobs(trials, n_threads, is_careful, is_forced))
+            self._spread(self._jobs(trials, n_threads, is_accurate, is_forced))
         return trials
 
     def held_out(self, trial: Trial) -> tuple[Indices, Any, Floats | None]:
@@ -138,7 +138,7 @@ class Schedule:
     def _suits_threads(self) -> bool:
         n_rows, kernel = self.cache.n_rows, last_step(self.estimator).search_space().kernel
         if kernel is None and n_rows <= _MAX_SERIAL_ROWS:
-            return np.size(self.cache.dataset.encoded) >= _MAX_SERIAL_CELLS
+            return np.size(self.cache.dataset.encoded) >= _MAX_SERIAL_ENTRIES
         # A user's function need not be safe to call from two threads.
         return n_rows <= _MIN_PARALLEL_ROWS and not kernel_of(self.estimator).is_function
 
@@ -150,9 +150,9 @@ class Schedule:
             fixed = {name: value for name, value in trial.parameters.items() if name not in varied}
             estimator = with_parameters(self.estimator, trial.parameters)
             paths[_identity(fixed)].append((trial, estimator))
-        return [sorted(path, key=lambda pair: _weakness(pair[1])) for path in paths.values()]
+        return [sorted(path, key=lambda pair: _inverse_penalty(pair[1])) for path in paths.values()]
 
-    def _shared_parameter(self, estimators: list[Any], is_careful: bool) -> PathParameter | None:
+    def _shared_parameter(self, estimators: list[Any], is_accurate: bool) -> PathParameter | None:
         """Return the parameter along which these candidates can be solved together, if any."""
         models = [last_step(each) for each in estimators]
         is_alone = len(models) == 1
@@ -161,12 +161,12 @@ class Schedule:
         if all(model.search_space().has_alpha_path for model in models):
             return "alpha"
         # A rough search drops slow candidates by the rounds that each takes on its own.
-        if is_careful and all(model.has_cost_path for model in models):
+        if is_accurate and all(model.has_cost_path for model in models):
             return "C"
         return None
 
     def _jobs(
-        self, trials: list[Trial], n_threads: int, is_careful: bool, is_forced: bool
+        self, trials: list[Trial], n_threads: int, is_accurate: bool, is_forced: bool
     ) -> list[Job]:
         folds, paths = range(self.cache.n_folds), self._paths(trials)
         jobs = []
@@ -179,18 +179,18 @@ class Schedule:
                 estimators,
                 folds,
                 kind=(_identity(steps), Needs.from_estimator(estimators[0])),
-                path=self._shared_parameter(estimators, is_careful),
-                is_careful=is_careful,
+                path=self._shared_parameter(estimators, is_accurate),
+                is_accurate=is_accurate,
                 is_forced=is_forced,
             )
             if job.path == "alpha":
-                jobs += _in_chains(job, len(folds))
+                jobs += _split_folds(job, len(folds))
             elif job.path == "C":
-                jobs += _in_chains(job, math.ceil(4 * n_threads / len(paths)))
+                jobs += _split_folds(job, math.ceil(4 * n_threads / len(paths)))
             else:
                 for trial, estimator in reversed(path):  # The slowest start first.
                     alone = replace(job, trials=[trial], estimators=[estimator])
-                    jobs += _in_chains(alone, math.ceil(2 * n_threads / len(trials)))
+                    jobs += _split_folds(alone, math.ceil(2 * n_threads / len(trials)))
         return jobs
 
     def _spread(self, jobs: list[Job]) -> None:

@@ -1,4 +1,4 @@
-"""Scores a fitted candidate on a fold, with any scorer, and says what to rank it by."""
+"""Scores a fitted candidate on a fold, with any scorer, and computes what it is ranked by."""
 
 import inspect
 from collections.abc import Callable
@@ -30,16 +30,16 @@ def scorer_for(scoring: Any, model: Any) -> Any:
     return _ACCURACY if scoring == "accuracy" else get_scorer(scoring)
 
 
-def _method(name: str, answer: Callable[[], Any]) -> Callable[[Any], Any]:
+def _method(name: str, output: Callable[[], Any]) -> Callable[[Any], Any]:
     def method(X: Any) -> Any:
-        return answer()
+        return output()
 
     method.__name__ = name  # Scorers go by the name.
     return method
 
 
 class CachedPredictions(Wrapper):
-    """Shows a scorer a model whose answers for the fold are known, in the user's units."""
+    """Stands in for a model before a scorer, and returns outputs that are already computed."""
 
     def __init__(self, estimator: Any, known: dict[str, Any]) -> None:
         self.estimator = estimator
@@ -52,19 +52,19 @@ class CachedPredictions(Wrapper):
         return _method(name, lambda: known[name]) if name in _METHODS else known[name]
 
 
-class _Asked(Exception):
-    """Ends a scorer's call as soon as it has shown which method it reads."""
+class _MethodCalled(Exception):
+    """Ends a scorer's call as soon as it has shown which method it calls."""
 
 
 class _Probe(Wrapper):
-    """Has an unfitted model's methods, and stops whoever calls one."""
+    """Stands in for an unfitted model, and raises ``_MethodCalled`` when a method is called."""
 
     def __init__(self, estimator: Any) -> None:
         self.estimator = estimator
 
     def __getattr__(self, name: str) -> Any:
         def stop() -> None:
-            raise _Asked(name)
+            raise _MethodCalled(name)
 
         if name == "classes_":
             return np.arange(3)  # With two, the scorer would look for its positive label.
@@ -82,13 +82,16 @@ def method_read_by(scorer: Any, model: Any) -> str | None:
     try:
         with suppress(AttributeError):
             scorer(_Probe(last_step(model)), None, None)
-    except _Asked as asked:
-        return str(asked)
+    except _MethodCalled as called:
+        return str(called)
     raise ValueError("This scoring needs a classifier with probability=True.")
 
 
 def area_under_curve(decisions: Floats, actual: Any, classes: Any, weights: Floats) -> float:
-    """Return the chance that a row of a class outscores a row of another, averaged over classes."""
+    """Return the ROC AUC, averaged over classes. ``decisions`` is as ``decision_function``'s.
+
+    With ``roc_auc_score`` in its place, a small search takes twice as long.
+    """
     if decisions.ndim == 1:
         decisions, classes = decisions[:, None], classes[1:]
     areas = []
@@ -110,9 +113,9 @@ class Scoring:
     scorer: Callable[..., float]
     takes_weights: bool
     method: str | None
-    """The one method whose answers the scorer reads. None if it may do anything with a model."""
+    """The one method that the scorer calls. None if it may do anything with a model."""
     auc_weight: float = 0.0
-    """A candidate's merit is its score plus this times the area under its ROC curve."""
+    """A candidate's ranking score is its score plus this times its ROC AUC."""
 
     @classmethod
     def from_scorer(
@@ -139,36 +142,38 @@ class Scoring:
         """Whether the scorer is a classifier's default."""
         return self.scorer is _ACCURACY
 
-    def of_model(self, model: Any, X: Any, actual: Any, weights: Floats) -> float:
+    def score_model(self, model: Any, X: Any, actual: Any, weights: Floats) -> float:
         """Call the scorer, with the weights if they matter and it takes them."""
         if self.takes_weights and (weights != 1).any():
             return self.scorer(model, X, actual, sample_weight=weights)
         return self.scorer(model, X, actual)
 
-    def of_answers(self, answers: CachedPredictions, X: Any, actual: Any, weights: Floats) -> float:
+    def score_cached(
+        self, outputs: CachedPredictions, X: Any, actual: Any, weights: Floats
+    ) -> float:
         """Return the score. A scorer's checks can cost as much as a small fit, so some skip it."""
-        predicted = answers.known["predict"]
+        predicted = outputs.known["predict"]
         if predicted.ndim == actual.ndim == 1 and (weights == 1).all():
             if self.is_accuracy:
                 return float(np.mean(predicted == actual))
             if self.scorer is _R_SQUARED and np.ptp(actual) and actual.var():
                 return float(1 - np.mean((predicted - actual) ** 2) / actual.var())
         if self.method == "predict_proba" and self.takes_weights:
-            return self._of_probabilities(answers, X, actual, weights)
-        return self.of_model(answers, X, actual, weights)
+            return self._score_probabilities(outputs, X, actual, weights)
+        return self.score_model(outputs, X, actual, weights)
 
-    def _of_probabilities(
-        self, answers: CachedPredictions, X: Any, actual: Any, weights: Floats
+    def _score_probabilities(
+        self, outputs: CachedPredictions, X: Any, actual: Any, weights: Floats
     ) -> float:
-        """A rare class may be absent from either side of a fold."""
-        classes, probabilities = answers.classes_, answers.predict_proba(X)
+        """Return the score of probabilities. Either side of a fold may lack a rare class."""
+        classes, probabilities = outputs.classes_, outputs.predict_proba(X)
         # No candidate can foresee a class that it was not trained on.
         weights = np.where(np.isin(actual, classes[probabilities.any(axis=0)]), weights, 0.0)
         # These scorers need to see every class, so an absent one gets a row of no weight.
         is_absent = ~np.isin(classes, actual)
         probabilities = np.vstack([probabilities, np.eye(len(classes))[is_absent]])
-        return self.of_model(
-            CachedPredictions(answers.estimator, {"predict_proba": probabilities}),
+        return self.score_model(
+            CachedPredictions(outputs.estimator, {"predict_proba": probabilities}),
             X,
             np.concatenate([actual, classes[is_absent]]),
             np.append(weights, np.zeros(is_absent.sum())),

@@ -49,8 +49,8 @@ def own_folds(count: int | None, dataset: Dataset, has_grid: bool) -> list[Fold]
     # Larger training folds make the residuals more like the final model's.
     n_folds = 10 if len(dataset.y) > _MANY_ROWS and not dataset.has_classes else 5
     # On few rows, one split's luck would choose the parameters.
-    n_units = len(np.unique(dataset.dependence.groups[dataset.weights > 0]))
-    n_repeats = 1 if dataset.dependence.has_groups else min(3, max(1, _FEW_ROWS // n_units))
+    n_groups = len(np.unique(dataset.dependence.groups[dataset.weights > 0]))
+    n_repeats = 1 if dataset.dependence.has_groups else min(3, max(1, _FEW_ROWS // n_groups))
     return default_folds(dataset, n_folds, n_repeats)
 
 

@@ -26,16 +26,16 @@ PathParameter = Literal["alpha", "C"]
 
 @dataclass(frozen=True)
 class FoldResult:
-    """What one candidate did on one fold."""
+    """One candidate's scores and predictions on one fold's held-out rows."""
 
     score: float
     auc: float
-    """Under the ROC curve, where the ranking uses that, and otherwise 0."""
+    """The ROC AUC, if the ranking uses that, and otherwise 0."""
     ranking_score: float
     predictions: Any
     """In the user's units."""
     class_scores: Floats | None
-    """A classifier's, with a column for each class."""
+    """A classifier's, of shape (n_rows, n_classes)."""
     fit_seconds: float
     score_seconds: float
 
@@ -87,10 +87,10 @@ class Job:
     estimators: list[Any]
     folds: range
     kind: Hashable
-    """Equal for jobs whose folds are prepared alike."""
+    """Equal for jobs whose folds are preprocessed alike."""
     path: PathParameter | None
     """The one parameter in which several candidates differ, from the strongest penalty down."""
-    is_careful: bool
+    is_accurate: bool
     """Whether scores must be accurate. Otherwise they need only rank, and slow fits are refused."""
     is_forced: bool
     """Whether to ignore the time limit."""
@@ -118,20 +118,20 @@ class Worker:
         return bool(self.monitor.limit_reached) and not job.is_forced
 
     def _loosened(self, job: Job, estimator: Any) -> tuple[Any, Parameters]:
-        """Return a copy of the last step to fit in this thread, and the limits that it has got."""
+        """Return a copy of the last step with a looser tolerance, and the parameters changed."""
         model = clone(last_step(estimator))
         space = model.search_space()
-        limits = space.careful if job.is_careful else space.ranking
+        limits = space.accurate if job.is_accurate else space.ranking
         n_threads = self.resources.n_threads
         share_of_memory = memory_budget(model.cache_size) / MEGABYTE / n_threads
         model.set_params(verbose=False, cache_size=share_of_memory, n_jobs=n_threads, **limits)
         return model, limits
 
     def _fold_for(self, model: Any, job: Job, index: int) -> FoldData:
-        """Return a fold, and give the model any kernel that it has taught."""
+        """Return a fold's data, and give the model that fold's learnt kernel, if any."""
         data = self.cache.preprocessed(index, job.estimators[0], job.kind)
         if data.learnt is not None:
-            model.kernel = model.suited(data.learnt)
+            model.kernel = model.scaled_kernel(data.learnt)
         return data
 
     def _fit_folds(self, job: Job, trial: Trial, estimator: Any) -> None:
@@ -163,55 +163,57 @@ class Worker:
                 return
             data = self._fold_for(model, job, index)
             started = time.perf_counter()
-            answers: Sequence[paths.Known | None] = []
+            outputs: Sequence[paths.FoldOutputs | None] = []
             try:
                 if job.path == "C":
-                    answers, guess = paths.along_cost(model, values, data, guess, is_late)
+                    outputs, guess = paths.cost_path(model, values, data, guess, is_late)
                 else:
-                    answers = paths.along_alpha(model, values, data, self.cache.folds is None)
+                    outputs = paths.alpha_path(model, values, data, self.cache.folds is None)
             except ValueError:
                 # Fits of their own show which candidates fail, but cannot leave each row out.
                 if self.cache.folds is None:
                     raise
-            self._score_path(job, index, data, answers, time.perf_counter() - started)
+            self._score_path(job, index, data, outputs, time.perf_counter() - started)
 
     def _score_path(
         self,
         job: Job,
         index: int,
         data: FoldData,
-        answers: Sequence[paths.Known | None],
+        outputs: Sequence[paths.FoldOutputs | None],
         seconds: float,
     ) -> None:
-        """Score the candidates that have answers on this fold, and fit the others."""
-        for trial, estimator, known in zip_longest(job.trials, job.estimators, answers):
+        """Score the candidates that the path has solved on this fold, and fit the others."""
+        for trial, estimator, known in zip_longest(job.trials, job.estimators, outputs):
             if known is None:
                 self._fit_folds(replace(job, folds=range(index, index + 1)), trial, estimator)
                 continue
             try:
                 model = last_step(estimator)
-                trial.results[index] = self._result(model, known, data, seconds / len(answers))
+                trial.results[index] = self._result(model, known, data, seconds / len(outputs))
             except ValueError as error:
                 trial.error = error
 
     def _result(
-        self, model: Any, known: paths.Known, data: FoldData, fit_seconds: float
+        self, model: Any, known: paths.FoldOutputs, data: FoldData, fit_seconds: float
     ) -> FoldResult:
-        """Score a fitted model, or an unfitted one whose answers are ``known``."""
+        """Score a fitted model, or an unfitted one whose outputs are ``known``."""
         started = time.perf_counter()
         dataset = self.cache.dataset
         actual, weights = dataset.y[data.test], dataset.weights[data.test]
-        predictions, class_scores = _answers(model, known, data)
-        answers = CachedPredictions(model, known | {"predict": predictions})
+        predictions, class_scores = _predictions(model, known, data)
+        outputs = CachedPredictions(model, known | {"predict": predictions})
         if self.scoring.method is None:
             whole = self.as_model(model, data.preprocessor)
-            score = self.scoring.of_model(whole, take_rows(dataset.X, data.test), actual, weights)
+            score = self.scoring.score_model(
+                whole, take_rows(dataset.X, data.test), actual, weights
+            )
         else:
-            score = self.scoring.of_answers(answers, data.X_test, actual, weights)
+            score = self.scoring.score_cached(outputs, data.X_test, actual, weights)
         auc = 0.0
         if self.scoring.auc_weight and class_scores is not None:
             decisions = class_scores[:, 1] if class_scores.shape[1] == 2 else class_scores
-            auc = area_under_curve(decisions, actual, answers.classes_, weights)
+            auc = area_under_curve(decisions, actual, outputs.classes_, weights)
         self.monitor.advance(0.0)
         return FoldResult(
             score=score,
@@ -224,7 +226,7 @@ class Worker:
         )
 
 
-def _answers(model: Any, known: paths.Known, data: FoldData) -> tuple[Any, Floats | None]:
+def _predictions(model: Any, known: paths.FoldOutputs, data: FoldData) -> tuple[Any, Floats | None]:
     """Return a fold's predictions in the user's units, and a classifier's score for each class."""
     if not is_classifier(model):
         predictions = known["predict"] if known else model.predict(data.X_test)

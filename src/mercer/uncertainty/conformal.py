@@ -22,7 +22,7 @@ _TYPICAL_TAIL = 0.05
 
 
 def _shares(weights: Floats) -> Floats:
-    """A new row counts as one of mean weight."""
+    """Return the cumulative shares of the weights, counting a new row of mean weight."""
     return weights.cumsum() / (weights.sum() + weights.mean())
 
 
@@ -34,11 +34,11 @@ def conformal_quantile(ascending: Floats, weights: Floats, level: float) -> floa
 
 def check_coverage(weights: Floats, coverage: float, asked: str = "") -> None:
     """Refuse a coverage that rows of these weights are too few to show."""
-    most = _shares(weights)[-1]
-    if most < coverage - 1e-12:
+    supported = _shares(weights)[-1]
+    if supported < coverage - 1e-12:
         raise ValueError(
             f"{asked or f'coverage={coverage}'} needs more than the {len(weights)} rows that were "
-            f"held out. They support at most coverage={np.floor(most * 1e4) / 1e4}."
+            f"held out. They support at most coverage={np.floor(supported * 1e4) / 1e4}."
         )
 
 
@@ -72,7 +72,7 @@ def _best_noise(
     dependence: Dependence,
     resources: Resources,
 ) -> tuple[Noise | None, Floats]:
-    """Return the model that makes the best intervals, and its sizes for rows it did not see."""
+    """Return the noise model with the best interval score, and its out-of-fold sizes."""
     best: Noise | None = None
     best_sizes = np.ones(len(residuals))
     folds = dependence.fold_numbers()
@@ -110,17 +110,17 @@ def bounds_of(target: Floats) -> tuple[float, float]:
 class Intervals:
     """For one target: quantile(x) = prediction(x) + a quantile of ``errors`` times scale(x).
 
-    scale(x) = the noise's size, or 1 without one, + far_scale remoteness(x).
+    scale(x) = the noise's size, or 1 without one, + far_scale times x's novelty score.
     """
 
     errors: Floats
-    """Of the held-out rows, over their scales, ascending."""
+    """The held-out residuals over their scales, ascending, of shape (n_rows,)."""
     weights: Floats
     is_symmetric: bool
     """Whether to ignore the errors' signs, which few rows or a past period show poorly."""
     noise: Noise | None
     far_scale: float
-    """At a remoteness of 1, this makes the errors as large as the target's own spread."""
+    """At a novelty score of 1, this makes the errors as large as the target's own spread."""
     bounds: tuple[float, float]
     """Quantiles keep within these, unless the prediction itself does not."""
 
@@ -135,7 +135,7 @@ class Intervals:
         bounds: tuple[float, float],
         resources: Resources,
     ) -> "Intervals":
-        """Learn from rows that the model has not seen."""
+        """Calibrate on held-out rows. Their predictions and targets have shape (n_rows,)."""
         residuals = target - predictions
         noise, sizes = _best_noise(novelty, predictions, residuals, weights, dependence, resources)
         typical = np.average(np.abs(residuals / sizes), weights=weights)
@@ -172,7 +172,7 @@ class Intervals:
         return replace(self, bounds=(low, high))._with_errors(errors, weights, is_symmetric=False)
 
     def scales(self, novelty: Novelty, predictions: Floats, resources: Resources) -> Floats:
-        """Return each row's multiplier of the errors."""
+        """Return each row's multiplier of the errors, of shape (n_rows,)."""
         sizes = 1.0 if self.noise is None else self.noise.sizes(novelty, predictions, resources)
         return sizes + self.far_scale * novelty.scores
 
@@ -183,25 +183,25 @@ class Intervals:
             errors, weights = self.errors, self.weights
             if sign < 0:
                 errors, weights = -errors[::-1], weights[::-1]
-            if (reach := conformal_quantile(errors, weights, outer)) < np.inf:
-                return sign * reach
+            if (margin := conformal_quantile(errors, weights, outer)) < np.inf:
+                return sign * margin
         if level == 0.5:
             return 0.0
         # Both tails together need only half as many rows as each by itself.
         order = np.argsort(np.abs(self.errors), kind="stable")
         sizes = np.abs(self.errors[order])
-        reach = conformal_quantile(sizes, self.weights[order], 2 * outer - 1)
+        margin = conformal_quantile(sizes, self.weights[order], 2 * outer - 1)
         if not self.is_symmetric:
             # The inner quantiles reached this tail's last error, however little it weighs.
-            reach = max(reach, float((sign * self.errors).max()))
-        return sign * reach
+            margin = max(margin, float((sign * self.errors).max()))
+        return sign * margin
 
     def quantiles(
         self, novelty: Novelty, predictions: Floats, levels: Floats, resources: Resources
     ) -> Floats:
-        """Return a column for each level."""
+        """Return the quantiles, of shape (n_rows, n_levels)."""
         offsets = [self.offset(level) for level in levels]
-        reaches = np.outer(self.scales(novelty, predictions, resources), offsets)
+        margins = np.outer(self.scales(novelty, predictions, resources), offsets)
         middles = predictions[:, None]
         low, high = self.bounds
-        return (middles + reaches).clip(np.minimum(low, middles), np.maximum(high, middles))
+        return (middles + margins).clip(np.minimum(low, middles), np.maximum(high, middles))

@@ -1,4 +1,4 @@
-"""How far new rows are from the training rows: from the nearest few, and from each range."""
+"""Novelty scores: how far new rows are from the nearest training rows, and from their ranges."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,16 +10,16 @@ from mercer.kernels.points import squared_norms
 from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
 from mercer.tables.dependence import Dependence
 from mercer.tables.scaling import total_variance
-from mercer.uncertainty.bounds import BitPatterns, Ranges, upper_fence
+from mercer.uncertainty.bounds import BitPatterns, Ranges, upper_bound
 from mercer.uncertainty.new_values import KnownCategories, WholeNumbers
 
 N_NEIGHBOURS = 5
 MIN_DISTANCE = 1e-3
 """As a share of the spread. Rounding decides the root of a smaller square."""
-_MAX_CENTRES, _MIN_CENTRES, _MAX_CENTRE_CELLS = 1000, 200, 100_000
-_BLOCK_CELLS = 2**16
+_MAX_CENTRES, _MIN_CENTRES, _MAX_CENTRE_ENTRIES = 1000, 200, 100_000
+_BLOCK_ENTRIES = 2**16
 _SHARE_TOO_FAR = 0.004
-"""Of ordinary rows, about so many are flagged."""
+"""The false alarm rate on ordinary rows."""
 _N_TIME_BLOCKS = 6
 
 
@@ -33,7 +33,7 @@ def _mean_distances(
     count = min(N_NEIGHBOURS, centres.shape[0])
     factors, centre_norms = -2.0 * centres.T, squared_norms(centres)
     distances = np.empty(points.shape[0])
-    for part in spans(points.shape[0], _BLOCK_CELLS // centres.shape[0]):
+    for part in spans(points.shape[0], _BLOCK_ENTRIES // centres.shape[0]):
         # A point's own norm does not change its order of the centres, so it is added last.
         squares = dense(points[part] @ factors)
         squares += centre_norms
@@ -46,7 +46,7 @@ def _mean_distances(
 
 
 class Novelty(NamedTuple):
-    """Where some rows lie, relative to the training rows."""
+    """Rows' distances to the training rows and their novelty scores, both of shape (n_rows,)."""
 
     points: Rows | None
     """The rows in the model's space. None for a precomputed kernel."""
@@ -57,10 +57,10 @@ class Novelty(NamedTuple):
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    """What counts as near the training rows."""
+    """A novelty detector: what counts as near the training rows."""
 
     centres: Rows
-    """Some of them, in the model's space."""
+    """A sample of them, in the model's space."""
     limit: float
     """The largest familiar distance."""
     spread: float
@@ -78,9 +78,9 @@ class Neighbourhood:
         ranges: Ranges,
         bits: BitPatterns | None,
     ) -> tuple["Neighbourhood", Floats]:
-        """Learn from training rows. Also return the distances of those at ``held_out``."""
+        """Fit to training rows. Also return the distances of those at ``held_out``."""
         n_stored = points.size / points.shape[0]
-        count = np.clip(int(_MAX_CENTRE_CELLS / max(1, n_stored)), _MIN_CENTRES, _MAX_CENTRES)
+        count = np.clip(int(_MAX_CENTRE_ENTRIES / max(1, n_stored)), _MIN_CENTRES, _MAX_CENTRES)
         firsts = np.unique(dependence.groups, return_index=True)[1]
         if dependence.has_groups:
             firsts = np.arange(points.shape[0])
@@ -95,11 +95,11 @@ class Neighbourhood:
 
         spread = float(np.sqrt(total_variance(points)))
         distances = _mean_distances(points[held_out], points[chosen], spread, skipped)
-        limit = upper_fence(distances, _SHARE_TOO_FAR) + MIN_DISTANCE * spread
+        limit = upper_bound(distances, _SHARE_TOO_FAR) + MIN_DISTANCE * spread
         return cls(points[chosen], limit, spread, ranges, bits), distances
 
     def novelty_scores(self, X: Rows, distances: Floats) -> Floats:
-        """Return how far prepared rows are past the familiar ones, given their distances."""
+        """Return the novelty scores of preprocessed rows, of shape (n_rows,)."""
         total = np.maximum(distances - self.limit, 0) / self.spread + self.ranges.excess(X)
         for test in (self.bits, self.categories, self.wholes):
             if test is not None:
@@ -107,6 +107,6 @@ class Neighbourhood:
         return total
 
     def novelty_of(self, X: Rows, points: Rows) -> Novelty:
-        """Place new rows, which come both as prepared and in the model's space."""
+        """Return the novelty of rows, given preprocessed (X) and in the model's space."""
         distances = _mean_distances(points, self.centres, self.spread)
         return Novelty(points, distances, self.novelty_scores(X, distances))

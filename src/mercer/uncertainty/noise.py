@@ -26,7 +26,7 @@ _NEAR_SHARE = 0.3
 
 @dataclass(frozen=True)
 class NoiseFeatures:
-    """Joins a row's point, its prediction p, and perhaps its distance d."""
+    """The noise model's input: a row's point, its prediction p, and perhaps its distance d."""
 
     centre: float
     factor: float
@@ -76,7 +76,7 @@ class Noise:
     power: float
 
     def sizes(self, novelty: Novelty, predictions: Floats, resources: Resources) -> Floats:
-        """Return each row's relative size of error."""
+        """Return each row's relative size of error, of shape (n_rows,)."""
         roots = self.model.predict(self.features(novelty, predictions), resources)[:, 0]
         return np.maximum(roots, self.least) ** self.power
 
@@ -89,7 +89,7 @@ def spread_of(novelty: Novelty) -> float:
 def cross_fitted(
     X: Rows, targets: Floats, weights: Floats, folds: Indices, spread: float, resources: Resources
 ) -> Iterator[tuple[KernelModel, Floats]]:
-    """Yield ridge models on a few centres, each with predictions made without a row's own fold."""
+    """Yield a Nystrom ridge model for each alpha, with its out-of-fold predictions."""
     X, kernel = canonical(X), RBF(gamma=_GAMMA / spread**2)
     n_centres = min(_MAX_CENTRES, len(targets) // _ROWS_PER_CENTRE)
     support = np.sort(np.random.default_rng(0).permutation(len(targets))[:n_centres])
@@ -102,7 +102,7 @@ def cross_fitted(
     means, mean = np.average(cross, 0, weights), np.average(targets, weights=weights)
     features = (cross - means) @ whitening
     weighted = features * weights[:, None]
-    products, pulls = weighted.T @ features, weighted.T @ (targets - mean)
+    products, moments = weighted.T @ features, weighted.T @ (targets - mean)
 
     def solve(matrix: Floats, right_side: Floats) -> Floats:
         shifted = matrix + _ALPHAS[:, None, None] * np.eye(len(matrix))
@@ -111,10 +111,10 @@ def cross_fitted(
     held_out = np.empty((len(_ALPHAS), len(targets)))
     for fold in np.unique(folds):
         own = folds == fold
-        own_pulls = weighted[own].T @ (targets[own] - mean)
-        coef = solve(products - weighted[own].T @ features[own], pulls - own_pulls)
+        own_moments = weighted[own].T @ (targets[own] - mean)
+        coef = solve(products - weighted[own].T @ features[own], moments - own_moments)
         held_out[:, own] = mean + coef @ features[own].T
-    for coef, predictions in zip(solve(products, pulls) @ whitening.T, held_out, strict=True):
+    for coef, predictions in zip(solve(products, moments) @ whitening.T, held_out, strict=True):
         intercept = np.array([mean - means @ coef])
         model = KernelModel(coef[None], intercept, kernel, X[support], support, len(targets))
         yield model, predictions

@@ -11,16 +11,16 @@ from mercer.uncertainty.conformal import check_coverage, conformal_quantile
 
 
 def nonconformity_scores(estimator: Any, class_scores: Floats) -> Floats:
-    """Return minus the log softmax of each row's scores, which need only rank the classes.
+    """Return minus the log softmax of the class scores, of shape (n_rows, n_classes).
 
-    Of logits, that is minus the log probability. A class that was never trained on is unheard of.
+    Of logits, that is minus the log probability. A class absent from training gets infinity.
     """
     return -log_softmax(np.where(estimator.link_.is_present, class_scores, -np.inf), axis=1)
 
 
 @dataclass(frozen=True)
 class PredictionSets:
-    """A class is in a row's set unless it would surprise more than most held-out truths did."""
+    """Conformal sets: a class is in one unless its nonconformity exceeds a held-out quantile."""
 
     nonconformity: Floats
     """Of each held-out row's own class, ascending."""
@@ -30,13 +30,13 @@ class PredictionSets:
 
     @classmethod
     def fit(cls, nonconformity: Floats, codes: Indices, weights: Floats) -> "PredictionSets":
-        """Learn from rows that the model has not seen, given every class's surprise."""
+        """Calibrate on held-out rows. ``nonconformity`` has shape (n_rows, n_classes)."""
         own = nonconformity[np.arange(len(codes)), codes]
         order = np.argsort(own, kind="stable")
         return cls(own[order], weights[order], codes[order].astype(np.int64))
 
     def limits(self, coverage: float, n_classes: int, by_class: bool) -> Floats:
-        """Return each class's largest surprise. By class, one with too few rows has no limit."""
+        """Return each class's largest nonconformity. By class, too few rows mean no limit."""
         if not by_class:
             check_coverage(self.weights, coverage)
         own = [self.codes == code for code in range(n_classes)] if by_class else [slice(None)]

@@ -1,4 +1,4 @@
-"""The probability at which a two-class model changes its answer, chosen for a named score."""
+"""A binary classifier's decision threshold, chosen for a named score."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,8 +17,8 @@ from mercer.tables.dependence import Dependence
 _N_BINS = 1000
 _MIN_PROBABILITY = 1e-9
 # Chosen to the row, a threshold would follow the luck of a few rows. So their log odds are
-# blurred by this share of Silverman's bandwidth.
-_BLUR = 0.5
+# smoothed by this share of Silverman's bandwidth.
+_SMOOTHING = 0.5
 
 
 class Counts(NamedTuple):
@@ -53,6 +53,7 @@ def _matthews(counts: Counts) -> Floats:
     return _ratio(tp * tn - fp * fn, np.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)))
 
 
+# These score all thresholds at once. scikit-learn's take one at a time, 3,000 times as slowly.
 SCORES: dict[str, Callable[[Counts], Floats]] = {
     "f1": partial(_f_beta, 1.0),
     "f2": partial(_f_beta, 2.0),
@@ -81,27 +82,27 @@ def positive_class(classes: Any, y: Any) -> int:
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    """Rows of two classes, with the positive one's probability as predicted without them."""
+class BinaryPredictions:
+    """Out-of-fold probabilities of the positive class, with labels and weights, each (n_rows,)."""
 
-    chances: Floats
+    probabilities: Floats
     is_positive: Any
     weights: Floats
 
-    def subset(self, rows: Any) -> "HeldOut":
+    def subset(self, rows: Any) -> "BinaryPredictions":
         """Return some of the rows."""
-        return HeldOut(self.chances[rows], self.is_positive[rows], self.weights[rows])
-
-    def score(self, name: str, says_positive: Any) -> float:
-        """Return the score of these answers."""
-        tn, fp, fn, tp = np.bincount(
-            2 * self.is_positive + says_positive, self.weights, minlength=4
+        return BinaryPredictions(
+            self.probabilities[rows], self.is_positive[rows], self.weights[rows]
         )
+
+    def score(self, name: str, predicted: Any) -> float:
+        """Return the named score of these predictions."""
+        tn, fp, fn, tp = np.bincount(2 * self.is_positive + predicted, self.weights, minlength=4)
         return float(SCORES[name](Counts(tp, fp, fn, tn)))
 
     def best_threshold(self, name: str) -> float:
         """Return the middle one of the thresholds with the best score."""
-        log_odds = logit(self.chances.clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
+        log_odds = logit(self.probabilities.clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
         sides = [self.is_positive, ~self.is_positive]
         if not all(side.any() for side in sides):
             return 0.5
@@ -110,28 +111,28 @@ class HeldOut:
         below = []
         for side in sides:
             counts = np.histogram(log_odds[side], edges, weights=self.weights[side])[0]
-            bandwidth = _BLUR * log_odds[side].std() * np.count_nonzero(side) ** -0.2
-            blurred = gaussian_filter1d(counts.astype(float), 0.1 + bandwidth / np.diff(edges)[0])
-            below.append(blurred.cumsum())
+            bandwidth = _SMOOTHING * log_odds[side].std() * np.count_nonzero(side) ** -0.2
+            smoothed = gaussian_filter1d(counts.astype(float), 0.1 + bandwidth / np.diff(edges)[0])
+            below.append(smoothed.cumsum())
         fn, tn = below
         scores = SCORES[name](Counts(tp=fn[-1] - fn, fp=tn[-1] - tn, fn=fn, tn=tn))
         best = np.flatnonzero(scores >= scores.max() - 1e-9)
         threshold = expit(edges[1 + best[len(best) // 2]])
         return float(np.clip(threshold, _MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
 
-    def answers(self, name: str, dependence: Dependence) -> Any:
-        """Say which rows are called positive, each by a threshold chosen without it."""
+    def cross_predict(self, name: str, dependence: Dependence) -> Any:
+        """Return a mask of the rows predicted positive, each by a threshold chosen without it."""
         folds = dependence.fold_numbers()
-        says_positive = np.empty(len(folds), bool)
+        predicted = np.empty(len(folds), bool)
         for fold in np.unique(folds):
             threshold = self.subset(folds != fold).best_threshold(name)
-            says_positive[folds == fold] = self.chances[folds == fold] > threshold
-        return says_positive
+            predicted[folds == fold] = self.probabilities[folds == fold] > threshold
+        return predicted
 
 
 @dataclass(frozen=True)
 class Decision:
-    """The model answers ``positive_class`` where that class's probability is over ``threshold``."""
+    """The model predicts ``positive_class`` where its probability is over ``threshold``."""
 
     positive_class: str | bool | int | float
     threshold: float
@@ -142,20 +143,20 @@ class Decision:
 def apply_threshold(
     request: str | float, estimator: Any, dataset: Dataset, rows: Indices, probabilities: Floats
 ) -> tuple[Decision, Any]:
-    """Make a fitted classifier follow a threshold. Also return its answers for held-out rows."""
+    """Give a fitted classifier a threshold. Return it, and the held-out rows' predictions."""
     classes = estimator.classes_
     positive = positive_class(classes, dataset.y)
-    held_out = HeldOut(
+    held_out = BinaryPredictions(
         probabilities[:, positive], dataset.y[rows] == classes[positive], dataset.weights[rows]
     )
     if isinstance(request, str):
         threshold = held_out.best_threshold(request)
-        says_positive = held_out.answers(request, dataset.dependence.subset(rows))
-        score = held_out.score(request, says_positive)
+        predicted = held_out.cross_predict(request, dataset.dependence.subset(rows))
+        score = held_out.score(request, predicted)
     else:
         threshold, score = float(request), None
-        says_positive = held_out.chances > threshold
+        predicted = held_out.probabilities > threshold
     link = replace(estimator.link_, threshold=threshold if positive else 1 - threshold)
     estimator.restore(replace(estimator.fitted_, link=link))
     decision = Decision(classes.tolist()[positive], threshold, score)
-    return decision, classes[np.where(says_positive, positive, 1 - positive)]
+    return decision, classes[np.where(predicted, positive, 1 - positive)]

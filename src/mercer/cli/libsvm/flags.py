@@ -38,7 +38,7 @@ def require(is_true: bool, problem: str) -> None:
 
 @dataclass
 class Flags:
-    """``values`` has an entry for each letter. ``weights`` are those of -wLABEL."""
+    """A parsed command line. ``values`` has each letter's, and ``weights`` those of -wLABEL."""
 
     values: dict[str, Any]
     files: list[str] = field(default_factory=list)

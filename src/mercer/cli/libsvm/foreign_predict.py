@@ -26,7 +26,7 @@ def _flags(words: list[str], program: str) -> Flags:
     return flags
 
 
-def _answers(foreign: ForeignModel, scores: Floats, wants_probabilities: bool) -> Floats:
+def _output_rows(foreign: ForeignModel, scores: Floats, wants_probabilities: bool) -> Floats:
     """Return a row of the output for each row of scores."""
     predictions = foreign.predictions(scores)
     if not wants_probabilities or foreign.is_regression:
@@ -45,7 +45,7 @@ def _answers(foreign: ForeignModel, scores: Floats, wants_probabilities: bool) -
 def _outputs(
     foreign: ForeignModel, flags: Flags, first_index: int
 ) -> Iterator[tuple[Lines, Floats]]:
-    finish = partial(_answers, foreign, wants_probabilities=flags["b"] == 1)
+    finish = partial(_output_rows, foreign, wants_probabilities=flags["b"] == 1)
     resources = Resources()
     for lines in stream_libsvm(flags.files[0]):
         model, X = foreign.model.matched(lines.features(first_index))
@@ -70,13 +70,13 @@ def _predict(foreign: ForeignModel, flags: Flags, first_index: int, ending: str)
         if not actual:
             raise ValueError(f"{flags.files[0]} has no rows.")
     truth = np.concatenate(actual)
-    guesses = np.concatenate(predicted)
+    predictions = np.concatenate(predicted)
     if foreign.is_regression:
-        error, correlation = regression_figures(truth, guesses)
+        error, correlation = regression_figures(truth, predictions)
         flags.tell(f"Mean squared error = {error:g} (regression)")
         flags.tell(f"Squared correlation coefficient = {correlation:g} (regression)")
     else:
-        hits = np.count_nonzero(truth == guesses)
+        hits = np.count_nonzero(truth == predictions)
         flags.tell(f"Accuracy = {100 * hits / len(truth):g}% ({hits}/{len(truth)}){ending}")
 
 

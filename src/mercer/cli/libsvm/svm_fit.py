@@ -24,16 +24,16 @@ from mercer.solvers.piecewise_losses import tube
 
 @dataclass(frozen=True)
 class SvmFit:
-    """Each list has an entry for each of LIBSVM's problems."""
+    """A fitted model, with the rounds and the objective of each of LIBSVM's problems."""
 
     foreign: ForeignModel
     rounds: Any
     objectives: Any
     costs: Floats
-    """Of each class."""
+    """Each class's C."""
 
     def scores(self, X: Rows) -> Floats:
-        """Return a row of scores for each row of X."""
+        """Return the scores, of shape (n_rows, n_scores)."""
         with computing():
             return self.foreign.model.predict(X, Resources())
 

@@ -22,7 +22,7 @@ _DEFAULTS = {"l": -1.0, "u": 1.0, "y": (0.0, 0.0), "s": "", "r": ""}
 
 
 @dataclass(frozen=True)
-class _Ranges:
+class _MinMaxMap:
     """Maps each of ``indices``, from its least and greatest value, onto the limits."""
 
     limits: tuple[float, float]
@@ -39,8 +39,8 @@ class _Ranges:
         return np.where(values == least, lower, np.where(values == greatest, upper, between))
 
 
-def _ranges_of(X: Rows, limits: tuple[float, float]) -> _Ranges:
-    """An absent entry counts as 0, and a constant column is left out."""
+def _ranges_of(X: Rows, limits: tuple[float, float]) -> _MinMaxMap:
+    """Return the ranges of X's columns. An absent entry is 0, and a constant column is left out."""
     counts = np.bincount(X.indices)
     used = np.flatnonzero(counts)
     place_of_index = np.zeros(len(counts), np.int64)
@@ -52,14 +52,14 @@ def _ranges_of(X: Rows, limits: tuple[float, float]) -> _Ranges:
     np.minimum.at(least, places, X.data)
     np.maximum.at(greatest, places, X.data)
     varies = least < greatest
-    return _Ranges(limits, used[varies], least[varies], greatest[varies])
+    return _MinMaxMap(limits, used[varies], least[varies], greatest[varies])
 
 
-def _label_range(limits: tuple[float, float], least: float, greatest: float) -> _Ranges:
-    return _Ranges(limits, np.zeros(1, np.int64), np.array([least]), np.array([greatest]))
+def _label_range(limits: tuple[float, float], least: float, greatest: float) -> _MinMaxMap:
+    return _MinMaxMap(limits, np.zeros(1, np.int64), np.array([least]), np.array([greatest]))
 
 
-def _read_ranges(path: str) -> tuple[_Ranges, _Ranges | None]:
+def _read_ranges(path: str) -> tuple[_MinMaxMap, _MinMaxMap | None]:
     with reading(path) as stream:
         words = stream.read().split()
     of_labels = None
@@ -75,13 +75,13 @@ def _read_ranges(path: str) -> tuple[_Ranges, _Ranges | None]:
             varies = least != greatest
             limits = numbers[0], numbers[1]
             kept = indices[varies].astype(np.int64)
-            return _Ranges(limits, kept, least[varies], greatest[varies]), of_labels
+            return _MinMaxMap(limits, kept, least[varies], greatest[varies]), of_labels
     except (IndexError, TypeError, ValueError):
         pass
     raise ValueError(f"{path} is not a range file, as svm-scale -s writes.")
 
 
-def _write_ranges(path: str, ranges: _Ranges, of_labels: _Ranges | None) -> None:
+def _write_ranges(path: str, ranges: _MinMaxMap, of_labels: _MinMaxMap | None) -> None:
     def line(*numbers: float) -> str:
         return " ".join(f"{number:.17g}" for number in numbers)
 
@@ -93,7 +93,7 @@ def _write_ranges(path: str, ranges: _Ranges, of_labels: _Ranges | None) -> None
         stream.write("\n".join([*lines, ""]).encode())
 
 
-def _print_scaled(X: Rows, y: Floats, ranges: _Ranges) -> None:
+def _print_scaled(X: Rows, y: Floats, ranges: _MinMaxMap) -> None:
     width = max(X.shape[1], int(ranges.indices.max(initial=0)) + 1)
     X = with_width(X, width)[:, ranges.indices]
     n_rows, n_columns = X.shape

@@ -81,7 +81,7 @@ def solver(estimator: Any) -> str:
 
 
 def like_vectors(model: Any, matrix: Floats) -> Any:
-    """scikit-learn returns sparse coefficients after a fit to sparse rows."""
+    """Return the matrix, as sparse if the vectors are, as scikit-learn does."""
     return type(model.vectors)(matrix) if sparse.issparse(model.vectors) else matrix
 
 

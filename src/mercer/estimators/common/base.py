@@ -102,7 +102,7 @@ class Estimator(BaseEstimator, ABC):
     verbose: bool | int
     warm_start: bool
     fitted_: Fit
-    """All that the fit left."""
+    """The result of the fit."""
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments unchanged, as scikit-learn requires."""
@@ -132,7 +132,7 @@ class Estimator(BaseEstimator, ABC):
 
     @abstractmethod
     def predict(self, X: Any) -> Any:
-        """Return the answer for each row of X."""
+        """Return the prediction for each row of X."""
 
     @property
     def kernel_traits(self) -> Kernel | None:
@@ -147,7 +147,7 @@ class Estimator(BaseEstimator, ABC):
         if training.objects is not None:
             return object_kernel(self, training.objects, self._function_takes_two_rows)
         if traits.is_learnt:
-            return self.suited(self._learn_kernel(training))
+            return self.scaled_kernel(self._learn_kernel(training))
         X, weights = training.X, training.weights
         if traits.is_precomputed:
             check_square(X.shape)
@@ -167,13 +167,13 @@ class Estimator(BaseEstimator, ABC):
             raise ValueError("kernel='learned' takes no kernel_params.")
         return learn_from_sample(training, check_random_state(self._parameter("random_state") or 0))
 
-    def suited(self, learnt: "LearntKernel") -> Kernel:
-        """Return a learnt kernel at the size that suits this estimator's loss."""
+    def scaled_kernel(self, learnt: "LearntKernel") -> Kernel:
+        """Return a learnt kernel, scaled to suit this estimator's loss."""
         is_loss_linear = any(each.unit == "cost" for each in self._search_space().ranges)
         return learnt.kernel(is_loss_linear, self._parameter("fit_intercept", True))
 
     def search_space(self) -> SearchSpace:
-        """Declare which parameters a search should vary, and how loosely it may fit."""
+        """Return which parameters a search should vary, and how loosely it may fit."""
         space, traits = self._search_space(), self.kernel_traits
         if traits is None:
             return space
@@ -195,7 +195,7 @@ class Estimator(BaseEstimator, ABC):
 
     @property
     def _local_choice(self) -> str:
-        """In words, any choice of parameters that only a solver on one machine can fit."""
+        """The parameter setting, in words, that rules out a fit on a cluster, if any."""
         return ""
 
     @property
@@ -235,12 +235,12 @@ class Estimator(BaseEstimator, ABC):
         y : array of shape (n_rows,), or (n_rows, n_targets) for a regressor
             The targets.
         sample_weight : array of shape (n_rows,), optional
-            A weight of k counts as k copies of the row.
+            A weight of k counts as k duplicates of the row.
         """
         return self._fit_and_warn(X, y, sample_weight)
 
     def _fit_and_warn(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """The warnings point to the line that called ``fit``."""
+        """Fit, and give warnings that point to the line that called ``fit``."""
         for warning in self.fit_quietly(X, y, sample_weight):
             warnings.warn(warning, stacklevel=3)
         return self
@@ -367,7 +367,7 @@ class Estimator(BaseEstimator, ABC):
 
     @property
     def n_iter_(self) -> Any:
-        """The solver's rounds, counting the first look at the data if that was enough."""
+        """The solver's rounds, and 1 if its starting point was optimal."""
         return max(1, self.report_.n_iter)
 
     def _model_and_rows(self, X: Any) -> tuple[Any, Any]:
@@ -402,7 +402,9 @@ class Estimator(BaseEstimator, ABC):
         with np.errstate(all="ignore") if is_one_product else computing():
             return model.predict(X, Resources(self.n_jobs, self.cache_size), finish)
 
-    def _judged_by(self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any) -> float:
+    def _score_with(
+        self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any
+    ) -> float:
         """Return a metric of the predictions. Of Dask collections, it gathers those and y."""
         with connected(X):
             y, predictions, sample_weight = gathered(y, self.predict(X), sample_weight)

@@ -1,4 +1,4 @@
-"""What the classifiers share: labels, class weights, and answers by class."""
+"""What the classifiers share: labels, class weights, and predictions by class."""
 
 from dataclasses import replace
 from functools import partial
@@ -41,7 +41,7 @@ def _offers_probabilities(classifier: "Classifier") -> bool:
 
 
 class Classifier(ClassifierMixin, Estimator):
-    """Solvers see each label as its position in ``classes_``, and ``link_`` reads their scores."""
+    """A classifier. Solvers see labels as positions in ``classes_``, and ``link_`` reads scores."""
 
     class_weight: Any = None
     probability = False
@@ -56,7 +56,7 @@ class Classifier(ClassifierMixin, Estimator):
         if "probability" not in vars(self) or not self._has_probabilities:
             return space
         # The sigmoids' folds are solved loosely from the solution, so they depend on its path.
-        return replace(space, may_warm_start=False, careful={})
+        return replace(space, may_warm_start=False, accurate={})
 
     def check_training_data(self, X: Any, y: Any, sample_weight: Any = None) -> TrainingSet:
         X, y = validated(self, X, y)
@@ -86,13 +86,13 @@ class Classifier(ClassifierMixin, Estimator):
         fit, traits = super()._solve(training), self.kernel_traits
         if traits is None or not traits.is_learnt or fit.link is None or fit.link.sigmoids is None:
             return fit
-        # The sigmoids' folds have taught the kernel, which makes their scores look too good.
+        # The kernel has seen the sigmoids' folds, which makes their scores optimistic.
         plain = clone(self).set_params(probability=False, warm_start=False)
         scores, codes, weights = held_out_scores(training, lambda part: plain._solve(part).model)
         return replace(fit, link=with_refitted_sigmoids(fit.link, scores, codes, weights))
 
     def refit_sigmoids(self, scores: Floats, y: Any, weights: Floats) -> None:
-        """Set the probabilities by raw scores of rows that were new to a model like this one."""
+        """Calibrate the probabilities on held-out scores, of shape (n_rows, n_scores)."""
         codes = self.classes_.searchsorted(y)
         if self.class_weight != "calibrated":
             weights = weights * self.class_weight_[codes]
@@ -130,7 +130,7 @@ class Classifier(ClassifierMixin, Estimator):
         return link
 
     def decision_function(self, X: Any) -> Floats:
-        """Return the raw scores: one for each class, or with two classes one, for the second."""
+        """Return scores of shape (n_rows, n_classes), or (n_rows,) for the second of two."""
         scores = self._predict(X)
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
@@ -141,16 +141,16 @@ class Classifier(ClassifierMixin, Estimator):
 
     def labels_and_scores(self, X: Any) -> tuple[Any, Floats]:
         """Return ``predict`` and scores of shape (n_rows, n_classes), from one pass over X."""
-        answers = self._predict(X, partial(self.link_.codes_and_scores, self.break_ties))
-        return self.classes_[answers[:, 0].astype(np.int64)], answers[:, 1:]
+        outputs = self._predict(X, partial(self.link_.codes_and_scores, self.break_ties))
+        return self.classes_[outputs[:, 0].astype(np.int64)], outputs[:, 1:]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy. Of Dask collections, it gathers the labels and the predictions."""
-        return self._judged_by(accuracy_score, X, y, sample_weight)
+        return self._score_with(accuracy_score, X, y, sample_weight)
 
     @available_if(_offers_probabilities)
     def predict_proba(self, X: Any) -> Floats:
-        """Return the probability of each class, in the order of ``classes_``."""
+        """Return probabilities of shape (n_rows, n_classes), in the order of ``classes_``."""
         if not self.link_.has_probabilities:
             raise NotFittedError("predict_proba needs a fit with probability=True.")
         return self._predict(X, self.link_.probabilities)

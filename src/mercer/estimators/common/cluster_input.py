@@ -22,7 +22,7 @@ def check_targets(y: Any) -> None:
 
 
 def lazy_rows(estimator: Any, X: Any, reset: bool) -> Any:
-    """Check the columns now, and each partition's cells when it is computed."""
+    """Check the columns now, and each partition's values when it is computed."""
     if X.ndim != 2 or (hasattr(X, "chunks") and np.isnan(X.shape[1])):
         raise ValueError(f"X must have rows and a known number of columns. It has {X.ndim} axes.")
     columns = np.empty((0, X.shape[1])) if hasattr(X, "chunks") else X._meta

@@ -22,7 +22,7 @@ _BLOCK_ROWS = 128
 
 
 def _with_theta(kernel: Any, theta: Floats) -> Any:
-    """Unchanged parameters are not rounded by way of their logarithms."""
+    """Return a copy with these log parameters. Unchanged ones are not rounded by their logs."""
     return clone(kernel) if np.array_equal(theta, kernel.theta) else kernel.clone_with_theta(theta)
 
 
@@ -106,7 +106,7 @@ class _Unconverted(Family):
     def contract(
         self, theta: Floats, X: Rows, G: Floats, probes: Floats, resources: Resources
     ) -> Contraction:
-        """Gradients come only among one set of rows, so two blocks are asked for together."""
+        """Sum the gradients by pairs of blocks, since the kernel gives them only within one."""
         kernel, blocks = self.as_given(theta), list(spans(len(G), _BLOCK_ROWS))
         totals, images = np.zeros(len(theta)), np.zeros((len(theta), *probes.shape))
 

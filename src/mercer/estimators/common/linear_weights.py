@@ -21,22 +21,22 @@ from mercer.solvers.report import Report
 _ASSIGNED = Report(False, math.nan, math.nan, "assigned", 0, 0.0, "its weights were assigned")
 
 
-def _numbers(name: str, value: Any, most_axes: int) -> Floats:
+def _numbers(name: str, value: Any, max_axes: int) -> Floats:
     numbers = np.array(dense(value), np.float64, order="C")
-    if numbers.ndim > most_axes or not numbers.size or not np.isfinite(numbers).all():
-        raise ValueError(f"{name} must hold finite numbers, on at most {most_axes} axes.")
+    if numbers.ndim > max_axes or not numbers.size or not np.isfinite(numbers).all():
+        raise ValueError(f"{name} must hold finite numbers, on at most {max_axes} axes.")
     return numbers
 
 
 class LinearWeights(Estimator):
-    """Assigning drops the certificate. Without a fit, it makes a model once there is enough."""
+    """A linear estimator with assignable weights, even unfitted. That drops the certificate."""
 
     def _shaped_coef(self, coef: Floats) -> Floats:
         """Return a view of the weights, which have a row for each score, in the public shape."""
         return coef
 
     def _shaped_intercept(self, intercept: Floats) -> Any:
-        """Without an intercept it is 0.0, as in scikit-learn."""
+        """Return the public intercept: 0.0 if there is none, as in scikit-learn."""
         return intercept if self._parameter("fit_intercept") or intercept.any() else 0.0
 
     @property
@@ -49,7 +49,7 @@ class LinearWeights(Estimator):
 
     @coef_.setter
     def coef_(self, value: Any) -> None:
-        coef = _numbers("coef_", value, most_axes=2)
+        coef = _numbers("coef_", value, max_axes=2)
         if "fitted_" not in vars(self):
             self._hold("coef_", coef)
             return
@@ -69,7 +69,7 @@ class LinearWeights(Estimator):
 
     @intercept_.setter
     def intercept_(self, value: Any) -> None:
-        intercept = _numbers("intercept_", value, most_axes=1)
+        intercept = _numbers("intercept_", value, max_axes=1)
         if "fitted_" not in vars(self):
             self._hold("intercept_", intercept)
             return
@@ -107,7 +107,7 @@ class LinearWeights(Estimator):
 
 
 class LinearRegressor(LinearWeights, Regressor):
-    """With one target, its weights have one axis."""
+    """A linear regressor. With one target, its weights have one axis."""
 
     _keeps_column_target = False
 
@@ -116,16 +116,16 @@ class LinearRegressor(LinearWeights, Regressor):
 
 
 class RidgeWeights(LinearRegressor):
-    """As scikit-learn's ridge regressors shape theirs."""
+    """A linear regressor whose weights are shaped as scikit-learn's ridge regressors' are."""
 
     def _shaped_intercept(self, intercept: Floats) -> Any:
-        """It is an array only if y had columns."""
+        """Return an array only if y had columns."""
         shaped = super()._shaped_intercept(intercept)
         return shaped[0] if np.ndim(shaped) and self.fitted_.has_flat_target else shaped
 
 
 class LinearClassifier(LinearWeights, Classifier):
-    """Its ``classes_`` can be assigned too."""
+    """A linear classifier, whose ``classes_`` can be assigned too."""
 
     def _plain_link(self, n_classes: int) -> Link:
         """Return how to read the scores of weights that no fit has calibrated."""

@@ -31,7 +31,7 @@ def _largest_size(targets: Floats) -> float:
 
 
 class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
-    """Takes one target or many. Solvers see them as the rows of ``training.y``."""
+    """A regressor of one target or many. Solvers see y with shape (n_targets, n_rows)."""
 
     _keeps_column_target = True
     """Whether a y of one column gets predictions of one column, as scikit-learn's class gives."""
@@ -55,7 +55,7 @@ class Regressor(MultiOutputMixin, RegressorMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R squared. Of Dask collections, it gathers the targets and the predictions."""
-        return self._judged_by(r2_score, X, y, sample_weight)
+        return self._score_with(r2_score, X, y, sample_weight)
 
     def _shaped(self, columns: Floats) -> Floats:
         """Give an array with a column for each target the shape that y had."""

@@ -19,7 +19,7 @@ nu            a little under the largest feasible nu
 
 @dataclass(frozen=True)
 class SearchRange:
-    """Candidate values are the unit times 2^k, for whole k within the limits."""
+    """One parameter's range. Its values are the unit times 2^k, for whole k within the limits."""
 
     name: str
     unit: Unit
@@ -49,12 +49,12 @@ _MAX_RANKING_ROUNDS = 400
 
 @dataclass(frozen=True)
 class SearchSpace:
-    """An estimator's declaration, given its present parameters."""
+    """What to search for an estimator, given its present parameters."""
 
     ranges: tuple[SearchRange, ...] = ()
     ranking: dict[str, Any] = field(default_factory=dict)
     """Parameters that loosen a fit as far as still ranks it fairly, and may cap its rounds."""
-    careful: dict[str, Any] = field(default_factory=dict)
+    accurate: dict[str, Any] = field(default_factory=dict)
     """Parameters that loosen a fit only as far as moves a score by well under 1e-3."""
     has_alpha_path: bool = False
     """Whether the model is plain least squares, so that one factorisation serves all alphas."""
@@ -65,23 +65,23 @@ class SearchSpace:
     takes_centres: bool = False
     """Whether it has the parameter ``n_centers``."""
     for_rare_classes: dict[str, Any] = field(default_factory=dict)
-    """Parameters to search with as well, if the winner hardly ever names a rare class."""
+    """Parameters to search with as well, if the winner hardly ever predicts a rare class."""
     scorer: Any = None
-    """What to judge it by, unless the user says, if that is not R squared or accuracy."""
+    """The default scorer, if that is not R squared or accuracy."""
 
     @classmethod
-    def of_relative_gap(cls, ranges: tuple[SearchRange, ...], tol: float) -> Self:
+    def for_relative_gap(cls, ranges: tuple[SearchRange, ...], tol: float) -> Self:
         """Return the space of a model whose ``tol`` bounds a relative gap."""
-        return cls(ranges, ranking={"tol": max(tol, 1e-3)}, careful={"tol": max(tol, 1e-4)})
+        return cls(ranges, ranking={"tol": max(tol, 1e-3)}, accurate={"tol": max(tol, 1e-4)})
 
     @classmethod
-    def of_least_squares(cls, alpha: Any, tol: float, is_plain: bool = True) -> Self:
+    def for_least_squares(cls, alpha: Any, tol: float, is_plain: bool = True) -> Self:
         """Return the space of a ridge model. A plain one has no class weights or probabilities."""
         has_path = bool(is_plain and np.ndim(alpha) == 0 and alpha > 0)
-        return replace(cls.of_relative_gap((ALPHA,), tol), has_alpha_path=has_path)
+        return replace(cls.for_relative_gap((ALPHA,), tol), has_alpha_path=has_path)
 
     @classmethod
-    def of_support_vectors(
+    def for_support_vectors(
         cls,
         ranges: tuple[SearchRange, ...],
         tol: float,
@@ -89,8 +89,8 @@ class SearchSpace:
         epsilon: float = 0.1,
     ) -> Self:
         """Return the space of a support vector machine, whose exact ``tol`` is in units of y."""
-        careful = {"tol": 3 * tol if tol <= 1e-3 else tol}
+        accurate = {"tol": 3 * tol if tol <= 1e-3 else tol}
         if n_centers is not None:
-            return replace(cls.of_relative_gap(ranges, tol), careful=careful)
+            return replace(cls.for_relative_gap(ranges, tol), accurate=accurate)
         ranking = {"tol": max(tol, min(0.05, epsilon / 2)), "max_iter": _MAX_RANKING_ROUNDS}
-        return cls(ranges, ranking, careful)
+        return cls(ranges, ranking, accurate)

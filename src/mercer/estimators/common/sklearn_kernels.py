@@ -27,7 +27,7 @@ def is_sklearn_kernel(kernel: Any) -> bool:
 
 
 def check_unmixed(kernel: Any) -> None:
-    """scikit-learn's ``+`` and ``*`` take a kernel of Mercer's for the value of a constant."""
+    """Refuse a Mercer kernel in scikit-learn's sum or product, which takes it for a constant."""
     if any(isinstance(part, Kernel) for part in kernel.get_params().values()):
         raise ValueError(
             "A sum or product cannot mix scikit-learn's kernels with Mercer's. Take all its parts "
@@ -36,7 +36,7 @@ def check_unmixed(kernel: Any) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """Setting ``theta`` leaves NumPy's numbers, and arrays of one, as the parameters."""
+    """Return a parameter in Python's types. Setting ``theta`` leaves NumPy's, and arrays of one."""
     if isinstance(value, str):
         return value
     values = np.squeeze(np.asarray(value, float))

@@ -11,7 +11,7 @@ from mercer.runtime.arrays import Floats
 
 
 class SupportVectorMachine(Estimator):
-    """Has a whole ``degree``, and the fitted attributes of scikit-learn's support vector models."""
+    """An estimator with a whole ``degree``, and the fitted attributes of scikit-learn's SVMs."""
 
     _rules: ClassVar = {**RULES, "degree": COUNT}
 

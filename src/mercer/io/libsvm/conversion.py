@@ -120,7 +120,7 @@ def _svm_type(estimator: Any) -> str:
 
 
 def to_libsvm(estimator: Any, preprocessor: Preprocessor | None) -> ForeignModel:
-    """Return the model as LIBSVM holds it, or say what stands in the way."""
+    """Return the model as LIBSVM holds it, or raise a ValueError that says why not."""
     name = "LIBSVM"
     model = estimator.model_
     _check_single(name, model, "SVR or SVC")

@@ -104,17 +104,17 @@ class Header:
             return np.array([_FAR_OUTSIDE])
         return -self.numbers("rho")
 
-    def integers(self, name: str, count: int = 1, least: int = 0) -> Indices:
+    def integers(self, name: str, count: int = 1, minimum: int = 0) -> Indices:
         """Return a field that must have this many whole numbers."""
         numbers = self.numbers(name, count)
-        if (numbers % 1).any() or numbers.min() < least or numbers.max() >= 2**31:
+        if (numbers % 1).any() or numbers.min() < minimum or numbers.max() >= 2**31:
             raise self.fault(f"{name} is out of range")
         return numbers.astype(np.int64)
 
     def labels(self) -> tuple[Indices, Indices]:
         """Return the sorted labels, and where each of the file's labels is among them."""
-        n_classes = int(self.integers("nr_class", least=1)[0])
-        labels = self.integers("label", n_classes, least=-(2**31))
+        n_classes = int(self.integers("nr_class", minimum=1)[0])
+        labels = self.integers("label", n_classes, minimum=-(2**31))
         ordered, file_order = np.unique(labels, return_inverse=True)
         if len(ordered) < len(labels):
             raise self.fault("its classes need different labels")

@@ -41,7 +41,7 @@ def read_liblinear_model(path: FilePath) -> ForeignModel:
         kind = header.word("solver_type", SOLVERS.values())
         has_labels = "SVR" not in kind and kind != SOLVERS[ONE_CLASS]
         labels, order = header.labels() if has_labels else (None, np.arange(2))
-        width = int(header.integers("nr_feature", least=1)[0])
+        width = int(header.integers("nr_feature", minimum=1)[0])
         bias = header.numbers("bias")[0]
         n_scores = len(order) if len(order) > 2 or kind == SOLVERS[CRAMMER_SINGER] else 1
         lines = joined(parse_chunks(stream, path, n_scores, header.n_lines + 1), path)

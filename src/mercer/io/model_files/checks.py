@@ -1,4 +1,4 @@
-"""What the records' checks are made of. Compiled code trusts the sizes that pass them."""
+"""Helpers for the records' checks. Compiled code trusts the sizes that pass them."""
 
 import typing
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A record says which fields a class has in a file, so that no attribute's name is the format."""
+"""Records: which fields a class has in a file, and how it is built from them."""
 
 import dataclasses
 import inspect
@@ -13,7 +13,7 @@ from typing import Any
 from mercer.io.model_files.checks import is_a, need
 
 Fields = dict[str, Any]
-_STEERS_THE_FIT = ("cv", "scoring", "optimizer", "random_state", "members")
+_FIT_ONLY_PARAMETERS = ("cv", "scoring", "optimizer", "random_state", "members")
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class EstimatorRecord(Record):
 
     def fields_of(self, value: Any) -> Fields:
         parameters = value.get_params(deep=False)
-        for name in _STEERS_THE_FIT:
+        for name in _FIT_ONLY_PARAMETERS:
             # Splitters, scorers, optimisers and generators are code, and no prediction needs them.
             if name in parameters and not isinstance(parameters[name], str | Integral):
                 parameters[name] = None

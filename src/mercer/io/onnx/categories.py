@@ -93,7 +93,7 @@ def _matched_code(graph: Graph, patterns: dict[int, str], texts: str, otherwise:
 
 
 def category_codes(graph: Graph, column: CategoryColumn, texts: str) -> str:
-    """Return the category of each cell as a float, or -1."""
+    """Return the category of each text as a float, or -1."""
     matched = graph.constant(-1)
     for patterns in _groups(column):
         matched = _matched_code(graph, patterns, texts, matched)

@@ -13,12 +13,12 @@ def _expit(graph: Graph, logits: str) -> str:
 
 def _coupled(graph: Graph, size: int, log_odds: str) -> str:
     """``Link``'s coupling of pairs, with its system solved by Gauss-Jordan elimination."""
-    least = SMALLEST_PAIR_PROBABILITY
+    floor = SMALLEST_PAIR_PROBABILITY
     first, second = members_of_pairs(size)
-    chances = graph.clipped(_expit(graph, log_odds), least, 1 - least)
+    proba = graph.clipped(_expit(graph, log_odds), floor, 1 - floor)
     places = np.zeros((size, size), np.int64)
     places[first, second], places[second, first] = np.arange(2 * len(first)).reshape(2, -1)
-    both = graph("Concat", chances, graph("Sub", 1.0, chances), axis=1)
+    both = graph("Concat", proba, graph("Sub", 1.0, proba), axis=1)
     eye = np.eye(size)
     wins = graph("Mul", graph("Gather", both, places, axis=1), 1 - eye)
     system = graph("Sub", 1.0, graph("Mul", wins, graph("Transpose", wins, perm=[0, 2, 1])))
@@ -58,8 +58,8 @@ def probabilities(graph: Graph, link: Link, scores: str) -> str:
         return _coupled_where_present(graph, link, scores)
     elif link.scheme == "softmax":
         return graph("Softmax", graph("Where", link.is_present, scores, -np.inf), axis=1)
-    chances = graph("Max", _expit(graph, scores), 1e-300)
-    return graph.normalised(graph("Where", link.is_present, chances, 0.0))
+    proba = graph("Max", _expit(graph, scores), 1e-300)
+    return graph.normalised(graph("Where", link.is_present, proba, 0.0))
 
 
 def _class_scores(graph: Graph, link: Link, scores: str, break_ties: bool) -> str:
@@ -77,10 +77,10 @@ def _class_scores(graph: Graph, link: Link, scores: str, break_ties: bool) -> st
     return graph("Add", votes, graph("Div", margins, graph.affine(graph("Abs", margins), 3, 3)))
 
 
-def class_ranks(graph: Graph, link: Link, scores: str, chances: str, break_ties: bool) -> str:
+def class_ranks(graph: Graph, link: Link, scores: str, proba: str, break_ties: bool) -> str:
     """Return a matrix in which the class of ``link.classes`` has each row's largest value."""
     if link.threshold is not None:
-        return graph("Where", [True, False], float(link.threshold), chances)
+        return graph("Where", [True, False], float(link.threshold), proba)
     if link.sigmoids is not None and not link.file_order:
-        return chances
+        return proba
     return graph("Where", link.is_present, _class_scores(graph, link, scores, break_ties), -np.inf)

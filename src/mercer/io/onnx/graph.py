@@ -19,7 +19,7 @@ _LARGEST_FILE = 2_000_000_000
 
 
 def refuse(what: str, advice: str) -> NoReturn:
-    """Say what stands in the way of an export, and what to do instead."""
+    """Raise a ValueError that says what cannot be exported, and what to do instead."""
     raise ValueError(f"The ONNX graph cannot hold {what}. {advice}.")
 
 
@@ -30,7 +30,7 @@ def check_size(n_bytes: int) -> None:
 
 
 class Graph:
-    """Call it with an operator and its inputs: the names of values, or constants.
+    """A graph under construction. Call it with an operator and names of values, or constants.
 
     The body of a loop is another graph, which may use the values of those around it.
     """
@@ -114,11 +114,11 @@ class Graph:
         return self._scan(lambda *arguments: [step(*arguments)], [start], sequences)[0]
 
     def in_batches(
-        self, step: Callable[["Graph", str], list[str]], X: str, most_rows: int
+        self, step: Callable[["Graph", str], list[str]], X: str, max_rows: int
     ) -> list[str]:
-        """Return the matrices ``step(body, X)``, in the memory that ``most_rows`` rows need."""
+        """Return the matrices ``step(body, X)``, in the memory that ``max_rows`` rows need."""
         n_rows = self.n_rows(X)
-        n_batches = self("Max", self._divided_up(n_rows, [most_rows]), [1])
+        n_batches = self("Max", self._divided_up(n_rows, [max_rows]), [1])
         size = self("Max", self._divided_up(n_rows, n_batches), [1])
         # A loop's batches have one size, so rows of zeros fill the last.
         n_added = self("Sub", self("Mul", n_batches, size), n_rows)

@@ -36,10 +36,10 @@ def _mean_distances(graph: Graph, points: str, neighbourhood: Neighbourhood) -> 
     check_size(8 * n_centres * width)
     squares = squared_distances(graph, graph.constant(dense(neighbourhood.centres).T))
     count = min(N_NEIGHBOURS, n_centres)
-    least = (MIN_DISTANCE * neighbourhood.spread) ** 2
+    floor = (MIN_DISTANCE * neighbourhood.spread) ** 2
 
     def nearest(body: Graph, points: str) -> list[str]:
-        distances = body("Sqrt", body("Max", body.sorted(squares(body, points), count), least))
+        distances = body("Sqrt", body("Max", body.sorted(squares(body, points), count), floor))
         return [body("Div", body("ReduceSum", distances, [1]), float(count))]
 
     return graph.in_batches(nearest, points, _BATCH_ROWS)[0]
@@ -52,14 +52,14 @@ def _without_category(graph: Graph, known: KnownCategories, X: str) -> str:
 
 
 def _between_wholes(graph: Graph, wholes: WholeNumbers, X: str) -> str:
-    cells = graph.columns(X, wholes.columns)
-    counts = graph("Div", graph("Sub", cells, wholes.zeros), wholes.steps)
+    entries = graph.columns(X, wholes.columns)
+    counts = graph("Div", graph("Sub", entries, wholes.zeros), wholes.steps)
     fractions = graph("Abs", graph("Sub", counts, graph("Round", counts)))
     nearest = graph(
         "Min",
         graph("Mul", fractions, wholes.steps),
-        graph("Abs", graph("Sub", cells, wholes.fills)),
-        graph("Sub", wholes.knees, graph("Abs", cells)),
+        graph("Abs", graph("Sub", entries, wholes.fills)),
+        graph("Sub", wholes.knees, graph("Abs", entries)),
     )
     distances = graph("Max", graph("Sub", nearest, ROUNDING), 0.0)
     return graph("MatMul", distances, wholes.slopes[:, None])
@@ -77,8 +77,10 @@ def _novelty_of(
     novelty_scores = graph("Div", excess, neighbourhood.spread)
     ranges = neighbourhood.ranges
     if len(ranges.columns):
-        cells = graph.columns(X, ranges.columns)
-        outside = graph("Abs", graph("Sub", cells, graph.clipped(cells, ranges.lows, ranges.highs)))
+        entries = graph.columns(X, ranges.columns)
+        outside = graph(
+            "Abs", graph("Sub", entries, graph.clipped(entries, ranges.lows, ranges.highs))
+        )
         # ReduceMax takes its axes in one way in opset 17, and in another in 20.
         negated_largest = graph.sorted(graph("Mul", outside, -ranges.slopes), 1)
         novelty_scores = graph("Sub", novelty_scores, negated_largest)
@@ -118,7 +120,7 @@ def _noise_sizes(graph: Graph, noise: Noise, novelty: _NoveltyNodes, predictions
 def interval_ends(
     graph: Graph, uncertainty: Uncertainty, model: Model, X: str, predictions: str
 ) -> list[str]:
-    """Return the lower and the upper ends, from prepared rows and their predictions."""
+    """Return the lower and the upper ends, from preprocessed rows and their predictions."""
     novelty = _novelty_of(graph, model, uncertainty.neighbourhood, X)
     quantiles = []
     for target, intervals in enumerate(uncertainty.intervals):
@@ -127,9 +129,9 @@ def interval_ends(
         if intervals.noise is not None:
             sizes = _noise_sizes(graph, intervals.noise, novelty, column)
         scales = graph("Add", sizes, graph("Mul", novelty.scores, intervals.far_scale))
-        reaches = graph("Mul", scales, [intervals.offset(level) for level in uncertainty.levels])
+        margins = graph("Mul", scales, [intervals.offset(level) for level in uncertainty.levels])
         low, high = map(float, intervals.bounds)
-        ends = graph("Max", graph("Add", column, reaches), graph("Min", column, low))
+        ends = graph("Max", graph("Add", column, margins), graph("Min", column, low))
         quantiles.append(graph("Min", ends, graph("Max", column, high)))
     both = graph("Concat", *quantiles, axis=1)
     return [graph.columns(both, 2 * np.arange(len(quantiles)) + side) for side in (0, 1)]

@@ -19,7 +19,7 @@ Nodes = Callable[[Graph, str], str]
 """Adds the nodes that give a matrix of some rows by the vectors."""
 
 # A batch's matrices should stay in the processor's cache.
-_BATCH_CELLS = 2**16
+_BATCH_ENTRIES = 2**16
 _MIN_BATCH_ROWS = 16
 _MAX_BATCH_ROWS = 1024
 _MAX_VALUES = 12
@@ -58,9 +58,11 @@ def _by_indicators(graph: Graph, metric: int, values: dict[int, Floats], Zt: str
     edges = [np.r_[-np.inf, each[:-1] + np.diff(each) / 2, np.inf] for each in values.values()]
     lows = np.concatenate([each[:-1] for each in edges])
     highs = np.concatenate([each[1:] for each in edges])
-    cells = graph("Gather", Zt, features)
+    entries = graph("Gather", Zt, features)
     is_value = graph(
-        "And", graph("Greater", cells, lows[:, None]), graph("LessOrEqual", cells, highs[:, None])
+        "And",
+        graph("Greater", entries, lows[:, None]),
+        graph("LessOrEqual", entries, highs[:, None]),
     )
     indicators = graph("Where", is_value, 1.0, 0.0)
     levels = graph.constant(np.concatenate(list(values.values())))
@@ -117,7 +119,7 @@ def _tanimoto(graph: Graph, Zt: str) -> Nodes:
 
 
 def _prefers_norms(points: PointSet) -> bool:
-    """A smooth Matern kernel's slope in the squared distance is bounded, as the RBF's is."""
+    """Say whether distances may come from norms. Smooth Matern kernels are as safe as RBF."""
     metric, profile, scale, _, order = points.formula
     if (metric, profile) == (tiles.SQUARED_DISTANCE, tiles.MATERN) and order > 1:
         return scale * points.largest_norm <= _LARGEST_EXPONENT
@@ -204,8 +206,6 @@ def kernel_sums(
         return lambda body, X: _profile(body, formula, metric(body, _through_maps(body, factor, X)))
 
     matrix = kernel.fold(leaf, add=partial(_joined, "Add"), multiply=partial(_joined, "Mul"))
-    most_rows = min(max(_BATCH_CELLS // n_vectors, _MIN_BATCH_ROWS), _MAX_BATCH_ROWS)
-    (sums,) = graph.in_batches(
-        lambda body, X: [body("MatMul", matrix(body, X), coef)], X, most_rows
-    )
+    max_rows = min(max(_BATCH_ENTRIES // n_vectors, _MIN_BATCH_ROWS), _MAX_BATCH_ROWS)
+    (sums,) = graph.in_batches(lambda body, X: [body("MatMul", matrix(body, X), coef)], X, max_rows)
     return sums

@@ -21,13 +21,13 @@ from mercer.tables.preprocessor import Preprocessor
 # The format's version and the operator sets. Only categories need the later ones.
 _FOR_NUMBERS = 8, {"": 17}
 _FOR_CATEGORIES = 9, {"": 20, ML_DOMAIN: 2}
-_BATCH_CELLS = 2**21
+_BATCH_ENTRIES = 2**21
 _NARROW = 256
 
 
 @dataclass(frozen=True)
-class _Answers:
-    """What the graph gives. Each output is first a matrix, so that batches can be stacked."""
+class _Outputs:
+    """Builds the graph's outputs. Each is first a matrix, so that batches can be stacked."""
 
     estimator: Any
     preprocessor: Preprocessor | None
@@ -47,7 +47,7 @@ class _Answers:
         estimator = self.estimator
         preprocessor = self.preprocessor
         if preprocessor is not None:
-            X = onnx_table.prepared_rows(graph, preprocessor, X)
+            X = onnx_table.preprocessed_rows(graph, preprocessor, X)
         scores = scores_of(graph, estimator.model_, X)
         if is_regressor(estimator):
             if estimator.sorts_scores:
@@ -60,9 +60,9 @@ class _Answers:
         if not is_classifier(estimator):
             return [scores, scores]
         link = estimator.link_
-        chances = probabilities(graph, link, scores) if link.has_probabilities else ""
-        ranks = class_ranks(graph, link, scores, chances, estimator.break_ties)
-        return [ranks, chances, scores] if chances else [ranks, scores]
+        proba = probabilities(graph, link, scores) if link.has_probabilities else ""
+        ranks = class_ranks(graph, link, scores, proba, estimator.break_ties)
+        return [ranks, proba, scores] if proba else [ranks, scores]
 
     def _labels(self, graph: Graph, ranks: str) -> tuple[str, int]:
         if not is_classifier(self.estimator):
@@ -78,14 +78,14 @@ class _Answers:
         return graph("Gather", labels[order], codes), helper.np_dtype_to_tensor_dtype(labels.dtype)
 
     def outputs(self, graph: Graph, X: str) -> dict[str, Kind]:
-        """Add the nodes from one number for each cell to the outputs."""
+        """Add the nodes from one number for each entry to the outputs."""
         estimator = self.estimator
         n_scores = len(estimator.model_.intercept)
         n_features = 0 if self.preprocessor is None else self.preprocessor.schema.width
         # Many indicators, or pairs of classes, make a row much wider than it came.
         width = max(n_features, 2 * n_scores)
         if width > _NARROW:
-            matrices = graph.in_batches(self._matrices, X, 1 + _BATCH_CELLS // width)
+            matrices = graph.in_batches(self._matrices, X, 1 + _BATCH_ENTRIES // width)
         else:
             matrices = self._matrices(graph, X)
         outputs: dict[str, Kind] = {}
@@ -110,8 +110,8 @@ def write_onnx(
     uncertainty: Uncertainty | None,
     path: FilePath,
 ) -> None:
-    """Write a graph from ``X``, or from a table's columns, to the model's answers."""
-    answers = _Answers(estimator, preprocessor, uncertainty)
+    """Write a graph from ``X``, or from a table's columns, to the model's outputs."""
+    builder = _Outputs(estimator, preprocessor, uncertainty)
     columns = onnx_table.used_columns(preprocessor)
     names = [str(column.name) for column in columns]
     names = names or list(getattr(estimator, "feature_names_in_", []))
@@ -121,10 +121,10 @@ def write_onnx(
         graph = Graph()
         X = "X"
     else:
-        inputs = onnx_table.column_inputs(columns, answers.names)
+        inputs = onnx_table.column_inputs(columns, builder.names)
         graph = Graph(taken=list(inputs))
         X = onnx_table.read_columns(graph, columns, inputs)
-    outputs = answers.outputs(graph, X)
+    outputs = builder.outputs(graph, X)
     ir_version, opsets = _FOR_CATEGORIES if "category" in kinds else _FOR_NUMBERS
     model = helper.make_model(
         graph.finish(inputs, outputs),

@@ -42,18 +42,20 @@ def _mixing(row_map: Mixing, graph: Graph, X: str) -> str:
 
 @mapped_rows.register
 def _column_maps(row_map: ColumnMaps, graph: Graph, X: str) -> str:
-    """Outputs with as many pieces are summed together. A row for each piece keeps copies long."""
+    """Sum the outputs with as many segments together. A row for each keeps the copying quick."""
     Xt = graph("Transpose", X)
     sizes = np.diff(row_map.starts)
     parts = []
     for size in np.unique(sizes):
         outputs = np.flatnonzero(sizes == size)
-        pieces = (row_map.starts[outputs, None] + np.arange(size))[:, :, None]
-        lows = row_map.lows[pieces]
-        highs = row_map.highs[pieces]
-        cells = graph("Gather", Xt, row_map.columns[outputs, None])
-        ramps = graph("Clip", graph("Mul", graph("Sub", cells, lows), 1 / (highs - lows)), 0.0, 1.0)
-        parts.append(graph("MatMul", row_map.rises[pieces].mT, ramps))
+        segments = (row_map.starts[outputs, None] + np.arange(size))[:, :, None]
+        lows = row_map.lows[segments]
+        highs = row_map.highs[segments]
+        entries = graph("Gather", Xt, row_map.columns[outputs, None])
+        ramps = graph(
+            "Clip", graph("Mul", graph("Sub", entries, lows), 1 / (highs - lows)), 0.0, 1.0
+        )
+        parts.append(graph("MatMul", row_map.rises[segments].mT, ramps))
     mapped = graph("Squeeze", graph("Concat", *parts, axis=0), [1])
     places = np.argsort(np.argsort(sizes, kind="stable"))
     # Older runtimes cannot run a Transpose straight before a MatMul in float64.

@@ -40,29 +40,29 @@ def column_inputs(columns: list[Column], outputs: Collection[str]) -> dict[str, 
 
 
 @singledispatch
-def _read(column: Column, graph: Graph, cells: str) -> str:
+def _read(column: Column, graph: Graph, entries: str) -> str:
     """Return ``column.read``, for times given in seconds. Each class registers its nodes."""
     refuse(f"a column of the kind {column.kind!r}", "Leave the column out")
 
 
 @_read.register
-def _numbers(column: NumberColumn | DurationColumn, graph: Graph, cells: str) -> str:
-    return cells
+def _numbers(column: NumberColumn | DurationColumn, graph: Graph, entries: str) -> str:
+    return entries
 
 
 @_read.register
-def _categories(column: CategoryColumn, graph: Graph, cells: str) -> str:
-    return category_codes(graph, column, cells)
+def _categories(column: CategoryColumn, graph: Graph, entries: str) -> str:
+    return category_codes(graph, column, entries)
 
 
 @_read.register
-def _times(column: TimeColumn, graph: Graph, cells: str) -> str:
-    return graph("Div", cells, _SECONDS_PER_DAY)
+def _times(column: TimeColumn, graph: Graph, entries: str) -> str:
+    return graph("Div", entries, _SECONDS_PER_DAY)
 
 
 @_read.register
-def _dates(column: DateColumn, graph: Graph, cells: str) -> str:
-    days = graph("Div", cells, _SECONDS_PER_DAY)
+def _dates(column: DateColumn, graph: Graph, entries: str) -> str:
+    days = graph("Div", entries, _SECONDS_PER_DAY)
     if not column.blanks_far_dates:
         return days
     bounds = graph("GreaterOrEqual", days, dates.EARLIEST), graph("Less", days, dates.LATEST)
@@ -70,7 +70,7 @@ def _dates(column: DateColumn, graph: Graph, cells: str) -> str:
 
 
 def read_columns(graph: Graph, columns: list[Column], inputs: Collection[str]) -> str:
-    """Return a matrix with one number for each cell of these inputs."""
+    """Return a matrix with one number for each entry of these inputs."""
     numbers = [_read(column, graph, name) for column, name in zip(columns, inputs, strict=True)]
     return graph("Concat", *(graph("Unsqueeze", each, [1]) for each in numbers), axis=1)
 
@@ -136,8 +136,8 @@ def _encoded(graph: Graph, columns: list[Column], X: str) -> str:
     return graph("Where", np.array(levels) >= 0, indicators, X)
 
 
-def prepared_rows(graph: Graph, preprocessor: Preprocessor, X: str) -> str:
-    """Return the encoded and scaled rows, from one number for each cell."""
+def preprocessed_rows(graph: Graph, preprocessor: Preprocessor, X: str) -> str:
+    """Return the encoded and scaled rows, from one number for each entry."""
     if columns := used_columns(preprocessor):
         X = _encoded(graph, columns, X)
     if scaling := preprocessor.features:

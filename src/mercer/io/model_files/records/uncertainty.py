@@ -62,13 +62,13 @@ def _check_neighbourhood(neighbourhood: Neighbourhood) -> None:
 
 
 def _intervals_from_format_1(old: Stored) -> Stored:
-    """Those were symmetric and unbounded, and knew nothing of ranks or distances."""
+    """Upgrade intervals, which were symmetric and unbounded, and used no ranks or distances."""
     fields = old.fields
     noise = None
     if fields["noise"] is not None:
         centre, factor = fields["prediction_scale"]
-        unbent = {"knots": np.zeros(1), "ranks": np.zeros(1), "distance_scale": None}
-        features = Stored("NoiseFeatures", {"centre": centre, "factor": factor, **unbent})
+        linear = {"knots": np.zeros(1), "ranks": np.zeros(1), "distance_scale": None}
+        features = Stored("NoiseFeatures", {"centre": centre, "factor": factor, **linear})
         parts = {"features": features, "model": fields["noise"]}
         noise = Stored("Noise", parts | {"least": 0.25, "power": fields["power"]})
     added = {"is_symmetric": True, "noise": noise, "far_scale": 0.0, "bounds": (-np.inf, np.inf)}
