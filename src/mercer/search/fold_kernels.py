@@ -104,10 +104,9 @@ class FoldKernels:
         """Calibrate on the search's folds: the model's kernel has seen those of its own."""
         folds, scores = self.schedule.cache.learnt_folds, []
         for data in folds:
-            fold = clone(model).set_params(
-                kernel=model.scaled_kernel(data.learnt), probability=False
-            )
-            fold.set_params(verbose=False).fit_quietly(data.X, data.y, data.weights, is_trial=True)
+            fold = clone(model).set_params(probability=False, verbose=False)
+            fold.kernel = model.scaled_kernel(data.learnt)
+            fold.fit_quietly(data.X, data.y, data.weights, is_trial=True)
             scores.append(fold.model_.predict(data.X_test, self.schedule.worker.resources))
         rows = np.concatenate([data.test for data in folds])
         model.refit_sigmoids(np.vstack(scores), self.dataset.y[rows], self.dataset.weights[rows])

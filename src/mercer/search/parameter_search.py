@@ -120,9 +120,7 @@ class ParameterSearch:
         may_rank_by_auc = not has_grid or self.cv is None
         scoring = Scoring.from_scorer(self.scorer, final, dataset, may_rank_by_auc)
         folds: list[Fold] | None
-        if splitting.suits_leave_one_out(self.cv, dataset) and splitting.has_leave_one_out_formula(
-            self.estimator, self.param_grid, scoring, dataset
-        ):
+        if splitting.uses_leave_one_out(self.estimator, self.param_grid, self.cv, scoring, dataset):
             folds, scheme = None, ValidationScheme("leave_one_out")
         elif self.has_default_folds(has_time=dataset.dependence.times is not None):
             folds = splitting.own_folds(self.cv, dataset, has_grid)

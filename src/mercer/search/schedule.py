@@ -160,7 +160,7 @@ class Schedule:
             return None
         if all(model.search_space().has_alpha_path for model in models):
             return "alpha"
-        # A rough search drops slow candidates by the rounds that each takes on its own.
+        # A coarse search drops slow candidates by the rounds that each takes on its own.
         if is_accurate and all(model.has_cost_path for model in models):
             return "C"
         return None

@@ -18,24 +18,20 @@ _MAX_LEAVE_ONE_OUT_ROWS = 700
 _FEW_ROWS, _MANY_ROWS = 800, 3500
 
 
-def has_leave_one_out_formula(
-    estimator: Any, grid: Any, scoring: Scoring, dataset: Dataset
+def uses_leave_one_out(
+    estimator: Any, grid: Any, cv: Any, scoring: Scoring, dataset: Dataset
 ) -> bool:
-    """Say whether every candidate's leave-one-out predictions follow from one decomposition."""
+    """Say whether to leave out each row in turn, which one decomposition does for all alphas."""
+    is_small = len(dataset.y) <= _MAX_LEAVE_ONE_OUT_ROWS
+    is_default = cv is None and is_small and dataset.dependence.is_independent
+    if not (is_default or isinstance(cv, LeaveOneOut)):
+        return False
     if first_steps(estimator) is not None or scoring.method is None:
         return False
     if len(dataset.y) <= 2 or not dataset.weights.all():
         return False
     models = (last_step(with_parameters(estimator, each)) for each in ParameterGrid(grid or {}))
     return all(model.search_space().has_alpha_path for model in models)
-
-
-def suits_leave_one_out(cv: Any, dataset: Dataset) -> bool:
-    """Say whether to use that formula, where there is one."""
-    is_small = len(dataset.y) <= _MAX_LEAVE_ONE_OUT_ROWS
-    return isinstance(cv, LeaveOneOut) or (
-        cv is None and is_small and dataset.dependence.is_independent
-    )
 
 
 def own_folds(count: int | None, dataset: Dataset, has_grid: bool) -> list[Fold]:

@@ -16,8 +16,8 @@ def _costs_to_try(flags: Flags, X: Rows, largest: float) -> Floats:
     if "c" in flags.given:
         first = flags["c"]
     else:
-        least = 1 / (2 * X.shape[0] * (squared_norms(X).max() or 1))
-        first = 2.0 ** math.floor(math.log2(least))
+        smallest = 1 / (2 * X.shape[0] * (squared_norms(X).max() or 1))
+        first = 2.0 ** math.floor(math.log2(smallest))
     n_doublings = math.floor(max(0, math.log2(largest / first)) + 1e-9)
     return first * 2.0 ** np.arange(n_doublings + 1)
 

@@ -65,8 +65,8 @@ def _read_ranges(path: str) -> tuple[_MinMaxMap, _MinMaxMap | None]:
     of_labels = None
     try:
         if words[0] == "y":
-            lower, upper, least_label, greatest_label = map(float, words[1:5])
-            of_labels = _label_range((lower, upper), least_label, greatest_label)
+            lower, upper, min_label, max_label = map(float, words[1:5])
+            of_labels = _label_range((lower, upper), min_label, max_label)
             words = words[5:]
         numbers = np.array(words[1:], float)
         indices, least, greatest = numbers[2:].reshape(-1, 3).T

@@ -389,8 +389,8 @@ class Estimator(BaseEstimator, ABC):
             resources = Resources(1, self.cache_size)
             with computing():
                 example = model.predict(np.zeros((1, model.width)), resources, finish)
-            answer = partial(_predict_part, model, self.cache_size, finish)
-            return lazily(answer, cluster_input.lazy_rows(self, X, reset=False), example)
+            predict = partial(_predict_part, model, self.cache_size, finish)
+            return lazily(predict, cluster_input.lazy_rows(self, X, reset=False), example)
         # LIBSVM's files leave out columns of zeros, so they do not say how wide the data are.
         is_open = is_imported and np.ndim(X) == 2
         if is_open and (sparse.issparse(X) or np.shape(X)[1] > model.width):

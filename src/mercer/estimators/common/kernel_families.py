@@ -21,19 +21,26 @@ from mercer.runtime.resources import Resources
 _BLOCK_ROWS = 128
 
 
-def _with_theta(kernel: Any, theta: Floats) -> Any:
-    """Return a copy with these log parameters. Unchanged ones are not rounded by their logs."""
-    return clone(kernel) if np.array_equal(theta, kernel.theta) else kernel.clone_with_theta(theta)
+class _SklearnFamily(Family):
+    """The family of a scikit-learn kernel, whose ``theta`` it takes."""
 
-
-class _Converted(Family):
-    """A kernel of scikit-learn's that runs on the tiles. ``theta`` is scikit-learn's."""
-
-    def __init__(self, given: Any, converted: Kernel) -> None:
+    def __init__(self, given: Any) -> None:
         self._given = given
-        self._family = KernelFamily(converted)
         self.theta = given.theta
         self.bounds = given.bounds.reshape(-1, 2)
+
+    def as_given(self, theta: Floats) -> Any:
+        if np.array_equal(theta, self.theta):
+            return clone(self._given)  # Not rounded by way of logarithms.
+        return self._given.clone_with_theta(theta)
+
+
+class _Converted(_SklearnFamily):
+    """A kernel of scikit-learn's that runs on the tiles."""
+
+    def __init__(self, given: Any, converted: Kernel) -> None:
+        super().__init__(given)
+        self._family = KernelFamily(converted)
         # DotProduct's sigma_0 is the root of a constant.
         free = [each for each in given.hyperparameters if not each.fixed]
         is_root = [each.name.endswith("sigma_0") for each in free for _ in range(each.n_elements)]
@@ -45,9 +52,6 @@ class _Converted(Family):
 
     def kernel(self, theta: Floats) -> Kernel:
         return self._family.kernel(self._own(theta))
-
-    def as_given(self, theta: Floats) -> Any:
-        return _with_theta(self._given, theta)
 
     def contract(
         self, theta: Floats, X: Rows, G: Floats, probes: Floats, resources: Resources
@@ -85,23 +89,18 @@ class _NoisyObjectFunction(ObjectFunction):
         return ObjectFunction(self.function, self.objects, self.new)
 
 
-class _Unconverted(Family):
+class _Unconverted(_SklearnFamily):
     """A kernel of scikit-learn's kind that gives its own values and gradients."""
 
     def __init__(self, given: Any, objects: Objects | None) -> None:
-        self._given = given
+        super().__init__(given)
         self._objects = objects
-        self.theta = given.theta
-        self.bounds = given.bounds.reshape(-1, 2)
         self.powers = np.zeros(len(self.theta))
 
     def kernel(self, theta: Floats) -> Kernel:
         if self._objects is None:
             return _NoisyFunction(self.as_given(theta))
         return _NoisyObjectFunction(self.as_given(theta), self._objects)
-
-    def as_given(self, theta: Floats) -> Any:
-        return _with_theta(self._given, theta)
 
     def contract(
         self, theta: Floats, X: Rows, G: Floats, probes: Floats, resources: Resources

@@ -59,7 +59,7 @@ class SearchSpace:
     has_alpha_path: bool = False
     """Whether the model is plain least squares, so that one factorisation serves all alphas."""
     may_warm_start: bool = True
-    """False if the answer depends on where the fit starts."""
+    """False if the solution depends on where the fit starts."""
     kernel: Any = None
     """The ``kernel`` parameter, or None for a linear model."""
     takes_centres: bool = False

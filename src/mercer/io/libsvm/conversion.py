@@ -134,9 +134,8 @@ def to_libsvm(estimator: Any, preprocessor: Preprocessor | None) -> ForeignModel
     _check_plain(name, preprocessor)
     for scaling in (preprocessor.features, preprocessor.targets) if preprocessor else ():
         if scaling is not None and (scaling.centre.any() or (scaling.factor != 1).any()):
-            _refuse(
-                name, "Tuned's scaling", "Export it to ONNX, or fit with scale=False (--no-scale)"
-            )
+            advice = "Export it to ONNX, or fit with scale=False (--no-scale)"
+            _refuse(name, "Tuned's scaling", advice)
     labels = _labels(name, estimator)
     link = estimator.fitted_.link
     if model.normal is not None and not hasattr(estimator, "support_") and len(model.normal) == 1:
