@@ -4,6 +4,10 @@ from mercer.io.model_files.record import ValueRecord
 from mercer.io.model_files.records import RECORDS
 
 FIELDS = {
+    "LinearModel": "coef intercept",
+    "KernelModel": "coef intercept kernel vectors support n_training_rows class_sizes normal",
+    "Link": "scheme is_present sigmoids file_order threshold",
+    "Report": "converged gap objective solver n_iter seconds reason obstacle",
     "RBF": "columns length_scale length_scale_bounds gamma",
     "Matern": "columns length_scale length_scale_bounds gamma nu",
     "Laplacian": "columns length_scale length_scale_bounds gamma",

@@ -56,6 +56,8 @@ def describe(model: Any) -> dict[str, Any]:
     is_imported = estimator.fitted_.is_imported
     is_ensemble = isinstance(fitted, Ensemble)
     task = "classification" if is_classifier(estimator) else "novelty detection"
+    certificate = dataclasses.asdict(estimator.report_)
+    del certificate["obstacle"]  # The reason gives it in words.
     summary: dict[str, Any] = {
         "model": type(estimator).__name__,
         "task": "regression" if is_regressor(estimator) else task,
@@ -63,7 +65,7 @@ def describe(model: Any) -> dict[str, Any]:
         "parameters": _parameters(model, estimator),
         "is_scaled": bool(preprocessor and getattr(model, "scale", True) and not is_ensemble),
         "n_features": fitted.width,
-        "certificate": None if is_imported else dataclasses.asdict(estimator.report_),
+        "certificate": None if is_imported else certificate,
     }
     if is_classifier(estimator):
         summary["classes"] = estimator.classes_.tolist()

@@ -83,7 +83,7 @@ class GaussianProcess(Formulation):
         model = replace(fit.model, coef=fit.model.coef * scales[:, None], intercept=centres)
         report = replace(fit.report, objective=-best.value, n_iter=monitor.n_iter)
         if shortfall or not report.converged:
-            report = replace(report, converged=False, reason=shortfall or _NEARLY_SINGULAR)
+            report = report.with_reason(shortfall or _NEARLY_SINGULAR)
         evidence = Evidence(
             kernel=self.family.as_given(best.theta),
             log_likelihood=best.value,

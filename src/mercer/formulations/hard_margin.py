@@ -132,11 +132,7 @@ def _widest_plane(fitter: PrimalFitter, X: Rows, signs: Floats, label: object) -
     intercept = coef[-1] * constant
     if penalty == 0:
         intercept = -(high + low) / 2 / margin - coef @ centre
-    report = replace(
-        report,
-        gap=gap,
-        objective=objective,
-        converged=False,
-        reason=report.reason or Obstacle.ROUNDING.reason,
-    )
+    report = replace(report, gap=gap, objective=objective)
+    if report.converged:
+        report = report.with_reason(Obstacle.ROUNDING)
     return Solution(coef[None, :-1], np.array([intercept]), report.judged_at(fitter.tol))

@@ -1,30 +1,46 @@
 """What a solver returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from enum import Enum
+from dataclasses import dataclass, field, replace
+from enum import StrEnum, auto
 
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
 
-_SCALING_ADVICE = "Try scaling the data (with StandardScaler, say)"
+
+class Obstacle(StrEnum):
+    """A way in which ill-conditioning stops a solver. Saved files hold the values."""
+
+    ROUNDING = auto()
+    SLOW_PROGRESS = auto()
+    SINGULAR_SYSTEM = auto()
+    SLOW_SYSTEM = auto()
+
+    @property
+    def reason(self) -> str:
+        """What happened, and what may help."""
+        cause, remedies = _MESSAGES[self]
+        return f"{cause}. Try scaling the data (with StandardScaler, say){remedies}"
+
+    @property
+    def reason_if_scaled(self) -> str:
+        """The same, for data that are scaled already."""
+        cause, remedies = _MESSAGES[self]
+        others = "" if self is Obstacle.SLOW_PROGRESS else remedies
+        return f"{cause}. Try a stronger penalty{others}"
 
 
-class Obstacle(Enum):
-    """The ways in which ill-conditioning stops a solver: what happened, and what else may help."""
+_MESSAGES = {
+    Obstacle.ROUNDING: ("float64 rounding hides a gap as small as tol", ", or a larger tol"),
+    Obstacle.SLOW_PROGRESS: ("progress is too slow to finish", ", or a stronger penalty"),
+    Obstacle.SINGULAR_SYSTEM: ("the system is singular in float64", ", or a larger alpha"),
+    Obstacle.SLOW_SYSTEM: ("the system is too ill-conditioned", ", a larger alpha or cache_size"),
+}
 
-    ROUNDING = ("float64 rounding hides a gap as small as tol", ", or a larger tol")
-    SLOW_PROGRESS = ("progress is too slow to finish", ", or a stronger penalty", "")
-    SINGULAR_SYSTEM = ("the system is singular in float64", ", or a larger alpha")
-    SLOW_SYSTEM = ("the system is too ill-conditioned", ", a larger alpha or cache_size")
-
-    def __init__(self, cause: str, remedies: str, remedies_if_scaled: str | None = None) -> None:
-        if remedies_if_scaled is None:
-            remedies_if_scaled = remedies
-        self.reason = f"{cause}. {_SCALING_ADVICE}{remedies}"
-        self.reason_if_scaled = f"{cause}. Try a stronger penalty{remedies_if_scaled}"
+StopReason = Obstacle | str
+"""Why a solver stopped short: an obstacle, or a message such as a limit's. Empty if it did not."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +64,8 @@ class Report:
         Wall-clock time.
     reason : str
         Why the fit stopped short. Empty if it converged.
+    obstacle : Obstacle or None
+        The kind of ill-conditioning that stopped it, if any did.
     """
 
     converged: bool
@@ -57,38 +75,41 @@ class Report:
     n_iter: int
     seconds: float
     reason: str = ""
+    obstacle: Obstacle | None = field(default=None, repr=False)
 
     @classmethod
     def from_monitor(
-        cls, monitor: Monitor, solver: str, gap: float, objective: float, reason: str
+        cls, monitor: Monitor, solver: str, gap: float, objective: float, reason: StopReason
     ) -> "Report":
         """Return the report of a solve that has just ended. Without a reason, it converged."""
-        return cls(not reason, gap, objective, solver, monitor.n_iter, monitor.seconds, reason)
+        return cls(True, gap, objective, solver, monitor.n_iter, monitor.seconds).with_reason(
+            reason
+        )
 
-    @property
-    def _obstacle(self) -> Obstacle | None:
-        """The obstacle that ``reason`` was made from. Saved files keep only its text."""
-        return next((each for each in Obstacle if self.reason.endswith(each.reason)), None)
+    def with_reason(self, reason: StopReason) -> "Report":
+        """Return the same report, stopped short for this reason. Without one, it converged."""
+        if isinstance(reason, Obstacle):
+            return replace(self, converged=False, reason=reason.reason, obstacle=reason)
+        return replace(self, converged=not reason, reason=reason, obstacle=None)
 
     @property
     def is_ill_conditioned(self) -> bool:
         """Whether the fit stopped short in a way that scaling the data may cure."""
-        return self._obstacle is not None
+        return self.obstacle is not None
 
     def for_scaled_data(self) -> "Report":
         """Return the same report, with advice for data that are scaled already."""
-        if (obstacle := self._obstacle) is None:
+        if (obstacle := self.obstacle) is None:
             return self
-        prefix = self.reason.removesuffix(obstacle.reason)
-        return replace(self, reason=prefix + obstacle.reason_if_scaled)
+        return replace(self, reason=self.reason.replace(obstacle.reason, obstacle.reason_if_scaled))
 
     def shortfall(self, name: str) -> str:
         """Return the warning for a fit that did not converge."""
         return f"{name} stopped short: {self.reason}. (The gap is {self.gap:.3g}.)"
 
     def judged_at(self, tol: float) -> "Report":
-        """Return the verdict at ``tol`` on a solve that aimed lower."""
-        return replace(self, converged=True, reason="") if self.gap <= tol else self
+        """Return the report of a solve with a tighter tolerance, converged if within ``tol``."""
+        return self.with_reason("") if self.gap <= tol else self
 
     @classmethod
     def combined(cls, reports: Sequence["Report"], n_problems: int = 0) -> "Report":
@@ -107,6 +128,7 @@ class Report:
             n_iter=max(report.n_iter for report in reports),
             seconds=max(report.seconds for report in reports),
             reason=reason,
+            obstacle=worst.obstacle,
         )
 
 

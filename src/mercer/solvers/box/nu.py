@@ -48,7 +48,7 @@ def solve_nu_pair(
             f"nu={nu} leaves no margin between classes that overlap this much, so their "
             "score is 0. Raise nu or gamma, or try scaling the features"
         )
-        report = replace(report, converged=False, reason=reason)
+        report = report.with_reason(reason)
         margin = math.inf
     margin = max(margin, point.gap) or 1.0
     return point.rescaled(BoxProblem.hinge(signs, weights / margin), margin), report

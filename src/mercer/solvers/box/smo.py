@@ -19,7 +19,7 @@ from mercer.solvers.box import costs, smo_steps
 from mercer.solvers.box.pace import Pace
 from mercer.solvers.box.problem import BoxProblem, Iterate
 from mercer.solvers.box.stopping import most_steps
-from mercer.solvers.report import Obstacle, Report
+from mercer.solvers.report import Obstacle, Report, StopReason
 
 # The working set grows within these sizes with the number of free variables that keep moving.
 _SMALLEST_SET = 576
@@ -111,7 +111,7 @@ class BlockSMO:
         )
         return point, report
 
-    def _minimise(self, point: Iterate, tol: float) -> str:
+    def _minimise(self, point: Iterate, tol: float) -> StopReason:
         """Alternate rounds and checks, and return the reason for stopping short, if any."""
         dtype = self.first_dtype
         self._steps = 0
@@ -122,7 +122,7 @@ class BlockSMO:
             self._monitor.show(point.gap)
             rounding = point.rounding
             if point.gap <= max(tol, rounding):
-                return "" if rounding <= tol else Obstacle.ROUNDING.reason
+                return "" if rounding <= tol else Obstacle.ROUNDING
             if self._monitor.limit_reached:
                 return self._monitor.limit_reached
             faster = pace.faster_method(self._work_ns, self._monitor)
@@ -132,7 +132,7 @@ class BlockSMO:
                 faster.improve(tol, self._monitor)
                 continue
             if pace.is_hopeless(self._steps):
-                return Obstacle.SLOW_PROGRESS.reason
+                return Obstacle.SLOW_PROGRESS
 
             gap, steps = point.gap, self._steps
             active, estimate = self._descend(point, 0.9 * max(tol, rounding), dtype)
@@ -140,7 +140,7 @@ class BlockSMO:
             drift = np.abs(point.residual[active] - estimate).max(initial=0)
             if drift > gap / 4 or self._steps == steps:
                 if dtype == np.float64 and point.gap >= gap and not self._monitor.limit_reached:
-                    return Obstacle.ROUNDING.reason
+                    return Obstacle.ROUNDING
                 dtype = point.check_dtype = np.float64
 
     def _descend(self, point: Iterate, aim: float, dtype: DTypeLike) -> tuple[Indices, Floats]:

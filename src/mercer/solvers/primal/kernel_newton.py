@@ -23,7 +23,7 @@ from mercer.solvers.losses import Loss
 from mercer.solvers.primal.costs import growing_pays_for_logistic
 from mercer.solvers.primal.newton import Newton
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
-from mercer.solvers.report import Obstacle, Report, Solution
+from mercer.solvers.report import Obstacle, Report, Solution, StopReason
 from mercer.solvers.ridge.woodbury import expand, project
 
 _VECTORS_PER_SCORE = 30
@@ -181,7 +181,7 @@ class _KernelNewton(Newton):
         )
         return max(self._relative(residual), float(imbalance))
 
-    def finish(self, tol: float, monitor: Monitor) -> str:
+    def finish(self, tol: float, monitor: Monitor) -> StopReason:
         """Step until the plain model is within ``tol``; return any reason for stopping short."""
         is_fresh = was_reset = False
         best = math.inf
@@ -213,7 +213,7 @@ class _KernelNewton(Newton):
                 continue
             reason = monitor.limit_reached
             if not reason and (idle > _IDLE_STEPS or monitor.n_iter > _MAX_STEPS):
-                reason = Obstacle.ROUNDING.reason
+                reason = Obstacle.ROUNDING
             if (is_near and gap < tol / 2) or reason:
                 own = self._own_coefficients()
                 intercept = self.coef[:, -1]

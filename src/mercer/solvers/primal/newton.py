@@ -12,7 +12,7 @@ from mercer.solvers.conjugate_gradients import Operator, conjugate_gradients
 from mercer.solvers.losses import Loss
 from mercer.solvers.primal.hessian import Hessian, scores_of, sums_of
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
-from mercer.solvers.report import Obstacle
+from mercer.solvers.report import Obstacle, StopReason
 from mercer.solvers.target_scale import TargetScale, winsorised_sum
 
 _IDLE_STEPS = 8
@@ -199,12 +199,12 @@ class Newton:
         # A gradient that is only rounding to begin with cannot be reduced.
         return np.maximum(norms, 1e-6 * np.sqrt(self._strength * objectives) + 1e-300)
 
-    def minimise(self, tol: float, monitor: Monitor, most_steps: int = 5000) -> str:
+    def minimise(self, tol: float, monitor: Monitor, most_steps: int = 5000) -> StopReason:
         """Step until the gap is within ``tol``, and return any reason for stopping short."""
         best_gap = self.gap
         best_coef = self.coef.copy()
         idle_steps = 0
-        reason = Obstacle.SLOW_PROGRESS.reason
+        reason: StopReason = Obstacle.SLOW_PROGRESS
         for _ in range(most_steps):
             if self.gap <= tol:
                 return ""
@@ -231,7 +231,7 @@ class Newton:
                 best_gap = self.gap
                 best_coef = self.coef.copy()
             if idle_steps > _IDLE_STEPS:
-                reason = Obstacle.ROUNDING.reason
+                reason = Obstacle.ROUNDING
                 break
         if self.gap <= tol:
             return ""

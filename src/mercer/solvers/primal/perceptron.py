@@ -67,15 +67,7 @@ def solve_perceptron(
         f"max_updates={max_updates} was reached, so the classes may not be linearly separable. "
         f"Try {'LinearSVC' if keeps_best else 'pocket=True'}"
     )
-    report = Report(
-        converged=not least,
-        gap=least,
-        objective=least,
-        solver="perceptron",
-        n_iter=monitor.n_iter,
-        seconds=monitor.seconds,
-        reason=reason if least else "",
-    )
+    report = Report.from_monitor(monitor, "perceptron", least, least, reason if least else "")
     return Solution(best[None, :-1], best[-1:], report)
 
 

@@ -18,7 +18,7 @@ from mercer.solvers.primal.hessian import scores_of, sums_of
 from mercer.solvers.primal.penalty import ElasticNet, Penalties
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
 from mercer.solvers.primal.working_set import ModelMaker
-from mercer.solvers.report import Obstacle
+from mercer.solvers.report import Obstacle, StopReason
 from mercer.solvers.target_scale import TargetScale
 
 _MAX_STEPS = 2000
@@ -162,17 +162,17 @@ class ProximalNewton:
             if self.gap <= tol:
                 self.gap = max(self.gap, self._duality_gap())
 
-    def minimise(self, tol: float, monitor: Monitor) -> str:
+    def minimise(self, tol: float, monitor: Monitor) -> StopReason:
         """Step until the gap is within ``tol``, and return any reason for stopping short."""
         self._judge(tol)
         best_gap = self.gap
         idle_steps = 0
-        reason = Obstacle.SLOW_PROGRESS.reason
+        reason: StopReason = Obstacle.SLOW_PROGRESS
         for _ in range(_MAX_STEPS):
             if self.gap <= tol:
                 return ""
             if monitor.limit_reached or idle_steps > _IDLE_STEPS:
-                reason = monitor.limit_reached or Obstacle.ROUNDING.reason
+                reason = monitor.limit_reached or Obstacle.ROUNDING
                 break
             objective = self.objective
             self._step(monitor)

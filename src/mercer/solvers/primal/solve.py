@@ -26,7 +26,7 @@ from mercer.solvers.primal.newton import Newton
 from mercer.solvers.primal.penalty import ElasticNet
 from mercer.solvers.primal.proximal_newton import ProximalNewton
 from mercer.solvers.primal.row_blocks import RowBlocks
-from mercer.solvers.report import Report, Solution
+from mercer.solvers.report import Report, Solution, StopReason
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,9 @@ def _uncentred(design: Design, variables: Floats) -> tuple[Floats, Floats]:
     return coef, variables[:, -1] - shifts
 
 
-def _report(newton: Newton | ProximalNewton, method: str, reason: str, monitor: Monitor) -> Report:
+def _report(
+    newton: Newton | ProximalNewton, method: str, reason: StopReason, monitor: Monitor
+) -> Report:
     return Report.from_monitor(monitor, method, newton.gap, newton.objective, reason)
 
 

@@ -119,7 +119,7 @@ def _solve(
         solver.run(factor)
     gap = float(system.gaps.max())
     is_converged = gap <= tol and (solver.is_solved or not watch.limit_reached)
-    reason = "" if is_converged else watch.limit_reached or solver.obstacle.reason
+    reason = "" if is_converged else watch.limit_reached or solver.obstacle
     objective = float(system.objectives @ units[:, 0] ** 2)
     report = Report.from_monitor(watch, solver.method, gap, objective, reason)
     coef = system.u * matrix.scales * units

@@ -7,12 +7,12 @@ from scipy import sparse
 
 from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade, changed
-from mercer.io.model_files.record import Record, ValueRecord
+from mercer.io.model_files.record import Fields, Record, Stored, ValueRecord
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.model.link import Link
 from mercer.model.model import Model
-from mercer.solvers.report import Report
+from mercer.solvers.report import Obstacle, Report
 
 
 def check_coefficients(model: Model) -> None:
@@ -64,32 +64,35 @@ def _check_link(link: Link) -> None:
         need(len(is_present) == 2 and link.has_probabilities and 0 < link.threshold < 1, "classes")
 
 
+class _ReportRecord(ValueRecord):
+    """A report, with its obstacle as a plain string."""
+
+    def fields_of(self, value: Report) -> Fields:
+        return super().fields_of(value) | {"obstacle": value.obstacle and value.obstacle.value}
+
+    def build(self, fields: Fields) -> Report:
+        obstacle = fields.get("obstacle")
+        if obstacle is not None:
+            need(isinstance(obstacle, str) and obstacle in list(Obstacle), "obstacle")
+            fields = fields | {"obstacle": Obstacle(obstacle)}
+        return super().build(fields)
+
+
+def _report_from_format_2(old: Stored) -> Stored:
+    """Add the obstacle, which older formats hold only as the words that end the reason."""
+    reason = str(old.fields.get("reason"))
+    found = (
+        each.value for each in Obstacle if reason.endswith((each.reason, each.reason_if_scaled))
+    )
+    return Stored(old.name, old.fields | {"obstacle": next(found, None)})
+
+
 RECORDS: list[Record] = [
-    ValueRecord("LinearModel", LinearModel, ("coef", "intercept"), check=_check_linear_model),
-    ValueRecord(
-        "KernelModel",
-        KernelModel,
-        (
-            "coef",
-            "intercept",
-            "kernel",
-            "vectors",
-            "support",
-            "n_training_rows",
-            "class_sizes",
-            "normal",
-        ),
-        check=_check_kernel_model,
-    ),
-    ValueRecord(
-        "Link",
-        Link,
-        ("scheme", "is_present", "sigmoids", "file_order", "threshold"),
-        check=_check_link,
-    ),
-    ValueRecord(
-        "Report", Report, ("converged", "gap", "objective", "solver", "n_iter", "seconds", "reason")
-    ),
+    ValueRecord("LinearModel", LinearModel, check=_check_linear_model),
+    ValueRecord("KernelModel", KernelModel, check=_check_kernel_model),
+    ValueRecord("Link", Link, check=_check_link),
+    _ReportRecord("Report", Report),
 ]
 
 FROM_FORMAT_1: dict[str, Upgrade] = {"Link": changed(added={"threshold": None})}
+FROM_FORMAT_2: dict[str, Upgrade] = {"Report": _report_from_format_2}
