@@ -177,7 +177,7 @@ def test_small_pairs_equal_pairs_solved_one_by_one(estimator, monkeypatch):
     weights = np.random.default_rng(0).uniform(0.5, 2, 400) * (y != 3)
     model = estimator(tol=1e-6, probability=True, warm_start=True)
     together = clone(model).fit(X[::-1], y[::-1]).fit(X, y, weights)
-    monkeypatch.setattr(smo_pairs, "LONGEST_PAIR_NS", 0)
+    monkeypatch.setattr(smo_pairs, "MAX_PAIR_NS", 0)
     apart = clone(model).fit(X, y, weights)
     assert_allclose(together.decision_function(X), apart.decision_function(X), atol=1e-3)
     assert_allclose(together.report_.objective, apart.report_.objective, rtol=1e-6)

@@ -174,7 +174,7 @@ def test_codes_keep_their_spelling_as_labels(tmp_path):
 
 
 def test_a_table_too_large_for_memory_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("mercer.runtime.memory.SMALLEST_BUDGET", 100)
+    monkeypatch.setattr("mercer.runtime.memory.MIN_BUDGET", 100)
     monkeypatch.setattr("mercer.runtime.memory._free_memory_at", lambda moment: 1000)
     with pytest.raises(MemoryError, match=r"Reading .*d\.csv needs"):
         tables.read_table(text(CSV)(tmp_path), ReadOptions(), ())

@@ -13,8 +13,8 @@ from mercer.formulations.cost_paths import fit_cost_path
 from mercer.kernels import RBF
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
-from mercer.solvers.box.cost_path import PathSMO
 from mercer.solvers.box.problem import BoxProblem
+from mercer.solvers.box.regularisation_path import PathSMO
 from tests.conftest import class_data, regression_data
 
 FOLDS = KFold(3, shuffle=True, random_state=0)

@@ -8,8 +8,8 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.solvers.box.admm import Admm
 from mercer.solvers.box.interior_point import InteriorPoint
-from mercer.solvers.box.pace import Pace
 from mercer.solvers.box.problem import BoxProblem, Iterate
+from mercer.solvers.box.smo_progress import SmoProgress
 from tests.conftest import regression_data
 
 
@@ -43,7 +43,7 @@ def test_admm_reaches_the_model_of_smo_and_repeats(monkeypatch):
     first, second = (model.fit(X, y).predict(X) for _ in range(2))
     assert model.report_.solver == "admm"
     assert np.array_equal(first, second)
-    monkeypatch.setattr(Pace, "faster_method", lambda *_: None)
+    monkeypatch.setattr(SmoProgress, "faster_method", lambda *_: None)
     assert np.abs(model.fit(X, y).predict(X) - first).max() < 1e-4
 
 

@@ -31,15 +31,15 @@ LOSSES = {
 }
 
 
-def direct_minimum(features, y, costs, loss):
+def direct_minimum(features, y, weights, loss):
     """Solve the primal as a quadratic programme, with each error split into its pieces."""
     n, width = features.shape
     identity = np.eye(n)
     # The variables: w, b, the error within epsilon, in the parabola, above it, and below it.
     matrix = np.hstack([features, np.ones((n, 1)), identity, identity, identity, -identity])
     slopes = [0 if np.isinf(slope) else slope for slope in (loss.upper, -loss.lower)]
-    linear = np.concatenate([np.zeros(width + 1 + 2 * n), *(slope * costs for slope in slopes)])
-    parabola = costs / (loss.quadratic or 1)
+    linear = np.concatenate([np.zeros(width + 1 + 2 * n), *(slope * weights for slope in slopes)])
+    parabola = weights / (loss.quadratic or 1)
     squares = np.concatenate([np.ones(width), np.zeros(1 + n), parabola, np.zeros(2 * n)])
     limits = [
         (-loss.epsilon, loss.epsilon),
@@ -107,18 +107,20 @@ def test_a_loss_is_frozen_and_must_be_convex_and_finite():
         (NuSVR(C=1e-3), np.asarray, 1e-4),
     ],
 )
-@pytest.mark.parametrize(("n_wild", "size"), [(1, 1e9), (2, -1e12), (40, 1e9)])
-def test_wild_targets_give_the_model_that_mild_outliers_give(model, form, unit, n_wild, size):
+@pytest.mark.parametrize(("n_outliers", "size"), [(1, 1e9), (2, -1e12), (40, 1e9)])
+def test_extreme_outliers_give_the_model_that_mild_outliers_give(
+    model, form, unit, n_outliers, size
+):
     X, y = regression_data(250)
     predictions = []
     for outlier in (1e3 * np.sign(size), size if unit == 1 else size / 1e3):
-        y[:n_wild] = outlier
+        y[:n_outliers] = outlier
         assert model.fit(form(X), y * unit).report_.converged
         predictions.append(model.predict(X) / unit)
-    assert_allclose(*predictions, atol=0.02 * y[n_wild:].std())
+    assert_allclose(*predictions, atol=0.02 * y[n_outliers:].std())
 
 
-def test_a_model_may_follow_targets_that_look_wild():
+def test_a_model_may_follow_targets_that_look_like_outliers():
     X, y = regression_data(300)
     y = np.where(X[:, 0] > np.quantile(X[:, 0], 0.6), 1e3, 1e-13) * y
     model = SVR(C=30, n_centers=30).fit(X, y)
@@ -127,12 +129,12 @@ def test_a_model_may_follow_targets_that_look_wild():
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("wild", ["cell", "weight"])
-def test_one_row_does_not_certify_an_unpenalised_logistic_fit(wild, n_classes):
+@pytest.mark.parametrize("outlier", ["entry", "weight"])
+def test_one_row_does_not_certify_an_unpenalised_logistic_fit(outlier, n_classes):
     X, y = class_data(300, n_classes)
     y[::7] = np.roll(y[::7], 1)  # So that no plane separates the classes.
     weights = np.ones(300)
-    if wild == "cell":
+    if outlier == "entry":
         X[0, 0] = 1e9
     else:
         weights[0] = 1e9

@@ -37,7 +37,7 @@ def test_other_reports_stay_as_they_are(report):
 def test_another_reason_clears_the_obstacle():
     report = _stopped_by(Obstacle.ROUNDING)
     assert not report.with_reason("max_time=1 was reached").is_ill_conditioned
-    assert report.judged_at(1.0) == replace(NOTHING_TO_SOLVE, gap=1.0)
+    assert report.at_tolerance(1.0) == replace(NOTHING_TO_SOLVE, gap=1.0)
 
 
 def test_a_saved_report_keeps_its_obstacle(tmp_path):

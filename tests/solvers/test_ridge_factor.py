@@ -50,7 +50,7 @@ def test_one_factor_gives_everything(has_intercept, dtype, error):
     np.testing.assert_allclose(solution.coef, TARGETS @ inverse[:N_ROWS, :N_ROWS], atol=1e-7)
 
     expected = np.linalg.slogdet(bordered(ALPHA, False))[1]
-    assert factor.log_determinant == pytest.approx(expected, rel=error)
+    assert factor.cholesky.log_determinant == pytest.approx(expected, rel=error)
     cross = np.pad(CROSS, ((0, 0), (0, len(inverse) - N_ROWS)), constant_values=1)
     expected = 1 - np.einsum("ij,jk,ik->i", cross, inverse, cross)
     variances = (

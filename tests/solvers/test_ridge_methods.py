@@ -28,24 +28,24 @@ def test_vecchias_factor_is_exact_when_every_earlier_row_is_a_neighbour():
     X, weights = random.standard_normal((1200, 3)), random.uniform(0.5, 2, 1200)
     matrix = RidgeMatrix(Laplacian().gram(X, Resources()), weights, 0.01)
     vectors = random.standard_normal((2, 1200))
-    inverse = vecchia.Vecchia.of(matrix, np.float64, stopped=lambda: False)
+    inverse = vecchia.Vecchia.from_matrix(matrix, np.float64, stopped=lambda: False)
     assert_allclose(inverse(matrix.multiply(vectors)), vectors, atol=1e-8)
-    assert vecchia.Vecchia.of(matrix, np.float64, stopped=lambda: True) is None
+    assert vecchia.Vecchia.from_matrix(matrix, np.float64, stopped=lambda: True) is None
 
 
-@pytest.mark.parametrize(("has_copies", "most_steps"), [(False, 60), (True, 200)])
-def test_a_rough_kernel_takes_few_steps_on_cells(has_copies, most_steps, monkeypatch):
-    monkeypatch.setattr(vecchia, "VECCHIA_CELL_ROWS", 40)
+@pytest.mark.parametrize(("has_duplicates", "max_steps"), [(False, 60), (True, 200)])
+def test_a_rough_kernel_takes_few_steps_on_vecchias_factor(has_duplicates, max_steps, monkeypatch):
+    monkeypatch.setattr(vecchia, "VECCHIA_GROUP_ROWS", 40)
     monkeypatch.setattr(vecchia, "VECCHIA_NEIGHBOURS", 160)
     monkeypatch.setattr(costs.RidgeCosts, "vecchia_ns", 1.0)
     monkeypatch.setattr(costs.RidgeCosts, "direct_ns", 1e12)
     X, y = regression_data(1200)
-    if has_copies:
+    if has_duplicates:
         X[:600] = X[0]
     weights = np.random.default_rng(0).uniform(0.5, 2, 1200)
     model = LSSVR(1e-3, kernel="laplacian", gamma=0.2).fit(X, y, weights)
     assert model.report_.solver == "conjugate_gradients"
-    assert model.report_.n_iter < most_steps
+    assert model.report_.n_iter < max_steps
     assert referee.judge_ridge(model, X, y, weights)[0] < 1e-7
 
 

@@ -37,10 +37,10 @@ def test_folds_share_out_every_class_evenly(n_rows):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("gamma", [1e-3, 1e-5, 1e-7, 1e-11])
-def test_both_drivers_judge_a_narrow_margin_alike(gamma, monkeypatch):
+def test_both_drivers_treat_a_narrow_margin_alike(gamma, monkeypatch):
     X, y = class_data(90)
     whole = NuSVC(nu=0.8, gamma=gamma, tol=1e-6).fit(X, y)
-    monkeypatch.setattr(smo_pairs, "LONGEST_PAIR_NS", 0)
+    monkeypatch.setattr(smo_pairs, "MAX_PAIR_NS", 0)
     blocks = NuSVC(nu=0.8, gamma=gamma, tol=1e-6).fit(X, y)
     assert whole.report_.converged == blocks.report_.converged == (gamma > 1e-9)
     np.testing.assert_allclose(whole.decision_function(X), blocks.decision_function(X), atol=1e-3)

@@ -21,7 +21,7 @@ from mercer.model.posterior import Evidence, ExactPosterior
 from mercer.runtime.arrays import Floats
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
-from mercer.solvers.evidence.likelihood import Likelihood
+from mercer.solvers.evidence.likelihood import MarginalLikelihood
 
 
 def _is_kernel(value: Any) -> bool:
@@ -231,7 +231,7 @@ class GaussianProcessRegressor(Regressor):
         X = self.model_.vectors if evidence.X is None else evidence.X
         resources = Resources(self.n_jobs, self.cache_size)
         with computing():
-            point = Likelihood(family, X, evidence.y, evidence.noise, resources).at(theta)
+            point = MarginalLikelihood(family, X, evidence.y, evidence.noise, resources).at(theta)
             return (point.value, point.derivatives[0]) if eval_gradient else point.value
 
     @property
@@ -288,7 +288,7 @@ class GaussianProcessRegressor(Regressor):
         posterior = self._exact_posterior("L_")
         with computing():
             (factor,) = posterior.factors(self.model_, Resources(self.n_jobs, self.cache_size))
-        return factor.lower_triangle()
+        return factor.cholesky.lower_triangle()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -58,11 +58,11 @@ class _Spectra:
         training = self._training
         weights, has_intercept = training.weights[rows], self._settings.has_intercept
         if self._gram is None:
-            spectrum = Spectrum.of_columns(
+            spectrum = Spectrum.from_columns(
                 self._X, rows, weights, has_intercept, self._least_alpha, training.resources
             )
         else:
-            spectrum = Spectrum.of_kernel(self._gram, rows, weights, has_intercept)
+            spectrum = Spectrum.from_kernel(self._gram, rows, weights, has_intercept)
         training.resources.take(24 * len(training.y) * len(rows), f"{len(training.y):,} targets")
         is_whole = np.array_equal(rows, np.arange(len(training.weights)))
         return spectrum.fitted_to(training.y if is_whole else training.y[:, rows])

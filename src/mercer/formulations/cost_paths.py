@@ -15,8 +15,8 @@ from mercer.formulations.training import TrainingSet
 from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
-from mercer.solvers.box.cost_path import PathSMO, grows_with_cost
 from mercer.solvers.box.pair_paths import solve_pair_paths
+from mercer.solvers.box.regularisation_path import PathSMO, scales_with_box
 from mercer.solvers.box.smo import checking_dtype
 from mercer.solvers.piecewise_losses import HINGE, PiecewiseLoss
 from mercer.solvers.report import Solution
@@ -118,7 +118,7 @@ def _path_of_pairs(
                 break
             guess = models[-1].coef_by_row()[:, setup.kept]
             bounds = np.tile(Cs[index - 1] * weights, len(guess))
-            if grows_with_cost(np.column_stack([guess.ravel(), -bounds, bounds])):
+            if scales_with_box(np.column_stack([guess.ravel(), -bounds, bounds])):
                 guess *= Cs[index] / Cs[index - 1]
         labels = training.classes.labels
         models.append(fit_pairs(training, setup, labels, Cs[index], 0.0, tol, guesses=guess).model)

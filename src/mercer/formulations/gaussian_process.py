@@ -20,7 +20,7 @@ from mercer.runtime.arrays import Floats, Rows, dense, spans
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.solvers.evidence.ascent import maximise
-from mercer.solvers.evidence.likelihood import Likelihood, Point
+from mercer.solvers.evidence.likelihood import MarginalLikelihood, Point
 from mercer.solvers.ridge.solve import solve_factorised
 
 # The relative residual that certifies the mean. Noise of 1e-10 leaves float64 few more digits.
@@ -60,11 +60,13 @@ class GaussianProcess(Formulation):
         n_rows = len(noise)
         centres, scales = self._units(training.y)
         y = (training.y - centres[:, None]) / scales[:, None]
-        whole = Likelihood(self.family, canonical(training.X), y, noise, training.resources)
+        whole = MarginalLikelihood(self.family, canonical(training.X), y, noise, training.resources)
         random, n_centres = settings.random(), settings.n_centers or n_rows
         sample = whole
         if n_centres < n_rows:
-            sample = whole.on(np.sort(random.permutation(n_rows)[: max(_SAMPLE_ROWS, n_centres)]))
+            sample = whole.subset(
+                np.sort(random.permutation(n_rows)[: max(_SAMPLE_ROWS, n_centres)])
+            )
 
         monitor = training.monitor.for_problem(settings.tol)
         best, jitter = self._start(sample)
@@ -120,7 +122,7 @@ class GaussianProcess(Formulation):
         is_constant = spreads <= 10 * np.finfo(float).eps * np.abs(centres)
         return centres, np.where(is_constant, 1.0, spreads)
 
-    def _start(self, likelihood: Likelihood) -> tuple[Point, float]:
+    def _start(self, likelihood: MarginalLikelihood) -> tuple[Point, float]:
         """Return the given kernel's point, with the least jitter that it needs."""
         theta = self.family.theta
         kernel = self.family.kernel(theta)
@@ -128,7 +130,10 @@ class GaussianProcess(Formulation):
         for share in _JITTERS:
             jitter = float(share * diagonal.max())
             point = replace(likelihood, noise=likelihood.noise + jitter).at(theta)
-            if point.exists and (point.factor.pivots**2 > _SMALLEST_PIVOT * diagonal).all():
+            if (
+                point.exists
+                and (point.factor.cholesky.pivots**2 > _SMALLEST_PIVOT * diagonal).all()
+            ):
                 return point, jitter
         raise np.linalg.LinAlgError(
             f"The kernel, {self.family.as_given(theta)}, is not returning a positive definite "
@@ -169,7 +174,7 @@ def _white_noise(kernel: Kernel, X: Rows, resources: Resources) -> Floats:
     return kernel.gram(X, resources).diagonal - kernel.without_noise().gram(X, resources).diagonal
 
 
-def _pooled(likelihood: Likelihood, kernel: Kernel, diagonal: Floats) -> Floats:
+def _pooled(likelihood: MarginalLikelihood, kernel: Kernel, diagonal: Floats) -> Floats:
     """Give equal rows their weighted mean target, which leaves the posterior as it is."""
     X, y = likelihood.X, likelihood.y
     noise = likelihood.noise + _white_noise(kernel, X, likelihood.resources)
@@ -202,7 +207,11 @@ def _fit_exactly(point: Point, amplitudes: Floats, monitor: Monitor) -> Fit:
 
 
 def _fit_on_centres(
-    whole: Likelihood, theta: Floats, amplitudes: Floats, training: TrainingSet, settings: Settings
+    whole: MarginalLikelihood,
+    theta: Floats,
+    amplitudes: Floats,
+    training: TrainingSet,
+    settings: Settings,
 ) -> Fit:
     """The mean is a Nystrom ridge model, in which each row weighs 1 / its noise."""
     X, resources = whole.X, whole.resources
@@ -243,4 +252,4 @@ def _fit_on_centres(
     values, vectors = linalg.eigh(precision, driver="evd")
     posterior = CentresPosterior(amplitudes, whitening, vectors / np.sqrt(np.maximum(values, 1)))
     model = replace(fit.model, kernel=kernel, normal=None)
-    return Fit(model, fit.report.judged_at(_CERTIFIED_GAP), posterior=posterior)
+    return Fit(model, fit.report.at_tolerance(_CERTIFIED_GAP), posterior=posterior)

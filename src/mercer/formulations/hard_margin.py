@@ -135,4 +135,4 @@ def _widest_plane(fitter: PrimalFitter, X: Rows, signs: Floats, label: object) -
     report = replace(report, gap=gap, objective=objective)
     if report.converged:
         report = report.with_reason(Obstacle.ROUNDING)
-    return Solution(coef[None, :-1], np.array([intercept]), report.judged_at(fitter.tol))
+    return Solution(coef[None, :-1], np.array([intercept]), report.at_tolerance(fitter.tol))

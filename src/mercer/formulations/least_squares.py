@@ -140,7 +140,7 @@ class WideRows:
         coef = dual.coef @ X
         errors = coef @ X.T + dual.intercept[:, None] - targets
         objective = float((alphas @ (coef**2).sum(axis=1) + (errors**2 @ weights).sum()) / 2)
-        report = replace(dual.report.judged_at(tol), objective=objective)
+        report = replace(dual.report.at_tolerance(tol), objective=objective)
         return Solution(coef, dual.intercept - coef @ self._centre, report)
 
     def positive_guess(self, index: int, alpha: float) -> Solution:

@@ -40,7 +40,7 @@ class Logistic(Formulation):
         training = fitter.training
         is_penalised = math.isfinite(self.C)
         costs = self.C * training.weights if is_penalised else training.weights
-        net = ElasticNet.of_ratio(self.l1_ratio) if is_penalised else ElasticNet(0.0, 0.0)
+        net = ElasticNet.from_ratio(self.l1_ratio) if is_penalised else ElasticNet(0.0, 0.0)
 
         def solve(loss: Loss, targets: Floats, guess: Solution | None) -> Solution:
             return fitter.solve_with(net, loss, targets, costs, guess)
@@ -58,7 +58,7 @@ class Logistic(Formulation):
             if fitter is not None:
                 primal = fitter.solve(loss, targets, costs)
                 normals.append(primal.coef)
-                report = primal.report.judged_at(settings.tol)
+                report = primal.report.at_tolerance(settings.tol)
                 return Solution(primal.beta, primal.intercept, report)
             return solve_kernel_newton(
                 setup.gram,

@@ -29,7 +29,7 @@ class SparseSquaredHinge(TargetFormulation):
     ) -> Solution:
         signs = fitter.training.y
         costs = self.C * fitter.training.weights
-        net = ElasticNet.of_ratio(self.l1_ratio)
+        net = ElasticNet.from_ratio(self.l1_ratio)
 
         def solve_one(index: int) -> Solution:
             start = None if guess is None else guess.row(index)

@@ -11,9 +11,9 @@ from mercer.formulations.training import TrainingSet
 from mercer.kernels.grams.gram import ShiftedGram
 from mercer.runtime.arrays import Floats, Indices, scatter
 from mercer.runtime.moments import moments
+from mercer.solvers.box.outlier_targets import solve_with_outlier_targets
 from mercer.solvers.box.problem import BoxProblem
 from mercer.solvers.box.smo import BlockSMO, Outcome
-from mercer.solvers.box.wild_targets import solve_with_wild_targets
 from mercer.solvers.piecewise_losses import PiecewiseLoss
 from mercer.solvers.report import Solution
 
@@ -98,7 +98,7 @@ class SupportVectors(TargetFormulation):
     def _solve(
         self, solver: BlockSMO, problem: BoxProblem, spread: float, tol: float, guess: Floats | None
     ) -> Outcome:
-        return solve_with_wild_targets(solver, problem, spread, tol, guess)
+        return solve_with_outlier_targets(solver, problem, spread, tol, guess)
 
     def _start(
         self, training: TrainingSet, setup: KernelSetup, target: Floats, guess: Floats | None

@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.jit import compiled, inlined, pasted
+from mercer.runtime.jit import compiled, inlined, ir_inlined
 from mercer.runtime.simd import (
     Vector,
     exp2,
@@ -165,7 +165,7 @@ def _measure_dense(
             store(tile, (row + 3) * lanes, sum_d)
 
 
-@pasted
+@ir_inlined
 def _measure(
     metric: int, points: Points, rows: Indices, first: int, count: int, panel: Floats, tile: Floats
 ) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 from scipy import sparse
 
 Array: TypeAlias = np.ndarray[Any, Any]
-"""Of any type, such as labels."""
+"""An array of any type, such as labels."""
 Floats: TypeAlias = NDArray[Any]
 Indices: TypeAlias = NDArray[np.int64]
 Rows: TypeAlias = Any

@@ -19,13 +19,3 @@ READ_NS = 0.35
 def cholesky_ns(size: int, entry_ns: float) -> float:
     """Return the cost of forming a matrix at ``entry_ns`` an entry, and factorising it."""
     return size**2 * (size * FLOP_NS / 3 + entry_ns)
-
-
-def cells_ns(n_rows: int, cell_rows: int, width: int) -> float:
-    """Return the cost of solving a learnt kernel's ridge problem in cells of at most this size.
-
-    Beside the factorisation, each entry of three terms is computed about four times.
-    """
-    copies = 1.0 if n_rows <= cell_rows else 1.5
-    size = min(n_rows, cell_rows)
-    return copies * n_rows * size * (size * FLOP_NS / 4 + 5 + 0.1 * width)

@@ -34,8 +34,8 @@ def inlined(function: Function) -> Function:
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
 
 
-def pasted(function: Function) -> Function:
-    """Mark a helper that is compiled only as part of its callers.
+def ir_inlined(function: Function) -> Function:
+    """Mark a helper that is inlined in Numba's IR, and so compiled only as part of its callers.
 
     Each compiled function is optimised together with all that it calls, so a chain of ``inlined``
     helpers above a large function would pay for that function once for each link.

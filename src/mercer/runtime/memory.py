@@ -11,7 +11,7 @@ from typing import NamedTuple
 import psutil
 
 MEGABYTE = 2**20
-SMALLEST_BUDGET = 16 * MEGABYTE
+MIN_BUDGET = 16 * MEGABYTE
 
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMBERSHIPS = Path("/proc/self/cgroup")
@@ -71,7 +71,7 @@ def free_memory() -> int:
 
 @lru_cache(1)
 def _free_memory_at(moment: int) -> int:
-    """Asking the system costs as much as a small fit, so an answer serves for a moment."""
+    """Return the free memory, cached for a moment: asking costs as much as a small fit."""
     return free_memory()
 
 
@@ -80,12 +80,12 @@ def memory_budget(cache_size: float | None) -> int:
     budget = _free_memory_at(int(10 * time.monotonic())) / 2
     if cache_size is not None:
         budget = min(budget, cache_size * MEGABYTE)
-    return max(int(budget), SMALLEST_BUDGET)
+    return max(int(budget), MIN_BUDGET)
 
 
 def check_room(n_bytes: float, purpose: str) -> None:
     """Refuse work that would take more than the free memory."""
-    if n_bytes <= SMALLEST_BUDGET:
+    if n_bytes <= MIN_BUDGET:
         return
     free = 2 * memory_budget(None)
     if n_bytes > free:

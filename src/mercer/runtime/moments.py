@@ -10,7 +10,7 @@ from mercer.runtime.partitions import per_block
 
 
 class Moments(NamedTuple):
-    """Of the values that have weight."""
+    """The total weight, mean, standard deviation and range of the values that have weight."""
 
     weight: float
     mean: float
@@ -59,7 +59,7 @@ def _block_means(values: Floats, weights: Floats) -> tuple[Floats, float]:
 
 
 def weighted_means(values: Any, weights: Any) -> Floats:
-    """Return the mean of each row of values, which has a column for each weight."""
+    """Return the means (n_series,) of values of shape (n_series, n_weights)."""
     means, totals = zip(*per_block(_block_means, values, weights), strict=True)
     if len(means) == 1:
         return means[0]

@@ -9,7 +9,7 @@ from typing import Any
 
 
 class Monitor:
-    """Solvers call it between rounds, which are short enough for Ctrl-C to feel immediate."""
+    """A fit's limits and progress. Solvers call it between rounds, which are short for Ctrl-C."""
 
     def __init__(
         self, max_iter: int | None = None, max_time: float | None = None, is_trial: bool = False
@@ -59,7 +59,7 @@ class Monitor:
         return ""
 
     def for_problem(self, tol: float) -> "Monitor":
-        """Watch one of the fit's problems. Each has ``max_iter`` rounds; they share the time."""
+        """Return a monitor for one problem. Each has ``max_iter`` rounds; they share the time."""
         part = copy.copy(self)
         part.n_iter = 0
         part._tol = tol
@@ -67,14 +67,14 @@ class Monitor:
         return part
 
     def for_subtask(self) -> "Monitor":
-        """Watch work within a round, which has no rounds of its own to count or show."""
+        """Return a monitor for work within a round, whose own rounds are not limited or shown."""
         part = self.for_problem(0.0)
         part._max_iter = math.inf
         part._bar = None
         return part
 
     def without_time_limit(self) -> "Monitor":
-        """Watch a short subtask that the fit cannot do without."""
+        """Return a monitor for a short subtask that the fit cannot do without."""
         part = self.for_subtask()
         part._max_time = math.inf
         return part

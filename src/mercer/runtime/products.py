@@ -6,12 +6,12 @@ from mercer.runtime.arrays import Floats, spans
 from mercer.runtime.resources import Resources
 
 _ROWS_PER_TASK = 512
-_SMALLEST_SHARED_WORK = 1e7
+_MIN_SHARED_WORK = 1e7
 
 
 def shared_product(left: Floats, right: Floats, resources: Resources) -> Floats:
     """Return ``left @ right``, on threads."""
-    if left.size * right.shape[1] < _SMALLEST_SHARED_WORK:
+    if left.size * right.shape[1] < _MIN_SHARED_WORK:
         return left @ right
     out = np.empty((len(left), right.shape[1]))
     if len(left) < right.shape[1]:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
-from mercer.runtime.memory import MEGABYTE, SMALLEST_BUDGET, memory_budget
+from mercer.runtime.memory import MEGABYTE, MIN_BUDGET, memory_budget
 from mercer.runtime.threads import Item, Result, count_threads, is_nested, parallel_map
 
 
 class Resources:
-    """Resolves ``n_jobs`` and ``cache_size``."""
+    """The threads that ``n_jobs`` allows, and an account of the memory in ``cache_size``."""
 
     def __init__(self, n_jobs: int | None = None, cache_size: float | None = None) -> None:
         self.n_threads = count_threads(n_jobs)
@@ -40,7 +40,7 @@ class Resources:
     def grant(self, n_bytes: float, share: float = 1.0) -> float:
         """Return as many of ``n_bytes`` as fit in a share of the memory not yet taken."""
         # Asking the system what is free would be a noticeable part of a small fit.
-        if n_bytes <= share * (SMALLEST_BUDGET - self._taken):
+        if n_bytes <= share * (MIN_BUDGET - self._taken):
             return n_bytes
         return min(n_bytes, share * (self._budget - self._taken))
 

@@ -146,11 +146,11 @@ def _reduction(function: Any) -> Any:
     return intrinsic(lambda typing_context, x: (x.dtype(x), emit))
 
 
-def _exp2_coefficients(degree: int, reach: float) -> list[float]:
-    """Fit (2^f - 1) / f on [-reach, reach] by a polynomial of so many terms, lowest first."""
+def _exp2_coefficients(degree: int, radius: float) -> list[float]:
+    """Fit (2^f - 1) / f on [-radius, radius] by a polynomial of so many terms, lowest first."""
     n_nodes = 2 * degree
     nodes = np.cos(np.pi * (np.arange(n_nodes) + 0.5) / n_nodes)
-    scales = reach ** np.arange(20)
+    scales = radius ** np.arange(20)
     taylor = np.array([math.log(2) ** k / math.factorial(k) for k in range(1, 21)]) * scales
     # Fitting only the series' small tail keeps the fit's own rounding out of the result.
     powers = np.vander(nodes, len(taylor), increasing=True)
@@ -190,7 +190,7 @@ def _emit_exp2(builder: Any, x: Any, floor: Any, lanes: Lanes) -> Any:
     rounder = _constant(lanes.floats, 1.5 * 2 ** (mantissa - places))
     shifted = builder.fadd(x, rounder)
     fraction = builder.fsub(x, builder.fsub(shifted, rounder))
-    coefficients = [1.0, *_exp2_coefficients(degree, reach=0.5 ** (places + 1))]
+    coefficients = [1.0, *_exp2_coefficients(degree, radius=0.5 ** (places + 1))]
     *lower, growth = (_constant(lanes.floats, each) for each in coefficients)
     for coefficient in reversed(lower):
         growth = builder.fadd(builder.fmul(growth, fraction, flags=_FUSE), coefficient, flags=_FUSE)

@@ -30,8 +30,8 @@ class _Shared:
 
     def reset(self) -> None:
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="mercer")
-        self.keeper = ThreadPoolExecutor(1, thread_name_prefix="mercer-keeper")
-        self.is_keepers = False
+        self.blas_owner = ThreadPoolExecutor(1, thread_name_prefix="mercer-blas-owner")
+        self.uses_blas_owner = False
         self.lock = threading.Lock()
         self.blas_users = 0
         self.blas_limit = ExitStack()
@@ -75,14 +75,15 @@ def count_threads(n_jobs: int | None) -> int:
 
 
 def _as_owner(change: Callable[[], object]) -> None:
-    """threadpoolctl lets only the thread that set a limit lift it.
+    """Set or lift the BLAS limit, in the thread that owns it.
 
-    Where another thread could be the last one out, a keeper thread therefore does both.
+    threadpoolctl lets only the thread that set a limit lift it. Where another thread could be the
+    last one out, a dedicated thread therefore does both.
     """
     done = None
-    if _shared.is_keepers:
+    if _shared.uses_blas_owner:
         with suppress(RuntimeError):  # Pools take no work once the main thread has ended.
-            done = _shared.keeper.submit(change)
+            done = _shared.blas_owner.submit(change)
     if done is None:
         change()
     else:
@@ -109,7 +110,7 @@ def _serial_in_the_process() -> Iterator[None]:
     with _shared.lock:
         if not _shared.blas_users:
             others = (t for t in threading.enumerate() if t is not threading.current_thread())
-            _shared.is_keepers = not all(thread.name.startswith("mercer") for thread in others)
+            _shared.uses_blas_owner = not all(thread.name.startswith("mercer") for thread in others)
             _as_owner(lambda: _shared.blas_limit.enter_context(_blas().limit(limits=1)))
         _shared.blas_users += 1
     try:
@@ -123,7 +124,7 @@ def _serial_in_the_process() -> Iterator[None]:
 
 @contextmanager
 def computing() -> Iterator[None]:
-    """Leave the threads to Mercer, and overflow to its own checks."""
+    """Hold BLAS to one thread and silence NumPy's warnings: Mercer threads and checks itself."""
     with _serial_in_the_process(), _serial_in_this_thread(), np.errstate(all="ignore"):
         yield
 

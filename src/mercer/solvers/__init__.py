@@ -1,1 +1,1 @@
-"""One file a method: arrays and a Gram operator in, a solution and a report out."""
+"""The optimisation methods. Each takes arrays and a Gram operator, and returns a solution."""

@@ -14,7 +14,7 @@ from mercer.runtime.lapack import add_square, factorise_in_place, substitute, su
 from mercer.runtime.resources import Resources
 
 # Up to this size, one LAPACK call is quicker than strips on threads.
-_LARGEST_WHOLE = 384
+_MAX_UNBLOCKED = 384
 # Right-hand sides in one task: enough for matrix products to run at full speed.
 _ROWS_PER_TASK = 256
 # Fewer are not shared between threads, since each task reads the whole factor.
@@ -22,13 +22,13 @@ _MIN_SHARED_ROWS = 32
 
 
 def never() -> bool:
-    """Stand for ``stopped`` where there is no limit."""
+    """Return False: the ``stopped`` callback of a solve that has no limit."""
     return False
 
 
 def _strip_height(size: int) -> int:
-    if size <= _LARGEST_WHOLE:
-        return _LARGEST_WHOLE
+    if size <= _MAX_UNBLOCKED:
+        return _MAX_UNBLOCKED
     return 128 if size < 2500 else 256
 
 
@@ -38,8 +38,8 @@ def cholesky_bytes(size: int, dtype: DTypeLike = np.float64) -> int:
 
 
 def inverse_of(matrix: Floats, resources: Resources) -> Callable[[Floats], Floats] | None:
-    """Factorise a lower triangle in place. Return what solves for rows, or None if indefinite."""
-    if 0 < len(matrix) <= _LARGEST_WHOLE:
+    """Return the inverse as an operator on rows, or None if indefinite. Overwrites ``matrix``."""
+    if 0 < len(matrix) <= _MAX_UNBLOCKED:
         factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
         return None if failed else lambda rows: lapack.dpotrs(factor, rows.T)[0].T
     blocks = BlockCholesky(len(matrix), resources)
@@ -49,7 +49,7 @@ def inverse_of(matrix: Floats, resources: Resources) -> Callable[[Floats], Float
 def shifted_strip(
     gram: Gram, diagonal: Floats, part: slice, dtype: DTypeLike = np.float64
 ) -> Floats:
-    """Return these rows of K plus a diagonal matrix, as far as the diagonal."""
+    """Return ``(K + diag(diagonal))[part, :part.stop]``."""
     strip = np.empty((part.stop - part.start, part.stop), dtype)
     gram.fill(strip, gram.everything[part], gram.everything[: part.stop])
     if not np.isfinite(strip.sum()):
@@ -139,11 +139,11 @@ class BlockCholesky:
         return rows
 
     def solve(self, right_sides: Floats) -> Floats:
-        """Return the inverse of A times each row."""
+        """Return A^-1 times each row, of shape (n_sides, size)."""
         return self._substituted(self._forward_and_back, right_sides)
 
     def whiten(self, right_sides: Floats) -> Floats:
-        """Return the inverse of L times each row."""
+        """Return L^-1 times each row, of shape (n_sides, size)."""
         return self._substituted(self._forward, right_sides)
 
     @property

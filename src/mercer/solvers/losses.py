@@ -28,16 +28,16 @@ class Loss(ABC):
 
     @property
     def has_kinks(self) -> bool:
-        """Whether the slope can change so abruptly that Newton's method must smooth it."""
+        """Whether the derivative can change so abruptly that Newton's method must smooth it."""
         return False
 
     @property
     def pieces(self) -> "PiecewiseLoss | None":
-        """The description that the dual methods read, if the loss has one."""
+        """The loss as a ``PiecewiseLoss``, which the dual methods need, if it is one."""
         return None
 
     def scale_of(self, targets: Floats, weights: Floats) -> TargetScale:
-        """Return where these targets lie, and how far apart."""
+        """Return the location and scale of targets of shape (n_scores, n_rows)."""
         return TargetScale(np.zeros(len(targets)))
 
     @abstractmethod
@@ -46,7 +46,7 @@ class Loss(ABC):
 
     @abstractmethod
     def totals(self, block: Block, scale: TargetScale) -> Floats:
-        """Return three rows, with a column for each problem.
+        """Return the block's sums, of shape (3, n_problems).
 
         They are the loss, the part of it that a gap is measured against, and beta's share of the
         duality gap.
@@ -57,7 +57,7 @@ class Loss(ABC):
         return block.curvature[:, rows] * change
 
     def best_constants(self, targets: Floats, weights: Floats) -> Floats:
-        """Return the constant scores with the least loss."""
+        """Return the constant scores that minimise the loss, of shape (n_scores,)."""
         return weighted_means(targets, weights)
 
     def cautious_curvature(self, block: Block, damping: float) -> Floats:
@@ -65,12 +65,12 @@ class Loss(ABC):
         return block.curvature[0]
 
     def dual_value(self, targets: Floats, weights: Floats, beta: Floats) -> float:
-        """Return the least of loss + beta . scores, which is the loss's part of the dual."""
+        """Return the minimum of loss + beta . scores, which is the loss's part of the dual."""
         raise NotImplementedError(f"{self} cannot take a penalty with a kink.")
 
     def balanced(self, targets: Floats, weights: Floats, beta: Floats) -> Floats:
         """Return a beta nearby that sums to 0 over the rows, and has a finite ``dual_value``."""
-        raise NotImplementedError(f"{self} cannot take a penalty with a kink.")
+        return with_equal_sides(beta)
 
     def _along(self, block: Block) -> Floats:
         curved = self.curve(block, block.change, slice(None))
@@ -78,12 +78,12 @@ class Loss(ABC):
 
 
 def _smooth_totals(losses: Floats) -> Floats:
-    """Beta is exactly the derivative, so it has no share in the gap."""
+    """Return a smooth loss's ``totals``. Beta is exactly its derivative, so adds no gap."""
     return np.array([losses, losses, 0 * losses])
 
 
 def with_equal_sides(beta: Floats) -> Floats:
-    """Shrink the heavier of the positive and the negative entries until they cancel."""
+    """Return beta with its positive or its negative entries scaled down, so that it sums to 0."""
     above = np.maximum(beta, 0)
     below = above - beta
     lighter = min(above.sum(), below.sum())
@@ -99,7 +99,7 @@ class SquaredLoss(Loss):
     is_quadratic = True
 
     def scale_of(self, targets: Floats, weights: Floats) -> TargetScale:
-        return TargetScale.of_means(targets, weights)
+        return TargetScale.from_means(targets, weights)
 
     def differentiate(self, block: Block, step: float) -> Floats:
         errors = block.targets - block.scores
@@ -127,10 +127,10 @@ class LogisticLoss(Loss):
 
     def differentiate(self, block: Block, step: float) -> Floats:
         margins = block.targets * (block.scores + step * block.change)
-        chance_of_error = 1 / (1 + np.exp(margins))
-        slopes = chance_of_error * block.weights
-        block.beta = slopes * block.targets
-        block.curvature = slopes * (1 - chance_of_error)
+        error_probability = 1 / (1 + np.exp(margins))
+        gradient_sizes = error_probability * block.weights
+        block.beta = gradient_sizes * block.targets
+        block.curvature = gradient_sizes * (1 - error_probability)
         return self._along(block)
 
     def totals(self, block: Block, scale: TargetScale) -> Floats:
@@ -142,15 +142,12 @@ class LogisticLoss(Loss):
         return 2 * np.arctanh(weighted_means(targets, weights).clip(-1 + 1e-15, 1 - 1e-15))
 
     def cautious_curvature(self, block: Block, damping: float) -> Floats:
-        """A row that is far on the wrong side has a slope but no curvature."""
+        """Return at least ``damping`` times the gradient: a badly wrong row has no curvature."""
         return np.maximum(block.curvature[0], damping * np.abs(block.beta[0]))
 
     def dual_value(self, targets: Floats, weights: Floats, beta: Floats) -> float:
         errors = (np.abs(beta[0]) / weights).clip(1e-300, 1 - 1e-16)
         return -float((errors * np.log(errors) + (1 - errors) * np.log1p(-errors)) @ weights)
-
-    def balanced(self, targets: Floats, weights: Floats, beta: Floats) -> Floats:
-        return with_equal_sides(beta)
 
 
 @dataclass(frozen=True)
@@ -161,16 +158,20 @@ class SoftmaxLoss(Loss):
 
     def differentiate(self, block: Block, step: float) -> Floats:
         scores = block.scores + step * block.change
-        chances = np.exp(scores - scores.max(axis=0))
-        chances *= 1 / chances.sum(axis=0)
-        block.probabilities = chances
-        block.beta = (block.targets - chances) * block.weights
-        block.curvature = chances * (1 - chances) * block.weights
+        probabilities = np.exp(scores - scores.max(axis=0))
+        probabilities *= 1 / probabilities.sum(axis=0)
+        block.probabilities = probabilities
+        block.beta = (block.targets - probabilities) * block.weights
+        block.curvature = probabilities * (1 - probabilities) * block.weights
         return self._along(block)
 
     def curve(self, block: Block, change: Floats, rows: Indices | slice) -> Floats:
-        chances = block.probabilities[:, rows]
-        return (change - np.einsum("ij,ij->j", chances, change)) * chances * block.weights[rows]
+        probabilities = block.probabilities[:, rows]
+        return (
+            (change - np.einsum("ij,ij->j", probabilities, change))
+            * probabilities
+            * block.weights[rows]
+        )
 
     def totals(self, block: Block, scale: TargetScale) -> Floats:
         scores = block.scores - block.scores.max(axis=0)
@@ -182,8 +183,8 @@ class SoftmaxLoss(Loss):
         return logarithms - logarithms.mean()
 
     def dual_value(self, targets: Floats, weights: Floats, beta: Floats) -> float:
-        chances = np.maximum(targets - beta / weights, 0)
-        return float(entr(chances).sum(axis=0) @ weights)
+        probabilities = np.maximum(targets - beta / weights, 0)
+        return float(entr(probabilities).sum(axis=0) @ weights)
 
     def balanced(self, targets: Floats, weights: Floats, beta: Floats) -> Floats:
         """Mix each row's probabilities with a little of one distribution, the same for all."""

@@ -4,7 +4,7 @@
 
 where e = y - score. So the loss is 0 for errors within epsilon, then grows as a parabola, and then
 as a line with the slope ``upper`` or ``lower``. The same four numbers pose the dual, in which b
-times a row's cost is its coefficient, beta.
+times a row's weight (which includes C) is its coefficient, beta.
 """
 
 import math
@@ -18,14 +18,14 @@ from mercer.runtime.arrays import Floats
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.moments import weighted_means
 from mercer.solvers.box.problem import BoxProblem
-from mercer.solvers.losses import Loss, with_equal_sides
+from mercer.solvers.losses import Loss
 from mercer.solvers.primal.row_blocks import Block
 from mercer.solvers.target_scale import TargetScale
 
 
 @dataclass(frozen=True)
 class PiecewiseLoss(Loss):
-    """The numbers in the formula above."""
+    """A loss of the form above, given by its four numbers."""
 
     lower: float
     upper: float
@@ -61,22 +61,22 @@ class PiecewiseLoss(Loss):
     def scale_of(self, targets: Floats, weights: Floats) -> TargetScale:
         if self.is_margin:  # With one class, its label is the optimum.
             return TargetScale(np.trunc(weighted_means(targets, weights)))
-        return TargetScale.of_one_target(targets[0], weights, self.epsilon)
+        return TargetScale.from_target(targets[0], weights, self.epsilon)
 
-    def bounds(self, target: Floats, costs: Floats) -> tuple[Floats, Floats]:
-        """Return the least and the greatest beta of each row."""
-        lower = self.lower * costs
-        upper = self.upper * costs
+    def bounds(self, target: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """Return the lower and the upper bounds on beta, each of shape (n_rows,)."""
+        lower = self.lower * weights
+        upper = self.upper * weights
         if self.is_margin:
             return np.where(target > 0, lower, -upper), np.where(target > 0, upper, -lower)
         return lower, upper
 
-    def dual(self, target: Floats, costs: Floats) -> BoxProblem:
-        """Return the dual of |w|^2 / 2 + sum costs * loss, for K + diag(quadratic / costs)."""
-        lower, upper = self.bounds(target, costs)
+    def dual(self, target: Floats, weights: Floats) -> BoxProblem:
+        """Return the dual of |w|^2 / 2 + sum weights * loss, for K + diag(quadratic / weights)."""
+        lower, upper = self.bounds(target, weights)
         if self.quadratic:
-            # SMO needs finite bounds. At these, one row alone would cost more than w = 0 does.
-            limits = np.sqrt(costs * (costs @ target**2)) / self.quadratic
+            # SMO needs finite bounds. At these, one row's term exceeds the objective at w = 0.
+            limits = np.sqrt(weights * (weights @ target**2)) / self.quadratic
             lower = np.maximum(lower, -limits)
             upper = np.minimum(upper, limits)
         return BoxProblem(target, lower, upper, float(self.epsilon))
@@ -93,9 +93,9 @@ class PiecewiseLoss(Loss):
         )
 
     def differentiate(self, block: Block, step: float) -> Floats:
-        """The kinks are rounded off over the block's ``width``, about its ``centre``.
+        """Differentiate with the kinks smoothed over the block's ``width``, about its ``centre``.
 
-        That is the Moreau envelope. Rounding about the optimal beta leaves the optimum where it
+        That is the Moreau envelope. Smoothing about the optimal beta leaves the optimum where it
         was, which is the augmented Lagrangian method.
         """
         block.beta = np.empty_like(block.scores)
@@ -128,7 +128,7 @@ class PiecewiseLoss(Loss):
         return np.array(totals)
 
     def cautious_curvature(self, block: Block, damping: float) -> Floats:
-        """For the squared hinge: a row beyond the margin counts as much as it is near to it."""
+        """Return the squared hinge's curvature, with a share for rows just beyond the margin."""
         if not damping:
             return block.curvature[0]
         distances = np.maximum(block.targets[0] * block.scores[0] - 1, 0)
@@ -139,23 +139,20 @@ class PiecewiseLoss(Loss):
         gains = np.vdot(beta, targets - self.quadratic * beta / (2 * weights))
         return float(gains - self.epsilon * np.abs(beta).sum())
 
-    def balanced(self, targets: Floats, weights: Floats, beta: Floats) -> Floats:
-        return with_equal_sides(beta)
-
 
 HINGE = PiecewiseLoss(0.0, 1.0, is_margin=True)
 """max(0, 1 - y score)."""
 SQUARED_HINGE = PiecewiseLoss(0.0, math.inf, quadratic=0.5, is_margin=True)
-"""Its square."""
+"""max(0, 1 - y score)^2."""
 
 
 def tube(epsilon: float) -> PiecewiseLoss:
-    """Return max(0, |e| - epsilon)."""
+    """Return the epsilon-insensitive loss, max(0, |e| - epsilon)."""
     return PiecewiseLoss(-1.0, 1.0, epsilon)
 
 
 def squared_tube(epsilon: float) -> PiecewiseLoss:
-    """Return its square."""
+    """Return max(0, |e| - epsilon)^2."""
     return PiecewiseLoss(-math.inf, math.inf, epsilon, quadratic=0.5)
 
 

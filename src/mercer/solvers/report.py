@@ -107,7 +107,7 @@ class Report:
         """Return the warning for a fit that did not converge."""
         return f"{name} stopped short: {self.reason}. (The gap is {self.gap:.3g}.)"
 
-    def judged_at(self, tol: float) -> "Report":
+    def at_tolerance(self, tol: float) -> "Report":
         """Return the report of a solve with a tighter tolerance, converged if within ``tol``."""
         return self.with_reason("") if self.gap <= tol else self
 
@@ -139,7 +139,7 @@ NOTHING_TO_SOLVE = Report(
 
 @dataclass(frozen=True)
 class Solution:
-    """f(x) = sum_i coef[t, i] K(x_i, x) + intercept[t], for each target t."""
+    """The model f(x) = sum_i coef[t, i] K(x_i, x) + intercept[t], for each target t."""
 
     coef: Floats
     intercept: Floats

@@ -46,7 +46,7 @@ def fit_sigmoid(
 
 @compiled
 def _newton(scores: Floats, targets: Floats, weights: Floats, offset: float) -> tuple[float, float]:
-    """Newton's method, which halves a step until it lowers the loss."""
+    """Return the slope and the offset, by Newton's method with step halving."""
     slope = slope_step = offset_step = 0.0
     best = np.inf
     for _ in range(200):

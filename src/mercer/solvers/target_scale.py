@@ -1,4 +1,4 @@
-"""Where targets lie and how far apart, measured so that a few wild ones do not decide it.
+"""The location and scale of targets, measured so that a few outliers do not decide them.
 
 A loss with a bounded slope has the same minimiser however far away an outlier is, while its
 objective and the targets' spread grow without limit. So no tolerance is relative to those: each is
@@ -14,14 +14,14 @@ from mercer.runtime.arrays import Floats
 from mercer.runtime.moments import moments, weighted_means
 from mercer.runtime.partitions import mapped, per_block
 
-# A target is wild beyond this many median absolute deviations from the median.
-_WILD_DEVIATIONS = 30
+# A target is an outlier beyond this many median absolute deviations from the median.
+_OUTLIER_DEVIATIONS = 30
 _SAMPLE_PER_BLOCK = 2048
 
 
 @dataclass(frozen=True)
 class TargetScale:
-    """The defaults suit labels of -1 and +1."""
+    """The targets' location and scale. The defaults suit labels of -1 and +1."""
 
     constants: Floats
     """A good constant for each score to start from."""
@@ -37,19 +37,19 @@ class TargetScale:
     median: float = 0.0
     low: float = -math.inf
     high: float = math.inf
-    """Targets are winsorised to these limits, which are infinite if no target is wild."""
+    """Targets are winsorised to these limits, which are infinite if there is no outlier."""
 
     @classmethod
-    def of_means(cls, targets: Floats, weights: Floats) -> "TargetScale":
+    def from_means(cls, targets: Floats, weights: Floats) -> "TargetScale":
         """Return the scale for the squared loss, whose minimiser does follow every target."""
         return cls(weighted_means(targets, weights), is_offset=True)
 
     @classmethod
-    def of_one_target(cls, target: Floats, weights: Floats, epsilon: float) -> "TargetScale":
+    def from_target(cls, target: Floats, weights: Floats, epsilon: float) -> "TargetScale":
         """Return the scale for a loss that ignores errors within ``epsilon``."""
         whole = moments(target, weights)
-        median, reach = _median_and_reach(target, weights)
-        low, high = median - reach, median + reach
+        median, radius = _median_and_radius(target, weights)
+        low, high = median - radius, median + radius
         if whole.low < low or whole.high > high:
             winsorised = moments(mapped(lambda part: part.clip(low, high), target, float), weights)
         else:
@@ -89,19 +89,17 @@ def _lower_median(values: Floats) -> float:
 
 
 def centred_ordinary_values(targets: Floats) -> tuple[Floats, Floats]:
-    """Return local targets' medians, as a column, and the targets less those, winsorised."""
-    medians, reaches = _medians_and_reaches(
-        targets[:, :: 1 + targets.shape[1] // _SAMPLE_PER_BLOCK]
-    )
-    return medians, (targets - medians).clip(-reaches, reaches)
+    """Return the medians (n_targets, 1), and the targets less those, winsorised."""
+    medians, radii = _medians_and_radii(targets[:, :: 1 + targets.shape[1] // _SAMPLE_PER_BLOCK])
+    return medians, (targets - medians).clip(-radii, radii)
 
 
 def winsorised_sum(sizes: Floats) -> float:
-    """Return the sum of some sizes, none of which counts for more than a wild one's limit."""
+    """Return the sum of non-negative values, with outliers clipped to a multiple of the median."""
     sizes = sizes[sizes > 0]
     if not len(sizes):
         return 0.0
-    return float(np.minimum(sizes, _WILD_DEVIATIONS * _lower_median(sizes)).sum())
+    return float(np.minimum(sizes, _OUTLIER_DEVIATIONS * _lower_median(sizes)).sum())
 
 
 def _sample(values: Floats, weights: Floats) -> Floats:
@@ -110,15 +108,15 @@ def _sample(values: Floats, weights: Floats) -> Floats:
     return values[:: 1 + len(values) // _SAMPLE_PER_BLOCK]
 
 
-def _median_and_reach(target: Floats, weights: Floats) -> tuple[float, float]:
-    """Every row that has weight counts once here, so that a heavy one does not set the limits."""
+def _median_and_radius(target: Floats, weights: Floats) -> tuple[float, float]:
+    """Return the median and the outlier radius, unweighted so that no heavy row sets them."""
     sample = np.concatenate(per_block(_sample, target, weights))
-    medians, reaches = _medians_and_reaches(sample[None])
-    return float(medians[0, 0]), float(reaches[0, 0])
+    medians, radii = _medians_and_radii(sample[None])
+    return float(medians[0, 0]), float(radii[0, 0])
 
 
-def _medians_and_reaches(samples: Floats) -> tuple[Floats, Floats]:
-    """Return columns of each row's lower median, and of how far from it a value is wild."""
+def _medians_and_radii(samples: Floats) -> tuple[Floats, Floats]:
+    """Return each row's lower median, and the distance beyond which outliers lie, as columns."""
     last = samples.shape[1] - 1
     deviations = samples.copy()
     deviations.partition(last // 2)
@@ -129,4 +127,4 @@ def _medians_and_reaches(samples: Floats) -> tuple[Floats, Floats]:
     # Ties with the median are left out: a target that is mostly 0 has a scale all the same.
     n_ties = (deviations == 0).sum(axis=1)
     typical = deviations[np.arange(len(samples)), (n_ties + last) // 2, None]
-    return medians, np.where(typical > 0, _WILD_DEVIATIONS * typical, math.inf)
+    return medians, np.where(typical > 0, _OUTLIER_DEVIATIONS * typical, math.inf)

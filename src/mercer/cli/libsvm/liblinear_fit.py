@@ -63,7 +63,7 @@ class Trainer:
                 fitter, training=replace(fitter.training, y=signs, weights=factors[codes])
             )
             return [CrammerSinger(C).solve_primal(signed, Settings(fitter.tol), None)]
-        net = ElasticNet.of_ratio(1.0 if self.kind.startswith("L1R") else 0.0)
+        net = ElasticNet.from_ratio(1.0 if self.kind.startswith("L1R") else 0.0)
         is_binary = len(self.labels) == 2
         others = weights.get(self.labels[0], 1.0) if is_binary else 1.0
 

@@ -128,7 +128,7 @@ class _Pairs:
             setup.gram,
             points=self._order,
             sizes=self._sizes,
-            costs=C * self._weights,
+            weights=C * self._weights,
             nu=nu,
             tol=tol,
             monitor=training.monitor,

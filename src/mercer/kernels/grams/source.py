@@ -8,7 +8,7 @@ import numpy as np
 
 from mercer.kernels import tiles
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.jit import compiled, inlined, pasted
+from mercer.runtime.jit import compiled, inlined, ir_inlined
 from mercer.runtime.late_calls import late
 
 Tiles = tuple[tiles.Formula, float, tiles.Points, Floats, Indices, Floats]
@@ -21,13 +21,13 @@ _GATHER_SLOWDOWN = 4
 _sweep_tiles = late(tiles.sweep)
 
 
-@pasted
+@ir_inlined
 def fill(source: Source, out: Floats, rows: Indices, columns: Indices) -> None:
     """Write K[rows, columns]. Tiles must have the precision of ``out``."""
     _fill(source[0], source[1], out, rows, columns)
 
 
-@pasted
+@ir_inlined
 def product(source: Source, weights: Floats, rows: Indices, columns: Indices) -> Floats:
     """Return K[rows, columns] times the weights, in float64."""
     sums = np.zeros((1, len(rows)))
@@ -63,7 +63,7 @@ def _multiply(
         _sweep(tiles.MULTIPLY, tiled, rows, columns, rounded, sums)
 
 
-@pasted
+@ir_inlined
 def _sweep(
     task: int, tiled: Tiles, across: Indices, down: Indices, matrix: Floats, sums: Floats
 ) -> None:

@@ -11,10 +11,10 @@ SMO_STEP_NS = 0.7
 """One step of SMO, for each member of its working set. A bare float32 step measures 0.2."""
 WORTH_STORING_FOR_A_PATH_NS = 1.0
 """Kernel values that cost this much are stored for SMO at several C. Tuned on 3,200 rows."""
-FIRST_LOOK_NS = 2e7
-"""No fit that is cheaper than this is worth a second thought."""
-SURVEY_SHARE = 1 / 8
-"""The share of SMO's work so far that may go into pricing the interior point."""
+MIN_SMO_NS = 2e7
+"""SMO works for this long before any other method is considered."""
+ESTIMATION_SHARE = 1 / 8
+"""The share of SMO's work so far that may go into estimating the interior point's cost."""
 NEAR_MARGIN_PASSES = 2.3
 """The passes that the interior point needs if only the rows near the margin take part."""
 ADMM_ITERATIONS = 12
@@ -37,7 +37,7 @@ def low_rank_step_ns(n_rows: int, rank: int) -> float:
 
 
 def interior_point_ns(step_ns: float, n_rows: int, n_moving: int, product_entry_ns: float) -> float:
-    """About 13 steps are costly, each with two checks and a microsecond of NumPy for every row."""
+    """Return the cost of 13 steps, each with two checks and a microsecond of NumPy a row."""
     return 13 * (step_ns + n_rows * (2 * n_moving * product_entry_ns + 1000))
 
 
@@ -63,11 +63,11 @@ def is_smo_slow(work_ns: float, remaining_ns: float) -> bool:
 
 
 def slow_smo_allowance_ns(work_ns: float, remaining_ns: float) -> float:
-    """Return what a rival may cost. SMO often speeds up, so it gets a tenth of that in any case."""
+    """Return what another method may cost. SMO often speeds up, so it runs a tenth of it first."""
     return min(remaining_ns, 10 * work_ns)
 
 
-def end_game_ns(work_ns: float, gap: float, tol: float) -> float:
-    """Even a quick SMO spends a quarter of its work so far on each digit that is left."""
+def finishing_ns(work_ns: float, gap: float, tol: float) -> float:
+    """Return the cost for a quick SMO to finish: a quarter of its work so far for each digit."""
     digits = math.log10(gap / tol) if tol else math.inf
     return work_ns * min(digits / 4, 2)

@@ -29,8 +29,8 @@ _EXPECTED_ERROR = 0.1
 # A step can bear a factor whose error is this many times the smaller entries of D.
 _ERROR_OVER_DIAGONAL = 6
 # A part is frozen when its effect on its own score is within this factor of its multiplier:
-_REACH_WITH_ALL_ROWS = 3000
-_REACH_NEAR_MARGIN = 100
+_FREEZE_RATIO_ALL_ROWS = 3000
+_FREEZE_RATIO_NEAR_MARGIN = 100
 _CORRECTORS = 2
 _MAX_STEPS = 60
 _MAX_PASSES = 20
@@ -39,7 +39,7 @@ _SIGNS = np.array([[1.0], [-1.0]])
 
 
 class InteriorPoint:
-    """Estimates its own cost as its factor grows, and then solves."""
+    """The method from a point of SMO, with an estimate of its time that grows its factor."""
 
     name = "interior_point"
 
@@ -123,8 +123,10 @@ class InteriorPoint:
         point, rows = self._point, self._plan()[1]
         for _ in range(_MAX_PASSES):
             beta, objective = point.checked_beta.copy(), point.objective
-            reach = _REACH_WITH_ALL_ROWS if rows.all() else _REACH_NEAR_MARGIN
-            self._follow(_Path(point, rows), reach, max(tol / 2, point.rounding), monitor)
+            freeze_ratio = _FREEZE_RATIO_ALL_ROWS if rows.all() else _FREEZE_RATIO_NEAR_MARGIN
+            self._follow(
+                _PrimalDualPoint(point, rows), freeze_ratio, max(tol / 2, point.rounding), monitor
+            )
             point.move_to(point.beta.copy())
             if point.gap <= tol:
                 return
@@ -135,9 +137,11 @@ class InteriorPoint:
             if self._dense_ns(int(rows.sum())) == math.inf and not self._is_factor_ready:
                 return
 
-    def _follow(self, path: "_Path", reach: float, aim: float, monitor: Monitor) -> None:
+    def _follow(
+        self, path: "_PrimalDualPoint", freeze_ratio: float, tol: float, monitor: Monitor
+    ) -> None:
         for _ in range(_MAX_STEPS):
-            if monitor.limit_reached or path.freeze(reach) < aim:
+            if monitor.limit_reached or path.freeze(freeze_ratio) < tol:
                 return
             rows, diagonal = path.newton_diagonal()
             inverse = self._inverse(rows, diagonal, monitor) if len(rows) else None
@@ -148,9 +152,9 @@ class InteriorPoint:
 
 def _near_margin(point: Iterate) -> Floats:
     """Mark the rows that are free or on the wrong side of the margin, and the nearest others."""
-    ups, downs = point.slopes[0], -point.slopes[1]
-    levels = point.row_levels
-    distances = np.minimum(levels - ups, downs - levels)
+    ups, downs = point.gradients[0], -point.gradients[1]
+    multipliers = point.row_multipliers
+    distances = np.minimum(multipliers - ups, downs - multipliers)
     n_near = min(len(ups) - 1, int(1.3 * np.count_nonzero(distances <= 0)) + 100)
     return distances <= np.partition(distances, n_near)[n_near]
 
@@ -162,10 +166,10 @@ class _Direction(NamedTuple):
     dx: Floats
     dz: Floats
     dw: Floats
-    level_change: Floats
+    multiplier_change: Floats
 
 
-class _Path:
+class _PrimalDualPoint:
     """The method's variables. Rows of each array are the positive and the negative parts.
 
     A part's slack is its distance from its bound, and theta is 1 / (z / x + w / slack).
@@ -177,25 +181,25 @@ class _Path:
         bounds = self._bounds = np.array([problem.upper, -problem.lower])
         self._is_live = (bounds > 0) & rows
         self._groups = point.groups
-        self._levels = np.array(point.levels)
+        self._multipliers = np.array(point.multipliers)
         # Start from the point, pushed inside by about as much as it is wrong.
-        x, slopes = np.clip(_SIGNS * point.beta, 0, bounds), self._slopes()
+        x, gradients = np.clip(_SIGNS * point.beta, 0, bounds), self._gradients()
         mu = point.duality_gap / self._is_live.sum()
         typical = np.abs(point.beta).sum() / max(1, np.count_nonzero(point.beta)) or bounds.max()
-        pad = np.minimum(bounds / 2, mu / (np.abs(slopes) + 2 * mu / typical))
+        pad = np.minimum(bounds / 2, mu / (np.abs(gradients) + 2 * mu / typical))
         pad[~self._is_live] = 0
         self._x = np.clip(x, pad, bounds - pad)
         self._slack = np.clip(bounds - x, pad, bounds - pad)
-        self._z = np.maximum(mu / self._x, slopes)
-        self._w = np.maximum(mu / self._slack, -slopes)
+        self._z = np.maximum(mu / self._x, gradients)
+        self._w = np.maximum(mu / self._slack, -gradients)
         self._is_falling = np.zeros((2, *bounds.shape), bool)
-        self._publish()
+        self._update_point()
 
-    def _slopes(self) -> Floats:
+    def _gradients(self) -> Floats:
         point = self.point
-        return point.problem.epsilon - _SIGNS * (point.residual - self._levels @ self._groups)
+        return point.problem.epsilon - _SIGNS * (point.residual - self._multipliers @ self._groups)
 
-    def _publish(self) -> None:
+    def _update_point(self) -> None:
         self.point.beta[:] = self._x[0] - self._x[1]
         self.point.check()
 
@@ -203,24 +207,27 @@ class _Path:
     def _shortfalls(self) -> Floats:
         return np.array(self.point.problem.sums) - self._groups @ self.point.beta
 
-    def freeze(self, reach: float) -> float:
+    def freeze(self, freeze_ratio: float) -> float:
         """Fix the parts that are heading for a bound, and return how far the rest are from done."""
-        slopes, sizes = self._slopes(), np.abs(self.point.gram.diagonal)
-        distances, multipliers = np.array([self._x, self._slack]), np.array([self._z, self._w])
-        is_leaving = self._is_falling & (np.array([slopes, -slopes]) > multipliers / 2)
+        gradients, sizes = self._gradients(), np.abs(self.point.gram.diagonal)
+        distances, bound_multipliers = (
+            np.array([self._x, self._slack]),
+            np.array([self._z, self._w]),
+        )
+        is_leaving = self._is_falling & (np.array([gradients, -gradients]) > bound_multipliers / 2)
         # Freezing early is a gamble, which is only worth taking if it leaves far fewer rows.
         n_live = self._is_live.any(axis=0).sum()
-        for limit in (reach, reach / 1000):
-            low, high = is_leaving & (distances * sizes < limit * multipliers)
+        for limit in (freeze_ratio, freeze_ratio / 1000):
+            low, high = is_leaving & (distances * sizes < limit * bound_multipliers)
             n_left = (self._is_live & ~(low | high)).any(axis=0).sum()
             if n_left < 0.75 * n_live:
                 break
         self._x[low] = 0
         self._x[high] = self._bounds[high]
         self._is_live &= ~(low | high)
-        self._publish()
+        self._update_point()
         drift = np.abs(self._shortfalls).max() * sizes.max()
-        return 2 * np.abs(self._slopes()[self._is_live]).max(initial=0) + 4 * drift
+        return 2 * np.abs(self._gradients()[self._is_live]).max(initial=0) + 4 * drift
 
     def newton_diagonal(self) -> tuple[Indices, Floats]:
         """Return the rows that can move, and their D."""
@@ -233,41 +240,41 @@ class _Path:
         """Take a step of Mehrotra's method with Gondzio's correctors. False if that broke down."""
         live, theta, groups = self._is_live[:, rows], self._theta[:, rows], self._groups[:, rows]
         x, slack, z, w = (part[self._is_live] for part in (self._x, self._slack, self._z, self._w))
-        slopes, shortfalls = self._slopes()[self._is_live], self._shortfalls
+        gradients, shortfalls = self._gradients()[self._is_live], self._shortfalls
         shares = theta / theta.sum(axis=0)
         images = inverse(groups)
-        level_inverse = np.linalg.pinv(images @ groups.T)
+        schur_inverse = np.linalg.pinv(images @ groups.T)
 
-        def direction(z_aims: Floats | float, w_aims: Floats | float) -> _Direction:
+        def direction(z_products: Floats | float, w_products: Floats | float) -> _Direction:
             right_sides = np.zeros(live.shape)
-            right_sides[live] = z_aims / x - w_aims / slack - slopes
+            right_sides[live] = z_products / x - w_products / slack - gradients
             change = inverse((_SIGNS * right_sides * shares).sum(axis=0)[None])[0]
-            level_change = level_inverse @ (groups @ change - shortfalls)
-            change -= level_change @ images
+            multiplier_change = schur_inverse @ (groups @ change - shortfalls)
+            change -= multiplier_change @ images
             dx = (_SIGNS * shares * change + theta[0] * shares[1] * right_sides.sum(axis=0))[live]
-            dz = (z_aims - z * dx) / x - z
-            dw = (w_aims + w * dx) / slack - w
+            dz = (z_products - z * dx) / x - z
+            dw = (w_products + w * dx) / slack - w
             worst = max((-dx / x).max(), (dx / slack).max(), (-dz / z).max(), (-dw / w).max())
             length = float(np.minimum(1, 0.995 / np.maximum(worst, 0.5)))
-            return _Direction(length, dx, dz, dw, level_change)
+            return _Direction(length, dx, dz, dw, multiplier_change)
 
-        def complementarity(way: _Direction, length: float) -> Floats:
-            lower = (x + length * way.dx) * (z + length * way.dz)
-            upper = (slack - length * way.dx) * (w + length * way.dw)
+        def complementarity(step: _Direction, length: float) -> Floats:
+            lower = (x + length * step.dx) * (z + length * step.dz)
+            upper = (slack - length * step.dx) * (w + length * step.dw)
             return np.array([lower, upper])
 
         mu = (x @ z + slack @ w) / (2 * len(x))
         predictor = direction(0.0, 0.0)
         centring = (complementarity(predictor, predictor.length).mean() / mu) ** 3
         centre = mu * max(1e-3, centring)
-        aims = centre + np.array([-predictor.dx * predictor.dz, predictor.dx * predictor.dw])
-        best = direction(*aims)
+        products = centre + np.array([-predictor.dx * predictor.dz, predictor.dx * predictor.dw])
+        best = direction(*products)
         for _ in range(_CORRECTORS):
             if best.length > 0.95:
                 break
             trial = complementarity(best, min(1, 1.3 * best.length + 0.2))
-            aims += np.maximum(trial.clip(centre / 10, 10 * centre) - trial, -10 * centre)
-            best = max(best, direction(*aims), key=lambda candidate: candidate.length)
+            products += np.maximum(trial.clip(centre / 10, 10 * centre) - trial, -10 * centre)
+            best = max(best, direction(*products), key=lambda candidate: candidate.length)
 
         if not (best.length > 1e-6 and np.isfinite(best.dx).all()):
             return False
@@ -278,6 +285,6 @@ class _Path:
         self._slack[is_live] = slack - dx
         self._z[is_live] = z + best.length * best.dz
         self._w[is_live] = w + best.length * best.dw
-        self._levels += best.length * best.level_change
-        self._publish()
+        self._multipliers += best.length * best.multiplier_change
+        self._update_point()
         return True

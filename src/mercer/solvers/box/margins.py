@@ -19,7 +19,7 @@ class Margins:
         highest = np.where(beta >= problem.upper, np.inf, np.where(beta < 0, -epsilon, epsilon))
         lowest = np.where(beta <= problem.lower, -np.inf, np.where(beta > 0, epsilon, -epsilon))
         self.is_inside = highest == lowest
-        self.multipliers = np.clip(errors, lowest, highest)
+        self.bound_multipliers = np.clip(errors, lowest, highest)
         """The nearest errors at which beta would be optimal."""
         self.dual = np.minimum(highest - errors, errors - lowest)
         """How far the error may change. It is negative where beta should move."""

@@ -8,11 +8,11 @@ import numpy as np
 from mercer.runtime.arrays import Floats
 from mercer.solvers.box.problem import BoxProblem, Iterate
 from mercer.solvers.box.smo import BlockSMO, Outcome
-from mercer.solvers.box.stopping import narrowest_margin, nu_aim
+from mercer.solvers.box.stopping import min_margin, nu_tol
 
 
 def _margin(point: Iterate) -> float:
-    return (point.levels[1] - point.levels[0]) / 2
+    return (point.multipliers[1] - point.multipliers[0]) / 2
 
 
 def solve_nu_pair(
@@ -34,16 +34,16 @@ def solve_nu_pair(
         guess = guess * 2 * total / np.abs(guess).sum()
     point, report = solver.solve(problem, tol, guess)
     mean_entry = np.abs(point.gram.diagonal).mean()
-    narrowest = narrowest_margin(weights.mean(), mean_entry, point.rounding)
+    threshold = min_margin(weights.mean(), mean_entry, point.rounding)
     while True:
         margin = _margin(point)
-        aim = nu_aim(tol, margin)
-        is_settled = point.gap <= aim or max(point.gap, margin) <= narrowest
+        gap_tol = nu_tol(tol, margin)
+        is_settled = point.gap <= gap_tol or max(point.gap, margin) <= threshold
         if is_settled or not report.converged:
             break
         # The margin moves as the gap falls, so it is looked at again on the way.
-        point, report = solver.resume(point, max(aim / 2, point.gap / 100))
-    if not solver.is_stopped and not margin > max(point.gap, narrowest):
+        point, report = solver.resume(point, max(gap_tol / 2, point.gap / 100))
+    if not solver.is_stopped and not margin > max(point.gap, threshold):
         reason = (
             f"nu={nu} leaves no margin between classes that overlap this much, so their "
             "score is 0. Raise nu or gamma, or try scaling the features"

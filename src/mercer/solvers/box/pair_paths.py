@@ -14,9 +14,9 @@ from mercer.kernels.grams.source import Source, fill
 from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.simd import lane_count, padded
-from mercer.solvers.box.cost_path import grows_with_cost, open_on_whole, whole_matrix
-from mercer.solvers.box.smo_pairs import rows_of_pair
-from mercer.solvers.box.smo_sets import minimise, new_buffer, take
+from mercer.solvers.box.compiled_smo import minimise, new_buffer, take
+from mercer.solvers.box.regularisation_path import presolve_on_matrix, scales_with_box, whole_matrix
+from mercer.solvers.box.smo_pairs import pair_index, rows_of_pair
 
 _MAX_PAIR_ROWS = 2048
 
@@ -85,7 +85,7 @@ def _solve_against_later(
         matrix = space[: size * len(columns)].reshape(size, len(columns))
         fill(source, matrix, take(points, rows), columns)
 
-        pair = first * (2 * n_classes - first - 3) // 2 + second - 1
+        pair = pair_index(first, second, n_classes)
         beta, residual, last_C = np.zeros(size), signs.copy(), 1.0
         for step in range(length):
             _scale_up(state, beta, residual, signs, Cs[step] / last_C)
@@ -102,7 +102,7 @@ def _solve_against_later(
 @inlined
 def _scale_up(state: Floats, beta: Floats, residual: Floats, signs: Floats, factor: float) -> None:
     """Widen the box, and scale the solution with it if that is the better start."""
-    growth = factor if grows_with_cost(state) else 1.0
+    growth = factor if scales_with_box(state) else 1.0
     for k in range(len(state)):
         beta[k] *= growth
         residual[k] = signs[k] + (residual[k] - signs[k]) * growth
@@ -117,7 +117,7 @@ def _solve(
 ) -> tuple[float, float]:
     """Bring ``beta`` and its residual to the solution, and return the gap and the intercept."""
     source, size = (matrix, None), len(state)
-    open_on_whole(matrix, state, beta, residual, 0.0, tol, buffer)
+    presolve_on_matrix(matrix, state, beta, residual, 0.0, tol, buffer)
     gap, intercept, _, _ = minimise(
         source, source, np.arange(size), state, beta, residual, 0.0, size, tol, buffer
     )

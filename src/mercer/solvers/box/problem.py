@@ -20,7 +20,7 @@ from mercer.solvers.box.stopping import rounding_of
 
 @dataclass(frozen=True)
 class BoxProblem:
-    """The data of the problem above, but for K.
+    """The data of the problem above, but for K. Each array has shape (n_rows,).
 
     With two ``sums``, the variables that can be positive come first and have the first sum.
     """
@@ -32,13 +32,13 @@ class BoxProblem:
     sums: tuple[float, ...] = (0.0,)
 
     @classmethod
-    def hinge(cls, signs: Floats, costs: Floats) -> "BoxProblem":
+    def hinge(cls, signs: Floats, weights: Floats) -> "BoxProblem":
         """Return the dual of the hinge loss, for labels of -1 and +1."""
-        return cls(signs, np.minimum(signs * costs, 0), np.maximum(signs * costs, 0))
+        return cls(signs, np.minimum(signs * weights, 0), np.maximum(signs * weights, 0))
 
 
 class Iterate:
-    """Solvers change ``beta``; ``check`` then measures it, and everything else describes that."""
+    """A feasible point. Solvers change ``beta``; all else describes it as of the last ``check``."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Iterate:
         self.check_dtype = check_dtype
         self.checked_beta = np.zeros(n_rows)
         self.residual = problem.targets.copy()
-        self.slopes = np.empty((2, n_rows))
+        self.gradients = np.empty((2, n_rows))
         self.extremes = np.empty((2, 2))
         if guess is not None:
             # Without a residual to go by, the smallest coefficients are the first to give way.
@@ -71,7 +71,7 @@ class Iterate:
         return zip(self.problem.sums, parts, strict=False)
 
     def _rough_residual(self) -> Floats:
-        """Rank the rows for a first guess: by target, or by the residual of an even spread."""
+        """Return what ranks the rows for a first guess: the target, or an even beta's residual."""
         problem, everything = self.problem, self.gram.everything
         if problem.targets.any():
             return problem.targets
@@ -110,7 +110,7 @@ class Iterate:
         other.check_dtype = check_dtype
         other.checked_beta = self.checked_beta.copy()
         other.residual = self.residual.copy()
-        other.slopes = self.slopes.copy()
+        other.gradients = self.gradients.copy()
         other.extremes = self.extremes.copy()
         other._start(self.beta, self.residual)
         return other
@@ -138,21 +138,23 @@ class Iterate:
             if not np.isfinite(self.residual).all():
                 raise ValueError(OVERFLOW)
             self.checked_beta[:] = self.beta
-        *_, gap = self.survey(self.gram.everything, self.residual, shrinking_margin=math.inf)
+        *_, gap = self.scan_gradients(
+            self.gram.everything, self.residual, shrinking_margin=math.inf
+        )
         self.gap = max(0.0, gap)
 
-    def survey(
+    def scan_gradients(
         self, active: Indices, residual: Floats, shrinking_margin: float
     ) -> tuple[int, int, float]:
-        """Run ``smo_steps.survey`` on these rows, into ``slopes`` and ``extremes``."""
-        return smo_steps.survey(
+        """Run ``smo_steps.scan_gradients`` on these rows, into ``gradients`` and ``extremes``."""
+        return smo_steps.scan_gradients(
             active,
             residual,
             self.state,
             self.problem.epsilon,
             self.boundary,
             shrinking_margin,
-            self.slopes,
+            self.gradients,
             self.extremes,
         )
 
@@ -170,27 +172,30 @@ class Iterate:
         return float(smooth + self.problem.epsilon * np.abs(self.checked_beta).sum())
 
     @property
-    def levels(self) -> list[float]:
+    def multipliers(self) -> list[float]:
         """Each sum's multiplier."""
         groups = range(len(self.problem.sums))
-        return [smo_steps.level(self.slopes, self.extremes, self.boundary, each) for each in groups]
+        return [
+            smo_steps.multiplier(self.gradients, self.extremes, self.boundary, each)
+            for each in groups
+        ]
 
     @property
     def groups(self) -> Floats:
-        """A row for each sum, with 1 for its variables and 0 for the others."""
+        """The indicators of each sum's variables, of shape (n_sums, n_rows)."""
         is_first = self.gram.everything < self.boundary
         return np.array([is_first, ~is_first][: len(self.problem.sums)], float)
 
     @property
-    def row_levels(self) -> Floats:
+    def row_multipliers(self) -> Floats:
         """The multiplier of the sum that each variable is in."""
-        levels = self.levels
-        return np.where(self.gram.everything < self.boundary, levels[0], levels[-1])
+        multipliers = self.multipliers
+        return np.where(self.gram.everything < self.boundary, multipliers[0], multipliers[-1])
 
     @property
     def intercept(self) -> float:
         """The model's constant."""
-        return sum(self.levels) / len(self.problem.sums)
+        return sum(self.multipliers) / len(self.problem.sums)
 
     @property
     def scores(self) -> Floats:
@@ -201,7 +206,7 @@ class Iterate:
     def duality_gap(self) -> float:
         """A bound on how far the objective is above its minimum."""
         problem = self.problem
-        errors = self.residual - self.row_levels
+        errors = self.residual - self.row_multipliers
         losses = problem.upper @ np.maximum(errors - problem.epsilon, 0)
         losses += problem.lower @ np.minimum(errors + problem.epsilon, 0)
         return float(losses - self.beta @ errors + problem.epsilon * np.abs(self.beta).sum())

@@ -16,14 +16,14 @@ from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import MAX_LANES, padded
 from mercer.solvers.box import costs, smo_steps
-from mercer.solvers.box.pace import Pace
 from mercer.solvers.box.problem import BoxProblem, Iterate
-from mercer.solvers.box.stopping import most_steps
+from mercer.solvers.box.smo_progress import SmoProgress
+from mercer.solvers.box.stopping import max_round_steps
 from mercer.solvers.report import Obstacle, Report, StopReason
 
 # The working set grows within these sizes with the number of free variables that keep moving.
-_SMALLEST_SET = 576
-_LARGEST_SET = 1344
+_MIN_SET = 576
+_MAX_SET = 1344
 # Up to this many rows it starts smaller: a large block costs more than updating them all.
 _FEW_ROWS = 6000
 _SET_OF_FEW_ROWS = 320
@@ -32,7 +32,7 @@ _MAX_STORED_ROWS = 2500
 _BYTES_PER_ROW = 160
 # A round ends when the gap within its working set is this share of the whole gap.
 _ROUND_REDUCTION = 0.2
-# With every row in the set, the only use of ending a round is to renew float32's slopes.
+# With every row in the set, the only use of ending a round is to renew float32's gradients.
 _WHOLE_ROUND_REDUCTION = 1e-4
 # A row stays active while it is within this many gaps of being in a violating pair.
 _SHRINKING_MARGIN = 0.1
@@ -58,22 +58,22 @@ def checking_dtype(gram: Gram, bounds: Floats, tol: float, monitor: Monitor) -> 
 
 
 class BlockSMO:
-    """Solves any number of problems on one kernel matrix, sharing its cache."""
+    """Block SMO for any number of problems on one kernel matrix, which share its cache."""
 
     def __init__(self, gram: Gram, monitor: Monitor, is_doubled: bool = False) -> None:
         """If ``is_doubled``, the problems have two variables for each point."""
         n_rows = 2 * gram.shape[0] if is_doubled else gram.shape[0]
         resources = gram.resources
         resources.take(_BYTES_PER_ROW * n_rows, f"SMO on {n_rows:,} rows")
-        room = resources.grant(8 * min(_LARGEST_SET, n_rows) ** 2, 0.3)
-        self.largest_set = min(n_rows, max(MAX_LANES, math.isqrt(int(room / 8))))
-        width = _block_width(self.largest_set)
+        room = resources.grant(8 * min(_MAX_SET, n_rows) ** 2, 0.3)
+        self.max_set = min(n_rows, max(MAX_LANES, math.isqrt(int(room / 8))))
+        width = _block_width(self.max_set)
         resources.take(8 * width**2, "SMO's working set")
         self._buffer = aligned_array(width * (width + 5), np.float64)
         if gram.shape[0] <= _MAX_STORED_ROWS:
             gram = stored(gram)
         self.first_dtype = np.float32 if gram.suits_float32_steps else np.float64
-        gram = with_cache(gram, self.first_dtype, self.largest_set)
+        gram = with_cache(gram, self.first_dtype, self.max_set)
         self._gram = DoubledGram(gram) if is_doubled else gram
         self._fit_monitor = self._monitor = monitor
         self._steps = 0
@@ -117,7 +117,7 @@ class BlockSMO:
         self._steps = 0
         self._work_ns = 0.0
         self._method = "smo"
-        pace = Pace(point, tol)
+        progress = SmoProgress(point, tol)
         while True:
             self._monitor.show(point.gap)
             rounding = point.rounding
@@ -125,13 +125,13 @@ class BlockSMO:
                 return "" if rounding <= tol else Obstacle.ROUNDING
             if self._monitor.limit_reached:
                 return self._monitor.limit_reached
-            faster = pace.faster_method(self._work_ns, self._monitor)
+            faster = progress.faster_method(self._work_ns, self._monitor)
             if faster is not None:
                 self._method = faster.name
                 point.check_dtype = np.float64
                 faster.improve(tol, self._monitor)
                 continue
-            if pace.is_hopeless(self._steps):
+            if progress.is_hopeless(self._steps):
                 return Obstacle.SLOW_PROGRESS
 
             gap, steps = point.gap, self._steps
@@ -143,30 +143,32 @@ class BlockSMO:
                     return Obstacle.ROUNDING
                 dtype = point.check_dtype = np.float64
 
-    def _descend(self, point: Iterate, aim: float, dtype: DTypeLike) -> tuple[Indices, Floats]:
+    def _descend(self, point: Iterate, tol: float, dtype: DTypeLike) -> tuple[Indices, Floats]:
         """Run rounds until a check is due. Return the rows still active, and their residual."""
         n_rows = len(point.beta)
-        slopes, extremes = point.slopes, point.extremes
+        gradients, extremes = point.gradients, point.extremes
         active, residual = np.arange(n_rows), point.residual.copy()
         speedup = self._gram.float32_speedup if dtype == np.float32 else 1
         entry_ns = 2 * self._gram.product_ns / speedup
         is_carried = np.zeros(n_rows, np.int64)
-        smallest = _SET_OF_FEW_ROWS if _SMALLEST_SET < n_rows <= _FEW_ROWS else _SMALLEST_SET
-        size = min(smallest, self.largest_set)
+        min_size = _SET_OF_FEW_ROWS if _MIN_SET < n_rows <= _FEW_ROWS else _MIN_SET
+        size = min(min_size, self.max_set)
         work = check_due = 0
         while True:
-            cut, n_active, gap = point.survey(active, residual, _SHRINKING_MARGIN)
+            cut, n_active, gap = point.scan_gradients(active, residual, _SHRINKING_MARGIN)
             active, residual = active[:n_active], residual[:n_active]
-            if not gap > aim or self._monitor.limit_reached:
+            if not gap > tol or self._monitor.limit_reached:
                 break
             if work > check_due:
                 n_moved = int(np.count_nonzero(point.beta != point.checked_beta))
-                check_due = _WORK_PER_CHECK * n_rows * max(n_moved, _SMALLEST_SET)
+                check_due = _WORK_PER_CHECK * n_rows * max(n_moved, _MIN_SET)
                 if work > check_due:
                     break
 
             places = np.empty(size, np.int64)
-            size = smo_steps.choose(active, cut, slopes, extremes, places, is_carried)
+            size = smo_steps.select_working_set(
+                active, cut, gradients, extremes, places, is_carried
+            )
             places = places[:size]
             members, changes = active[places], np.empty(size)
             block, scratch = self.form_block(members, dtype)
@@ -180,8 +182,8 @@ class BlockSMO:
                 boundary=point.boundary,
                 extremes=extremes,
                 gap=gap,
-                aim=max(aim / 2, gap * reduction),
-                max_steps=most_steps(size),
+                tol=max(tol / 2, gap * reduction),
+                max_steps=max_round_steps(size),
                 scratch=scratch,
                 changes=changes,
             )
@@ -197,7 +199,7 @@ class BlockSMO:
             self._work_ns += costs.smo_round_ns(n_moved, n_active, size, steps, entry_ns)
 
             # The free variables that moved most are the likeliest to move again.
-            size = min(max(smallest, _block_width(3 * n_free)), self.largest_set)
+            size = min(max(min_size, _block_width(3 * n_free)), self.max_set)
             if n_free > size // 2:
                 moves = np.where(is_carried[members], np.abs(changes), 0)
                 order = np.argpartition(-moves, size // 2)

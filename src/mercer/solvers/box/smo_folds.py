@@ -1,6 +1,6 @@
 """Out-of-fold scores of a hinge model, from fits that start at the full solution.
 
-Only support vectors are dealt into folds: without any other row, no score would change.
+Only support vectors are held out: without any other row, no score would change.
 """
 
 import numpy as np
@@ -9,31 +9,31 @@ from mercer.kernels.grams.source import Source
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.late_calls import late
+from mercer.solvers.box.compiled_smo import minimise, new_buffer, take
 from mercer.solvers.box.feasibility import balance, snap
 from mercer.solvers.box.problem import Iterate
 from mercer.solvers.box.smo import BlockSMO
-from mercer.solvers.box.smo_sets import minimise, new_buffer, take
-from mercer.solvers.folds import N_FOLDS, dealing_order, dealt_to
+from mercer.solvers.folds import N_FOLDS, fold_rows, stratified_order
 
 # The folds only rank scores for a fit of two numbers, so they stop at this gap.
 _FOLD_TOL = 0.2
 # Folds with more rows than this are worth all the threads, and so Python's rounds.
-_LARGEST_BLOCK = 1024
+_MAX_BLOCK_ROWS = 1024
 _SPARE_ROWS = 96
 
-_dealt_to = inlined(dealt_to)
+_fold_rows = inlined(fold_rows)
 
 
 def held_out_scores(solver: BlockSMO, solved: Iterate, ranks: Floats) -> Floats:
     """Return each row's score from a fit without its fold. The positive class's rows come first."""
     scores, signs = solved.scores, solved.problem.targets
-    order = _rows_to_hold_out(solved.state, dealing_order(-signs, ranks))
+    order = _rows_to_hold_out(solved.state, stratified_order(-signs, ranks))
     if not len(order):
         return scores
     rows = _near_rows(solved.state, signs, scores)
-    if len(rows) > min(solver.largest_set, _LARGEST_BLOCK):
+    if len(rows) > min(solver.max_set, _MAX_BLOCK_ROWS):
         for fold in range(N_FOLDS):
-            rows = dealt_to(fold, order, N_FOLDS)
+            rows = fold_rows(fold, order, N_FOLDS)
             point, _ = solver.solve_from(solved.without(rows, solver.first_dtype), _FOLD_TOL)
             scores[rows] = point.scores[rows]
         return scores
@@ -58,7 +58,7 @@ def _hold_out(
     buffer: Floats,
     scores: Floats,
 ) -> None:
-    """Turn the solution's ``scores`` into held-out ones, given all the rows in dealing order."""
+    """Turn the solution's ``scores`` into held-out ones, given all the rows in stratified order."""
     order = _rows_to_hold_out(solved, order)
     rows = _near_rows(solved, signs, scores)
     _score_folds(source, points, rows, solved, signs, residual, order, buffer, scores)
@@ -126,7 +126,7 @@ def _score_folds(
     state, checked = np.empty((size, 3)), np.empty(size)
     for fold in range(min(N_FOLDS, len(order))):
         is_held_out = np.zeros(len(signs), np.bool_)
-        for row in _dealt_to(fold, order, N_FOLDS):
+        for row in _fold_rows(fold, order, N_FOLDS):
             is_held_out[row] = True
         for k, row in enumerate(rows):
             checked[k] = solved[row, 0]

@@ -18,26 +18,26 @@ from mercer.kernels.grams.gram import Gram
 from mercer.kernels.grams.source import Source
 from mercer.kernels.grams.stored_gram import fill_by_symmetry
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.jit import compiled, inlined, pasted
+from mercer.runtime.jit import compiled, inlined, ir_inlined
 from mercer.runtime.monitor import Monitor
-from mercer.solvers.box.feasibility import balance, scale_to, snap
-from mercer.solvers.box.smo import checking_dtype
-from mercer.solvers.box.smo_folds import hold_out
-from mercer.solvers.box.smo_sets import (
-    LARGEST_SET,
+from mercer.solvers.box.compiled_smo import (
     MAX_ROUNDS,
+    MAX_SET,
     is_finished,
     minimise,
     new_buffer,
     take,
 )
-from mercer.solvers.folds import dealing_order
+from mercer.solvers.box.feasibility import balance, scale_to, snap
+from mercer.solvers.box.smo import checking_dtype
+from mercer.solvers.box.smo_folds import hold_out
+from mercer.solvers.folds import stratified_order
 from mercer.solvers.report import Report
 
 # A pair whose support vectors' rows of K could cost more than this is worth all the threads.
-LONGEST_PAIR_NS = 50e6
+MAX_PAIR_NS = 50e6
 # The most rows of a pair whose whole matrix is formed.
-_LARGEST_MATRIX = 1500
+_MAX_MATRIX_ROWS = 1500
 # One class's kernel with the next few is computed in one call, of about this many entries.
 _STRIP_ENTRIES = 2**18
 # A task has pairs whose rows of K, one of each, cost this much. Each counts as at least a few rows.
@@ -47,21 +47,22 @@ _BYTES_PER_ROW = 200
 _IS_SOLVED, _INTERCEPT, _GAP, _OBJECTIVE, _ROUNDS = range(5)
 
 _Problems = tuple[Indices, Indices, Floats, Floats, float, float]
-"""The classes' edges; each row's point, cost and entry on K's diagonal; nu and the tolerance."""
-_Answers = tuple[Floats, Floats, Floats]
+"""The classes' edges; each row's point, weight and entry on K's diagonal; nu and the tolerance."""
+_Solutions = tuple[Floats, Floats, Floats]
 """Coefficients, held-out scores, and a column of results for each pair."""
 
 
 @dataclass(frozen=True)
 class SmallPairs:
-    """Pairs run (0, 1), (0, 2), ..., (1, 2), ..., and within each the first class is +1.
+    """The solutions of the pairs of classes.
 
+    Pairs run (0, 1), (0, 2), ..., (1, 2), ..., and within each the first class is +1.
     ``coef`` and ``scores`` have LIBSVM's layout: a row for each other class, by the points.
     """
 
     coef: Floats
     scores: Floats
-    """Out of fold, if there were ranks."""
+    """The out-of-fold scores, if there were ranks."""
     is_solved: Floats
     intercepts: Floats
     gaps: Floats
@@ -82,7 +83,7 @@ def solve_small_pairs(
     gram: Gram,
     points: Indices,
     sizes: Indices,
-    costs: Floats,
+    weights: Floats,
     nu: float,
     tol: float,
     monitor: Monitor,
@@ -93,12 +94,14 @@ def solve_small_pairs(
     """Solve from the guess in ``coef``. ``points`` go class by class, and nu is 0 for C-SVC."""
     results = np.zeros((5, math.comb(len(sizes), 2)))
     scores = np.zeros((0, 0)) if ranks is None else np.zeros_like(coef)
-    watch = monitor.for_problem(tol)
-    watch.n_iter = MAX_ROUNDS  # A smaller max_iter leaves the pairs to block SMO.
-    if len(sizes) > 2 and not watch.limit_reached:
-        problems = (np.append(0, sizes.cumsum()), points, costs, gram.diagonal[points], nu, tol)
-        order = None if ranks is None else dealing_order(np.arange(len(sizes)).repeat(sizes), ranks)
-        solver = _PairSolver(gram, problems, (coef, scores, results), order, watch)
+    problem_monitor = monitor.for_problem(tol)
+    problem_monitor.n_iter = MAX_ROUNDS  # A smaller max_iter leaves the pairs to block SMO.
+    if len(sizes) > 2 and not problem_monitor.limit_reached:
+        problems = (np.append(0, sizes.cumsum()), points, weights, gram.diagonal[points], nu, tol)
+        order = (
+            None if ranks is None else stratified_order(np.arange(len(sizes)).repeat(sizes), ranks)
+        )
+        solver = _PairSolver(gram, problems, (coef, scores, results), order, problem_monitor)
         if isinstance(gram, CompiledGram) and not keeps_entries:
             solver.solve_from_tiles(gram)
         else:
@@ -121,24 +124,24 @@ class _PairSolver:
         self,
         gram: Gram,
         problems: _Problems,
-        answers: _Answers,
+        solutions: _Solutions,
         order: Indices | None,
         monitor: Monitor,
     ) -> None:
         self._gram = gram
         self._problems = problems
-        self._answers = answers
+        self._solutions = solutions
         self._order = order
         self._monitor = monitor
-        self._edges, self._points, costs, _, nu, tol = problems
+        self._edges, self._points, weights, _, nu, tol = problems
         self._sizes = np.diff(self._edges)
         self._round_dtype = np.float32 if gram.suits_float32_steps else np.float64
-        self._check_dtype = np.float64 if nu else checking_dtype(gram, costs, tol, monitor)
+        self._check_dtype = np.float64 if nu else checking_dtype(gram, weights, tol, monitor)
         self._local = threading.local()
 
     def _has_room(self, shared_bytes: float, thread_bytes: float) -> bool:
         resources = self._gram.resources
-        thread_bytes += 8 * LARGEST_SET**2
+        thread_bytes += 8 * MAX_SET**2
         return resources.fits(shared_bytes + resources.n_threads * thread_bytes, 0.6)
 
     def _buffer(self) -> Floats:
@@ -151,7 +154,7 @@ class _PairSolver:
         n_rows = self._sizes[first] + self._sizes[second]
         n_smaller = np.minimum(self._sizes[first], self._sizes[second])
         work_ns = n_smaller * n_rows * gram.entry_ns
-        pairs = np.flatnonzero((work_ns > 0) & (work_ns <= LONGEST_PAIR_NS))
+        pairs = np.flatnonzero((work_ns > 0) & (work_ns <= MAX_PAIR_NS))
         if not len(pairs) or not self._has_room(0, _BYTES_PER_ROW * n_rows.max()):
             return
         # The longest come first, so that the threads end together.
@@ -167,7 +170,7 @@ class _PairSolver:
                     first[task],
                     second[task],
                     self._problems,
-                    self._answers,
+                    self._solutions,
                     self._order,
                     self._buffer(),
                 )
@@ -180,7 +183,7 @@ class _PairSolver:
         start = first + 1
         while start < len(sizes):
             stop = start
-            while stop < len(sizes) and 0 < sizes[stop] <= _LARGEST_MATRIX - sizes[first]:
+            while stop < len(sizes) and 0 < sizes[stop] <= _MAX_MATRIX_ROWS - sizes[first]:
                 stop += 1
                 if sizes[first] * (edges[stop] - edges[start]) > _STRIP_ENTRIES:
                     break
@@ -190,9 +193,9 @@ class _PairSolver:
 
     def solve_from_matrices(self) -> None:
         gram, sizes, edges, dtype = self._gram, self._sizes, self._edges, self._check_dtype
-        is_small = (sizes > 0) & (sizes <= _LARGEST_MATRIX - sizes[sizes > 0].min())
+        is_small = (sizes > 0) & (sizes <= _MAX_MATRIX_ROWS - sizes[sizes > 0].min())
         offsets = np.append(0, np.where(is_small, sizes**2, 0).cumsum())
-        largest = min(_LARGEST_MATRIX, 2 * int(sizes.max()))
+        largest = min(_MAX_MATRIX_ROWS, 2 * int(sizes.max()))
         if not self._has_room(8 * offsets[-1], 8 * (largest**2 + 4 * _STRIP_ENTRIES)):
             return
         own_blocks = np.empty(offsets[-1], dtype)
@@ -219,7 +222,7 @@ class _PairSolver:
                 first,
                 np.array(seconds),
                 self._problems,
-                self._answers,
+                self._solutions,
                 self._order,
                 self._buffer(),
             )
@@ -238,7 +241,7 @@ def _solve_from_tiles(
     firsts: Indices,
     seconds: Indices,
     problems: _Problems,
-    answers: _Answers,
+    solutions: _Solutions,
     order: Indices | None,
     buffer: Floats,
 ) -> None:
@@ -246,7 +249,7 @@ def _solve_from_tiles(
     for k in range(len(firsts)):
         first, second = firsts[k], seconds[k]
         own = take(points, rows_of_pair(first, second, edges))
-        _solve_pair(rough, exact, own, first, second, problems, answers, order, buffer)
+        _solve_pair(rough, exact, own, first, second, problems, solutions, order, buffer)
 
 
 @compiled
@@ -258,7 +261,7 @@ def _solve_from_matrices(
     first: int,
     seconds: Indices,
     problems: _Problems,
-    answers: _Answers,
+    solutions: _Solutions,
     order: Indices | None,
     buffer: Floats,
 ) -> None:
@@ -273,7 +276,7 @@ def _solve_from_matrices(
         _assemble(own, strip, edges[second] - edges[seconds[0]], other, matrix)
         source = (matrix, None)
         _solve_pair(
-            source, source, np.arange(size), first, second, problems, answers, order, buffer
+            source, source, np.arange(size), first, second, problems, solutions, order, buffer
         )
 
 
@@ -295,6 +298,12 @@ def _assemble(first: Floats, cross: Floats, at: int, second: Floats, block: Floa
         out = out[n_first:]
         for k in range(n_second):
             out[k] = own[k]
+
+
+@inlined
+def pair_index(first: int, second: int, n_classes: int) -> int:
+    """Return a pair's place in the order (0, 1), (0, 2), ..., (1, 2), ..."""
+    return first * (2 * n_classes - first - 3) // 2 + second - 1
 
 
 @inlined
@@ -320,7 +329,7 @@ def _make_feasible(state: Floats, n_first: int, nu: float) -> None:
     snap(state)
 
 
-@pasted
+@ir_inlined
 def _solve_pair(
     rough: Source,
     exact: Source,
@@ -328,13 +337,13 @@ def _solve_pair(
     first: int,
     second: int,
     problems: _Problems,
-    answers: _Answers,
+    solutions: _Solutions,
     order: Indices | None,
     buffer: Floats,
 ) -> None:
-    """Solve from the guess among the ``answers``, and leave the pair's own there."""
-    edges, _, costs, diagonal, nu, tol = problems
-    coef, scores, results = answers
+    """Solve from the guess among the ``solutions``, and leave the pair's own there."""
+    edges, _, weights, diagonal, nu, tol = problems
+    coef, scores, results = solutions
     rows, n_first = rows_of_pair(first, second, edges), edges[first + 1] - edges[first]
     size = len(rows)
     against = np.empty(size, np.int64)  # Each member's row in LIBSVM's layout.
@@ -345,7 +354,7 @@ def _solve_pair(
         against[k] = second - 1 if is_first else first
         signs[k] = 1.0 if is_first else -1.0
         state[k, 0] = coef[against[k], rows[k]]
-        state[k, 2 if is_first else 1] = signs[k] * costs[rows[k]]
+        state[k, 2 if is_first else 1] = signs[k] * weights[rows[k]]
         has_guess |= state[k, 0] != 0
     if nu or has_guess:
         _make_feasible(state, n_first, nu)
@@ -373,8 +382,7 @@ def _solve_pair(
         residual[k] = signs[k] + residual[k] / margin
     for k in range(size):
         coef[against[k], rows[k]] = state[k, 0]
-    n_classes = len(edges) - 1
-    result = results[:, first * (2 * n_classes - first - 3) // 2 + second - 1]
+    result = results[:, pair_index(first, second, len(edges) - 1)]
     result[_IS_SOLVED] = 1.0
     result[_INTERCEPT] = intercept / margin
     result[_GAP] = gap

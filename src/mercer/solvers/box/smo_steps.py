@@ -1,7 +1,7 @@
 """The compiled parts of block SMO: choosing a working set, and solving on it.
 
-Each variable has two slopes. ``up`` is how fast the objective falls as the variable rises, and
-``down`` is how fast it grows as the variable falls. A pair with up > down can improve.
+Each variable has two one-sided gradients. ``up`` is how fast the objective falls as the variable
+rises, and ``down`` is how fast it grows as it falls. A pair with up > down can improve.
 Variables from ``boundary`` on are a second group, and a pair is always within one group.
 """
 
@@ -11,10 +11,10 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.simd import lane_count, load, max_of, min_of, splat, store, tag_of, tagged
 
-# The slope towards a bound that is reached, in the block solver. It is finite so it can be tagged.
+# The gradient towards a bound that is reached, in the block solver. It is finite, to be tagged.
 _BLOCKED = 1e18
 # A step that ends within this share of a bound goes all the way, so that the variable is not free.
-_DUST = 1e-13
+_SNAP_SHARE = 1e-13
 # With this share of a set carried over, rows move freely enough that the steepest are the best.
 _MAX_CARRIED_SHARE = 0.3
 # A block that takes many steps is ill-conditioned, and needs fewer if each goes this much too far.
@@ -22,29 +22,30 @@ _OVER_RELAXATION = 1.6
 
 
 @inlined
-def _slopes(
+def one_sided_gradients(
     residual: float, beta: float, lower: float, upper: float, epsilon: float
 ) -> tuple[float, float]:
+    """Return a variable's ``up`` and ``down``, which are infinite towards a bound it is at."""
     up = residual - epsilon if beta >= 0 else residual + epsilon
     down = residual + epsilon if beta <= 0 else residual - epsilon
     return up if beta < upper else -np.inf, down if beta > lower else np.inf
 
 
 @compiled
-def survey(
+def scan_gradients(
     active: Indices,
     residual: Floats,
     state: Floats,
     epsilon: float,
     boundary: int,
     margin: float,
-    slopes: Floats,
+    gradients: Floats,
     extremes: Floats,
 ) -> tuple[int, int, float]:
-    """Compute the slopes of the active variables, and drop those that cannot be in any pair.
+    """Compute the gradients of the active variables, and drop those that cannot be in any pair.
 
     ``state`` has a row (beta, lower, upper) for every variable. ``active`` (ascending),
-    ``residual`` and ``slopes`` (up, then minus down) are compacted in place. A variable stays if
+    ``residual`` and ``gradients`` (up, then minus down) are compacted in place. A variable stays if
     it is within ``margin`` gaps of being useful. ``extremes`` gets each group's highest up and
     lowest down. Returns how many are kept in the first group and in all, and the gap.
     """
@@ -56,8 +57,10 @@ def survey(
         highest, lowest = -np.inf, np.inf
         for k in range(np.uint64(edges[group]), np.uint64(edges[group + 1])):
             i = np.uint64(active[k])
-            up, down = _slopes(residual[k], state[i, 0], state[i, 1], state[i, 2], epsilon)
-            slopes[0, k], slopes[1, k] = up, -down
+            up, down = one_sided_gradients(
+                residual[k], state[i, 0], state[i, 1], state[i, 2], epsilon
+            )
+            gradients[0, k], gradients[1, k] = up, -down
             highest = up if up > highest else highest
             lowest = down if down < lowest else lowest
         extremes[group, 0], extremes[group, 1] = highest, lowest
@@ -69,24 +72,24 @@ def survey(
         cut = kept
         highest, lowest = extremes[group, 0] + margin * gap, extremes[group, 1] - margin * gap
         for k in range(np.uint64(edges[group]), np.uint64(edges[group + 1])):
-            up, down, to = slopes[0, k], -slopes[1, k], np.uint64(kept)
+            up, down, to = gradients[0, k], -gradients[1, k], np.uint64(kept)
             active[to] = active[k]
             residual[to] = residual[k]
-            slopes[0, to] = up
-            slopes[1, to] = -down
+            gradients[0, to] = up
+            gradients[1, to] = -down
             kept += (up >= lowest) | (down <= highest)  # A branch here would be mispredicted.
     return cut, kept, gap
 
 
 @compiled
-def level(slopes: Floats, extremes: Floats, boundary: int, group: int) -> float:
-    """Return a sum's multiplier: its free variables' mean slope, or the middle of its range."""
+def multiplier(gradients: Floats, extremes: Floats, boundary: int, group: int) -> float:
+    """Return a sum's multiplier: its free variables' mean gradient, or the middle of its range."""
     total = 0.0
     count = 0
-    start, stop = (0, boundary) if group == 0 else (boundary, slopes.shape[1])
+    start, stop = (0, boundary) if group == 0 else (boundary, gradients.shape[1])
     for k in range(start, stop):
-        if slopes[0, k] == -slopes[1, k]:
-            total += slopes[0, k]
+        if gradients[0, k] == -gradients[1, k]:
+            total += gradients[0, k]
             count += 1
     if count == 0:
         for side in range(2):
@@ -120,10 +123,10 @@ def _bracket(scores: Floats, low: float, high: float, wanted: int) -> tuple[floa
 
 
 @compiled
-def choose(
+def select_working_set(
     active: Indices,
     cut: int,
-    slopes: Floats,
+    gradients: Floats,
     extremes: Floats,
     places: Indices,
     is_carried: Indices,
@@ -134,14 +137,14 @@ def choose(
     receives each member's position in ``active``, where the second group starts at ``cut``.
 
     The steepest rows are often neighbours, and moving a few would settle them all. So while many
-    slopes are past the middle of the gap, it takes an even sample of those, and the very steepest.
+    gradients are past the middle of the gap, it takes an even sample of those, and the steepest.
     """
     size, edges = 0, (0, cut, len(active))
     for k in range(len(active)):
         if is_carried[np.uint64(active[k])] or len(active) <= len(places):
             is_carried[active[k]] = 0
             places[size] = k
-            slopes[0, k] = slopes[1, k] = -np.inf
+            gradients[0, k] = gradients[1, k] = -np.inf
             size += 1
     if size == len(active):
         return size
@@ -151,7 +154,7 @@ def choose(
         group, side = turn // 2, turn % 2
         wanted = (len(places) - size) // (n_lists - turn)
         first = edges[group]
-        scores = slopes[side][first : edges[group + 1]]
+        scores = gradients[side][first : edges[group + 1]]
         highest, lowest = extremes[group, 0], extremes[group, 1]
         if not highest > lowest:
             continue
@@ -169,7 +172,7 @@ def choose(
                 if skipped == step or scores[k] == top:
                     skipped = 0
                     places[size] = first + np.int64(k)
-                    slopes[0, places[size]] = slopes[1, places[size]] = -np.inf
+                    gradients[0, places[size]] = gradients[1, places[size]] = -np.inf
                     size += 1
     return size
 
@@ -201,15 +204,15 @@ def solve_block(
     boundary: int,
     extremes: Floats,
     gap: float,
-    aim: float,
+    tol: float,
     max_steps: int,
     scratch: Floats,
     changes: Floats,
 ) -> int:
-    """Run second-order SMO on the working set until its gap is ``aim``, and count the steps.
+    """Run second-order SMO on the working set until its gap is ``tol``, and count the steps.
 
-    ``block`` is the members' kernel matrix, its rows padded to whole vectors. Slopes are held
-    relative to their group's middle and in units of ``gap``, so float32 resolves them at any
+    ``block`` is the members' kernel matrix, its rows padded to whole vectors. Gradients are
+    held relative to their group's middle and in units of ``gap``, so float32 resolves them at any
     accuracy. Updates beta in ``state`` and writes what it added to ``changes``.
     """
     size, width, lanes = len(members), block.shape[1], lane_count(block)
@@ -222,7 +225,7 @@ def solve_block(
             middle = (extremes[group, 0] + extremes[group, 1]) / 2
             if k < size and (members[k] >= boundary) == group and abs(middle) < np.inf:
                 i = members[k]
-                up, down = _slopes(
+                up, down = one_sided_gradients(
                     residual[k] - middle, state[i, 0], state[i, 1], state[i, 2], epsilon
                 )
             scratch[(2 * group + 1) * width + k] = max(up / gap, -_BLOCKED)
@@ -238,8 +241,8 @@ def solve_block(
     i = j = steps = 0
     shift = 0.0
     while steps < max_steps:
-        # Apply the last step to all slopes, and find the steepest way up in the worse group.
-        widest = aim / gap
+        # Apply the last step to all gradients, and find the steepest way up in the worse group.
+        widest = tol / gap
         ups = steepest = 0
         for first in range(width, 2 * width * n_groups, 2 * width):
             best_up, lowest = splat(block, -_BLOCKED), splat(block, _BLOCKED)
@@ -285,9 +288,9 @@ def solve_block(
         curvature = max(np.float64(own) + block[j, j] - 2.0 * block[i, j], flattest)
         relaxation = _OVER_RELAXATION if steps > plain_steps else 1.0
         step = min(relaxation * (up - down) * gap / curvature, ceiling - beta_i, beta_j - floor)
-        reach = step + _DUST * max(step, min(abs(beta_i), abs(beta_j)))
-        beta_i = ceiling if reach >= ceiling - beta_i else beta_i + step
-        beta_j = floor if reach >= beta_j - floor else beta_j - step
+        padded_step = step + _SNAP_SHARE * max(step, min(abs(beta_i), abs(beta_j)))
+        beta_i = ceiling if padded_step >= ceiling - beta_i else beta_i + step
+        beta_j = floor if padded_step >= beta_j - floor else beta_j - step
         state[rising, 0] = beta_i
         state[falling, 0] = beta_j
         scratch[downs + i] = up

@@ -1,4 +1,4 @@
-"""When SMO may stop. Block SMO calls these rules, and ``smo_sets`` compiles them."""
+"""When SMO may stop. Block SMO calls these rules, and ``compiled_smo`` compiles them."""
 
 import math
 
@@ -6,11 +6,11 @@ _EPSILON = math.ulp(1.0)
 # A longer round would polish its working set while other rows matter more.
 _STEPS_PER_MEMBER = 8
 _MIN_STEPS = 4096
-# A nu problem's margin under this share of the mean cost would stand for a C of over 1e8.
-_NARROWEST_MARGIN = 1e-8
+# A nu problem's margin under this share of the mean weight would stand for a C of over 1e8.
+_MIN_MARGIN = 1e-8
 
 
-def most_steps(size: int) -> int:
+def max_round_steps(size: int) -> int:
     """Return the steps that one round may take on a working set of this size."""
     return max(_MIN_STEPS, _STEPS_PER_MEMBER * size)
 
@@ -21,11 +21,11 @@ def rounding_of(largest_entry: float, weighted_squares: float, largest_target: f
     return 4 * _EPSILON * (terms + largest_target)
 
 
-def nu_aim(tol: float, margin: float) -> float:
+def nu_tol(tol: float, margin: float) -> float:
     """Return the gap that a nu problem needs: its scores will be divided by its margin."""
     return tol * min(1.0, 10 * margin)
 
 
-def narrowest_margin(mean_cost: float, mean_entry: float, rounding: float) -> float:
+def min_margin(mean_weight: float, mean_entry: float, rounding: float) -> float:
     """Return the margin under which a nu problem has none, given the mean of K's diagonal."""
-    return max(_NARROWEST_MARGIN * mean_cost * min(1.0, mean_entry), 100 * rounding)
+    return max(_MIN_MARGIN * mean_weight * min(1.0, mean_entry), 100 * rounding)

@@ -35,8 +35,11 @@ def noisy_matrix(gram: Gram, noise: Floats, has_intercept: bool = False) -> Ridg
 
 
 @dataclass(frozen=True)
-class Likelihood:
-    """The rows are ``canonical``, y has a row for each target, and each row of X has its noise."""
+class MarginalLikelihood:
+    """The log marginal likelihood of y (n_targets, n_rows), as a function of theta.
+
+    X is ``canonical``, and ``noise`` (n_rows,) is added to the diagonal of K.
+    """
 
     family: Family
     X: Rows
@@ -44,12 +47,12 @@ class Likelihood:
     noise: Floats
     resources: Resources
 
-    def on(self, rows: Indices) -> "Likelihood":
+    def subset(self, rows: Indices) -> "MarginalLikelihood":
         """Return the likelihood of some of the rows."""
         return replace(self, X=self.X[rows], y=self.y[:, rows], noise=self.noise[rows])
 
     def at(self, theta: Floats) -> "Point":
-        """Factorise A. Where it is indefinite, the value is minus infinity."""
+        """Return the likelihood at theta. Its value is minus infinity where A is indefinite."""
         with self.resources.borrowed():
             gram = self.family.kernel(theta).gram(self.X, self.resources)
             try:
@@ -61,7 +64,9 @@ class Likelihood:
 class Point:
     """The likelihood at one theta. Its derivatives cost twice as much again as its value."""
 
-    def __init__(self, likelihood: Likelihood, theta: Floats, factor: RidgeFactor | None) -> None:
+    def __init__(
+        self, likelihood: MarginalLikelihood, theta: Floats, factor: RidgeFactor | None
+    ) -> None:
         self.likelihood = likelihood
         self.theta = theta
         self._factor = factor
@@ -69,7 +74,7 @@ class Point:
         if factor is not None:
             y = likelihood.y
             self._coef = factor.solve(y)
-            constant = factor.log_determinant + y.shape[1] * math.log(2 * math.pi)
+            constant = factor.cholesky.log_determinant + y.shape[1] * math.log(2 * math.pi)
             value = -float(np.vdot(y, self._coef) + len(y) * constant) / 2
             self.value = value if math.isfinite(value) else -math.inf
 
@@ -99,7 +104,7 @@ class Point:
 
     @cached_property
     def derivatives(self) -> tuple[Floats, Floats]:
-        """The gradient, and the average information."""
+        """The gradient (n_parameters,), and the average information, a square matrix."""
         own, size = self.likelihood, len(self.theta)
         if not self.exists or not size:
             return np.zeros(size), np.zeros((size, size))

@@ -1,11 +1,11 @@
 """A primal-dual interior point for the tube and the hinge, over the features of row blocks.
 
-At a large cost, Newton's steps on a rounded kink are short: wherever no row lies in the kink, the
+At a large C, Newton's steps on a rounded kink are short: wherever no row lies in the kink, the
 Hessian has only the penalty. Here every row has some curvature, so Mehrotra's predictor and
-corrector take a dozen steps or a few, whatever the cost and the number of features.
+corrector take a dozen steps or a few, whatever C and the number of features.
 
 A row has four numbers for each of its kinks, all positive. Beta takes a ``share`` of the kink's
-range of slopes and leaves the ``rest``, and the target is ``above`` and ``below`` the score:
+range of gradients and leaves the ``rest``, and the target is ``above`` and ``below`` the score:
 
     above - below = the error,    share * below = rest * above = the barrier, which falls to 0.
 """
@@ -34,7 +34,9 @@ _SHARE_TO_BOUNDARY = 0.97
 _LENGTHS = np.geomspace(1e-4, 1.05, 1000)
 
 
-class _Aim(NamedTuple):
+class _PathTarget(NamedTuple):
+    """The point of the path that a step heads for."""
+
     barrier: float
     correction: float
     """The share of the last direction's second-order term to make up for."""
@@ -55,12 +57,12 @@ def follow_central_path(newton: Newton, loss: PiecewiseLoss, tol: float, monitor
         if monitor.limit_reached:
             break
         newton.hessian.forget()
-        inverse, most = newton.hessian.prepare()
-        solve = partial(_step_towards, newton, loss, inverse, most, monitor)
-        predictor = solve(_Aim(0.0, 0.0), _PREDICTOR_FORCING)
+        inverse, max_steps = newton.hessian.prepare()
+        solve = partial(_step_towards, newton, loss, inverse, max_steps, monitor)
+        predictor = solve(_PathTarget(0.0, 0.0), _PREDICTOR_FORCING)
         centring = (1 + predictor.complementarity_change / complementarity) ** 3
         barrier = centring * complementarity / (2 * total_range)
-        step = solve(_Aim(barrier, predictor.length), _CORRECTOR_FORCING)
+        step = solve(_PathTarget(barrier, predictor.length), _CORRECTOR_FORCING)
         newton.coef = newton.coef + step.length * step.direction
         complementarity, _ = rows.sum(partial(_move_on, loss, step.length), is_light=True)
         newton.measure()
@@ -77,15 +79,17 @@ def _step_towards(
     newton: Newton,
     loss: PiecewiseLoss,
     inverse: Operator,
-    most: float,
+    max_steps: float,
     monitor: Monitor,
-    aim: _Aim,
+    goal: _PathTarget,
     forcing: float,
 ) -> _PathStep:
     """Find Newton's direction to a point of the path, and how far the bounds let it go."""
-    gradient = newton.gradient_given(newton.rows.sum(partial(_pull, loss, aim), is_pure=True))
-    direction = newton.direction(gradient, inverse, forcing, most, monitor)
-    totals = newton.rows.sum(partial(_set_step, loss, aim, newton.hessian.unwhitened(direction)))
+    gradient = newton.gradient_given(
+        newton.rows.sum(partial(_negative_gradient, loss, goal), is_pure=True)
+    )
+    direction = newton.direction(gradient, inverse, forcing, max_steps, monitor)
+    totals = newton.rows.sum(partial(_set_step, loss, goal, newton.hessian.unwhitened(direction)))
     slope, curvature = totals[:2]
     allowed = _LENGTHS[totals[2:] == 0]
     length = min(1.0, _SHARE_TO_BOUNDARY * allowed.max(initial=0.0))
@@ -93,7 +97,7 @@ def _step_towards(
 
 
 def _kinks(loss: PiecewiseLoss, block: Block) -> tuple[Floats, Floats, Floats]:
-    """Return each row's least beta, then for each kink the range of beta and the score there."""
+    """Return beta's lower bounds, then for each kink the range of beta and the score there."""
     lower, upper = loss.bounds(block.targets[0], block.weights)
     if not loss.epsilon:
         return lower, (upper - lower)[None], block.targets
@@ -130,29 +134,29 @@ def _leave_path(coef: Floats, block: Block) -> float:
     return 0.0
 
 
-def _rows_step(aim: _Aim, score_change: Floats | float, block: Block) -> Floats:
+def _rows_step(goal: _PathTarget, score_change: Floats | float, block: Block) -> Floats:
     """Return the step in the rows' own numbers that goes with this change in their scores."""
     share, rest, below, above = block.path_point
     share_step, rest_step, below_step, above_step = block.path_step
-    to_below = (aim.barrier - aim.correction * share_step * below_step) / share - below
-    to_above = (aim.barrier - aim.correction * rest_step * above_step) / rest - above
+    to_below = (goal.barrier - goal.correction * share_step * below_step) / share - below
+    to_above = (goal.barrier - goal.correction * rest_step * above_step) / rest - above
     move = (to_below - to_above - score_change) / (below / share + above / rest)
     return np.array([move, -move, to_below - below / share * move, to_above + above / rest * move])
 
 
-def _pull(loss: PiecewiseLoss, aim: _Aim, block: Block) -> Floats:
+def _negative_gradient(loss: PiecewiseLoss, goal: _PathTarget, block: Block) -> Floats:
     """Return the rows combined by the beta that a step would reach if the scores stayed."""
     _, ranges, _ = _kinks(loss, block)
-    beta = block.beta + (ranges * _rows_step(aim, 0.0, block)[0]).sum(axis=0)
+    beta = block.beta + (ranges * _rows_step(goal, 0.0, block)[0]).sum(axis=0)
     return sums_of(block.features.transposed_times, beta)
 
 
-def _set_step(loss: PiecewiseLoss, aim: _Aim, direction: Floats, block: Block) -> Floats:
+def _set_step(loss: PiecewiseLoss, goal: _PathTarget, direction: Floats, block: Block) -> Floats:
     """Return the complementarity's two coefficients along the step, then the forbidden lengths."""
     _, ranges, _ = _kinks(loss, block)
     block.change = scores_of(block.features.times, direction)
     point = block.path_point
-    step = block.path_step = _rows_step(aim, block.change, block)
+    step = block.path_step = _rows_step(goal, block.change, block)
     slope = np.sum(ranges * (point[:2] * step[2:] + step[:2] * point[2:]))
     curvature = np.sum(ranges * step[:2] * step[2:])
     return np.append([slope, curvature], _LENGTHS * np.max(-step / point) >= 1)

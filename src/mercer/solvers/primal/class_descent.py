@@ -21,12 +21,12 @@ from mercer.solvers.primal.coordinate_descent import constant_square, shuffle
 
 # Rows over this share of the worst violation get a turn in every epoch, and all rows in so many.
 _URGENT_SHARE = 0.1
-_LONGEST_REST = 40
+_MAX_SKIPPED_EPOCHS = 40
 _ENTRIES_PER_CALL = 5e7
 
 
 class ClassDescent:
-    """Keeps ``coef`` (each class's weights, then intercept) equal to the rows combined by beta."""
+    """The descent's state. ``coef`` (n_classes, n_features + 1) is the rows combined by beta."""
 
     def __init__(
         self,
@@ -34,7 +34,7 @@ class ClassDescent:
         targets: Floats,
         weights: Floats,
         intercept_penalty: float | None,
-        most_passes: float,
+        max_passes: float,
     ) -> None:
         n_rows, width = X.shape
         if sparse.issparse(X):
@@ -48,21 +48,21 @@ class ClassDescent:
         self._recentres = intercept_penalty == 0
         self._constant = constant_square(norms, intercept_penalty)
         self._curvatures = np.maximum((norms + self._constant) * weights, 1e-150)
-        self._chances = targets.T.copy()
+        self._probabilities = targets.T.copy()
         self._sums = np.zeros(len(targets))
         self.coef = np.zeros((len(targets), width + 1))
         self._order = np.arange(n_rows)
         self._classes: np.ndarray = np.tile(np.arange(len(targets), dtype=np.int32), (n_rows, 1))
         self._seed = np.ones(1, np.uint64)
-        self._visits_left = most_passes * targets.size
+        self._visits_left = max_passes * targets.size
         self._visits_per_call = _ENTRIES_PER_CALL / (X.size / n_rows + 10)
         self._margin = math.inf
         self._turns = np.ones((n_rows, 2), np.float32)
 
     @property
     def beta(self) -> Floats:
-        """The dual point."""
-        return (self._targets - self._chances.T) * self._weights
+        """The dual point, of shape (n_classes, n_rows)."""
+        return (self._targets - self._probabilities.T) * self._weights
 
     @property
     def is_stuck(self) -> bool:
@@ -70,7 +70,7 @@ class ClassDescent:
         return self._visits_left <= 0
 
     def descend(self, violation: float, monitor: Monitor) -> None:
-        """Run epochs until no row's slopes differ by over ``violation``."""
+        """Run epochs until no row's gradients differ by over ``violation``."""
         n_active = len(self._order)
         n_classes = np.full(n_active, len(self.coef))
         worst = self._margin
@@ -82,7 +82,7 @@ class ClassDescent:
                 self._codes,
                 self._weights,
                 self._curvatures,
-                self._chances,
+                self._probabilities,
                 self._sums,
                 self.coef,
                 self._order,
@@ -112,7 +112,7 @@ def _put_resting_first(order: Indices, count: int, turns: Floats, worst: float) 
     n_resting = 0
     for place in range(count):
         row = order[place]
-        turns[row, 0] += 1 / _LONGEST_REST + rate * turns[row, 1]
+        turns[row, 0] += 1 / _MAX_SKIPPED_EPOCHS + rate * turns[row, 1]
         if turns[row, 0] < 1:
             order[place], order[n_resting] = order[n_resting], row
             n_resting += 1
@@ -129,7 +129,7 @@ def _epochs(
     codes: Indices,
     weights: Floats,
     curvatures: Floats,
-    chances: Floats,
+    probabilities: Floats,
     sums: Floats,
     coef: Floats,
     order: Indices,
@@ -141,13 +141,16 @@ def _epochs(
     recentres: bool,
     n_active: int,
     worst: float,
-    aim: float,
+    tol: float,
     budget: int,
 ) -> tuple[int, float, int]:
-    """Each row's active classes are the first ``n_classes`` of its ``classes``."""
+    """Run epochs, and return the new ``n_active``, the worst violation and the visits made.
+
+    Each row's active classes are the first ``n_classes`` of its ``classes``.
+    """
     visits = 0
-    costs = np.empty(len(coef))
-    while worst > aim and visits < budget:
+    augmented = np.empty(len(coef))
+    while worst > tol and visits < budget:
         n_resting = _put_resting_first(order, n_active, turns, worst)
         shuffle(order[n_resting:], n_active - n_resting, seed)
         margin = 0.3 * worst
@@ -155,7 +158,7 @@ def _epochs(
         kept = n_resting
         for place in range(n_resting, n_active):
             soon = order[min(place + 2, n_active - 1)]
-            prefetch(chances, soon * len(coef))
+            prefetch(probabilities, soon * len(coef))
             prefetch(classes, soon * len(coef))
             for at in range(starts[soon], min(starts[soon + 1], starts[soon] + 64), 8):
                 prefetch(values, at)
@@ -171,18 +174,20 @@ def _epochs(
                     score = dense_dot(values, first, last, coef[k])
                 else:
                     score = dot(values, columns, first, last, coef[k])
-                costs[at] = score + coef[k, -1] + (0.0 if k == codes[row] else 1.0)
-                highest = max(highest, costs[at])
-                if chances[row, k] > 0:
-                    lowest_held = min(lowest_held, costs[at])
+                augmented[at] = score + coef[k, -1] + (0.0 if k == codes[row] else 1.0)
+                highest = max(highest, augmented[at])
+                if probabilities[row, k] > 0:
+                    lowest_held = min(lowest_held, augmented[at])
             visits += n_classes[row] + 1
 
             count = 0
             for at in range(n_classes[row]):
                 k = classes[row, at]
-                if costs[at] >= lowest_held - margin:
+                if augmented[at] >= lowest_held - margin:
                     classes[row, at], classes[row, count] = classes[row, count], k
-                    costs[count] = chances[row, k] + (costs[at] - highest) / curvatures[row]
+                    augmented[count] = (
+                        probabilities[row, k] + (augmented[at] - highest) / curvatures[row]
+                    )
                     count += 1
             n_classes[row] = count
             if count > 1:
@@ -193,13 +198,13 @@ def _epochs(
                 continue
             worst = max(worst, highest - lowest_held)
 
-            project_on_simplex(costs, count)
+            project_on_simplex(augmented, count)
             for at in range(count):
                 k = classes[row, at]
-                change = weights[row] * (chances[row, k] - costs[at])
+                change = weights[row] * (probabilities[row, k] - augmented[at])
                 if not change:
                     continue
-                chances[row, k] = costs[at]
+                probabilities[row, k] = augmented[at]
                 if columns is None:
                     add_dense_row(values, first, last, change, coef[k])
                 else:

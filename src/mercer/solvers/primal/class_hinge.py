@@ -18,7 +18,7 @@ from mercer.solvers.target_scale import TargetScale
 
 @dataclass(frozen=True)
 class ClassHinge(Loss):
-    """Its kinks are rounded off as ``PiecewiseLoss``'s are. Classes with p > 0 are tied.
+    """The loss above, smoothed as ``PiecewiseLoss`` is. Classes with p > 0 are tied.
 
     A row's Hessian is its weight / width times the projection that centres the tied scores, and
     the block's ``probabilities`` share 1 equally among those.
@@ -54,10 +54,10 @@ class ClassHinge(Loss):
         return np.where(shares > 0, centred * (block.weights[rows] / block.width), 0.0)
 
     def totals(self, block: Block, scale: TargetScale) -> Floats:
-        costs = block.scores - block.targets
-        true_costs = np.einsum("ij,ij->j", costs, block.targets)
-        loss = (costs.max(axis=0) - true_costs) @ block.weights
-        return np.array([loss, loss, loss + np.vdot(block.beta, costs)])
+        augmented = block.scores - block.targets
+        true_augmented = np.einsum("ij,ij->j", augmented, block.targets)
+        loss = (augmented.max(axis=0) - true_augmented) @ block.weights
+        return np.array([loss, loss, loss + np.vdot(block.beta, augmented)])
 
 
 CLASS_HINGE = ClassHinge()
@@ -106,30 +106,30 @@ def _differentiate(
     inverse_weights = 1 / weights
     for k in range(n_classes):
         for row in range(n_rows):
-            cost = scores[k, row] + step * change[k, row] - targets[k, row]
-            chance = targets[k, row] - centre[k, row] * inverse_weights[row]
-            points[k, row] = chance + cost * (1 / width)
+            augmented = scores[k, row] + step * change[k, row] - targets[k, row]
+            probability = targets[k, row] - centre[k, row] * inverse_weights[row]
+            points[k, row] = probability + augmented * (1 / width)
             tops[row] = max(tops[row], points[k, row])
             beta[k, row] = weights[row] * targets[k, row]
     near = np.empty(n_classes, np.int64)
-    chances = np.empty(n_classes)
+    probabilities = np.empty(n_classes)
     second = 0.0
     for row in range(n_rows):
         n_near = 0
         for k in range(n_classes):
             near[n_near] = k
-            chances[n_near] = points[k, row] - tops[row]
-            n_near += chances[n_near] > -1
+            probabilities[n_near] = points[k, row] - tops[row]
+            n_near += probabilities[n_near] > -1
         if n_near == 1:
             beta[near[0], row] -= weights[row]
             continue
-        project_on_simplex(chances, n_near)
+        project_on_simplex(probabilities, n_near)
         n_tied = 0
         total = squares = 0.0
         for at in range(n_near):
-            if chances[at] > 0:
+            if probabilities[at] > 0:
                 k = near[at]
-                beta[k, row] -= weights[row] * chances[at]
+                beta[k, row] -= weights[row] * probabilities[at]
                 near[n_tied] = k
                 n_tied += 1
                 total += change[k, row]

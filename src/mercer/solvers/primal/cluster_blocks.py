@@ -29,7 +29,7 @@ class _Partition:
     total: Any = 0.0
 
     def __sizeof__(self) -> int:
-        """Dask goes by this when it decides what to spill, and what to move."""
+        """Return the arrays' bytes, by which Dask decides what to spill and what to move."""
         arrays = {id(value): value for block in self.blocks for value in vars(block).values()}
         return sum(getattr(value, "nbytes", 0) for value in arrays.values())
 
@@ -76,7 +76,7 @@ def _futures(array: Any, partitions: list[int]) -> list[Any]:
 
 
 class ClusterBlocks(RowBlocks):
-    """``targets``, ``weights`` and the design's rows are Dask arrays that are cut alike."""
+    """Blocks on workers. ``targets``, ``weights`` and X are Dask arrays with the same chunks."""
 
     def __init__(self, design: Design, targets: Any, weights: Any, resources: Resources) -> None:
         self.design = design
@@ -123,7 +123,7 @@ class ClusterBlocks(RowBlocks):
         return _add(*self._client.gather(futures[: len(shares)]))
 
     def has_room(self, bytes_per_row: float) -> bool:
-        """Workers spill what they cannot hold."""
+        """Return True: workers spill what they cannot hold."""
         return True
 
     def gathered(self, name: str) -> Floats:

@@ -17,6 +17,7 @@ from mercer.runtime.arrays import Floats, Indices, Rows, csr_arrays
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import prefetch
+from mercer.solvers.box.smo_steps import one_sided_gradients
 from mercer.solvers.losses import Loss, with_equal_sides
 from mercer.solvers.piecewise_losses import HINGE
 
@@ -33,7 +34,7 @@ _SHRINKING_MARGIN = 1.2
 # Momentum touches every column, so an epoch gets it only if it visits this share of as many.
 _MIN_ENTRIES_PER_COLUMN = 0.25
 # The logarithm of the odds of a logistic variable stays within this, where it is not yet a bound.
-_LARGEST_LOGIT = 35.0
+_MAX_LOGIT = 35.0
 # A shorter step on it needs no exponential, and no second step.
 _SHORT_LOGIT_STEP = 0.5
 
@@ -62,7 +63,7 @@ def shuffle(order: Indices, count: int, seed: Floats) -> None:
 
 
 class CoordinateDescent:
-    """Keeps ``coef`` (weights, then intercept) equal to the combination of rows by ``beta``."""
+    """The descent's state. ``coef`` (weights, then intercept) is the rows combined by ``beta``."""
 
     def __init__(
         self,
@@ -71,7 +72,7 @@ class CoordinateDescent:
         weights: Floats,
         loss: Loss,
         intercept_penalty: float | None,
-        most_passes: int,
+        max_passes: int,
         unit: float = 1.0,
     ) -> None:
         """``unit`` is the size of a typical error."""
@@ -80,7 +81,7 @@ class CoordinateDescent:
         self._pass_entries = len(self._rows[0]) + _ENTRIES_PER_VISIT * X.shape[0]
         norms = squared_lengths(self._rows[0], self._rows[2])
         self._free_distance = unit if intercept_penalty == 0 else 0.0
-        """How far off a free intercept may be, which prices beta's sum in the gap."""
+        """How far off a free intercept may be, which scales beta's sum in the gap."""
         self._constant = constant_square(norms, intercept_penalty)
         # All that a step needs of a row shares a cache line.
         self._state = np.column_stack([np.zeros(len(targets)), targets, weights, norms])
@@ -88,7 +89,7 @@ class CoordinateDescent:
         self.coef = np.zeros(X.shape[1] + 1)
         self._order = np.arange(len(targets))
         self._seed = np.ones(1, np.uint64)
-        self._most_passes = most_passes
+        self._max_passes = max_passes
         self._passes = 0.0
         self._margin = math.inf
         self._streak = 0
@@ -97,24 +98,24 @@ class CoordinateDescent:
     @property
     def is_stuck(self) -> bool:
         """Whether its passes over the rows are spent."""
-        return self._passes >= self._most_passes
+        return self._passes >= self._max_passes
 
     @property
     def dual_point(self) -> Floats:
         """Beta, made to sum to 0 if the intercept is free: only then does it bound the optimum."""
         return with_equal_sides(self.beta) if self._free_distance else self.beta
 
-    def descend(self, aim: float, objective: float, scores: Floats, monitor: Monitor) -> None:
-        """Lower the gap, on the rows that ``scores`` leave in doubt, to aim times the objective."""
+    def descend(self, tol: float, objective: float, scores: Floats, monitor: Monitor) -> None:
+        """Lower the gap, on the rows that ``scores`` leave active, to tol times the objective."""
         n_active = len(self._order)
         if self._passes:
             n_active = _unshrink(self._state, scores, self._conjugate, self._margin, self._order)
         self._passes += 1
-        last_pass = min(self._most_passes, self._passes + max(_ROUND_PASSES, self._passes))
+        last_pass = min(self._max_passes, self._passes + max(_ROUND_PASSES, self._passes))
         earlier_beta = self.beta.copy()
         earlier_coef = self.coef.copy()
         gap = math.inf
-        while gap > aim * objective and self._passes < last_pass and not monitor.limit_reached:
+        while gap > tol * objective and self._passes < last_pass and not monitor.limit_reached:
             n_active, self._margin, self._streak, gap, entries = _epochs(
                 self._rows,
                 self._state,
@@ -129,7 +130,7 @@ class CoordinateDescent:
                 n_active,
                 self._margin,
                 self._streak,
-                aim * objective,
+                tol * objective,
                 min(_ENTRIES_PER_CALL, (last_pass - self._passes) * self._pass_entries),
             )
             self._passes += entries / self._pass_entries
@@ -156,8 +157,7 @@ def _piecewise_step(
     lower, upper = _bounds(target, weight, conjugate)
     shift = quadratic / weight if quadratic > 0 else 0.0
     error = target - shift * beta - score
-    up = (error - epsilon if beta >= 0 else error + epsilon) if beta < upper else -np.inf
-    down = (error + epsilon if beta <= 0 else error - epsilon) if beta > lower else np.inf
+    up, down = one_sided_gradients(error, beta, lower, upper, epsilon)
     violation = max(up, -down)
     moved = beta
     gap = 0.0
@@ -177,21 +177,21 @@ def _piecewise_step(
 def _logistic_step(
     beta: float, target: float, weight: float, norm: float, score: float
 ) -> tuple[float, float, float, float]:
-    """As ``_piecewise_step``, by Newton's method on the logit of the chance |beta| / weight."""
-    chance = min(abs(beta) / weight, 1.0)
+    """As ``_piecewise_step``, by Newton's method on the logit of p = |beta| / weight."""
+    p = min(abs(beta) / weight, 1.0)
     stiffness = norm * weight
-    logit = math.log(chance / (1 - chance))
+    logit = math.log(p / (1 - p))
     excess = logit + target * score
-    variance = chance * (1 - chance)
+    variance = p * (1 - p)
     step = excess / (1 + stiffness * variance)
     if variance > 0 and abs(step) < _SHORT_LOGIT_STEP:
-        moved = chance - variance * step * (1 - step * (0.5 - chance))
+        moved = p - variance * step * (1 - step * (0.5 - p))
         logit -= step
     else:
         start = logit if variance > 0 else min(-target * score, 0.0)
-        logit, moved = _logit_root(start, target * score - stiffness * chance, stiffness)
-    violation = min(abs(excess), _LARGEST_LOGIT)
-    gap = weight * violation * abs(moved - chance) * (1 + stiffness * variance) / 2
+        logit, moved = _logit_root(start, target * score - stiffness * p, stiffness)
+    violation = min(abs(excess), _MAX_LOGIT)
+    gap = weight * violation * abs(moved - p) * (1 + stiffness * variance) / 2
     return target * weight * moved, -target * logit, violation, gap
 
 
@@ -201,18 +201,18 @@ def _logit_root(logit: float, offset: float, stiffness: float) -> tuple[float, f
 
     That is convex for logits under 0 and concave above, so Newton's steps pause at 0.
     """
-    logit = min(max(logit, -_LARGEST_LOGIT), _LARGEST_LOGIT)
-    chance = 1 / (1 + math.exp(-logit))
+    logit = min(max(logit, -_MAX_LOGIT), _MAX_LOGIT)
+    p = 1 / (1 + math.exp(-logit))
     for _ in range(100):
-        step = (logit + offset + stiffness * chance) / (1 + stiffness * chance * (1 - chance))
-        moved = min(max(logit - step, -_LARGEST_LOGIT), _LARGEST_LOGIT)
+        step = (logit + offset + stiffness * p) / (1 + stiffness * p * (1 - p))
+        moved = min(max(logit - step, -_MAX_LOGIT), _MAX_LOGIT)
         crosses = moved * logit < 0
         is_close = abs(moved - logit) < _SHORT_LOGIT_STEP and not crosses
         logit = 0.0 if crosses else moved
-        chance = 1 / (1 + math.exp(-logit))
+        p = 1 / (1 + math.exp(-logit))
         if is_close:
             break
-    return logit, chance
+    return logit, p
 
 
 @compiled
@@ -256,7 +256,7 @@ def _extrapolate(
         if epsilon > 0:  # The kink at 0 is a bound too.
             lower = lower if beta < 0 else 0.0
             upper = upper if beta > 0 else 0.0
-        if is_logistic:  # Its bounds are out of reach.
+        if is_logistic:  # Its bounds are never attained.
             lower = (lower + beta) / 2
             upper = (upper + beta) / 2
         wanted = beta + momentum * (beta - earlier_beta[row])
@@ -284,7 +284,7 @@ def _epochs(
     n_active: int,
     margin: float,
     streak: int,
-    aim: float,
+    tol: float,
     budget: float,
 ) -> tuple[int, float, int, float, int]:
     """Return the new ``n_active``, ``margin`` and ``streak``, the gap, and the entries visited."""
@@ -296,7 +296,7 @@ def _epochs(
     intercept = coef[-1]
     entries = 0
     gap = np.inf
-    while gap > aim and entries < budget:
+    while gap > tol and entries < budget:
         has_momentum = n_active * entries_per_visit > _MIN_ENTRIES_PER_COLUMN * width
         if has_momentum:
             momentum = max(streak - 2, 0) / (streak + 2)
@@ -330,9 +330,9 @@ def _epochs(
                 step = _logistic_step(beta, target, weight, norm, score)
             else:
                 step = _piecewise_step(beta, target, weight, norm, score, conjugate)
-            moved, slope, violation, row_gap = step
+            moved, gradient, violation, row_gap = step
             move = moved - earlier_beta[row]
-            rise += move * slope
+            rise += move * gradient
             moves += move
             order[n_kept] = row
             if violation >= -margin or (has_momentum and move != 0):

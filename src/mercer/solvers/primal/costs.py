@@ -42,10 +42,10 @@ def logistic_descent_passes(
 
 
 def interior_point_suits_centres(n_centres: int, stiffness: float, is_margin: bool) -> bool:
-    """Newton's steps multiply with the centres and the stiffness, and the interior point's do not.
+    """Say whether the interior point should solve a Nystrom model, in place of Newton's method.
 
-    The stiffness is how many typical errors one row's beta can move its own score. Classes that
-    are nearly separable take the interior point three times the steps.
+    Only Newton's steps multiply with the centres and the stiffness: how many typical errors one
+    row's beta can move its own score. Nearly separable classes triple the interior point's steps.
     """
     return stiffness > 15 and n_centres * math.sqrt(stiffness) > (15_000 if is_margin else 2500)
 
@@ -66,7 +66,7 @@ def matrix_beats_columns(size: int, is_sparse: bool) -> bool:
 
 
 def growing_pays_for_logistic(factor: PivotedCholesky, n_scores: int, step_ns: float) -> bool:
-    """Balance the factor's cost, with a Hessian for each score, against the steps that it saves."""
+    """Say whether the factor, with a Hessian for each score, costs less than the steps it saves."""
     return factor.cost_ns * (1 + n_scores / 6) <= 2.5 * math.sqrt(1 + factor.error) * step_ns
 
 

@@ -17,8 +17,8 @@ from mercer.solvers.primal.row_blocks import RowBlocks
 # A round of coordinate descent aims to divide the gap by this, before all rows are looked at again.
 _ROUND_REDUCTION = 1000
 # The logistic loss's certificate needs a small gradient, at which Newton's method is better. So it
-# takes over after rounds with these aims.
-_LOGISTIC_AIMS = (1e-2, 1e-4)
+# takes over after rounds with these tolerances.
+_LOGISTIC_TOLS = (1e-2, 1e-4)
 
 
 def try_dual_methods(
@@ -60,8 +60,8 @@ def start_logistic(newton: Newton, intercept_penalty: float | None, monitor: Mon
     descent = CoordinateDescent(*_gathered(blocks), newton.loss, intercept_penalty, passes)
     start = newton.coef
     objective = newton.objective
-    for aim in _LOGISTIC_AIMS:
-        descent.descend(aim, newton.objective, blocks.gathered("scores")[0], monitor)
+    for round_tol in _LOGISTIC_TOLS:
+        descent.descend(round_tol, newton.objective, blocks.gathered("scores")[0], monitor)
         newton.move_to(descent.coef[None])
     if newton.objective > objective:
         newton.move_to(start)
@@ -80,14 +80,14 @@ def _descend_by_gap(
     """Leave ``newton`` at the point that the descent reaches. True if that is optimal."""
     if monitor.limit_reached:
         return False
-    aim = max(tol / 2, 1 / _ROUND_REDUCTION)
+    round_tol = max(tol / 2, 1 / _ROUND_REDUCTION)
     while not descent.is_stuck and not monitor.limit_reached:
         scores = newton.rows.gathered("scores")[0]
-        descent.descend(aim, newton.winsorised_objective, scores, monitor)
+        descent.descend(round_tol, newton.winsorised_objective, scores, monitor)
         if _is_optimal(descent.coef, descent.dual_point, newton, tol):
             return True
         gap = min(newton.duality_gap, 1.0)
-        aim = min(gap / 2, max(0.7 * tol, gap / _ROUND_REDUCTION))
+        round_tol = min(gap / 2, max(0.7 * tol, gap / _ROUND_REDUCTION))
     newton.smooth_about_beta()
     return False
 

@@ -20,11 +20,11 @@ _PRODUCTS_PER_SAMPLE = 5
 # One well-conditioned ridge system takes so few, and such cheap, products that less is worth it.
 _SAMPLE_PER_FEATURE_FOR_FEW_PRODUCTS = 7
 _SPARSE_DAMPING = 100
-_WIDEST_DIRECT_RIDGE = 1000
+_MAX_DIRECT_RIDGE_WIDTH = 1000
 
 
 def scores_of(block_times: Operator, coef: Floats) -> Floats:
-    """Return the scores of coefficients whose last column is the intercept."""
+    """Return the scores (n_scores, n_rows) of coefficients whose last column is the intercept."""
     scores = block_times(coef[:, :-1])
     scores += coef[:, -1:]
     return scores
@@ -67,17 +67,18 @@ def _products(score: int, rate: float, block: Block) -> Floats | float:
     if rate < math.inf:
         leverages = block.leverages
         importances = weights if leverages is None else weights * leverages[rows]
-        chances = np.minimum(importances * rate, 1)
+        probabilities = np.minimum(importances * rate, 1)
         # Systematic sampling: a row is kept where the running total passes a whole number.
-        kept: Indices = np.diff(np.floor(chances.cumsum()), prepend=0).nonzero()[0]
+        kept: Indices = np.diff(np.floor(probabilities.cumsum()), prepend=0).nonzero()[0]
         features = features.subset(kept)
-        weights = weights[kept] / chances[kept]
+        weights = weights[kept] / probabilities[kept]
     return features.products(weights) if len(weights) else 0.0
 
 
 class Hessian:
-    """Vectors have a row for each score: whitened coefficients, then the intercept.
+    """The Hessian of the objective, as an operator.
 
+    Vectors have shape (n_scores, width + 1): whitened coefficients, then the intercept.
     ``penalty`` is the penalty's diagonal. An intercept that is held at zero has ``is_free`` 0.
     """
 
@@ -131,18 +132,18 @@ class Hessian:
         is_quadratic = self._loss.is_quadratic
         if is_quadratic and self._inverse is not None:
             return self._inverse, math.inf
-        sample, price = self._sample_and_price(len(totals))
+        sample, cost = self._sample_and_cost(len(totals))
         # Make do with what there is until the steps taken with it have cost as much as a new one.
-        is_cheap = price < (40 if is_quadratic else 8)
-        is_due = is_cheap or self._steps_since_built >= price
+        is_cheap = cost < (40 if is_quadratic else 8)
+        is_due = is_cheap or self._steps_since_built >= cost
         is_needed = self._inverse is None and self._design.whitening is not None
         self.is_exact = False
         if not (is_due or is_needed):
-            return self._inverse or self._diagonal(), max(price, 20)
+            return self._inverse or self._diagonal(), max(cost, 20)
         self._steps_since_built = 0
         self._inverse = self._factorised(sample, totals)
         self.is_exact = sample == math.inf and not self._loss.is_coupled
-        return self._inverse, max(4 * price, 100)
+        return self._inverse, max(4 * cost, 100)
 
     def _select_curved_rows(self) -> list[float]:
         """Set each block's curved rows, and return the total curvature of each distinct Hessian."""
@@ -156,8 +157,8 @@ class Hessian:
         self.is_rough = self.may_be_rough and bool(noise < 0.3 * self._penalty[0])
         return totals
 
-    def _sample_and_price(self, n_hessians: int) -> tuple[float, float]:
-        """Return how many rows to sum a Hessian over (inf for all), and its price in products."""
+    def _sample_and_cost(self, n_hessians: int) -> tuple[float, float]:
+        """Return how many rows to sum a Hessian over (inf for all), and its cost in products."""
         design = self._design
         resources = self._rows.resources
         n_scores = self._rows.shape[0]
@@ -174,7 +175,7 @@ class Hessian:
         if self._loss.is_quadratic and self.is_rough and n_scores == 1:
             per_feature = _SAMPLE_PER_FEATURE_FOR_FEW_PRODUCTS
         sample = max(per_feature * size, _PRODUCTS_PER_SAMPLE * product_ns / row_ns)
-        is_direct_ridge = self._loss.is_quadratic and is_linear and size < _WIDEST_DIRECT_RIDGE
+        is_direct_ridge = self._loss.is_quadratic and is_linear and size < _MAX_DIRECT_RIDGE_WIDTH
         if is_direct_ridge or 1.5 * sample > self.n_curved:
             sample = math.inf
         factor_ns = n_hessians * costs.hessian_factor_ns(size)
@@ -199,7 +200,7 @@ class Hessian:
         )
 
     def _factor(self, score: int, rate: float) -> Operator:
-        """Factorise one score's Hessian, keeping rows with a chance that ``rate`` scales."""
+        """Factorise one score's Hessian, keeping rows with a probability that ``rate`` scales."""
         size = self._design.width + 1
         matrix = self._rows.sum(partial(_products, score, rate), is_pure=True)
         if np.ndim(matrix) == 0:  # No block has a curved row.

@@ -15,7 +15,7 @@ from mercer.solvers.primal.row_blocks import Block
 
 
 class JointHessian(Hessian):
-    """Each step is direct, on all classes' weights at once."""
+    """A Hessian that is factorised on all classes' weights at once, so each step is direct."""
 
     def prepare(self) -> tuple[Operator, float]:
         assert isinstance(self._design, LinearDesign)

@@ -80,6 +80,8 @@ def solve_kernel_newton(
 
 
 class _KernelNewton(Newton):
+    """Newton's method on the weights of G and the coefficients on R together."""
+
     _energy_share = 0.3
 
     def __init__(
@@ -235,7 +237,10 @@ class _KernelNewton(Newton):
         return ""
 
     def _kernel_step(self, residual: Floats, image: Floats, share: float, monitor: Monitor) -> None:
-        """A direction is (c, intercept, R a, a), and a gradient is paired with its first three."""
+        """Take one step.
+
+        A direction is (c, intercept, R a, a), and a gradient is paired with its first three.
+        """
         inverse, _ = self.hessian.prepare()
         edges = [self.coef.shape[1], self.coef.shape[1] + residual.shape[1]]
         known = [-image]  # The first product with R is at hand.

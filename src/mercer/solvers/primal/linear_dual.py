@@ -19,7 +19,7 @@ from mercer.solvers.piecewise_losses import PiecewiseLoss
 
 
 class LinearDual:
-    """Keeps ``coef`` (weights, then intercept) and ``beta``, as ``CoordinateDescent`` does."""
+    """SMO on the linear kernel, with ``coef`` and ``beta`` as in ``CoordinateDescent``."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class LinearDual:
         problem = loss.dual(targets, weights)
         shifts = loss.quadratic / weights
         if intercept_penalty != 0:
-            # Two rows of zeros take up the sum of beta, at the price that the intercept has.
+            # Two rows of zeros take up the sum of beta, with the intercept's penalty.
             total = np.maximum(problem.upper, -problem.lower).sum()
             edge = problem.epsilon
             problem = BoxProblem(
@@ -59,7 +59,7 @@ class LinearDual:
         self.is_stuck = False
 
     def descend(self, violation: float, monitor: Monitor) -> None:
-        """Solve until no pair of variables' slopes differ by more than ``violation``."""
+        """Solve until no pair of variables' gradients differ by more than ``violation``."""
         point = self._point
         if point is None:
             point, report = self._solver.solve(self._problem, violation, self._guess)

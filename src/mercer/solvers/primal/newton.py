@@ -17,13 +17,13 @@ from mercer.solvers.target_scale import TargetScale, winsorised_sum
 
 _IDLE_STEPS = 8
 # Steps that add up to this many times the coefficients leave rounding in the scores.
-_DETOUR = 1e3
+_MAX_TRAVEL = 1e3
 _MAX_CONJUGATE_STEPS = 10_000
 _MAX_LINE_STEPS = 60
 # About as far as products in float32 can reduce a residual.
 _ROUGH_REDUCTION = 5e-5
-# Of a kink's width: the least, in typical errors, and what each sharpening divides it by.
-_NARROWEST_KINK = 1e-6
+# Of a kink's width: the minimum, in typical errors, and what each sharpening divides it by.
+_MIN_KINK_WIDTH = 1e-6
 _NARROWING = 5
 _NARROWING_IF_RECENTRED = 2
 
@@ -47,8 +47,8 @@ def _collect(loss: Loss, scale: TargetScale, block: Block) -> Floats:
     return np.concatenate([loss.totals(block, scale).ravel(), sums.ravel(), [block.total_weight]])
 
 
-def _winsorised_slope(direction: Floats, block: Block) -> float:
-    """Return the sum of the sizes of the rows' slopes along a direction, winsorised."""
+def _winsorised_derivative(direction: Floats, block: Block) -> float:
+    """Return the sum of the sizes of the rows' derivatives along a direction, winsorised."""
     changes = scores_of(block.features.times, direction)
     return winsorised_sum(np.abs(np.einsum("ij,ij->j", block.beta, changes)))
 
@@ -71,20 +71,20 @@ def _finish_step(length: float, block: Block) -> float:
     return 0.0
 
 
-def within_limits(most_steps: int, monitor: Monitor) -> Callable[[float], bool]:
+def within_limits(max_steps: int, monitor: Monitor) -> Callable[[float], bool]:
     """Return the ``keep_going`` of conjugate gradients that may take this many steps."""
     n_steps = 0
 
     def keep_going(excess: float) -> bool:
         nonlocal n_steps
         n_steps += 1
-        return n_steps <= most_steps and not monitor.limit_reached
+        return n_steps <= max_steps and not monitor.limit_reached
 
     return keep_going
 
 
 class Newton:
-    """``coef`` has a row for each score: its weights, then its intercept.
+    """The method's state. ``coef`` (n_scores, width + 1) is the weights, then the intercept.
 
     ``intercept_penalty`` is to the intercept what 1 is to a weight. None holds it at 0.
     """
@@ -146,7 +146,7 @@ class Newton:
         return (self._penalty * self.coef - self.hessian.whitened(sums)) * self._is_free
 
     def smooth_about_beta(self) -> None:
-        """Round the kinks off about another method's dual point, to go on from there."""
+        """Smooth the kinks about another method's dual point, to go on from there."""
         if self.loss.has_kinks:
             self.width = 0.1 * self.scale.unit
             self.rows.sum(partial(_smooth_anew, self.loss, self.width, True), is_light=True)
@@ -194,27 +194,27 @@ class Newton:
         if not self._strength and not self.loss.is_quadratic and norms.all():
             # Without a penalty there is no duality gap, so no one row may make up this norm.
             direction = self.hessian.unwhitened(self.gradient / norms[:, None])
-            slope = self.rows.sum(partial(_winsorised_slope, direction), is_pure=True)
+            slope = self.rows.sum(partial(_winsorised_derivative, direction), is_pure=True)
             norms = np.minimum(norms, slope)
         # A gradient that is only rounding to begin with cannot be reduced.
         return np.maximum(norms, 1e-6 * np.sqrt(self._strength * objectives) + 1e-300)
 
-    def minimise(self, tol: float, monitor: Monitor, most_steps: int = 5000) -> StopReason:
+    def minimise(self, tol: float, monitor: Monitor, max_steps: int = 5000) -> StopReason:
         """Step until the gap is within ``tol``, and return any reason for stopping short."""
         best_gap = self.gap
         best_coef = self.coef.copy()
         idle_steps = 0
         reason: StopReason = Obstacle.SLOW_PROGRESS
-        for _ in range(most_steps):
+        for _ in range(max_steps):
             if self.gap <= tol:
                 return ""
             if monitor.limit_reached:
                 return monitor.limit_reached
-            promise, gain = self._step(tol, monitor)
+            predicted_gain, gain = self._step(tol, monitor)
             has_gained = gain > 1e-14 * self.winsorised_objective and not self.loss.is_quadratic
             idle_steps = 0 if has_gained else idle_steps + 1
             is_too_smooth = self._smoothing_gap > max(
-                2 * promise, tol * self.winsorised_objective / 2
+                2 * predicted_gain, tol * self.winsorised_objective / 2
             )
             if self.loss.has_kinks and is_too_smooth and self._sharpen():
                 idle_steps = 0
@@ -241,12 +241,12 @@ class Newton:
 
     @property
     def _has_drifted(self) -> bool:
-        """Scores are updated step by step, so a long detour leaves its rounding in them."""
+        """Whether the steps have gone so far that their rounding has built up in the scores."""
         travel = self._travel[:, :-1]
         weights = self.coef[:, :-1]
-        if np.vdot(travel, travel) > _DETOUR**2 * np.vdot(weights, weights):
+        if np.vdot(travel, travel) > _MAX_TRAVEL**2 * np.vdot(weights, weights):
             return True
-        return bool(self._travel[0, -1] > _DETOUR * (abs(self.coef[0, -1]) + self.scale.unit))
+        return bool(self._travel[0, -1] > _MAX_TRAVEL * (abs(self.coef[0, -1]) + self.scale.unit))
 
     def _sharpen(self) -> bool:
         """Narrow the smoothing of the kinks. Returns False if it is as narrow as it gets."""
@@ -262,7 +262,7 @@ class Newton:
         if recentres and gap < gap_before / 30 and width < 1e-2 * self.scale.unit:
             width *= _NARROWING_IF_RECENTRED
         narrowing = _NARROWING_IF_RECENTRED if recentres else _NARROWING
-        self.width = max(width / narrowing, _NARROWEST_KINK * self.scale.unit)
+        self.width = max(width / narrowing, _MIN_KINK_WIDTH * self.scale.unit)
         self.rows.sum(partial(_smooth_anew, self.loss, self.width, recentres), is_light=True)
         return self.width < width
 
@@ -272,12 +272,12 @@ class Newton:
         inverse: Operator,
         gradient: Floats,
         share: float,
-        most: float,
+        step_limit: float,
         monitor: Monitor,
     ) -> Floats:
         """Run conjugate gradients until the residual is this share of the gradient."""
         shape = gradient.shape
-        most_steps = int(min(most, _MAX_CONJUGATE_STEPS, 10 * gradient.size))
+        max_steps = int(min(step_limit, _MAX_CONJUGATE_STEPS, 10 * gradient.size))
         right_sides = -gradient.reshape(1, -1) if self.loss.is_coupled else -gradient
         if self.loss.is_coupled:
             # The solution's scores sum to zero over the classes, and so must every direction's.
@@ -289,19 +289,19 @@ class Newton:
                 return flat
 
             apply, inverse = on_flat(apply), on_flat(inverse)
-        aims = share * np.linalg.norm(right_sides, axis=1)
+        tols = share * np.linalg.norm(right_sides, axis=1)
         direction, _ = conjugate_gradients(
             apply,
             inverse,
             right_sides,
-            aims,
-            within_limits(most_steps, monitor),
+            tols,
+            within_limits(max_steps, monitor),
             share * self._energy_share,
         )
         return direction.reshape(shape)
 
     def _forcing(self, tol: float) -> float:
-        """How accurately to solve for the next step."""
+        """Return the forcing term: the relative residual to which the next step is solved."""
         needed = 0.5 * tol / self.gap
         if self.gap == self.duality_gap:  # That falls with the gradient's square.
             needed = 0.5 * min(math.sqrt(tol / self.gap), tol / (self._gradient_gap + 1e-300))
@@ -310,17 +310,22 @@ class Newton:
         return needed if self.loss.is_quadratic else min(0.3, max(needed, 0.05))
 
     def direction(
-        self, gradient: Floats, inverse: Operator, forcing: float, most: float, monitor: Monitor
+        self,
+        gradient: Floats,
+        inverse: Operator,
+        forcing: float,
+        step_limit: float,
+        monitor: Monitor,
     ) -> Floats:
         """Return Newton's step, given what ``hessian.prepare`` returned."""
         if self.hessian.is_exact:
             return -inverse(gradient)
-        return self._solve(self.hessian.times, inverse, gradient, forcing, most, monitor)
+        return self._solve(self.hessian.times, inverse, gradient, forcing, step_limit, monitor)
 
     def _step(self, tol: float, monitor: Monitor) -> tuple[float, float]:
         """Take one step. Return roughly what there was to gain, and what it gained."""
-        inverse, most = self.hessian.prepare()
-        direction = self.direction(self.gradient, inverse, self._forcing(tol), most, monitor)
+        inverse, step_limit = self.hessian.prepare()
+        direction = self.direction(self.gradient, inverse, self._forcing(tol), step_limit, monitor)
         begin = partial(_begin_step, self.loss, self.hessian.unwhitened(direction))
         slope = float(np.vdot(self.gradient, direction))
         penalised = self._penalty * direction

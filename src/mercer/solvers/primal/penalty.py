@@ -19,16 +19,16 @@ class ElasticNet:
     is_positive: bool = False
 
     @classmethod
-    def of_ratio(cls, l1_ratio: float) -> Self:
+    def from_ratio(cls, l1_ratio: float) -> Self:
         """Return scikit-learn's mixture."""
         return cls(float(l1_ratio), 1.0 - l1_ratio)
 
 
 @dataclass(frozen=True)
 class Penalties:
-    """Each variable's penalty: l2 x^2 / 2, and the cost of a unit above 0 and of a unit below.
+    """Each variable's penalty: l2 x^2 / 2, plus |x| times ``above`` if x > 0, or else ``below``.
 
-    An infinite cost forbids that side.
+    Each array has shape (n_variables,). An infinite entry forbids that side.
     """
 
     l2: Floats
@@ -36,7 +36,7 @@ class Penalties:
     below: Floats
 
     @classmethod
-    def of(
+    def from_elastic_net(
         cls, net: ElasticNet, n_scores: int, width: int, intercept_penalty: float | None
     ) -> Self:
         """Return the penalties of each score's weights and then its intercept, in one run."""
@@ -57,43 +57,43 @@ class Penalties:
         """Which variables have no kink."""
         return (self.above == 0) & (self.below == 0)
 
-    def slopes(self, x: Floats) -> Floats:
-        """Return the slope of the linear part, on the side that each x is; 0 at the kink."""
-        return _slopes(x, self.above, self.below)
+    def linear_gradient(self, x: Floats) -> Floats:
+        """Return the gradient of the linear part, on the side that each x is; 0 at the kink."""
+        return _linear_gradient(x, self.above, self.below)
 
     def value(self, x: Floats) -> float:
         """Return the total penalty."""
-        return float((self.slopes(x) + self.l2 * x / 2) @ x)
+        return float((self.linear_gradient(x) + self.l2 * x / 2) @ x)
 
     def violations(self, x: Floats, gradient: Floats) -> Floats:
         """Return the size of each least subgradient, given the gradient of all that is smooth."""
         at_kink = _soft_thresholds(-gradient, self.above, self.below)
-        return np.abs(np.where(x == 0, at_kink, gradient + self.slopes(x)))
+        return np.abs(np.where(x == 0, at_kink, gradient + self.linear_gradient(x)))
 
-    def conjugate(self, pulls: Floats) -> float:
-        """Return the conjugate at pulls that are within the kink wherever l2 is 0."""
-        excess = _soft_thresholds(pulls, self.above, self.below)
+    def conjugate(self, point: Floats) -> float:
+        """Return the conjugate at a point that is within the kink wherever l2 is 0."""
+        excess = _soft_thresholds(point, self.above, self.below)
         return float(np.sum(excess**2 / (2 * self.l2), where=self.l2 > 0))
 
-    def largest_held_share(self, pulls: Floats) -> float:
-        """Return the largest factor, up to 1, that brings the pulls within the kinks."""
-        limits = np.where(pulls > 0, self.above, self.below)
-        return float(np.min(limits / np.abs(pulls), where=limits > 0, initial=1.0))
+    def max_feasible_scale(self, point: Floats) -> float:
+        """Return the largest factor, up to 1, that brings the point within the kinks."""
+        limits = np.where(point > 0, self.above, self.below)
+        return float(np.min(limits / np.abs(point), where=limits > 0, initial=1.0))
 
 
 @inlined
-def _slope(x: float, above: float, below: float) -> float:
+def _linear_derivative(x: float, above: float, below: float) -> float:
     if x > 0:
         return above
     return -below if x < 0 else 0.0
 
 
 @compiled
-def _slopes(x: Floats, above: Floats, below: Floats) -> Floats:
-    slopes = np.empty(len(x))
+def _linear_gradient(x: Floats, above: Floats, below: Floats) -> Floats:
+    gradient = np.empty(len(x))
     for k in range(len(x)):
-        slopes[k] = _slope(x[k], above[k], below[k])
-    return slopes
+        gradient[k] = _linear_derivative(x[k], above[k], below[k])
+    return gradient
 
 
 @inlined
@@ -116,4 +116,4 @@ def coordinate_minimiser(
 ) -> float:
     """Return the minimiser along one variable, given the derivatives of the smooth part at x."""
     side = _soft_threshold(curvature * x - gradient, above, below)
-    return x - (gradient + _slope(side, above, below)) / curvature if side else 0.0
+    return x - (gradient + _linear_derivative(side, above, below)) / curvature if side else 0.0

@@ -41,9 +41,9 @@ def solve_perceptron(
         return float(weights @ (signs * (scores + coef[-1]) <= 0) / weights.sum())
 
     best = coef.copy()
-    least = error_of(coef)
+    min_error = error_of(coef)
     position = streak = 0
-    most_visits = max(1, int(_ENTRIES_PER_CALL / (1 + X.size / X.shape[0])))
+    max_visits = max(1, int(_ENTRIES_PER_CALL / (1 + X.size / X.shape[0])))
     while streak < len(order) and monitor.n_iter < max_updates and not monitor.limit_reached:
         allowed = 1 if keeps_best else max_updates - monitor.n_iter
         position, streak, n_updates = _correct(
@@ -55,19 +55,21 @@ def solve_perceptron(
             position,
             streak,
             allowed,
-            most_visits,
+            max_visits,
         )
         monitor.n_iter += n_updates
         error = error_of(coef)
-        if error < least or not keeps_best:
+        if error < min_error or not keeps_best:
             best = coef.copy()
-            least = error
-        monitor.show(least)
+            min_error = error
+        monitor.show(min_error)
     reason = monitor.limit_reached or (
         f"max_updates={max_updates} was reached, so the classes may not be linearly separable. "
         f"Try {'LinearSVC' if keeps_best else 'pocket=True'}"
     )
-    report = Report.from_monitor(monitor, "perceptron", least, least, reason if least else "")
+    report = Report.from_monitor(
+        monitor, "perceptron", min_error, min_error, reason if min_error else ""
+    )
     return Solution(best[None, :-1], best[-1:], report)
 
 
@@ -83,10 +85,10 @@ def _correct(
     position: int,
     streak: int,
     allowed: int,
-    most_visits: int,
+    max_visits: int,
 ) -> tuple[int, int, int]:
     n_updates = 0
-    for _ in range(most_visits):
+    for _ in range(max_visits):
         if streak == len(order) or n_updates == allowed:
             break
         row = order[position]

@@ -34,7 +34,7 @@ ColumnArrays = tuple[Floats, Indices, Indices]
 
 
 class QuadraticModel(ABC):
-    """``x`` moves towards the minimiser. The gradient includes the penalty's squared part."""
+    """The problem above, and a point ``x`` of it. The gradient includes the l2 penalty's."""
 
     def __init__(self, x: Floats, gradient: Floats, penalties: Penalties, squares: Floats) -> None:
         """``squares`` is the diagonal of the loss's Hessian."""
@@ -45,7 +45,7 @@ class QuadraticModel(ABC):
         self._first_energy = float(np.sum(penalties.violations(x, gradient) ** 2 / self._diagonal))
 
     @abstractmethod
-    def _sweep(self, aim: float) -> float:
+    def _sweep(self, tol: float) -> float:
         """Run some sweeps, and return the last one's energy: its sum of H_jj step_j^2."""
 
     @abstractmethod
@@ -57,8 +57,8 @@ class QuadraticModel(ABC):
         """Return H times a vector, among these variables."""
 
     @abstractmethod
-    def _solve(self, support: Indices, right_side: Floats, aim: float, monitor: Monitor) -> Floats:
-        """Undo ``_times``, until the residual's energy is within the aim."""
+    def _solve(self, support: Indices, right_side: Floats, tol: float, monitor: Monitor) -> Floats:
+        """Return H^-1 times a vector, to a residual whose energy is within ``tol``."""
 
     @abstractmethod
     def _account_for(self, support: Indices, step: Floats) -> None:
@@ -66,20 +66,20 @@ class QuadraticModel(ABC):
 
     def minimise(self, share: float, monitor: Monitor) -> None:
         """Move until the violations are about this share of what they were."""
-        aim = share**2 * self._first_energy
+        tol = share**2 * self._first_energy
         for _ in range(_MAX_ROUNDS):
-            if self._sweep(aim) <= aim or monitor.limit_reached:
+            if self._sweep(tol) <= tol or monitor.limit_reached:
                 return
-            self._step_on_support(aim, monitor)
+            self._step_on_support(tol, monitor)
 
-    def _step_on_support(self, aim: float, monitor: Monitor) -> None:
+    def _step_on_support(self, tol: float, monitor: Monitor) -> None:
         support = np.flatnonzero((self.x != 0) | self._penalties.is_smooth)
         if not len(support):
             return
         x = self.x[support]
         penalties = self._penalties[support]
-        gradient = self._gradient(support) + penalties.slopes(x)
-        direction = self._solve(support, -gradient, aim, monitor)
+        gradient = self._gradient(support) + penalties.linear_gradient(x)
+        direction = self._solve(support, -gradient, tol, monitor)
         may_cross = (x * direction < 0) & ~penalties.is_smooth
         crossings = np.where(may_cross, -x / direction, math.inf)
         # Variables stop at 0. Up to the first that does, the step is sure to gain.
@@ -94,41 +94,41 @@ class QuadraticModel(ABC):
 
 
 class MatrixModel(QuadraticModel):
-    """For few variables. It takes over the loss's Hessian."""
+    """The model with H as a matrix, for few variables. It overwrites the loss's Hessian."""
 
     def __init__(self, x: Floats, gradient: Floats, penalties: Penalties, matrix: Floats) -> None:
         super().__init__(x, gradient, penalties, np.maximum(matrix.diagonal(), 0.0))
         self._matrix = np.ascontiguousarray(matrix)
         np.fill_diagonal(self._matrix, self._diagonal)
-        self._slopes = gradient.copy()
+        self._gradients = gradient.copy()
 
-    def _sweep(self, aim: float) -> float:
+    def _sweep(self, tol: float) -> float:
         penalties = self._penalties
-        most_sweeps = 20 + len(self.x) // 20  # About what a factorisation costs.
+        max_sweeps = 20 + len(self.x) // 20  # About what a factorisation costs.
         return _sweep_matrix(
-            self._matrix, self._slopes, self.x, penalties.above, penalties.below, aim, most_sweeps
+            self._matrix, self._gradients, self.x, penalties.above, penalties.below, tol, max_sweeps
         )
 
     def _gradient(self, support: Indices) -> Floats:
-        return self._slopes[support]
+        return self._gradients[support]
 
     def _times(self, support: Indices, vector: Floats) -> Floats:
         return self._combined(support, vector)[support]
 
-    def _solve(self, support: Indices, right_side: Floats, aim: float, monitor: Monitor) -> Floats:
+    def _solve(self, support: Indices, right_side: Floats, tol: float, monitor: Monitor) -> Floats:
         matrix = self._matrix[support][:, support]
         _, solution, failure = lapack.dposv(matrix, right_side, lower=True, overwrite_a=True)
         return np.zeros(len(support)) if failure else solution
 
     def _account_for(self, support: Indices, step: Floats) -> None:
-        self._slopes += self._combined(support, step)
+        self._gradients += self._combined(support, step)
 
     def _combined(self, support: Indices, vector: Floats) -> Floats:
         return self._matrix @ np.bincount(support, vector, len(self.x))
 
 
 class ColumnModel(QuadraticModel):
-    """For many variables, each of which is one score's weight on one column.
+    """The model with H implicit, for many variables. Each is one score's weight on one column.
 
     A row's Hessian is diag(curvature), or under the softmax loss diag(curvature) (I - 1 p'), where
     the curvature is the row's weight times its probabilities p.
@@ -166,7 +166,7 @@ class ColumnModel(QuadraticModel):
     ) -> tuple[Floats, Indices, Indices, Indices, Floats, Floats | None]:
         return *self._columns, self._places[support], self._curvature, self._probabilities
 
-    def _sweep(self, aim: float) -> float:
+    def _sweep(self, tol: float) -> float:
         energy = math.inf
         while True:
             energy_before = energy
@@ -179,7 +179,7 @@ class ColumnModel(QuadraticModel):
                 self._penalties.above,
                 self._penalties.below,
             )
-            if not aim < energy < energy_before / 2:
+            if not tol < energy < energy_before / 2:
                 return energy
 
     def _gradient(self, support: Indices) -> Floats:
@@ -192,7 +192,7 @@ class ColumnModel(QuadraticModel):
         _spread(*data, changes, vector)
         return _collect(*data, changes) + self._shifts[support] * vector
 
-    def _solve(self, support: Indices, right_side: Floats, aim: float, monitor: Monitor) -> Floats:
+    def _solve(self, support: Indices, right_side: Floats, tol: float, monitor: Monitor) -> Floats:
         scales = self._diagonal[support] ** -0.5
         keep_going = within_limits(self._conjugate_steps, monitor)
         self._conjugate_steps = min(2 * self._conjugate_steps, _MAX_CONJUGATE_STEPS)
@@ -200,7 +200,7 @@ class ColumnModel(QuadraticModel):
             apply=lambda vectors: scales * self._times(support, scales * vectors[0])[None],
             precondition=np.asarray,
             right_sides=scales * right_side[None],
-            aims=np.array([math.sqrt(aim) / 2]),
+            tols=np.array([math.sqrt(tol) / 2]),
             keep_going=keep_going,
         )
         return scales * solutions[0]
@@ -212,32 +212,32 @@ class ColumnModel(QuadraticModel):
 @compiled
 def _sweep_matrix(
     matrix: Floats,
-    slopes: Floats,
+    gradients: Floats,
     x: Floats,
     above: Floats,
     below: Floats,
-    aim: float,
-    most_sweeps: int,
+    tol: float,
+    max_sweeps: int,
 ) -> float:
     energy = 0.0
-    for _ in range(most_sweeps):
+    for _ in range(max_sweeps):
         energy = 0.0
         for j in range(len(x)):
             row = matrix[j]
-            moved = coordinate_minimiser(x[j], slopes[j], row[j], above[j], below[j])
+            moved = coordinate_minimiser(x[j], gradients[j], row[j], above[j], below[j])
             step = moved - x[j]
             if step:
                 x[j] = moved
                 energy += row[j] * step * step
                 for other in range(len(x)):
-                    slopes[other] += step * row[other]
-        if energy <= aim:
+                    gradients[other] += step * row[other]
+        if energy <= tol:
             break
     return energy
 
 
 @inlined
-def _slope(
+def _gradient_change(
     values: Floats,
     rows: Indices,
     first: int,
@@ -247,7 +247,7 @@ def _slope(
     probabilities: Floats | None,
     changes: Floats,
 ) -> float:
-    """What the changes of the scores add to the gradient of one variable."""
+    """Return what the changes of the scores add to the gradient of one variable."""
     if probabilities is None:
         return dot(values, rows, first, last, changes[score])
     total = 0.0
@@ -309,12 +309,14 @@ def _collect(
     probabilities: Floats | None,
     changes: Floats,
 ) -> Floats:
-    slopes = np.zeros(len(places))
+    gradients = np.zeros(len(places))
     for j in range(len(places)):
         score, column = places[j]
         first, last = starts[column], starts[column + 1]
-        slopes[j] = _slope(values, rows, first, last, score, curvature, probabilities, changes)
-    return slopes
+        gradients[j] = _gradient_change(
+            values, rows, first, last, score, curvature, probabilities, changes
+        )
+    return gradients
 
 
 @compiled
@@ -343,7 +345,7 @@ def _sweep_columns(
     curvature: Floats,
     probabilities: Floats | None,
     changes: Floats,
-    own_slopes: Floats,
+    own_gradients: Floats,
     diagonal: Floats,
     x: Floats,
     above: Floats,
@@ -353,8 +355,12 @@ def _sweep_columns(
     for j in range(len(x)):
         score, column = places[j]
         first, last = starts[column], starts[column + 1]
-        slope = _slope(values, rows, first, last, score, curvature, probabilities, changes)
-        moved = coordinate_minimiser(x[j], own_slopes[j] + slope, diagonal[j], above[j], below[j])
+        gradient_change = _gradient_change(
+            values, rows, first, last, score, curvature, probabilities, changes
+        )
+        moved = coordinate_minimiser(
+            x[j], own_gradients[j] + gradient_change, diagonal[j], above[j], below[j]
+        )
         step = moved - x[j]
         if step:
             x[j] = moved

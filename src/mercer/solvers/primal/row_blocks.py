@@ -14,7 +14,7 @@ _BYTES_PER_SCORE = 72
 
 
 class Block:
-    """Some rows. Each array but ``weights`` has a row for each score.
+    """Some rows and their state. ``weights`` is (n_rows,), and other arrays (n_scores, n_rows).
 
     Solvers replace these arrays and never write into them, so a shallow copy is a snapshot.
     """
@@ -35,7 +35,7 @@ class Block:
         self.beta = self.curvature = self.scores
         """The loss's first derivative negated, and its second."""
         self.probabilities = self.scores
-        """Of each class, under the softmax loss."""
+        """Each class's probability, under the softmax loss."""
         self.centre = self.scores
         self.width = 1.0
         """A kink is smoothed about this beta, and over this range of scores."""
@@ -57,7 +57,7 @@ class Block:
 
     @property
     def leverages(self) -> Floats | None:
-        """The features' own, computed once for the block and all its copies."""
+        """The rows' leverage scores, computed once for the block and all its copies."""
         if not self._leverages:
             self._leverages.append(self.features.leverages())
         return self._leverages[0]

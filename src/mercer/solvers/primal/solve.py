@@ -44,7 +44,7 @@ class PrimalProblem:
 
 @dataclass(frozen=True)
 class PrimalSolution(Solution):
-    """Coefficients of the features, or of the centres' kernels."""
+    """A solution whose ``coef`` is of the features, or of the centres' kernels."""
 
     beta: Floats
     """The dual point, with a column for each row that has weight. Empty on a cluster."""
@@ -194,8 +194,8 @@ def _try_interior_point(newton: Newton, design: NystromDesign, tol: float, monit
     if loss is None or loss.quadratic:
         return "newton"
     rows = newton.rows
-    cost = newton.total_weight / rows.shape[1] * (loss.upper - loss.lower)
-    stiffness = cost * design.mean_square / newton.scale.unit
+    beta_range = newton.total_weight / rows.shape[1] * (loss.upper - loss.lower)
+    stiffness = beta_range * design.mean_square / newton.scale.unit
     if not costs.interior_point_suits_centres(design.width, stiffness, loss.is_margin):
         return "newton"
     if not rows.has_room(PATH_BYTES_PER_ROW):
@@ -207,7 +207,7 @@ def _try_interior_point(newton: Newton, design: NystromDesign, tol: float, monit
 
 
 def _widen_if_slow(newton: Newton, tol: float, monitor: Monitor) -> None:
-    """If the model follows the wild targets after all, the smoothing must be on their scale."""
+    """Widen the smoothing to the outliers' scale, if the model turns out to follow them."""
     newton.minimise(tol, monitor, costs.NEWTON_TRIAL_STEPS)
     if newton.gap > tol and not monitor.limit_reached:
         newton.width = newton.scale.full_unit

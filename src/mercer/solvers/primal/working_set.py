@@ -19,7 +19,7 @@ from mercer.solvers.primal.quadratic_model import (
 from mercer.solvers.primal.row_blocks import Block, RowBlocks
 
 _CHUNK_ENTRIES = 2**18
-_WIDEST_UNCUT = 300
+_MAX_UNCUT_WIDTH = 300
 
 
 def _matrix_of_one_score(
@@ -35,7 +35,7 @@ def _matrix_of_one_score(
         curvature = curvature[curved]
     if not len(curvature):
         return np.zeros((len(columns), len(columns)))
-    if len(weighed) < 0.7 * design.width and design.width > _WIDEST_UNCUT:
+    if len(weighed) < 0.7 * design.width and design.width > _MAX_UNCUT_WIDTH:
         return features.columns(weighed).products(curvature)[: len(columns), : len(columns)]
     return features.products(curvature)[columns][:, columns]
 
@@ -47,18 +47,18 @@ def _matrix_of_softmax(design: LinearDesign, places: Indices, block: Block) -> F
     edges = scores.searchsorted(np.arange(len(block.scores) + 1))
     for part in spans(len(block.rows), max(256, _CHUNK_ENTRIES / len(places))):
         rows = design.load(block.rows[part])
-        chances = block.probabilities[:, part]
+        probabilities = block.probabilities[:, part]
         roots = np.sqrt(block.weights[part])
         entries = np.vstack([rows.T * roots, roots])[columns]
-        weighted = entries * chances[scores]
+        weighted = entries * probabilities[scores]
         matrix -= weighted @ weighted.T
         for own in map(slice, edges[:-1], edges[1:]):
             matrix[own, own] += weighted[own] @ entries[own].T
     return matrix
 
 
-class ModelMaker:
-    """Variables are numbered score by score, and each score's intercept follows its weights."""
+class ModelBuilder:
+    """Builds the models. Variables go score by score: the weights, then the intercept."""
 
     def __init__(self, rows: RowBlocks, design: LinearDesign, loss: Loss) -> None:
         self._rows = rows
@@ -71,7 +71,7 @@ class ModelMaker:
         resources = self._rows.resources
         if design.is_sparse and self._loss.is_coupled:
             return False
-        size = max(n_variables, min(design.width, _WIDEST_UNCUT))
+        size = max(n_variables, min(design.width, _MAX_UNCUT_WIDTH))
         pays = costs.matrix_beats_columns(size, design.is_sparse)
         return pays and resources.fits(8 * size**2 * (3 + 3 * resources.n_threads))
 
@@ -85,7 +85,7 @@ class ModelMaker:
         if self.has_matrix(len(variables)):
             if self._loss.is_coupled:
                 matrix = rows.sum(partial(_matrix_of_softmax, design, places))
-            elif self._loss.is_quadratic and design.width <= _WIDEST_UNCUT:
+            elif self._loss.is_quadratic and design.width <= _MAX_UNCUT_WIDTH:
                 matrix = self._constant_matrix[variables][:, variables]
             else:
                 matrix = rows.sum(

@@ -16,16 +16,16 @@ FACTORS_PER_EIGENDECOMPOSITION = 6
 """Leave-one-out for up to this many alphas takes a factorisation for each. Measured: 7.9."""
 TRIANGLE_PRODUCT_NS = 0.11
 """Each entry of K, in a product of one vector with a float32 copy of half of it. Tuned."""
-VECCHIA_CELL_ROWS = 256
+VECCHIA_GROUP_ROWS = 256
 VECCHIA_NEIGHBOURS = 1024
-"""The most rows in a cell of Vecchia's factor, and the rows that it is conditioned on."""
+"""The most rows in a group of Vecchia's factor, and the rows that it is conditioned on."""
 MAX_PATH_STEPS = 150
 """An alpha that is expected to need more steps is left for a fit of its own."""
 
 
 @dataclass(frozen=True)
 class RidgeCosts:
-    """The costs of the ways to gain some ``digits`` on a ridge system."""
+    """The estimated time of each way to gain some ``digits`` on a ridge system."""
 
     n_rows: int
     n_targets: int
@@ -34,14 +34,14 @@ class RidgeCosts:
     entry_ns: float
     product_entry_ns: float
     speedup: float
-    """Of the products, by their precision."""
+    """The speed-up of the products from float32; 1 if they are in float64."""
     has_float32_factors: bool
     may_keep_triangle: bool
     """Whether a copy of half of K would have room, in the precision of the factors."""
 
     @property
     def _check_ns(self) -> float:
-        """A float64 product with K. With many targets, symmetry saves nothing."""
+        """The cost of a float64 product with K. With many targets, symmetry saves nothing."""
         entry_ns = min(
             self.product_entry_ns + MIRROR_NS * self.n_targets, 2 * self.product_entry_ns
         )
@@ -76,32 +76,32 @@ class RidgeCosts:
 
     @property
     def direct_ns(self) -> float:
-        """The factorisation, and its solves and checks. Float32 takes a second round of those."""
+        """The cost of the factorisation, its solves and checks. Float32 needs two rounds."""
         round_ns = self._pass_ns(self.n_rows**2 / 2) * self._factor_share + self._check_ns
         factor_ns = cholesky_ns(self.n_rows, self.entry_ns + 1) * self._factor_share
         return factor_ns + (2 if self.has_float32_factors else 1) * round_ns
 
     @property
     def vecchia_steps(self) -> float:
-        """A digit takes from 3 to 9 steps, whatever the condition number."""
+        """The steps on Vecchia's factor: from 3 to 9 a digit, whatever the condition number."""
         return 5.5 * self.digits
 
     @property
     def vecchia_steps_ns(self) -> float:
-        """The steps on Vecchia's factor."""
-        n_entries = self.n_rows * (VECCHIA_CELL_ROWS + VECCHIA_NEIGHBOURS)
+        """The cost of those steps."""
+        n_entries = self.n_rows * (VECCHIA_GROUP_ROWS + VECCHIA_NEIGHBOURS)
         return self._steps_ns(self.vecchia_steps, self._pass_ns(n_entries) * self._factor_share)
 
     @property
     def vecchia_ns(self) -> float:
-        """The search for neighbours, a factorisation for each cell, and the steps."""
+        """The cost of the search for neighbours, a factorisation for each group, and the steps."""
         search_ns = self.n_rows**2 * (self.entry_ns / self.speedup + 0.8) / 2
-        cell_ns = 1.6 * cholesky_ns(VECCHIA_CELL_ROWS + VECCHIA_NEIGHBOURS, self.entry_ns)
-        cells_ns = self.n_rows / VECCHIA_CELL_ROWS * cell_ns * self._factor_share
-        return search_ns + cells_ns + self.vecchia_steps_ns
+        group_ns = 1.6 * cholesky_ns(VECCHIA_GROUP_ROWS + VECCHIA_NEIGHBOURS, self.entry_ns)
+        groups_ns = self.n_rows / VECCHIA_GROUP_ROWS * group_ns * self._factor_share
+        return search_ns + groups_ns + self.vecchia_steps_ns
 
     def low_rank_steps(self, error: float) -> float:
-        """A little under Chebyshev's bound, for a factor that misses this eigenvalue."""
+        """Return the steps on a factor with this error: a little under Chebyshev's bound."""
         condition = 1 + max(error / self.alpha, 0.1)
         return 0.9 * self.digits / math.atanh(min(condition, 1e300) ** -0.5)
 
@@ -114,37 +114,38 @@ class RidgeCosts:
     def _inversion_ns(self, rank: int) -> float:
         return self.n_rows * rank**2 * FLOP_NS
 
-    def growing_pays(self, factor: PivotedCholesky, rival_ns: float) -> bool:
-        """Spend up to half of what the steps would cost, and a quarter of another method.
+    def growing_pays(self, factor: PivotedCholesky, other_ns: float) -> bool:
+        """Say whether to raise the factor's rank.
 
+        It may cost up to half as much as the steps, and a quarter as much as another method.
         While what is left has many eigenvalues near its largest, that falls no faster than the
-        spending rises. So a factor that could not catch up with its rival is given up early.
+        spending rises. So a factor that could not catch up with that method is given up early.
         """
         spent_ns = factor.cost_ns + self._inversion_ns(factor.rank)
-        if spent_ns > min(self.low_rank_steps_ns(factor.rank, factor.error) / 2, rival_ns / 4):
+        if spent_ns > min(self.low_rank_steps_ns(factor.rank, factor.error) / 2, other_ns / 4):
             return False
         is_flat = factor.rank > 90 and factor.leftover_trace > 0.5 * factor.rank * factor.error
-        if not is_flat or rival_ns == math.inf:
+        if not is_flat or other_ns == math.inf:
             return True
         for growth in (1, 4, 16, 64, 256):
             rank = round(factor.rank * math.sqrt(growth))
             steps_ns = self.low_rank_steps_ns(rank, factor.error / growth)
             if (
                 spent_ns * (growth - 1) + self._inversion_ns(factor.rank) + steps_ns
-                < self._slack * rival_ns
+                < self._slack * other_ns
             ):
                 return True
         return False
 
     @property
     def _slack(self) -> float:
-        """The count of steps is an upper estimate, most of all for few targets."""
+        """An allowance for the count of steps, which is too high, most of all for few targets."""
         return 1 + 0.3 / math.sqrt(self.n_targets)
 
-    def is_slower(self, factor: PivotedCholesky, rival_ns: float) -> bool:
+    def is_slower(self, factor: PivotedCholesky, other_ns: float) -> bool:
         """Say whether to leave a factor that has stopped growing for another method."""
         steps_ns = self.low_rank_steps_ns(factor.rank, factor.error)
-        return self._inversion_ns(factor.rank) + steps_ns > self._slack * rival_ns
+        return self._inversion_ns(factor.rank) + steps_ns > self._slack * other_ns
 
 
 def path_steps(condition: float) -> float:
@@ -155,7 +156,7 @@ def path_steps(condition: float) -> float:
 def growing_pays_for_path(
     factor: PivotedCholesky, smallest_alpha: float, n_alphas: int, step_ns: float
 ) -> bool:
-    """Spend, with a small factorisation for each alpha, up to half of what the steps would cost."""
+    """Say whether the factor, with a small one for each alpha, costs under half of the steps."""
     n_steps = min(MAX_PATH_STEPS, path_steps(1 + factor.error / smallest_alpha))
     spent_ns = 1.7 * factor.cost_ns + n_alphas * factor.rank**3 * FLOP_NS / 2
     return spent_ns <= n_steps * step_ns / 2

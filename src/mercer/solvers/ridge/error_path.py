@@ -26,15 +26,15 @@ _ENTRIES_PER_TILE = 2**15
 
 @dataclass(frozen=True)
 class _Band:
-    """Its filters are ``mixtures @ shapes``."""
+    """A range of eigenvalues, over which the filters are the low-rank ``mixtures @ shapes``."""
 
     part: slice
     mixtures: Floats
     shapes: Floats
 
     @classmethod
-    def of(cls, filters: Floats, part: slice) -> "_Band":
-        """Find the fewest shapes that keep every entry of the filters to a relative error."""
+    def fit(cls, filters: Floats, part: slice) -> "_Band":
+        """Return the band of lowest rank that keeps each filter's entries to a relative error."""
         own = filters[:, part]
         sizes = np.abs(own).max(axis=1, keepdims=True) + 1e-300
         left, singular, right = np.linalg.svd(own / sizes, full_matrices=False)
@@ -48,10 +48,13 @@ class _Band:
 
 @dataclass(frozen=True)
 class ErrorPath:
-    """At alpha a, the errors y - f(x) are (base + (rotated * filters[a]) @ basis) * factors[a]."""
+    """The errors y - f(x) at many alphas, in factored form.
+
+    At alpha a they are (base + (rotated * filters[a]) @ basis) * factors[a].
+    """
 
     base: Floats | None
-    """A row for each target. None is 0."""
+    """Of shape (n_targets, n_rows). None is 0."""
     rotated: Floats
     filters: Floats
     basis: Floats
@@ -88,7 +91,7 @@ class ErrorPath:
         return np.hstack([np.sum(totals[run], axis=0) for run in spans(len(tiles), len(row_parts))])
 
     def _by_bands(self, weights: Floats, resources: Resources) -> Floats:
-        bands = [_Band.of(self.filters, part) for part in spans(len(self.basis), _BAND_WIDTH)]
+        bands = [_Band.fit(self.filters, part) for part in spans(len(self.basis), _BAND_WIDTH)]
         mixtures = np.hstack([band.mixtures for band in bands])
         dtype: type = np.float64
         units = np.ones((len(mixtures), 1))

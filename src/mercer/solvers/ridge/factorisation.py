@@ -27,11 +27,11 @@ _INDEFINITE = (
 
 
 class RidgeFactor:
-    """Methods take and return float64. From a float32 factor they are good to a few digits."""
+    """A's Cholesky factor. Methods take and return float64; a float32 factor gives a few digits."""
 
     def __init__(self, matrix: RidgeMatrix, cholesky: BlockCholesky) -> None:
         self.matrix = matrix
-        self._cholesky = cholesky
+        self.cholesky = cholesky
 
     @classmethod
     def of(
@@ -55,25 +55,11 @@ class RidgeFactor:
     @property
     def dtype(self) -> DTypeLike:
         """The precision of the factor."""
-        return self._cholesky.dtype
-
-    @property
-    def log_determinant(self) -> float:
-        """The logarithm of A's determinant."""
-        return self._cholesky.log_determinant
-
-    @property
-    def pivots(self) -> Floats:
-        """The diagonal of L, where A = L L'."""
-        return self._cholesky.pivots
-
-    def lower_triangle(self) -> Floats:
-        """Return L as a square array."""
-        return self._cholesky.lower_triangle()
+        return self.cholesky.dtype
 
     def solve(self, right_sides: Floats) -> Floats:
         """Return A^-1 times each row. ``solve_factorised`` adds the intercept and a certificate."""
-        return self._in_range(self._cholesky.solve, right_sides)
+        return self._in_range(self.cholesky.solve, right_sides)
 
     def _in_range(self, substitute: Operator, right_sides: Floats) -> Floats:
         if self.dtype == np.float64:
@@ -87,7 +73,7 @@ class RidgeFactor:
 
     def whiten(self, right_sides: Floats) -> Floats:
         """Return L^-1 times each row, where A = L L'. Their dot products are k' A^-1 k."""
-        return self._in_range(self._cholesky.whiten, right_sides)
+        return self._in_range(self.cholesky.whiten, right_sides)
 
     @cached_property
     def _intercept_vector(self) -> Floats:
@@ -98,7 +84,7 @@ class RidgeFactor:
         return image / np.sqrt(image.sum())
 
     def intercept_deviations(self, cross: Floats) -> Floats:
-        """Return a number for each new point. Their products are b's share of the covariance."""
+        """Return d, of shape (n_points,), such that d d' is b's share of the covariance."""
         if not self.matrix.has_intercept:
             return np.zeros(len(cross))
         vector = self._intercept_vector
@@ -106,7 +92,7 @@ class RidgeFactor:
 
     def trailing_inverse(self, n_last: int) -> Floats:
         """Return the last rows and columns of P, at a cost of about ``n_last`` cubed."""
-        inverse = self._cholesky.trailing_inverse(n_last)
+        inverse = self.cholesky.trailing_inverse(n_last)
         if self.matrix.has_intercept:
             vector = self._intercept_vector[len(self.matrix.weights) - n_last :]
             inverse -= np.outer(vector, vector)
@@ -115,7 +101,7 @@ class RidgeFactor:
     def inverse_diagonal(self, n_last: int) -> Floats:
         """Return the diagonal of ``trailing_inverse``, in half the time and little memory."""
         vector = self._intercept_vector[len(self.matrix.weights) - n_last :]
-        return self._cholesky.inverse_diagonal(n_last) - vector**2
+        return self.cholesky.inverse_diagonal(n_last) - vector**2
 
     def leave_one_out_errors(self, coef: Floats, n_last: int) -> Floats:
         """Return y - f(x) on each of the last rows, under a fit to all the others."""

@@ -21,7 +21,7 @@ from mercer.solvers.ridge.woodbury import Woodbury
 # Enough to settle a validation score to well under 1e-3.
 _PATH_TOL = 5e-4
 # An alpha under this share of the trace gets a fit of its own: here it would be lost in rounding.
-_SMALLEST_ALPHA = 1e-12
+_MIN_ALPHA = 1e-12
 
 
 def leave_one_out(
@@ -32,7 +32,7 @@ def leave_one_out(
     if len(alphas) <= costs.FACTORS_PER_EIGENDECOMPOSITION:
         with suppress(np.linalg.LinAlgError):  # Eigenvalues also serve an indefinite kernel.
             return targets - np.array([_errors_by_factor(each, targets) for each in matrices])
-    spectrum = Spectrum.of_kernel(gram, gram.everything, weights, has_intercept)
+    spectrum = Spectrum.from_kernel(gram, gram.everything, weights, has_intercept)
     return targets - spectrum.fitted_to(targets).left_out(alphas).errors()
 
 
@@ -56,7 +56,7 @@ def ridge_path(
     factor = _shared_factor(gram, weights, alphas, len(targets))
     n_steps = np.array([costs.path_steps(factor.error / alpha) for alpha in alphas])
     is_solved = n_steps < costs.MAX_PATH_STEPS
-    is_solved &= alphas > _SMALLEST_ALPHA * (weights @ np.abs(gram.diagonal))
+    is_solved &= alphas > _MIN_ALPHA * (weights @ np.abs(gram.diagonal))
     coef, intercept = np.zeros(shape), np.zeros(shape[:2])
     if factor.is_indefinite or not is_solved.any():
         return coef, intercept, np.zeros_like(is_solved)
@@ -70,9 +70,9 @@ def ridge_path(
     sides = np.vstack([targets - means[:, None], np.ones(len(weights))])
     solved, is_finished = _solve_together(matrix, factor, alphas[is_solved], sides)
     of_targets, of_ones = solved[:, :-1], solved[:, -1:]
-    levels = of_targets.sum(axis=2) / of_ones.sum(axis=2)
-    coef[is_solved] = of_targets - levels[:, :, None] * of_ones
-    intercept[is_solved] = levels + means
+    offsets = of_targets.sum(axis=2) / of_ones.sum(axis=2)
+    coef[is_solved] = of_targets - offsets[:, :, None] * of_ones
+    intercept[is_solved] = offsets + means
     return coef, intercept, is_solved & is_finished
 
 
@@ -90,7 +90,7 @@ def _shared_factor(gram: Gram, weights: Floats, alphas: Floats, n_targets: int) 
 def _solve_together(
     matrix: RidgeMatrix, factor: PivotedCholesky, alphas: Floats, sides: Floats
 ) -> tuple[Floats, bool]:
-    """Return beta for each alpha and side. One alpha's sides are solved as one long vector."""
+    """Return beta (alphas, sides, rows), and whether it converged. An alpha's sides are joined."""
     n_rows, dtype = sides.shape[1], matrix.product_dtype
     inverse = Woodbury(factor, matrix.scales, alphas, matrix.gram.resources)
     sides = sides * matrix.scales
@@ -113,7 +113,7 @@ def _solve_together(
         apply,
         precondition,
         right_sides=np.tile((sides / sizes).ravel(), (len(alphas), 1)),
-        aims=np.full(len(alphas), _PATH_TOL),
+        tols=np.full(len(alphas), _PATH_TOL),
         keep_going=lambda _: next(steps) <= 2 * costs.MAX_PATH_STEPS,
         select=select,
     )

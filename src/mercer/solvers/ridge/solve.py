@@ -21,7 +21,7 @@ from mercer.kernels.grams.triangle_gram import TriangleGram, triangle_bytes
 from mercer.runtime.arrays import Floats
 from mercer.runtime.monitor import Monitor
 from mercer.solvers.cholesky import cholesky_bytes
-from mercer.solvers.conjugate_gradients import Operator, Patience
+from mercer.solvers.conjugate_gradients import IterationLimit, Operator
 from mercer.solvers.report import Obstacle, Report, Solution
 from mercer.solvers.ridge import costs
 from mercer.solvers.ridge.factorisation import RidgeFactor, candidate_factors
@@ -30,13 +30,13 @@ from mercer.solvers.ridge.vecchia import Vecchia, vecchia_bytes
 from mercer.solvers.ridge.woodbury import Woodbury
 from mercer.solvers.target_scale import centred_ordinary_values
 
-# Float32 is given up once a round misses its aim by this factor.
+# Float32 is given up once a round misses its tolerance by this factor.
 _FLOAT32_SHORTFALL = 30
 # A float32 factor that leaves no more of a residual than this needs no conjugate gradients.
 _PLAIN_REFINEMENT = 5e-3
 # Vecchia's factor is given up after this many times the steps that were expected of it.
-_VECCHIA_PATIENCE = 4
-# It is given up after this many steps if, at their pace, a factorisation would finish sooner.
+_VECCHIA_STEP_FACTOR = 4
+# It is given up after this many steps if, at their rate, a factorisation would finish sooner.
 _VECCHIA_TRIAL_STEPS = 10
 # A copy of half of K may take this share of the free memory.
 _TRIANGLE_SHARE = 0.4
@@ -45,11 +45,11 @@ _VECTORS_PER_TARGET = 16
 # Steps after a factorisation. It has failed if more are needed.
 _MAX_REFINEMENTS = 20
 # About the smallest relative residual that float64 reaches on a well-conditioned system.
-_SMALLEST_AIM = 1e-13
+_MIN_TOL = 1e-13
 # A solution with a larger gap than this says nothing, so rounding is not all that is wrong.
 _MEANINGFUL_GAP = 0.01
 # An eigendecomposition cannot be interrupted, so it is tried on no more rows than this.
-_LARGEST_SPECTRAL = 1500
+_MAX_SPECTRAL_ROWS = 1500
 
 
 def solve_ridge(
@@ -105,7 +105,7 @@ def _solve(
     guess: Floats | None = None,
     factor: RidgeFactor | None = None,
 ) -> Solution:
-    medians, ordinary = centred_ordinary_values(targets)
+    medians, winsorised = centred_ordinary_values(targets)
     offsets = medians if matrix.has_intercept else np.zeros_like(medians)
     units = np.abs(targets - offsets).max(axis=1, keepdims=True)
     units[units == 0] = 1
@@ -113,36 +113,38 @@ def _solve(
     system = RidgeSystem(matrix, targets)
     if guess is not None:
         system.try_solution(guess / units / matrix.scales)
-    watch = monitor.for_problem(tol)
-    solver = _Solver(system, _aims(ordinary / units, matrix.weights, system.sizes, tol), watch)
+    problem_monitor = monitor.for_problem(tol)
+    solver = _RidgeSolver(
+        system, _tols(winsorised / units, matrix.weights, system.sizes, tol), problem_monitor
+    )
     with matrix.gram.resources.borrowed():
         solver.run(factor)
     gap = float(system.gaps.max())
-    is_converged = gap <= tol and (solver.is_solved or not watch.limit_reached)
-    reason = "" if is_converged else watch.limit_reached or solver.obstacle
+    is_converged = gap <= tol and (solver.is_solved or not problem_monitor.limit_reached)
+    reason = "" if is_converged else problem_monitor.limit_reached or solver.obstacle
     objective = float(system.objectives @ units[:, 0] ** 2)
-    report = Report.from_monitor(watch, solver.method, gap, objective, reason)
+    report = Report.from_monitor(problem_monitor, solver.method, gap, objective, reason)
     coef = system.u * matrix.scales * units
     return Solution(coef, system.intercepts * units[:, 0] + offsets[:, 0], report)
 
 
-def _aims(ordinary: Floats, weights: Floats, sizes: Floats, tol: float) -> Floats:
-    """Aim below tol where a target's size comes from its mean, or from a few wild values.
+def _tols(winsorised: Floats, weights: Floats, sizes: Floats, tol: float) -> Floats:
+    """Return each target's tolerance, which is relative to its winsorised spread.
 
-    Accuracy is judged by the spread of the ordinary values.
+    So it is under ``tol`` where the target's norm comes from its mean, or from a few outliers.
     """
-    centred = ordinary - (ordinary @ weights / weights.sum())[:, None]
+    centred = winsorised - (winsorised @ weights / weights.sum())[:, None]
     shares = np.minimum(np.sqrt(centred**2 @ weights) / sizes, 1)
-    return np.maximum(tol * shares, min(tol, _SMALLEST_AIM))
+    return np.maximum(tol * shares, min(tol, _MIN_TOL))
 
 
-class _Solver:
+class _RidgeSolver:
     """Tries the methods in order of cost, each from where the last one stopped."""
 
-    def __init__(self, system: RidgeSystem, aims: Floats, monitor: Monitor) -> None:
+    def __init__(self, system: RidgeSystem, tols: Floats, monitor: Monitor) -> None:
         self._system = system
         self._matrix = system.matrix
-        self._aims = aims
+        self._tols = tols
         self._monitor = monitor
         self._resources = system.matrix.gram.resources
         self._n_rows = system.matrix.gram.shape[0]
@@ -151,8 +153,8 @@ class _Solver:
 
     @property
     def is_solved(self) -> bool:
-        """Whether every target has reached its aim."""
-        return bool((self._system.gaps <= self._aims).all())
+        """Whether every target is within its tolerance."""
+        return bool((self._system.gaps <= self._tols).all())
 
     @property
     def _is_over(self) -> bool:
@@ -175,7 +177,7 @@ class _Solver:
         if can_factorise and not self._is_over:
             with resources.borrowed():
                 self._factorise(tries_float32)
-        if n_rows <= _LARGEST_SPECTRAL and resources.fits(48 * n_rows**2) and not self._is_over:
+        if n_rows <= _MAX_SPECTRAL_ROWS and resources.fits(48 * n_rows**2) and not self._is_over:
             self._diagonalise()
 
     @property
@@ -197,9 +199,9 @@ class _Solver:
         matrix = self._matrix
         return costs.RidgeCosts(
             n_rows=self._n_rows,
-            n_targets=len(self._aims),
+            n_targets=len(self._tols),
             alpha=matrix.alpha,
-            digits=max(1.0, math.log10((self._system.gaps / self._aims).max())),
+            digits=max(1.0, math.log10((self._system.gaps / self._tols).max())),
             entry_ns=matrix.gram.entry_ns,
             product_entry_ns=matrix.gram.product_ns,
             speedup=matrix.gram.float32_speedup if self._product_dtype == np.float32 else 1.0,
@@ -214,23 +216,23 @@ class _Solver:
             vecchia_bytes(self._n_rows, resources.n_threads), 1 - _TRIANGLE_SHARE
         )
         if has_room and cost.vecchia_ns < direct_ns:
-            self._iterate_on_low_rank(cost, rival_ns=cost.vecchia_ns)
+            self._iterate_on_low_rank(cost, other_ns=cost.vecchia_ns)
             if not self._is_over:
-                self._iterate_on_cells(cost, direct_ns)
+                self._iterate_on_vecchia(cost, direct_ns)
         if not self._is_over:
-            self._iterate_on_low_rank(cost, rival_ns=direct_ns)
+            self._iterate_on_low_rank(cost, other_ns=direct_ns)
 
-    def _iterate_on_low_rank(self, cost: costs.RidgeCosts, rival_ns: float) -> None:
+    def _iterate_on_low_rank(self, cost: costs.RidgeCosts, other_ns: float) -> None:
         system, matrix, monitor = self._system, self._matrix, self._monitor
         factor = PivotedCholesky(matrix.gram, matrix.weights, share=0.85)
 
         def pays() -> bool:
             if factor.rank == 0:
                 return True
-            return cost.growing_pays(factor, rival_ns) and monitor.time_share <= 0.3
+            return cost.growing_pays(factor, other_ns) and monitor.time_share <= 0.3
 
         factor.grow_while(pays, error_aim=matrix.alpha / 10)
-        is_slower = not factor.is_indefinite and cost.is_slower(factor, rival_ns)
+        is_slower = not factor.is_indefinite and cost.is_slower(factor, other_ns)
         # Under a time limit, get a rough model first: a factorisation that is stopped gives none.
         if is_slower and not monitor.time_share:
             return
@@ -239,40 +241,42 @@ class _Solver:
         if monitor.limit_reached:
             system.try_solution(matrix.constrained(inverse)(system.residuals))
         n_steps = cost.low_rank_steps(factor.error)
-        share = rival_ns / cost.low_rank_steps_ns(factor.rank, factor.error)
-        most_steps = 30 if is_slower else max(2 * share * n_steps, 30)
+        share = other_ns / cost.low_rank_steps_ns(factor.rank, factor.error)
+        max_steps = 30 if is_slower else max(2 * share * n_steps, 30)
         # Under a time limit the copy could take all the time. A large factor may leave it no room.
         has_room = self._resources.fits(self._triangle_bytes + factor.rows.nbytes, 0.85)
         keeps_triangle = has_room and cost.triangle_pays(n_steps) and not monitor.time_share
-        self._refine_roughly(inverse, Patience(most_steps), keeps_triangle)
+        self._refine_roughly(inverse, IterationLimit(max_steps), keeps_triangle)
 
-    def _refine_roughly(self, inverse: Operator, patience: Patience, keeps_triangle: bool) -> None:
+    def _refine_roughly(
+        self, inverse: Operator, limit: IterationLimit, keeps_triangle: bool
+    ) -> None:
         """Refine with the quickest products that are likely to do."""
         if not keeps_triangle:
-            self._refine(inverse, patience, self._product_dtype)
+            self._refine(inverse, limit, self._product_dtype)
             return
         dtype = self._factor_dtype
         with self._resources.borrowed():
             copy = replace(self._matrix, gram=TriangleGram(self._matrix.gram, dtype))
-            self._refine(inverse, patience, dtype, copy)
+            self._refine(inverse, limit, dtype, copy)
 
-    def _iterate_on_cells(self, cost: costs.RidgeCosts, direct_ns: float) -> None:
+    def _iterate_on_vecchia(self, cost: costs.RidgeCosts, direct_ns: float) -> None:
         affordable_steps = cost.vecchia_steps * direct_ns / cost.vecchia_steps_ns
-        patience = Patience(min(_VECCHIA_PATIENCE * cost.vecchia_steps, affordable_steps))
+        limit = IterationLimit(min(_VECCHIA_STEP_FACTOR * cost.vecchia_steps, affordable_steps))
         if direct_ns < math.inf:
             # On smooth kernels it is slow, and its first steps are as good as its later ones.
             digits_needed = cost.digits * _VECCHIA_TRIAL_STEPS / affordable_steps
-            patience.expect(self._system.gaps.max() / 10**digits_needed, _VECCHIA_TRIAL_STEPS)
+            limit.require(self._system.gaps.max() / 10**digits_needed, _VECCHIA_TRIAL_STEPS)
         keeps_triangle = cost.triangle_pays(cost.vecchia_steps)
         for dtype in [np.float32, np.float64] if cost.has_float32_factors else [np.float64]:
-            inverse = Vecchia.of(self._matrix, dtype, lambda: self._monitor.limit_reached)
+            inverse = Vecchia.from_matrix(self._matrix, dtype, lambda: self._monitor.limit_reached)
             if inverse is not None:
                 self.method = "conjugate_gradients"
-                self._refine_roughly(inverse, patience, keeps_triangle)
+                self._refine_roughly(inverse, limit, keeps_triangle)
                 return
 
     def _factorise(self, tries_float32: bool) -> None:
-        """Where rounding swamps alpha, inflate the diagonal until the solution means something."""
+        """Solve by Cholesky, with more and more jitter where rounding swamps alpha."""
         monitor = self._monitor
         for factor in candidate_factors(self._matrix, tries_float32, lambda: monitor.limit_reached):
             self._solve_by(factor)
@@ -284,12 +288,14 @@ class _Solver:
         inverse = self._matrix.constrained(factor.solve_weighted)
         if factor.dtype == np.float32:  # What this cannot finish is left to the other methods.
             self._correct_while_quick(inverse)
-            self._refine(factor.solve_weighted, Patience(_MAX_REFINEMENTS), self._product_dtype)
+            self._refine(
+                factor.solve_weighted, IterationLimit(_MAX_REFINEMENTS), self._product_dtype
+            )
             return
         self._apply("cholesky", inverse)
         self.obstacle = Obstacle.SINGULAR_SYSTEM
         if self._system.gaps.max() < _MEANINGFUL_GAP:
-            self._refine(factor.solve_weighted, Patience(_MAX_REFINEMENTS))
+            self._refine(factor.solve_weighted, IterationLimit(_MAX_REFINEMENTS))
             self.obstacle = Obstacle.ROUNDING
 
     def _correct_while_quick(self, inverse: Operator) -> None:
@@ -300,7 +306,7 @@ class _Solver:
             before = system.gaps
             system.try_solution(system.u + inverse(system.residuals))
             self._monitor.advance(float(system.gaps.max()))
-            is_slow = system.gaps > np.maximum(_PLAIN_REFINEMENT * before, self._aims)
+            is_slow = system.gaps > np.maximum(_PLAIN_REFINEMENT * before, self._tols)
             if self._is_over or is_slow.any():
                 return
 
@@ -326,7 +332,7 @@ class _Solver:
     def _refine(
         self,
         inverse: Operator,
-        patience: Patience,
+        limit: IterationLimit,
         dtype: DTypeLike = np.float64,
         copy: RidgeMatrix | None = None,
     ) -> None:
@@ -338,24 +344,24 @@ class _Solver:
         matrix = self._matrix if copy is None else copy
         while not self._is_over:
             gaps = system.gaps
-            aims = 0.7 * self._aims
+            tols = 0.7 * self._tols
             if dtype == np.float32:
-                aims = np.maximum(aims, gaps * self._matrix.float32_reduction)
-            aims[gaps <= self._aims] = np.inf
+                tols = np.maximum(tols, gaps * self._matrix.float32_reduction)
+            tols[gaps <= self._tols] = np.inf
 
-            def keep_going(excess: float, aim: float = aims.min()) -> bool:
-                monitor.advance(excess * aim)
-                return patience.lasts(excess * aim) and not monitor.limit_reached
+            def keep_going(excess: float, min_tol: float = tols.min()) -> bool:
+                monitor.advance(excess * min_tol)
+                return limit.allows_step(excess * min_tol) and not monitor.limit_reached
 
             multiply = partial(matrix.multiply, dtype=dtype)
-            step, finished = system.correction(multiply, precondition, aims, keep_going)
+            step, finished = system.correction(multiply, precondition, tols, keep_going)
             # A step that was cut short lowers the error, if not yet the residual.
             system.try_solution(system.u + step, math.inf if monitor.limit_reached else 1.0)
             if not finished:
                 return
-            is_stuck = (system.gaps > np.maximum(gaps / 3, self._aims)).any()
+            is_stuck = (system.gaps > np.maximum(gaps / 3, self._tols)).any()
             if dtype == np.float32:
-                if is_stuck or (system.gaps > _FLOAT32_SHORTFALL * aims).any():
+                if is_stuck or (system.gaps > _FLOAT32_SHORTFALL * tols).any():
                     dtype = np.float64
             elif is_stuck:
                 if system.gaps.max() < _MEANINGFUL_GAP:

@@ -23,7 +23,7 @@ from mercer.solvers.ridge.error_path import ErrorPath
 from mercer.solvers.ridge.system import RidgeMatrix
 
 # X'X squares the condition number, and serves while that leaves this many times float64's error.
-_LARGEST_CONDITION = 1e8
+_MAX_CONDITION = 1e8
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Spectrum:
     resources: Resources
 
     @classmethod
-    def of_kernel(
+    def from_kernel(
         cls, gram: Gram, rows: Indices, weights: Floats, has_intercept: bool
     ) -> "Spectrum":
         """Decompose the part of K that belongs to these rows, which have these weights."""
@@ -68,13 +68,13 @@ class Spectrum:
         return cls(values[kept], vectors, weights, has_intercept, True, features, resources)
 
     @classmethod
-    def of_columns(
+    def from_columns(
         cls,
         X: Rows,
         rows: Indices,
         weights: Floats,
         has_intercept: bool,
-        least_alpha: float,
+        min_alpha: float,
         resources: Resources,
     ) -> "Spectrum":
         """Decompose the linear kernel of these rows of X, which outnumber its columns."""
@@ -97,7 +97,7 @@ class Spectrum:
         if not np.isfinite(size):
             raise ValueError(OVERFLOW)
         values, axes = np.linalg.eigh(products - weights.sum() * np.outer(offset, offset))
-        if size > _LARGEST_CONDITION * (max(values[0], 0) + least_alpha):
+        if size > _MAX_CONDITION * (max(values[0], 0) + min_alpha):
             centred = dense(scaled) - np.outer(scales, offset)
             left, singular, right = linalg.svd(centred, full_matrices=False)
             # A column that others explain leaves only rounding, which a tiny alpha would fit.
@@ -117,7 +117,7 @@ class Spectrum:
         return cls(values, vectors, weights, has_intercept, False, features, resources)
 
     def fitted_to(self, targets: Floats) -> "SpectralFits":
-        """Return the fits to these targets, which have a column for each training row."""
+        """Return the fits to targets of shape (n_targets, n_training_rows)."""
         means = np.zeros(len(targets))
         if self.has_intercept:
             means = targets @ self.weights / self.weights.sum()
@@ -139,8 +139,8 @@ class Spectrum:
     def _squares(self) -> Floats:
         return self.vectors**2
 
-    def slacks(self, alphas: Floats) -> Floats:
-        """Return 1 - leverage, for each alpha and training row."""
+    def one_minus_leverages(self, alphas: Floats) -> Floats:
+        """Return 1 - leverage, of shape (n_alphas, n_training_rows)."""
         if self.is_complete:
             return alphas[:, None] * self.inverses(alphas) @ self._squares
         of_intercept = self.weights / self.weights.sum() if self.has_intercept else 0.0
@@ -154,7 +154,7 @@ def _rounding(values: Floats) -> float:
 
 @dataclass(frozen=True)
 class SpectralFits:
-    """Some targets, in a spectrum's terms."""
+    """The ridge fits of some targets at any alpha: the targets in a spectrum's eigenbasis."""
 
     spectrum: Spectrum
     means: Floats
@@ -167,7 +167,7 @@ class SpectralFits:
         """Return the error on each training row, under a fit to all the others."""
         spectrum = self.spectrum
         inverses = spectrum.inverses(alphas)
-        factors = 1 / (spectrum.slacks(alphas) * np.sqrt(spectrum.weights))
+        factors = 1 / (spectrum.one_minus_leverages(alphas) * np.sqrt(spectrum.weights))
         if spectrum.is_complete:
             filters = alphas[:, None] * inverses
             return ErrorPath(None, self.rotated, filters, spectrum.vectors, factors)
@@ -184,7 +184,7 @@ class SpectralFits:
         )
 
     def dual_coef(self, alphas: Floats) -> Floats:
-        """Return each target's beta at its own alpha. The spectrum must be complete."""
+        """Return beta (n_targets, n_rows), each target at its own alpha, if ``is_complete``."""
         spectrum = self.spectrum
         distinct, places = np.unique(alphas, return_inverse=True)
         filtered = spectrum.inverses(distinct)[places]

@@ -115,7 +115,7 @@ class RidgeMatrix:
 
 
 class RidgeSystem:
-    """Holds u for each target, and its residual as measured with float64 kernels."""
+    """The current solution u (n_targets, n_rows), and its residual by float64 kernels."""
 
     def __init__(self, matrix: RidgeMatrix, targets: Floats) -> None:
         self.matrix = matrix
@@ -164,14 +164,14 @@ class RidgeSystem:
         self,
         multiply: Operator,
         precondition: Operator,
-        aims: Floats,
+        tols: Floats,
         keep_going: Callable[[float], bool],
     ) -> tuple[Floats, bool]:
-        """Return a step that should bring the gaps to their aims, and whether it was finished."""
+        """Return a step that should bring the gaps within ``tols``, and whether it was finished."""
         return conjugate_gradients(
             lambda vectors: self.matrix.project(multiply(vectors)),
             precondition,
             self.residuals,
-            aims * self.sizes,
+            tols * self.sizes,
             keep_going,
         )

@@ -9,16 +9,22 @@ from numpy.typing import DTypeLike
 
 from mercer.kernels.grams.source import Source, fill, product
 from mercer.runtime.arrays import Floats, Indices, aligned_array
-from mercer.runtime.jit import compiled, inlined, pasted
+from mercer.runtime.jit import compiled, inlined, ir_inlined
 from mercer.runtime.late_calls import late
 from mercer.runtime.simd import MAX_LANES, lane_count
 from mercer.solvers.box import stopping
-from mercer.solvers.box.smo_steps import choose, keep_moved, level, solve_block, survey
+from mercer.solvers.box.smo_steps import (
+    keep_moved,
+    multiplier,
+    scan_gradients,
+    select_working_set,
+    solve_block,
+)
 
 # The working set grows within these sizes, to this many times its free variables. It is smaller
 # than BlockSMO's, and a round goes further, since rounds cost no Python here.
-_SMALLEST_SET = 128
-LARGEST_SET = 512
+_MIN_SET = 128
+MAX_SET = 512
 _SET_PER_FREE = 2.5
 # A round ends when the gap within its set is this share of the whole gap,
 _ROUND_REDUCTION = 0.05
@@ -34,18 +40,18 @@ MAX_ROUNDS = 100
 _MAX_WHOLE_ROUNDS = 6
 _MAX_CHECKS = 8
 
-_choose = late(choose)
+_select_working_set = late(select_working_set)
 _solve_block = late(solve_block)
-_survey = late(survey)
-_most_steps = inlined(stopping.most_steps)
-_nu_aim = inlined(stopping.nu_aim)
+_scan_gradients = late(scan_gradients)
+_max_round_steps = inlined(stopping.max_round_steps)
+_nu_tol = inlined(stopping.nu_tol)
 _rounding_of = inlined(stopping.rounding_of)
-_narrowest_margin = inlined(stopping.narrowest_margin)
+_min_margin = inlined(stopping.min_margin)
 
 
 def new_buffer(dtype: DTypeLike) -> Floats:
     """Return one thread's space for working sets, in the precision of the rounds."""
-    return aligned_array(LARGEST_SET * (LARGEST_SET + 5), dtype)
+    return aligned_array(MAX_SET * (MAX_SET + 5), dtype)
 
 
 @inlined
@@ -79,18 +85,18 @@ def _subtract(residual: Floats, update: Floats) -> None:
 
 
 @inlined
-def _carry_at_most(most: int, members: Indices, changes: Floats, is_carried: Indices) -> None:
+def _carry_at_most(max_count: int, members: Indices, changes: Floats, is_carried: Indices) -> None:
     """Keep the marks of the free variables that moved far: they are likeliest to move again."""
     total = 0.0
     for change in changes:
         total += abs(change)
     for k in range(len(members)):
-        if most == 0 or abs(changes[k]) * len(changes) < total / 2:
+        if max_count == 0 or abs(changes[k]) * len(changes) < total / 2:
             is_carried[members[k]] = 0
-        most -= is_carried[members[k]]
+        max_count -= is_carried[members[k]]
 
 
-@pasted
+@ir_inlined
 def _descend(
     source: Source,
     points: Indices,
@@ -98,29 +104,29 @@ def _descend(
     residual: Floats,
     epsilon: float,
     boundary: int,
-    aim: float,
+    gap_tol: float,
     max_rounds: int,
     max_steps: int,
     buffer: Floats,
 ) -> tuple[int, int]:
-    """Run rounds until the rows still active are within ``aim``, and count rounds and steps.
+    """Run rounds until the rows still active are within ``gap_tol``, and count rounds and steps.
 
     ``residual`` is used up.
     """
     n_rows, lanes = len(state), lane_count(buffer)
     active, is_carried = np.arange(n_rows), np.zeros(n_rows, np.int64)
-    slopes, extremes = np.empty((2, n_rows)), np.empty((2, 2))
-    size = _SMALLEST_SET
+    gradients, extremes = np.empty((2, n_rows)), np.empty((2, 2))
+    size = _MIN_SET
     rounds = steps = 0
     while rounds < max_rounds and steps < max_steps:
-        cut, n_active, gap = _survey(
-            active, residual, state, epsilon, boundary, _SHRINKING_MARGIN, slopes, extremes
+        cut, n_active, gap = _scan_gradients(
+            active, residual, state, epsilon, boundary, _SHRINKING_MARGIN, gradients, extremes
         )
         active, residual = active[:n_active], residual[:n_active]
-        if not gap > aim:
+        if not gap > gap_tol:
             break
         places = np.empty(size, np.int64)
-        size = _choose(active, cut, slopes, extremes, places, is_carried)
+        size = _select_working_set(active, cut, gradients, extremes, places, is_carried)
         places = places[:size]
         members, changes = take(active, places), np.empty(size)
         width = -(-size // lanes) * lanes
@@ -139,8 +145,8 @@ def _descend(
             boundary,
             extremes,
             gap,
-            max(_OVERSHOOT * aim, gap * reduction),
-            _most_steps(size),
+            max(_OVERSHOOT * gap_tol, gap * reduction),
+            _max_round_steps(size),
             buffer[: 5 * width],
             changes,
         )
@@ -151,7 +157,7 @@ def _descend(
         members, changes = members[:n_moved], changes[:n_moved]
         _subtract(residual, product(source, changes, take(points, active), take(points, members)))
         wanted = int(_SET_PER_FREE * n_free)
-        size = min(max(_SMALLEST_SET, -(-wanted // MAX_LANES) * MAX_LANES), LARGEST_SET)
+        size = min(max(_MIN_SET, -(-wanted // MAX_LANES) * MAX_LANES), MAX_SET)
         if n_free > size // 2:
             _carry_at_most(size // 2, members, changes, is_carried)
     return rounds, steps
@@ -176,11 +182,11 @@ def _minimise(
     y - K ``checked``, and both end at the solution. The margin is 1 unless there are two groups.
     """
     size = len(state)
-    everything, slopes, extremes = np.arange(size), np.empty((2, size)), np.empty((2, 2))
-    rounds_left, steps_left = MAX_ROUNDS, _MAX_WHOLE_ROUNDS * _most_steps(size)
+    everything, gradients, extremes = np.arange(size), np.empty((2, size)), np.empty((2, 2))
+    rounds_left, steps_left = MAX_ROUNDS, _MAX_WHOLE_ROUNDS * _max_round_steps(size)
     gap = intercept = 0.0
     margin = 1.0
-    aim = tol
+    gap_tol = tol
     for _ in range(_MAX_CHECKS):
         estimate = residual.copy()
         _subtract_moves(rough, points, state, checked, estimate)
@@ -191,7 +197,7 @@ def _minimise(
             estimate,
             epsilon,
             boundary,
-            _OVERSHOOT * aim,
+            _OVERSHOOT * gap_tol,
             rounds_left,
             steps_left,
             buffer,
@@ -201,15 +207,17 @@ def _minimise(
         _subtract_moves(exact, points, state, checked, residual)
         for k in range(size):
             checked[k] = state[k, 0]
-        gap = _survey(everything, residual, state, epsilon, boundary, np.inf, slopes, extremes)[2]
-        intercept = level(slopes, extremes, boundary, 0)
+        gap = _scan_gradients(
+            everything, residual, state, epsilon, boundary, np.inf, gradients, extremes
+        )[2]
+        intercept = multiplier(gradients, extremes, boundary, 0)
         if boundary < size:
-            margin = (level(slopes, extremes, boundary, 1) - intercept) / 2
+            margin = (multiplier(gradients, extremes, boundary, 1) - intercept) / 2
             intercept += margin
-        if not gap > _nu_aim(tol, margin) or rounds_left <= 0 or steps_left <= 0:
+        if not gap > _nu_tol(tol, margin) or rounds_left <= 0 or steps_left <= 0:
             break
         # The margin moves as the gap falls, so it is looked at again on the way.
-        aim = min(tol, max(_nu_aim(tol, margin), gap / 100))
+        gap_tol = min(tol, max(_nu_tol(tol, margin), gap / 100))
     return max(gap, 0.0), intercept, margin, MAX_ROUNDS - rounds_left
 
 
@@ -221,16 +229,16 @@ def is_finished(
     diagonal: Floats, state: Floats, gap: float, margin: float, tol: float, is_nu: bool
 ) -> bool:
     """Say whether ``BlockSMO`` would end a hinge or nu problem here too, and with no complaint."""
-    largest_entry = weighted_squares = trace = total_cost = 0.0
+    largest_entry = weighted_squares = trace = total_weight = 0.0
     for k in range(len(state)):
         entry = abs(diagonal[k])
         largest_entry = max(largest_entry, entry)
         weighted_squares += entry * state[k, 0] ** 2
         trace += entry
-        total_cost += state[k, 2] - state[k, 1]
+        total_weight += state[k, 2] - state[k, 1]
     rounding = _rounding_of(largest_entry, weighted_squares, 0.0 if is_nu else 1.0)
-    narrowest = _narrowest_margin(total_cost / len(state), trace / len(state), rounding)
-    if is_nu and not margin > max(gap, narrowest):
+    threshold = _min_margin(total_weight / len(state), trace / len(state), rounding)
+    if is_nu and not margin > max(gap, threshold):
         return False
-    aim = _nu_aim(tol, margin)
-    return gap <= aim and rounding <= aim
+    gap_tol = _nu_tol(tol, margin)
+    return gap <= gap_tol and rounding <= gap_tol

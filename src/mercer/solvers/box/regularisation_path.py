@@ -19,26 +19,26 @@ from mercer.runtime.late_calls import late
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.simd import TAG_BITS, padded
 from mercer.solvers.box import costs
+from mercer.solvers.box.compiled_smo import minimise, new_buffer
 from mercer.solvers.box.problem import BoxProblem, Iterate
 from mercer.solvers.box.smo import BlockSMO, Outcome
-from mercer.solvers.box.smo_sets import minimise, new_buffer
-from mercer.solvers.box.smo_steps import keep_moved, solve_block, survey
-from mercer.solvers.box.stopping import most_steps
+from mercer.solvers.box.smo_steps import keep_moved, scan_gradients, solve_block
+from mercer.solvers.box.stopping import max_round_steps
 
 # With fewer of the support vectors at a bound than this, a larger C hardly changes the solution.
 _MIN_BOUNDED_SHARE = 0.3
 # A step can tell this many variables apart. On more, Python's share of a solve is small anyway.
-_MAX_OPENED_ROWS = 2**TAG_BITS
-# Float32 resolves the slopes only so far below the gap at which a round began.
-_LARGEST_REDUCTION = 1e-5
+_MAX_PRESOLVED_ROWS = 2**TAG_BITS
+# Float32 resolves the gradients only so far below the gap at which a round began.
+_MIN_GAP_SHARE = 1e-5
 
-_most_steps = inlined(most_steps)
+_max_round_steps = inlined(max_round_steps)
 _solve_block = late(solve_block)
-_survey = late(survey)
+_scan_gradients = late(scan_gradients)
 
 
 @compiled
-def grows_with_cost(state: Floats) -> bool:
+def scales_with_box(state: Floats) -> bool:
     """Say whether a solution is a better start for a larger C when it is scaled up too.
 
     ``state`` has a row (beta, lower, upper) for every variable.
@@ -52,16 +52,16 @@ def grows_with_cost(state: Floats) -> bool:
 
 
 class PathSMO:
-    """Solves any number of paths on one kernel matrix.
+    """SMO along any number of regularisation paths on one kernel matrix.
 
-    On a few thousand rows, each solve opens in compiled code: with one round on the whole of a
+    On a few thousand rows, each solve starts in compiled code: with one round on the whole of a
     costly matrix, which is stored, or else in working sets. Block SMO finishes whatever is left.
     """
 
     def __init__(self, gram: Gram, monitor: Monitor) -> None:
         self._matrix: Floats | None = None
         self._tiles: Source | None = None
-        if gram.shape[0] <= _MAX_OPENED_ROWS and gram.suits_float32_steps:
+        if gram.shape[0] <= _MAX_PRESOLVED_ROWS and gram.suits_float32_steps:
             if gram.entry_ns >= costs.WORTH_STORING_FOR_A_PATH_NS:
                 self._matrix = whole_matrix(gram)
             if self._matrix is not None:
@@ -85,26 +85,26 @@ class PathSMO:
             else:
                 point = self._start_from(point, problem, divisor, tol)
             if point.check_dtype == np.float32:
-                self._open(point, float(tol))
+                self._presolve(point, float(tol))
             yield self._solver.solve_from(point, tol)
             last_C = C
 
     def _start_from(
         self, last: Iterate, problem: BoxProblem, divisor: float, tol: float
     ) -> Iterate:
-        if not grows_with_cost(last.state):
+        if not scales_with_box(last.state):
             divisor = 1.0
         if self._solver.checking_dtype(problem, tol) == np.float32:
             return last.rescaled(problem, divisor)
         # The last residual may be too rough for this C.
         return self._solver.start(problem, tol, last.beta / divisor)
 
-    def _open(self, point: Iterate, tol: float) -> None:
+    def _presolve(self, point: Iterate, tol: float) -> None:
         arguments = point.state, point.checked_beta, point.residual, point.problem.epsilon, tol
         if self._matrix is not None:
-            open_on_whole(self._matrix, *arguments, self._buffer)
+            presolve_on_matrix(self._matrix, *arguments, self._buffer)
         elif self._tiles is not None:
-            _open_in_sets(self._tiles, *arguments, self._buffer)
+            _presolve_in_sets(self._tiles, *arguments, self._buffer)
         point.check()
 
 
@@ -121,7 +121,7 @@ def whole_matrix(gram: Gram) -> Floats | None:
 
 
 @compiled
-def open_on_whole(
+def presolve_on_matrix(
     matrix: Floats,
     state: Floats,
     checked: Floats,
@@ -132,8 +132,8 @@ def open_on_whole(
 ) -> None:
     """Run a round on all variables. Before and after, ``checked`` is beta, with its residual."""
     size, width = matrix.shape
-    members, slopes, extremes = np.arange(size), np.empty((2, size)), np.empty((2, 2))
-    gap = _survey(members, residual, state, epsilon, size, np.inf, slopes, extremes)[2]
+    members, gradients, extremes = np.arange(size), np.empty((2, size)), np.empty((2, 2))
+    gap = _scan_gradients(members, residual, state, epsilon, size, np.inf, gradients, extremes)[2]
     if not gap > tol:
         return
     changes = np.empty(size)
@@ -146,8 +146,8 @@ def open_on_whole(
         size,
         extremes,
         gap,
-        max(0.9 * tol, _LARGEST_REDUCTION * gap),
-        _most_steps(size),
+        max(0.9 * tol, _MIN_GAP_SHARE * gap),
+        _max_round_steps(size),
         buffer[: 5 * width],
         changes,
     )
@@ -160,7 +160,7 @@ def open_on_whole(
 
 
 @compiled
-def _open_in_sets(
+def _presolve_in_sets(
     source: Source,
     state: Floats,
     checked: Floats,
