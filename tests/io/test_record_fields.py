@@ -31,6 +31,16 @@ FIELDS = {
     "UnitRows": "",
     "ColumnMaps": "columns starts lows highs rises",
     "Mixing": "matrix",
+    "NumberColumn": "name missing marks_missing unit has_thousands has_limits",
+    "DurationColumn": "name missing marks_missing unit",
+    "TimeColumn": "name missing marks_missing cycles",
+    "DateColumn": "name missing marks_missing date_format cycles last_year has_zone "
+    "blanks_far_dates is_coded",
+    "CategoryColumn": "name missing categories is_folded rare_share is_coded spellings turns_over",
+    "UnusedColumn": "name missing reason input_kind constant",
+    "Table": "n_inputs columns notes is_sparse",
+    "Scaling": "fill centre factor knee",
+    "Origin": "columns targets first_index has_decimal_commas marks pads_rows keeps_totals",
     "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef "
     "classes class_weights link pair_rounds support_sizes choice posterior evidence",
     "AlphaChoice": "alphas scores by_row",

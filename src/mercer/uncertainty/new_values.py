@@ -7,6 +7,7 @@ from scipy import sparse
 
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.tables.scaling import Scaling
+from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.schema import Schema
 
 ROUNDING = 1e-6
@@ -42,13 +43,13 @@ class KnownCategories:
 
     @classmethod
     def fit(
-        cls, X: Rows, targets: Floats, shares: Floats, schema: Schema, scaling: Scaling
+        cls, X: Rows, targets: Floats, code_importances: Floats, schema: Schema, scaling: Scaling
     ) -> "KnownCategories | None":
-        """Fit to preprocessed rows. ``shares`` has a learnt kernel's importance of each code."""
+        """Fit to preprocessed rows. ``code_importances`` are a learnt kernel's, by feature."""
         sources = np.array([feature.source for feature in schema.features])
         parts, lows, importances = [], [], []
         for source, column in enumerate(schema.columns):
-            if len(column.categories) < 2:
+            if not isinstance(column, CategoryColumn) or len(column.categories) < 2:
                 continue
             own = np.flatnonzero(sources == source)
             values = X[:, own]
@@ -56,7 +57,7 @@ class KnownCategories:
             unknown_share = np.mean(values @ np.ones(len(own)) < low - 0.5)
             importance = _explained(np.round(values @ np.arange(1.0, len(own) + 1), 3), targets)
             if column.is_coded:
-                importance = max(importance, shares[own[0]])
+                importance = max(importance, code_importances[own[0]])
             if (
                 importance > _MIN_IMPORTANCE
                 and max(unknown_share, column.rare_share or 0) <= _MAX_UNKNOWN_SHARE
@@ -71,7 +72,7 @@ class KnownCategories:
 
     @property
     def sums(self) -> Rows:
-        """The matrix that adds up each category's columns."""
+        """The matrix that adds up each category's features, of shape (len(columns), len(lows))."""
         places = np.arange(len(self.columns)), self.owners
         return sparse.csr_matrix((np.ones(len(self.columns)), places))
 
@@ -96,23 +97,23 @@ class WholeNumbers:
     slopes: Floats
 
     @classmethod
-    def fit(cls, X: Floats, shares: Floats, scaling: Scaling) -> "WholeNumbers | None":
-        """Fit to preprocessed rows. ``shares`` are importances, and 0 for all but numbers."""
+    def fit(cls, X: Floats, importances: Floats, scaling: Scaling) -> "WholeNumbers | None":
+        """Fit to preprocessed rows. ``importances`` are by feature, and 0 for all but numbers."""
         knees = np.full(X.shape[1], np.inf) if scaling.knee is None else scaling.knee
         zeros = -scaling.centre * scaling.factor
         fills = zeros + scaling.fill * scaling.factor
 
-        def among(columns: Indices) -> "WholeNumbers":
-            slopes = np.sqrt(shares[columns]) / X[:, columns].std(axis=0)
+        def subset(columns: Indices) -> "WholeNumbers":
+            slopes = np.sqrt(importances[columns]) / X[:, columns].std(axis=0)
             steps = scaling.factor[columns]
             return cls(columns, zeros[columns], steps, fills[columns], knees[columns], slopes)
 
         # Between 0 and 1 alone, a fraction may well be a probability.
         columns = np.flatnonzero(
-            (shares > _MIN_IMPORTANCE) & (np.ptp(X, axis=0) > 1.5 * scaling.factor)
+            (importances > _MIN_IMPORTANCE) & (np.ptp(X, axis=0) > 1.5 * scaling.factor)
         )
-        columns = columns[~among(columns).distances(X).any(axis=0)]
-        return among(columns) if len(columns) else None
+        columns = columns[~subset(columns).distances(X).any(axis=0)]
+        return subset(columns) if len(columns) else None
 
     def distances(self, X: Rows) -> Floats:
         """Return each value's distance from a possible one, of shape (n_rows, n_columns)."""

@@ -13,12 +13,13 @@ from mercer.io.libsvm.foreign import ForeignModel
 from mercer.io.libsvm.liblinear_model import CRAMMER_SINGER, ONE_CLASS, SOLVERS
 from mercer.io.libsvm.libsvm_model import KERNELS
 from mercer.io.tables.origin import Origin
-from mercer.kernels import Linear
+from mercer.kernels import RBF, Linear
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
-from mercer.runtime.arrays import Indices
+from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.report import Report
 from mercer.tables.preprocessor import Preprocessor
+from mercer.tables.schema.columns import Column, UnusedColumn
 
 _SVM_CLASSES = {
     "c_svc": estimators.SVC,
@@ -99,11 +100,31 @@ def _labels(name: str, estimator: Any) -> Indices | None:
 
 def _check_plain(name: str, preprocessor: Preprocessor | None) -> None:
     for column in preprocessor.schema.columns if preprocessor else ():
-        if column.kind != "number" or column.width != 1 or column.missing:
+        if column.width and (column.kind != "number" or column.width > 1 or column.missing):
             advice = "Export it to ONNX, or fit it to columns of plain numbers"
             _refuse(
                 name, f"the categories, dates or missing cells of column {column.name!r}", advice
             )
+
+
+def _neutral_value(column: Column) -> float:
+    """Return what an RBF kernel's vectors must hold for a left-out column to add no distance."""
+    if not isinstance(column, UnusedColumn) or column.input_kind != "number":
+        return 0.0  # LIBSVM's data have no text, and an absent value is 0.
+    if column.constant is None:
+        what = f"an RBF kernel that ignores column {column.name!r} ({column.reason})"
+        _refuse("LIBSVM", what, "Export it to ONNX, or fit it without that column")
+    return column.constant
+
+
+def _with_all_columns(
+    matrix: Floats, preprocessor: Preprocessor | None, is_rbf: bool = False
+) -> Floats:
+    """Return weights or vectors with each left-out column back at its index, to no effect."""
+    for index, column in enumerate(preprocessor.schema.columns if preprocessor else ()):
+        if not column.width:
+            matrix = np.insert(matrix, index, _neutral_value(column) if is_rbf else 0.0, axis=1)
+    return matrix
 
 
 def _check_single(name: str, model: Any, suited: str) -> None:
@@ -141,6 +162,8 @@ def to_libsvm(estimator: Any, preprocessor: Preprocessor | None) -> ForeignModel
     if model.normal is not None and not hasattr(estimator, "support_") and len(model.normal) == 1:
         # These weights were solved for directly, and the sum over the rows can be far less exact.
         model = replace(model, coef=np.ones((1, 1)), vectors=model.normal, support=np.arange(1))
+    vectors = _with_all_columns(model.vectors, preprocessor, is_rbf=type(kernel) is RBF)
+    model = replace(model, vectors=vectors, normal=None)
     if link is not None and not model.class_sizes:
         if len(link.is_present) > 2:
             _refuse(name, "more than two classes that all share their vectors")
@@ -168,6 +191,7 @@ def to_liblinear(estimator: Any, preprocessor: Preprocessor | None) -> ForeignMo
     labels = _labels(name, estimator)
     if preprocessor is not None:
         coef, intercept = weights_in_units(preprocessor, coef, intercept)
+        coef = _with_all_columns(coef, preprocessor)
     is_squared = not getattr(estimator, "loss", "squared").startswith(("hinge", "epsilon"))
     is_l1 = getattr(estimator, "l1_share", 0) == 1
     logistic = 6 if is_l1 else 0

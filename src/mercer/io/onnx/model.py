@@ -112,14 +112,15 @@ def write_onnx(
 ) -> None:
     """Write a graph from ``X``, or from a table's columns, to the model's outputs."""
     builder = _Outputs(estimator, preprocessor, uncertainty)
-    columns = onnx_table.used_columns(preprocessor)
+    columns = onnx_table.input_columns(preprocessor)
     names = [str(column.name) for column in columns]
     names = names or list(getattr(estimator, "feature_names_in_", []))
-    kinds = [column.kind for column in columns] or ["number"] * len(names)
+    kinds = list(map(onnx_table.input_kind, columns)) or ["number"] * len(names)
     if set(kinds) <= {"number"}:
         inputs: dict[str, Kind] = {"X": (DOUBLE, ["rows", len(names) or estimator.n_features_in_])}
         graph = Graph()
-        X = "X"
+        used = [position for position, column in enumerate(columns) if column.width]
+        X = "X" if len(used) == len(columns) else graph.columns("X", used)
     else:
         inputs = onnx_table.column_inputs(columns, builder.names)
         graph = Graph(taken=list(inputs))

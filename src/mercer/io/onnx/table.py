@@ -11,18 +11,27 @@ from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.schema import dates
 from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.cells import numbers_among
-from mercer.tables.schema.columns import Column, FeatureSpec
+from mercer.tables.schema.columns import Column, FeatureSpec, UnusedColumn
 from mercer.tables.schema.date_column import DateColumn
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
 
 _SECONDS_PER_DAY = 86400.0
 
 
-def used_columns(preprocessor: Preprocessor | None) -> list[Column]:
-    """Return the columns of a frame that the model reads."""
-    if preprocessor is None:
-        return []
-    return [column for column in preprocessor.schema.columns if column.width]
+def input_kind(column: Column) -> str:
+    """Return the kind of a column's input, or "" if it has none.
+
+    A column that the cleaning left out keeps its input, so that the inputs do not depend on which
+    columns happened to vary in training.
+    """
+    if isinstance(column, UnusedColumn):
+        return column.input_kind
+    return column.kind if column.width else ""
+
+
+def input_columns(preprocessor: Preprocessor | None) -> list[Column]:
+    """Return the columns of a frame that the graph takes."""
+    return list(filter(input_kind, preprocessor.schema.columns)) if preprocessor else []
 
 
 def column_inputs(columns: list[Column], outputs: Collection[str]) -> dict[str, Kind]:
@@ -35,7 +44,7 @@ def column_inputs(columns: list[Column], outputs: Collection[str]) -> dict[str, 
             name += "_"
             while name in own_names or name in inputs:
                 name += "_"
-        inputs[name] = STRING if column.is_text else DOUBLE, ["rows"]
+        inputs[name] = STRING if input_kind(column) == "category" else DOUBLE, ["rows"]
     return inputs
 
 
@@ -70,8 +79,9 @@ def _dates(column: DateColumn, graph: Graph, entries: str) -> str:
 
 
 def read_columns(graph: Graph, columns: list[Column], inputs: Collection[str]) -> str:
-    """Return a matrix with one number for each entry of these inputs."""
-    numbers = [_read(column, graph, name) for column, name in zip(columns, inputs, strict=True)]
+    """Return a matrix with one number for each entry of the inputs that the model uses."""
+    pairs = zip(columns, inputs, strict=True)
+    numbers = [_read(column, graph, name) for column, name in pairs if column.width]
     return graph("Concat", *(graph("Unsqueeze", each, [1]) for each in numbers), axis=1)
 
 
@@ -138,7 +148,7 @@ def _encoded(graph: Graph, columns: list[Column], X: str) -> str:
 
 def preprocessed_rows(graph: Graph, preprocessor: Preprocessor, X: str) -> str:
     """Return the encoded and scaled rows, from one number for each entry."""
-    if columns := used_columns(preprocessor):
+    if columns := [column for column in preprocessor.schema.columns if column.width]:
         X = _encoded(graph, columns, X)
     if scaling := preprocessor.features:
         X = graph("Where", graph("IsNaN", X), scaling.fill, X)

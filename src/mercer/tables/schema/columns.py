@@ -104,16 +104,6 @@ class Column(ABC):
         """The known categories. Most kinds of column have none."""
         return ()
 
-    @property
-    def is_coded(self) -> bool:
-        """Whether categories or weekdays are encoded as one ordinal code."""
-        return False
-
-    @property
-    def rare_share(self) -> float | None:
-        """The expected share of new rows with an unknown category, if that was estimated."""
-        return None
-
     def with_turnover(self, values: Any, is_later: Floats) -> Self:
         """Return the column, adapted to how its values change from earlier to later rows."""
         return self
@@ -130,6 +120,10 @@ class UnusedColumn(Column):
     kind = "unused"
 
     reason: str
+    input_kind: str = ""
+    """The kind that it would have been read as, or "" if it would have had no features anyway."""
+    constant: float | None = None
+    """The number that it held in every training row, if there was one."""
 
     @cached_property
     def specs(self) -> tuple[FeatureSpec, ...]:

@@ -5,6 +5,7 @@ are too varied to be categories, the user must resolve the others. Otherwise it 
 """
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ from mercer.tables.schema import dates, quantities
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
 from mercer.tables.schema.category_column import FEW_LEVELS, NEARLY_ALL, CategoryColumn
 from mercer.tables.schema.cells import Cells, is_no_number, numbers_among, sample_of, without
-from mercer.tables.schema.columns import Column, ScalarColumn
+from mercer.tables.schema.columns import Column, ScalarColumn, UnusedColumn
 from mercer.tables.schema.date_column import DateColumn
 from mercer.tables.schema.frames import holds_numbers, numbers_at
 from mercer.tables.schema.messages import Note, listed
@@ -135,6 +136,19 @@ def infer_column(
     if isinstance(column, DateColumn):
         column = replace(column, is_coded=is_coded)
     return replace(column.fit(values, notes), missing=missing)
+
+
+def unused_column(
+    name: Hashable, values: Any, reason: str, missing: tuple[str, ...], day_first: bool | None
+) -> UnusedColumn:
+    """Return a left-out column, with what an export needs to keep its place among the inputs."""
+    unused = UnusedColumn(name, reason)
+    with suppress(ColumnError):  # Nobody need resolve an ambiguity in a column that is not read.
+        column = infer_column(name, values, [], missing, day_first)
+        unused = replace(unused, input_kind=column.kind if column.width else "")
+        if isinstance(column, NumberColumn) and np.ptp(numbers := column.read(values)) == 0:
+            unused = replace(unused, constant=float(numbers[0]))
+    return unused
 
 
 def _plain_columns(frame: Any) -> dict[int, Column]:

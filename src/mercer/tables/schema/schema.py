@@ -13,7 +13,7 @@ from scipy import sparse
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
 from mercer.tables.schema.cells import Cells
-from mercer.tables.schema.columns import Column, Role, UnusedColumn
+from mercer.tables.schema.columns import Column, Role
 from mercer.tables.schema.frames import (
     checked_shape,
     column_labels,
@@ -22,7 +22,7 @@ from mercer.tables.schema.frames import (
     numbers_at,
     pandas_frame,
 )
-from mercer.tables.schema.inference import infer_columns
+from mercer.tables.schema.inference import infer_columns, unused_column
 from mercer.tables.schema.messages import Note, listed
 
 _FEW_ROWS = 20
@@ -79,10 +79,11 @@ class Schema:
         left_out = left_out or {}
         used = frame.drop(columns=list(left_out)) if left_out else frame
         inferred = iter(infer_columns(used, notes, missing, day_first, as_codes, finds_codes))
-        columns = tuple(
-            UnusedColumn(name, left_out[name]) if name in left_out else next(inferred)
-            for name in frame.columns.tolist()
-        )
+        unused = {
+            name: unused_column(name, frame[name], reason, missing, day_first)
+            for name, reason in left_out.items()
+        }
+        columns = tuple(unused.get(name) or next(inferred) for name in frame.columns.tolist())
         width = sum(column.width for column in columns)
         if not width:
             raise ValueError(

@@ -28,37 +28,20 @@ def _check_scaling(scaling: Scaling) -> None:
     need(scaling.knee is None or scaling.knee.shape == scaling.fill.shape, "scaling")
 
 
-_SCALAR = ("name", "missing", "marks_missing")
-_DATE = ("date_format", "cycles", "last_year", "has_zone", "blanks_far_dates", "is_coded")
-_CATEGORY = ("categories", "is_folded", "rare_share", "is_coded", "spellings", "turns_over")
 _COLUMNS = {
-    "number": ValueRecord(
-        "NumberColumn", NumberColumn, (*_SCALAR, "unit", "has_thousands", "has_limits")
-    ),
-    "duration": ValueRecord("DurationColumn", DurationColumn, (*_SCALAR, "unit")),
-    "time": ValueRecord("TimeColumn", TimeColumn, (*_SCALAR, "cycles")),
-    "date": ValueRecord("DateColumn", DateColumn, (*_SCALAR, *_DATE), check=_check_dates),
-    "category": ValueRecord("CategoryColumn", CategoryColumn, ("name", "missing", *_CATEGORY)),
+    "number": ValueRecord("NumberColumn", NumberColumn),
+    "duration": ValueRecord("DurationColumn", DurationColumn),
+    "time": ValueRecord("TimeColumn", TimeColumn),
+    "date": ValueRecord("DateColumn", DateColumn, check=_check_dates),
+    "category": ValueRecord("CategoryColumn", CategoryColumn),
 }
 
 RECORDS: list[Record] = [
     *_COLUMNS.values(),
-    ValueRecord("UnusedColumn", UnusedColumn, ("name", "missing", "reason")),
-    ValueRecord("Table", Schema, ("n_inputs", "columns", "notes", "is_sparse")),
-    ValueRecord("Scaling", Scaling, ("fill", "centre", "factor", "knee"), check=_check_scaling),
-    ValueRecord(
-        "Origin",
-        Origin,
-        (
-            "columns",
-            "targets",
-            "first_index",
-            "has_decimal_commas",
-            "marks",
-            "pads_rows",
-            "keeps_totals",
-        ),
-    ),
+    ValueRecord("UnusedColumn", UnusedColumn),
+    ValueRecord("Table", Schema),
+    ValueRecord("Scaling", Scaling, check=_check_scaling),
+    ValueRecord("Origin", Origin),
 ]
 
 FROM_FORMAT_1: dict[str, Upgrade] = {
@@ -86,7 +69,7 @@ def _column_from_format_2(old: Stored) -> Stored:
     """Return the record of the column's kind. Format 2 had one, with the fields of all kinds."""
     need(old.fields["kind"] in _COLUMNS, "kind")
     record = _COLUMNS[old.fields["kind"]]
-    return Stored(record.name, {name: old.fields[name] for name in record.fields})
+    return Stored(record.name, {name: old.fields[name] for name in record.arguments})
 
 
 FROM_FORMAT_2: dict[str, Upgrade] = {"Column": _column_from_format_2}
