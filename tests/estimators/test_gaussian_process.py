@@ -15,8 +15,16 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mercer
-from mercer import LSSVR, GaussianProcessRegressor, KernelRidge, Tuned, kernels
+from mercer import (
+    LSSVR,
+    SVR,
+    GaussianProcessRegressor,
+    KernelRidge,
+    Tuned,
+    kernels,
+)
 from mercer.kernels.row_maps import UnitRows
+from tests.conftest import regression_data
 
 LENGTHS = [0.7, 2.0, 1.3]
 KERNELS = {
@@ -274,3 +282,20 @@ def test_ridge_on_centres_says_where_to_get_deviations():
 @parametrize_with_checks([GaussianProcessRegressor(alpha=0.01)])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_a_process_with_its_own_optimiser_saves(tmp_path):
+    def one_step(objective, theta, bounds):
+        return theta + 0.5, objective(theta + 0.5, eval_gradient=False)
+
+    X, y = regression_data(20)
+    model = GaussianProcessRegressor(kernels.RBF(), alpha=0.1, optimizer=one_step).fit(X, y)
+    mercer.save(model, tmp_path / "m")
+    loaded = mercer.load(tmp_path / "m")
+    assert_allclose(loaded.predict(X, return_std=True), model.predict(X, return_std=True))
+
+
+@pytest.mark.parametrize("estimator", [SVR, GaussianProcessRegressor])
+def test_a_mix_of_both_libraries_kernels_is_refused_by_name(estimator):
+    with pytest.raises(ValueError, match="cannot mix"):
+        estimator(kernel=sk.ConstantKernel() * kernels.RBF()).fit(*regression_data(20))

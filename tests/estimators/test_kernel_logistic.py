@@ -23,9 +23,9 @@ def minimise_directly(K, y, costs, has_intercept):
 
     def objective(flat):
         logs, weights = logs_at(flat), np.append(flat[:-n_scores], np.zeros(n_scores))
-        slopes = (costs[:, None] * (np.exp(logs) - one_hot))[:, -n_scores:]
+        gradients = (costs[:, None] * (np.exp(logs) - one_hot))[:, -n_scores:]
         return weights @ weights / 2 - costs @ (one_hot * logs).sum(axis=1), weights + (
-            features.T @ slopes
+            features.T @ gradients
         ).ravel()
 
     start, options = np.zeros((len(y) + 1) * n_scores), {"ftol": 1e-15, "gtol": 1e-9}

@@ -280,10 +280,10 @@ def test_a_logistic_fit_that_starts_in_the_dual_reaches_the_optimum_of_dense_row
     assert_allclose(model.report_.objective, reference.report_.objective, rtol=1e-7)
 
 
-def test_a_wild_target_does_not_certify_an_intercept_that_is_far_off():
+def test_an_outlying_target_does_not_certify_an_intercept_that_is_far_off():
     X = sparse.csr_array([[0, 1.0], [0, -0.88], [0, 0.32]])
     y, weights = np.array([8e4, 0.1, 0.01]), np.array([4.0, 2.0, 3.0])
     model = LinearSVR(C=0.05, epsilon=10, loss="squared_epsilon_insensitive").fit(X, y, weights)
     errors = y - model.predict(X)
-    slopes = weights * (errors - errors.clip(-10, 10))
-    assert abs(slopes.sum()) < 0.02 * np.abs(slopes).sum()
+    gradients = weights * (errors - errors.clip(-10, 10))
+    assert abs(gradients.sum()) < 0.02 * np.abs(gradients).sum()

@@ -1,4 +1,4 @@
-"""One wild target neither loosens an exact fit's certificate nor stands in its way."""
+"""One outlying target neither loosens an exact fit's certificate nor stands in its way."""
 
 import numpy as np
 import pytest
@@ -14,19 +14,19 @@ def with_first(y, value):
     return np.append(value, y[1:])
 
 
-@pytest.mark.parametrize("wild", [1e9, -1e30])
+@pytest.mark.parametrize("outlier", [1e9, -1e30])
 @pytest.mark.parametrize("unit", [1, 1e-4])
 @pytest.mark.parametrize("estimator", [SVR, NuSVR])
-def test_a_tube_is_that_of_a_mild_outlier(estimator, unit, wild):
+def test_a_tube_is_that_of_a_mild_outlier(estimator, unit, outlier):
     X, y = regression_data(200)
     options = {"epsilon": 0.1 * unit} if estimator is SVR else {}
-    mild = estimator(C=10 * unit, **options).fit(X, unit * with_first(y, 100 * np.sign(wild)))
-    model = estimator(C=10 * unit, **options).fit(X, unit * with_first(y, wild))
+    mild = estimator(C=10 * unit, **options).fit(X, unit * with_first(y, 100 * np.sign(outlier)))
+    model = estimator(C=10 * unit, **options).fit(X, unit * with_first(y, outlier))
     np.testing.assert_allclose(model.predict(X), mild.predict(X), atol=5e-3 * unit)
 
 
 @pytest.mark.parametrize("C", [1, 1e7, 1e10])
-def test_a_wild_target_is_followed_as_far_as_its_cost_pays(C):
+def test_an_outlying_target_is_followed_as_far_as_c_allows(C):
     X, y = regression_data(40)
     y = with_first(y, 1e8)
     model = SVR(C=C, gamma=5).fit(X, y)
@@ -40,7 +40,7 @@ def far_apart_rows():
     return X, with_first(np.sin(X[:, 0]), 1e7)
 
 
-def test_kernel_ridge_is_accurate_far_from_a_wild_target():
+def test_kernel_ridge_is_accurate_far_from_an_outlying_target():
     X, y = far_apart_rows()
     model = KernelRidge(kernel="rbf", gamma=0.3, alpha=10).fit(X, y)
     assert model.report_.solver == "conjugate_gradients"
@@ -49,7 +49,7 @@ def test_kernel_ridge_is_accurate_far_from_a_wild_target():
     np.testing.assert_allclose(model.predict(X), expected, atol=1e-5, rtol=1e-9)
 
 
-def test_kernel_ridge_that_is_stopped_is_not_certified_by_a_wild_target():
+def test_kernel_ridge_that_is_stopped_is_not_certified_by_an_outlying_target():
     X, y = far_apart_rows()
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model = LSSVR(gamma=0.3, alpha=10, tol=1e-2, max_iter=3).fit(X, y)

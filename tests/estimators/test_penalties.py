@@ -96,10 +96,10 @@ def test_the_elastic_net_of_the_squared_hinge_is_stationary():
     signs = 2 * y - 1
     beta = 0.1 * weights * signs * np.maximum(1 - signs * model.decision_function(X + 1e4), 0)
     (coef,) = model.coef_
-    pulls = beta @ X - 0.3 * coef
+    negative_gradient = beta @ X - 0.3 * coef
     assert abs(beta.sum()) < 1e-8
-    assert_allclose(pulls[coef != 0], 0.7 * np.sign(coef[coef != 0]), atol=1e-8)
-    assert np.abs(pulls[coef == 0]).max() <= 0.7
+    assert_allclose(negative_gradient[coef != 0], 0.7 * np.sign(coef[coef != 0]), atol=1e-8)
+    assert np.abs(negative_gradient[coef == 0]).max() <= 0.7
 
 
 def test_the_spellings_agree_and_warm_starts_are_free():

@@ -1,12 +1,15 @@
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
+from sklearn.datasets import make_regression
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.referee import judge_svr, kernel_matrix
-from mercer import SVR, NuSVR
+from mercer import SVR, NuSVR, UselessFitWarning
 from tests.conftest import regression_data
 
 KERNELS = ["linear", "poly", "rbf", "laplacian", "matern", "chi2", "additive_chi2", "cosine"]
@@ -113,3 +116,30 @@ def test_a_nu_fit_of_a_constant_target_is_that_constant():
     model = NuSVR().fit(X, np.full(300, 3.0))
     assert model.report_.converged
     assert_allclose(model.predict(X), 3, atol=1e-9)
+
+
+def test_a_noiseless_linear_target_with_large_coefficients():
+    X, y = make_regression(1000, 150, n_informative=150, random_state=0)
+    model = SVR(kernel="linear").fit(X, y)
+    assert judge_svr(model, X, y)[0] <= 1e-3
+
+
+def test_a_tube_that_holds_all_the_data_warns():
+    X = np.linspace(0, 6, 100)[:, None]
+    with pytest.warns(UselessFitWarning, match="tube holds all the data"):
+        SVR().fit(X, 0.002 * np.sin(X[:, 0]))
+
+
+def test_a_tiny_target_is_really_fitted():
+    X = np.linspace(0, 6, 100)[:, None]
+    y = 0.0004 * np.sin(X[:, 0])
+    assert SVR(epsilon=0).fit(X, y).score(X, y) > 0.999
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
+def test_a_model_without_support_vectors(container):
+    X = container(np.arange(8.0).reshape(4, 2))
+    with pytest.warns(UselessFitWarning):
+        model = SVR().fit(X, [5.00, 5.02, 5.03, 5.12])
+    assert model.support_.size == 0
+    assert_allclose(pickle.loads(pickle.dumps(model)).predict(X), 5.06)

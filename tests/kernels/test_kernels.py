@@ -112,7 +112,7 @@ def test_standardised_one_hot_columns_become_sparse_rows():
 
 
 @pytest.mark.parametrize("others", ["alike", "noisy", "far"])
-def test_rows_that_are_sparse_in_disguise_keep_their_kernel(others):
+def test_rows_that_are_sparse_when_shifted_keep_their_kernel(others):
     Z, X = one_hot_rows(800, 0), one_hot_rows(750, 1)
     if others == "noisy":
         X += np.random.default_rng(2).normal(0, 0.1, X.shape)

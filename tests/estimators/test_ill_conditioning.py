@@ -1,13 +1,10 @@
-"""Faults that users report in other kernel libraries: hangs, NaN, and useless answers."""
+"""Badly scaled, shifted and degenerate data: a fit ends, stays finite, and reports truthfully."""
 
-import pickle
 import warnings
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
-from sklearn.datasets import make_regression
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.referee import judge_svr
@@ -51,12 +48,6 @@ def test_near_duplicates_stop_and_the_report_tells_the_truth():
     assert model.report_.converged == (gap <= 1e-3) == (not messages)
 
 
-def test_a_noiseless_linear_target_with_large_coefficients():
-    X, y = make_regression(1000, 150, n_informative=150, random_state=0)
-    model = SVR(kernel="linear").fit(X, y)
-    assert judge_svr(model, X, y)[0] <= 1e-3
-
-
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("estimator", REGRESSORS)
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid", "matern", "chi2", "cosine"])
@@ -91,32 +82,11 @@ def test_limits_stop_a_hard_fit(model, limit):
     assert np.isfinite(model.predict(X[:9])).all()
 
 
-def test_a_tube_that_holds_all_the_data_warns():
-    X = np.linspace(0, 6, 100)[:, None]
-    with pytest.warns(UselessFitWarning, match="tube holds all the data"):
-        SVR().fit(X, 0.002 * np.sin(X[:, 0]))
-
-
-def test_a_tiny_target_is_really_fitted():
-    X = np.linspace(0, 6, 100)[:, None]
-    y = 0.0004 * np.sin(X[:, 0])
-    assert SVR(epsilon=0).fit(X, y).score(X, y) > 0.999
-
-
 @pytest.mark.parametrize("estimator", REGRESSORS)
 def test_a_kernel_near_the_identity_warns(estimator):
     X, y = regression_data(200, 6)
     with pytest.warns(UselessFitWarning, match="Scale the features"):
         estimator(kernel="rbf", gamma=1 / 6).fit(2500 * X, y)
-
-
-@pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix])
-def test_a_model_without_support_vectors(container):
-    X = container(np.arange(8.0).reshape(4, 2))
-    with pytest.warns(UselessFitWarning):
-        model = SVR().fit(X, [5.00, 5.02, 5.03, 5.12])
-    assert model.support_.size == 0
-    assert_allclose(pickle.loads(pickle.dumps(model)).predict(X), 5.06)
 
 
 @pytest.mark.parametrize("model", [LSSVR(), LSSVR(kernel="linear"), SVR(kernel="linear", tol=1e-8)])
