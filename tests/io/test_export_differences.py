@@ -27,7 +27,7 @@ def test_the_share_of_labels_that_the_vote_changes(probability, cause, tmp_path)
     mercer.export(mercer.load(path), tmp_path / "again.libsvm")
 
 
-def test_the_share_of_predictions_that_lose_their_floor(tmp_path):
+def test_the_share_of_predictions_that_lose_their_lower_bound(tmp_path):
     X, _ = regression_data(200)
     model = Tuned(Ridge(), {"alpha": [1]}).fit(X, np.maximum(X[:, 0] - X[:, 0].mean(), 0))
     with pytest.warns(UserWarning, match="nothing under 0") as found:

@@ -20,6 +20,7 @@ KNOWN_FIELDS = {
     "DurationColumn": "name missing marks_missing unit",
     "NumberColumn": "name missing marks_missing unit has_thousands has_limits",
     "TimeColumn": "name missing marks_missing cycles",
+    "UnusedColumn": "name missing reason input_kind constant",
     "ColumnMaps": "columns starts lows highs rises",
     "Columns": "columns",
     "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef classes "
@@ -36,7 +37,7 @@ KNOWN_FIELDS = {
     "Neighbourhood": "centres limit spread ranges bits categories wholes",
     "Noise": "features model least power",
     "NoiseFeatures": "centre factor knots ranks distance_scale",
-    "Preparation": "steps schema features targets floor",
+    "Preparation": "steps schema features targets lower_bounds",
     "Ranges": "columns lows highs slopes",
     "Reading": "lowest highest strengths has_logarithms",
     "Scaling": "fill centre factor knee",

@@ -38,6 +38,7 @@ FIELDS = {
     "blanks_far_dates is_coded",
     "CategoryColumn": "name missing categories is_folded rare_share is_coded spellings turns_over",
     "UnusedColumn": "name missing reason input_kind constant",
+    "Preparation": "steps table features targets floor",
     "Table": "n_inputs columns notes is_sparse",
     "Scaling": "fill centre factor knee",
     "Origin": "columns targets first_index has_decimal_commas marks pads_rows keeps_totals",

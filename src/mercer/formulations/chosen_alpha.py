@@ -1,4 +1,4 @@
-"""Least squares, with the alpha that does best on rows that are left out."""
+"""Least squares, with alpha chosen by leave-one-out or k-fold cross-validation."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from scipy import sparse
 
 from mercer.formulations.formulation import AlphaChoice, Fit, Formulation, Settings
 from mercer.formulations.kernel_setup import KernelSetup
-from mercer.formulations.least_squares import LeastSquares, WideRows
+from mercer.formulations.least_squares import LeastSquares, WideRows, is_wide
 from mercer.formulations.training import TrainingSet
 from mercer.kernels import Linear
 from mercer.kernels.grams.gram import Gram, SubsetGram
@@ -18,35 +18,31 @@ from mercer.kernels.kernel import Kernel
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Indices, scatter
 from mercer.runtime.products import shared_product
-from mercer.runtime.resources import Resources
 from mercer.solvers.ridge.error_path import ErrorPath
 from mercer.solvers.ridge.spectrum import SpectralFits, Spectrum
 
 Score = Callable[[Floats, Floats, Floats], float]
-"""Takes targets and their predictions, each with a row for each target, and the weights."""
-
-
-def _products_of(X: Floats, resources: Resources) -> Gram:
-    resources.take(8 * len(X) ** 2, "The kernel matrix")
-    return MatrixGram(shared_product(X, X.T, resources), resources)
+"""Takes targets and predictions, both of shape (n_targets, n_rows), and the weights."""
 
 
 class _Spectra:
     """Fits all alphas to any rows of the training data, by the smaller of the two matrices."""
 
-    def __init__(self, training: TrainingSet, settings: Settings, least_alpha: float) -> None:
+    def __init__(self, training: TrainingSet, settings: Settings, min_alpha: float) -> None:
         self._training = training
         self._settings = settings
-        self._least_alpha = least_alpha
+        self._min_alpha = min_alpha
         kernel: Kernel = settings.kernel or Linear()
         X = training.X if kernel.is_precomputed else canonical(training.X)
         self._X = X
         self._gram: Gram | None = None
         self._is_centred = kernel.is_linear and settings.has_intercept and not sparse.issparse(X)
         self._wide_rows: WideRows | None = None
-        if settings.kernel is None and WideRows.suit(training) and training.weights.all():
+        if settings.kernel is None and is_wide(training) and training.weights.all():
             self._wide_rows = WideRows(training, settings.has_intercept)
-            self._gram = _products_of(self._wide_rows.X, training.resources)
+            X, resources = self._wide_rows.X, training.resources
+            resources.take(8 * len(X) ** 2, "The kernel matrix")
+            self._gram = MatrixGram(shared_product(X, X.T, resources), resources)
             return
         if kernel.is_linear and np.count_nonzero(training.weights) > X.shape[1]:
             return
@@ -59,7 +55,7 @@ class _Spectra:
         weights, has_intercept = training.weights[rows], self._settings.has_intercept
         if self._gram is None:
             spectrum = Spectrum.from_columns(
-                self._X, rows, weights, has_intercept, self._least_alpha, training.resources
+                self._X, rows, weights, has_intercept, self._min_alpha, training.resources
             )
         else:
             spectrum = Spectrum.from_kernel(self._gram, rows, weights, has_intercept)
@@ -76,7 +72,7 @@ class _Spectra:
                 return Fit(LinearModel(solution.coef, solution.intercept), solution.report)
         if settings.kernel is None:
             return LeastSquares(alphas).fit(training, settings)
-        setup = KernelSetup.of(training, settings.kernel)
+        setup = KernelSetup.from_training(training, settings.kernel)
         if self._gram is not None and not self._is_centred:
             setup = replace(setup, gram=SubsetGram(self._gram, training.weights.nonzero()[0]))
         return LeastSquares(alphas).fit_exact_from(training, setup, settings, guess)
@@ -99,9 +95,11 @@ class ChosenAlpha(Formulation):
         kept = training.weights.nonzero()[0]
         by_row = guess = None
         spectra = _Spectra(training, settings, self.alphas.min())
+        if self.split is None and len(kept) < 2:
+            raise ValueError("Leaving a row out needs two rows with weight, but there is 1 sample.")
         with training.resources.borrowed():
             if self.split is None:
-                fits = self._fits_to_all(spectra, kept)
+                fits = spectra.fits(kept)
                 scores, by_row = self._left_out_scores(training, fits, kept)
             else:
                 folds = self.split(training)
@@ -115,13 +113,8 @@ class ChosenAlpha(Formulation):
             fit = replace(fit, report=replace(fit.report, solver="eigenvalues"))
         return replace(fit, choice=choice)
 
-    def _fits_to_all(self, spectra: _Spectra, kept: Indices) -> SpectralFits:
-        if len(kept) < 2:
-            raise ValueError("Leaving a row out needs two rows with weight, but there is 1 sample.")
-        return spectra.fits(kept)
-
     def _choice(self, scores: Floats, by_row: Floats | None) -> AlphaChoice:
-        """Scores have a row for each alpha and a column for each choice. The first wins ties."""
+        """Return the first best alpha for each column of ``scores`` (n_alphas, n_choices)."""
         if np.isnan(scores).all(axis=0).any():
             raise ValueError("Every alpha's score is NaN. Choose another scoring, or larger folds.")
         best = np.nanargmax(scores, axis=0)

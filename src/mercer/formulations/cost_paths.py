@@ -1,4 +1,4 @@
-"""A search's fits of one exact support vector machine at several C, which share their work."""
+"""The regularisation path of an exact support vector machine: warm-started fits at several C."""
 
 import math
 from collections.abc import Callable
@@ -27,13 +27,13 @@ IsLate = Callable[[], bool]
 
 @dataclass(frozen=True)
 class CostPath:
-    """The models of the first few C, or of all."""
+    """The models along a path: of all its C, or of the first few if time ran out."""
 
     models: list[KernelModel]
     """One for each C, or one that has the scores of them all."""
     length: int
     first_coef: Floats | None
-    """The first C's, with a column for each training row: a guess for a path on other weights."""
+    """The first C's coefficients, of shape (n_targets, n_rows): a start for another fold."""
 
     def predict(
         self, X: Rows, resources: Resources, finish: Callable[[Floats], Floats] = np.asarray
@@ -46,7 +46,7 @@ class CostPath:
 
 
 def has_cost_path(formulation: Formulation) -> bool:
-    """Say whether C does nothing to the dual but scale its box."""
+    """Say whether C only scales the bounds of the dual."""
     if type(formulation) is PairedHinge:
         return not formulation.nu and not formulation.has_probabilities
     return type(formulation) is SupportVectors and not formulation.loss.quadratic
@@ -62,7 +62,7 @@ def fit_cost_path(
 ) -> CostPath | None:
     """Fit at each of the ascending C, or return None if these targets need fits of their own."""
     assert settings.kernel is not None
-    setup = KernelSetup.of(training, settings.kernel)
+    setup = KernelSetup.from_training(training, settings.kernel)
     if isinstance(formulation, SupportVectors):
         loss, targets = formulation.loss, training.y
     elif len(training.classes) == 2 and training.classes.is_present.all():
@@ -87,7 +87,7 @@ def _path_of_targets(
     paths: list[list[Solution]] = []
     for index, target in enumerate(targets[:, setup.kept]):
         scale = loss.scale_of(target[None], weights)
-        if not scale.spread or math.isfinite(scale.high):  # Constant, or with wild values.
+        if not scale.spread or math.isfinite(scale.high):  # Constant, or with outliers.
             return None
         paths.append([])
         for point, report in solver.solve(

@@ -1,4 +1,4 @@
-"""A formulation poses one loss. This is what all share: the choice of exact, centres or linear."""
+"""The base of the formulations, which each pose one loss as an exact, Nystrom or linear model."""
 
 import warnings
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def _seeded() -> np.random.RandomState:
 
 @dataclass(frozen=True)
 class Settings:
-    """The choices that mean the same for every loss."""
+    """The options that mean the same for every loss."""
 
     tol: float
     kernel: Kernel | None = None
@@ -53,7 +53,7 @@ class Settings:
         return Solution(self.earlier.coef, self.earlier.intercept, NOTHING_TO_SOLVE)
 
     def dual_guess(self, n_scores: int, setup: KernelSetup) -> Floats | None:
-        """Return the earlier model's coefficients of the setup's rows."""
+        """Return the earlier model's dual coefficients, of shape (n_scores, len(setup.kept))."""
         if not isinstance(self.earlier, KernelModel):
             return None
         coef = self.earlier.coef_by_row()
@@ -72,7 +72,7 @@ class AlphaChoice:
 
 @dataclass(frozen=True)
 class HeldOutScores:
-    """A model's scores for rows that did not shape it."""
+    """A model's scores for rows that it was not fitted to."""
 
     rows: Indices
     """Ascending, of shape (n_held_out,)."""
@@ -91,9 +91,9 @@ class Fit:
     report: Report
     link: Link | None = None
     pair_rounds: Array | None = None
-    """One against one: the solver's rounds on each pair of classes."""
+    """One-vs-one: the solver's rounds on each pair of classes."""
     support_sizes: Array | None = None
-    """One against one: how many of the model's vectors each class has."""
+    """One-vs-one: how many of the model's vectors each class has."""
     posterior: Posterior | None = None
     """The uncertainty of a Gaussian process, or of an exact least-squares model."""
     evidence: Evidence | None = None
@@ -101,7 +101,7 @@ class Fit:
     choice: AlphaChoice | None = None
     """The alpha of an estimator that chooses its own."""
     held_out: HeldOutScores | None = None
-    """Of a fit that validates itself. Files do not hold it, nor ``stopped_early``."""
+    """The scores of a fit that validates itself. Files do not hold it, nor ``stopped_early``."""
     stopped_early: bool = False
     """Whether ``max_time`` shortened the learning of a kernel."""
 
@@ -119,7 +119,7 @@ class Fit:
 
 
 class Formulation:
-    """A subclass holds its loss's parameters, and poses it exactly, in the primal, or both."""
+    """A loss and its parameters. A subclass fits it exactly, in the primal, or both."""
 
     products_per_fit = 30
     """Roughly how many products with all of K a large exact fit takes."""
@@ -143,7 +143,7 @@ class Formulation:
             return self.fit_linear(training, settings)
         if not _is_exact(training, settings.n_centers):
             return self.fit_on_centres(training, kernel, settings)
-        setup = KernelSetup.of(training, kernel)
+        setup = KernelSetup.from_training(training, kernel)
         self._warn_if_slow(training, setup)
         return self.fit_exact(training, setup, settings)
 
@@ -207,7 +207,7 @@ class TargetFormulation(Formulation):
 
 
 def _is_exact(training: TrainingSet, n_centers: int | None) -> bool:
-    """With a centre for every row, the exact model is the same one."""
+    """Say whether to fit the exact model, which a centre for every row would equal."""
     if n_centers is None:
         return True
     return not is_distributed(training.X) and n_centers >= int(np.count_nonzero(training.weights))

@@ -25,19 +25,19 @@ from mercer.solvers.ridge.solve import solve_factorised
 
 # The relative residual that certifies the mean. Noise of 1e-10 leaves float64 few more digits.
 _CERTIFIED_GAP = 1e-4
-# What the iterative solve on centres aims at.
+# The tolerance of the iterative solve on centres.
 _CENTRES_TOL = 1e-7
-# Shares of the kernel's diagonal: what is added to a singular matrix, until it is not.
+# Fractions of the kernel's diagonal: what is added to a singular matrix, until it is not.
 _JITTERS = (0.0, 1e-12, 1e-10, 1e-8)
-# A squared pivot under this share of the diagonal is rounding.
-_SMALLEST_PIVOT = 1e-13
-# With noise under this share, the targets of equal rows would cancel in every prediction.
+# A squared pivot under this fraction of the diagonal is rounding.
+_MIN_PIVOT = 1e-13
+# With noise under this fraction, the targets of equal rows would cancel in every prediction.
 _NEARLY_NOISE_FREE = 1e-6
-# Under this share, the centres' system would be singular.
+# Under this fraction, the centres' system would be singular.
 _MIN_CENTRES_NOISE = 1e-10
 # With centres, the kernel is fitted to this many rows, or to as many as there are centres.
 _SAMPLE_ROWS = 3000
-_ENTRIES_AT_ONCE = 2**21
+_BLOCK_ENTRIES = 2**21
 _BLOCKS_PER_TASK = 8
 _NEARLY_SINGULAR = "the kernel matrix is nearly singular. Raise alpha, or add a white kernel"
 
@@ -58,7 +58,7 @@ class GaussianProcess(Formulation):
         """Fit the kernel, and then the posterior. ``tol`` is in units of log likelihood."""
         training, noise = self._rows_with_weight(training)
         n_rows = len(noise)
-        centres, scales = self._units(training.y)
+        centres, scales = self._target_scaling(training.y)
         y = (training.y - centres[:, None]) / scales[:, None]
         whole = MarginalLikelihood(self.family, canonical(training.X), y, noise, training.resources)
         random, n_centres = settings.random(), settings.n_centers or n_rows
@@ -74,7 +74,7 @@ class GaussianProcess(Formulation):
         is_searched = self.optimiser is not None and len(best.theta) > 0
         if is_searched:
             best = self._search(best, random, settings.tol, monitor)
-        shortfall = monitor.limit_reached if is_searched else ""
+        stop_reason = monitor.limit_reached if is_searched else ""
         if n_centres < n_rows:
             whole = replace(whole, noise=noise + jitter)
             fit = _fit_on_centres(whole, best.theta, scales**2, training, settings)
@@ -84,8 +84,8 @@ class GaussianProcess(Formulation):
         assert isinstance(fit.model, KernelModel)
         model = replace(fit.model, coef=fit.model.coef * scales[:, None], intercept=centres)
         report = replace(fit.report, objective=-best.value, n_iter=monitor.n_iter)
-        if shortfall or not report.converged:
-            report = report.with_reason(shortfall or _NEARLY_SINGULAR)
+        if stop_reason or not report.converged:
+            report = report.with_reason(stop_reason or _NEARLY_SINGULAR)
         evidence = Evidence(
             kernel=self.family.as_given(best.theta),
             log_likelihood=best.value,
@@ -97,7 +97,7 @@ class GaussianProcess(Formulation):
         return replace(fit, model=model.with_normal(), report=report, evidence=evidence)
 
     def _rows_with_weight(self, training: TrainingSet) -> tuple[TrainingSet, Floats]:
-        """Return those rows, and their noise. A search leaves rows out by a weight of 0."""
+        """Return the rows with weight, and their noise. A search leaves rows out by weight 0."""
         weights = training.weights
         if np.size(self.noise) not in (1, len(weights)):
             raise ValueError(
@@ -115,7 +115,7 @@ class GaussianProcess(Formulation):
             )
         return training, np.full(len(weights), self.noise, float)[kept]
 
-    def _units(self, y: Floats) -> tuple[Floats, Floats]:
+    def _target_scaling(self, y: Floats) -> tuple[Floats, Floats]:
         if not self.normalises:
             return np.zeros(len(y)), np.ones(len(y))
         centres, spreads = y.mean(axis=1), y.std(axis=1)
@@ -127,13 +127,10 @@ class GaussianProcess(Formulation):
         theta = self.family.theta
         kernel = self.family.kernel(theta)
         diagonal = np.abs(kernel.gram(likelihood.X, likelihood.resources).diagonal)
-        for share in _JITTERS:
-            jitter = float(share * diagonal.max())
+        for fraction in _JITTERS:
+            jitter = float(fraction * diagonal.max())
             point = replace(likelihood, noise=likelihood.noise + jitter).at(theta)
-            if (
-                point.exists
-                and (point.factor.cholesky.pivots**2 > _SMALLEST_PIVOT * diagonal).all()
-            ):
+            if point.exists and (point.factor.cholesky.pivots**2 > _MIN_PIVOT * diagonal).all():
                 return point, jitter
         raise np.linalg.LinAlgError(
             f"The kernel, {self.family.as_given(theta)}, is not returning a positive definite "
@@ -151,17 +148,17 @@ class GaussianProcess(Formulation):
             point = likelihood.at(np.array(theta, float))
             return (-point.value, -point.derivatives[0]) if eval_gradient else -point.value
 
-        def climb(point: Point) -> Point:
+        def optimise(point: Point) -> Point:
             if not callable(self.optimiser):
                 return maximise(point, tol, monitor)
             found, _ = self.optimiser(objective, point.theta.copy(), bounds=bounds.copy())
             return likelihood.at(np.array(found, float))
 
-        best = climb(start)
+        best = optimise(start)
         for _ in range(self.n_restarts):
             if not monitor.limit_reached:
                 restart = likelihood.at(random.uniform(bounds[:, 0], bounds[:, 1], len(bounds)))
-                best = max(best, climb(restart), key=lambda point: point.value)
+                best = max(best, optimise(restart), key=lambda point: point.value)
         if not best.exists:
             raise np.linalg.LinAlgError(
                 "The optimizer found no kernel within the bounds that is positive definite."
@@ -170,12 +167,12 @@ class GaussianProcess(Formulation):
 
 
 def _white_noise(kernel: Kernel, X: Rows, resources: Resources) -> Floats:
-    """Return what the kernel has between a row and itself, and not between two equal rows."""
+    """Return the kernel's white noise at each row, of shape (n_rows,)."""
     return kernel.gram(X, resources).diagonal - kernel.without_noise().gram(X, resources).diagonal
 
 
-def _pooled(likelihood: MarginalLikelihood, kernel: Kernel, diagonal: Floats) -> Floats:
-    """Give equal rows their weighted mean target, which leaves the posterior as it is."""
+def _pooled_targets(likelihood: MarginalLikelihood, kernel: Kernel, diagonal: Floats) -> Floats:
+    """Return y with duplicate rows at their weighted mean, which leaves the posterior the same."""
     X, y = likelihood.X, likelihood.y
     noise = likelihood.noise + _white_noise(kernel, X, likelihood.resources)
     if noise.min() > _NEARLY_NOISE_FREE * diagonal.max():
@@ -197,7 +194,7 @@ def _pooled(likelihood: MarginalLikelihood, kernel: Kernel, diagonal: Floats) ->
 def _fit_exactly(point: Point, amplitudes: Floats, monitor: Monitor) -> Fit:
     likelihood, factor = point.likelihood, point.factor
     kernel = likelihood.family.kernel(point.theta)
-    targets = _pooled(likelihood, kernel, np.abs(factor.matrix.gram.diagonal))
+    targets = _pooled_targets(likelihood, kernel, np.abs(factor.matrix.gram.diagonal))
     solution = solve_factorised(factor, targets, _CERTIFIED_GAP, monitor.without_time_limit())
     everything = np.arange(len(likelihood.noise))
     model = kernel_model(kernel, likelihood.X, everything, solution.coef, solution.intercept)
@@ -213,13 +210,13 @@ def _fit_on_centres(
     training: TrainingSet,
     settings: Settings,
 ) -> Fit:
-    """The mean is a Nystrom ridge model, in which each row weighs 1 / its noise."""
+    """Return the fit whose mean is a Nystrom ridge model with row weights of 1 / noise."""
     X, resources = whole.X, whole.resources
     kernel = whole.family.kernel(theta)
     signal = kernel.without_noise()
     noise = whole.noise + _white_noise(kernel, X, resources)
-    least = _MIN_CENTRES_NOISE * np.abs(signal.gram(X[:_SAMPLE_ROWS], resources).diagonal).max()
-    noise = np.maximum(noise, least)
+    min_noise = _MIN_CENTRES_NOISE * np.abs(signal.gram(X[:_SAMPLE_ROWS], resources).diagonal).max()
+    noise = np.maximum(noise, min_noise)
     monitor = training.monitor.without_time_limit()
     ridge = replace(training, X=X, y=whole.y, weights=noise.min() / noise, monitor=monitor)
     settings = replace(settings, tol=_CENTRES_TOL, kernel=signal, has_intercept=False)
@@ -232,7 +229,7 @@ def _fit_on_centres(
     root = linalg.cholesky(own.block(own.everything, own.everything))
     whitening = linalg.solve_triangular(root, identity)
     basis = signal.basis(centres, keeps_tiny_values=False)
-    blocks = list(spans(len(noise), _ENTRIES_AT_ONCE // len(identity)))
+    blocks = list(spans(len(noise), _BLOCK_ENTRIES // len(identity)))
 
     def information(task: slice) -> Floats:
         total = np.zeros_like(identity)

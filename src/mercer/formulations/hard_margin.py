@@ -44,7 +44,7 @@ def _inseparable(what: str, remedy: str) -> ValueError:
 
 @dataclass(frozen=True)
 class PairedHardMargin(Formulation):
-    """One against one, with a kernel. Exact only."""
+    """The one-vs-one hard margin, with a kernel. Exact only."""
 
     has_probabilities: bool = False
 
@@ -67,7 +67,7 @@ class PairedHardMargin(Formulation):
                 raise _inseparable(f"classes {first!r} and {second!r}", ", or a richer kernel")
         if not nearest.report.converged:
             return nearest
-        # No coefficient comes near this cost, with these rows or with a fold of them.
+        # No coefficient comes near this C, with these rows or with a fold of them.
         C = 2 * (totals.max() or 1.0) / training.weights[setup.kept].min()
         soft = PairedHinge(C, has_probabilities=self.has_probabilities)
         return soft.fit_exact(training, setup, replace(settings, earlier=nearest.model))

@@ -18,7 +18,7 @@ from mercer.solvers.report import Solution
 
 
 def identity_advice(kernel: Kernel, gram: Gram) -> list[str]:
-    """Say so if most of a sample of rows have no neighbour at all."""
+    """Return a warning, in a list, if a sample shows that K is nearly the identity."""
     n_rows = gram.shape[0]
     if not kernel.decays or n_rows < 10:
         return []
@@ -62,7 +62,7 @@ class KernelSetup:
     gram: Gram
 
     @classmethod
-    def of(cls, training: TrainingSet, kernel: Kernel) -> "KernelSetup":
+    def from_training(cls, training: TrainingSet, kernel: Kernel) -> "KernelSetup":
         """Return the setup, and advise if the kernel does not suit the rows."""
         is_matrix = kernel.is_precomputed
         X = training.X if is_matrix else canonical(training.X)
@@ -75,9 +75,9 @@ class KernelSetup:
             training.advice += identity_advice(kernel, gram)
         return cls(kernel, X, kept, gram)
 
-    def stored(self, may_be_rough: bool = False) -> "KernelSetup":
-        """Return a setup for many problems: it keeps a costly matrix, if there is room."""
-        return replace(self, gram=stored(self.gram, may_be_rough))
+    def stored(self, may_be_float32: bool = False) -> "KernelSetup":
+        """Return a setup for many problems, which stores a costly matrix if there is room."""
+        return replace(self, gram=stored(self.gram, may_be_float32))
 
     def linear_fitter(
         self, training: TrainingSet, tol: float, has_intercept: bool = True

@@ -21,7 +21,7 @@ from mercer.solvers.ridge.positive_start import positive_start
 from mercer.solvers.ridge.solve import solve_ridge
 
 # The weights are sums over the dual's solution, which must be the more accurate.
-_LOOSEST_DUAL_TOL = 1e-7
+_MAX_DUAL_TOL = 1e-7
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class LeastSquares(TargetFormulation):
     ) -> Solution:
         training = fitter.training
         alphas = self._alphas(training)
-        if settings.kernel is None and WideRows.suit(training):
+        if settings.kernel is None and is_wide(training):
             rows = WideRows(training, settings.has_intercept)
             solution = rows.solve(Linear().gram(rows.X, training.resources), alphas, fitter.tol)
             if solution is not None:
@@ -90,7 +90,7 @@ class LeastSquares(TargetFormulation):
 def _posterior(
     training: TrainingSet, model: KernelModel, alphas: Floats, settings: Settings
 ) -> ExactPosterior | None:
-    """Scaling kernel and noise together leaves the mean alone, so take the likeliest scale."""
+    """Return a regression's posterior, at the likeliest common scale of kernel and noise."""
     if training.classes:
         return None
     weights = training.weights
@@ -105,8 +105,14 @@ def _posterior(
     return ExactPosterior(amplitudes, noise, bool(settings.has_intercept))
 
 
+def is_wide(training: TrainingSet) -> bool:
+    """Say whether the rows are dense, and fewer than the columns."""
+    X = training.X
+    return isinstance(X, np.ndarray) and bool(np.count_nonzero(training.weights) < X.shape[1])
+
+
 class WideRows:
-    """Dense rows that have weight, for a linear model's dual: it has an equation for each."""
+    """The dual of a linear model on wide rows, which has an equation for each row with weight."""
 
     def __init__(self, training: TrainingSet, has_intercept: bool) -> None:
         self._training = training
@@ -119,19 +125,13 @@ class WideRows:
         self._centre = self._shares @ X
         self.X = np.subtract(X, self._centre, order="C")
 
-    @staticmethod
-    def suit(training: TrainingSet) -> bool:
-        """Say whether the rows are dense, and fewer than the columns."""
-        X = training.X
-        return isinstance(X, np.ndarray) and bool(np.count_nonzero(training.weights) < X.shape[1])
-
     def solve(
         self, gram: Gram, alphas: Floats, tol: float, guess: Floats | None = None
     ) -> Solution | None:
         """Fit the columns' weights, given the operator of X X'. None if that is singular."""
         training, X = self._training, self.X
         targets, weights = training.y[:, self._kept], self._weights
-        dual_tol = min(tol, _LOOSEST_DUAL_TOL)
+        dual_tol = min(tol, _MAX_DUAL_TOL)
         dual = solve_ridge(
             gram, targets, weights, alphas, self._has_intercept, dual_tol, training.monitor, guess
         )

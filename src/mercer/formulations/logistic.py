@@ -39,31 +39,31 @@ class Logistic(Formulation):
     def fit_primal(self, fitter: PrimalFitter, settings: Settings, guess: Solution | None) -> Fit:
         training = fitter.training
         is_penalised = math.isfinite(self.C)
-        costs = self.C * training.weights if is_penalised else training.weights
+        loss_weights = self.C * training.weights if is_penalised else training.weights
         net = ElasticNet.from_ratio(self.l1_ratio) if is_penalised else ElasticNet(0.0, 0.0)
 
         def solve(loss: Loss, targets: Floats, guess: Solution | None) -> Solution:
-            return fitter.solve_with(net, loss, targets, costs, guess)
+            return fitter.solve_with(net, loss, targets, loss_weights, guess)
 
         solution = self._solve_present(training, fitter.design.width, solve, guess)
         return primal_fit(fitter, settings, solution, self.link(training.classes.is_present))
 
     def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         kept = setup.kept
-        costs = self.C * training.weights
+        loss_weights = self.C * training.weights
         fitter = setup.linear_fitter(training, _LINEAR_TOL, settings.has_intercept)
         normals = []
 
         def solve(loss: Loss, targets: Floats, guess: Solution | None) -> Solution:
             if fitter is not None:
-                primal = fitter.solve(loss, targets, costs)
+                primal = fitter.solve(loss, targets, loss_weights)
                 normals.append(primal.coef)
                 report = primal.report.at_tolerance(settings.tol)
                 return Solution(primal.beta, primal.intercept, report)
             return solve_kernel_newton(
                 setup.gram,
                 targets[:, kept],
-                costs[kept],
+                loss_weights[kept],
                 loss,
                 settings.has_intercept,
                 settings.tol,
@@ -82,7 +82,7 @@ class Logistic(Formulation):
         return Fit(model, solution.report, self.link(training.classes.is_present))
 
     def link(self, is_present: Floats) -> Link:
-        """Return how to read the scores."""
+        """Return the link from scores to probabilities."""
         n_classes = len(is_present)
         if self.is_one_vs_rest and n_classes > 2:  # The scores are log odds as they are.
             return Link("one_vs_rest", is_present, np.tile([1.0, 0.0], (n_classes, 1)))

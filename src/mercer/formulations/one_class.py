@@ -14,7 +14,7 @@ from mercer.solvers.report import Solution
 
 @dataclass(frozen=True)
 class OneClass(Formulation):
-    """Fit a region that holds all but a share ``nu`` of the rows. Exact only."""
+    """Fit a region that holds all but a fraction ``nu`` of the rows. Exact only."""
 
     nu: float
 
@@ -36,7 +36,7 @@ class OneClass(Formulation):
         # Scores shrink with the weights, and the gap must shrink with them.
         tol = settings.tol * min(1.0, weights.mean())
         point, report = BlockSMO(setup.gram, training.monitor).solve(problem, tol, guess)
-        # The gap leaves the intercept this much play. Spend it on keeping the boundary's rows in.
+        # The gap leaves the intercept this much slack. Use it to keep the boundary's rows inside.
         intercept = max(point.intercept, point.extremes[0, 0] + 100 * point.rounding)
         solution = Solution(point.checked_beta[None], np.array([intercept]), report)
         return Fit(setup.model(solution, is_sparse=True), report)

@@ -18,10 +18,13 @@ from mercer.solvers.report import Solution
 FOLD_TOL = 1e-2
 _MAX_SERIAL_ENTRIES = 100_000
 
+SolveOne = Callable[[int, Solution | None], Solution]
+"""Takes a problem's index, and its row of the guess."""
+
 
 @dataclass(frozen=True)
 class PrimalFitter:
-    """Targets and weights have a column for every training row, and may be Dask arrays."""
+    """Fits losses to one design. Targets (n_scores, n_rows) and weights may be Dask arrays."""
 
     design: Design
     training: TrainingSet
@@ -61,7 +64,7 @@ class PrimalFitter:
     def solve_with(
         self, net: ElasticNet, loss: Loss, targets: Floats, weights: Floats, guess: Solution | None
     ) -> Solution:
-        """Minimise this penalty + sum weights * loss. With a kink, the model must be linear."""
+        """Minimise this penalty + sum weights * loss. L1 or a bound needs a linear model."""
         if not (net.l1 or net.is_positive):
             return self.solve(loss, targets, weights, guess, net.l2)
         problem = self.problem(loss, targets, weights)
@@ -74,17 +77,20 @@ class PrimalFitter:
         return replace(self, training=training, tol=max(self.tol, FOLD_TOL))
 
     def scores(self, solution: Solution, rows: Indices) -> Floats:
-        """Return a solution's scores on some training rows."""
+        """Return a solution's scores on some training rows, of shape (n_scores, len(rows))."""
         design = self.design.on(take(self.design.X, rows))
         parts = (np.arange(len(rows))[part] for part in design.parts(len(rows)))
         sums = np.hstack([design.features(part).times(solution.coef) for part in parts])
         shift = 0 if design.centre is None else solution.coef @ design.centre
         return sums + (solution.intercept + shift)[:, None]
 
-    def each(self, solve_one: Callable[[int], Solution], count: int) -> Solution:
-        """Solve independent problems, side by side where they may be, and stack them."""
+    def solve_each(self, solve_one: SolveOne, count: int, guess: Solution | None) -> Solution:
+        """Return the stacked solutions of independent problems, in parallel if that is quicker."""
         # Small problems spend their time in Python, where threads only get in each other's way.
         entries = len(self.training.weights) * self.design.entries_per_row
         is_shared = self.design.is_thread_safe and entries > _MAX_SERIAL_ENTRIES
         run = self.training.resources.map if is_shared else map
-        return Solution.stacked(list(run(solve_one, range(count))))
+        solutions = run(
+            lambda k: solve_one(k, None if guess is None else guess.row(k)), range(count)
+        )
+        return Solution.stacked(list(solutions))

@@ -44,14 +44,13 @@ class Quantiles(TargetFormulation):
     def solve_primal(
         self, fitter: PrimalFitter, settings: Settings, guess: Solution | None
     ) -> Solution:
-        def solve_one(index: int) -> Solution:
-            start = None if guess is None else guess.row(index)
+        def solve_one(index: int, start: Solution | None) -> Solution:
             return self._parts[index].solve_primal(fitter, settings, start)
 
-        return fitter.each(solve_one, len(self.quantiles))
+        return fitter.solve_each(solve_one, len(self.quantiles), guess)
 
     def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
-        setup = setup.stored(may_be_rough=True)
+        setup = setup.stored(may_be_float32=True)
         solutions = []
         for index, part in enumerate(self._parts):
             with training.resources.borrowed():
@@ -63,7 +62,7 @@ class Quantiles(TargetFormulation):
         return Fit(setup.model(solution, is_sparse=True), solution.report)
 
     def _settings_of(self, index: int, settings: Settings) -> Settings:
-        """Let each quantile start from its own score in an earlier model."""
+        """Return the settings in which a quantile starts from its own score in an earlier model."""
         earlier = settings.earlier
         if earlier is None or len(earlier.coef) != len(self.quantiles):
             return replace(settings, earlier=None)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mercer.formulations.formulation import Settings, TargetFormulation
-from mercer.formulations.least_squares import LeastSquares, WideRows
+from mercer.formulations.least_squares import LeastSquares, WideRows, is_wide
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import TrainingSet
 from mercer.solvers.losses import SquaredLoss
@@ -28,14 +28,13 @@ class SparseSquaredHinge(TargetFormulation):
         self, fitter: PrimalFitter, settings: Settings, guess: Solution | None
     ) -> Solution:
         signs = fitter.training.y
-        costs = self.C * fitter.training.weights
+        loss_weights = self.C * fitter.training.weights
         net = ElasticNet.from_ratio(self.l1_ratio)
 
-        def solve_one(index: int) -> Solution:
-            start = None if guess is None else guess.row(index)
-            return fitter.solve_with(net, SQUARED_HINGE, signs[index][None], costs, start)
+        def solve_one(index: int, start: Solution | None) -> Solution:
+            return fitter.solve_with(net, SQUARED_HINGE, signs[index][None], loss_weights, start)
 
-        return fitter.each(solve_one, len(signs))
+        return fitter.solve_each(solve_one, len(signs), guess)
 
 
 @dataclass(frozen=True)
@@ -52,19 +51,18 @@ class PositiveLeastSquares(LeastSquares):
         if guess is None and _suits_dual_start(fitter.training):
             wide_rows = WideRows(fitter.training, settings.has_intercept)
 
-        def solve_one(index: int) -> Solution:
+        def solve_one(index: int, start: Solution | None) -> Solution:
             net = ElasticNet(0.0, float(alphas[index]), is_positive=True)
-            start = None if guess is None else guess.row(index)
             if wide_rows is not None and net.l2:
                 start = wide_rows.positive_guess(index, net.l2)
             return fitter.solve_with(net, SquaredLoss(), targets[index][None], weights, start)
 
-        return fitter.each(solve_one, len(targets))
+        return fitter.solve_each(solve_one, len(targets), guess)
 
 
 def _suits_dual_start(training: TrainingSet) -> bool:
     """Say whether the rows are fewer than the columns, and few enough for ``positive_start``."""
     n_rows = np.count_nonzero(training.weights)
     n_entries = n_rows * training.X.shape[1]
-    is_quick = WideRows.suit(training) and n_rows * n_entries <= _MAX_START_WORK
+    is_quick = is_wide(training) and n_rows * n_entries <= _MAX_START_WORK
     return bool(is_quick) and training.resources.fits(32 * n_entries)

@@ -18,7 +18,7 @@ from mercer.solvers.piecewise_losses import PiecewiseLoss
 from mercer.solvers.report import Solution
 
 _LINEAR_START_TOL = 1e-7
-_SMALLEST_LINEAR_START = 700
+_MIN_LINEAR_START_ROWS = 700
 
 
 def linear_start(
@@ -29,18 +29,20 @@ def linear_start(
     loss: PiecewiseLoss,
     C: float,
 ) -> Floats | None:
-    """With a linear kernel, return a beta on these rows of the setup that SMO need only polish."""
-    if len(rows) < _SMALLEST_LINEAR_START:
+    """Return a warm start for SMO from a linear kernel's primal, of shape (len(rows),)."""
+    if len(rows) < _MIN_LINEAR_START_ROWS:
         return None
     subtask = replace(training, monitor=training.monitor.for_subtask())
     fitter = setup.linear_fitter(subtask, _LINEAR_START_TOL)
     if fitter is None:
         return None
     places = setup.kept[rows]
-    costs = C * training.weights[places]
-    targets, costs = scatter(np.array([targets, costs]), places, len(training.weights))
+    loss_weights = C * training.weights[places]
+    targets, loss_weights = scatter(
+        np.array([targets, loss_weights]), places, len(training.weights)
+    )
     ranks = np.argsort(np.argsort(rows))
-    return fitter.solve(loss, targets[None], costs).beta[0, ranks]
+    return fitter.solve(loss, targets[None], loss_weights).beta[0, ranks]
 
 
 @dataclass(frozen=True)
@@ -57,20 +59,19 @@ class SupportVectors(TargetFormulation):
     ) -> Solution:
         training = fitter.training
 
-        def solve_one(index: int) -> Solution:
+        def solve_one(index: int, start: Solution | None) -> Solution:
             target = training.y[index]
             if self.loss.epsilon:
                 extent = moments(target, training.weights)
                 self._advise_on_tube(training, extent.high - extent.low)
-            start = None if guess is None else guess.row(index)
             return fitter.solve(self.loss, target[None], self.C * training.weights, start)
 
-        return fitter.each(solve_one, len(training.y))
+        return fitter.solve_each(solve_one, len(training.y), guess)
 
     def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         weights = training.weights[setup.kept]
-        costs = self.C * weights
-        solver = self._solver(training, setup, costs)
+        loss_weights = self.C * weights
+        solver = self._solver(training, setup, loss_weights)
         guesses = settings.dual_guess(len(training.y), setup)
         solutions = []
         for index, target in enumerate(training.y[:, setup.kept]):
@@ -79,7 +80,7 @@ class SupportVectors(TargetFormulation):
             guess = None if guesses is None else guesses[index]
             guess = self._start(training, setup, target, guess) if scale.spread else None
             # The intercept absorbs a shift, and without it the residuals keep more digits.
-            problem = self._dual(target - scale.median, costs)
+            problem = self._dual(target - scale.median, loss_weights)
             tol = settings.tol * min(1, scale.spread or 1)
             point, report = self._solve(solver, problem, scale.spread, tol, guess)
             beta = point.checked_beta.reshape(-1, len(target)).sum(axis=0, keepdims=True)
@@ -87,13 +88,15 @@ class SupportVectors(TargetFormulation):
         solution = Solution.stacked(solutions)
         return Fit(setup.model(solution, is_sparse=True), solution.report)
 
-    def _solver(self, training: TrainingSet, setup: KernelSetup, costs: Floats) -> BlockSMO:
+    def _solver(self, training: TrainingSet, setup: KernelSetup, loss_weights: Floats) -> BlockSMO:
         if self.loss.quadratic:
-            return BlockSMO(ShiftedGram(setup.gram, self.loss.quadratic / costs), training.monitor)
+            return BlockSMO(
+                ShiftedGram(setup.gram, self.loss.quadratic / loss_weights), training.monitor
+            )
         return BlockSMO(setup.gram, training.monitor)
 
-    def _dual(self, target: Floats, costs: Floats) -> BoxProblem:
-        return self.loss.dual(target, costs)
+    def _dual(self, target: Floats, loss_weights: Floats) -> BoxProblem:
+        return self.loss.dual(target, loss_weights)
 
     def _solve(
         self, solver: BlockSMO, problem: BoxProblem, spread: float, tol: float, guess: Floats | None
@@ -108,7 +111,7 @@ class SupportVectors(TargetFormulation):
         return linear_start(training, setup, setup.gram.everything, target, self.loss, self.C)
 
     def _advise_on_tube(self, training: TrainingSet, target_range: float) -> None:
-        """Say so if the tube is too wide for the target to matter."""
+        """Warn if the tube is too wide for the target to matter."""
         epsilon = self.loss.epsilon
         if 0 < target_range <= 2 * epsilon:
             training.advice.append(
@@ -120,7 +123,7 @@ class SupportVectors(TargetFormulation):
 
 @dataclass(frozen=True)
 class NuTube(SupportVectors):
-    """The absolute loss outside a tube that leaves out a share ``nu`` of the rows. Exact only.
+    """The absolute loss outside a tube that leaves out a fraction ``nu`` of the rows. Exact only.
 
     Each row has a variable for each side of the tube, and each side has a fixed sum.
     """
@@ -132,16 +135,16 @@ class NuTube(SupportVectors):
     ) -> Solution:
         raise ValueError("nu has only an exact kernel model.")
 
-    def _solver(self, training: TrainingSet, setup: KernelSetup, costs: Floats) -> BlockSMO:
+    def _solver(self, training: TrainingSet, setup: KernelSetup, loss_weights: Floats) -> BlockSMO:
         return BlockSMO(setup.gram, training.monitor, is_doubled=True)
 
-    def _dual(self, target: Floats, costs: Floats) -> BoxProblem:
-        zeros = np.zeros_like(costs)
-        total = self.nu * costs.sum() / 2
+    def _dual(self, target: Floats, loss_weights: Floats) -> BoxProblem:
+        zeros = np.zeros_like(loss_weights)
+        total = self.nu * loss_weights.sum() / 2
         return BoxProblem(
             targets=np.tile(target, 2),
-            lower=np.concatenate([zeros, -costs]),
-            upper=np.concatenate([costs, zeros]),
+            lower=np.concatenate([zeros, -loss_weights]),
+            upper=np.concatenate([loss_weights, zeros]),
             sums=(total, -total),
         )
 

@@ -12,7 +12,7 @@ _MAX_COMPARED_ROWS = 5000
 
 
 def vote_warning(estimator: Any) -> str:
-    """Compare LIBSVM's vote with the model's labels, on the training rows that the model keeps."""
+    """Return a warning if LIBSVM's vote changes the labels of the model's support vectors."""
     link = estimator.fitted_.link
     model = estimator.model_
     if link is None or link.file_order or not len(model.support):
@@ -40,9 +40,9 @@ def vote_warning(estimator: Any) -> str:
     )
 
 
-def floor_warning(model: Any, preprocessor: Preprocessor | None) -> str:
-    """Count the held-out predictions that were raised to 0, which only ONNX can do too."""
-    if preprocessor is None or preprocessor.floor is None:
+def lower_bound_warning(model: Any, preprocessor: Preprocessor | None) -> str:
+    """Return a warning if predictions are clipped at 0, which of the exports only ONNX does."""
+    if preprocessor is None or preprocessor.lower_bounds is None:
         return ""
     cause = "This model predicts nothing under 0, and the export does"
     advice = "Raise its predictions to 0, or export to ONNX."
@@ -55,7 +55,7 @@ def floor_warning(model: Any, preprocessor: Preprocessor | None) -> str:
 
 
 def spelling_warning(preprocessor: Preprocessor | None) -> str:
-    """Name the columns whose spellings in training an ONNX graph cannot list."""
+    """Return a warning that names the columns whose spellings an ONNX graph cannot list."""
     columns = preprocessor.schema.columns if preprocessor else ()
     categorical = [each for each in columns if isinstance(each, CategoryColumn)]
     names = [each.name for each in categorical if each.categories and each.spellings is None]

@@ -8,7 +8,7 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.common.base import Estimator
-from mercer.io.export_differences import floor_warning, spelling_warning, vote_warning
+from mercer.io.export_differences import lower_bound_warning, spelling_warning, vote_warning
 from mercer.io.files import FilePath
 from mercer.io.libsvm import conversion
 from mercer.io.libsvm.liblinear_model import read_liblinear_model, write_liblinear_model
@@ -99,7 +99,7 @@ def export(
     if format == "libsvm":
         foreign = conversion.to_libsvm(estimator, preprocessor)
         write_libsvm_model(replace(foreign, first_index=first_index), path)
-        difference = vote_warning(estimator) or floor_warning(model, preprocessor)
+        difference = vote_warning(estimator) or lower_bound_warning(model, preprocessor)
     elif format == "liblinear":
         if not first_index:
             raise ValueError(
@@ -107,7 +107,7 @@ def export(
                 "Export the model to ONNX, or number the columns from 1."
             )
         write_liblinear_model(conversion.to_liblinear(estimator, preprocessor), path)
-        difference = floor_warning(model, preprocessor)
+        difference = lower_bound_warning(model, preprocessor)
     else:
         try:
             from mercer.io.onnx.intervals import Uncertainty

@@ -28,7 +28,7 @@ class FormulaKernel(Kernel):
         if self.columns is not None:
             Columns(self.columns)
         for name in self.takes:
-            self._check_number(name, least=-math.inf if name == "coef0" else 0)
+            self._check_number(name, minimum=-math.inf if name == "coef0" else 0)
 
     @property
     @abstractmethod
@@ -36,7 +36,7 @@ class FormulaKernel(Kernel):
         """The kernel, between rows that have passed through ``row_maps``."""
 
     def row_maps(self) -> tuple[RowMap, ...]:
-        """Return what is done to the rows before the formula, in order."""
+        """Return the maps that the rows pass through before the formula, in order."""
         return () if self.columns is None else (Columns(self.columns),)
 
     def fold(
@@ -78,7 +78,7 @@ class _Stationary(FormulaKernel):
         return isinstance(self.length_scale, float) or np.ndim(self.length_scale) == 0
 
     def _per_length(self, scale: float) -> float:
-        """A number is part of the formula, and a vector is a map of the rows."""
+        """Return ``scale`` divided by a scalar length scale. A vector is a row map instead."""
         if self._has_one_length:
             for _ in range(self.distance_power):
                 scale = float(scale) / float(self.length_scale)

@@ -1,4 +1,4 @@
-"""The row maps of a learnt kernel: a piecewise linear function of each column, and a mixing."""
+"""The row maps of a learnt kernel: a piecewise linear function of each column, and a linear map."""
 
 from dataclasses import dataclass
 
@@ -12,8 +12,8 @@ from mercer.runtime.simd import MAX_LANES, Vector, lane_count, load, splat, stor
 
 
 @inlined
-def _ramp(cells: Vector, low: float, high: float) -> Vector:
-    return min(max((cells - low) * (1 / (high - low)), 0.0), 1.0)
+def _ramp(values: Vector, low: float, high: float) -> Vector:
+    return min(max((values - low) * (1 / (high - low)), 0.0), 1.0)
 
 
 @inlined
@@ -26,17 +26,17 @@ def _gather(matrix: Floats, width: int, column: int, rows: range, scratch: Float
 
 @compiled
 def _map_rows(
-    X: Floats, width: int, pieces: tuple[Floats, ...], rises: Floats, out: Floats, scratch: Floats
+    X: Floats, width: int, segments: tuple[Floats, ...], rises: Floats, out: Floats, scratch: Floats
 ) -> None:
-    columns, starts, lows, highs = pieces
+    columns, starts, lows, highs = segments
     lanes = lane_count(scratch)
     for first in range(0, len(out), lanes):
         rows = range(first, min(first + lanes, len(out)))
         for output in range(len(columns)):
-            cells = _gather(X, width, columns[output], rows, scratch)
+            values = _gather(X, width, columns[output], rows, scratch)
             total = splat(scratch, 0.0)
-            for piece in range(starts[output], starts[output + 1]):
-                total = total + _ramp(cells, lows[piece], highs[piece]) * rises[piece]
+            for segment in range(starts[output], starts[output + 1]):
+                total = total + _ramp(values, lows[segment], highs[segment]) * rises[segment]
             store(scratch, 0, total)
             for row in rows:
                 out[row, output] = scratch[row - first]
@@ -44,18 +44,23 @@ def _map_rows(
 
 @compiled
 def _add_rise_gradient(
-    X: Floats, width: int, pieces: tuple[Floats, ...], pulls: Floats, out: Floats, scratch: Floats
+    X: Floats,
+    width: int,
+    segments: tuple[Floats, ...],
+    by_outputs: Floats,
+    out: Floats,
+    scratch: Floats,
 ) -> None:
-    columns, starts, lows, highs = pieces
+    columns, starts, lows, highs = segments
     lanes = lane_count(scratch)
     n_rows = len(X) // width
     for first in range(0, n_rows, lanes):
         rows = range(first, min(first + lanes, n_rows))
         for output in range(len(columns)):
-            cells = _gather(X, width, columns[output], rows, scratch)
-            pull = _gather(pulls, len(columns), output, rows, scratch)
-            for piece in range(starts[output], starts[output + 1]):
-                out[piece] += sum_of(_ramp(cells, lows[piece], highs[piece]) * pull)
+            values = _gather(X, width, columns[output], rows, scratch)
+            by_output = _gather(by_outputs, len(columns), output, rows, scratch)
+            for segment in range(starts[output], starts[output + 1]):
+                out[segment] += sum_of(_ramp(values, lows[segment], highs[segment]) * by_output)
 
 
 def _is_array(value: object, dtype: type, n_dimensions: int = 1) -> bool:
@@ -68,8 +73,8 @@ def _is_array(value: object, dtype: type, n_dimensions: int = 1) -> bool:
 class ColumnMaps(RowMap):
     """Output j is a piecewise linear function of column ``columns[j]``.
 
-    It is the sum of the pieces ``starts[j]:starts[j + 1]``. Piece k is 0 up to ``lows[k]``,
-    ``rises[k]`` from ``highs[k]`` on, and straight between them.
+    It is the sum of the segments ``starts[j]:starts[j + 1]``. Segment k is 0 up to ``lows[k]``,
+    its increment ``rises[k]`` from ``highs[k]`` on, and linear between them.
     """
 
     columns: Indices
@@ -82,7 +87,7 @@ class ColumnMaps(RowMap):
         for name in ("lows", "highs", "rises"):
             value = getattr(self, name)
             is_accepted = _is_array(value, np.float64) and value.shape == self.lows.shape
-            self._require(name, is_accepted, "an array with a finite float for each piece")
+            self._require(name, is_accepted, "an array with a finite float for each segment")
         self._require("highs", (self.highs > self.lows).all(), "above the lows")
         are_positions = _is_array(self.columns, np.int64) and self.columns.min() >= 0
         self._require("columns", are_positions, "an array of column positions")
@@ -93,7 +98,7 @@ class ColumnMaps(RowMap):
             and (starts[0], starts[-1]) == (0, len(self.lows))
             and (starts[1:] > starts[:-1]).all()
         )
-        self._require("starts", are_edges, "each output's first piece, and then their number")
+        self._require("starts", are_edges, "each output's first segment, and then their number")
 
     def _arguments(self, X: Rows) -> tuple[Floats, int, tuple[Floats, ...]]:
         columns = self.columns
@@ -105,37 +110,40 @@ class ColumnMaps(RowMap):
         if sparse.issparse(X):
             X = X[:, columns].toarray()
             columns = np.arange(len(columns))
-        pieces = tuple(map(read_only, (columns, self.starts, self.lows, self.highs)))
-        return read_only(X), X.shape[1], pieces
+        segments = tuple(map(read_only, (columns, self.starts, self.lows, self.highs)))
+        return read_only(X), X.shape[1], segments
 
     def __call__(self, X: Rows) -> Floats:
         out = np.empty((X.shape[0], len(self.columns)))
         _map_rows(*self._arguments(X), read_only(self.rises), out, np.empty(MAX_LANES))
         return out
 
-    def rise_gradient(self, X: Rows, pulls: Floats) -> Floats:
-        """Return a function's gradient by the rises, given its gradient by the mapped rows."""
+    def rise_gradient(self, X: Rows, by_outputs: Floats) -> Floats:
+        """Return a function's gradient by the increments, of shape (n_segments,).
+
+        ``by_outputs`` is its gradient by the mapped rows, of shape (n_rows, n_outputs).
+        """
         gradient = np.zeros(len(self.rises))
-        pulls = read_only(pulls.astype(np.float64, order="C"))
-        _add_rise_gradient(*self._arguments(X), pulls, gradient, np.empty(MAX_LANES))
+        by_outputs = read_only(by_outputs.astype(np.float64, order="C"))
+        _add_rise_gradient(*self._arguments(X), by_outputs, gradient, np.empty(MAX_LANES))
         return gradient
 
     def keeping(self, outputs: Indices) -> "ColumnMaps":
         """Return the map with only these outputs, which are ascending."""
-        pieces = np.isin(self.output_of_piece, outputs)
+        segments = np.isin(self.output_of_piece, outputs)
         starts = np.append(0, np.diff(self.starts)[outputs].cumsum())
-        arrays = (each[pieces] for each in (self.lows, self.highs, self.rises))
+        arrays = (each[segments] for each in (self.lows, self.highs, self.rises))
         return ColumnMaps(self.columns[outputs], starts, *arrays)
 
     @property
     def output_of_piece(self) -> Indices:
-        """The output that each piece adds to."""
+        """The output that each segment adds to, of shape (n_segments,)."""
         return np.repeat(np.arange(len(self.columns)), np.diff(self.starts))
 
 
 @dataclass(eq=False, repr=False)
 class Mixing(RowMap):
-    """Multiplies the rows by a matrix."""
+    """Multiplies the rows by a matrix of shape (n_columns, n_outputs)."""
 
     matrix: Floats
 

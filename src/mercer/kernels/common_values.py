@@ -1,4 +1,4 @@
-"""Dense rows that are sparse in disguise, such as standardised one-hot columns.
+"""Dense rows that become sparse when shifted, such as standardised one-hot columns.
 
 Distances do not change if each column's commonest value is subtracted, and then most entries are 0.
 """
@@ -14,15 +14,15 @@ _SAMPLED_ROWS = 63
 
 
 def common_values(X: Floats) -> Floats | None:
-    """Return a value for each column, if so few entries differ that sparse rows are quicker."""
-    if not costs.sparse_rows_pay(0, X.shape[1]):
+    """Return each column's mode, of shape (n_columns,), or None if sparse rows would be slower."""
+    if not costs.is_sparse_quicker(0, X.shape[1]):
         return None
     sample = X[:: -(-len(X) // _SAMPLED_ROWS)]
     middle = len(sample) // 2
     # A value that most of a column has is its median.
     values = np.partition(sample, middle, axis=0)[middle]
     entries_per_row = np.count_nonzero(sample != values) / len(sample)
-    return values if costs.sparse_rows_pay(entries_per_row, X.shape[1]) else None
+    return values if costs.is_sparse_quicker(entries_per_row, X.shape[1]) else None
 
 
 @compiled
@@ -40,7 +40,7 @@ def _differences(X: Floats, common: Floats, values: Floats, columns: Indices) ->
 def less_common_values(X: Floats, common: Floats) -> sparse.csr_array | None:
     """Return X - common as sparse rows, unless these rows have too many other values."""
     starts = np.concatenate([[0], np.count_nonzero(common != X, axis=1).cumsum()])
-    if not costs.sparse_rows_pay(starts[-1] / len(X), X.shape[1]):
+    if not costs.is_sparse_quicker(starts[-1] / len(X), X.shape[1]):
         return None
     # The loop writes one item past the last that it keeps.
     values, columns = np.empty(starts[-1] + 1), np.empty(starts[-1] + 1, np.int64)

@@ -1,4 +1,4 @@
-"""What kernel values cost, in ns an entry, and when they are worth keeping.
+"""The cost model of kernel values: nanoseconds an entry, and when they are worth storing.
 
 Units are as in ``runtime.costs``. Figures are tuned, unless they say otherwise.
 """
@@ -32,15 +32,15 @@ WORTH_CACHING_NS = 6.0
 
 
 def sparse_slowdown(width: int) -> float:
-    """Return what sparse rows multiply a column's cost by: a wide panel leaves the cache."""
+    """Return the factor on a column's cost if rows are sparse. A wide panel leaves the cache."""
     return 3 if width < 300 else 7
 
 
-def sparse_rows_pay(entries_per_row: float, width: int) -> bool:
+def is_sparse_quicker(entries_per_row: float, width: int) -> bool:
     """Say whether the tiles are clearly quicker on sparse rows than on the same rows in full."""
     return sparse_slowdown(width) * entries_per_row + 12 < 0.9 * width
 
 
 def product_ns(n_rows: int, n_vectors: int, entry_ns: float, speedup: float) -> float:
-    """Return the cost of K times some vectors."""
+    """Return the nanoseconds that K times some vectors takes."""
     return n_rows**2 * (entry_ns + 2 * FLOP_NS * n_vectors) / speedup

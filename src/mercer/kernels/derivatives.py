@@ -1,7 +1,7 @@
 """A kernel matrix's derivatives D_p by the logarithms of its parameters, a strip at a time.
 
-A likelihood asks two things of each: sum(G * D_p) for its gradient, and D_p times a few probes for
-its curvature. Neither needs D_p whole.
+A likelihood needs sum(G * D_p) for its gradient, and D_p times a few probe vectors for its
+curvature. Neither needs D_p whole.
 """
 
 import math
@@ -31,14 +31,16 @@ _STATIONARY = (catalogue.RBF, catalogue.Matern, catalogue.Laplacian, catalogue.R
 
 
 class Contraction(NamedTuple):
-    """``totals[p]`` is sum(G * D_p), and ``images[p, t]`` is D_p times probe t."""
+    """The products of each derivative D_p with a matrix G and with probe vectors."""
 
     totals: Floats
+    """sum(G * D_p), of shape (n_parameters,)."""
     images: Floats
+    """D_p times each probe, of shape (n_parameters, n_probes, n_rows)."""
 
 
 class Family(ABC):
-    """The kernels that a vector ``theta`` of logarithms picks among."""
+    """A family of kernels, indexed by the vector ``theta`` of their parameters' logarithms."""
 
     theta: Floats
     bounds: Floats
@@ -47,10 +49,10 @@ class Family(ABC):
 
     @abstractmethod
     def kernel(self, theta: Floats) -> Kernel:
-        """Return a member."""
+        """Return the kernel at ``theta``."""
 
     def as_given(self, theta: Floats) -> Any:
-        """Return a member, as an object of the user's kind."""
+        """Return the kernel at ``theta``, in the classes that the user gave it in."""
         return self.kernel(theta)
 
     @abstractmethod
@@ -62,29 +64,29 @@ class Family(ABC):
 
 @dataclass(eq=False, repr=False)
 class _Metric(catalogue.FormulaKernel):
-    """The t of which a formula is a profile."""
+    """The argument t of a formula's profile: its scaled metric."""
 
-    of: Formula
+    original: Formula
 
     @property
     def formula(self) -> Formula:
-        return Formula(self.of.metric, tiles.AFFINE, self.of.scale)
+        return Formula(self.original.metric, tiles.AFFINE, self.original.scale)
 
 
 @dataclass(frozen=True)
 class _Derivative:
-    """``weight`` times ``gram``, times ``shape`` of the ``metric`` if there is one."""
+    """``weight`` times ``gram``, times ``factor(metric)`` if there is a metric."""
 
     gram: Gram
     weight: float = 1.0
     metric: Gram | None = None
-    shape: Callable[[Floats], Floats] = np.asarray
+    factor: Callable[[Floats], Floats] = np.asarray
 
     def strip(self, rows: Indices) -> Floats:
         strip = np.empty((len(rows), self.gram.shape[1]))
         self.gram.fill_scaled(strip, rows, self.gram.everything, self.weight)
         if self.metric is not None:
-            strip *= self.shape(self.metric.block(rows, self.gram.everything))
+            strip *= self.factor(self.metric.block(rows, self.gram.everything))
         return strip
 
     def contract(self, part: slice, G: Floats, probes: Floats) -> Contraction:
@@ -104,14 +106,14 @@ class _ByNoise:
 class _ByColumns:
     """For each column's length scale, a derivative times the column's term of the metric."""
 
-    def __init__(self, slopes: _Derivative, Z: Floats, is_squared: bool) -> None:
-        self._slopes = slopes
+    def __init__(self, by_metric: _Derivative, Z: Floats, is_squared: bool) -> None:
+        self._by_metric = by_metric
         self._is_squared = is_squared
         self._columns = np.zeros((Z.shape[1], MAX_LANES * math.ceil(len(Z) / MAX_LANES)))
         self._columns[:, : len(Z)] = Z.T
 
     def contract(self, part: slice, G: Floats, probes: Floats) -> Contraction:
-        strip = self._slopes.strip(self._slopes.gram.everything[part])
+        strip = self._by_metric.strip(self._by_metric.gram.everything[part])
         totals = np.empty((len(self._columns), len(strip)))
         images = np.empty((len(probes), *totals.shape))
         for probe, image in zip(probes, images, strict=True):
@@ -121,8 +123,8 @@ class _ByColumns:
         return Contraction(totals.sum(axis=1), images.transpose(1, 0, 2))
 
 
-class _Site:
-    """The part of a kernel that has a parameter, and what multiplies that part."""
+class _Parameter:
+    """A kernel's parameter: the part that has it, and the kernels that multiply that part."""
 
     def __init__(self, kernel: Kernel, name: str) -> None:
         self.part: Any = kernel
@@ -170,35 +172,35 @@ class _Site:
         if kind in _STATIONARY and self.name == "length_scale":
             return [self._by_lengths(X, resources)]
         if kind in (catalogue.RationalQuadratic, catalogue.Periodic):
-            shape = _log_derivative(self.name, self.part.formula.order)
+            factor = _log_derivative(self.name, self.part.formula.order)
             own = self._gram(self.part, X, resources)
-            return [_Derivative(own, metric=self._metric(X, resources), shape=shape)]
+            return [_Derivative(own, metric=self._metric(X, resources), factor=factor)]
         size = np.size(self.part.get_params()[self.name])
         return [self._by_differences(step, X, resources) for step in _STEP * np.eye(size)]
 
     def _by_lengths(self, X: Rows, resources: Resources) -> _Derivative | _ByColumns:
         part, formula = self.part, self.part.formula
-        # -dK/dt is the weight, times the kernel, times the shape.
+        # -dK/dt is the weight, times the kernel, times the factor.
         kernel, weight = part, 1.0
-        shape: Callable[[Floats], Floats] | None = None
+        factor: Callable[[Floats], Floats] | None = None
         if formula.profile == tiles.RATIONAL:
-            weight, shape = formula.order, lambda t: 1 / (1 + t)
+            weight, factor = formula.order, lambda t: 1 / (1 + t)
         elif formula.profile == tiles.MATERN and formula.order < 1:
-            weight, shape = 0.5, lambda t: np.where(t > 0, t**-0.5, 0.0)
+            weight, factor = 0.5, lambda t: np.where(t > 0, t**-0.5, 0.0)
         elif formula.profile == tiles.MATERN:
             lower = lower_matern(part)
             kernel, weight = _mapped(lower, part.row_maps()), lower.gamma / formula.scale
         gram, weight = self._gram(kernel, X, resources), weight * part.distance_power
         if np.size(part.length_scale) == 1:
-            times_t = np.asarray if shape is None else lambda t: t * shape(t)
+            times_t = np.asarray if factor is None else lambda t: t * factor(t)
             return _Derivative(gram, weight, self._metric(X, resources), times_t)
-        slopes = _Derivative(gram, weight * formula.scale)
-        if shape is not None:
-            slopes = replace(slopes, metric=self._metric(X, resources), shape=shape)
+        by_metric = _Derivative(gram, weight * formula.scale)
+        if factor is not None:
+            by_metric = replace(by_metric, metric=self._metric(X, resources), factor=factor)
         Z = X
         for row_map in self._row_maps:
             Z = canonical(row_map(Z))
-        return _ByColumns(slopes, dense(Z), is_squared=part.distance_power == 2)
+        return _ByColumns(by_metric, dense(Z), is_squared=part.distance_power == 2)
 
     def _by_differences(self, step: Floats, X: Rows, resources: Resources) -> _Derivative:
         value = self.part.get_params()[self.name]
@@ -217,7 +219,7 @@ def _mapped(kernel: Kernel, maps: tuple[RowMap, ...]) -> Kernel:
 
 
 def _log_derivative(name: str, order: float) -> Callable[[Floats], Floats]:
-    """Return that of log K: by the rational kernel's alpha, or by a periodic one's parameter."""
+    """Return log K's derivative by a rational kernel's alpha, or a periodic one's parameter."""
     if name == "alpha":
         return lambda t: order * (t / (1 + t) - np.log1p(t))
     if name == "periodicity":
@@ -234,8 +236,8 @@ class KernelFamily(Family):
         self.theta = kernel.theta
         self.bounds = kernel.bounds
         self._latest = self.theta, kernel
-        """A member is asked for twice: for its likelihood, and then for the derivatives."""
-        powers = [_Site(kernel, name).power for name in self._free]
+        """A kernel is asked for twice: for its likelihood, and then for the derivatives."""
+        powers = [_Parameter(kernel, name).power for name in self._free]
         self.powers = np.repeat(powers, [np.size(value) for value in self._free.values()] or 0)
 
     def kernel(self, theta: Floats) -> Kernel:
@@ -251,14 +253,16 @@ class KernelFamily(Family):
         self, theta: Floats, X: Rows, G: Floats, probes: Floats, resources: Resources
     ) -> Contraction:
         kernel = self.kernel(theta)
-        sites = (_Site(kernel, name) for name in self._free)
-        derivatives = [each for site in sites for each in site.derivatives(X, resources)]
+        parameters = (_Parameter(kernel, name) for name in self._free)
+        derivatives = [
+            each for parameter in parameters for each in parameter.derivatives(X, resources)
+        ]
         images = np.empty((len(theta), *probes.shape))
 
         def contract_strip(part: slice) -> Floats:
-            shares = [each.contract(part, G, probes) for each in derivatives]
-            images[:, :, part] = np.concatenate([share.images for share in shares])
-            return np.concatenate([share.totals for share in shares])
+            parts = [each.contract(part, G, probes) for each in derivatives]
+            images[:, :, part] = np.concatenate([each.images for each in parts])
+            return np.concatenate([each.totals for each in parts])
 
         strips = spans(len(G), max(MAX_LANES, _STRIP_ENTRIES // len(G)))
         return Contraction(np.sum(resources.map(contract_strip, strips), axis=0), images)

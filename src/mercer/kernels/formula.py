@@ -1,4 +1,4 @@
-"""A kernel as the tiles see it: a profile of a metric."""
+"""The form in which the compiled tiles evaluate a kernel: a function of a metric."""
 
 import math
 from typing import NamedTuple

@@ -14,7 +14,7 @@ from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.resources import Resources
 
 
-class _Given(Kernel):
+class _WithoutFormula(Kernel):
     def fold(
         self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]
     ) -> Value:
@@ -33,7 +33,7 @@ class _MatrixBasis(Basis):
         return MatrixGram(densified(X, resources, "A sparse precomputed kernel"), resources)
 
 
-class Precomputed(_Given):
+class Precomputed(_WithoutFormula):
     """Each row of the data holds its kernel values with all the training rows, in any type."""
 
     name = "precomputed"
@@ -57,7 +57,7 @@ class _FunctionBasis(Basis):
 
 
 @dataclass(eq=False, repr=False)
-class Function(_Given):
+class Function(_WithoutFormula):
     """A function of two matrices that returns the kernel between their rows."""
 
     function: Callable[[Rows, Rows], Floats]
@@ -68,7 +68,7 @@ class Function(_Given):
         return _FunctionBasis(self.function, Z)
 
 
-class Learned(_Given):
+class Learned(_WithoutFormula):
     """What ``kernel="learned"`` is until a fit has learnt it."""
 
     name = "learned"

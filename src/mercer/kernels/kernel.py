@@ -1,4 +1,4 @@
-"""What a kernel is, and the ways to make one from others: sums, products and maps of the rows."""
+"""The kernel base class, and the kernels made of others: sums, products and maps of the rows."""
 
 import operator
 from abc import ABC, abstractmethod
@@ -51,7 +51,7 @@ class Kernel(Parameterised, ABC):
     is_function: ClassVar[bool] = False
     """Whether it is the user's code, which runs on one thread and cannot be saved."""
     is_learnt: ClassVar[bool] = False
-    """Whether it only stands for the kernel that a fit will learn from its rows."""
+    """Whether it is a placeholder for the kernel that a fit will learn from its rows."""
     decays: ClassVar[bool] = False
     """Whether it is 1 between equal rows and falls to 0 with their distance."""
     distance_power: ClassVar[int] = 2
@@ -112,13 +112,13 @@ class Kernel(Parameterised, ABC):
 
     @property
     def theta(self) -> Floats:
-        """The logarithms of the free parameters, as one vector."""
+        """The logarithms of the free parameters, of shape (n_parameters,)."""
         with np.errstate(divide="ignore"):
             return np.log(np.hstack([np.zeros(0), *self.free_parameters().values()]))
 
     @property
     def bounds(self) -> Floats:
-        """The lowest and the highest value of each entry of ``theta``."""
+        """The lower and upper bound of each entry of ``theta``, of shape (n_parameters, 2)."""
         given, rows = self.hyperparameters(), [np.zeros((0, 2))]
         for name, value in self.free_parameters().items():
             try:
@@ -161,12 +161,12 @@ class Kernel(Parameterised, ABC):
     def basis(self, Z: Rows, keeps_tiny_values: bool = True) -> Basis:
         """Return the functions K(., z) for the ``canonical`` rows of Z.
 
-        A fit does without values under 1e-100, whose products would be slow denormal numbers.
+        Without ``keeps_tiny_values``, those under 1e-100 are 0: denormal products are slow.
         """
         return FormulaBasis(self, Z, keeps_tiny_values)
 
     def __call__(self, X: Any, Z: Any = None) -> Floats:
-        """Return the matrix of K between the rows of X and those of Z, or of X itself."""
+        """Return K(X, Z), of shape (len(X), len(Z)), or without Z return K(X, X)."""
         X = _checked_rows(X, "X")
         with computing():
             if Z is None:
@@ -214,7 +214,7 @@ class Constant(Kernel):
     constant_value_bounds: Bounds = BOUNDS
 
     def __post_init__(self) -> None:
-        self._check_number("constant_value", least=0)
+        self._check_number("constant_value", minimum=0)
 
     def fold(
         self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]
@@ -233,7 +233,7 @@ class White(Kernel):
     noise_level_bounds: Bounds = BOUNDS
 
     def __post_init__(self) -> None:
-        self._check_number("noise_level", least=0)
+        self._check_number("noise_level", minimum=0)
 
     def fold(
         self, leaf: Callable[[Term], Value], add: Operation[Value], multiply: Operation[Value]

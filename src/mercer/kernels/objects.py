@@ -1,6 +1,6 @@
 """A kernel function on strings, graphs or any other objects.
 
-Solvers know only rows of numbers, so each object stands behind a row that holds its position.
+Solvers take only rows of numbers, so each object is represented by a row that holds its position.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,11 +18,11 @@ Objects = Any
 
 
 def positions(objects: Objects, start: int = 0) -> Rows:
-    """Return the rows that stand for these objects."""
+    """Return the rows that represent these objects, of shape (n_objects, 1)."""
     return np.arange(start, start + len(objects), dtype=np.float64)[:, None]
 
 
-def chosen(objects: Objects, rows: Rows) -> Objects:
+def _take(objects: Objects, rows: Rows) -> Objects:
     """Return the objects that these rows stand for, in the same kind of container."""
     places = rows[:, 0].astype(np.int64)
     if isinstance(objects, Sequence):
@@ -32,7 +32,7 @@ def chosen(objects: Objects, rows: Rows) -> Objects:
 
 @dataclass(eq=False, repr=False)
 class ObjectFunction(Function):
-    """The function takes two collections. Positions past the training objects are ``new`` ones."""
+    """A function of two collections. Positions past the training ``objects`` index ``new``."""
 
     function: Callable[[Objects, Objects], Floats]
     objects: Objects
@@ -45,8 +45,8 @@ class ObjectFunction(Function):
         """Return the objects at these positions, which are all known or all new."""
         n_known = len(self.objects)
         if rows[0, 0] < n_known:
-            return chosen(self.objects, rows)
-        return chosen(self.new, rows - n_known)
+            return _take(self.objects, rows)
+        return _take(self.new, rows - n_known)
 
     def _between(self, X: Rows, Z: Rows) -> Floats:
         return self.function(self.named_by(X), self.named_by(Z))

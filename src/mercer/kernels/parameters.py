@@ -86,19 +86,21 @@ class Parameterised:
                 f"Got {_printed(getattr(self, name))}."
             )
 
-    def _check_number(self, name: str, least: float = -np.inf) -> None:
+    def _check_number(self, name: str, minimum: float = -np.inf) -> None:
         value = getattr(self, name)
-        words = "a finite number" if least == -np.inf else f"a finite number >= {least:g}"
-        self._require(name, _is_number(value) and value >= least, words)
+        accepted = "a finite number" if minimum == -np.inf else f"a finite number >= {minimum:g}"
+        self._require(name, _is_number(value) and value >= minimum, accepted)
 
     def _check_positive(self, name: str, may_be_vector: bool = False) -> None:
-        value, words = getattr(self, name), "a finite number > 0"
+        value, accepted = getattr(self, name), "a finite number > 0"
         items = [value]
         if may_be_vector:
-            words += ", or one for each column"
+            accepted += ", or one for each column"
             if not _is_number(value):
                 items = items_of(value)
-        self._require(name, items and all(_is_number(item) and item > 0 for item in items), words)
+        self._require(
+            name, items and all(_is_number(item) and item > 0 for item in items), accepted
+        )
 
 
 def items_of(value: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from scipy import sparse
 from mercer.kernels import tiles
 from mercer.kernels.common_values import common_values, less_common_values
 from mercer.kernels.formula import Formula
-from mercer.runtime.arrays import Floats, Rows, dense, read_only
+from mercer.runtime.arrays import Floats, Rows, read_only
 from mercer.runtime.simd import MAX_LANES
 
 _NO_INDICES = read_only(np.zeros(0, np.int64))
@@ -19,24 +19,12 @@ _NORMS_MAX_EXPONENT = {4: 500.0, 8: 2000.0}
 
 
 def squared_norms(X: Rows) -> Floats:
-    """Return |x|^2 for each row."""
+    """Return |x|^2 for each row, of shape (n_rows,)."""
     if sparse.issparse(X):
         norms, is_filled = np.zeros(X.shape[0], X.dtype), np.diff(X.indptr) > 0
         norms[is_filled] = np.add.reduceat(X.data**2, X.indptr[:-1][is_filled])
         return norms
     return np.einsum("ij,ij->i", X, X)
-
-
-def _divided(X: Rows, sizes: Floats) -> Rows:
-    factors = 1 / np.where(sizes > 1e-300, sizes, 1.0)
-    return sparse.diags_array(factors) @ X if sparse.issparse(X) else X * factors[:, None]
-
-
-def unit_rows(X: Rows) -> Rows:
-    """Scale each row to length 1. A zero row stays zero."""
-    # Dividing by the largest entry first keeps the squares in range.
-    X = _divided(X, dense(abs(X).max(axis=1)).ravel())
-    return _divided(X, np.sqrt(squared_norms(X)))
 
 
 class PointSet:
@@ -93,7 +81,7 @@ class PointSet:
 
     @cached_property
     def panel_vectors(self) -> int:
-        """How many vectors a panel of these points can need."""
+        """The largest number of vectors in a panel of these points."""
         width = self.rows.shape[1]
         if self.is_sparse:
             width = min(width, int(np.sort(np.diff(self.rows.indptr))[-MAX_LANES:].sum()))

@@ -21,13 +21,13 @@ def _signed_sums(matrix: Floats, columns: Floats, sums: Floats) -> None:
         # Two columns at a time share each vector of the matrix.
         for first in range(0, len(columns), 2):
             second = min(first + 1, len(columns) - 1)
-            first_cells = load(columns, first * width + at)
-            second_cells = load(columns, second * width + at)
+            first_values = load(columns, first * width + at)
+            second_values = load(columns, second * width + at)
             first_sum = second_sum = splat(matrix, 0.0)
             for row in range(n_rows):
                 weights = load(matrix, row * width + at)
-                first_signs = min(max(first_cells - columns[first, row], -1.0), 1.0)
-                second_signs = min(max(second_cells - columns[second, row], -1.0), 1.0)
+                first_signs = min(max(first_values - columns[first, row], -1.0), 1.0)
+                second_signs = min(max(second_values - columns[second, row], -1.0), 1.0)
                 first_sum = first_sum + weights * first_signs
                 second_sum = second_sum + weights * second_signs
             store(sums, first * width + at, first_sum)
@@ -48,7 +48,7 @@ def _manhattan_gradient(Z: Floats, G: Floats, K: Floats) -> Floats:
 
 @compiled
 def column_terms(
-    slopes: Floats,
+    by_metric: Floats,
     G: Floats,
     probe: Floats,
     columns: Floats,
@@ -57,7 +57,7 @@ def column_terms(
     totals: Floats,
     images: Floats,
 ) -> None:
-    """For a strip of rows, with D_j = slopes * (column j's term of the metric), write both of
+    """For a strip of rows, with D_j = by_metric * (column j's term of the metric), write both of
 
     totals[j, i] = sum_k D_j[i, k] G[i, k]   and   images[j, i] = sum_k D_j[i, k] probe[k].
 
@@ -65,18 +65,18 @@ def column_terms(
     """
     n_columns, width = columns.shape
     weighted, probed = np.zeros(width), np.zeros(width)
-    for row in range(len(slopes)):
-        for other in range(slopes.shape[1]):
-            weighted[other] = slopes[row, other] * G[row, other]
-            probed[other] = slopes[row, other] * probe[other]
+    for row in range(len(by_metric)):
+        for other in range(by_metric.shape[1]):
+            weighted[other] = by_metric[row, other] * G[row, other]
+            probed[other] = by_metric[row, other] * probe[other]
         for first in range(0, n_columns, 2):
             second = min(first + 1, n_columns - 1)
-            first_cell = columns[first, first_row + row]
-            second_cell = columns[second, first_row + row]
+            first_value = columns[first, first_row + row]
+            second_value = columns[second, first_row + row]
             first_total = second_total = first_image = second_image = splat(columns, 0.0)
             for at in range(0, width, lane_count(columns)):
-                first_terms = load(columns, first * width + at) - first_cell
-                second_terms = load(columns, second * width + at) - second_cell
+                first_terms = load(columns, first * width + at) - first_value
+                second_terms = load(columns, second * width + at) - second_value
                 if is_squared:
                     first_terms = first_terms * first_terms
                     second_terms = second_terms * second_terms
@@ -102,7 +102,9 @@ def lower_matern(kernel: FormulaKernel) -> Matern:
     return Matern(nu=order - 1, gamma=scale / (4 * (order - 1)))
 
 
-def _slope(kernel: FormulaKernel, Z: Floats, K: Floats, resources: Resources) -> float:
+def _derivative_by_distance(
+    kernel: FormulaKernel, Z: Floats, K: Floats, resources: Resources
+) -> float:
     """Overwrite K with its derivative by the squared distance, over the factor that is returned."""
     formula = kernel.formula
     if formula.profile == tiles.DECAY:
@@ -116,9 +118,9 @@ def _slope(kernel: FormulaKernel, Z: Floats, K: Floats, resources: Resources) ->
 def row_gradient(
     kernel: FormulaKernel, Z: Floats, G: Floats, K: Floats, resources: Resources
 ) -> Floats:
-    """Return the gradient of sum(G * K) by Z, for a symmetric G. K = kernel(Z) is overwritten.
+    """Return the gradient of sum(G * K) by Z, in Z's shape. K = kernel(Z) is overwritten.
 
-    Z has passed through the kernel's row maps, and is centred if only differences matter.
+    G is symmetric. Z has passed through the row maps, and is centred if only differences matter.
     """
     formula = kernel.formula
     rows = Z.astype(G.dtype, copy=False)
@@ -126,7 +128,7 @@ def row_gradient(
         return 2 * (G @ rows)
     if formula.metric == tiles.MANHATTAN:
         return -2 * formula.scale * _manhattan_gradient(rows, G, K)
-    factor = _slope(kernel, Z, K, resources)
+    factor = _derivative_by_distance(kernel, Z, K, resources)
     K *= G
     sums = K @ np.column_stack([rows, np.ones(len(K), K.dtype)])
     return 4 * factor * (sums[:, -1:] * rows - sums[:, :-1])

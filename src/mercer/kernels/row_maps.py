@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from mercer.kernels.parameters import Parameterised, items_of
-from mercer.kernels.points import unit_rows
-from mercer.runtime.arrays import Rows
+from mercer.kernels.points import squared_norms
+from mercer.runtime.arrays import Floats, Rows, dense
 
 
 class RowMap(Parameterised, ABC):
@@ -66,9 +66,16 @@ class LengthScales(RowMap):
         return type(X)((X.data / of_entries, X.indices, X.indptr), X.shape)
 
 
+def _divided(X: Rows, sizes: Floats) -> Rows:
+    factors = 1 / np.where(sizes > 1e-300, sizes, 1.0)
+    return sparse.diags_array(factors) @ X if sparse.issparse(X) else X * factors[:, None]
+
+
 @dataclass(eq=False, repr=False)
 class UnitRows(RowMap):
     """Scales each row to length 1. A row of zeros stays zero."""
 
     def __call__(self, X: Rows) -> Rows:
-        return unit_rows(X)
+        # Dividing by the largest entry first keeps the squares in range.
+        X = _divided(X, dense(abs(X).max(axis=1)).ravel())
+        return _divided(X, np.sqrt(squared_norms(X)))

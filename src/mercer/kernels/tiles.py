@@ -33,9 +33,10 @@ AFFINE, DECAY, MATERN, POWER, TANH, RATIONAL, PERIODIC = range(7)
 """The profiles, of t = scale * metric + offset: t; exp(-t), without the offset; Matern's function
 of sqrt(t); t^order; tanh(t); (1 + t)^-order; and exp(-order sin^2(pi sqrt(t)))."""
 STORE, ADD, SCALE, MULTIPLY, MULTIPLY_SYMMETRIC = range(5)
+"""The tasks of ``sweep``."""
 
 TILE_ROWS = 64
-_PIECE_FEATURES = 1024
+_CHUNK_FEATURES = 1024
 _PACKED_FEATURES = 64
 _LOG2_E = 1 / math.log(2)
 # Both series are in x^2, with the highest power first: atanh(x) / x, and sin(pi x) / x.
@@ -74,7 +75,7 @@ def _series(coefficients: tuple[float, ...], x: Vector) -> Vector:
 
 @inlined
 def _log2_of_one_plus(t: Vector) -> Vector:
-    """From the nearest power of two, p: ln(y / p) = 2 atanh((y - p) / (y + p))."""
+    """Return log2(y) for y = 1 + t, by ln(y / p) = 2 atanh((y - p) / (y + p)) with p = 2^k."""
     exponent = exponent_of((t + 1.0) * math.sqrt(2))
     power = exp2(exponent, 0.0)
     ratio = (t - (power - 1.0)) / (t + (power + 1.0))
@@ -94,7 +95,7 @@ def _whole_power(base: Vector, exponent: int, one: Vector) -> Vector:
 
 @inlined
 def _apply_profile(formula: Formula, floor: float, tile: Floats, count: int) -> None:
-    """Each profile has a loop of its own, so that its constants stay in registers."""
+    """Apply the profile in place. Each has its own loop, to keep its constants in registers."""
     _, profile, scale, offset, order = formula
     lanes = lane_count(tile)
     end = count * lanes
@@ -137,12 +138,12 @@ def _apply_profile(formula: Formula, floor: float, tile: Floats, count: int) -> 
 def _measure_dense(
     metric: int, points: Points, rows: Indices, first: int, count: int, panel: Floats, tile: Floats
 ) -> None:
-    """Four rows at a time, so that each vector of the panel is loaded once for four sums."""
+    """Fill the tile with the metric. Four rows share each load of a vector of the panel."""
     values, _, _, width, _ = points
     lanes, last = lane_count(tile), first + count - 1
-    # A long panel is taken in pieces that stay in the cache.
-    for start in range(0, width, _PIECE_FEATURES):
-        stop = min(start + _PIECE_FEATURES, width)
+    # A long panel is taken in chunks that stay in the cache.
+    for start in range(0, width, _CHUNK_FEATURES):
+        stop = min(start + _CHUNK_FEATURES, width)
         for row in range(0, count, 4):
             a, b = rows[first + row] * width, rows[min(first + row + 1, last)] * width
             c, d = (
@@ -169,7 +170,7 @@ def _measure_dense(
 def _measure(
     metric: int, points: Points, rows: Indices, first: int, count: int, panel: Floats, tile: Floats
 ) -> None:
-    """Each metric gets a copy of the loop, which a test inside it would make half as fast."""
+    """Call ``_measure_dense`` with a constant metric: a test in its loop would halve the speed."""
     if metric == DOT:
         _measure_dense(DOT, points, rows, first, count, panel, tile)
     elif metric == SQUARED_DISTANCE:
@@ -184,7 +185,7 @@ def _measure(
 def _measure_few(
     metric: int, across: Floats, starts: Indices, down: Points, rows: Indices, tile: Floats
 ) -> None:
-    """A few wide points would leave a panel nearly empty, so vectors run along features."""
+    """Fill the tile for a few wide points, which would leave a panel nearly empty."""
     values, _, _, width, _ = down
     lanes = lane_count(tile)
     whole = width - width % lanes
@@ -233,7 +234,7 @@ def _dot_sparse(
     slots: Indices,
     tile: Floats,
 ) -> None:
-    """Keep two sums, so that a term need not wait for the one before it."""
+    """Fill the tile with dot products, in two sums, so that no term waits for the one before."""
     values, columns, starts, _, _ = points
     lanes = lane_count(tile)
     for row in range(count):
@@ -280,11 +281,11 @@ def _profile_from_norms(
 def _pack_dense(points: Points, rows: Indices, first: int, count: int, panel: Floats) -> None:
     values, _, _, width, _ = points
     lanes = lane_count(panel)
-    # Each point touches the whole panel, so a long one is filled in pieces that stay in the cache.
-    for piece in range(0, width, _PACKED_FEATURES):
+    # Each point touches the whole panel, so a long one is filled in chunks that stay in the cache.
+    for chunk in range(0, width, _PACKED_FEATURES):
         for lane in range(count):
             start = rows[first + lane] * width
-            for feature in range(piece, min(piece + _PACKED_FEATURES, width)):
+            for feature in range(chunk, min(chunk + _PACKED_FEATURES, width)):
                 panel[np.uint64(feature * lanes + lane)] = values[np.uint64(start + feature)]
 
 

@@ -20,7 +20,7 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.threads import parallel_map
 from mercer.search.fold_cache import FoldCache, FoldData
 from mercer.search.trials import Job, Parameters, PathParameter, Trial, Worker
-from mercer.tables.preprocessor import Needs
+from mercer.tables.preprocessor import EstimatorTraits
 from mercer.tables.wrapped import kernel_of, last_step, prefix_of
 
 # Linear fits this small spend their time in Python, where threads get in each other's way.
@@ -45,8 +45,8 @@ def _identity(parameters: Parameters) -> Hashable:
 def _inverse_penalty(estimator: Any) -> float:
     """Return C / alpha, which orders models from the most regularised, and so the quickest."""
     given = vars(last_step(estimator))
-    cost, penalty = (given[n] if isinstance(given.get(n), Real) else 1.0 for n in ("C", "alpha"))
-    return float(cost / (penalty + 1e-300))
+    C, alpha = (given[n] if isinstance(given.get(n), Real) else 1.0 for n in ("C", "alpha"))
+    return float(C / (alpha + 1e-300))
 
 
 def _split_folds(job: Job, count: int) -> list[Job]:
@@ -178,7 +178,7 @@ class Schedule:
                 members,
                 estimators,
                 folds,
-                kind=(_identity(steps), Needs.from_estimator(estimators[0])),
+                kind=(_identity(steps), EstimatorTraits.from_estimator(estimators[0])),
                 path=self._shared_parameter(estimators, is_accurate),
                 is_accurate=is_accurate,
                 is_forced=is_forced,

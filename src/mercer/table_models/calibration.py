@@ -95,11 +95,11 @@ def intervals_of(
     resources: Resources,
 ) -> list[Intervals]:
     """Return each target's intervals, given the predictions of the held-out rows."""
-    floor = pipeline.preprocessor_.floor
+    fitted = pipeline.preprocessor_.lower_bounds
     predictions = predictions.reshape(len(held_out), -1)
     # A model of several quantiles has that many predictions of one target.
     targets = np.broadcast_to(dataset.targets, (len(dataset.y), predictions.shape[1]))
-    lower_bounds = np.broadcast_to(-np.inf if floor is None else floor, predictions.shape[1])
+    lower_bounds = np.broadcast_to(-np.inf if fitted is None else fitted, predictions.shape[1])
     found = []
     for column, target, lower_bound in zip(predictions.T, targets.T, lower_bounds, strict=True):
         low, high = -np.inf, np.inf

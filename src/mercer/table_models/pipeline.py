@@ -59,7 +59,7 @@ class TablePipeline(Wrapper):
     def outermost(self) -> Any:
         """This pipeline, or the bare estimator if the preprocessor changes nothing."""
         preprocessor = self.preprocessor_
-        parts = preprocessor.steps, preprocessor.floor
+        parts = preprocessor.steps, preprocessor.lower_bounds
         has_parts = any(part is not None for part in parts)
         is_needed = self.config.scale or has_parts or preprocessor.schema.columns
         return self if is_needed else self.estimator_

@@ -41,7 +41,7 @@ class ReadingConfig:
 
 
 @dataclass(frozen=True)
-class Needs:
+class EstimatorTraits:
     """The traits of an estimator that its preprocessing depends on, besides a Pipeline's steps."""
 
     is_kernel_matrix: bool
@@ -54,7 +54,7 @@ class Needs:
     """The positions that its kernel names."""
 
     @classmethod
-    def from_estimator(cls, estimator: Any) -> "Needs":
+    def from_estimator(cls, estimator: Any) -> "EstimatorTraits":
         """Return the traits of an estimator, or of the one that ends a Pipeline."""
         final = last_step(estimator)
         tags = get_tags(final).input_tags
@@ -105,16 +105,16 @@ def _feature_scaling(
     weights: Floats,
     schema: Schema,
     config: ReadingConfig,
-    needs: Needs,
+    traits: EstimatorTraits,
 ) -> Scaling:
     is_dense = ~schema.is_indicator if schema.is_sparse else None
     scaling = Scaling.fit(X, weights, is_dense)
     if not config.scale or config.as_codes:
         return scaling.only_filling()
-    if needs.measures_distances and needs.may_centre and not sparse.issparse(X):
+    if traits.measures_distances and traits.may_centre and not sparse.issparse(X):
         scaling = scaling.with_short_tails(X, weights, targets)
-    scaling = scaling.keeping_flags(X[weights > 0], may_centre=needs.lacks_intercept)
-    return scaling if needs.may_centre else scaling.uncentred()
+    scaling = scaling.keeping_flags(X[weights > 0], may_centre=traits.lacks_intercept)
+    return scaling if traits.may_centre else scaling.uncentred()
 
 
 @dataclass(frozen=True)
@@ -125,8 +125,8 @@ class Preprocessor:
     schema: Schema
     features: Scaling | None
     targets: Scaling | None
-    floor: Floats | None = None
-    """Lower bounds, of shape (n_targets,): 0 for a target that was never negative, else -inf."""
+    lower_bounds: Floats | None = None
+    """Of shape (n_targets,): 0 for a target that was never negative, else -inf."""
 
     @classmethod
     def fit(
@@ -149,21 +149,22 @@ class Preprocessor:
         elif schema is None:
             schema = config.schema_of(X)
             X = schema.encode(X, checks=False)
-        features = targets = floor = None
-        needs = Needs.from_estimator(estimator)
-        _check_picked_columns(schema, needs.picked_columns)
+        features = targets = lower_bounds = None
+        traits = EstimatorTraits.from_estimator(estimator)
+        _check_picked_columns(schema, traits.picked_columns)
         columns = y.reshape(len(y), -1) if is_regressor(last_step(estimator)) else None
-        if not needs.is_kernel_matrix:
-            features = _feature_scaling(X, columns, weights, schema, config, needs)
+        if not traits.is_kernel_matrix:
+            features = _feature_scaling(X, columns, weights, schema, config, traits)
             X = features.for_training(X)
         if columns is not None:
             is_never_negative = columns[rows].min(axis=0) >= 0
             if config.clean and is_never_negative.any():
-                floor = np.where(is_never_negative, 0.0, -np.inf)
-            if config.scale or floor is not None:  # The bound is applied as the scaling is undone.
+                lower_bounds = np.where(is_never_negative, 0.0, -np.inf)
+            # The bounds are applied as the scaling is undone.
+            if config.scale or lower_bounds is not None:
                 targets = Scaling.fit(columns, weights)
                 targets = targets if config.scale else targets.only_filling()
-        preprocessor = cls(steps, schema, features, targets, floor)
+        preprocessor = cls(steps, schema, features, targets, lower_bounds)
         return preprocessor, X, preprocessor.scaled_targets(y)
 
     def transform(self, X: Any) -> Rows:
@@ -189,4 +190,4 @@ class Preprocessor:
         if self.targets is None:
             return predictions
         values = mapped(partial(_by_column, self.targets.undo), predictions, float)
-        return values if self.floor is None else np.maximum(values, self.floor)
+        return values if self.lower_bounds is None else np.maximum(values, self.lower_bounds)

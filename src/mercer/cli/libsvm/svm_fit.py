@@ -57,7 +57,7 @@ def _fit_classes(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> SvmFit:
     training = TrainingSet(X, codes, weights[codes])
     ranks = np.random.RandomState(0).random_sample(len(y)) if flags["b"] else None
     with computing():
-        setup = KernelSetup.of(training, kernel)
+        setup = KernelSetup.from_training(training, kernel)
         pairs = fit_pairs(training, setup, labels, C, nu, flags["e"], ranks)
     warn_of(training.advice, pairs.report)
     link = Link("one_vs_one", np.ones(len(labels), bool), pairs.sigmoids, order)
@@ -74,7 +74,7 @@ def fit_svm(flags: Flags, kernel: Kernel, X: Rows, y: Floats) -> SvmFit:
     formulation = _formulation(kind, C, nu=flags["n"], epsilon=flags["p"])
     training = TrainingSet(X, y[None], np.ones(len(y)))
     with computing():
-        setup = KernelSetup.of(training, kernel)
+        setup = KernelSetup.from_training(training, kernel)
         fit = formulation.fit_exact(training, setup, Settings(flags["e"]))
     report = fit.report
     warn_of(training.advice, report)

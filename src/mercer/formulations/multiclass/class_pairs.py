@@ -1,4 +1,4 @@
-"""One against one: which pairs of classes there are, and which side of each is positive."""
+"""One-vs-one: which pairs of classes there are, and which side of each is positive."""
 
 from functools import lru_cache
 from itertools import combinations
@@ -16,7 +16,7 @@ class ClassPair(NamedTuple):
     second: int
 
     def contains(self, codes: Any) -> Any:
-        """Mark the rows of either class."""
+        """Return a mask of the rows of either class."""
         return (codes == self.first) | (codes == self.second)
 
     def signs(self, codes: Any) -> Any:

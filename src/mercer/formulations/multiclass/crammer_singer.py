@@ -25,20 +25,20 @@ class CrammerSinger(TargetFormulation):
         self, fitter: PrimalFitter, settings: Settings, guess: Solution | None
     ) -> Solution:
         training = fitter.training
-        costs = self.C * training.weights
+        loss_weights = self.C * training.weights
         if len(training.y) == 1:
             # The two classes' weights are opposite, so their difference is the hinge's at 2 C.
-            binary = fitter.solve(HINGE, training.y, 2 * costs, guess)
+            binary = fitter.solve(HINGE, training.y, 2 * loss_weights, guess)
             report = replace(binary.report, objective=binary.report.objective / 2)
             return Solution(binary.coef, binary.intercept, report)
         targets = np.maximum(training.y, 0)
-        present = np.flatnonzero(targets @ costs)
+        present = np.flatnonzero(targets @ loss_weights)
         coef = np.zeros((len(targets), fitter.design.width))
         intercept = np.zeros(len(targets))
         report = NOTHING_TO_SOLVE
         if len(present) > 1:
             solution = solve_class_hinge(
-                fitter.problem(CLASS_HINGE, targets[present], costs),
+                fitter.problem(CLASS_HINGE, targets[present], loss_weights),
                 fitter.tol,
                 training.monitor,
                 training.resources.for_one_task(),

@@ -1,4 +1,4 @@
-"""Sigmoids for a model whose kernel is learnt, from rows that have not taught the kernel."""
+"""Sigmoids for a model whose kernel is learnt, from rows held out of the kernel's fit."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,22 +16,22 @@ from mercer.solvers.folds import stratified_folds
 from mercer.solvers.sigmoid import fit_sigmoid
 
 _MAX_ROWS = 100_000
-_ENOUGH_HELD_OUT = 500
-_MIN_ROWS_OF_A_SIDE = 10
+_MIN_HELD_OUT = 500
+_MIN_ROWS_PER_SIDE = 10
 
 
 def held_out_scores(
     training: TrainingSet, fit: Callable[[TrainingSet], Model]
 ) -> tuple[Floats, Indices, Floats]:
-    """Return scores, codes and weights, of as few folds as hold out enough rows."""
+    """Return scores (n_held_out, n_scores), codes and weights, from as few folds as suffice."""
     random = np.random.RandomState(0)
     rows = sample_rows(training.weights, _MAX_ROWS, random)
     codes = take(training.y, rows)
-    may_leave = np.bincount(codes)[codes] >= _MIN_ROWS_OF_A_SIDE
+    may_leave = np.bincount(codes)[codes] >= _MIN_ROWS_PER_SIDE
     rows, codes = rows[may_leave], codes[may_leave]
     parts: list[tuple[Floats, Indices, Floats]] = []
     for fold in map(np.sort, stratified_folds(codes, random.random_sample(len(rows)))):
-        if sum(len(part[1]) for part in parts) >= _ENOUGH_HELD_OUT:
+        if sum(len(part[1]) for part in parts) >= _MIN_HELD_OUT:
             break
         held_out = rows[fold]
         weights = without_rows(training.weights, held_out)
@@ -49,7 +49,7 @@ def held_out_scores(
 
 
 def _sides(link: Link, codes: Indices) -> list[tuple[Floats, Floats]]:
-    """Mark the positive and the negative rows of each score."""
+    """Return masks of the positive and the negative rows of each score."""
     n_classes = len(link.is_present)
     if link.scheme == "one_vs_one" or n_classes == 2:
         return [(codes == pair.first, codes == pair.second) for pair in class_pairs(n_classes)]
@@ -57,13 +57,13 @@ def _sides(link: Link, codes: Indices) -> list[tuple[Floats, Floats]]:
 
 
 def with_refitted_sigmoids(link: Link, scores: Floats, codes: Indices, weights: Floats) -> Link:
-    """Refit each sigmoid that has enough of these rows on both sides."""
+    """Return the link with each sigmoid refitted that has enough of these rows on both sides."""
     assert link.sigmoids is not None
     sigmoids = link.sigmoids.copy()
     n_paired = len(link.is_present) if link.scheme == "one_vs_one" else 2
     for index, sides in enumerate(_sides(link, codes)):
         is_positive, is_negative = (side & (weights > 0) for side in sides)
-        if min(is_positive.sum(), is_negative.sum()) >= _MIN_ROWS_OF_A_SIDE:
+        if min(is_positive.sum(), is_negative.sum()) >= _MIN_ROWS_PER_SIDE:
             rows = is_positive | is_negative
             sigmoids[index] = fit_sigmoid(
                 scores[rows, index], is_positive[rows], weights[rows], n_paired

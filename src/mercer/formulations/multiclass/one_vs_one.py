@@ -27,13 +27,13 @@ from mercer.solvers.piecewise_losses import HINGE
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report
 from mercer.solvers.sigmoid import fit_sigmoid
 
-# A pair this large keeps all threads busy by itself. Smaller ones are solved side by side.
+# A pair this large keeps all threads busy by itself. Smaller ones are solved in parallel.
 _LARGE_PAIR_ROWS = 6000
 
 
 @dataclass(frozen=True)
 class PairsFit:
-    """Each array has an entry for each pair."""
+    """The result of a one-vs-one fit. Each array has an entry for each pair of classes."""
 
     model: KernelModel
     report: Report
@@ -78,7 +78,7 @@ def fit_pairs(
 def model_of_pairs(
     setup: KernelSetup, order: Indices, codes: Indices, coef: Floats, intercepts: Floats
 ) -> KernelModel:
-    """Join the solvers' answers. They saw the setup's rows in ``order``, with these ``codes``."""
+    """Return the model of all pairs, whose solvers saw the setup's rows in ``order``."""
     n_classes = len(coef) + 1
     sign = -1.0 if n_classes == 2 else 1.0
     vectors = np.flatnonzero(coef.any(axis=0))
@@ -139,7 +139,7 @@ class _Pairs:
 
     def fit(self) -> PairsFit:
         fits, setup = self._fits, self._setup
-        reports = self._solve_those_left()
+        reports = self._solve_remaining()
         model = model_of_pairs(setup, self._order, self._codes, fits.coef, fits.intercepts)
         sigmoids = None
         if self._ranks is not None:
@@ -152,14 +152,14 @@ class _Pairs:
             objectives=fits.objectives,
         )
 
-    def _solve_those_left(self) -> list[Report]:
+    def _solve_remaining(self) -> list[Report]:
         left = np.flatnonzero(~self._fits.is_solved).tolist()
         n_entries = sum(self._n_rows(self._pairs[index]) ** 2 for index in left)
         if self._keeps_entries and n_entries > len(self._order) ** 2:
-            self._setup = self._setup.stored(may_be_rough=True)
-        side_by_side = [index for index in left if self._shares_threads(self._pairs[index])]
-        reports = self._training.resources.map(self._solve, side_by_side)
-        return reports + [self._solve(index) for index in sorted(set(left) - set(side_by_side))]
+            self._setup = self._setup.stored(may_be_float32=True)
+        in_parallel = [index for index in left if self._shares_threads(self._pairs[index])]
+        reports = self._training.resources.map(self._solve, in_parallel)
+        return reports + [self._solve(index) for index in sorted(set(left) - set(in_parallel))]
 
     def _n_rows(self, pair: ClassPair) -> int:
         return int(self._sizes[pair.first] + self._sizes[pair.second])
@@ -183,7 +183,7 @@ class _Pairs:
             return NOTHING_TO_SOLVE
 
         rows = places[1]
-        signs, costs = pair.signs(self._codes[rows]), self._C * self._weights[rows]
+        signs, loss_weights = pair.signs(self._codes[rows]), self._C * self._weights[rows]
         gram = SubsetGram(self._setup.gram, self._order[rows], training.resources.for_one_task())
         solver = BlockSMO(gram, training.monitor)
         guess = None
@@ -192,9 +192,9 @@ class _Pairs:
         if guess is None and fits.coef[places].any():
             guess = fits.coef[places]
         if self._nu:
-            point, report = solve_nu_pair(solver, signs, costs, self._nu, self._tol, guess)
+            point, report = solve_nu_pair(solver, signs, loss_weights, self._nu, self._tol, guess)
         else:
-            point, report = solver.solve(BoxProblem.hinge(signs, costs), self._tol, guess)
+            point, report = solver.solve(BoxProblem.hinge(signs, loss_weights), self._tol, guess)
         fits.coef[places] = point.checked_beta
         fits.intercepts[index] = point.intercept
         fits.rounds[index] = report.n_iter

@@ -22,7 +22,7 @@ from mercer.solvers.report import Solution
 
 @dataclass(frozen=True)
 class OneVsRest(Formulation):
-    """With ``has_probabilities``, each score also gets a sigmoid."""
+    """Fits ``each_class`` to each class's signs, and with ``has_probabilities`` a sigmoid too."""
 
     each_class: TargetFormulation
     has_probabilities: bool = False

@@ -47,19 +47,18 @@ class PairedHinge(Formulation):
         )
 
     def fit_primal(self, fitter: PrimalFitter, settings: Settings, guess: Solution | None) -> Fit:
-        """All pairs share the centres, so the coefficients have a row for each pair."""
+        """Fit coefficients of shape (n_pairs, n_centres): all pairs share the centres."""
         if self.nu or settings.kernel is None:
             raise ValueError("Pairs of classes have no linear model, and with nu no centres.")
         training = fitter.training
         pairs = class_pairs(len(training.classes))
         sigmoids = np.zeros((len(pairs), 2))
 
-        def solve_one(index: int) -> Solution:
-            start = None if guess is None else guess.row(index)
+        def solve_one(index: int, start: Solution | None) -> Solution:
             solution, sigmoids[index] = self._solve_pair(fitter, settings, pairs[index], start)
             return solution
 
-        solution = fitter.each(solve_one, len(pairs))
+        solution = fitter.solve_each(solve_one, len(pairs), guess)
         link = link_of(training, "one_vs_one", sigmoids if self.has_probabilities else None)
         centre_codes = take(training.y, fitter.design.centres)
         sizes = np.bincount(centre_codes, minlength=len(training.classes))

@@ -42,7 +42,7 @@ def _mixing(row_map: Mixing, graph: Graph, X: str) -> str:
 
 @mapped_rows.register
 def _column_maps(row_map: ColumnMaps, graph: Graph, X: str) -> str:
-    """Sum the outputs with as many segments together. A row for each keeps the copying quick."""
+    """Sum together the outputs with as many segments. Transposing keeps the copying quick."""
     Xt = graph("Transpose", X)
     sizes = np.diff(row_map.starts)
     parts = []

@@ -167,4 +167,8 @@ def in_units(graph: Graph, preprocessor: Preprocessor, scores: str) -> str:
         return scores
     scores = graph("Div", scores, np.where(targets.factor > 0, targets.factor, np.inf))
     scores = graph("Add", scores, targets.centre)
-    return scores if preprocessor.floor is None else graph("Max", scores, preprocessor.floor)
+    return (
+        scores
+        if preprocessor.lower_bounds is None
+        else graph("Max", scores, preprocessor.lower_bounds)
+    )

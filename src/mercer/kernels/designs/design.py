@@ -1,4 +1,4 @@
-"""Where the features of a linear or Nystrom model come from, and how its rows are cut up."""
+"""The design matrix of a linear or Nystrom model, which is read in blocks of rows."""
 
 import copy
 import math
@@ -23,20 +23,20 @@ from mercer.runtime.resources import Resources
 
 _BLOCK_ROWS = 2**15
 _BLOCK_ENTRIES = 2**21
-_SMALLEST_BLOCK_ENTRIES = 2**17
+_MIN_BLOCK_ENTRIES = 2**17
 # A centre that others explain to within this would only add rounding.
-_SMALLEST_PIVOT = 1e-10
+_MIN_PIVOT = 1e-10
 
 
 class Design(ABC):
-    """The solver's features are those of a block, less ``centre``, times ``whitening``."""
+    """A design matrix of shape (n_rows, width): ``(features - centre) @ whitening``."""
 
     X: Rows
     width: int
     entries_per_row: float
     entry_ns = READ_NS
     float32_error = math.inf
-    """Roughly the error of a row of ``Features.roughly``, once whitened."""
+    """Roughly the error of a row of ``Features.in_float32``, once whitened."""
     is_sparse = False
     is_thread_safe = True
     centre: Floats | None = None
@@ -49,7 +49,7 @@ class Design(ABC):
         """Return the features of these rows, which are ascending."""
 
     def on(self, X: Rows) -> Self:
-        """Return a light design of other rows, that is good for its ``features`` and ``parts``."""
+        """Return the design of other rows, unwhitened, for its ``features`` and ``parts``."""
         other = copy.copy(self)
         other.X = X
         other.whitening = None
@@ -62,13 +62,13 @@ class Design(ABC):
         """Cut this many rows into blocks, in the same way on any machine."""
         # Each block returns a sum as long as the width, which sparse rows may not outweigh.
         overhead = 8 * self.width if self.is_sparse else 0
-        is_small = n_rows * self.entries_per_row < _SMALLEST_BLOCK_ENTRIES + overhead
+        is_small = n_rows * self.entries_per_row < _MIN_BLOCK_ENTRIES + overhead
         n_blocks = 1 if is_small else 2 * math.ceil(n_rows / self._block_rows() / 2)
         return list(spans(n_rows, math.ceil(n_rows / n_blocks)))
 
 
 def _far_centre(sample: Floats) -> Floats | None:
-    """Return the mean, if that of any column is far from zero beside its spread."""
+    """Return the column means, or None if all are near zero relative to their spreads."""
     # A few rows show that most columns are near zero, at little cost if there are very many.
     first = np.asarray(sample[:16], np.float64)
     if (first.max(axis=0) - first.min(axis=0) >= np.abs(first[0]) / 2).all():
@@ -102,7 +102,7 @@ class LinearDesign(Design):
         return super()._block_rows()
 
     def load(self, rows: Indices) -> Rows:
-        """Return these rows as the solver sees them."""
+        """Return these rows in float64, less any ``centre``."""
         X = self.X
         run = as_run(rows)
         if self.is_sparse and isinstance(run, slice):
@@ -125,7 +125,7 @@ class LinearDesign(Design):
         if self.is_sparse:
             return SparseFeatures(self.load(rows))
         if self._keeps_copies:
-            return DenseFeatures.of(self.load(rows))
+            return DenseFeatures.from_matrix(self.load(rows))
         return DenseFeatures(partial(self.load, rows))
 
 
@@ -138,7 +138,7 @@ class FactorDesign(Design):
         self.entries_per_row = max(1, factor.rank)
 
     def features(self, rows: Indices) -> Features:
-        return DenseFeatures.of(self._matrix[as_run(rows)])
+        return DenseFeatures.from_matrix(self._matrix[as_run(rows)])
 
 
 class NystromDesign(Design):
@@ -169,7 +169,7 @@ class NystromDesign(Design):
             resources.take(8 * n_centres * len(candidates), purpose)
         gram = self.sample_gram = self._gram(candidates)
         factor = PivotedCholesky(
-            gram, take(weights, candidates), 1.0, n_centres, random.randint(2**31), _SMALLEST_PIVOT
+            gram, take(weights, candidates), 1.0, n_centres, random.randint(2**31), _MIN_PIVOT
         )
         pivots, upper = factor.pivot_triangle()
         if factor.is_indefinite or not len(pivots):
@@ -201,8 +201,8 @@ class NystromDesign(Design):
         return self._kernel.gram(canonical(take(self.X, rows)), self._resources)
 
     def _block_rows(self) -> float:
-        most_to_copy = _BLOCK_ENTRIES / 8 / max(1, self.X.size / self.X.shape[0])
-        return min(_BLOCK_ROWS, 16 * _BLOCK_ENTRIES / self.entry_ns / self.width, most_to_copy)
+        max_copied_rows = _BLOCK_ENTRIES / 8 / max(1, self.X.size / self.X.shape[0])
+        return min(_BLOCK_ROWS, 16 * _BLOCK_ENTRIES / self.entry_ns / self.width, max_copied_rows)
 
     def features(self, rows: Indices) -> Features:
         if self._centre_rows is None:

@@ -11,9 +11,9 @@ from mercer.kernels.grams.gram import Gram
 from mercer.runtime.arrays import Floats, Indices, spans
 from mercer.runtime.costs import FLOP_NS
 
-# What is left of the diagonal is rounding under this share of its largest entry.
+# The residual diagonal is rounding under this fraction of K's largest entry.
 _NEGLIGIBLE = 1e-13
-# Under minus this share, it proves that K is indefinite.
+# Under minus this fraction, it proves that K is indefinite.
 _NEGATIVE = 1e-6
 # The entries of G in one task: about what a core's cache holds.
 _CHUNK_ENTRIES = 2**19
@@ -26,7 +26,7 @@ def column_chunks(n_points: int, height: int) -> list[slice]:
 
 
 class _PivotBlock(NamedTuple):
-    """New pivots, each one's column of G so far, and the factor of what is left among them."""
+    """New pivots, each one's column of G so far, and the factor of the residual among them."""
 
     pivots: Indices
     known: Floats
@@ -34,7 +34,7 @@ class _PivotBlock(NamedTuple):
 
 
 class PivotedCholesky:
-    """Grows G a block of rows at a time. Pivots are drawn where the weighted error is largest."""
+    """The factor G, grown by blocks of rows. Pivots are drawn by their weighted residuals."""
 
     def __init__(
         self,
@@ -56,44 +56,44 @@ class PivotedCholesky:
         self._random = np.random.default_rng(seed)
         self._top = np.abs(gram.diagonal).max()
         self._floor = negligible * self._top
-        self.leftover = gram.diagonal.copy()
+        self.residual = gram.diagonal.copy()
         """The diagonal of K - G'G."""
-        self.error = self.leftover_trace
+        self.error = self.residual_trace
         """An estimate of the largest eigenvalue of the weighted K - G'G."""
         self.rank = 0
-        self.is_indefinite = bool(self.leftover.min() < 0)
+        self.is_indefinite = bool(self.residual.min() < 0)
         self.pivots = np.zeros(0, np.int64)
         self.can_grow = max_rank > 0
 
     @property
     def rows(self) -> Floats:
-        """G, with a column for each point."""
+        """G, of shape (rank, n_points)."""
         return self._storage[: self.rank]
 
     @property
     def explained(self) -> Floats:
         """The diagonal of G'G."""
-        return self._gram.diagonal - self.leftover
+        return self._gram.diagonal - self.residual
 
     @property
-    def leftover_trace(self) -> float:
+    def residual_trace(self) -> float:
         """The trace of the weighted K - G'G."""
-        return float(self._weights @ np.abs(self.leftover))
+        return float(self._weights @ np.abs(self.residual))
 
     @property
     def cost_ns(self) -> float:
-        """Roughly what building G has cost."""
+        """Roughly the nanoseconds that building G has taken."""
         entry_ns = 1.5 * self.rank * FLOP_NS + self._gram.entry_ns + 2
         return self._gram.shape[0] * self.rank * entry_ns
 
     @property
     def is_exact(self) -> bool:
         """Whether only rounding is left of K."""
-        return bool(np.abs(self.leftover).max() <= 10 * self._floor)
+        return bool(np.abs(self.residual).max() <= 10 * self._floor)
 
-    def grow_while(self, pays: Callable[[], bool], error_aim: float = -math.inf) -> None:
-        """Grow until the error is within its aim, there is no room, or it no longer pays."""
-        while self.can_grow and self.error > error_aim and pays():
+    def grow_while(self, is_worthwhile: Callable[[], bool], error_aim: float = -math.inf) -> None:
+        """Grow until the error meets its target, memory runs out, or it is not worthwhile."""
+        while self.can_grow and self.error > error_aim and is_worthwhile():
             self.grow()
 
     def grow(self) -> None:
@@ -128,11 +128,13 @@ class PivotedCholesky:
 
     def _draw(self, n_pivots: int) -> _PivotBlock | None:
         """Return up to this many new pivots, or None if there are none."""
-        chances = np.where(self.leftover > self._floor, self._weights * self.leftover, 0)
-        n_pivots = min(n_pivots, len(self._storage) - self.rank, int(np.count_nonzero(chances)))
+        probabilities = np.where(self.residual > self._floor, self._weights * self.residual, 0)
+        n_pivots = min(
+            n_pivots, len(self._storage) - self.rank, int(np.count_nonzero(probabilities))
+        )
         if not n_pivots:
             return None
-        draws = chances / self._random.exponential(size=len(chances))
+        draws = probabilities / self._random.exponential(size=len(probabilities))
         pivots = np.argpartition(-draws, n_pivots - 1)[:n_pivots]
 
         # Drop the pivots that the others explain: they would only magnify rounding.
@@ -155,22 +157,22 @@ class PivotedCholesky:
         inverse = lapack.dtrtri(lower, lower=True)[0]
         new = self._storage[self.rank : self.rank + n_kept]
         gram.fill(new, pivots, gram.everything)
-        leftover = self.leftover.copy()
+        residual = self.residual.copy()
 
         def finish(part: slice) -> Floats:
             new[:, part] = inverse @ (new[:, part] - known @ old[:, part])
-            leftover[part] -= np.einsum("ij,ij->j", new[:, part], new[:, part])
+            residual[part] -= np.einsum("ij,ij->j", new[:, part], new[:, part])
             latest = new[-max(1, n_kept // 4) :, part]
             return (latest * self._weights[part]) @ latest.T
 
         overlaps = gram.resources.map(finish, column_chunks(gram.shape[0], 4 * n_kept))
-        self.is_indefinite = not leftover.min() > -_NEGATIVE * self._top
+        self.is_indefinite = not residual.min() > -_NEGATIVE * self._top
         if self.is_indefinite:
             return
-        self.leftover = leftover
+        self.residual = residual
         self.rank += n_kept
         self.pivots = np.append(self.pivots, pivots)
         self.can_grow = self.rank < len(self._storage)
         # The last rows found were about as strong as the strongest that remain.
         strongest = np.linalg.eigvalsh(np.sum(overlaps, axis=0))[-1]
-        self.error = min(float(strongest), self.leftover_trace)
+        self.error = min(float(strongest), self.residual_trace)

@@ -33,15 +33,15 @@ _MIN_SUMMED_ROWS = 512
 
 
 class Features(ABC):
-    """A matrix G with a row for each data point. Vectors are the rows of their arguments."""
+    """A block G of a design matrix, of shape (n_rows, width)."""
 
     @abstractmethod
     def times(self, coef: Floats) -> Floats:
-        """Return G times each vector."""
+        """Return ``coef @ G.T``, of shape (n_vectors, n_rows)."""
 
     @abstractmethod
     def transposed_times(self, values: Floats) -> Floats:
-        """Return G' times each vector."""
+        """Return ``values @ G``, of shape (n_vectors, width)."""
 
     @abstractmethod
     def subset(self, rows: Indices) -> "Features":
@@ -51,16 +51,16 @@ class Features(ABC):
     def products(self, weights: Floats) -> Floats:
         """Return H' diag(weights) H, where H is G with a column of ones appended."""
 
-    def round_trip(self, coef: Floats, weights: Floats) -> Floats | None:
+    def hessian_product(self, coef: Floats, weights: Floats) -> Floats | None:
         """Return H' diag(weights) H times one vector, if one pass over the rows can do that."""
         return None
 
-    def roughly(self) -> "Features":
+    def in_float32(self) -> "Features":
         """Return the same features with float32's accuracy, if those are quicker."""
         return self
 
     def leverages(self) -> Floats | None:
-        """Return rough leverage scores, high for rows that few others are like, if cheap."""
+        """Return approximate leverage scores, of shape (n_rows,), or None if they are not cheap."""
         return None
 
     def columns(self, chosen: Indices) -> "Features":
@@ -68,7 +68,7 @@ class Features(ABC):
         raise NotImplementedError("Only the data's own columns can be chosen among.")
 
     def squares(self, weights: Floats) -> Floats:
-        """Return the diagonal of G' diag(w) G for each vector w."""
+        """Return diag(G' diag(w) G) for each row w of ``weights``, of shape (n_vectors, width)."""
         raise NotImplementedError("Only a design without whitening may be asked for this.")
 
 
@@ -93,8 +93,8 @@ class DenseFeatures(Features):
         self._load = load
 
     @classmethod
-    def of(cls, matrix: Floats) -> "DenseFeatures":
-        """Wrap rows that are in memory."""
+    def from_matrix(cls, matrix: Floats) -> "DenseFeatures":
+        """Return the features of rows that are in memory."""
         return cls(lambda: matrix)
 
     def times(self, coef: Floats) -> Floats:
@@ -106,11 +106,11 @@ class DenseFeatures(Features):
     def subset(self, rows: Indices) -> Features:
         matrix = self._load()
         if len(rows) * matrix.shape[1] <= 4 * _CHUNK_ENTRIES:
-            return DenseFeatures.of(matrix[rows])
+            return DenseFeatures.from_matrix(matrix[rows])
         return DenseFeatures(lambda: self._load()[rows])
 
     def columns(self, chosen: Indices) -> Features:
-        return DenseFeatures.of(self._load().take(chosen, axis=1))
+        return DenseFeatures.from_matrix(self._load().take(chosen, axis=1))
 
     def products(self, weights: Floats) -> Floats:
         return _dense_products(self._load(), weights)
@@ -176,10 +176,10 @@ class KernelFeatures(Features):
         self._columns = np.arange(centres.shape[0])
         self._dtype: DTypeLike = np.float64
 
-    def roughly(self) -> Features:
-        rough = copy.copy(self)
-        rough._dtype = np.float32
-        return rough
+    def in_float32(self) -> Features:
+        single = copy.copy(self)
+        single._dtype = np.float32
+        return single
 
     def leverages(self) -> Floats | None:
         if not self._kernel.decays:
@@ -208,7 +208,7 @@ class KernelFeatures(Features):
         gram = self._gram(is_transposed=True)
         return gram.matvec(values, self._columns, np.arange(len(self._rows)), self._dtype)
 
-    def round_trip(self, coef: Floats, weights: Floats) -> Floats:
+    def hessian_product(self, coef: Floats, weights: Floats) -> Floats:
         gram = self._gram()
         width = len(self._columns)
         unit = weights.max() or 1.0  # For float32's range.
@@ -220,7 +220,7 @@ class KernelFeatures(Features):
         for part in spans(len(weights), height):
             strip = space[: part.stop - part.start]
             gram.fill(strip, gram.everything[part], self._columns)
-            row_loops.dense_round_trip(read_only(strip), weights[part], coef, sums)
+            row_loops.dense_hessian_product(read_only(strip), weights[part], coef, sums)
         return sums * unit
 
     def subset(self, rows: Indices) -> Features:

@@ -12,7 +12,7 @@ _RUN_ROWS = 32
 
 @inlined
 def dot(values: Floats, columns: Indices, first: int, last: int, coef: Floats) -> float:
-    """A row times ``coef``, in two sums, so that no addition waits for the one before."""
+    """Return a row times ``coef``, in two sums, so that no addition waits for the one before."""
     # With a branch for an odd last entry, Numba would count references to the arrays in each call.
     one = other = 0.0
     for at in range(np.uint64(first), np.uint64(last)):
@@ -51,7 +51,7 @@ def add_dense_row(values: Floats, first: int, last: int, factor: float, sums: Fl
 
 @compiled
 def squared_lengths(values: Floats, starts: Indices) -> Floats:
-    """Return each row times itself."""
+    """Return |x|^2 for each row."""
     lengths = np.empty(len(starts) - 1)
     for row in range(len(lengths)):
         one = other = 0.0
@@ -91,7 +91,7 @@ def combine_squares(
 
 
 @compiled
-def dense_round_trip(values: Floats, weights: Floats, coef: Floats, sums: Floats) -> None:
+def dense_hessian_product(values: Floats, weights: Floats, coef: Floats, sums: Floats) -> None:
     """Add each row, with a 1 appended, times its weighted score. Only ``sums`` must be float64."""
     width = len(coef) - 1
     run_sums = np.zeros_like(coef)

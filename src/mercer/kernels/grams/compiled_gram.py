@@ -18,15 +18,15 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.simd import MAX_LANES, VECTOR_BYTES
 
 # Shorter tasks do not repay waking a thread, and longer ones delay Ctrl-C.
-_SHORTEST_TASK_NS = 60e3
-_LONGEST_TASK_NS = 20e6
+_MIN_TASK_NS = 60e3
+_MAX_TASK_NS = 20e6
 _TERM_NS = {tiles.DOT: costs.DOT_TERM_NS, tiles.CHI_SQUARED: costs.CHI_SQUARED_TERM_NS}
-_MAX_TERMS_ALONE = 500_000
+_MAX_SERIAL_TERMS = 500_000
 _NO_SUMS = np.zeros((0, 0))
 _NO_SLOTS = np.zeros(0, np.int64)
 # Exponentials under 2 to these powers become 0. In a fit that happens early enough that products of
 # them are not denormal, which is slow. A prediction keeps all the normal numbers.
-_FLOAT32_FLOOR, _FITTING_FLOOR, _LOWEST_FLOOR = -60.0, -330.0, -1022.0
+_FLOAT32_FLOOR, _FITTING_FLOOR, _PREDICTION_FLOOR = -60.0, -330.0, -1022.0
 
 
 class _Sweeper:
@@ -105,7 +105,7 @@ class CompiledGram(Gram):
         self._rows, self._columns = row_points, column_points
         self.is_symmetric = row_points is column_points
         self._formula = column_points.formula
-        self._floor = _LOWEST_FLOOR if keeps_tiny_values else _FITTING_FLOOR
+        self._floor = _PREDICTION_FLOOR if keeps_tiny_values else _FITTING_FLOOR
         metric = tiles.DOT if column_points.prefers_norms else self._formula.metric
         term_ns = _TERM_NS.get(metric, costs.DISTANCE_TERM_NS)
         self._n_terms = X.size / max(1, X.shape[0])
@@ -171,12 +171,12 @@ class CompiledGram(Gram):
         """Cut the panels into tasks."""
         is_single = dtype == np.float32
         work = n_across * n_down * self.entry_ns / (self.float32_speedup if is_single else 1)
-        if work < _SHORTEST_TASK_NS:
+        if work < _MIN_TASK_NS:
             return [slice(0, n_across)]
         n_threads = self.resources.n_threads
-        n_tasks = max(1, min(n_threads, int(work / _SHORTEST_TASK_NS)))
-        if work > 30 * _SHORTEST_TASK_NS * n_threads:  # Spare tasks even out the threads' shares.
-            n_tasks = n_threads * max(4, math.ceil(work / _LONGEST_TASK_NS / n_threads))
+        n_tasks = max(1, min(n_threads, int(work / _MIN_TASK_NS)))
+        if work > 30 * _MIN_TASK_NS * n_threads:  # Spare tasks even out the threads' shares.
+            n_tasks = n_threads * max(4, math.ceil(work / _MAX_TASK_NS / n_threads))
         step = MAX_LANES * math.ceil(n_across / n_tasks / MAX_LANES)
         return list(spans(n_across, step))
 
@@ -218,7 +218,7 @@ class CompiledGram(Gram):
         sums = np.zeros((n_targets, len(rows)))
         if self.is_symmetric and rows is columns and n_targets * costs.MIRROR_NS < self.entry_ns:
             self._multiply_symmetric(sweeper, rows, padded, sums)
-        elif len(rows) < MAX_LANES and len(columns) * self._n_terms > _MAX_TERMS_ALONE:
+        elif len(rows) < MAX_LANES and len(columns) * self._n_terms > _MAX_SERIAL_TERMS:
             return self._multiply_few(sweeper, rows, columns, padded)
         else:
             self.resources.map(
@@ -229,7 +229,7 @@ class CompiledGram(Gram):
     def _multiply_few(
         self, sweeper: _Sweeper, rows: Indices, columns: Indices, weights: Floats
     ) -> Floats:
-        """Share out the columns, since the rows make only one task."""
+        """Return the product in parallel over the columns, since the rows make only one task."""
 
         def multiply(part: slice) -> Floats:
             share, own = np.zeros((len(weights), len(rows))), np.ascontiguousarray(weights[:, part])
@@ -246,7 +246,7 @@ class CompiledGram(Gram):
         """Sum strips of the upper triangle, in the same order on any number of threads."""
         n_rows = len(rows)
         work = n_rows**2 * self.entry_ns / 2
-        n_strips = int(max(min(16, work / (4 * _SHORTEST_TASK_NS)), work / _LONGEST_TASK_NS))
+        n_strips = int(max(min(16, work / (4 * _MIN_TASK_NS)), work / _MAX_TASK_NS))
         n_strips = max(1, n_strips - n_strips % 2)
         panels = math.ceil(n_rows / MAX_LANES)
         edges = {round(panels * math.sqrt(k / n_strips)) * MAX_LANES for k in range(n_strips + 1)}

@@ -13,7 +13,7 @@ from mercer.runtime.resources import Resources
 _STRIPS_AT_ONCE = 16
 
 Parts = list[tuple[float, Gram]]
-"""A sum of operators, each after its weight."""
+"""A sum of operators, as (weight, operator) pairs."""
 
 
 class ConstantGram(Gram):
@@ -72,7 +72,7 @@ class IdentityGram(ConstantGram):
 
 
 class _CompositeGram(Gram):
-    """Costs what its parts cost together."""
+    """An operator made of others, whose cost is the sum of theirs."""
 
     def __init__(self, grams: list[Gram]) -> None:
         self._grams = grams

@@ -11,7 +11,7 @@ from mercer.runtime.arrays import OVERFLOW, Floats, Indices, scatter, spans
 from mercer.runtime.resources import Resources
 
 BLOCK_ROWS = 512
-_LARGEST_VALUE = 1e250
+_MAX_VALUE = 1e250
 
 
 class Gram(ABC):
@@ -23,8 +23,8 @@ class Gram(ABC):
     shape: tuple[int, int]
     resources: Resources
     entry_ns: float
-    """Roughly what one float64 entry costs. Choices between methods rest on such estimates, not
-    on the clock, so that a fit repeats exactly."""
+    """Estimated nanoseconds for one float64 entry. Methods are chosen by such estimates, not
+    by the clock, so that a fit repeats exactly."""
     float32_speedup = 1.0
     is_thread_safe = True
     is_symmetric = False
@@ -32,7 +32,7 @@ class Gram(ABC):
 
     @property
     def product_ns(self) -> float:
-        """Roughly what each entry costs in a float64 product with all of a square operator."""
+        """Estimated nanoseconds an entry, in a float64 product with all of a square operator."""
         return self.entry_ns / 2
 
     @abstractmethod
@@ -43,7 +43,7 @@ class Gram(ABC):
     def matvec(
         self, weights: Floats, rows: Indices, columns: Indices, dtype: DTypeLike = np.float64
     ) -> Floats:
-        """Return K[rows, columns] times each row of ``weights``, as float64 rows.
+        """Return ``weights @ K[rows, columns].T``, in float64, of shape (n_vectors, len(rows)).
 
         ``dtype`` is the precision that K needs. No column is repeated. Passing one array as both
         ``rows`` and ``columns`` lets a square operator use its symmetry.
@@ -86,9 +86,9 @@ class Gram(ABC):
 
     @cached_property
     def diagonal(self) -> Floats:
-        """K[i, i] for every i. It bounds the other entries, so overflow is caught here."""
+        """K[i, i], of shape (n_rows,). It bounds the other entries, so overflow is caught here."""
         diagonal = self._compute_diagonal()
-        if not np.abs(diagonal).max() < _LARGEST_VALUE:
+        if not np.abs(diagonal).max() < _MAX_VALUE:
             raise ValueError(OVERFLOW)
         return diagonal
 
@@ -144,7 +144,7 @@ class SubsetGram(Gram):
 
 
 class DoubledGram(SubsetGram):
-    """Every point twice over, at little more than the cost of once."""
+    """The operator with every point twice, at little more than the cost of once."""
 
     def __init__(self, whole: Gram) -> None:
         super().__init__(whole, np.tile(whole.everything, 2))

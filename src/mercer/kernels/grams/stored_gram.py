@@ -133,7 +133,7 @@ class CachedGram(Gram):
         return self._store.combine_rows(weights, self._load(columns), dtype).take(rows, axis=1)
 
 
-class RoughCopy(SubsetGram):
+class Float32Copy(SubsetGram):
     """Serves float32 requests from a matrix, and the others from the operator that it copies."""
 
     def __init__(self, source: Gram, copy: MatrixGram) -> None:
@@ -165,27 +165,27 @@ def fill_by_symmetry(gram: Gram, matrix: Floats, points: Indices) -> None:
         matrix[: part.stop, part] = strip.T
 
 
-def stored(gram: Gram, may_be_rough: bool = False) -> Gram:
-    """Compute a costly square operator once, by symmetry, if the whole matrix has room.
+def stored(gram: Gram, may_be_float32: bool = False) -> Gram:
+    """Return a square operator stored as a matrix, if it is costly and there is room.
 
-    A rough copy takes half the time and memory, and suits solvers that seldom need float64.
+    A float32 copy takes half the time and memory, and suits solvers that seldom need float64.
     """
     n_rows = gram.shape[0]
     if 2 * gram.product_ns < costs.WORTH_STORING_NS:
         return gram
-    is_rough = may_be_rough and gram.suits_float32_steps
-    dtype = np.dtype(np.float32 if is_rough else np.float64)
+    is_float32 = may_be_float32 and gram.suits_float32_steps
+    dtype = np.dtype(np.float32 if is_float32 else np.float64)
     if not gram.resources.fits(dtype.itemsize * n_rows**2, 0.6):
         return gram
     gram.resources.take(dtype.itemsize * n_rows**2, "The kernel matrix")
     matrix = np.empty((n_rows, n_rows), dtype)
     fill_by_symmetry(gram, matrix, gram.everything)
     copy = MatrixGram(matrix, gram.resources)
-    return RoughCopy(gram, copy) if is_rough else copy
+    return Float32Copy(gram, copy) if is_float32 else copy
 
 
 def with_cache(gram: Gram, dtype: DTypeLike, min_rows: int) -> Gram:
-    """Put a cache in front of a costly operator, if there is room for ``min_rows`` of its rows."""
+    """Return the operator behind a cache, if it is costly and ``min_rows`` of its rows fit."""
     if 2 * gram.product_ns < costs.WORTH_CACHING_NS:
         return gram
     n_rows = gram.shape[0]

@@ -22,7 +22,7 @@ def _n_entries(n_rows: int) -> int:
 
 
 def triangle_bytes(n_rows: int, dtype: DTypeLike) -> int:
-    """Return the memory that the copy takes."""
+    """Return the size of a ``TriangleGram``'s copy, in bytes."""
     return np.dtype(dtype).itemsize * _n_entries(n_rows)
 
 

@@ -26,9 +26,11 @@ def _check_preprocessor(preprocessor: Preprocessor) -> None:
     features = preprocessor.features
     need(preprocessor.steps is None, "columns")
     need(features is None or len(features.fill) == preprocessor.schema.width, "scaling")
-    if preprocessor.floor is not None:
+    if preprocessor.lower_bounds is not None:
         targets = preprocessor.targets
-        need(targets is not None and preprocessor.floor.shape == targets.fill.shape, "scaling")
+        need(
+            targets is not None and preprocessor.lower_bounds.shape == targets.fill.shape, "scaling"
+        )
 
 
 def _check_pipeline(pipeline: TablePipeline) -> None:
@@ -123,8 +125,7 @@ RECORDS: list[Record] = [
     ValueRecord(
         "Preparation",
         Preprocessor,
-        ("steps", "table", "features", "targets", "floor"),
-        {"table": "schema"},
+        attributes={"table": "schema", "floor": "lower_bounds"},
         check=_check_preprocessor,
     ),
     ValueRecord("ValidationScheme", ValidationScheme, ("kind", "n_groups", "n_duplicates")),
