@@ -22,7 +22,7 @@ def positions(objects: Objects, start: int = 0) -> Rows:
     return np.arange(start, start + len(objects), dtype=np.float64)[:, None]
 
 
-def _take(objects: Objects, rows: Rows) -> Objects:
+def objects_at(objects: Objects, rows: Rows) -> Objects:
     """Return the objects that these rows stand for, in the same kind of container."""
     places = rows[:, 0].astype(np.int64)
     if isinstance(objects, Sequence):
@@ -45,8 +45,8 @@ class ObjectFunction(Function):
         """Return the objects at these positions, which are all known or all new."""
         n_known = len(self.objects)
         if rows[0, 0] < n_known:
-            return _take(self.objects, rows)
-        return _take(self.new, rows - n_known)
+            return objects_at(self.objects, rows)
+        return objects_at(self.new, rows - n_known)
 
     def _between(self, X: Rows, Z: Rows) -> Floats:
         return self.function(self.named_by(X), self.named_by(Z))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mercer.formulations.cost_paths import IsLate, fit_cost_path
+from mercer.formulations.regularisation_paths import IsLate, fit_c_path
 from mercer.formulations.training import TrainingSet
 from mercer.kernels import Linear
 from mercer.kernels.grams.operators import canonical
@@ -51,12 +51,12 @@ def alpha_path(
     return [outputs(each.T) if is_done else None for each, is_done in pairs]
 
 
-def cost_path(
+def c_path(
     model: Any, Cs: list[float], data: FoldData, guess: Floats | None, is_late: IsLate
 ) -> tuple[list[FoldOutputs], Floats | None]:
     """Return each C's outputs, or [] if they need separate fits, and the next fold's warm start."""
     formulation, training, settings = model.pose_trial(data.X, data.y, data.weights)
-    path = fit_cost_path(formulation, Cs, training, settings, guess, is_late)
+    path = fit_c_path(formulation, Cs, training, settings, guess, is_late)
     if path is None:
         return [], None
 

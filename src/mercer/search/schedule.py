@@ -161,7 +161,7 @@ class Schedule:
         if all(model.search_space().has_alpha_path for model in models):
             return "alpha"
         # A coarse search drops slow candidates by the rounds that each takes on its own.
-        if is_accurate and all(model.has_cost_path for model in models):
+        if is_accurate and all(model.has_c_path for model in models):
             return "C"
         return None
 

@@ -166,7 +166,7 @@ class Worker:
             outputs: Sequence[paths.FoldOutputs | None] = []
             try:
                 if job.path == "C":
-                    outputs, guess = paths.cost_path(model, values, data, guess, is_late)
+                    outputs, guess = paths.c_path(model, values, data, guess, is_late)
                 else:
                     outputs = paths.alpha_path(model, values, data, self.cache.folds is None)
             except ValueError:

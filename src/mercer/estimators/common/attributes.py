@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mercer.kernels.objects import ObjectFunction, chosen
+from mercer.kernels.objects import ObjectFunction, objects_at
 from mercer.runtime.arrays import Floats, Rows
 
 
@@ -46,7 +46,7 @@ def vectors(estimator: Any) -> Rows:
     """A copy of the training rows that the model sums over. Empty with a precomputed kernel."""
     model = estimator.model_
     if isinstance(model.kernel, ObjectFunction):
-        return chosen(model.kernel.objects, model.vectors)
+        return objects_at(model.kernel.objects, model.vectors)
     return model.vectors
 
 

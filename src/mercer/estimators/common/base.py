@@ -32,8 +32,8 @@ from mercer.estimators.common.kernel_choice import (
 )
 from mercer.estimators.common.parameters import RULES, Rule, refusal
 from mercer.estimators.common.search_space import GAMMA, SearchSpace
-from mercer.formulations.cost_paths import has_cost_path
 from mercer.formulations.formulation import Fit, Formulation, Settings
+from mercer.formulations.regularisation_paths import has_c_path
 from mercer.formulations.training import Structure, TrainingSet
 from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
@@ -298,7 +298,7 @@ class Estimator(BaseEstimator, ABC):
         return self._formulation(), training, self._settings(training)
 
     @property
-    def has_cost_path(self) -> bool:
+    def has_c_path(self) -> bool:
         """Whether fits that differ only in ``C`` can be solved one from another."""
         try:
             self.check_parameters()
@@ -311,7 +311,7 @@ class Estimator(BaseEstimator, ABC):
         if self._parameter("n_centers") or self._parameter("decision_function_shape") == "ovo":
             return False
         has_limit = self.max_time is not None or self._parameter("max_iter") not in (-1, None)
-        return has_cost_path(formulation) and not has_limit
+        return has_c_path(formulation) and not has_limit
 
     def _solve(self, training: TrainingSet) -> Fit:
         return self._formulation().fit(training, self._settings(training))

@@ -13,7 +13,7 @@ from mercer.kernels import Kernel
 from mercer.kernels.derivatives import Contraction, Family, KernelFamily
 from mercer.kernels.given import Function
 from mercer.kernels.grams.gram import Gram, ShiftedGram
-from mercer.kernels.objects import ObjectFunction, Objects, chosen
+from mercer.kernels.objects import ObjectFunction, Objects, objects_at
 from mercer.runtime.arrays import Floats, Rows, spans
 from mercer.runtime.resources import Resources
 
@@ -110,7 +110,7 @@ class _Unconverted(_SklearnFamily):
         totals, images = np.zeros(len(theta)), np.zeros((len(theta), *probes.shape))
 
         def gradients(rows: Rows) -> Floats:
-            points = rows if self._objects is None else chosen(self._objects, rows)
+            points = rows if self._objects is None else objects_at(self._objects, rows)
             return kernel(points, eval_gradient=True)[1]
 
         def add(down: slice, across: slice, derivatives: Floats) -> None:

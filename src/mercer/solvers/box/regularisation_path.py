@@ -12,7 +12,7 @@ import numpy as np
 from mercer.kernels.grams.compiled_gram import CompiledGram
 from mercer.kernels.grams.gram import Gram
 from mercer.kernels.grams.source import Source, add_rows
-from mercer.kernels.grams.stored_gram import MatrixGram, RoughCopy
+from mercer.kernels.grams.stored_gram import Float32Copy, MatrixGram
 from mercer.runtime.arrays import Floats, aligned_array
 from mercer.runtime.jit import compiled, inlined
 from mercer.runtime.late_calls import late
@@ -65,7 +65,7 @@ class PathSMO:
             if gram.entry_ns >= costs.WORTH_STORING_FOR_A_PATH_NS:
                 self._matrix = whole_matrix(gram)
             if self._matrix is not None:
-                gram = RoughCopy(gram, MatrixGram(self._matrix, gram.resources))
+                gram = Float32Copy(gram, MatrixGram(self._matrix, gram.resources))
             elif isinstance(gram, CompiledGram):
                 self._tiles = gram.source(np.float32)
         self._buffer = new_buffer(np.float32)

@@ -39,9 +39,9 @@ def _multiply(loss: Loss, coef: Floats, is_rough: bool, block: Block) -> Floats:
     features, rows = block.curved
     if not isinstance(rows, slice) and not len(rows):
         return np.zeros_like(coef)
-    features = features.roughly() if is_rough else features
+    features = features.in_float32() if is_rough else features
     if len(coef) == 1:
-        sums = features.round_trip(coef[0], block.curvature[0, rows])
+        sums = features.hessian_product(coef[0], block.curvature[0, rows])
         if sums is not None:
             return sums[None]
     change = scores_of(features.times, coef)

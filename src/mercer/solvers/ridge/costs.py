@@ -124,7 +124,7 @@ class RidgeCosts:
         spent_ns = factor.cost_ns + self._inversion_ns(factor.rank)
         if spent_ns > min(self.low_rank_steps_ns(factor.rank, factor.error) / 2, other_ns / 4):
             return False
-        is_flat = factor.rank > 90 and factor.leftover_trace > 0.5 * factor.rank * factor.error
+        is_flat = factor.rank > 90 and factor.residual_trace > 0.5 * factor.rank * factor.error
         if not is_flat or other_ns == math.inf:
             return True
         for growth in (1, 4, 16, 64, 256):

@@ -91,7 +91,7 @@ class Woodbury:
         self._multiples = alphas / alphas.min()
         self._diagonal = np.full(len(scales), alphas.min())
         if len(alphas) == 1:
-            leftover = np.maximum(factor.leftover[self._points], 0)
+            leftover = np.maximum(factor.residual[self._points], 0)
             self._diagonal += _LEFTOVER_SHARE * weights * leftover
         self._scales = scales / self._diagonal
         roots = np.zeros(self._rows.shape[1])

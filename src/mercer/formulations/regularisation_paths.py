@@ -26,7 +26,7 @@ IsLate = Callable[[], bool]
 
 
 @dataclass(frozen=True)
-class CostPath:
+class RegularisationPath:
     """The models along a path: of all its C, or of the first few if time ran out."""
 
     models: list[KernelModel]
@@ -45,21 +45,21 @@ class CostPath:
         return [finish(each) for each in np.hsplit(scores, self.length)]
 
 
-def has_cost_path(formulation: Formulation) -> bool:
+def has_c_path(formulation: Formulation) -> bool:
     """Say whether C only scales the bounds of the dual."""
     if type(formulation) is PairedHinge:
         return not formulation.nu and not formulation.has_probabilities
     return type(formulation) is SupportVectors and not formulation.loss.quadratic
 
 
-def fit_cost_path(
+def fit_c_path(
     formulation: Formulation,
     Cs: list[float],
     training: TrainingSet,
     settings: Settings,
     guess: Floats | None,
     is_late: IsLate,
-) -> CostPath | None:
+) -> RegularisationPath | None:
     """Fit at each of the ascending C, or return None if these targets need fits of their own."""
     assert settings.kernel is not None
     setup = KernelSetup.from_training(training, settings.kernel)
@@ -81,7 +81,7 @@ def _path_of_targets(
     tol: float,
     guess: Floats | None,
     is_late: IsLate,
-) -> CostPath | None:
+) -> RegularisationPath | None:
     weights = training.weights[setup.kept]
     solver = PathSMO(setup.gram, training.monitor)
     paths: list[list[Solution]] = []
@@ -103,12 +103,12 @@ def _path_of_targets(
     length = min(map(len, paths))
     solutions = [path[step] for step in range(length) for path in paths]
     model = setup.model(Solution.stacked(solutions), is_sparse=True)
-    return CostPath([model], length, model.coef_by_row()[: len(targets)])
+    return RegularisationPath([model], length, model.coef_by_row()[: len(targets)])
 
 
 def _path_of_pairs(
     Cs: list[float], training: TrainingSet, setup: KernelSetup, tol: float, is_late: IsLate
-) -> CostPath:
+) -> RegularisationPath:
     models = _compiled_path_of_pairs(Cs, training, setup, tol)
     weights = training.weights[setup.kept]
     for index in range(len(models), len(Cs)):
@@ -122,7 +122,7 @@ def _path_of_pairs(
                 guess *= Cs[index] / Cs[index - 1]
         labels = training.classes.labels
         models.append(fit_pairs(training, setup, labels, Cs[index], 0.0, tol, guesses=guess).model)
-    return CostPath(models, len(models), first_coef=None)
+    return RegularisationPath(models, len(models), first_coef=None)
 
 
 def _compiled_path_of_pairs(

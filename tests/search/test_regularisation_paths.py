@@ -9,7 +9,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 
 from mercer import SVC, SVR, Tuned
 from mercer.estimators.common.base import Estimator
-from mercer.formulations.cost_paths import fit_cost_path
+from mercer.formulations.regularisation_paths import fit_c_path
 from mercer.kernels import RBF
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
@@ -87,7 +87,7 @@ def test_many_classes_get_the_scores_of_separate_fits(width):
     weights[300:] = 0
     Cs, kept = [0.05, 0.5, 5, 3000], weights > 0
     formulation, training, settings = SVC().pose_trial(X, y, weights)
-    path = fit_cost_path(formulation, Cs, training, settings, None, is_late=lambda: False)
+    path = fit_c_path(formulation, Cs, training, settings, None, is_late=lambda: False)
     for C, ours in zip(Cs, path.predict(X[300:], Resources()), strict=True):
         alone = svm.SVC(C=C, gamma=settings.kernel.gamma, tol=1e-6, decision_function_shape="ovo")
         alone.fit(X[kept], y[kept], weights[kept])
