@@ -35,7 +35,7 @@ class Basis(ABC):
         """Return K(X, z), for ``canonical`` rows."""
 
 
-class _Leaf(NamedTuple):
+class _FormulaPoints(NamedTuple):
     """A formula's mapped rows z, and their place among all the mapped rows."""
 
     points: PointSet
@@ -48,7 +48,7 @@ class _Join(NamedTuple):
     second: "_Node"
 
 
-_Node: TypeAlias = _Leaf | Term | _Join
+_Node: TypeAlias = _FormulaPoints | Term | _Join
 
 
 class FormulaBasis(Basis):
@@ -77,7 +77,7 @@ class FormulaBasis(Basis):
                 self._steps.append(step)
                 self._rows.append(canonical(row_map(self._rows[place])))
             place = 1 + self._steps.index(step)
-        return _Leaf(PointSet(self._rows[place], factor.kernel.formula), place)
+        return _FormulaPoints(PointSet(self._rows[place], factor.kernel.formula), place)
 
     def gram(self, X: Rows, resources: Resources) -> Gram:
         mapped = [X]
@@ -90,7 +90,7 @@ class FormulaBasis(Basis):
         return sum_of_parts(self._parts(self._tree, None, resources))
 
     def _parts(self, node: _Node, mapped: list[Rows] | None, resources: Resources) -> Parts:
-        if isinstance(node, _Leaf):
+        if isinstance(node, _FormulaPoints):
             X = None if mapped is None else mapped[node.place]
             return [(1.0, tiled_gram(X, node.points, resources, self._keeps_tiny_values))]
         if isinstance(node, _Join):
