@@ -10,7 +10,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, LocalCluster, get_task_stream, wait
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
 from threadpoolctl import threadpool_info
@@ -119,14 +119,114 @@ def test_frames_and_a_lazy_prediction(client):
         model.predict(parts)
 
 
-def test_rows_shuffled_in_no_fixed_order_are_refused(client):
-    X, y = regression_data(600)
-    frame = dd.from_pandas(pd.DataFrame({"x": X[:, 4], "y": y, "k": np.arange(600) % 7}), 4)
-    shuffled = frame.shuffle("k", shuffle_method="disk")
-    with pytest.raises(ValueError, match=r"Call persist\(\)"):
-        Ridge().fit(shuffled[["x"]], shuffled["y"])
-    kept = shuffled.persist()
-    assert_allclose(Ridge().fit(kept[["x"]], kept["y"]).coef_, Ridge().fit(X[:, 4:], y).coef_)
+@pytest.fixture(scope="module")
+def parquet(tmp_path_factory):
+    """Four files, in which y is three times x."""
+    folder, random = tmp_path_factory.mktemp("parquet"), np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(800, 3)), columns=["x", "u", "v"])
+    frame = frame.assign(y=3 * frame["x"], k=random.integers(0, 200, 800), w=1.0)
+    # Rows without weight have a wrong target, so the weights must be paired too.
+    frame = frame.assign(w=(frame["u"] > -1) * 1.0, noisy=frame["y"].where(frame["u"] > -1, 9))
+    for part in range(4):
+        frame[part::4].to_parquet(folder / f"{part}.parquet", index=False)
+    return str(folder)
+
+
+def merged(frame, n_partitions=3, broadcast=False):
+    other = dd.from_pandas(pd.DataFrame({"k": range(200), "z": 1.0}), n_partitions)
+    return frame.merge(other, on="k", broadcast=broadcast)
+
+
+REORDERINGS = {
+    "sort_values": lambda frame: frame.sort_values("k"),
+    "set_index": lambda frame: frame.set_index("k"),
+    "merge": merged,
+    "broadcast": lambda frame: merged(frame, 2, broadcast=True),
+    "lookup": lambda frame: merged(frame, 1, broadcast=None),
+    "groupby": lambda frame: frame.groupby(["k", "w"]).mean(split_out=3).reset_index(),
+    "shuffle": lambda frame: frame.shuffle("k"),
+    "tasks": lambda frame: frame.shuffle("k", shuffle_method="tasks"),
+    "disk": lambda frame: frame.shuffle("k", shuffle_method="disk"),
+    "filtered": lambda frame: (rows := merged(frame))[rows["v"] > -1].repartition(npartitions=5),
+    "optimized": lambda frame: merged(frame).assign(c=1).fillna(0).optimize(),
+    "persisted": lambda frame: merged(frame).persist(),
+}
+
+
+@pytest.mark.parametrize("name", REORDERINGS)
+def test_reordered_rows_keep_their_targets(name, parquet, client):
+    frame = REORDERINGS[name](dd.read_parquet(parquet))
+    X, y, weights = frame[["x"]], frame["noisy"] + 1, frame["w"]
+    model = Ridge(alpha=1e-9).fit(X, y, weights)
+    assert_allclose(model.coef_, [3])
+    assert model.score(X, y, weights) == pytest.approx(1)
+
+
+def test_reordered_rows_keep_their_targets_without_a_client(parquet):
+    frame = dd.read_parquet(parquet).sort_values("k")
+    model = KernelRidge(kernel="rbf", alpha=1e-3, n_centers=20).fit(frame[["x"]], frame["y"])
+    assert model.score(frame[["x"]], frame["y"]) > 0.99
+
+
+@pytest.mark.parametrize(
+    "model", [Tuned(Ridge(), {"alpha": [1e-9]}), mercer.MercerRegressor()], ids=["tuned", "default"]
+)
+def test_table_models_pair_reordered_rows(model, parquet, client):
+    frame = merged(dd.read_parquet(parquet))
+    X, y = frame[["x"]], frame["y"].where(frame["k"] > 0)
+    model = clone(model)
+    model.fit_quietly(X, y, groups=frame["k"])
+    new = pd.DataFrame({"x": [-1.0, 1.0]})
+    assert_allclose(model.predict(new), [-3, 3], atol=0.05)
+    assert model.score(X, frame["noisy"], frame["w"]) > 0.99
+    model.calibrate(X, frame["noisy"], frame["w"])
+    assert np.ptp(model.predict_interval(new), axis=1).max() < 0.5
+
+
+def test_a_classifier_pairs_reordered_labels(parquet, client):
+    frame = dd.read_parquet(parquet).set_index("k")
+    X, y = frame[["x"]], (frame["y"] > 0).map({True: "up", False: "down"}, meta=("y", object))
+    model = Tuned(mercer.RidgeClassifier(), {"alpha": [1]}).fit(X, y)
+    assert model.calibrate(X, y).score(X, y) > 0.95
+
+
+def test_arrays_from_one_computation_are_paired(parquet, client):
+    frame = merged(dd.read_parquet(parquet))
+    array, kept = frame[["x", "y"]].to_dask_array(), frame.persist()
+    for X, y in ((array[:, :1], array[:, 1]), (kept[["x"]].values, kept["y"].values)):
+        assert_allclose(Ridge(alpha=1e-9).fit(X, y).coef_, [3])
+
+
+def test_rows_that_cannot_be_paired_are_refused(parquet, client):
+    plain = dd.read_parquet(parquet)
+    frame = plain.shuffle("k")
+    X, y = frame[["x"]], frame["y"]
+    for arguments in (
+        (X, plain["y"]),
+        (X, np.zeros(800)),
+        (np.zeros((800, 1)), y),
+        (X, merged(plain)["y"]),
+        (X, y, np.ones(800)),
+        (X.values, y.values),
+        (X.persist(), y.persist()),
+        (X.values.persist(), y.values.persist()),
+    ):
+        for model in (Ridge(), Tuned(Ridge())):
+            with pytest.raises(ValueError, match=r"cannot be paired.*one Dask frame"):
+                model.fit(*arguments)
+    with pytest.raises(ValueError, match="A partition of X has"):
+        Ridge().fit(X[X["x"] > 0], y)
+
+
+def test_rows_in_a_fixed_order_pair_with_any_target(parquet, client):
+    frame = dd.read_parquet(parquet)
+    X, y = frame[["x"]], frame["y"].compute().to_numpy()
+    for rows in (
+        (X - X.mean()).repartition(npartitions=3),
+        frame.persist()[["x"]],
+        (X - X.mean()).values,
+    ):
+        assert_allclose(Ridge(alpha=1e-9).fit(rows, y).coef_, [3])
 
 
 def test_without_a_client_one_is_provided_and_closed():
@@ -268,6 +368,30 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, monkeypatch):
     monkeypatch.setattr(ClusterBlocks, "sum", sum_after_a_kill)
     assert_array_equal(model.fit(uneven(X), uneven(y)).predict(X), expected)
     assert len(calls) > 25
+
+
+@pytest.mark.parametrize(("is_tuned", "n_killed"), [(False, 1), (True, 1), (True, 2)])
+def test_shuffled_rows_stay_paired_if_workers_die(is_tuned, n_killed, parquet, client, monkeypatch):
+    client.wait_for_workers(2)
+    # As a shuffle may, but every time: each computation gives another order.
+    frame = dd.read_parquet(parquet).map_partitions(lambda part: part.sample(frac=1)).shuffle("k")
+    starts, plain_init = [], ClusterBlocks.__init__
+
+    def start_and_kill(blocks, *arguments):
+        plain_init(blocks, *arguments)
+        starts.append(None)
+        if len(starts) == 1:
+            wait(blocks._X)
+            (holder, *_), *_ = client.who_has(blocks._X[:1]).values()
+            pids = client.run(os.getpid)
+            for pid in [pids.pop(holder), *pids.values()][:n_killed]:
+                os.kill(pid, signal.SIGKILL)
+
+    monkeypatch.setattr(ClusterBlocks, "__init__", start_and_kill)
+    model = Tuned(Ridge(), {"alpha": [1e-9]}) if is_tuned else Ridge(alpha=1e-9)
+    model.fit_quietly(frame[["x"]], frame["y"].where((frame["k"] > 0) | (not is_tuned)))
+    assert_allclose(model.coef_, [3])
+    assert len(starts) >= n_killed  # If no rows are left, the fit must start again.
 
 
 def test_the_interior_point_on_centres_equals_the_local_one(client):

@@ -1,4 +1,4 @@
-"""Work on a Dask cluster. Dask is imported only once the user has brought it in."""
+"""Work on a Dask cluster. Dask is imported only after the user has imported it."""
 
 import sys
 import warnings
@@ -46,7 +46,7 @@ def connected(data: Any) -> Iterator[None]:
 
 
 def can_travel(value: Any) -> bool:
-    """Say whether a user's object can be sent to the workers."""
+    """Say whether a user's object can be pickled, to be sent to the workers."""
     import cloudpickle
 
     with suppress(Exception):
@@ -59,42 +59,42 @@ def _unboxed(box: Callable[[], Any]) -> Any:
 
 
 def shared(client: Any, value: Any) -> Any:
-    """Send a value once. The scheduler keeps it, so it outlives any worker."""
+    """Return a future of a value, sent once. The scheduler keeps it, so it outlives any worker."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         return client.submit(_unboxed, lambda: value, pure=False)
 
 
-def _apply(function: Callable[..., Any], item: Any, common: Any) -> Any:
-    return serially(function, common, item)
+def _apply(function: Callable[..., Any], item: Any, context: Any) -> Any:
+    return serially(function, context, item)
 
 
 def spread(
-    client: Any, function: Callable[..., Any], common: Any, items: Iterable[Any]
+    client: Any, function: Callable[..., Any], context: Any, items: Iterable[Any]
 ) -> Iterator[tuple[int, Any]]:
-    """Yield each item's position and ``function(common, item)``, as they finish.
+    """Yield each item's position and ``function(context, item)``, as they finish.
 
     Items are drawn only as threads come free. Each is sent to that thread's worker, since the
-    scheduler would otherwise favour the one that holds ``common``.
+    scheduler would otherwise favour the one that holds ``context``.
     """
     from distributed import as_completed
 
     client.wait_for_workers(1)
     waiting = enumerate(items)
     running = as_completed()
-    places = {}
+    assignments = {}
 
     def start(worker: str) -> None:
         for position, item in islice(waiting, 1):
             where = {"workers": [worker], "allow_other_workers": True}
-            task = client.submit(partial(_apply, function, item), common, pure=False, **where)
-            places[task.key] = position, worker
+            task = client.submit(partial(_apply, function, item), context, pure=False, **where)
+            assignments[task.key] = position, worker
             running.add(task)
 
     threads = [worker for worker, count in client.nthreads().items() for _ in range(count)]
     for worker in threads + threads:  # Each has a second task waiting, so that it never idles.
         start(worker)
     for task in running:
-        position, worker = places.pop(task.key)
+        position, worker = assignments.pop(task.key)
         start(worker)
         yield position, task.result()

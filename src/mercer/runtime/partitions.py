@@ -1,6 +1,6 @@
 """Operations on rows that work alike on local arrays and on Dask's partitions.
 
-A Dask collection here is cut along its rows only. Just small results ever reach the caller.
+A Dask collection here is partitioned along its rows only. Only small results reach the caller.
 """
 
 import math
@@ -14,20 +14,28 @@ from numpy.typing import DTypeLike
 
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import is_distributed
+from mercer.runtime.row_order import unordered_sources
 from mercer.runtime.threads import serially
 
 
-def _blocks(collection: Any) -> list[Any]:
-    blocks = collection.to_delayed()
+def blocks_of(collection: Any, keeps_graph: bool = False) -> list[Any]:
+    """Return a delayed object for each partition.
+
+    ``keeps_graph`` leaves an array unoptimised, so it keeps its futures and shares its tasks.
+    """
+    is_optimised = not (keeps_graph and hasattr(collection, "chunks"))
+    blocks = collection.to_delayed(optimize_graph=is_optimised)
     return blocks if isinstance(blocks, list) else blocks.ravel().tolist()
 
 
-def _whole_rows(collection: Any) -> Any:
-    is_cut = hasattr(collection, "chunks") and math.prod(collection.numblocks[1:]) > 1
-    return collection.rechunk({1: -1}) if is_cut else collection
+def whole_rows(collection: Any) -> Any:
+    """Return the collection, partitioned along its rows only."""
+    has_split_columns = hasattr(collection, "chunks") and math.prod(collection.numblocks[1:]) > 1
+    return collection.rechunk({1: -1}) if has_split_columns else collection
 
 
-def _computed(calls: list[tuple[Any, ...]]) -> list[Any]:
+def compute_calls(calls: list[tuple[Any, ...]]) -> list[Any]:
+    """Return the result of each ``(function, *arguments)``, run as a task on one thread."""
     import dask
 
     return list(dask.compute(*(dask.delayed(serially)(*call) for call in calls)))
@@ -42,8 +50,8 @@ def per_block(function: Callable[..., Any], *arrays: Any) -> list[Any]:
     if not is_distributed(arrays[0]):
         return [function(*arrays)]
     guarded = partial(_unless_empty, function)
-    sides = map(_blocks, arrays)
-    results = _computed([(guarded, *blocks) for blocks in zip(*sides, strict=True)])
+    sides = map(blocks_of, arrays)
+    results = compute_calls([(guarded, *blocks) for blocks in zip(*sides, strict=True)])
     return [result for each in results for result in each]
 
 
@@ -54,32 +62,39 @@ def mapped(function: Callable[[Any], Any], array: Any, dtype: DTypeLike) -> Any:
     return array.map_blocks(function, meta=np.empty((0,) * array.ndim, dtype))
 
 
-def _answer(example: Any, function: Callable[[Any], Any], block: Any) -> Any:
+def _apply_to_block(example: Any, function: Callable[[Any], Any], block: Any) -> Any:
     return serially(function, block) if block.shape[0] else example[:0]
 
 
 def lazily(function: Callable[[Any], Any], collection: Any, example: Any) -> Any:
     """Return a Dask array of ``function`` of each partition, whose rows are like ``example``'s."""
+    collection = whole_rows(collection)
+    blocks = blocks_of(collection, keeps_graph=True)
+    lengths = collection.chunks[0] if hasattr(collection, "chunks") else (np.nan,) * len(blocks)
+    return array_from_blocks(partial(_apply_to_block, example, function), blocks, lengths, example)
+
+
+def array_from_blocks(
+    function: Callable[[Any], Any], blocks: list[Any], lengths: tuple[float, ...], example: Any
+) -> Any:
+    """Return a Dask array of ``function`` of each delayed block, with rows like ``example``'s."""
     import dask
     from dask.array import Array
     from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import Task, TaskRef
 
-    collection = _whole_rows(collection)
     name = f"mercer-{uuid.uuid4().hex}"
-    blocks = _blocks(collection)
     tail = example.shape[1:]
     # The function may hold a model, so it is one task and not a part of each.
-    held = dask.delayed([partial(_answer, example, function)], name=f"f-{name}", traverse=False)
+    held = dask.delayed([function], name=f"f-{name}", traverse=False)
     keys = [(name, index, *[0] * len(tail)) for index in range(len(blocks))]
     layer = {
         key: Task(key, _call_first, TaskRef(held.key), TaskRef(block.key))
         for key, block in zip(keys, blocks, strict=True)
     }
-    rows = collection.chunks[0] if hasattr(collection, "chunks") else (np.nan,) * len(blocks)
     graph = HighLevelGraph.from_collections(name, layer, [held, *blocks])
     meta = np.empty((0,) * example.ndim, example.dtype)
-    return Array(graph, name, (rows, *[(size,) for size in tail]), meta=meta)
+    return Array(graph, name, (lengths, *[(size,) for size in tail]), meta=meta)
 
 
 def _call_first(functions: list[Callable[[Any], Any]], block: Any) -> Any:
@@ -91,10 +106,10 @@ def block_lengths(collection: Any) -> tuple[int, ...]:
     known: Any = collection.chunks[0] if hasattr(collection, "chunks") else (np.nan,)
     if not np.isnan(sum(known)):
         return known
-    return tuple(_computed([(len, block) for block in _blocks(_whole_rows(collection))]))
+    return tuple(compute_calls([(len, block) for block in blocks_of(whole_rows(collection))]))
 
 
-def settled(array: Any) -> Any:
+def persisted(array: Any) -> Any:
     """Keep a Dask array on the workers, with the length of each block known."""
     from dask.array import Array
 
@@ -103,24 +118,23 @@ def settled(array: Any) -> Any:
     return Array(array.dask, array.name, chunks, meta=array._meta)
 
 
-def _check_order(collection: Any) -> None:
-    """Dask shuffles X and y apart, and on disk it does so in no fixed order."""
-    if any("zpartd" in str(key) for key in _blocks(collection)[0].dask):
-        raise ValueError(
-            "After a shuffle or merge on disk, the rows of X and y come in different orders. "
-            "Call persist() on the frame first, and then take X and y from it."
-        )
+def settled(array: Any) -> Any:
+    """Persist a Dask array, unless it is shuffled: the other columns might then change order."""
+    return array if unordered_sources(array) else persisted(array)
+
+
+def empty_like(collection: Any) -> Any:
+    """Return an array of no rows, with a Dask collection's columns and type."""
+    tail = (collection if hasattr(collection, "chunks") else collection._meta).shape[1:]
+    return np.empty((0, *tail), np.asarray(collection._meta).dtype)
 
 
 def aligned(values: Any, lengths: tuple[int, ...], name: str) -> Any:
-    """Return a column or some, local or Dask's, as a Dask array with blocks of these lengths."""
+    """Return one or more columns, local or Dask's, as a Dask array with blocks of these lengths."""
     import dask.array as da
 
     if is_distributed(values):
-        _check_order(values)
-        tail = (values if hasattr(values, "chunks") else values._meta).shape[1:]
-        example = np.empty((0, *tail), np.asarray(values._meta).dtype)
-        values = settled(lazily(np.asarray, values, example))
+        values = persisted(lazily(np.asarray, values, empty_like(values)))
     else:
         values = np.asarray(values)
     if values.ndim not in (1, 2) or len(values) != sum(lengths):
@@ -139,16 +153,16 @@ def _by_block(function: Any, collection: Any, counts: Any, positions: Indices) -
     """Call ``function`` on each block, with its share of the ascending positions."""
     edges = np.cumsum([0, *counts])
     shares = np.split(positions, positions.searchsorted(edges[1:-1]))
-    calls = zip(_blocks(_whole_rows(collection)), shares, edges, strict=False)
-    return _computed([(function, block, share - edge) for block, share, edge in calls])
+    calls = zip(blocks_of(whole_rows(collection)), shares, edges, strict=False)
+    return compute_calls([(function, block, share - edge) for block, share, edge in calls])
 
 
-def take(rows_of: Any, rows: Indices, lengths: tuple[int, ...] | None = None) -> Any:
+def take(data: Any, rows: Indices, lengths: tuple[int, ...] | None = None) -> Any:
     """Return some rows of an array or a data frame, as local data."""
-    if not is_distributed(rows_of):
-        return _rows_of(rows_of, rows)
+    if not is_distributed(data):
+        return _rows_of(data, rows)
     order = np.argsort(rows)
-    parts = _by_block(_rows_of, rows_of, lengths or block_lengths(rows_of), rows[order])
+    parts = _by_block(_rows_of, data, lengths or block_lengths(data), rows[order])
     parts = [part for part in parts if len(part)] or parts[:1]
     if hasattr(parts[0], "iloc"):
         import pandas as pd
@@ -173,10 +187,10 @@ def _sample_ranks(total: int, size: int, random: np.random.RandomState) -> Indic
 
 
 def sample_rows(weights: Any, size: int, random: np.random.RandomState) -> Indices:
-    """Return the rows that have weight, or a sample of them that ignores how they are cut up."""
+    """Return the rows that have weight, or a sample of them that ignores the partitioning."""
     if not is_distributed(weights):
         return _nth_weighted(weights, _sample_ranks(int(np.count_nonzero(weights)), size, random))
-    counts = _computed([(np.count_nonzero, block) for block in _blocks(weights)])
+    counts = compute_calls([(np.count_nonzero, block) for block in blocks_of(weights)])
     parts = _by_block(_nth_weighted, weights, counts, _sample_ranks(sum(counts), size, random))
     starts = np.cumsum([0, *weights.chunks[0]])
     return np.concatenate([part + start for part, start in zip(parts, starts, strict=False)])
@@ -192,10 +206,3 @@ def without_rows(weights: Any, rows: Indices) -> Any:
     weights = weights.copy()
     weights[rows] = 0
     return weights
-
-
-def gathered(*collections: Any) -> list[Any]:
-    """Return local data, whose rows are in matching order."""
-    for each in filter(is_distributed, collections):
-        _check_order(each)
-    return [each.compute() if is_distributed(each) else each for each in collections]

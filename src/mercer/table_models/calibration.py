@@ -1,6 +1,7 @@
 """Fits a model's novelty scores and prediction intervals to its held-out rows."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from sklearn.utils import check_consistent_length, column_or_1d
 from mercer.estimators.common.inputs import check_weights
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.cluster import connected, is_distributed
+from mercer.runtime.pairing import check_pairing
 from mercer.runtime.resources import Resources
 from mercer.table_models.pipeline import TablePipeline
-from mercer.tables.cluster_sample import ClusterRows
+from mercer.tables.cluster_sample import ClusterRows, sample_cluster_rows
 from mercer.tables.dataset import Dataset
 from mercer.tables.reading import checked_targets
 from mercer.tables.schema.messages import listed
@@ -125,9 +127,9 @@ def calibration_rows(
     if is_distributed(X):
         with connected(X):
             random = np.random.RandomState(0)
-            all_rows = ClusterRows.from_collections(X, y, sample_weight)
-            sample = all_rows.with_sample(has_classes=False, random=random, factor=1)
-            X, y, sample_weight = sample.sample()
+            draw = partial(ClusterRows.with_sample, has_classes=False, random=random, factor=1)
+            _, (X, y, sample_weight) = sample_cluster_rows(draw, X, y, sample_weight)
+    check_pairing(X=X, y=y, sample_weight=sample_weight)
     y = np.asarray(y)
     check_consistent_length(X, y)
     weights = check_weights(sample_weight, len(y))

@@ -17,7 +17,7 @@ from mercer.inspection.importances import shuffle_importances
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.monitor import Monitor
-from mercer.runtime.partitions import gathered
+from mercer.runtime.pairing import check_pairing, gather_predictions
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.search.scoring import CachedPredictions, method_read_by, scorer_for
@@ -281,8 +281,9 @@ class TableModel(Calibrated):
         """Return the score of ``scoring``, which by default is R squared or accuracy."""
         model: Any = self._fitted
         if is_distributed(X):
-            with connected(X):
-                y, predictions, sample_weight = gathered(y, model.predict(X), sample_weight)
+            predictions, y, sample_weight = gather_predictions(model.predict, X, y, sample_weight)
             model = CachedPredictions(model, {"predict": predictions})
+        else:
+            check_pairing(X, y=y, sample_weight=sample_weight)
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return self.resolve_scorer()(model, X, y, **weights)

@@ -1,6 +1,8 @@
 """A bounded sample of Dask's rows for the search. The final fit is to all, on the workers."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,10 @@ import numpy as np
 from mercer.estimators.common.cluster_input import check_targets
 from mercer.estimators.common.inputs import check_weights
 from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.partitions import aligned, block_lengths, per_block, sample_rows, take
+from mercer.runtime.cluster import is_distributed
+from mercer.runtime.pairing import check_pairing, joined, retried, without_data_loss
+from mercer.runtime.partitions import aligned, block_lengths, lazily, per_block, sample_rows, take
+from mercer.runtime.row_order import unordered_sources
 
 MAX_ROWS, _MIN_ROWS, _MAX_CELLS = 50_000, 5000, 10**7
 _ROWS_PER_CLASS, _MAX_CLASSES = 10, 10_000
@@ -25,12 +30,6 @@ class ClusterRows:
     """The rows in each partition."""
     sampled: Indices = field(default_factory=lambda: np.empty(0, np.int64))
 
-    @classmethod
-    def from_collections(cls, X: Any, y: Any, sample_weight: Any) -> "ClusterRows":
-        """Return the rows with y and the weights partitioned as X is, and no sample yet."""
-        lengths = block_lengths(X)
-        return cls(X, aligned(y, lengths, "y"), check_weights(sample_weight, lengths), lengths)
-
     def with_sample(self, has_classes: bool, random: Any, factor: int) -> "ClusterRows":
         """Check y, and draw a sample with every class, of ``factor`` times the usual size."""
         per_block(check_targets, self.y)
@@ -40,14 +39,47 @@ class ClusterRows:
             rows = np.union1d(rows, _rows_of_rare_classes(self.y, self.weights, rows))
         return replace(self, sampled=rows)
 
-    def sample(self) -> tuple[Any, Any, Floats]:
-        """Return the sample's X, y and weights."""
-        X = take(self.X, self.sampled, self.lengths)
-        return X, take(self.y, self.sampled), take(self.weights, self.sampled)
 
-    def sample_of(self, values: Any, name: str) -> Any:
-        """Return the sample's share of one more column, if there is one."""
-        return None if values is None else take(aligned(values, self.lengths, name), self.sampled)
+def sample_cluster_rows(
+    draw: Callable[[ClusterRows], ClusterRows], X: Any, y: Any, sample_weight: Any, **others: Any
+) -> tuple[ClusterRows, list[Any]]:
+    """Return all the rows, and the sample's X, y, weights and ``others`` as local data.
+
+    ``draw`` returns the rows with a sample. It is called again if shuffled rows are lost.
+    """
+
+    def sample(rows: ClusterRows, columns: Iterable[Any]) -> tuple[ClusterRows, list[Any]]:
+        rows = draw(rows)
+        return rows, [
+            None if each is None else take(each, rows.sampled, rows.lengths)
+            for each in (rows.X, rows.y, rows.weights, *columns)
+        ]
+
+    def sample_shuffled() -> tuple[ClusterRows, list[Any]]:
+        with without_data_loss():
+            # The final fit joins the columns again, and checks them itself.
+            features, targets, weights, *columns = joined(is_checked=False, **inputs)
+            lengths = targets.chunks[0]
+            check_weights(weights, lengths)
+            if not is_distributed(weights):
+                constant = partial(_constant, 1.0 if weights is None else weights)
+                weights = lazily(constant, targets, np.empty(0))
+            return sample(ClusterRows(features, targets, weights.astype(float), lengths), columns)
+
+    inputs = {"X": X, "y": y, "sample_weight": sample_weight, **others}
+    check_pairing(**inputs)
+    if y is not None and unordered_sources(X):
+        return retried(sample_shuffled)
+    lengths = block_lengths(X)
+    rows = ClusterRows(X, aligned(y, lengths, "y"), check_weights(sample_weight, lengths), lengths)
+    columns = [
+        None if each is None else aligned(each, lengths, name) for name, each in others.items()
+    ]
+    return sample(rows, columns)
+
+
+def _constant(weight: float, block: Any) -> Floats:
+    return np.full(len(block), weight, float)
 
 
 def _class_examples(y: Any, weights: Floats) -> tuple[Indices, int]:

@@ -15,9 +15,10 @@ from mercer.estimators.common.inputs import check_weights
 from mercer.kernel_learning.duplicates import codes_of, find_duplicates
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.cluster import is_distributed
+from mercer.runtime.pairing import check_pairing
 from mercer.runtime.partitions import lazily
 from mercer.tables import cleaning
-from mercer.tables.cluster_sample import ClusterRows
+from mercer.tables.cluster_sample import ClusterRows, sample_cluster_rows
 from mercer.tables.dataset import Dataset
 from mercer.tables.dependence import Dependence
 from mercer.tables.notes import code_notes, leak_notes
@@ -148,13 +149,18 @@ def read_dataset(
     selects = config.clean and not is_kernel_matrix and not is_selected
     notes: list[str] = []
     all_rows, positions, n_left_out = None, None, 0
-    if is_distributed(X):
-        all_rows = ClusterRows.from_collections(X, y, sample_weight)
+
+    def draw(rows: ClusterRows) -> ClusterRows:
+        notes.clear()
         if selects:
-            all_rows = cleaning.select_cluster_rows(all_rows, config.missing_values, notes)
-        all_rows = all_rows.with_sample(is_classifier(final), random, sample_factor)
-        (X, y, sample_weight), positions = all_rows.sample(), all_rows.sampled
-        groups, time = all_rows.sample_of(groups, "groups"), all_rows.sample_of(time, "time")
+            rows = cleaning.select_cluster_rows(rows, config.missing_values, notes)
+        return rows.with_sample(is_classifier(final), random, sample_factor)
+
+    if is_distributed(X):
+        all_rows, sample = sample_cluster_rows(draw, X, y, sample_weight, groups=groups, time=time)
+        (X, y, sample_weight, groups, time), positions = sample, all_rows.sampled
+    else:
+        check_pairing(X=X, y=y, sample_weight=sample_weight, groups=groups, time=time)
     if sparse.issparse(X):
         X = X.tocsr()
     elif not hasattr(X, "shape") and not isinstance(X, list):

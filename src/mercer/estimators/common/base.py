@@ -42,7 +42,8 @@ from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.monitor import Monitor
-from mercer.runtime.partitions import gathered, lazily
+from mercer.runtime.pairing import gather_predictions, paired, retried
+from mercer.runtime.partitions import lazily
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.solvers.report import Report
@@ -258,11 +259,15 @@ class Estimator(BaseEstimator, ABC):
     ) -> list[Warning]:
         """Fit within a monitor's limits, and return the warnings, which call the model ``name``."""
         self.check_data_place(X)
-        with undone_on_failure(self, monitor), connected(X):
-            training = self._training_set(X, y, sample_weight, monitor)
+
+        def solve() -> tuple[TrainingSet, Fit]:
+            training = self._training_set(*paired(X, y, sample_weight), monitor)
             training.structure = structure
             with computing(), monitor.progress_bar(name) if self.verbose else nullcontext():
-                fit = self._solve(training)
+                return training, self._solve(training)
+
+        with undone_on_failure(self, monitor), connected(X):
+            training, fit = retried(solve)
             self.fitted_ = replace(
                 fit,
                 report=replace(fit.report, seconds=monitor.seconds),
@@ -406,8 +411,7 @@ class Estimator(BaseEstimator, ABC):
         self, metric: Callable[..., float], X: Any, y: Any, sample_weight: Any
     ) -> float:
         """Return a metric of the predictions. Of Dask collections, it gathers those and y."""
-        with connected(X):
-            y, predictions, sample_weight = gathered(y, self.predict(X), sample_weight)
+        predictions, y, sample_weight = gather_predictions(self.predict, X, y, sample_weight)
         return metric(y, predictions, sample_weight=sample_weight)
 
     def _check_kernel_width(self, shape: tuple[int, ...]) -> None:

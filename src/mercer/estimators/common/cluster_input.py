@@ -1,4 +1,4 @@
-"""Checks Dask collections where they lie, and makes arrays of them that are cut alike."""
+"""Checks Dask collections on the workers, and makes arrays of them with the same partitions."""
 
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from mercer.runtime.arrays import Floats
-from mercer.runtime.partitions import aligned, lazily, per_block, settled
+from mercer.runtime.partitions import aligned, lazily, per_block, persisted
 
 _checked_rows = partial(check_array, dtype=(np.float64, np.float32), order="C", input_name="X")
 
@@ -34,7 +34,7 @@ def training_rows(estimator: Any, X: Any, y: Any) -> tuple[Any, Any]:
     """Return X and y as Dask arrays that stay on the workers, in memory or spilled to disk."""
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but it is None.")
-    X = settled(lazy_rows(estimator, X, reset=True))
+    X = persisted(lazy_rows(estimator, X, reset=True))
     if not len(X):
         raise ValueError("X has no rows.")
     y = aligned(y, X.chunks[0], "y")

@@ -12,7 +12,7 @@ from mercer.io.tables.datasets import Choices, FileData, select_columns
 from mercer.io.tables.origin import read_targets
 from mercer.io.tables.parquet import Fragment, fragments_of
 from mercer.runtime.cluster import active_client, spread
-from mercer.runtime.partitions import settled
+from mercer.runtime.partitions import persisted
 from mercer.tables.cleaning import missing_target_note
 from mercer.tables.cluster_sample import MAX_ROWS
 from mercer.tables.schema.columns import Column
@@ -71,7 +71,7 @@ def read_on_cluster(path: FilePath, choices: Choices) -> FileData:
     blocks = (
         dask.delayed(partial(_targets, fragment))(targets, data.y.dtype) for fragment in fragments
     )
-    y = settled(
+    y = persisted(
         da.concatenate(
             [da.from_delayed(b, (np.nan, *tail), data.y.dtype) for b in blocks],
             allow_unknown_chunksizes=True,
