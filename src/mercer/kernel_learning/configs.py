@@ -49,6 +49,11 @@ class KernelConfig:
     batch_rows: tuple[int, int] = (256, 768)
     """In the first step, and in the last."""
     has_local_batches: bool = True
+    freedom_cost: float = 0.01
+    """The share of the squared error that a fit must save to give every row its own target back.
+
+    Leave-one-out errors alone cannot tell noise from a term so short that it links no two rows.
+    """
     min_noise: float = 1e-4
     """As a share of the kernel's size. Under float32's limit, the learning is in float64."""
     ignored: tuple[int, ...] = ()
@@ -57,9 +62,9 @@ class KernelConfig:
     def adapted_to(self, training: TrainingSet) -> "KernelConfig":
         """Return the settings for a training set of this size and kind."""
         config, (n_rows, width) = self, training.X.shape
-        if training.structure.is_series and self.n_knots > 2:
+        if training.structure.is_series:
             # A drift seldom goes on as it ended, so only straight maps carry a trend forward.
-            config = replace(config, extrapolation_range=0.0)
+            config = replace(config, extrapolation_range=0.0 if self.n_knots > 2 else 100.0)
         if width > n_rows:
             # Among so many columns, some match the target by chance.
             config = replace(config, column_prior=self.column_prior * (n_rows / width) ** 0.5)

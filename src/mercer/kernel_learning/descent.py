@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -84,11 +85,19 @@ class Learner:
     def learn(self, training: TrainingSet, seconds: float = math.inf, effort: float = 1.0) -> None:
         """Improve the present parameters, in at most so many seconds.
 
-        ``effort`` scales both the number of steps and their length.
+        ``effort`` multiplies the number of steps. Under 1 it shortens them. Over 1 it enlarges the
+        batches, and the steps have half their length, as befits a kernel that is learnt already.
         """
         kernel = self.kernel
-        objective = self._objective(training, self.config.likelihood_share)
-        batches = _BatchSampler(training.X, self.config, self._random)
+        objective = self._objective(training, self.config)
+        first, last = self.config.batch_rows
+        batch_rows = (
+            (first, last) if effort <= 1 else (round(1.5 * first), round(last * effort**0.5))
+        )
+        batches = _BatchSampler(
+            training.X, replace(self.config, batch_rows=batch_rows), self._random
+        )
+        rates = kernel.rates * (effort if effort <= 1 else 0.5)
         family_sizes = np.bincount(kernel.families)
         mean, square = np.zeros(len(kernel.parameters)), np.zeros(len(family_sizes))
         n_steps = math.ceil(effort * self.config.n_steps)
@@ -109,5 +118,5 @@ class Learner:
             square += (1 - _DECAY) * (squares - square)
             sizes = np.sqrt(square / (1 - _DECAY ** (step + 1))) + 1e-9
             direction = mean / (1 - _MOMENTUM ** (step + 1)) / sizes[kernel.families]
-            kernel.parameters -= effort * min(1, 2 * (1 - progress)) * kernel.rates * direction
+            kernel.parameters -= min(1, 2 * (1 - progress)) * rates * direction
         kernel.release()

@@ -53,7 +53,7 @@ class LearnableKernel:
     """K = sum_t amplitude_t kernel_t(map_t(x), map_t(x')), with noise. Parameters start at 0."""
 
     def __init__(self, config: KernelConfig, segments: Segments, initial_amplitude: float) -> None:
-        self._config = config
+        self.config = config
         self._segments = segments
         self._transposed_design = segments.design.T.tocsr()
         self._initial_amplitude = initial_amplitude
@@ -76,7 +76,7 @@ class LearnableKernel:
         return slice(start, len(self.priors))
 
     def _add_term(self, term: TermConfig) -> _Term:
-        config, segments = self._config, self._segments
+        config, segments = self.config, self._segments
         amplitude = self._add([_LOOSE_PRIOR], [_SCALE_RATE], [0]).start
         priors = [_LOOSE_PRIOR, config.column_prior, config.shape_prior, config.segment_prior]
         rates = [_SCALE_RATE, _SCALE_RATE, _SEGMENT_RATE, _SEGMENT_RATE]
@@ -118,7 +118,7 @@ class LearnableKernel:
     @property
     def noise(self) -> float:
         """The variance of the noise, in the kernel's units."""
-        return _INITIAL_NOISE * math.exp(self.parameters[0]) + self._config.min_noise * self.size
+        return _INITIAL_NOISE * math.exp(self.parameters[0]) + self.config.min_noise * self.size
 
     def _mapped_kernel(self, term: _Term, negligible: float) -> Kernel:
         kernel: Kernel = replace(term.config.kernel)
@@ -160,7 +160,7 @@ class LearnableKernel:
         """Return a matrix for each term and one more. New ones would cost a page fault a row."""
         count = len(self._terms) + 1
         if len(self._storage) < count * size**2:
-            largest = max(size, *self._config.batch_rows)
+            largest = max(size, *self.config.batch_rows)
             self._storage = aligned_array(count * largest**2, self.dtype)
         return self._storage[: count * size**2].reshape(count, size, size)
 
@@ -185,17 +185,19 @@ class LearnableKernel:
         np.dot(amplitudes, matrices.reshape(len(matrices), -1), out=P.ravel())
         P += 1  # The intercept.
         shares = objective.noise_shares(batch)
-        P.flat[:: len(P) + 1] += shares * self.noise if objective.learns_noise else shares
+        noise = shares * self.noise if objective.learns_noise else shares
+        P.flat[:: len(P) + 1] += noise
         if not invert_in_place(P):
             return None
 
-        G = objective.gradient(P, batch, is_local)
+        by_own_noise = objective.freedom_weight / len(batch) * P.diagonal()
+        G = objective.gradient(P, batch, is_local, noise)
         gradient = np.zeros(len(self.parameters))
-        by_noise = float(G.diagonal() @ shares) if objective.learns_noise else 0.0
+        by_noise = float((G.diagonal() - by_own_noise) @ shares) if objective.learns_noise else 0.0
         gradient[0] = by_noise * _INITIAL_NOISE * math.exp(self.parameters[0])
         for term, K, (maps, mixing, mapped, Z) in zip(self._terms, matrices, stages, strict=True):
             amplitude = self._amplitude(term)
-            by_amplitude = float(np.vdot(G, K)) + self._config.min_noise * by_noise
+            by_amplitude = float(np.vdot(G, K)) + self.config.min_noise * by_noise
             gradient[term.amplitude] = amplitude * by_amplitude
             gradients = amplitude * row_gradient(term.config.kernel, Z, G, K, resources).astype(
                 float

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from mercer.formulations.training import TrainingSet
+from mercer.kernel_learning.configs import KernelConfig
 from mercer.kernel_learning.training_set import effective_size
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.lapack import invert_in_place, subtract_product
@@ -31,14 +32,18 @@ class Objective(ABC):
     pools_targets = True
     """Whether the targets share one scale, as classes do so that rare ones stay light."""
 
-    def __init__(self, training: TrainingSet, likelihood_share: float) -> None:
+    def __init__(self, training: TrainingSet, config: KernelConfig) -> None:
         self._training = training
-        self._likelihood_share = likelihood_share
+        self._likelihood_share = config.likelihood_share
         n_targets = training.targets.shape[1]
         self._effective_rows = (
             effective_size(training) * min(n_targets, _MAX_INDEPENDENT_TARGETS) / n_targets
         )
         """How many errors each target counts for."""
+        self.freedom_weight = (
+            self.learns_noise * config.freedom_cost * self._effective_rows * n_targets / 2
+        )
+        """Multiplies the degrees of freedom for each row, 1 - mean(noise * p), in the loss."""
 
     @classmethod
     def standardisation(cls, training: TrainingSet) -> tuple[Floats, Floats]:
@@ -54,7 +59,7 @@ class Objective(ABC):
         """Return each row's multiple of the noise, of shape (n_batch,)."""
 
     @abstractmethod
-    def gradient(self, P: Floats, batch: Indices, is_local: bool) -> Floats:
+    def gradient(self, P: Floats, batch: Indices, is_local: bool, noise: Floats) -> Floats:
         """Return G, of shape (n_batch, n_batch). P may be overwritten."""
 
     def _completed(
@@ -76,8 +81,8 @@ class Objective(ABC):
 class SquaredErrors(Objective):
     """Half the number of rows times the logarithm of the mean squared error, for each target."""
 
-    def __init__(self, training: TrainingSet, likelihood_share: float) -> None:
-        super().__init__(training, likelihood_share)
+    def __init__(self, training: TrainingSet, config: KernelConfig) -> None:
+        super().__init__(training, config)
         self._running_means: dict[bool, Floats] = {}
 
     def noise_shares(self, batch: Indices) -> Floats:
@@ -98,11 +103,12 @@ class SquaredErrors(Objective):
         self._running_means[is_local] = mean
         return gradients * ((1 - self._likelihood_share) * self._effective_rows / len(batch) / mean)
 
-    def gradient(self, P: Floats, batch: Indices, is_local: bool) -> Floats:
+    def gradient(self, P: Floats, batch: Indices, is_local: bool, noise: Floats) -> Floats:
         targets = self._training.targets[batch].astype(P.dtype)
         beta = P @ targets
         scales = self._pooled((beta * targets).mean(axis=0, dtype=np.float64))
-        if self._likelihood_share == 1:
+        by_freedom = self.freedom_weight / len(batch) * noise
+        if self._likelihood_share == 1 and not self.freedom_weight:
             return self._completed(None, P, beta, np.zeros_like(beta), scales)
         if self._training.structure.blocks is not None:
             blocks = self._training.structure.blocks[batch]
@@ -113,11 +119,12 @@ class SquaredErrors(Objective):
                 errors = inverse @ beta
                 a = inverse @ self._error_gradients(errors, batch, is_local).astype(P.dtype)
                 minus_b = np.hstack([a, errors]) @ np.hstack([errors, a]).T / 2 * are_together
+                minus_b.flat[:: len(P) + 1] += by_freedom
                 return self._completed(P @ minus_b @ P, P, beta, a, scales)
         p = P.diagonal().astype(np.float64)[:, None]
         errors = beta / p
         a = self._error_gradients(errors, batch, is_local) / p
-        root = P * np.sqrt((a * errors).sum(axis=1)).astype(P.dtype)
+        root = P * np.sqrt((a * errors).sum(axis=1) + by_freedom).astype(P.dtype)
         return self._completed(root @ root.T, P, beta, a, scales)
 
 
@@ -141,10 +148,11 @@ class ProbitLoss(Objective):
     initial_amplitude = 4.0
     learns_noise = False
 
-    def __init__(self, training: TrainingSet, likelihood_share: float) -> None:
-        super().__init__(training, likelihood_share)
+    def __init__(self, training: TrainingSet, config: KernelConfig) -> None:
+        super().__init__(training, config)
         self._signs = np.where(training.targets[:, 0] > 0, 1.0, -1.0)
-        self.site_means = 1.5 * self._signs
+        self._offsets = training.offsets[0] if training.offsets.size else np.zeros(training.n_rows)
+        self.site_means = 1.5 * self._signs - self._offsets
         self.site_precisions = 0.4 * training.weights
 
     def noise_shares(self, batch: Indices) -> Floats:
@@ -159,7 +167,7 @@ class ProbitLoss(Objective):
         means = self.site_means[batch] - beta / p
         variances = np.maximum(1 / p - self.noise_shares(batch), 1e-4)
         spreads = np.sqrt(1 + variances)
-        margins = np.clip(signs * means / spreads, -30, 30)
+        margins = np.clip(signs * (means + self._offsets[batch]) / spreads, -30, 30)
         hazards = np.exp(-(margins**2) / 2 - log_ndtr(margins)) / np.sqrt(2 * np.pi)
         gradients = signs * hazards / spreads
         curvatures = hazards * (margins + hazards) / spreads**2
@@ -170,7 +178,7 @@ class ProbitLoss(Objective):
         b = -weights * (gradients * beta + hazards * margins / (2 * spreads**2)) / p**2
         return beta, a, b
 
-    def gradient(self, P: Floats, batch: Indices, is_local: bool) -> Floats:
+    def gradient(self, P: Floats, batch: Indices, is_local: bool, noise: Floats) -> Floats:
         beta, a, b = self.update_sites(P, batch)
         share = (1 - self._likelihood_share) * self._effective_rows / len(batch)
         G = (P * (-share * b).astype(P.dtype)) @ P
