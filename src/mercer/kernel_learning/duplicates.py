@@ -14,6 +14,7 @@ _MAX_PROBABILITY = 0.1
 _MIN_SHARE_OF_GRID = 0.3
 # Where targets vary, chance gives more than this many to each point of so full a grid.
 _MAX_TARGETS_IN_LOOKUP = 1.1
+_MIN_DRAWS = 3
 
 
 def codes_of(values: Any) -> Indices:
@@ -59,16 +60,22 @@ def _log_probabilities(X: Rows, rows: Indices) -> Floats:
     return total
 
 
+def _are_codes(distinct: Rows) -> bool:
+    """Say whether the values are mostly codes. New rows of measurements will have new values."""
+    values = distinct.data if sparse.issparse(distinct) else distinct
+    return len(np.setdiff1d(values, np.arange(-1, distinct.shape[0] + 1))) <= distinct.shape[0] / 2
+
+
 def _lie_on_grid(distinct: Rows) -> bool:
     """Say whether these different rows are much of what their columns allow, as categories' are."""
     n_rows = distinct.shape[0]
     share = n_rows * np.exp(np.median(_log_probabilities(distinct, np.arange(n_rows))))
-    if share < _MIN_SHARE_OF_GRID:
-        return False
-    # One column of measurements fills its own grid, but new rows will have new values.
-    values = distinct.data if sparse.issparse(distinct) else distinct
-    codes = np.arange(-1, n_rows + 1)
-    return len(np.setdiff1d(values, codes)) <= n_rows / 2
+    return bool(share >= _MIN_SHARE_OF_GRID) and _are_codes(distinct)
+
+
+def _look_drawn(counts: Indices) -> bool:
+    """Say whether rows recur as in random draws from a short list: often, and unequally so."""
+    return bool(counts.mean() >= _MIN_DRAWS and counts.var() >= counts.mean() / 4)
 
 
 def find_duplicates(X: Rows, targets: Floats) -> Indices:
@@ -86,16 +93,18 @@ def find_duplicates(X: Rows, targets: Floats) -> Indices:
     whole_rows = codes_of(row_hashes(np.column_stack([features, targets])))
     _, firsts, counts = np.unique(whole_rows, return_index=True, return_counts=True)
     repeated = np.flatnonzero(counts > 1)
-    log_probabilities = _log_probabilities(X[firsts], repeated) + _log_probabilities(
-        targets[firsts], repeated
-    )
-    duplicated = firsts[repeated[len(firsts) * np.exp(log_probabilities) < _MAX_PROBABILITY]]
-    distinct = np.unique(features, return_index=True)[1]
-    if len(duplicated) and _lie_on_grid(X[distinct]):
-        if len(firsts) <= _MAX_TARGETS_IN_LOOKUP * len(distinct):
-            return numbers
-        is_duplicate = np.isin(whole_rows, whole_rows[duplicated])
-        return codes_of(np.where(is_duplicate, -1 - whole_rows, numbers))
-    # Left behind, a row with the same features and another target would mislead the fit.
-    is_duplicate = np.isin(features, features[duplicated])
-    return codes_of(np.where(is_duplicate, -1 - features, numbers))
+    logs = _log_probabilities(X[firsts], repeated) + _log_probabilities(targets[firsts], repeated)
+    expected = len(firsts) * np.exp(logs)
+    # Where most rows are repeated and chance explains few of them, the table itself was copied.
+    is_copied = 2 * len(repeated) > len(firsts) and 2 * expected.clip(max=1).sum() < len(repeated)
+    duplicated = firsts[repeated if is_copied else repeated[expected < _MAX_PROBABILITY]]
+    if not len(duplicated):
+        return numbers
+    distinct = X[np.unique(features, return_index=True)[1]]
+    is_grid = _lie_on_grid(distinct)
+    is_lookup = len(firsts) <= _MAX_TARGETS_IN_LOOKUP * distinct.shape[0]
+    if is_lookup and (is_grid or (_look_drawn(counts) and _are_codes(distinct))):
+        return numbers
+    # Off a grid, a row with the same features and another target would mislead the fit if left.
+    keys = whole_rows if is_grid else features
+    return codes_of(np.where(np.isin(keys, keys[duplicated]), -1 - keys, numbers))
