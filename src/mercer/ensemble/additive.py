@@ -1,90 +1,264 @@
-"""An additive model of all rows, with many knots. Each leaf would have to learn it again."""
+"""Fits an additive model of all rows, by Newton steps on one term at a time.
 
-from itertools import pairwise
+Terms join by their gain in marginal likelihood. Each has its own prior variance, which follows
+MacKay's update: the coefficients' sum of squares over their degrees of freedom.
+"""
+
+import copy
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy.optimize import isotonic_regression
 
+from mercer.ensemble.additive_terms import INTERCEPT, Term, TermName, Terms
+from mercer.ensemble.histograms import evidence_gain, newton_step
+from mercer.ensemble.likelihoods import Likelihood
 from mercer.formulations.training import TrainingSet
-from mercer.kernel_learning.segments import knots_among
-from mercer.kernels.column_maps import ColumnMaps
+from mercer.model.additive import AdditiveModel, LookupTable
 from mercer.runtime.arrays import Floats
 
-MAX_ADDITIVE_COLUMNS = 100
-_MAX_KNOTS, _MAX_KNOTS_IN_ALL, _ROWS_PER_KNOT = 200, 2000, 200
-_MAX_PRODUCTS = 5 * 10**7
-"""Rows times the square of the columns."""
-_PENALTIES = (1.0, 10.0, 100.0, 1000.0)
-_N_PARTS = 5
+_MIN_GAIN, _MIN_PAIR_GAIN = 0.1, 1.0
+"""In the logarithm of the marginal likelihood."""
+_N_PAIRED_COLUMNS, _N_PAIRS_PER_ROUND, _N_PAIR_ROUNDS = 24, 20, 5
+_N_SWEEPS = 3
+_MATCHING_VARIANCE = 0.7
+"""Of the whole matching kernel, as a share of the noise's."""
+_MAX_VARIANCE, _MAX_VARIANCE_CHANGE = 100.0, 4.0
+_MIN_FREEDOM = 0.05
+_MAX_SCORES_WITH_PAIRS = 30
+_MAX_MATCHED_COLUMNS, _MAX_ENTRIES_WITH_TRIPLES = 9, 100_000
 
 
-def _hat_basis(values: Floats, knots: Floats) -> sparse.csr_array:
-    """Return the weights that interpolate between the knots, of shape (n_rows, n_knots)."""
-    values = values.clip(knots[0], knots[-1])
-    lefts = (knots.searchsorted(values, "right") - 1).clip(0, len(knots) - 2)
-    shares = (values - knots[lefts]) / np.diff(knots)[lefts]
-    entries = np.column_stack([1 - shares, shares]).ravel(), (lefts[:, None] + [0, 1]).ravel()
-    return sparse.csr_array((*entries, 2 * np.arange(len(values) + 1)), (len(values), len(knots)))
+@dataclass
+class _Effect:
+    """One term's part in one score."""
+
+    term: Term
+    coef: Floats
+    variance: float
+    is_variance_learnt: bool
+    freedom: float = 0.0
+
+    @classmethod
+    def zero(cls, term: Term, variance: float, is_variance_learnt: bool) -> "_Effect":
+        size, width = term.basis.shape
+        return cls(term, np.zeros((term.n_bins // size, width)), variance, is_variance_learnt)
+
+    @property
+    def values(self) -> Floats:
+        """Of shape (n_bins,)."""
+        return (self.coef @ self.term.basis.T).ravel()
 
 
-def _roughness(size: int, is_category: bool) -> Floats:
-    """Return a penalty matrix: on the differences between neighbouring knots, or on levels."""
-    if is_category:
-        return np.eye(size)
-    steps = np.diff(np.eye(size), axis=0)
-    return steps.T @ steps + 1e-4 * np.eye(size)
+class _OneScore:
+    """Improves one score of a fit while the others are held."""
 
+    def __init__(
+        self, fit: "AdditiveFit", index: int, likelihood: Likelihood, offset: Floats | float
+    ) -> None:
+        self.effects = fit.effects[index]
+        self.scores, self._y = fit.scores[index], fit.y[index]
+        self._likelihood, self._offset = likelihood, offset
+        self._terms, self._weights = fit.terms, fit.weights
+        if likelihood.has_dispersion:  # Pearson's estimate.
+            gradients, curvatures = likelihood.derivatives(self.scores, self._y)
+            n_rows = np.count_nonzero(fit.weights)
+            n_spare = max(n_rows - sum(each.freedom for each in self.effects.values()), n_rows / 10)
+            squares = fit.weights @ (gradients**2 / curvatures)
+            self._weights = fit.weights * n_spare / (squares + 1e-9 * n_rows)
+        self.derivatives = np.empty((len(self._y), 2))
+        """Each row's weighted gradient and curvature."""
+        self._differentiate()
 
-def fit_additive(training: TrainingSet) -> tuple[ColumnMaps, ...]:
-    """Return a map for each target, whose outputs add up to its prediction but for a constant."""
-    width, types = training.X.shape[1], training.column_types
-    training = training.subset(
-        np.random.default_rng(0).permutation(training.n_rows)[: _MAX_PRODUCTS // width**2]
-    )
-    n_knots = max(4, min(_MAX_KNOTS, _MAX_KNOTS_IN_ALL // width, training.n_rows // _ROWS_PER_KNOT))
-    knots = {}
-    for column, values in enumerate(training.X.T):
-        values, counts = np.unique(values, return_counts=True)
-        if len(values) > 1:
-            is_category = types.n_levels[column] > 0
-            chosen = (
-                np.arange(len(values))[:n_knots] if is_category else knots_among(counts, n_knots)
-            )
-            knots[column] = values[chosen]
-    if not knots:
-        return ()
-    hats = sparse.hstack(
-        [_hat_basis(training.X[:, column], knots[column]) for column in knots], "csr"
-    )
-    roughness = linalg.block_diag(
-        *(_roughness(len(knots[column]), types.n_levels[column] > 0) for column in knots)
-    )
-    # The last part of the rows chooses the penalty.
-    end = training.n_rows - training.n_rows // _N_PARTS
-    parts = []
-    for rows in (slice(end), slice(end, None)):
-        weighted = hats[rows].T * training.weights[rows]
-        parts.append(((weighted @ hats[rows]).toarray(), weighted @ training.targets[rows]))
-    (products, sums), (other_products, other_sums) = parts
+    def _differentiate(self) -> None:
+        parts = self._likelihood.derivatives(self.scores + self._offset, self._y)
+        for column, part in zip(self.derivatives.T, parts, strict=True):
+            np.multiply(part, self._weights, out=column)
+        self._moved = 0.0
 
-    def solved(matrix: Floats, right_sides: Floats, penalty: float) -> Floats:
-        return linalg.cho_solve(linalg.cho_factor(matrix + penalty * roughness), right_sides)
-
-    def held_out_loss(penalty: float) -> float:
-        heights = solved(products, sums, penalty)
-        return float(np.vdot(heights, other_products @ heights - 2 * other_sums))
-
-    heights = solved(
-        products + other_products, sums + other_sums, min(_PENALTIES, key=held_out_loss)
-    )
-    edges = np.cumsum([0, *map(len, knots.values())])
-    return tuple(
-        ColumnMaps(
-            columns=np.array(list(knots), np.int64),
-            starts=edges - np.arange(len(edges)),
-            lows=np.concatenate([each[:-1] for each in knots.values()]),
-            highs=np.concatenate([each[1:] for each in knots.values()]),
-            rises=np.concatenate([np.diff(column[start:stop]) for start, stop in pairwise(edges)]),
+    def step(self, name: TermName) -> None:
+        """Take a Newton step on one term, update its variance, and drop it if little is left."""
+        effect, max_step = self.effects[name], self._likelihood.max_step
+        term, variance = effect.term, effect.variance
+        squares, effect.freedom, moved = newton_step(
+            term.bins, term.basis, effect.coef, variance, max_step, self.derivatives, self.scores
         )
-        for column in heights.T
-    )
+        self._moved += moved
+        if self._moved > max_step:  # The quadratic model no longer holds.
+            self._differentiate()
+        if not effect.is_variance_learnt:
+            return
+        lowest, highest = variance / _MAX_VARIANCE_CHANGE, variance * _MAX_VARIANCE_CHANGE
+        wanted = squares / max(effect.freedom, 1e-12)
+        effect.variance = min(max(wanted, lowest), highest, _MAX_VARIANCE)
+        if effect.freedom < _MIN_FREEDOM:
+            self.scores -= effect.values[term.bins]
+            del self.effects[name]
+
+    def _gain(self, term: Term) -> tuple[float, float]:
+        return evidence_gain(term.bins, term.n_bins, term.basis, self.derivatives)
+
+    def add_best(self, candidates: list[TermName], min_gain: float, limit: int) -> int:
+        """Add up to ``limit`` terms, best first, if they still gain. Return how many stay."""
+        names = [name for name in candidates if name not in self.effects]
+        gains = np.array([self._gain(self._terms[name])[0] for name in names])
+        n_before = len(self.effects)
+        for index in np.argsort(-gains)[: np.count_nonzero(gains > min_gain)]:
+            term = self._terms[names[index]]
+            gain, variance = self._gain(term)
+            if gain > min_gain and len(self.effects) < n_before + limit:
+                self.effects[names[index]] = _Effect.zero(term, variance, is_variance_learnt=True)
+                self.step(names[index])
+        return len(self.effects) - n_before
+
+
+class AdditiveFit:
+    """An additive model while it is fitted to the rows that have ``weights``.
+
+    ``scores`` has shape (n_scores, n_rows), and covers the rows without weight too.
+    """
+
+    def __init__(
+        self, training: TrainingSet, likelihood: Likelihood, terms: Terms, weights: Floats
+    ) -> None:
+        self._likelihood = likelihood
+        self.terms, self.weights = terms, weights
+        self.y = np.ascontiguousarray(training.y)
+        # Half a row of each class, or of the overall mean, keeps the start finite.
+        self._baseline = likelihood.baseline(self.y, weights + 0.5 / len(weights))
+        self.scores = np.repeat(self._baseline[:, None], training.n_rows, axis=1)
+        self.effects = [
+            {INTERCEPT: _Effect.zero(terms[INTERCEPT], _MAX_VARIANCE, is_variance_learnt=False)}
+            for _ in self.y
+        ]
+        self._monotone_tables: list[LookupTable] = []
+
+    def _each_score(self) -> Iterator[_OneScore]:
+        for index, (likelihood, offset) in enumerate(self._likelihood.conditionals(self.scores)):
+            yield _OneScore(self, index, likelihood, offset)
+
+    def _sweep(self, count: int) -> None:
+        for _ in range(count):
+            for score in self._each_score():
+                for name in list(score.effects):
+                    score.step(name)
+
+    def _strongest(self, columns: Sequence[int]) -> list[int]:
+        """Return those of the columns whose terms vary most, ascending."""
+        variances = np.zeros(len(self.terms.n_levels))
+        for effects in self.effects:
+            for name, effect in effects.items():
+                variances[list(name.columns)] += effect.values[effect.term.bins[:2000]].var()
+        varying = [column for column in columns if self.terms.binnings[2 * column + 1].n_bins > 1]
+        return sorted(sorted(varying, key=lambda column: -variances[column])[:_N_PAIRED_COLUMNS])
+
+    def learn(self, columns: Sequence[int], paired: Sequence[int], seconds: float) -> bool:
+        """Choose terms of ``columns``, then pairs of ``paired``. Say whether the time sufficed."""
+        started = time.perf_counter()
+        singles = [name for column in columns for name in self.terms.of_column(column)]
+        n_rounds = 2 + (_N_PAIR_ROUNDS if len(self.y) <= _MAX_SCORES_WITH_PAIRS else 0)
+        for turn in range(n_rounds):
+            if turn and time.perf_counter() - started > seconds * turn / (turn + 1):
+                return False
+            pairs = combinations(self._strongest(paired) if turn >= 2 else (), 2)
+            names = [TermName(pair, "pair") for pair in pairs]
+            n_added = 0
+            for score in self._each_score():
+                score.add_best(singles if turn <= 2 else [], _MIN_GAIN, len(singles))
+                n_added += score.add_best(names, _MIN_PAIR_GAIN, _N_PAIRS_PER_ROUND)
+            self._sweep(_N_SWEEPS)
+            if names and not n_added:
+                break
+        return True
+
+    def _copy(self) -> "AdditiveFit":
+        """Return a copy whose terms and prior variances are fixed."""
+        other = copy.copy(self)
+        other.scores = self.scores.copy()
+        other.effects = [
+            {
+                name: replace(effect, coef=effect.coef.copy(), is_variance_learnt=False)
+                for name, effect in effects.items()
+            }
+            for effects in self.effects
+        ]
+        return other
+
+    def refitted(self, weights: Floats) -> "AdditiveFit":
+        """Return the same terms, fitted to other rows."""
+        other = self._copy()
+        other.weights = weights
+        other._sweep(_N_SWEEPS)
+        return other
+
+    def with_matching_kernel(self, columns: Sequence[int]) -> "AdditiveFit":
+        """Return the model plus a kernel that counts the categories' matching levels.
+
+        It has a free term for each category, pair and triple. Their levels are too rare for the
+        marginal likelihood to choose among them, so they share a variance.
+        """
+        columns = sorted(
+            sorted(columns, key=lambda k: -self.terms.n_levels[k])[:_MAX_MATCHED_COLUMNS]
+        )
+        max_order = min(len(columns), 3 if self.scores.size <= _MAX_ENTRIES_WITH_TRIPLES else 2)
+        other = self._copy()
+        for score in other._each_score():
+            mean_curvature = score.derivatives[:, 1].sum() / np.count_nonzero(self.weights)
+            total = min(_MATCHING_VARIANCE / (mean_curvature + 1e-300), _MAX_VARIANCE / 5)
+            for order in range(1, max_order + 1):
+                names = [TermName(each, "free") for each in combinations(columns, order)]
+                variance = total / max_order / len(names)
+                for name in names:
+                    effect = _Effect.zero(self.terms[name], 0.0, is_variance_learnt=False)
+                    score.effects.setdefault(name, effect).variance += variance
+        other._sweep(2 * _N_SWEEPS)
+        return other
+
+    def made_monotone(self, directions: Mapping[int, int]) -> "AdditiveFit":
+        """Return the model with these columns' effects projected on monotone ones, and fixed."""
+        if not directions:
+            return self
+        other = self._copy()
+        tables = {
+            column: np.zeros((len(self.y), self.terms.binnings[2 * column].n_bins))
+            for column in directions
+        }
+        for index, score in enumerate(other._each_score()):
+            for column, direction in directions.items():
+                bins, values = self.terms.bins_of(2 * column), tables[column][index]
+                for name in score.effects.keys() & set(self.terms.of_column(column)):
+                    values += score.effects.pop(name).values
+                totals = np.bincount(bins, score.derivatives[:, 1], len(values)) + 1e-9
+                score.scores -= values[bins]
+                values[:] = isotonic_regression(values, weights=totals, increasing=direction > 0).x
+                score.scores += values[bins]
+        other._monotone_tables = [LookupTable((2 * k,), values) for k, values in tables.items()]
+        other._sweep(_N_SWEEPS)
+        return other
+
+    def offset(self) -> AdditiveModel:
+        """Return the part of the model that other members build on: the monotone columns'."""
+        return AdditiveModel(
+            tuple(self.terms.binnings), tuple(self._monotone_tables), self._baseline
+        )
+
+    def model(self) -> AdditiveModel:
+        """Return the model as it is now."""
+        tables, intercept = list(self._monotone_tables), self._baseline.copy()
+        by_binnings: dict[tuple[int, ...], LookupTable] = {}
+        for index, effects in enumerate(self.effects):
+            for effect in effects.values():
+                term = effect.term
+                if not term.binnings:
+                    intercept[index] += effect.values[0]
+                    continue
+                if term.binnings not in by_binnings:
+                    values = np.zeros((len(self.y), term.n_bins))
+                    by_binnings[term.binnings] = LookupTable(term.binnings, values, term.keys)
+                by_binnings[term.binnings].values[index] += effect.values
+        return AdditiveModel(
+            tuple(self.terms.binnings), (*tables, *by_binnings.values()), intercept
+        )

@@ -1,144 +1,78 @@
-"""Fits the ensemble: learn each member's kernel on a fold, and stack them on the held-out rows."""
+"""Fits the ensemble: additive models of all rows, then learnt kernels, then their weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
-from mercer.ensemble.base_learner import BaseLearner
-from mercer.ensemble.leaves import MIN_LEAF_SIZE, leaves_ns
-from mercer.ensemble.lookup import with_lookup
-from mercer.ensemble.members import MANY_ROWS, MemberConfig, default_members
+from mercer.ensemble.additive_members import AdditiveMembers, CrossFitted
+from mercer.ensemble.kernel_members import KernelMembers
+from mercer.ensemble.likelihoods import Likelihood
+from mercer.ensemble.members import MemberConfig, default_members
+from mercer.ensemble.responses import Probit
+from mercer.ensemble.stacking import Stack, Stacker
 from mercer.ensemble.target_encoding import with_target_encodings
 from mercer.formulations.formulation import Fit, Formulation, HeldOutScores, Settings
 from mercer.formulations.training import Fold, TrainingSet
-from mercer.kernel_learning.descent import seconds_for_each, threads_for
+from mercer.kernel_learning.configs import GENERAL
 from mercer.kernel_learning.segments import Segments
-from mercer.kernel_learning.training_set import distinct_rows
-from mercer.model.ensemble import Ensemble, Member
-from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.threads import parallel_map
+from mercer.kernel_learning.training_set import distinct_rows, time_features
+from mercer.model.ensemble import AdditiveMember, Ensemble, Member
+from mercer.model.link import Link
+from mercer.runtime.arrays import Floats, Indices, dense
 from mercer.solvers.folds import stratified_folds
-from mercer.solvers.report import Report
+from mercer.solvers.report import NOTHING_TO_SOLVE, Report
 
-Result = TypeVar("Result")
-Bag = list[BaseLearner]
-"""One member's learners, one for each fold. Their models are averaged."""
+_ROUGH_LEAF_SIZE = 1000
+_USUAL_ROWS, _MAX_EFFORT = 5000, 2.5
+_MIN_GAIN = 0.002
+"""Kernels that lower the additive members' loss by a smaller share get no more effort."""
+_MAX_TREND_LOSS = 0.5
+"""A trend that is carried forward is a risk, unless it has this share of the others' loss."""
+_OFFSET_PRIOR = 0.05
+"""The offset alone is a member, which lets the stack shrink the others."""
+_KEPT_ROWS = 500
 
-_LEAF_SIZE, _LEAF_SIZE_FOR_MANY_ROWS = 3200, 2200
-_SOLVING_SHARE = 0.5
-"""Of the time that is left under a limit."""
-_SECONDS_PER_LEARNER = 0.15
-_PROMISING_RATIO, _PROMISING_RATIO_IN_SERIES = 1.1, 0.7
-"""In a series, an optional member carries a trend forward: a risk, unless it clearly wins."""
 
+@dataclass(frozen=True)
+class Effort:
+    """How the work follows the number of rows."""
 
-class _Stages:
-    """Takes all learners through each stage of one fit, within its time and memory."""
+    n_folds: int
+    """How many kernels each member learns. Few rows need several, and can afford them."""
+    further_learning: float
+    """Kernels that help go on learning, for this many times their first steps."""
+    leaf_size: int
 
-    def __init__(self, training: TrainingSet, folds: list[Fold]) -> None:
-        self._training = training
-        self._folds = folds
-        self._resources = training.resources
-        self._monitor = training.monitor
-        self.held_out_rows = np.concatenate([fold.held_out for fold in folds])
-        self.held_out = training.subset(self.held_out_rows)
-        self.stopped_early = False
-
-    def _counted(self, work: Callable[[BaseLearner], Result]) -> Callable[[BaseLearner], Result]:
-        def counted(learner: BaseLearner) -> Result:
-            result = work(learner)
-            self._monitor.advance(0.0)
-            return result
-
-        return counted
-
-    def _solve(self, work: Callable[[BaseLearner], Result], bags: list[Bag]) -> list[list[Result]]:
-        """Return the results by member, and within a member by fold."""
-        learners, work = [learner for bag in bags for learner in bag], self._counted(work)
-        # Those that would leave threads idle come last, and each then has all the threads. So do
-        # members of many leaves, which also bounds the memory.
-        n_together = len(learners) - len(learners) % self._resources.n_threads
-        if self._training.n_rows > MANY_ROWS:
-            n_together = 0
-        together = self._resources.map(work, learners[:n_together])
-        results = iter([*together, *map(work, learners[n_together:])])
-        return [[next(results) for _ in bag] for bag in bags]
-
-    def learn(self, configs: list[MemberConfig], seed: int) -> list[Bag]:
-        """Return the members that there is time for, with their kernels learnt."""
-        training, folds = self._training, self._folds
-        affordable = self._monitor.seconds_left * self._resources.n_threads / _SECONDS_PER_LEARNER
-        if affordable < len(configs) * len(folds):
-            configs = configs[: max(1, int(affordable / len(folds)))]
-            self.stopped_early = True
-        bags: list[Bag] = []
-        for config in configs:
-            segments = Segments.fit(training.X, training.column_types, config.kernel)
-            seeded = enumerate(folds, start=seed + len(bags) * len(folds))
-            bags.append([BaseLearner(config, training, segments, fold, k) for k, fold in seeded])
-        learners = [learner for bag in bags for learner in bag]
-        n_threads = threads_for(len(folds[0].train), training.X.shape[1], self._resources.n_threads)
-        seconds = seconds_for_each(len(learners), n_threads, self._monitor)
-        parallel_map(self._counted(lambda each: each.learn(seconds)), learners, n_threads)
-        self.stopped_early |= any(each.learner.stopped_early for each in learners)
-        return bags
-
-    def affordable_leaf_size(self, size: int, n_members: int) -> int:
-        """Return ``size``, halved until the leaves fit in the memory and the time."""
-        (n_rows, width), n_threads = self._training.X.shape, self._resources.n_threads
-        while size > MIN_LEAF_SIZE and not self._resources.fits(8 * size**2 * n_threads):
-            size //= 2
-        n_solves = n_members * len(self._folds)
-        n_solves *= 1 if self._training.structure.blocks is None else 2
-        spare_ns = 1e9 * _SOLVING_SHARE * self._monitor.seconds_left * n_threads / n_solves
-        while size > MIN_LEAF_SIZE and leaves_ns(n_rows, size, width) > spare_ns:
-            size = min(size, n_rows) // 2
-            self.stopped_early = True
-        return size
-
-    def validate(self, bags: list[Bag], leaf_size: int) -> list[Floats]:
-        """Return each member's scores, of shape (n_scores, n_held_out)."""
-        return list(map(np.hstack, self._solve(lambda each: each.validate(leaf_size), bags)))
-
-    def promising(self, bags: list[Bag]) -> list[Bag]:
-        """Return the members, less optional ones that are well behind the first in small leaves."""
-        optional = [bag for bag in bags if bag[0].config.is_optional]
-        if not optional or len(self._folds) > 1:
-            return bags
-        rivals = [bags[0], *optional]
-        rough_scores = self.validate(rivals, 4 * MIN_LEAF_SIZE)
-        first, *errors = (
-            learner.config.likelihood.errors(learner.inverse_link, scores, self.held_out)
-            for (learner,), scores in zip(rivals, rough_scores, strict=True)
+    @classmethod
+    def for_rows(cls, n_rows: int) -> "Effort":
+        """Return the effort for so many distinct rows."""
+        return cls(
+            n_folds=5 if n_rows <= 200 else 3 if n_rows <= 1500 else 1,
+            further_learning=min(np.log2(n_rows / _USUAL_ROWS), _MAX_EFFORT),
+            leaf_size=3200 if n_rows <= 30_000 else 2200,
         )
-        is_series = self._training.structure.is_series
-        limits = first * (_PROMISING_RATIO_IN_SERIES if is_series else _PROMISING_RATIO)
-        behind = [bag for bag, error in zip(optional, errors, strict=True) if all(error > limits)]
-        return [bag for bag in bags if bag not in behind]
-
-    def finish(self, bags: list[Bag], leaf_size: int) -> list[list[tuple[Member, Report]]]:
-        """Return each learner's model of all rows."""
-        seconds = seconds_for_each(len(bags), n_threads=1, monitor=self._monitor)
-        return self._solve(lambda each: each.finish(leaf_size, seconds), bags)
 
 
-def _shifted(member: Member, shifts: Floats) -> Member:
-    leaves = (replace(leaf, intercept=leaf.intercept + shifts) for leaf in member.leaves)
-    return replace(member, leaves=tuple(leaves))
-
-
-def _by_member(coef: Floats, features: list[list[Floats]]) -> list[Floats]:
-    return np.split(coef, np.cumsum([len(each) for each in features])[:-1], axis=1)
-
-
-def _random_folds(training: TrainingSet, random: np.random.RandomState) -> list[Fold]:
-    if training.n_rows < 2:
-        raise ValueError("An ensemble needs two distinct rows that have weight. Got 1 sample.")
-    strata = training.y.argmax(axis=0) if training.classes else np.zeros(training.n_rows)
-    parts = stratified_folds(strata, random.random_sample(training.n_rows))
-    return [Fold(np.setdiff1d(np.arange(training.n_rows), part), np.sort(part)) for part in parts]
+def _folds(
+    training: TrainingSet, positions: Indices, given: tuple[Fold, ...], seed: int
+) -> list[Fold]:
+    """Return the given folds among the distinct rows, or else random ones."""
+    folds = []
+    for fold in given:
+        train, held_out = (np.setdiff1d(positions[side], -1) for side in fold)
+        folds.append(Fold(np.setdiff1d(train, held_out), held_out))
+    if not given:
+        strata = training.y.argmax(axis=0) if training.classes else np.zeros(training.n_rows)
+        parts = stratified_folds(strata, np.random.default_rng(seed).random(training.n_rows))
+        folds = [
+            Fold(np.setdiff1d(np.arange(training.n_rows), part), np.sort(part)) for part in parts
+        ]
+    folds = [fold for fold in folds if len(fold.train) and len(fold.held_out)]
+    if not folds:
+        raise ValueError("No fold has distinct rows with weight on both sides. Got 1 sample.")
+    return folds
 
 
 def _for_all_duplicates(rows: Indices, scores: Floats, positions: Indices) -> HeldOutScores:
@@ -151,59 +85,186 @@ def _for_all_duplicates(rows: Indices, scores: Floats, positions: Indices) -> He
 
 @dataclass(frozen=True)
 class Stacking(Formulation):
-    """A stacked ensemble of kernel ridge models. The fields are ``EnsembleRegressor``'s."""
+    """A stacked ensemble of additive and kernel models. The fields are ``EnsembleRegressor``'s."""
 
-    members: Callable[[TrainingSet], list[MemberConfig]] | None
+    likelihood_for: Callable[[TrainingSet], Likelihood]
+    exposure: int | None
+    monotone: Mapping[int, int]
+    members: Callable[[Likelihood], list[MemberConfig]] | None
     leaf_size: int | None
     n_folds: int | None
     min_weight: float
 
     def fit(self, training: TrainingSet, settings: Settings) -> Fit:
-        """Fit centred targets, or classes. The scores of classes are logits."""
-        distinct, positions = distinct_rows(training)
-        folds = [
-            Fold(np.unique(positions[train]), np.unique(positions[held_out]))
-            for train, held_out in training.structure.folds
-        ]
-        folds = folds or _random_folds(distinct, settings.random())
-        # Few rows need several folds, and can afford them.
-        n_rows = distinct.n_rows
-        n_folds = self.n_folds or (5 if n_rows <= 200 else 3 if n_rows <= 1500 else 1)
-        seed = settings.random().randint(2**31)
-
-        extended = replace(distinct, weights=distinct.weights / distinct.weights.mean())
-        earlier = folds[0].train if training.structure.is_series else None
-        extended, encodings = with_target_encodings(extended, np.random.default_rng(seed), earlier)
-        configs = (self.members or default_members)(extended)
-        likelihood = configs[0].likelihood
-        stages = _Stages(extended, folds[:n_folds])
-        bags = stages.promising(stages.learn(configs, seed))
-        leaf_size = _LEAF_SIZE if n_rows <= MANY_ROWS else _LEAF_SIZE_FOR_MANY_ROWS
-        leaf_size = stages.affordable_leaf_size(self.leaf_size or leaf_size, len(bags))
-
-        shifts, features = [], []
-        for (learner, *_), scores in zip(bags, stages.validate(bags, leaf_size), strict=True):
-            shifts.append(likelihood.bias(learner.inverse_link, scores, stages.held_out))
-            features.append(learner.inverse_link.features(scores + shifts[-1][:, None]))
-        coef, _ = likelihood.stack(features, stages.held_out)
-        totals = np.array([each.sum(axis=1).max() for each in _by_member(coef, features)])
-        kept = np.flatnonzero(totals >= self.min_weight * totals.sum())
-        features = [features[index] for index in kept]
-        coef, intercept = likelihood.stack(features, stages.held_out)
-        scores = np.einsum("tf,ftr->tr", coef, np.concatenate(features)) + intercept[:, None]
-
-        members, reports, columns = [], [], []
-        finished = stages.finish([bags[index] for index in kept], leaf_size)
-        for index, bag, weights in zip(kept, finished, _by_member(coef, features), strict=True):
-            for member, report in bag:
-                members.append(_shifted(member, shifts[index]))
-                reports.append(report)
-                columns.append(weights / len(bag))
-        model = Ensemble(np.hstack(columns), intercept, tuple(members), extended.X, encodings)
-        return Fit(
-            with_lookup(model, distinct, likelihood, int((positions >= 0).sum())),
-            Report.combined(reports),
-            likelihood.link(training),
-            held_out=_for_all_duplicates(stages.held_out_rows, scores, positions),
-            stopped_early=stages.stopped_early,
+        """Fit any targets, or classes. The scores of classes are logits."""
+        likelihood, given = self.likelihood_for(training), training
+        if self.exposure is not None:
+            training = likelihood.per_exposure(
+                training, dense(training.X[:, [self.exposure]])[:, 0]
+            )
+        training, positions = distinct_rows(training)
+        scales = likelihood.scales(training)
+        training = replace(
+            training,
+            y=training.y / scales[:, None],
+            weights=training.weights / training.weights.mean(),
         )
+        seed = settings.random().randint(2**31)
+        folds = _folds(training, positions, given.structure.folds, seed)
+        fit = _EnsembleFit(self, training, likelihood, folds, seed)
+        model, report = fit.run()
+        rows = fit.stacker.held_out
+        scores = fit.stack.scores[:, fit.stacker.rows.searchsorted(rows)]
+        model, scores = likelihood.in_units(model, scores, scales, training)
+        held_out = _for_all_duplicates(rows, scores, positions)
+        if self.exposure is not None:
+            model = replace(model, exposure=self.exposure)
+            exposures = dense(given.X[held_out.rows][:, [self.exposure]])
+            held_out = replace(held_out, scores=held_out.scores * exposures)
+        if model.has_log_link:  # The totals are to be those of the training rows.
+            predicted = given.weights @ model.predict(given.X, given.resources)
+            ratios = (given.y @ given.weights + 1e-300) / (predicted + 1e-300)
+            model = replace(model, intercept=model.intercept + np.log(ratios))
+        link = Link("softmax", given.classes.is_present) if given.classes else None
+        return Fit(model, report, link, held_out=held_out, stopped_early=fit.stopped_early)
+
+
+class _EnsembleFit:
+    """One fit to distinct rows, whose targets have a spread near 1."""
+
+    def __init__(
+        self,
+        config: Stacking,
+        training: TrainingSet,
+        likelihood: Likelihood,
+        folds: list[Fold],
+        seed: int,
+    ) -> None:
+        self._config, self._likelihood, self._seed = config, likelihood, seed
+        self._effort = Effort.for_rows(training.n_rows)
+        self._exposure = () if config.exposure is None else (config.exposure,)
+        self._time_features = time_features(training)
+        # Bins cannot tell what a later time holds, so the additive members do not see time.
+        unseen = {*self._exposure, *self._time_features} - config.monotone.keys()
+        columns = [column for column in range(training.X.shape[1]) if column not in unseen]
+        additive = AdditiveMembers(training, likelihood, folds, columns, config.monotone)
+        self._additive, self._offset = additive.members, additive.offset
+        self.stopped_early = additive.stopped_early
+        if not training.structure.has_given_folds:
+            folds = folds[: config.n_folds or self._effort.n_folds]
+        training, self._encodings = with_target_encodings(training, folds[0].train, seed)
+        self._training = replace(training, offsets=self._offset.scores)
+        self.stacker = Stacker(training, likelihood, folds, has_encodings=bool(self._encodings))
+        self._kernels = KernelMembers(self._training, likelihood, folds, self.stacker.rows)
+        self.stack = self._stacked()
+
+    def _kernel_configs(self) -> list[MemberConfig]:
+        configs = []
+        for config in (self._config.members or default_members)(self._likelihood):
+            ignored = [*self._exposure, *self._config.monotone]
+            ignored += self._time_features if config.ignores_time else ()
+            kernel = replace(config.kernel, ignored=tuple(ignored)).adapted_to(self._training)
+            if self._config.monotone and not config.response.adds_to_offset:
+                config = replace(config, response=Probit())
+            configs.append(replace(config, kernel=kernel))
+        return configs
+
+    @property
+    def _additive_fits(self) -> list[CrossFitted]:
+        return [self._offset, *self._additive]
+
+    def _stacked(self) -> Stack:
+        """Return the weights of the offset, then the additive members, then the kernel members."""
+        rows, bags = self.stacker.rows, self._kernels.bags
+        features = [[fit.feature[:, rows]] for fit in self._additive_fits]
+        # The additive members together count as one.
+        of_additive = [1 / len(self._additive) for _ in self._additive]
+        prior = np.array([_OFFSET_PRIOR, *of_additive, *[1.0] * len(bags)])
+        return self.stacker.fit(features + [bag.features for bag in bags], prior)
+
+    def _loss_alone(self, features: list[Floats]) -> float:
+        return self.stacker.fit([features], np.ones(1)).loss
+
+    def _keep(self, is_kept: Iterable[Any]) -> None:
+        """Keep some of the additive and then the kernel members, and stack those."""
+        flags = iter(is_kept)
+        self._additive = [fit for fit in self._additive if next(flags)]
+        self._kernels.bags = [bag for bag in self._kernels.bags if next(flags)]
+        self.stack = self._stacked()
+
+    def _select_members(self) -> None:
+        """Drop the members that have found nothing, and then those with too little weight."""
+        bags = self._kernels.bags
+        offset, *additive = (fit.feature[:, self.stacker.rows] for fit in self._additive_fits)
+        # One that does not help even at half its size could only add the noise that it holds.
+        limit = self._loss_alone([offset])
+        is_kept = np.array(
+            [
+                self._loss_alone([(first + offset) / 2, *others]) < limit
+                for first, *others in [[each] for each in additive] + [bag.features for bag in bags]
+            ],
+            bool,
+        )
+        if self._training.structure.is_series:
+            losses = np.array([self._loss_alone(bag.features) for bag in bags])
+            is_trend = np.array([bag.config.carries_trend for bag in bags], bool)
+            is_doubtful = is_trend & (
+                losses > _MAX_TREND_LOSS * losses[~is_trend].min(initial=limit)
+            )
+            is_kept[len(additive) :] &= ~is_doubtful
+        self._keep(is_kept)
+        self._keep(self.stack.shares[1:] >= self._config.min_weight)
+
+    def _fit_kernels(self) -> int:
+        """Learn and validate the kernel members. Return the leaf size of their last solve."""
+        kernels, additive_loss = self._kernels, self.stack.loss
+        if not kernels.bags:
+            self._select_members()
+            return 0
+        kernels.learn()
+        wanted = min(self._config.leaf_size or self._effort.leaf_size, self._training.n_rows)
+        is_rough = wanted > 1.5 * _ROUGH_LEAF_SIZE
+        leaf_size = kernels.affordable_leaf_size(_ROUGH_LEAF_SIZE if is_rough else wanted)
+        kernels.validate(leaf_size)
+        self._select_members()
+        if not is_rough or not kernels.bags or self.stack.loss > (1 - _MIN_GAIN) * additive_loss:
+            return leaf_size
+        if kernels.affordable_leaf_size(wanted) <= leaf_size:
+            return leaf_size
+        if self._effort.further_learning > 0.5:
+            kernels.learn(self._effort.further_learning)
+        leaf_size = kernels.affordable_leaf_size(wanted)
+        kernels.validate(leaf_size)
+        self._select_members()
+        return leaf_size
+
+    def run(self) -> tuple[Ensemble, Report]:
+        """Return the model of all rows, and the certificate of its kernels' solves."""
+        kernels, training, configs = self._kernels, self._training, self._kernel_configs()
+        kernels.start(configs, self._additive[0].feature, self._seed)
+        first = kernels.bags[0].learners[0] if kernels.bags else None
+        leaf_size = self._fit_kernels()
+        finished, reports = kernels.finish(leaf_size)
+        self.stopped_early |= kernels.stopped_early
+
+        members: list[Member | AdditiveMember] = [fit.member for fit in self._additive_fits]
+        columns, of_kernels = self.stack.coef[: len(members)], self.stack.coef[len(members) :]
+        for bag, models, coef in zip(kernels.bags, finished, of_kernels, strict=True):
+            members += models
+            columns += [coef / len(models)] * len(models)
+            if bag.config.response.adds_to_offset:
+                columns[0] = columns[0] + coef
+        if first is not None:
+            space = first.learner.kernel.space()
+        else:
+            space = Segments.fit(training.X, training.column_types, GENERAL).start
+        vectors = training.X if finished else training.X[:: 1 + training.n_rows // _KEPT_ROWS]
+        model = Ensemble(
+            np.hstack(columns),
+            self.stack.intercept,
+            tuple(members),
+            vectors,
+            space,
+            self._encodings,
+        )
+        return model, Report.combined(reports or [NOTHING_TO_SOLVE])

@@ -1,203 +1,201 @@
-"""The likelihoods of the ensemble's members: all that depends on the kind of target.
+"""Likelihoods with their links: all that depends on the kind of target.
 
-Scores have shape (n_scores, n_rows), and targets (n_rows, n_scores).
+Scores are on the link's scale. They and the targets y have shape (n_scores, n_rows).
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import repeat
 
 import numpy as np
-from scipy.special import expit, logit, softmax
+from scipy.special import expit, log_softmax, logit, softmax
 
-from mercer.ensemble.leaves import split_rows
-from mercer.ensemble.stacking import class_weights, regression_weights
-from mercer.ensemble.target_transform import TargetTransform, fit_inverse_link, log_transformed
 from mercer.formulations.training import TrainingSet
-from mercer.kernel_learning.learnable import LearnableKernel
-from mercer.kernel_learning.objectives import (
-    Objective,
-    ProbitLoss,
-    PseudoHuberErrors,
-    SquaredErrors,
-)
-from mercer.kernel_learning.training_set import effective_size
-from mercer.model.ensemble import InverseLink
-from mercer.model.link import Link
-from mercer.runtime.arrays import Floats, Indices
-from mercer.runtime.lapack import invert_in_place
-from mercer.runtime.resources import Resources
+from mercer.model.ensemble import MAX_SCORE, Ensemble, InverseLink
+from mercer.runtime.arrays import Floats
 
-_BATCH_ROWS = 640
-_OUTLIER_SQUARE = 4.0
-"""An error counts as noise of its own past this many times the mean square."""
-_SITE_SWEEPS = 2
-_MAX_CLASS_SCORE = 10.0
-_SMOOTHING = 0.02
-"""The share of a known row's probabilities that stays with the kernels."""
+NEEDS_LOG_LINK = "exposure needs a log link: set loss to 'poisson', 'gamma' or 'tweedie'."
 
 
 class Likelihood(ABC):
-    """How targets scatter around a member's scores. The members of an ensemble share a family."""
+    """How the targets scatter around the means that the scores stand for."""
 
-    objective: type[Objective]
-
-    @abstractmethod
-    def inverse_link(self, training: TrainingSet, log_strength: float) -> InverseLink:
-        """Return the map from a member's scores to the features that are stacked."""
-
-    def pseudo_data(
-        self, kernel: LearnableKernel, training: TrainingSet, random: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        """Return the targets, and each row's noise, of the least-squares problem to solve."""
-        return training.targets, kernel.noise / training.weights
-
-    def score_transform(self, transform: TargetTransform) -> TargetTransform:
-        """Return the transform whose inverse turns that problem's solution into scores."""
-        return transform
+    has_dispersion = True
+    """Whether the noise has a scale that must be estimated."""
+    max_step = 1.0
+    """How far a score may move before its quadratic model no longer holds."""
 
     @abstractmethod
-    def errors(self, link: InverseLink, scores: Floats, held_out: TrainingSet) -> Floats:
-        """Return the roots of the sums of squared errors: one for each target, or one for all."""
-
-    def bias(self, link: InverseLink, scores: Floats, held_out: TrainingSet) -> Floats:
-        """Return what to add to each of a member's scores, of shape (n_scores,)."""
-        return np.zeros(len(scores))
+    def link(self, means: Floats) -> Floats:
+        """Return the scores of these means."""
 
     @abstractmethod
-    def stack(self, features: list[list[Floats]], held_out: TrainingSet) -> tuple[Floats, Floats]:
-        """Return the weights of the members' features, (n_scores, n_features), and intercepts."""
+    def mean(self, scores: Floats) -> Floats:
+        """Return the means of these scores."""
 
     @abstractmethod
-    def scores_for(self, targets: Floats, scores: Floats) -> Floats:
-        """Return the scores that predict the targets. Both arguments have the targets' shape."""
+    def derivatives(self, scores: Floats, y: Floats) -> tuple[Floats, Floats]:
+        """Return the log likelihood's gradient by each score, and its expected curvature."""
 
-    def link(self, training: TrainingSet) -> Link | None:
-        """Return how the stacked scores become classes, if they do."""
+    @abstractmethod
+    def loss(self, scores: Floats, y: Floats) -> Floats:
+        """Return half of each row's deviance, of shape (n_rows,)."""
+
+    def conditionals(self, scores: Floats) -> Iterator[tuple["Likelihood", Floats | float]]:
+        """Yield each score's likelihood given the others, and the offset that they add to it.
+
+        The caller may change each score before it asks for the next.
+        """
+        return repeat((self, 0.0), len(scores))
+
+    def baseline(self, y: Floats, weights: Floats) -> Floats:
+        """Return the best constant scores, of shape (n_scores,)."""
+        with np.errstate(divide="ignore"):
+            return self.link(np.average(y, axis=1, weights=weights)).clip(-MAX_SCORE, MAX_SCORE)
+
+    def inverse_link(self, y: Floats, to_means: bool = False) -> InverseLink:
+        """Return what turns an additive model's scores into a feature: scores, or else means."""
+        return InverseLink.identity(len(y))
+
+    def alternative(self, y: Floats) -> "Likelihood | None":
+        """Return another likelihood whose additive model's means are worth stacking, if any."""
         return None
 
+    def per_exposure(self, training: TrainingSet, exposures: Floats) -> TrainingSet:
+        """Return the equivalent problem of the rate, which is the target over the exposure."""
+        raise ValueError(NEEDS_LOG_LINK)
 
-def _stacking_weights(held_out: TrainingSet) -> Floats:
-    return held_out.weights * effective_size(held_out) / held_out.weights.sum()
+    def scales(self, training: TrainingSet) -> Floats:
+        """Return what to divide each target by, of shape (n_scores,)."""
+        return np.ones(len(training.y))
 
-
-def _inverses(
-    learnable: LearnableKernel, training: TrainingSet, batches: list[Indices], noise: Floats
-) -> Iterator[tuple[Indices, Floats]]:
-    """Yield each batch with the inverse of its kernel matrix plus the noise, while time lasts."""
-    kernel = learnable.kernel() + 1.0
-    for batch in batches:
-        gram = kernel.gram(training.X[batch], Resources(1))
-        matrix = np.empty((len(batch), len(batch)), learnable.dtype)
-        gram.fill(matrix, gram.everything, gram.everything)
-        matrix.flat[:: len(batch) + 1] += noise[batch]
-        if training.monitor.limit_reached:
-            return
-        if invert_in_place(matrix):
-            yield batch, matrix
+    def in_units(
+        self, model: Ensemble, scores: Floats, scales: Floats, training: TrainingSet
+    ) -> tuple[Ensemble, Floats]:
+        """Return a model of the scaled targets, and some of its scores, in the targets' units."""
+        return model, scores
 
 
 class Gaussian(Likelihood):
-    """Normal noise on a centred target, which may be log-transformed."""
+    """Squared error, with the identity link."""
 
-    objective = PseudoHuberErrors
+    max_step = 1e100
 
-    def inverse_link(self, training: TrainingSet, log_strength: float) -> InverseLink:
-        return fit_inverse_link(training.targets, log_strength)
+    def link(self, means: Floats) -> Floats:
+        return means
 
-    def errors(self, link: InverseLink, scores: Floats, held_out: TrainingSet) -> Floats:
-        (predictions,) = link.features(scores)
-        return np.sqrt((predictions - held_out.y) ** 2 @ held_out.weights)
+    def mean(self, scores: Floats) -> Floats:
+        return scores
 
-    def bias(self, link: InverseLink, scores: Floats, held_out: TrainingSet) -> Floats:
-        """Duan's smearing estimate, which makes transformed scores predict means, not medians."""
-        strengths = link.strengths[:, 0]
-        errors = log_transformed(held_out.targets, strengths) - scores.T
-        errors -= np.average(errors, axis=0, weights=held_out.weights)
-        # Rows count for more where the predictions are large.
-        sizes = held_out.weights[:, None] * np.exp(strengths * scores.T)
-        factors = (sizes * np.exp(strengths * errors)).sum(axis=0) / sizes.sum(axis=0)
-        shrinkage = effective_size(held_out) / (effective_size(held_out) + 20)
-        return np.nan_to_num(shrinkage * np.log(factors) / np.where(strengths == 0, 1, strengths))
+    def derivatives(self, scores: Floats, y: Floats) -> tuple[Floats, Floats]:
+        return y - scores, np.ones_like(scores)
 
-    def stack(self, features: list[list[Floats]], held_out: TrainingSet) -> tuple[Floats, Floats]:
-        by_target: Floats = np.concatenate(features).transpose(1, 0, 2)
-        weights = _stacking_weights(held_out)
-        pairs = zip(by_target, held_out.y, strict=True)
-        coef = np.array([regression_weights(each, target, weights) for each, target in pairs])
-        return coef, np.zeros(len(coef))
+    def loss(self, scores: Floats, y: Floats) -> Floats:
+        return ((y - scores) ** 2).sum(axis=0) / 2
 
-    def scores_for(self, targets: Floats, scores: Floats) -> Floats:
-        return targets
+    def alternative(self, y: Floats) -> Likelihood | None:
+        return Tweedie(1.0) if y.min() >= 0 and y.any(axis=1).all() else None
+
+    def scales(self, training: TrainingSet) -> Floats:
+        deviations = training.y - self.baseline(training.y, training.weights)[:, None]
+        scales = np.sqrt(np.average(deviations**2, axis=1, weights=training.weights))
+        return np.where(scales > 1e-14 * np.abs(training.y).max(axis=1), scales, 1.0)
+
+    def in_units(
+        self, model: Ensemble, scores: Floats, scales: Floats, training: TrainingSet
+    ) -> tuple[Ensemble, Floats]:
+        coef, intercept = model.coef * scales[:, None], model.intercept * scales
+        return replace(model, coef=coef, intercept=intercept), scores * scales[:, None]
 
 
-class RobustGaussian(Gaussian):
-    """Rows that are far from their neighbours' prediction get more noise."""
+@dataclass(frozen=True)
+class Tweedie(Likelihood):
+    """A variance in proportion to mean ** power, with the log link. 1 is Poisson, and 2 gamma."""
 
-    def pseudo_data(
-        self, kernel: LearnableKernel, training: TrainingSet, random: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        targets, noise = super().pseudo_data(kernel, training, random)
-        # Each row's error when it is left out of a small leaf.
-        _, leaves = split_rows(kernel.space(), training.X, _BATCH_ROWS, has_overlap=False)
-        errors = np.zeros(targets.shape)
-        for rows, P in _inverses(kernel, training, leaves, noise):
-            errors[rows] = P @ targets[rows].astype(P.dtype) / P.diagonal()[:, None]
-        squares = (errors**2).mean(axis=1)
-        excess = np.maximum(squares - _OUTLIER_SQUARE * squares.mean(), 0) / 2
-        # Outliers on one side still count toward the mean, so all rows share what they lose.
-        lost = excess / (excess + squares.mean() + 1e-300) * training.weights
-        return targets + lost @ errors / training.weights.sum(), noise + excess / training.weights
+    power: float
 
+    def link(self, means: Floats) -> Floats:
+        return np.log(means)
 
-class Indicators(Likelihood):
-    """Least squares on the classes' 0/1 indicators. The stacked scores are logits."""
+    def mean(self, scores: Floats) -> Floats:
+        return np.exp(scores.clip(-MAX_SCORE, MAX_SCORE))
 
-    objective: type[Objective] = SquaredErrors
-    scores_are_shares = True
+    def derivatives(self, scores: Floats, y: Floats) -> tuple[Floats, Floats]:
+        means = self.mean(scores)
+        factors = means ** (1 - self.power)
+        return (y - means) * factors, means * factors
 
-    def inverse_link(self, training: TrainingSet, log_strength: float) -> InverseLink:
-        limit = np.full((len(training.y), 1), _MAX_CLASS_SCORE)
-        return InverseLink(-limit, limit, np.zeros_like(limit), self.scores_are_shares)
+    def loss(self, scores: Floats, y: Floats) -> Floats:
+        def integral(means: Floats, exponent: float) -> Floats:
+            return means**exponent / exponent if exponent else np.log(means)
 
-    def errors(self, link: InverseLink, scores: Floats, held_out: TrainingSet) -> Floats:
-        return np.sqrt(((scores - held_out.y) ** 2 @ held_out.weights).sum(keepdims=True))
+        # Where y is 0, its own terms vanish.
+        means, known = self.mean(scores), np.where(y > 0, y, 1.0)
+        first, second = 1 - self.power, 2 - self.power
+        own = np.where(y > 0, y * integral(known, first) - integral(known, second), 0.0)
+        return (own - y * integral(means, first) + integral(means, second)).sum(axis=0)
 
-    def stack(self, features: list[list[Floats]], held_out: TrainingSet) -> tuple[Floats, Floats]:
-        prior = np.concatenate([np.full(len(each), 1.6 / len(each)) for each in features])
-        weights = _stacking_weights(held_out)
-        coef, intercept = class_weights(
-            np.concatenate(features), held_out.y, weights, prior / len(features)
+    def inverse_link(self, y: Floats, to_means: bool = False) -> InverseLink:
+        highest = np.log(y.max(axis=1, keepdims=True).clip(np.exp(-MAX_SCORE)))
+        return InverseLink(
+            np.full_like(highest, -MAX_SCORE), highest, np.full_like(highest, to_means)
         )
-        return np.tile(coef, (len(intercept), 1)), intercept
 
-    def scores_for(self, targets: Floats, scores: Floats) -> Floats:
-        is_binary = scores.shape[1] == 1
-        predicted = expit(scores) if is_binary else softmax(scores, axis=1)
-        smoothed = ((1 - _SMOOTHING) * targets + _SMOOTHING * predicted).clip(1e-12, 1 - 1e-12)
-        return logit(smoothed) if is_binary else np.log(smoothed)
+    def per_exposure(self, training: TrainingSet, exposures: Floats) -> TrainingSet:
+        is_exposed = exposures > 0
+        if training.y[:, ~is_exposed & (training.weights > 0)].any():
+            raise ValueError("Some rows have an exposure of 0, but a target above 0.")
+        divisors = np.where(is_exposed, exposures, 1.0)
+        weights = training.weights * is_exposed * divisors ** (2 - self.power)
+        return replace(training, y=training.y / divisors, weights=weights)
 
-    def link(self, training: TrainingSet) -> Link:
-        return Link("softmax", training.classes.is_present)
+    def scales(self, training: TrainingSet) -> Floats:
+        means = np.average(training.y, axis=1, weights=training.weights)
+        return np.where(means > 0, means, 1.0)
+
+    def in_units(
+        self, model: Ensemble, scores: Floats, scales: Floats, training: TrainingSet
+    ) -> tuple[Ensemble, Floats]:
+        model = replace(model, intercept=model.intercept + np.log(scales), has_log_link=True)
+        return model, self.mean(scores) * scales[:, None]
 
 
-class Probit(Indicators):
-    """The probit likelihood of two classes, by expectation propagation."""
+class Bernoulli(Likelihood):
+    """Two classes, with the logit link. y is the second class's indicator."""
 
-    objective = ProbitLoss
-    scores_are_shares = False
+    has_dispersion = False
 
-    def pseudo_data(
-        self, kernel: LearnableKernel, training: TrainingSet, random: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        probit, n_rows = ProbitLoss(training, 0.0), training.n_rows
-        for _ in range(_SITE_SWEEPS):
-            batches = np.array_split(random.permutation(n_rows), math.ceil(n_rows / _BATCH_ROWS))
-            for batch, P in _inverses(kernel, training, batches, 1 / probit.site_precisions):
-                probit.update_sites(P, batch)
-        return probit.site_means[:, None], 1 / probit.site_precisions
+    def link(self, means: Floats) -> Floats:
+        return logit(means)
 
-    def score_transform(self, transform: TargetTransform) -> TargetTransform:
-        """The sites are in the units of the latent function already."""
-        return replace(transform, centre=np.zeros(1), spread=np.ones(1))
+    def mean(self, scores: Floats) -> Floats:
+        return expit(scores)
+
+    def derivatives(self, scores: Floats, y: Floats) -> tuple[Floats, Floats]:
+        means = self.mean(scores)
+        return y - means, means * (1 - means)
+
+    def loss(self, scores: Floats, y: Floats) -> Floats:
+        return (np.logaddexp(0, scores) - y * scores)[0]
+
+
+class Multinomial(Bernoulli):
+    """Many classes, with the softmax. y has each class's indicator."""
+
+    def link(self, means: Floats) -> Floats:
+        return np.log(means)
+
+    def mean(self, scores: Floats) -> Floats:
+        return softmax(scores, axis=0)
+
+    def loss(self, scores: Floats, y: Floats) -> Floats:
+        return -(y * log_softmax(scores, axis=0)).sum(axis=0)
+
+    def conditionals(self, scores: Floats) -> Iterator[tuple[Likelihood, Floats | float]]:
+        tops = scores.max(axis=0)
+        totals = np.exp(scores - tops).sum(axis=0)
+        for own in scores:
+            rest = np.maximum(totals - np.exp(own - tops), 1e-15 * totals)
+            yield Bernoulli(), -tops - np.log(rest)
+            totals = rest + np.exp(own - tops)

@@ -1,63 +1,138 @@
-"""The stacking weights, fitted to the members' held-out predictions and shrunk toward equal.
+"""The stacking weights, fitted to the members' out-of-fold scores and shrunk toward a prior."""
 
-The rows' weights sum to the number of independent rows that they are worth.
-"""
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
+from mercer.ensemble.likelihoods import Gaussian, Likelihood
+from mercer.formulations.training import Fold, TrainingSet
+from mercer.kernel_learning.training_set import effective_size
 from mercer.runtime.arrays import Floats
 
-_SHRINKAGE = 1.0
-_LARGE_SQUARE = 4.0
-_CLASS_SHRINKAGE = 3.0
-_INTERCEPT_SHRINKAGE = 20.0
+_SHRINKAGE, _LINK_SHRINKAGE, _INTERCEPT_SHRINKAGE = 1.0, 3.0, 1.0
+_LEARNT_ROW_WEIGHT = 0.2
+"""The kernels were tuned to the left-out errors of their training rows, so those count less."""
+_SERIES_WEIGHT = 0.3
+"""One later period says little of the next, so the weights stay nearer their prior."""
+_MAX_ENTRIES = 5_000_000
+_N_LEVEL_STEPS = 10
 
 
-def regression_weights(predictions: Floats, target: Floats, weights: Floats) -> Floats:
-    """Return positive weights that sum to 1, for the rows of ``predictions``."""
-    errors = predictions - target
-    # A few rows that every member misses by far would otherwise choose the weights.
-    squares = (errors**2).min(axis=0)
-    errors *= np.sqrt(weights / (1 + squares / (_LARGE_SQUARE * squares.mean() + 1e-300)))
+def convex_weights(predictions: Floats, target: Floats, weights: Floats, prior: Floats) -> Floats:
+    """Return positive weights near ``prior`` that sum to 1, for the rows of ``predictions``.
+
+    The ``weights`` of its columns sum to the number of independent rows that they are worth.
+    """
+    errors = (predictions - target) * np.sqrt(weights)
     products = errors @ errors.T + 1e-300
 
     def objective(logits: Floats) -> tuple[float, Floats]:
-        shares = softmax(logits)
-        products_by_share = products @ shares
-        total = shares @ products_by_share
+        shares = softmax(logits + np.log(prior))
+        image = products @ shares
+        total = shares @ image
         loss = weights.sum() / 2 * np.log(total) + _SHRINKAGE * logits @ logits / 2
-        return loss, weights.sum() * shares * (products_by_share / total - 1) + _SHRINKAGE * logits
+        return loss, weights.sum() * shares * (image / total - 1) + _SHRINKAGE * logits
 
-    return softmax(minimize(objective, np.zeros(len(errors)), jac=True, method="L-BFGS-B").x)
+    found = minimize(objective, np.zeros(len(errors)), jac=True, method="L-BFGS-B").x
+    return softmax(found + np.log(prior))
 
 
-def class_weights(
-    features: Floats, targets: Floats, weights: Floats, prior: Floats
+def link_weights(
+    likelihood: Likelihood, features: Floats, y: Floats, weights: Floats, prior: Floats
 ) -> tuple[Floats, Floats]:
-    """Fit logits = coef . features + intercept, with ``coef`` near a multiple of ``prior``.
+    """Fit scores = coef . features + intercept, with ``coef`` near a multiple of ``prior``.
 
-    ``features`` has the axes (feature, score, row), and ``targets`` the last two.
+    ``features`` has shape (n_features, n_scores, n_rows). No weight is negative, so that a monotone
+    member stays so.
     """
-    n_features, n_scores, _ = features.shape
-    unit = prior / np.linalg.norm(prior)
-    shrinkage = _CLASS_SHRINKAGE * n_features / 2
+    n_features = len(features)
+    means = np.average(features, axis=2, weights=weights)
+    features = features - means[:, :, None]
+    baseline = likelihood.baseline(y, weights).clip(-15, 15)
+    if likelihood.has_dispersion:
+        start = np.tensordot(prior, features, 1) + baseline[:, None]
+        weights = weights / (2 * np.average(likelihood.loss(start, y), weights=weights) + 1e-12)
+    unit, shrinkage = prior / np.linalg.norm(prior), _LINK_SHRINKAGE * n_features / 2
 
     def objective(parameters: Floats) -> tuple[float, Floats]:
-        coef, intercept = parameters[:n_features], parameters[n_features:]
-        logits = np.tensordot(coef, features, 1) + intercept[:, None]
-        totals = np.logaddexp(0, logits[0]) if n_scores == 1 else logsumexp(logits, axis=0)
-        errors = (np.exp(logits - totals) - targets) * weights
+        coef, shifts = parameters[:n_features], parameters[n_features:]
+        scores = np.tensordot(coef, features, 1) + (baseline + shifts)[:, None]
+        errors = -likelihood.derivatives(scores, y)[0] * weights
         # A little of the penalty is on the multiple, which separable rows would make infinite.
         excess = coef - prior
-        penalty_gradient = shrinkage * (excess - unit * (unit @ excess)) + excess
-        loss = weights @ (totals - (logits * targets).sum(axis=0))
-        loss += (penalty_gradient @ excess + _INTERCEPT_SHRINKAGE * intercept @ intercept) / 2
-        by_coef = np.tensordot(features, errors, 2) + penalty_gradient
-        return loss, np.append(by_coef, errors.sum(axis=1) + _INTERCEPT_SHRINKAGE * intercept)
+        by_penalty = shrinkage * (excess - unit * (unit @ excess)) + excess
+        penalty = (by_penalty @ excess + _INTERCEPT_SHRINKAGE * shifts @ shifts) / 2
+        by_coef = np.tensordot(features, errors, 2) + by_penalty
+        by_shifts = errors.sum(axis=1) + _INTERCEPT_SHRINKAGE * shifts
+        return weights @ likelihood.loss(scores, y) + penalty, np.append(by_coef, by_shifts)
 
-    start = np.append(prior, np.zeros(n_scores))
-    bounds = [(0.0, None)] * n_features + [(None, None)] * n_scores
-    found = minimize(objective, start, jac=True, method="L-BFGS-B", bounds=bounds).x
-    return found[:n_features], found[n_features:]
+    bounds = [(0.0, None)] * n_features + [(None, None)] * len(y)
+    first = np.append(prior, np.zeros(len(y)))
+    found = minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds).x
+    coef = found[:n_features]
+    return coef, baseline + found[n_features:] - coef @ means
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Stacking weights, and what they give on the stacked rows."""
+
+    coef: list[Floats]
+    """Each member's, of shape (n_scores, its features)."""
+    intercept: Floats
+    scores: Floats
+    """Of shape (n_scores, n_stacked_rows)."""
+    loss: float
+
+    @property
+    def shares(self) -> Floats:
+        """Each member's share of the weights, in the score where that is largest."""
+        totals = np.array([each.sum(axis=1).max() for each in self.coef])
+        return totals / (totals.sum() or 1)
+
+
+class Stacker:
+    """Fits stacks on ``rows``: all of them if each may be left out alone, or else the held-out."""
+
+    def __init__(
+        self, training: TrainingSet, likelihood: Likelihood, folds: list[Fold], has_encodings: bool
+    ) -> None:
+        self._likelihood = likelihood
+        self.held_out = self.rows = np.unique(np.concatenate([fold.held_out for fold in folds]))
+        self._has_all_rows = training.structure.leaves_one_out and training.y.size <= _MAX_ENTRIES
+        if self._has_all_rows:
+            self.rows = np.arange(training.n_rows)
+        self._training = training = training.subset(self.rows)
+        # A training row's target is in its neighbours' encodings, which spoils its left-out error.
+        learnt_weight = 0.0 if has_encodings else _LEARNT_ROW_WEIGHT
+        shares = np.where(np.isin(self.rows, self.held_out), 1.0, learnt_weight)
+        self._weights = training.weights * shares
+        self._weights *= effective_size(training) * shares.mean() / self._weights.sum()
+        self._weights *= _SERIES_WEIGHT if training.structure.is_series else 1
+
+    def fit(self, features: list[list[Floats]], prior: Floats) -> Stack:
+        """Return the stack of some members, given their features on ``rows`` and prior shares."""
+        likelihood, y = self._likelihood, self._training.y
+        stacked: Floats = np.concatenate(features)
+        # A score and its logarithm together make about a logit at these weights.
+        factors = [[1.0] if len(each) == 1 else [0.8, 0.8] for each in features]
+        prior = np.concatenate(factors) * np.repeat(prior / prior.sum(), list(map(len, features)))
+        if isinstance(likelihood, Gaussian):
+            pairs = zip(stacked.transpose(1, 0, 2), y, strict=True)
+            coef = np.array([convex_weights(*pair, self._weights, prior) for pair in pairs])
+            intercept = np.zeros(len(y))
+        else:
+            coef, intercept = link_weights(likelihood, stacked, y, self._weights, prior)
+            coef = np.tile(coef, (len(y), 1))
+        scores = np.einsum("tf,ftr->tr", coef, stacked) + intercept[:, None]
+        # The mean prediction is to be the mean target, which every row tells equally well.
+        wanted = likelihood.baseline(y, self._training.weights)
+        for _ in range(_N_LEVEL_STEPS if self._has_all_rows else 0):
+            shifts = wanted - likelihood.baseline(likelihood.mean(scores), self._training.weights)
+            intercept, scores = intercept + shifts, scores + shifts[:, None]
+        by_member = np.split(coef, np.cumsum(list(map(len, features)))[:-1], axis=1)
+        return Stack(
+            by_member, intercept, scores, float(self._weights @ likelihood.loss(scores, y))
+        )

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from mercer.ensemble.additive import MAX_ADDITIVE_COLUMNS, fit_additive
+from mercer.ensemble.additive import AdditiveFit
+from mercer.ensemble.additive_terms import Terms
+from mercer.ensemble.likelihoods import Gaussian
 from mercer.formulations.training import ColumnTypes, TrainingSet
 from mercer.kernel_learning.segments import MAX_LEVELS
-from mercer.model.ensemble import TargetEncoding, additive_scores
+from mercer.model.ensemble import TargetEncoding
 from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.folds import folds_of_units
 
 _N_FOLDS = 10
 _MIN_TARGETS, _MAX_MEANS = 4, 40
-_ROWS_PER_COLUMN = 50
 _MIN_RECURRING_SHARE = 0.1
 
 
@@ -33,19 +34,12 @@ def _shrunk_means(codes: Indices, n_codes: int, target: Floats, weights: Floats)
     return overall + sums / (totals + strength)
 
 
-def _residuals(training: TrainingSet) -> Floats:
+def _residuals(training: TrainingSet, weights: Floats) -> Floats:
     """Return the targets less an additive model of the other columns, which would be noise here."""
-    types = training.column_types
-    others = np.flatnonzero(types.n_levels <= MAX_LEVELS)
-    if not 0 < len(others) <= min(MAX_ADDITIVE_COLUMNS, training.n_rows // _ROWS_PER_COLUMN):
-        return training.targets
-    types = ColumnTypes(types.sources[others], types.n_levels[others])
-    training = _with_columns(training, training.X[:, others], types)
-    return training.targets - additive_scores(fit_additive(training), training.X, len(training.y)).T
-
-
-def _with_columns(training: TrainingSet, X: Floats, types: ColumnTypes) -> TrainingSet:
-    return replace(training, X=X, structure=replace(training.structure, column_types=types))
+    others = np.flatnonzero(training.column_types.n_levels <= MAX_LEVELS).tolist()
+    fit = AdditiveFit(training, Gaussian(), Terms(training), weights)
+    fit.learn(others, paired=(), seconds=training.monitor.seconds_left / 10)
+    return training.y - fit.scores
 
 
 def _recurs(codes: Floats, folds: Indices) -> bool:
@@ -57,35 +51,31 @@ def _recurs(codes: Floats, folds: Indices) -> bool:
 
 
 def with_target_encodings(
-    training: TrainingSet, random: np.random.Generator, earlier: Indices | None = None
+    training: TrainingSet, known: Indices, seed: int
 ) -> tuple[TrainingSet, tuple[TargetEncoding, ...]]:
     """Return the training set with the encodings as further columns, and the encodings.
 
-    A training row gets those of other folds, so its own target is not in them. In a series they
-    come from the ``earlier`` rows alone, since the later ones are held out.
+    A training row's come from the ``known`` rows of other folds. So its own target is not in them,
+    and the targets of the rows that are held out are in none.
     """
     types, blocks = training.column_types, training.structure.blocks
-    columns = np.flatnonzero(types.n_levels > MAX_LEVELS)
-    if not len(columns):
-        return training, ()
     groups = np.arange(training.n_rows) if blocks is None else blocks
-    folds = folds_of_units(groups, _N_FOLDS, random)
-    columns = columns[[_recurs(training.X[:, column], folds) for column in columns]]
-    weights = training.weights
-    if earlier is not None:
-        is_earlier = np.isin(np.arange(training.n_rows), earlier)
-        folds = np.where(is_earlier, folds, _N_FOLDS)
-        weights = np.where(is_earlier, weights, 0)
-    n_targets = max(_MIN_TARGETS, _MAX_MEANS // max(1, len(columns)))
-    strongest = np.argsort(-training.targets.var(axis=0), kind="stable")[:n_targets]
+    folds = folds_of_units(groups, _N_FOLDS, np.random.default_rng(seed))
+    columns = np.flatnonzero(types.n_levels > MAX_LEVELS).tolist()
+    columns = [column for column in columns if _recurs(training.X[:, column], folds)]
+    if not columns:
+        return training, ()
+    is_known = np.isin(np.arange(training.n_rows), known)
+    folds, weights = np.where(is_known, folds, _N_FOLDS), training.weights * is_known
+    n_targets = max(_MIN_TARGETS, _MAX_MEANS // len(columns))
+    strongest = np.argsort(-training.y.var(axis=1), kind="stable")[:n_targets]
     encodings, added = [], []
-    for target in _residuals(training).T[strongest]:
-        for column in columns.tolist():
+    for target in _residuals(replace(training, y=training.y[strongest]), weights):
+        for column in columns:
             n_codes = types.n_levels[column] + 1
             codes = training.X[:, column].astype(np.int64) % n_codes
-            encodings.append(
-                TargetEncoding(column, _shrunk_means(codes, n_codes, target, training.weights))
-            )
+            means = _shrunk_means(codes, n_codes, target, training.weights)
+            encodings.append(TargetEncoding(column, means))
             added.append(np.empty(training.n_rows))
             for fold in np.unique(folds):
                 is_own = folds == fold
@@ -94,4 +84,6 @@ def with_target_encodings(
             target = target - added[-1]
     sources = types.sources.max() + 1 + np.arange(len(added))
     types = ColumnTypes(np.append(types.sources, sources), np.pad(types.n_levels, (0, len(added))))
-    return _with_columns(training, np.column_stack([training.X, *added]), types), tuple(encodings)
+    structure = replace(training.structure, column_types=types)
+    X = np.column_stack([training.X, *added])
+    return replace(training, X=X, structure=structure), tuple(encodings)

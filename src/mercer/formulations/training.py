@@ -71,6 +71,13 @@ class Structure:
     is_series: bool = False
     folds: tuple[Fold, ...] = ()
     """The folds to validate on. Without any, they are drawn at random."""
+    has_given_folds: bool = False
+    """Whether the folds are the user's. All then count, and their rows may be related."""
+
+    @property
+    def leaves_one_out(self) -> bool:
+        """Whether a row may be validated by a fit to all the others."""
+        return self.blocks is None and not self.has_given_folds
 
 
 @dataclass
@@ -94,6 +101,8 @@ class TrainingSet:
     has_flat_target: bool = True
     """Whether the user's y had one axis."""
     structure: Structure = field(default_factory=Structure)
+    offsets: Floats = field(default_factory=lambda: np.zeros((0, 0)))
+    """A known part of the scores, for the members of an ensemble: of shape (n_scores, n_rows)."""
 
     @property
     def n_rows(self) -> int:
@@ -122,5 +131,6 @@ class TrainingSet:
             X=self.X[rows],
             y=self.targets[rows].T,
             weights=self.weights[rows],
+            offsets=self.offsets[:, rows] if self.offsets.size else self.offsets,
             structure=replace(self.structure, duplicates=None, blocks=blocks, folds=()),
         )

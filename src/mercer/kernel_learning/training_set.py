@@ -45,3 +45,15 @@ def effective_size(training: TrainingSet) -> float:
     if training.structure.is_series:
         return max(min(n_rows, _SHORT_SERIES), n_rows / _ROWS_PER_INDEPENDENT_MOMENT)
     return n_rows if blocks is None else math.sqrt(n_rows * len(np.unique(blocks)))
+
+
+def time_features(training: TrainingSet) -> tuple[int, ...]:
+    """Return the columns of a series that only ever rise with time, or only fall."""
+    blocks = training.structure.blocks
+    if not training.structure.is_series or blocks is None:
+        return ()
+    order = np.argsort(blocks, kind="stable")
+    starts = np.unique(blocks[order], return_index=True)[1]
+    lows, highs = (each.reduceat(training.X[order], starts) for each in (np.minimum, np.maximum))
+    rises, falls = (highs[:-1] <= lows[1:]).all(axis=0), (lows[:-1] >= highs[1:]).all(axis=0)
+    return tuple(np.flatnonzero(rises != falls).tolist())

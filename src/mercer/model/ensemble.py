@@ -1,6 +1,6 @@
 """A fitted ensemble of kernel models. On many rows, each is solved in the leaves of a tree."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,10 +11,14 @@ from mercer.kernels.column_maps import ColumnMaps
 from mercer.kernels.grams.basis import Basis
 from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
+from mercer.model.additive import AdditiveModel
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.resources import Resources
 
+MAX_SCORE = 40.0
+"""Logits and logarithms are clipped to this, so that their exponentials stay finite."""
+MAX_LOG = 600.0
 MIN_SHARE = 0.02
 """A class's least-squares score is raised to this before its logarithm is taken."""
 _MAX_CACHED_LEAVES = 8
@@ -72,6 +76,12 @@ class InverseLink:
     has_logarithms: bool = False
     """Whether the scores are classes' shares, whose logarithms are a second feature."""
 
+    @classmethod
+    def identity(cls, n_scores: int) -> "InverseLink":
+        """Return the link that leaves scores as they are."""
+        limit = np.full((n_scores, 1), np.finfo(float).max)
+        return cls(-limit, limit, np.zeros_like(limit))
+
     def features(self, scores: Floats) -> list[Floats]:
         """Return one or two arrays of the shape of ``scores``, which is (n_scores, n_rows)."""
         scores = scores.clip(self.lowest, self.highest)
@@ -111,7 +121,7 @@ class Member:
     leaves: tuple[Leaf, ...]
     inverse_link: InverseLink
     additive: tuple[ColumnMaps, ...] = ()
-    """An additive model, if there is one: each score also gets the sum of its map's outputs."""
+    """In files of format 2, each score may also get the sum of a map's outputs."""
 
     @cached_property
     def _bases(self) -> dict[int, Basis]:
@@ -144,6 +154,36 @@ class Member:
         resources.map(score, rows_by_leaf(self.tree.leaves_of(X)))
         return scores
 
+    def features(self, scores: Floats) -> list[Floats]:
+        """Return what is stacked."""
+        return self.inverse_link.features(scores)
+
+    def column_variances(self, X: Floats) -> Floats:
+        """Return the variance of each column's maps, of shape (n_features,)."""
+        space = self.tree.space
+        return np.bincount(space.columns, space(X).var(axis=0), X.shape[1])
+
+
+@dataclass(frozen=True)
+class AdditiveMember:
+    """An additive model, with ``Member``'s methods."""
+
+    model: AdditiveModel
+    inverse_link: InverseLink
+    """With a strength of 1 the scores are logarithms, and the feature is their exponential."""
+
+    def scores(self, vectors: Floats, X: Floats, resources: Resources) -> Floats:
+        """Return the scores, of shape (n_scores, n_rows)."""
+        return self.model.scores(X)
+
+    def features(self, scores: Floats) -> list[Floats]:
+        """Return what is stacked."""
+        return [self.inverse_link.features(scores)[0] + self.inverse_link.strengths]
+
+    def column_variances(self, X: Floats) -> Floats:
+        """Return the variance of each column's tables, of shape (n_features,)."""
+        return self.model.column_variances(X)
+
 
 @dataclass(frozen=True)
 class TargetEncoding:
@@ -162,17 +202,33 @@ class TargetEncoding:
 class Ensemble(Model):
     """score[t](x) = sum_f coef[t, f] feature_f[t](x) + intercept[t], over all members' features."""
 
-    members: tuple[Member, ...]
+    members: tuple[Member | AdditiveMember, ...]
     vectors: Floats
     """The training rows, with a further column for each of ``encodings``."""
+    space: ColumnMaps
+    """Maps rows so that they are about as far apart as they are for the first kernel."""
     encodings: tuple[TargetEncoding, ...] = ()
+    has_log_link: bool = False
+    """Whether the prediction is the exponential of the score."""
+    exposure: int | None = None
+    """The column that multiplies that prediction, if there is one."""
 
     @property
     def width(self) -> int:
         return self.vectors.shape[1] - len(self.encodings)
 
+    @property
+    def kernel_members(self) -> list[Member]:
+        """The members that are not additive."""
+        return [member for member in self.members if isinstance(member, Member)]
+
+    @property
+    def has_additive_terms(self) -> bool:
+        """Whether any additive member is more than a constant."""
+        return any(isinstance(each, AdditiveMember) and each.model.tables for each in self.members)
+
     def _working_width(self, X: Rows) -> float:
-        return self.width + 2 * max(len(member.tree.space.columns) for member in self.members)
+        return self.width + 2 * len(self.space.columns)
 
     def extended(self, X: Rows) -> Floats:
         """Return the rows as the members take them, with their target encodings appended."""
@@ -182,26 +238,34 @@ class Ensemble(Model):
         return np.column_stack([X, *(means(X) for means in self.encodings)])
 
     def embedding(self, X: Rows) -> Floats:
-        return self.members[0].tree.space(self.extended(X))
+        return self.space(self.extended(X))
 
     def column_variances(self, X: Floats) -> Floats:
-        X = self.extended(X)
-        sources = np.append(np.arange(self.width), [each.column for each in self.encodings])
-        totals = np.zeros(self.width)
-        for space in (member.tree.space for member in self.members):
-            variances = space(X).var(axis=0)
-            owners = sources[space.columns].astype(np.int64)
-            totals += np.bincount(owners, variances, self.width) / (variances.sum() or 1)
-        return totals
+        X, totals = self.extended(X), np.zeros(self.vectors.shape[1])
+        for member in self.members:
+            variances = member.column_variances(X)
+            totals += variances / (variances.sum() or 1)
+        if self.exposure is not None:
+            totals[self.exposure] = totals.max() or 1
+        sources = [*range(self.width), *(each.column for each in self.encodings)]
+        return np.bincount(sources, totals)
 
     def linear_weights(self) -> None:
         return None
+
+    def predict(
+        self, X: Rows, resources: Resources, finish: Callable[[Floats], Floats] = np.asarray
+    ) -> Floats:
+        if not self.has_log_link:
+            return super().predict(X, resources, finish)
+        means = np.exp(super().predict(X, resources).clip(max=MAX_LOG))
+        return finish(means if self.exposure is None else means * dense(X[:, [self.exposure]]))
 
     def _sums(self, X: Rows, resources: Resources) -> Floats:
         X = self.extended(X)
         sums = np.zeros((len(self.intercept), len(X)))
         weights = iter(self.coef.T)
         for member in self.members:
-            for feature in member.inverse_link.features(member.scores(self.vectors, X, resources)):
+            for feature in member.features(member.scores(self.vectors, X, resources)):
                 sums += next(weights)[:, None] * feature
         return sums

@@ -1,15 +1,11 @@
-"""The transform from the targets to what a member's kernel fits."""
-
-from dataclasses import dataclass
+"""A shifted log transform, which makes a skewed, centred target more symmetric."""
 
 import numpy as np
 
-from mercer.ensemble.additive import fit_additive
 from mercer.formulations.training import TrainingSet
-from mercer.kernel_learning.objectives import Objective
-from mercer.kernels.column_maps import ColumnMaps
-from mercer.model.ensemble import InverseLink, additive_scores
-from mercer.runtime.arrays import Floats, Indices
+from mercer.kernel_learning.training_set import effective_size
+from mercer.model.ensemble import InverseLink
+from mercer.runtime.arrays import Floats
 
 _STRENGTHS = np.array([0.0, 0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.88, 0.95])
 """As shares of the strength that would send the nearer end of the targets to infinity."""
@@ -63,27 +59,15 @@ def fit_inverse_link(targets: Floats, log_strength: float) -> InverseLink:
     return InverseLink(bounds[:, :1].copy(), bounds[:, 1:].copy(), strengths[:, None])
 
 
-@dataclass(frozen=True)
-class TargetTransform:
-    """A kernel fits (log_transformed(y) - additive(x) - centre) / spread, for each target."""
+def smearing_shifts(strengths: Floats, scores: Floats, training: TrainingSet) -> Floats:
+    """Return Duan's estimate of the shift that makes scores predict means, and not medians.
 
-    additive: tuple[ColumnMaps, ...]
-    centre: Floats
-    spread: Floats
-
-    @classmethod
-    def fit_transform(
-        cls,
-        training: TrainingSet,
-        strengths: Floats,
-        additive_rows: Indices | None,
-        objective: type[Objective],
-    ) -> tuple["TargetTransform", TrainingSet]:
-        """Return the transform, and the transformed set. Any additive model fits some rows."""
-        training = training.with_targets(log_transformed(training.targets, strengths))
-        additive = () if additive_rows is None else fit_additive(training.subset(additive_rows))
-        offsets = additive_scores(additive, training.X, len(strengths))
-        training = training.with_targets(training.targets - offsets.T)
-        centre, spread = objective.standardisation(training)
-        standardised = training.with_targets((training.targets - centre) / spread)
-        return cls(additive, centre, spread), standardised
+    ``scores`` are out of fold, of shape (n_targets, n_rows).
+    """
+    errors = log_transformed(training.targets, strengths) - scores.T
+    errors -= np.average(errors, axis=0, weights=training.weights)
+    # Rows count for more where the predictions are large.
+    sizes = training.weights[:, None] * np.exp(strengths * scores.T)
+    factors = (sizes * np.exp(strengths * errors)).sum(axis=0) / sizes.sum(axis=0)
+    shrinkage = effective_size(training) / (effective_size(training) + 20)
+    return np.nan_to_num(shrinkage * np.log(factors) / np.where(strengths == 0, 1, strengths))

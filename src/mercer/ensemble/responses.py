@@ -1,0 +1,188 @@
+"""Working responses: the least-squares problems that a kernel solves for each kind of target."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mercer.ensemble.leaves import split_rows
+from mercer.ensemble.likelihoods import Likelihood
+from mercer.ensemble.log_transform import fit_inverse_link, log_transformed, smearing_shifts
+from mercer.formulations.training import TrainingSet
+from mercer.kernel_learning.learnable import LearnableKernel
+from mercer.kernel_learning.objectives import (
+    Objective,
+    ProbitLoss,
+    PseudoHuberErrors,
+    SquaredErrors,
+)
+from mercer.model.ensemble import InverseLink
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.lapack import invert_in_place
+from mercer.runtime.resources import Resources
+
+_BATCH_ROWS = 640
+_OUTLIER_SQUARE = 4.0
+"""An error counts as noise of its own past this many times the mean square."""
+_SITE_SWEEPS = 2
+_MAX_CLASS_SCORE = 10.0
+_LOGITS_PER_PROBIT = 1.7
+_LOG_MARGIN = 2.0
+
+
+@dataclass(frozen=True)
+class WorkingSet:
+    """What a kernel fits. Its score f stands for ``inverse_link`` of f * spread + centre."""
+
+    training: TrainingSet
+    centre: Floats
+    spread: Floats
+    inverse_link: InverseLink
+
+
+class Response(ABC):
+    """How a kernel fits one kind of target. Scores have shape (n_scores, n_rows)."""
+
+    objective: type[Objective] = PseudoHuberErrors
+    adds_to_offset = True
+    """Whether it fits what the training set's offsets leave, so that they must be added back."""
+
+    @abstractmethod
+    def working_set(
+        self, training: TrainingSet, likelihood: Likelihood, scores: Floats
+    ) -> WorkingSet:
+        """Return the problem to learn from, given the best out-of-fold scores so far."""
+
+    def _standardised(self, training: TrainingSet, link: InverseLink) -> WorkingSet:
+        centre, spread = self.objective.standardisation(training)
+        standardised = training.with_targets((training.targets - centre) / spread)
+        return WorkingSet(standardised, centre, spread, link)
+
+    def pseudo_data(
+        self, kernel: LearnableKernel, training: TrainingSet, random: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Return the targets, of shape (n_rows, n_scores), and each row's noise, for the solve."""
+        return training.targets, kernel.noise / training.weights
+
+    def bias(self, link: InverseLink, scores: Floats, training: TrainingSet) -> Floats:
+        """Return what to add to each score, given the out-of-fold scores of some rows."""
+        return np.zeros(len(scores))
+
+
+def _inverses(
+    learnable: LearnableKernel, training: TrainingSet, batches: list[Indices], noise: Floats
+) -> Iterator[tuple[Indices, Floats]]:
+    """Yield each batch with the inverse of its kernel matrix plus the noise, while time lasts."""
+    kernel = learnable.kernel() + 1.0
+    for batch in batches:
+        gram = kernel.gram(training.X[batch], Resources(1))
+        matrix = np.empty((len(batch), len(batch)), learnable.dtype)
+        gram.fill(matrix, gram.everything, gram.everything)
+        matrix.flat[:: len(batch) + 1] += noise[batch]
+        if training.monitor.limit_reached:
+            return
+        if invert_in_place(matrix):
+            yield batch, matrix
+
+
+@dataclass(frozen=True)
+class Direct(Response):
+    """The target itself, for squared error."""
+
+    log_strength: float = 0.0
+    """How far a skewed target is log-transformed toward symmetry, from 0 to 1."""
+
+    def working_set(
+        self, training: TrainingSet, likelihood: Likelihood, scores: Floats
+    ) -> WorkingSet:
+        residuals = (training.y - training.offsets).T
+        # Among many columns some match the target by chance, which a transform would magnify.
+        is_wide = training.X.shape[1] > training.n_rows
+        link = fit_inverse_link(residuals, 0.0 if is_wide else self.log_strength)
+        transformed = log_transformed(residuals, link.strengths[:, 0])
+        return self._standardised(training.with_targets(transformed), link)
+
+    def bias(self, link: InverseLink, scores: Floats, training: TrainingSet) -> Floats:
+        residuals = training.with_targets((training.y - training.offsets).T)
+        return smearing_shifts(link.strengths[:, 0], scores, residuals)
+
+
+class Robust(Direct):
+    """Rows that are far from their neighbours' prediction get more noise."""
+
+    def pseudo_data(
+        self, kernel: LearnableKernel, training: TrainingSet, random: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        targets, noise = super().pseudo_data(kernel, training, random)
+        # Each row's error when it is left out of a small leaf.
+        _, leaves = split_rows(kernel.space(), training.X, _BATCH_ROWS, has_overlap=False)
+        errors = np.zeros(targets.shape)
+        for rows, P in _inverses(kernel, training, leaves, noise):
+            errors[rows] = P @ targets[rows].astype(P.dtype) / P.diagonal()[:, None]
+        squares = (errors**2).mean(axis=1)
+        excess = np.maximum(squares - _OUTLIER_SQUARE * squares.mean(), 0) / 2
+        # Outliers on one side still count toward the mean, so all rows share what they lose.
+        lost = excess / (excess + squares.mean() + 1e-300) * training.weights
+        return targets + lost @ errors / training.weights.sum(), noise + excess / training.weights
+
+
+class NewtonStep(Response):
+    """One step of iteratively reweighted least squares from the scores so far, for a log link."""
+
+    def working_set(
+        self, training: TrainingSet, likelihood: Likelihood, scores: Floats
+    ) -> WorkingSet:
+        gradients, curvatures = likelihood.derivatives(scores, training.y)
+        # A little more curvature shortens the steps of rows whose mean is almost 0.
+        curvatures += 0.05 * np.average(curvatures, axis=1, weights=training.weights)[:, None]
+        weights = training.weights * curvatures.mean(axis=0)
+        start = scores - training.offsets
+        working = replace(
+            training, y=start + gradients / curvatures, weights=weights / weights.mean()
+        )
+        lowest, highest = start.min(axis=1, keepdims=True), start.max(axis=1, keepdims=True)
+        link = InverseLink(lowest - _LOG_MARGIN, highest + _LOG_MARGIN, np.zeros_like(lowest))
+        return self._standardised(working, link)
+
+
+class Indicators(Response):
+    """The classes' 0/1 indicators. One factorisation serves all classes."""
+
+    objective = SquaredErrors
+    adds_to_offset = False
+
+    def working_set(
+        self, training: TrainingSet, likelihood: Likelihood, scores: Floats
+    ) -> WorkingSet:
+        limit = np.full((len(scores), 1), _MAX_CLASS_SCORE)
+        link = InverseLink(-limit, limit, np.zeros_like(limit), has_logarithms=True)
+        return self._standardised(training, link)
+
+
+class Probit(Response):
+    """The probit likelihood of two classes, by expectation propagation."""
+
+    objective = ProbitLoss
+
+    def working_set(
+        self, training: TrainingSet, likelihood: Likelihood, scores: Floats
+    ) -> WorkingSet:
+        signs = np.where(
+            training.y > np.average(training.y[0], weights=training.weights), 1.0, -1.0
+        )
+        working = replace(training, y=signs, offsets=training.offsets / _LOGITS_PER_PROBIT)
+        spread = np.full(1, _LOGITS_PER_PROBIT)
+        limit = _MAX_CLASS_SCORE * spread[:, None]
+        return WorkingSet(working, np.zeros(1), spread, InverseLink(-limit, limit, 0 * limit))
+
+    def pseudo_data(
+        self, kernel: LearnableKernel, training: TrainingSet, random: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        probit, n_rows = ProbitLoss(training, kernel.config), training.n_rows
+        for _ in range(_SITE_SWEEPS):
+            batches = np.array_split(random.permutation(n_rows), math.ceil(n_rows / _BATCH_ROWS))
+            for batch, P in _inverses(kernel, training, batches, 1 / probit.site_precisions):
+                probit.update_sites(P, batch)
+        return probit.site_means[:, None], 1 / probit.site_precisions
