@@ -11,8 +11,12 @@ CLASSES = {record.name: record.cls for record in RECORDS if hasattr(record, "att
 # The fields that the graph follows, or that have no bearing on its outputs. Before a name is
 # added here, give the field its nodes in io/onnx, and a test that compares the answers.
 KNOWN_FIELDS = {
+    "AdditiveMember": "model inverse_link",
+    "AdditiveModel": "binnings tables intercept",
+    "Binning": "column edges",
+    "LookupTable": "binnings values keys",
     "BitPatterns": "columns coef limit",
-    "Blend": "coef intercept members vectors encodings",
+    "Blend": "coef intercept members vectors space encodings has_log_link exposure",
     "Cell": "rows coef intercept",
     "CategoryColumn": "name missing categories is_folded rare_share is_coded spellings turns_over",
     "DateColumn": "name missing marks_missing date_format cycles last_year has_zone "
@@ -37,7 +41,7 @@ KNOWN_FIELDS = {
     "Neighbourhood": "centres limit spread ranges bits categories wholes",
     "Noise": "features model least power",
     "NoiseFeatures": "centre factor knots ranks distance_scale",
-    "Preparation": "steps schema features targets lower_bounds",
+    "Preparation": "steps schema features targets lower_bounds exposure",
     "Ranges": "columns lows highs slopes",
     "Reading": "lowest highest strengths has_logarithms",
     "Scaling": "fill centre factor knee",

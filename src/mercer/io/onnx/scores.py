@@ -4,10 +4,19 @@ from functools import singledispatch
 
 import numpy as np
 
+from mercer.io.onnx.additive import additive_scores
 from mercer.io.onnx.graph import INT64, Graph, check_size, refuse
 from mercer.io.onnx.kernels import kernel_sums
 from mercer.io.onnx.row_maps import mapped_rows
-from mercer.model.ensemble import MIN_SHARE, Ensemble, InverseLink, Member, SplitTree
+from mercer.model.ensemble import (
+    MAX_LOG,
+    MIN_SHARE,
+    AdditiveMember,
+    Ensemble,
+    InverseLink,
+    Member,
+    SplitTree,
+)
 from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.model.model import Model
@@ -19,7 +28,13 @@ _ENSEMBLE_BATCH_ROWS = 2**14
 
 def scores_of(graph: Graph, model: Model, X: str) -> str:
     """Return a row of scores for each row of X."""
-    return graph("Add", _sums(model, graph, X), model.intercept)
+    scores = graph("Add", _sums(model, graph, X), model.intercept)
+    if not isinstance(model, Ensemble) or not model.has_log_link:
+        return scores
+    means = graph("Exp", graph("Min", scores, MAX_LOG))
+    if model.exposure is None:
+        return means
+    return graph("Mul", means, graph.columns(X, [model.exposure]))
 
 
 @singledispatch
@@ -126,15 +141,20 @@ def _features(graph: Graph, inverse_link: InverseLink, scores: str) -> list[str]
 
 @_sums.register
 def _ensemble_sums(ensemble: Ensemble, graph: Graph, X: str) -> str:
-    has_leaves = any(len(member.leaves) > 1 for member in ensemble.members)
+    has_leaves = any(len(member.leaves) > 1 for member in ensemble.kernel_members)
     stored = graph.constant(ensemble.vectors) if has_leaves else ""
 
     def stacked(body: Graph, X: str) -> list[str]:
         X = _extended(body, ensemble, X)
         features = []
         for member in ensemble.members:
-            scores = _member_scores(body, member, X, ensemble.vectors, stored)
-            features += _features(body, member.inverse_link, scores)
+            link = member.inverse_link
+            if isinstance(member, AdditiveMember):
+                (feature,) = _features(body, link, additive_scores(body, member.model, X))
+                features.append(body("Add", feature, link.strengths.T))
+            else:
+                scores = _member_scores(body, member, X, ensemble.vectors, stored)
+                features += _features(body, link, scores)
         pairs = zip(features, ensemble.coef.T, strict=True)
         return [body("Sum", *(body("Mul", feature, weights) for feature, weights in pairs))]
 
@@ -149,4 +169,4 @@ def embedding(model: Model, graph: Graph, X: str) -> str | None:
 
 @embedding.register
 def _ensemble_embedding(ensemble: Ensemble, graph: Graph, X: str) -> str:
-    return mapped_rows(ensemble.members[0].tree.space, graph, _extended(graph, ensemble, X))
+    return mapped_rows(ensemble.space, graph, _extended(graph, ensemble, X))

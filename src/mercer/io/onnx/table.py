@@ -151,7 +151,9 @@ def preprocessed_rows(graph: Graph, preprocessor: Preprocessor, X: str) -> str:
     if columns := [column for column in preprocessor.schema.columns if column.width]:
         X = _encoded(graph, columns, X)
     if scaling := preprocessor.features:
-        X = graph("Where", graph("IsNaN", X), scaling.fill, X)
+        # A graph cannot refuse a missing exposure, so its prediction is NaN.
+        is_exposure = np.arange(len(scaling.fill)) == preprocessor.exposure
+        X = graph("Where", graph("IsNaN", X), np.where(is_exposure, np.nan, scaling.fill), X)
         X = graph("Mul", graph("Sub", X, scaling.centre), scaling.factor)
         if scaling.knee is not None:
             within = graph.clipped(X, -scaling.knee, scaling.knee)

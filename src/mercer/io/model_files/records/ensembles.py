@@ -1,11 +1,23 @@
-"""The records of ensembles of learnt kernels."""
+"""The records of ensembles."""
+
+import math
 
 import numpy as np
 
 from mercer.io.model_files.checks import need
-from mercer.io.model_files.record import Record, ValueRecord
+from mercer.io.model_files.migration import Upgrade
+from mercer.io.model_files.record import Record, Stored, ValueRecord
 from mercer.io.model_files.records.models import check_coefficients
-from mercer.model.ensemble import Ensemble, InverseLink, Leaf, Member, SplitTree, TargetEncoding
+from mercer.model.additive import AdditiveModel, Binning, LookupTable
+from mercer.model.ensemble import (
+    AdditiveMember,
+    Ensemble,
+    InverseLink,
+    Leaf,
+    Member,
+    SplitTree,
+    TargetEncoding,
+)
 from mercer.runtime.arrays import Floats
 
 
@@ -19,11 +31,13 @@ def _check_tree(tree: SplitTree) -> None:
     need(_are_floats(tree.directions, n_nodes, len(tree.space.columns)), "leaves")
 
 
+def _check_inverse_link(link: InverseLink) -> None:
+    for array in (link.lowest, link.highest, link.strengths):
+        need(_are_floats(array, len(link.strengths), 1), "limits")
+
+
 def _check_member(member: Member) -> None:
     n_scores = len(member.inverse_link.strengths)
-    inverse_link = member.inverse_link
-    for array in (inverse_link.lowest, inverse_link.highest, inverse_link.strengths):
-        need(_are_floats(array, n_scores, 1), "limits")
     need(member.kernel.terms() and len(member.leaves) == member.tree.n_leaves, "leaves")
     need(len(member.additive) in (0, n_scores), "additive model")
     for leaf in member.leaves:
@@ -32,47 +46,65 @@ def _check_member(member: Member) -> None:
         need(_are_floats(leaf.intercept, n_scores), "coefficients")
 
 
+def _check_additive_member(member: AdditiveMember) -> None:
+    model, n_scores = member.model, len(member.inverse_link.strengths)
+    need(_are_floats(model.intercept, n_scores), "coefficients")
+    need(not member.inverse_link.has_logarithms, "limits")
+    for binning in model.binnings:
+        need(_are_floats(binning.edges, binning.edges.size), "bins")
+    for table in model.tables:
+        need(all(0 <= index < len(model.binnings) for index in table.binnings), "bins")
+        n_keys = math.prod(model.binnings[index].n_bins for index in table.binnings)
+        if table.keys is not None:
+            n_keys = table.keys.size
+            need(n_keys and table.keys.ndim == 1 and table.keys.dtype == np.int64, "bins")
+        need(table.binnings and _are_floats(table.values, n_scores, n_keys), "coefficients")
+
+
 def _check_ensemble(ensemble: Ensemble) -> None:
-    need(
-        ensemble.vectors.ndim == 2 and _are_floats(ensemble.vectors, *ensemble.vectors.shape),
-        "vectors",
-    )
+    vectors, n_scores = ensemble.vectors, len(ensemble.intercept)
+    need(vectors.ndim == 2 and _are_floats(vectors, *vectors.shape), "vectors")
     check_coefficients(ensemble)
     n_features = sum(2 if member.inverse_link.has_logarithms else 1 for member in ensemble.members)
-    need(
-        n_features and ensemble.coef.shape == (len(ensemble.intercept), n_features), "coefficients"
-    )
+    need(n_features and ensemble.coef.shape == (n_scores, n_features), "coefficients")
+    columns = [ensemble.exposure or 0, *(each.column for each in ensemble.encodings)]
     for member in ensemble.members:
-        need(len(member.inverse_link.strengths) == len(ensemble.intercept), "coefficients")
-        for leaf in member.leaves:
-            need(leaf.rows.min() >= 0 and leaf.rows.max() < len(ensemble.vectors), "leaves")
+        need(len(member.inverse_link.strengths) == n_scores, "coefficients")
+        if isinstance(member, AdditiveMember):
+            columns += [binning.column for binning in member.model.binnings]
+        else:
+            rows = np.concatenate([leaf.rows for leaf in member.leaves])
+            need(rows.min() >= 0 and rows.max() < len(vectors), "leaves")
+    need(min(columns) >= 0 and max(columns) < ensemble.width, "columns")
     for each in ensemble.encodings:
-        need(0 <= each.column < ensemble.width, "columns")
         need(each.means.size and _are_floats(each.means, each.means.size), "levels")
 
 
 RECORDS: list[Record] = [
-    ValueRecord("SplitTree", SplitTree, ("space", "directions", "thresholds"), check=_check_tree),
-    ValueRecord("Cell", Leaf, ("rows", "coef", "intercept")),
+    ValueRecord("SplitTree", SplitTree, check=_check_tree),
+    ValueRecord("Cell", Leaf),
     ValueRecord(
-        "Reading",
-        InverseLink,
-        ("lowest", "highest", "bends", "has_logarithms"),
-        {"bends": "strengths"},
+        "Reading", InverseLink, attributes={"bends": "strengths"}, check=_check_inverse_link
     ),
     ValueRecord(
         "Member",
         Member,
-        ("kernel", "tree", "cells", "reading", "trends"),
-        {"cells": "leaves", "reading": "inverse_link", "trends": "additive"},
+        attributes={"cells": "leaves", "reading": "inverse_link", "trends": "additive"},
         check=_check_member,
     ),
-    ValueRecord("LevelMeans", TargetEncoding, ("column", "means")),
-    ValueRecord(
-        "Blend",
-        Ensemble,
-        ("coef", "intercept", "members", "vectors", "level_means"),
-        {"level_means": "encodings"},
-        check=_check_ensemble,
-    ),
+    ValueRecord("Binning", Binning),
+    ValueRecord("LookupTable", LookupTable),
+    ValueRecord("AdditiveModel", AdditiveModel),
+    ValueRecord("AdditiveMember", AdditiveMember, check=_check_additive_member),
+    ValueRecord("LevelMeans", TargetEncoding),
+    ValueRecord("Blend", Ensemble, attributes={"level_means": "encodings"}, check=_check_ensemble),
 ]
+
+
+def _ensemble_from_format_2(old: Stored) -> Stored:
+    """Its first member was always a kernel, whose space served the ensemble."""
+    space = old.fields["members"][0].fields["tree"].fields["space"]
+    return Stored(old.name, old.fields | {"space": space, "has_log_link": False, "exposure": None})
+
+
+FROM_FORMAT_2: dict[str, Upgrade] = {"Blend": _ensemble_from_format_2}

@@ -25,6 +25,7 @@ from mercer.uncertainty.threshold import Decision
 def _check_preprocessor(preprocessor: Preprocessor) -> None:
     features = preprocessor.features
     need(preprocessor.steps is None, "columns")
+    need(0 <= (preprocessor.exposure or 0) < preprocessor.schema.width, "columns")
     need(features is None or len(features.fill) == preprocessor.schema.width, "scaling")
     if preprocessor.lower_bounds is not None:
         targets = preprocessor.targets
@@ -119,9 +120,7 @@ _TUNED = EstimatorRecord(
 )
 
 RECORDS: list[Record] = [
-    ValueRecord(
-        "Recipe", ReadingConfig, ("scale", "missing_values", "day_first", "as_codes", "clean")
-    ),
+    ValueRecord("Recipe", ReadingConfig),
     ValueRecord(
         "Preparation",
         Preprocessor,
@@ -136,7 +135,10 @@ RECORDS: list[Record] = [
         "MercerRegressor", MercerRegressor, _OF_TABLE_MODELS, check=_check_default_model
     ),
     EstimatorRecord(
-        "MercerClassifier", MercerClassifier, _OF_TABLE_MODELS, check=_check_default_model
+        "MercerClassifier",
+        MercerClassifier,
+        (*_OF_TABLE_MODELS, Attribute("validation_scores", "validation_scores_", dict)),
+        check=_check_default_model,
     ),
 ]
 
@@ -211,8 +213,14 @@ def _table_model_from_format_2(old: Stored) -> Stored:
 
 
 FROM_FORMAT_2: dict[str, Upgrade] = {
-    "Recipe": lambda old: Stored(old.name, old.fields | {"clean": old.fields["scale"]}),
-    **dict.fromkeys(("Tuned", "MercerRegressor", "MercerClassifier"), _table_model_from_format_2),
+    "Recipe": lambda old: Stored(
+        old.name, old.fields | {"clean": old.fields["scale"], "exposure": None}
+    ),
+    "Preparation": changed(added={"exposure": None}),
+    **dict.fromkeys(("Tuned", "MercerRegressor"), _table_model_from_format_2),
+    "MercerClassifier": lambda old: changed(added={"validation_scores": {}})(
+        _table_model_from_format_2(old)
+    ),
     "Prepared": with_parameters(
         lambda old: {"estimator": old["estimator"], "config": old["recipe"]}
     ),
