@@ -1,12 +1,20 @@
-"""Which folds ``Tuned`` scores its candidates on."""
+"""Which folds a model is validated on, given its ``cv``."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, LeaveOneOut, ParameterGrid, check_cv
+from sklearn.model_selection import (
+    GroupKFold,
+    LeaveOneOut,
+    ParameterGrid,
+    PredefinedSplit,
+    check_cv,
+)
 
 from mercer.formulations.training import Fold
+from mercer.runtime.arrays import Indices
 from mercer.search.schedule import with_parameters
 from mercer.search.scoring import Scoring
 from mercer.tables.dataset import Dataset
@@ -52,6 +60,8 @@ def own_folds(count: int | None, dataset: Dataset, has_grid: bool) -> list[Fold]
 
 def given_folds(cv: Any, dataset: Dataset) -> list[Fold]:
     """Return the folds that ``GridSearchCV`` would use."""
+    if dataset.n_left_out and isinstance(cv, Iterable | PredefinedSplit):
+        cv = _splits_among(cv, dataset.positions)
     if dataset.groups is not None and isinstance(cv, Integral):
         cv = GroupKFold(cv)
     splitter = check_cv(cv, dataset.y, classifier=dataset.has_classes)
@@ -59,3 +69,15 @@ def given_folds(cv: Any, dataset: Dataset) -> list[Fold]:
     if not folds:
         raise ValueError("cv gave no folds.")
     return folds
+
+
+def _splits_among(cv: Any, positions: Indices) -> Any:
+    """Return splits of the user's rows as splits of the rows at these ascending positions."""
+
+    def among(rows: Any) -> Indices:
+        rows = np.asarray(rows)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return positions.searchsorted(rows[np.isin(rows, positions)])
+
+    splits = cv.split() if isinstance(cv, PredefinedSplit) else cv
+    return [(among(train), among(test)) for train, test in splits]

@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.common.inputs import check_weights
 from mercer.runtime.arrays import Floats
+from mercer.runtime.pairing import gather_predictions
+from mercer.search.scoring import CachedPredictions
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig
 from mercer.tables.wrapped import Wrapper, last_step
 
@@ -90,7 +92,9 @@ class TablePipeline(Wrapper):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return R squared or accuracy, unless the estimator has a scorer of its own."""
+        predictions, y, sample_weight = gather_predictions(self.predict, X, y, sample_weight)
         if scorer := last_step(self.estimator).search_space().scorer:
-            return scorer(self, X, y, sample_weight=sample_weight)
+            cached = CachedPredictions(self, {"predict": predictions})
+            return scorer(cached, X, y, sample_weight=sample_weight)
         metric = r2_score if is_regressor(self) else accuracy_score
-        return metric(y, self.predict(X), sample_weight=sample_weight)
+        return metric(y, predictions, sample_weight=sample_weight)

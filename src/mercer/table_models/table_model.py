@@ -2,12 +2,15 @@
 
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import is_classifier
+from sklearn.model_selection import PredefinedSplit
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.metaestimators import available_if
 
@@ -20,14 +23,14 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.pairing import check_pairing, gather_predictions
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
-from mercer.search.scoring import CachedPredictions, method_read_by, scorer_for
+from mercer.search.scoring import CachedPredictions, Scoring, method_read_by, scorer_for
 from mercer.table_models.calibrated import Calibrated
 from mercer.table_models.calibration import intervals_of, neighbourhood_of, subsample
 from mercer.table_models.pipeline import TablePipeline
 from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig
 from mercer.tables.reading import read_dataset
-from mercer.tables.wrapped import last_step, table_tags
+from mercer.tables.wrapped import last_step, table_tags, take_rows
 from mercer.uncertainty.prediction_sets import PredictionSets, nonconformity_scores
 from mercer.uncertainty.threshold import THRESHOLD, Decision, apply_threshold
 
@@ -68,7 +71,8 @@ class TableModel(Calibrated):
     n_jobs: int | None
     verbose: bool | int
     random_state: Any
-    scoring: Any = None
+    cv: Any
+    scoring: Any
     threshold: str | float | None = None
 
     @property
@@ -98,7 +102,12 @@ class TableModel(Calibrated):
 
     @property
     def _may_find_time(self) -> bool:
-        return not self.shuffle
+        return not self.shuffle and not self._has_splitter
+
+    @property
+    def _has_splitter(self) -> bool:
+        """Whether ``cv`` gives folds of its own, and not just the number of the default ones."""
+        return not (self.cv is None or isinstance(self.cv, Integral))
 
     def _check_request(self, X: Any, time: Any) -> None:
         """Refuse what cannot be done, before any data are read."""
@@ -106,6 +115,11 @@ class TableModel(Calibrated):
             check_parameter(type(self).__name__, name, getattr(self, name), rule)
         if self.shuffle and time is not None:
             raise ValueError("shuffle=True ignores the order in time. Give either it, or time.")
+        if self._has_splitter and (time is not None or self.shuffle):
+            raise ValueError("time and shuffle shape the default folds, so cv must be a number.")
+        if is_distributed(X) and isinstance(self.cv, Iterable | PredefinedSplit):
+            raise ValueError("On Dask's rows, cv splits a sample, so it cannot list rows.")
+        method_read_by(self.resolve_scorer(), self._template)
         if self.threshold is not None and not hasattr(self, "predict_proba"):
             raise ValueError("A threshold needs a classifier with probabilities.")
 
@@ -236,13 +250,18 @@ class TableModel(Calibrated):
             request, estimator, dataset, rows, self.out_of_fold_proba_
         )
         if method_read_by(scorer, estimator) == "predict":
-            self.validation_score_ = self._score_of(estimator, dataset, rows, self.out_of_fold_)
+            known = {"predict": self.out_of_fold_}
+            self.validation_score_ = self._score_of(scorer, dataset, rows, known)
 
-    def _score_of(self, estimator: Any, dataset: Dataset, rows: Indices, predictions: Any) -> float:
-        """Return the score of the predictions for some rows."""
-        cached = CachedPredictions(estimator, {"predict": predictions})
-        weights = dataset.weights[rows]
-        return float(self.resolve_scorer()(cached, None, dataset.y[rows], sample_weight=weights))
+    def _score_of(
+        self, scorer: Any, dataset: Dataset, rows: Indices, known: dict[str, Any]
+    ) -> float:
+        """Return a score of some rows, given what the model's methods return for them."""
+        estimator = self._pipeline.estimator_
+        scoring = Scoring.from_scorer(scorer, estimator, dataset, may_rank_by_auc=False)
+        X = take_rows(dataset.X, rows) if scoring.method is None else None
+        outputs = CachedPredictions(estimator, known)
+        return float(scoring.score_cached(outputs, X, dataset.y[rows], dataset.weights[rows]))
 
     def __sklearn_tags__(self) -> Tags:
         return table_tags(self._template)
@@ -276,6 +295,11 @@ class TableModel(Calibrated):
     def resolve_scorer(self) -> Any:
         """Return the scorer that ``scoring`` stands for."""
         return scorer_for(self.scoring, self)
+
+    @property
+    def scoring_name(self) -> str:
+        """The name of what ``score`` returns."""
+        return self.scoring or ("accuracy" if is_classifier(self) else "r2")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the score of ``scoring``, which by default is R squared or accuracy."""

@@ -1,17 +1,15 @@
 """``Tuned``: an estimator whose parameters are searched on a raw table."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.base import MetaEstimatorMixin, is_classifier, is_regressor
-from sklearn.model_selection import PredefinedSplit
 
 from mercer.estimators.common.base import Estimator
 from mercer.estimators.common.parameters import BOOLEAN, Rule
 from mercer.inspection.coefficients import Coefficients, coefficients_of
-from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.arrays import Floats
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.monitor import Monitor
 from mercer.search.parameter_search import ParameterSearch
@@ -21,18 +19,6 @@ from mercer.table_models.table_model import LIST, TableModel
 from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.preprocessor import ReadingConfig
 from mercer.tables.wrapped import last_step
-
-
-def _splits_among(cv: Any, positions: Indices) -> Any:
-    """Return splits of the user's rows as splits of the rows at these ascending positions."""
-
-    def among(rows: Any) -> Indices:
-        rows = np.asarray(rows)
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return positions.searchsorted(rows[np.isin(rows, positions)])
-
-    splits = cv.split() if isinstance(cv, PredefinedSplit) else cv
-    return [(among(train), among(test)) for train, test in splits]
 
 
 class Tuned(MetaEstimatorMixin, TableModel):
@@ -177,12 +163,8 @@ class Tuned(MetaEstimatorMixin, TableModel):
         super()._check_request(X, time)
         if unknown := set(self.fixed) - final.get_params().keys():
             raise ValueError(f"fixed names {sorted(unknown)}, which {final!r} does not have.")
-        if (time is not None or self.shuffle) and not self._search.has_default_folds(has_time=True):
-            raise ValueError("time and shuffle shape the default folds, so cv must be a number.")
         if is_distributed(X):
             last_step(with_parameters(self.estimator, self._search.centres)).check_data_place(X)
-            if isinstance(self.cv, Iterable | PredefinedSplit):
-                raise ValueError("On Dask's rows, cv splits a sample, so it cannot list rows.")
 
     @property
     def _search(self) -> ParameterSearch:
@@ -201,8 +183,6 @@ class Tuned(MetaEstimatorMixin, TableModel):
 
     def _fit(self, dataset: Dataset, monitor: Monitor) -> ValidatedFit:
         search = self._search
-        if dataset.n_left_out and isinstance(self.cv, Iterable | PredefinedSplit):
-            search = replace(search, cv=_splits_among(self.cv, dataset.positions))
         fit, trials, best = search.run(dataset, monitor)
         self.scorer_ = search.scorer
         self.best_index_ = next(index for index, trial in enumerate(trials) if trial is best)

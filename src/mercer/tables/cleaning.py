@@ -173,6 +173,9 @@ def without_outlying_cells(dataset: Dataset) -> Dataset:
     numbers = dense(dataset.encoded[:, firsts])
     limits = outlier_bounds(numbers[has_weight])
     limits[:, [dataset.schema.features[first].role == "code" for first in firsts]] = NO_BOUNDS
+    if dataset.config.exposure is not None:
+        exposure = dataset.schema.number_feature(dataset.config.exposure, "exposure")
+        limits[:, [first == exposure for first in firsts]] = NO_BOUNDS
     if np.isinf(limits).all():
         return dataset
     notes = [

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import clone, is_regressor
 from sklearn.utils import get_tags
 
-from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily, mapped
 from mercer.tables.scaling import Scaling
@@ -32,6 +32,8 @@ class ReadingConfig:
     as_codes: bool = False
     """For an estimator that maps the columns itself: one code for a category, and no scaling."""
     clean: bool = True
+    exposure: str | int | None = None
+    """A column that multiplies the prediction, and so is neither cleaned nor filled."""
 
     def schema_of(self, X: Any, left_out: Mapping[Hashable, str] | None = None) -> Schema:
         """Return the schema of raw rows."""
@@ -99,6 +101,17 @@ def _check_picked_columns(schema: Schema, positions: frozenset[int]) -> None:
         )
 
 
+def _check_exposure(X: Rows, feature: int | None) -> None:
+    if feature is None:
+        raise ValueError("The exposure must be a column of numbers.")
+    is_valid = dense(X[:, [feature]])[:, 0] >= 0
+    if not is_valid.all():
+        raise ValueError(
+            f"The exposure is missing or negative in {np.count_nonzero(~is_valid):,} row(s), the "
+            f"first at position {is_valid.argmin()}. It must be 0 or more in every row."
+        )
+
+
 def _feature_scaling(
     X: Rows,
     targets: Floats | None,
@@ -127,6 +140,8 @@ class Preprocessor:
     targets: Scaling | None
     lower_bounds: Floats | None = None
     """Of shape (n_targets,): 0 for a target that was never negative, else -inf."""
+    exposure: int | None = None
+    """The feature of the exposure, if there is one."""
 
     @classmethod
     def fit(
@@ -153,6 +168,10 @@ class Preprocessor:
         traits = EstimatorTraits.from_estimator(estimator)
         _check_picked_columns(schema, traits.picked_columns)
         columns = y.reshape(len(y), -1) if is_regressor(last_step(estimator)) else None
+        exposure = None
+        if config.exposure is not None:
+            exposure = schema.number_feature(config.exposure, "exposure")
+            _check_exposure(X, exposure)
         if not traits.is_kernel_matrix:
             features = _feature_scaling(X, columns, weights, schema, config, traits)
             X = features.for_training(X)
@@ -160,11 +179,12 @@ class Preprocessor:
             is_never_negative = columns[rows].min(axis=0) >= 0
             if config.clean and is_never_negative.any():
                 lower_bounds = np.where(is_never_negative, 0.0, -np.inf)
+            is_scaled = config.scale and not config.as_codes
             # The bounds are applied as the scaling is undone.
-            if config.scale or lower_bounds is not None:
+            if is_scaled or lower_bounds is not None:
                 targets = Scaling.fit(columns, weights)
-                targets = targets if config.scale else targets.only_filling()
-        preprocessor = cls(steps, schema, features, targets, lower_bounds)
+                targets = targets if is_scaled else targets.only_filling()
+        preprocessor = cls(steps, schema, features, targets, lower_bounds, exposure)
         return preprocessor, X, preprocessor.scaled_targets(y)
 
     def transform(self, X: Any) -> Rows:
@@ -172,6 +192,8 @@ class Preprocessor:
         if is_distributed(X):
             return lazily(self.transform, X, np.empty((0, self.schema.width)))
         X = self.schema.encode(X if self.steps is None else self.steps.transform(X))
+        if self.exposure is not None:
+            _check_exposure(X, self.exposure)
         return X if self.features is None else self.features.apply(X)
 
     def for_training(self, X: Any) -> Rows:

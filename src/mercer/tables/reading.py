@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -58,13 +59,17 @@ def _subset(values: Any, rows: Indices) -> Any:
     return take_rows(pd.Series(values) if isinstance(values, pd.Index) else values, rows)
 
 
-def _left_out_columns(estimator: Any, X: Any, notes: list[str]) -> dict[Hashable, str]:
+def _left_out_columns(
+    estimator: Any, X: Any, exposure: Any, notes: list[str]
+) -> dict[Hashable, str]:
     if not hasattr(X, "columns"):
         return {}
     frame = pandas_frame(X)
     # A kernel picks columns by position, so none before those may move.
     n_kept = max(kernel_of(estimator).picked_columns, default=-1) + 1
-    return cleaning.useless_columns(frame, frame.columns[:n_kept], notes)
+    if exposure not in frame.columns and isinstance(exposure, Integral):
+        exposure = dict(enumerate(frame.columns)).get(int(exposure))
+    return cleaning.useless_columns(frame, [*frame.columns[:n_kept], exposure], notes)
 
 
 def _as_numbers(dataset: Dataset) -> Rows:
@@ -180,7 +185,9 @@ def read_dataset(
     weights = check_weights(sample_weight, len(y))
     schema, encoded = None, X
     if first_steps(estimator) is None:
-        schema = config.schema_of(X, _left_out_columns(estimator, X, notes) if selects else None)
+        schema = config.schema_of(
+            X, _left_out_columns(estimator, X, config.exposure, notes) if selects else None
+        )
         notes += schema.notes
         if all_rows is not None:
             schema = replace(schema, is_sparse=False)  # Dask's blocks are dense.

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,6 +108,20 @@ class Schema:
         if self.columns and hasattr(X, "columns"):
             return [column.name for column in self.columns]
         return column_labels(X)
+
+    def number_feature(self, column: Hashable, parameter: str) -> int | None:
+        """Return the feature of a numeric column, named or by position. None if it is unused."""
+        names: list[Any] = [each.name for each in self.columns]
+        source = names.index(column) if column in names else column
+        if not isinstance(source, Integral) or not 0 <= int(source) < self.n_inputs:
+            known = f" Its columns are {listed(names, 20)}." if names else ""
+            raise ValueError(f"{parameter} names {column!r}, which is no column of X.{known}")
+        own = [k for k, each in enumerate(self.features) if each.source == source]
+        roles = [self.features[k].role for k in own]
+        if roles not in ([], ["number"], ["number", "missing"]):
+            kind = self.columns[int(source)].kind
+            raise ValueError(f"{parameter} needs numbers, but {column!r} is a {kind} column.")
+        return own[0] if own else None
 
     @property
     def feature_names(self) -> list[str]:
