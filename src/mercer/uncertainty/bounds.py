@@ -9,6 +9,10 @@ from mercer.runtime.arrays import Floats, Indices, Rows, dense
 
 _SHARE_OUT_OF_RANGE, _SHARE_OF_UNLIKELY_BITS = 0.004, 0.002
 """The false alarm rates on ordinary rows."""
+_VALIDATED_HORIZON = 1 / 3
+"""The last quarter of a series is predicted from the other three."""
+_DRIFT_SHARE = 0.25
+"""Past that horizon, a trend may be off by this share of its slope."""
 _MIN_BITS = 30
 _TAIL_VALUES = 10
 _IGNORED_SHARE = 0.01
@@ -91,14 +95,19 @@ class Ranges:
         """Bound the continuous columns that matter. ``shares`` are importances, up to 1."""
         is_measurement = ((X.min(axis=0) < X) & (X.max(axis=0) > X)).any(axis=0)
         is_bounded = is_measurement & (shares > _IGNORED_SHARE / len(shares))
-        if times is not None:
-            is_bounded &= ~_time_features(X, times)
         columns = np.flatnonzero(is_bounded)
         # No training row is out of range, however few the columns are.
         share = min(_SHARE_OUT_OF_RANGE / max(1, 2 * len(columns)), 0.5 / len(X))
         lows = np.array([-upper_bound(-X[:, column], share) for column in columns])
         highs = np.array([upper_bound(X[:, column], share) for column in columns])
-        return cls(columns, lows, highs, np.sqrt(shares[columns]) / X[:, columns].std(axis=0))
+        slopes = np.sqrt(shares[columns]) / X[:, columns].std(axis=0)
+        if times is not None:
+            # Later rows leave a time feature's range, and the validation vouches for some way.
+            is_time = _time_features(X, times)[columns]
+            margins = is_time * _VALIDATED_HORIZON * (highs - lows)
+            lows, highs = lows - margins, highs + margins
+            slopes[is_time] *= _DRIFT_SHARE
+        return cls(columns, lows, highs, slopes)
 
     def excess(self, X: Rows) -> Floats:
         """Return each row's largest distance past a bound times its slope, of shape (n_rows,)."""

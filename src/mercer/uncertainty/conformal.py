@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mercer.ensemble.target_transform import ends_and_bounds
+from mercer.ensemble.log_transform import ends_and_bounds
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.resources import Resources
 from mercer.solvers.folds import N_FOLDS
