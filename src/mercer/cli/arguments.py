@@ -154,6 +154,19 @@ def _add_search(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_at_least(0), default=0, help="of the folds and samples")
 
 
+def _add_default_model(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the default model").add_argument
+    words = "poisson for counts, gamma for positive amounts, tweedie for amounts with zeros"
+    add("--loss", choices=["squared_error", "poisson", "gamma", "tweedie"], help=words)
+    power = _checked(float, lambda value: 1 <= value <= 2, "a number from 1 to 2")
+    add("--power", type=power, help="of the tweedie loss; by default 1.5")
+    words = "predict in proportion to this column, with one of those three losses"
+    add("--exposure", metavar="COLUMN", help=words)
+    for flag, verb in (("--increasing", "fall"), ("--decreasing", "rise")):
+        words = f"the prediction may never {verb} as this column rises; repeat it for others"
+        add(flag, action="append", default=[], metavar="COLUMN", help=words)
+
+
 def _add_model(parser: argparse.ArgumentParser, words: str, action: str = "store") -> None:
     parser.add_argument(
         "-m",
@@ -185,7 +198,7 @@ def _add_fit(command: _NewCommand) -> None:
     fit.add_argument("-o", "--output", metavar="MODEL", help="the .mercer file to write")
     words = (
         f"{', '.join(ALL_MODELS)}. By default mercer-classifier for a text or two-valued target, "
-        "else mercer-regressor; with --set, --cv, --scoring or --no-scale, svc or svr"
+        "else mercer-regressor; with --set or --no-scale, svc or svr"
     )
     _add_model(fit, words)
     setting = _checked(str, lambda text: "=" in text, "NAME=VALUE")
@@ -201,6 +214,7 @@ def _add_fit(command: _NewCommand) -> None:
         help=f"with two classes, predict the rare one from the best probability for this: {words}",
     )
     fit.add_argument("--report", metavar="PAGE", help="write an HTML page with plots")
+    _add_default_model(fit)
     _add_search(fit)
     _add_scheduler(fit)
 

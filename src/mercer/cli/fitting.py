@@ -24,6 +24,7 @@ from mercer.io.files import check_destination
 from mercer.io.models import save
 from mercer.io.tables.cluster_datasets import read_on_cluster
 from mercer.io.tables.datasets import FileData, read_file_data
+from mercer.io.tables.names import find_column
 from mercer.io.tables.reading import format_of
 from mercer.runtime.partitions import take
 from mercer.table_models.novelty_detector import fit_novelty_detector
@@ -33,6 +34,9 @@ from mercer.tables.preprocessor import ReadingConfig
 
 _NOVEL_SHARE = 0.05
 _POOR_RECALL = 0.3
+_SEARCH_OPTIONS = ("set", "no_scale")
+_REGRESSOR_OPTIONS = ("loss", "power", "exposure")
+_MONOTONE_OPTIONS = ("increasing", "decreasing")
 
 
 def _value(text: str) -> Any:
@@ -76,6 +80,8 @@ def check_scoring(options: Namespace) -> None:
 
 def _table_parameters(options: Namespace) -> dict[str, Any]:
     return {
+        "cv": options.cv,
+        "scoring": options.scoring,
         "max_time": options.max_time,
         "clean": options.clean,
         "missing_values": options.missing,
@@ -96,8 +102,6 @@ def tuned_by(estimator: Any, fixed: list[str], options: Namespace) -> Tuned:
     """Return the search that the options ask for."""
     return Tuned(
         estimator,
-        cv=options.cv,
-        scoring=options.scoring,
         scale=not options.no_scale,
         fixed=fixed,
         **_table_parameters(options),
@@ -149,31 +153,71 @@ def _summary(model: Any, data: FileData, why: str) -> dict[str, Any]:
             result |= scores.errors(y, model.out_of_fold_)
         else:
             result["class_scores"] = held_out_scores(model, y)
+            if "validation_scores" in result:
+                result |= scores.class_baselines(y)
             result["notes"] += _threshold_advice(model, result["class_scores"])
     return result | explaining.explain(model, result["targets"])
 
 
-def _search_flags(options: Namespace) -> list[str]:
-    """Return those of the given options that only a tuned model can follow."""
-    names = ("set", "cv", "scoring", "no_scale")
+def _given_flags(options: Namespace, names: tuple[str, ...]) -> list[str]:
     return [f"--{name.replace('_', '-')}" for name in names if getattr(options, name)]
 
 
 def _choose_model(data: FileData, options: Namespace) -> tuple[str, str]:
     """Return a model's name, and the reason for it."""
     why = data.why_classes or "the target is numeric"
-    if _search_flags(options):
+    if _given_flags(options, _SEARCH_OPTIONS):
         return "svc" if data.why_classes else "svr", why
     return "mercer-classifier" if data.why_classes else "mercer-regressor", why
+
+
+def _check_default_model_options(options: Namespace) -> None:
+    """Refuse the default model's options for another model. A loss chooses the regressor."""
+    of_regressor = _given_flags(options, _REGRESSOR_OPTIONS)
+    flags = of_regressor + _given_flags(options, _MONOTONE_OPTIONS)
+    models = ["mercer-regressor"] if of_regressor else DEFAULT_MODELS
+    if flags and (options.model not in (None, *models) or _given_flags(options, _SEARCH_OPTIONS)):
+        raise UsageError(f"{flags[0]} needs {' or '.join(models)}, without --set or --no-scale.")
+    if options.power and options.loss != "tweedie":
+        raise UsageError("--power needs --loss tweedie.")
+    if options.exposure and options.loss in (None, "squared_error"):
+        raise UsageError("--exposure needs --loss poisson, gamma or tweedie.")
+    if of_regressor:
+        options.model = "mercer-regressor"
+
+
+def _default_model_parameters(options: Namespace, data: FileData) -> dict[str, Any]:
+    """Return the parameters that were given, with each column under the file's name for it."""
+
+    def named(column: str) -> str:
+        name = find_column(column, list(data.origin.columns))
+        if name not in data.X.columns:
+            raise UsageError(f"Column {name!r} is not among those that the model is fitted to.")
+        return name
+
+    increasing, decreasing = (
+        {*map(named, each)} for each in (options.increasing, options.decreasing)
+    )
+    if both := increasing & decreasing:
+        raise UsageError(f"Column {min(both)!r} cannot be both --increasing and --decreasing.")
+    directions = {name: 1 if name in increasing else -1 for name in sorted(increasing | decreasing)}
+    given = {
+        "loss": options.loss,
+        "power": options.power,
+        "exposure": options.exposure and named(options.exposure),
+        "monotonic_cst": directions,
+    }
+    return {name: value for name, value in given.items() if value}
 
 
 def fit(options: Namespace) -> None:
     """Fit a model, save it, and say what was done."""
     check_scoring(options)
-    if options.model in DEFAULT_MODELS and (flags := _search_flags(options)):
+    if options.model in DEFAULT_MODELS and (flags := _given_flags(options, _SEARCH_OPTIONS)):
         raise UsageError(
             f"{options.model} has nothing to tune, so it takes no {' or '.join(flags)}."
         )
+    _check_default_model_options(options)
     outputs = [path for path in (options.output, options.report) if path]
     for index, path in enumerate(outputs):
         check_destination(path, options.data, *outputs[:index])
@@ -196,7 +240,7 @@ def _novelty_detector(estimator: Any, fixed: list[str], data: FileData, options:
 
 def _table_model(name: str, data: FileData, options: Namespace) -> TableModel:
     if name in DEFAULT_MODELS:
-        model = default_model(name, options)
+        model = default_model(name, options).set_params(**_default_model_parameters(options, data))
     else:
         model = tuned_by(*estimator_named(name, options.set), options)
     if options.threshold is not None:
@@ -212,7 +256,7 @@ def _table_model(name: str, data: FileData, options: Namespace) -> TableModel:
 def _fit(options: Namespace) -> None:
     data = read_for(options, [options.model] if options.model else [])
     name, why = (options.model, "") if options.model else _choose_model(data, options)
-    if not options.model and (flags := _search_flags(options)):
+    if not options.model and (flags := _given_flags(options, _SEARCH_OPTIONS)):
         data.notes.append(
             f"{ALL_MODELS[name]} was tuned because of {' and '.join(flags)}. The default model "
             "has nothing to tune, and is often more accurate."

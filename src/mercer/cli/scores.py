@@ -22,6 +22,17 @@ def errors(actual: Floats, predicted: Floats) -> dict[str, float]:
     }
 
 
+def class_baselines(actual: Any) -> dict[str, float]:
+    """Return the scores of always predicting the classes' shares."""
+    shares = np.unique(actual, return_counts=True)[1] / len(actual)
+    log_loss = -shares @ np.log(shares)
+    return {
+        "baseline_accuracy": shares.max(),
+        "baseline_log_loss": log_loss,
+        "baseline_roc_auc": 0.5,
+    }
+
+
 def class_section(scores: dict[Any, ClassScores]) -> Section:
     """Return a section with each class's scores, or the commonest ones' if there are many."""
     commonest = sorted(scores, key=lambda label: -scores[label]["rows"])[:_MAX_CLASSES]

@@ -42,10 +42,29 @@ def _method(estimator: Any, is_ensemble: bool) -> str:
     """Say what a default model consists of."""
     if not is_ensemble:
         return f"a tuned {type(estimator).__name__}, since the rows are wide and sparse"
-    count = len(estimator.model_.members)
-    if count == 1:
-        return "a kernel learnt from the table"
-    return f"an ensemble of {count} kernels learnt from the table"
+    ensemble = estimator.model_
+    n_kernels = len(ensemble.kernel_members)
+    parts = ["an additive model"] if ensemble.has_additive_terms else []
+    if n_kernels:
+        parts.append("a kernel" if n_kernels == 1 else f"an ensemble of {n_kernels} kernels")
+    return f"{' and '.join(parts) or 'a constant'} learnt from the table"
+
+
+def _constraints(model: Any) -> dict[str, Any]:
+    """Return those of a default model's loss and constraints that were given."""
+    given = model.get_params()
+    found = {name: given[name] for name in ("loss", "exposure") if given.get(name) is not None}
+    if found.get("loss") == "tweedie":
+        found["power"] = given["power"]
+    elif found.get("loss") == "squared_error":
+        del found["loss"]
+    if (directions := given["monotonic_cst"]) is not None:
+        pairs = directions.items() if isinstance(directions, dict) else enumerate(directions)
+        signs = {str(column): sign for column, sign in pairs}
+        for word, sign in (("increasing", 1), ("decreasing", -1)):
+            if columns := [column for column in signs if signs[column] == sign]:
+                found[word] = " and ".join(columns)
+    return found
 
 
 def describe(model: Any) -> dict[str, Any]:
@@ -75,10 +94,13 @@ def describe(model: Any) -> dict[str, Any]:
             summary["support_vector_share"] = len(fitted.support) / fitted.n_training_rows
     if isinstance(model, TableModel) and not isinstance(model, Tuned):
         summary |= {"model": type(model).__name__, "method": _method(estimator, is_ensemble)}
+        if is_ensemble:
+            summary["parameters"] = _constraints(model)
     if isinstance(model, TableModel):
-        default = "accuracy" if is_classifier(estimator) else "r2"
-        summary |= {"scoring": model.scoring or default, "cv_score": model.validation_score_}
+        summary |= {"scoring": model.scoring_name, "cv_score": model.validation_score_}
         summary["validation"] = model.validation_
+        if scores := getattr(model, "validation_scores_", None):
+            summary["validation_scores"] = scores
         if decision := model.decision_:
             summary["threshold"] = {
                 "class": decision.positive_class,
@@ -135,6 +157,10 @@ def _score_section(summary: dict[str, Any]) -> Section:
     for name in ("rmse", "mae"):
         if name in summary:
             rows.append([name, number(summary[name]), number(summary[f"baseline_{name}"])])
+    for name, score in summary.get("validation_scores", {}).items():
+        if name != summary["scoring"]:
+            baselines = [number(summary[f"baseline_{name}"])] if "baseline_score" in summary else []
+            rows.append([name, number(score), *baselines])
     how = f", on {summary['validation']}" if summary["validation"] else ""
     return f"Cross-validated score{how}", rows
 
