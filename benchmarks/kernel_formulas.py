@@ -63,7 +63,7 @@ def _mapped(row_map, X):
         return X @ row_map.matrix
     values = X[:, np.repeat(row_map.columns, np.diff(row_map.starts))]
     ramps = ((values - row_map.lows) / (row_map.highs - row_map.lows)).clip(0, 1)
-    return np.add.reduceat(ramps * row_map.rises, row_map.starts[:-1], axis=1)
+    return np.add.reduceat(ramps * row_map.increments, row_map.starts[:-1], axis=1)
 
 
 def matrix(kernel, X, Z, is_same=False):

@@ -89,11 +89,11 @@ def for_trees(X):
     """Return a frame with categories marked, and dates as day, weekday and day of the year."""
     columns = {}
     for name, values in X.items():
-        if values.dtype.estimator_class == "M":
+        if values.dtype.kind == "M":
             columns[f"{name}_day"] = (values - pd.Timestamp(0)).dt.days
             columns[f"{name}_weekday"] = values.dt.weekday
             columns[f"{name}_of_year"] = values.dt.dayofyear
-        elif values.dtype.estimator_class in "biuf":
+        elif values.dtype.kind in "biuf":
             columns[name] = values
         else:
             columns[name] = values.astype(object).fillna("missing").astype("category")

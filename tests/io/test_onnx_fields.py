@@ -25,7 +25,7 @@ KNOWN_FIELDS = {
     "NumberColumn": "name missing marks_missing unit has_thousands has_limits",
     "TimeColumn": "name missing marks_missing cycles",
     "UnusedColumn": "name missing reason input_kind constant",
-    "ColumnMaps": "columns starts lows highs rises",
+    "ColumnMaps": "columns starts lows highs increments",
     "Columns": "columns",
     "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef classes "
     "class_weights link pair_rounds support_sizes choice posterior evidence held_out stopped_early",

@@ -111,7 +111,7 @@ def test_ensembles(target, has_leaves, exported, tmp_path):
     check(session, model, new[:1])
     assert not len(session.run(None, feed(session, new[:0]))[0])
     for form in ("libsvm", "liblinear"):
-        with pytest.raises(ValueError, match=r"a blend of learnt kernels\. Export it to ONNX"):
+        with pytest.raises(ValueError, match=r"an ensemble\. Export it to ONNX"):
             mercer.export(model, tmp_path / "m", form)
 
 

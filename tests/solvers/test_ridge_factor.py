@@ -40,7 +40,7 @@ def refit_error(row, alpha, has_intercept):
 @pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-9), (np.float32, 2e-3)])
 def test_one_factor_gives_everything(has_intercept, dtype, error):
     matrix = RidgeMatrix(MatrixGram(K, Resources()), WEIGHTS, ALPHA, has_intercept)
-    factor = RidgeFactor.of(matrix, may_be_float32=dtype == np.float32)
+    factor = RidgeFactor.from_matrix(matrix, may_be_float32=dtype == np.float32)
     assert factor.dtype == dtype
     inverse = np.linalg.inv(bordered(ALPHA, has_intercept))
 
@@ -68,12 +68,12 @@ def test_one_factor_gives_everything(has_intercept, dtype, error):
 
 def test_float32_is_refused_where_its_rounding_rivals_alpha():
     matrix = RidgeMatrix(MatrixGram(K, Resources()), WEIGHTS, 1e-6)
-    assert RidgeFactor.of(matrix, may_be_float32=True).dtype == np.float64
+    assert RidgeFactor.from_matrix(matrix, may_be_float32=True).dtype == np.float64
 
 
 def test_an_indefinite_matrix_has_no_factor():
     with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
-        RidgeFactor.of(RidgeMatrix(MatrixGram(K - 0.5, Resources()), WEIGHTS, ALPHA))
+        RidgeFactor.from_matrix(RidgeMatrix(MatrixGram(K - 0.5, Resources()), WEIGHTS, ALPHA))
 
 
 @pytest.mark.parametrize("has_intercept", [False, True])

@@ -38,8 +38,7 @@ from mercer import (
     SlowFitWarning,
     Tuned,
 )
-from mercer.search import parameter_search
-from mercer.search import pattern_search as open_search
+from mercer.search import parameter_search, pattern_search
 from tests.conftest import class_data, regression_data
 from tests.tables.examples import rentals
 
@@ -263,7 +262,7 @@ def test_a_search_that_runs_out_of_time_still_gives_a_model(grid, capfd):
 
 
 def test_centres_are_chosen_for_slow_fits_and_it_says_so(monkeypatch):
-    monkeypatch.setattr(open_search, "_MAX_EXACT_WORK", 1e6)
+    monkeypatch.setattr(pattern_search, "_MAX_EXACT_WORK", 1e6)
     monkeypatch.setattr(parameter_search, "_N_CENTRES", 100)
     X, y = regression_data(900)
     with pytest.warns(SlowFitWarning, match="n_centers=(25|50|100)"):

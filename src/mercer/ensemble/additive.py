@@ -13,7 +13,7 @@ from itertools import combinations
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from mercer.ensemble.additive_terms import INTERCEPT, Term, TermName, Terms
+from mercer.ensemble.additive_terms import INTERCEPT, BinnedTerm, BinnedTerms, TermName
 from mercer.ensemble.histograms import evidence_gain, newton_step
 from mercer.ensemble.likelihoods import Likelihood
 from mercer.formulations.training import TrainingSet
@@ -36,14 +36,14 @@ _MAX_MATCHED_COLUMNS, _MAX_ENTRIES_WITH_TRIPLES = 9, 100_000
 class _Effect:
     """One term's part in one score."""
 
-    term: Term
+    term: BinnedTerm
     coef: Floats
     variance: float
     is_variance_learnt: bool
     freedom: float = 0.0
 
     @classmethod
-    def zero(cls, term: Term, variance: float, is_variance_learnt: bool) -> "_Effect":
+    def zero(cls, term: BinnedTerm, variance: float, is_variance_learnt: bool) -> "_Effect":
         size, width = term.basis.shape
         return cls(term, np.zeros((term.n_bins // size, width)), variance, is_variance_learnt)
 
@@ -98,7 +98,7 @@ class _OneScore:
             self.scores -= effect.values[term.bins]
             del self.effects[name]
 
-    def _gain(self, term: Term) -> tuple[float, float]:
+    def _gain(self, term: BinnedTerm) -> tuple[float, float]:
         return evidence_gain(term.bins, term.n_bins, term.basis, self.derivatives)
 
     def add_best(self, candidates: list[TermName], min_gain: float, limit: int) -> int:
@@ -122,7 +122,7 @@ class AdditiveFit:
     """
 
     def __init__(
-        self, training: TrainingSet, likelihood: Likelihood, terms: Terms, weights: Floats
+        self, training: TrainingSet, likelihood: Likelihood, terms: BinnedTerms, weights: Floats
     ) -> None:
         self._likelihood = likelihood
         self.terms, self.weights = terms, weights

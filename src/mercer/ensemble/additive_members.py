@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mercer.ensemble.additive import AdditiveFit
-from mercer.ensemble.additive_terms import Terms
+from mercer.ensemble.additive_terms import BinnedTerms
 from mercer.ensemble.likelihoods import Likelihood
 from mercer.formulations.training import Fold, TrainingSet
 from mercer.kernel_learning.descent import seconds_for_each
@@ -60,7 +60,7 @@ class AdditiveMembers:
     ) -> None:
         self._training, self._folds = training, folds
         self._columns, self._monotone = columns, monotone
-        self._terms = Terms(training)
+        self._terms = BinnedTerms(training)
         self.stopped_early = False
         fits = self._learn(likelihood)
         link = likelihood.inverse_link(training.y)

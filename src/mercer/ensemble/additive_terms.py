@@ -29,7 +29,7 @@ INTERCEPT = TermName((), "free")
 
 
 @dataclass(frozen=True)
-class Term:
+class BinnedTerm:
     """A function of some columns' bins. Groups of bins each have coefficients of one basis."""
 
     binnings: tuple[int, ...]
@@ -69,7 +69,7 @@ def _edges(values: Floats, counts: Indices, n_bins: int) -> Floats:
     return values[firsts - 1] / 2 + values[firsts] / 2
 
 
-class Terms:
+class BinnedTerms:
     """Makes terms from their names. Column j has binning 2 j, and the coarser 2 j + 1 in pairs."""
 
     def __init__(self, training: TrainingSet) -> None:
@@ -83,7 +83,7 @@ class Terms:
                 edges = np.arange(n_levels) - 0.5 if n_levels else _edges(values, counts, n_bins)
                 self.binnings.append(Binning(column, edges))
         self._bins: dict[int, Indices] = {}
-        self._terms: dict[TermName, Term] = {}
+        self._terms: dict[TermName, BinnedTerm] = {}
 
     def of_column(self, column: int) -> list[TermName]:
         """Return the terms of one column that differ from each other. A constant has none."""
@@ -98,7 +98,7 @@ class Terms:
             self._bins[binning] = self.binnings[binning](self._X).astype(np.int32)
         return self._bins[binning]
 
-    def __getitem__(self, name: TermName) -> Term:
+    def __getitem__(self, name: TermName) -> BinnedTerm:
         if name in self._terms:
             return self._terms[name]
         term = self._of_column(name) if len(name.columns) == 1 else self._of_columns(name)
@@ -108,16 +108,16 @@ class Terms:
             self._terms[name] = term
         return term
 
-    def _of_column(self, name: TermName) -> Term:
+    def _of_column(self, name: TermName) -> BinnedTerm:
         binning = 2 * name.columns[0]
         n_bins, basis = self.binnings[binning].n_bins, _cosine_products()
         if name.kind == "smooth":
             basis = _cosines(n_bins, _N_SMOOTH_COSINES, 2)
         elif name.kind == "rough":
             basis = _cosines(n_bins, _N_ROUGH_COSINES, 1)
-        return Term((binning,), self.bins_of(binning), n_bins, basis)
+        return BinnedTerm((binning,), self.bins_of(binning), n_bins, basis)
 
-    def _of_columns(self, name: TermName) -> Term:
+    def _of_columns(self, name: TermName) -> BinnedTerm:
         """Return the product of the columns' kernels. Categories come first, as the groups."""
         columns = sorted(name.columns, key=lambda column: not self.n_levels[column])
         binnings = tuple(2 * column + 1 for column in columns)
@@ -128,4 +128,6 @@ class Terms:
         if n_bins > _MAX_DENSE_KEYS and not of_numbers:
             keys, bins = np.unique(bins, return_inverse=True)
             n_bins = len(keys)
-        return Term(binnings, bins.astype(np.int32), n_bins, _cosine_products(*of_numbers), keys)
+        return BinnedTerm(
+            binnings, bins.astype(np.int32), n_bins, _cosine_products(*of_numbers), keys
+        )

@@ -102,7 +102,9 @@ class LeafSolver:
         noise = 1 / precisions.mean()
         matrix = RidgeMatrix(gram, precisions * noise, inflation * noise, has_intercept=True)
         monitor = training.monitor
-        return RidgeFactor.of(matrix, may_be_float32=True, stopped=lambda: monitor.is_cancelled)
+        return RidgeFactor.from_matrix(
+            matrix, may_be_float32=True, stopped=lambda: monitor.is_cancelled
+        )
 
     def solve(self, rows: Indices, queries: Indices) -> tuple[Leaf, Report, Floats]:
         """Return the model of these rows, and its certificate.

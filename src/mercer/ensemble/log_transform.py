@@ -33,16 +33,16 @@ def _symmetric_strength(target: Floats) -> float:
     return float(strengths[np.abs(_skewness(log_transformed(sample, strengths))).argmin()])
 
 
-def ends_and_bounds(target: Floats, most_by_chance: int) -> tuple[Floats, Floats]:
+def ends_and_bounds(target: Floats, max_chance_ties: int) -> tuple[Floats, Floats]:
     """Return both ends, and which are bounds: many rows lie there, as at 100 for a percentage."""
     ends = np.array([target.min(), target.max()])
     counts = (target[:, None] == ends).sum(axis=0)
-    return ends, counts > max(most_by_chance, _SHARE_AT_A_BOUND * len(target))
+    return ends, counts > max(max_chance_ties, _SHARE_AT_A_BOUND * len(target))
 
 
 def _bounds(target: Floats, strength: float) -> tuple[float, float]:
     """Return the bounds of transformed scores, which may pass an end that is no bound."""
-    ends, is_bound = ends_and_bounds(target, most_by_chance=2)
+    ends, is_bound = ends_and_bounds(target, max_chance_ties=2)
     low, high = log_transformed(ends, np.array(strength))
     # On its long side a transformed target grows exponentially, so it is given less room there.
     margins = np.where([strength < 0, strength > 0], 0.1, 10.0) * (high - low)

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from mercer.ensemble.additive import AdditiveFit
-from mercer.ensemble.additive_terms import Terms
+from mercer.ensemble.additive_terms import BinnedTerms
 from mercer.ensemble.likelihoods import Gaussian
 from mercer.formulations.training import ColumnTypes, TrainingSet
 from mercer.kernel_learning.segments import MAX_LEVELS
 from mercer.model.ensemble import TargetEncoding
 from mercer.runtime.arrays import Floats, Indices
-from mercer.solvers.folds import folds_of_units
+from mercer.solvers.folds import group_folds
 
 _N_FOLDS = 10
 _MIN_TARGETS, _MAX_MEANS = 4, 40
@@ -37,7 +37,7 @@ def _shrunk_means(codes: Indices, n_codes: int, target: Floats, weights: Floats)
 def _residuals(training: TrainingSet, weights: Floats) -> Floats:
     """Return the targets less an additive model of the other columns, which would be noise here."""
     others = np.flatnonzero(training.column_types.n_levels <= MAX_LEVELS).tolist()
-    fit = AdditiveFit(training, Gaussian(), Terms(training), weights)
+    fit = AdditiveFit(training, Gaussian(), BinnedTerms(training), weights)
     fit.learn(others, paired=(), seconds=training.monitor.seconds_left / 10)
     return training.y - fit.scores
 
@@ -60,7 +60,7 @@ def with_target_encodings(
     """
     types, blocks = training.column_types, training.structure.blocks
     groups = np.arange(training.n_rows) if blocks is None else blocks
-    folds = folds_of_units(groups, _N_FOLDS, np.random.default_rng(seed))
+    folds = group_folds(groups, _N_FOLDS, np.random.default_rng(seed))
     columns = np.flatnonzero(types.n_levels > MAX_LEVELS).tolist()
     columns = [column for column in columns if _recurs(training.X[:, column], folds)]
     if not columns:

@@ -31,7 +31,7 @@ _NEGLIGIBLE_SHARE = 0.01
 
 
 @dataclass(frozen=True)
-class _Term:
+class _LearnableTerm:
     """A term's place among the parameters."""
 
     config: TermConfig
@@ -75,7 +75,7 @@ class LearnableKernel:
         self.families = np.append(self.families, first_family + np.asarray(families))
         return slice(start, len(self.priors))
 
-    def _add_term(self, term: TermConfig) -> _Term:
+    def _add_term(self, term: TermConfig) -> _LearnableTerm:
         config, segments = self.config, self._segments
         amplitude = self._add([_LOOSE_PRIOR], [_SCALE_RATE], [0]).start
         priors = [_LOOSE_PRIOR, config.column_prior, config.shape_prior, config.segment_prior]
@@ -94,16 +94,18 @@ class LearnableKernel:
             mixing = self._add(config.mixing_prior * ones, _MIXING_RATE * ones, 0 * ones)
         distance = _INITIAL_DISTANCE * term.inverse_length_scale
         scale = distance / segments.n_sources ** (1 / term.kernel.distance_power)
-        return _Term(term, scale * segments.start.rises, amplitude, maps, mixing, whitening)
+        return _LearnableTerm(
+            term, scale * segments.start.increments, amplitude, maps, mixing, whitening
+        )
 
-    def _amplitude(self, term: _Term) -> float:
+    def _amplitude(self, term: _LearnableTerm) -> float:
         return self._initial_amplitude * math.exp(self.parameters[term.amplitude])
 
-    def _maps(self, term: _Term) -> ColumnMaps:
+    def _maps(self, term: _LearnableTerm) -> ColumnMaps:
         factors = np.exp(self._segments.design @ self.parameters[term.maps])
-        return replace(self._segments.start, rises=term.first_increments * factors)
+        return replace(self._segments.start, increments=term.first_increments * factors)
 
-    def _mixing(self, term: _Term) -> Floats | None:
+    def _mixing(self, term: _LearnableTerm) -> Floats | None:
         if term.mixing is None:
             return None
         width = len(self._segments.start.columns)
@@ -120,13 +122,13 @@ class LearnableKernel:
         """The variance of the noise, in the kernel's units."""
         return _INITIAL_NOISE * math.exp(self.parameters[0]) + self.config.min_noise * self.size
 
-    def _mapped_kernel(self, term: _Term, negligible: float) -> Kernel:
+    def _mapped_kernel(self, term: _LearnableTerm, negligible: float) -> Kernel:
         kernel: Kernel = replace(term.config.kernel)
         maps, mixing = self._maps(term), self._mixing(term)
         mapped = maps(self._segments.sample)
         if mixing is None:
             kept = _significant(mapped.std(axis=0), kernel.distance_power, negligible)
-            return Mapped(kernel, maps.keeping(kept))
+            return Mapped(kernel, maps.subset(kept))
         mixed = (mapped - mapped.mean(axis=0)) @ mixing
         if kernel.distance_power == 2:
             # Euclidean distances are the same along any axes, and the principal ones are fewest.
@@ -145,16 +147,16 @@ class LearnableKernel:
 
     def space(self) -> ColumnMaps:
         """Return one map, in which rows are about as far apart as they are for the kernel."""
-        squares = np.zeros(len(self._segments.start.rises))
+        squares = np.zeros(len(self._segments.start.increments))
         for term in self._terms:
-            rises = self._maps(term).rises
+            increments = self._maps(term).increments
             if (mixing := self._mixing(term)) is not None:
-                rises *= np.linalg.norm(mixing, axis=1)[self._segments.start.output_of_piece]
+                increments *= np.linalg.norm(mixing, axis=1)[self._segments.start.segment_outputs]
             # A linear term reaches everywhere, so it counts little toward who is a neighbour.
             share = 1.0 if term.config.kernel.decays else 1e-3
-            squares += share * self._amplitude(term) * rises**2
+            squares += share * self._amplitude(term) * increments**2
         start = self._segments.start
-        return replace(start, rises=np.copysign(np.sqrt(squares), start.rises))
+        return replace(start, increments=np.copysign(np.sqrt(squares), start.increments))
 
     def _matrices(self, size: int) -> Floats:
         """Return a matrix for each term and one more. New ones would cost a page fault a row."""
@@ -206,8 +208,8 @@ class LearnableKernel:
                 whitened = mapped if term.whitening is None else mapped @ term.whitening
                 gradient[term.mixing] = (whitened.T @ gradients).ravel()
                 gradients = gradients @ mixing.T
-            by_increments = maps.rise_gradient(X, gradients - gradients.mean(axis=0))
-            gradient[term.maps] = self._transposed_design @ (by_increments * maps.rises)
+            by_increments = maps.increment_gradient(X, gradients - gradients.mean(axis=0))
+            gradient[term.maps] = self._transposed_design @ (by_increments * maps.increments)
         return gradient if np.isfinite(gradient).all() else None
 
     def release(self) -> None:

@@ -13,7 +13,7 @@ from mercer.kernel_learning.segments import Segments
 from mercer.kernel_learning.training_set import distinct_rows
 from mercer.kernels import Kernel
 from mercer.runtime.partitions import sample_rows, take
-from mercer.solvers.target_scale import centred_ordinary_values
+from mercer.solvers.target_scale import centred_winsorised
 
 _MAX_COLUMNS = 5000
 _MAX_ROWS, _MAX_ENTRIES = 50_000, 10**7
@@ -64,7 +64,7 @@ def learn_kernel(training: TrainingSet, seed: int, seconds: float) -> LearntKern
     config, objective = GENERAL_FOR_CLASSES, SquaredErrors
     if not training.classes:
         config, objective = GENERAL, PseudoHuberErrors
-        medians, ordinary = centred_ordinary_values(training.y)
+        medians, ordinary = centred_winsorised(training.y)
         training = replace(training, y=ordinary + medians.reshape(-1, 1))
     centre, spread = objective.standardisation(training)
     mean_weight = float(training.weights.mean())

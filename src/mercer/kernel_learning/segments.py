@@ -32,7 +32,7 @@ class _Output(NamedTuple):
 
     column: int
     edges: Floats
-    rises: Floats
+    increments: Floats
     slots: Indices
     """Segments with the same slot share their own parameter."""
 
@@ -61,18 +61,20 @@ def _number_output(column: int, x: Floats, n_knots: int, config: KernelConfig) -
     knots = values[chosen]
     ranks = (counts.cumsum() - counts / 2)[chosen]
     span = knots[-1] - knots[0]
-    rises = (np.diff(knots) / span) ** (1 - config.rank_share) * np.diff(ranks) ** config.rank_share
-    mapped = np.interp(values, knots, np.append(0, rises.cumsum()))
-    rises /= np.sqrt(np.cov(mapped, fweights=counts, ddof=0))
+    increments = (np.diff(knots) / span) ** (1 - config.rank_share) * np.diff(
+        ranks
+    ) ** config.rank_share
+    mapped = np.interp(values, knots, np.append(0, increments.cumsum()))
+    increments /= np.sqrt(np.cov(mapped, fweights=counts, ddof=0))
     if not config.extrapolation_range:
-        return [_Output(column, knots, rises, np.arange(len(rises)))]
+        return [_Output(column, knots, increments, np.arange(len(increments)))]
     # The last segments may be steep and short, so the ends rise no more than the mean slope would.
-    slopes = np.minimum(rises[[0, -1]] / np.diff(knots)[[0, -1]], rises.sum() / span)
+    slopes = np.minimum(increments[[0, -1]] / np.diff(knots)[[0, -1]], increments.sum() / span)
     margin = config.extrapolation_range * span
     ends = slopes * margin
     edges = np.concatenate([[knots[0] - margin], knots, [knots[-1] + margin]])
-    slots = np.arange(-1, len(rises) + 1).clip(0, len(rises) - 1)
-    return [_Output(column, edges, np.concatenate([ends[:1], rises, ends[1:]]), slots)]
+    slots = np.arange(-1, len(increments) + 1).clip(0, len(increments) - 1)
+    return [_Output(column, edges, np.concatenate([ends[:1], increments, ends[1:]]), slots)]
 
 
 def _level_outputs(column: int, codes: Floats, n_levels: int, limit: int) -> list[_Output]:
@@ -114,7 +116,7 @@ def _outputs(X: Floats, types: ColumnTypes, config: KernelConfig) -> list[_Outpu
 
 @dataclass(frozen=True)
 class Segments:
-    """The maps' increments over each segment: start.rises * exp(design @ parameters).
+    """The maps' increments over each segment: start.increments * exp(design @ parameters).
 
     The parameters are one for all segments, one for each source, a few slow shapes of each output,
     and one for each slot.
@@ -140,14 +142,14 @@ class Segments:
         highs = np.concatenate([output.edges[1:] for output in outputs])
         start = ColumnMaps(
             columns=np.array([output.column for output in outputs], np.int64),
-            starts=np.cumsum([0, *(len(output.rises) for output in outputs)]),
+            starts=np.cumsum([0, *(len(output.increments) for output in outputs)]),
             lows=lows,
             highs=np.maximum(highs, np.nextafter(lows, np.inf)),
-            rises=np.concatenate([output.rises for output in outputs]),
+            increments=np.concatenate([output.increments for output in outputs]),
         )
         sources = np.unique(types.sources[start.columns], return_inverse=True)[1]
         slots = np.concatenate([output.slots for output in outputs])
-        design, kinds, families = _design(start.output_of_piece, sources, slots)
+        design, kinds, families = _design(start.segment_outputs, sources, slots)
         return cls(start, sources.max() + 1, design, kinds, families, X[:: 1 + len(X) // 2000])
 
     def whitening(self) -> Floats:

@@ -26,7 +26,12 @@ def _gather(matrix: Floats, width: int, column: int, rows: range, scratch: Float
 
 @compiled
 def _map_rows(
-    X: Floats, width: int, segments: tuple[Floats, ...], rises: Floats, out: Floats, scratch: Floats
+    X: Floats,
+    width: int,
+    segments: tuple[Floats, ...],
+    increments: Floats,
+    out: Floats,
+    scratch: Floats,
 ) -> None:
     columns, starts, lows, highs = segments
     lanes = lane_count(scratch)
@@ -36,14 +41,14 @@ def _map_rows(
             values = _gather(X, width, columns[output], rows, scratch)
             total = splat(scratch, 0.0)
             for segment in range(starts[output], starts[output + 1]):
-                total = total + _ramp(values, lows[segment], highs[segment]) * rises[segment]
+                total = total + _ramp(values, lows[segment], highs[segment]) * increments[segment]
             store(scratch, 0, total)
             for row in rows:
                 out[row, output] = scratch[row - first]
 
 
 @compiled
-def _add_rise_gradient(
+def _add_increment_gradient(
     X: Floats,
     width: int,
     segments: tuple[Floats, ...],
@@ -74,17 +79,17 @@ class ColumnMaps(RowMap):
     """Output j is a piecewise linear function of column ``columns[j]``.
 
     It is the sum of the segments ``starts[j]:starts[j + 1]``. Segment k is 0 up to ``lows[k]``,
-    its increment ``rises[k]`` from ``highs[k]`` on, and linear between them.
+    ``increments[k]`` from ``highs[k]`` on, and linear between them.
     """
 
     columns: Indices
     starts: Indices
     lows: Floats
     highs: Floats
-    rises: Floats
+    increments: Floats
 
     def __post_init__(self) -> None:
-        for name in ("lows", "highs", "rises"):
+        for name in ("lows", "highs", "increments"):
             value = getattr(self, name)
             is_accepted = _is_array(value, np.float64) and value.shape == self.lows.shape
             self._require(name, is_accepted, "an array with a finite float for each segment")
@@ -115,28 +120,28 @@ class ColumnMaps(RowMap):
 
     def __call__(self, X: Rows) -> Floats:
         out = np.empty((X.shape[0], len(self.columns)))
-        _map_rows(*self._arguments(X), read_only(self.rises), out, np.empty(MAX_LANES))
+        _map_rows(*self._arguments(X), read_only(self.increments), out, np.empty(MAX_LANES))
         return out
 
-    def rise_gradient(self, X: Rows, by_outputs: Floats) -> Floats:
+    def increment_gradient(self, X: Rows, by_outputs: Floats) -> Floats:
         """Return a function's gradient by the increments, of shape (n_segments,).
 
         ``by_outputs`` is its gradient by the mapped rows, of shape (n_rows, n_outputs).
         """
-        gradient = np.zeros(len(self.rises))
+        gradient = np.zeros(len(self.increments))
         by_outputs = read_only(by_outputs.astype(np.float64, order="C"))
-        _add_rise_gradient(*self._arguments(X), by_outputs, gradient, np.empty(MAX_LANES))
+        _add_increment_gradient(*self._arguments(X), by_outputs, gradient, np.empty(MAX_LANES))
         return gradient
 
-    def keeping(self, outputs: Indices) -> "ColumnMaps":
+    def subset(self, outputs: Indices) -> "ColumnMaps":
         """Return the map with only these outputs, which are ascending."""
-        segments = np.isin(self.output_of_piece, outputs)
+        segments = np.isin(self.segment_outputs, outputs)
         starts = np.append(0, np.diff(self.starts)[outputs].cumsum())
-        arrays = (each[segments] for each in (self.lows, self.highs, self.rises))
+        arrays = (each[segments] for each in (self.lows, self.highs, self.increments))
         return ColumnMaps(self.columns[outputs], starts, *arrays)
 
     @property
-    def output_of_piece(self) -> Indices:
+    def segment_outputs(self) -> Indices:
         """The output that each segment adds to, of shape (n_segments,)."""
         return np.repeat(np.arange(len(self.columns)), np.diff(self.starts))
 

@@ -95,7 +95,8 @@ class ExactPosterior(Posterior):
             if len(rows) < gram.shape[0]:
                 gram = SubsetGram(gram, rows)
             self._factors[:] = [
-                RidgeFactor.of(noisy_matrix(gram, own, self.has_intercept)) for own in noise
+                RidgeFactor.from_matrix(noisy_matrix(gram, own, self.has_intercept))
+                for own in noise
             ]
         return self._factors
 

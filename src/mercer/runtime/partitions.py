@@ -118,7 +118,7 @@ def persisted(array: Any) -> Any:
     return Array(array.dask, array.name, chunks, meta=array._meta)
 
 
-def settled(array: Any) -> Any:
+def persisted_if_ordered(array: Any) -> Any:
     """Persist a Dask array, unless it is shuffled: the other columns might then change order."""
     return array if unordered_sources(array) else persisted(array)
 

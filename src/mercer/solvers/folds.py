@@ -23,6 +23,6 @@ def stratified_folds(strata: Floats, ranks: Floats, n_folds: int = N_FOLDS) -> l
     return [fold_rows(fold, order, n_folds) for fold in range(min(n_folds, len(order)))]
 
 
-def folds_of_units(groups: Indices, n_folds: int, random: np.random.Generator) -> Indices:
+def group_folds(groups: Indices, n_folds: int, random: np.random.Generator) -> Indices:
     """Return each row's fold, of shape (n_rows,). A group (numbered from 0) is never split."""
     return random.permutation(groups.max() + 1)[groups] % n_folds

@@ -88,7 +88,7 @@ def _lower_median(values: Floats) -> float:
     return float(np.partition(values, place)[place])
 
 
-def centred_ordinary_values(targets: Floats) -> tuple[Floats, Floats]:
+def centred_winsorised(targets: Floats) -> tuple[Floats, Floats]:
     """Return the medians (n_targets, 1), and the targets less those, winsorised."""
     medians, radii = _medians_and_radii(targets[:, :: 1 + targets.shape[1] // _SAMPLE_PER_BLOCK])
     return medians, (targets - medians).clip(-radii, radii)

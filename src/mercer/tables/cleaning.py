@@ -19,7 +19,13 @@ import pandas as pd
 from scipy import sparse
 
 from mercer.runtime.arrays import Floats, Rows, dense
-from mercer.runtime.partitions import count_weighted, lazily, sample_rows, settled, take
+from mercer.runtime.partitions import (
+    count_weighted,
+    lazily,
+    persisted_if_ordered,
+    sample_rows,
+    take,
+)
 from mercer.tables.cluster_sample import ClusterRows
 from mercer.tables.dataset import Dataset
 from mercer.tables.outliers import NO_BOUNDS, is_outlier, outlier_bounds
@@ -120,7 +126,7 @@ def select_cluster_rows(rows: ClusterRows, missing: Sequence[str], notes: list[s
     weights = rows.weights * is_used
     example = take(rows.y, sample_rows(weights, 1, np.random.RandomState(0)))
     y = lazily(partial(_filled, missing, example[0]), rows.y, example)
-    return replace(rows, y=settled(y), weights=settled(weights))
+    return replace(rows, y=persisted_if_ordered(y), weights=persisted_if_ordered(weights))
 
 
 def _why_useless(name: Hashable, values: Any, is_unnamed_first: bool) -> str:

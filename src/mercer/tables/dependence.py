@@ -7,7 +7,7 @@ import numpy as np
 
 from mercer.kernel_learning.duplicates import codes_of
 from mercer.runtime.arrays import Indices
-from mercer.solvers.folds import N_FOLDS, folds_of_units
+from mercer.solvers.folds import N_FOLDS, group_folds
 
 ValidationKind: TypeAlias = Literal[
     "shuffled", "later_periods", "leave_one_out", "given", "unknown"
@@ -87,7 +87,7 @@ class Dependence:
         """Return each row's fold for cross-fitting: its time block, or its group's random fold."""
         blocks = self.time_blocks(N_FOLDS)
         if blocks is None:
-            return folds_of_units(self.groups, N_FOLDS, np.random.default_rng(0))
+            return group_folds(self.groups, N_FOLDS, np.random.default_rng(0))
         return blocks
 
     @property

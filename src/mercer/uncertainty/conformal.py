@@ -101,7 +101,7 @@ def _best_noise(
 
 def bounds_of(target: Floats) -> tuple[float, float]:
     """Return the limits that the target's quantiles keep within, which may be infinite."""
-    ends, is_bound = ends_and_bounds(target, most_by_chance=10)
+    ends, is_bound = ends_and_bounds(target, max_chance_ties=10)
     low, high = np.where(is_bound, ends, [-np.inf, np.inf])
     return float(low), float(high)
 

@@ -130,7 +130,7 @@ def _with_all_columns(
 def _check_single(name: str, model: Any, suited: str) -> None:
     if not isinstance(model, KernelModel | LinearModel):
         advice = f"Export it to ONNX, or fit a single model, such as {suited}"
-        _refuse(name, "a blend of learnt kernels", advice)
+        _refuse(name, "an ensemble", advice)
 
 
 def _svm_type(estimator: Any) -> str:

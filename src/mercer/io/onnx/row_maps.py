@@ -55,7 +55,7 @@ def _column_maps(row_map: ColumnMaps, graph: Graph, X: str) -> str:
         ramps = graph(
             "Clip", graph("Mul", graph("Sub", entries, lows), 1 / (highs - lows)), 0.0, 1.0
         )
-        parts.append(graph("MatMul", row_map.rises[segments].mT, ramps))
+        parts.append(graph("MatMul", row_map.increments[segments].mT, ramps))
     mapped = graph("Squeeze", graph("Concat", *parts, axis=0), [1])
     places = np.argsort(np.argsort(sizes, kind="stable"))
     # Older runtimes cannot run a Transpose straight before a MatMul in float64.

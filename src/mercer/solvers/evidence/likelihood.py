@@ -56,7 +56,7 @@ class MarginalLikelihood:
         with self.resources.borrowed():
             gram = self.family.kernel(theta).gram(self.X, self.resources)
             try:
-                return Point(self, theta, RidgeFactor.of(noisy_matrix(gram, self.noise)))
+                return Point(self, theta, RidgeFactor.from_matrix(noisy_matrix(gram, self.noise)))
             except np.linalg.LinAlgError:
                 return Point(self, theta, None)
 

@@ -34,7 +34,7 @@ class RidgeFactor:
         self.cholesky = cholesky
 
     @classmethod
-    def of(
+    def from_matrix(
         cls,
         matrix: RidgeMatrix,
         may_be_float32: bool = False,

@@ -38,7 +38,7 @@ def leave_one_out(
 
 def _errors_by_factor(matrix: RidgeMatrix, targets: Floats) -> Floats:
     with matrix.gram.resources.borrowed():
-        factor = RidgeFactor.of(matrix)
+        factor = RidgeFactor.from_matrix(matrix)
         u = matrix.constrained(factor.solve_weighted)(targets * matrix.scales)
         return factor.leave_one_out_errors(u * matrix.scales, len(matrix.weights))
 

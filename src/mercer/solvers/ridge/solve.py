@@ -28,7 +28,7 @@ from mercer.solvers.ridge.factorisation import RidgeFactor, candidate_factors
 from mercer.solvers.ridge.system import RidgeMatrix, RidgeSystem
 from mercer.solvers.ridge.vecchia import Vecchia, vecchia_bytes
 from mercer.solvers.ridge.woodbury import Woodbury
-from mercer.solvers.target_scale import centred_ordinary_values
+from mercer.solvers.target_scale import centred_winsorised
 
 # Float32 is given up once a round misses its tolerance by this factor.
 _FLOAT32_SHORTFALL = 30
@@ -105,7 +105,7 @@ def _solve(
     guess: Floats | None = None,
     factor: RidgeFactor | None = None,
 ) -> Solution:
-    medians, winsorised = centred_ordinary_values(targets)
+    medians, winsorised = centred_winsorised(targets)
     offsets = medians if matrix.has_intercept else np.zeros_like(medians)
     units = np.abs(targets - offsets).max(axis=1, keepdims=True)
     units[units == 0] = 1

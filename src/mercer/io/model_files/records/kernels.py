@@ -49,7 +49,7 @@ RECORDS: list[Record] = [
     ValueRecord("Columns", row_maps.Columns),
     ValueRecord("LengthScales", row_maps.LengthScales),
     ValueRecord("UnitRows", row_maps.UnitRows),
-    ValueRecord("ColumnMaps", column_maps.ColumnMaps),
+    ValueRecord("ColumnMaps", column_maps.ColumnMaps, attributes={"rises": "increments"}),
     ValueRecord("Mixing", column_maps.Mixing),
 ]
 
