@@ -10,8 +10,10 @@ import mercer
 from benchmarks import onnx_tables
 from benchmarks.checks import suite as checks
 from benchmarks.measure import blas_in_use
+from benchmarks.peers import Peers
 from benchmarks.processes import failures, logging_failure
-from benchmarks.quality import accuracy, tuning, uncertainty
+from benchmarks.quality import ablation, accuracy, accuracy_suite, counts, tuning, uncertainty
+from benchmarks.quality.accuracy_data import REFERENCE_FILE
 from benchmarks.speed import (
     alphas,
     fits,
@@ -45,9 +47,16 @@ TABLES = {
     },
 }
 """The suites that format their own tables, by group: functions of the data folder and --only."""
-GROUPS = dict.fromkeys(SUITES, "speed") | {
-    name: group for group, tables in TABLES.items() for name in tables
+REFERENCE_TABLES = accuracy_suite.TABLES | {
+    "accuracy_counts": counts.table,
+    "ablation": ablation.table,
 }
+"""The quality suites on the tables of ``REFERENCE_FILE``. These functions also take the peers."""
+GROUPS = (
+    dict.fromkeys(SUITES, "speed")
+    | {name: group for group, tables in TABLES.items() for name in tables}
+    | dict.fromkeys(REFERENCE_TABLES, "quality")
+)
 """Each suite's group, which is the subfolder of --output that gets its table."""
 
 
@@ -77,17 +86,22 @@ def _lines(name, options, peers):
     yield f"# Benchmark: {name}\n\n[Method and data](../README.md). BLAS: {blas_in_use()}.\n"
     if name in SUITES:
         yield from fits.suite_table(SUITES[name](), options.data, options.only, peers)
+    elif name in REFERENCE_TABLES:
+        yield from REFERENCE_TABLES[name](options.data.resolve(), options.only, peers)
     else:
         yield from TABLES[GROUPS[name]][name](options.data.resolve(), options.only)
 
 
 def main():
     options = _options()
-    peers = None if options.no_peers else fits.Peers(options.peer_file)
+    peers = None if options.no_peers else Peers(options.peer_file)
     # The peers' installers wrote their bytecode, which an editable install may lack.
     compileall.compile_dir(Path(mercer.__file__).parent, quiet=1)
     unfinished = []
     for name in options.suite:
+        if name in REFERENCE_TABLES and not (options.data / REFERENCE_FILE).exists():
+            print(f"{name} is skipped: {options.data} has no {REFERENCE_FILE}.\n", flush=True)
+            continue
         lines, n_failures, started = [], len(failures), time.perf_counter()
         with logging_failure(name):
             for line in _lines(name, options, peers):

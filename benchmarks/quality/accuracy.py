@@ -43,33 +43,34 @@ class Run(NamedTuple):
     seconds: float
 
 
-def _run(library, split, is_timed=True):
+def run(library, split, is_timed=True, **parameters):
+    """Return a new ``Run`` of a library, with its default parameters but for these."""
     if library in TREES:
         split = split._replace(X=data.for_trees(split.X), X_test=data.for_trees(split.X_test))
-    model = _model(library, split)
+    model = _model(library, split).set_params(**parameters)
     with warnings.catch_warnings(action="ignore"):
         fit, seconds = partial(model.fit, split.X, split.y), np.nan
         if is_timed:
             seconds = one_run(fit)
         else:
             fit()
-        loss = data.mean_loss(model, split.X_test, split.y_test, split.has_classes)
+        loss = data.loss_on_test_rows(model, split)
     return Run(None if library in TREES else model, loss, seconds)
 
 
 def _timed_run(library, split):
     """Return a new, timed ``Run``, and cache it for the suites that need no timing."""
-    return scratch.store((library, split.label), _run(library, split))
+    return scratch.store((library, split.label), run(library, split))
 
 
 def shared_run(library, split):
     """Return the cached ``Run`` of a library on a split, fitting it if there is none."""
     return scratch.load_or_compute(
-        (library, split.label), partial(_run, library, split, is_timed=False)
+        (library, split.label), partial(run, library, split, is_timed=False)
     )
 
 
-def _score_gap(model, split):
+def score_gap(model, split):
     """Return the validation score minus the test score, in standard errors of the difference."""
     sides = [
         (model.out_of_fold_, split.y[model.held_out_rows_]),
@@ -93,7 +94,7 @@ def _prediction_seconds(model, X):
 
 def _warm_up(folder):
     for name in ("insurance", "german_credit"):
-        _run("Mercer", data.shuffled_split(folder, name, 0, 600), is_timed=False)
+        run("Mercer", data.shuffled_split(folder, name, 0, 600), is_timed=False)
 
 
 def _measure_table(folder, name):
@@ -104,7 +105,7 @@ def _measure_table(folder, name):
         model, loss, seconds = _timed_run("Mercer", split)
         trees = shared_run("HistGradientBoosting", split).loss / reference
         runs.append([reference, trees, loss / reference, their_seconds, seconds])
-        runs[-1].append(_score_gap(model, split))
+        runs[-1].append(score_gap(model, split))
     *positive, gaps = zip(*runs, strict=True)
     means = [geometric_mean(column) for column in positive]
     return [*means, max(gaps, key=abs), *_prediction_seconds(model, split.X_test)]
@@ -194,11 +195,9 @@ def series(folder, only):
 def _fit_generated(n_rows, pipe):
     X, y = datasets.tall(n_rows + 10_000)
     X = np.hstack([X, np.random.default_rng(1).standard_normal(X.shape)])
-    MercerRegressor(max_time=2).fit(
-        X[:6000], y[:6000]
-    )  # Enough rows for leaves and the additive model.
+    MercerRegressor(max_time=2).fit(X[:6000], y[:6000])  # Enough rows for several leaves.
     split = data.Split(X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:], False, "generated")
-    pipe.send((*_run("Mercer", split)[1:], peak_bytes()))
+    pipe.send((*run("Mercer", split)[1:], peak_bytes()))
 
 
 def many_rows(folder, only):
@@ -207,7 +206,7 @@ def many_rows(folder, only):
         _warm_up(folder)
         split = data.shuffled_split(folder, "flights", 0, 100_000)
         for library in ("CatBoost", "Mercer"):
-            _, loss, seconds = _run(library, split)
+            _, loss, seconds = run(library, split)
             yield f"|flights|100,000 x 11|{library}|{loss:.4g}|{seconds:.1f}||"
     for n_rows in (100_000, 1_000_000) if only in "generated" else ():
         with isolated(_fit_generated, n_rows) as pipe:

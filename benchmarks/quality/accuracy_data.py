@@ -18,7 +18,27 @@ OTHER_REGRESSIONS = (
 )
 OTHER_CLASSIFICATIONS = ("adult", "ijcnn1", "shuttle", "mnist_5k")
 SERIES = ("seoul_bikes", "bike_hourly", "air_quality", "temperatures")
-MAX_ROWS = 5000
+SUITE_REGRESSIONS = (
+    *("melting_point", "communities_crime", "mine_injuries", "injury_claim_size"),
+    *("taxi_tips_nyc", "motor_claim_count_be"),
+)
+SUITE_BINARY = (
+    *("bank_marketing", "amazon_access", "coil2000_caravan", "online_shoppers", "rain_australia"),
+    *("policy_lapse", "pulsar_htru2", "vehicle_coupon", "grant_success", "framingham_chd"),
+    *("bankruptcy_poland", "campaign_response", "cardio_disease"),
+)
+SUITE_MULTICLASS = (
+    *("diabetes_readmission", "cardiotocography", "starcraft_league", "page_blocks"),
+    *("otto_products", "thyroid_diagnosis"),
+)
+SUITE = SUITE_REGRESSIONS + SUITE_BINARY + SUITE_MULTICLASS
+"""The tables of ``REFERENCE_FILE`` that have no text."""
+LARGE_SUITE = (
+    *("airbnb_nyc", "mine_injuries", "injury_claim_size", "taxi_tips_nyc", "motor_claim_count_be"),
+    *("bank_marketing", "amazon_access", "rain_australia", "policy_lapse", "cardio_disease"),
+)
+REFERENCE_FILE = "suite/reference.csv"
+MAX_ROWS, MAX_LARGE_ROWS = 5000, 50_000
 
 
 class Split(NamedTuple):
@@ -30,6 +50,8 @@ class Split(NamedTuple):
     y_test: np.ndarray
     has_classes: bool
     label: str
+    min_probability: float = 1e-15
+    """The log loss clips probabilities at this."""
 
 
 def _air_quality(folder):
@@ -52,9 +74,10 @@ def read_table(folder, name):
     """Return a data frame and its target. Of several targets, the first is kept."""
     if name in SERIES[2:]:
         return {"air_quality": _air_quality, "temperatures": _temperatures}[name](folder)
-    if (path := folder / "tables" / f"{name}.parquet").exists():
-        frame = pd.read_parquet(path)
-        return frame.drop(columns="target"), frame["target"].to_numpy()
+    for subfolder in ("tables", "suite"):
+        if (path := folder / subfolder / f"{name}.parquet").exists():
+            frame = pd.read_parquet(path)
+            return frame.drop(columns="target"), frame["target"].to_numpy()
     with np.load(folder / f"{name}.npz") as arrays:
         y = arrays["y"]
         return pd.DataFrame(arrays["X"]).add_prefix("x"), y if y.ndim == 1 else y[:, 0]
@@ -62,7 +85,7 @@ def read_table(folder, name):
 
 def _split_at(folder, name, how, train, test):
     X, y = read_table(folder, name)
-    has_classes = name in CLASSIFICATIONS + OTHER_CLASSIFICATIONS
+    has_classes = name in CLASSIFICATIONS + OTHER_CLASSIFICATIONS + SUITE_BINARY + SUITE_MULTICLASS
     return Split(
         X.iloc[train], y[train], X.iloc[test], y[test], has_classes, f"{name}, {how}, {len(train)}"
     )
@@ -83,6 +106,25 @@ def chronological_split(folder, name):
     """Return a split that trains on the first 80% of the rows and tests on the rest."""
     rows = np.arange(len(read_table(folder, name)[1]))
     return _split_at(folder, name, "in order", *np.split(rows, [4 * len(rows) // 5]))
+
+
+def reference_split(folder, name, n_rows):
+    """Return the split of ``REFERENCE_FILE``: up to 10,000 rows test, and the next ones train."""
+    order = np.random.default_rng(0).permutation(len(read_table(folder, name)[1]))
+    test, rest = np.split(order, [min(10_000, len(order) // 3)])
+    split = _split_at(folder, name, "reference", rest[:n_rows], test)
+    if not split.has_classes:
+        return split
+    is_known = np.isin(split.y_test, np.unique(split.y))
+    return split._replace(
+        X_test=split.X_test[is_known], y_test=split.y_test[is_known], min_probability=1e-6
+    )
+
+
+def reference_losses(folder, name, n_rows):
+    """Return the test losses that ``REFERENCE_FILE`` has for a split, as a series by model."""
+    losses = pd.read_csv(folder / REFERENCE_FILE, index_col=["name", "training_rows"])
+    return losses.loc[name, n_rows]
 
 
 def for_trees(X):
@@ -111,17 +153,11 @@ def catboost_model(X, has_classes, **parameters):
     )
 
 
-def row_losses(model, X, y, has_classes):
-    """Return each row's squared error, or its log loss."""
-    if not has_classes:
-        return (model.predict(X) - y) ** 2
-    probabilities = (model.predict_proba(X) * (y[:, None] == np.asarray(model.classes_))).sum(
-        axis=1
-    )
-    return -np.log(probabilities.clip(1e-15))
-
-
-def mean_loss(model, X, y, has_classes):
+def loss_on_test_rows(model, split):
     """Return the RMSE, or the log loss."""
-    mean = float(row_losses(model, X, y, has_classes).mean())
-    return mean if has_classes else mean**0.5
+    X, y = split.X_test, split.y_test
+    if not split.has_classes:
+        return float(np.mean((model.predict(X) - y) ** 2) ** 0.5)
+    is_true = y[:, None] == np.asarray(model.classes_)
+    probabilities = (model.predict_proba(X) * is_true).sum(axis=1)
+    return float(-np.log(probabilities.clip(split.min_probability)).mean())

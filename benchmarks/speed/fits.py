@@ -1,6 +1,5 @@
 """Times fit and predict on the cases of ``suites``, with each library in its own process."""
 
-import json
 from contextlib import suppress
 from functools import partial
 
@@ -135,23 +134,11 @@ def _run_counts(results):
     return {step: measure.min_run_count(times_of(step)) for step in _STEPS}
 
 
-class Peers:
-    """A cache of the peers' results: for one run, or with a file, for all runs on the same BLAS."""
-
-    def __init__(self, path=None):
-        self._path = path
-        self._known = json.loads(path.read_text()) if path and path.exists() else {}
-        self._blas = measure.blas_in_use()
-
-    def result(self, peer, case, folder, others):
-        # LSSVR's peer is KernelRidge, so one run serves both.
-        model = case.model.replace("LSSVR", "KernelRidge")
-        key = f"{peer} {model}({case.settings}) {case.data} {self._blas}"
-        if key not in self._known:
-            self._known[key] = _measure(peer, case, folder, others)
-            if self._path:
-                self._path.write_text(json.dumps(self._known))
-        return dict(self._known[key])
+def _peer_result(peers, peer, case, folder, others):
+    # LSSVR's peer is KernelRidge, so one run serves both.
+    model = case.model.replace("LSSVR", "KernelRidge")
+    label = f"{peer} {model}({case.settings}) {case.data}"
+    return peers.result(label, partial(_measure, peer, case, folder, others))
 
 
 def _case_results(case, folder, peers):
@@ -160,7 +147,7 @@ def _case_results(case, folder, peers):
     results = {}
     # Peers go first, as the slower side sets the number of runs; linear ones need Mercer's optimum.
     for name in ["mercer", *names] if case.is_linear else [*names, "mercer"]:
-        measured = _measure if name == "mercer" else peers.result
+        measured = _measure if name == "mercer" else partial(_peer_result, peers)
         results[name] = measured(name, case, folder, results)
     counts = _run_counts(results)
     for result in results.values():
