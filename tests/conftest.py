@@ -48,17 +48,27 @@ def houses(n_rows=120, seed=0):
     )
 
 
-def _changed_members(chosen, of_member, of_kernel, training):
+def policies(n_rows, seed=0):
+    """Return a frame of insurance policies, and their claims, which fall with the age."""
+    random = np.random.default_rng(seed)
+    age, years = random.uniform(18, 80, n_rows), random.uniform(0.1, 2, n_rows)
+    town, make = random.integers(0, 50, (2, n_rows))
+    rate = np.exp(1 - age / 30 + 0.5 * np.sin(town) + 0.5 * np.sin(make))
+    X = pd.DataFrame({"age": age, "years": years, "town": town, "make": make})
+    X = X.assign(town=X["town"].map("town {}".format), make=X["make"].map("make {}".format))
+    return X, random.poisson(rate * years)
+
+
+def _changed_members(chosen, of_kernel, likelihood):
     return [
-        replace(member, kernel=replace(member.kernel, **of_kernel), **of_member)
-        for member in default_members(training)[chosen]
+        replace(member, kernel=replace(member.kernel, **of_kernel))
+        for member in default_members(likelihood)[chosen]
     ]
 
 
-def some_members(start=0, stop=None, has_additive_model=None, **of_kernel):
+def some_members(start=0, stop=None, **of_kernel):
     """Return an ensemble's ``members``: some of the default ones, with changed settings."""
-    of_member = {} if has_additive_model is None else {"has_additive_model": has_additive_model}
-    return partial(_changed_members, slice(start, stop), of_member, of_kernel)
+    return partial(_changed_members, slice(start, stop), of_kernel)
 
 
 def with_ensemble(model, members, n_folds=1, **parameters):

@@ -280,7 +280,7 @@ def test_the_default_is_known_by_its_own_name(target, name, command):
     assert "Blend" not in printed + str(summary)
 
 
-@pytest.mark.parametrize("option", ["--cv=2", "--no-scale", "--scoring=r2", "--set=C=1"])
+@pytest.mark.parametrize("option", ["--no-scale", "--set=C=1"])
 def test_options_of_a_search_choose_a_tuned_model(option, command):
     houses(60).to_csv("train.csv", index=False)
     words = "fit", "train.csv", "-t", "price", option

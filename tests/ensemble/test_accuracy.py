@@ -21,7 +21,7 @@ def friedman(n_rows):
 @pytest.mark.parametrize(
     ("n_rows", "ratio"),
     [(150, 0.6), (1000, 0.8), (2000, 0.85), (6000, 0.9), (31_000, 0.95)],
-    ids=["five folds", "three folds", "one fold", "leaves and an additive model", "many rows"],
+    ids=["five folds", "three folds", "one fold", "leaves", "many rows"],
 )
 def test_regression(n_rows, ratio):
     X, y, new, actual = friedman(n_rows)
@@ -61,5 +61,5 @@ def test_the_estimator_fits_plain_arrays(kind):
         y, actual = y > 14, actual > 14
     model = kind(some_members(0, 2, n_steps=30), leaf_size=200, n_folds=1).fit(X, y)
     assert model.report_.converged
-    assert len(model.model_.members[0].leaves) > 1
+    assert len(model.model_.kernel_members[0].leaves) > 1
     assert model.score(new, actual) > 0.85

@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
-from mercer.ensemble.additive import fit_additive
 from mercer.ensemble.leaves import LeafSolver, split_rows
-from mercer.ensemble.members import default_members
-from mercer.ensemble.stacking import regression_weights
+from mercer.ensemble.likelihoods import Bernoulli
+from mercer.ensemble.stacking import convex_weights, link_weights
 from mercer.ensemble.target_encoding import with_target_encodings
 from mercer.formulations.training import ColumnTypes, Structure, TrainingSet
 from mercer.kernel_learning.segments import Segments
+from mercer.kernel_learning.training_set import time_features
 from mercer.kernels import RBF
 from tests.kernel_learning.test_kernel_learning import CONFIG, left_out, small_training_set
 
@@ -44,36 +45,32 @@ def test_a_rows_target_encoding_does_not_depend_on_its_own_target():
         training = TrainingSet(
             1.0 * codes[:, None], targets.T, np.ones(600), structure=Structure(types)
         )
-        return with_target_encodings(training, np.random.default_rng(0))[0].X[:, 1]
+        return with_target_encodings(training, np.arange(600), seed=0)[0].X[:, 1]
 
     assert np.corrcoef(column(y), codes % 2)[0, 1] > 0.95
     assert column(y + 9 * (np.arange(600) == 5)[:, None])[5] == pytest.approx(column(y)[5])
 
 
-def test_the_additive_model_finds_an_additive_function():
-    X = np.random.default_rng(0).uniform(-1, 1, (6000, 2))
-    y = np.sin(5 * X[:, 0]) + np.abs(X[:, 1])
-    (trend,) = fit_additive(TrainingSet(X, y[None], np.ones(6000)))
-    assert np.std(trend(X).sum(axis=1) - y) < 0.02
-
-
 def test_stacking_weighs_members_by_their_precision():
     noise = np.random.default_rng(0).normal(size=(2, 20_000)) * [[1], [2]]
-    weights = regression_weights(noise, np.zeros(20_000), np.ones(20_000))
+    weights = convex_weights(noise, np.zeros(20_000), np.ones(20_000), np.full(2, 0.5))
     np.testing.assert_allclose(weights, [0.8, 0.2], atol=0.05)
 
 
-def test_some_members_of_a_series_do_not_see_its_time_features():
+def test_stacking_on_a_link_finds_the_true_weights_and_none_is_negative():
+    random = np.random.default_rng(0)
+    features = random.normal(size=(3, 1, 20_000))
+    y = 1.0 * (random.random(20_000) < expit(features[0] + 0.4 * features[1] - 1))
+    features[2] -= y
+    coef, intercept = link_weights(Bernoulli(), features, y, np.ones(20_000), np.full(3, 1 / 3))
+    np.testing.assert_allclose([*coef, *intercept], [1, 0.4, 0, -1], atol=0.06)
+
+
+def test_time_features_are_those_that_follow_a_series():
     random = np.random.default_rng(0)
     day = random.permutation(120)
     X = np.column_stack([day, day % 7, -(day // 50), np.ones(120), random.normal(size=120)])
     structure = Structure(blocks=day // 10, is_series=True)
     series = TrainingSet(X, X.T[-1:], np.ones(120), structure=structure)
-    seen = [
-        set(Segments.fit(X, ColumnTypes.numeric(5), member.kernel).start.columns)
-        for member in default_members(series)
-    ]
-    assert seen[0] == {0, 1, 2, 4}
-    assert {1, 4} in seen
-    grouped = replace(series, structure=replace(structure, is_series=False))
-    assert not any(member.kernel.ignored for member in default_members(grouped))
+    assert time_features(series) == (0, 2)
+    assert not time_features(replace(series, structure=replace(structure, is_series=False)))

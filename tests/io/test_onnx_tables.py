@@ -14,7 +14,7 @@ import mercer
 from benchmarks.onnx_tables import damaged, feed
 from mercer import LSSVR, SVC, MercerClassifier, MercerRegressor, Ridge, Tuned
 from mercer.io.models import parts_of
-from tests.conftest import houses, regression_data, some_members, with_ensemble
+from tests.conftest import houses, policies, regression_data, some_members, with_ensemble
 from tests.tables.examples import rentals
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -98,14 +98,15 @@ def test_ensembles(target, has_leaves, exported, tmp_path):
     skewed = np.exp(frame["price"] / 100)
     targets = {"price": skewed, "two": np.c_[skewed, -frame["price"]], "dear": frame["price"] > 200}
     cls = MercerRegressor if target in ("price", "two") else MercerClassifier
-    members = some_members(has_additive_model=has_leaves, n_steps=2)
+    members = some_members(n_steps=2)
     leaf_size = 40 if has_leaves else None
     model = with_ensemble(cls(shuffle=True), members, min_weight=0, leaf_size=leaf_size)
     model.fit(X, targets[target] if target in targets else frame[target])
     ensemble = parts_of(model)[0].model_
-    first, new = ensemble.members[0], with_streets(new_rows())
+    first, new = ensemble.kernel_members[0], with_streets(new_rows())
     assert ensemble.encodings
-    assert (len(first.leaves) > 2) == bool(first.additive) == has_leaves
+    assert (len(first.leaves) > 2) == has_leaves
+    assert ensemble.has_additive_terms
     session = exported(model, coverage=0.8 if cls is MercerRegressor else None)
     check(session, model, new)
     check(session, model, new[:1])
@@ -113,6 +114,17 @@ def test_ensembles(target, has_leaves, exported, tmp_path):
     for form in ("libsvm", "liblinear"):
         with pytest.raises(ValueError, match=r"an ensemble\. Export it to ONNX"):
             mercer.export(model, tmp_path / "m", form)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+def test_additive_members_with_a_log_link_an_exposure_and_matching_levels(loss, exported):
+    X, y = policies(700)
+    exposure = "years" if loss == "poisson" else None
+    model = MercerRegressor(loss=loss, exposure=exposure, monotonic_cst={"age": -1})
+    with_ensemble(model, some_members(0, 1, n_steps=2), min_weight=0).fit(X[:600], y[:600])
+    tables = [table for fit in parts_of(model)[0].model_.members[:3] for table in fit.model.tables]
+    assert any(table.keys is not None for table in tables)
+    check(exported(model, coverage=0.8), model, X[600:].replace("town 1", "elsewhere"))
 
 
 def test_a_learnt_kernel_keeps_the_input_x(exported):

@@ -23,7 +23,7 @@ TERMS = (
     TermConfig(RBF(), mixes=True, whitens=True),
     TermConfig(Linear()),
 )
-CONFIG = KernelConfig(TERMS, n_knots=4, min_noise=1e-9)
+CONFIG = KernelConfig(TERMS, n_knots=4, min_noise=1e-9, freedom_cost=0.2)
 TYPES = ColumnTypes(np.arange(3), np.array([0, 0, 3]))
 
 
@@ -60,7 +60,9 @@ def squared_loss(kernel, training, share):
     blocks = np.arange(n_rows) if blocks is None else blocks
     errors = np.log(training.weights @ (y - left_out(A, y, blocks)[0]) ** 2)
     likelihood = np.log(y @ np.linalg.solve(A, y)) + np.linalg.slogdet(A)[1] / n_rows
-    return effective_size(training) / 2 * ((1 - share) * errors + share * likelihood)
+    hat = matrix_of(kernel, training.X) @ np.linalg.inv(A)
+    cost = CONFIG.freedom_cost * np.trace(hat) / n_rows
+    return effective_size(training) / 2 * ((1 - share) * errors + share * likelihood + cost)
 
 
 def probit_loss(kernel, training, share):
@@ -89,7 +91,10 @@ def test_the_gradient_is_that_of_refitting_without_each_row(objective, loss, sha
     kernel = LearnableKernel(CONFIG, Segments.fit(training.X, TYPES, CONFIG), 1.0)
     point = kernel.parameters = random.normal(0, 0.2, len(kernel.parameters))
     gradient = kernel.gradient(
-        training.X, objective(training, share), np.arange(training.n_rows), False
+        training.X,
+        objective(training, replace(CONFIG, likelihood_share=share)),
+        np.arange(training.n_rows),
+        False,
     )
     for direction in random.normal(size=(4, len(point))):
         ends = []

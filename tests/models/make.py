@@ -78,7 +78,7 @@ def _ensemble(model, target):
     """Two briefly learnt members, with leaves, additive models and a target encoding."""
     frame = houses(72).assign(street=[f"street {row % 36}" for row in range(72)])
     X = frame[["area", "age", "zone", "sold", "street"]]
-    members = some_members(1, 3, has_additive_model=True, n_steps=3, n_knots=4)
+    members = some_members(0, 2, n_steps=3, n_knots=4)
     with_ensemble(model, members, n_folds=1 + is_regressor(model), leaf_size=48)
     model.fit(X, target(frame))
     del model._ensemble

@@ -1,7 +1,6 @@
 """MercerRegressor and MercerClassifier, as users call them."""
 
 import pickle
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -62,12 +61,8 @@ def test_a_noise_free_function_of_few_columns_is_found_almost_exactly():
 
 
 def test_leaves_and_an_additive_model_beat_boosting_and_the_score_is_honest(tmp_path):
-    def members(training):
-        first, second, third = some_members(0, 3, n_steps=30, batch_rows=(128, 192))(training)
-        return [first, replace(second, has_additive_model=True), third]
-
     X, y = make_friedman1(3000, 8, noise=1, random_state=0)
-    model = with_ensemble(MercerRegressor(), members, leaf_size=300).fit(X[:1000], y[:1000])
+    model = brief(MercerRegressor(), 30, leaf_size=300).fit(X[:1000], y[:1000])
     trees = HistGradientBoostingRegressor(max_iter=50).fit(X[:1000], y[:1000])
     assert rmse(model, X[1000:], y[1000:]) < 0.8 * rmse(trees, X[1000:], y[1000:])
     assert model.validation_score_ == pytest.approx(model.score(X[1000:], y[1000:]), abs=0.02)
@@ -226,7 +221,7 @@ def test_an_exact_target_beside_a_noisy_one_is_certified():
     random = np.random.default_rng(0)
     X = random.normal(size=(45, 3))
     noisy = 2 * X[:, 0] + np.sin(2 * X[:, 2]) + random.normal(0, 0.1, 45)
-    model = one_member(MercerRegressor(), 4).fit(X, np.column_stack([noisy, X[:, 0] + X[:, 1]]))
+    model = one_member(MercerRegressor(), 2).fit(X, np.column_stack([noisy, X[:, 0] + X[:, 1]]))
     assert model.report_.converged
 
 
