@@ -110,7 +110,9 @@ class AdditiveMembers:
         offset_scores[:] = offset.scores(training.X)
         for (_, rows), fit in reversed(list(zip(self._folds, of_folds, strict=True))):
             scores[:, rows] = fit.scores[:, rows]
-            offset_scores[:, rows] = _mean_model([fit.offset()]).scores(training.X[rows])
+            # An intercept for each fold would be noise to the kernels.
+            own = replace(_mean_model([fit.offset()]), intercept=offset.intercept)
+            offset_scores[:, rows] = own.scores(training.X[rows])
         return (
             CrossFitted(AdditiveMember(_mean_model(models), link), scores),
             CrossFitted(AdditiveMember(offset, InverseLink.identity(len(scores))), offset_scores),
