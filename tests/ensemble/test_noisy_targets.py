@@ -33,6 +33,16 @@ def test_rare_claims_keep_their_mean(seed):
     assert model.score(X, y) < 0.05
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_training_rows_do_not_get_their_own_labels_back(seed):
+    random = np.random.default_rng(seed)
+    X = random.uniform(0, 5, (500, 5))
+    truth = 0.3 + 0.07 * X[:, 0]
+    y = random.random(500) < truth
+    errors = MercerClassifier().fit(X, y).predict_proba(X)[:, 1] - truth
+    assert np.polyfit(y - truth, errors, 1)[0] < 0.06
+
+
 def test_a_table_that_was_exported_twice_is_scored_as_if_once():
     random = np.random.default_rng(0)
     X = random.integers(0, 6, (500, 5))

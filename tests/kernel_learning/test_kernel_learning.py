@@ -23,7 +23,7 @@ TERMS = (
     TermConfig(RBF(), mixes=True, whitens=True),
     TermConfig(Linear()),
 )
-CONFIG = KernelConfig(TERMS, n_knots=4, min_noise=1e-9, freedom_cost=0.2)
+CONFIG = KernelConfig(TERMS, n_knots=4, min_noise=1e-9, freedom_cost=0.01)
 TYPES = ColumnTypes(np.arange(3), np.array([0, 0, 3]))
 
 
@@ -53,6 +53,12 @@ def left_out(A, y, blocks):
     return means, variances
 
 
+def freedom_loss(kernel, training, A):
+    """The degrees of freedom are the trace of the hat matrix."""
+    freedom = np.trace(matrix_of(kernel, training.X) @ np.linalg.inv(A))
+    return SquaredErrors(training, CONFIG).freedom_weight * freedom / training.n_rows
+
+
 def squared_loss(kernel, training, share):
     A = matrix_of(kernel, training.X) + np.diag(kernel.noise / training.weights)
     y, n_rows = training.targets[:, 0], training.n_rows
@@ -60,16 +66,16 @@ def squared_loss(kernel, training, share):
     blocks = np.arange(n_rows) if blocks is None else blocks
     errors = np.log(training.weights @ (y - left_out(A, y, blocks)[0]) ** 2)
     likelihood = np.log(y @ np.linalg.solve(A, y)) + np.linalg.slogdet(A)[1] / n_rows
-    hat = matrix_of(kernel, training.X) @ np.linalg.inv(A)
-    cost = CONFIG.freedom_cost * np.trace(hat) / n_rows
-    return effective_size(training) / 2 * ((1 - share) * errors + share * likelihood + cost)
+    loss = effective_size(training) / 2 * ((1 - share) * errors + share * likelihood)
+    return loss + freedom_loss(kernel, training, A)
 
 
 def probit_loss(kernel, training, share):
     signs, noise = np.sign(training.targets[:, 0]), 1 / (0.4 * training.weights)
     A = matrix_of(kernel, training.X) + np.diag(noise)
     means, variances = left_out(A, 1.5 * signs, np.arange(training.n_rows))
-    return -training.weights @ log_ndtr(signs * means / np.sqrt(1 + variances - noise))
+    loss = -training.weights @ log_ndtr(signs * means / np.sqrt(1 + variances - noise))
+    return loss + freedom_loss(kernel, training, A)
 
 
 @pytest.mark.parametrize(

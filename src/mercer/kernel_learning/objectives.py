@@ -11,7 +11,7 @@ and minus the log marginal likelihood has G = (P - beta beta' / scale) / 2.
 from abc import ABC, abstractmethod
 
 import numpy as np
-from scipy.special import log_ndtr
+from scipy.special import entr, log_ndtr
 
 from mercer.formulations.training import TrainingSet
 from mercer.kernel_learning.configs import KernelConfig
@@ -22,6 +22,8 @@ from mercer.runtime.lapack import invert_in_place, subtract_product
 _MAX_INDEPENDENT_TARGETS = 3
 """More targets than this do not outweigh the priors further: they are seldom independent."""
 _DECAY = 0.75
+_CHANCE_ROWS = 3000
+"""On fewer and noisier rows the learning gains more by chance, so freedom must cost more."""
 
 
 class Objective(ABC):
@@ -40,10 +42,15 @@ class Objective(ABC):
             effective_size(training) * min(n_targets, _MAX_INDEPENDENT_TARGETS) / n_targets
         )
         """How many errors each target counts for."""
-        self.freedom_weight = (
-            self.learns_noise * config.freedom_cost * self._effective_rows * n_targets / 2
-        )
+        self._freedom_cost = config.freedom_cost * self._effective_rows * n_targets / 2
+        self._chance_factor = _CHANCE_ROWS / effective_size(training)
+        self._unexplained = 1.0
+        """The latest batch's loss, as a share of a constant's."""
+
+    @property
+    def freedom_weight(self) -> float:
         """Multiplies the degrees of freedom for each row, 1 - mean(noise * p), in the loss."""
+        return self._freedom_cost * (1 + self._chance_factor * min(self._unexplained, 1) ** 2)
 
     @classmethod
     def standardisation(cls, training: TrainingSet) -> tuple[Floats, Floats]:
@@ -101,6 +108,7 @@ class SquaredErrors(Objective):
         # Against a running mean, a hard neighbourhood counts for more than an easy one.
         mean = _DECAY * self._running_means.get(is_local, mean) + (1 - _DECAY) * mean
         self._running_means[is_local] = mean
+        self._unexplained = float(np.mean(mean))
         return gradients * ((1 - self._likelihood_share) * self._effective_rows / len(batch) / mean)
 
     def gradient(self, P: Floats, batch: Indices, is_local: bool, noise: Floats) -> Floats:
@@ -154,6 +162,8 @@ class ProbitLoss(Objective):
         self._offsets = training.offsets[0] if training.offsets.size else np.zeros(training.n_rows)
         self.site_means = 1.5 * self._signs - self._offsets
         self.site_precisions = 0.4 * training.weights
+        share = np.average(self._signs > 0, weights=training.weights)
+        self._entropy = entr(share) + entr(1 - share) + 1e-9
 
     def noise_shares(self, batch: Indices) -> Floats:
         return 1 / self.site_precisions[batch]
@@ -168,7 +178,9 @@ class ProbitLoss(Objective):
         variances = np.maximum(1 / p - self.noise_shares(batch), 1e-4)
         spreads = np.sqrt(1 + variances)
         margins = np.clip(signs * (means + self._offsets[batch]) / spreads, -30, 30)
-        hazards = np.exp(-(margins**2) / 2 - log_ndtr(margins)) / np.sqrt(2 * np.pi)
+        log_probabilities = log_ndtr(margins)
+        self._unexplained = -np.average(log_probabilities, weights=weights) / self._entropy
+        hazards = np.exp(-(margins**2) / 2 - log_probabilities) / np.sqrt(2 * np.pi)
         gradients = signs * hazards / spreads
         curvatures = hazards * (margins + hazards) / spreads**2
         precisions = curvatures / (1 - curvatures * variances)
@@ -179,7 +191,8 @@ class ProbitLoss(Objective):
         return beta, a, b
 
     def gradient(self, P: Floats, batch: Indices, is_local: bool, noise: Floats) -> Floats:
+        by_freedom = self.freedom_weight / len(batch) * noise
         beta, a, b = self.update_sites(P, batch)
         share = (1 - self._likelihood_share) * self._effective_rows / len(batch)
-        G = (P * (-share * b).astype(P.dtype)) @ P
+        G = (P * (by_freedom - share * b).astype(P.dtype)) @ P
         return self._completed(G, P, beta[:, None], share * a[:, None], 1.0)
