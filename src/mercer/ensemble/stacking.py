@@ -27,6 +27,8 @@ def convex_weights(predictions: Floats, target: Floats, weights: Floats, prior: 
     """
     errors = (predictions - target) * np.sqrt(weights)
     products = errors @ errors.T + 1e-300
+    # Where the rows are too few to move the weights, a member's own error still counts.
+    prior = prior * (products.diagonal().min() / products.diagonal()).clip(1e-6) ** 2
 
     def objective(logits: Floats) -> tuple[float, Floats]:
         shares = softmax(logits + np.log(prior))
