@@ -15,7 +15,7 @@ from mercer.ensemble.stacking import Stack, Stacker
 from mercer.ensemble.target_encoding import with_target_encodings
 from mercer.formulations.formulation import Fit, Formulation, HeldOutScores, Settings
 from mercer.formulations.training import Fold, TrainingSet
-from mercer.kernel_learning.configs import GENERAL
+from mercer.kernel_learning.configs import FEW_ROWS, GENERAL
 from mercer.kernel_learning.segments import Segments
 from mercer.kernel_learning.training_set import distinct_rows, time_features
 from mercer.model.ensemble import AdditiveMember, Ensemble, Member
@@ -25,7 +25,7 @@ from mercer.solvers.folds import stratified_folds
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report
 
 _ROUGH_LEAF_SIZE = 1000
-_USUAL_ROWS, _MAX_EFFORT = 5000, 2.5
+_FEWEST_ROWS, _USUAL_ROWS, _MAX_EFFORT = 200, 5000, 2.5
 _MIN_GAIN = 0.002
 """Kernels that lower the additive members' loss by a smaller share get no more effort."""
 _MAX_TREND_LOSS = 0.5
@@ -39,8 +39,9 @@ _KEPT_ROWS = 500
 class Effort:
     """How the work follows the number of rows."""
 
+    n_members: int
     n_folds: int
-    """How many kernels each member learns. Few rows need several, and can afford them."""
+    """How many kernels each member learns. Few rows need more of both, and can afford them."""
     further_learning: float
     """Kernels that help go on learning, for this many times their first steps."""
     leaf_size: int
@@ -49,7 +50,8 @@ class Effort:
     def for_rows(cls, n_rows: int) -> "Effort":
         """Return the effort for so many distinct rows."""
         return cls(
-            n_folds=5 if n_rows <= 200 else 3 if n_rows <= 1500 else 1,
+            n_members=4 if n_rows <= _FEWEST_ROWS else 3,
+            n_folds=5 if n_rows <= _FEWEST_ROWS else 3 if n_rows <= FEW_ROWS else 1,
             further_learning=min(np.log2(n_rows / _USUAL_ROWS), _MAX_EFFORT),
             leaf_size=3200 if n_rows <= 30_000 else 2200,
         )
@@ -167,7 +169,7 @@ class _EnsembleFit:
             if self._config.monotone and not config.response.adds_to_offset:
                 config = replace(config, response=Probit())
             configs.append(replace(config, kernel=kernel))
-        return configs
+        return configs[: self._effort.n_members]
 
     @property
     def _additive_fits(self) -> list[CrossFitted]:

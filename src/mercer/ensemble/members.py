@@ -9,6 +9,7 @@ from mercer.kernel_learning.configs import (
     GENERAL_FOR_CLASSES,
     MIXED,
     ROUGH,
+    SMOOTH,
     KernelConfig,
     TermConfig,
 )
@@ -49,6 +50,15 @@ _STRAIGHT = KernelConfig(
     has_local_batches=False,
     min_noise=1e-10,
 )
+_STIFF = KernelConfig(
+    (TermConfig(Linear()), SMOOTH, ROUGH),
+    column_prior=0.7,
+    shape_prior=0.35,
+    likelihood_share=1.0,
+    freedom_cost=0.0,
+    n_steps=60,
+    has_local_batches=False,
+)
 _UNMIXED = KernelConfig(
     (ROUGH, FINE_ROUGH), n_knots=33, rank_share=0.5, column_prior=0.7, segment_prior=0.7
 )
@@ -67,6 +77,7 @@ _MEMBERS: dict[type[Likelihood], list[MemberConfig]] = {
         MemberConfig(_RICH, Robust(log_strength=0.4)),
         MemberConfig(_WHITENED, Direct(), ignores_time=True),
         MemberConfig(_STRAIGHT, Direct()),
+        MemberConfig(_STIFF, Direct(log_strength=0.8)),
     ],
     Tweedie: [
         MemberConfig(_RICH, NewtonStep()),
