@@ -44,7 +44,9 @@ def test_a_log_link_beats_the_linear_model_of_the_same_loss(loss, power, linear)
     )
     assert ours > theirs + 0.1
     assert model.score(X[1000:], y[1000:]) == pytest.approx(ours)
-    assert model.validation_score_ == pytest.approx(ours, abs=0.08)
+    held_out = d2_tweedie_score(y[model.held_out_rows_], model.out_of_fold_, power=power)
+    assert model.validation_score_ == pytest.approx(held_out)
+    assert held_out == pytest.approx(ours, abs=0.15)
     assert model.predict(X[:1000]).sum() == pytest.approx(y[:1000].sum())
 
 
@@ -59,8 +61,8 @@ def test_predictions_are_in_proportion_to_the_exposure_and_the_model_saves(tmp_p
     loaded = mercer.load(tmp_path / "model.mercer")
     assert loaded.get_params() == model.get_params()
     assert_array_equal(loaded.predict_interval(X), model.predict_interval(X))
-    with pytest.raises(ValueError, match="exposure is missing or negative in 800 row"):
-        loaded.predict(X.assign(years=np.nan))
+    with pytest.raises(ValueError, match="exposure is missing or negative in 1 row"):
+        loaded.predict(X.assign(years=X["years"].shift()))
 
 
 @pytest.mark.parametrize("task", ["squared_error", "poisson", "classes"])

@@ -39,7 +39,7 @@ def _residuals(training: TrainingSet, weights: Floats) -> Floats:
     others = np.flatnonzero(training.column_types.n_levels <= MAX_LEVELS).tolist()
     fit = AdditiveFit(training, Gaussian(), BinnedTerms(training), weights)
     fit.learn(others, paired=(), seconds=training.monitor.seconds_left / 10)
-    return training.y - fit.scores
+    return training.y - fit.scores + fit.scores.mean(axis=1, keepdims=True)
 
 
 def _recurs(codes: Floats, folds: Indices) -> bool:
