@@ -22,7 +22,7 @@ from mercer.runtime.lapack import invert_in_place, subtract_product
 _MAX_INDEPENDENT_TARGETS = 3
 """More targets than this do not outweigh the priors further: they are seldom independent."""
 _DECAY = 0.75
-_CHANCE_ROWS = 3000
+_CHANCE_ROWS = 8000
 """On fewer and noisier rows the learning gains more by chance, so freedom must cost more."""
 
 
@@ -43,7 +43,10 @@ class Objective(ABC):
         )
         """How many errors each target counts for."""
         self._freedom_cost = config.freedom_cost * self._effective_rows * n_targets / 2
-        self._chance_factor = _CHANCE_ROWS / effective_size(training)
+        # Where a few rows hold most of the variance, as with rare events, only those count.
+        squares = (training.targets**2).sum(axis=1)
+        kurtosis = np.mean(squares**2) / (np.mean(squares) ** 2 + 1e-300)
+        self._chance_factor = _CHANCE_ROWS * np.clip(kurtosis / 3, 1, 10) / effective_size(training)
         self._unexplained = 1.0
         """The latest batch's loss, as a share of a constant's."""
 
