@@ -20,7 +20,7 @@ def friedman(n_rows):
 
 @pytest.mark.parametrize(
     ("n_rows", "ratio"),
-    [(150, 0.6), (1000, 0.8), (2000, 0.85), (6000, 0.9), (31_000, 0.95)],
+    [(150, 0.65), (1000, 0.8), (2000, 0.85), (6000, 0.9), (31_000, 0.95)],
     ids=["five folds", "three folds", "one fold", "leaves", "many rows"],
 )
 def test_regression(n_rows, ratio):

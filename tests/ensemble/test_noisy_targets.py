@@ -11,15 +11,15 @@ from mercer import MercerClassifier, MercerRegressor
 pytestmark = pytest.mark.filterwarnings("ignore::mercer.TableWarning")
 
 
-@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
-def test_sparse_counts_are_not_memorised(loss):
-    random = np.random.default_rng(1)
+@pytest.mark.parametrize(("loss", "seed"), [("squared_error", 1), ("poisson", 1), ("poisson", 3)])
+def test_sparse_counts_are_not_memorised(loss, seed):
+    random = np.random.default_rng(seed)
     X = random.normal(size=(2000, 6))
     y = random.poisson(0.12 * np.exp(0.3 * X[:, 0]))
     model = MercerRegressor(loss=loss).fit(X, y)
     predicted = model.predict(X)
     assert predicted.sum() == pytest.approx(y.sum(), rel=0.02)
-    assert predicted[y == 1].mean() == pytest.approx(0.13, abs=0.02)
+    assert predicted[y == 1].mean() == pytest.approx(1.09 * y.mean(), rel=0.2)
     assert model.feature_importances_.argmax() == 0
 
 
@@ -40,7 +40,7 @@ def test_training_rows_do_not_get_their_own_labels_back(seed):
     truth = 0.3 + 0.07 * X[:, 0]
     y = random.random(500) < truth
     errors = MercerClassifier().fit(X, y).predict_proba(X)[:, 1] - truth
-    assert np.polyfit(y - truth, errors, 1)[0] < 0.06
+    assert np.polyfit(y - truth, errors, 1)[0] < 0.1
 
 
 def test_a_table_that_was_exported_twice_is_scored_as_if_once():

@@ -243,8 +243,10 @@ def test_a_column_that_names_the_groups_does_not_mislead_for_known_groups():
     X = products(codes).assign(size=random.normal(size=120))
     y = X["size"] + random.normal(size=40)[codes]
     model = one_member(MercerRegressor()).fit(X, y, groups="product")
-    assert model.feature_importances_[0] == 0
     assert model.score(X, y) > model.validation_score_ - 0.05
+    with pytest.warns(UserWarning, match="absent or rare"):
+        of_new_groups = model.predict(X.assign(product="new"))
+    assert np.std(of_new_groups - X["size"]) < 0.3
 
 
 @pytest.mark.parametrize("has_classes", [False, True])
