@@ -33,7 +33,7 @@ _MAX_MATCHED_COLUMNS, _MAX_ENTRIES_WITH_TRIPLES = 9, 100_000
 
 
 @dataclass
-class _Effect:
+class _FittedTerm:
     """One term's part in one score."""
 
     term: BinnedTerm
@@ -43,7 +43,7 @@ class _Effect:
     freedom: float = 0.0
 
     @classmethod
-    def zero(cls, term: BinnedTerm, variance: float, is_variance_learnt: bool) -> "_Effect":
+    def zero(cls, term: BinnedTerm, variance: float, is_variance_learnt: bool) -> "_FittedTerm":
         size, width = term.basis.shape
         return cls(term, np.zeros((term.n_bins // size, width)), variance, is_variance_learnt)
 
@@ -110,7 +110,9 @@ class _OneScore:
             term = self._terms[names[index]]
             gain, variance = self._gain(term)
             if gain > min_gain and len(self.effects) < n_before + limit:
-                self.effects[names[index]] = _Effect.zero(term, variance, is_variance_learnt=True)
+                self.effects[names[index]] = _FittedTerm.zero(
+                    term, variance, is_variance_learnt=True
+                )
                 self.step(names[index])
         return len(self.effects) - n_before
 
@@ -131,7 +133,7 @@ class AdditiveFit:
         self._baseline = likelihood.baseline(self.y, weights + 0.5 / len(weights))
         self.scores = np.repeat(self._baseline[:, None], training.n_rows, axis=1)
         self.effects = [
-            {INTERCEPT: _Effect.zero(terms[INTERCEPT], _MAX_VARIANCE, is_variance_learnt=False)}
+            {INTERCEPT: _FittedTerm.zero(terms[INTERCEPT], _MAX_VARIANCE, is_variance_learnt=False)}
             for _ in self.y
         ]
         self._monotone_tables: list[LookupTable] = []
@@ -212,7 +214,7 @@ class AdditiveFit:
                 names = [TermName(each, "free") for each in combinations(columns, order)]
                 variance = total / max_order / len(names)
                 for name in names:
-                    effect = _Effect.zero(self.terms[name], 0.0, is_variance_learnt=False)
+                    effect = _FittedTerm.zero(self.terms[name], 0.0, is_variance_learnt=False)
                     score.effects.setdefault(name, effect).variance += variance
         other._sweep(2 * _N_SWEEPS)
         return other

@@ -1,4 +1,4 @@
-"""A fitted ensemble of kernel models. On many rows, each is solved in the leaves of a tree."""
+"""A fitted ensemble of additive and kernel models. A kernel is solved in the leaves of a tree."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A bounded sample of Dask's rows for the search. The final fit is to all, on the workers."""
+"""A bounded sample of Dask's rows, for the search and for the default models."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
