@@ -78,7 +78,7 @@ def _inverses(
     kernel = learnable.kernel() + 1.0
     for batch in batches:
         gram = kernel.gram(training.X[batch], Resources(1))
-        matrix = np.empty((len(batch), len(batch)), learnable.dtype)
+        matrix: Floats = np.empty((len(batch), len(batch)), learnable.dtype)
         gram.fill(matrix, gram.everything, gram.everything)
         matrix.flat[:: len(batch) + 1] += noise[batch]
         if training.monitor.limit_reached:

@@ -61,7 +61,7 @@ def _error_finding(name: str, actual: Floats, predicted: Floats) -> Finding:
     return Finding(
         "How good it is",
         f"Its predictions of {name} are off by {amount(error)} on average.",
-        f"Always guessing the typical value, {amount(np.median(actual))}, would be off by "
+        f"Always guessing the typical value, {amount(float(np.median(actual)))}, would be off by "
         f"{amount(baseline)}, {verdict}.",
     )
 

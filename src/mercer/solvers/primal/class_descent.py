@@ -52,7 +52,7 @@ class ClassDescent:
         self._sums = np.zeros(len(targets))
         self.coef = np.zeros((len(targets), width + 1))
         self._order = np.arange(n_rows)
-        self._classes: np.ndarray = np.tile(np.arange(len(targets), dtype=np.int32), (n_rows, 1))
+        self._classes: Indices = np.tile(np.arange(len(targets), dtype=np.int32), (n_rows, 1))
         self._seed = np.ones(1, np.uint64)
         self._visits_left = max_passes * targets.size
         self._visits_per_call = _ENTRIES_PER_CALL / (X.size / n_rows + 10)

@@ -114,7 +114,7 @@ class ErrorPath:
                 for band in bands
             ]
             height = sum(map(len, lefts))
-            space = np.empty(height * panels[0].shape[1], dtype)
+            space: Floats = np.empty(height * panels[0].shape[1], dtype)
             totals = np.zeros((len(mixtures), len(rotated)))
             for rows, panel in zip(row_parts, panels, strict=True):
                 products = space[: height * panel.shape[1]].reshape(height, -1)
