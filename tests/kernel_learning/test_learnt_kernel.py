@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR as ReferenceSVR
@@ -143,13 +143,25 @@ def test_what_cannot_be_learnt_is_refused():
 
 @pytest.mark.parametrize(
     "model",
-    [SVC(kernel="learned", probability=True), Tuned(LSSVC(kernel="learned", probability=True))],
+    [
+        SVC(kernel="learned", probability=True),
+        KernelLogisticRegression(kernel="learned"),
+        Tuned(LSSVC(kernel="learned", probability=True)),
+    ],
 )
 def test_probabilities_do_not_trust_a_kernel_that_has_learnt_noise(model):
     random = np.random.default_rng(0)
     noise, labels = random.normal(size=(600, 25)), random.integers(2, size=600)
     model.fit_quietly(noise[:100], labels[:100])
     assert log_loss(labels[100:], model.predict_proba(noise[100:])) < np.log(2) + 0.05
+
+
+def test_the_score_of_the_chosen_alpha_is_that_of_cross_validating_the_learning():
+    X, y = np.random.default_rng(0).normal(size=(60, 8)), np.random.default_rng(1).normal(size=60)
+    model = KernelRidgeCV([1.0], kernel="learned", cv=KFold(2).split(X)).fit(X, y)
+    expected = cross_val_score(KernelRidge(1.0, kernel="learned"), X, y, cv=KFold(2)).mean()
+    assert model.best_score_ == pytest.approx(expected, abs=0.02)
+    assert -KernelRidgeCV(kernel="learned").fit(X, y).best_score_ > 0.95 * y.var()
 
 
 def test_tuned_chooses_the_learnt_kernel_and_scores_it_honestly(tuned):

@@ -1,7 +1,9 @@
 """Ridge and kernel ridge regression that choose their own alpha, or one for each target."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +17,7 @@ from mercer.estimators.common.parameters import BOOLEAN, NON_NEGATIVE, NONE, RUL
 from mercer.estimators.common.regressor import Regressor
 from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.chosen_alpha import ChosenAlpha
-from mercer.formulations.formulation import AlphaChoice, Formulation
+from mercer.formulations.formulation import AlphaChoice, Fit
 from mercer.formulations.training import TrainingSet
 from mercer.runtime.arrays import Floats, Indices
 
@@ -53,7 +55,7 @@ class _RidgeCVBase(Regressor):
         "store_cv_results": BOOLEAN,
     }
 
-    def _formulation(self) -> Formulation:
+    def _formulation(self) -> ChosenAlpha:
         alphas = np.atleast_1d(np.array(self.alphas, float))
         if self.cv is None and not alphas.all():
             raise ValueError("alphas must be > 0 when rows are left out in turn. For 0, set cv.")
@@ -66,6 +68,16 @@ class _RidgeCVBase(Regressor):
             score=None if self.scoring is None else self._score,
             keeps_rows=self.store_cv_results,
         )
+
+    def _solve(self, training: TrainingSet) -> Fit:
+        if isinstance(self.cv, Iterator):  # It may be needed twice.
+            return copy(self).set_params(cv=list(self.cv))._solve(training)
+        fit, traits = super()._solve(training), self.kernel_traits
+        if traits is None or not traits.is_learnt or fit.choice is None:
+            return fit
+        # The kernel has seen the rows that were left out, which makes their scores optimistic.
+        scores = self._formulation().nested_scores(training, fit.choice.alphas, self._settings)
+        return replace(fit, choice=replace(fit.choice, scores=scores))
 
     def _split(self, training: TrainingSet) -> list[tuple[Indices, Indices]]:
         rows = np.arange(len(training.weights))
@@ -183,8 +195,9 @@ class KernelRidgeCV(_RidgeCVBase):
     Attributes
     ----------
     alpha_, best_score_, cv_results_
-        As in ``RidgeCV``. With ``kernel="learned"`` the scores are optimistic, since the kernel
-        was learnt from the left-out rows too. Those of ``Tuned`` are not.
+        As in ``RidgeCV``. With ``kernel="learned"``, ``best_score_`` comes from the folds of
+        ``cv``, or else five, that each learn a kernel of their own. ``cv_results_`` is of the one
+        kernel that saw all rows, and so is optimistic.
     report_, kernel_, dual_coef_, X_fit_, intercept_
         As in ``LSSVR``, of the fit to all rows.
     """

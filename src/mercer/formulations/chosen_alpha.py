@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from sklearn.metrics import r2_score
 
 from mercer.formulations.formulation import AlphaChoice, Fit, Formulation, Settings
 from mercer.formulations.kernel_setup import KernelSetup
@@ -18,11 +19,20 @@ from mercer.kernels.kernel import Kernel
 from mercer.model.linear_model import LinearModel
 from mercer.runtime.arrays import Floats, Indices, scatter
 from mercer.runtime.products import shared_product
+from mercer.solvers.folds import N_FOLDS
 from mercer.solvers.ridge.error_path import ErrorPath
 from mercer.solvers.ridge.spectrum import SpectralFits, Spectrum
 
 Score = Callable[[Floats, Floats, Floats], float]
 """Takes targets and predictions, both of shape (n_targets, n_rows), and the weights."""
+
+
+def _r2(targets: Floats, predictions: Floats, weights: Floats) -> float:
+    return float(r2_score(targets.T, predictions.T, sample_weight=weights))
+
+
+def _negative_squared_error(targets: Floats, predictions: Floats, weights: Floats) -> float:
+    return -float(np.mean((targets - predictions) ** 2 * weights))
 
 
 class _Spectra:
@@ -112,6 +122,32 @@ class ChosenAlpha(Formulation):
         if guess is not None and not fit.report.n_iter:
             fit = replace(fit, report=replace(fit.report, solver="eigenvalues"))
         return replace(fit, choice=choice)
+
+    def nested_scores(
+        self, training: TrainingSet, alphas: Floats, settings_for: Callable[[TrainingSet], Settings]
+    ) -> Floats:
+        """Return the chosen alphas' scores, from folds that each get their own settings."""
+        y, weights, kept = training.y, training.weights, training.weights.nonzero()[0]
+        problem = LeastSquares(np.broadcast_to(alphas, len(y)))
+
+        def predict(train: Indices, test: Indices) -> Floats:
+            is_train = np.isin(np.arange(len(weights)), train)
+            part = replace(training, weights=weights * is_train, advice=[])
+            with training.resources.borrowed():
+                model = problem.fit(part, settings_for(part)).model
+                return model.predict(training.X[test], training.resources).T
+
+        def scored(default: Score, rows: Indices, predictions: Floats) -> Floats:
+            score = self.score or default
+            return self._scored(score, predictions[None], y[:, rows], weights[rows])[0]
+
+        if self.split is not None:
+            folds = [(train, np.intersect1d(test, kept)) for train, test in self.split(training)]
+            return np.mean([scored(_r2, test, predict(train, test)) for train, test in folds], 0)
+        tests = np.array_split(np.random.default_rng(0).permutation(kept), min(N_FOLDS, len(kept)))
+        predictions = np.hstack([predict(np.setdiff1d(kept, test), test) for test in tests])
+        scores = scored(_negative_squared_error, np.concatenate(tests), predictions)
+        return scores if self.score else scores * len(kept) / len(weights)
 
     def _choice(self, scores: Floats, by_row: Floats | None) -> AlphaChoice:
         """Return the first best alpha for each column of ``scores`` (n_alphas, n_choices)."""
