@@ -27,7 +27,9 @@ def test_a_model_of_claims_is_fitted_described_and_evaluated(command):
     summary = json.loads(command(*FIT, *options, *outputs, "--json").out)
     assert summary["parameters"] == {"loss": "poisson", "exposure": "years", "decreasing": "age"}
     assert summary["scoring"] == "d2_poisson"
-    assert "poisson" in Path("m.html").read_text(encoding="utf-8")
+    page = Path("m.html").read_text(encoding="utf-8")
+    assert "poisson" in page
+    assert "measured as deviance" in page
     model, (X, y) = mercer.load("m.mercer"), policies(240)
     assert model.monotonic_cst == {"age": -1}
     assert_allclose(model.predict(X).sum(), y.sum())

@@ -65,6 +65,23 @@ def test_predictions_are_in_proportion_to_the_exposure_and_the_model_saves(tmp_p
         loaded.predict(X.assign(years=X["years"].shift()))
 
 
+@pytest.mark.filterwarnings("ignore::mercer.TableWarning")
+@pytest.mark.parametrize(("loss", "value"), [("poisson", 0), ("poisson", 2), ("gamma", 0.1)])
+def test_a_constant_target_is_fitted_and_scored(loss, value):
+    X, y = policies(100)
+    model = brief(MercerRegressor(loss=loss), 3).fit(X, np.full(100, value))
+    assert_allclose(model.predict(X), value, rtol=1e-9, atol=1e-9)
+    assert model.score(X, np.full(100, value)) == 1
+    assert model.fit(X, y + 1).score(X, np.full(100, value)) == 0
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_a_huge_claim_stays_in_the_total(loss):
+    X, _ = policies(240)
+    y = np.append(1e6, np.random.default_rng(0).lognormal(7, 1, 239))
+    assert brief(MercerRegressor(loss=loss), 5).fit(X, y).predict(X).sum() == pytest.approx(y.sum())
+
+
 @pytest.mark.parametrize("task", ["squared_error", "poisson", "classes"])
 def test_monotone_columns_hold_for_every_row_though_the_data_disagree(task):
     random = np.random.default_rng(0)
@@ -98,6 +115,7 @@ def test_monotone_columns_hold_for_every_row_though_the_data_disagree(task):
         ({"loss": "poisson", "exposure": "town"}, {}, "town"),
         ({"loss": "poisson", "exposure": "years"}, {"years": -1.0}, "negative"),
         ({"loss": "poisson", "exposure": "years"}, {"years": np.arange(200) % 2}, "exposure of 0"),
+        ({"loss": "poisson", "exposure": "years", "monotonic_cst": {"years": 1}}, {}, "exposure"),
         ({"monotonic_cst": {"town": 1}}, {}, "town"),
         ({"monotonic_cst": {"age": 2}}, {}, "monotonic_cst"),
         ({"monotonic_cst": [1, 0]}, {}, "2 entries for 4 columns"),

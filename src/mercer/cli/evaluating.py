@@ -12,10 +12,9 @@ from mercer.cli import scores
 from mercer.cli.applying import labelled_batches, load_for
 from mercer.cli.arguments import UsageError
 from mercer.cli.printing import number, say, show
-from mercer.estimators.ensemble import power_of
 from mercer.inspection.class_scores import scores_by_class
 from mercer.io import models
-from mercer.table_models.default_models import d2_score
+from mercer.table_models.default_models import d2_score, log_link_power
 from mercer.tables.schema.ambiguities import fixed_columns
 
 
@@ -89,10 +88,8 @@ def evaluate(options: Namespace) -> None:
     result: dict[str, Any] = {"rows": len(actual), "rows_without_target": n_rows - len(actual)}
     if is_regressor(model):
         result |= _regression_scores(actual, predicted, extra if options.interval else None)
-        if getattr(model, "loss", None) in ("poisson", "gamma", "tweedie"):
-            result[f"d2_{model.loss}"] = d2_score(
-                actual, predicted, power_of(model.loss, model.power)
-            )
+        if power := log_link_power(model):
+            result[f"d2_{model.loss}"] = d2_score(actual, predicted, power)
     else:
         result |= _class_scores(model, actual, predicted, extra)
     if sets:

@@ -48,6 +48,8 @@ class _EnsembleEstimator(Estimator):
         monotone = {
             k: direction for k, direction in (self.monotonic_cst or {}).items() if direction
         }
+        if self.exposure in monotone:
+            raise ValueError("monotonic_cst cannot name the exposure, whose effect is fixed.")
         return Stacking(
             self._likelihood,
             self.exposure,

@@ -12,6 +12,7 @@ from mercer.reports.axes import as_dates
 from mercer.reports.facts import ReportFacts
 from mercer.reports.held_out import gains
 from mercer.runtime.arrays import Floats
+from mercer.table_models.default_models import d2_score, log_link_power
 from mercer.tables.wrapped import take_rows
 from mercer.uncertainty.threshold import Decision
 
@@ -63,6 +64,18 @@ def _error_finding(name: str, actual: Floats, predicted: Floats) -> Finding:
         f"Its predictions of {name} are off by {amount(error)} on average.",
         f"Always guessing the typical value, {amount(float(np.median(actual)))}, would be off by "
         f"{amount(baseline)}, {verdict}.",
+    )
+
+
+def _deviance_finding(power: float, name: str, actual: Floats, predicted: Floats) -> Finding:
+    """Judge a log link by its own loss. On rare events, always guessing 0 is off by the least."""
+    share = d2_score(actual, predicted, power)
+    verdict = f"removes {percent(share)} of its error" if share > 0 else "is no improvement"
+    return Finding(
+        "How good it is",
+        f"Its predictions of {name} add up to {amount(predicted.sum())}, for an actual "
+        f"{amount(actual.sum())}.",
+        f"Beside always guessing the mean, the model {verdict}, measured as deviance.",
     )
 
 
@@ -199,8 +212,9 @@ def _validation_finding(facts: ReportFacts) -> Finding:
 def findings_of(facts: ReportFacts) -> Iterator[Finding]:
     """Yield the findings, the most important first."""
     if is_regressor(facts.model):
+        power = log_link_power(facts.model)
         for target in facts.targets:
-            yield _error_finding(*target)
+            yield _deviance_finding(power, *target) if power else _error_finding(*target)
         yield from _interval_findings(facts)
     else:
         yield from _class_findings(facts)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.metrics import d2_tweedie_score, get_scorer, make_scorer
+from sklearn.metrics import get_scorer, make_scorer, mean_tweedie_deviance
 
 from mercer.ensemble.likelihoods import NEEDS_LOG_LINK
 from mercer.estimators import LSSVC, LSSVR, LogisticRegression, Ridge
@@ -41,14 +41,29 @@ def _is_wide_and_sparse(X: Rows) -> bool:
 
 
 def d2_score(y: Any, predictions: Floats, power: float, sample_weight: Any = None) -> float:
-    """Return the share of the Tweedie deviance that is explained, in the mean over the targets."""
+    """Return the share of the Tweedie deviance that is explained, in the mean over the targets.
+
+    As with R squared, a constant target scores 1 if it is predicted exactly, and else 0.
+    """
     columns = [np.asarray(each, float).reshape(len(predictions), -1).T for each in (y, predictions)]
-    # A row without exposure is predicted as exactly 0, which scikit-learn refuses.
-    scores = [
-        d2_tweedie_score(target, means.clip(1e-100), power=power, sample_weight=sample_weight)
-        for target, means in zip(*columns, strict=True)
-    ]
+    scores = []
+    for target, means in zip(*columns, strict=True):
+        constant = np.full_like(target, np.average(target, weights=sample_weight))
+        # A mean may be exactly 0, as it is without exposure, which scikit-learn refuses.
+        ours, of_constant = (
+            mean_tweedie_deviance(
+                target, each.clip(1e-100), power=power, sample_weight=sample_weight
+            )
+            for each in (means, constant)
+        )
+        is_constant = np.allclose(target, constant, rtol=1e-12, atol=0) or of_constant <= 0
+        scores.append(float(np.allclose(means, target)) if is_constant else 1 - ours / of_constant)
     return float(np.mean(scores))
+
+
+def log_link_power(model: Any) -> float:
+    """Return the Tweedie power of a ``MercerRegressor`` that has a log link, or else 0."""
+    return power_of(model.loss, model.power) if isinstance(model, MercerRegressor) else 0.0
 
 
 def _monotone_features(constraints: Any, schema: Schema) -> dict[int, int]:
@@ -269,7 +284,9 @@ class MercerRegressor(_DefaultModel):
 
     @property
     def _config(self) -> ReadingConfig:
-        return replace(super()._config, exposure=self.exposure)
+        # The totals of counts and claims depend on their largest values.
+        has_log_link = self.loss != "squared_error"
+        return replace(super()._config, exposure=self.exposure, keeps_large_targets=has_log_link)
 
     def _check_request(self, X: Any, time: Any) -> None:
         super()._check_request(X, time)

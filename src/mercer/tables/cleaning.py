@@ -215,7 +215,7 @@ def without_outlying_targets(dataset: Dataset) -> Dataset:
     outliers = ~_is_inlier(bounds, dataset.y) & has_weight
     note = (
         f"The target is far beyond its other values in {dataset.places(outliers)}, "
-        "which the fit and the score leave out."
+        "which the fit and the score leave out. To overrule it, use clean=False (--no-clean)."
     )
     all_rows = dataset.all_rows
     if all_rows is not None:

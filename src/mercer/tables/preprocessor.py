@@ -34,6 +34,8 @@ class ReadingConfig:
     clean: bool = True
     exposure: str | int | None = None
     """A column that multiplies the prediction, and so is neither cleaned nor filled."""
+    keeps_large_targets: bool = False
+    """Whether the cleaning leaves outliers among the targets alone."""
 
     def schema_of(self, X: Any, left_out: Mapping[Hashable, str] | None = None) -> Schema:
         """Return the schema of raw rows."""

@@ -212,7 +212,7 @@ def read_dataset(
     )
     if config.clean and not is_kernel_matrix:
         dataset = cleaning.without_outlying_cells(dataset)
-    if config.clean and not dataset.has_classes:
+    if config.clean and not dataset.has_classes and not config.keeps_large_targets:
         dataset = cleaning.without_outlying_targets(dataset)
     dataset = _with_dependence(dataset, time, may_find_time)
     return dataset if is_kernel_matrix else _with_warnings(dataset)
