@@ -25,7 +25,7 @@ def errors(actual: Floats, predicted: Floats) -> dict[str, float]:
 def class_baselines(actual: Any) -> dict[str, float]:
     """Return the scores of always predicting the classes' shares."""
     shares = np.unique(actual, return_counts=True)[1] / len(actual)
-    log_loss = -shares @ np.log(shares)
+    log_loss = -float(shares @ np.log(shares))
     return {
         "baseline_accuracy": shares.max(),
         "baseline_log_loss": log_loss,

@@ -150,7 +150,8 @@ class Segments:
         sources = np.unique(types.sources[start.columns], return_inverse=True)[1]
         slots = np.concatenate([output.slots for output in outputs])
         design, kinds, families = _design(start.segment_outputs, sources, slots)
-        return cls(start, sources.max() + 1, design, kinds, families, X[:: 1 + len(X) // 2000])
+        n_sources = int(sources.max()) + 1
+        return cls(start, n_sources, design, kinds, families, X[:: 1 + len(X) // 2000])
 
     def whitening(self) -> Floats:
         """Return the matrix that decorrelates the first maps' outputs, and keeps their size."""
@@ -184,9 +185,9 @@ def _design(
     first_slots = n_slots.cumsum() - n_slots
     parts = [
         _one_hot(np.zeros_like(owners), 1),
-        _one_hot(sources[owners], sources.max() + 1),
+        _one_hot(sources[owners], int(sources.max()) + 1),
         sparse.hstack(shapes),
-        _one_hot(first_slots[owners] + slots, n_slots.sum()),
+        _one_hot(first_slots[owners] + slots, int(n_slots.sum())),
     ]
     kinds = np.repeat(np.arange(len(parts)), [part.shape[1] for part in parts])
     n_single = len(kinds) - n_slots.sum()

@@ -120,7 +120,7 @@ def _draw_spread(effect: Effect, ax: Any) -> None:
         step = 2 * half * np.ceil(np.ptp(edges) / 25 / (2 * half) or 1)
         edges = np.arange(edges[0] - half, edges[-1] + step, step)
     counts = np.histogram(effect.spread, edges)[0]
-    heights = 0.2 * counts / max(counts.max(), 1)
+    heights = 0.2 * counts / counts.max(initial=1)
     ax.stairs(heights, edges, fill=True, color="0.87", transform=ax.get_xaxis_transform())
     ax.set_xlim(edges[0], edges[-1])
 

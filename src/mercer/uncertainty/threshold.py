@@ -97,7 +97,8 @@ class BinaryPredictions:
 
     def score(self, name: str, predicted: Any) -> float:
         """Return the named score of these predictions."""
-        tn, fp, fn, tp = np.bincount(2 * self.is_positive + predicted, self.weights, minlength=4)
+        counts = np.bincount(2 * self.is_positive + predicted, self.weights, minlength=4)
+        tn, fp, fn, tp = map(np.asarray, counts)
         return float(SCORES[name](Counts(tp, fp, fn, tn)))
 
     def best_threshold(self, name: str) -> float:

@@ -176,7 +176,7 @@ class _AdmmState:
         gram = SubsetGram(self._gram, rows)
         sizes = math.sqrt(len(rows)) * np.abs(gram.diagonal)
         float32_noise = gram.float32_error * sizes.max()
-        tries_float32 = penalties.is_rough and 3 * float32_noise < penalties.typical
+        tries_float32 = bool(penalties.is_rough and 3 * float32_noise < penalties.typical)
         noise = float32_noise if tries_float32 else 1e-15 * sizes
         values = np.maximum(penalties.values[rows], noise)
         matrix = RidgeMatrix(gram, weights=1 / values, alpha=1.0)

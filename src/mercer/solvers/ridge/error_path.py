@@ -107,7 +107,7 @@ class ErrorPath:
             sizes = np.abs(self.rotated[targets]).max(axis=1, keepdims=True)
             sizes[sizes == 0] = 1
             rotated = self.rotated[targets] / sizes
-            lefts = [
+            lefts: list[Floats] = [
                 (band.shapes[:, None] * rotated[:, band.part])
                 .astype(dtype)
                 .reshape(-1, band.shapes.shape[1])
