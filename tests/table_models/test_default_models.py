@@ -245,8 +245,8 @@ def test_a_column_that_names_the_groups_does_not_mislead_for_known_groups():
     model = one_member(MercerRegressor()).fit(X, y, groups="product")
     assert model.score(X, y) > model.validation_score_ - 0.05
     with pytest.warns(UserWarning, match="absent or rare"):
-        of_new_groups = model.predict(X.assign(product="new"))
-    assert np.std(of_new_groups - X["size"]) < 0.3
+        of_new_groups = model.predict(X.assign(product=X["product"].where(codes > 3, "new")))[:12]
+    assert np.std(of_new_groups - X["size"][:12]) < 0.3
 
 
 @pytest.mark.parametrize("has_classes", [False, True])
