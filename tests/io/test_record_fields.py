@@ -54,7 +54,7 @@ FIELDS = {
     "AdditiveMember": "model inverse_link",
     "LevelMeans": "column means",
     "Blend": "coef intercept members vectors space level_means has_log_link exposure",
-    "Recipe": "scale missing_values day_first as_codes clean exposure",
+    "Recipe": "scale missing_values day_first as_codes clean exposure keeps_large_targets",
     "AlphaChoice": "alphas scores by_row",
     "ExactPosterior": "amplitudes noise has_intercept",
     "CentresPosterior": "amplitudes whitening root",

@@ -214,7 +214,8 @@ def _table_model_from_format_2(old: Stored) -> Stored:
 
 FROM_FORMAT_2: dict[str, Upgrade] = {
     "Recipe": lambda old: Stored(
-        old.name, old.fields | {"clean": old.fields["scale"], "exposure": None}
+        old.name,
+        old.fields | {"clean": old.fields["scale"], "exposure": None, "keeps_large_targets": False},
     ),
     "Preparation": changed(added={"exposure": None}),
     **dict.fromkeys(("Tuned", "MercerRegressor"), _table_model_from_format_2),
