@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
-from sklearn.metrics import r2_score
 
 from mercer.formulations.formulation import AlphaChoice, Fit, Formulation, Settings
 from mercer.formulations.kernel_setup import KernelSetup
@@ -27,8 +26,16 @@ Score = Callable[[Floats, Floats, Floats], float]
 """Takes targets and predictions, both of shape (n_targets, n_rows), and the weights."""
 
 
+def _explained_shares(unexplained: Floats, targets: Floats, weights: Floats) -> Floats:
+    """Return R squared, given weighted sums of squared errors with a last axis for the targets."""
+    centred = targets - targets[:, :1]
+    totals = (centred - (centred @ weights / weights.sum())[:, None]) ** 2 @ weights
+    of_constants = np.where(unexplained == 0, 1.0, 0.0)
+    return np.where(totals > 0, 1 - unexplained / totals, of_constants)
+
+
 def _r2(targets: Floats, predictions: Floats, weights: Floats) -> float:
-    return float(r2_score(targets.T, predictions.T, sample_weight=weights))
+    return float(_explained_shares((targets - predictions) ** 2 @ weights, targets, weights).mean())
 
 
 def _negative_squared_error(targets: Floats, predictions: Floats, weights: Floats) -> float:
@@ -219,7 +226,4 @@ class ChosenAlpha(Formulation):
                 predictions = targets - self._all_errors(training, path)
                 return self._scored(self.score, predictions, targets, weights)
             unexplained = path.squared_errors(weights, training.resources)
-        centred = targets - targets[:, :1]
-        totals = (centred - (centred @ weights / weights.sum())[:, None]) ** 2 @ weights
-        of_constants = np.where(unexplained == 0, 1.0, 0.0)
-        return self._pooled(np.where(totals > 0, 1 - unexplained / totals, of_constants))
+        return self._pooled(_explained_shares(unexplained, targets, weights))
