@@ -45,7 +45,7 @@ def days(*dates):
         ["06:10", "09:15", "00:40 3 may", "01:05 9 may"],
         ["1.2.3", "1.10.0", "2.0.1"],
         [f"{k}{letter}" for k in range(1, 30) for letter in "acdf"],
-        [f"shop {k}" for k in range(400)],
+        [f"shop{k}" for k in range(400)],
     ],
 )
 def test_text_that_is_not_all_numbers_is_categories_however_many(levels):
@@ -79,9 +79,9 @@ def test_rare_spellings_are_one_with_a_note_unless_declared(cells):
     assert schema_of(pd.Categorical([*cells, "NA"])).width == 5
 
 
-def test_free_text_and_a_word_among_few_numbers_are_noted():
+def test_an_identifier_and_a_word_among_few_numbers_are_noted():
     frame = pd.DataFrame(
-        {"said": [f"remark {k}" for k in range(40)], "stars": ["1", "2", "3", "unsure"] * 10}
+        {"said": [f"AB-{k}" for k in range(40)], "stars": ["1", "2", "3", "unsure"] * 10}
     )
     left_out, as_categories = Schema.fit(frame).notes
     assert "'said' is left out" in left_out
@@ -278,7 +278,7 @@ def test_a_limit_among_many_numbers_is_its_number(cell, number):
 
 def test_an_open_vocabulary_may_be_mostly_new_while_some_of_it_still_matches():
     def arrivals(days):
-        return [f"{hour}:10 {day} Mar" for hour in range(10, 20) for day in days]
+        return [f"gate{gate}pier{day}" for gate in range(10, 20) for day in days]
 
     table = Schema.fit(pd.DataFrame({"arrives": 5 * arrivals([1, 2, 3]) + arrivals([4])}))
     with pytest.warns(UserWarning, match="'arrives'"):

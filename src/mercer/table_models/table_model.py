@@ -162,8 +162,7 @@ class TableModel(Calibrated):
         name = type(self).__name__
         bar = monitor.progress_bar(name, unit="fits") if self.verbose else nullcontext()
         with undone_on_failure(self, monitor), bar, connected(X), computing():
-            dataset = self.read(X, y, sample_weight, groups, time, is_selected)
-            dataset = dataset if rows is None else dataset.subset(rows)
+            dataset = self.read(X, y, sample_weight, groups, time, is_selected, rows)
             if self.threshold is not None and (n_classes := len(dataset.labels)) != 2:
                 raise ValueError(f"A threshold needs two classes, and the target has {n_classes}.")
             fit = self._fit(dataset, monitor)
@@ -185,6 +184,7 @@ class TableModel(Calibrated):
         groups: Any = None,
         time: Any = None,
         is_selected: bool = False,
+        rows: Indices | None = None,
     ) -> Dataset:
         """Return the data as ``fit`` reads them."""
         return read_dataset(
@@ -199,6 +199,8 @@ class TableModel(Calibrated):
             may_find_time=self._may_find_time,
             sample_factor=self._sample_factor,
             is_selected=is_selected,
+            rows=rows,
+            n_jobs=self._n_jobs,
         )
 
     def _remember_columns(self, X: Any) -> None:

@@ -100,7 +100,7 @@ class Dataset:
 
     @cached_property
     def spans(self) -> dict[Any, slice]:
-        """Where each column lies in ``encoded``, by its name, if it is stored in every row."""
+        """Where each column lies in ``encoded``, by its name, but for text and sparse columns."""
         if self.schema is None:
             return {}
         if not self.schema.columns:
@@ -110,7 +110,8 @@ class Dataset:
         return {
             column.name: slice(end - column.width, end)
             for column, end in zip(self.schema.columns, ends, strict=True)
-            if column.width and not (self.schema.is_sparse and column.is_text)
+            if column.width and column.kind != "text"
+            if not (self.schema.is_sparse and column.is_text)
         }
 
     @property

@@ -1,7 +1,7 @@
 """The preprocessor: from raw rows and targets to the numbers that an estimator is fitted to."""
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,11 +10,13 @@ from scipy import sparse
 from sklearn.base import clone, is_regressor
 from sklearn.utils import get_tags
 
-from mercer.runtime.arrays import Floats, Indices, Rows, dense
+from mercer.runtime.arrays import Floats, Rows, dense
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily, mapped
+from mercer.runtime.resources import Resources
 from mercer.tables.scaling import Scaling
 from mercer.tables.schema.schema import Schema
+from mercer.tables.text import TextTargets, with_text_features
 from mercer.tables.wrapped import first_steps, is_linear, kernel_of, last_step, take_rows
 
 
@@ -71,15 +73,21 @@ class EstimatorTraits:
         )
 
 
+def _learnt_schema(X: Any, targets: TextTargets, config: ReadingConfig) -> Schema:
+    return with_text_features(config.schema_of(X), X, targets, Resources(1), notes=[])
+
+
 def _through_steps(
-    steps: Any, X: Any, y: Any, rows: Indices, config: ReadingConfig
+    steps: Any, X: Any, targets: TextTargets, config: ReadingConfig
 ) -> tuple[Schema, Rows]:
-    """Fit a Pipeline's first steps to some rows; return their output's schema, and all encoded."""
+    """Fit a Pipeline's first steps; return their output's schema, and all rows encoded."""
+    y, rows = targets.y, np.flatnonzero(targets.weights)
     # A step such as TargetEncoder treats its own training rows differently.
     parts = [steps.fit_transform(take_rows(X, rows), y[rows])]
     if len(others := np.setdiff1d(np.arange(len(y)), rows)):
         parts.append(steps.transform(take_rows(X, others)))
-    schema = config.schema_of(parts[0])
+    targets = replace(targets, y=y[rows], weights=targets.weights[rows])
+    schema = _learnt_schema(parts[0], targets, config)
     parts = [schema.encode(part, checks=False) for part in parts]
     encoded = sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.vstack(parts)
     return schema, encoded[np.argsort(np.append(rows, others))]
@@ -160,11 +168,12 @@ class Preprocessor:
         With a ``schema``, X is already encoded by it.
         """
         steps, rows = first_steps(estimator), weights.nonzero()[0]
+        of_text = TextTargets(y, not is_regressor(last_step(estimator)), weights)
         if steps is not None:
             steps = clone(steps)
-            schema, X = _through_steps(steps, X, y, rows, config)
+            schema, X = _through_steps(steps, X, of_text, config)
         elif schema is None:
-            schema = config.schema_of(X)
+            schema = _learnt_schema(X, of_text, config)
             X = schema.encode(X, checks=False)
         features = targets = lower_bounds = None
         traits = EstimatorTraits.from_estimator(estimator)

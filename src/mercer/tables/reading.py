@@ -18,6 +18,7 @@ from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.pairing import check_pairing
 from mercer.runtime.partitions import lazily
+from mercer.runtime.resources import Resources
 from mercer.tables import cleaning
 from mercer.tables.cluster_sample import ClusterRows, sample_cluster_rows
 from mercer.tables.dataset import Dataset
@@ -26,6 +27,8 @@ from mercer.tables.notes import code_notes, leak_notes
 from mercer.tables.preprocessor import ReadingConfig
 from mercer.tables.schema.cells import numbers_among
 from mercer.tables.schema.frames import pandas_frame
+from mercer.tables.schema.schema import Schema
+from mercer.tables.text import TextTargets, has_text, text_codes, with_text_features
 from mercer.tables.time_order import given_times, infer_times
 from mercer.tables.wrapped import first_steps, kernel_of, last_step, take_rows
 
@@ -74,6 +77,9 @@ def _left_out_columns(
 
 def _as_numbers(dataset: Dataset) -> Rows:
     """Return numbers that are equal where the rows are, even for a Pipeline's raw rows."""
+    if dataset.schema is not None and (texts := text_codes(dataset.schema, dataset.X)):
+        stack = partial(sparse.hstack, format="csr") if dataset.schema.is_sparse else np.hstack
+        return stack([dataset.encoded, np.column_stack(texts).astype(float)])
     if dataset.schema is not None or sparse.issparse(dataset.X):
         return dataset.encoded
     cells = np.asarray(dataset.X, object).reshape(len(dataset.y), -1)
@@ -129,6 +135,37 @@ def _with_warnings(dataset: Dataset) -> Dataset:
     return replace(dataset, notes=dataset.notes + notes)
 
 
+def _encoded(raw: Dataset, schema: Schema, cleans: bool) -> Dataset:
+    """Return a dataset of raw rows with their encoding, in which outliers are missing."""
+    all_rows = raw.all_rows
+    if all_rows is not None:
+        schema = replace(schema, is_sparse=False)  # Dask's blocks are dense.
+        encode, example = partial(schema.encode, checks=False), np.empty((0, schema.width))
+        all_rows = replace(all_rows, X=lazily(encode, all_rows.X, example))
+    encoded = schema.encode(raw.X, checks=False)
+    dataset = replace(raw, schema=schema, encoded=encoded, all_rows=all_rows)
+    return cleaning.without_outlying_cells(dataset) if cleans else dataset
+
+
+def _with_text(
+    dataset: Dataset, raw: Dataset, rows: Indices | None, resources: Resources
+) -> Dataset:
+    """Return the dataset with the features of its text, which learn only from ``rows``."""
+    assert dataset.schema is not None
+    weights, dependence, notes = dataset.weights, dataset.dependence, list(dataset.notes)
+    if rows is not None:
+        weights = weights * np.isin(np.arange(len(weights)), rows)
+    has_blocks = dependence.has_groups or dependence.times is not None
+    folds = dependence.fold_numbers() if has_blocks else None
+    targets = TextTargets(dataset.y, dataset.has_classes, weights, folds)
+    schema = with_text_features(dataset.schema, dataset.X, targets, resources, notes)
+    again = _encoded(raw, schema, dataset.config.clean)
+    all_rows = dataset.all_rows and again.all_rows and replace(dataset.all_rows, X=again.all_rows.X)
+    return replace(
+        dataset, schema=again.schema, encoded=again.encoded, all_rows=all_rows, notes=notes
+    )
+
+
 def read_dataset(
     estimator: Any,
     X: Any,
@@ -141,10 +178,13 @@ def read_dataset(
     may_find_time: bool,
     sample_factor: int,
     is_selected: bool,
+    rows: Indices | None,
+    n_jobs: int | None,
 ) -> Dataset:
     """Check, clean and encode what the user gave to ``fit``, for a model like ``estimator``.
 
-    ``is_selected`` says that the cleaning has already chosen the rows and columns.
+    ``is_selected`` says that the cleaning has already chosen the rows and columns. With ``rows``,
+    the whole table is read, but only those rows of the dataset are returned.
     """
     final = last_step(estimator)
     if hasattr(X, "collect"):
@@ -155,11 +195,11 @@ def read_dataset(
     notes: list[str] = []
     all_rows, positions, n_left_out = None, None, 0
 
-    def draw(rows: ClusterRows) -> ClusterRows:
+    def draw(remote: ClusterRows) -> ClusterRows:
         notes.clear()
         if selects:
-            rows = cleaning.select_cluster_rows(rows, config.missing_values, notes)
-        return rows.with_sample(is_classifier(final), random, sample_factor)
+            remote = cleaning.select_cluster_rows(remote, config.missing_values, notes)
+        return remote.with_sample(is_classifier(final), random, sample_factor)
 
     if is_distributed(X):
         all_rows, sample = sample_cluster_rows(draw, X, y, sample_weight, groups=groups, time=time)
@@ -183,22 +223,11 @@ def read_dataset(
     y = checked_targets(final, y, config)
     check_consistent_length(X, y, groups, time)
     weights = check_weights(sample_weight, len(y))
-    schema, encoded = None, X
-    if first_steps(estimator) is None:
-        schema = config.schema_of(
-            X, _left_out_columns(estimator, X, config.exposure, notes) if selects else None
-        )
-        notes += schema.notes
-        if all_rows is not None:
-            schema = replace(schema, is_sparse=False)  # Dask's blocks are dense.
-            encode, example = partial(schema.encode, checks=False), np.empty((0, schema.width))
-            all_rows = replace(all_rows, X=lazily(encode, all_rows.X, example))
-        encoded = schema.encode(X, checks=False)
-    dataset = Dataset(
+    raw = Dataset(
         X=X,
         positions=np.arange(len(y)) if positions is None else positions,
-        schema=schema,
-        encoded=encoded,
+        schema=None,
+        encoded=X,
         y=y,
         weights=weights,
         has_classes=is_classifier(final),
@@ -210,9 +239,16 @@ def read_dataset(
         n_left_out=n_left_out,
         notes=notes,
     )
-    if config.clean and not is_kernel_matrix:
-        dataset = cleaning.without_outlying_cells(dataset)
+    dataset, cleans_cells = raw, config.clean and not is_kernel_matrix
+    if first_steps(estimator) is None:
+        left_out = _left_out_columns(estimator, X, config.exposure, notes) if selects else None
+        schema = config.schema_of(X, left_out)
+        notes += schema.notes
+        dataset = _encoded(raw, schema, cleans_cells)
     if config.clean and not dataset.has_classes and not config.keeps_large_targets:
         dataset = cleaning.without_outlying_targets(dataset)
     dataset = _with_dependence(dataset, time, may_find_time)
-    return dataset if is_kernel_matrix else _with_warnings(dataset)
+    if dataset.schema is not None and has_text(dataset.schema):
+        dataset = _with_text(dataset, raw, rows, Resources(n_jobs))
+    dataset = dataset if is_kernel_matrix else _with_warnings(dataset)
+    return dataset if rows is None else dataset.subset(rows)

@@ -51,7 +51,7 @@ def column_inputs(columns: list[Column], outputs: Collection[str]) -> dict[str, 
 @singledispatch
 def _read(column: Column, graph: Graph, entries: str) -> str:
     """Return ``column.read``, for times given in seconds. Each class registers its nodes."""
-    refuse(f"a column of the kind {column.kind!r}", "Leave the column out")
+    refuse(f"the {column.kind} column {column.name!r}", "Fit the model without that column")
 
 
 @_read.register

@@ -103,7 +103,7 @@ class CategoryColumn(Column):
         is_coded: bool,
         notes: list[Note],
     ) -> Self:
-        """Return the column for texts with these counts. Free text gets no categories."""
+        """Return the column for texts with these counts. Unique texts get no categories."""
         remarks: list[Note] = []
         levels = Counter(counts)
         is_folded = True
@@ -116,7 +116,7 @@ class CategoryColumn(Column):
         if rare_share > NEARLY_ALL:
             common = []
             text = (
-                f"Column {name!r} is left out: it is free text or an identifier, "
+                f"Column {name!r} is left out: it is an identifier, "
                 f"with {len(levels):,} different values in {levels.total():,} rows."
             )
             remarks = [Note("categories", text)]
@@ -149,7 +149,7 @@ class CategoryColumn(Column):
 
     def describe(self) -> str:
         if not self.categories:
-            return "left out: free text, or an identifier"
+            return "left out: its values do not repeat"
         return f"{len(self.categories)} categories: {abridged(self.categories)}"
 
     def read(self, values: Any) -> Floats:

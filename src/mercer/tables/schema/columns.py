@@ -17,7 +17,18 @@ from mercer.tables.schema.cells import Cells, is_no_number
 from mercer.tables.schema.dates import DAYS_PER_CYCLE
 from mercer.tables.schema.messages import Note
 
-Role: TypeAlias = Literal["number", "indicator", "code", "day", "sine", "cosine", "missing"]
+Role: TypeAlias = Literal[
+    "number",
+    "indicator",
+    "code",
+    "day",
+    "sine",
+    "cosine",
+    "missing",
+    "length",
+    "score",
+    "component",
+]
 _N_GRID_POINTS = 12
 _GRID_TAIL = 0.01
 
@@ -65,7 +76,7 @@ class Column(ABC):
     @cached_property
     @abstractmethod
     def specs(self) -> tuple[FeatureSpec, ...]:
-        """The features that it is encoded as."""
+        """The features that it is encoded as. Any indicators of categories come first."""
 
     @abstractmethod
     def read(self, values: Any) -> Floats:

@@ -23,6 +23,7 @@ from mercer.tables.schema.messages import Note, listed
 from mercer.tables.schema.missing_codes import find_missing_codes
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
 from mercer.tables.schema.number_marks import decimal_mark
+from mercer.tables.schema.text_column import TextColumn, is_free_text
 
 _FEW_UNPARSED = 2
 
@@ -131,8 +132,11 @@ def infer_column(
         counts = values.counts()
         column = None if is_declared else _scalar_column(name, counts, day_first, notes)
         if column is None:
-            categorical = CategoryColumn.from_counts(name, counts, is_declared, is_coded, notes)
-            return replace(categorical, missing=missing)
+            is_text = not is_declared and is_free_text(counts)
+            remarks = [] if is_text else notes
+            levels = CategoryColumn.from_counts(name, counts, is_declared, is_coded, remarks)
+            levels = replace(levels, missing=missing)
+            return TextColumn(name, levels, missing=missing) if is_text else levels
     if isinstance(column, DateColumn):
         column = replace(column, is_coded=is_coded)
     return replace(column.fit(values, notes), missing=missing)

@@ -87,10 +87,7 @@ class Schema:
         columns = tuple(unused.get(name) or next(inferred) for name in frame.columns.tolist())
         width = sum(column.width for column in columns)
         if not width:
-            raise ValueError(
-                "X has no usable column: each is empty, constant, an identifier, or different "
-                "text in every row."
-            )
+            raise ValueError("X has no usable column: each is empty, constant or an identifier.")
         n_stored = sum(column.n_stored for column in columns)
         is_sparse = len(frame) * width > _MAX_DENSE_CELLS and width > _SPARSE_SAVING * n_stored
         return cls(len(columns), columns, tuple(map(str, notes)), is_sparse)
@@ -164,7 +161,9 @@ class Schema:
         sizes = [column.n_stored for column in self._used]
         starts = accumulate((column.width for column in self._used), initial=0)
         places = [
-            start + k for start, size in zip(starts, sizes, strict=False) for k in range(size)
+            start + k + (column.width - column.n_stored if k else 0)
+            for start, column in zip(starts, self._used, strict=False)
+            for k in range(column.n_stored)
         ]
         return list(accumulate(sizes, initial=0)), np.array(places)
 

@@ -11,8 +11,10 @@ from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.columns import UnusedColumn
 from mercer.tables.schema.date_column import DateColumn
 from mercer.tables.schema.dates import DAYS_PER_CYCLE
+from mercer.tables.schema.ngrams import N_HASHES, Vocabulary
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
 from mercer.tables.schema.schema import Schema
+from mercer.tables.schema.text_column import TextColumn, TextFeatures
 
 FEATURE_NAMES = Attribute("feature_names", "feature_names_in_", np.ndarray, is_optional=True)
 ORIGIN = Attribute("origin", "origin_", Origin, is_optional=True)
@@ -28,6 +30,19 @@ def _check_scaling(scaling: Scaling) -> None:
     need(scaling.knee is None or scaling.knee.shape == scaling.fill.shape, "scaling")
 
 
+def _check_vocabulary(vocabulary: Vocabulary) -> None:
+    hashes = vocabulary.hashes
+    need(hashes.dtype == np.int64 and hashes.shape == (len(vocabulary.idf),), "vocabulary")
+    need(vocabulary.idf.ndim == 1 and ((hashes >= 0) & (hashes < N_HASHES)).all(), "vocabulary")
+
+
+def _check_text(text: TextFeatures) -> None:
+    need(text.intercept.ndim == text.known.ndim == 1 and text.known_scores.ndim == 2, "text")
+    need(text.coef.shape == (len(text.vocabulary.hashes), len(text.intercept)), "text")
+    need(text.coef.dtype == np.float32 and len(text.known_scores) == len(text.known), "text")
+    need(text.known_scores.shape[1] <= len(text.intercept), "text")
+
+
 _COLUMNS = {
     "number": ValueRecord("NumberColumn", NumberColumn),
     "duration": ValueRecord("DurationColumn", DurationColumn),
@@ -39,6 +54,9 @@ _COLUMNS = {
 RECORDS: list[Record] = [
     *_COLUMNS.values(),
     ValueRecord("UnusedColumn", UnusedColumn),
+    ValueRecord("TextColumn", TextColumn),
+    ValueRecord("TextFeatures", TextFeatures, check=_check_text),
+    ValueRecord("Vocabulary", Vocabulary, check=_check_vocabulary),
     ValueRecord("Table", Schema),
     ValueRecord("Scaling", Scaling, check=_check_scaling),
     ValueRecord("Origin", Origin),
