@@ -45,6 +45,13 @@ class LookupTable:
     keys: Indices | None = None
     """If only some keys have a value: those, ascending. The value of any other is 0."""
 
+    def at(self, keys: Indices) -> Floats:
+        """Return the values of some keys, of shape (n_scores, *keys.shape)."""
+        if self.keys is None:
+            return self.values.take(keys, axis=1)
+        places = np.minimum(self.keys.searchsorted(keys), len(self.keys) - 1)
+        return self.values.take(places, axis=1) * (self.keys[places] == keys)
+
 
 @dataclass(frozen=True)
 class AdditiveModel:
@@ -58,12 +65,7 @@ class AdditiveModel:
         bins = [binning(X) for binning in self.binnings]
         for table in self.tables:
             sizes = [self.binnings[index].n_bins for index in table.binnings]
-            keys = combined_keys([bins[index] for index in table.binnings], sizes, len(X))
-            if table.keys is None:
-                yield table.values.take(keys, axis=1)
-            else:
-                places = np.minimum(table.keys.searchsorted(keys), len(table.keys) - 1)
-                yield table.values.take(places, axis=1) * (table.keys[places] == keys)
+            yield table.at(combined_keys([bins[index] for index in table.binnings], sizes, len(X)))
 
     def scores(self, X: Floats) -> Floats:
         """Return the scores, of shape (n_scores, n_rows)."""
