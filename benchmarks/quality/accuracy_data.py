@@ -37,8 +37,6 @@ LARGE_SUITE = (
     *("airbnb_nyc", "mine_injuries", "injury_claim_size", "taxi_tips_nyc", "motor_claim_count_be"),
     *("bank_marketing", "amazon_access", "rain_australia", "policy_lapse", "cardio_disease"),
 )
-_CODES = {"diabetes_readmission": ("diag_1", "diag_2", "diag_3")}
-"""Codes such as V54 among numbers, which Mercer refuses unless they are declared categorical."""
 REFERENCE_FILE = "suite/reference.csv"
 MAX_ROWS, MAX_LARGE_ROWS = 5000, 50_000
 
@@ -78,7 +76,7 @@ def read_table(folder, name):
         return {"air_quality": _air_quality, "temperatures": _temperatures}[name](folder)
     for subfolder in ("tables", "suite"):
         if (path := folder / subfolder / f"{name}.parquet").exists():
-            frame = pd.read_parquet(path).astype(dict.fromkeys(_CODES.get(name, ()), "category"))
+            frame = pd.read_parquet(path)
             return frame.drop(columns="target"), frame["target"].to_numpy()
     with np.load(folder / f"{name}.npz") as arrays:
         y = arrays["y"]

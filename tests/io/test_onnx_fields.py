@@ -19,11 +19,12 @@ KNOWN_FIELDS = {
     "Blend": "coef intercept members vectors space encodings has_log_link exposure",
     "Cell": "rows coef intercept",
     "CategoryColumn": "name missing categories is_folded rare_share is_coded spellings turns_over",
-    "DateColumn": "name missing marks_missing date_format cycles last_year has_zone "
+    "DateColumn": "name missing marks_missing rest date_format cycles last_year has_zone "
     "blanks_far_dates is_coded",
-    "DurationColumn": "name missing marks_missing unit",
-    "NumberColumn": "name missing marks_missing unit has_thousands has_limits",
-    "TimeColumn": "name missing marks_missing cycles",
+    "DurationColumn": "name missing marks_missing rest unit",
+    "NumberColumn": "name missing marks_missing rest unit has_thousands has_limits "
+    "has_decimal_commas",
+    "TimeColumn": "name missing marks_missing rest cycles",
     "UnusedColumn": "name missing reason input_kind constant",
     "ColumnMaps": "columns starts lows highs increments",
     "Columns": "columns",

@@ -146,7 +146,7 @@ def test_one_error_lists_the_ambiguities_of_target_and_features(mercer_command):
     frame.loc[3, ["x", "on"]] = "broken", "04/04/2021"
     frame.loc[5, "y"] = "later"
     frame.to_csv("d.csv", index=False)
-    message, options = mercer_command(*FIT, code=1).err, ["--missing=broken", "--missing=later"]
+    message, options = mercer_command(*FIT, code=1).err, ["--missing=later"]
     assert all(option in message for option in [*options, "--day-first"])
     assert "29 used" in mercer_command(*FIT, *options, "--day-first").out
 

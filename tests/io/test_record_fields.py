@@ -31,10 +31,11 @@ FIELDS = {
     "UnitRows": "",
     "ColumnMaps": "columns starts lows highs rises",
     "Mixing": "matrix",
-    "NumberColumn": "name missing marks_missing unit has_thousands has_limits",
-    "DurationColumn": "name missing marks_missing unit",
-    "TimeColumn": "name missing marks_missing cycles",
-    "DateColumn": "name missing marks_missing date_format cycles last_year has_zone "
+    "NumberColumn": "name missing marks_missing rest unit has_thousands has_limits "
+    "has_decimal_commas",
+    "DurationColumn": "name missing marks_missing rest unit",
+    "TimeColumn": "name missing marks_missing rest cycles",
+    "DateColumn": "name missing marks_missing rest date_format cycles last_year has_zone "
     "blanks_far_dates is_coded",
     "CategoryColumn": "name missing categories is_folded rare_share is_coded spellings turns_over",
     "UnusedColumn": "name missing reason input_kind constant",

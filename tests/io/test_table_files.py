@@ -102,16 +102,6 @@ def rows_of(cell):
 @pytest.mark.parametrize(
     ("write", "cause", "advice"),
     [
-        (
-            text(rows_of(lambda k: k * k if k != 9 else "lots")),
-            "'x' holds numbers, but line 11 has 'lots'",
-            ["--missing=lots"],
-        ),
-        (
-            text(rows_of(lambda k: f"{k} {'kg' if k % 4 else 'lb'}")),
-            "in kg, but line 2",
-            ["--categorical", "x"],
-        ),
         (text(rows_of(lambda k: f'"1,{k:03}"')), "line 2 has '1,000'", ["--decimal", ","]),
         (
             text(rows_of(lambda k: f"1.{k:03}").replace(",", ";")),

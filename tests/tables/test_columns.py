@@ -37,8 +37,6 @@ def days(*dates):
 @pytest.mark.parametrize(
     "levels",
     [
-        ["0", "1", "2", "3", "4+"],
-        [*map(str, range(10)), "10+"],
         ["1st", "2nd", "3rd", "4th", "5th"],
         ["< 50 eur", "50 - 99 eur", "> 99 eur"],
         ["direct", "1 change", "2 changes", "3 changes"],
@@ -79,24 +77,20 @@ def test_rare_spellings_are_one_with_a_note_unless_declared(cells):
     assert schema_of(pd.Categorical([*cells, "NA"])).width == 5
 
 
-def test_an_identifier_and_a_word_among_few_numbers_are_noted():
-    frame = pd.DataFrame(
-        {"said": [f"AB-{k}" for k in range(40)], "stars": ["1", "2", "3", "unsure"] * 10}
-    )
-    left_out, as_categories = Schema.fit(frame).notes
-    assert "'said' is left out" in left_out
-    assert "'unsure' among its numbers" in as_categories
+def test_an_identifier_is_noted():
+    frame = pd.DataFrame({"said": [f"AB-{k}" for k in range(40)], "x": range(40)})
+    assert "'said' is left out" in Schema.fit(frame).notes[0]
 
 
 def test_one_error_lists_every_ambiguity():
     frame = pd.DataFrame(
         {
-            "a": [*map(str, range(29)), "lots"],
+            "a": [*map(str, range(29)), "1,234"],
             "fine": range(30),
             "b": [f"0{k % 9 + 1}/02/2020" for k in range(30)],
         }
     )
-    with pytest.raises(ValueError, match=r"'a'.*'lots'.*missing_values.*\n.*'b'.*day_first"):
+    with pytest.raises(ValueError, match=r"'a'.*'1,234'.*missing_values.*\n.*'b'.*day_first"):
         Schema.fit(frame)
 
 
@@ -273,7 +267,7 @@ def test_a_limit_among_many_numbers_is_its_number(cell, number):
     X = pd.DataFrame({"level": [cell, *map(str, range(20, 70))]})
     table = Schema.fit(X)
     assert table.encode(X)[:, 0].tolist() == [number, *range(20, 70)]
-    assert cell in table.notes[0]
+    assert "the rest as a category" in table.notes[0]
 
 
 def test_an_open_vocabulary_may_be_mostly_new_while_some_of_it_still_matches():

@@ -13,9 +13,10 @@ from sklearn.base import is_classifier
 
 from mercer.runtime.arrays import Floats, Indices, dense
 from mercer.tables.preprocessor import Preprocessor
-from mercer.tables.schema.columns import Column, ScalarColumn, nearest_rows
+from mercer.tables.schema.columns import Column
 from mercer.tables.schema.frames import column_labels, holds_numbers, pandas_frame
 from mercer.tables.schema.number_columns import NumberColumn
+from mercer.tables.schema.scalar_column import ScalarColumn, nearest_rows
 from mercer.tables.schema.schema import Schema
 from mercer.tables.wrapped import take_rows
 

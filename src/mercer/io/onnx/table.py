@@ -80,6 +80,9 @@ def _dates(column: DateColumn, graph: Graph, entries: str) -> str:
 
 def read_columns(graph: Graph, columns: list[Column], inputs: Collection[str]) -> str:
     """Return a matrix with one number for each entry of the inputs that the model uses."""
+    for column in columns:
+        if getattr(column, "rest", None):
+            refuse(f"the mixed column {column.name!r}", "Declare it categorical")
     pairs = zip(columns, inputs, strict=True)
     numbers = [_read(column, graph, name) for column, name in pairs if column.width]
     return graph("Concat", *(graph("Unsqueeze", each, [1]) for each in numbers), axis=1)

@@ -1,5 +1,6 @@
 """Decides how a file's targets are read, and whether they are classes."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from mercer.tables.schema.inference import infer_columns
 from mercer.tables.schema.messages import Note
 from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.schema.quantities import ZERO_PADDED, number_in
+from mercer.tables.schema.scalar_column import ScalarColumn
 
 
 def _constant_target_error(name: str, value: str) -> ValueError:
@@ -47,7 +49,9 @@ def _as_target(column: Column, values: Any, wants_classes: bool | None) -> Colum
 
     A stray word must not turn a regression into a classification.
     """
-    if not column.is_text or values.dtype.name == "category" or wants_classes:
+    if isinstance(column, ScalarColumn):
+        return replace(column, rest=None)
+    if values.dtype.name == "category" or wants_classes:
         return column
     texts = Cells.from_series(values).blanked(column.missing).counts()
     words = [text for text in texts if np.isnan(number_in(text)) and not is_no_number(text)]
@@ -93,7 +97,7 @@ def infer_targets(
                 f"The target {target.name!r} holds {what}, and regression needs numbers.{advice}"
             )
         return (_labels_column(name, values, target.missing, notes),), "the target is text"
-    notes += [str(note) for note in remarks if note.topic in ("missing_codes", "limits")]
+    notes += [str(note) for note in remarks if note.topic in ("missing_codes", "mixed")]
     notes += [f"{t.name!r} is predicted in {t.unit_name}." for t in targets if t.unit_name]
     y, _ = read_targets(targets, frame)
     why = why_numbers_are_classes(y, wants_classes, f"The target {name!r}")

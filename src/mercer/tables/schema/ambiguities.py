@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 _PYTHON_ADVICE = {
-    "cell": "Correct it, list it in missing_values, or use .astype('category') on the column.",
+    "cell": "Write it as the column's other values are written, or list it in missing_values.",
     "order": "Say which with day_first=True or False.",
     "zone": "Give all its times a zone, or none, as in training.",
     "unseen": "Spell them as in training, or set them to None if they are really new.",

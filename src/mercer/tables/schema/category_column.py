@@ -82,7 +82,6 @@ class CategoryColumn(Column):
 
     kind = "category"
     is_text = True
-    n_stored = 1
 
     categories: tuple[str, ...] = ()
     is_folded: bool = True

@@ -1,21 +1,17 @@
-"""What every kind of column does, and what the kinds that are read as one number share.
+"""What every kind of column does.
 
 A new kind needs a subclass, a rule in ``inference`` that chooses it, and a record for model files.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from mercer.runtime.arrays import Floats, Indices
-from mercer.tables.schema.ambiguities import Ambiguity, ColumnError
-from mercer.tables.schema.cells import Cells, is_no_number
-from mercer.tables.schema.dates import DAYS_PER_CYCLE
-from mercer.tables.schema.messages import Note
+from mercer.runtime.arrays import Floats
 
 Role: TypeAlias = Literal[
     "number",
@@ -29,8 +25,6 @@ Role: TypeAlias = Literal[
     "score",
     "component",
 ]
-_N_GRID_POINTS = 12
-_GRID_TAIL = 0.01
 
 
 class FeatureSpec(NamedTuple):
@@ -76,7 +70,7 @@ class Column(ABC):
     @cached_property
     @abstractmethod
     def specs(self) -> tuple[FeatureSpec, ...]:
-        """The features that it is encoded as. Any indicators of categories come first."""
+        """The features that it is encoded as. Any indicators of categories are side by side."""
 
     @abstractmethod
     def read(self, values: Any) -> Floats:
@@ -97,8 +91,9 @@ class Column(ABC):
 
     @property
     def n_stored(self) -> int:
-        """The number of values that a sparse row stores for it."""
-        return self.width
+        """The number of values that a sparse row stores for it. Its indicators share one."""
+        n_indicators = sum(spec.role == "indicator" for spec in self.specs)
+        return self.width - n_indicators + bool(n_indicators)
 
     @property
     def is_plain(self) -> bool:
@@ -107,7 +102,7 @@ class Column(ABC):
 
     @property
     def marks_missing(self) -> bool:
-        """Whether the last feature is a missing indicator."""
+        """Whether one of its features is a missing indicator."""
         return False
 
     @property
@@ -148,101 +143,3 @@ class UnusedColumn(Column):
 
     def describe(self) -> str:
         return f"left out: {self.reason}"
-
-
-def nearest_rows(numbers: Floats, wanted: Floats) -> Indices:
-    """Return the position in ``numbers`` of the closest to each of ``wanted``, in its shape."""
-    order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
-    ascending = numbers[order]
-    return order[(ascending[:-1] / 2 + ascending[1:] / 2).searchsorted(wanted)]
-
-
-def _derived_feature(spec: FeatureSpec, numbers: Floats) -> Floats:
-    if spec.role == "missing":
-        return np.isnan(numbers)
-    if spec.role == "code":  # The weekday: 1970 began on a Thursday, and Monday is 0.
-        return np.where(np.isnan(numbers), -1, (np.floor(numbers) + 3) % 7)
-    phase = numbers / DAYS_PER_CYCLE[spec.cycle] % 1
-    if spec.role == "number":
-        return phase
-    return (np.sin if spec.role == "sine" else np.cos)(2 * np.pi * phase)
-
-
-@dataclass(frozen=True)
-class ScalarColumn(Column):
-    """A column whose cells are each parsed as a number. A missing one is NaN, for ``Scaling``."""
-
-    role: ClassVar[Role] = "number"
-    axis_unit: ClassVar[tuple[str, float]] = ("", 1)
-    """The unit of an effect curve's axis, and how many of it are in one of ``read``'s."""
-
-    marks_missing: bool = field(default=False, kw_only=True)
-
-    @abstractmethod
-    def parse(self, texts: list[str]) -> Floats:
-        """Return the number for each text, or NaN where it is not of this kind."""
-
-    def _cyclic_specs(self) -> list[FeatureSpec]:
-        return []
-
-    @cached_property
-    def specs(self) -> tuple[FeatureSpec, ...]:
-        own = FeatureSpec(self.role, f" ({self.unit_name})" if self.unit_name else "")
-        marks = [FeatureSpec("missing", " is missing")] if self.marks_missing else []
-        return (own, *self._cyclic_specs(), *marks)
-
-    def fit(self, values: Any, notes: list[Note]) -> Self:
-        """Return the column with the fields that depend on all its training values."""
-        return replace(self, marks_missing=bool(np.isnan(self.read(values)).any()))
-
-    def read(self, values: Any) -> Floats:
-        if not isinstance(values, Cells) and (numbers := self._read_typed(values)) is not None:
-            return numbers
-        cells = Cells.from_series(values).blanked(self.missing)
-        numbers = self._parse_cells(cells)
-        is_unread = ~np.isfinite(numbers)
-        for k in is_unread.nonzero()[0]:
-            is_unread[k] = not is_no_number(cells.texts[k])
-        if is_unread.any() and is_unread[cells.codes].any():
-            cell, place = cells.first(is_unread[cells.codes])
-            contents = f"{self.kind}s{self._unit_words}"
-            problem = f"Column {self.name!r} holds {contents}, but {place} has {cell[:60]!r}."
-            raise ColumnError(Ambiguity(self.name, problem, "cell", cell))
-        return numbers[cells.codes]
-
-    def _read_typed(self, values: Any) -> Floats | None:
-        """Return the numbers of a Series whose dtype needs no parsing, and otherwise None."""
-        return None
-
-    def _parse_cells(self, cells: Cells) -> Floats:
-        return self.parse(cells.texts)
-
-    def encode(self, values: Any, checks: bool) -> list[Floats]:
-        numbers = self.read(values)
-        return [numbers, *(_derived_feature(spec, numbers) for spec in self.specs[1:])]
-
-    @property
-    def _unit_words(self) -> str:
-        return ""
-
-    @property
-    def _label(self) -> str:
-        return self.kind + self._unit_words
-
-    def describe(self) -> str:
-        marks = "; missing cells get the mean, and a mark" if self.marks_missing else ""
-        return self._label + marks
-
-    def effect_grid(self, known: Floats) -> tuple[Floats, int]:
-        """Return the values at which to evaluate an effect curve, and a period or 0.
-
-        They cover both the range and the bulk of the ``known`` values, but for the far tails. With
-        a period, each row is to keep its own phase in it.
-        """
-        distinct = np.unique(known)
-        if len(distinct) <= 2 * _N_GRID_POINTS:
-            return distinct, 0
-        quantiles = np.quantile(known, np.linspace(_GRID_TAIL, 1 - _GRID_TAIL, _N_GRID_POINTS))
-        low, high = quantiles[[0, -1]] if np.ptp(quantiles) else distinct[[0, -1]]
-        grid = np.union1d(quantiles, np.linspace(low, high, _N_GRID_POINTS))
-        return np.unique(known[nearest_rows(known, grid)]), 0

@@ -9,8 +9,9 @@ from mercer.runtime.arrays import Floats
 from mercer.tables.schema import dates
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError
 from mercer.tables.schema.cells import Cells, is_no_number, sample_of
-from mercer.tables.schema.columns import FeatureSpec, ScalarColumn, waves
+from mercer.tables.schema.columns import FeatureSpec, waves
 from mercer.tables.schema.messages import Note
+from mercer.tables.schema.scalar_column import ScalarColumn
 
 N_GRID_DATES = 80
 _MIN_PERIODS = 10
@@ -48,16 +49,20 @@ class DateColumn(ScalarColumn):
         cycles = dict.fromkeys(("year", "week", *self.cycles) if self.is_coded else self.cycles)
         return f"date, with its place in the {' and '.join(cycles)}" if cycles else "date"
 
-    def fit(self, values: Any, notes: list[Note]) -> Self:
+    def fit(self, values: Any, is_coded: bool, notes: list[Note]) -> Self:
         column = self._with_century_and_zone(values, notes)
+        column = super(DateColumn, column).fit(values, is_coded, notes)
         days = column.read(values)
         if dates.is_far(days).any():
             text = f"In column {self.name!r}, dates such as 9999-12-31 are read as missing."
             notes.append(Note("dates", text))
             days[dates.is_far(days)] = np.nan
-        has_missing = bool(np.isnan(days).any())
         return replace(
-            column, cycles=dates.cycles_of(days), marks_missing=has_missing, blanks_far_dates=True
+            column,
+            cycles=dates.cycles_of(days),
+            marks_missing=bool(np.isnan(days).any()),
+            blanks_far_dates=True,
+            is_coded=is_coded,
         )
 
     def _with_century_and_zone(self, values: Any, notes: list[Note]) -> Self:
@@ -81,10 +86,10 @@ class DateColumn(ScalarColumn):
     def parse(self, texts: list[str]) -> Floats:
         return dates.days_in(texts, self.date_format, self.last_year)[0]
 
-    def read(self, values: Any) -> Floats:
-        return self._without_far(super().read(values))
+    def is_ambiguous(self, text: str) -> bool:
+        return dates.is_date_like(text) or super().is_ambiguous(text)
 
-    def _without_far(self, days: Floats) -> Floats:
+    def _without_placeholders(self, days: Floats) -> Floats:
         return np.where(dates.is_far(days), np.nan, days) if self.blanks_far_dates else days
 
     def _read_typed(self, values: Any) -> Floats | None:
@@ -96,20 +101,18 @@ class DateColumn(ScalarColumn):
 
     def _parse_cells(self, cells: Cells) -> Floats:
         days, has_zone = dates.days_in(cells.texts, self.date_format, self.last_year)
-        if np.isnan(days).all():  # New data may have their dates in another format.
-            known = [text for text in cells.texts if not is_no_number(text)]
-            formats = dates.best_formats(known, None)
-            orders = {dates.order_of(form) for form in (*formats, self.date_format)}
-            if orders >= {"dm", "md"}:
+        unread = [k for k in np.flatnonzero(np.isnan(days)) if dates.is_date_like(cells.texts[k])]
+        others = [cells.texts[k] for k in unread]
+        if formats := dates.best_formats(others, None):
+            if {dates.order_of(form) for form in (*formats, self.date_format)} >= {"dm", "md"}:
                 problem = (
-                    f"Column {self.name!r} has dates such as {known[0]!r}, which may have day and "
+                    f"Column {self.name!r} has dates such as {others[0]!r}, which may have day and "
                     "month in another order than in training."
                 )
                 raise ColumnError(Ambiguity(self.name, problem, "order"))
-            if formats:
-                days, has_zone = dates.days_in(cells.texts, formats[0], self.last_year)
+            days[unread], has_zone[unread] = dates.days_in(others, formats[0], self.last_year)
         if (has_zone != self.has_zone).any():
-            is_known = np.isfinite(self._without_far(days))
+            is_known = np.isfinite(self._without_placeholders(days))
             self._check_zones(cells, is_known[cells.codes], has_zone[cells.codes])
         return days
 

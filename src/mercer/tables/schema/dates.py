@@ -15,7 +15,7 @@ _DATE_LIKE = re.compile(
     r"(?i)(?:[a-z]{3,9},? )?"
     r"(?:\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}|\w{3,9}\.? \d{1,2},? \d{4})"
     r"|\d{4}-\d\d$|\d\d?/\d{4}$|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*[- ]\d{2,4}$"
-    r"|(?:19|20)\d{6}[t _]\d\d|\d\d?[a-z]{3}\d{4}"
+    r"|(?:19|20)\d{6}[t _]\d\d|\d\d?[a-z]{3}\d{4}|(?:19|20)\d{6}$"
 )
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 """The formats of dates that are written as one number, by its digits."""

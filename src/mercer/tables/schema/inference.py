@@ -1,9 +1,10 @@
 """Infers the kind of each column of a table from its distinct values.
 
-A column is of numbers, dates, times or durations if all of them are. If nearly all are, and they
-are too varied to be categories, the user must resolve the others. Otherwise it is categorical.
+A column is of numbers, dates, times or durations if most of them are, and the rest of its cells is
+then a category beside it. Any other column is categories, or free text.
 """
 
+from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import replace
@@ -11,21 +12,21 @@ from typing import Any
 
 import numpy as np
 
-from mercer.runtime.arrays import Floats
 from mercer.tables.schema import dates, quantities
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
-from mercer.tables.schema.category_column import FEW_LEVELS, NEARLY_ALL, CategoryColumn
+from mercer.tables.schema.category_column import FEW_LEVELS, CategoryColumn
 from mercer.tables.schema.cells import Cells, is_no_number, numbers_among, sample_of, without
-from mercer.tables.schema.columns import Column, ScalarColumn, UnusedColumn
+from mercer.tables.schema.columns import Column, UnusedColumn
 from mercer.tables.schema.date_column import DateColumn
 from mercer.tables.schema.frames import holds_numbers, numbers_at
-from mercer.tables.schema.messages import Note, listed
+from mercer.tables.schema.messages import Note
 from mercer.tables.schema.missing_codes import find_missing_codes
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
-from mercer.tables.schema.number_marks import decimal_mark
+from mercer.tables.schema.number_marks import decimal_mark, either_way
+from mercer.tables.schema.scalar_column import ScalarColumn
 from mercer.tables.schema.text_column import TextColumn, is_free_text
 
-_FEW_UNPARSED = 2
+_MAX_UNITS = 6
 
 
 def _best_parser(name: Hashable, texts: list[str], day_first: bool | None) -> ScalarColumn:
@@ -42,8 +43,8 @@ def _best_parser(name: Hashable, texts: list[str], day_first: bool | None) -> Sc
     if formats:
         return DateColumn(name, formats[0])
     unit = quantities.common_unit(sample)
-    has_thousands = any("," in text for text in texts) and decimal_mark([texts]) == "."
-    number = NumberColumn(name, unit=unit, has_thousands=has_thousands)
+    mark = decimal_mark([texts]) or "." if any("," in text for text in texts) else None
+    number = NumberColumn(name, unit, has_thousands=mark == ".", has_decimal_commas=mark == ",")
     numbers = number.parse(sample)
     if np.isfinite(numbers).all():
         compact = dates.compact_format(numbers)
@@ -65,49 +66,28 @@ def _are_codes(texts: list[str]) -> bool:
     return len(padded) >= sum(len(text) < min(padded) for text in texts)
 
 
-def _scalar_column(
-    name: Hashable, counts: dict[str, int], day_first: bool | None, notes: list[Note]
-) -> ScalarColumn | None:
-    """Return None for categories. If a few cells do not parse, ``fit`` will name them."""
-    texts = [text for text in counts if not is_no_number(text)]
+def _scalar_column(name: Hashable, cells: Cells, day_first: bool | None) -> ScalarColumn | None:
+    """Return the unfitted column if most distinct texts hold its kind of value, or else None."""
+    texts = [text for text in cells.counts() if not is_no_number(text)]
     sample = sample_of(texts)
     if not texts or _are_codes(texts):
         return None
     column = _best_parser(name, texts, day_first)
-    numbers = column.parse(sample)
-    unparsed = [sample[k] for k in np.isnan(numbers).nonzero()[0]]
-    if not unparsed:
-        return _with_limits(column, texts, notes)
-    is_number = isinstance(column, NumberColumn)
-    # A number in another unit or convention is still a number.
-    words = [text for text in unparsed if not (is_number and quantities.is_measure(text))]
-    if 2 * len(words) >= len(sample):
+    n_values = np.isfinite(column.parse(sample)).sum()
+    if isinstance(column, NumberColumn) and len(texts) > FEW_LEVELS and n_values < len(sample):
+        # Many numbers may share a few flags or units, of which none is the usual one.
+        units = Counter(unit for unit in map(quantities.unit_in, sample) if unit is not None)
+        n_values = max(n_values, sum(count for _, count in units.most_common(_MAX_UNITS)))
+    if 2 * n_values <= len(sample):
         return None
-    is_nearly_all = len(words) <= max(_FEW_UNPARSED, (1 - NEARLY_ALL) * len(sample))
-    is_varied = len(texts) > FEW_LEVELS or 2 * len(texts) > sum(counts.values())
-    # Codes and tickets may be half numbers too, but have no fractions.
-    are_measured = is_number and np.mean(np.modf(numbers)[0] > 0) > 0.5
-    if is_varied and (is_nearly_all or are_measured):
-        return _with_limits(column, texts, notes)
-    has_unit = isinstance(column, NumberColumn | DurationColumn) and column.unit
-    if is_nearly_all and not has_unit and not any(map(str.isdigit, "".join(words))):
-        text = (
-            f"Column {name!r} is read as categories, since it has {listed(unparsed, 3)} among its "
-            f"{column.kind}s. If a word means no value, declare it missing."
-        )
-        notes.append(Note("categories", text))
-    return None
-
-
-def _with_limits(column: ScalarColumn, texts: list[str], notes: list[Note]) -> ScalarColumn:
-    """Let a column of numbers read its censored values, such as 90+ and <0.1."""
-    limits = [text for text in texts if quantities.without_limit(text) != text]
-    if not isinstance(column, NumberColumn) or not limits:
-        return column
-    examples = listed(limits, 3)
-    text = f"In column {column.name!r}, limits such as {examples} are read as their numbers."
-    notes.append(Note("limits", text))
-    return replace(column, has_limits=True)
+    unsure = either_way([text for text in texts if "," in text])
+    if isinstance(column, NumberColumn) and unsure and decimal_mark([texts]) is None:
+        if len(texts) <= min(FEW_LEVELS, len(cells.codes) / 2):
+            return None
+        cell, place = cells.first(cells.map(set(unsure).__contains__))
+        problem = f"In column {name!r}, {place} has {cell!r}, whose comma may be a decimal mark."
+        raise ColumnError(Ambiguity(name, problem, "cell", cell))
+    return column
 
 
 def infer_column(
@@ -129,17 +109,15 @@ def infer_column(
     else:
         is_declared = values.dtype.name == "category"
         values = Cells.from_series(values)
-        counts = values.counts()
-        column = None if is_declared else _scalar_column(name, counts, day_first, notes)
+        column = None if is_declared else _scalar_column(name, values, day_first)
         if column is None:
+            counts = values.counts()
             is_text = not is_declared and is_free_text(counts)
             remarks = [] if is_text else notes
             levels = CategoryColumn.from_counts(name, counts, is_declared, is_coded, remarks)
             levels = replace(levels, missing=missing)
             return TextColumn(name, levels, missing=missing) if is_text else levels
-    if isinstance(column, DateColumn):
-        column = replace(column, is_coded=is_coded)
-    return replace(column.fit(values, notes), missing=missing)
+    return replace(column.fit(values, is_coded, notes), missing=missing)
 
 
 def unused_column(
@@ -169,19 +147,6 @@ def _plain_columns(frame: Any) -> dict[int, Column]:
     }
 
 
-def _with_codes(column: Any, codes: tuple[str, ...], values: Any, numbers: Floats) -> Column:
-    """Add missing-value codes, also as the cells spell them: -999 may be (999) or -999 kg."""
-    is_code = np.isin(numbers, numbers_among(codes))
-    spellings = []
-    if values is not None:
-        spellings = sorted(Cells.from_series(values[is_code]).blanked(codes).counts())
-    return replace(
-        column,
-        missing=(*column.missing, *codes, *spellings),
-        marks_missing=column.marks_missing or bool(is_code.any()),
-    )
-
-
 def _add_missing_codes(
     columns: dict[int, Column], frame: Any, declared: tuple[str, ...], notes: list[Note]
 ) -> None:
@@ -195,7 +160,10 @@ def _add_missing_codes(
     codes = find_missing_codes([columns[k].name for k in positions], numbers, declared, notes)
     for k, own in zip(positions, numbers.T, strict=True):
         if found := codes.get(columns[k].name):
-            columns[k] = _with_codes(columns[k], found, texts.get(k), own)
+            has_codes = bool(np.isin(own, numbers_among(found)).any())
+            column: Any = columns[k]
+            marks_missing = column.marks_missing or has_codes
+            columns[k] = replace(column, missing=(*declared, *found), marks_missing=marks_missing)
 
 
 def infer_columns(

@@ -7,9 +7,16 @@ import numpy as np
 
 from mercer.runtime.arrays import Floats
 from mercer.tables.schema.cells import numbers_among
-from mercer.tables.schema.columns import FeatureSpec, ScalarColumn, waves
+from mercer.tables.schema.columns import FeatureSpec, waves
 from mercer.tables.schema.number_marks import plain_number
-from mercer.tables.schema.quantities import is_scaled, number_in, seconds_in, without_limit
+from mercer.tables.schema.quantities import (
+    is_scaled,
+    number_in,
+    seconds_in,
+    split_number,
+    without_limit,
+)
+from mercer.tables.schema.scalar_column import ScalarColumn
 
 
 def _typed_seconds(values: Any) -> Floats | None:
@@ -29,25 +36,33 @@ class NumberColumn(ScalarColumn):
     has_thousands: bool = False
     """Whether a comma is a thousands separator."""
     has_limits: bool = False
-    """Whether a censored value such as 90+ or <0.1 is read as its number."""
+    """Whether 90+ or <0.1 is read as its number alone, as in format 2."""
+    has_decimal_commas: bool = False
 
     @property
     def is_plain(self) -> bool:
-        return not (self.unit or self.missing)
+        return not (self.unit or self.missing or self.rest)
 
     def parse(self, texts: list[str]) -> Floats:
         if self.has_limits:
             texts = list(map(without_limit, texts))
-        if self.has_thousands:
-            texts = [plain_number(text, ".") for text in texts]
-        return np.array([number_in(text, self.unit) for text in texts])
+        return np.array([number_in(self._with_point(text), self.unit) for text in texts])
+
+    def split(self, text: str) -> tuple[float, str]:
+        return split_number(self._with_point(text))
+
+    def _with_point(self, text: str) -> str:
+        mark = "," if self.has_decimal_commas else "." if self.has_thousands else ""
+        return plain_number(text, mark) if mark else text
 
     def _read_typed(self, values: Any) -> Floats | None:
         if values.dtype.kind not in "biuf" or is_scaled(self.unit):
             return _typed_seconds(values)
         numbers = values.to_numpy(float, na_value=np.nan)
-        numbers = np.where(np.isin(numbers, numbers_among(self.missing)), np.nan, numbers)
         return None if np.isinf(numbers).any() else numbers
+
+    def _without_placeholders(self, numbers: Floats) -> Floats:
+        return np.where(np.isin(numbers, numbers_among(self.missing)), np.nan, numbers)
 
     @property
     def _unit_words(self) -> str:

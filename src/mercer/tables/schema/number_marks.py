@@ -27,11 +27,6 @@ def _marks_that_fit(cell: str) -> str:
     return "".join(mark for mark in ".," if _pattern(mark).fullmatch(cell))
 
 
-def is_number_in_some_convention(cell: str) -> bool:
-    """Say whether a cell's marks could be those of a number, unlike 10.0.0.1."""
-    return any(_pattern(mark).fullmatch(cell) for mark in ".,")
-
-
 def either_way(column: Sequence[str]) -> list[str]:
     """Return the cells, such as 1.234, whose mark could be the decimal one or part thousands."""
     return [cell for cell in column if _marks_that_fit(cell) == ".,"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from math import nan
 
 from mercer.tables.schema.cells import folded
-from mercer.tables.schema.number_marks import PLAIN_NUMBER, is_number_in_some_convention
+from mercer.tables.schema.number_marks import PLAIN_NUMBER
 
 CURRENCY = r"[a-z]{0,2}[$€£¥₹]|(?:eur|usd|gbp|chf) ?"
 _SCALES = ("%", "k", "b", "bn", "mn", "mio")
@@ -17,10 +17,10 @@ _WITH_UNIT = re.compile(
     rf"[-+(\N{{MINUS SIGN}}]?({CURRENCY}|)\s*[-+]?(?:\d(?:[\d.,' ]*\d)?\.?|\.\d+)(?:e[-+]?\d+)?"
     r"\s*([^\d\s.,:/)+-][^\d)]{0,11}[23]?)?[-)]?"
 )
-_MEASURES = re.compile(
-    rf"(?:{CURRENCY})[kmb]?|[kmgt]b|[kmcμ]?[mgl][23]?|k?wh?|lbs?|oz|ft|in|mi|mph|km/h|°[cf]|sq.*|ms|"
-    + "|".join(_SCALES)
+_FLAGGED = re.compile(
+    rf"(\D*?(?<![^\W\d])(?<![^\W\d][-.])|{CURRENCY})({PLAIN_NUMBER.pattern})(\D*|\D+[^\W\d][23])"
 )
+"""A number amid words or signs. A letter just before the digits makes a code, such as V54."""
 _CLOCK = re.compile(
     r"(?:(-?\d+) days?,? \+?)?(\d+)(?::([0-5]\d)(?::(\d\d))?(\.\d+)?|\.([0-5]\d)\.(\d\d))"
     r" ?(?:([ap])\.?m\.?)?"
@@ -70,12 +70,13 @@ def unit_in(text: str) -> str | None:
     return (found[1] + (found[2] or "")).strip() if found else None
 
 
-def is_measure(text: str) -> bool:
-    """Say whether a cell is a number in any convention, bare or in a well-known unit."""
-    unit = unit_in(text)
-    if unit is None or (unit and not _MEASURES.fullmatch(unit)):
-        return False
-    return is_number_in_some_convention(text)
+def split_number(text: str) -> tuple[float, str]:
+    """Return the number and the rest of a cell such as 53.5 p or <0.1, or else NaN and the cell."""
+    if re.fullmatch(r"(?i)[-+]?inf(inity)?", text):
+        return float(text), ""
+    found = _FLAGGED.fullmatch(folded(text).replace("\N{MINUS SIGN}", "-"))
+    rest = f"{found[1].strip()} {found[3].strip()}".strip() if found else ""
+    return (float(found[2]), rest) if found and rest else (nan, folded(text))
 
 
 def common_unit(texts: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ _FEW_ROWS = 20
 """Up to here, taking each column from pandas costs more than reading its cells."""
 _MAX_DENSE_CELLS = 2**24
 _SPARSE_SAVING = 10
+_QUANTITIES = "number", "duration"
 
 
 class Feature(NamedTuple):
@@ -114,9 +115,7 @@ class Schema:
             known = f" Its columns are {listed(names, 20)}." if names else ""
             raise ValueError(f"{parameter} names {column!r}, which is no column of X.{known}")
         own = [k for k, each in enumerate(self.features) if each.source == source]
-        roles = [self.features[k].role for k in own]
-        if roles not in ([], ["number"], ["number", "missing"]):
-            kind = self.columns[int(source)].kind
+        if own and self.columns and (kind := self.columns[int(source)].kind) not in _QUANTITIES:
             raise ValueError(f"{parameter} needs numbers, but {column!r} is a {kind} column.")
         return own[0] if own else None
 
@@ -153,19 +152,17 @@ class Schema:
         return [column for column in self.columns if column.width]
 
     @cached_property
-    def _slots(self) -> tuple[list[int], Indices]:
-        """Each column's first slot among a row's stored values, and each slot's place in the row.
+    def _slots(self) -> list[int]:
+        """Each column's first slot among a row's stored values, and then their number."""
+        return list(accumulate((column.n_stored for column in self._used), initial=0))
 
-        A category has one slot, which is moved on from that place by its code.
-        """
-        sizes = [column.n_stored for column in self._used]
-        starts = accumulate((column.width for column in self._used), initial=0)
-        places = [
-            start + k + (column.width - column.n_stored if k else 0)
-            for start, column in zip(starts, self._used, strict=False)
-            for k in range(column.n_stored)
-        ]
-        return list(accumulate(sizes, initial=0)), np.array(places)
+    @cached_property
+    def _places(self) -> tuple[Indices, list[int]]:
+        """Each slot's place in the row, and the slots of one-hot columns, which codes move on."""
+        pairs = enumerate(pairwise((None, *self.features)))
+        places = [k for k, (last, each) in pairs if each != last or each.role != "indicator"]
+        moved = [slot for slot, k in enumerate(places) if self.features[k].role == "indicator"]
+        return np.array(places), moved
 
     def encode(self, X: Any, checks: bool = True) -> Rows:
         """Return a float64 matrix of shape (n_rows, width), with NaN for missing values.
@@ -201,7 +198,7 @@ class Schema:
         """Return the stored values, of shape (n_slots, n_rows), with categories as codes."""
         import pandas as pd
 
-        slots = self._slots[0]
+        slots = self._slots
         dtypes = frame.dtypes.tolist()
         plain = [
             k
@@ -240,7 +237,7 @@ class Schema:
         return stored
 
     def _warn_of_empty_columns(self, is_empty: Any) -> None:
-        pairs = zip(self._used, self._slots[0], strict=False)
+        pairs = zip(self._used, self._slots, strict=False)
         if names := [
             each.name for each, slot in pairs if is_empty[slot] and not each.marks_missing
         ]:
@@ -249,8 +246,7 @@ class Schema:
 
     def _spread(self, stored: Floats) -> Rows:
         """Return the matrix for the stored values, with the one-hot columns' codes expanded."""
-        slots, places = self._slots
-        moved = [slots[k] for k, each in enumerate(self._used) if each.specs[0].role == "indicator"]
+        places, moved = self._places
         values = np.ascontiguousarray(stored.T)
         if not moved:
             return values

@@ -92,10 +92,6 @@ class TextColumn(Column):
             specs += [FeatureSpec("component", f" (component {k})") for k in range(n_components)]
         return tuple(specs)
 
-    @property
-    def n_stored(self) -> int:
-        return self.width - self.levels.width + bool(self.levels.width)
-
     def tokenised(self, values: Any) -> Cells:
         """Return the cells as tokenised texts. A missing one is empty."""
         cells = Cells.from_series(values).blanked(self.missing)

@@ -87,7 +87,8 @@ def _column_from_format_2(old: Stored) -> Stored:
     """Return the record of the column's kind. Format 2 had one, with the fields of all kinds."""
     need(old.fields["kind"] in _COLUMNS, "kind")
     record = _COLUMNS[old.fields["kind"]]
-    return Stored(record.name, {name: old.fields[name] for name in record.arguments})
+    fields = old.fields | {"rest": None, "has_decimal_commas": False}
+    return Stored(record.name, {name: fields[name] for name in record.arguments})
 
 
 FROM_FORMAT_2: dict[str, Upgrade] = {"Column": _column_from_format_2}
