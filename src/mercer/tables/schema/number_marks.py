@@ -39,10 +39,15 @@ def looks_grouped(column: Sequence[str], mark: str) -> bool:
     return len(marked) > 2 and len(bare) > 1 and len(either_way(list(marked))) == len(marked)
 
 
+def proved_marks(cells: Sequence[str]) -> set[str]:
+    """Return the marks that are the decimal one in some cell, as in 1.5 or 1,234,567."""
+    return set(map(_marks_that_fit, cells)) & {".", ","}
+
+
 def decimal_mark(columns: Sequence[Sequence[str]]) -> str | None:
     """Return the mark that some cells prove and none contradicts, if there is one."""
     cells = [cell for column in columns for cell in column]
-    proved = {_marks_that_fit(cell) for cell in cells[:: 1 + len(cells) // 20_000]} & {".", ","}
+    proved = proved_marks(cells[:: 1 + len(cells) // 20_000])
     if not proved and any(looks_grouped(column, ",") for column in columns):
         return "."
     return proved.pop() if len(proved) == 1 else None
