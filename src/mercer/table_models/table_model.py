@@ -26,6 +26,7 @@ from mercer.runtime.threads import computing
 from mercer.search.scoring import CachedPredictions, Scoring, method_read_by, scorer_for
 from mercer.table_models.calibrated import Calibrated
 from mercer.table_models.calibration import intervals_of, neighbourhood_of, subsample
+from mercer.table_models.explainable import Explainable
 from mercer.table_models.pipeline import TablePipeline
 from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig
@@ -49,7 +50,7 @@ def _offers(method: str) -> Callable[["TableModel"], bool]:
     return lambda model: bool(getattr(last_step(model._template), method))
 
 
-class TableModel(Calibrated):
+class TableModel(Calibrated, Explainable):
     """Takes a raw table. A subclass has the parameters below, and supplies the step of fitting."""
 
     _rules: ClassVar[dict[str, Rule]] = {
@@ -172,6 +173,7 @@ class TableModel(Calibrated):
             self.__dict__.pop("feature_importances_", None)
             self._remember_columns(dataset.X)
             self._calibrate(dataset, fit)
+            self._fit_background(dataset)
             warned = [*map(TableWarning, dataset.notes), *fit.warnings]
             self.notes_ = [str(warning) for warning in warned]
         return warned

@@ -1,8 +1,10 @@
 """The records of ``Tuned`` and the default models."""
 
 import re
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_regressor
 
 from mercer.estimators.common.base import Estimator
@@ -54,6 +56,10 @@ def _check_table_model(model: TableModel) -> None:
         need(neighbourhood.centres.shape[1] == width, "centres")
         for bounds in (neighbourhood.ranges, neighbourhood.bits or neighbourhood.ranges):
             need((bounds.columns < estimator.n_features_in_).all(), "ranges")
+    if (background := model._background) is not None:
+        need(type(background) is np.ndarray or sparse.issparse(background), "background")
+        need(background.shape[1:] == (estimator.n_features_in_,), "background")
+        need(background.shape[0].bit_count() == 1 and background.dtype == float, "background")
     if not is_regressor(model):
         return
     need(len(model.intervals_) == len(estimator.model_.intercept), "intervals")
@@ -98,6 +104,7 @@ _OF_TABLE_MODELS = (
     Attribute("decision", "decision_", Decision | None),
     Attribute("validation_score", "validation_score_", float),
     Attribute("neighbourhood", "neighbourhood_", Neighbourhood | None),
+    Attribute("background", "_background", Any),
     Attribute("validation", "validation_scheme_", ValidationScheme),
     Attribute("notes", "notes_", list[str]),
     Attribute("n_features", "n_features_in_", int | None),
@@ -209,7 +216,8 @@ def _with_validation_scheme(old: Stored) -> Stored:
 def _table_model_from_format_2(old: Stored) -> Stored:
     """Format 2 had no ``clean``: ``scale=False`` turned the cleaning off too."""
     upgrade = with_parameters(lambda given: given | {"clean": given.get("scale", True)})
-    return _with_validation_scheme(upgrade(old))
+    added = {"background": None} if "winner" in old.fields else {}
+    return changed(added)(_with_validation_scheme(upgrade(old)))
 
 
 FROM_FORMAT_2: dict[str, Upgrade] = {
