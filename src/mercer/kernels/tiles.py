@@ -94,7 +94,7 @@ def _whole_power(base: Vector, exponent: int, one: Vector) -> Vector:
 
 
 @inlined
-def _apply_profile(formula: Formula, floor: float, tile: Floats, count: int) -> None:
+def apply_profile(formula: Formula, floor: float, tile: Floats, count: int) -> None:
     """Apply the profile in place. Each has its own loop, to keep its constants in registers."""
     _, profile, scale, offset, order = formula
     lanes = lane_count(tile)
@@ -458,7 +458,7 @@ def sweep(
                 own = load(panel, spare)
                 _profile_from_norms(formula, floor, own, down[4], down_rows, first, count, tile)
             else:
-                _apply_profile(formula, floor, tile, count)
+                apply_profile(formula, floor, tile, count)
             if task < MULTIPLY:
                 _write(task, weight, floor, tile, count, matrix, first, at, n_lanes)
                 continue

@@ -3,17 +3,16 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from mercer.kernels.column_maps import ColumnMaps
-from mercer.kernels.grams.basis import Basis
 from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
 from mercer.model.additive import AdditiveModel
-from mercer.model.model import Model
-from mercer.runtime.arrays import Floats, Indices, Rows, dense
+from mercer.model.expansion import KernelExpansion
+from mercer.model.model import Model, WithCaches
+from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
 from mercer.runtime.resources import Resources
 
 MAX_SCORE = 40.0
@@ -21,8 +20,9 @@ MAX_SCORE = 40.0
 MAX_LOG = 600.0
 MIN_SHARE = 0.02
 """A class's least-squares score is raised to this before its logarithm is taken."""
-_MAX_CACHED_LEAVES = 8
-"""Of more leaves, the mapped rows would take too much memory to keep."""
+_MAX_CACHED_ROWS = 26_000
+"""In all of a member's leaves. The mapped forms of more would take too much memory to keep."""
+_TASK_ROWS = 512
 
 
 @dataclass(frozen=True)
@@ -106,14 +106,21 @@ def additive_scores(additive: tuple[ColumnMaps, ...], X: Floats, n_scores: int) 
 
 def rows_by_leaf(leaves: Indices) -> Iterator[tuple[int, Indices]]:
     """Yield each leaf that occurs, and the positions at which it does."""
-    order = np.argsort(leaves, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(leaves[order])) + 1):
-        if len(rows):
-            yield int(leaves[rows[0]]), rows
+    order, counts = leaves.argsort(kind="stable"), np.bincount(leaves)
+    ends = counts.cumsum()
+    for leaf in counts.nonzero()[0].tolist():
+        yield leaf, order[ends[leaf] - counts[leaf] : ends[leaf]]
+
+
+def _in_tasks(scores_of: Callable[[Floats], Floats], X: Floats, resources: Resources) -> Floats:
+    """Return the scores of X's rows, of shape (n_scores, n_rows), computed on all threads."""
+    if len(X) <= _TASK_ROWS:
+        return scores_of(X)
+    return np.hstack(resources.map(scores_of, (X[part] for part in spans(len(X), _TASK_ROWS))))
 
 
 @dataclass(frozen=True)
-class Member:
+class Member(WithCaches):
     """One kernel's model."""
 
     kernel: Kernel
@@ -124,34 +131,29 @@ class Member:
     """In files of format 2, each score may also get the sum of a map's outputs."""
 
     @cached_property
-    def _bases(self) -> dict[int, Basis]:
-        return {}
+    def _expansions(self) -> dict[int, KernelExpansion] | None:
+        """Those of the leaves that have been used, unless they are too large to keep."""
+        return {} if sum(len(leaf.rows) for leaf in self.leaves) <= _MAX_CACHED_ROWS else None
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_bases"}
-
-    def _leaf_scores(self, index: int, vectors: Floats, X: Floats, resources: Resources) -> Floats:
-        leaf = self.leaves[index]
-        basis = self._bases.get(index)
-        if basis is None:
-            basis = self.kernel.basis(vectors[leaf.rows], keeps_tiny_values=False)
-            if len(self.leaves) <= _MAX_CACHED_LEAVES:
-                self._bases[index] = basis
-        gram = basis.gram(X, resources)
-        sums = gram.matvec(leaf.coef, gram.everything, np.arange(len(leaf.rows)))
-        return sums + leaf.intercept[:, None]
+    def _expansion(self, index: int, vectors: Floats) -> KernelExpansion:
+        leaf, known = self.leaves[index], {} if self._expansions is None else self._expansions
+        if index not in known:
+            known[index] = KernelExpansion(self.kernel.terms(), vectors[leaf.rows], leaf.coef)
+        return known[index]
 
     def scores(self, vectors: Floats, X: Floats, resources: Resources) -> Floats:
         """Return the scores, of shape (n_scores, n_rows)."""
         scores = additive_scores(self.additive, X, len(self.inverse_link.strengths))
-        if len(self.leaves) == 1:
-            return scores + self._leaf_scores(0, vectors, X, resources)
+        size = len(X) if self._expansions is None else _TASK_ROWS
 
-        def score(share: tuple[int, Indices]) -> None:
-            index, rows = share
-            scores[:, rows] += self._leaf_scores(index, vectors, X[rows], resources)
+        def score(task: tuple[int, Indices]) -> None:
+            index, rows = task
+            sums = self._expansion(index, vectors)(X[rows])
+            scores[:, rows] += sums + self.leaves[index].intercept[:, None]
 
-        resources.map(score, rows_by_leaf(self.tree.leaves_of(X)))
+        by_leaf = rows_by_leaf(self.tree.leaves_of(X))
+        tasks = [(index, rows[part]) for index, rows in by_leaf for part in spans(len(rows), size)]
+        resources.map(score, tasks)
         return scores
 
     def features(self, scores: Floats) -> list[Floats]:
@@ -174,7 +176,7 @@ class AdditiveMember:
 
     def scores(self, vectors: Floats, X: Floats, resources: Resources) -> Floats:
         """Return the scores, of shape (n_scores, n_rows)."""
-        return self.model.scores(X)
+        return _in_tasks(self.model.scores, X, resources)
 
     def features(self, scores: Floats) -> list[Floats]:
         """Return what is stacked."""

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -76,9 +75,6 @@ class KernelModel(Model):
     @cached_property
     def _basis(self) -> Basis:
         return self.kernel.basis(self.vectors)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_basis"}
 
     def _groups(self) -> Iterator[tuple[Indices | slice, slice]]:
         """Yield runs of vectors, each after the scores that its coefficients belong to."""

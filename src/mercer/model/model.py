@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,15 @@ def row_batches(
     return spans(n_rows, round(room / row_bytes))
 
 
+class WithCaches:
+    """Leaves private attributes out of a pickle or a copy. They are computed again when needed."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
 @dataclass(frozen=True)
-class Model(ABC):
+class Model(WithCaches, ABC):
     """A fitted model: coefficients, and intercepts of shape (n_scores,)."""
 
     coef: Floats

@@ -18,6 +18,7 @@ from mercer.model.ensemble import (
     SplitTree,
     TargetEncoding,
 )
+from mercer.model.expansion import is_expandable
 from mercer.runtime.arrays import Floats
 
 
@@ -38,7 +39,8 @@ def _check_inverse_link(link: InverseLink) -> None:
 
 def _check_member(member: Member) -> None:
     n_scores = len(member.inverse_link.strengths)
-    need(member.kernel.terms() and len(member.leaves) == member.tree.n_leaves, "leaves")
+    need(member.kernel.terms() and all(map(is_expandable, member.kernel.terms())), "kernel")
+    need(len(member.leaves) == member.tree.n_leaves, "leaves")
     need(len(member.additive) in (0, n_scores), "additive model")
     for leaf in member.leaves:
         need(leaf.rows.ndim == 1 and leaf.rows.size and leaf.rows.dtype == np.int64, "leaves")
