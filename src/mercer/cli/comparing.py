@@ -5,7 +5,6 @@ from argparse import Namespace
 from contextlib import suppress
 from typing import Any
 
-from mercer.cli import summary
 from mercer.cli.arguments import DEFAULT_MODELS, UsageError
 from mercer.cli.fitting import (
     baseline_score,
@@ -15,7 +14,10 @@ from mercer.cli.fitting import (
     read_for,
     tuned_by,
 )
-from mercer.cli.printing import Section, number, say, show
+from mercer.cli.printing import say, show
+from mercer.inspection import summary
+from mercer.inspection.sections import Section, number
+from mercer.io.models import parts_of
 from mercer.io.tables.datasets import FileData
 from mercer.runtime.arrays import Indices
 from mercer.search.scoring import method_read_by, scorer_for
@@ -72,9 +74,10 @@ def _result(
         started = time.perf_counter()
         model.predict(X_test)
         timings.append(time.perf_counter() - started)
+    support = getattr(parts_of(model)[0].model_, "support", None)
     return {
         "score": scorer(model, X_test, data.y[test]),
-        "support_vectors": summary.describe(model).get("support_vectors"),
+        "support_vectors": None if support is None else len(support),
         "fit_seconds": model.report_.seconds,
         "predict_seconds": min(timings),
         "tuning_seconds": tuning_seconds,

@@ -8,11 +8,12 @@ import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import accuracy_score, r2_score, recall_score
 
-from mercer.cli import scores
 from mercer.cli.applying import labelled_batches, load_for
 from mercer.cli.arguments import UsageError
-from mercer.cli.printing import number, say, show
+from mercer.cli.printing import say, show
+from mercer.inspection import scores
 from mercer.inspection.class_scores import scores_by_class
+from mercer.inspection.sections import number
 from mercer.io import models
 from mercer.table_models.default_models import d2_score, log_link_power
 from mercer.tables.schema.ambiguities import fixed_columns

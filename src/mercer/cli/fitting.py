@@ -15,13 +15,13 @@ from sklearn.metrics import get_scorer_names
 from sklearn.utils import get_tags
 
 import mercer
-from mercer.cli import explaining, scores, summary
 from mercer.cli.arguments import ALL_MODELS, DEFAULT_MODELS, UsageError
 from mercer.cli.printing import say, show
 from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
+from mercer.inspection import scores, summary
 from mercer.inspection.class_scores import ClassScores, held_out_scores
 from mercer.io.files import check_destination
-from mercer.io.models import save
+from mercer.io.models import parts_of, save
 from mercer.io.tables.cluster_datasets import read_on_cluster
 from mercer.io.tables.datasets import FileData, read_file_data
 from mercer.io.tables.names import find_column
@@ -141,7 +141,7 @@ def _threshold_advice(model: TableModel, class_scores: dict[Any, ClassScores]) -
 
 
 def _summary(model: Any, data: FileData, why: str) -> dict[str, Any]:
-    result: dict[str, Any] = summary.describe(model) | {"why": why}
+    result: dict[str, Any] = summary.describe(model, *parts_of(model)) | {"why": why}
     result["rows"] = {"read": data.n_rows, "used": data.n_used}
     uses = result["columns"] | {name: f"left out: {why}" for name, why in data.left_out.items()}
     uses |= dict.fromkeys(result["targets"], "the target")
@@ -156,7 +156,7 @@ def _summary(model: Any, data: FileData, why: str) -> dict[str, Any]:
             if "validation_scores" in result:
                 result |= scores.class_baselines(y)
             result["notes"] += _threshold_advice(model, result["class_scores"])
-    return result | explaining.explain(model, result["targets"])
+    return result
 
 
 def _given_flags(options: Namespace, names: tuple[str, ...]) -> list[str]:

@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from mercer.cli import explaining, summary
 from mercer.cli.printing import show
+from mercer.inspection import summary
 from mercer.io import models
 from mercer.io.files import check_destination
 
@@ -11,8 +11,7 @@ from mercer.io.files import check_destination
 def inspect(options: Namespace) -> None:
     """Describe a saved model."""
     model = models.load(options.model)
-    result = summary.describe(model)
-    result |= explaining.explain(model, result["targets"])
+    result = summary.describe(model, *models.parts_of(model))
     show(result, summary.sections(result) + summary.note_sections(result["notes"]), options.json)
 
 

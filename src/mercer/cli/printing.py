@@ -7,13 +7,12 @@ import shlex
 import sys
 from typing import Any, TextIO
 
-Section = tuple[str, list[list[str]]]
-"""A heading, and rows of cells."""
+from mercer.inspection.sections import Section, as_text, printable
 
 
 def _write(text: str, stream: TextIO) -> None:
     """Print text with control characters, and what the stream cannot encode, escaped."""
-    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+    text = printable(text)
     encoding = stream.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
@@ -21,13 +20,6 @@ def _write(text: str, stream: TextIO) -> None:
 def say(text: str) -> None:
     """Print a message."""
     _write(text, sys.stderr)
-
-
-def number(value: Any) -> str:
-    """Return a value as text, with thousands separators or four significant digits."""
-    if not isinstance(value, float):
-        return f"{value:,}" if type(value) is int else str(value)
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value + 0:.4g}"
 
 
 def _plain(value: Any) -> Any:
@@ -43,11 +35,8 @@ def show(result: Any, sections: list[Section], as_json: bool) -> None:
     """Print a result as JSON, or its sections as aligned text."""
     if as_json:
         print(json.dumps(_plain(result), indent=2, default=str))
-        return
-    for heading, rows in sections:
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-        _write("\n  ".join([heading, *lines]) + "\n", sys.stdout)
+    else:
+        _write(as_text(sections), sys.stdout)
 
 
 def _advice(ambiguity: Any) -> str:

@@ -5,13 +5,11 @@ from typing import Any
 
 from sklearn.base import is_classifier, is_regressor
 
-from mercer.cli import explaining
-from mercer.cli.printing import Section, number
-from mercer.cli.scores import class_section
-from mercer.io.models import parts_of
+from mercer.inspection import column_use
+from mercer.inspection.scores import class_section
+from mercer.inspection.sections import Section, number
 from mercer.model.ensemble import Ensemble
-from mercer.table_models.table_model import TableModel
-from mercer.table_models.tuned import Tuned
+from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.schema.messages import abridged
 from mercer.tables.schema.number_columns import NumberColumn
 
@@ -67,9 +65,9 @@ def _constraints(model: Any) -> dict[str, Any]:
     return found
 
 
-def describe(model: Any) -> dict[str, Any]:
-    """Return what ``inspect`` and ``fit`` say about a model."""
-    estimator, preprocessor = parts_of(model)
+def describe(model: Any, estimator: Any, preprocessor: Preprocessor | None) -> dict[str, Any]:
+    """Return what there is to say about a model, given its fitted estimator and preprocessor."""
+    is_table_model = hasattr(model, "validation_scheme_")
     origin = getattr(model, "origin_", None)
     fitted = estimator.model_
     is_imported = estimator.fitted_.is_imported
@@ -92,11 +90,11 @@ def describe(model: Any) -> dict[str, Any]:
         summary["support_vectors"] = len(fitted.support)
         if not is_imported:
             summary["support_vector_share"] = len(fitted.support) / fitted.n_training_rows
-    if isinstance(model, TableModel) and not isinstance(model, Tuned):
+    if is_table_model and not hasattr(model, "best_params_"):
         summary |= {"model": type(model).__name__, "method": _method(estimator, is_ensemble)}
         if is_ensemble:
             summary["parameters"] = _constraints(model)
-    if isinstance(model, TableModel):
+    if is_table_model:
         summary |= {"scoring": model.scoring_name, "cv_score": model.validation_score_}
         summary["validation"] = model.validation_
         if scores := getattr(model, "validation_scores_", None):
@@ -111,7 +109,10 @@ def describe(model: Any) -> dict[str, Any]:
     summary["notes"] = list(getattr(model, "notes_", []))
     names = getattr(estimator, "feature_names_in_", [])
     columns = preprocessor.schema.columns if preprocessor else [NumberColumn(n) for n in names]
-    return summary | {"columns": {str(column.name): column.describe() for column in columns}}
+    summary["columns"] = {str(column.name): column.describe() for column in columns}
+    if is_table_model and preprocessor:
+        summary |= column_use.describe(model, estimator, preprocessor, summary["targets"])
+    return summary
 
 
 def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
@@ -180,7 +181,7 @@ def sections(summary: dict[str, Any]) -> list[Section]:
         parts.append(_score_section(summary))
     if "class_scores" in summary:
         parts.append(class_section(summary["class_scores"]))
-    return parts + explaining.sections(summary)
+    return parts + column_use.sections(summary)
 
 
 def note_sections(notes: list[str]) -> list[Section]:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import mean_absolute_error, root_mean_squared_error
 
-from mercer.cli.printing import Section, number
 from mercer.inspection.class_scores import ClassScores
+from mercer.inspection.sections import Section, number
 from mercer.runtime.arrays import Floats
 
 _MAX_CLASSES = 30

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from mercer.cli.printing import Section, number
-from mercer.io.models import parts_of
-from mercer.table_models.table_model import TableModel
+from mercer.inspection.sections import Section, number
+from mercer.tables.preprocessor import Preprocessor
 
 _WIDEST = 100_000
 _MAX_TERMS = 60
@@ -23,25 +22,22 @@ def _score_names(model: Any, targets: list[Any], n_scores: int) -> list[str]:
     return [f"target {k + 1}" for k in range(n_scores)]
 
 
-def _has_readable_coefficients(model: Any) -> bool:
+def _has_readable_coefficients(model: Any, estimator: Any) -> bool:
     """Say whether the model is linear, with few scores, and none for pairs of classes."""
-    link = parts_of(model)[0].fitted_.link
+    link = estimator.fitted_.link
     has_pairs = link is not None and link.scheme == "one_vs_one" and len(link.is_present) > 2
     return (
         hasattr(model, "coef_") and not has_pairs and len(np.atleast_2d(model.coef_)) <= _MAX_SCORES
     )
 
 
-def explain(model: Any, targets: list[Any]) -> dict[str, Any]:
+def describe(
+    model: Any, estimator: Any, preprocessor: Preprocessor, targets: list[Any]
+) -> dict[str, Any]:
     """Return a table model's coefficients if it is linear, and otherwise its importances."""
-    estimator, preprocessor = parts_of(model)
-    if (
-        not isinstance(model, TableModel)
-        or preprocessor is None
-        or estimator.model_.width > _WIDEST
-    ):
+    if estimator.model_.width > _WIDEST:
         return {}
-    if _has_readable_coefficients(model):
+    if _has_readable_coefficients(model, estimator):
         coef = np.atleast_2d(model.coef_)
         terms = preprocessor.schema.feature_names
         names = _score_names(model, targets, len(coef))
@@ -78,7 +74,7 @@ def _coefficient_section(summary: dict[str, Any]) -> Section:
 
 
 def sections(summary: dict[str, Any]) -> list[Section]:
-    """Return the sections to print for the result of ``explain``."""
+    """Return the sections to print for the result of ``describe``."""
     if "coefficients" in summary:
         return [_coefficient_section(summary)]
     shares = list(summary.get("importances", {}).items())[:_MAX_IMPORTANCES]
