@@ -186,13 +186,13 @@ def test_export(command):
         ("predict m new.csv --interval 90", 2, "between 0 and 1"),
         ("predict m new.csv --interval 0.9999 -o out.csv", 1, "support at most"),
         ("predict m lacking.csv -o out.csv", 1, "lack the columns ['area']"),
-        ("predict m typo.csv -o out.csv", 1, "'area' holds numbers, but line 121 has '12o'"),
+        ("predict m typo.csv -o out.csv", 1, "'area' holds numbers, but line 121 has 'inf'"),
     ],
 )
 def test_a_mistake_gets_a_message_and_changes_no_file(words, code, cause, command):
     command("fit", "train.csv", "-t", "price", "-m", "ridge", "-o", "m")
     houses().drop(columns="area").to_csv("lacking.csv")
-    houses().assign(area=[*range(119), "12o"]).to_csv("typo.csv")
+    houses().assign(area=[*range(119), "inf"]).to_csv("typo.csv")
     Path("out.csv").write_text("earlier")
     before = {path: path.read_bytes() for path in Path().iterdir()}
     assert cause in command(*words.split(), code=code).err

@@ -18,12 +18,12 @@ KNOWN_FIELDS = {
     "BitPatterns": "columns coef limit",
     "Blend": "coef intercept members vectors space encodings has_log_link exposure",
     "Cell": "rows coef intercept",
-    "CategoryColumn": "name missing categories is_folded rare_share is_coded spellings turns_over",
+    "CategoryColumn": "name missing categories is_folded rare_share is_coded spellings",
     "DateColumn": "name missing marks_missing rest date_format cycles last_year has_zone "
     "blanks_far_dates is_coded",
     "DurationColumn": "name missing marks_missing rest unit",
     "NumberColumn": "name missing marks_missing rest unit has_thousands has_limits "
-    "has_decimal_commas",
+    "has_decimal_commas has_multiples",
     "TimeColumn": "name missing marks_missing rest cycles",
     "UnusedColumn": "name missing reason input_kind constant",
     "ColumnMaps": "columns starts lows highs increments",
@@ -47,7 +47,7 @@ KNOWN_FIELDS = {
     "Reading": "lowest highest strengths has_logarithms",
     "Scaling": "fill centre factor knee",
     "SplitTree": "space directions thresholds",
-    "Table": "n_inputs columns notes is_sparse",
+    "Table": "n_inputs columns notes is_sparse model_name",
     "UnitRows": "",
     "WholeNumbers": "columns zeros steps fills knees slopes",
 }

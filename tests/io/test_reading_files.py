@@ -144,11 +144,11 @@ def test_thousands_beside_smaller_numbers(read, mercer_command):
 def test_one_error_lists_the_ambiguities_of_target_and_features(mercer_command):
     frame = FRAME.astype(str).assign(on="03/04/2021")
     frame.loc[3, ["x", "on"]] = "broken", "04/04/2021"
-    frame.loc[5, "y"] = "later"
+    frame["y"] = [f"{k} {'lb' if k == 5 else 'kg'}" for k in range(len(frame))]
     frame.to_csv("d.csv", index=False)
-    message, options = mercer_command(*FIT, code=1).err, ["--missing=later"]
+    message, options = mercer_command(*FIT, code=1).err, ["--missing='5 lb'"]
     assert all(option in message for option in [*options, "--day-first"])
-    assert "29 used" in mercer_command(*FIT, *options, "--day-first").out
+    assert "29 used" in mercer_command(*FIT, "--missing=5 lb", "--day-first").out
 
 
 def test_new_files_are_checked(mercer_command):
@@ -158,7 +158,7 @@ def test_new_files_are_checked(mercer_command):
     assert "line 5 has fewer" in mercer_command("predict", "m", "short.csv", code=1).err
     assert "(line 5)" in mercer_command("predict", "m", "short.csv", "--pad-rows").err
     FRAME.assign(team="yew").to_csv("new.csv")
-    assert "--ignore team" in mercer_command("predict", "m", "new.csv", code=1).err
+    assert "in 30 of 30 rows" in mercer_command("predict", "m", "new.csv").err
     assert mercer_command("predict", "m", "new.csv", "--ignore", "team").out.count("\n") == 31
 
 

@@ -32,15 +32,16 @@ FIELDS = {
     "ColumnMaps": "columns starts lows highs rises",
     "Mixing": "matrix",
     "NumberColumn": "name missing marks_missing rest unit has_thousands has_limits "
-    "has_decimal_commas",
+    "has_decimal_commas has_multiples",
     "DurationColumn": "name missing marks_missing rest unit",
     "TimeColumn": "name missing marks_missing rest cycles",
     "DateColumn": "name missing marks_missing rest date_format cycles last_year has_zone "
     "blanks_far_dates is_coded",
-    "CategoryColumn": "name missing categories is_folded rare_share is_coded spellings turns_over",
+    "CategoryColumn": "name missing categories is_folded rare_share is_coded spellings",
+    "VectorColumn": "name missing size is_ragged marks_missing",
     "UnusedColumn": "name missing reason input_kind constant",
     "Preparation": "steps table features targets floor exposure",
-    "Table": "n_inputs columns notes is_sparse",
+    "Table": "n_inputs columns notes is_sparse model_name",
     "Scaling": "fill centre factor knee",
     "Origin": "columns targets first_index has_decimal_commas marks pads_rows keeps_totals",
     "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef "

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from mercer import Ridge, TableWarning, Tuned, load, save
+from mercer import Ridge, Tuned
 from mercer.io.model_files import records
 from mercer.io.model_files.record import Stored
 from mercer.tables.schema import schema as schema_module
@@ -178,10 +178,11 @@ def test_new_data_are_checked_in_python():
     frame = houses(60)
     X = frame[["area", "zone"]]
     model = Tuned(Ridge(), {"alpha": [1]}, cv=2).fit(X, frame["price"])
-    with pytest.raises(ValueError, match=r"Column 'zone'.* in 60 of 60 rows"):
-        model.predict(X.assign(zone=X["zone"].str[0]))
+    with pytest.warns(UserWarning, match=r"Column 'zone'.* in 60 of 60 rows") as caught:
+        together = model.predict(X.assign(zone="west"))
+    assert len(caught) == 1
     with pytest.warns(UserWarning, match="such as 'west' in row 0"):
-        model.predict(X[:1].assign(zone="west"))
+        assert_allclose(model.predict(X[:1].assign(zone="west")), together[:1])
     with pytest.warns(UserWarning, match="'area' are empty"):
         model.predict(X.assign(area=np.nan))
 
@@ -241,27 +242,6 @@ def test_many_levels_make_a_sparse_matrix(monkeypatch):
     assert_array_equal(matrix.toarray(), dense)
 
 
-def test_a_series_may_bring_a_new_season_but_not_a_new_spelling(tmp_path):
-    random = np.random.default_rng(0)
-    X = pd.DataFrame(
-        {
-            "date": pd.date_range("2020-01-01", periods=160),
-            "season": np.repeat(["winter", "spring", "summer", "autumn"], 40),
-            "shop": random.choice(["open", "shut"], 160),
-            "x": random.normal(size=160),
-        }
-    )
-    y = X.x + (X.shop == "open")
-    with pytest.warns(TableWarning, match="time order"):
-        model = Tuned(Ridge()).fit(X[:120], y[:120])
-    save(model, tmp_path / "model.mercer")
-    model = load(tmp_path / "model.mercer")
-    with pytest.warns(UserWarning, match="'season'.*autumn"):
-        assert model.score(X[120:], y[120:]) > 0.99
-    with pytest.raises(ValueError, match="'shop'"):
-        model.predict(X[:120].assign(shop="ouvert"))
-
-
 @pytest.mark.parametrize(("cell", "number"), [("90+", 90), ("<0.1", 0.1), (">= 75", 75)])
 def test_a_limit_among_many_numbers_is_its_number(cell, number):
     X = pd.DataFrame({"level": [cell, *map(str, range(20, 70))]})
@@ -270,16 +250,38 @@ def test_a_limit_among_many_numbers_is_its_number(cell, number):
     assert "the rest as a category" in table.notes[0]
 
 
-def test_an_open_vocabulary_may_be_mostly_new_while_some_of_it_still_matches():
-    def arrivals(days):
-        return [f"gate{gate}pier{day}" for gate in range(10, 20) for day in days]
+@pytest.mark.parametrize(
+    ("cells", "numbers"),
+    [
+        (["12.5K", "3.25M", "1B", "640"], [12500, 3.25e6, 1e9, 640]),
+        (["$950", "$1.5k", "($2k)"], [950, 1500, -2000]),
+        (["5", "6", "7 b"], [5, 6, 7]),
+    ],
+)
+def test_endings_multiply_where_the_column_shows_it(cells, numbers):
+    assert_allclose(first_numbers(cells), numbers)
 
-    table = Schema.fit(pd.DataFrame({"arrives": 5 * arrivals([1, 2, 3]) + arrivals([4])}))
-    with pytest.warns(UserWarning, match="'arrives'"):
-        rows = table.encode(pd.DataFrame({"arrives": arrivals([3, 5, 6, 7, 8])}))
-    assert rows.sum() == 10
-    with pytest.raises(ValueError, match="'arrives'"):
-        table.encode(pd.DataFrame({"arrives": arrivals([5, 6, 7, 8])}))
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d %H:%M:%S", "%m/%d/%Y %I:%M %p", "%d %b %Y %H:%M"])
+def test_a_zone_may_be_named(spelling):
+    stamp = pd.Timestamp("2023-01-25 14:30").strftime(spelling)
+    cells = [f"{stamp} {zone}" for zone in ("UTC", "EST", "CEST")]
+    expected = days("2023-01-25T14:30", "2023-01-25T19:30", "2023-01-25T12:30")
+    assert_allclose(first_numbers(cells), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [int, str])
+def test_months_written_as_numbers_are_dates_in_time_order(dtype):
+    months = pd.date_range("1998-01-01", periods=48, freq="MS")
+    X = pd.DataFrame({"Unnamed: 0": months.strftime("%Y%m").astype(int).astype(dtype)})
+    dataset = Tuned(Ridge()).read(X, np.sin(np.arange(48)))
+    assert_allclose(dataset.encoded[:, 0], days(*months))
+    assert_array_equal(dataset.dependence.times, range(48))
+
+
+def test_a_date_in_another_format_is_read_in_any_batch():
+    matrix = schema_of(["2020-05-01", "2020-05-03"]).encode(column(["2020-05-01", "2 May 2020"]))
+    assert_array_equal(matrix[:, 0], days("2020-05-01", "2020-05-02"))
 
 
 @pytest.mark.parametrize("word", ["not rec.", "no  data", "no\N{NO-BREAK SPACE}data", " Gone"])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mercer import Ridge, TableWarning, Tuned, load, save
+from mercer import Ridge, TableWarning, Tuned, export, load, save
 from mercer.tables.schema.schema import Schema
 
 NUMBERS = [f"{k}.5" for k in range(30)]
@@ -90,3 +90,17 @@ def test_a_model_learns_from_both_parts_and_saves(tmp_path):
         model = Tuned(Ridge(), {"alpha": [1e-8]}).fit(X, y)
     save(model, tmp_path / "model.mercer")
     assert_allclose(load(tmp_path / "model.mercer").predict(X), y, atol=1e-5)
+
+
+def test_an_export_takes_the_number_and_the_rest_as_two_inputs(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    X = column([*NUMBERS, "7 p", "9 p", "V54", "V54", None])
+    with pytest.warns(TableWarning, match="among its numbers"):
+        model = Tuned(Ridge(), {"alpha": [1]}).fit(X, np.arange(35))
+    export(model, tmp_path / "model.onnx")
+    inputs = {
+        "c": np.array([*map(float, NUMBERS), 7, 9, np.nan, np.nan, np.nan]),
+        "c (category)": np.array([""] * 30 + ["p", "p", "V54", "V54", ""], object),
+    }
+    predictions = runtime.InferenceSession(tmp_path / "model.onnx").run(None, inputs)[0]
+    assert_allclose(predictions, model.predict(X))

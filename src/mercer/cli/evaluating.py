@@ -17,6 +17,7 @@ from mercer.inspection.sections import number
 from mercer.io import models
 from mercer.table_models.default_models import d2_score, log_link_power
 from mercer.tables.schema.ambiguities import fixed_columns
+from mercer.tables.targets import as_numbers
 
 
 def _regression_scores(actual: Any, predicted: Any, ends: Any | None) -> dict[str, Any]:
@@ -66,7 +67,7 @@ def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None)
         extra = np.zeros(len(y))
         if is_classifier(model):
             extra = _rankings(model, X)[is_known]
-    return [y, predicted.reshape(y.shape), extra]
+    return [y, as_numbers(predicted).reshape(y.shape), as_numbers(extra)]
 
 
 def evaluate(options: Namespace) -> None:

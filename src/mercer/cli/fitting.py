@@ -268,6 +268,7 @@ def _fit(options: Namespace) -> None:
         model = _novelty_detector(*estimator_named(name, options.set), data, options)
     else:
         model = _table_model(name, data, options)
+        model.target_columns_ = data.origin.targets
     model.notes_ = list(dict.fromkeys(data.notes + model.notes_))
     model.origin_ = data.origin
     result = _summary(model, data, why)

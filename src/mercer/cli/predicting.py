@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,6 +59,22 @@ def _class_columns(model: Any, X: Any, options: Namespace) -> dict[str, Any]:
     return columns
 
 
+def _clock(span: timedelta) -> str:
+    minutes, seconds = divmod(round(abs(span.total_seconds()), 3), 60)
+    return f"{'-' * (span.days < 0)}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
+
+
+def _spelled(values: Any, model: Any) -> Any:
+    """Return durations and dates as text that is read back as such, and numbers as they are."""
+    if values.dtype.kind == "m":
+        return np.vectorize(_clock, [object])(values.astype(object))
+    if values.dtype.kind == "M":
+        return np.datetime_as_string(
+            values, "s", "UTC" if model.target_columns_[0].has_zone else "naive"
+        )
+    return values
+
+
 def _number_columns(model: Any, X: Any, options: Namespace, targets: list[Any]) -> dict[str, Any]:
     levels: dict[str, float] = {}
     if options.interval:
@@ -69,7 +86,9 @@ def _number_columns(model: Any, X: Any, options: Namespace, targets: list[Any]) 
         answers |= zip(levels, np.moveaxis(quantiles, -1, 0), strict=True)
     else:
         answers = {"prediction": model.predict(X)}
-    tables = {name: values.reshape(len(values), -1) for name, values in answers.items()}
+    tables = {
+        name: _spelled(values, model).reshape(len(values), -1) for name, values in answers.items()
+    }
     count = tables["prediction"].shape[1]
     names = targets if len(targets) == count else range(1, count + 1)
     estimator, _ = models.parts_of(model)

@@ -43,8 +43,6 @@ def _advice(ambiguity: Any) -> str:
     column = shlex.quote(str(ambiguity.column))
     if ambiguity.topic == "order":
         return "Say which, with --day-first or --month-first."
-    if ambiguity.topic == "unseen":
-        return f"Spell them as in training, or add --ignore {column} if they are really new."
     if ambiguity.topic == "zone":
         advice = ["Give all its times a zone, or none, as in training."]
     elif re.fullmatch(r"\D{0,5}[\d.]*\d,\d[\d.,]*(\D.{0,8})?", ambiguity.cell):

@@ -18,6 +18,7 @@ from mercer.tables.schema.frames import column_labels, holds_numbers, pandas_fra
 from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.schema.scalar_column import ScalarColumn, nearest_rows
 from mercer.tables.schema.schema import Schema
+from mercer.tables.targets import as_numbers
 from mercer.tables.wrapped import take_rows
 
 _MAX_ENTRIES = 5_000_000
@@ -81,7 +82,7 @@ class PartialDependence:
             return self.model.predict_proba(rows)
         if is_classifier(self.model):
             return (self.model.predict(rows)[:, None] == self.model.classes_).astype(float)
-        return dense(self.model.predict(rows)).reshape(len(frame), -1)
+        return dense(as_numbers(self.model.predict(rows))).reshape(len(frame), -1)
 
     def _typical_rows(self, n_values: int) -> Indices:
         """Return rows stratified by prediction, whose mean varies less than a random sample's."""

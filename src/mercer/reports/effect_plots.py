@@ -29,8 +29,11 @@ _N_EFFECTS = 6
 _MIN_IMPORTANCE = 0.002
 
 
-def most_important(shares: pd.Series) -> list[Any]:
-    """Return the columns that get a curve by default."""
+def most_important(shares: pd.Series, model: Any) -> list[Any]:
+    """Return the columns that get a curve by default. A vector has no one value to vary."""
+    preprocessor = parts_of(model)[1]
+    columns = preprocessor.schema.columns if preprocessor else ()
+    shares = shares.drop([each.name for each in columns if each.kind == "vector"], errors="ignore")
     return shares.index[shares >= min(_MIN_IMPORTANCE, shares.max())][:_N_EFFECTS].tolist()
 
 
@@ -43,7 +46,7 @@ def effect_curves(model: Any, X: Any, columns: Sequence[Any] | None = None) -> l
     X = sample_rows(X)
     dependence = PartialDependence(model, parts_of(model)[1], X)
     if columns is None:
-        columns = most_important(importances_of(model, X))
+        columns = most_important(importances_of(model, X), model)
     return [dependence.effect_of(name) for name in columns]
 
 

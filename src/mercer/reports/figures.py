@@ -150,11 +150,11 @@ def importance_drawings(facts: ReportFacts) -> list[Drawing]:
 
 def effect_drawings(facts: ReportFacts) -> list[Drawing]:
     """Return a plot for each of the columns that matter most, all on one scale."""
-    if facts.importances.empty:
-        return []
     model = facts.model
+    if facts.importances.empty or not (columns := most_important(facts.importances, model)):
+        return []
     target = None
-    curves = effect_curves(model, facts.sample, most_important(facts.importances))
+    curves = effect_curves(model, facts.sample, columns)
     if not is_regressor(model) and facts.positive_code is not None:
         target = model.classes_[facts.positive_code]
     view = View.from_effects(model, curves, target, facts.target_names[0])

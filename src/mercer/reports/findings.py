@@ -13,6 +13,7 @@ from mercer.reports.facts import ReportFacts
 from mercer.reports.held_out import gains
 from mercer.runtime.arrays import Floats
 from mercer.table_models.default_models import d2_score, log_link_power
+from mercer.tables.targets import as_numbers
 from mercer.tables.wrapped import take_rows
 from mercer.uncertainty.threshold import Decision
 
@@ -99,7 +100,7 @@ def _interval_findings(facts: ReportFacts) -> Iterator[Finding]:
     except ValueError:
         yield Finding(heading, "Too few rows were held out to say how far a prediction may be off.")
         return
-    ends = facts.model.predict_interval(rows, _COVERAGE)
+    ends = as_numbers(facts.model.predict_interval(rows, _COVERAGE))
     widths = np.diff(ends).reshape(len(ends), -1).T
     for (name, actual, predicted), each in zip(facts.targets, widths, strict=False):
         margin = np.quantile(np.abs(actual - predicted), _COVERAGE)

@@ -15,6 +15,7 @@ from mercer.runtime.resources import Resources
 from mercer.table_models.pipeline import TablePipeline
 from mercer.table_models.table_model import TableModel
 from mercer.tables.schema.frames import column_labels
+from mercer.tables.targets import as_numbers, read_y
 from mercer.tables.wrapped import is_linear
 
 _RINGS = {"s": 34, "facecolors": "none", "edgecolors": "0.2", "linewidths": 0.6}
@@ -59,9 +60,11 @@ def _ring_support_vectors(ax: Any, core: Any, points: Floats) -> None:
 def _plot_errors(kind: str, model: Any, X: Any, y: Any, target: int, ax: Any) -> Any:
     if not is_regressor(model):
         raise ValueError("This plot needs a regressor.")
-    actual, predicted = (
-        np.reshape(each, (len(y), -1))[:, target] for each in (np.asarray(y), model.predict(X))
+    both = (
+        np.asarray(read_y(getattr(model, "target_columns_", ()), y)),
+        as_numbers(model.predict(X)),
     )
+    actual, predicted = (np.reshape(each, (len(y), -1))[:, target] for each in both)
     return draw_errors(kind, actual, predicted, or_new(ax))
 
 

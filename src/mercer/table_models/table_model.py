@@ -31,6 +31,9 @@ from mercer.table_models.pipeline import TablePipeline
 from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig
 from mercer.tables.reading import read_dataset
+from mercer.tables.schema.columns import Column
+from mercer.tables.schema.frames import check_index
+from mercer.tables.targets import in_kind, read_y
 from mercer.tables.wrapped import last_step, table_tags, take_rows
 from mercer.uncertainty.prediction_sets import PredictionSets, nonconformity_scores
 from mercer.uncertainty.threshold import THRESHOLD, Decision, apply_threshold
@@ -75,6 +78,8 @@ class TableModel(Calibrated, Explainable):
     cv: Any
     scoring: Any
     threshold: str | float | None = None
+    target_columns_: tuple[Column, ...] = ()
+    """How y was read, unless it was taken as it came."""
 
     @property
     @abstractmethod
@@ -172,6 +177,7 @@ class TableModel(Calibrated, Explainable):
             )
             self.__dict__.pop("feature_importances_", None)
             self._remember_columns(dataset.X)
+            self.target_columns_ = dataset.target_columns
             self._calibrate(dataset, fit)
             self._fit_background(dataset)
             warned = [*map(TableWarning, dataset.notes), *fit.warnings]
@@ -203,6 +209,7 @@ class TableModel(Calibrated, Explainable):
             is_selected=is_selected,
             rows=rows,
             n_jobs=self._n_jobs,
+            model_name=type(self).__name__,
         )
 
     def _remember_columns(self, X: Any) -> None:
@@ -286,6 +293,14 @@ class TableModel(Calibrated, Explainable):
         """The final fit's certificate."""
         return self._fitted.estimator_.report_
 
+    def predict(self, X: Any) -> Any:
+        """Return labels, or targets in the units of y: durations or dates, if it held those."""
+        return in_kind(self.target_columns_, super().predict(X))
+
+    def predict_with_quantiles(self, X: Any, levels: Floats) -> tuple[Floats, Floats]:
+        predictions, quantiles = super().predict_with_quantiles(X, levels)
+        return in_kind(self.target_columns_, predictions), in_kind(self.target_columns_, quantiles)
+
     @available_if(_offers("decision_function"))
     def decision_function(self, X: Any) -> Floats:
         """Return a classifier's scores."""
@@ -295,6 +310,10 @@ class TableModel(Calibrated, Explainable):
     def predict_proba(self, X: Any) -> Floats:
         """Return a classifier's probabilities."""
         return self._fitted.predict_proba(X)
+
+    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        check_index(X, y=y, sample_weight=sample_weight)
+        return super().calibrate(X, read_y(self.target_columns_, y), sample_weight)
 
     def resolve_scorer(self) -> Any:
         """Return the scorer that ``scoring`` stands for."""
@@ -308,10 +327,11 @@ class TableModel(Calibrated, Explainable):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the score of ``scoring``, which by default is R squared or accuracy."""
         model: Any = self._fitted
+        check_index(X, y=y, sample_weight=sample_weight)
         if is_distributed(X):
             predictions, y, sample_weight = gather_predictions(model.predict, X, y, sample_weight)
             model = CachedPredictions(model, {"predict": predictions})
         else:
             check_pairing(X, y=y, sample_weight=sample_weight)
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self.resolve_scorer()(model, X, y, **weights)
+        return self.resolve_scorer()(model, X, read_y(self.target_columns_, y), **weights)

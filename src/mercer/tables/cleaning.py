@@ -34,6 +34,8 @@ from mercer.tables.schema.frames import holds_numbers, pandas_frame
 from mercer.tables.schema.identifiers import count_distinct, is_identifier
 from mercer.tables.schema.messages import Note, listed, places
 from mercer.tables.schema.missing_codes import find_missing_codes
+from mercer.tables.schema.vector_column import holds_vectors
+from mercer.tables.targets import target_frame
 from mercer.tables.totals import find_totals
 
 _FIRST_ROWS = 100
@@ -42,7 +44,7 @@ _FIRST_ROWS = 100
 
 def rows_without_totals(frame: Any, notes: list[str]) -> Floats:
     """Return a mask of the rows of a pandas frame that are not totals, of shape (n_rows,)."""
-    is_total = find_totals(frame)
+    is_total = find_totals(frame.loc[:, [not holds_vectors(values) for _, values in frame.items()]])
     if is_total.any():
         where = places(frame.index[is_total])
         notes.append(f"Totals are left out ({where}). To keep them, use clean=False (--no-clean).")
@@ -70,12 +72,6 @@ def _has_target(y: Any, missing: Sequence[str]) -> Floats:
     return ~np.any([_is_missing(values, missing) for _, values in pd.DataFrame(y).items()], axis=0)
 
 
-def _target_frame(y: Any) -> Any:
-    is_pandas = isinstance(y, pd.Series | pd.DataFrame)
-    frame = pd.DataFrame(y if is_pandas else np.asarray(y)).infer_objects()
-    return frame.set_axis(["y"], axis=1) if list(frame.columns) == [0] else frame
-
-
 def _has_no_code(targets: Any, missing: Sequence[str], notes: list[str]) -> Floats:
     """Return a mask of the rows in which no target is a code such as -999."""
     columns = targets.select_dtypes("number", exclude=["complex64", "complex128", "timedelta"])
@@ -94,7 +90,7 @@ def select_rows(X: Any, y: Any, missing: Sequence[str], notes: list[str]) -> Flo
 
     If no row has a target, all are kept, for the estimator's checks of y to refuse.
     """
-    targets = _target_frame(y).reset_index(drop=True)
+    targets = target_frame(y).reset_index(drop=True)
     index, is_data = targets.index, np.ones(len(targets), bool)
     if hasattr(X, "columns"):
         frame = pandas_frame(X)

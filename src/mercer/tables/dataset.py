@@ -14,6 +14,7 @@ from mercer.runtime.partitions import lazily
 from mercer.tables.cluster_sample import ClusterRows
 from mercer.tables.dependence import Dependence, ValidationScheme
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig
+from mercer.tables.schema.columns import Column
 from mercer.tables.schema.messages import places
 from mercer.tables.schema.schema import Schema
 from mercer.tables.wrapped import take_rows
@@ -47,6 +48,8 @@ class Dataset:
     n_left_out: int = 0
     """The number of local rows that the cleaning has left out."""
     notes: list[str] = field(default_factory=list)
+    target_columns: tuple[Column, ...] = ()
+    """How y was read, unless it was taken as it came."""
 
     def preprocessed(
         self, estimator: Any, weights: Floats | None = None
@@ -100,7 +103,7 @@ class Dataset:
 
     @cached_property
     def spans(self) -> dict[Any, slice]:
-        """Where each column lies in ``encoded``, by its name, but for text and sparse columns."""
+        """Where each column lies in ``encoded``, by its name, but for text, vectors or sparse."""
         if self.schema is None:
             return {}
         if not self.schema.columns:
@@ -110,8 +113,8 @@ class Dataset:
         return {
             column.name: slice(end - column.width, end)
             for column, end in zip(self.schema.columns, ends, strict=True)
-            if column.width and column.kind != "text"
-            if not (self.schema.is_sparse and column.is_text)
+            if column.width and column.kind not in ("text", "vector")
+            if not (self.schema.is_sparse and column.n_stored < column.width)
         }
 
     @property

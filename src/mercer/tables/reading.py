@@ -26,20 +26,25 @@ from mercer.tables.dependence import Dependence
 from mercer.tables.notes import code_notes, leak_notes
 from mercer.tables.preprocessor import ReadingConfig
 from mercer.tables.schema.cells import numbers_among
-from mercer.tables.schema.frames import pandas_frame
+from mercer.tables.schema.columns import Column
+from mercer.tables.schema.frames import check_index, is_frame, named_rows, pandas_frame
 from mercer.tables.schema.schema import Schema
+from mercer.tables.targets import read_y, targets_to_read
 from mercer.tables.text import TextTargets, has_text, text_codes, with_text_features
 from mercer.tables.time_order import given_times, infer_times
 from mercer.tables.wrapped import first_steps, kernel_of, last_step, take_rows
 
 
-def checked_targets(model: Any, y: Any, config: ReadingConfig) -> Any:
-    """Return y as an array, after the checks that the model itself would make."""
+def checked_targets(model: Any, y: Any, config: ReadingConfig, name: str = "the model") -> Any:
+    """Return y as an array, after the checks that the model would make. Errors use ``name``."""
     n_rows = 1 if y is None else len(np.asarray(y))
+    if y is not None and (cells := np.asarray(y)).dtype.kind in "OMm" and pd.isna(cells).any():
+        raise ValueError("y cannot be used: it has missing values. Leave out those rows.")
     try:
         clone(model).check_training_data(np.zeros((n_rows, 1)), y)
     except ValueError as error:
-        raise ValueError(f"y cannot be used: {error}") from None
+        cause = str(error).replace(type(model).__name__, name)
+        raise ValueError(f"y cannot be used: {cause}") from None
     if not is_regressor(model):
         return np.asarray(y).reshape(n_rows)
     y = np.asarray(y, float)
@@ -118,10 +123,7 @@ def _with_dependence(dataset: Dataset, time: Any, may_find_time: bool) -> Datase
     dependence = Dependence(
         find_duplicates(numbers, targets), times, None if groups is None else codes_of(groups)
     )
-    schema = dataset.schema
-    if times is not None and schema is not None:
-        schema = schema.with_turnover(dataset.X, is_later=times > np.median(times))
-    return replace(dataset, schema=schema, dependence=dependence, notes=dataset.notes + notes)
+    return replace(dataset, dependence=dependence, notes=dataset.notes + notes)
 
 
 def _with_warnings(dataset: Dataset) -> Dataset:
@@ -180,6 +182,7 @@ def read_dataset(
     is_selected: bool,
     rows: Indices | None,
     n_jobs: int | None,
+    model_name: str,
 ) -> Dataset:
     """Check, clean and encode what the user gave to ``fit``, for a model like ``estimator``.
 
@@ -187,8 +190,11 @@ def read_dataset(
     the whole table is read, but only those rows of the dataset are returned.
     """
     final = last_step(estimator)
-    if hasattr(X, "collect"):
+    if hasattr(type(X), "collect"):
         raise ValueError("X is a lazy frame. Call its collect() first.")
+    check_index(X, y=y, sample_weight=sample_weight, groups=groups, time=time)
+    if first_steps(estimator) is None and not is_distributed(X) and (is_frame(X) or named_rows(X)):
+        X = pandas_frame(X)
     groups, time = _column_or_values(X, groups, "groups"), _column_or_values(X, time, "time")
     is_kernel_matrix = get_tags(final).input_tags.pairwise
     selects = config.clean and not is_kernel_matrix and not is_selected
@@ -206,6 +212,13 @@ def read_dataset(
         (X, y, sample_weight, groups, time), positions = sample, all_rows.sampled
     else:
         check_pairing(X=X, y=y, sample_weight=sample_weight, groups=groups, time=time)
+    target_columns: tuple[Column, ...] = ()
+    if not is_selected:
+        target_columns = targets_to_read(
+            y, is_classifier(final), config.missing_values, config.day_first, notes
+        )
+        y = read_y(target_columns, y)
+        all_rows = all_rows and replace(all_rows, y=read_y(target_columns, all_rows.y))
     if sparse.issparse(X):
         X = X.tocsr()
     elif not hasattr(X, "shape") and not isinstance(X, list):
@@ -220,7 +233,7 @@ def read_dataset(
             y = values[positions]
             if y.dtype == object:  # A missing value may have made objects of numbers or booleans.
                 y = pd.DataFrame(y).infer_objects().to_numpy().reshape(y.shape)
-    y = checked_targets(final, y, config)
+    y = checked_targets(final, y, config, model_name)
     check_consistent_length(X, y, groups, time)
     weights = check_weights(sample_weight, len(y))
     raw = Dataset(
@@ -238,11 +251,12 @@ def read_dataset(
         all_rows=all_rows,
         n_left_out=n_left_out,
         notes=notes,
+        target_columns=target_columns,
     )
     dataset, cleans_cells = raw, config.clean and not is_kernel_matrix
     if first_steps(estimator) is None:
         left_out = _left_out_columns(estimator, X, config.exposure, notes) if selects else None
-        schema = config.schema_of(X, left_out)
+        schema = replace(config.schema_of(X, left_out), model_name=model_name)
         notes += schema.notes
         dataset = _encoded(raw, schema, cleans_cells)
     if config.clean and not dataset.has_classes and not config.keeps_large_targets:

@@ -14,8 +14,8 @@ _N_TIME_BLOCKS = 12
 def _column_types(schema: Schema) -> ColumnTypes:
     """Columns share a length scale if they are one cycle's, or the indicators of one category."""
     keys = [
-        (feature.source, "sine" if feature.role == "cosine" else feature.role)
-        for feature in schema.features
+        k if role == "number" else (source, "sine" if role == "cosine" else role)
+        for k, (source, role, _) in enumerate(schema.features)
     ]
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     n_levels = np.array([feature.n_levels for feature in schema.features], np.int64)

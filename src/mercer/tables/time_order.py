@@ -33,7 +33,7 @@ def given_times(time: Any, config: ReadingConfig) -> Indices:
         values = values.dt.to_timestamp()
     name = "time" if values.name is None else values.name
     column = infer_column(name, values, [], config.missing_values, config.day_first)
-    if column.is_text:
+    if column.is_text or getattr(column, "rest", None):
         raise ValueError(f"The time must be dates or numbers, but {name!r} holds other text.")
     times = _ranks(column.read(values))
     if not times.any():

@@ -1,6 +1,7 @@
 """A ``Preprocessor`` as ONNX nodes: from the graph's inputs to the rows that the model takes."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import singledispatch
 
 import numpy as np
@@ -14,6 +15,7 @@ from mercer.tables.schema.cells import numbers_among
 from mercer.tables.schema.columns import Column, FeatureSpec, UnusedColumn
 from mercer.tables.schema.date_column import DateColumn
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
+from mercer.tables.schema.scalar_column import ScalarColumn
 
 _SECONDS_PER_DAY = 86400.0
 
@@ -29,9 +31,17 @@ def input_kind(column: Column) -> str:
     return column.kind if column.width else ""
 
 
+def _parts(column: Column) -> list[Column]:
+    """Return a mixed column as two, its numbers and its rests. Any other is its only part."""
+    if not isinstance(column, ScalarColumn) or column.rest is None:
+        return [column]
+    return [replace(column, rest=None), replace(column.rest, name=f"{column.name} (category)")]
+
+
 def input_columns(preprocessor: Preprocessor | None) -> list[Column]:
     """Return the columns of a frame that the graph takes."""
-    return list(filter(input_kind, preprocessor.schema.columns)) if preprocessor else []
+    columns = preprocessor.schema.columns if preprocessor else ()
+    return [part for column in columns for part in _parts(column) if input_kind(part)]
 
 
 def column_inputs(columns: list[Column], outputs: Collection[str]) -> dict[str, Kind]:
@@ -80,9 +90,6 @@ def _dates(column: DateColumn, graph: Graph, entries: str) -> str:
 
 def read_columns(graph: Graph, columns: list[Column], inputs: Collection[str]) -> str:
     """Return a matrix with one number for each entry of the inputs that the model uses."""
-    for column in columns:
-        if getattr(column, "rest", None):
-            refuse(f"the mixed column {column.name!r}", "Declare it categorical")
     pairs = zip(columns, inputs, strict=True)
     numbers = [_read(column, graph, name) for column, name in pairs if column.width]
     return graph("Concat", *(graph("Unsqueeze", each, [1]) for each in numbers), axis=1)
@@ -151,7 +158,7 @@ def _encoded(graph: Graph, columns: list[Column], X: str) -> str:
 
 def preprocessed_rows(graph: Graph, preprocessor: Preprocessor, X: str) -> str:
     """Return the encoded and scaled rows, from one number for each entry."""
-    if columns := [column for column in preprocessor.schema.columns if column.width]:
+    if columns := [column for column in input_columns(preprocessor) if column.width]:
         X = _encoded(graph, columns, X)
     if scaling := preprocessor.features:
         # A graph cannot refuse a missing exposure, so its prediction is NaN.

@@ -13,7 +13,7 @@ from mercer.io.tables.layout import ReadOptions
 from mercer.io.tables.names import find_column, listing
 from mercer.io.tables.origin import Origin, read_targets
 from mercer.io.tables.reading import format_of, read_table
-from mercer.io.tables.targets import infer_targets, why_numbers_are_classes
+from mercer.io.tables.targets import choose_targets, why_numbers_are_classes
 from mercer.runtime.memory import check_room
 from mercer.tables import cleaning
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
@@ -129,8 +129,13 @@ def select_columns(
     ambiguities: list[Ambiguity] = []
     if needs_target:
         with collecting(ambiguities):
-            targets, why_classes = infer_targets(
-                frame[names], choices.missing, choices.wants_classes, choices.clean, notes
+            targets, why_classes = choose_targets(
+                frame[names],
+                choices.missing,
+                choices.wants_classes,
+                choices.day_first,
+                choices.clean,
+                notes,
             )
             y, has_target = read_targets(targets, frame)
     if len(lacking := frame.index[~has_target]) and not is_sample:

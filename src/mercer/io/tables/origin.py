@@ -3,13 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from mercer.runtime.arrays import Floats
-from mercer.tables.schema.ambiguities import fixed_columns
-from mercer.tables.schema.category_column import CategoryColumn
-from mercer.tables.schema.cells import NO_VALUE, Cells, folded
 from mercer.tables.schema.columns import Column
+from mercer.tables.targets import target_values
 
 
 @dataclass(frozen=True)
@@ -32,18 +30,6 @@ class Origin:
 
 def read_targets(targets: tuple[Column, ...], frame: Any) -> tuple[Any, Floats]:
     """Return the targets of the rows that have them, and a mask of those rows."""
-    first = targets[0]
-    if isinstance(first, CategoryColumn):
-
-        def label_of(text: str) -> str:
-            if (code := first.code_of(text)) >= 0:
-                return first.categories[code]
-            return "" if folded(text) in NO_VALUE else text
-
-        cells = Cells.from_series(frame[first.name]).blanked(first.missing)
-        labels = np.array(list(map(label_of, cells.texts)), object)[cells.codes]
-        return labels[labels != ""], labels != ""
-    with fixed_columns():
-        numbers = np.column_stack([target.read(frame[target.name]) for target in targets])
-    is_known = ~np.isnan(numbers).any(axis=1)
-    return numbers[is_known] if len(targets) > 1 else numbers[is_known, 0], is_known
+    values = target_values(targets, frame)
+    is_known = pd.notna(values).all(axis=1)
+    return values[is_known] if len(targets) > 1 else values[is_known, 0], is_known

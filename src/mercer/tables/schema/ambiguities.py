@@ -9,7 +9,6 @@ _PYTHON_ADVICE = {
     "cell": "Write it as the column's other values are written, or list it in missing_values.",
     "order": "Say which with day_first=True or False.",
     "zone": "Give all its times a zone, or none, as in training.",
-    "unseen": "Spell them as in training, or set them to None if they are really new.",
 }
 
 
@@ -19,7 +18,7 @@ class Ambiguity:
 
     column: Hashable
     problem: str
-    topic: Literal["cell", "order", "zone", "unseen"]
+    topic: Literal["cell", "order", "zone"]
     cell: str = ""
     is_fixed: bool = False
     """Whether it is too late to change the column's kind, or to leave it out."""

@@ -12,8 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from mercer.runtime.arrays import Floats, Indices
-from mercer.tables.schema.ambiguities import Ambiguity, ColumnError
-from mercer.tables.schema.cells import NO_NUMBER, NO_VALUE, SAMPLE_SIZE, Cells, folded
+from mercer.tables.schema.cells import NO_NUMBER, NO_VALUE, SAMPLE_SIZE, Cells, folded, text_of
 from mercer.tables.schema.columns import Column, FeatureSpec
 from mercer.tables.schema.messages import Note, abridged, listed
 from mercer.tables.schema.number_marks import plain_number
@@ -24,8 +23,6 @@ FEW_LEVELS = 20
 _SURELY_FREE_TEXT = (1 + NEARLY_ALL) / 2
 """With this share of distinct cells, nearly all occur once."""
 _MAX_VARIANT_SHARE = 0.15
-_MIN_TO_REFUSE = 10
-_MIN_TURNOVER = 0.1
 
 
 def spelled(text: str) -> str:
@@ -90,8 +87,6 @@ class CategoryColumn(Column):
     is_coded: bool = False
     spellings: tuple[str, ...] | None = None
     """The categories' other spellings in training, for exports that cannot fold text."""
-    turns_over: bool = False
-    """Whether new categories kept arriving in a time series, as seasons or versions do."""
 
     @classmethod
     def from_counts(
@@ -133,13 +128,6 @@ class CategoryColumn(Column):
         spellings = tuple(text for text in others if column.code_of(text) >= 0)
         return replace(column, spellings=spellings)
 
-    def with_turnover(self, values: Any, is_later: Floats) -> Self:
-        if not self.categories:
-            return self
-        codes = self.codes(values, checks=False)
-        is_new = ~np.isin(codes[is_later], [-1, *np.unique(codes[~is_later])])
-        return replace(self, turns_over=bool(is_new.mean() > _MIN_TURNOVER))
-
     @cached_property
     def specs(self) -> tuple[FeatureSpec, ...]:
         if self.is_coded and self.categories:
@@ -156,6 +144,14 @@ class CategoryColumn(Column):
 
     def encode(self, values: Any, checks: bool) -> list[Floats]:
         return [self.codes(values, checks)]
+
+    def encode_cell(self, cell: Any, checks: bool) -> list[float]:
+        code = self._training_codes.get("" if cell is None else text_of(cell))
+        return super().encode_cell(cell, checks) if code is None else [code]
+
+    @cached_property
+    def _training_codes(self) -> dict[str, int]:
+        return self._exact_codes | {text: self.code_of(text) for text in self.spellings or ()}
 
     @cached_property
     def _exact_codes(self) -> dict[str, int]:
@@ -192,7 +188,7 @@ class CategoryColumn(Column):
         return np.array(codes)[cells.codes]
 
     def _check_unseen(self, cells: Cells, codes: Indices) -> None:
-        """Warn of more new words than training suggests, and refuse a column that is mostly new."""
+        """Warn of more new words than training suggests."""
         blanks = NO_NUMBER if self.rare_share is None else NO_VALUE
         is_unseen = (codes < 0) & cells.map(lambda text: folded(text) not in blanks)
         n_unseen = int(is_unseen.sum())
@@ -201,13 +197,9 @@ class CategoryColumn(Column):
         if n_unseen <= expected + 3 * expected**0.5:
             return
         cell, place = cells.first(is_unseen)
-        problem = (
+        warnings.warn(
             f"Column {self.name!r} has values that were absent or rare in training in {n_unseen:,} "
-            f"of {len(codes):,} rows, such as {cell[:60]!r} in {place}."
+            f"of {len(codes):,} rows, such as {cell[:60]!r} in {place}. "
+            "They count as none of its categories.",
+            stacklevel=2,
         )
-        is_mostly_new = n_unseen >= _MIN_TO_REFUSE and 2 * n_unseen > len(codes) + expected
-        # Rare words show that there are more to come, and known ones that the spelling still holds.
-        is_open = bool(self.rare_share) and n_known - n_unseen >= _MIN_TO_REFUSE
-        if is_mostly_new and self.rare_share is not None and not (self.turns_over or is_open):
-            raise ColumnError(Ambiguity(self.name, problem, "unseen", cell))
-        warnings.warn(f"{problem} They count as none of its categories.", stacklevel=2)

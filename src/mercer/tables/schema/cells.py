@@ -51,8 +51,16 @@ def numbers_among(words: Sequence[str]) -> list[float]:
     return numbers
 
 
-def _text(value: object) -> str:
-    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+def is_sequence(cell: object) -> bool:
+    """Say whether a cell holds several values."""
+    return isinstance(cell, list | tuple | np.ndarray)
+
+
+def text_of(cell: Any) -> str:
+    """Return a cell as text. A list is spelled alike, whatever its type."""
+    if is_sequence(cell):
+        return ", ".join(map(text_of, cell.ravel() if isinstance(cell, np.ndarray) else cell))
+    return (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
 
 
 @dataclass(frozen=True)
@@ -61,7 +69,8 @@ class Cells:
 
     texts: list[str]
     codes: Indices
-    index: Any
+    index: Any = None
+    """Of pandas. A dict's one row has none."""
 
     @classmethod
     def from_series(cls, values: Any) -> "Cells":
@@ -71,15 +80,10 @@ class Cells:
         if isinstance(values, Cells):
             return values
         if values.dtype == object and pd.api.types.infer_dtype(values) != "string":
-            values = values.map(_text, na_action="ignore")  # Or True and 1 would be one value.
+            values = values.map(text_of, na_action="ignore")  # Or True and 1 would be one value.
         codes, distinct = pd.factorize(values)
-        texts = [*map(_text, distinct.tolist()), ""]
+        texts = [*map(text_of, distinct.tolist()), ""]
         return cls(texts, np.where(codes < 0, len(distinct), codes), values.index)
-
-    @classmethod
-    def from_objects(cls, objects: Sequence[object], index: Any) -> "Cells":
-        """Read a few values, of which the missing ones are "", without the overhead of pandas."""
-        return cls(list(map(_text, objects)), np.arange(len(objects)), index)
 
     def map(self, read: Callable[[str], Any]) -> Floats:
         """Return ``read(text)`` for each row."""
@@ -109,7 +113,8 @@ class Cells:
     def first(self, is_marked: Floats) -> tuple[str, str]:
         """Return the text and the place of the first marked row."""
         row = int(is_marked.argmax())
-        return self.texts[self.codes[row]], places(self.index[[row]])
+        place = "row 0" if self.index is None else places(self.index[[row]])
+        return self.texts[self.codes[row]], place
 
 
 def without(values: Any, missing: Sequence[str]) -> Any:

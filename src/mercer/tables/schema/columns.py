@@ -6,12 +6,14 @@ A new kind needs a subclass, a rule in ``inference`` that chooses it, and a reco
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from mercer.runtime.arrays import Floats
+from mercer.tables.schema.cells import Cells, text_of
 
 Role: TypeAlias = Literal[
     "number",
@@ -80,6 +82,14 @@ class Column(ABC):
     def encode(self, values: Any, checks: bool) -> list[Floats]:
         """Return ``n_stored`` arrays of shape (n_rows,). ``checks`` is as in ``Schema.encode``."""
 
+    def encode_cell(self, cell: Any, checks: bool) -> list[float]:
+        """Return what ``encode`` does, for one cell. Subclasses know their usual ones sooner."""
+        import pandas as pd
+
+        is_text = isinstance(cell, str | date) and cell is not pd.NaT
+        values = Cells([text_of(cell)], np.zeros(1, int)) if is_text else pd.Series([cell])
+        return [each[0] for each in self.encode(values, checks)]
+
     @abstractmethod
     def describe(self) -> str:
         """Say how the column is used, for a model's summary."""
@@ -109,10 +119,6 @@ class Column(ABC):
     def categories(self) -> tuple[str, ...]:
         """The known categories. Most kinds of column have none."""
         return ()
-
-    def with_turnover(self, values: Any, is_later: Floats) -> Self:
-        """Return the column, adapted to how its values change from earlier to later rows."""
-        return self
 
     def in_date_order(self, values: Any, day_first: bool) -> Any:
         """Return a Series of new values, with ambiguous dates parsed in the given order."""

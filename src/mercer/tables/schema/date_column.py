@@ -101,9 +101,10 @@ class DateColumn(ScalarColumn):
 
     def _parse_cells(self, cells: Cells) -> Floats:
         days, has_zone = dates.days_in(cells.texts, self.date_format, self.last_year)
-        unread = [k for k in np.flatnonzero(np.isnan(days)) if dates.is_date_like(cells.texts[k])]
+        # Other formats are tried on the cells that are left, whatever else the batch holds.
+        unread = [k for k in np.flatnonzero(np.isnan(days)) if self.is_ambiguous(cells.texts[k])]
         others = [cells.texts[k] for k in unread]
-        if formats := dates.best_formats(others, None):
+        if others and (formats := dates.best_formats(others, None)):
             if {dates.order_of(form) for form in (*formats, self.date_format)} >= {"dm", "md"}:
                 problem = (
                     f"Column {self.name!r} has dates such as {others[0]!r}, which may have day and "

@@ -15,10 +15,11 @@ _DATE_LIKE = re.compile(
     r"(?i)(?:[a-z]{3,9},? )?"
     r"(?:\d{1,4}[-/. ]\w{1,9}[-/., ]+\d{1,4}|\w{3,9}\.? \d{1,2},? \d{4})"
     r"|\d{4}-\d\d$|\d\d?/\d{4}$|(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\w*[- ]\d{2,4}$"
-    r"|(?:19|20)\d{6}[t _]\d\d|\d\d?[a-z]{3}\d{4}|(?:19|20)\d{6}$"
+    r"|(?:19|20)\d{6}[t _]\d\d|\d\d?[a-z]{3}\d{4}"
 )
-_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT = {6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 """The formats of dates that are written as one number, by its digits."""
+FIRST_COMPACT = 190001
 DAYS_PER_CYCLE = {"year": 365.2425, "week": 7.0, "day": 1.0}
 
 _STANDARD = re.compile(r"\d{4}-\d\d-\d\d")
@@ -27,18 +28,28 @@ _DIGITS_AND_MARKS = re.compile(r"\d+([-/.]\d+[-/.]\d\d+( [\d:]+)?)?")
 _QUARTER = re.compile(r"(?i)(\d{4})[- ]?q([1-4])|q([1-4])[- /]?(\d{4})")
 _ORDINAL = re.compile(r"(?<=\d)(st|nd|rd|th)\b")
 _LOG_COLON = re.compile(r"(?<=/\d{4}):")
+_ZONE_NAME = re.compile(r"(:\d\d(?:\.\d+)?(?: ?[AP]M)?) ([A-Z]{3,4})\b(?![-+])")
+_ZONE_HOURS = {
+    **{"UTC": 0, "GMT": 0, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9},
+    **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+}
 EARLIEST, LATEST = np.array(["0002-01-01", "2999-01-01"], "M8[D]").astype(float)
 _YEARS_AHEAD = 5
 
 
+def _with_offset(found: re.Match[str]) -> str:
+    """Return a time with the offset of its zone's name. With an unknown name it stays local."""
+    return f"{found[1]} {_ZONE_HOURS[found[2]]:+03}00" if found[2] in _ZONE_HOURS else found[1]
+
+
 def _tidied(text: str) -> str:
-    """Rewrite what no format can describe: 2024Q3, 1st, and the colon of a server's log."""
+    """Rewrite what no format can describe: 2024Q3, 1st, EST, and the colon of a server's log."""
     if _DIGITS_AND_MARKS.fullmatch(text):
         return text
     if quarter := _QUARTER.fullmatch(text):
         return f"{quarter[1] or quarter[4]}-{3 * int(quarter[2] or quarter[3]) - 2:02}-01"
     text = _ORDINAL.sub("", text.removesuffix(".0"))
-    return _LOG_COLON.sub(" ", text)
+    return _ZONE_NAME.sub(_with_offset, _LOG_COLON.sub(" ", text))
 
 
 def is_date_like(text: str) -> bool:
@@ -79,14 +90,14 @@ def days_in(
                 stamp = datetime.fromisoformat(text)
                 has_zone[k] = stamp.tzinfo is not None
                 days[k] = (stamp if has_zone[k] else stamp.replace(tzinfo=UTC)).timestamp() / 86400
-    form = date_format or "ISO8601"
+    form = (date_format or "ISO8601").replace("%Z", "%z")
     # Spreadsheets leave out a time of midnight.
     for each in dict.fromkeys([form, form.partition(" %H")[0], "ISO8601"]):
         unread = [k for k in np.isnan(days).nonzero()[0].tolist() if texts[k]]
         if each == "ISO8601" and each != form:
             unread = [k for k in unread if _STANDARD.match(texts[k])]
         if not unread:
-            continue
+            break
         rest = np.array([_tidied(texts[k]) for k in unread], object)
         stamps = pd.to_datetime(rest, format=each, errors="coerce", utc=True, cache=False)
         if last_year is not None and "%y" in each:
@@ -96,7 +107,7 @@ def days_in(
         if each == "ISO8601":
             has_zone[unread] = [bool(re.search(r"[T ]\d.*[-+Z]", text)) for text in rest]
         else:
-            has_zone[unread] = "%z" in each.lower()
+            has_zone[unread] = "%z" in each
     return days, has_zone
 
 
@@ -165,7 +176,7 @@ def best_formats(texts: Sequence[str], day_first: bool | None) -> list[str]:
 
 
 def compact_format(numbers: Floats) -> str | None:
-    """Return the format of a numeric column of many dates such as 20240131, and nothing else."""
+    """Return the format of a numeric column of only dates, and many, such as 20240131 or 202401."""
     distinct = np.unique(numbers[~np.isnan(numbers)])
     if len(distinct) <= 12 or not np.isfinite(distinct).all() or (distinct % 1).any():
         return None

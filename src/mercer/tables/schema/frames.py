@@ -1,5 +1,6 @@
-"""Converts frames and arrays of any library to pandas, which is imported only when used."""
+"""Converts frames, arrays and dicts to pandas, which is imported only when used."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,29 +9,80 @@ from scipy import sparse
 from mercer.runtime.arrays import Floats, Rows
 
 
+def is_frame(X: Any) -> bool:
+    """Say whether X is a frame of pandas, Polars, Arrow or the like."""
+    return hasattr(X, "columns")
+
+
+def named_rows(X: Any) -> list[Any]:
+    """Return the rows of a dict, or of a list of dicts or labelled Series. Other data have none."""
+    if isinstance(X, Mapping):
+        return [X]
+    first: Any = X[0] if isinstance(X, list | tuple) and X else None
+    has_labels = hasattr(first, "keys") and list(first.keys()) != list(range(len(first)))
+    return list(X) if has_labels else []
+
+
 def is_numeric(X: Any) -> bool:
     """Say whether X is a matrix of numbers, without names."""
-    return sparse.issparse(X) or (not hasattr(X, "columns") and np.asarray(X).dtype.kind in "biufc")
+    if is_frame(X) or named_rows(X):
+        return False
+    return sparse.issparse(X) or _array(X).dtype.kind in "biufc"
+
+
+def _array(X: Any) -> Any:
+    try:
+        return np.asarray(X)
+    except ValueError:  # Some cells are vectors.
+        return np.asarray(X, object)
+
+
+def _from_arrow(data: Any) -> Any:
+    """Return a table or a column in pandas' usual types, with 64-bit whole numbers exact."""
+    import pandas as pd
+
+    exact = {"int64": pd.Int64Dtype(), "uint64": pd.UInt64Dtype()}
+    return data.to_pandas(date_as_object=False, types_mapper=lambda kind: exact.get(str(kind)))
 
 
 def pandas_frame(X: Any) -> Any:
-    """Return another library's frame, or dense rows, as a pandas frame."""
+    """Return a frame of any library, dicts or dense rows as a pandas frame of the usual types."""
+    import pandas as pd
+    import pyarrow as pa
+
+    if rows := named_rows(X):
+        return pd.DataFrame(list(map(dict, rows)), dtype=object).convert_dtypes()
+    if not is_frame(X):
+        cells = np.asarray(X, None if is_numeric(X) else object)
+        return pd.DataFrame(checked_shape(cells)).infer_objects()
+    if not isinstance(X, pd.DataFrame):
+        is_arrow = hasattr(X, "to_arrow") or isinstance(X, pa.Table | pa.RecordBatch)
+        X = _from_arrow(pa.table(X)) if is_arrow else pd.DataFrame({c: X[c] for c in X.columns})
+    if typed := [k for k, dtype in enumerate(X.dtypes) if isinstance(dtype, pd.ArrowDtype)]:
+        X = X.copy(deep=False)
+        for k in typed:
+            X.isetitem(k, _from_arrow(pa.array(X.iloc[:, k].array)).array)
+    return X
+
+
+def check_index(X: Any, **others: Any) -> None:
+    """Refuse pandas inputs that have X's index in another order, since rows pair by position."""
     import pandas as pd
 
-    if isinstance(X, pd.DataFrame):
-        return X
-    if hasattr(X, "to_pandas") and hasattr(X, "columns"):
-        return X.to_pandas()
-    if hasattr(X, "columns"):
-        return pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
-    return pd.DataFrame(
-        checked_shape(np.asarray(X, None if is_numeric(X) else object))
-    ).infer_objects()
+    for name, each in others.items():
+        if not isinstance(X, pd.DataFrame) or not isinstance(each, pd.Series | pd.DataFrame):
+            continue
+        is_same = len(X) != len(each) or X.index.equals(each.index)
+        if not is_same and set(X.index) == set(each.index):
+            raise ValueError(
+                f"X and {name} have the same index in different orders. Align them with "
+                f"{name}.loc[X.index], or give {name}.to_numpy() if they pair by position."
+            )
 
 
 def column_labels(X: Any) -> list[Any]:
     """Return the columns' names; those of an array are x0, x1 and so on."""
-    return list(getattr(X, "columns", [f"x{k}" for k in range(np.shape(X)[1])]))
+    return list(pandas_frame(X)) if is_frame(X) else [f"x{k}" for k in range(np.shape(X)[1])]
 
 
 def checked_shape(X: Rows) -> Rows:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mercer.tables.schema.inference import infer_column
+
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|guid|row_?id|row_?names?)[\W_]*$"
     r"|^(id[ _]\w+|unnamed: \d+(\.\d)?|__index_level_\d+__)$)|[a-z]I[dD]$"
@@ -22,6 +24,10 @@ def _counts_rows(known: Any) -> bool:
     return len(known) > 9 and (is_position or np.mean(np.diff(numbers) == 1) > 0.9)
 
 
+def _are_dates(name: str, known: Any) -> bool:
+    return infer_column(name, known[:100], [], day_first=True).kind == "date"
+
+
 def count_distinct(values: Any) -> int:
     """Return the number of distinct values in a Series, whose cells need not be hashable."""
     known = values.dropna()
@@ -35,8 +41,8 @@ def is_identifier(name: str, values: Any, is_unnamed_first: bool) -> bool:
     known, n_distinct = values.dropna(), count_distinct(values)
     is_named = bool(_IDENTIFIER.search(name)) and 3 * n_distinct > len(known)
     if values.dtype.kind not in "iuf":
-        return is_named and values.dtype.kind == "O"
-    if n_distinct < 2 or (known % 1).any():
+        return is_named and values.dtype.kind == "O" and not _are_dates(name, known)
+    if n_distinct < 2 or (known % 1).any() or _are_dates(name, known):
         return False
     is_index = is_unnamed_first and n_distinct == len(known) and known.max() < 1e7
     return bool(is_named or is_index or (_COUNTER.search(name) and _counts_rows(known)))

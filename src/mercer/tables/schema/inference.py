@@ -14,7 +14,7 @@ import numpy as np
 
 from mercer.tables.schema import dates, quantities
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
-from mercer.tables.schema.category_column import FEW_LEVELS, CategoryColumn
+from mercer.tables.schema.category_column import FEW_LEVELS, NEARLY_ALL, CategoryColumn
 from mercer.tables.schema.cells import Cells, is_no_number, numbers_among, sample_of, without
 from mercer.tables.schema.columns import Column, UnusedColumn
 from mercer.tables.schema.date_column import DateColumn
@@ -25,8 +25,11 @@ from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, Ti
 from mercer.tables.schema.number_marks import decimal_mark, either_way
 from mercer.tables.schema.scalar_column import ScalarColumn
 from mercer.tables.schema.text_column import TextColumn, is_free_text
+from mercer.tables.schema.vector_column import VectorColumn
 
 _MAX_UNITS = 6
+_EXACT = 2**53
+"""Up to here, float64 holds every whole number."""
 
 
 def _best_parser(name: Hashable, texts: list[str], day_first: bool | None) -> ScalarColumn:
@@ -42,9 +45,11 @@ def _best_parser(name: Hashable, texts: list[str], day_first: bool | None) -> Sc
         raise ColumnError(Ambiguity(name, problem, "order"))
     if formats:
         return DateColumn(name, formats[0])
-    unit = quantities.common_unit(sample)
+    unit, has_multiples = quantities.common_unit(sample)
     mark = decimal_mark([texts]) or "." if any("," in text for text in texts) else None
-    number = NumberColumn(name, unit, has_thousands=mark == ".", has_decimal_commas=mark == ",")
+    number = NumberColumn(
+        name, unit, mark == ".", has_decimal_commas=mark == ",", has_multiples=has_multiples
+    )
     numbers = number.parse(sample)
     if np.isfinite(numbers).all():
         compact = dates.compact_format(numbers)
@@ -58,19 +63,22 @@ def _best_parser(name: Hashable, texts: list[str], day_first: bool | None) -> Sc
     return DurationColumn(name, unit=quantities.lead_of(spans))
 
 
-def _are_codes(texts: list[str]) -> bool:
-    """Say whether leading zeros keep whole numbers to one length, as in postcodes."""
-    padded = [len(text) for text in texts if text[0] == "0" and text[1:].isdecimal()]
-    if not padded or any("." in text for text in texts):
+def _are_codes(texts: list[str], n_rows: int) -> bool:
+    """Say whether whole numbers are padded with zeros, or repeat and are too long for a float."""
+    if any("." in text for text in texts):
         return False
-    return len(padded) >= sum(len(text) < min(padded) for text in texts)
+    if padded := [len(text) for text in texts if text[0] == "0" and text[1:].isdecimal()]:
+        return len(padded) >= sum(len(text) < min(padded) for text in texts)
+    long = [text for text in texts if 15 < len(text) < 100 and text.lstrip("-").isdecimal()]
+    is_rounded = any(int(text) != float(text) for text in long)
+    return is_rounded and len(set(map(float, long))) < NEARLY_ALL * n_rows
 
 
 def _scalar_column(name: Hashable, cells: Cells, day_first: bool | None) -> ScalarColumn | None:
     """Return the unfitted column if most distinct texts hold its kind of value, or else None."""
     texts = [text for text in cells.counts() if not is_no_number(text)]
     sample = sample_of(texts)
-    if not texts or _are_codes(texts):
+    if not texts or _are_codes(texts, len(cells.codes)):
         return None
     column = _best_parser(name, texts, day_first)
     n_values = np.isfinite(column.parse(sample)).sum()
@@ -99,11 +107,15 @@ def infer_column(
     is_coded: bool = False,
 ) -> Column:
     """Return the fitted column for a pandas Series, and note what it drops, merges or blanks."""
+    if vectors := VectorColumn.fit(name, values, notes):
+        return vectors
     values = without(values, missing)
+    if values.isna().all():
+        return UnusedColumn(name, "empty", "number" if holds_numbers(values.dtype) else "")
     column: ScalarColumn | None
     if values.dtype.kind in "mM":
         column = DateColumn(name) if values.dtype.kind == "M" else DurationColumn(name)
-    elif holds_numbers(values.dtype):
+    elif holds_numbers(values.dtype) and (values.dtype.kind == "f" or values.max() < _EXACT):
         compact = dates.compact_format(values.to_numpy(float, na_value=np.nan))
         column = DateColumn(name, compact) if compact else NumberColumn(name)
     else:
@@ -127,18 +139,21 @@ def unused_column(
     unused = UnusedColumn(name, reason)
     with suppress(ColumnError):  # Nobody need resolve an ambiguity in a column that is not read.
         column = infer_column(name, values, [], missing, day_first)
-        unused = replace(unused, input_kind=column.kind if column.width else "")
+        kind = column.kind if column.width else getattr(column, "input_kind", "")
+        unused = replace(unused, input_kind=kind)
         if isinstance(column, NumberColumn) and np.ptp(numbers := column.read(values)) == 0:
             unused = replace(unused, constant=float(numbers[0]))
     return unused
 
 
 def _plain_columns(frame: Any) -> dict[int, Column]:
-    """Return the columns of small finite numbers, which cannot be dates, by their positions."""
+    """Return the columns of numbers too small to be dates or long codes, by their positions."""
     positions = [k for k, dtype in enumerate(frame.dtypes) if holds_numbers(dtype)]
     names = frame.columns.tolist()
     numbers = numbers_at(frame, positions)
-    are_plain = (np.fmin.reduce(numbers) < 1e7) & ~np.isinf(numbers).any(axis=0)
+    are_plain = (np.fmin.reduce(numbers) < dates.FIRST_COMPACT) & (
+        np.fmax.reduce(abs(numbers)) < _EXACT
+    )
     have_missing: Any = np.isnan(numbers).any(axis=0)
     return {
         k: NumberColumn(names[k], marks_missing=bool(has_missing))
@@ -150,9 +165,10 @@ def _plain_columns(frame: Any) -> dict[int, Column]:
 def _add_missing_codes(
     columns: dict[int, Column], frame: Any, declared: tuple[str, ...], notes: list[Note]
 ) -> None:
-    native = [k for k, dtype in enumerate(frame.dtypes) if holds_numbers(dtype)]
-    others = sorted(columns.keys() - native)
-    texts = {k: frame.iloc[:, k] for k in others if isinstance(columns[k], NumberColumn)}
+    are_typed = list(map(holds_numbers, frame.dtypes))
+    numeric = [k for k in sorted(columns) if isinstance(columns[k], NumberColumn)]
+    native = [k for k in numeric if are_typed[k]]
+    texts = {k: frame.iloc[:, k] for k in numeric if not are_typed[k]}
     numbers = numbers_at(frame, native)
     if texts:
         numbers = np.column_stack([numbers, *(columns[k].read(texts[k]) for k in texts)])

@@ -9,7 +9,7 @@ from typing import Any, Literal
 class Note:
     """A message about how a column was read. Code selects notes by ``topic``, never by ``text``."""
 
-    topic: Literal["categories", "dates", "mixed", "missing_codes"]
+    topic: Literal["categories", "dates", "mixed", "missing_codes", "vectors"]
     text: str
 
     def __str__(self) -> str:

@@ -1,21 +1,17 @@
 """Columns of numbers, of durations and of times of day."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from math import isinf, isnan
 from typing import Any, Literal
 
 import numpy as np
 
 from mercer.runtime.arrays import Floats
+from mercer.tables.schema import quantities
 from mercer.tables.schema.cells import numbers_among
 from mercer.tables.schema.columns import FeatureSpec, waves
 from mercer.tables.schema.number_marks import plain_number
-from mercer.tables.schema.quantities import (
-    is_scaled,
-    number_in,
-    seconds_in,
-    split_number,
-    without_limit,
-)
 from mercer.tables.schema.scalar_column import ScalarColumn
 
 
@@ -38,6 +34,8 @@ class NumberColumn(ScalarColumn):
     has_limits: bool = False
     """Whether 90+ or <0.1 is read as its number alone, as in format 2."""
     has_decimal_commas: bool = False
+    has_multiples: bool = False
+    """Whether an ending such as K or M multiplies the number."""
 
     @property
     def is_plain(self) -> bool:
@@ -45,24 +43,36 @@ class NumberColumn(ScalarColumn):
 
     def parse(self, texts: list[str]) -> Floats:
         if self.has_limits:
-            texts = list(map(without_limit, texts))
-        return np.array([number_in(self._with_point(text), self.unit) for text in texts])
+            texts = list(map(quantities.without_limit, texts))
+        read = quantities.multiple_in if self.has_multiples else quantities.number_in
+        return np.array([read(self._with_point(text), self.unit) for text in texts])
 
     def split(self, text: str) -> tuple[float, str]:
-        return split_number(self._with_point(text))
+        return quantities.split_number(self._with_point(text))
 
     def _with_point(self, text: str) -> str:
         mark = "," if self.has_decimal_commas else "." if self.has_thousands else ""
         return plain_number(text, mark) if mark else text
 
     def _read_typed(self, values: Any) -> Floats | None:
-        if values.dtype.kind not in "biuf" or is_scaled(self.unit):
+        if values.dtype.kind not in "biuf" or quantities.is_scaled(self.unit):
             return _typed_seconds(values)
         numbers = values.to_numpy(float, na_value=np.nan)
         return None if np.isinf(numbers).any() else numbers
 
     def _without_placeholders(self, numbers: Floats) -> Floats:
-        return np.where(np.isin(numbers, numbers_among(self.missing)), np.nan, numbers)
+        return np.where(np.isin(numbers, self._codes), np.nan, numbers) if self._codes else numbers
+
+    @cached_property
+    def _codes(self) -> list[float]:
+        return numbers_among(self.missing)
+
+    def encode_cell(self, cell: Any, checks: bool) -> list[float]:
+        is_number = isinstance(cell, float | int | np.floating | np.integer) and not isinf(cell)
+        if not (cell is None or is_number) or self.unit or self.rest:
+            return super().encode_cell(cell, checks)
+        number = np.nan if cell is None or cell in self._codes else cell
+        return [number, isnan(number)] if self.marks_missing else [number]
 
     @property
     def _unit_words(self) -> str:
@@ -82,7 +92,7 @@ class DurationColumn(ScalarColumn):
     """The unit that a cell such as 59:30 begins with: "m" for minutes, and otherwise hours."""
 
     def parse(self, texts: list[str]) -> Floats:
-        return np.array([seconds_in(text, self.unit) for text in texts])
+        return np.array([quantities.seconds_in(text, self.unit) for text in texts])
 
     def _read_typed(self, values: Any) -> Floats | None:
         return _typed_seconds(values)
@@ -101,7 +111,7 @@ class TimeColumn(ScalarColumn):
     """Empty only in format 1, where the times could pass 24 hours."""
 
     def parse(self, texts: list[str]) -> Floats:
-        return np.array([seconds_in(text) for text in texts]) / 86400
+        return np.array([quantities.seconds_in(text) for text in texts]) / 86400
 
     def _cyclic_specs(self) -> list[FeatureSpec]:
         return waves(*self.cycles)

@@ -10,6 +10,7 @@ from mercer.tables.schema.number_marks import PLAIN_NUMBER
 
 CURRENCY = r"[a-z]{0,2}[$€£¥₹]|(?:eur|usd|gbp|chf) ?"
 _SCALES = ("%", "k", "b", "bn", "mn", "mio")
+_MULTIPLES = {"k": 1e3, "m": 1e6, "mn": 1e6, "mio": 1e6, "b": 1e9, "bn": 1e9, "t": 1e12}
 ZERO_PADDED = re.compile(r"0\d+")
 
 _LIMIT = re.compile(r"[<>≤≥]=? ?(.*\d.*)|(.*\d) ?\+")
@@ -58,6 +59,14 @@ def number_in(text: str, unit: str = "") -> float:
     )
 
 
+def multiple_in(text: str, currency: str) -> float:
+    """Return the number in a cell such as 130.46K, $2M or 950."""
+    found = re.fullmatch(rf"(.*\d) ?({'|'.join(_MULTIPLES)})(\)?)", text.lower())
+    if not found:
+        return number_in(text, currency)
+    return number_in(found[1] + found[3], currency) * _MULTIPLES[found[2]]
+
+
 def without_limit(text: str) -> str:
     """Return the number of a limit such as 90+ or <0.1. Other text stays as it is."""
     found = _LIMIT.fullmatch(text)
@@ -79,13 +88,17 @@ def split_number(text: str) -> tuple[float, str]:
     return (float(found[2]), rest) if found and rest else (nan, folded(text))
 
 
-def common_unit(texts: Sequence[str]) -> str:
-    """Return the unit that most of the cells have, in the singular if that occurs."""
+def common_unit(texts: Sequence[str]) -> tuple[str, bool]:
+    """Return the unit that most of the cells have, and whether endings such as K multiply them."""
     counts = Counter(unit_in(text) or "" for text in texts)
     unit, count = counts.most_common(1)[0]
-    if 2 * count <= len(texts):
-        return ""
-    return unit[:-1] if len(unit) > 2 and unit.endswith("s") and unit[:-1] in counts else unit
+    currency = sign[0].strip() if (sign := re.match(CURRENCY, unit)) else ""
+    endings = {each.removeprefix(currency).strip() for each in counts}
+    # Beside bare numbers, a lone m may be metres and a lone b a flag.
+    if endings <= {"", *_MULTIPLES} and (len(endings - {""}) > 1 or endings == {"", "k"}):
+        return currency, True
+    is_plural = len(unit) > 2 and unit.endswith("s") and unit[:-1] in counts
+    return "" if 2 * count <= len(texts) else unit[:-1] if is_plural else unit, False
 
 
 def seconds_in(text: str, lead: str = "h") -> float:

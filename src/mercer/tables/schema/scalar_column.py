@@ -12,7 +12,7 @@ import numpy as np
 from mercer.runtime.arrays import Floats, Indices
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError
 from mercer.tables.schema.category_column import CategoryColumn
-from mercer.tables.schema.cells import Cells, is_no_number, numbers_among
+from mercer.tables.schema.cells import Cells, folded, is_no_number, numbers_among
 from mercer.tables.schema.columns import Column, FeatureSpec, Role
 from mercer.tables.schema.dates import DAYS_PER_CYCLE
 from mercer.tables.schema.messages import Note, abridged, listed
@@ -60,7 +60,7 @@ class ScalarColumn(Column):
 
     def split(self, text: str) -> tuple[float, str]:
         """Return the number, or NaN, and the rest of a text that ``parse`` cannot read."""
-        return np.nan, text
+        return np.nan, folded(text)
 
     def is_ambiguous(self, text: str) -> bool:
         """Say whether a text that ``parse`` cannot read is a value on an unknown scale."""
@@ -84,7 +84,7 @@ class ScalarColumn(Column):
 
     def fit(self, values: Any, is_coded: bool, notes: list[Note]) -> Self:
         """Return the column with the fields that depend on all its training values."""
-        numbers, rests = self._numbers_and_rests(values)
+        numbers, rests = self.numbers_and_rests(values)
         column = replace(self, marks_missing=bool(np.isnan(numbers).any()))
         if rests is None:
             return column
@@ -101,10 +101,10 @@ class ScalarColumn(Column):
             for rest, count in counts.most_common()
             if count > 1 or rest in flags or self.is_ambiguous(rest)
         )
-        rest = CategoryColumn(self.name, kept, False, 0.0, is_coded, spellings=())
+        rest = CategoryColumn(self.name, kept, is_coded=is_coded, spellings=())
         return replace(column, rest=rest)
 
-    def _numbers_and_rests(self, values: Any) -> tuple[Floats, Cells | None]:
+    def numbers_and_rests(self, values: Any) -> tuple[Floats, Cells | None]:
         """Return each row's number, and its rest, unless no row has one."""
         rests = None
         numbers = None if isinstance(values, Cells) else self._read_typed(values)
@@ -135,7 +135,7 @@ class ScalarColumn(Column):
 
     def read(self, values: Any) -> Floats:
         """Return the numbers. In a column without a ``rest``, any other cell is an error."""
-        numbers, rests = self._numbers_and_rests(values)
+        numbers, rests = self.numbers_and_rests(values)
         if rests is not None and self.rest is None and rests.map(bool).any():
             raise self._error(values, rests.map(bool))
         return numbers
@@ -148,7 +148,7 @@ class ScalarColumn(Column):
         return self.parse(cells.texts)
 
     def encode(self, values: Any, checks: bool) -> list[Floats]:
-        numbers, rests = self._numbers_and_rests(values)
+        numbers, rests = self.numbers_and_rests(values)
         if rests is not None and (is_unknown := self._is_unknown(rests)).any():
             if (is_ambiguous := is_unknown & rests.map(self.is_ambiguous)).any():
                 raise self._error(values, is_ambiguous)
@@ -174,7 +174,7 @@ class ScalarColumn(Column):
     def describe(self) -> str:
         marks = "; missing cells get the mean, and a mark" if self.marks_missing else ""
         levels = self.rest.categories if self.rest else ()
-        rests = f", with {len(levels)} categories: {abridged(levels)}" if levels else ""
+        rests = f", with categories beside it: {abridged(levels)}" if levels else ""
         return self._label + rests + marks
 
     def effect_grid(self, known: Floats) -> tuple[Floats, int]:

@@ -1,8 +1,8 @@
 """Encodes a whole table as a matrix."""
 
 import warnings
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Container, Hashable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
 from numbers import Integral
@@ -13,21 +13,24 @@ from scipy import sparse
 
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
-from mercer.tables.schema.cells import Cells
+from mercer.tables.schema.cells import is_sequence
 from mercer.tables.schema.columns import Column, Role
 from mercer.tables.schema.frames import (
     checked_shape,
     column_labels,
     holds_numbers,
+    is_frame,
     is_numeric,
+    named_rows,
     numbers_at,
     pandas_frame,
 )
 from mercer.tables.schema.inference import infer_columns, unused_column
 from mercer.tables.schema.messages import Note, listed
+from mercer.tables.schema.scalar_column import ScalarColumn
 
 _FEW_ROWS = 20
-"""Up to here, taking each column from pandas costs more than reading its cells."""
+"""So many may all lack a value by chance."""
 _MAX_DENSE_CELLS = 2**24
 _SPARSE_SAVING = 10
 _QUANTITIES = "number", "duration"
@@ -53,6 +56,8 @@ class Schema:
     """What was left out, merged or blanked."""
     is_sparse: bool = False
     """Whether the matrix is CSR. All but the categories' indicators are stored in every row."""
+    model_name: str = "Mercer"
+    """The user's class, for errors."""
 
     @classmethod
     def fit(
@@ -93,17 +98,9 @@ class Schema:
         is_sparse = len(frame) * width > _MAX_DENSE_CELLS and width > _SPARSE_SAVING * n_stored
         return cls(len(columns), columns, tuple(map(str, notes)), is_sparse)
 
-    def with_turnover(self, X: Any, is_later: Floats) -> "Schema":
-        """Return the schema, with the columns marked whose later rows often have new categories."""
-        if not self.columns or not is_later.any():
-            return self
-        pairs = zip(self.columns, pandas_frame(X).items(), strict=True)
-        columns = (column.with_turnover(values, is_later) for column, (_, values) in pairs)
-        return replace(self, columns=tuple(columns))
-
     def input_names(self, X: Any) -> list[Any]:
         """Return X's name for each input. A frame is matched by name, and an array in order."""
-        if self.columns and hasattr(X, "columns"):
+        if self.columns and is_frame(X):
             return [column.name for column in self.columns]
         return column_labels(X)
 
@@ -159,88 +156,79 @@ class Schema:
     @cached_property
     def _places(self) -> tuple[Indices, list[int]]:
         """Each slot's place in the row, and the slots of one-hot columns, which codes move on."""
-        pairs = enumerate(pairwise((None, *self.features)))
-        places = [k for k, (last, each) in pairs if each != last or each.role != "indicator"]
+        pairs = enumerate(pairwise(self.features), start=1)
+        places = [0] + [k for k, (last, each) in pairs if each != last or each.role != "indicator"]
         moved = [slot for slot, k in enumerate(places) if self.features[k].role == "indicator"]
         return np.array(places), moved
 
     def encode(self, X: Any, checks: bool = True) -> Rows:
         """Return a float64 matrix of shape (n_rows, width), with NaN for missing values.
 
-        Named columns are matched by name. With ``checks``, unseen categories give a warning, or an
-        error if they fill most rows.
+        Frames and dicts are matched by name. With ``checks``, unseen values give a warning.
         """
+        rows = named_rows(X)
         if not self.columns:
+            if rows and isinstance(rows[0], Mapping):
+                raise ValueError(f"This {self.model_name} has no column names to match a dict by.")
             X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
             matrix = self._checked_width(checked_shape(X)).astype(np.float64, copy=False)
             if np.isinf(matrix.data if sparse.issparse(X) else matrix).any():
                 raise ValueError("X contains infinity.")
             return matrix
-        frame = pandas_frame(X)
-        if hasattr(X, "columns"):
-            names = frame.columns.tolist()
-        else:
-            names = [column.name for column in self.columns]
-            self._checked_width(frame)
-        return self._spread(self._read(frame, self._positions(names), checks))
+        for position, row in enumerate(rows):
+            self._check_names(row, f"Row {position}")
+        if len(rows) == 1:
+            return self._spread(self._read_row(rows[0], checks))
+        frame, names = pandas_frame(X), [column.name for column in self.columns]
+        if not rows and not is_frame(X):
+            frame = self._checked_width(frame).set_axis(names, axis=1)
+        self._check_names(frame, "X")
+        return self._spread(self._read(frame, checks))
 
-    def _positions(self, names: list[Hashable]) -> list[int]:
-        found = {name: position for position, name in enumerate(names)}
-        if absent := [column.name for column in self._used if column.name not in found]:
-            raise ValueError(f"X lacks the columns {absent}, which the model was fitted to.")
-        if len(found) < len(names) and (
-            twice := [column.name for column in self._used if names.count(column.name) > 1]
-        ):
-            raise ValueError(f"Column names repeat: {twice}.")
-        return [found[column.name] for column in self._used]
+    def _check_names(self, names: Container[Hashable], subject: str) -> None:
+        if absent := [column.name for column in self._used if column.name not in names]:
+            raise ValueError(
+                f"{subject} lacks the columns {absent}, which the model was fitted to."
+            )
 
-    def _read(self, frame: Any, positions: list[int], checks: bool) -> Floats:
+    def _read_row(self, row: Any, checks: bool) -> Floats:
+        """Return the stored values of one dict, of shape (n_slots, 1)."""
+        stored: list[float] = []
+        for column in self._used:
+            if is_sequence(cell := row[column.name]) and isinstance(column, ScalarColumn):
+                raise ValueError(f"A dict is one row, but its {column.name!r} has several values.")
+            stored += column.encode_cell(cell, checks)
+        return np.array(stored, float)[:, None]
+
+    def _read(self, frame: Any, checks: bool) -> Floats:
         """Return the stored values, of shape (n_slots, n_rows), with categories as codes."""
-        import pandas as pd
-
-        slots = self._slots
-        dtypes = frame.dtypes.tolist()
-        plain = [
-            k
-            for k, column in enumerate(self._used)
-            if column.is_plain and holds_numbers(dtypes[positions[k]])
-        ]
-        objects = None
-        if len(frame) <= _FEW_ROWS:
-            objects = frame.to_numpy(object)
-            is_empty = pd.isna(objects)
-            taken = [positions[k] for k in plain]
-            numbers = np.where(is_empty[:, taken], np.nan, objects[:, taken]).astype(float)
-            objects = np.where(is_empty, "", objects).T.tolist()
-        else:
-            numbers = numbers_at(frame, [positions[k] for k in plain])
+        used, slots = self._used, self._slots
+        if twice := {column.name for column in used} & {*frame.columns[frame.columns.duplicated()]}:
+            raise ValueError(f"Column names repeat: {twice}.")
+        positions = {name: position for position, name in enumerate(frame.columns.tolist())}
+        typed = {name for name, dtype in frame.dtypes.items() if holds_numbers(dtype)}
+        plain = [k for k, column in enumerate(used) if column.is_plain and column.name in typed]
+        numbers = numbers_at(frame, [positions[used[k].name] for k in plain])
         stored = np.empty((slots[-1], len(frame)))
         stored[[slots[k] for k in plain]] = numbers.T
         done = set() if np.isinf(numbers).any() else set(plain)
         ambiguities: list[Ambiguity] = []
-        for k, (column, position) in enumerate(zip(self._used, positions, strict=True)):
-            if k in done:
-                if column.marks_missing:
-                    stored[slots[k] + 1] = np.isnan(stored[slots[k]])
-                continue
-            is_native = not column.is_text and dtypes[position].kind in "biufm"
-            if objects is None or is_native:
-                values = frame.iloc[:, position]
-            else:
-                values = Cells.from_objects(objects[position], frame.index)
-            with collecting(ambiguities):
-                stored[slots[k] : slots[k + 1]] = column.encode(values, checks)
+        for k, column in enumerate(used):
+            if k not in done:
+                with collecting(ambiguities):
+                    values = frame.iloc[:, positions[column.name]]
+                    stored[slots[k] : slots[k + 1]] = column.encode(values, checks)
+            elif column.marks_missing:
+                stored[slots[k] + 1] = np.isnan(stored[slots[k]])
         if ambiguities:
             raise ColumnError(*ambiguities)
-        if checks and objects is None:
+        if checks and len(frame) > _FEW_ROWS:
             self._warn_of_empty_columns(np.isnan(stored).all(axis=1))
         return stored
 
     def _warn_of_empty_columns(self, is_empty: Any) -> None:
         pairs = zip(self._used, self._slots, strict=False)
-        if names := [
-            each.name for each, slot in pairs if is_empty[slot] and not each.marks_missing
-        ]:
+        if names := [each.name for each, k in pairs if is_empty[k] and not each.marks_missing]:
             problem = f"The columns {listed(names)} are empty"
             warnings.warn(f"{problem}, but had no missing values in training.", stacklevel=2)
 
@@ -265,7 +253,7 @@ class Schema:
     def _checked_width(self, X: Any) -> Any:
         if X.shape[1] != self.n_inputs:
             raise ValueError(
-                f"X has {X.shape[1]} features, but Tuned is expecting {self.n_inputs} "
-                "features as input."
+                f"X has {X.shape[1]} features, but {self.model_name} is expecting "
+                f"{self.n_inputs} features as input."
             )
         return X

@@ -18,6 +18,7 @@ from mercer.table_models.table_model import TableModel
 from mercer.table_models.tuned import Tuned
 from mercer.tables.dependence import VALIDATION_WORDS, ValidationScheme
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig
+from mercer.tables.schema.columns import Column
 from mercer.uncertainty.conformal import Intervals
 from mercer.uncertainty.neighbours import Neighbourhood
 from mercer.uncertainty.prediction_sets import PredictionSets
@@ -108,6 +109,7 @@ _OF_TABLE_MODELS = (
     Attribute("validation", "validation_scheme_", ValidationScheme),
     Attribute("notes", "notes_", list[str]),
     Attribute("n_features", "n_features_in_", int | None),
+    Attribute("target_columns", "target_columns_", tuple[Column, ...], is_optional=True),
     FEATURE_NAMES,
     ORIGIN,
 )

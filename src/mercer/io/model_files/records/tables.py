@@ -15,6 +15,7 @@ from mercer.tables.schema.ngrams import N_HASHES, Vocabulary
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
 from mercer.tables.schema.schema import Schema
 from mercer.tables.schema.text_column import TextColumn, TextFeatures
+from mercer.tables.schema.vector_column import VectorColumn
 
 FEATURE_NAMES = Attribute("feature_names", "feature_names_in_", np.ndarray, is_optional=True)
 ORIGIN = Attribute("origin", "origin_", Origin, is_optional=True)
@@ -22,6 +23,10 @@ ORIGIN = Attribute("origin", "origin_", Origin, is_optional=True)
 
 def _check_dates(column: DateColumn) -> None:
     need(set(column.cycles) <= DAYS_PER_CYCLE.keys(), "dates")
+
+
+def _check_vectors(column: VectorColumn) -> None:
+    need(0 < column.size < 2**24, "vectors")
 
 
 def _check_scaling(scaling: Scaling) -> None:
@@ -54,6 +59,7 @@ _COLUMNS = {
 RECORDS: list[Record] = [
     *_COLUMNS.values(),
     ValueRecord("UnusedColumn", UnusedColumn),
+    ValueRecord("VectorColumn", VectorColumn, check=_check_vectors),
     ValueRecord("TextColumn", TextColumn),
     ValueRecord("TextFeatures", TextFeatures, check=_check_text),
     ValueRecord("Vocabulary", Vocabulary, check=_check_vocabulary),
@@ -75,7 +81,6 @@ FROM_FORMAT_1: dict[str, Upgrade] = {
             "is_coded": False,
             "spellings": None,
             "has_limits": False,
-            "turns_over": False,
         }
     ),
     "Table": changed(added={"notes": (), "is_sparse": False}),
@@ -87,8 +92,11 @@ def _column_from_format_2(old: Stored) -> Stored:
     """Return the record of the column's kind. Format 2 had one, with the fields of all kinds."""
     need(old.fields["kind"] in _COLUMNS, "kind")
     record = _COLUMNS[old.fields["kind"]]
-    fields = old.fields | {"rest": None, "has_decimal_commas": False}
+    fields = old.fields | {"rest": None, "has_decimal_commas": False, "has_multiples": False}
     return Stored(record.name, {name: fields[name] for name in record.arguments})
 
 
-FROM_FORMAT_2: dict[str, Upgrade] = {"Column": _column_from_format_2}
+FROM_FORMAT_2: dict[str, Upgrade] = {
+    "Column": _column_from_format_2,
+    "Table": changed(added={"model_name": "Mercer"}),
+}
