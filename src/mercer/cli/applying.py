@@ -31,6 +31,7 @@ _NEEDS = {
     "quantiles": ("predict_quantiles", "regression model"),
     "set": ("predict_set", "classifier"),
     "unfamiliar": ("is_unfamiliar", "model"),
+    "explain": ("explain", "model"),
     "calibrate": ("calibrate", "model"),
 }
 """The method that each option calls, and what has it."""

@@ -231,6 +231,8 @@ def _add_predict(command: _NewCommand) -> None:
     predict.add_argument("--quantiles", type=_SHARE, nargs="+", default=[], metavar="Q", help=words)
     words = "add a column that marks rows unlike the training data"
     predict.add_argument("--unfamiliar", action="store_true", help=words)
+    words = "add the N columns that move each row's prediction most, and how far"
+    predict.add_argument("--explain", type=_at_least(1), metavar="N", help=words)
 
 
 def _add_evaluate(command: _NewCommand) -> None:

@@ -16,6 +16,7 @@ from sklearn.base import is_classifier, is_regressor
 from mercer.cli.applying import batches, load_for
 from mercer.cli.arguments import UsageError
 from mercer.cli.printing import say
+from mercer.cli.reasons import reason_columns
 from mercer.cli.sources import cluster_of, read_options
 from mercer.io import models
 from mercer.io.files import OPENERS, check_destination, writing
@@ -120,6 +121,8 @@ def _answers(
         columns = _class_columns(model, X, options)
     else:
         columns = _number_columns(model, X, options, targets)
+    if options.explain:
+        columns |= reason_columns(model, X, columns, options.explain)
     if not options.unfamiliar:
         return columns, _count_unfamiliar(model, X)
     flags = model.is_unfamiliar(X).astype(int)

@@ -11,6 +11,7 @@ from sklearn.base import is_regressor
 from mercer.io.files import FilePath, writing
 from mercer.io.tables.datasets import FileData
 from mercer.reports import figures
+from mercer.reports.examples import explained_rows
 from mercer.reports.facts import ReportFacts
 from mercer.reports.figures import Drawing
 from mercer.reports.findings import findings_of
@@ -34,6 +35,11 @@ _EFFECTS = (
     "as they are. Grey bars, and percentages in brackets, show where the rows lie: trust a plot "
     "least where they are few. These are patterns in the data, and need not be causes."
 )
+_EXAMPLES = (
+    "Three rows of the data. Each starts from an average row, and each of its cells then moves the "
+    "prediction up or down."
+)
+_SCORES = " The numbers are on the scale of the model's score: the higher, the likelier."
 
 
 def _tag(name: str, text: str) -> str:
@@ -80,6 +86,14 @@ def _table(heading: str, rows: list[list[str]]) -> str:
     return f"{_tag('h3', heading)}\n<table>{lines}</table>"
 
 
+def _examples(facts: ReportFacts) -> Iterator[str]:
+    if len(facts.importances) > 1:
+        yield _tag("h2", "Why it predicts what it does")
+        yield _tag("p", _EXAMPLES + ("" if is_regressor(facts.model) else _SCORES))
+        tables = (f'<div class="small">{_table(*each)}</div>' for each in explained_rows(facts))
+        yield f'<div class="plots">{"".join(tables)}</div>'
+
+
 def write_page(
     path: FilePath,
     model: Any,
@@ -101,7 +115,7 @@ def write_page(
         facts = ReportFacts(model, data)
         title = f"Predicting {', '.join(facts.target_names)} in {source}"
         search = _plots(figures.search_drawings(facts))
-        parts = [*_opening(facts), *remarks, *_pictures(facts), *details, search]
+        parts = [*_opening(facts), *remarks, *_pictures(facts), *_examples(facts), *details, search]
     style = files("mercer.reports").joinpath("page.css").read_text("utf-8")
     page = _PAGE.format(title=escape(title), style=style, body="\n".join(parts))
     with writing(path) as stream:
