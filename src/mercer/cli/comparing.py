@@ -7,7 +7,6 @@ from typing import Any
 
 from mercer.cli.arguments import DEFAULT_MODELS, UsageError
 from mercer.cli.fitting import (
-    baseline_score,
     check_scoring,
     default_model,
     estimator_named,
@@ -16,6 +15,7 @@ from mercer.cli.fitting import (
 )
 from mercer.cli.printing import say, show
 from mercer.inspection import summary
+from mercer.inspection.scores import baseline_score
 from mercer.inspection.sections import Section, number
 from mercer.io.models import parts_of
 from mercer.io.tables.datasets import FileData

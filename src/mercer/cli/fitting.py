@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
-from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.metrics import get_scorer_names
 from sklearn.utils import get_tags
 
@@ -18,22 +16,19 @@ import mercer
 from mercer.cli.arguments import ALL_MODELS, DEFAULT_MODELS, UsageError
 from mercer.cli.printing import say, show
 from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
-from mercer.inspection import scores, summary
-from mercer.inspection.class_scores import ClassScores, held_out_scores
+from mercer.inspection import summary
 from mercer.io.files import check_destination
 from mercer.io.models import parts_of, save
 from mercer.io.tables.cluster_datasets import read_on_cluster
 from mercer.io.tables.datasets import FileData, read_file_data
 from mercer.io.tables.names import find_column
 from mercer.io.tables.reading import format_of
-from mercer.runtime.partitions import take
 from mercer.table_models.novelty_detector import fit_novelty_detector
 from mercer.table_models.table_model import TableModel, TableWarning
 from mercer.table_models.tuned import Tuned
 from mercer.tables.preprocessor import ReadingConfig
 
 _NOVEL_SHARE = 0.05
-_POOR_RECALL = 0.3
 _SEARCH_OPTIONS = ("set", "no_scale")
 _REGRESSOR_OPTIONS = ("loss", "power", "exposure")
 _MONOTONE_OPTIONS = ("increasing", "decreasing")
@@ -119,44 +114,6 @@ def read_for(options: Namespace, names: list[str]) -> FileData:
         if vars(options).get("scheduler") and format_of(path, read_options(options)) == "parquet":
             return read_on_cluster(path, choices)
         return read_file_data(path, read_options(options), choices, kind != "outlier_detector")
-
-
-def baseline_score(model: TableModel, scorer: Any, y_train: Any, y_test: Any) -> float:
-    """Return the score of a dummy model, which ignores the features."""
-    guess = DummyClassifier() if is_classifier(model) else DummyRegressor()
-    guess.fit(np.zeros(len(y_train)), y_train)
-    with warnings.catch_warnings(action="ignore"):
-        return float(scorer(guess, np.zeros(len(y_test)), y_test))
-
-
-def _threshold_advice(model: TableModel, class_scores: dict[Any, ClassScores]) -> list[str]:
-    if model.decision_ or model.out_of_fold_proba_ is None or len(class_scores) != 2:
-        return []
-    return [
-        f"The model finds {each['recall']:.0%} of the rows of class {label!r}. To find more, at "
-        "the cost of false alarms, add --threshold f1."
-        for label, each in class_scores.items()
-        if each["recall"] < _POOR_RECALL
-    ]
-
-
-def _summary(model: Any, data: FileData, why: str) -> dict[str, Any]:
-    result: dict[str, Any] = summary.describe(model, *parts_of(model)) | {"why": why}
-    result["rows"] = {"read": data.n_rows, "used": data.n_used}
-    uses = result["columns"] | {name: f"left out: {why}" for name, why in data.left_out.items()}
-    uses |= dict.fromkeys(result["targets"], "the target")
-    result["columns"] = {name: uses[name] for name in data.origin.columns} | uses
-    if isinstance(model, TableModel):
-        y = take(data.y, model.held_out_rows_)
-        result["baseline_score"] = baseline_score(model, model.resolve_scorer(), y, y)
-        if is_regressor(model):
-            result |= scores.errors(y, model.out_of_fold_)
-        else:
-            result["class_scores"] = held_out_scores(model, y)
-            if "validation_scores" in result:
-                result |= scores.class_baselines(y)
-            result["notes"] += _threshold_advice(model, result["class_scores"])
-    return result
 
 
 def _given_flags(options: Namespace, names: tuple[str, ...]) -> list[str]:
@@ -271,7 +228,10 @@ def _fit(options: Namespace) -> None:
         model.target_columns_ = data.origin.targets
     model.notes_ = list(dict.fromkeys(data.notes + model.notes_))
     model.origin_ = data.origin
-    result = _summary(model, data, why)
+    rows = {"read": data.n_rows, "used": data.n_used}
+    of_file = {"why": why, "rows": rows, "left_out": data.left_out}
+    model._fit_summary = getattr(model, "_fit_summary", {}) | of_file
+    result = summary.describe(model, *parts_of(model))
     if options.output:
         save(model, options.output)
     sections = summary.sections(result)

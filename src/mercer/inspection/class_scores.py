@@ -3,7 +3,7 @@
 from typing import Any, TypedDict
 
 import numpy as np
-from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
 from mercer.runtime.arrays import Floats
 
@@ -25,9 +25,8 @@ def scores_by_class(
     result = {}
     for code, label in enumerate(classes.tolist()):
         is_member, is_predicted = actual == label, predicted == label
-        precision, recall, _, _ = precision_recall_fscore_support(
-            is_member, is_predicted, average="binary", zero_division=np.nan
-        )
+        n_found = np.count_nonzero(is_member & is_predicted)
+        precision, recall = (n_found / (each.sum() or np.nan) for each in (is_predicted, is_member))
         auc = np.nan
         if rankings is not None and is_member.any() and not is_member.all():
             auc = float(roc_auc_score(is_member, rankings[:, code]))

@@ -14,6 +14,7 @@ from mercer.tables.schema.messages import abridged
 from mercer.tables.schema.number_columns import NumberColumn
 
 _MAX_ROWS = 60
+_POOR_RECALL = 0.3
 _SHAPING = ("kernel", "C", "alpha", "nu", "epsilon", "loss", "n_centers", "class_weight")
 
 
@@ -65,6 +66,19 @@ def _constraints(model: Any) -> dict[str, Any]:
     return found
 
 
+def _threshold_advice(model: Any, summary: dict[str, Any]) -> list[str]:
+    class_scores = summary.get("class_scores", {})
+    if len(class_scores) != 2 or model.decision_ or model.out_of_fold_proba_ is None:
+        return []
+    option = "--threshold f1" if hasattr(model, "origin_") else 'threshold="f1"'
+    return [
+        f"The model finds {each['recall']:.0%} of the rows of class {label!r}. To find more, at "
+        f"the cost of false alarms, add {option}."
+        for label, each in class_scores.items()
+        if each["recall"] < _POOR_RECALL
+    ]
+
+
 def describe(model: Any, estimator: Any, preprocessor: Preprocessor | None) -> dict[str, Any]:
     """Return what there is to say about a model, given its fitted estimator and preprocessor."""
     is_table_model = hasattr(model, "validation_scheme_")
@@ -95,7 +109,8 @@ def describe(model: Any, estimator: Any, preprocessor: Preprocessor | None) -> d
         if is_ensemble:
             summary["parameters"] = _constraints(model)
     if is_table_model:
-        summary |= {"scoring": model.scoring_name, "cv_score": model.validation_score_}
+        scoring = model.scoring_name if isinstance(model.scoring_name, str) else "score"
+        summary |= {"scoring": scoring, "cv_score": model.validation_score_}
         summary["validation"] = model.validation_
         if scores := getattr(model, "validation_scores_", None):
             summary["validation_scores"] = scores
@@ -106,10 +121,16 @@ def describe(model: Any, estimator: Any, preprocessor: Preprocessor | None) -> d
                 "chosen_for": None if decision.score is None else model.threshold,
                 "score": decision.score,
             }
-    summary["notes"] = list(getattr(model, "notes_", []))
+    summary |= getattr(model, "_fit_summary", {})
+    summary["notes"] = [*getattr(model, "notes_", []), *_threshold_advice(model, summary)]
     names = getattr(estimator, "feature_names_in_", [])
     columns = preprocessor.schema.columns if preprocessor else [NumberColumn(n) for n in names]
-    summary["columns"] = {str(column.name): column.describe() for column in columns}
+    uses = {str(column.name): column.describe() for column in columns}
+    if origin and "left_out" in summary:
+        uses |= {name: f"left out: {why}" for name, why in summary.pop("left_out").items()}
+        uses |= dict.fromkeys(summary["targets"], "the target")
+        uses = {name: uses[name] for name in origin.columns} | uses
+    summary["columns"] = uses
     if is_table_model and preprocessor:
         summary |= column_use.describe(model, estimator, preprocessor, summary["targets"])
     return summary
@@ -150,24 +171,23 @@ def _model_rows(summary: dict[str, Any]) -> list[list[str]]:
 
 
 def _score_section(summary: dict[str, Any]) -> Section:
-    rows = [[summary["scoring"], number(summary["cv_score"])]]
-    if "baseline_score" in summary:
+    scores = {summary["scoring"]: (summary["cv_score"], summary.get("baseline_score"))}
+    others = {name: summary[name] for name in ("rmse", "mae") if name in summary}
+    for name, score in (others | summary.get("validation_scores", {})).items():
+        scores.setdefault(name, (score, summary.get(f"baseline_{name}")))
+    rows = [
+        [name, number(score), "" if baseline is None else number(baseline)]
+        for name, (score, baseline) in scores.items()
+    ]
+    if any(row[2] for row in rows):
         guess = "the commonest class" if "classes" in summary else "a constant"
-        rows[0].append(number(summary["baseline_score"]))
         rows.insert(0, ["", "model", f"baseline ({guess})"])
-    for name in ("rmse", "mae"):
-        if name in summary:
-            rows.append([name, number(summary[name]), number(summary[f"baseline_{name}"])])
-    for name, score in summary.get("validation_scores", {}).items():
-        if name != summary["scoring"]:
-            baselines = [number(summary[f"baseline_{name}"])] if "baseline_score" in summary else []
-            rows.append([name, number(score), *baselines])
     how = f", on {summary['validation']}" if summary["validation"] else ""
     return f"Cross-validated score{how}", rows
 
 
 def sections(summary: dict[str, Any]) -> list[Section]:
-    """Lay out a summary but for its notes, with whatever ``fit`` has added to it."""
+    """Lay out a summary but for its notes."""
     columns = [list(pair) for pair in summary["columns"].items()]
     if len(columns) > _MAX_ROWS:  # The plain ones are the least worth listing.
         others = [row for row in columns if row[1] != "number"]

@@ -1,4 +1,4 @@
-"""A fitted table model's account of its predictions."""
+"""A fitted table model's account of itself, and of its predictions."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -14,7 +14,10 @@ from mercer.inspection.explanations import (
     PipelineExplainer,
     has_linear_scores,
 )
-from mercer.runtime.arrays import Rows
+from mercer.inspection.scores import held_out_summary
+from mercer.inspection.sections import as_text
+from mercer.inspection.summary import describe, note_sections, sections
+from mercer.runtime.arrays import Indices, Rows
 from mercer.runtime.cluster import is_distributed
 from mercer.table_models.pipeline import TablePipeline
 from mercer.tables.dataset import Dataset
@@ -26,9 +29,11 @@ _EXPLAINERS: WeakKeyDictionary[TablePipeline, Explainer] = WeakKeyDictionary()
 
 
 class Explainable(ABC):
-    """A subclass's ``fit`` calls ``_fit_background``."""
+    """A subclass's ``fit`` ends with ``_fit_explanations``."""
 
     neighbourhood_: Neighbourhood | None
+    _fit_summary: dict[str, Any]
+    """The part of the summary that only the training rows can tell."""
     _background: Any
     """Made-up rows, as the estimator takes them, or raw if a Pipeline's steps come first."""
 
@@ -37,7 +42,12 @@ class Explainable(ABC):
     def _fitted(self) -> TablePipeline:
         """The fitted estimator and its preprocessor."""
 
-    def _fit_background(self, dataset: Dataset) -> None:
+    def _fit_explanations(self, dataset: Dataset, held_out: Indices) -> None:
+        """Keep what ``summary`` and ``explain`` need of the training rows."""
+        held_out = held_out[dataset.weights[held_out] > 0]
+        counts = {"read": len(dataset.y) + dataset.n_left_out, "used": len(dataset.y)}
+        scores = held_out_summary(self, dataset.y[held_out], dataset.weights[held_out])
+        self._fit_summary = scores | ({} if dataset.all_rows else {"rows": counts})
         self._background = None
         if get_tags(self._fitted.estimator_).input_tags.pairwise:
             return
@@ -78,6 +88,11 @@ class Explainable(ABC):
             background = background_of(X, np.ones(X.shape[0]), preprocessor.schema)
         kind = Explainer if preprocessor.steps is None else PipelineExplainer
         return kind(estimator, preprocessor, background)
+
+    def summary(self) -> str:
+        """Return what ``mercer fit`` prints: the columns, the model, its scores and its notes."""
+        facts = describe(self, self._fitted.estimator_, self._fitted.preprocessor_)
+        return as_text(sections(facts) + note_sections(facts["notes"]))
 
     def explain(self, X: Any) -> Explanation:
         """Return the Shapley value of each of the user's columns, for each row of X.

@@ -179,7 +179,7 @@ class TableModel(Calibrated, Explainable):
             self._remember_columns(dataset.X)
             self.target_columns_ = dataset.target_columns
             self._calibrate(dataset, fit)
-            self._fit_background(dataset)
+            self._fit_explanations(dataset, fit.held_out_rows)
             warned = [*map(TableWarning, dataset.notes), *fit.warnings]
             self.notes_ = [str(warning) for warning in warned]
         return warned

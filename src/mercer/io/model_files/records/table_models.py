@@ -105,6 +105,7 @@ _OF_TABLE_MODELS = (
     Attribute("decision", "decision_", Decision | None),
     Attribute("validation_score", "validation_score_", float),
     Attribute("neighbourhood", "neighbourhood_", Neighbourhood | None),
+    Attribute("summary", "_fit_summary", dict),
     Attribute("background", "_background", Any),
     Attribute("validation", "validation_scheme_", ValidationScheme),
     Attribute("notes", "notes_", list[str]),
@@ -218,7 +219,7 @@ def _with_validation_scheme(old: Stored) -> Stored:
 def _table_model_from_format_2(old: Stored) -> Stored:
     """Format 2 had no ``clean``: ``scale=False`` turned the cleaning off too."""
     upgrade = with_parameters(lambda given: given | {"clean": given.get("scale", True)})
-    added = {"background": None} if "winner" in old.fields else {}
+    added = {"background": None, "summary": {}} if "winner" in old.fields else {}
     return changed(added)(_with_validation_scheme(upgrade(old)))
 
 
