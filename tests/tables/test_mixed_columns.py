@@ -27,6 +27,7 @@ def column(cells):
         ("", "10-20", np.nan, "10-20"),
         ("", "Refused", np.nan, "refused"),
         (" kmpl", "17.3 km/kg", 17.3, "km/kg"),
+        ("%", "0.45", 0.45, "no unit"),
         (" ft2", "80 m2", 80, "m2"),
     ],
 )

@@ -96,7 +96,8 @@ def test_one_unit_is_read_and_another_is_missing(cells):
 
 
 @pytest.mark.parametrize(
-    "cells", [["06:00", "18:30"], ["6.00.00", "18.30.00"], ["6:00 AM", "6:30 PM"]]
+    "cells",
+    [["06:00", "18:30"], ["6.00.00", "18.30.00"], ["6:00 AM", "6:30 PM"], ["6AM", "6:30pm"]],
 )
 def test_times_of_day_are_shares_of_a_day(cells):
     assert_allclose(encoded(cells)[:, 0], [0.25, 18.5 / 24])

@@ -55,9 +55,12 @@ def pandas_frame(X: Any) -> Any:
     if not is_frame(X):
         cells = np.asarray(X, None if is_numeric(X) else object)
         return pd.DataFrame(checked_shape(cells)).infer_objects()
+    if type(X).__module__.startswith(("polars", "pyarrow")):
+        return _from_arrow(X)
     if not isinstance(X, pd.DataFrame):
-        is_arrow = hasattr(X, "to_arrow") or isinstance(X, pa.Table | pa.RecordBatch)
-        X = _from_arrow(pa.table(X)) if is_arrow else pd.DataFrame({c: X[c] for c in X.columns})
+        return (
+            X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame({c: X[c] for c in X.columns})
+        )
     if typed := [k for k, dtype in enumerate(X.dtypes) if isinstance(dtype, pd.ArrowDtype)]:
         X = X.copy(deep=False)
         for k in typed:

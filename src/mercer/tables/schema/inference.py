@@ -114,7 +114,7 @@ def infer_column(
         return UnusedColumn(name, "empty", "number" if holds_numbers(values.dtype) else "")
     column: ScalarColumn | None
     if values.dtype.kind in "mM":
-        column = DateColumn(name) if values.dtype.kind == "M" else DurationColumn(name)
+        column = DateColumn(name, "ISO8601") if values.dtype.kind == "M" else DurationColumn(name)
     elif holds_numbers(values.dtype) and (values.dtype.kind == "f" or values.max() < _EXACT):
         compact = dates.compact_format(values.to_numpy(float, na_value=np.nan))
         column = DateColumn(name, compact) if compact else NumberColumn(name)

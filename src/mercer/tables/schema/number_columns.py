@@ -14,6 +14,9 @@ from mercer.tables.schema.columns import FeatureSpec, waves
 from mercer.tables.schema.number_marks import plain_number
 from mercer.tables.schema.scalar_column import ScalarColumn
 
+_NO_UNIT = "no unit"
+"""The rest of a bare number beside 45% or $12k, which could be on either scale."""
+
 
 def _typed_seconds(values: Any) -> Floats | None:
     if values.dtype.kind != "m":
@@ -48,7 +51,11 @@ class NumberColumn(ScalarColumn):
         return np.array([read(self._with_point(text), self.unit) for text in texts])
 
     def split(self, text: str) -> tuple[float, str]:
-        return quantities.split_number(self._with_point(text))
+        number, rest = quantities.split_number(self._with_point(text))
+        return number, rest or _NO_UNIT
+
+    def is_ambiguous(self, text: str) -> bool:
+        return text == _NO_UNIT or super().is_ambiguous(text)
 
     def _with_point(self, text: str) -> str:
         mark = "," if self.has_decimal_commas else "." if self.has_thousands else ""

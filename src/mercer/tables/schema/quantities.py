@@ -23,8 +23,8 @@ _FLAGGED = re.compile(
 )
 """A number amid words or signs. A letter just before the digits makes a code, such as V54."""
 _CLOCK = re.compile(
-    r"(?:(-?\d+) days?,? \+?)?(\d+)(?::([0-5]\d)(?::(\d\d))?(\.\d+)?|\.([0-5]\d)\.(\d\d))"
-    r" ?(?:([ap])\.?m\.?)?"
+    r"(?:(-?\d+) days?,? \+?)?(\d+)(?::([0-5]\d)(?::(\d\d))?(\.\d+)?|\.([0-5]\d)\.(\d\d)"
+    r"|(?= ?[ap]\.?m)) ?(?:([ap])\.?m\.?)?"
 )
 _PART = r"(\d+(?:\.\d+)?) ?(w(?:eeks?)?|d(?:ays?)?|h(?:(?:ou)?rs?)?|m(?:in(?:ute)?s?)?|s(?:ec\w*)?)"
 _PARTS = re.compile(rf"(?:{_PART}[, ]*)+")
@@ -81,11 +81,12 @@ def unit_in(text: str) -> str | None:
 
 def split_number(text: str) -> tuple[float, str]:
     """Return the number and the rest of a cell such as 53.5 p or <0.1, or else NaN and the cell."""
-    if re.fullmatch(r"(?i)[-+]?inf(inity)?", text):
-        return float(text), ""
-    found = _FLAGGED.fullmatch(folded(text).replace("\N{MINUS SIGN}", "-"))
+    word = folded(text).replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(rf"{PLAIN_NUMBER.pattern}|[-+]?inf(inity)?", word):
+        return float(word), ""
+    found = _FLAGGED.fullmatch(word)
     rest = f"{found[1].strip()} {found[3].strip()}".strip() if found else ""
-    return (float(found[2]), rest) if found and rest else (nan, folded(text))
+    return (float(found[2]), rest) if found and rest else (nan, word)
 
 
 def common_unit(texts: Sequence[str]) -> tuple[str, bool]:
@@ -108,7 +109,7 @@ def seconds_in(text: str, lead: str = "h") -> float:
         days, hours, minutes, seconds, fraction, dotted_minutes, dotted_seconds, half = (
             clock.groups(default="")
         )
-        minutes = minutes or dotted_minutes
+        minutes = minutes or dotted_minutes or "0"
         seconds = seconds or dotted_seconds
         if not seconds and (fraction or lead == "m"):
             return 60 * int(hours) + float(minutes + fraction)
