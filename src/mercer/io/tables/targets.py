@@ -82,4 +82,5 @@ def choose_targets(
         or any(map(ZERO_PADDED.fullmatch, Cells.from_series(values).texts))
     ):
         return infer(frame, True, missing=targets[0].missing, notes=notes), why
+    notes += [f"The errors of {t.name!r} are in {t.unit_name}." for t in targets if t.unit_name]
     return targets, why
