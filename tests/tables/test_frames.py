@@ -95,6 +95,8 @@ def test_a_dict_needs_every_key_and_is_one_row(model):
     row = TABLE.to_pylist()[1]
     with pytest.raises(ValueError, match=r"Row 1 lacks the columns \['town'\]"):
         model.predict([row, {name: row[name] for name in row if name != "town"}])
+    with pytest.raises(ValueError, match="X has no rows"):
+        model.predict(FRAME[:0])
     with pytest.raises(ValueError, match="one row, but its 'size'"):
         model.predict(CELLS)
 
@@ -134,8 +136,9 @@ VECTORS = RANDOM.normal(size=(N_ROWS, 4))
         pd.DataFrame({"v": list(VECTORS.reshape(-1, 2, 2))}),
         pl.DataFrame({"v": VECTORS}),
         pa.table({"v": VECTORS.tolist()}).to_pandas(types_mapper=pd.ArrowDtype),
+        pa.table({"v": VECTORS.reshape(-1, 2, 2).tolist()}),
     ],
-    ids=["arrays", "text", "matrices", "polars", "arrow"],
+    ids=["arrays", "text", "matrices", "polars", "arrow", "nested"],
 )
 def test_a_vector_has_a_feature_for_each_position(frame):
     assert_array_equal(Schema.fit(frame).encode(frame), VECTORS)
@@ -147,6 +150,14 @@ def test_vectors_may_be_missing_or_of_different_lengths():
     expected = [[1.5, 2, 2, 0], [nan, nan, 0, 1], [3, nan, 1, 0], [4, nan, 2, 0]]
     assert_array_equal(schema.encode(frame), expected)
     assert "1 to 2 numbers" in schema.notes[0]
+
+
+def test_a_word_among_vectors_is_missing():
+    frame = pd.DataFrame({"v": ["failed", *VECTORS]})
+    schema = Schema.fit(frame)
+    assert "1 cell(s) hold no vector" in schema.notes[0]
+    with pytest.warns(UserWarning, match="row 0 has something else"):
+        assert_array_equal(schema.encode(frame)[:2], [[np.nan] * 4 + [1], [*VECTORS[0], 0]])
 
 
 def test_lists_of_words_and_bands_are_categories():
@@ -162,7 +173,7 @@ def test_a_vector_is_one_column_of_a_model(tmp_path):
     assert_allclose(model.predict({"size": 9, "v": [1, 1, 1, 1]}), [3], atol=1e-4)
     assert model.feature_importances_.round().tolist() == [0, 1]
     assert [effect.name for effect in effect_curves(model, X)] == ["size"]
-    with pytest.raises(ValueError, match="'v' holds vectors of 4 finite numbers, but row 0"):
+    with pytest.raises(ValueError, match="'v' holds vectors of 4 numbers, but row 0"):
         model.predict({"size": 0, "v": [1, 2, 3]})
     with pytest.raises(ValueError, match="vector column 'v'"):
         export(model, tmp_path / "model.onnx")

@@ -53,13 +53,13 @@ def numbers_among(words: Sequence[str]) -> list[float]:
 
 def is_sequence(cell: object) -> bool:
     """Say whether a cell holds several values."""
-    return isinstance(cell, list | tuple | np.ndarray)
+    return isinstance(cell, list | tuple) or getattr(cell, "ndim", 0) > 0
 
 
 def text_of(cell: Any) -> str:
     """Return a cell as text. A list is spelled alike, whatever its type."""
     if is_sequence(cell):
-        return ", ".join(map(text_of, cell.ravel() if isinstance(cell, np.ndarray) else cell))
+        return ", ".join(map(text_of, cell))
     return (cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip()
 
 

@@ -27,14 +27,7 @@ def is_numeric(X: Any) -> bool:
     """Say whether X is a matrix of numbers, without names."""
     if is_frame(X) or named_rows(X):
         return False
-    return sparse.issparse(X) or _array(X).dtype.kind in "biufc"
-
-
-def _array(X: Any) -> Any:
-    try:
-        return np.asarray(X)
-    except ValueError:  # Some cells are vectors.
-        return np.asarray(X, object)
+    return sparse.issparse(X) or np.asarray(X).dtype.kind in "biufc"
 
 
 def _from_arrow(data: Any) -> Any:

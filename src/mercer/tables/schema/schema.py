@@ -183,6 +183,8 @@ class Schema:
         if not rows and not is_frame(X):
             frame = self._checked_width(frame).set_axis(names, axis=1)
         self._check_names(frame, "X")
+        if checks and not len(frame):
+            raise ValueError("X has no rows.")
         return self._spread(self._read(frame, checks))
 
     def _check_names(self, names: Container[Hashable], subject: str) -> None:

@@ -1,5 +1,6 @@
 """A column whose cells are vectors, such as embeddings or spectra."""
 
+import warnings
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,19 +28,20 @@ def _vector(cell: Any) -> Floats | None:
         if text[0] + text[-1] != "[]":
             return None
         cell = text[1:-1].replace(",", " ").split()
-    elif len(cell) and isinstance(cell[0], str):  # Tags or codes, even if they are digits.
+    elif isinstance(next(iter(cell), None), str):  # Tags or codes, even if they are digits.
         return None
+    elif getattr(cell, "dtype", None) == np.dtype(object):  # Arrow's lists of lists.
+        cell = list(cell)
     with suppress(TypeError, ValueError):
         return np.asarray(cell, float).ravel()
     return None
 
 
 def holds_vectors(values: Any) -> bool:
-    """Say whether a Series starts with a list, an array, or text in square brackets."""
+    """Say whether a Series has a list, an array or text in square brackets near its start."""
     if values.dtype.kind != "O" or values.dtype.name == "category":
         return False
-    first = next((cell for cell in values.dropna()[:100] if text_of(cell)), "")
-    return is_sequence(first) or text_of(first).startswith("[")
+    return any(is_sequence(cell) or text_of(cell)[:1] == "[" for cell in values.dropna().iloc[:20])
 
 
 @dataclass(frozen=True)
@@ -55,15 +57,18 @@ class VectorColumn(Column):
 
     @classmethod
     def fit(cls, name: Hashable, values: Any, notes: list[Note]) -> "VectorColumn | None":
-        """Return the column, or None unless all the cells of a Series are vectors of numbers."""
+        """Return the column, or None unless most of a Series' known cells are vectors of numbers."""
         if not holds_vectors(values):
             return None
-        if values.map(type).eq(str).any() and values.astype(str).nunique() <= FEW_LEVELS:
+        if values.dropna().map(type).eq(str).all() and values.astype(str).nunique() <= FEW_LEVELS:
             return None  # Bands such as [0, 10].
         lengths = np.array([-1 if each is None else len(each) for each in map(_vector, values)])
-        if lengths.min() < 0 or not lengths.any():
+        known, n_strays = lengths[lengths > 0], np.count_nonzero(lengths < 0)
+        if len(known) <= n_strays:
             return None
-        known = lengths[lengths > 0]
+        if n_strays:
+            text = f"In column {name!r}, {n_strays:,} cell(s) hold no vector, and count as missing."
+            notes.append(Note("vectors", text))
         size = int(np.quantile(known, _LENGTH_QUANTILE, method="higher"))
         if is_ragged := bool(np.ptp(known)):
             text = (
@@ -85,17 +90,22 @@ class VectorColumn(Column):
     def encode(self, values: Any, checks: bool) -> list[Floats]:
         cells = [values.texts[k] for k in values.codes] if isinstance(values, Cells) else values
         matrix, lengths = np.full((len(cells), self.size), np.nan), np.zeros(len(cells))
+        strays = []
         for row, vector in enumerate(map(_vector, cells)):
-            is_valid = vector is not None and (self.is_ragged or len(vector) in (0, self.size))
-            if vector is None or not is_valid or np.isinf(vector).any():
-                place = "row 0" if values.index is None else places(values.index[[row]])
-                count = "" if self.is_ragged else f"{self.size:,} "
-                raise ValueError(
-                    f"Column {self.name!r} holds vectors of {count}finite numbers, "
-                    f"but {place} has something else."
-                )
-            matrix[row, : len(vector)], lengths[row] = vector[: self.size], len(vector)
+            if vector is None:
+                strays.append(row)
+            elif np.isinf(vector).any() or not (self.is_ragged or len(vector) in (0, self.size)):
+                raise ValueError(self._problem(values, row))
+            else:
+                matrix[row, : len(vector)], lengths[row] = vector[: self.size], len(vector)
+        if checks and strays:
+            outcome = f"Such cells count as missing, in {len(strays):,} row(s)."
+            warnings.warn(f"{self._problem(values, strays[0])} {outcome}", stacklevel=2)
         return [*matrix.T, *[lengths] * self.is_ragged, *[lengths == 0] * self.marks_missing]
+
+    def _problem(self, values: Any, row: int) -> str:
+        place = "row 0" if values.index is None else places(values.index[[row]])
+        return f"Column {self.name!r} holds {self.describe()}, but {place} has something else."
 
     def describe(self) -> str:
         return f"vectors of {'up to ' * self.is_ragged}{self.size:,} numbers"
