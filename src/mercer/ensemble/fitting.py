@@ -115,20 +115,22 @@ class Stacking(Formulation):
         folds = _folds(training, positions, given.structure.folds, seed)
         fit = _EnsembleFit(self, training, likelihood, folds, seed)
         model, report = fit.run()
-        rows = fit.stacker.held_out
-        scores = fit.stack.scores[:, fit.stacker.rows.searchsorted(rows)]
-        model, scores = likelihood.in_units(model, scores, scales, training)
-        held_out = _for_all_duplicates(rows, scores, positions)
+        model, scores = likelihood.in_units(model, fit.stack.scores, scales, training)
+        stacked = _for_all_duplicates(fit.stacker.rows, scores, positions)
         if self.exposure is not None:
             model = replace(model, exposure=self.exposure)
-            exposures = dense(given.X[held_out.rows][:, [self.exposure]])
-            held_out = replace(held_out, scores=held_out.scores * exposures)
+            exposures = dense(given.X[stacked.rows][:, [self.exposure]])
+            stacked = replace(stacked, scores=stacked.scores * exposures)
+        is_held_out = np.isin(positions[stacked.rows], fit.stacker.held_out)
+        held_out = HeldOutScores(stacked.rows[is_held_out], stacked.scores[is_held_out])
         if model.has_log_link:  # The totals are to be those of the training rows.
             predicted = given.weights @ model.predict(given.X, given.resources)
             ratios = (given.y @ given.weights + 1e-300) / (predicted + 1e-300)
             model = replace(model, intercept=model.intercept + np.log(ratios))
         link = Link("softmax", given.classes.is_present) if given.classes else None
-        return Fit(model, report, link, held_out=held_out, stopped_early=fit.stopped_early)
+        return Fit(
+            model, report, link, held_out=held_out, stacked=stacked, stopped_early=fit.stopped_early
+        )
 
 
 class _EnsembleFit:

@@ -102,6 +102,8 @@ class Fit:
     """The alpha of an estimator that chooses its own."""
     held_out: HeldOutScores | None = None
     """The scores of a fit that validates itself. Files do not hold it, nor ``stopped_early``."""
+    stacked: HeldOutScores | None = None
+    """``held_out``, and any rows that taught an ensemble's kernels but were left out of a solve."""
     stopped_early: bool = False
     """Whether ``max_time`` shortened the learning of a kernel."""
 
