@@ -73,9 +73,11 @@ def _models(has_classes):
 
 def _row(model, X, path):
     import mercer
+    from mercer.io.models import parts_of
 
     has_classes = hasattr(model, "classes_")
     mercer.export(model, path, coverage=None if has_classes else 0.9)
+    X = X[~parts_of(model)[1].has_blanks(X)]  # The graph answers these with NaN.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         outputs, seconds, peak = pool.submit(_run, path, X).result()
     if has_classes:

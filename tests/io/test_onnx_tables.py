@@ -34,6 +34,13 @@ def exported(tmp_path):
 
 
 def check(session, model, X):
+    _, preprocessor = parts_of(model)
+    if preprocessor is not None and (has_blanks := preprocessor.has_blanks(X)).any():
+        answers = session.run(None, feed(session, X[has_blanks]))
+        assert all(np.isnan(each).all() for each in answers[hasattr(model, "classes_") :])
+        if has_blanks.all():
+            return
+        X = X[~has_blanks]
     inputs = feed(session, X)
     (predictions,) = session.run(["prediction"], inputs)
     if hasattr(model, "classes_"):

@@ -54,7 +54,11 @@ def _rankings(model: Any, X: Any) -> Any:
     if hasattr(model, "predict_proba"):
         return model.predict_proba(X)
     estimator, preprocessor = models.parts_of(model)
-    return estimator.labels_and_scores(X if preprocessor is None else preprocessor.transform(X))[1]
+
+    def scores(rows: Any) -> Any:
+        return estimator.labels_and_scores(rows)[1]
+
+    return scores(X) if preprocessor is None else preprocessor.answer(X, scores)
 
 
 def _outcomes(model: Any, X: Any, y: Any, is_known: Any, coverage: float | None) -> list[Any]:

@@ -26,8 +26,7 @@ from mercer.io.tables.names import find_column
 from mercer.io.tables.parquet import Fragment, fragments_of
 from mercer.io.tables.reading import FORMATS, format_of
 from mercer.runtime.cluster import shared, spread
-from mercer.runtime.threads import computing
-from mercer.table_models.calibration import novelty_of
+from mercer.table_models.calibration import unfamiliar_rows
 from mercer.tables.schema.ambiguities import fixed_columns
 from mercer.tables.wrapped import take_rows
 
@@ -107,10 +106,8 @@ def _count_unfamiliar(model: Any, X: Any) -> _Count:
     estimator, preprocessor = models.parts_of(model)
     assert preprocessor is not None
     # The predictions have already warned of these cells.
-    rows = preprocessor.for_training(preprocessor.schema.encode(X, checks=False))
-    with computing():
-        novelty = novelty_of(estimator, model.neighbourhood_, rows).scores
-    return _Count(len(novelty), int(np.count_nonzero(novelty)))
+    flags = unfamiliar_rows(preprocessor, estimator, model.neighbourhood_, X, checks=False)
+    return _Count(len(flags), int(flags.sum()))
 
 
 def _answers(

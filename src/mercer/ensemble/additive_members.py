@@ -30,7 +30,7 @@ class CrossFitted:
         return self.member.features(self.scores)[0]
 
 
-def _mean_model(models: Sequence[AdditiveModel]) -> AdditiveModel:
+def mean_model(models: Sequence[AdditiveModel]) -> AdditiveModel:
     """Return the mean of models that share their binnings, with only the binnings that it uses."""
     sums: dict[tuple[int, ...], LookupTable] = {}
     for table in (table for model in models for table in model.tables):
@@ -106,14 +106,14 @@ class AdditiveMembers:
 
         of_folds, models, offsets = zip(*training.resources.map(finish, fits), strict=True)
         scores, offset_scores = of_folds[0].scores.copy(), np.empty(training.y.shape)
-        offset = _mean_model(offsets)
+        offset = mean_model(offsets)
         offset_scores[:] = offset.scores(training.X)
         for (_, rows), fit in reversed(list(zip(self._folds, of_folds, strict=True))):
             scores[:, rows] = fit.scores[:, rows]
             # An intercept for each fold would be noise to the kernels.
-            own = replace(_mean_model([fit.offset()]), intercept=offset.intercept)
+            own = replace(mean_model([fit.offset()]), intercept=offset.intercept)
             offset_scores[:, rows] = own.scores(training.X[rows])
         return (
-            CrossFitted(AdditiveMember(_mean_model(models), link), scores),
+            CrossFitted(AdditiveMember(mean_model(models), link), scores),
             CrossFitted(AdditiveMember(offset, InverseLink.identity(len(scores))), offset_scores),
         )

@@ -27,6 +27,7 @@ from mercer.model.model import Model
 from mercer.runtime.arrays import Array, Floats, Indices, Rows, dense
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
+from mercer.tables.imputation import averaged_logits
 from mercer.tables.preprocessor import Preprocessor
 
 
@@ -178,11 +179,29 @@ class Explainer:
     def _cells(self, X: Any) -> pd.DataFrame:
         return cells_of(X, [column.name for column in self.preprocessor.schema.columns])
 
+    def _averaged_outputs(self, X: Any) -> Floats:
+        """Return the outputs of raw rows, averaged over their blanks as predictions are."""
+
+        def of_probabilities(draws: Floats, weights: Floats) -> Floats:
+            return averaged_logits(self._outputs(draws), weights)
+
+        has_logits = not is_regressor(self.estimator) and self.estimator.link_.has_probabilities
+        return self.preprocessor.answer(X, self._outputs, of_probabilities if has_logits else None)
+
+    def _with_blanks(self, values: Floats, totals: Floats, is_blank: Floats) -> Floats:
+        """Return the values with these totals. Blank columns get what their averaging changed."""
+        if self.preprocessor.steps is not None:  # The blanks are among the steps' outputs.
+            return _adding_up(values, totals)
+        shares = is_blank / is_blank.sum(axis=1, keepdims=True).clip(1)
+        return values + shares[:, :, None] * (totals - values.sum(axis=1))[:, None]
+
     def __call__(self, X: Any) -> Explanation:
         rows = self.preprocessor.transform(X)
         values, outputs = self._values(X, rows)
         base = np.tile(outputs.mean(axis=0), (len(values), 1))
         values = _adding_up(values, self._outputs(rows) - base)
+        if (is_blank := self.preprocessor.blank_cells(X)).any():
+            values = self._with_blanks(values, self._averaged_outputs(X) - base, is_blank)
         cells = self._cells(X)
         is_named = cells.columns.tolist() != list(range(cells.shape[1]))
         names = [str(name) if is_named else f"x{name}" for name in cells.columns]

@@ -13,13 +13,14 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mercer.estimators.common.parameters import BOOLEAN, Rule, check_parameter
-from mercer.runtime.arrays import Floats
+from mercer.runtime.arrays import Floats, Rows
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
-from mercer.table_models.calibration import calibration_rows, novelty_of
+from mercer.table_models.calibration import calibration_rows, novelty_of, unfamiliar_rows
 from mercer.table_models.pipeline import TablePipeline
+from mercer.tables.imputation import averaged
 from mercer.uncertainty.conformal import Intervals, check_coverage
 from mercer.uncertainty.neighbours import Neighbourhood, Novelty
 from mercer.uncertainty.prediction_sets import PredictionSets, nonconformity_scores
@@ -64,28 +65,41 @@ class Calibrated(BaseEstimator, ABC):
         """Apply a method to each of Dask's partitions, as the model is now."""
         return lazily(partial(getattr(copy.copy(self), method), **options), X, example)
 
-    def _predict_with_novelty(self, X: Any) -> tuple[Floats, Novelty]:
-        """Return a regressor's predictions, and the rows' novelty."""
-        estimator, preprocessor = self._fitted.estimator_, self._fitted.preprocessor_
-        rows = preprocessor.transform(X)
-        predictions = preprocessor.in_units(estimator.predict(rows))
+    def _predict_with_novelty(self, rows: Rows) -> tuple[Floats, Novelty]:
+        """Return preprocessed rows' predictions, of shape (n_rows, n_targets), and novelty."""
+        predictions = self._fitted.predict_rows(rows).reshape(rows.shape[0], -1)
         with computing():
-            return predictions, novelty_of(estimator, self.neighbourhood_, rows)
+            return predictions, novelty_of(self._fitted.estimator_, self.neighbourhood_, rows)
 
     def _check_levels(self, levels: Floats, asked: str) -> None:
         check_is_fitted(self, "intervals_")
-        check_coverage(self.intervals_[0].weights, np.abs(2 * levels - 1).max(), asked)
+        check_coverage(len(self.intervals_[0].errors), np.abs(2 * levels - 1).max(), asked)
+
+    def _quantiles(self, levels: Floats, rows: Rows, weights: Floats | None = None) -> Floats:
+        """Return each prediction and then its quantiles, of shape (n, n_targets, 1 + n_levels).
+
+        With ``weights``, the rows are draws for blank cells, and their distributions are mixed.
+        """
+        predictions, novelty = self._predict_with_novelty(rows)
+        resources, found = Resources(self._n_jobs), []
+        with computing():
+            for each, column in zip(self.intervals_, predictions.T, strict=True):
+                if weights is None:
+                    parts = column, each.quantiles(novelty, column, levels, resources)
+                else:
+                    mixed = each.mixed_quantiles(novelty, column, weights, levels, resources)
+                    parts = averaged(column, weights), mixed
+                found.append(np.column_stack(parts))
+        return np.stack(found, axis=1)
 
     def predict_with_quantiles(self, X: Any, levels: Floats) -> tuple[Floats, Floats]:
         """Return the predictions and their quantiles, from one pass over local rows."""
         levels = np.asarray(levels, float)
         self._check_levels(levels, f"The quantile {levels[np.abs(levels - 0.5).argmax()]}")
-        predictions, novelty = self._predict_with_novelty(X)
-        columns = zip(self.intervals_, predictions.reshape(len(predictions), -1).T, strict=True)
-        with computing():
-            resources = Resources(self._n_jobs)
-            found = [each.quantiles(novelty, column, levels, resources) for each, column in columns]
-        return predictions, np.stack(found, axis=1).reshape(*predictions.shape, len(levels))
+        quantiles = partial(self._quantiles, levels)
+        found = self._fitted.preprocessor_.answer(X, quantiles, quantiles)
+        predictions = self._fitted.estimator_._shaped(found[..., 0])
+        return predictions, found[..., 1:].reshape(*predictions.shape, len(levels))
 
     @available_if(is_regressor)
     def predict_quantiles(self, X: Any, quantiles: Sequence[float] = (0.1, 0.5, 0.9)) -> Floats:
@@ -121,10 +135,9 @@ class Calibrated(BaseEstimator, ABC):
         predictions, ends = self.predict_with_quantiles(X, self.interval_levels(coverage))
         return predictions, ends[..., 0], ends[..., 1]
 
-    def _nonconformity(self, X: Any) -> Floats:
+    def _nonconformity(self, rows: Rows) -> Floats:
         estimator = self._fitted.estimator_
-        _, scores = estimator.labels_and_scores(self._fitted.preprocessor_.transform(X))
-        return nonconformity_scores(estimator, scores)
+        return nonconformity_scores(estimator, estimator.labels_and_scores(rows)[1])
 
     @available_if(is_classifier)
     def predict_set(self, X: Any, coverage: float = 0.9, by_class: bool = False) -> Any:
@@ -142,12 +155,20 @@ class Calibrated(BaseEstimator, ABC):
         if is_distributed(X):
             example = np.empty((0, n_classes), bool)
             return self._lazily("predict_set", X, example, coverage=coverage, by_class=by_class)
-        return self._nonconformity(X) <= limits
+
+        def sets(rows: Rows) -> Floats:
+            return self._nonconformity(rows) <= limits
+
+        def merged_sets(draws: Floats, weights: Floats) -> Floats:
+            return averaged(sets(draws), weights) > (1 - coverage) / 2
+
+        return self._fitted.preprocessor_.answer(X, sets, merged_sets)
 
     def is_unfamiliar(self, X: Any) -> Any:
         """Return True for each row that is far from the training rows, or out of their range.
 
-        Held-out rows say little of the errors there. Of ordinary rows, 1% or so are flagged.
+        So is a row with a blank in a column that had none in training. Held-out rows say little
+        of the errors there. Of ordinary rows, 1% or so are flagged.
         """
         estimator, neighbourhood = self._fitted.estimator_, self.neighbourhood_
         if get_tags(estimator).input_tags.pairwise:
@@ -156,9 +177,7 @@ class Calibrated(BaseEstimator, ABC):
             raise ValueError(f"{_OLD_MODEL} no training rows to compare with. Fit it again.")
         if is_distributed(X):
             return self._lazily("is_unfamiliar", X, np.empty(0, bool))
-        rows = self._fitted.preprocessor_.transform(X)
-        with computing():
-            return novelty_of(estimator, neighbourhood, rows).scores > 0
+        return unfamiliar_rows(self._fitted.preprocessor_, estimator, neighbourhood, X)
 
     def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Set the intervals, quantiles or sets by these rows alone. Predictions stay as they are.
@@ -167,14 +186,19 @@ class Calibrated(BaseEstimator, ABC):
         """
         fitted = self._fitted
         X, y, weights = calibration_rows(fitted, X, y, sample_weight)
+        # The answers for rows with blanks are mixed from those of whole rows, which these set.
+        rows = fitted.preprocessor_.transform(X)
+        is_whole = ~fitted.preprocessor_.has_blanks(X)
+        if not is_whole.any():
+            raise ValueError("Every row has a blank in a column that had none in training.")
+        rows, y, weights = rows[is_whole], y[is_whole], weights[is_whole]
         if is_classifier(self):
-            self.sets_ = PredictionSets.fit(self._nonconformity(X), y, weights)
+            self.sets_ = PredictionSets.fit(self._nonconformity(rows), y, weights)
             return self
-        predictions, novelty = self._predict_with_novelty(X)
-        columns = zip(self.intervals_, predictions.reshape(y.shape).T, y.T, strict=True)
+        predictions, novelty = self._predict_with_novelty(rows)
         with computing():
             self.intervals_ = [
                 each.recalibrated(novelty, column, target, weights, Resources(self._n_jobs))
-                for each, column, target in columns
+                for each, column, target in zip(self.intervals_, predictions.T, y.T, strict=True)
             ]
         return self

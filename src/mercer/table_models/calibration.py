@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,20 +11,26 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_consistent_length, column_or_1d
 
 from mercer.estimators.common.inputs import check_weights
+from mercer.estimators.ensemble import power_of
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.pairing import check_pairing
 from mercer.runtime.resources import Resources
+from mercer.runtime.threads import computing
 from mercer.table_models.pipeline import TablePipeline
 from mercer.tables.cluster_sample import ClusterRows, sample_cluster_rows
-from mercer.tables.dataset import Dataset
+from mercer.tables.dataset import Dataset, ValidatedFit
+from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.reading import checked_targets
 from mercer.tables.schema.messages import listed
-from mercer.tables.wrapped import take_rows
-from mercer.uncertainty.bounds import BitPatterns, Ranges
+from mercer.tables.wrapped import is_linear, take_rows
+from mercer.uncertainty import variance
+from mercer.uncertainty.bounds import BitPatterns, Ranges, time_features
 from mercer.uncertainty.conformal import Intervals, bounds_of
+from mercer.uncertainty.interval_fit import ValidatedRows, fit_intervals
 from mercer.uncertainty.neighbours import Neighbourhood, Novelty
 from mercer.uncertainty.new_values import CHANCE_DEVIATIONS, KnownCategories, WholeNumbers
+from mercer.uncertainty.variance import KernelVariance
 
 MAX_ROWS = 20_000
 """Of the held-out rows, and again of the training rows. More would change little."""
@@ -39,8 +46,22 @@ def novelty_of(estimator: Any, neighbourhood: Neighbourhood | None, X: Rows) -> 
     """Return the novelty of preprocessed rows. Without a neighbourhood, it is 0."""
     points = estimator.model_.embedding(X)
     if neighbourhood is None:
-        return Novelty(points, np.zeros(X.shape[0]), np.zeros(X.shape[0]))
+        return Novelty(X, points, np.zeros(X.shape[0]), np.zeros(X.shape[0]))
     return neighbourhood.novelty_of(X, points)
+
+
+def unfamiliar_rows(
+    preprocessor: Preprocessor,
+    estimator: Any,
+    neighbourhood: Neighbourhood,
+    X: Any,
+    checks: bool = True,
+) -> Floats:
+    """Return True for each raw row that is novel, or has a blank where training had none."""
+    rows = preprocessor.transform(X, checks)
+    with computing():
+        is_novel = novelty_of(estimator, neighbourhood, rows).scores > 0
+    return is_novel | preprocessor.has_blanks(X)
 
 
 def _column_importances(pipeline: TablePipeline, X: Floats, targets: Floats) -> Floats:
@@ -85,39 +106,77 @@ def neighbourhood_of(
     neighbourhood, distances = Neighbourhood.fit(points, dependence, own, ranges, bits)
     neighbourhood = replace(neighbourhood, categories=categories, wholes=whole_numbers)
     novelty_scores = neighbourhood.novelty_scores(X[own], distances)
-    return neighbourhood, Novelty(points[own], distances, novelty_scores)
+    return neighbourhood, Novelty(X[own], points[own], distances, novelty_scores)
+
+
+def _validated_rows(dataset: Dataset, fit: ValidatedFit) -> tuple[Indices, Floats]:
+    """Return some rows that were predicted without themselves, and those predictions."""
+    rows, predictions = fit.held_out_rows, fit.predictions
+    stacked = fit.estimator.fitted_.stacked
+    if stacked is not None and len(rows) < MAX_ROWS // 2:
+        rows, predictions = stacked.rows, fit.preprocessor.in_units(stacked.scores)
+    kept = np.flatnonzero(dataset.weights[rows])
+    kept = kept[subsample(len(kept))]
+    return rows[kept], predictions.reshape(len(rows), -1)[kept]
+
+
+def _kernel_variance(
+    dataset: Dataset, pipeline: TablePipeline, target: Floats, rows: Indices
+) -> tuple[KernelVariance, Floats] | None:
+    """Return a process of few independent rows, and the left-out variance at ``rows``."""
+    dependence, estimator = dataset.dependence, pipeline.estimator_
+    training = np.flatnonzero(dataset.weights)
+    groups, firsts = np.unique(dependence.groups[training], return_index=True)
+    if len(groups) > variance.MAX_ROWS or dependence.has_groups or dependence.times is not None:
+        return None
+    X = pipeline.preprocessor_.for_training(take_rows(dataset.encoded, training[firsts]))
+    points = estimator.model_.embedding(X)
+    if points is None or sparse.issparse(points):
+        return None
+    alpha = getattr(estimator, "alpha", None)
+    ridge = float(alpha) if is_linear(estimator) and isinstance(alpha, Real) else None
+    process, variances = KernelVariance.fit(points, target[training[firsts]], ridge)
+    return process, variances[groups.searchsorted(dependence.groups[rows])]
+
+
+def _bounds(dataset: Dataset, target: Floats, lower_bound: float) -> tuple[float, float]:
+    low, high = -np.inf, np.inf
+    if dataset.config.clean and dataset.dependence.times is None:
+        low, high = bounds_of(target[dataset.weights > 0])
+    return max(low, lower_bound), high
 
 
 def intervals_of(
-    dataset: Dataset,
-    pipeline: TablePipeline,
-    held_out: Indices,
-    novelty: Novelty,
-    predictions: Floats,
-    resources: Resources,
-) -> list[Intervals]:
-    """Return each target's intervals, given the predictions of the held-out rows."""
-    fitted = pipeline.preprocessor_.lower_bounds
-    predictions = predictions.reshape(len(held_out), -1)
+    dataset: Dataset, fit: ValidatedFit, pipeline: TablePipeline, resources: Resources
+) -> tuple[Neighbourhood | None, list[Intervals]]:
+    """Return a regressor's neighbourhood, and each target's intervals."""
+    rows, predictions = _validated_rows(dataset, fit)
+    neighbourhood, novelty = neighbourhood_of(dataset, pipeline, rows)
+    estimator, preprocessor = pipeline.estimator_, pipeline.preprocessor_
+    dependence = dataset.dependence.subset(rows)
+    is_usable = np.full(novelty.rows.shape[1], novelty.points is not None)
+    if dependence.times is not None and not sparse.issparse(novelty.rows):
+        is_usable &= ~time_features(novelty.rows, dependence.times)
+    has_log_link = getattr(estimator.model_, "has_log_link", False)
+    validated = ValidatedRows(
+        novelty,
+        weights=dataset.weights[rows],
+        dependence=dependence,
+        is_held_out=np.isin(rows, fit.held_out_rows),
+        n_levels=np.array([feature.n_levels for feature in preprocessor.schema.features]),
+        noise_features=np.flatnonzero(is_usable),
+        power=power_of(estimator.loss, estimator.power) if has_log_link else 0.0,
+    )
     # A model of several quantiles has that many predictions of one target.
     targets = np.broadcast_to(dataset.targets, (len(dataset.y), predictions.shape[1]))
-    lower_bounds = np.broadcast_to(-np.inf if fitted is None else fitted, predictions.shape[1])
+    lowest = 0.0 if has_log_link else preprocessor.lower_bounds
+    lower_bounds = np.broadcast_to(-np.inf if lowest is None else lowest, predictions.shape[1])
     found = []
     for column, target, lower_bound in zip(predictions.T, targets.T, lower_bounds, strict=True):
-        low, high = -np.inf, np.inf
-        if dataset.config.clean and dataset.dependence.times is None:
-            low, high = bounds_of(target[dataset.weights > 0])
-        intervals = Intervals.fit(
-            novelty,
-            column,
-            target[held_out],
-            weights=dataset.weights[held_out],
-            dependence=dataset.dependence.subset(held_out),
-            bounds=(max(low, float(lower_bound)), high),
-            resources=resources,
-        )
-        found.append(intervals)
-    return found
+        bounds = _bounds(dataset, target, float(lower_bound))
+        process = _kernel_variance(dataset, pipeline, target, rows)
+        found.append(fit_intervals(validated, column, target[rows], bounds, process, resources))
+    return neighbourhood, found
 
 
 def calibration_rows(

@@ -172,8 +172,11 @@ class TableModel(Calibrated, Explainable):
             if self.threshold is not None and (n_classes := len(dataset.labels)) != 2:
                 raise ValueError(f"A threshold needs two classes, and the target has {n_classes}.")
             fit = self._fit(dataset, monitor)
+            preprocessor = fit.preprocessor.with_imputer(
+                fit.estimator, dataset.encoded, dataset.targets[:, 0], dataset.weights
+            )
             self._pipeline = TablePipeline.around(
-                fit.estimator, dataset.config, fit.preprocessor, fit.template
+                fit.estimator, dataset.config, preprocessor, fit.template
             )
             self.__dict__.pop("feature_importances_", None)
             self._remember_columns(dataset.X)
@@ -228,18 +231,12 @@ class TableModel(Calibrated, Explainable):
         self.out_of_fold_proba_: Floats | None = None
         self.out_of_fold_scores_: Floats | None = None
         self.decision_: Decision | None = None
-        sampled, estimator = subsample(len(rows)), fit.estimator
-        self.neighbourhood_, novelty = neighbourhood_of(dataset, self._pipeline, rows[sampled])
+        estimator, pipeline = fit.estimator, self._pipeline
         if fit.class_scores is None:
-            self.intervals_ = intervals_of(
-                dataset,
-                self._pipeline,
-                held_out=rows[sampled],
-                novelty=novelty,
-                predictions=self.out_of_fold_[sampled],
-                resources=Resources(self._n_jobs),
-            )
+            resources = Resources(self._n_jobs)
+            self.neighbourhood_, self.intervals_ = intervals_of(dataset, fit, pipeline, resources)
             return
+        self.neighbourhood_, _ = neighbourhood_of(dataset, pipeline, rows[subsample(len(rows))])
         scores = fit.class_scores[has_weight]
         codes = estimator.classes_.searchsorted(dataset.y[rows])
         self.sets_ = PredictionSets.fit(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,7 @@ from mercer.runtime.arrays import Floats, Rows, dense
 from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import lazily, mapped
 from mercer.runtime.resources import Resources
+from mercer.tables.imputation import Imputer, averaged
 from mercer.tables.scaling import Scaling
 from mercer.tables.schema.schema import Schema
 from mercer.tables.text import TextTargets, with_text_features
@@ -152,6 +153,8 @@ class Preprocessor:
     """Of shape (n_targets,): 0 for a target that was never negative, else -inf."""
     exposure: int | None = None
     """The feature of the exposure, if there is one."""
+    imputer: Imputer | None = None
+    """Only a final model has one. Without it, a blank is always filled with the mean."""
 
     @classmethod
     def fit(
@@ -198,19 +201,79 @@ class Preprocessor:
         preprocessor = cls(steps, schema, features, targets, lower_bounds, exposure)
         return preprocessor, X, preprocessor.scaled_targets(y)
 
-    def transform(self, X: Any) -> Rows:
-        """Return the matrix that the estimator takes, from raw rows."""
+    def with_imputer(self, estimator: Any, X: Any, target: Floats, weights: Floats) -> Self:
+        """Return it with an imputer. X is as in ``for_training``, and ``target`` has one axis."""
+        if self.features is None:
+            return self
+        fixed = {*(getattr(estimator, "monotonic_cst", None) or ()), self.exposure}
+        rows = np.flatnonzero(weights)
+        return replace(
+            self, imputer=Imputer.fit(self.schema, self._encoded(X), target, rows, fixed)
+        )
+
+    def _read(self, X: Any, checks: bool = True) -> tuple[Any, Rows]:
+        """Return the rows as the schema takes them, and as it encodes them."""
+        raw = X if self.steps is None else self.steps.transform(X)
+        encoded = self.schema.encode(raw, checks)
+        if self.exposure is not None:
+            _check_exposure(encoded, self.exposure)
+        return raw, encoded
+
+    def _scaled(self, encoded: Rows) -> Rows:
+        return encoded if self.features is None else self.features.apply(encoded)
+
+    def transform(self, X: Any, checks: bool = True) -> Rows:
+        """Return the matrix that the estimator takes, from raw rows. A blank gets the mean."""
         if is_distributed(X):
             return lazily(self.transform, X, np.empty((0, self.schema.width)))
-        X = self.schema.encode(X if self.steps is None else self.steps.transform(X))
-        if self.exposure is not None:
-            _check_exposure(X, self.exposure)
-        return X if self.features is None else self.features.apply(X)
+        return self._scaled(self._read(X, checks)[1])
+
+    def answer(
+        self,
+        X: Any,
+        of_rows: Callable[[Rows], Any],
+        of_draws: Callable[[Floats, Floats], Any] | None = None,
+    ) -> Any:
+        """Return ``of_rows(transform(X))``, but for rows with a blank where training had none.
+
+        Each of those becomes ``N_DRAWS`` transformed rows with weights, from which ``of_draws``
+        makes one answer. By default that is the mean of ``of_rows``.
+        """
+        raw, encoded = self._read(X)
+        answers = of_rows(self._scaled(encoded))
+        if (
+            self.imputer
+            and (is_blank := self.imputer.blanks(self.schema, raw, encoded)) is not None
+        ):
+            for rows, draws, weights in self.imputer.completions(encoded, is_blank):
+                if of_draws is None:
+                    answers[rows] = averaged(of_rows(self._scaled(draws)), weights)
+                else:
+                    answers[rows] = of_draws(self._scaled(draws), weights)
+        return answers
+
+    def blank_cells(self, X: Any) -> Floats:
+        """Return a mask of the blanks where training had none, of shape (n_rows, n_inputs).
+
+        Without an imputer, it has no columns.
+        """
+        raw, encoded = self._read(X, checks=False)
+        cells = np.zeros((encoded.shape[0], self.schema.n_inputs if self.imputer else 0), bool)
+        if self.imputer and (found := self.imputer.blanks(self.schema, raw, encoded)) is not None:
+            rows, columns = found.nonzero()
+            cells[rows, self.imputer.sources(self.schema)[columns]] = True
+        return cells
+
+    def has_blanks(self, X: Any) -> Floats:
+        """Return True for each raw row with a blank where training had none."""
+        return self.blank_cells(X).any(axis=1)
+
+    def _encoded(self, X: Any) -> Rows:
+        return X if self.steps is None else self.schema.encode(self.steps.transform(X), False)
 
     def for_training(self, X: Any) -> Rows:
         """Return that matrix from rows that are encoded already, unless there are ``steps``."""
-        if self.steps is not None:
-            X = self.schema.encode(self.steps.transform(X), checks=False)
+        X = self._encoded(X)
         return X if self.features is None else self.features.for_training(X)
 
     def scaled_targets(self, y: Any) -> Any:

@@ -3,22 +3,26 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from mercer.ensemble.log_transform import ends_and_bounds
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.resources import Resources
-from mercer.solvers.folds import N_FOLDS
-from mercer.tables.dependence import Dependence
+from mercer.uncertainty.kernel_noise import KernelNoise
 from mercer.uncertainty.neighbours import Novelty
-from mercer.uncertainty.noise import Noise, NoiseFeatures, cross_fitted, spread_of
+from mercer.uncertainty.noise import NoiseScale, NoiseShape
 
-_MIN_ROWS = 200
-"""On fewer, a model of the noise would itself be noise."""
-_MIN_SIGNED_ROWS = 100
-_POWERS, _MIN_ROOT = (1.0, 1.5, 2.0, 2.5), 0.15
-_NEEDED_RATIO = 0.99
-"""A width that varies must score this much better than a constant one to be used."""
-_TYPICAL_TAIL = 0.05
+_TYPICAL_COVERAGE = 0.9
+_MAX_SUMMARY_SIZE = 2000
+_N_MIXED_LEVELS = 61
+
+
+def weightings(weights: Floats) -> Floats:
+    """Return the rows of weights under which a coverage is to hold: the given, and equal ones.
+
+    A weight may be a count or a precision, and a new row does not come with one.
+    """
+    return np.array([weights, np.ones(len(weights))] if np.ptp(weights) else [weights])
 
 
 def _shares(weights: Floats) -> Floats:
@@ -26,77 +30,42 @@ def _shares(weights: Floats) -> Floats:
     return weights.cumsum() / (weights.sum() + weights.mean())
 
 
-def conformal_quantile(ascending: Floats, weights: Floats, level: float) -> float:
+def conformal_quantile(ascending: Floats, weightings: Floats, level: float) -> float:
     """Return what a new value stays within at this rate, or infinity if the values are too few."""
-    place = int(_shares(weights).searchsorted(level - 1e-12)) if len(weights) else 0
+    if not len(ascending):
+        return np.inf
+    place = max(int(_shares(weights).searchsorted(level - 1e-12)) for weights in weightings)
     return float(ascending[place]) if place < len(ascending) else np.inf
 
 
-def check_coverage(weights: Floats, coverage: float, asked: str = "") -> None:
-    """Refuse a coverage that rows of these weights are too few to show."""
-    supported = _shares(weights)[-1]
+def check_coverage(n_rows: int, coverage: float, asked: str = "") -> None:
+    """Refuse a coverage that so many rows are too few to show."""
+    supported = n_rows / (n_rows + 1)
     if supported < coverage - 1e-12:
         raise ValueError(
-            f"{asked or f'coverage={coverage}'} needs more than the {len(weights)} rows that were "
+            f"{asked or f'coverage={coverage}'} needs more than the {n_rows} rows that were "
             f"held out. They support at most coverage={np.floor(supported * 1e4) / 1e4}."
         )
 
 
-def _interval_score(residuals: Floats, sizes: Floats, weights: Floats) -> float:
-    """Return the mean width of typical intervals, plus their penalty for misses."""
-    tails = [_TYPICAL_TAIL, 1 - _TYPICAL_TAIL]
-    ends = np.quantile(residuals / sizes, tails, weights=weights, method="inverted_cdf")
-    lower, upper = np.outer(ends, sizes)
-    misses = np.abs(residuals - residuals.clip(lower, upper))
-    return float(np.average(upper - lower + misses / _TYPICAL_TAIL, weights=weights))
+def quantile_table(ascending: Floats, weightings: Floats, size: int) -> tuple[Floats, Floats]:
+    """Return up to ``size`` evenly ranked values, each with the weights of those that it ends."""
+    if len(ascending) <= size:
+        return ascending, weightings
+    edges = np.linspace(0, len(ascending), size + 1).astype(np.int64)
+    return ascending[edges[1:] - 1], np.add.reduceat(weightings, edges[:-1], axis=1)
 
 
-def _drift(errors: Floats, weights: Floats, periods: Indices) -> float:
+def drift(errors: Floats, periods: Indices) -> float:
     """Return how much larger the errors were in the worst period, as they may be in the next."""
 
     def typical(rows: Floats | slice) -> float:
-        sizes, level = np.abs(errors[rows]), 1 - 2 * _TYPICAL_TAIL
-        return float(np.quantile(sizes, level, method="inverted_cdf", weights=weights[rows]))
+        return float(np.quantile(np.abs(errors[rows]), _TYPICAL_COVERAGE, method="inverted_cdf"))
 
     overall = typical(slice(None))
     if not overall:
         return 1.0
     return max(typical(periods == period) for period in np.unique(periods)) / overall
-
-
-def _best_noise(
-    novelty: Novelty,
-    predictions: Floats,
-    residuals: Floats,
-    weights: Floats,
-    dependence: Dependence,
-    resources: Resources,
-) -> tuple[Noise | None, Floats]:
-    """Return the noise model with the best interval score, and its out-of-fold sizes."""
-    best: Noise | None = None
-    best_sizes = np.ones(len(residuals))
-    folds = dependence.fold_numbers()
-    n_distinct = len(residuals) if dependence.has_groups else dependence.groups.max() + 1
-    is_enough = n_distinct >= _MIN_ROWS and len(np.unique(folds)) == N_FOLDS
-    if not is_enough or not residuals.any() or not predictions.std():
-        return best, best_sizes
-    best_score = _NEEDED_RATIO * _interval_score(residuals, best_sizes, weights)
-    spread = spread_of(novelty)
-    # A later period's distances say how much later it is, and little of its errors.
-    features = NoiseFeatures.fit(
-        novelty, predictions, spread, has_distance=dependence.times is None
-    )
-    roots = np.sqrt(np.abs(residuals))
-    roots /= np.average(roots, weights=weights)
-    X = features(novelty, predictions)
-    for model, held_out in cross_fitted(X, roots, weights, folds, spread, resources):
-        for power in _POWERS:
-            sizes = np.maximum(held_out, _MIN_ROOT) ** power
-            score = _interval_score(residuals, sizes, weights)
-            if score < best_score:
-                best, best_sizes = Noise(features, model, _MIN_ROOT, power), sizes
-                best_score = score
-    return best, best_sizes
 
 
 def bounds_of(target: Floats) -> tuple[float, float]:
@@ -108,51 +77,30 @@ def bounds_of(target: Floats) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Intervals:
-    """For one target: quantile(x) = prediction(x) + a quantile of ``errors`` times scale(x).
+    """For one target: quantile(x) = prediction(x) + scale(x) shape(a quantile of ``errors``).
 
     scale(x) = the noise's size, or 1 without one, + far_scale times x's novelty score.
     """
 
     errors: Floats
-    """The held-out residuals over their scales, ascending, of shape (n_rows,)."""
+    """The held-out residuals with their scale and shape undone, ascending, of shape (n_rows,)."""
     weights: Floats
+    """Their ``weightings``, of shape (1 or 2, n_rows)."""
     is_symmetric: bool
     """Whether to ignore the errors' signs, which few rows or a past period show poorly."""
-    noise: Noise | None
+    noise: NoiseScale | KernelNoise | None
     far_scale: float
     """At a novelty score of 1, this makes the errors as large as the target's own spread."""
     bounds: tuple[float, float]
     """Quantiles keep within these, unless the prediction itself does not."""
+    shape: NoiseShape | None = None
+    is_count: bool = False
+    """Whether the quantiles are whole numbers."""
 
-    @classmethod
-    def fit(
-        cls,
-        novelty: Novelty,
-        predictions: Floats,
-        target: Floats,
-        weights: Floats,
-        dependence: Dependence,
-        bounds: tuple[float, float],
-        resources: Resources,
-    ) -> "Intervals":
-        """Calibrate on held-out rows. Their predictions and targets have shape (n_rows,)."""
-        residuals = target - predictions
-        noise, sizes = _best_noise(novelty, predictions, residuals, weights, dependence, resources)
-        typical = np.average(np.abs(residuals / sizes), weights=weights)
-        spread = np.average(np.abs(target - np.average(target, weights=weights)), weights=weights)
-        far_scale = float(spread / typical) if typical else 0.0
-        unranked = cls(residuals, weights, True, noise, far_scale, bounds)
-        errors = residuals / (sizes + far_scale * novelty.scores)
-        if dependence.times is not None:
-            errors *= _drift(errors, weights, dependence.fold_numbers())
-        is_symmetric = dependence.times is not None or len(errors) < _MIN_SIGNED_ROWS
-        return unranked._with_errors(errors, weights, is_symmetric)
-
-    def _with_errors(self, errors: Floats, weights: Floats, is_symmetric: bool) -> "Intervals":
+    def with_errors(self, errors: Floats, weights: Floats) -> "Intervals":
+        """Return the intervals of these standardised errors, in any order."""
         order = np.argsort(errors, kind="stable")
-        return replace(
-            self, errors=errors[order], weights=weights[order], is_symmetric=is_symmetric
-        )
+        return replace(self, errors=errors[order], weights=weightings(weights[order]))
 
     def recalibrated(
         self,
@@ -162,14 +110,30 @@ class Intervals:
         weights: Floats,
         resources: Resources,
     ) -> "Intervals":
-        """Return intervals with the same scales, and the errors of these new rows.
+        """Return intervals with the same scales and shape, and the errors of these new rows.
 
         However few they are, their signs count: after a drift they are not centred on 0.
         """
         errors = (target - predictions) / self.scales(novelty, predictions, resources)
+        shape = self.shape
+        if shape is not None:
+            errors = shape.standardised(predictions, errors)
+            shape = replace(shape, zero_shares=shape.zero_shares.clip(max=np.mean(target == 0)))
         low = self.bounds[0] if target.min() >= self.bounds[0] else -np.inf
         high = self.bounds[1] if target.max() <= self.bounds[1] else np.inf
-        return replace(self, bounds=(low, high))._with_errors(errors, weights, is_symmetric=False)
+        is_count = self.is_count and not (target % 1).any()
+        changed = replace(self, is_symmetric=False, bounds=(low, high), is_count=is_count)
+        return replace(changed, shape=shape).with_errors(errors, weights)
+
+    def without_rows(self) -> "Intervals":
+        """Return intervals of bounded size that hold no row. The kernel's variance needs rows."""
+        errors, weights = quantile_table(self.errors, self.weights, _MAX_SUMMARY_SIZE)
+        noise = self.noise
+        if isinstance(noise, KernelNoise):
+            raise ValueError("These intervals are from an earlier Mercer. Fit the model again.")
+        if noise is not None:
+            noise = replace(noise, variance=None)
+        return replace(self, errors=errors, weights=weights, noise=noise)
 
     def scales(self, novelty: Novelty, predictions: Floats, resources: Resources) -> Floats:
         """Return each row's multiplier of the errors, of shape (n_rows,)."""
@@ -182,7 +146,7 @@ class Intervals:
         if not self.is_symmetric:
             errors, weights = self.errors, self.weights
             if sign < 0:
-                errors, weights = -errors[::-1], weights[::-1]
+                errors, weights = -errors[::-1], weights[:, ::-1]
             if (margin := conformal_quantile(errors, weights, outer)) < np.inf:
                 return sign * margin
         if level == 0.5:
@@ -190,7 +154,7 @@ class Intervals:
         # Both tails together need only half as many rows as each by itself.
         order = np.argsort(np.abs(self.errors), kind="stable")
         sizes = np.abs(self.errors[order])
-        margin = conformal_quantile(sizes, self.weights[order], 2 * outer - 1)
+        margin = conformal_quantile(sizes, self.weights[:, order], 2 * outer - 1)
         if not self.is_symmetric:
             # The inner quantiles reached this tail's last error, however little it weighs.
             margin = max(margin, float((sign * self.errors).max()))
@@ -200,8 +164,32 @@ class Intervals:
         self, novelty: Novelty, predictions: Floats, levels: Floats, resources: Resources
     ) -> Floats:
         """Return the quantiles, of shape (n_rows, n_levels)."""
-        offsets = [self.offset(level) for level in levels]
-        margins = np.outer(self.scales(novelty, predictions, resources), offsets)
+        errors: Floats = np.array([self.offset(level) for level in levels])
         middles = predictions[:, None]
+        if self.shape is not None:
+            errors = self.shape.errors(predictions, errors)
+        ends = middles + self.scales(novelty, predictions, resources)[:, None] * errors
         low, high = self.bounds
-        return (middles + margins).clip(np.minimum(low, middles), np.maximum(high, middles))
+        ends = ends.clip(np.minimum(low, middles), np.maximum(high, middles))
+        if self.shape is not None and self.shape.zero_shares.any():
+            zero_shares = np.interp(middles, self.shape.knots, self.shape.zero_shares)
+            ends = np.where(levels < np.minimum(zero_shares, 0.5), np.minimum(ends, 0), ends)
+        return np.round(ends) if self.is_count else ends
+
+    def mixed_quantiles(
+        self,
+        novelty: Novelty,
+        predictions: Floats,
+        weights: Floats,
+        levels: Floats,
+        resources: Resources,
+    ) -> Floats:
+        """Return the quantiles of mixtures, each of ``len(weights)`` consecutive rows."""
+        reach = ndtri(1 - 0.5 / (len(self.errors) + 1))
+        scores = np.linspace(-reach, reach, _N_MIXED_LEVELS)
+        masses = np.diff(ndtr((scores[1:] + scores[:-1]) / 2), prepend=0, append=1)
+        masses = np.outer(weights, masses).ravel()
+        values = self.quantiles(novelty, predictions, ndtr(scores), resources)
+        values = values.reshape(-1, len(masses))
+        masses = np.broadcast_to(masses, values.shape)
+        return np.quantile(values, levels, axis=1, weights=masses, method="inverted_cdf").T

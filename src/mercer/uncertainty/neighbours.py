@@ -1,7 +1,7 @@
 """Novelty scores: how far new rows are from the nearest training rows, and from their ranges."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ _BLOCK_ENTRIES = 2**16
 _SHARE_TOO_FAR = 0.004
 """The false alarm rate on ordinary rows."""
 _N_TIME_BLOCKS = 6
+_MIN_GROUP_SIZE = 5
 
 
 def _mean_distances(
@@ -45,9 +46,23 @@ def _mean_distances(
     return distances
 
 
+def _small_groups(points: Floats, rows: Indices) -> list[Indices]:
+    """Return groups of close rows, by halving them along the line between two far ones."""
+    if len(rows) < 2 * _MIN_GROUP_SIZE:
+        return [rows]
+    own = points[rows]
+    first = own[squared_norms(own - own.mean(axis=0)).argmax()]
+    second = own[squared_norms(own - first).argmax()]
+    rows = rows[np.argsort(own @ (second - first), kind="stable")]
+    half = len(rows) // (2 * _MIN_GROUP_SIZE) * _MIN_GROUP_SIZE
+    return _small_groups(points, rows[:half]) + _small_groups(points, rows[half:])
+
+
 class Novelty(NamedTuple):
     """Rows' distances to the training rows and their novelty scores, both of shape (n_rows,)."""
 
+    rows: Rows
+    """As they are preprocessed."""
     points: Rows | None
     """The rows in the model's space. None for a precomputed kernel."""
     distances: Floats
@@ -68,6 +83,8 @@ class Neighbourhood:
     bits: BitPatterns | None
     categories: KnownCategories | None = None
     wholes: WholeNumbers | None = None
+    distance_map: tuple[float, float] = (1.0, 0.0)
+    """A slope and an intercept, which turn distances to made-up centres into those to rows."""
 
     @classmethod
     def fit(
@@ -98,6 +115,22 @@ class Neighbourhood:
         limit = upper_bound(distances, _SHARE_TOO_FAR) + MIN_DISTANCE * spread
         return cls(points[chosen], limit, spread, ranges, bits), distances
 
+    def without_rows(self) -> "Neighbourhood":
+        """Return it with made-up centres, each the mean of several training rows."""
+        points = dense(self.centres)
+        groups = _small_groups(points, np.arange(len(points)))
+        centres = np.array([points[rows].mean(axis=0) for rows in groups])
+        owners = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+        points, own = points[np.concatenate(groups)], np.arange(len(points))
+        old = _mean_distances(points, points, self.spread, lambda part: own[part, None] == own)
+        new = _mean_distances(
+            points, centres, self.spread, lambda part: owners[part, None] == own[: len(groups)]
+        )
+        slope = float(old.std() / new.std()) if new.std() else 1.0
+        intercept = float(old.mean() - slope * new.mean())
+        limit = max(self.limit, upper_bound(slope * new + intercept, _SHARE_TOO_FAR))
+        return replace(self, centres=centres, limit=limit, distance_map=(slope, intercept))
+
     def novelty_scores(self, X: Rows, distances: Floats) -> Floats:
         """Return the novelty scores of preprocessed rows, of shape (n_rows,)."""
         total = np.maximum(distances - self.limit, 0) / self.spread + self.ranges.excess(X)
@@ -108,5 +141,6 @@ class Neighbourhood:
 
     def novelty_of(self, X: Rows, points: Rows) -> Novelty:
         """Return the novelty of rows, given preprocessed (X) and in the model's space."""
-        distances = _mean_distances(points, self.centres, self.spread)
-        return Novelty(points, distances, self.novelty_scores(X, distances))
+        slope, intercept = self.distance_map
+        distances = slope * _mean_distances(points, self.centres, self.spread) + intercept
+        return Novelty(X, points, distances, self.novelty_scores(X, distances))

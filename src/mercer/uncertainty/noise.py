@@ -1,120 +1,159 @@
-"""A small second model, which predicts the size of the first one's errors."""
+"""The scale and the shape of a regressor's errors, as functions of the row."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from mercer.kernels import RBF
-from mercer.kernels.grams.operators import canonical
-from mercer.model.kernel_model import KernelModel
-from mercer.runtime.arrays import Floats, Indices, Rows
+from mercer.ensemble.additive import AdditiveFit
+from mercer.ensemble.additive_members import mean_model
+from mercer.ensemble.additive_terms import BinnedTerms
+from mercer.ensemble.likelihoods import Tweedie
+from mercer.formulations.training import ColumnTypes, Structure, TrainingSet
+from mercer.model.additive import AdditiveModel
+from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.resources import Resources
-from mercer.tables.scaling import total_variance
 from mercer.uncertainty.neighbours import Novelty
+from mercer.uncertainty.variance import KernelVariance
 
-_MAX_CENTRES, _ROWS_PER_CENTRE = 150, 6
-_ALPHAS = np.array([0.3, 1.0, 3.0, 10.0, 30.0])
-_GAMMA = 0.25
-_N_KNOTS = 17
-# These are beside 1 for all the columns together.
-_PREDICTION_WEIGHT, _DISTANCE_WEIGHT = 0.7, 0.5
-_NEAR_SHARE = 0.3
-"""Distances well under this share of the mean count as alike."""
+_GAMMA = Tweedie(2.0)
+_MAX_COLUMNS = 30
+_MIN_SIZE = 1e-3
+"""Of an error, as a share of the mean. The gamma likelihood has no place for 0."""
+_ROWS_PER_KNOT, _MAX_KNOTS = 400, 8
+_ANCHORS = (0.05, 0.5, 0.95)
+_MIN_SIDE = 0.02
+"""Of the distance between the outer anchors."""
+
+
+def _telling_columns(X: Rows, sizes: Floats, candidates: Indices) -> Indices:
+    """Return the candidates whose values or squares are most correlated with the sizes."""
+    if len(candidates) <= _MAX_COLUMNS:
+        return candidates
+    roots = np.sqrt(sizes) - np.sqrt(sizes).mean()
+    strengths = np.zeros(X.shape[1])
+    for values in (X, X.multiply(X) if hasattr(X, "multiply") else (X - X.mean(axis=0)) ** 2):
+        squares = values.multiply(values) if hasattr(values, "multiply") else values**2
+        variances = np.ravel(squares.mean(axis=0)) - np.ravel(values.mean(axis=0)) ** 2
+        strengths += np.divide(
+            (roots @ values) ** 2, variances, np.zeros_like(variances), where=variances > 1e-12
+        )
+    return np.sort(candidates[np.argsort(-strengths[candidates], kind="stable")[:_MAX_COLUMNS]])
+
+
+def _features(novelty: Novelty, predictions: Floats, columns: Indices) -> Floats:
+    return np.column_stack([predictions, novelty.distances, dense(novelty.rows[:, columns])])
 
 
 @dataclass(frozen=True)
-class NoiseFeatures:
-    """The noise model's input: a row's point, its prediction p, and perhaps its distance d."""
+class AdditiveNoise:
+    """log size(x) = an additive model of the prediction, the distance, and some ``columns``."""
 
-    centre: float
-    factor: float
-    knots: Floats
-    ranks: Floats
-    """p becomes (p - centre) factor + interp(p, knots, ranks), which spreads out close values."""
-    distance_scale: tuple[float, float] | None
-    """With (a, b), d becomes b log(1 + d / a)."""
+    columns: Indices
+    model: AdditiveModel
 
     @classmethod
     def fit(
-        cls, novelty: Novelty, predictions: Floats, spread: float, has_distance: bool
-    ) -> "NoiseFeatures":
-        """Scale the further columns to go beside points that have this spread."""
-        weight = _PREDICTION_WEIGHT * spread / 2
-        knots = np.unique(np.quantile(predictions, np.linspace(0, 1, _N_KNOTS)))
-        ranks = np.sort(predictions).searchsorted(knots) / len(predictions)
-        distance_scale = None
-        if has_distance and np.ptp(novelty.distances) > 1e-6 * spread:
-            unit = _NEAR_SHARE * float(novelty.distances.mean())
-            size = float(np.log1p(novelty.distances / unit).std())
-            distance_scale = unit, _DISTANCE_WEIGHT * spread / size
-        centre, factor = float(predictions.mean()), float(weight / predictions.std())
-        return cls(centre, factor, knots, weight * np.sqrt(12) * ranks, distance_scale)
+        cls,
+        novelty: Novelty,
+        predictions: Floats,
+        sizes: Floats,
+        n_levels: Indices,
+        candidates: Indices,
+        folds: Indices,
+        resources: Resources,
+    ) -> tuple["AdditiveNoise", Floats]:
+        """Fit a gamma regression of the errors' sizes. Also return its out-of-fold predictions.
 
-    def __call__(self, novelty: Novelty, predictions: Floats) -> Rows:
-        straight = (predictions - self.centre) * self.factor
-        columns = (straight + np.interp(predictions, self.knots, self.ranks))[:, None]
-        if self.distance_scale is not None:
-            unit, factor = self.distance_scale
-            columns = np.column_stack([columns, factor * np.log1p(novelty.distances / unit)])
-        if novelty.points is None:
-            return columns
-        if sparse.issparse(novelty.points):
-            return sparse.hstack([novelty.points, columns], "csr")
-        return np.hstack([novelty.points, columns])
+        Terms join by their marginal likelihood, so even noise gets a constant. The model is the
+        mean of the folds'.
+        """
+        sizes = np.maximum(sizes / sizes.mean(), _MIN_SIZE)
+        # A code's order says nothing of its levels, so no correlation can rule a category out.
+        is_category = n_levels[candidates] > 0
+        columns = np.union1d(
+            candidates[is_category], _telling_columns(novelty.rows, sizes, candidates[~is_category])
+        )
+        X = _features(novelty, predictions, columns)
+        types = ColumnTypes(np.arange(X.shape[1]), np.pad(n_levels[columns], (2, 0)))
+        training = TrainingSet(X, sizes[None], np.ones(len(X)), structure=Structure(types))
+        terms, scores = BinnedTerms(training), np.empty(len(X))
+
+        def fit_without(fold: int) -> AdditiveModel:
+            fit = AdditiveFit(training, _GAMMA, terms, (folds != fold).astype(float))
+            fit.learn(range(X.shape[1]), paired=(), seconds=np.inf)
+            scores[folds == fold] = fit.scores[0, folds == fold]
+            return fit.model()
+
+        models = resources.map(fit_without, np.unique(folds))
+        return cls(columns, mean_model(models)), np.exp(scores)
+
+    def sizes(self, novelty: Novelty, predictions: Floats) -> Floats:
+        """Return each row's relative size of error, of shape (n_rows,)."""
+        return np.exp(self.model.scores(_features(novelty, predictions, self.columns))[0])
 
 
 @dataclass(frozen=True)
-class Noise:
-    """size(x) = max(model(features(x)), least)^power."""
+class NoiseScale:
+    """size(x) = max(prediction, least)^power, times the kernel's and the additive factors."""
 
-    features: NoiseFeatures
-    model: KernelModel
-    """Predicts the root of the error's size, relative to its mean."""
-    least: float
     power: float
+    """Half the Tweedie power of a likelihood with a log link, and otherwise 0."""
+    least: float
+    variance: KernelVariance | None = None
+    additive: AdditiveNoise | None = None
 
     def sizes(self, novelty: Novelty, predictions: Floats, resources: Resources) -> Floats:
         """Return each row's relative size of error, of shape (n_rows,)."""
-        roots = self.model.predict(self.features(novelty, predictions), resources)[:, 0]
-        return np.maximum(roots, self.least) ** self.power
+        sizes = np.maximum(predictions, self.least) ** self.power
+        if self.variance is not None:
+            sizes *= self.variance.sizes(dense(novelty.points))
+        if self.additive is not None:
+            sizes *= self.additive.sizes(novelty, predictions)
+        return sizes
 
 
-def spread_of(novelty: Novelty) -> float:
-    """Return the standard deviation of all the points' columns together."""
-    return 1.0 if novelty.points is None else float(np.sqrt(total_variance(novelty.points)))
+@dataclass(frozen=True)
+class NoiseShape:
+    """How the scaled errors lie at each prediction. Counts are skewed where they are small.
 
+    Each array has a value at each of the ``knots``, and is interpolated between them.
+    """
 
-def cross_fitted(
-    X: Rows, targets: Floats, weights: Floats, folds: Indices, spread: float, resources: Resources
-) -> Iterator[tuple[KernelModel, Floats]]:
-    """Yield a Nystrom ridge model for each alpha, with its out-of-fold predictions."""
-    X, kernel = canonical(X), RBF(gamma=_GAMMA / spread**2)
-    n_centres = min(_MAX_CENTRES, len(targets) // _ROWS_PER_CENTRE)
-    support = np.sort(np.random.default_rng(0).permutation(len(targets))[:n_centres])
-    gram = kernel.basis(X[support]).gram(X, resources)
-    cross = gram.block(gram.everything, np.arange(n_centres))
-    # In these features the kernel's penalty is the plain one.
-    values, vectors = np.linalg.eigh(cross[support])
-    whitening = vectors[:, values > 1e-6] / np.sqrt(values[values > 1e-6])
-    weights = weights / weights.mean()
-    means, mean = np.average(cross, 0, weights), np.average(targets, weights=weights)
-    features = (cross - means) @ whitening
-    weighted = features * weights[:, None]
-    products, moments = weighted.T @ features, weighted.T @ (targets - mean)
+    knots: Floats
+    medians: Floats
+    lower_sides: Floats
+    upper_sides: Floats
+    """From the median to the 5% and the 95% quantiles."""
+    zero_shares: Floats
+    """How many of the targets are 0, or else zeros if that is no special value."""
 
-    def solve(matrix: Floats, right_side: Floats) -> Floats:
-        shifted = matrix + _ALPHAS[:, None, None] * np.eye(len(matrix))
-        return np.linalg.solve(shifted, right_side)
+    @classmethod
+    def fit(cls, predictions: Floats, errors: Floats, is_zero: Floats) -> "NoiseShape | None":
+        """Fit local quantiles of the errors. Return None if there is nothing to follow."""
+        count = int(np.clip(len(errors) // _ROWS_PER_KNOT, 1, _MAX_KNOTS))
+        knots = np.unique(
+            np.quantile(predictions, (np.arange(count) + 0.5) / count, method="inverted_cdf")
+        )
+        hats = np.array([np.interp(predictions, knots, unit) for unit in np.eye(len(knots))])
+        low, middle, high = np.transpose(
+            [np.quantile(errors, _ANCHORS, weights=hat, method="inverted_cdf") for hat in hats]
+        )
+        least = _MIN_SIDE * (high - low).mean()
+        if not least or (len(knots) == 1 and not is_zero.any()):
+            return None
+        sides = np.maximum([middle - low, high - middle], least)
+        return cls(knots, middle.copy(), sides[0], sides[1], hats @ is_zero / hats.sum(axis=1))
 
-    held_out = np.empty((len(_ALPHAS), len(targets)))
-    for fold in np.unique(folds):
-        own = folds == fold
-        own_moments = weighted[own].T @ (targets[own] - mean)
-        coef = solve(products - weighted[own].T @ features[own], moments - own_moments)
-        held_out[:, own] = mean + coef @ features[own].T
-    for coef, predictions in zip(solve(products, moments) @ whitening.T, held_out, strict=True):
-        intercept = np.array([mean - means @ coef])
-        model = KernelModel(coef[None], intercept, kernel, X[support], support, len(targets))
-        yield model, predictions
+    def _at(self, predictions: Floats) -> list[Floats]:
+        tables = self.medians, self.lower_sides, self.upper_sides
+        return [np.interp(predictions, self.knots, table) for table in tables]
+
+    def standardised(self, predictions: Floats, errors: Floats) -> Floats:
+        """Return the errors, with the median at 0 and those two quantiles at -1 and 1."""
+        median, lower, upper = self._at(predictions)
+        return (errors - median) / np.where(errors < median, lower, upper)
+
+    def errors(self, predictions: Floats, standardised: Floats) -> Floats:
+        """Undo that for each row and each of some values: of shape (n_rows, n_values)."""
+        median, lower, upper = self._at(predictions[:, None])
+        return median + standardised * np.where(standardised < 0, lower, upper)

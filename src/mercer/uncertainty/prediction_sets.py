@@ -7,7 +7,14 @@ import numpy as np
 from scipy.special import log_softmax
 
 from mercer.runtime.arrays import Floats, Indices
-from mercer.uncertainty.conformal import check_coverage, conformal_quantile
+from mercer.uncertainty.conformal import (
+    check_coverage,
+    conformal_quantile,
+    quantile_table,
+    weightings,
+)
+
+_MAX_SUMMARY_SIZE, _MIN_CLASS_SIZE = 4000, 100
 
 
 def nonconformity_scores(estimator: Any, class_scores: Floats) -> Floats:
@@ -25,6 +32,7 @@ class PredictionSets:
     nonconformity: Floats
     """Of each held-out row's own class, ascending."""
     weights: Floats
+    """Their ``weightings``, of shape (1 or 2, n_rows)."""
     codes: Indices
     """Those classes."""
 
@@ -33,12 +41,25 @@ class PredictionSets:
         """Calibrate on held-out rows. ``nonconformity`` has shape (n_rows, n_classes)."""
         own = nonconformity[np.arange(len(codes)), codes]
         order = np.argsort(own, kind="stable")
-        return cls(own[order], weights[order], codes[order].astype(np.int64))
+        return cls(own[order], weightings(weights[order]), codes[order].astype(np.int64))
+
+    def without_rows(self) -> "PredictionSets":
+        """Return sets of bounded size, from a table of each class's quantiles."""
+        codes = np.unique(self.codes)
+        size = max(_MAX_SUMMARY_SIZE // len(codes), _MIN_CLASS_SIZE)
+        own = (self.codes == code for code in codes)
+        tables = [quantile_table(self.nonconformity[k], self.weights[:, k], size) for k in own]
+        values, weights = (np.hstack(parts) for parts in zip(*tables, strict=True))
+        codes = codes.repeat([len(each) for each, _ in tables])
+        order = np.argsort(values, kind="stable")
+        return PredictionSets(values[order], np.take(weights, order, axis=1), codes[order])
 
     def limits(self, coverage: float, n_classes: int, by_class: bool) -> Floats:
         """Return each class's largest nonconformity. By class, too few rows mean no limit."""
         if not by_class:
-            check_coverage(self.weights, coverage)
+            check_coverage(len(self.codes), coverage)
         own = [self.codes == code for code in range(n_classes)] if by_class else [slice(None)]
-        limits = [conformal_quantile(self.nonconformity[k], self.weights[k], coverage) for k in own]
+        limits = [
+            conformal_quantile(self.nonconformity[k], self.weights[:, k], coverage) for k in own
+        ]
         return np.full(n_classes, limits)

@@ -8,7 +8,7 @@ import unicodedata
 
 from mercer.io.onnx.graph import DOUBLE, Graph
 from mercer.tables.schema.category_column import CategoryColumn, spelled
-from mercer.tables.schema.cells import folded
+from mercer.tables.schema.cells import NO_VALUE, folded
 
 ML_DOMAIN = "ai.onnx.ml"
 
@@ -90,6 +90,12 @@ def _matched_code(graph: Graph, patterns: dict[int, str], texts: str, otherwise:
         is_set = graph("RegexFullMatch", texts, pattern=expression)
         place = graph("Add", place, graph("Where", is_set, bit, 0))
     return graph("Max", graph("Gather", [-1, *patterns], place), otherwise)
+
+
+def is_blank(graph: Graph, column: CategoryColumn, texts: str) -> str:
+    """Return True for each text that is empty, or a word for a missing value."""
+    words = "|".join(map(_literal, sorted(NO_VALUE.union(column.missing))))
+    return graph("RegexFullMatch", texts, pattern=f"{_SPACE}*(?i:{words}){_SPACE}*")
 
 
 def category_codes(graph: Graph, column: CategoryColumn, texts: str) -> str:

@@ -4,15 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mercer.io.onnx.additive import additive_scores
 from mercer.io.onnx.graph import Graph, check_size
-from mercer.io.onnx.kernels import squared_distances
+from mercer.io.onnx.kernels import kernel_sums, squared_distances
 from mercer.io.onnx.scores import embedding, scores_of
 from mercer.model.model import Model
 from mercer.runtime.arrays import Floats, dense
 from mercer.uncertainty.conformal import Intervals
+from mercer.uncertainty.kernel_noise import KernelNoise
 from mercer.uncertainty.neighbours import MIN_DISTANCE, N_NEIGHBOURS, Neighbourhood
 from mercer.uncertainty.new_values import ROUNDING, KnownCategories, WholeNumbers
-from mercer.uncertainty.noise import Noise
+from mercer.uncertainty.noise import NoiseScale, NoiseShape
+from mercer.uncertainty.variance import KernelVariance
 
 _BATCH_ROWS = 128
 
@@ -26,6 +29,7 @@ class Uncertainty(NamedTuple):
 
 
 class _NoveltyNodes(NamedTuple):
+    rows: str
     points: str | None
     distances: str
     scores: str
@@ -71,8 +75,9 @@ def _novelty_of(
     points = embedding(model, graph, X)
     if neighbourhood is None or points is None:
         zeros = graph.filled(0.0, graph.n_rows(X), [1])
-        return _NoveltyNodes(points, zeros, zeros)
+        return _NoveltyNodes(X, points, zeros, zeros)
     distances = _mean_distances(graph, points, neighbourhood)
+    distances = graph.affine(distances, *neighbourhood.distance_map)
     excess = graph("Max", graph("Sub", distances, neighbourhood.limit), 0.0)
     novelty_scores = graph("Div", excess, neighbourhood.spread)
     ranges = neighbourhood.ranges
@@ -92,7 +97,7 @@ def _novelty_of(
         novelty_scores = graph("Add", novelty_scores, _without_category(graph, known, X))
     if (wholes := neighbourhood.wholes) is not None:
         novelty_scores = graph("Add", novelty_scores, _between_wholes(graph, wholes, X))
-    return _NoveltyNodes(points, distances, novelty_scores)
+    return _NoveltyNodes(X, points, distances, novelty_scores)
 
 
 def _interpolated(graph: Graph, column: str, knots: Floats, values: Floats) -> str:
@@ -103,7 +108,9 @@ def _interpolated(graph: Graph, column: str, knots: Floats, values: Floats) -> s
     return graph("Add", graph("MatMul", ramps, np.diff(values)[:, None]), values[:1])
 
 
-def _noise_sizes(graph: Graph, noise: Noise, novelty: _NoveltyNodes, predictions: str) -> str:
+def _kernel_noise_sizes(
+    graph: Graph, noise: KernelNoise, novelty: _NoveltyNodes, predictions: str
+) -> str:
     features = noise.features
     straight = graph("Mul", graph("Sub", predictions, features.centre), features.factor)
     ranks = _interpolated(graph, predictions, features.knots, features.ranks)
@@ -117,21 +124,68 @@ def _noise_sizes(graph: Graph, noise: Noise, novelty: _NoveltyNodes, predictions
     return graph("Pow", graph("Max", roots, noise.least), float(noise.power))
 
 
+def _process_sizes(graph: Graph, variance: KernelVariance, points: str) -> str:
+    whitening = graph.constant(variance.whitening)
+    whitened = kernel_sums(graph, variance.kernel, points, variance.points, whitening)
+    whitened = graph("Add", whitened, variance.constant * variance.whitening.sum(axis=0))
+    explained = graph("ReduceSum", graph("Mul", whitened, whitened), [1])
+    diagonal: str | float = 1.0
+    if variance.kernel.is_linear:
+        diagonal = graph("ReduceSum", graph("Mul", points, points), [1])
+    left = graph("Sub", graph("Add", diagonal, variance.constant), explained)
+    least = variance.floor + variance.factor * variance.alpha
+    return graph("Sqrt", graph.affine(graph("Max", left, 0.0), variance.factor, least))
+
+
+def _noise_sizes(graph: Graph, noise: NoiseScale, novelty: _NoveltyNodes, predictions: str) -> str:
+    sizes = graph("Pow", graph("Max", predictions, float(noise.least)), float(noise.power))
+    if noise.variance is not None and novelty.points is not None:
+        sizes = graph("Mul", sizes, _process_sizes(graph, noise.variance, novelty.points))
+    if (additive := noise.additive) is not None:
+        columns = graph.columns(novelty.rows, additive.columns)
+        features = graph("Concat", predictions, novelty.distances, columns, axis=1)
+        sizes = graph("Mul", sizes, graph("Exp", additive_scores(graph, additive.model, features)))
+    return sizes
+
+
+def _shaped(graph: Graph, shape: NoiseShape, predictions: str, standardised: Floats) -> str:
+    """Return ``shape.errors``, which is linear in the shape's tables."""
+    tables = shape.errors(shape.knots, standardised).T
+    columns = [_interpolated(graph, predictions, shape.knots, table) for table in tables]
+    return graph("Concat", *columns, axis=-1)
+
+
+def _quantiles(
+    graph: Graph, intervals: Intervals, novelty: _NoveltyNodes, predictions: str, levels: Floats
+) -> str:
+    """Return ``intervals.quantiles``."""
+    sizes: str | float = 1.0
+    if isinstance(intervals.noise, KernelNoise):
+        sizes = _kernel_noise_sizes(graph, intervals.noise, novelty, predictions)
+    elif intervals.noise is not None:
+        sizes = _noise_sizes(graph, intervals.noise, novelty, predictions)
+    scales = graph("Add", sizes, graph("Mul", novelty.scores, intervals.far_scale))
+    shape, offsets = intervals.shape, np.array([intervals.offset(level) for level in levels])
+    errors = offsets if shape is None else _shaped(graph, shape, predictions, offsets)
+    ends = graph("Add", predictions, graph("Mul", scales, errors))
+    low, high = map(float, intervals.bounds)
+    ends = graph("Max", ends, graph("Min", predictions, low))
+    ends = graph("Min", ends, graph("Max", predictions, high))
+    if shape is not None and shape.zero_shares.any():
+        zero_shares = _interpolated(graph, predictions, shape.knots, shape.zero_shares)
+        is_zero = graph("Less", levels, graph("Min", zero_shares, 0.5))
+        ends = graph("Where", is_zero, graph("Min", ends, 0.0), ends)
+    return graph("Round", ends) if intervals.is_count else ends
+
+
 def interval_ends(
     graph: Graph, uncertainty: Uncertainty, model: Model, X: str, predictions: str
 ) -> list[str]:
     """Return the lower and the upper ends, from preprocessed rows and their predictions."""
     novelty = _novelty_of(graph, model, uncertainty.neighbourhood, X)
-    quantiles = []
-    for target, intervals in enumerate(uncertainty.intervals):
-        column = graph.columns(predictions, [target])
-        sizes: str | float = 1.0
-        if intervals.noise is not None:
-            sizes = _noise_sizes(graph, intervals.noise, novelty, column)
-        scales = graph("Add", sizes, graph("Mul", novelty.scores, intervals.far_scale))
-        margins = graph("Mul", scales, [intervals.offset(level) for level in uncertainty.levels])
-        low, high = map(float, intervals.bounds)
-        ends = graph("Max", graph("Add", column, margins), graph("Min", column, low))
-        quantiles.append(graph("Min", ends, graph("Max", column, high)))
+    quantiles = [
+        _quantiles(graph, each, novelty, graph.columns(predictions, [target]), uncertainty.levels)
+        for target, each in enumerate(uncertainty.intervals)
+    ]
     both = graph("Concat", *quantiles, axis=1)
     return [graph.columns(both, 2 * np.arange(len(quantiles)) + side) for side in (0, 1)]

@@ -25,6 +25,13 @@ _BATCH_ENTRIES = 2**21
 _NARROW = 256
 
 
+def _no_label(dtype: np.dtype[Any]) -> Any:
+    """Return what stands for NaN among labels. Booleans have no value to spare."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min or np.iinfo(dtype).max
+    return {"f": np.nan, "b": False}.get(dtype.kind, "")
+
+
 @dataclass(frozen=True)
 class _Outputs:
     """Builds the graph's outputs. Each is first a matrix, so that batches can be stacked."""
@@ -64,7 +71,7 @@ class _Outputs:
         ranks = class_ranks(graph, link, scores, proba, estimator.break_ties)
         return [ranks, proba, scores] if proba else [ranks, scores]
 
-    def _labels(self, graph: Graph, ranks: str) -> tuple[str, int]:
+    def _labels(self, graph: Graph, ranks: str, is_blank: str) -> tuple[str, int]:
         if not is_classifier(self.estimator):
             is_inside = graph("Greater", graph("Squeeze", ranks, [1]), 0.0)
             return graph("Where", is_inside, 1, -1), INT64
@@ -75,7 +82,11 @@ class _Outputs:
             labels = labels.astype(str).astype(object)
         order = np.array(self.estimator.link_.file_order or range(len(labels)))
         codes = graph("ArgMax", graph.columns(ranks, order), axis=1, keepdims=0)
-        return graph("Gather", labels[order], codes), helper.np_dtype_to_tensor_dtype(labels.dtype)
+        labels = labels[order]
+        if is_blank:
+            codes = graph("Where", graph("Squeeze", is_blank, [1]), len(labels), codes)
+            labels = np.append(labels, np.array([_no_label(labels.dtype)], labels.dtype))
+        return graph("Gather", labels, codes), helper.np_dtype_to_tensor_dtype(labels.dtype)
 
     def outputs(self, graph: Graph, X: str) -> dict[str, Kind]:
         """Add the nodes from one number for each entry to the outputs."""
@@ -88,6 +99,11 @@ class _Outputs:
             matrices = graph.in_batches(self._matrices, X, 1 + _BATCH_ENTRIES // width)
         else:
             matrices = self._matrices(graph, X)
+        # The graph does not average over a blank cell's likely values, so it gives no answer.
+        is_blank = ""
+        if self.preprocessor is not None and self.preprocessor.imputer is not None:
+            is_blank = onnx_table.has_blanks(graph, self.preprocessor, X)
+            matrices = [graph("Where", is_blank, np.nan, each) for each in matrices]
         outputs: dict[str, Kind] = {}
         for name, value in zip(self.names, matrices, strict=True):
             if is_regressor(estimator):
@@ -95,7 +111,7 @@ class _Outputs:
                 value = value if shape else graph("Squeeze", value, [1])
                 outputs[name] = DOUBLE, ["rows", *shape]
             elif name == "prediction":
-                value, label_type = self._labels(graph, value)
+                value, label_type = self._labels(graph, value, is_blank)
                 outputs[name] = label_type, ["rows"]
             else:
                 n_columns = n_scores if name == "scores" else len(estimator.classes_)
@@ -124,7 +140,8 @@ def write_onnx(
     else:
         inputs = onnx_table.column_inputs(columns, builder.names)
         graph = Graph(taken=list(inputs))
-        X = onnx_table.read_columns(graph, columns, inputs)
+        assert preprocessor is not None
+        X = onnx_table.read_columns(graph, preprocessor, inputs)
     outputs = builder.outputs(graph, X)
     ir_version, opsets = _FOR_CATEGORIES if "category" in kinds else _FOR_NUMBERS
     model = helper.make_model(

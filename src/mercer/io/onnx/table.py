@@ -6,7 +6,7 @@ from functools import singledispatch
 
 import numpy as np
 
-from mercer.io.onnx.categories import category_codes
+from mercer.io.onnx.categories import category_codes, is_blank
 from mercer.io.onnx.graph import DOUBLE, STRING, Graph, Kind, refuse
 from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.schema import dates
@@ -88,10 +88,26 @@ def _dates(column: DateColumn, graph: Graph, entries: str) -> str:
     return graph("Where", graph("And", *bounds), days, np.nan)
 
 
-def read_columns(graph: Graph, columns: list[Column], inputs: Collection[str]) -> str:
+def _imputed_sources(preprocessor: Preprocessor) -> list[int]:
+    """Return the positions of the user's columns whose blanks Mercer averages over."""
+    imputer = preprocessor.imputer
+    return [] if imputer is None else imputer.sources(preprocessor.schema).tolist()
+
+
+def read_columns(graph: Graph, preprocessor: Preprocessor, inputs: Collection[str]) -> str:
     """Return a matrix with one number for each entry of the inputs that the model uses."""
+    columns = input_columns(preprocessor)
+    imputed = [preprocessor.schema.columns[k].name for k in _imputed_sources(preprocessor)]
+
+    def read(column: Column, name: str) -> str:
+        numbers = _read(column, graph, name)
+        if not isinstance(column, CategoryColumn) or column.name not in imputed:
+            return numbers
+        is_missing = graph("And", graph("Less", numbers, 0.0), is_blank(graph, column, name))
+        return graph("Where", is_missing, np.nan, numbers)
+
     pairs = zip(columns, inputs, strict=True)
-    numbers = [_read(column, graph, name) for column, name in pairs if column.width]
+    numbers = [read(column, name) for column, name in pairs if column.width]
     return graph("Concat", *(graph("Unsqueeze", each, [1]) for each in numbers), axis=1)
 
 
@@ -103,6 +119,15 @@ def _without_missing_codes(graph: Graph, columns: list[Column], X: str) -> str:
         row = [own[place] if place < len(own) else np.nan for own in codes]
         X = graph("Where", graph("Equal", X, row), np.nan, X)
     return X
+
+
+def has_blanks(graph: Graph, preprocessor: Preprocessor, X: str) -> str:
+    """Return ``preprocessor.has_blanks`` as a column, from one number for each entry."""
+    sources, schema = _imputed_sources(preprocessor), preprocessor.schema
+    if used := [k for k, column in enumerate(schema.columns) if column.width]:
+        X = _without_missing_codes(graph, [schema.columns[k] for k in used], X)
+        sources = [used.index(source) for source in sources]
+    return graph("IsNaN", graph("ReduceSum", graph.columns(X, sources), [1]))
 
 
 def _remainder(graph: Graph, value: str, divisor: float) -> str:

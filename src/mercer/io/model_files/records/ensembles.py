@@ -49,9 +49,13 @@ def _check_member(member: Member) -> None:
 
 
 def _check_additive_member(member: AdditiveMember) -> None:
-    model, n_scores = member.model, len(member.inverse_link.strengths)
-    need(_are_floats(model.intercept, n_scores), "coefficients")
     need(not member.inverse_link.has_logarithms, "limits")
+    check_additive_model(member.model, len(member.inverse_link.strengths))
+
+
+def check_additive_model(model: AdditiveModel, n_scores: int) -> None:
+    """Require tables that fit their bins, and so many scores."""
+    need(_are_floats(model.intercept, n_scores), "coefficients")
     for binning in model.binnings:
         need(_are_floats(binning.edges, binning.edges.size), "bins")
     for table in model.tables:

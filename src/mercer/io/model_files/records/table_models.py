@@ -17,12 +17,27 @@ from mercer.table_models.pipeline import TablePipeline
 from mercer.table_models.table_model import TableModel
 from mercer.table_models.tuned import Tuned
 from mercer.tables.dependence import VALIDATION_WORDS, ValidationScheme
+from mercer.tables.imputation import NORMAL_SCORES, Imputer, Marginal
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig
 from mercer.tables.schema.columns import Column
 from mercer.uncertainty.conformal import Intervals
+from mercer.uncertainty.kernel_noise import KernelNoise
 from mercer.uncertainty.neighbours import Neighbourhood
 from mercer.uncertainty.prediction_sets import PredictionSets
 from mercer.uncertainty.threshold import Decision
+
+
+def _check_marginal(marginal: Marginal) -> None:
+    quantiles, n_levels = marginal.quantiles, marginal.ranks.size
+    need(quantiles.ndim == 2 and len(quantiles) == len(NORMAL_SCORES), "quantiles")
+    need(marginal.ranks.ndim == 1 and marginal.start >= 0 and marginal.features.size, "quantiles")
+    need(not n_levels or np.isin(quantiles, range(n_levels)).all(), "quantiles")
+
+
+def _check_imputer(imputer: Imputer) -> None:
+    shapes = {each.shape for each in (imputer.means, imputer.scales, imputer.noise)}
+    need(shapes == {(len(imputer.marginals),), imputer.loadings.shape[:-1]}, "correlations")
+    need(len(shapes) == 1 and len(imputer.complete) and (imputer.noise > 0).all(), "correlations")
 
 
 def _check_preprocessor(preprocessor: Preprocessor) -> None:
@@ -30,6 +45,8 @@ def _check_preprocessor(preprocessor: Preprocessor) -> None:
     need(preprocessor.steps is None, "columns")
     need(0 <= (preprocessor.exposure or 0) < preprocessor.schema.width, "columns")
     need(features is None or len(features.fill) == preprocessor.schema.width, "scaling")
+    for marginal in preprocessor.imputer.marginals if preprocessor.imputer else ():
+        need(marginal.features[-1] < preprocessor.schema.width, "columns")
     if preprocessor.lower_bounds is not None:
         targets = preprocessor.targets
         need(
@@ -64,9 +81,14 @@ def _check_table_model(model: TableModel) -> None:
     if not is_regressor(model):
         return
     need(len(model.intervals_) == len(estimator.model_.intercept), "intervals")
-    for noise in (intervals.noise for intervals in model.intervals_ if intervals.noise):
-        n_further = 1 if noise.features.distance_scale is None else 2
-        need(noise.model.width == width + n_further, "columns")
+    for noise in (intervals.noise for intervals in model.intervals_):
+        if isinstance(noise, KernelNoise):
+            n_further = 1 if noise.features.distance_scale is None else 2
+            need(noise.model.width == width + n_further, "columns")
+        elif noise is not None:
+            additive, variance = noise.additive, noise.variance
+            need(not additive or (additive.columns < estimator.n_features_in_).all(), "columns")
+            need(not variance or variance.points.shape[1] == width, "columns")
 
 
 def _check_tuned(tuned: Tuned) -> None:
@@ -131,6 +153,8 @@ _TUNED = EstimatorRecord(
 
 RECORDS: list[Record] = [
     ValueRecord("Recipe", ReadingConfig),
+    ValueRecord("Marginal", Marginal, check=_check_marginal),
+    ValueRecord("Imputer", Imputer, check=_check_imputer),
     ValueRecord(
         "Preparation",
         Preprocessor,
@@ -228,7 +252,7 @@ FROM_FORMAT_2: dict[str, Upgrade] = {
         old.name,
         old.fields | {"clean": old.fields["scale"], "exposure": None, "keeps_large_targets": False},
     ),
-    "Preparation": changed(added={"exposure": None}),
+    "Preparation": changed(added={"imputer": None, "exposure": None}),
     **dict.fromkeys(("Tuned", "MercerRegressor"), _table_model_from_format_2),
     "MercerClassifier": lambda old: changed(added={"validation_scores": {}})(
         _table_model_from_format_2(old)

@@ -3,15 +3,18 @@
 import numpy as np
 
 from mercer.io.model_files.checks import need
-from mercer.io.model_files.migration import Upgrade
+from mercer.io.model_files.migration import Upgrade, changed
 from mercer.io.model_files.record import Record, Stored, ValueRecord
+from mercer.io.model_files.records.ensembles import check_additive_model
 from mercer.runtime.arrays import Floats
 from mercer.uncertainty.bounds import BitPatterns, Ranges
 from mercer.uncertainty.conformal import Intervals
+from mercer.uncertainty.kernel_noise import KernelNoise, NoiseFeatures
 from mercer.uncertainty.neighbours import Neighbourhood
 from mercer.uncertainty.new_values import KnownCategories, WholeNumbers
-from mercer.uncertainty.noise import Noise, NoiseFeatures
+from mercer.uncertainty.noise import AdditiveNoise, NoiseScale, NoiseShape
 from mercer.uncertainty.prediction_sets import PredictionSets
+from mercer.uncertainty.variance import KernelVariance
 
 
 def _are_alike(first: Floats, *others: Floats) -> bool:
@@ -28,12 +31,32 @@ def _check_features(features: NoiseFeatures) -> None:
     need(features.knots.size and _are_alike(features.knots, features.ranks), "intervals")
 
 
+def _are_weighted(values: Floats, weightings: Floats) -> bool:
+    return weightings.ndim == 2 and weightings.size > 0 and _are_alike(values, *weightings)
+
+
 def _check_intervals(intervals: Intervals) -> None:
-    need(intervals.errors.size and _are_alike(intervals.errors, intervals.weights), "intervals")
+    need(_are_weighted(intervals.errors, intervals.weights), "intervals")
+
+
+def _check_additive_noise(noise: AdditiveNoise) -> None:
+    _check_columns(noise.columns)
+    check_additive_model(noise.model, n_scores=1)
+    need(all(0 <= each.column < 2 + len(noise.columns) for each in noise.model.binnings), "bins")
+
+
+def _check_shape(shape: NoiseShape) -> None:
+    tables = shape.medians, shape.lower_sides, shape.upper_sides, shape.zero_shares
+    need(shape.knots.size and _are_alike(shape.knots, *tables), "intervals")
+
+
+def _check_variance(variance: KernelVariance) -> None:
+    need(variance.points.ndim == 2 and variance.points.size and variance.alpha > 0, "intervals")
 
 
 def _check_sets(sets: PredictionSets) -> None:
-    need(sets.codes.size and _are_alike(sets.nonconformity, sets.weights, sets.codes), "sets")
+    need(_are_weighted(sets.codes, sets.weights), "sets")
+    need(_are_alike(sets.nonconformity, sets.codes), "sets")
 
 
 def _check_ranges(ranges: Ranges) -> None:
@@ -77,7 +100,11 @@ def _intervals_from_format_1(old: Stored) -> Stored:
 
 RECORDS: list[Record] = [
     ValueRecord("NoiseFeatures", NoiseFeatures, check=_check_features),
-    ValueRecord("Noise", Noise),
+    ValueRecord("Noise", KernelNoise),
+    ValueRecord("KernelVariance", KernelVariance, check=_check_variance),
+    ValueRecord("AdditiveNoise", AdditiveNoise, check=_check_additive_noise),
+    ValueRecord("NoiseScale", NoiseScale),
+    ValueRecord("NoiseShape", NoiseShape, check=_check_shape),
     ValueRecord("Intervals", Intervals, check=_check_intervals),
     ValueRecord(
         "PredictionSets",
@@ -93,3 +120,14 @@ RECORDS: list[Record] = [
 ]
 
 FROM_FORMAT_1: dict[str, Upgrade] = {"Intervals": _intervals_from_format_1}
+
+
+def _with_one_weighting(old: Stored) -> Stored:
+    return Stored(old.name, old.fields | {"weights": old.fields["weights"][None]})
+
+
+FROM_FORMAT_2: dict[str, Upgrade] = {
+    "Intervals": lambda old: changed({"shape": None, "is_count": False})(_with_one_weighting(old)),
+    "PredictionSets": _with_one_weighting,
+    "Neighbourhood": changed(added={"distance_map": (1.0, 0.0)}),
+}
