@@ -30,6 +30,7 @@ nav:
   - from-scikit-learn.md
   - command-line.md
   - reading-tables.md
+  - cleaning.md
   - model-files.md
   - libsvm-programs.md
   - cluster.md

@@ -60,8 +60,6 @@ class Column(ABC):
     kind: ClassVar[str]
     is_text: ClassVar[bool] = False
     """Whether cells are matched as text, so that a file's reader must keep their spelling."""
-    is_quantity: ClassVar[bool] = False
-    """Whether it can be the target of a regression."""
     unit_name: ClassVar[str] = ""
     """The unit that ``read`` converts to, if any."""
 

@@ -29,7 +29,6 @@ class NumberColumn(ScalarColumn):
     """Numbers, perhaps written with a unit or a currency sign."""
 
     kind = "number"
-    is_quantity = True
 
     unit: str = ""
     has_thousands: bool = False
@@ -91,7 +90,6 @@ class DurationColumn(ScalarColumn):
     """Durations, read as seconds."""
 
     kind = "duration"
-    is_quantity = True
     unit_name = "seconds"
     axis_unit = ("seconds", 1)
 

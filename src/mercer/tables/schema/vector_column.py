@@ -57,7 +57,7 @@ class VectorColumn(Column):
 
     @classmethod
     def fit(cls, name: Hashable, values: Any, notes: list[Note]) -> "VectorColumn | None":
-        """Return the column, or None unless most of a Series' known cells are vectors of numbers."""
+        """Return the column, or None unless most of the known cells are vectors of numbers."""
         if not holds_vectors(values):
             return None
         if values.dropna().map(type).eq(str).all() and values.astype(str).nunique() <= FEW_LEVELS:
