@@ -119,6 +119,15 @@ def test_frames_and_a_lazy_prediction(client):
         model.predict(parts)
 
 
+def test_durations_are_predicted_as_durations(client):
+    x, z = np.random.default_rng(0).random((2, 50))
+    local = pd.DataFrame({"x": x, "z": z, "took": pd.to_timedelta(x + z, "h")})
+    frame = dd.from_pandas(local, npartitions=2)
+    model = Tuned(Ridge(), {"alpha": [1e-9]}, cv=2).fit(frame[["x", "z"]], frame["took"])
+    errors = model.predict(frame[["x", "z"]]).compute() - local["took"].to_numpy()
+    assert abs(errors).max() < np.timedelta64(1, "s")
+
+
 @pytest.fixture(scope="module")
 def parquet(tmp_path_factory):
     """Four files, in which y is three times x."""

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mercer import Ridge, TableWarning, Tuned, export, load, save
+from mercer import MercerRegressor, Ridge, TableWarning, Tuned, export, load, save
 from mercer.tables.schema.schema import Schema
 
 NUMBERS = [f"{k}.5" for k in range(30)]
@@ -105,3 +105,13 @@ def test_an_export_takes_the_number_and_the_rest_as_two_inputs(tmp_path):
     }
     predictions = runtime.InferenceSession(tmp_path / "model.onnx").run(None, inputs)[0]
     assert_allclose(predictions, model.predict(X))
+
+
+def test_the_default_model_tells_two_units_apart():
+    random = np.random.default_rng(0)
+    numbers, is_imperial = random.uniform(10, 50, 400).round(1), random.random(400) < 0.3
+    X = column([f"{x} {'lb' if lb else 'kg'}" for x, lb in zip(numbers, is_imperial, strict=True)])
+    y = numbers * np.where(is_imperial, 0.4536, 1)
+    with pytest.warns(TableWarning):
+        model = MercerRegressor().fit(X[:300], y[:300])
+    assert model.score(X[300:], y[300:]) > 0.99
