@@ -16,7 +16,7 @@ def is_frame(X: Any) -> bool:
 
 def named_rows(X: Any) -> list[Any]:
     """Return the rows of a dict, or of a list of dicts or labelled Series. Other data have none."""
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not sparse.issparse(X):  # SciPy's DOK format is a dict.
         return [X]
     first: Any = X[0] if isinstance(X, list | tuple) and X else None
     has_labels = hasattr(first, "keys") and list(first.keys()) != list(range(len(first)))
