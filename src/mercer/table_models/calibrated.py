@@ -111,7 +111,8 @@ class Calibrated(BaseEstimator, ABC):
         levels = np.asarray(quantiles, float)
         if not is_distributed(X):
             return self.predict_with_quantiles(X, levels)[1]
-        example = np.empty((0, *self.predict(X).shape[1:], len(levels)))
+        lazy = self.predict(X)
+        example = np.empty((0, *lazy.shape[1:], len(levels)), lazy.dtype)
         return self._lazily("predict_quantiles", X, example, quantiles=levels)
 
     def interval_levels(self, coverage: float) -> Floats:

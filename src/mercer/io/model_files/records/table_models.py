@@ -243,8 +243,8 @@ def _with_validation_scheme(old: Stored) -> Stored:
 def _table_model_from_format_2(old: Stored) -> Stored:
     """Format 2 had no ``clean``: ``scale=False`` turned the cleaning off too."""
     upgrade = with_parameters(lambda given: given | {"clean": given.get("scale", True)})
-    added = {"background": None, "summary": {}} if "winner" in old.fields else {}
-    return changed(added)(_with_validation_scheme(upgrade(old)))
+    added: dict[str, object] = {"background": None, "summary": {}, "target_columns": ()}
+    return changed(added if "winner" in old.fields else {})(_with_validation_scheme(upgrade(old)))
 
 
 FROM_FORMAT_2: dict[str, Upgrade] = {
