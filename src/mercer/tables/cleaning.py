@@ -51,12 +51,16 @@ def rows_without_totals(frame: Any, notes: list[str]) -> Floats:
     return ~is_total
 
 
-def missing_target_note(n_rows: int, index: Any = None, clean: bool = True) -> str:
+def missing_target_note(
+    n_rows: int, index: Any = None, clean: bool = True, are_several: bool = False
+) -> str:
     """Return the note on rows without a target, or without ``clean`` raise it as an error."""
     where = "" if index is None else f" ({places(index)})"
+    rows = f"{n_rows:,} row(s) " + ("lack one or more targets" if are_several else "have no target")
     if not clean:
-        raise ValueError(f"{n_rows:,} row(s) have no target{where}, which --no-clean refuses.")
-    return f"{n_rows:,} row(s) have no target and are left out{where}."
+        raise ValueError(f"{rows}{where}, which --no-clean refuses.")
+    advice = " To use the targets that they have, fit each alone." if are_several else ""
+    return f"{rows} and are left out{where}.{advice}"
 
 
 def _is_missing(values: Any, missing: Sequence[str]) -> Floats:
@@ -102,7 +106,7 @@ def select_rows(X: Any, y: Any, missing: Sequence[str], notes: list[str]) -> Flo
         return is_data
     is_used[is_data] &= _has_no_code(targets[is_data], missing, notes)
     if len(lacking := index[is_data & ~is_used]):
-        notes.insert(0, missing_target_note(len(lacking), lacking))
+        notes.insert(0, missing_target_note(len(lacking), lacking, True, targets.shape[1] > 1))
     return is_used
 
 
@@ -118,7 +122,7 @@ def select_cluster_rows(rows: ClusterRows, missing: Sequence[str], notes: list[s
     n_lacking = len(rows.y) - count_weighted(is_used)
     if n_lacking in (0, len(rows.y)):
         return rows
-    notes.append(missing_target_note(n_lacking))
+    notes.append(missing_target_note(n_lacking, are_several=rows.y.ndim > 1))
     weights = rows.weights * is_used
     example = take(rows.y, sample_rows(weights, 1, np.random.RandomState(0)))
     y = lazily(partial(_filled, missing, example[0]), rows.y, example)
