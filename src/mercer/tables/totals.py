@@ -1,28 +1,31 @@
 """Finds the rows that sum up other rows.
 
-Neither label nor sum is proof alone: "Total" is also a firm, and small numbers add up by chance.
+A label or an empty cell only marks a row for the test: "Total" is also a firm, and "Average" a
+grade. The proof is that its numbers are sums or means to their last digit, beyond chance.
 """
 
-import re
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mercer.runtime.arrays import Floats
-from mercer.tables.schema.cells import Cells, folded
+from mercer.tables.schema.cells import Cells
 from mercer.tables.schema.quantities import number_in, unit_in
 
-_LABEL = (
-    r"(?i)\b(?:(?:sub)?tota(?:l|ls|le|ux)|sum|all|overall|average|avg|mean)\b|summe|gesamt|ergebnis"
-)
-_LAST_LABEL = re.compile(r"(?:grand )?totals?(?:$|:| \()")
+_SUM = r"(?i)\b(?:(?:sub)?tota(?:l|ls|le|ux)|sum|all|overall)\b|summe|gesamt|ergebnis"
+_MEAN = r"(?i)\b(?:average|avg|mean)\b"
 _LABEL_COLUMNS = 5
 _NUMBER_COLUMNS = 50
 _LAST_ROWS = 4
 _MAX_NESTED = 50
-_MIN_SIGNIFICANT = 20
-"""A smaller whole number is no proof of a sum without a label."""
+_MAX_CHANCE = {True: 0.05, False: 0.001}
+"""That ordinary rows agree as closely, with a label and without."""
+
+
+def _holds_words(values: Any) -> bool:
+    """Say whether a column is of text, and not of arrays."""
+    return values.dtype.kind == "O" and all(map(np.isscalar, values.iloc[:100].dropna()))
 
 
 def _numbers(frame: Any) -> Floats:
@@ -31,64 +34,80 @@ def _numbers(frame: Any) -> Floats:
     for _, values in frame.iloc[:, :_NUMBER_COLUMNS].items():
         if values.dtype.kind in "iuf":
             columns.append(values.to_numpy(float, na_value=np.nan))
-        elif values.dtype.kind == "O" and (unit := unit_in(str(values.iloc[0]))) is not None:
+        elif _holds_words(values) and (unit := unit_in(str(values.iloc[0]))) is not None:
             columns.append(Cells.from_series(values).map(partial(number_in, unit=unit)))
     numbers = np.column_stack(columns)
     return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
-def _agrees(row: Floats, sums: Floats, counts: Floats, is_labelled: bool) -> bool:
-    """Say whether half of a row's numbers are the sums, or means, of one of these runs of rows."""
-    is_sum = np.isclose(row, sums, 1e-4, 0) & (counts > 1) & (row != 0)
-    is_mean = np.isclose(row, sums / counts.clip(1), 2e-3, 0) & (counts > 4) & (row % 1 != 0)
-    is_significant = (np.abs(row) >= _MIN_SIGNIFICANT) | (row % 1 != 0)
-    n_agreeing = (is_sum | is_mean if is_labelled else is_sum & is_significant).sum(axis=1).max()
-    return bool(n_agreeing and 2 * n_agreeing >= np.count_nonzero(~np.isnan(row)))
+def _chance(row: Floats, sums: Floats, counts: Floats, data: Floats, is_labelled: bool) -> float:
+    """Return the chance of a row's agreement with the best of these runs, or 1 if none agrees.
+
+    Half of its numbers must be a run's sums, or means, but for rounding. ``data`` has the mean,
+    standard deviation and largest size of each column's ordinary numbers.
+    """
+    centre, spread, largest = data
+    steps = 10.0 ** -np.arange(10)[:, None]
+    is_round = np.isclose(np.round(row / steps) * steps, row, 1e-12, 0)
+    unit = np.maximum(np.where(is_round, steps, 0).max(axis=0), 1e-7 * np.abs(row))
+    scale = np.maximum(spread, np.abs(row - centre)) + 1e-300
+    of_sum, of_mean = np.abs(row - sums), np.abs(row - sums / counts.clip(1))
+    rounding = np.minimum(unit * np.sqrt(counts), 0.01 * np.abs(row))
+    is_sum = (of_sum < rounding) & (counts > 1)
+    is_mean = (of_mean < 0.51 * unit) & (counts > 2) & (20 * unit < spread) & is_labelled
+    chances = np.minimum(1, (2 * np.where(is_sum, of_sum, of_mean) + unit) / scale)
+    chances[:, np.abs(row) > 2 * largest] /= 100
+    agrees = is_sum | is_mean
+    is_enough = 2 * agrees.sum(axis=1) >= np.count_nonzero(np.nan_to_num(row))
+    return float(np.where(agrees, chances, 1).prod(axis=1)[is_enough].min(initial=1))
 
 
-def _summaries(numbers: Floats, is_marked: Floats, is_labelled: bool) -> Floats:
+def _proved(numbers: Floats, is_marked: Floats, is_total: Floats, is_labelled: bool) -> Floats:
     """Return a mask of the marked rows that sum up adjacent unmarked ones, if nearly all do."""
-    marks = is_marked.nonzero()[0]
-    data = np.where(is_marked[:, None], np.nan, numbers)
+    marks = (is_marked | is_total).nonzero()[0]
+    data = np.ma.masked_invalid(np.where((is_marked | is_total)[:, None], np.nan, numbers))
+    summary = np.ma.array([data.mean(axis=0), data.std(axis=0), abs(data).max(axis=0)]).filled(0)
     edges = np.concatenate([[0], marks, [len(data) - 1]])
-    sums = np.nancumsum(data, axis=0)[edges]
-    counts = np.cumsum(~np.isnan(data), axis=0)[edges]
+    sums, counts = (np.cumsum(each, axis=0)[edges] for each in (data.filled(0), ~data.mask))
     sums[0] = counts[0] = 0
-    agreeing = np.zeros(len(data), bool)
+    chances = np.ones(len(data))
     n_failures = 0
     for k, mark in enumerate(marks, 1):
+        if is_total[mark] or np.isnan(numbers[mark]).all():
+            continue
         others = np.r_[0, max(0, k - _MAX_NESTED) : k, k + 1, len(edges) - 1]
         sides = np.where(others < k, 1, -1)[:, None]
         runs = sides * (sums[k] - sums[others]), sides * (counts[k] - counts[others])
-        agreeing[mark] = _agrees(numbers[mark], *runs, is_labelled=is_labelled)
-        if not agreeing[mark] and not np.isnan(numbers[mark]).all():
-            n_failures += 1
-        if n_failures > len(marks) / 5:
+        chances[mark] = _chance(numbers[mark], *runs, summary, is_labelled)
+        n_failures += chances[mark] == 1
+        if n_failures > min(len(marks), k + 50) / 5:
             return np.zeros(len(data), bool)
-    return agreeing
+    return (chances < 1) & (chances.prod() < _MAX_CHANCE[is_labelled])
 
 
+@np.errstate(all="ignore")
 def find_totals(frame: Any) -> Floats:
-    """Return a mask of the rows that are totals, by their numbers and a label or an empty cell."""
+    """Return a mask of the rows that are totals: marked as such, or last, and proved so."""
     is_total = np.zeros(len(frame), bool)
     if len(frame) < 6:
         return is_total
     numbers = _numbers(frame)
-    columns = [values for _, values in frame.items() if values.dtype.kind == "O"]
+    columns = [values for _, values in frame.items() if _holds_words(values)]
+    has_label = np.zeros(len(frame), bool)
     for values in columns[:_LABEL_COLUMNS]:
         text = values.astype("string[pyarrow]").fillna("").str.strip()
-        is_labelled = (text.str.contains(_LABEL) & (text.str.len() < 60)).to_numpy(bool)
+        text = text.mask(text.str.len() > 60, "text")
+        is_sum, is_mean = (text.str.contains(label).to_numpy(bool) for label in (_SUM, _MEAN))
         is_blank = (text == "").to_numpy(bool)
-        tries = (is_labelled, True), (is_blank, False), (is_labelled | is_blank, False)
-        for is_marked, have_labels in tries:
-            if 0 < 2 * is_marked.sum() < len(frame):
-                is_total |= _summaries(numbers, is_marked | is_total, have_labels)
-        if _LAST_LABEL.match(folded(text.iloc[-1])) and (text == text.iloc[-1]).sum() == 1:
-            is_total[-1] = True
-    # At the end, sums that dwarf every row above need no label.
-    for position in range(max(5, len(frame) - _LAST_ROWS), len(frame)):
-        above = np.nan_to_num(numbers[:position][~is_total[:position]])
-        is_large = np.abs(numbers[position]) > 2 * np.abs(above).max(axis=0, initial=0)
-        sums = np.where(is_large, above.sum(axis=0), np.nan)[None]
-        is_total[position] |= _agrees(numbers[position], sums, np.full(1, 2), is_labelled=False)
+        has_label |= is_sum | is_mean
+        # Means are also left unmarked, since a grade named Average must not hide the totals.
+        tries = is_sum | is_mean, is_sum, is_blank, is_sum | is_blank
+        for is_marked, is_labelled in zip(tries, (True, True, False, False), strict=True):
+            if 0 < 2 * (is_marked & ~is_total).sum() < len(frame):
+                is_total |= _proved(numbers, is_marked, is_total, is_labelled)
+    for last in range(max(5, len(frame) - _LAST_ROWS), len(frame)):
+        rows, found = numbers[: last + 1], is_total[: last + 1]
+        is_large = np.abs(rows[-1]) > 2 * np.fmax.reduce(np.abs(rows[:-1][~found[:-1]]))
+        if has_label[last] or is_large.any():
+            found |= _proved(rows, np.arange(last + 1) == last, found, has_label[last])
     return is_total
