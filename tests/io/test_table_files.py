@@ -66,7 +66,7 @@ SPELLINGS = {
     "title": text("Sales, by price\nExported 2024\n\n" + CSV),
     "padded title": text("Price,,,,,,\n,,,,,,\n" + CSV + ",,,,,,\n"),
     "empty rows and columns": text("".join(f",{line[:-1]},,\n\n" for line in LINES)),
-    "total": text(CSV + "Total,90000,,,,,12345\n"),
+    "total": text(CSV + f"Total,{FRAME['area'].sum():.1f},,,,,{FRAME['price'].sum():.2f}\n"),
     "Windows": text("\ufeff" + CSV.replace("\n", "\r\n")[:-2]),
     **{kind: saved(f"d.csv.{kind}", "to_csv") for kind in ("gz", "bz2", "xz", "zip")},
     "workbook": saved("d.xlsx", "to_excel", startrow=2, startcol=1),
@@ -84,8 +84,9 @@ def test_a_table_reads_the_same_however_it_is_saved(spelling, tmp_path):
 
 def test_lines_are_counted_across_chunks_titles_and_empty_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "CHUNK_CELLS", 1)
-    path = text("Title\n\na,b\n" + "1,2\n\n" * 1200)(tmp_path)
-    assert tables.read_table(path, ReadOptions(), ()).index.tolist() == list(range(4, 2404, 2))
+    path = text("Title\n\na,b\n" + "1,2\n\n" * 4000)(tmp_path)
+    with pytest.warns(UserWarning, match=r"passed over \(line 1, 5, 7"):
+        assert tables.read_table(path, ReadOptions(), ()).index.tolist() == list(range(4, 8004, 2))
 
 
 def test_labels_that_differ_in_case_are_one_and_none_is_a_label(tmp_path):

@@ -24,8 +24,6 @@ from mercer.tables.schema.messages import places
 from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.wrapped import take_rows
 
-_CELLS_TO_SCORE = 2**24
-"""Many at a time, since a total may sum up rows that are far above it."""
 _NEEDS = {
     "interval": ("predict_interval", "regression model"),
     "quantiles": ("predict_quantiles", "regression model"),
@@ -70,25 +68,15 @@ def _calibrate(model: Any, inputs: Inputs, options: Namespace) -> None:
 
 
 def batches(
-    inputs: Inputs, options: Namespace, as_text: list[str], n_cells: int = 0
+    inputs: Inputs, options: Namespace, as_text: list[str], is_labelled: bool = False
 ) -> Iterator[Batch]:
     """Yield the data's rows, and warn of those that get no prediction."""
-    is_empty = True
     with rereadable(options.data) as path:
-        for batch in inputs.stream(path, read_options(options), as_text, n_cells):
-            is_empty = False
-            lines = batch.frame.index
-            has_empty_rows = lines[-1] - lines[0] >= len(lines)
-            if has_empty_rows and "copy" in options and not options.copy:
-                message = "Empty rows get no prediction. To align the others, --copy a column."
-                warnings.warn(message, stacklevel=1)
+        for batch in inputs.stream(path, read_options(options), as_text, is_labelled):
             if batch.is_data is not None:
-                warnings.warn(
-                    f"Totals are left out ({places(lines[~batch.is_data])}).", stacklevel=1
-                )
+                where = places(batch.frame.index[~batch.is_data])
+                warnings.warn(f"Totals are left out ({where}).", stacklevel=1)
             yield batch
-    if is_empty:
-        raise ValueError(f"{options.data} has no rows of data.")
 
 
 def _target_columns(
@@ -123,7 +111,7 @@ def labelled_batches(
     as_text = [str(target.name) for target in inputs.origin.targets if target.is_text]
     has_targets = False
     with fixed_columns():
-        for batch in batches(inputs, options, as_text, _CELLS_TO_SCORE):
+        for batch in batches(inputs, options, as_text, is_labelled=True):
             frame = batch.frame if batch.is_data is None else batch.frame[batch.is_data]
             y, is_known = read_targets(_target_columns(model, inputs, frame, options), frame)
             has_targets |= bool(len(y))

@@ -131,6 +131,7 @@ def _add_data(parser: argparse.ArgumentParser, is_training: bool) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the columns have names")
     add("--pad-rows", action="store_true", help="a short row lacks only its last cells")
     add("--skip-rows", type=_at_least(0), metavar="N", help="the lines above the table")
+    add("--last-line", type=_at_least(1), metavar="N", help="the line at which the table ends")
     add("--sheet", help="the sheet of a workbook")
     is_text = _checked(
         str, lambda name: codecs.lookup(name) and "".encode(name) is not None, "an encoding"

@@ -78,5 +78,5 @@ def read_on_cluster(path: FilePath, choices: Choices) -> FileData:
         )
     )
     if len(y) < n_rows:
-        data.notes.insert(0, missing_target_note(n_rows - len(y), clean=choices.clean))
+        data.notes.insert(0, missing_target_note(n_rows - len(y), None, choices.clean, bool(tail)))
     return replace(data, X=X, y=y, n_rows=n_rows, groups=groups, time=time)

@@ -35,5 +35,6 @@ def _cells(values: Any) -> Any:
 def lines(columns: Iterable[Any]) -> bytes:
     """Return a line for each row, with all the digits of its numbers."""
     rows = pc.binary_join_element_wise(*map(_cells, columns), ",")
+    rows = pc.if_else(pc.equal(rows, ""), '""', rows)  # Readers would skip a blank line.
     text = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")[0]
     return text.as_buffer().to_pybytes() + b"\n"

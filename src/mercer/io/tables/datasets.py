@@ -23,6 +23,7 @@ from mercer.tables.schema.inference import infer_columns
 from mercer.tables.schema.number_columns import NumberColumn
 
 MAX_CLASSES = 1000
+_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _POSITION = re.compile(r"\d+|first|last|column_\d+")
 
 
@@ -80,6 +81,8 @@ def _features(
     kept = {find_column(name, frame.columns) for name in choices.keep}
     declared = {find_column(name, frame.columns) for name in choices.categorical}
     left_out: dict[Any, str] = {name: "as asked" for name in frame.columns if name in ignored}
+    for name in filter(_INDEX.fullmatch, frame.columns.difference([*kept, *declared, *targets])):
+        left_out.setdefault(name, "an index")
     groups = choices.groups and find_column(choices.groups, frame.columns)
     if groups and groups not in kept | declared:
         left_out.setdefault(groups, "it names the groups")
@@ -139,7 +142,8 @@ def select_columns(
             )
             y, has_target = read_targets(targets, frame)
     if len(lacking := frame.index[~has_target]) and not is_sample:
-        notes.insert(0, cleaning.missing_target_note(len(lacking), lacking, choices.clean))
+        note = cleaning.missing_target_note(len(lacking), lacking, choices.clean, len(names) > 1)
+        notes.insert(0, note)
     X, left_out = _features(frame[has_target], choices, names, notes)
     if ambiguities:
         with collecting(ambiguities):

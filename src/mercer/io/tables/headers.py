@@ -1,49 +1,41 @@
-"""Finds where a table starts, and whether its first rows name the columns."""
+"""Finds a table among a file's first rows: the longest run of data, and the header above it."""
 
-from itertools import pairwise
+from collections import Counter
+from itertools import pairwise, zip_longest
 
-from mercer.io.tables.first_rows import (
+from mercer.io.tables.names import key_of, n_expected
+from mercer.io.tables.records import (
     BARE_NUMBER,
-    DATA_CELL,
-    MAX_TITLE_ROWS,
-    Row,
-    columns_of,
+    COMMENT_MARKS,
+    WHITESPACE,
+    Record,
     holds_numbers,
     known,
-    n_expected,
 )
-from mercer.io.tables.names import key_of
+from mercer.io.tables.shape import DASHES, LineKind, RowShape
 from mercer.tables.schema.cells import numbers_among
 
 
-def _compared(cells: list[str], body: list[Row]) -> tuple[list[str], list[str]]:
-    """Return a row's cells that stand above a column of numbers, and those that recur below."""
-    pairs = list(zip(cells, columns_of(body, len(cells)), strict=True))
-    over_numbers = [cell for cell, column in pairs if holds_numbers(column)]
-    return over_numbers, [cell for cell, column in pairs if cell and cell in column]
-
-
 def _is_scale(cells: list[str]) -> bool:
-    """Say whether the numbers rise in even steps, as years above their columns do."""
+    """Say whether the numbers rise in even steps, as years or positions above their columns do."""
     numbers = numbers_among(cells)
     steps = {round(b - a, 6) for a, b in pairwise(numbers)}
     is_long = len(numbers) > 4 or (len(numbers) > 1 and 1900 <= numbers[0] <= 2100)
-    return is_long and len(steps) == 1 and steps.pop() > 0
+    is_positions = len(cells) > 2 and cells == [str(k) for k in range(len(cells))]
+    return is_positions or (is_long and len(steps) == 1 and steps.pop() > 0)
 
 
-def is_header(cells: list[str], body: list[Row], expected: set[str]) -> bool:
-    """Say whether a row is a header: it has words above numbers, or words that never recur."""
-    if len(cells) > 2 and cells == [str(k) for k in range(len(cells))]:  # As pandas names them.
-        return True
-    over_numbers, recurring = map(known, _compared(cells, [r for r in body if r[1] != cells]))
-    if not all(map(DATA_CELL.match, over_numbers)):
-        return True
-    if body and _is_scale(cells) and not _is_scale(body[0][1]) and not recurring:
+def _starts_with_names(rows: list[list[str]], shape: RowShape) -> bool:
+    """Say whether the first row is a header: words above numbers, or words that never recur."""
+    cells, expected = rows[0], shape.expected
+    pairs = zip(cells, shape.counts, strict=False)
+    recurring = known(cell for cell, counts in pairs if counts[cell] > 1)
+    if shape.words(cells) or (len(rows) > 1 and _is_scale(cells) and not _is_scale(rows[1])):
         return True
     if 2 * n_expected(cells, expected - set(map(key_of, recurring))) > len(expected):
         return True
     is_usual = 2 * len(recurring) > len(known(cells))
-    if over_numbers or is_usual or any(map(BARE_NUMBER.fullmatch, cells)):
+    if is_usual or any(shape.are_numbers) or any(map(BARE_NUMBER.fullmatch, cells)):
         return False
     if recurring and not n_expected(cells, expected):
         raise ValueError(
@@ -53,40 +45,99 @@ def is_header(cells: list[str], body: list[Row], expected: set[str]) -> bool:
     return True
 
 
-def first_row(rows: list[Row], width: int, expected: set[str]) -> int:
-    """Return the position of the first full row, or of a later one with the expected names."""
-    top = [cells for _, cells in rows[:MAX_TITLE_ROWS]]
-    filled = [sum(map(bool, cells)) for cells in top]
-    for k, cells in enumerate(top):
-        if n_expected(cells, expected) and 2 * filled[k] > max(filled):
-            body = [row for row in rows[k + 1 : k + 100] if row[1] != cells]
-            over_numbers, recurring = _compared(cells, body)
-            is_data = recurring or any(map(BARE_NUMBER.fullmatch, over_numbers))
-            if len(cells) >= width - 1 and not (is_data and k):
-                return k
-    # Where a separator ends each line of data, the header may lack it.
-    least_width = width if top[-1][-1] else width - 1
-    for k, cells in enumerate(top):
-        is_full = len(cells) >= least_width and 2 * filled[k] > max(filled)
-        is_numbers = bool(BARE_NUMBER.fullmatch(cells[0]))
-        if (is_full and not cells[0].startswith("#")) or is_numbers:
-            return k
-    return 0
-
-
-def has_row_names(header: list[str], body: list[Row], width: int) -> bool:
-    """Say whether the first column holds row names, with no header of its own, as R writes it."""
-    firsts = [cells[0] for _, cells in body]
-    if len(header) != width - 1 or len(set(firsts)) < max(5, len(firsts)) or width < 3:
-        return False
-    is_counter = all(map(str.isdecimal, firsts)) and all(
-        int(b) - int(a) == 1 for a, b in pairwise(firsts)
+def second_table_error(line: int, last_line: int) -> ValueError:
+    """Return the error for a table that starts at ``line``, after one that ends at the other."""
+    return ValueError(
+        f"a second table starts at line {line}. Read the first with --last-line {last_line}, "
+        f"or the second with --skip-rows {line - 1}"
     )
-    return all(cells[-1] for _, cells in body) and (is_counter or not holds_numbers(firsts))
 
 
-def holds_units(cells: list[str], body: list[Row]) -> bool:
-    """Say whether a row has words, none of which recurs, and no number above several columns."""
-    above, recurring = _compared(cells, body)
-    has_words = bool(known(above)) and not any(map(DATA_CELL.match, above))
-    return len(above) > 1 and has_words and not recurring
+def _may_be_first(cells: list[str], below: list[str], shape: RowShape, separator: str) -> bool:
+    """Say whether a table could start with a row. A header may be longer, or lack row names."""
+    if not any(cells) or DASHES.fullmatch("".join(cells)):
+        return False
+    if cells[0].startswith(COMMENT_MARKS) and shape.kind_of(cells, "data") == "remark":
+        return separator != WHITESPACE and len(cells) == shape.width and all(cells)
+    is_named = n_expected(cells, shape.expected) > 0
+    if len(cells) == shape.width:
+        return is_named or shape.has_number(cells) or 2 * sum(map(bool, cells)) > shape.most_filled
+    if separator == WHITESPACE:
+        return len(cells) + 1 == shape.width == len(below)
+    is_close = len(cells) + 1 >= shape.width and len(below) >= shape.width
+    return len(cells) > 1 and (is_named or is_close)
+
+
+def _is_row(cells: list[str], shape: RowShape) -> bool:
+    """Say whether a line above the table has numbers, as a row of this or another would."""
+    has_numbers = shape.has_number(cells) if len(cells) == shape.width else holds_numbers(cells)
+    return has_numbers and not cells[0].startswith(COMMENT_MARKS)
+
+
+def _rank(cells: list[str], shape: RowShape) -> tuple[int, bool, int]:
+    """Rank a line as the one that names the columns."""
+    fits = len(cells) == shape.width and not cells[0].startswith("# ")
+    return n_expected(cells, shape.expected), fits, list(Counter(known(cells)).values()).count(1)
+
+
+def _has_names(header: list[Record], shape: RowShape) -> bool:
+    """Say whether some line gives most columns a name of their own."""
+    return any(2 * _rank(each.cells, shape)[2] > shape.most_filled for each in header)
+
+
+def find_table(
+    records: list[Record], shape: RowShape, separator: str, has_header: bool | None, is_placed: bool
+) -> tuple[list[Record], list[Record]]:
+    """Return the header and the data of the longest run, or of the first if ``is_placed``."""
+    rows = [record.cells for record in records]
+    starts = (
+        k
+        for k, (cells, below) in enumerate(pairwise([*rows, []]))
+        if (is_placed and any(cells)) or _may_be_first(cells, below, shape, separator)
+    )
+    first = next(starts, 0)
+    if has_header is False:
+        return [], records[first:]
+    kind: LineKind = "heading" if has_header or _starts_with_names(rows[first:], shape) else "data"
+    runs = [([records[first]], []) if kind == "heading" else ([], [records[first]])]
+    for record in records[first + 1 :]:
+        above, (header, data) = kind, runs[-1]
+        if above == "data" and any(record.cells == each.cells for each in header):
+            continue
+        kind = shape.kind_of(record.cells, above)
+        if above == "heading" and _is_scale(record.cells) and not _has_names(header, shape):
+            kind = "heading"
+        if kind == "data":
+            data.append(record)
+        elif kind == "heading":
+            is_units = not data and _rank(record.cells, shape) < _rank(header[0].cells, shape)
+            if above == "heading" or is_units:
+                header.append(record)
+            else:
+                runs.append(([record], []))
+    header, data = runs[0] if is_placed else max(runs, key=lambda run: len(run[1]))
+    start = (header + data)[0].start
+    others = [each for each in records if each.start < start and _is_row(each.cells, shape)]
+    if len(others) > min(10, 2 + len(data) / 10):  # A few rows are a box of details.
+        raise second_table_error(start + 1, others[-1].stop)
+    return header, data
+
+
+def header_names(header: list[list[str]], shape: RowShape) -> list[str]:
+    """Return each column's cell in the main line or, if that is no name, its cells joined.
+
+    A column that the user or the model calls by either keeps that name.
+    """
+    lines = [cells for cells in header if not DASHES.fullmatch("".join(cells))] or header
+    main = max(range(len(lines)), key=lambda k: _rank(lines[k], shape))
+    columns = [list(column) for column in zip_longest(*lines, fillvalue="")]
+    for left, column in pairwise(columns):  # A group's heading stands for the cells to its right.
+        if column[-1]:
+            column[:-1] = [cell or left[k] for k, cell in enumerate(column[:-1])]
+    counts = Counter(column[main] for column in columns)
+    names = []
+    for column in columns:
+        cell, joined = column[main], " ".join(dict.fromkeys(known(column) or column[main:][:1]))
+        is_name = cell and counts[cell] == 1 and key_of(joined) not in shape.expected
+        names.append(cell if is_name else joined)
+    return names

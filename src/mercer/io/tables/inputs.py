@@ -22,6 +22,9 @@ from mercer.tables.schema.messages import places
 from mercer.tables.schema.number_columns import NumberColumn
 from mercer.tables.totals import find_totals
 
+_CELLS_TO_SCORE = 2**24
+"""Many at a time, since a total may sum up rows that are far above it."""
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -50,12 +53,9 @@ class Inputs:
             self._width = preprocessor.schema.n_inputs
 
     def stream(
-        self, path: FilePath, options: ReadOptions, as_text: list[str], n_cells: int = 0
+        self, path: FilePath, options: ReadOptions, as_text: list[str], is_labelled: bool = False
     ) -> Iterator[Batch]:
-        """Yield the file's rows in order, at least ``n_cells`` at a time.
-
-        LIBSVM's labels are the column "label".
-        """
+        """Yield the file's rows in order. LIBSVM's labels are the column "label"."""
         if format_of(path, options) == "libsvm":
             for lines in stream_libsvm(path, options.encoding):
                 yield Batch(self._from_libsvm(lines, path), pd.DataFrame({"label": lines.labels}))
@@ -70,15 +70,10 @@ class Inputs:
         )
         expected = [name for name in names if not name.startswith("column_")]
         expected = expected or [name for name in self._choices.targets if not name.isdecimal()]
-        frames: list[Any] = []
-        for frame in stream_table(path, options, expected, as_text):
-            if len(frame):
-                frames.append(frame)
-            if sum(each.size for each in frames) > n_cells:
-                yield self.batch(pd.concat(frames))
-                frames = []
-        if frames:
-            yield self.batch(pd.concat(frames))
+        if is_labelled and expected and not self._choices.targets:
+            expected += [str(target.name) for target in self.origin.targets]
+        n_cells = _CELLS_TO_SCORE if is_labelled else 0
+        yield from map(self.batch, stream_table(path, options, expected, as_text, n_cells=n_cells))
 
     def _from_libsvm(self, lines: Any, path: FilePath) -> Any:
         if lines.first_index < self.origin.first_index:

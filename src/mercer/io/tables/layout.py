@@ -1,22 +1,14 @@
-"""Where a text table's cells are: its separator, its header and its decimal mark."""
+"""Where a text table's cells are: its separator, its header and its first row."""
 
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from itertools import compress
+from itertools import pairwise
 
-from mercer.io.tables.first_rows import (
-    RULE,
-    columns_of,
-    find_separator,
-    holds_numbers,
-    known,
-    split_rows,
-    usual_width,
-)
-from mercer.io.tables.headers import first_row, has_row_names, holds_units, is_header
-from mercer.io.tables.names import column_names, key_of
-from mercer.tables.schema.number_marks import decimal_mark, either_way, looks_grouped
+from mercer.io.tables.headers import find_table, header_names
+from mercer.io.tables.names import key_of
+from mercer.io.tables.records import find_separator, holds_numbers, split_records, usual_width
+from mercer.io.tables.shape import RowShape
 
 CHUNK_CELLS = 2**20
 _ATTRIBUTE = re.compile(r"""(?i)\s*@attribute\s+('[^']*'|"[^"]*"|[^\s{]+)\s*(\{?)""")
@@ -32,6 +24,7 @@ class ReadOptions:
     encoding: str | None = None
     sheet: str | None = None
     skip_rows: int | None = None
+    last_line: int | None = None
     header: bool | None = None
     pad_rows: bool = False
     expects_commas: bool = False
@@ -46,51 +39,14 @@ class TextLayout:
 
     separator: str
     lines_above: int
-    width: int
+    shape: RowShape
     names: list[str] | None
-    holds_numbers: list[bool]
-    may_be_codes: list[bool]
-    """Whether a column may be of codes, whose leading zeros must be kept."""
-    decimal: str | None
+    header: tuple[list[str], ...] = ()
+    """Its rows of cells, which files that were joined repeat."""
+    remarks: tuple[int, ...] = ()
+    """The lines above the table that are neither empty nor the header's first, from 0."""
     quote: str = '"'
     categorical: tuple[str, ...] = ()
-    remarks: tuple[str, ...] = ()
-
-
-def _decimal(columns: list[list[str]], separator: str, options: ReadOptions) -> str | None:
-    if mark := options.decimal or decimal_mark(columns):
-        return mark
-    if options.known_marks[:1] == (separator,):
-        return options.known_marks[1]
-    for column in columns:
-        is_likely = separator == ";" or options.expects_commas or looks_grouped(column, ".")
-        if is_likely and (cells := either_way(column)):
-            raise ValueError(
-                f"a number such as {cells[0]!r} could have a decimal mark or a thousands "
-                "mark. Say which is the decimal one, with --decimal . or --decimal ,"
-            )
-    return None
-
-
-def _thousands_notes(names: list[str], columns: list[list[str]], mark: str) -> tuple[str, ...]:
-    """Return a note for each column in which the decimal mark may separate thousands instead.
-
-    A table may be joined from two sources.
-    """
-    return tuple(
-        f"Column {name!r} has {either_way(column)[0]} beside whole numbers under 1,000. It is read "
-        f"as a decimal, as in other columns. If {mark!r} parts thousands there, remove it."
-        for name, column in zip(names, columns, strict=True)
-        if looks_grouped(column, mark)
-    )
-
-
-def _may_be_codes(column: list[str]) -> bool:
-    cells = known(column)
-    if not cells or not all(map(str.isdecimal, cells)):
-        return False
-    is_even = len(set(map(len, cells))) == 1 and len(cells[0]) > 2
-    return is_even or any(cell[0] == "0" and cell != "0" for cell in cells)
 
 
 def _arff_layout(lines: list[str], start: int) -> TextLayout:
@@ -100,65 +56,42 @@ def _arff_layout(lines: list[str], start: int) -> TextLayout:
     if any(line.startswith("{") for line in lines[start:]):
         raise ValueError("it is sparse ARFF. Save it as CSV, or as LIBSVM text")
     quote = '"' if any(re.search('(^|,) *"', line) for line in lines[start:]) else "'"
-    return TextLayout(
-        separator=",",
-        lines_above=start,
-        width=len(names),
-        names=names,
-        holds_numbers=[name not in nominal for name in names],
-        may_be_codes=[False] * len(names),
-        decimal=".",
-        quote=quote,
-        categorical=nominal,
+    shape = RowShape([["" if name in nominal else "0" for name in names]], len(names), set())
+    return TextLayout(",", start, shape, names, quote=quote, categorical=nominal)
+
+
+def _has_row_names(names: list[str], body: list[list[str]], width: int) -> bool:
+    """Say whether the first column holds row names, with no header of its own, as R writes it."""
+    firsts = [cells[0] for cells in body]
+    if len(names) != width - 1 or len(set(firsts)) < max(5, len(firsts)) or width < 3:
+        return False
+    is_counter = all(map(str.isdecimal, firsts)) and all(
+        int(b) - int(a) == 1 for a, b in pairwise(firsts)
     )
+    return all(cells[-1] for cells in body) and (is_counter or not holds_numbers(firsts))
 
 
 def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str]) -> TextLayout:
     """Infer the layout from a file's first lines. The header may hold ``expected`` names."""
     if starts := [k + 1 for k, line in enumerate(lines) if line[:9].strip().lower() == "@data"]:
         return _arff_layout(lines, starts[0])
-    if re.match(r'\s*\[?\s*\{\s*"', "".join(lines[:3])):
-        raise ValueError("it is JSON. Save it as CSV or Parquet")
     skipped = options.skip_rows or 0
     keys = set(map(key_of, expected))
-    separator = options.separator or find_separator(lines[skipped : skipped + 200], keys)
-    rows = split_rows(lines[skipped:], separator)
+    separator = options.separator or find_separator(lines[skipped:], keys)
+    records = list(split_records(lines[skipped:], separator, first_line=skipped))
+    rows = [record.cells for record in records if any(record.cells)]
     if not rows:
         raise ValueError("it has no rows")
-    width = usual_width(rows)[0]
-    first = first_row(rows, width, keys) if options.skip_rows is None else 0
-    end, cells = rows[first]
-    has_header = options.header
-    if has_header is None:
-        has_header = is_header(cells, rows[first + 1 : first + 100], keys)
-    body = rows[first + 1 :] if has_header else rows[first:]
-    names = None
-    remarks: tuple[str, ...] = ()
-    if has_header and len(body) > 5 and holds_units(body[0][1], body[1:100]):
-        end = body.pop(0)[0]
-        remarks = (f"Line {skipped + end} is read as a second line of the header.",)
-    while has_header and RULE.fullmatch("".join(lines[skipped + end :][:1]).strip()):
-        end += 1
-    if has_header:
-        names = ["", *cells] if has_row_names(cells, body, width) else cells
-        # Cells under no name must be empty, as after a separator that ends each line.
-        if not any(any(row[len(names) :]) for _, row in body):
-            names += [""] * (width - len(names))
-    width = len(names or []) or width
-    columns = columns_of(body, width)
-    are_numbers = [holds_numbers(column) for column in columns]
-    decimal = _decimal(list(compress(columns, are_numbers)), separator, options)
-    if decimal and not options.decimal and options.known_marks != (separator, decimal):
-        remarks += _thousands_notes(column_names(names, width), columns, decimal)
-    if not has_header:
-        end = rows[first - 1][0] if first else 0
-    return TextLayout(
-        separator=separator,
-        lines_above=skipped + end,
-        width=width,
-        names=names,
-        holds_numbers=are_numbers,
-        may_be_codes=list(map(_may_be_codes, columns)),
-        decimal=decimal,
-        remarks=remarks,
-    )
+    shape = RowShape(rows, usual_width(rows)[0], keys)
+    is_placed = options.skip_rows is not None
+    header, data = find_table(records, shape, separator, options.header, is_placed)
+    start = header[-1].stop if header else data[0].start
+    cells, body = [record.cells for record in header], [record.cells for record in data]
+    names = header_names(cells, shape) if header else None
+    if names and _has_row_names(names, body, shape.width):
+        names = ["", *names]
+    elif names and not any(any(row[len(names) :]) for row in body):
+        names = names + [""] * (shape.width - len(names))  # A separator may end each row.
+    above = (each for each in records if each.start < start and each not in header[:1])
+    remarks = tuple(each.start for each in above if any(each.cells))
+    return TextLayout(separator, start, shape, names, tuple(cells), remarks)

@@ -15,6 +15,11 @@ def key_of(name: object) -> str:
     return folded(str(name))
 
 
+def n_expected(cells: list[str], expected: set[str]) -> int:
+    """Count the ``expected`` keys that occur among the cells."""
+    return len(expected.intersection(map(key_of, cells))) if expected else 0
+
+
 def column_names(given: list[str] | None, width: int) -> list[str]:
     """Return the header's names, trimmed, with one made up for each column that has none."""
     if width > MAX_COLUMNS:

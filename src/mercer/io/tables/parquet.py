@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 import pandas as pd
+import pyarrow as pa
 from pyarrow import parquet
 
 from mercer.io.files import FilePath
@@ -16,6 +17,8 @@ from mercer.io.tables.names import column_names
 
 ENDINGS = (".parquet", ".pq")
 _FRAGMENT_CELLS = 2**22
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 
 
 @dataclass(frozen=True)
@@ -31,12 +34,15 @@ class Fragment:
     def chunks(self) -> Iterator[Any]:
         """Yield the rows as data frames, with a column for each folder such as year=2024."""
         row = self.first_row
-        with parquet.ParquetFile(self.file) as source:
+        with parquet.ParquetFile(self.file, coerce_int96_timestamp_unit="us") as source:
             size = max(1000, CHUNK_CELLS // max(1, len(source.schema)))
             described = (source.schema_arrow.pandas_metadata or {}).get("columns", [])
             coded = {each["name"] for each in described if each["pandas_type"] == "categorical"}
             for batch in source.iter_batches(size, self.groups, use_threads=False):
                 chunk = batch.to_pandas(ignore_metadata=True, date_as_object=False)
+                for name, cells in zip(batch.schema.names, batch.columns, strict=True):
+                    if cells.null_count and cells.type in _NULLABLE:  # Floats would round them.
+                        chunk[name] = cells.to_pandas(types_mapper=_NULLABLE.get)
                 chunk = chunk.astype(dict.fromkeys(coded & set(chunk.columns), "category"))
                 for key, _, value in (name.partition("=") for name in self.folders if "=" in name):
                     chunk[key] = unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
@@ -53,6 +59,12 @@ class Fragment:
 def _files(path: Path) -> Sequence[Path]:
     if not path.is_dir():
         return [path]
+    for pattern, name in _LOGS.items():
+        if log := next(path.rglob(pattern), None):
+            raise ValueError(
+                f"{path} is a {name} table ({log.name}), which is not read: its files may hold "
+                "rows that were removed. Export its present rows as Parquet."
+            )
     files = [file for file in path.rglob("*") if file.suffix.lower() in ENDINGS and file.is_file()]
     # Writers keep their drafts and logs under such names.
     files = [

@@ -1,179 +1,200 @@
 """Splits text into the rows and cells that its layout describes."""
 
 import csv
-import re
-from collections.abc import Callable, Collection, Iterator, Sequence
-from itertools import islice
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, compress, islice, tee
 from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow
 
-from mercer.io.tables.first_rows import WHITESPACE
-from mercer.io.tables.layout import TextLayout
-from mercer.io.tables.names import column_names, key_of
+from mercer.io.tables.headers import second_table_error
+from mercer.io.tables.layout import ReadOptions, TextLayout
+from mercer.io.tables.names import column_names
+from mercer.io.tables.records import NUMBER_START, WHITESPACE, single_spaced, split_records
+from mercer.io.tables.shape import LineKind
 from mercer.tables.schema.messages import places
-from mercer.tables.schema.number_marks import plain_number
 
 Notify: TypeAlias = Callable[[str], None]
-_NO_NUMBER = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?"]
-"""The commonest, which would otherwise make slow text of a column of numbers."""
+_Split: TypeAlias = tuple[Any, Any, dict[int, list[str]]]
+"""An Arrow table, the lines at which its rows start and end, and the rows of other lengths."""
 
 
-def _ragged_row_error(place: str, word: str, layout: TextLayout) -> ValueError:
-    advice = "Correct it, or settle the layout with --separator or --skip-rows"
-    if word == "fewer" and layout.separator != WHITESPACE:
-        advice = "Correct it, or add --pad-rows if only its last cells are missing"
-    return ValueError(
-        f"{place} has {word} than the {layout.width} cells of the first row, split at "
-        f"{layout.separator!r}. {advice}"
-    )
+def mask(values: Any) -> Any:
+    """Return Arrow's booleans as NumPy's, with False for null."""
+    return np.asarray(values.fill_null(False))
 
 
-class _CellCounter:
-    """Counts the cells of single rows, since pandas pads a short row without saying so."""
+class TextTable:
+    """Reads the lines below a header. Rows with numbers are data, and the rest are judged singly.
 
-    def __init__(self, stream: IO[str], layout: TextLayout) -> None:
-        lines: Iterator[str] = islice(stream, layout.lines_above, None)
-        if layout.separator == WHITESPACE:
-            lines = (" ".join(line.split()) for line in lines)
-        self._rows = csv.reader(
-            lines, delimiter=layout.separator, quotechar=layout.quote, skipinitialspace=True
-        )
-        self._n_read = 0
-        self.first_row = 0
-        """That of the chunk at hand."""
-
-    def count(self, row: int) -> int:
-        cells = next(islice(self._rows, self.first_row + row - self._n_read, None), [])
-        self._n_read = self.first_row + row + 1
-        return len(cells)
-
-
-def _rows_of_data(
-    chunk: Any, layout: TextLayout, counter: _CellCounter, pads_rows: bool, note: Notify
-) -> Any:
-    """Return the chunk without empty rows and comments. Refuse rows of the wrong length."""
-    is_filled = chunk.notna().to_numpy()
-    unit = chunk.index.name
-    if is_filled[:, -1].any():
-        raise _ragged_row_error(f"{unit} {chunk.index[is_filled[:, -1].argmax()]}", "more", layout)
-    names = layout.names or []
-    needed = max((k + 1 for k, name in enumerate(names) if name), default=layout.width)
-    is_data = is_filled[:, :needed].any(axis=1)
-    is_short = np.zeros(len(chunk), bool)
-    firsts = chunk[0].to_numpy()
-    for row in np.flatnonzero(is_data & ~is_filled[:, needed - 1]):
-        count = counter.count(int(row))
-        first = str(firsts[row])
-        is_remark = first.startswith(("#", "%")) or (count == 1 < needed - 1 and " " in first)
-        is_data[row] = count >= needed or not is_remark
-        is_short[row] = count < needed and not is_remark
-    if names and chunk[needed - 1].dtype.kind == "O":  # Files that were joined repeat the header.
-        lasts = chunk[needed - 1]
-        spellings = [cell for cell in lasts.unique() if str(cell).strip() == names[needed - 1]]
-        for row in np.flatnonzero(lasts.isin(spellings)):
-            cells = chunk.iloc[row, :needed].fillna("")
-            is_data[row] = [str(cell).strip() for cell in cells] != names[:needed]
-    if is_short.any():
-        if not pads_rows or layout.separator == WHITESPACE:
-            raise _ragged_row_error(places(chunk.index[is_short][:1]), "fewer", layout)
-        note(f"Short rows are taken to lack their last cells ({places(chunk.index[is_short])}).")
-    if (is_remark := is_filled.any(axis=1) & ~is_data).any():
-        note(f"Remarks and repeated headers are left out ({places(chunk.index[is_remark])}).")
-    return chunk.iloc[:, :-1][is_data]
-
-
-def _note_swallowed_lines(values: Any, layout: TextLayout, note: Notify) -> None:
-    for line, text in values[values.str.contains("\n", regex=False, na=False)][:20].items():
-        if text.count(layout.separator) >= layout.width - 1 > 1:
-            note(f"A quote in line {line} makes one cell of what look like several rows.")
-            return
-
-
-def _as_numbers(values: Any, decimal: str | None) -> Any:
-    """Return numbers if all cells are, and none is a code; else text without thousands marks."""
-    text = values.astype("string").str.strip()
-    is_marked = text.str.contains(r"\d[^\w:/-]\d{3}|,", na=False)
-    if is_marked.any():
-        plain = {cell: plain_number(cell, decimal) for cell in text[is_marked].unique()}
-        text[is_marked] = text[is_marked].map(plain)
-    is_plain = text.str.fullmatch(r"-?(0|[1-9]\d{0,14})(\.\d+)?", na=True)
-    if is_plain.all():
-        return text.astype("float64" if text.hasnans or text.str.contains(r"\.").any() else "int64")
-    return text
-
-
-def _are_text(layout: TextLayout, names: list[str], as_text: Collection[str]) -> list[bool]:
-    keys = set(map(key_of, as_text))
-    are_text = [
-        not holds_numbers or not keys.isdisjoint([key_of(name), str(k + 1)])
-        for k, (name, holds_numbers) in enumerate(zip(names, layout.holds_numbers, strict=True))
-    ]
-    are_text[0] |= "first" in keys
-    are_text[-1] |= "last" in keys
-    return are_text
-
-
-def text_chunks(
-    stream: IO[str],
-    copy: IO[str],
-    layout: TextLayout,
-    as_text: Collection[str],
-    n_rows: int,
-    pads_rows: bool,
-    note: Notify,
-    sheet_rows: Sequence[int] | None,
-) -> Iterator[Any]:
-    """Yield data frames of at most ``n_rows``, indexed by line. ``as_text`` keep their spelling.
-
-    ``copy`` is a second stream of the same text. For a workbook, ``sheet_rows`` has each line's row
-    in the sheet, or is empty if those are 1, 2, 3 and so on.
+    For a workbook, ``sheet_rows`` has each line's row in the sheet.
     """
-    names = column_names(layout.names, layout.width)
-    are_text = _are_text(layout, names, as_text)
-    columns = range(layout.width)
-    unit = "line" if sheet_rows is None else "row"
-    counter = _CellCounter(copy, layout)
-    for _ in range(layout.lines_above):
-        stream.readline()
-    # The spare last column catches the cells of rows that are too long.
-    chunks = pd.read_csv(
-        stream,
-        sep=r"\s+" if layout.separator == WHITESPACE else layout.separator,
-        quotechar=layout.quote,
-        names=range(layout.width + 1),
-        dtype={k: str for k in columns if are_text[k] or layout.may_be_codes[k]},
-        decimal=layout.decimal or ".",
-        na_values={k: [""] if text else _NO_NUMBER for k, text in enumerate([*are_text, True])},
-        keep_default_na=False,
-        skip_blank_lines=False,
-        skipinitialspace=True,
-        low_memory=False,
-        chunksize=n_rows,
-    )
-    try:
-        for chunk in chunks:
-            if not isinstance(chunk.index, pd.RangeIndex):
-                raise _ragged_row_error(f"{unit} {layout.lines_above + 1}", "more", layout)
-            counter.first_row = chunk.index.start
-            positions = chunk.index + layout.lines_above
-            chunk.index = pd.Index(
-                np.take(sheet_rows, positions) if sheet_rows else positions + 1, name=unit
+
+    def __init__(self, layout: TextLayout, options: ReadOptions, sheet_rows: Sequence[int]) -> None:
+        self._layout, self._shape, self._options = layout, layout.shape, options
+        self._sheet_rows = sheet_rows
+        self._names = column_names(layout.names, len(layout.names or []) or layout.shape.width)
+        named = [k + 1 for k, name in enumerate(layout.names or []) if name]
+        self._n_needed = max(named, default=len(self._names))
+        self._n_read = self._end_of_data = layout.lines_above
+        self._remarks = list(layout.remarks)
+        self._short: list[int] = []
+        self._gap: list[tuple[int, LineKind, list[str]]] = []
+        """The lines since the last row of data."""
+
+    def chunks(self, stream: IO[str], n_characters: int, note: Notify) -> Iterator[Any]:
+        """Yield data frames of text, each row indexed by its line. Then note the other lines.
+
+        A line of bare separators is a row if data follow it, so that an output stays in step.
+        """
+        if self._options.last_line:
+            stream = io.StringIO("".join(islice(stream, self._options.last_line)))
+        for _ in range(self._n_read):
+            stream.readline()
+        while text := stream.read(n_characters) + stream.readline():
+            n_lines = text.count("\n") + (text[-1] != "\n")
+            split = self._split_quickly(text, n_lines)
+            table, bounds, misfits = split or self._split(chain(io.StringIO(text), stream), n_lines)
+            self._n_read = bounds[-1]
+            frame = table.to_pandas(use_threads=False).set_axis(bounds[:-1])
+            frame = frame.reindex(self._data_lines(table, bounds, misfits))
+            yield frame.set_axis(self._index(frame.index))
+        if self._short:
+            where = places(self._index(self._short))
+            note(f"Short rows are taken to lack their last cells ({where}).")
+        if others := self._remarks + [line for line, kind, _ in self._gap if kind != "empty"]:
+            where = places(self._index(others))
+            note(f"Titles, remarks and other lines that are not rows are passed over ({where}).")
+
+    def _index(self, lines: Any) -> Any:
+        numbers = [self._sheet_rows[k] for k in lines] if self._sheet_rows else np.add(lines, 1)
+        return pd.Index(numbers, name="row" if self._sheet_rows else "line")
+
+    def _split_quickly(self, text: str, n_lines: int) -> _Split | None:
+        """Split the lines with Arrow, if each is one row of the right length."""
+        separator, quote = self._layout.separator, self._layout.quote
+        if separator == WHITESPACE and any(gap in text for gap in ("  ", "\t", " \n", "\n ")):
+            text = "".join(map(single_spaced, io.StringIO(text)))
+        if quote in text and " " + quote in text:  # Arrow would keep a quote that follows a space.
+            return None
+        with suppress(ValueError):
+            table = arrow.read_csv(
+                pa.py_buffer(content := text.encode()),
+                arrow.ReadOptions(
+                    use_threads=False, column_names=self._names, block_size=len(content) + 1
+                ),
+                arrow.ParseOptions(delimiter=separator, quote_char=quote),
+                arrow.ConvertOptions(
+                    column_types=dict.fromkeys(self._names, pa.large_string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
             )
-            chunk = _rows_of_data(chunk, layout, counter, pads_rows, note)
-            for k, dtype in enumerate(chunk.dtypes):
-                if are_text[k]:
-                    _note_swallowed_lines(chunk[k], layout, note)
-                elif dtype.kind not in "biuf":
-                    chunk[k] = _as_numbers(chunk[k], layout.decimal)
-            chunk.columns = names
-            yield chunk
-    except (pd.errors.ParserError, csv.Error) as error:
-        number = re.search(r"(line|row) (\d+)", str(error))
-        if not number:
-            raise ValueError(str(error)) from None
-        line = int(number[2]) + layout.lines_above
-        if number[1] == "line":
-            raise _ragged_row_error(f"{unit} {line}", "more", layout) from None
-        raise ValueError(f"{unit} {line + 1} opens a quote that is never closed") from None
+            if len(table) == n_lines and "\n" not in str(table.columns[-1][-1]):
+                return table, self._n_read + np.arange(n_lines + 1), {}
+        return None
+
+    def _split(self, lines: Iterator[str], n_lines: int) -> _Split:
+        """Split ``n_lines`` of any form, and as many more as finish the last row."""
+        layout, first, width = self._layout, self._n_read, len(self._names)
+        lines, copy = tee(lines)
+        records, are_rows = [], {}
+        for record in split_records(lines, layout.separator, first, quotechar=layout.quote):
+            records.append(record)
+            if len(own := list(islice(copy, record.stop - record.start))) > 1:
+                are_rows[record.start + 1] = self._swallows_rows(own, record.start + 1)
+            if record.stop >= first + n_lines:
+                break
+        if are_rows and all(are_rows.values()):  # Free text may look so by chance, but not all.
+            raise ValueError(f"a quote in line {min(are_rows)} makes one cell of several rows")
+        rows = [record.cells for record in records]
+        misfits = {k: cells for k, cells in enumerate(rows) if len(cells) != width}
+        for k, cells in misfits.items():
+            rows[k] = (cells + [""] * width)[:width]
+        columns = [pa.array(cells, pa.large_string()) for cells in zip(*rows, strict=True)]
+        columns = [pc.if_else(pc.equal(cells, ""), None, cells) for cells in columns]
+        bounds = np.array([first, *(record.stop for record in records)])
+        return pa.table(columns, self._names), bounds, misfits
+
+    def _swallows_rows(self, lines: list[str], number: int) -> bool:
+        """Say whether each of a record's lines would be a row. Refuse a quote that is left open."""
+        separator, shape = self._layout.separator, self._shape
+        try:
+            next(split_records(lines, separator, quotechar=self._layout.quote, strict=True))
+        except csv.Error:
+            raise ValueError(f"line {number} opens a quote that is never closed") from None
+        rows = (line.split(None if separator == WHITESPACE else separator) for line in lines)
+        return all(len(cells) == shape.width and shape.has_number(cells) for cells in rows)
+
+    def _odd_rows(self, table: Any) -> list[int]:
+        """Return the rows that may not be data: a quick test that clears nearly all others."""
+        rows = np.arange(len(table))
+        for cells in compress(table.columns, self._shape.are_numbers):
+            if len(rows):
+                rows = rows[~mask(pc.match_substring_regex(cells.take(rows), NUMBER_START.pattern))]
+        is_filled = np.array([cells.is_valid() for cells in table.take(rows).columns]).astype(bool)
+        has_word = np.any(list(compress(is_filled, self._shape.are_numbers)), axis=0)
+        is_odd = mask(pc.starts_with(table[0], "#")) | mask(pc.starts_with(table[0], "%"))
+        is_odd[rows] |= has_word | (is_filled.sum(axis=0) < min(2, self._shape.most_filled))
+        lasts = pc.utf8_trim_whitespace(table[self._n_needed - 1])
+        names = [name for cells in self._layout.header for name in cells[self._n_needed - 1 :]]
+        is_odd |= np.asarray(pc.is_in(lasts, pa.array(names, pa.large_string())))
+        return is_odd.nonzero()[0].tolist()
+
+    def _data_lines(self, table: Any, bounds: Any, misfits: dict[int, list[str]]) -> Any:
+        """Return the lines at which rows of data start."""
+        odd = sorted({*self._odd_rows(table), *misfits})
+        parts = []
+        due = 0
+        for row, values in zip(odd, table.take(np.array(odd, int)).to_pylist(), strict=True):
+            parts += self._take(bounds[due : row + 1])
+            cells = misfits.get(row, [(cell or "").strip() for cell in values.values()])
+            kind = self._kind_of(bounds[row], cells)
+            due = row if kind == "data" else row + 1
+            if kind != "data":
+                self._gap.append((bounds[row], kind, cells))
+        return np.concatenate([bounds[:0], *parts, *self._take(bounds[due:])])
+
+    def _take(self, bounds: Any) -> list[Any]:
+        """Close the gap above a run of data. Return the lines of its empty rows, and the run's."""
+        if len(bounds) < 2:
+            return []
+        empty: list[int] = []
+        for line, kind, cells in self._gap:
+            if kind == "heading":
+                raise second_table_error(line + 1, self._end_of_data)
+            is_row = kind == "empty" and len(cells) >= self._n_needed
+            (empty if is_row else self._remarks).append(line)
+        self._gap, self._end_of_data = [], bounds[-1]
+        return [np.array(empty, int), bounds[:-1]]
+
+    def _kind_of(self, line: int, cells: list[str]) -> LineKind:
+        """Return what an odd row is. Refuse one of the wrong length."""
+        header, gap = self._layout.header, self._gap
+        if cells in header:  # Files that were joined repeat it, with nothing between.
+            return "remark" if all(each in header for _, _, each in gap) else "heading"
+        above = gap[-1][1] if gap and gap[-1][2] not in header else "data"
+        kind = self._shape.kind_of(cells, above)
+        is_short = len(cells) < self._n_needed
+        if kind != "data" or not (is_short or any(cells[len(self._names) :])):
+            return kind
+        if gap and above != "empty" and len(gap[-1][2]) == len(cells):
+            raise second_table_error(gap[-1][0] + 1, self._end_of_data)
+        advice = "settle the layout with --separator, --skip-rows or --last-line"
+        if is_short and self._layout.separator != WHITESPACE:
+            if self._options.pad_rows:
+                self._short.append(line)
+                return kind
+            advice = "add --pad-rows if only its last cells are missing, or --last-line"
+        raise ValueError(
+            f"{places(self._index([line]))} has {'fewer' if is_short else 'more'} than the "
+            f"{len(self._names)} cells of the first row, split at {self._layout.separator!r}. "
+            f"Correct it, or {advice}"
+        )

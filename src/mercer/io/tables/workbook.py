@@ -3,18 +3,19 @@
 import csv
 import io
 import re
-import warnings
 import zipfile
 import zlib
 from collections.abc import Collection
+from functools import partial
 from typing import IO, Any
 
 from mercer.io.files import FilePath
-from mercer.io.tables.first_rows import MAX_TITLE_ROWS
 from mercer.io.tables.names import key_of
 from mercer.runtime.memory import check_room
 
-_CELL = re.compile(rb'(<(?:\w+:)?c [^>]*?\br=")([A-Z]+)(\d+)"')
+_REFERENCE = re.compile(rb'((?:<|:)(?:c|mergeCell) [^>]*?\br(?:ef)?=")([A-Z\d:]+)"')
+_CELL = re.compile(rb"([A-Z]+)(\d+)")
+_TOP_ROWS = 100
 _MAX_EMPTY_CELLS = 2**20
 
 
@@ -24,20 +25,16 @@ def _letters(position: int) -> bytes:
 
 def _packed(sheet: bytes) -> tuple[bytes, list[int]]:
     """Close up empty rows and columns, if there are very many, and list the rows that are left."""
-    columns = set()
-    rows = set()
-    n_cells = 0
-    for cell in _CELL.finditer(sheet):
-        columns.add(cell[2])
-        rows.add(cell[3])
-        n_cells += 1
+    cells = _CELL.findall(b" ".join(found[2] for found in _REFERENCE.finditer(sheet)))
+    columns, rows = ({cell[k] for cell in cells} for k in (0, 1))
     width = max((int(column, 36) for column in columns), default=0)  # A little too many.
-    if width * max(map(int, rows), default=0) < _MAX_EMPTY_CELLS + 100 * n_cells:
+    if width * max(map(int, rows), default=0) < _MAX_EMPTY_CELLS + 100 * len(cells):
         return sheet, []
     ordered = sorted(columns, key=lambda column: (len(column), column))
     new_columns = {column: _letters(k) for k, column in enumerate(ordered, 1)}
     new_rows = {row: b"%d" % k for k, row in enumerate(sorted(rows, key=int), 1)}
-    sheet = _CELL.sub(lambda cell: cell[1] + new_columns[cell[2]] + new_rows[cell[3]] + b'"', sheet)
+    moved = partial(_CELL.sub, lambda cell: new_columns[cell[1]] + new_rows[cell[2]])
+    sheet = _REFERENCE.sub(lambda found: found[1] + moved(found[2]) + b'"', sheet)
     return sheet, list(map(int, new_rows))
 
 
@@ -65,32 +62,49 @@ def _opened(path: FilePath) -> tuple[IO[bytes], list[list[int]]]:
 
 
 def _has_names(sheet: Any, expected: Collection[str]) -> bool:
-    cells = {key_of(cell) for row in sheet.to_python(nrows=MAX_TITLE_ROWS) for cell in row}
+    cells = {key_of(cell) for row in sheet.to_python(nrows=_TOP_ROWS) for cell in row}
     return cells.issuperset(map(key_of, expected))
+
+
+def _filled_rows(sheet: Any) -> list[list[Any]]:
+    """Return the rows, with each merged value in all its range. A title's row stays as it is."""
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        block = rows[top : bottom + 1]
+        if block and left < len(block[0]) and sum(cell != "" for cell in block[0]) > 1:
+            for row in block:
+                row[left : right + 1] = [block[0][left]] * len(row[left : right + 1])
+    return rows
 
 
 def sheet_as_text(
     path: FilePath, sheet: str | None, expected: Collection[str]
 ) -> tuple[str, list[int]]:
-    """Return the text, and the number of each line's row, where those are not 1, 2, 3 and so on."""
+    """Return the text, and the number of each line's row."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         stream, kept_rows = _opened(path)
         stream.seek(0)
-        with warnings.catch_warnings(action="ignore"):
-            book = CalamineWorkbook.from_filelike(stream)
-            names = [n for n in book.sheet_names if sheet is None or key_of(n) == key_of(sheet)]
-            sheets = [each for each in map(book.get_sheet_by_name, names) if each.height > 1]
+        book = CalamineWorkbook.from_filelike(stream)
+        load = partial(
+            book.get_sheet_by_name, load_merged_cells=not str(path).lower().endswith(".ods")
+        )
+        names = [n for n in book.sheet_names if sheet is None or key_of(n) == key_of(sheet)]
+        sheets = [each for each in map(load, names) if each.height > 1]
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
         raise ValueError(f"it is not a workbook that can be read ({error})") from None
     if len(sheets) > 1:
         sheets = [each for each in sheets if _has_names(each, expected)]
     if len(sheets) != 1:
         raise ValueError(f"choose one of its sheets {book.sheet_names} that has rows, with --sheet")
-    rows = sheets[0].to_python(skip_empty_area=False)
+    rows = _filled_rows(sheets[0])
+    places = next((kept for kept in kept_rows if len(kept) == len(rows)), range(1, len(rows) + 1))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    for row in rows:
-        writer.writerow(int(c) if isinstance(c, float) and c.is_integer() else c for c in row)
-    return text.getvalue(), next((kept for kept in kept_rows if len(kept) == len(rows)), [])
+    numbers = []
+    for place, row in zip(places, rows, strict=True):
+        cells = [str(int(c) if isinstance(c, float) and c.is_integer() else c) for c in row]
+        writer.writerow(cells if any(cells) else [])
+        numbers += [place] * (1 + "".join(cells).count("\n"))
+    return text.getvalue(), numbers
