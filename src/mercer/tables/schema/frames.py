@@ -54,7 +54,9 @@ def pandas_frame(X: Any) -> Any:
         return (
             X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame({c: X[c] for c in X.columns})
         )
-    if typed := [k for k, dtype in enumerate(X.dtypes) if isinstance(dtype, pd.ArrowDtype)]:
+    if typed := [
+        k for k, dtype in enumerate(X.dtypes.tolist()) if isinstance(dtype, pd.ArrowDtype)
+    ]:
         X = X.copy(deep=False)
         for k in typed:
             X.isetitem(k, _from_arrow(pa.array(X.iloc[:, k].array)).array)

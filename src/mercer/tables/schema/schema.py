@@ -13,7 +13,7 @@ from scipy import sparse
 
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
-from mercer.tables.schema.cells import is_sequence
+from mercer.tables.schema.cells import Cells, is_sequence, text_of
 from mercer.tables.schema.columns import Column, Role
 from mercer.tables.schema.frames import (
     checked_shape,
@@ -30,10 +30,18 @@ from mercer.tables.schema.messages import Note, listed
 from mercer.tables.schema.scalar_column import ScalarColumn
 
 _FEW_ROWS = 20
-"""So many may all lack a value by chance."""
+"""Up to here, taking each column from pandas costs more than reading its cells."""
 _MAX_DENSE_CELLS = 2**24
 _SPARSE_SAVING = 10
 _QUANTITIES = "number", "duration"
+
+
+def _objects(frame: Any) -> Any:
+    """Return a frame's cells, with None for the missing ones."""
+    import pandas as pd
+
+    cells = frame.to_numpy(object)
+    return np.where(pd.isna(cells), None, cells)
 
 
 class Feature(NamedTuple):
@@ -204,27 +212,36 @@ class Schema:
 
     def _read(self, frame: Any, checks: bool) -> Floats:
         """Return the stored values, of shape (n_slots, n_rows), with categories as codes."""
-        used, slots = self._used, self._slots
-        if twice := {column.name for column in used} & {*frame.columns[frame.columns.duplicated()]}:
+        used, slots, names = self._used, self._slots, frame.columns.tolist()
+        positions = {name: position for position, name in enumerate(names)}
+        if len(positions) < len(names) and (
+            twice := [column.name for column in used if names.count(column.name) > 1]
+        ):
             raise ValueError(f"Column names repeat: {twice}.")
-        positions = {name: position for position, name in enumerate(frame.columns.tolist())}
-        typed = {name for name, dtype in frame.dtypes.items() if holds_numbers(dtype)}
-        plain = [k for k, column in enumerate(used) if column.is_plain and column.name in typed]
-        numbers = numbers_at(frame, [positions[used[k].name] for k in plain])
+        typed = dict(zip(names, map(holds_numbers, frame.dtypes.tolist()), strict=True))
+        plain = [k for k, column in enumerate(used) if column.is_plain and typed[column.name]]
+        taken = [positions[used[k].name] for k in plain]
+        few = _objects(frame) if len(frame) <= _FEW_ROWS else None
+        numbers = numbers_at(frame, taken) if few is None else few[:, taken].astype(float)
         stored = np.empty((slots[-1], len(frame)))
         stored[[slots[k] for k in plain]] = numbers.T
         done = set() if np.isinf(numbers).any() else set(plain)
         ambiguities: list[Ambiguity] = []
         for k, column in enumerate(used):
             if k not in done:
-                with collecting(ambiguities):
+                if few is not None and column.is_text:
+                    cells = few[:, positions[column.name]]
+                    texts = ["" if cell is None else text_of(cell) for cell in cells]
+                    values = Cells(texts, np.arange(len(texts)), frame.index)
+                else:
                     values = frame.iloc[:, positions[column.name]]
+                with collecting(ambiguities):
                     stored[slots[k] : slots[k + 1]] = column.encode(values, checks)
             elif column.marks_missing:
                 stored[slots[k] + 1] = np.isnan(stored[slots[k]])
         if ambiguities:
             raise ColumnError(*ambiguities)
-        if checks and len(frame) > _FEW_ROWS:
+        if checks and few is None:
             self._warn_of_empty_columns(np.isnan(stored).all(axis=1))
         return stored
 
