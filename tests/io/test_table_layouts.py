@@ -4,6 +4,7 @@ import datetime
 import io
 import json
 import re
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -153,6 +154,19 @@ def test_a_merged_value_fills_its_range(has_far_cell, read):
     table = read(book)[0][list(FRAME)].dropna(how="all")
     assert_same(table)
     assert table.index.tolist() == list(range(4, 64))
+
+
+def test_an_open_document_sheet(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell.format, line.strip().split(',')))}</table:table-row>"
+        for line in [HEADER, *ROWS]
+    )
+    with zipfile.ZipFile(path := tmp_path / "d.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="a">{rows}</table:table>')
+    assert_same(reading.read_table(path, ReadOptions(), ()))
 
 
 @pytest.mark.parametrize("marks", [('"', '"'), ('"', ""), ('"', 'x"')])

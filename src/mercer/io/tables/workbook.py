@@ -66,10 +66,10 @@ def _has_names(sheet: Any, expected: Collection[str]) -> bool:
     return cells.issuperset(map(key_of, expected))
 
 
-def _filled_rows(sheet: Any) -> list[list[Any]]:
+def _filled_rows(sheet: Any, has_merges: bool) -> list[list[Any]]:
     """Return the rows, with each merged value in all its range. A title's row stays as it is."""
     rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges if has_merges else ():
         block = rows[top : bottom + 1]
         if block and left < len(block[0]) and sum(cell != "" for cell in block[0]) > 1:
             for row in block:
@@ -83,13 +83,12 @@ def sheet_as_text(
     """Return the text, and the number of each line's row."""
     from python_calamine import CalamineError, CalamineWorkbook
 
+    has_merges = not str(path).lower().endswith(".ods")  # calamine cannot list those of ODS.
     try:
         stream, kept_rows = _opened(path)
         stream.seek(0)
         book = CalamineWorkbook.from_filelike(stream)
-        load = partial(
-            book.get_sheet_by_name, load_merged_cells=not str(path).lower().endswith(".ods")
-        )
+        load = partial(book.get_sheet_by_name, load_merged_cells=has_merges)
         names = [n for n in book.sheet_names if sheet is None or key_of(n) == key_of(sheet)]
         sheets = [each for each in map(load, names) if each.height > 1]
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
@@ -98,7 +97,7 @@ def sheet_as_text(
         sheets = [each for each in sheets if _has_names(each, expected)]
     if len(sheets) != 1:
         raise ValueError(f"choose one of its sheets {book.sheet_names} that has rows, with --sheet")
-    rows = _filled_rows(sheets[0])
+    rows = _filled_rows(sheets[0], has_merges)
     places = next((kept for kept in kept_rows if len(kept) == len(rows)), range(1, len(rows) + 1))
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
