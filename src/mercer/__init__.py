@@ -28,7 +28,7 @@ if TYPE_CHECKING:
         SlowFitWarning,
         UselessFitWarning,
     )
-    from mercer.io.models import export, load, save
+    from mercer.io.models import TrainingRowsWarning, export, load, save
     from mercer.solvers.report import Report
     from mercer.table_models.default_models import MercerClassifier, MercerRegressor
     from mercer.table_models.table_model import TableWarning
@@ -60,6 +60,7 @@ __all__ = [
     "RidgeClassifier",
     "SlowFitWarning",
     "TableWarning",
+    "TrainingRowsWarning",
     "Tuned",
     "UselessFitWarning",
     "export",
@@ -71,6 +72,7 @@ _HOMES = {
     "MercerRegressor": "table_models.default_models",
     "Report": "solvers.report",
     "TableWarning": "table_models.table_model",
+    "TrainingRowsWarning": "io.models",
     "Tuned": "table_models.tuned",
     "export": "io.models",
     "load": "io.models",

@@ -166,6 +166,8 @@ def _add_default_model(parser: argparse.ArgumentParser) -> None:
     for flag, verb in (("--increasing", "fall"), ("--decreasing", "rise")):
         words = f"the prediction may never {verb} as this column rises; repeat it for others"
         add(flag, action="append", default=[], metavar="COLUMN", help=words)
+    words = "keep a smaller and quicker model, which holds no training rows"
+    add("--compact", action="store_true", help=words)
 
 
 def _add_model(parser: argparse.ArgumentParser, words: str, action: str = "store") -> None:

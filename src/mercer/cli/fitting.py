@@ -18,7 +18,7 @@ from mercer.cli.printing import say, show
 from mercer.cli.sources import choices_of, cluster_of, read_options, rereadable
 from mercer.inspection import summary
 from mercer.io.files import check_destination
-from mercer.io.models import parts_of, save
+from mercer.io.models import TRAINING_ROWS, TrainingRowsWarning, holds_training_rows, parts_of, save
 from mercer.io.tables.cluster_datasets import read_on_cluster
 from mercer.io.tables.datasets import FileData, read_file_data
 from mercer.io.tables.names import find_column
@@ -31,7 +31,7 @@ from mercer.tables.preprocessor import ReadingConfig
 _NOVEL_SHARE = 0.05
 _SEARCH_OPTIONS = ("set", "no_scale")
 _REGRESSOR_OPTIONS = ("loss", "power", "exposure")
-_MONOTONE_OPTIONS = ("increasing", "decreasing")
+_DEFAULT_MODEL_OPTIONS = ("increasing", "decreasing", "compact")
 
 
 def _value(text: str) -> Any:
@@ -131,7 +131,7 @@ def _choose_model(data: FileData, options: Namespace) -> tuple[str, str]:
 def _check_default_model_options(options: Namespace) -> None:
     """Refuse the default model's options for another model. A loss chooses the regressor."""
     of_regressor = _given_flags(options, _REGRESSOR_OPTIONS)
-    flags = of_regressor + _given_flags(options, _MONOTONE_OPTIONS)
+    flags = of_regressor + _given_flags(options, _DEFAULT_MODEL_OPTIONS)
     models = ["mercer-regressor"] if of_regressor else DEFAULT_MODELS
     if flags and (options.model not in (None, *models) or _given_flags(options, _SEARCH_OPTIONS)):
         raise UsageError(f"{flags[0]} needs {' or '.join(models)}, without --set or --no-scale.")
@@ -231,9 +231,15 @@ def _fit(options: Namespace) -> None:
     rows = {"read": data.n_rows, "used": data.n_used}
     of_file = {"why": why, "rows": rows, "left_out": data.left_out}
     model._fit_summary = getattr(model, "_fit_summary", {}) | of_file
-    result = summary.describe(model, *parts_of(model))
+    final = model
+    if options.compact:
+        with warnings.catch_warnings(action="ignore", category=TableWarning):  # It is a note too.
+            final = model.compact()
+    result = summary.describe(final, *parts_of(final))
+    result["notes"] = list(dict.fromkeys(model.notes_ + final.notes_))
     if options.output:
-        save(model, options.output)
+        with warnings.catch_warnings(action="ignore", category=TrainingRowsWarning):
+            save(final, options.output)
     sections = summary.sections(result)
     if options.report:
         from mercer.reports.page import write_page
@@ -243,3 +249,6 @@ def _fit(options: Namespace) -> None:
     if not options.output:
         result["notes"].append("The model was not saved. Add -o MODEL.mercer to keep it.")
     show(result, sections + summary.note_sections(result["notes"]), options.json)
+    if options.output and holds_training_rows(final) and not options.quiet:
+        remedy = " Add --compact to leave them out." if name in DEFAULT_MODELS else ""
+        say(TRAINING_ROWS.format(options.output) + remedy)

@@ -8,7 +8,7 @@ from sklearn.base import is_classifier, is_regressor
 from mercer.inspection import column_use
 from mercer.inspection.scores import class_section
 from mercer.inspection.sections import Section, number
-from mercer.model.ensemble import Ensemble
+from mercer.model.ensemble import CentresMember, Ensemble
 from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.schema.messages import abridged
 from mercer.tables.schema.number_columns import NumberColumn
@@ -46,6 +46,9 @@ def _method(estimator: Any, is_ensemble: bool) -> str:
     parts = ["an additive model"] if ensemble.has_additive_terms else []
     if n_kernels:
         parts.append("a kernel" if n_kernels == 1 else f"an ensemble of {n_kernels} kernels")
+    for member in ensemble.members:
+        if isinstance(member, CentresMember):
+            parts.append(f"a kernel on {len(member.centres)} made-up centres")
     return f"{' and '.join(parts) or 'a constant'} learnt from the table"
 
 
@@ -108,6 +111,8 @@ def describe(model: Any, estimator: Any, preprocessor: Preprocessor | None) -> d
         summary |= {"model": type(model).__name__, "method": _method(estimator, is_ensemble)}
         if is_ensemble:
             summary["parameters"] = _constraints(model)
+        if hasattr(model, "compaction_"):
+            summary["compaction"] = dataclasses.asdict(model.compaction_)
     if is_table_model:
         scoring = model.scoring_name if isinstance(model.scoring_name, str) else "score"
         summary |= {"scoring": scoring, "cv_score": model.validation_score_}

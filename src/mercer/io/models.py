@@ -19,6 +19,11 @@ from mercer.table_models.table_model import TableModel
 from mercer.tables.preprocessor import Preprocessor
 
 FORMATS = ("onnx", "libsvm", "liblinear")
+TRAINING_ROWS = "{} holds training rows, so share it only as you would the data."
+
+
+class TrainingRowsWarning(UserWarning):
+    """A model that holds training rows was saved."""
 
 
 def parts_of(model: Any) -> tuple[Any, Preprocessor | None]:
@@ -36,14 +41,27 @@ def parts_of(model: Any) -> tuple[Any, Preprocessor | None]:
     return model.estimator_, model.preprocessor_
 
 
+def holds_training_rows(model: Any) -> bool:
+    """Say whether a model has rows of its data: as vectors, or to measure novelty by."""
+    vectors = getattr(parts_of(model)[0].model_, "vectors", None)
+    if vectors is not None and vectors.size:
+        return True
+    return getattr(model, "neighbourhood_", None) is not None and not hasattr(model, "compaction_")
+
+
 def save(model: Any, path: FilePath) -> None:
     """Write a fitted estimator, or a model of a table, to a .mercer file, atomically.
 
     The file holds the table's preprocessing and the intervals too. Scorers and splitters that are
     objects are left out. A callable kernel and a Pipeline are refused, since they are code.
+    A ``TrainingRowsWarning`` says if the file holds training rows, as all but those of linear
+    estimators and compact models do.
     """
-    parts_of(model)
+    holds_rows = holds_training_rows(model)
     write_archive(model, path)
+    if holds_rows:
+        remedy = " Save its compact() to leave them out." if hasattr(model, "compact") else ""
+        warnings.warn(TRAINING_ROWS.format(path) + remedy, TrainingRowsWarning, stacklevel=2)
 
 
 def load(path: FilePath) -> Any:

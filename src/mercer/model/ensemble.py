@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
+from mercer.kernels.catalogue import RBF
 from mercer.kernels.column_maps import ColumnMaps
 from mercer.kernels.grams.operators import canonical
 from mercer.kernels.kernel import Kernel
@@ -188,6 +190,47 @@ class AdditiveMember:
 
 
 @dataclass(frozen=True)
+class CentresMember(WithCaches):
+    """A radial basis function network, with ``Member``'s methods. Its centres are no rows.
+
+    score[t](x) = sum_i coef[t, i] exp(-|h mixing - centres[i]|^2) + slopes[t] . h + intercept[t],
+    where h = maps(x).
+    """
+
+    maps: ColumnMaps
+    mixing: Floats
+    centres: Floats
+    coef: Floats
+    slopes: Floats
+    intercept: Floats
+    inverse_link: InverseLink
+
+    kernel: ClassVar[Kernel] = RBF(gamma=1.0)
+
+    @cached_property
+    def _expansion(self) -> KernelExpansion:
+        return KernelExpansion(self.kernel.terms(), self.centres, self.coef)
+
+    def _scores(self, X: Floats) -> Floats:
+        mapped = self.maps(X)
+        linear = self.slopes @ mapped.T + self.intercept[:, None]
+        return linear + self._expansion(mapped @ self.mixing)
+
+    def scores(self, vectors: Floats, X: Floats, resources: Resources) -> Floats:
+        """Return the scores, of shape (n_scores, n_rows)."""
+        return _in_tasks(self._scores, X, resources)
+
+    def features(self, scores: Floats) -> list[Floats]:
+        """Return what is stacked."""
+        return self.inverse_link.features(scores)
+
+    def column_variances(self, X: Floats) -> Floats:
+        """Return the variance of each column's mixed maps, of shape (n_features,)."""
+        variances = self.maps(X).var(axis=0) * (self.mixing**2).sum(axis=1)
+        return np.bincount(self.maps.columns, variances, X.shape[1])
+
+
+@dataclass(frozen=True)
 class TargetEncoding:
     """A further column for a category with many levels: the target's mean at each."""
 
@@ -204,9 +247,9 @@ class TargetEncoding:
 class Ensemble(Model):
     """score[t](x) = sum_f coef[t, f] feature_f[t](x) + intercept[t], over all members' features."""
 
-    members: tuple[Member | AdditiveMember, ...]
+    members: tuple[Member | AdditiveMember | CentresMember, ...]
     vectors: Floats
-    """The training rows, with a further column for each of ``encodings``."""
+    """The training rows, with a further column for each of ``encodings``. A student has none."""
     space: ColumnMaps
     """Maps rows so that they are about as far apart as they are for the first kernel."""
     encodings: tuple[TargetEncoding, ...] = ()
@@ -221,7 +264,7 @@ class Ensemble(Model):
 
     @property
     def kernel_members(self) -> list[Member]:
-        """The members that are not additive."""
+        """The members that sum over training rows."""
         return [member for member in self.members if isinstance(member, Member)]
 
     @property

@@ -20,6 +20,7 @@ from mercer.runtime.monitor import Monitor
 from mercer.search.parameter_search import ParameterSearch
 from mercer.search.scoring import area_under_curve
 from mercer.search.splitting import given_folds, own_folds
+from mercer.table_models.compaction import Compactable
 from mercer.table_models.table_model import TableModel, TableWarning
 from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.dependence import ValidationScheme
@@ -88,7 +89,7 @@ def _are_directions(value: Any) -> bool:
     return np.ndim(directions) == 1 and all(each in (-1, 0, 1) for each in directions)
 
 
-class _DefaultModel(TableModel):
+class _DefaultModel(Compactable):
     _rules: ClassVar[dict[str, Rule]] = TableModel._rules | {
         "monotonic_cst": either(("a dict or list of -1, 0 and 1", _are_directions), NONE)
     }
@@ -249,6 +250,8 @@ class MercerRegressor(_DefaultModel):
         As in ``Tuned``.
     report_ : Report
         The certificate of the kernels' final solves.
+    compaction_ : Compaction
+        Only of a model that ``compact`` returned: what it loses against the whole one.
     """
 
     _rules: ClassVar[dict[str, Rule]] = _DefaultModel._rules | {

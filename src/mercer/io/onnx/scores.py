@@ -12,6 +12,7 @@ from mercer.model.ensemble import (
     MAX_LOG,
     MIN_SHARE,
     AdditiveMember,
+    CentresMember,
     Ensemble,
     InverseLink,
     Member,
@@ -123,6 +124,13 @@ def _member_scores(graph: Graph, member: Member, X: str, vectors: Floats, stored
     return graph("Add", scores, graph("Concat", *additive, axis=1))
 
 
+def _centres_scores(graph: Graph, member: CentresMember, X: str) -> str:
+    mapped = mapped_rows(member.maps, graph, X)
+    mixed, coef = graph("MatMul", mapped, member.mixing), graph.constant(member.coef.T)
+    sums = kernel_sums(graph, member.kernel, mixed, member.centres, coef)
+    return graph("Sum", sums, graph("MatMul", mapped, member.slopes.T), member.intercept)
+
+
 def _features(graph: Graph, inverse_link: InverseLink, scores: str) -> list[str]:
     scores = graph.clipped(scores, inverse_link.lowest.T, inverse_link.highest.T)
     strengths = inverse_link.strengths.T
@@ -152,6 +160,8 @@ def _ensemble_sums(ensemble: Ensemble, graph: Graph, X: str) -> str:
             if isinstance(member, AdditiveMember):
                 (feature,) = _features(body, link, additive_scores(body, member.model, X))
                 features.append(body("Add", feature, link.strengths.T))
+            elif isinstance(member, CentresMember):
+                features += _features(body, link, _centres_scores(body, member, X))
             else:
                 scores = _member_scores(body, member, X, ensemble.vectors, stored)
                 features += _features(body, link, scores)

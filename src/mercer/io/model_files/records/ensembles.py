@@ -11,6 +11,7 @@ from mercer.io.model_files.records.models import check_coefficients
 from mercer.model.additive import AdditiveModel, Binning, LookupTable
 from mercer.model.ensemble import (
     AdditiveMember,
+    CentresMember,
     Ensemble,
     InverseLink,
     Leaf,
@@ -67,6 +68,17 @@ def check_additive_model(model: AdditiveModel, n_scores: int) -> None:
         need(table.binnings and _are_floats(table.values, n_scores, n_keys), "coefficients")
 
 
+def _check_centres_member(member: CentresMember) -> None:
+    n_scores, width = len(member.inverse_link.strengths), len(member.maps.columns)
+    need(member.centres.ndim == 2 and member.centres.size, "centres")
+    n_centres, n_axes = member.centres.shape
+    need(_are_floats(member.centres, n_centres, n_axes), "centres")
+    need(_are_floats(member.mixing, width, n_axes), "centres")
+    need(_are_floats(member.coef, n_scores, n_centres), "coefficients")
+    need(_are_floats(member.slopes, n_scores, width), "coefficients")
+    need(_are_floats(member.intercept, n_scores), "coefficients")
+
+
 def _check_ensemble(ensemble: Ensemble) -> None:
     vectors, n_scores = ensemble.vectors, len(ensemble.intercept)
     need(vectors.ndim == 2 and _are_floats(vectors, *vectors.shape), "vectors")
@@ -78,7 +90,7 @@ def _check_ensemble(ensemble: Ensemble) -> None:
         need(len(member.inverse_link.strengths) == n_scores, "coefficients")
         if isinstance(member, AdditiveMember):
             columns += [binning.column for binning in member.model.binnings]
-        else:
+        elif isinstance(member, Member):
             rows = np.concatenate([leaf.rows for leaf in member.leaves])
             need(rows.min() >= 0 and rows.max() < len(vectors), "leaves")
     need(min(columns) >= 0 and max(columns) < ensemble.width, "columns")
@@ -102,6 +114,7 @@ RECORDS: list[Record] = [
     ValueRecord("LookupTable", LookupTable),
     ValueRecord("AdditiveModel", AdditiveModel),
     ValueRecord("AdditiveMember", AdditiveMember, check=_check_additive_member),
+    ValueRecord("CentresMember", CentresMember, check=_check_centres_member),
     ValueRecord("LevelMeans", TargetEncoding),
     ValueRecord("Blend", Ensemble, attributes={"level_means": "encodings"}, check=_check_ensemble),
 ]

@@ -12,6 +12,7 @@ from mercer.io.model_files.checks import need
 from mercer.io.model_files.migration import Upgrade, changed, from_attributes, with_parameters
 from mercer.io.model_files.record import Attribute, EstimatorRecord, Record, Stored, ValueRecord
 from mercer.io.model_files.records.tables import FEATURE_NAMES, ORIGIN
+from mercer.table_models.compaction import Compaction
 from mercer.table_models.default_models import MercerClassifier, MercerRegressor
 from mercer.table_models.pipeline import TablePipeline
 from mercer.table_models.table_model import TableModel
@@ -136,6 +137,11 @@ _OF_TABLE_MODELS = (
     FEATURE_NAMES,
     ORIGIN,
 )
+_OF_DEFAULT_MODELS = (
+    *_OF_TABLE_MODELS,
+    Attribute("held_out_losses", "_held_out_losses", np.ndarray, is_optional=True),
+    Attribute("compaction", "compaction_", Compaction, is_optional=True),
+)
 _TUNED = EstimatorRecord(
     "Tuned",
     Tuned,
@@ -163,15 +169,16 @@ RECORDS: list[Record] = [
     ),
     ValueRecord("ValidationScheme", ValidationScheme, ("kind", "n_groups", "n_duplicates")),
     ValueRecord("Decision", Decision, ("positive_class", "threshold", "score")),
+    ValueRecord("Compaction", Compaction),
     _PIPELINE,
     _TUNED,
     EstimatorRecord(
-        "MercerRegressor", MercerRegressor, _OF_TABLE_MODELS, check=_check_default_model
+        "MercerRegressor", MercerRegressor, _OF_DEFAULT_MODELS, check=_check_default_model
     ),
     EstimatorRecord(
         "MercerClassifier",
         MercerClassifier,
-        (*_OF_TABLE_MODELS, Attribute("validation_scores", "validation_scores_", dict)),
+        (*_OF_DEFAULT_MODELS, Attribute("validation_scores", "validation_scores_", dict)),
         check=_check_default_model,
     ),
 ]

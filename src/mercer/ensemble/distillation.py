@@ -1,0 +1,244 @@
+"""Distils an ensemble into one without training rows, which is fitted to its answers.
+
+The student keeps the additive members' strongest tables. One network on learnt centres stands for
+the kernel members, and for the other tables.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mercer.ensemble.centres_fit import CentresFit
+from mercer.ensemble.likelihoods import Likelihood
+from mercer.ensemble.made_up_rows import RowMixer
+from mercer.kernels.column_maps import ColumnMaps
+from mercer.model.additive import AdditiveModel, LookupTable, combined_keys
+from mercer.model.ensemble import AdditiveMember, CentresMember, Ensemble
+from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.resources import Resources
+
+_MIN_ROWS_OF_KEY = 3
+"""A table lists a combination of levels only if so many training rows have it."""
+_MAX_TABLE_VALUES, _TABLE_OVERHEAD = 32_000, 60
+_MAX_SEGMENTS = 2000
+_MIN_CENTRES, _MAX_CENTRES = 32, 384
+_ROUND_STEPS = (1000, 6000)
+_TOLERANCE = 0.005
+"""No further round is taken once the loss is estimated to rise by less than this share."""
+_BATCH_ROWS, _NEW_ROWS_PER_STEP, _MAX_NEW_ENTRIES = 256, 12, 10**7
+_STEPS_PER_ROW = 5
+"""Few training rows leave little to learn."""
+_TEMPERATURE = 2.0
+"""Divides logits, so that a student also learns how sure the teacher is of its sure answers."""
+_N_TEST_ROWS, _N_SAMPLED_ROWS = 8000, 2000
+
+
+def _with_common_keys(model: AdditiveModel, table: LookupTable, X: Floats) -> LookupTable:
+    """Return a table without the combinations of levels that would single out rows of X."""
+    if table.keys is None:
+        return table
+    binnings = [model.binnings[index] for index in table.binnings]
+    keys = combined_keys([each(X) for each in binnings], [each.n_bins for each in binnings], len(X))
+    keys, counts = np.unique(keys, return_counts=True)
+    is_kept = np.isin(table.keys, keys[counts >= _MIN_ROWS_OF_KEY])
+    return replace(table, values=table.values[:, is_kept], keys=table.keys[is_kept])
+
+
+def _additive_part(teacher: Ensemble, X: Floats) -> Ensemble:
+    """Return the additive members, with the tables that vary most on X for their size."""
+    positions = np.cumsum([0, *(1 + each.inverse_link.has_logarithms for each in teacher.members)])
+    members = {
+        int(position): member
+        for position, member in zip(positions, teacher.members, strict=False)
+        if isinstance(member, AdditiveMember)
+    }
+    candidates = []
+    for position, member in members.items():
+        model = member.model
+        scores = model.scores(X)
+        whole = member.features(scores)[0]
+        for table in (_with_common_keys(model, each, teacher.vectors) for each in model.tables):
+            if table.values.size:
+                part = model.with_tables([table]).scores(X)
+                without = member.features(scores - part + part.mean(axis=1, keepdims=True))[0]
+                change = teacher.coef[:, position] ** 2 @ (whole - without).var(axis=1)
+                size = table.values.size + np.size(table.keys) + _TABLE_OVERHEAD
+                candidates.append((change / size, size, position, table))
+    kept: dict[int, list[LookupTable]] = {position: [] for position in members}
+    room = _MAX_TABLE_VALUES
+    for _, size, position, table in sorted(candidates, key=lambda each: -each[0]):
+        if size <= room:
+            kept[position].append(table)
+            room -= size
+    for position, member in members.items():
+        model = member.model.with_tables(kept[position])
+        shifts = (member.model.scores(X) - model.scores(X)).mean(axis=1)
+        members[position] = replace(
+            member, model=replace(model, intercept=model.intercept + shifts)
+        )
+    return replace(
+        teacher,
+        coef=teacher.coef[:, list(members)],
+        members=tuple(members.values()),
+        vectors=np.zeros((0, teacher.vectors.shape[1])),
+    )
+
+
+def _with_member(ensemble: Ensemble, member: CentresMember) -> Ensemble:
+    coef = np.pad(ensemble.coef, ((0, 0), (0, 1)), constant_values=1)
+    return replace(ensemble, coef=coef, members=(*ensemble.members, member))
+
+
+def _knots(spaces: Sequence[ColumnMaps], column: int) -> Floats:
+    """Return the ends of all the segments that some maps have in a column, ascending."""
+    ends = [
+        np.array([each.lows, each.highs])[:, each.columns[each.segment_outputs] == column]
+        for each in spaces
+    ]
+    return np.unique(np.hstack(ends))
+
+
+def _refined(maps: ColumnMaps, others: Sequence[ColumnMaps]) -> ColumnMaps:
+    """Return the same maps with the others' knots too, unless those are too many."""
+    edges, increments = [], []
+    for output, column in enumerate(maps.columns):
+        own = slice(*maps.starts[output : output + 2])
+        old, knots = np.append(maps.lows[own], maps.highs[own][-1]), _knots([maps, *others], column)
+        edges.append(knots[(old[0] <= knots) & (knots <= old[-1])])
+        heights = np.append(0, maps.increments[own].cumsum())
+        increments.append(np.diff(np.interp(edges[-1], old, heights)))
+    starts = np.cumsum([0, *map(len, increments)])
+    if starts[-1] > _MAX_SEGMENTS:
+        return maps
+    lows, highs = (np.hstack([each[part] for each in edges]) for part in np.s_[:-1, 1:])
+    return ColumnMaps(maps.columns, starts, lows, highs, np.hstack(increments))
+
+
+@dataclass(frozen=True)
+class Distillation:
+    """Fits a student to the ``teacher``. Scores have shape (n_scores, n_rows)."""
+
+    teacher: Ensemble
+    likelihood: Likelihood
+    losses: Floats
+    """The teacher's mean loss on held-out rows: one for each target, or one for all classes."""
+    sources: Indices
+    """The user's column that each feature comes from."""
+    ignored: Collection[int]
+    """Monotone features and the exposure, whose effects the network must leave as they are."""
+    resources: Resources
+
+    @property
+    def _spaces(self) -> list[ColumnMaps]:
+        return [member.tree.space for member in self.teacher.kernel_members]
+
+    def _scores(self, ensemble: Ensemble, X: Floats) -> Floats:
+        scores = replace(ensemble, has_log_link=False).predict(X, self.resources).T
+        if ensemble.exposure is None:
+            return scores
+        return scores + np.log(X[:, ensemble.exposure].clip(np.finfo(float).tiny))
+
+    def _increases(self, scores: Floats, wanted: Floats) -> Floats:
+        """Return the share by which each loss would rise, if the ``wanted`` scores were true."""
+        loss, increases = self.likelihood.loss, []
+        parts = (np.split(each, len(self.losses)) for each in (scores, wanted))
+        for own, true, held_out in zip(*parts, self.losses, strict=True):
+            means = self.likelihood.mean(true)
+            rounding = 1e-20 * np.mean(means**2) + 1e-300
+            increases.append((loss(own, means) - loss(true, means)).mean() / (held_out + rounding))
+        return np.maximum(increases, 0.0)
+
+    def _learn(
+        self,
+        fit: CentresFit,
+        X: Floats,
+        offsets: Floats,
+        wanted: Floats,
+        n_steps: int,
+        random: np.random.Generator,
+    ) -> None:
+        """Take one round of steps. Rows with large errors are drawn more often, and weigh less."""
+        X, weights = self.teacher.extended(X), (self.losses.min() + 1e-300) / (self.losses + 1e-300)
+        temperature = 1.0 if self.likelihood.has_dispersion else _TEMPERATURE
+        means = self.likelihood.mean(wanted / temperature)
+
+        def gradients(rows: Indices | slice, scores: Floats) -> Floats:
+            softened = (offsets[:, rows] + scores) / temperature
+            by_scores, _ = self.likelihood.derivatives(softened, means[:, rows])
+            return -weights[:, None] * by_scores
+
+        errors = gradients(slice(None), fit.member().scores(X[:0], X, self.resources))
+        sizes = np.linalg.norm(fit.scales * errors, axis=0)
+        sizes += sizes.mean() + 1e-300
+        batches = random.choice(len(X), (n_steps, _BATCH_ROWS), p=sizes / sizes.sum())
+        fit.learn(X, batches, lambda rows, scores: gradients(rows, scores) / sizes[rows])
+
+    def _with_trends(self, member: CentresMember, X: Floats) -> CentresMember:
+        """Return the network, carried on straight wherever a kernel's maps reach past its own."""
+        maps, slopes = member.maps, member.slopes
+        for column in np.unique(maps.columns[maps.columns < X.shape[1]]):
+            ends = _knots([maps], column)[[0, -1]]
+            for end, far in zip(ends, _knots([maps, *self._spaces], column)[[0, -1]], strict=True):
+                if far == end:
+                    continue
+                step = np.clip(far - end, -np.ptp(ends) / 2, np.ptp(ends) / 2)
+                is_own = np.arange(X.shape[1]) == column
+                first, second = (
+                    self._scores(self.teacher, np.where(is_own, at, X)) for at in (end, end + step)
+                )
+                slopes = np.column_stack([slopes, (second - first).mean(axis=1) / step])
+                low, high = sorted((end, far))
+                maps = ColumnMaps(
+                    np.append(maps.columns, column),
+                    np.append(maps.starts, maps.starts[-1] + 1),
+                    np.append(maps.lows, low),
+                    np.append(maps.highs, high),
+                    np.append(maps.increments, high - low),
+                )
+                if far < end:  # The new output is at its top within the range.
+                    intercept = member.intercept - slopes[:, -1] * (high - low)
+                    member = replace(member, intercept=intercept)
+        mixing = np.pad(member.mixing, ((0, len(maps.columns) - len(member.mixing)), (0, 0)))
+        return replace(member, maps=maps, mixing=mixing, slopes=slopes)
+
+    def run(self, random: np.random.Generator) -> tuple[Ensemble, Floats]:
+        """Return the student, and the share by which each of its losses is estimated to be larger.
+
+        The estimate is from made-up rows that the student was not fitted to.
+        """
+        teacher, mixer = self.teacher, RowMixer(self.teacher, self.sources, random)
+        test = mixer.draw(_N_TEST_ROWS)
+        wanted, sample = self._scores(teacher, test), mixer.draw(_N_SAMPLED_ROWS)
+        additive = _additive_part(teacher, teacher.extended(sample))
+        rest = self._scores(teacher, sample) - self._scores(additive, sample)
+        student = additive = replace(additive, intercept=additive.intercept + rest.mean(axis=1))
+        increases = self._increases(self._scores(student, test), wanted)
+        outputs = np.flatnonzero(~np.isin(teacher.space.columns, list(self.ignored)))
+        if not len(outputs) or (increases.max() < _TOLERANCE and not teacher.kernel_members):
+            return self._with_totals(student, mixer.X), increases
+
+        maps = _refined(teacher.space.subset(outputs), self._spaces)
+        n_centres = min(max(len(mixer.X) // 2, _MIN_CENTRES), _MAX_CENTRES)
+        fit = CentresFit(maps, teacher.extended(sample), n_centres, rest.std(axis=1), random)
+        X, offsets, answers = sample[:0], rest[:, :0], rest[:, :0]
+        for n_steps in np.minimum(_ROUND_STEPS, _STEPS_PER_ROW * len(mixer.X)).tolist():
+            new = mixer.draw(min(_NEW_ROWS_PER_STEP * n_steps, _MAX_NEW_ENTRIES // teacher.width))
+            X, offsets = np.vstack([X, new]), np.hstack([offsets, self._scores(additive, new)])
+            answers = np.hstack([answers, self._scores(teacher, new)])
+            self._learn(fit, X, offsets, answers, n_steps, random)
+            student = _with_member(additive, fit.member())
+            increases = self._increases(self._scores(student, test), wanted)
+            if increases.max() < _TOLERANCE:
+                break
+        student = _with_member(additive, self._with_trends(fit.member(), sample[:200]))
+        return self._with_totals(student, mixer.X), increases
+
+    def _with_totals(self, student: Ensemble, X: Floats) -> Ensemble:
+        """Return the student, under a log link with the teacher's totals on the rows X."""
+        if not student.has_log_link:
+            return student
+        own, wanted = (
+            each.predict(X, self.resources).sum(axis=0) + 1e-300 for each in (student, self.teacher)
+        )
+        return replace(student, intercept=student.intercept + np.log(wanted / own))
