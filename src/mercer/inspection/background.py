@@ -15,7 +15,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
-from mercer.tables.schema.frames import pandas_frame
+from mercer.tables.schema.frames import is_frame, named_rows, pandas_frame
 from mercer.tables.schema.schema import Schema
 
 _MIN_ROWS, _MAX_ROWS, _MAX_CELLS = 8, 256, 2**13
@@ -37,10 +37,12 @@ class FeatureGroup(NamedTuple):
 
 
 def feature_groups(schema: Schema) -> list[FeatureGroup]:
-    """Return a group for each column, and one for each learnt feature of a text."""
+    """Return a group for each column, but one for each feature of a text or a vector."""
     members: dict[tuple[int, int], list[int]] = {}
     for k, feature in enumerate(schema.features):
-        members.setdefault((feature.source, k if feature.role in _CONTINUOUS else -1), []).append(k)
+        is_vector = schema.columns and schema.columns[feature.source].kind == "vector"
+        is_alone = is_vector or feature.role in _CONTINUOUS
+        members.setdefault((feature.source, k if is_alone else -1), []).append(k)
     return [
         FeatureGroup(features, all(schema.features[k].role in _AVERAGEABLE for k in features))
         for features in members.values()
@@ -148,7 +150,7 @@ def raw_background_of(X: Any, weights: Floats) -> Any:
 
 def is_flat_list(X: Any) -> bool:
     """Say whether each row is one object, such as a document."""
-    return not (hasattr(X, "columns") or sparse.issparse(X)) and np.ndim(X[:1]) == 1
+    return not (is_frame(X) or named_rows(X) or sparse.issparse(X)) and np.ndim(X[:1]) == 1
 
 
 def raw_frame(X: Any) -> pd.DataFrame:

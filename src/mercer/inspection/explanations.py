@@ -29,6 +29,7 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.tables.imputation import averaged_logits
 from mercer.tables.preprocessor import Preprocessor
+from mercer.tables.schema.frames import is_frame, named_rows
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def _interactions(model: Model) -> list[AdditiveModel]:
             weights = model.coef[:, [position]]
             joint = (table for table in member.model.tables if len(table.binnings) > 1)
             if tables := tuple(replace(table, values=weights * table.values) for table in joint):
-                found.append(replace(member.model, tables=tables))
+                found.append(member.model.with_tables(tables))
         position += 1 + member.inverse_link.has_logarithms
     return found
 
@@ -244,8 +245,10 @@ class PipelineExplainer(Explainer):
 def _raw_rows(cells: pd.DataFrame, X: Any, numbers: Floats) -> Any:
     """Return the cells with these row numbers, as the kind of table that X is."""
     frame = with_cells_of(cells, numbers.astype(np.int64))
-    if hasattr(X, "columns"):
+    if is_frame(X):
         return frame
+    if named_rows(X):
+        return frame.to_dict("records")
     return frame.iloc[:, 0].tolist() if is_flat_list(X) else frame.to_numpy()
 
 
@@ -254,6 +257,6 @@ def cells_of(X: Any, names: list[Any]) -> pd.DataFrame:
     frame = raw_frame(X)
     if not names:
         return frame
-    if hasattr(X, "columns") and frame.columns.isin(names).any():
+    if (is_frame(X) or named_rows(X)) and frame.columns.isin(names).any():
         return frame.loc[:, ~frame.columns.duplicated()].reindex(columns=names)
     return frame.set_axis(names, axis=1)
