@@ -6,6 +6,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -132,6 +133,32 @@ def test_a_raw_table_is_explained_by_its_own_columns(price_model):
     assert_allclose(found.values[:, 1], (new["area"] - HOUSES["area"].mean()) / 10, atol=8)
     zones = HOUSES["zone"].map({"north": 0, "south": 40, "old town": 80})
     assert_allclose(found.values[:, 3], zones[:20] - zones.mean(), atol=8)
+
+
+def test_a_blank_cell_gets_what_the_rest_of_its_row_suggests():
+    X = np.random.default_rng(0).normal(size=(300, 2)) @ [[1, 1], [0, 0.2]]
+    new = [[1.5, np.nan], [1.5, 1.5]]
+    model = fixed(Ridge(alpha=1e-6)).fit(X, X @ [1, 10])
+    found = model.explain(new)
+    assert_allclose(totals(found), model.predict(new))
+    assert_allclose(found.values[0], found.values[1], rtol=0.1)
+    model = fixed(SVC(probability=True)).fit(X, X[:, 1] > 1.4)
+    assert_allclose(expit(totals(model.explain(new))), model.predict_proba(new)[:, 1])
+
+
+def test_a_text_and_a_vector_are_one_column_each_and_a_dict_is_a_row():
+    random = np.random.default_rng(0)
+    words, vectors = ["good", *"abcdefghij"], random.normal(size=(200, 3))
+    texts = [" ".join(random.choice(words, 4)) for _ in range(200)]
+    X = HOUSES[["area"]].assign(text=texts, vector=list(vectors))
+    is_good = X["text"].str.contains("good")
+    model = fixed(Ridge()).fit(X, pd.to_timedelta(100 + 20 * is_good + 5 * vectors[:, 1], "s"))
+    found = model.explain(X[:9].to_dict("records"))
+    assert found.feature_names == ["area", "text", "vector"]
+    assert_allclose(totals(found), model.predict(X[:9]) / np.timedelta64(1, "s"))
+    assert_allclose(found.values[:, 1], 20 * (is_good[:9] - is_good.mean()), atol=4)
+    assert_allclose(found.values[:, 2], 5 * (vectors[:9, 1] - vectors[:, 1].mean()), atol=1)
+    assert_allclose(model.explain(X.iloc[4].to_dict()).values[0], found.values[4])
 
 
 def test_values_do_not_depend_on_the_batch_or_on_saving(price_model, tmp_path):

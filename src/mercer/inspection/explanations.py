@@ -24,7 +24,7 @@ from mercer.model.kernel_model import KernelModel
 from mercer.model.linear_model import LinearModel
 from mercer.model.link import Link
 from mercer.model.model import Model
-from mercer.runtime.arrays import Array, Floats, Indices, Rows, dense
+from mercer.runtime.arrays import Array, Floats, Indices, Rows, dense, with_width
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.tables.imputation import averaged_logits
@@ -98,9 +98,13 @@ def _like(background: Rows, X: Rows) -> Rows:
     return sparse.csr_array(X) if sparse.issparse(background) else dense(X)
 
 
-def _adding_up(values: Floats, totals: Floats) -> Floats:
-    """Return the values, changed in proportion to their sizes so that rows have these totals."""
-    sizes = np.abs(values)
+def _adding_up(values: Floats, totals: Floats, is_blank: Floats) -> Floats:
+    """Return the values, changed so that the rows have these totals.
+
+    A row's blank cells, which were explained as if filled, share the change. Without any, it is
+    due to a linear model's bound or to rounding, and all values share it by their sizes.
+    """
+    sizes = np.where(is_blank.any(axis=1)[:, None, None], is_blank[..., None], np.abs(values))
     shares = sizes / sizes.sum(axis=1, keepdims=True).clip(np.finfo(float).tiny)
     return values + shares * (totals - values.sum(axis=1))[:, None]
 
@@ -180,29 +184,23 @@ class Explainer:
     def _cells(self, X: Any) -> pd.DataFrame:
         return cells_of(X, [column.name for column in self.preprocessor.schema.columns])
 
-    def _averaged_outputs(self, X: Any) -> Floats:
-        """Return the outputs of raw rows, averaged over their blanks as predictions are."""
+    def _predictions(self, X: Any) -> Floats:
+        """Return the outputs of raw rows, which are averaged over a blank cell's likely values."""
+        if is_regressor(self.estimator) or not self.estimator.link_.has_probabilities:
+            return self.preprocessor.answer(X, self._outputs)
+        return self.preprocessor.answer(
+            X, self._outputs, lambda draws, weights: averaged_logits(self._outputs(draws), weights)
+        )
 
-        def of_probabilities(draws: Floats, weights: Floats) -> Floats:
-            return averaged_logits(self._outputs(draws), weights)
-
-        has_logits = not is_regressor(self.estimator) and self.estimator.link_.has_probabilities
-        return self.preprocessor.answer(X, self._outputs, of_probabilities if has_logits else None)
-
-    def _with_blanks(self, values: Floats, totals: Floats, is_blank: Floats) -> Floats:
-        """Return the values with these totals. Blank columns get what their averaging changed."""
-        if self.preprocessor.steps is not None:  # The blanks are among the steps' outputs.
-            return _adding_up(values, totals)
-        shares = is_blank / is_blank.sum(axis=1, keepdims=True).clip(1)
-        return values + shares[:, :, None] * (totals - values.sum(axis=1))[:, None]
+    def _blanks(self, X: Any) -> Floats:
+        """Return a mask of the cells that ``_predictions`` averages over."""
+        return with_width(self.preprocessor.blank_cells(X), self.preprocessor.schema.n_inputs)
 
     def __call__(self, X: Any) -> Explanation:
-        rows = self.preprocessor.transform(X)
+        predictions, rows = self._predictions(X), self.preprocessor.transform(X, checks=False)
         values, outputs = self._values(X, rows)
         base = np.tile(outputs.mean(axis=0), (len(values), 1))
-        values = _adding_up(values, self._outputs(rows) - base)
-        if (is_blank := self.preprocessor.blank_cells(X)).any():
-            values = self._with_blanks(values, self._averaged_outputs(X) - base, is_blank)
+        values = _adding_up(values, predictions - base, self._blanks(X))
         cells = self._cells(X)
         is_named = cells.columns.tolist() != list(range(cells.shape[1]))
         names = [str(name) if is_named else f"x{name}" for name in cells.columns]
@@ -220,6 +218,9 @@ class PipelineExplainer(Explainer):
 
     def _cells(self, X: Any) -> pd.DataFrame:
         return cells_of(X, list(getattr(self.background, "columns", [])))
+
+    def _blanks(self, X: Any) -> Floats:
+        return self._cells(X).isna().to_numpy() & self.preprocessor.has_blanks(X)[:, None]
 
     def _values(self, X: Any, rows: Rows) -> tuple[Floats, Floats]:
         background, n_columns = self.background, self.background.shape[1]

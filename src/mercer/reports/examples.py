@@ -1,6 +1,7 @@
 """A few of the data's rows, each with the reasons for its prediction."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from sklearn.base import is_regressor
@@ -18,7 +19,7 @@ _LONGEST_CELL = 60
 _QUANTILES = {"A high": 0.98, "A middling": 0.5, "A low": 0.02}
 
 
-def _ranked(facts: ReportFacts, X: object) -> tuple[Floats, list[str]]:
+def _ranked(facts: ReportFacts, X: Any) -> tuple[Floats, list[str]]:
     """Return a number to rank each row by, and the words for what it is."""
     model, predictions = facts.model, facts.model.predict(X)
     if is_regressor(model):
