@@ -259,3 +259,10 @@ def test_a_list_of_prices_with_nested_columns_is_recalled(has_classes, tmp_path)
     one_member(model).fit_quietly(X[:350], y[:350])
     mercer.save(model, tmp_path / "model.mercer")
     assert mercer.load(tmp_path / "model.mercer").score(X[350:], y[350:]) > 0.99
+
+
+@pytest.mark.parametrize("name", ["classes_", "predict_proba", "decision_function"])
+def test_an_error_names_the_users_class(name):
+    with pytest.raises(AttributeError, match="MercerRegressor") as caught:
+        getattr(MercerRegressor(), name)
+    assert caught.value.__cause__ is None

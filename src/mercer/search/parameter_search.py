@@ -172,9 +172,7 @@ class ParameterSearch:
                 UserWarning(f"{len(failed)} candidates could not be fitted: {failed[0].error}")
             )
         if monitor.limit_reached:
-            found.append(
-                ConvergenceWarning(f"Tuned's search was cut short: {monitor.limit_reached}.")
-            )
+            found.append(ConvergenceWarning(f"The search was cut short: {monitor.limit_reached}."))
         return found
 
     def _winner(self, parameters: Parameters) -> Any:

@@ -55,6 +55,8 @@ class Calibrated(BaseEstimator, ABC):
     @property
     def classes_(self) -> Any:
         """A classifier's labels."""
+        if not is_classifier(self):
+            raise AttributeError(f"This {type(self).__name__} is a regressor, and has no classes_.")
         return self._fitted.classes_
 
     def predict(self, X: Any) -> Any:

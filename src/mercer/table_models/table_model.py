@@ -50,7 +50,12 @@ def _as_model(config: ReadingConfig, estimator: Any, preprocessor: Preprocessor)
 
 
 def _offers(method: str) -> Callable[["TableModel"], bool]:
-    return lambda model: bool(getattr(last_step(model._template), method))
+    def offers(model: "TableModel") -> bool:
+        final = last_step(model._template)
+        # Where the estimator's class has the method, its own error says how to turn it on.
+        return hasattr(type(final), method) and bool(getattr(final, method))
+
+    return offers
 
 
 class TableModel(Calibrated, Explainable):
