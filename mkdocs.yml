@@ -25,6 +25,7 @@ nav:
   - gaussian-processes.md
   - tuning.md
   - uncertainty.md
+  - explaining.md
   - reports.md
   - choosing.md
   - from-scikit-learn.md

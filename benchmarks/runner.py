@@ -16,6 +16,7 @@ from benchmarks.quality import ablation, accuracy, accuracy_suite, counts, tunin
 from benchmarks.quality.accuracy_data import REFERENCE_FILE
 from benchmarks.speed import (
     alphas,
+    explanations,
     fits,
     gaussian_process,
     grid_search,
@@ -36,6 +37,7 @@ TABLES = {
         "gaussian_process": gaussian_process.table,
         "quantiles": quantiles.table,
         "alphas": alphas.table,
+        "explanations": explanations.table,
     },
     "quality": tuning.TABLES | accuracy.TABLES | uncertainty.TABLES,
     "checks": {"checks": checks.table, "onnx_tables": onnx_tables.table},
