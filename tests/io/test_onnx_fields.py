@@ -31,7 +31,7 @@ KNOWN_FIELDS = {
     "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef classes "
     "class_weights link pair_rounds support_sizes choice posterior evidence held_out stacked "
     "stopped_early",
-    "Intervals": "errors weights is_symmetric noise far_scale bounds shape is_count",
+    "Intervals": "errors weights is_symmetric noise far_scale far_power bounds shape is_count",
     "KernelModel": "coef intercept kernel vectors support n_training_rows class_sizes normal",
     "KnownCategories": "columns owners lows slopes",
     "LengthScales": "length_scale",
@@ -46,7 +46,7 @@ KNOWN_FIELDS = {
     "NoiseScale": "power least variance additive",
     "NoiseShape": "knots medians lower_sides upper_sides zero_shares",
     "AdditiveNoise": "columns model",
-    "KernelVariance": "kernel alpha points floor factor",
+    "KernelVariance": "kernel alpha points bias_coef floor factor",
     "Preparation": "steps schema features targets lower_bounds exposure imputer",
     "Ranges": "columns lows highs slopes",
     "Reading": "lowest highest strengths has_logarithms",

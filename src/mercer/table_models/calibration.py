@@ -12,6 +12,7 @@ from sklearn.utils import check_consistent_length, column_or_1d
 
 from mercer.estimators.common.inputs import check_weights
 from mercer.estimators.ensemble import power_of
+from mercer.model.ensemble import Ensemble
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.runtime.cluster import connected, is_distributed
 from mercer.runtime.pairing import check_pairing
@@ -23,11 +24,11 @@ from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.reading import checked_targets
 from mercer.tables.schema.messages import listed
-from mercer.tables.wrapped import is_linear, take_rows
+from mercer.tables.wrapped import is_linear, kernel_of, take_rows
 from mercer.uncertainty import variance
-from mercer.uncertainty.bounds import BitPatterns, Ranges, time_features
+from mercer.uncertainty.bounds import BitPatterns, Ranges
 from mercer.uncertainty.conformal import Intervals, bounds_of
-from mercer.uncertainty.interval_fit import ValidatedRows, fit_intervals
+from mercer.uncertainty.interval_fit import Process, ValidatedRows, fit_intervals
 from mercer.uncertainty.neighbours import Neighbourhood, Novelty
 from mercer.uncertainty.new_values import CHANCE_DEVIATIONS, KnownCategories, WholeNumbers
 from mercer.uncertainty.variance import KernelVariance
@@ -120,10 +121,10 @@ def _validated_rows(dataset: Dataset, fit: ValidatedFit) -> tuple[Indices, Float
     return rows[kept], predictions.reshape(len(rows), -1)[kept]
 
 
-def _kernel_variance(
+def _process(
     dataset: Dataset, pipeline: TablePipeline, target: Floats, rows: Indices
-) -> tuple[KernelVariance, Floats] | None:
-    """Return a process of few independent rows, and the left-out variance at ``rows``."""
+) -> Process | None:
+    """Return a Gaussian process of the training rows, if they are few and independent."""
     dependence, estimator = dataset.dependence, pipeline.estimator_
     training = np.flatnonzero(dataset.weights)
     groups, firsts = np.unique(dependence.groups[training], return_index=True)
@@ -133,10 +134,13 @@ def _kernel_variance(
     points = estimator.model_.embedding(X)
     if points is None or sparse.issparse(points):
         return None
-    alpha = getattr(estimator, "alpha", None)
-    ridge = float(alpha) if is_linear(estimator) and isinstance(alpha, Real) else None
-    process, variances = KernelVariance.fit(points, target[training[firsts]], ridge)
-    return process, variances[groups.searchsorted(dependence.groups[rows])]
+    alpha, target = getattr(estimator, "alpha", None), target[training[firsts]]
+    if is_linear(estimator) and isinstance(alpha, Real):
+        process = KernelVariance.of_ridge(points, target, float(alpha))
+    else:
+        process = KernelVariance.likeliest(points, target)
+    own = groups.searchsorted(dependence.groups[rows])
+    return Process(process, *(each[own] for each in process.left_out(target)))
 
 
 def _bounds(dataset: Dataset, target: Floats, lower_bound: float) -> tuple[float, float]:
@@ -154,9 +158,8 @@ def intervals_of(
     neighbourhood, novelty = neighbourhood_of(dataset, pipeline, rows)
     estimator, preprocessor = pipeline.estimator_, pipeline.preprocessor_
     dependence = dataset.dependence.subset(rows)
-    is_usable = np.full(novelty.rows.shape[1], novelty.points is not None)
-    if dependence.times is not None and not sparse.issparse(novelty.rows):
-        is_usable &= ~time_features(novelty.rows, dependence.times)
+    # In a series, the columns would only tell which weeks happened to go badly.
+    has_columns = novelty.points is not None and dependence.times is None
     has_log_link = getattr(estimator.model_, "has_log_link", False)
     validated = ValidatedRows(
         novelty,
@@ -164,8 +167,9 @@ def intervals_of(
         dependence=dependence,
         is_held_out=np.isin(rows, fit.held_out_rows),
         n_levels=np.array([feature.n_levels for feature in preprocessor.schema.features]),
-        noise_features=np.flatnonzero(is_usable),
+        noise_features=np.arange(novelty.rows.shape[1] * has_columns),
         power=power_of(estimator.loss, estimator.power) if has_log_link else 0.0,
+        levels_off=isinstance(estimator.model_, Ensemble) or kernel_of(estimator).decays,
     )
     # A model of several quantiles has that many predictions of one target.
     targets = np.broadcast_to(dataset.targets, (len(dataset.y), predictions.shape[1]))
@@ -174,7 +178,7 @@ def intervals_of(
     found = []
     for column, target, lower_bound in zip(predictions.T, targets.T, lower_bounds, strict=True):
         bounds = _bounds(dataset, target, float(lower_bound))
-        process = _kernel_variance(dataset, pipeline, target, rows)
+        process = _process(dataset, pipeline, target, rows)
         found.append(fit_intervals(validated, column, target[rows], bounds, process, resources))
     return neighbourhood, found
 

@@ -266,7 +266,7 @@ class Preprocessor:
 
     def has_blanks(self, X: Any) -> Floats:
         """Return True for each raw row with a blank where training had none."""
-        return self.blank_cells(X).any(axis=1)
+        return self.blank_cells(X).sum(axis=1) > 0
 
     def _encoded(self, X: Any) -> Rows:
         return X if self.steps is None else self.schema.encode(self.steps.transform(X), False)

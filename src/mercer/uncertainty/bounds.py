@@ -34,7 +34,7 @@ def upper_bound(values: Floats, share: float) -> float:
     return float(values.max() - _mean_excess(np.unique(values)) * np.log(expected))
 
 
-def time_features(X: Floats, times: Indices) -> Floats:
+def _time_features(X: Floats, times: Indices) -> Floats:
     """Return a mask of the time features, whose range later rows are bound to leave."""
     ranks = rankdata(np.column_stack([times, X]), axis=0)
     ranks -= ranks.mean(axis=0)
@@ -103,7 +103,7 @@ class Ranges:
         slopes = np.sqrt(shares[columns]) / X[:, columns].std(axis=0)
         if times is not None:
             # Later rows leave a time feature's range, and the validation vouches for some way.
-            is_time = time_features(X, times)[columns]
+            is_time = _time_features(X, times)[columns]
             margins = is_time * _VALIDATED_HORIZON * (highs - lows)
             lows, highs = lows - margins, highs + margins
             slopes[is_time] *= _DRIFT_SHARE

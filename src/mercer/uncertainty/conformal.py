@@ -68,6 +68,11 @@ def drift(errors: Floats, periods: Indices) -> float:
     return max(typical(periods == period) for period in np.unique(periods)) / overall
 
 
+def far_growth(novelty_scores: Floats, power: float) -> Floats:
+    """Return the scores where they are small, and a multiple of this power where they are large."""
+    return ((1 + novelty_scores) ** power - 1) / power
+
+
 def bounds_of(target: Floats) -> tuple[float, float]:
     """Return the limits that the target's quantiles keep within, which may be infinite."""
     ends, is_bound = ends_and_bounds(target, max_chance_ties=10)
@@ -79,7 +84,7 @@ def bounds_of(target: Floats) -> tuple[float, float]:
 class Intervals:
     """For one target: quantile(x) = prediction(x) + scale(x) shape(a quantile of ``errors``).
 
-    scale(x) = the noise's size, or 1 without one, + far_scale times x's novelty score.
+    scale(x) = the noise's size, or 1 without one, + far_scale times the ``far_growth`` of x.
     """
 
     errors: Floats
@@ -90,11 +95,12 @@ class Intervals:
     """Whether to ignore the errors' signs, which few rows or a past period show poorly."""
     noise: NoiseScale | KernelNoise | None
     far_scale: float
-    """At a novelty score of 1, this makes the errors as large as the target's own spread."""
+    """At a novelty score of 1, this makes the errors about as large as the target's spread."""
+    far_power: float
     bounds: tuple[float, float]
     """Quantiles keep within these, unless the prediction itself does not."""
-    shape: NoiseShape | None = None
-    is_count: bool = False
+    shape: NoiseShape | None
+    is_count: bool
     """Whether the quantiles are whole numbers."""
 
     def with_errors(self, errors: Floats, weights: Floats) -> "Intervals":
@@ -138,7 +144,7 @@ class Intervals:
     def scales(self, novelty: Novelty, predictions: Floats, resources: Resources) -> Floats:
         """Return each row's multiplier of the errors, of shape (n_rows,)."""
         sizes = 1.0 if self.noise is None else self.noise.sizes(novelty, predictions, resources)
-        return sizes + self.far_scale * novelty.scores
+        return sizes + self.far_scale * far_growth(novelty.scores, self.far_power)
 
     def offset(self, level: float) -> float:
         """Return the errors' quantile, rounded outward. It is infinite if they are too few."""

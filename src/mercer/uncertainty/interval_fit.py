@@ -1,6 +1,7 @@
 """Fits one target's intervals: the errors' scale, then their shape, then their quantiles."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.resources import Resources
 from mercer.solvers.folds import N_FOLDS
 from mercer.tables.dependence import Dependence
-from mercer.uncertainty.conformal import Intervals, drift
+from mercer.uncertainty.conformal import Intervals, drift, far_growth
 from mercer.uncertainty.neighbours import Novelty
 from mercer.uncertainty.noise import AdditiveNoise, NoiseScale, NoiseShape
 from mercer.uncertainty.variance import KernelVariance
@@ -19,6 +20,8 @@ _MIN_SIGNED_ROWS = 100
 _MIN_MEAN = 1e-6
 """Under a log link, as a share of the mean prediction."""
 _MANY_ZEROS = 0.05
+_MIN_VARIATION = 30
+"""Of the predictions, over the move that leaving out one row makes."""
 
 
 @dataclass(frozen=True)
@@ -36,13 +39,31 @@ class ValidatedRows:
     """Those that the size of the errors may depend on."""
     power: float
     """The Tweedie power of a likelihood with a log link, and otherwise 0."""
+    levels_off: bool
+    """Whether predictions stay bounded far from the data, so that their errors grow slowly."""
+
+
+class Process(NamedTuple):
+    """A Gaussian process, with its left-out variance and error at each validated row."""
+
+    variance: KernelVariance
+    variances: Floats
+    errors: Floats
+
+
+def _as_feature(predictions: Floats, residuals: Floats) -> Floats:
+    """Return the predictions, or zeros if they hardly vary.
+
+    Leaving a row out moves their mean away from its target, so their order would give it away.
+    """
+    return predictions * (predictions.std() > _MIN_VARIATION * residuals.std() / len(residuals))
 
 
 def _scale(
     rows: ValidatedRows,
     predictions: Floats,
     residuals: Floats,
-    process: tuple[KernelVariance, Floats] | None,
+    process: Process | None,
     resources: Resources,
 ) -> tuple[NoiseScale, Floats]:
     """Return the model of the errors' sizes, and what it gives for each row when fitted without."""
@@ -50,7 +71,7 @@ def _scale(
     scale = NoiseScale(rows.power / 2, _MIN_MEAN * float(np.abs(predictions).mean()) or 1.0)
     sizes = scale.sizes(novelty, predictions, resources)
     if process is not None:
-        variance, factors = process[0].with_floor(process[1], residuals / sizes)
+        variance, factors = process.variance.scaled(process.variances, residuals / sizes)
         scale, sizes = replace(scale, variance=variance), sizes * factors
     folds = dependence.fold_numbers()
     n_distinct = len(residuals) if dependence.has_groups else dependence.groups.max() + 1
@@ -61,7 +82,7 @@ def _scale(
         novelty = novelty._replace(distances=np.zeros(len(sizes)))
     additive, factors = AdditiveNoise.fit(
         novelty,
-        predictions,
+        _as_feature(predictions, residuals),
         np.abs(residuals) / sizes,
         rows.n_levels,
         rows.noise_features,
@@ -87,15 +108,19 @@ def fit_intervals(
     predictions: Floats,
     target: Floats,
     bounds: tuple[float, float],
-    process: tuple[KernelVariance, Floats] | None,
+    process: Process | None,
     resources: Resources,
 ) -> Intervals:
-    """Return one target's intervals. ``process`` comes with each row's left-out variance."""
+    """Return one target's intervals."""
     residuals, is_series = target - predictions, rows.dependence.times is not None
+    if process is not None and process.variance.bias_coef.any():
+        # A search has favoured the model's own errors, but not those of the process.
+        residuals = max(residuals, process.errors, key=lambda errors: np.abs(errors).mean())
     scale, sizes = _scale(rows, predictions, residuals, process, resources)
     typical = np.abs(residuals / sizes).mean()
     far_scale = float(np.abs(target - target.mean()).mean() / typical) if typical else 0.0
-    errors = residuals / (sizes + far_scale * rows.novelty.scores)
+    far_power = 0.5 if rows.levels_off else 1.0
+    errors = residuals / (sizes + far_scale * far_growth(rows.novelty.scores, far_power))
     errors = np.where(rows.is_held_out, errors, errors * _optimism(errors, rows.is_held_out))
 
     is_zero = (target == 0) & (bounds[0] == 0)
@@ -105,8 +130,11 @@ def fit_intervals(
     if is_series:
         errors *= drift(errors, rows.dependence.fold_numbers())
     elif not is_symmetric:
-        shape = NoiseShape.fit(predictions, errors, is_zero & bool(rows.power or is_count))
+        feature = _as_feature(predictions, residuals)
+        shape = NoiseShape.fit(feature, errors, is_zero & bool(rows.power or is_count))
     if shape is not None:
         errors = shape.standardised(predictions, errors)
-    unranked = Intervals(errors, errors, is_symmetric, scale, far_scale, bounds, shape, is_count)
+    unranked = Intervals(
+        errors, errors, is_symmetric, scale, far_scale, far_power, bounds, shape, is_count
+    )
     return unranked.with_errors(errors, rows.weights)

@@ -125,16 +125,17 @@ def _kernel_noise_sizes(
 
 
 def _process_sizes(graph: Graph, variance: KernelVariance, points: str) -> str:
-    whitening = graph.constant(variance.whitening)
-    whitened = kernel_sums(graph, variance.kernel, points, variance.points, whitening)
-    whitened = graph("Add", whitened, variance.constant * variance.whitening.sum(axis=0))
-    explained = graph("ReduceSum", graph("Mul", whitened, whitened), [1])
+    coef = np.column_stack([variance.bias_coef, variance.whitening])
+    sums = kernel_sums(graph, variance.kernel, points, variance.points, graph.constant(coef))
+    sums = graph("Add", sums, variance.constant * coef.sum(axis=0))
+    signs = np.append(1.0, -np.ones(len(coef)))
+    variances = graph("MatMul", graph("Mul", sums, sums), signs[:, None])
     diagonal: str | float = 1.0
     if variance.kernel.is_linear:
         diagonal = graph("ReduceSum", graph("Mul", points, points), [1])
-    left = graph("Sub", graph("Add", diagonal, variance.constant), explained)
-    least = variance.floor + variance.factor * variance.alpha
-    return graph("Sqrt", graph.affine(graph("Max", left, 0.0), variance.factor, least))
+    variances = graph("Sum", variances, diagonal, variance.constant + variance.alpha)
+    variances = graph("Max", variances, float(variance.alpha))
+    return graph("Sqrt", graph.affine(variances, variance.factor, variance.floor))
 
 
 def _noise_sizes(graph: Graph, noise: NoiseScale, novelty: _NoveltyNodes, predictions: str) -> str:
@@ -164,7 +165,9 @@ def _quantiles(
         sizes = _kernel_noise_sizes(graph, intervals.noise, novelty, predictions)
     elif intervals.noise is not None:
         sizes = _noise_sizes(graph, intervals.noise, novelty, predictions)
-    scales = graph("Add", sizes, graph("Mul", novelty.scores, intervals.far_scale))
+    grown = graph("Pow", graph("Add", novelty.scores, 1.0), float(intervals.far_power))
+    far = graph("Mul", graph("Sub", grown, 1.0), intervals.far_scale / intervals.far_power)
+    scales = graph("Add", sizes, far)
     shape, offsets = intervals.shape, np.array([intervals.offset(level) for level in levels])
     errors = offsets if shape is None else _shaped(graph, shape, predictions, offsets)
     ends = graph("Add", predictions, graph("Mul", scales, errors))

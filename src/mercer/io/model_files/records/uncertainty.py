@@ -37,6 +37,7 @@ def _are_weighted(values: Floats, weightings: Floats) -> bool:
 
 def _check_intervals(intervals: Intervals) -> None:
     need(_are_weighted(intervals.errors, intervals.weights), "intervals")
+    need(intervals.far_power > 0, "intervals")
 
 
 def _check_additive_noise(noise: AdditiveNoise) -> None:
@@ -52,6 +53,7 @@ def _check_shape(shape: NoiseShape) -> None:
 
 def _check_variance(variance: KernelVariance) -> None:
     need(variance.points.ndim == 2 and variance.points.size and variance.alpha > 0, "intervals")
+    need(variance.bias_coef.shape == variance.points.shape[:1], "intervals")
 
 
 def _check_sets(sets: PredictionSets) -> None:
@@ -126,8 +128,12 @@ def _with_one_weighting(old: Stored) -> Stored:
     return Stored(old.name, old.fields | {"weights": old.fields["weights"][None]})
 
 
+def _intervals_from_format_2(old: Stored) -> Stored:
+    return changed({"far_power": 1.0, "shape": None, "is_count": False})(_with_one_weighting(old))
+
+
 FROM_FORMAT_2: dict[str, Upgrade] = {
-    "Intervals": lambda old: changed({"shape": None, "is_count": False})(_with_one_weighting(old)),
+    "Intervals": _intervals_from_format_2,
     "PredictionSets": _with_one_weighting,
     "Neighbourhood": changed(added={"distance_map": (1.0, 0.0)}),
 }
