@@ -10,6 +10,7 @@ from scipy import linalg, sparse
 from mercer.formulations.formulation import Fit, Formulation, Settings
 from mercer.formulations.kernel_setup import kernel_model
 from mercer.formulations.least_squares import LeastSquares
+from mercer.formulations.target_advice import variance_advice
 from mercer.formulations.training import TrainingSet
 from mercer.kernels.derivatives import Family
 from mercer.kernels.grams.operators import canonical
@@ -74,6 +75,8 @@ class GaussianProcess(Formulation):
         is_searched = self.optimiser is not None and len(best.theta) > 0
         if is_searched:
             best = self._search(best, random, settings.tol, monitor)
+            variance = best.factor.matrix.gram.diagonal.mean() + sample.noise.mean()
+            training.advice.extend(variance_advice(y, float(variance)))
         stop_reason = monitor.limit_reached if is_searched else ""
         if n_centres < n_rows:
             whole = replace(whole, noise=noise + jitter)

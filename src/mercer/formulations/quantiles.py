@@ -6,6 +6,7 @@ from mercer.formulations.formulation import Fit, Settings, TargetFormulation
 from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.support_vectors import SupportVectors
+from mercer.formulations.target_advice import penalty_advice
 from mercer.formulations.training import TrainingSet
 from mercer.model.kernel_model import KernelModel
 from mercer.solvers.piecewise_losses import PiecewiseLoss
@@ -39,7 +40,9 @@ class Quantiles(TargetFormulation):
                 f"Several quantiles need one target, but y has {len(training.y)} columns. "
                 "Fit a model for each."
             )
-        return super().fit(training, settings)
+        fit = super().fit(training, settings)
+        training.advice += penalty_advice(training, fit.model, self.C)
+        return fit
 
     def solve_primal(
         self, fitter: PrimalFitter, settings: Settings, guess: Solution | None

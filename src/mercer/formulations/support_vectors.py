@@ -7,6 +7,7 @@ import numpy as np
 from mercer.formulations.formulation import Fit, Settings, TargetFormulation
 from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.target_advice import penalty_advice
 from mercer.formulations.training import TrainingSet
 from mercer.kernels.grams.gram import ShiftedGram
 from mercer.runtime.arrays import Floats, Indices, scatter
@@ -53,6 +54,11 @@ class SupportVectors(TargetFormulation):
     C: float
 
     products_per_fit = 3
+
+    def fit(self, training: TrainingSet, settings: Settings) -> Fit:
+        fit = super().fit(training, settings)
+        training.advice += [] if training.advice else penalty_advice(training, fit.model, self.C)
+        return fit
 
     def solve_primal(
         self, fitter: PrimalFitter, settings: Settings, guess: Solution | None
