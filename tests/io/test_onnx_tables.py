@@ -91,6 +91,20 @@ def test_every_kind_of_column(estimator, exported):
     check(exported(model.best_estimator_), model, new_rows()[:1])
 
 
+@pytest.mark.parametrize(
+    ("labels", "no_label"), [(["no", "yes"], ""), ([0, 1], -(2**63)), ([0.0, 1.0], np.nan)]
+)
+def test_a_blank_where_training_had_none_gets_no_label(labels, no_label, exported):
+    frame = houses()
+    X, y = frame[["area", "zone"]].ffill(), np.array(labels)[(frame["price"] > 200).astype(int)]
+    model = Tuned(SVC(probability=True), {"C": [1]}).fit(X, y)
+    new = X[:4].assign(area=[np.nan, 90, 90, 90], zone=[X["zone"][0], None, " N/A", "unseen"])
+    session = exported(model)
+    found, probabilities = session.run(["prediction", "probabilities"], feed(session, new))
+    assert_array_equal(found, [no_label] * 3 + [model.predict(new)[3]])
+    assert_array_equal(np.isnan(probabilities).all(axis=1), [True, True, True, False])
+
+
 def with_streets(X):
     """Add a category with enough levels for a target encoding."""
     return X.assign(street=[f"street {row % 36}" for row in range(len(X))])

@@ -188,7 +188,7 @@ def _score_section(summary: dict[str, Any]) -> Section:
         guess = "the commonest class" if "classes" in summary else "a constant"
         rows.insert(0, ["", "model", f"baseline ({guess})"])
     how = f", on {summary['validation']}" if summary["validation"] else ""
-    return f"Cross-validated score{how}", rows
+    return f"Validation score{how}", rows
 
 
 def sections(summary: dict[str, Any]) -> list[Section]:

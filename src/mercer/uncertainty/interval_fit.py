@@ -131,7 +131,7 @@ def fit_intervals(
         errors *= drift(errors, rows.dependence.fold_numbers())
     elif not is_symmetric:
         feature = _as_feature(predictions, residuals)
-        shape = NoiseShape.fit(feature, errors, is_zero & bool(rows.power or is_count))
+        shape = NoiseShape.fit(feature, errors, is_zero & (rows.power > 0 and not is_count))
     if shape is not None:
         errors = shape.standardised(predictions, errors)
     unranked = Intervals(

@@ -125,7 +125,7 @@ class NoiseShape:
     upper_sides: Floats
     """From the median to the 5% and the 95% quantiles."""
     zero_shares: Floats
-    """How many of the targets are 0, or else zeros if that is no special value."""
+    """The share of an amount that is exactly 0, under a log link. Otherwise zeros."""
 
     @classmethod
     def fit(cls, predictions: Floats, errors: Floats, is_zero: Floats) -> "NoiseShape | None":

@@ -61,8 +61,8 @@ class KernelVariance:
         """
         alphas = _ALPHAS * total_variance(points)
         own = cls(Linear(), max(alpha, float(alphas[0])), points, np.zeros(len(points)))
-        # The prior is about uniform in the noise's share of the target's deviation.
-        log_prior = np.log(np.sqrt(_ALPHAS) / (1 + _ALPHAS) ** 1.5)
+        # The prior is uniform in the noise's share of the target's variance.
+        log_prior = np.log(_ALPHAS / (1 + _ALPHAS) ** 2)
         posterior = softmax(_log_evidence(own._cross(points), target, alphas) + log_prior)
         process = replace(own, alpha=max(own.alpha, float(posterior @ alphas)))
         coef = process._coef(target)
