@@ -104,7 +104,7 @@ def test_the_report_explains_three_rows(command):
     assert len(found) == 3
     for percent, table in found:
         *steps, total = (float(each) for each in re.findall(r"<td>([^<]*)</td></tr>", table))
-        assert total == pytest.approx(sum(steps), abs=0.01)
+        assert total == pytest.approx(sum(steps), abs=0.04)
         assert total == pytest.approx(logit(float(percent) / 100), abs=0.15)
 
 

@@ -104,7 +104,8 @@ def _adding_up(values: Floats, totals: Floats, is_blank: Floats) -> Floats:
     A row's blank cells, which were explained as if filled, share the change. Without any, it is
     due to a linear model's bound or to rounding, and all values share it by their sizes.
     """
-    sizes = np.where(is_blank.any(axis=1)[:, None, None], is_blank[..., None], np.abs(values))
+    is_blank = is_blank[..., None]
+    sizes = np.where(is_blank.any(axis=1, keepdims=True), is_blank, np.abs(values))
     shares = sizes / sizes.sum(axis=1, keepdims=True).clip(np.finfo(float).tiny)
     return values + shares * (totals - values.sum(axis=1))[:, None]
 

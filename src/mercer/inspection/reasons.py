@@ -47,8 +47,8 @@ def _of_batch(model: Any, X: Any, count: int) -> list[Reasons]:
         strongest = np.take_along_axis(each, columns, axis=1)
         cells = np.frompyfunc(_text, 1, 1)(np.take_along_axis(found.data, columns, axis=1))
         names, is_reason = np.array(found.feature_names, object)[columns], strongest != 0
-        texts = (np.where(is_reason, each, "") for each in (names, cells))
-        reasons.append(Reasons(base, *texts, np.where(is_reason, strongest, np.nan)))
+        names, cells = np.where(is_reason, [names, cells], "")
+        reasons.append(Reasons(base, names, cells, np.where(is_reason, strongest, np.nan)))
     return reasons
 
 
