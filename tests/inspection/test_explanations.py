@@ -1,8 +1,6 @@
 """Shapley values, against their definition."""
 
-import math
 import pickle
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit, softmax
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, PolynomialFeatures
 
 import mercer
+from benchmarks.speed.explanations import enumerated
 from mercer import (
     LSSVC,
     SVC,
@@ -51,16 +51,7 @@ def totals(found):
 
 
 def by_enumeration(predict, X, background):
-    """Shapley's formula, over all sets of columns. The result has shape (n_rows, n_columns)."""
-    n_columns, values = X.shape[1], np.zeros(X.shape)
-    for is_own in map(np.array, product([False, True], repeat=n_columns)):
-        hybrids = np.where(is_own, X[:, None], background).reshape(-1, n_columns)
-        worth = predict(hybrids).reshape(len(X), -1).mean(axis=1)
-        for column, is_member in enumerate(is_own.tolist()):
-            others = is_own.sum() - is_member
-            orders = math.factorial(others) * math.factorial(n_columns - 1 - others)
-            values[:, column] += (1 if is_member else -1) * worth * orders
-    return values / math.factorial(n_columns)
+    return enumerated(predict, X, background, sources=np.arange(X.shape[1]))
 
 
 def interacting(n_rows, seed=0):
@@ -262,12 +253,24 @@ def test_a_pipeline_is_explained_by_the_columns_that_it_takes():
     assert_allclose(model.explain(HOUSES[3:4]).values[0], found.values[3], atol=1e-9)
 
 
-def test_a_pipeline_of_documents_has_one_column():
-    texts = [f"{'good' if k % 2 else 'bad'} film {k % 7}" for k in range(40)]
-    model = fixed(make_pipeline(TfidfVectorizer(), LogisticRegression())).fit(texts, [0, 1] * 20)
-    found = model.explain(texts[:2])
-    assert found.values.shape == (2, 1)
-    assert_allclose(totals(found), model.decision_function(texts[:2]))
+TEXTS = [f"{'good' if k % 2 else 'very bad'} film {k % 7}" for k in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("step", "X"),
+    [
+        (TfidfVectorizer(), TEXTS),
+        (TfidfVectorizer(), pd.Series(TEXTS)),
+        (DictVectorizer(), [dict.fromkeys(text.split(), 1) for text in TEXTS]),
+        (FunctionTransformer(lambda X: X.mean(axis=1)), np.indices((40, 3, 2))[0] % 2),
+    ],
+    ids=["texts", "series", "dicts", "images"],
+)
+def test_a_pipelines_rows_that_are_objects_are_one_column(step, X):
+    model = fixed(make_pipeline(step, LogisticRegression())).fit(X, [0, 1] * 20)
+    found, scores = model.explain(X[:1]), model.decision_function(X)
+    assert_allclose(found.values, [[scores[0] - scores.mean()]], rtol=0.05)
+    assert_allclose(totals(found), scores[0])
 
 
 @pytest.mark.parametrize(

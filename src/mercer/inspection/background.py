@@ -18,6 +18,8 @@ from mercer.runtime.arrays import Floats, Indices, Rows, dense
 from mercer.tables.schema.frames import is_frame, named_rows, pandas_frame
 from mercer.tables.schema.schema import Schema
 
+WHOLE_ROW = "row"
+"""The name of the one column of rows such as documents."""
 _MIN_ROWS, _MAX_ROWS, _MAX_CELLS = 8, 256, 2**13
 _MIN_STRATUM = 4
 _N_NEIGHBOURS, _MAX_POOL = 8, 2000
@@ -136,7 +138,10 @@ def raw_background_of(X: Any, weights: Floats) -> Any:
     """Return the background of raw rows, for a Pipeline's steps: a frame of recombined cells."""
     if sparse.issparse(X):
         return background_of(X, weights, Schema(X.shape[1]))
-    frame = raw_frame(X)
+    if not _has_columns(X):
+        rows = _summaries(np.arange(len(weights)), weights, _MAX_ROWS, is_averaged=False)
+        return whole_rows(X).iloc[rows]
+    frame = pandas_frame(X)
     # Any cell may be a category to the steps, so none is averaged.
     orders = [
         (cells if cells.dtype.kind in "biufmM" else cells.astype(str)).rank(na_option="top")
@@ -148,16 +153,19 @@ def raw_background_of(X: Any, weights: Floats) -> Any:
     return with_cells_of(frame, (keys[:, None] == wanted).argmax(axis=0))
 
 
-def is_flat_list(X: Any) -> bool:
-    """Say whether each row is one object, such as a document."""
-    return not (is_frame(X) or named_rows(X) or sparse.issparse(X)) and np.ndim(X[:1]) == 1
+def _has_columns(X: Any) -> bool:
+    """Say whether raw rows form a table, and are not documents, images or other objects."""
+    if is_frame(X) or hasattr(X, "ndim"):
+        return is_frame(X) or X.ndim == 2
+    if named_rows(X):
+        return len(set(map(frozenset, map(dict, X)))) == 1
+    are_lists = all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) == 1 for row in X)
+    return are_lists and len(set(map(len, X))) == 1
 
 
-def raw_frame(X: Any) -> pd.DataFrame:
-    """Return raw rows as a frame. A flat list is one column."""
-    if is_flat_list(X):
-        return pd.DataFrame({0: list(X)})
-    return pandas_frame(dense(X) if sparse.issparse(X) else X)
+def whole_rows(X: Any) -> pd.DataFrame:
+    """Return rows that have no columns as the cells of one."""
+    return pd.DataFrame({WHOLE_ROW: np.fromiter(X, object)})
 
 
 def with_cells_of(frame: pd.DataFrame, rows: Indices) -> pd.DataFrame:

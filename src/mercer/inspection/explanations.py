@@ -11,10 +11,10 @@ from scipy import sparse
 from sklearn.base import is_regressor
 
 from mercer.inspection.background import (
+    WHOLE_ROW,
     FeatureGroup,
     feature_groups,
-    is_flat_list,
-    raw_frame,
+    whole_rows,
     with_cells_of,
 )
 from mercer.inspection.shapley import SampledValues, additive_values, membership
@@ -29,7 +29,7 @@ from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.tables.imputation import averaged_logits
 from mercer.tables.preprocessor import Preprocessor
-from mercer.tables.schema.frames import is_frame, named_rows
+from mercer.tables.schema.frames import is_frame, named_rows, pandas_frame
 
 
 @dataclass(frozen=True)
@@ -183,7 +183,7 @@ class Explainer:
         return values, self._background_outputs
 
     def _cells(self, X: Any) -> pd.DataFrame:
-        return cells_of(X, [column.name for column in self.preprocessor.schema.columns])
+        return _cells_of(X, [column.name for column in self.preprocessor.schema.columns])
 
     def _predictions(self, X: Any) -> Floats:
         """Return the outputs of raw rows, which are averaged over a blank cell's likely values."""
@@ -218,7 +218,8 @@ class PipelineExplainer(Explainer):
     """Explains by the columns that a Pipeline's steps take. Its background is raw rows."""
 
     def _cells(self, X: Any) -> pd.DataFrame:
-        return cells_of(X, list(getattr(self.background, "columns", [])))
+        names = list(getattr(self.background, "columns", []))
+        return whole_rows(X) if names == [WHOLE_ROW] and not is_frame(X) else _cells_of(X, names)
 
     def _blanks(self, X: Any) -> Floats:
         return self._cells(X).isna().to_numpy() & self.preprocessor.has_blanks(X)[:, None]
@@ -249,14 +250,16 @@ def _raw_rows(cells: pd.DataFrame, X: Any, numbers: Floats) -> Any:
     frame = with_cells_of(cells, numbers.astype(np.int64))
     if is_frame(X):
         return frame
-    if named_rows(X):
-        return frame.to_dict("records")
-    return frame.iloc[:, 0].tolist() if is_flat_list(X) else frame.to_numpy()
+    if list(frame) != [WHOLE_ROW]:
+        return frame.to_dict("records") if named_rows(X) else frame.to_numpy()
+    if isinstance(X, np.ndarray):
+        return np.array(frame[WHOLE_ROW].tolist(), X.dtype)
+    return frame[WHOLE_ROW] if isinstance(X, pd.Series) else frame[WHOLE_ROW].tolist()
 
 
-def cells_of(X: Any, names: list[Any]) -> pd.DataFrame:
+def _cells_of(X: Any, names: list[Any]) -> pd.DataFrame:
     """Return X with the named columns, if there are names. One that X lacks is empty."""
-    frame = raw_frame(X)
+    frame = pandas_frame(dense(X) if sparse.issparse(X) else X)
     if not names:
         return frame
     if (is_frame(X) or named_rows(X)) and frame.columns.isin(names).any():
