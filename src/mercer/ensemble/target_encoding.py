@@ -4,9 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mercer.ensemble.additive import AdditiveFit
-from mercer.ensemble.additive_terms import BinnedTerms
-from mercer.ensemble.likelihoods import Gaussian
 from mercer.formulations.training import ColumnTypes, TrainingSet
 from mercer.kernel_learning.segments import MAX_LEVELS
 from mercer.model.ensemble import TargetEncoding
@@ -32,14 +29,6 @@ def _shrunk_means(codes: Indices, n_codes: int, target: Floats, weights: Floats)
     between = (explained - n_seen * within) / totals.sum()
     strength = np.clip(within / max(between, 1e-300), 0.1, 100)
     return overall + sums / (totals + strength)
-
-
-def _residuals(training: TrainingSet, weights: Floats) -> Floats:
-    """Return the targets less an additive model of the other columns, which would be noise here."""
-    others = np.flatnonzero(training.column_types.n_levels <= MAX_LEVELS).tolist()
-    fit = AdditiveFit(training, Gaussian(), BinnedTerms(training), weights)
-    fit.learn(others, paired=(), seconds=training.monitor.seconds_left / 10)
-    return training.y - fit.scores + fit.scores.mean(axis=1, keepdims=True)
 
 
 def _recurs(codes: Floats, folds: Indices) -> bool:
@@ -70,7 +59,7 @@ def with_target_encodings(
     n_targets = max(_MIN_TARGETS, _MAX_MEANS // len(columns))
     strongest = np.argsort(-training.y.var(axis=1), kind="stable")[:n_targets]
     encodings, added = [], []
-    for target in _residuals(replace(training, y=training.y[strongest]), weights):
+    for target in training.y[strongest]:
         for column in columns:
             n_codes = types.n_levels[column] + 1
             codes = training.X[:, column].astype(np.int64) % n_codes
