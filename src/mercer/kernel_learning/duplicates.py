@@ -15,6 +15,7 @@ _MIN_SHARE_OF_GRID = 0.3
 # Where targets vary, chance gives more than this many to each point of so full a grid.
 _MAX_TARGETS_IN_LOOKUP = 1.1
 _MIN_DRAWS = 3
+_N_COMMON = 100
 
 
 def codes_of(values: Any) -> Indices:
@@ -78,13 +79,26 @@ def _look_drawn(counts: Indices) -> bool:
     return bool(counts.mean() >= _MIN_DRAWS and counts.var() >= counts.mean() / 4)
 
 
+def _targets_vary(features: Indices, firsts: Indices, targets: Floats) -> bool:
+    """Say whether equal rows differ in target at least half as often as unrelated rows would.
+
+    ``firsts`` has one row for each combination of features and targets.
+    """
+    shares = np.sort(np.bincount(codes_of(row_hashes(targets))))[-_N_COMMON:] / len(targets)
+    sizes, counts = np.unique(np.bincount(features), return_counts=True)
+    chances = 1 - (shares ** sizes[:, None]).sum(axis=1)
+    n_varied = np.count_nonzero(np.bincount(features[firsts]) > 1)
+    return bool(n_varied >= max(_MIN_DRAWS, counts @ (chances * (sizes > 1)) / 2))
+
+
 def find_duplicates(X: Rows, targets: Floats) -> Indices:
     """Return a number from 0 up for each row, which only its duplicates share.
 
     ``targets`` are numbers, of shape (n_rows, n_targets).
 
     Where columns have few values, equal rows arise by chance, and new rows will repeat them too.
-    Those are not duplicates, even if the columns settle the target, as in a list of prices.
+    Those are not duplicates, even if the columns settle the target, as in a list of prices. Nor
+    are rows that recur with other targets too, as orders of a popular product do.
     """
     features = codes_of(row_hashes(X))
     numbers = np.arange(len(features))
@@ -98,7 +112,7 @@ def find_duplicates(X: Rows, targets: Floats) -> Indices:
     # Where most rows are repeated and chance explains few of them, the table itself was copied.
     is_copied = 2 * len(repeated) > len(firsts) and 2 * expected.clip(max=1).sum() < len(repeated)
     duplicated = firsts[repeated if is_copied else repeated[expected < _MAX_PROBABILITY]]
-    if not len(duplicated):
+    if not len(duplicated) or (not is_copied and _targets_vary(features, firsts, targets)):
         return numbers
     distinct = X[np.unique(features, return_index=True)[1]]
     is_grid = _lie_on_grid(distinct)
