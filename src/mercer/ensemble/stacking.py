@@ -27,6 +27,10 @@ def convex_weights(predictions: Floats, target: Floats, weights: Floats, prior: 
     """
     errors = (predictions - target) * np.sqrt(weights)
     products = errors @ errors.T + 1e-300
+    # Errors with heavy tails are worth fewer rows: a Gaussian's squares have a variance of 2.
+    squares = (prior @ predictions / prior.sum() - target) ** 2
+    squares /= np.average(squares, weights=weights) + 1e-300
+    n_rows = weights.sum() / max(np.average((squares - 1) ** 2, weights=weights) / 2, 1)
     # Where the rows are too few to move the weights, a member's own error still counts.
     prior = prior * (products.diagonal().min() / products.diagonal()).clip(1e-6) ** 2
 
@@ -34,8 +38,8 @@ def convex_weights(predictions: Floats, target: Floats, weights: Floats, prior: 
         shares = softmax(logits + np.log(prior))
         image = products @ shares
         total = shares @ image
-        loss = weights.sum() / 2 * np.log(total) + _SHRINKAGE * logits @ logits / 2
-        return loss, weights.sum() * shares * (image / total - 1) + _SHRINKAGE * logits
+        loss = n_rows / 2 * np.log(total) + _SHRINKAGE * logits @ logits / 2
+        return loss, n_rows * shares * (image / total - 1) + _SHRINKAGE * logits
 
     found = minimize(objective, np.zeros(len(errors)), jac=True, method="L-BFGS-B").x
     return softmax(found + np.log(prior))
