@@ -23,6 +23,7 @@ class BaseLearner:
     ) -> None:
         self._response = config.response
         self.working = working
+        self._to_learn_from = working.to_learn_from or working.training
         self.fold = fold
         self.learner = Learner(config.kernel, config.response.objective, segments, seed)
         self._random = np.random.default_rng(seed)
@@ -31,7 +32,7 @@ class BaseLearner:
 
     def learn(self, seconds: float, effort: float = 1.0) -> None:
         """Improve the kernel on the fold's training rows."""
-        self.learner.learn(self.working.training.subset(self.fold.train), seconds, effort)
+        self.learner.learn(self._to_learn_from.subset(self.fold.train), seconds, effort)
 
     def _solve(
         self, rows: Indices, left_out: Indices, leaf_size: int
@@ -81,6 +82,6 @@ class BaseLearner:
             return self._solved
         training = self.working.training
         if training.structure.is_series:  # The latest rows say most about the next.
-            self.learner.learn(training, seconds, effort=0.5)
+            self.learner.learn(self._to_learn_from, seconds, effort=0.5)
         everything = np.arange(training.n_rows)
         return self._solve(everything, everything[:0], leaf_size)[:2]

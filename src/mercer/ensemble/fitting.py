@@ -10,7 +10,7 @@ from mercer.ensemble.additive_members import AdditiveMembers, CrossFitted
 from mercer.ensemble.kernel_members import KernelMembers
 from mercer.ensemble.likelihoods import Likelihood
 from mercer.ensemble.members import MemberConfig, default_members
-from mercer.ensemble.responses import Probit
+from mercer.ensemble.responses import Indicators, Softmax
 from mercer.ensemble.stacking import Stack, Stacker
 from mercer.ensemble.target_encoding import with_target_encodings
 from mercer.formulations.formulation import Fit, Formulation, HeldOutScores, Settings
@@ -33,6 +33,8 @@ _MAX_TREND_LOSS = 0.5
 _OFFSET_PRIOR = 0.05
 """The offset alone is a member, which lets the stack shrink the others."""
 _KEPT_ROWS = 500
+_MAX_SOFTMAX_CLASSES = 50
+"""With more, the softmax's iterations would cost several times the rest of the fit."""
 
 
 @dataclass(frozen=True)
@@ -168,8 +170,10 @@ class _EnsembleFit:
             ignored = [*self._exposure, *self._config.monotone]
             ignored += self._time_features if config.ignores_time else ()
             kernel = replace(config.kernel, ignored=tuple(ignored)).adapted_to(self._training)
-            if self._config.monotone and not config.response.adds_to_offset:
-                config = replace(config, response=Probit())
+            if len(self._training.y) > _MAX_SOFTMAX_CLASSES and isinstance(
+                config.response, Softmax
+            ):
+                config = replace(config, response=Indicators())
             configs.append(replace(config, kernel=kernel))
         return configs[: self._effort.n_members]
 

@@ -3,7 +3,15 @@
 from dataclasses import dataclass, replace
 
 from mercer.ensemble.likelihoods import Bernoulli, Gaussian, Likelihood, Multinomial, Tweedie
-from mercer.ensemble.responses import Direct, Indicators, NewtonStep, Probit, Response, Robust
+from mercer.ensemble.responses import (
+    Direct,
+    Indicators,
+    NewtonStep,
+    Probit,
+    Response,
+    Robust,
+    Softmax,
+)
 from mercer.kernel_learning.configs import (
     FINE_ROUGH,
     GENERAL_FOR_CLASSES,
@@ -85,11 +93,11 @@ _MEMBERS: dict[type[Likelihood], list[MemberConfig]] = {
         MemberConfig(_STRAIGHT, NewtonStep()),
     ],
     Bernoulli: [
-        MemberConfig(GENERAL_FOR_CLASSES, Indicators()),
+        MemberConfig(GENERAL_FOR_CLASSES, Softmax()),
         MemberConfig(_MANY_KNOTS, Probit(), ignores_time=True),
     ],
     Multinomial: [
-        MemberConfig(GENERAL_FOR_CLASSES, Indicators()),
+        MemberConfig(GENERAL_FOR_CLASSES, Softmax()),
         MemberConfig(_UNMIXED, Indicators(), ignores_time=True),
     ],
 }

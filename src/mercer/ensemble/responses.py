@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mercer.ensemble.leaves import split_rows
 from mercer.ensemble.likelihoods import Likelihood
 from mercer.ensemble.log_transform import fit_inverse_link, log_transformed, smearing_shifts
+from mercer.ensemble.softmax_mode import softmax_mode, working_response
 from mercer.formulations.training import TrainingSet
 from mercer.kernel_learning.learnable import LearnableKernel
 from mercer.kernel_learning.objectives import (
@@ -18,6 +20,7 @@ from mercer.kernel_learning.objectives import (
     PseudoHuberErrors,
     SquaredErrors,
 )
+from mercer.kernels import Kernel
 from mercer.model.ensemble import InverseLink
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.lapack import invert_in_place
@@ -31,6 +34,8 @@ _MAX_CLASS_SCORE = 10.0
 _LOGITS_PER_PROBIT = 1.7
 _LOG_MARGIN = 2.0
 
+_LOGIT_VARIANCE, _SOFTMAX_ROWS = 5.0, 1300
+
 
 @dataclass(frozen=True)
 class WorkingSet:
@@ -40,6 +45,8 @@ class WorkingSet:
     centre: Floats
     spread: Floats
     inverse_link: InverseLink
+    to_learn_from: TrainingSet | None = None
+    """If the kernel is learnt from other targets than it is solved for."""
 
 
 class Response(ABC):
@@ -71,15 +78,20 @@ class Response(ABC):
         return np.zeros(len(scores))
 
 
+def _kernel_matrix(kernel: Kernel, X: Floats, dtype: DTypeLike) -> Floats:
+    gram = kernel.gram(X, Resources(1))
+    matrix: Floats = np.empty((len(X), len(X)), dtype)
+    gram.fill(matrix, gram.everything, gram.everything)
+    return matrix
+
+
 def _inverses(
     learnable: LearnableKernel, training: TrainingSet, batches: list[Indices], noise: Floats
 ) -> Iterator[tuple[Indices, Floats]]:
     """Yield each batch with the inverse of its kernel matrix plus the noise, while time lasts."""
     kernel = learnable.kernel() + 1.0
     for batch in batches:
-        gram = kernel.gram(training.X[batch], Resources(1))
-        matrix: Floats = np.empty((len(batch), len(batch)), learnable.dtype)
-        gram.fill(matrix, gram.everything, gram.everything)
+        matrix = _kernel_matrix(kernel, training.X[batch], learnable.dtype)
         matrix.flat[:: len(batch) + 1] += noise[batch]
         if training.monitor.limit_reached:
             return
@@ -159,6 +171,44 @@ class Indicators(Response):
         limit = np.full((len(scores), 1), _MAX_CLASS_SCORE)
         link = InverseLink(-limit, limit, np.zeros_like(limit), has_logarithms=True)
         return self._standardised(training, link)
+
+
+class Softmax(Response):
+    """The classes' own likelihood, with a kernel that least squares has learnt.
+
+    The logits are found in small leaves. The solve is then a Newton step from those.
+    """
+
+    objective = SquaredErrors
+
+    def working_set(
+        self, training: TrainingSet, likelihood: Likelihood, scores: Floats
+    ) -> WorkingSet:
+        link = InverseLink.identity(len(scores))
+        standardised = self._standardised(training, link).training
+        return WorkingSet(training, np.zeros(len(scores)), np.ones(len(scores)), link, standardised)
+
+    def pseudo_data(
+        self, kernel: LearnableKernel, training: TrainingSet, random: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        y, offsets, function = training.y, training.offsets, kernel.kernel()
+        if is_binary := len(y) == 1:
+            y, offsets = np.vstack([1 - y, y]), np.vstack([0 * offsets, offsets])
+        sample = _kernel_matrix(function, training.X[:: 1 + training.n_rows // 200], float)
+        variance = sample.diagonal().mean() - sample.mean()
+        # The logits' variance grows as the root of the signal-to-noise ratio.
+        scale = _LOGIT_VARIANCE / np.sqrt(max(variance, 1e-3 * kernel.noise) * kernel.noise)
+        logits = offsets.copy()
+        for rows in split_rows(kernel.space(), training.X, _SOFTMAX_ROWS, has_overlap=False)[1]:
+            K = _kernel_matrix(function, training.X[rows], np.float32)
+            # Its mean would slow the descent. A constant stands for the intercept.
+            means = K.mean(axis=0)
+            K = np.float32(scale) * (K - means - means[:, None] + means.mean()) + np.float32(0.3)
+            logits[:, rows] = softmax_mode(K, y[:, rows], training.weights[rows], offsets[:, rows])
+        targets, curvatures = working_response(logits, y)
+        targets = targets - offsets
+        noise = 1 / (scale * curvatures * training.weights)
+        return (np.diff(targets, axis=0) if is_binary else targets).T, noise
 
 
 class Probit(Response):
