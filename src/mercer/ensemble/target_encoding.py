@@ -56,6 +56,9 @@ def with_target_encodings(
         return training, ()
     is_known = np.isin(np.arange(training.n_rows), known)
     folds, weights = np.where(is_known, folds, _N_FOLDS), training.weights * is_known
+    # A short kernel matches rows by their exact encodings. If held-out rows are validated among
+    # each other, new rows must get the same encodings as they do.
+    final_weights = weights if training.structure.leaves_one_out else training.weights
     n_targets = max(_MIN_TARGETS, _MAX_MEANS // len(columns))
     strongest = np.argsort(-training.y.var(axis=1), kind="stable")[:n_targets]
     encodings, added = [], []
@@ -63,7 +66,7 @@ def with_target_encodings(
         for column in columns:
             n_codes = types.n_levels[column] + 1
             codes = training.X[:, column].astype(np.int64) % n_codes
-            means = _shrunk_means(codes, n_codes, target, training.weights)
+            means = _shrunk_means(codes, n_codes, target, final_weights)
             encodings.append(TargetEncoding(column, means))
             added.append(np.empty(training.n_rows))
             for fold in np.unique(folds):
