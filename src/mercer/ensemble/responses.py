@@ -195,8 +195,8 @@ class Softmax(Response):
             y, offsets = np.vstack([1 - y, y]), np.vstack([0 * offsets, offsets])
         sample = _kernel_matrix(function, training.X[:: 1 + training.n_rows // 200], float)
         variance = sample.diagonal().mean() - sample.mean()
-        # The logits' variance grows as the root of the signal-to-noise ratio.
-        scale = _LOGIT_VARIANCE / np.sqrt(max(variance, 1e-3 * kernel.noise) * kernel.noise)
+        # The logits' variance follows the signal-to-noise ratio, and once that is large its root.
+        scale = _LOGIT_VARIANCE / np.sqrt((variance + kernel.noise) * kernel.noise)
         logits = offsets.copy()
         for rows in split_rows(kernel.space(), training.X, _SOFTMAX_ROWS, has_overlap=False)[1]:
             K = _kernel_matrix(function, training.X[rows], np.float32)

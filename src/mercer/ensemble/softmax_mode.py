@@ -1,4 +1,4 @@
-"""The most probable logits of a few rows under a kernel's prior, and their Laplace approximation."""
+"""The most probable logits of a few rows under a kernel's prior, and a Newton step from them."""
 
 import numpy as np
 from scipy.special import softmax
