@@ -49,6 +49,13 @@ def test_rows_that_are_equal_by_chance_are_not_duplicates():
     assert read(X, X[:, 0] ^ X[:, 1]).dependence.is_independent
 
 
+def test_popular_rows_that_recur_with_other_targets_are_not_duplicates():
+    random = np.random.default_rng(0)
+    products = random.normal(size=(800, 4))
+    X, y = products[random.zipf(1.3, 3000) % 800], random.random((3000, 1)) < 0.05
+    assert find_duplicates(X, y.astype(float)).max() + 1 == 3000
+
+
 def test_a_series_is_validated_on_later_periods():
     X, y = series()
     with pytest.warns(TableWarning, match="time order, by 'date'"):

@@ -55,10 +55,10 @@ def text_codes(schema: Schema, X: Any) -> list[Floats]:
     return [codes_of(pandas_frame(X).iloc[:, k].astype(str)) for k in texts]
 
 
-def _components(X: Rows, count: int) -> Floats:
-    """Return the leading right singular vectors of some of the rows, of shape (width, count)."""
+def _components(X: Rows) -> Floats:
+    """Return the leading right singular vectors of some of the rows, as columns."""
     sample = X[:: 1 + X.nnz // _MAX_SVD_ENTRIES]
-    count = min(count, *sample.shape)
+    count = min(_N_COMPONENTS, *sample.shape)
     if not count:
         return np.empty((X.shape[1], 0), X.dtype)
     return randomized_svd(sample, count, n_oversamples=4, n_iter=2, random_state=0)[2].T
@@ -74,7 +74,7 @@ def _deviations(scores: Floats, targets: Floats, weights: Floats) -> Floats:
 
 
 def _learn(
-    column: TextColumn, values: Any, targets: TextTargets, n_components: int, resources: Resources
+    column: TextColumn, values: Any, targets: TextTargets, resources: Resources
 ) -> tuple[TextFeatures, bool]:
     """Return a column's features, and whether its scores tell anything of the target.
 
@@ -96,7 +96,7 @@ def _learn(
     vocabulary = Vocabulary.fit(texts)
     X = sparse.vstack(list(vocabulary.tfidf(texts)), format="csr")
     coef, intercept, scores = cross_fitted_ridge(X, means, weights, folds, resources)
-    components = _components(X, n_components)
+    components = _components(X)
     order = np.argsort(hashes)
     features = TextFeatures(
         vocabulary,
@@ -117,7 +117,7 @@ def with_text_features(
         if not isinstance(column, TextColumn):
             continue
         values = pandas_frame(X).iloc[:, position]
-        features, is_telling = _learn(column, values, targets, _N_COMPONENTS, resources)
+        features, is_telling = _learn(column, values, targets, resources)
         is_alone = sum(each.width for each in columns) == column.width - column.levels.width
         columns[position] = replace(column, features=features)
         if not is_telling and not is_alone:
