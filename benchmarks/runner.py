@@ -12,7 +12,7 @@ from benchmarks.checks import suite as checks
 from benchmarks.measure import blas_in_use
 from benchmarks.peers import Peers
 from benchmarks.processes import failures, logging_failure
-from benchmarks.quality import ablation, accuracy, accuracy_suite, counts, tuning, uncertainty
+from benchmarks.quality import ablation, accuracy, accuracy_suite, counts, text, tuning, uncertainty
 from benchmarks.quality.accuracy_data import REFERENCE_FILE
 from benchmarks.speed import (
     alphas,
@@ -51,6 +51,7 @@ TABLES = {
 """The suites that format their own tables, by group: functions of the data folder and --only."""
 REFERENCE_TABLES = accuracy_suite.TABLES | {
     "accuracy_counts": counts.table,
+    "text": text.table,
     "ablation": ablation.table,
 }
 """The quality suites on the tables of ``REFERENCE_FILE``. These functions also take the peers."""

@@ -33,6 +33,11 @@ SUITE_MULTICLASS = (
 )
 SUITE = SUITE_REGRESSIONS + SUITE_BINARY + SUITE_MULTICLASS
 """The tables of ``REFERENCE_FILE`` that have no text."""
+TEXT_CLASSIFICATIONS = ("basket_fraud", "airline_tweets", "app_reviews")
+TEXT_SUITE = (
+    *("employee_salaries", "airbnb_nyc", "used_cars_india", "fuel_economy", "cancer_mortality"),
+    *("ramen_ratings", "travel_question_views", *TEXT_CLASSIFICATIONS),
+)
 LARGE_SUITE = (
     *("airbnb_nyc", "mine_injuries", "injury_claim_size", "taxi_tips_nyc", "motor_claim_count_be"),
     *("bank_marketing", "amazon_access", "rain_australia", "policy_lapse", "cardio_disease"),
@@ -85,7 +90,8 @@ def read_table(folder, name):
 
 def _split_at(folder, name, how, train, test):
     X, y = read_table(folder, name)
-    has_classes = name in CLASSIFICATIONS + OTHER_CLASSIFICATIONS + SUITE_BINARY + SUITE_MULTICLASS
+    of_suite = SUITE_BINARY + SUITE_MULTICLASS + TEXT_CLASSIFICATIONS
+    has_classes = name in CLASSIFICATIONS + OTHER_CLASSIFICATIONS + of_suite
     return Split(
         X.iloc[train], y[train], X.iloc[test], y[test], has_classes, f"{name}, {how}, {len(train)}"
     )

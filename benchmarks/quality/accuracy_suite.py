@@ -80,5 +80,6 @@ def _table(names, n_rows, time_limits, folder, only, peers):
 
 TABLES = {
     "accuracy_suite": partial(_table, data.SUITE, data.MAX_ROWS, ()),
+    "accuracy_suite_text": partial(_table, data.TEXT_SUITE, data.MAX_ROWS, ()),
     "accuracy_suite_large": partial(_table, data.LARGE_SUITE, data.MAX_LARGE_ROWS, (1,)),
 }
