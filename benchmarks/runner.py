@@ -12,7 +12,16 @@ from benchmarks.checks import suite as checks
 from benchmarks.measure import blas_in_use
 from benchmarks.peers import Peers
 from benchmarks.processes import failures, logging_failure
-from benchmarks.quality import ablation, accuracy, accuracy_suite, counts, text, tuning, uncertainty
+from benchmarks.quality import (
+    ablation,
+    accuracy,
+    accuracy_suite,
+    compact,
+    counts,
+    text,
+    tuning,
+    uncertainty,
+)
 from benchmarks.quality.accuracy_data import REFERENCE_FILE
 from benchmarks.speed import (
     alphas,
@@ -26,7 +35,7 @@ from benchmarks.speed import (
     sweep,
 )
 from benchmarks.speed.suites import SUITES
-from benchmarks.system import cluster, commands, products, startup
+from benchmarks.system import cluster, commands, products, serving, startup
 
 TABLES = {
     "speed": {
@@ -46,6 +55,7 @@ TABLES = {
         "cluster": cluster.table,
         "products": products.table,
         "startup": startup.table,
+        "serving": serving.table,
     },
 }
 """The suites that format their own tables, by group: functions of the data folder and --only."""
@@ -53,6 +63,7 @@ REFERENCE_TABLES = accuracy_suite.TABLES | {
     "accuracy_counts": counts.table,
     "text": text.table,
     "ablation": ablation.table,
+    **compact.TABLES,
 }
 """The quality suites on the tables of ``REFERENCE_FILE``. These functions also take the peers."""
 GROUPS = (

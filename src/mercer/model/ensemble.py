@@ -114,11 +114,11 @@ def rows_by_leaf(leaves: Indices) -> Iterator[tuple[int, Indices]]:
         yield leaf, order[ends[leaf] - counts[leaf] : ends[leaf]]
 
 
-def _in_tasks(scores_of: Callable[[Floats], Floats], X: Floats, resources: Resources) -> Floats:
-    """Return the scores of X's rows, of shape (n_scores, n_rows), computed on all threads."""
+def _in_tasks(function: Callable[[Floats], Floats], X: Floats, resources: Resources) -> Floats:
+    """Return ``function(X)``, whose last axis is the rows', computed on all threads."""
     if len(X) <= _TASK_ROWS:
-        return scores_of(X)
-    return np.hstack(resources.map(scores_of, (X[part] for part in spans(len(X), _TASK_ROWS))))
+        return function(X)
+    return np.hstack(resources.map(function, (X[part] for part in spans(len(X), _TASK_ROWS))))
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Member(WithCaches):
             sums = self._expansion(index, vectors)(X[rows])
             scores[:, rows] += sums + self.leaves[index].intercept[:, None]
 
-        by_leaf = rows_by_leaf(self.tree.leaves_of(X))
+        by_leaf = rows_by_leaf(_in_tasks(self.tree.leaves_of, X, resources))
         tasks = [(index, rows[part]) for index, rows in by_leaf for part in spans(len(rows), size)]
         resources.map(score, tasks)
         return scores
