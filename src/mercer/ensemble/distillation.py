@@ -20,7 +20,8 @@ from mercer.runtime.resources import Resources
 
 _MIN_ROWS_OF_KEY = 3
 """A table lists a combination of levels only if so many training rows have it."""
-_MAX_TABLE_VALUES, _TABLE_OVERHEAD = 32_000, 60
+_MAX_TABLE_VALUES, _TABLE_OVERHEAD = 26_000, 60
+"""With the bins' edges, and what a file spends on each table besides."""
 _MAX_SEGMENTS = 2000
 _MIN_CENTRES, _MAX_CENTRES = 32, 384
 _ROUND_STEPS = (1000, 6000)
@@ -34,6 +35,10 @@ _TEMPERATURE = 2.0
 _N_TEST_ROWS, _N_SAMPLED_ROWS = 8000, 2000
 
 
+def _size(table: LookupTable) -> int:
+    return table.values.size + (0 if table.keys is None else table.keys.size) + _TABLE_OVERHEAD
+
+
 def _with_common_keys(model: AdditiveModel, table: LookupTable, X: Floats) -> LookupTable:
     """Return a table without the combinations of levels that would single out rows of X."""
     if table.keys is None:
@@ -45,38 +50,53 @@ def _with_common_keys(model: AdditiveModel, table: LookupTable, X: Floats) -> Lo
     return replace(table, values=table.values[:, is_kept], keys=table.keys[is_kept])
 
 
+def _ranked_tables(
+    member: AdditiveMember, coef: Floats, X: Floats, rows: Floats
+) -> list[tuple[float, LookupTable]]:
+    """Return a member's tables, each after the variance that it adds on X for each value.
+
+    ``rows`` are the training rows. Of equal binnings, the tables use the first.
+    """
+    model, ranked = member.model, []
+    names = [(each.column, each.edges.tobytes()) for each in model.binnings]
+    scores = model.scores(X)
+    for table in model.tables:
+        table = replace(table, binnings=tuple(names.index(names[k]) for k in table.binnings))
+        table = _with_common_keys(model, table, rows)
+        if table.values.size:
+            part = model.with_tables([table]).scores(X)
+            without = scores - part + part.mean(axis=1, keepdims=True)
+            changes = member.features(scores)[0] - member.features(without)[0]
+            ranked.append((coef**2 @ changes.var(axis=1) / _size(table), table))
+    return ranked
+
+
 def _additive_part(teacher: Ensemble, X: Floats) -> Ensemble:
-    """Return the additive members, with the tables that vary most on X for their size."""
+    """Return the additive members, with as many of their best tables as there is room for."""
     positions = np.cumsum([0, *(1 + each.inverse_link.has_logarithms for each in teacher.members)])
     members = {
-        int(position): member
-        for position, member in zip(positions, teacher.members, strict=False)
+        position: member
+        for position, member in zip(positions.tolist(), teacher.members, strict=False)
         if isinstance(member, AdditiveMember)
     }
-    candidates = []
-    for position, member in members.items():
-        model = member.model
-        scores = model.scores(X)
-        whole = member.features(scores)[0]
-        for table in (_with_common_keys(model, each, teacher.vectors) for each in model.tables):
-            if table.values.size:
-                part = model.with_tables([table]).scores(X)
-                without = member.features(scores - part + part.mean(axis=1, keepdims=True))[0]
-                change = teacher.coef[:, position] ** 2 @ (whole - without).var(axis=1)
-                size = table.values.size + np.size(table.keys) + _TABLE_OVERHEAD
-                candidates.append((change / size, size, position, table))
+    candidates = [
+        (worth, position, table)
+        for position, member in members.items()
+        for worth, table in _ranked_tables(member, teacher.coef[:, position], X, teacher.vectors)
+    ]
     kept: dict[int, list[LookupTable]] = {position: [] for position in members}
     room = _MAX_TABLE_VALUES
-    for _, size, position, table in sorted(candidates, key=lambda each: -each[0]):
+    for _, position, table in sorted(candidates, key=lambda each: -each[0]):
+        new = set(table.binnings).difference(*(each.binnings for each in kept[position]))
+        size = _size(table) + sum(members[position].model.binnings[k].n_bins for k in new)
         if size <= room:
             kept[position].append(table)
             room -= size
     for position, member in members.items():
         model = member.model.with_tables(kept[position])
         shifts = (member.model.scores(X) - model.scores(X)).mean(axis=1)
-        members[position] = replace(
-            member, model=replace(model, intercept=model.intercept + shifts)
-        )
+        model = replace(model, intercept=model.intercept + shifts)
+        members[position] = replace(member, model=model)
     return replace(
         teacher,
         coef=teacher.coef[:, list(members)],
