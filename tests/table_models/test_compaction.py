@@ -77,6 +77,14 @@ def test_it_keeps_intervals_novelty_flags_and_explanations(whole, small):
     assert_allclose(small.feature_importances_, whole.feature_importances_, atol=0.1)
 
 
+def test_it_follows_the_whole_model_to_values_that_training_lacks(whole, small):
+    X, _ = plots(500, seed=2)
+    for new in (X.assign(soil="peat"), X.assign(a=1.3), X.assign(c=-50.0)):
+        rows = whole._pipeline.preprocessor_.transform(new, checks=False)
+        first, second = (model._pipeline.estimator_.predict(rows) for model in (whole, small))
+        assert np.sqrt(np.mean((first - second) ** 2)) < 0.2  # The noise of the targets.
+
+
 def test_neither_its_pickle_nor_its_file_holds_a_training_row(whole, small, tmp_path):
     X, _ = plots(300)
     rows = whole._pipeline.preprocessor_.transform(X)

@@ -12,9 +12,10 @@ import numpy as np
 from mercer.ensemble.centres_fit import CentresFit
 from mercer.ensemble.likelihoods import Likelihood
 from mercer.ensemble.made_up_rows import RowMixer
+from mercer.formulations.training import ColumnTypes
 from mercer.kernels.column_maps import ColumnMaps
 from mercer.model.additive import AdditiveModel, LookupTable, combined_keys
-from mercer.model.ensemble import AdditiveMember, CentresMember, Ensemble
+from mercer.model.ensemble import AdditiveMember, CentresMember, Ensemble, InverseLink
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.resources import Resources
 
@@ -32,7 +33,7 @@ _STEPS_PER_ROW = 5
 """Few training rows leave little to learn."""
 _TEMPERATURE = 2.0
 """Divides logits, so that a student also learns how sure the teacher is of its sure answers."""
-_N_TEST_ROWS, _N_SAMPLED_ROWS = 8000, 2000
+_N_TEST_ROWS, _N_SAMPLED_ROWS, _N_TREND_ROWS = 8000, 2000, 200
 
 
 def _size(table: LookupTable) -> int:
@@ -110,6 +111,13 @@ def _with_member(ensemble: Ensemble, member: CentresMember) -> Ensemble:
     return replace(ensemble, coef=coef, members=(*ensemble.members, member))
 
 
+def _bounds_of(scores: Floats) -> InverseLink:
+    """Return the link that keeps a network near the range of these scores, on any row."""
+    lowest, highest = scores.min(axis=1, keepdims=True), scores.max(axis=1, keepdims=True)
+    margins = (highest - lowest) / 4
+    return InverseLink(lowest - margins, highest + margins, np.zeros_like(margins))
+
+
 def _knots(spaces: Sequence[ColumnMaps], column: int) -> Floats:
     """Return the ends of all the segments that some maps have in a column, ascending."""
     ends = [
@@ -143,8 +151,7 @@ class Distillation:
     likelihood: Likelihood
     losses: Floats
     """The teacher's mean loss on held-out rows: one for each target, or one for all classes."""
-    sources: Indices
-    """The user's column that each feature comes from."""
+    types: ColumnTypes
     ignored: Collection[int]
     """Monotone features and the exposure, whose effects the network must leave as they are."""
     resources: Resources
@@ -227,7 +234,7 @@ class Distillation:
 
         The estimate is from made-up rows that the student was not fitted to.
         """
-        teacher, mixer = self.teacher, RowMixer(self.teacher, self.sources, random)
+        teacher, mixer = self.teacher, RowMixer(self.teacher, self.types, random)
         test = mixer.draw(_N_TEST_ROWS)
         wanted, sample = self._scores(teacher, test), mixer.draw(_N_SAMPLED_ROWS)
         additive = _additive_part(teacher, teacher.extended(sample))
@@ -251,7 +258,10 @@ class Distillation:
             increases = self._increases(self._scores(student, test), wanted)
             if increases.max() < _TOLERANCE:
                 break
-        student = _with_member(additive, self._with_trends(fit.member(), sample[:200]))
+        member = self._with_trends(fit.member(), sample[:_N_TREND_ROWS])
+        if len(member.maps.columns) == len(outputs):  # Without a trend, the teacher is bounded.
+            member = replace(member, inverse_link=_bounds_of(answers - offsets))
+        student = _with_member(additive, member)
         return self._with_totals(student, mixer.X), increases
 
     def _with_totals(self, student: Ensemble, X: Floats) -> Ensemble:

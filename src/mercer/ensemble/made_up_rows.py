@@ -3,6 +3,7 @@
 import numpy as np
 
 from mercer.ensemble.leaves import split_rows
+from mercer.formulations.training import ColumnTypes
 from mercer.kernels.points import squared_norms
 from mercer.model.ensemble import Ensemble
 from mercer.runtime.arrays import Floats, Indices
@@ -13,15 +14,19 @@ _NEAR_SHARE = 0.4
 """Of a row's cells, which come from one of its neighbours."""
 _STRAY_SHARE, _MAX_FAR_SHARE = 0.6, 0.5
 """This share of the rows also takes up to that share of its cells from any other row."""
+_NEW_CELLS = 0.15
+"""So many of a row's cells, on average, are values that no row has."""
 
 
 class RowMixer:
-    """Draws the rows. Features with the same entry in ``sources`` stay together."""
+    """Draws the rows. The features of one source, such as a date, stay together."""
 
-    def __init__(self, ensemble: Ensemble, sources: Indices, random: np.random.Generator) -> None:
+    def __init__(self, ensemble: Ensemble, types: ColumnTypes, random: np.random.Generator) -> None:
         count = min(_MAX_ROWS, _MAX_ENTRIES // ensemble.width)
-        self.X = ensemble.vectors[random.permutation(len(ensemble.vectors))[:count], : len(sources)]
-        self._sources, self._random = sources, random
+        self.X = ensemble.vectors[
+            random.permutation(len(ensemble.vectors))[:count], : ensemble.width
+        ]
+        self._types, self._space, self._random = types, ensemble.space, random
         extended = ensemble.extended(self.X)
         self._neighbours = np.empty((len(self.X), min(_N_NEIGHBOURS, len(self.X) - 1)), np.int64)
         for rows in split_rows(ensemble.space, extended, _LEAF_SIZE, has_overlap=False)[1]:
@@ -33,8 +38,25 @@ class RowMixer:
             self._neighbours[rows] = rows[distances.argpartition(n_nearest - 1)[:, :n_nearest]]
 
     def _mixed(self, rows: Floats, donors: Indices, shares: Floats | float) -> Floats:
-        is_taken = self._random.random((len(rows), self._sources.max() + 1)) < shares
-        return np.where(is_taken[:, self._sources], self.X[donors], rows)
+        sources = self._types.sources
+        is_taken = self._random.random((len(rows), sources.max() + 1)) < shares
+        return np.where(is_taken[:, sources], self.X[donors], rows)
+
+    def _add_new_values(self, rows: Floats) -> None:
+        """Put in some unseen categories, and numbers from anywhere within the kernel's knots."""
+        random, space = self._random, self._space
+        owners = space.columns[space.segment_outputs]
+        for column, cells in enumerate(rows.T):
+            share, own = _NEW_CELLS / rows.shape[1], np.flatnonzero(owners == column)
+            if self._types.n_levels[column]:
+                # A new row has an unseen level as often as a training row is alone in its own.
+                counts = np.unique(self.X[:, column], return_counts=True)[1]
+                share += np.count_nonzero(counts == 1) / len(self.X)
+                cells[random.random(len(rows)) < share] = -1
+            elif len(own) > 1:
+                places = np.flatnonzero(random.random(len(rows)) < share)
+                segments = random.choice(own, len(places))
+                cells[places] = random.uniform(space.lows[segments], space.highs[segments])
 
     def draw(self, count: int) -> Floats:
         """Return so many rows, without target encodings."""
@@ -43,4 +65,6 @@ class RowMixer:
         near = self._neighbours[own, random.integers(self._neighbours.shape[1], size=count)]
         strays = random.random((count, 1)) < _STRAY_SHARE
         far_shares = strays * random.uniform(0, _MAX_FAR_SHARE, (count, 1))
-        return self._mixed(self._mixed(self.X[own], near, _NEAR_SHARE), any_other, far_shares)
+        rows = self._mixed(self._mixed(self.X[own], near, _NEAR_SHARE), any_other, far_shares)
+        self._add_new_values(rows)
+        return rows

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from mercer.ensemble.distillation import Distillation
 from mercer.ensemble.likelihoods import Bernoulli, Gaussian, Likelihood, Multinomial, Tweedie
 from mercer.estimators.ensemble import power_of
+from mercer.formulations.training import ColumnTypes
 from mercer.inspection.importances import shuffle_importances
 from mercer.model.ensemble import Ensemble
 from mercer.runtime.arrays import Floats
@@ -113,11 +114,12 @@ def _distilled(pipeline: TablePipeline, losses: Floats) -> tuple[TablePipeline, 
     """Return the pipeline of an ensemble's student, and the estimated rise of each loss."""
     estimator, preprocessor = copy.copy(pipeline.estimator_), pipeline.preprocessor_
     schema = preprocessor.schema
+    sources, n_levels = np.transpose([(each.source, each.n_levels) for each in schema.features])
     distillation = Distillation(
         estimator.model_,
         _likelihood(estimator),
         losses,
-        sources=np.array([feature.source for feature in schema.features]),
+        ColumnTypes(sources, n_levels),
         ignored={*(estimator.monotonic_cst or ()), estimator.exposure} - {None},
         resources=Resources(estimator.n_jobs),
     )
