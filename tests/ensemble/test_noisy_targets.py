@@ -33,6 +33,16 @@ def test_rare_claims_keep_their_mean(seed):
     assert model.score(X, y) < 0.05
 
 
+def test_very_many_classes_are_left_to_the_kernels(monkeypatch):
+    monkeypatch.setattr("mercer.ensemble.additive_members._MAX_SCORE_ENTRIES", 10_000)
+    random = np.random.default_rng(0)
+    y = np.arange(480) % 60
+    X = random.normal(size=(60, 6))[y] + random.normal(0, 0.1, (480, 6))
+    model = MercerClassifier().fit(X[:360], y[:360])
+    assert model.score(X[360:], y[360:]) > 0.95
+    assert not model._pipeline.estimator_.model_.has_additive_terms
+
+
 @pytest.mark.parametrize("seed", [1, 2])
 def test_training_rows_do_not_get_their_own_labels_back(seed):
     random = np.random.default_rng(seed)

@@ -15,6 +15,10 @@ from mercer.model.additive import AdditiveModel, LookupTable
 from mercer.model.ensemble import AdditiveMember, InverseLink
 from mercer.runtime.arrays import Floats
 
+_FEW_SCORES, _MAX_SCORE_ENTRIES = 30, 3_000_000
+_NS_PER_ENTRY = 40
+"""Measured, for one row, score, column and fold."""
+
 
 @dataclass(frozen=True)
 class CrossFitted:
@@ -44,6 +48,12 @@ def mean_model(models: Sequence[AdditiveModel]) -> AdditiveModel:
     )
 
 
+def _constant(training: TrainingSet, likelihood: Likelihood) -> CrossFitted:
+    baseline = likelihood.baseline(training.y, training.weights + 0.5 / training.n_rows)
+    member = AdditiveMember(AdditiveModel((), (), baseline), InverseLink.identity(len(baseline)))
+    return CrossFitted(member, np.broadcast_to(baseline[:, None], training.y.shape))
+
+
 class AdditiveMembers:
     """Fits the additive ``members`` of one training set, and the kernels' ``offset``.
 
@@ -62,6 +72,10 @@ class AdditiveMembers:
         self._columns, self._monotone = columns, monotone
         self._terms = BinnedTerms(training)
         self.stopped_early = False
+        if not monotone and not self._is_affordable():
+            self.offset = _constant(training, likelihood)
+            self.members = [self.offset]
+            return
         fits = self._learn(likelihood)
         link = likelihood.inverse_link(training.y)
         member, self.offset = self._cross_fitted(fits, link)
@@ -74,6 +88,16 @@ class AdditiveMembers:
         if len(categories) > 1 and max(n_levels[categories]) > MAX_LEVELS and self._has_time():
             fits = training.resources.map(lambda fit: fit.with_matching_kernel(categories), fits)
             self.members.append(self._cross_fitted(fits, member.member.inverse_link)[0])
+
+    def _is_affordable(self) -> bool:
+        """Say whether to fit any terms. Each score has its own, whereas a kernel serves all."""
+        training = self._training
+        if len(training.y) <= _FEW_SCORES:
+            return True
+        n_entries = training.y.size * len(self._columns) * len(self._folds)
+        seconds = n_entries * _NS_PER_ENTRY / 1e9 / training.resources.n_threads
+        self.stopped_early = seconds > training.monitor.seconds_left / 2
+        return not self.stopped_early and training.y.size <= _MAX_SCORE_ENTRIES
 
     def _has_time(self) -> bool:
         self.stopped_early |= self._training.monitor.time_share > 0.5
