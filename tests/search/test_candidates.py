@@ -11,9 +11,10 @@ from sklearn.model_selection import GridSearchCV, KFold, LeaveOneOut
 from sklearn.pipeline import Pipeline
 
 from mercer import LSSVR, SVC, SVR, Ridge, Tuned
+from mercer.estimators.common.roc import area_under_curve
 from mercer.kernels import RBF, Linear
 from mercer.runtime import threads
-from mercer.search.scoring import area_under_curve, method_read_by
+from mercer.search.scoring import method_read_by
 from tests.conftest import class_data, regression_data
 
 

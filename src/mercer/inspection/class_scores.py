@@ -3,8 +3,8 @@
 from typing import Any, TypedDict
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
+from mercer.estimators.common.roc import area_under_curve
 from mercer.runtime.arrays import Floats
 
 
@@ -29,7 +29,9 @@ def scores_by_class(
         precision, recall = (n_found / (each.sum() or np.nan) for each in (is_predicted, is_member))
         auc = np.nan
         if rankings is not None and is_member.any() and not is_member.all():
-            auc = float(roc_auc_score(is_member, rankings[:, code]))
+            auc = area_under_curve(
+                rankings[:, code], is_member, [False, True], np.ones(len(actual))
+            )
         result[label] = ClassScores(
             rows=int(is_member.sum()),
             predicted=int(is_predicted.sum()),

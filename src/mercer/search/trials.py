@@ -10,13 +10,14 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.base import clone, is_classifier
 
+from mercer.estimators.common.roc import area_under_curve
 from mercer.runtime.arrays import Floats
 from mercer.runtime.memory import MEGABYTE, memory_budget
 from mercer.runtime.monitor import Monitor
 from mercer.runtime.resources import Resources
 from mercer.search import paths
 from mercer.search.fold_cache import FoldCache, FoldData
-from mercer.search.scoring import CachedPredictions, Scoring, area_under_curve
+from mercer.search.scoring import CachedPredictions, Scoring
 from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.wrapped import last_step, take_rows
 

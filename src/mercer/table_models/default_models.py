@@ -13,12 +13,12 @@ from mercer.ensemble.likelihoods import NEEDS_LOG_LINK
 from mercer.estimators import LSSVC, LSSVR, LogisticRegression, Ridge
 from mercer.estimators.common.base import Estimator
 from mercer.estimators.common.parameters import COUNT, NONE, Rule, either
+from mercer.estimators.common.roc import area_under_curve
 from mercer.estimators.ensemble import LOSS, POWER, EnsembleClassifier, EnsembleRegressor, power_of
 from mercer.formulations.training import Fold
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.runtime.monitor import Monitor
 from mercer.search.parameter_search import ParameterSearch
-from mercer.search.scoring import area_under_curve
 from mercer.search.splitting import given_folds, own_folds
 from mercer.table_models.compaction import Compactable
 from mercer.table_models.table_model import TableModel, TableWarning
