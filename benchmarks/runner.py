@@ -64,6 +64,7 @@ REFERENCE_TABLES = accuracy_suite.TABLES | {
     "text": text.table,
     "ablation": ablation.table,
     **compact.TABLES,
+    "intervals_suite": uncertainty.suite,
 }
 """The quality suites on the tables of ``REFERENCE_FILE``. These functions also take the peers."""
 GROUPS = (

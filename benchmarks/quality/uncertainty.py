@@ -1,10 +1,12 @@
 """Prediction intervals and sets against conformalised CatBoost, and novelty detection."""
 
 import math
+import warnings
 from functools import partial
 from statistics import geometric_mean
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from benchmarks.processes import parallel_results
@@ -14,6 +16,12 @@ from benchmarks.quality.accuracy import shared_run
 COVERAGE = 0.9
 TAIL = (1 - COVERAGE) / 2
 CHANGED_ROWS = 1000
+LARGE_SHARE, MIN_LARGE_ROWS = 0.05, 200
+"""A category is large if it has this share of the test rows, and so many."""
+OTHER_SUITE_REGRESSIONS = (
+    *("employee_salaries", "airbnb_nyc", "used_cars_india", "fuel_economy", "cancer_mortality"),
+    *("ramen_ratings", "travel_question_views"),
+)
 
 
 def _peer_parts(split):
@@ -99,6 +107,38 @@ def intervals(folder, only):
         yield from flags
     if only in "permeability":
         yield from _fingerprints(folder)
+
+
+def _worst_category(X, is_covered):
+    """Return a table cell: the least coverage among the large categories, if there are any."""
+    coverages = []
+    for _, values in X.select_dtypes(exclude=["number", "datetime", "datetimetz"]).items():
+        groups = pd.Series(is_covered).groupby(pd.factorize(values)[0])
+        is_large = groups.size() >= max(MIN_LARGE_ROWS, LARGE_SHARE * len(X))
+        coverages += groups.mean()[is_large].tolist()
+    return f"{min(coverages):.1%}" if coverages else ""
+
+
+def _suite_cells(folder, name):
+    split = data.reference_split(folder, name, data.MAX_ROWS)
+    model, y = shared_run("Mercer", split).model, split.y_test
+    with warnings.catch_warnings(action="ignore"):
+        predictions, lower, upper = model.predict_with_interval(split.X_test, COVERAGE)
+    is_covered = (lower <= y) & (y <= upper)
+    fifths = np.array_split(is_covered[np.argsort(predictions, kind="stable")], 5)
+    return (
+        f"{len(y):,}|{np.mean(y == 0):.0%}|{_coverage_cells(y, lower, upper)}"
+        f"|{min(map(np.mean, fifths)):.1%}|{_worst_category(split.X_test, is_covered)}"
+        f"|{_interval_score(y, lower, upper):.4g}"
+    )
+
+
+def suite(folder, only, peers):
+    yield "|table|test rows|zeros|coverage|below|above|worst fifth|worst large category|score|"
+    yield "|-" * 9 + "|"
+    names = [name for name in data.SUITE_REGRESSIONS + OTHER_SUITE_REGRESSIONS if only in name]
+    for name, cells in parallel_results(partial(_suite_cells, folder), names):
+        yield f"|{name}|{cells}|"
 
 
 class _Probabilities(ClassifierMixin, BaseEstimator):
