@@ -60,3 +60,8 @@ def test_a_weighted_rate_has_the_deviance_of_the_amount(power):
     rates = likelihood.per_exposure(TrainingSet(y.T, y, np.ones(50)), exposures)
     expected = likelihood.loss(scores + np.log(exposures), y)
     assert_allclose(rates.weights * likelihood.loss(scores, rates.y), expected)
+
+
+def test_a_gaussian_target_far_from_zero_keeps_its_mean():
+    y = np.array([[-1e7, -1e7 + 2], [3000, 3001]])
+    np.testing.assert_array_equal(Gaussian().baseline(y, np.ones(2)), [-1e7 + 1, 3000.5])

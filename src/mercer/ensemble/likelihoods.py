@@ -94,6 +94,9 @@ class Gaussian(Likelihood):
     def loss(self, scores: Floats, y: Floats) -> Floats:
         return ((y - scores) ** 2).sum(axis=0) / 2
 
+    def baseline(self, y: Floats, weights: Floats) -> Floats:
+        return np.average(y, axis=1, weights=weights)
+
     def alternative(self, y: Floats) -> Likelihood | None:
         return Tweedie(1.0) if y.min() >= 0 and y.any(axis=1).all() else None
 
