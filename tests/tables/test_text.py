@@ -132,6 +132,14 @@ def test_text_like_an_identifier_changes_nothing(pattern):
     np.testing.assert_allclose(model.predict(X), Tuned(Ridge()).fit(X, y).predict(X))
 
 
+def test_unique_codes_whose_parts_matter_are_text():
+    random = np.random.default_rng(0)
+    families = random.integers(3, size=400)
+    codes = [f"{['TV', 'PC', 'HIFI'][k]}-{random.integers(10**6)}" for k in families]
+    X, y = pd.DataFrame({"sku": codes}), families + random.normal(0, 0.1, 400)
+    assert Tuned(Ridge()).fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.9
+
+
 def test_text_that_repeats_keeps_its_categories_beside_the_scores():
     X, y = reviews(40)
     random = np.random.default_rng(0)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,21 +18,21 @@ from mercer.tables.schema.ngrams import Vocabulary, tokenised
 
 _MIN_TEXTS = 33
 _MIN_PHRASE_SHARE = 0.2
-_IDENTIFIER = re.compile(r"[!-~]*\d[!-~]*")
 
 
 def is_free_text(counts: dict[str, int]) -> bool:
     """Say whether texts with these counts may tell more by their words than as categories.
 
-    They must be many, and either phrases or often unique. Unique codes with digits are identifiers.
+    They must be many, and either phrases or often unique. Unique texts that differ in one number
+    alone, such as "order 1041", are identifiers.
     """
     if len(counts) < _MIN_TEXTS:
         return False
     sample = sample_of(list(counts))
     unique_share = sum(count == 1 for count in counts.values()) / sum(counts.values())
     if unique_share > NEARLY_ALL:
-        n_codes = sum(bool(_IDENTIFIER.fullmatch(text[:200])) for text in sample)
-        return n_codes < NEARLY_ALL * len(sample)
+        patterns = Counter(re.sub(r"\d+", "0", text, count=1) for text in sample)
+        return max(patterns.values()) < NEARLY_ALL * len(sample)
     phrase_share = np.mean([" " in tokenised(text) for text in sample])
     return bool(phrase_share > _MIN_PHRASE_SHARE or unique_share > 1 - NEARLY_ALL)
 
