@@ -5,12 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy import sparse
-from scipy.special import log_ndtr
 
 from mercer.formulations.training import ColumnTypes, Structure, TrainingSet
 from mercer.kernel_learning.configs import KernelConfig, TermConfig
 from mercer.kernel_learning.learnable import LearnableKernel
-from mercer.kernel_learning.objectives import ProbitLoss, SquaredErrors
+from mercer.kernel_learning.objectives import SquaredErrors
 from mercer.kernel_learning.segments import Segments
 from mercer.kernel_learning.training_set import effective_size
 from mercer.kernels import RBF, Laplacian, Linear, Matern
@@ -70,35 +69,18 @@ def squared_loss(kernel, training, share):
     return loss + freedom_loss(kernel, training, A)
 
 
-def probit_loss(kernel, training, share):
-    signs, noise = np.sign(training.targets[:, 0]), 1 / (0.4 * training.weights)
-    A = matrix_of(kernel, training.X) + np.diag(noise)
-    means, variances = left_out(A, 1.5 * signs, np.arange(training.n_rows))
-    loss = -training.weights @ log_ndtr(signs * means / np.sqrt(1 + variances - noise))
-    return loss + freedom_loss(kernel, training, A)
-
-
-@pytest.mark.parametrize(
-    ("objective", "loss", "share", "n_blocks"),
-    [
-        (SquaredErrors, squared_loss, 0.0, 0),
-        (SquaredErrors, squared_loss, 0.4, 0),
-        (SquaredErrors, squared_loss, 1.0, 0),
-        (SquaredErrors, squared_loss, 0.3, 6),
-        (ProbitLoss, probit_loss, 0.0, 0),
-    ],
-)
-def test_the_gradient_is_that_of_refitting_without_each_row(objective, loss, share, n_blocks):
+@pytest.mark.parametrize(("share", "n_blocks"), [(0.0, 0), (0.4, 0), (1.0, 0), (0.3, 6)])
+def test_the_gradient_is_that_of_refitting_without_each_row(share, n_blocks):
     training, random = small_training_set(), np.random.default_rng(1)
     if n_blocks:
         training = replace(
             training, structure=Structure(blocks=random.integers(0, n_blocks, training.n_rows))
         )
-    kernel = LearnableKernel(CONFIG, Segments.fit(training.X, TYPES, CONFIG), 1.0)
+    kernel = LearnableKernel(CONFIG, Segments.fit(training.X, TYPES, CONFIG))
     point = kernel.parameters = random.normal(0, 0.2, len(kernel.parameters))
     gradient = kernel.gradient(
         training.X,
-        objective(training, replace(CONFIG, likelihood_share=share)),
+        SquaredErrors(training, replace(CONFIG, likelihood_share=share)),
         np.arange(training.n_rows),
         False,
     )
@@ -106,7 +88,7 @@ def test_the_gradient_is_that_of_refitting_without_each_row(objective, loss, sha
         ends = []
         for sign in (-1, 1):
             kernel.parameters = point + sign * 1e-6 * direction
-            ends.append(loss(kernel, training, share))
+            ends.append(squared_loss(kernel, training, share))
         assert gradient @ direction == pytest.approx((ends[1] - ends[0]) / 2e-6, rel=1e-4)
 
 

@@ -26,7 +26,6 @@ class BaseLearner:
         self._to_learn_from = working.to_learn_from or working.training
         self.fold = fold
         self.learner = Learner(config.kernel, config.response.objective, segments, seed)
-        self._random = np.random.default_rng(seed)
         self._solved: tuple[Member, Report] | None = None
         """The model of all rows, if the validation has made it."""
 
@@ -42,7 +41,7 @@ class BaseLearner:
         training, centre, spread = working.training, working.centre, working.spread
         if len(rows) < training.n_rows:
             training = training.subset(rows)
-        targets, noise = self._response.pseudo_data(kernel, training, self._random)
+        targets, noise = self._response.pseudo_data(kernel, training)
         solver = LeafSolver(kernel.kernel(), replace(training, y=targets.T, weights=1 / noise))
         tree, leaf_rows = split_rows(kernel.space(), training.X, leaf_size)
         places_by_leaf = dict(rows_by_leaf(tree.leaves_of(training.X[left_out])))

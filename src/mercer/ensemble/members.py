@@ -7,7 +7,6 @@ from mercer.ensemble.responses import (
     Direct,
     Indicators,
     NewtonStep,
-    Probit,
     Response,
     Robust,
     Softmax,
@@ -70,14 +69,6 @@ _STIFF = KernelConfig(
 _UNMIXED = KernelConfig(
     (ROUGH, FINE_ROUGH), n_knots=33, rank_share=0.5, column_prior=0.7, segment_prior=0.7
 )
-_MANY_KNOTS = KernelConfig(
-    (ROUGH, FINE_ROUGH),
-    n_knots=48,
-    segment_prior=0.8,
-    n_steps=80,
-    batch_rows=(512, 512),
-    has_local_batches=False,
-)
 
 # Each list starts with its best single member.
 _MEMBERS: dict[type[Likelihood], list[MemberConfig]] = {
@@ -92,10 +83,7 @@ _MEMBERS: dict[type[Likelihood], list[MemberConfig]] = {
         MemberConfig(_WHITENED, NewtonStep(), ignores_time=True),
         MemberConfig(_STRAIGHT, NewtonStep()),
     ],
-    Bernoulli: [
-        MemberConfig(GENERAL_FOR_CLASSES, Softmax()),
-        MemberConfig(_MANY_KNOTS, Probit(), ignores_time=True),
-    ],
+    Bernoulli: [MemberConfig(GENERAL_FOR_CLASSES, Softmax())],
     Multinomial: [
         MemberConfig(GENERAL_FOR_CLASSES, Softmax()),
         MemberConfig(_UNMIXED, Indicators(), ignores_time=True),

@@ -1,6 +1,5 @@
 """Working responses: the least-squares problems that a kernel solves for each kind of target."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,8 +14,6 @@ from mercer.ensemble.softmax_mode import softmax_mode, working_response
 from mercer.formulations.training import TrainingSet
 from mercer.kernel_learning.learnable import LearnableKernel
 from mercer.kernel_learning.objectives import (
-    Objective,
-    ProbitLoss,
     PseudoHuberErrors,
     SquaredErrors,
 )
@@ -29,9 +26,7 @@ from mercer.runtime.resources import Resources
 _BATCH_ROWS = 640
 _OUTLIER_SQUARE = 4.0
 """An error counts as noise of its own past this many times the mean square."""
-_SITE_SWEEPS = 2
 _MAX_CLASS_SCORE = 10.0
-_LOGITS_PER_PROBIT = 1.7
 _LOG_MARGIN = 2.0
 _LOGIT_VARIANCE, _SOFTMAX_ROWS = 5.0, 1300
 
@@ -51,7 +46,7 @@ class WorkingSet:
 class Response(ABC):
     """How a kernel fits one kind of target. Scores have shape (n_scores, n_rows)."""
 
-    objective: type[Objective] = PseudoHuberErrors
+    objective: type[SquaredErrors] = PseudoHuberErrors
     adds_to_offset = True
     """Whether it fits what the training set's offsets leave, so that they must be added back."""
 
@@ -66,9 +61,7 @@ class Response(ABC):
         standardised = training.with_targets((training.targets - centre) / spread)
         return WorkingSet(standardised, centre, spread, link)
 
-    def pseudo_data(
-        self, kernel: LearnableKernel, training: TrainingSet, random: np.random.Generator
-    ) -> tuple[Floats, Floats]:
+    def pseudo_data(self, kernel: LearnableKernel, training: TrainingSet) -> tuple[Floats, Floats]:
         """Return the targets, of shape (n_rows, n_scores), and each row's noise, for the solve."""
         return training.targets, kernel.noise / training.weights
 
@@ -123,10 +116,8 @@ class Direct(Response):
 class Robust(Direct):
     """Rows that are far from their neighbours' prediction get more noise."""
 
-    def pseudo_data(
-        self, kernel: LearnableKernel, training: TrainingSet, random: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        targets, noise = super().pseudo_data(kernel, training, random)
+    def pseudo_data(self, kernel: LearnableKernel, training: TrainingSet) -> tuple[Floats, Floats]:
+        targets, noise = super().pseudo_data(kernel, training)
         # Each row's error when it is left out of a small leaf.
         _, leaves = split_rows(kernel.space(), training.X, _BATCH_ROWS, has_overlap=False)
         errors = np.zeros(targets.shape)
@@ -187,9 +178,7 @@ class Softmax(Response):
         standardised = self._standardised(training, link).training
         return WorkingSet(training, np.zeros(len(scores)), np.ones(len(scores)), link, standardised)
 
-    def pseudo_data(
-        self, kernel: LearnableKernel, training: TrainingSet, random: np.random.Generator
-    ) -> tuple[Floats, Floats]:
+    def pseudo_data(self, kernel: LearnableKernel, training: TrainingSet) -> tuple[Floats, Floats]:
         y, offsets, function = training.y, training.offsets, kernel.kernel()
         if is_binary := len(y) == 1:
             y, offsets = np.vstack([1 - y, y]), np.vstack([0 * offsets, offsets])
@@ -208,30 +197,3 @@ class Softmax(Response):
         targets = targets - offsets
         noise = 1 / (scale * curvatures * training.weights)
         return (np.diff(targets, axis=0) if is_binary else targets).T, noise
-
-
-class Probit(Response):
-    """The probit likelihood of two classes, by expectation propagation."""
-
-    objective = ProbitLoss
-
-    def working_set(
-        self, training: TrainingSet, likelihood: Likelihood, scores: Floats
-    ) -> WorkingSet:
-        signs = np.where(
-            training.y > np.average(training.y[0], weights=training.weights), 1.0, -1.0
-        )
-        working = replace(training, y=signs, offsets=training.offsets / _LOGITS_PER_PROBIT)
-        spread = np.full(1, _LOGITS_PER_PROBIT)
-        limit = _MAX_CLASS_SCORE * spread[:, None]
-        return WorkingSet(working, np.zeros(1), spread, InverseLink(-limit, limit, 0 * limit))
-
-    def pseudo_data(
-        self, kernel: LearnableKernel, training: TrainingSet, random: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        probit, n_rows = ProbitLoss(training, kernel.config), training.n_rows
-        for _ in range(_SITE_SWEEPS):
-            batches = np.array_split(random.permutation(n_rows), math.ceil(n_rows / _BATCH_ROWS))
-            for batch, P in _inverses(kernel, training, batches, 1 / probit.site_precisions):
-                probit.update_sites(P, batch)
-        return probit.site_means[:, None], 1 / probit.site_precisions

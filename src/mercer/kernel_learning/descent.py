@@ -9,7 +9,7 @@ import numpy as np
 from mercer.formulations.training import TrainingSet
 from mercer.kernel_learning.configs import KernelConfig
 from mercer.kernel_learning.learnable import LearnableKernel
-from mercer.kernel_learning.objectives import Objective
+from mercer.kernel_learning.objectives import SquaredErrors
 from mercer.kernel_learning.segments import Segments
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.monitor import Monitor
@@ -74,11 +74,11 @@ class Learner:
     """Runs Adam on the parameters of one ``kernel``."""
 
     def __init__(
-        self, config: KernelConfig, objective: type[Objective], segments: Segments, seed: int
+        self, config: KernelConfig, objective: type[SquaredErrors], segments: Segments, seed: int
     ) -> None:
         self.config = config
         self._objective = objective
-        self.kernel = LearnableKernel(config, segments, objective.initial_amplitude)
+        self.kernel = LearnableKernel(config, segments)
         self._random = np.random.default_rng(seed)
         self.stopped_early = False
 

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from mercer.kernel_learning.configs import KernelConfig, TermConfig
-from mercer.kernel_learning.objectives import Objective
+from mercer.kernel_learning.objectives import SquaredErrors
 from mercer.kernel_learning.segments import Segments
 from mercer.kernels import Kernel, Mapped
 from mercer.kernels.column_maps import ColumnMaps, Mixing
@@ -52,11 +52,10 @@ def _significant(spreads: Floats, power: int, negligible: float) -> Indices:
 class LearnableKernel:
     """K = sum_t amplitude_t kernel_t(map_t(x), map_t(x')), with noise. Parameters start at 0."""
 
-    def __init__(self, config: KernelConfig, segments: Segments, initial_amplitude: float) -> None:
+    def __init__(self, config: KernelConfig, segments: Segments) -> None:
         self.config = config
         self._segments = segments
         self._transposed_design = segments.design.T.tocsr()
-        self._initial_amplitude = initial_amplitude
         self.dtype = np.float32 if config.min_noise >= _MIN_FLOAT32_NOISE else np.float64
         self.priors, self.rates = np.zeros(0), np.zeros(0)
         self.families = np.zeros(0, np.int64)
@@ -99,7 +98,7 @@ class LearnableKernel:
         )
 
     def _amplitude(self, term: _LearnableTerm) -> float:
-        return self._initial_amplitude * math.exp(self.parameters[term.amplitude])
+        return math.exp(self.parameters[term.amplitude])
 
     def _maps(self, term: _LearnableTerm) -> ColumnMaps:
         factors = np.exp(self._segments.design @ self.parameters[term.maps])
@@ -167,7 +166,7 @@ class LearnableKernel:
         return self._storage[: count * size**2].reshape(count, size, size)
 
     def gradient(
-        self, X: Floats, objective: Objective, batch: Indices, is_local: bool
+        self, X: Floats, objective: SquaredErrors, batch: Indices, is_local: bool
     ) -> Floats | None:
         """Return the objective's gradient on a batch, or None if rounding swamps the noise."""
         X = X[batch]
@@ -187,7 +186,7 @@ class LearnableKernel:
         np.dot(amplitudes, matrices.reshape(len(matrices), -1), out=P.ravel())
         P += 1  # The intercept.
         shares = objective.noise_shares(batch)
-        noise = shares * self.noise if objective.learns_noise else shares
+        noise = shares * self.noise
         P.flat[:: len(P) + 1] += noise
         if not invert_in_place(P):
             return None
@@ -195,7 +194,7 @@ class LearnableKernel:
         by_own_noise = objective.freedom_weight / len(batch) * P.diagonal()
         G = objective.gradient(P, batch, is_local, noise)
         gradient = np.zeros(len(self.parameters))
-        by_noise = float((G.diagonal() - by_own_noise) @ shares) if objective.learns_noise else 0.0
+        by_noise = float((G.diagonal() - by_own_noise) @ shares)
         gradient[0] = by_noise * _INITIAL_NOISE * math.exp(self.parameters[0])
         for term, K, (maps, mixing, mapped, Z) in zip(self._terms, matrices, stages, strict=True):
             amplitude = self._amplitude(term)

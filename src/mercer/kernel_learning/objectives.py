@@ -8,10 +8,7 @@ is r = beta / p. A function of beta and p, with gradients a and b, has
 and minus the log marginal likelihood has G = (P - beta beta' / scale) / 2.
 """
 
-from abc import ABC, abstractmethod
-
 import numpy as np
-from scipy.special import entr, log_ndtr
 
 from mercer.formulations.training import TrainingSet
 from mercer.kernel_learning.configs import KernelConfig
@@ -26,11 +23,12 @@ _CHANCE_ROWS = 8000
 """On fewer and noisier rows the learning gains more by chance, so freedom must cost more."""
 
 
-class Objective(ABC):
-    """A loss over all training rows, which is estimated on a batch."""
+class SquaredErrors:
+    """Half the number of rows times the logarithm of the mean squared error, for each target.
 
-    initial_amplitude = 1.0
-    learns_noise = True
+    It is a loss over all training rows, which is estimated on a batch.
+    """
+
     pools_targets = True
     """Whether the targets share one scale, as classes do so that rare ones stay light."""
 
@@ -49,6 +47,7 @@ class Objective(ABC):
         self._chance_factor = _CHANCE_ROWS * np.clip(kurtosis / 3, 1, 10) / effective_size(training)
         self._unexplained = 1.0
         """The latest batch's loss, as a share of a constant's."""
+        self._running_means: dict[bool, Floats] = {}
 
     @property
     def freedom_weight(self) -> float:
@@ -63,14 +62,6 @@ class Objective(ABC):
         if cls.pools_targets:
             variance[:] = variance.mean()
         return centre, np.sqrt(np.where(variance > 0, variance, 1.0))
-
-    @abstractmethod
-    def noise_shares(self, batch: Indices) -> Floats:
-        """Return each row's multiple of the noise, of shape (n_batch,)."""
-
-    @abstractmethod
-    def gradient(self, P: Floats, batch: Indices, is_local: bool, noise: Floats) -> Floats:
-        """Return G, of shape (n_batch, n_batch). P may be overwritten."""
 
     def _completed(
         self, G: Floats | None, P: Floats, beta: Floats, a: Floats, scales: Floats | float
@@ -87,15 +78,8 @@ class Objective(ABC):
         subtract_product(G, left, right, is_transposed=True)
         return G
 
-
-class SquaredErrors(Objective):
-    """Half the number of rows times the logarithm of the mean squared error, for each target."""
-
-    def __init__(self, training: TrainingSet, config: KernelConfig) -> None:
-        super().__init__(training, config)
-        self._running_means: dict[bool, Floats] = {}
-
     def noise_shares(self, batch: Indices) -> Floats:
+        """Return each row's multiple of the noise, of shape (n_batch,)."""
         return 1 / self._training.weights[batch]
 
     def _pooled(self, by_target: Floats) -> Floats:
@@ -115,6 +99,7 @@ class SquaredErrors(Objective):
         return gradients * ((1 - self._likelihood_share) * self._effective_rows / len(batch) / mean)
 
     def gradient(self, P: Floats, batch: Indices, is_local: bool, noise: Floats) -> Floats:
+        """Return G, of shape (n_batch, n_batch). P may be overwritten."""
         targets = self._training.targets[batch].astype(P.dtype)
         beta = P @ targets
         scales = self._pooled((beta * targets).mean(axis=0, dtype=np.float64))
@@ -147,55 +132,3 @@ class PseudoHuberErrors(SquaredErrors):
     def _weighted(self, errors: Floats, batch: Indices) -> Floats:
         mean_squares = self._pooled((errors**2).mean(axis=0))
         return super()._weighted(errors, batch) / np.sqrt(1 + errors**2 / mean_squares)
-
-
-class ProbitLoss(Objective):
-    """Minus the log probability of each row's class, when that row is left out.
-
-    Expectation propagation replaces each label by a noisy number, its site. A row's site is
-    updated whenever a batch has it.
-    """
-
-    initial_amplitude = 4.0
-    learns_noise = False
-
-    def __init__(self, training: TrainingSet, config: KernelConfig) -> None:
-        super().__init__(training, config)
-        self._signs = np.where(training.targets[:, 0] > 0, 1.0, -1.0)
-        self._offsets = training.offsets[0] if training.offsets.size else np.zeros(training.n_rows)
-        self.site_means = 1.5 * self._signs - self._offsets
-        self.site_precisions = 0.4 * training.weights
-        share = np.average(self._signs > 0, weights=training.weights)
-        self._entropy = entr(share) + entr(1 - share) + 1e-9
-
-    def noise_shares(self, batch: Indices) -> Floats:
-        return 1 / self.site_precisions[batch]
-
-    def update_sites(self, P: Floats, batch: Indices) -> tuple[Floats, Floats, Floats]:
-        """Update the batch's sites. Return beta, a and b as they were before."""
-        signs = self._signs[batch]
-        weights = self._training.weights[batch]
-        p = P.diagonal().astype(np.float64)
-        beta = P @ self.site_means[batch].astype(P.dtype)
-        means = self.site_means[batch] - beta / p
-        variances = np.maximum(1 / p - self.noise_shares(batch), 1e-4)
-        spreads = np.sqrt(1 + variances)
-        margins = np.clip(signs * (means + self._offsets[batch]) / spreads, -30, 30)
-        log_probabilities = log_ndtr(margins)
-        self._unexplained = -np.average(log_probabilities, weights=weights) / self._entropy
-        hazards = np.exp(-(margins**2) / 2 - log_probabilities) / np.sqrt(2 * np.pi)
-        gradients = signs * hazards / spreads
-        curvatures = hazards * (margins + hazards) / spreads**2
-        precisions = curvatures / (1 - curvatures * variances)
-        self.site_precisions[batch] = weights * np.maximum(precisions, 1e-3)
-        self.site_means[batch] = means + signs * spreads / (margins + hazards)
-        a = weights * gradients / p
-        b = -weights * (gradients * beta + hazards * margins / (2 * spreads**2)) / p**2
-        return beta, a, b
-
-    def gradient(self, P: Floats, batch: Indices, is_local: bool, noise: Floats) -> Floats:
-        by_freedom = self.freedom_weight / len(batch) * noise
-        beta, a, b = self.update_sites(P, batch)
-        share = (1 - self._likelihood_share) * self._effective_rows / len(batch)
-        G = (P * (by_freedom - share * b).astype(P.dtype)) @ P
-        return self._completed(G, P, beta[:, None], share * a[:, None], 1.0)
