@@ -33,6 +33,7 @@ nav:
   - reading-tables.md
   - cleaning.md
   - model-files.md
+  - serving.md
   - libsvm-programs.md
   - cluster.md
   - reference.md
