@@ -156,6 +156,14 @@ def test_a_classifier_keeps_its_sets_and_threshold(n_classes, threshold):
     assert not hasattr(small.fit(X[:40], y[:40]), "compaction_")
 
 
+def test_each_target_is_followed_whatever_its_size():
+    (X, y), (new, _) = plots(100), plots(300, seed=1)
+    model = quick(MercerRegressor()).fit(X, np.column_stack([1e100 * y, 1e-100 * y, 0 * y]))
+    expected = model.predict(new)
+    errors = (model.compact().predict(new) - expected).std(axis=0)
+    assert (errors <= 0.2 * expected.std(axis=0)).all()
+
+
 def test_a_trend_is_carried_on_past_the_training_period():
     days = np.arange(160.0)
     X = pd.DataFrame({"day": days, "dose": np.random.default_rng(0).random(160)})

@@ -166,15 +166,19 @@ class Distillation:
             return scores
         return scores + np.log(X[:, ensemble.exposure].clip(np.finfo(float).tiny))
 
+    def _precisions(self, means: Floats) -> Floats:
+        """Return 1 over each held-out loss, which rounding keeps above 0 even for exact targets."""
+        squares = (means**2).reshape(len(self.losses), -1).mean(axis=1)
+        return 1 / (self.losses + 1e-26 * squares + 1e-300)
+
     def _increases(self, scores: Floats, wanted: Floats) -> Floats:
         """Return the share by which each loss would rise, if the ``wanted`` scores were true."""
-        loss, increases = self.likelihood.loss, []
-        parts = (np.split(each, len(self.losses)) for each in (scores, wanted))
-        for own, true, held_out in zip(*parts, self.losses, strict=True):
-            means = self.likelihood.mean(true)
-            rounding = 1e-20 * np.mean(means**2) + 1e-300
-            increases.append((loss(own, means) - loss(true, means)).mean() / (held_out + rounding))
-        return np.maximum(increases, 0.0)
+        loss, means = self.likelihood.loss, self.likelihood.mean(wanted)
+        parts = (np.split(each, len(self.losses)) for each in (scores, wanted, means))
+        excess = [
+            (loss(own, y) - loss(true, y)).mean() for own, true, y in zip(*parts, strict=True)
+        ]
+        return np.maximum(excess, 0.0) * self._precisions(means)
 
     def _learn(
         self,
@@ -186,9 +190,9 @@ class Distillation:
         random: np.random.Generator,
     ) -> None:
         """Take one round of steps. Rows with large errors are drawn more often, and weigh less."""
-        X, weights = self.teacher.extended(X), (self.losses.min() + 1e-300) / (self.losses + 1e-300)
         temperature = 1.0 if self.likelihood.has_dispersion else _TEMPERATURE
         means = self.likelihood.mean(wanted / temperature)
+        X, weights = self.teacher.extended(X), self._precisions(means)
 
         def gradients(rows: Indices | slice, scores: Floats) -> Floats:
             softened = (offsets[:, rows] + scores) / temperature

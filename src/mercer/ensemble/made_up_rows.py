@@ -14,12 +14,14 @@ _NEAR_SHARE = 0.4
 """Of a row's cells, which come from one of its neighbours."""
 _STRAY_SHARE, _MAX_FAR_SHARE = 0.6, 0.5
 """This share of the rows also takes up to that share of its cells from any other row."""
+_SPLIT_SHARE = 0.25
+"""In so many rows a cell's features are mixed too, or a text or vector would never be a new one."""
 _NEW_CELLS = 0.15
 """So many of a row's cells, on average, are values that no row has."""
 
 
 class RowMixer:
-    """Draws the rows. The features of one source, such as a date, stay together."""
+    """Draws the rows. The features of one source, such as a date, mostly stay together."""
 
     def __init__(self, ensemble: Ensemble, types: ColumnTypes, random: np.random.Generator) -> None:
         count = min(_MAX_ROWS, _MAX_ENTRIES // ensemble.width)
@@ -39,8 +41,9 @@ class RowMixer:
 
     def _mixed(self, rows: Floats, donors: Indices, shares: Floats | float) -> Floats:
         sources = self._types.sources
-        is_taken = self._random.random((len(rows), sources.max() + 1)) < shares
-        return np.where(is_taken[:, sources], self.X[donors], rows)
+        draws, chances = self._random.random(rows.shape), self._random.random((len(rows), 1))
+        draws = np.where(chances < _SPLIT_SHARE, draws, draws[:, sources.searchsorted(sources)])
+        return np.where(draws < shares, self.X[donors], rows)
 
     def _add_new_values(self, rows: Floats) -> None:
         """Put in some unseen categories, and numbers from anywhere within the kernel's knots."""
