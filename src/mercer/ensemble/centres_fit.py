@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -96,7 +97,7 @@ class CentresFit:
         for step, rows in enumerate(batches, start=1):
             rate = _RATE * min(1, step / _WARM_UP_STEPS, 1.5 * (1 - step / len(batches)))
             rate *= (1 - _DECAY**step) ** 0.5 / (1 - _MOMENTUM**step)
-            gradients = self._gradients(X[rows], lambda scores, k=rows: by_scores(k, scores))
+            gradients = self._gradients(X[rows], partial(by_scores, rows))
             for name, gradient in gradients.items():
                 means[name] += (1 - _MOMENTUM) * (gradient - means[name])
                 squares[name] += (1 - _DECAY) * (gradient**2 - squares[name])

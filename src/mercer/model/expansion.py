@@ -1,7 +1,7 @@
 """The scores of an ensemble's kernels, which are cheaper than those of a general Gram operator.
 
 A learnt kernel maps a category to indicators, so most of a mapped row is 0. Both of its metrics are
-therefore taken as a(x) + b(z) - 2 s(x, z), where s is a sum over x's other entries alone:
+therefore taken as a(x) + b(z) - 2 s(x, z), where s is a sum over x's nonzero entries alone:
 
     |x - z|_1 = sum(x) + sum(z) - 2 sum(min(x, z))    if z >= 0
     |xM - zM|^2 = |xM|^2 + |zM|^2 - 2 x . zMM'
@@ -98,12 +98,13 @@ def is_expandable(term: Term) -> bool:
 class _TermExpansion:
     def __init__(self, term: Term, Z: Floats, coef: Floats) -> None:
         (factor,), coef = term.factors, term.weight * coef
-        metric, profile, *parameters = factor.kernel.formula
+        metric, profile, scale, offset, order = factor.kernel.formula
         # Other types would be compiled anew, and a named tuple is slow for Numba to recognise.
-        self._formula = (metric, profile, *map(float, parameters))
+        self._formula = (metric, profile, float(scale), float(offset), float(order))
         self._maps, self._mixing = factor.maps, None
-        if metric == tiles.SQUARED_DISTANCE and self._maps and isinstance(self._maps[-1], Mixing):
-            self._maps, self._mixing = self._maps[:-1], self._maps[-1].matrix
+        last = factor.maps[-1] if factor.maps else None
+        if metric == tiles.SQUARED_DISTANCE and isinstance(last, Mixing):
+            self._maps, self._mixing = factor.maps[:-1], last.matrix
         Z = self._mapped(Z)
         self._slopes = coef @ Z if metric == tiles.DOT else None
         if self._slopes is None:

@@ -149,7 +149,7 @@ class Compactable(TableModel):
     def _calibrate(self, dataset: Dataset, fit: ValidatedFit) -> None:
         super()._calibrate(dataset, fit)
         for name in ("compaction_", "_held_out_losses"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if isinstance(fit.estimator.model_, Ensemble):
             rows = fit.held_out_rows[dataset.weights[fit.held_out_rows] > 0]
             outputs, y = self.out_of_fold_, dataset.y[rows]
@@ -202,7 +202,7 @@ class Compactable(TableModel):
         for name in _BY_ROW:
             if (values := getattr(self, name)) is not None:
                 setattr(small, name, values[:0].copy())
-        vars(small).pop("feature_importances_", None)
+        small.__dict__.pop("feature_importances_", None)
         with computing():
             small.neighbourhood_ = self.neighbourhood_ and self.neighbourhood_.without_rows()
         small.sets_ = self.sets_ and self.sets_.without_rows()
