@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -97,6 +98,40 @@ def test_a_full_disk_only_costs_the_cache(start, monkeypatch):
         patch.setattr(Path, "write_bytes", full)
         assert start() == (12, True)
     assert start() == (12, True)
+
+
+def make_read_only(monkeypatch, root):
+    """Refuse writes under a folder. Permissions would not stop root."""
+    temporary_file, write_bytes = tempfile.TemporaryFile, Path.write_bytes
+
+    def allowed(path):
+        if Path(path).is_relative_to(root):
+            raise OSError(errno.EROFS, "Read-only file system")
+        return path
+
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda dir: temporary_file(dir=allowed(dir)))
+    monkeypatch.setattr(Path, "write_bytes", lambda path, data: write_bytes(allowed(path), data))
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_warm_cache_on_a_read_only_file_system_is_read(start, tmp_path, monkeypatch, is_named):
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path / "named") if is_named else "")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    start()
+    make_read_only(monkeypatch, tmp_path.anchor)
+    assert start() == (12, False)
+    edit(tmp_path / "example_constants.py", "10", "20")
+    assert start() == start() == (22, True)
+
+
+def test_what_a_read_only_cache_lacks_is_kept_in_the_next_folder(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path / "named"))
+    start()
+    make_read_only(monkeypatch, tmp_path / "named")
+    assert start() == (12, False)
+    edit(tmp_path / "example_constants.py", "10", "20")
+    assert [start(), start()] == [(22, True), (22, False)]
 
 
 VECTORS = """

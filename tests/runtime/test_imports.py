@@ -1,5 +1,6 @@
 """Numba's internals are imported in one place, and a failed import shows its cause."""
 
+import os
 import re
 import subprocess
 import sys
@@ -24,3 +25,10 @@ def test_a_failed_import_raises_its_cause(name):
     last_line = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1]
     assert last_line.startswith("ImportError")
     assert "has no attribute 'NullCache'" in last_line
+
+
+def test_a_disabled_compiler_is_named():
+    command = [sys.executable, "-c", "from mercer import kernels"]
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    errors = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+    assert errors.splitlines()[-1].startswith("ImportError: Mercer cannot run with NUMBA_DISABLE")

@@ -134,6 +134,53 @@ def test_a_limit_on_the_own_cgroup_or_an_ancestor_bounds_the_memory(
     assert memory.free_memory() == 150 * 2**20
 
 
+@pytest.mark.parametrize(
+    ("root", "limit", "usage", "stats"),
+    [
+        (
+            "",
+            "memory.max",
+            "memory.current",
+            {"file": 250, "shmem": 50, "active_file": 190, "inactive_file": 10}
+            | {"slab_reclaimable": 20, "slab_unreclaimable": 5},
+        ),
+        (
+            "memory",
+            "memory.limit_in_bytes",
+            "memory.usage_in_bytes",
+            {"total_cache": 270, "total_shmem": 50, "active_file": 7}
+            | {"total_active_file": 210, "total_inactive_file": 10},
+        ),
+    ],
+)
+def test_a_full_page_cache_is_free_but_shared_memory_is_not(
+    root, limit, usage, stats, tmp_path, monkeypatch
+):
+    folder = tmp_path / root
+    folder.mkdir(exist_ok=True)
+    for name in (limit, usage):
+        (folder / name).write_text(f"{300 * 2**20}\n")
+    lines = [f"{name} {size * 2**20}\n" for name, size in stats.items()]
+    (folder / "memory.stat").write_text("".join(lines))
+    monkeypatch.setattr(memory, "_CGROUP", tmp_path)
+    assert memory.free_memory() == 220 * 2**20
+
+
+COUNT_THREADS = """
+import os
+from mercer.runtime import threads
+threads._cores = lambda: 8
+os.environ["OMP_NUM_THREADS"] = "2"  # As a LocalCluster does, for its workers.
+print(threads.count_threads(None), threads.count_threads(4), threads.count_threads(-1))
+"""
+
+
+@pytest.mark.parametrize(("cap", "expected"), [("1", 1), ("3,1", 3), ("7", 6)])
+def test_the_default_threads_follow_the_lowest_cap_at_the_start(cap, expected):
+    found = run_python(COUNT_THREADS, OMP_NUM_THREADS=cap, NUMBA_NUM_THREADS="6")
+    assert found == f"{expected} 4 8"
+
+
 def test_limits_that_are_per_thread_are_set_in_every_thread_that_computes():
     """scikit-learn brings OpenMP, which conda's OpenBLAS also takes its thread count from."""
     openmp = threadpoolctl.ThreadpoolController().select(user_api="openmp")

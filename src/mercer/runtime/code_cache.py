@@ -8,7 +8,6 @@ processes at once is just a miss.
 
 import hashlib
 import inspect
-import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,7 +18,13 @@ from typing import Any
 
 import numpy as np
 
-from mercer.runtime.numba_internals import COMPILER_VERSIONS, caching, rtsys, serialize
+from mercer.runtime.numba_internals import (
+    COMPILER_VERSIONS,
+    cache_locators,
+    caching,
+    dump_code,
+    load_code,
+)
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -80,7 +85,17 @@ class CodeCache(caching.NullCache):
     def __init__(self, function: Any, common: str) -> None:
         self._function = function
         self._common = common
-        self._numba = caching.CompileResultCacheImpl(function)
+
+    @cached_property
+    def _folders(self) -> list[Path]:
+        """The folders to read: any read-only ones, and last the first that can be written."""
+        folders = []
+        for locator in cache_locators(self._function):
+            folders.append(Path(locator.get_cache_path()))
+            with suppress(OSError):
+                locator.ensure_cache_path()
+                break
+        return folders
 
     @cached_property
     def _sources(self) -> bytes:
@@ -90,27 +105,26 @@ class CodeCache(caching.NullCache):
     def _checksum(self, content: bytes) -> bytes:
         return hashlib.sha256(self._sources + content).digest()
 
-    def _path(self, signature: Any, codegen: Any) -> Path:
+    def _file_name(self, signature: Any, codegen: Any) -> str:
         function = self._function
         variant = repr([str(signature), codegen.magic_tuple(), sys.implementation.cache_tag])
         digest = hashlib.sha256(variant.encode()).hexdigest()[:24]
-        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}.{digest}.nbc"
-        return Path(self._numba.locator.get_cache_path(), name)
+        return f"{function.__module__.rpartition('.')[2]}.{function.__name__}.{digest}.nbc"
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         """Return the compiled function, or None."""
-        with suppress(OSError):
-            data = self._path(signature, target_context.codegen()).read_bytes()
-            content = data[_CHECKSUM_BYTES:]
-            if data[:_CHECKSUM_BYTES] == self._checksum(content):
-                # Finished code needs only the runtime. The compiler's tables take 0.15 s to load.
-                rtsys.initialize(target_context)
-                return self._numba.rebuild(target_context, pickle.loads(content))
+        name = self._file_name(signature, target_context.codegen())
+        for folder in self._folders:
+            with suppress(OSError):
+                data = (folder / name).read_bytes()
+                content = data[_CHECKSUM_BYTES:]
+                if data[:_CHECKSUM_BYTES] == self._checksum(content):
+                    return load_code(content, target_context)
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        """Keep the compiled function, if the disk has room."""
-        if self._numba.check_cachable(result):
-            content = serialize.dumps(self._numba.reduce(result))
+        """Keep the compiled function, if a folder can be written and the disk has room."""
+        if content := dump_code(result):
+            path = self._folders[-1] / self._file_name(signature, result.codegen)
             with suppress(OSError):
-                self._path(signature, result.codegen).write_bytes(self._checksum(content) + content)
+                path.write_bytes(self._checksum(content) + content)

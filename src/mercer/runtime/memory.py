@@ -23,14 +23,25 @@ class _Hierarchy(NamedTuple):
     controller: str
     limits: tuple[str, ...]
     usage: str
-    file_cache: str
-    """The entry of memory.stat for the part of the usage that can be reclaimed."""
+    reclaimable: tuple[str, ...]
+    """The entries of memory.stat for the caches that the system gives up on demand.
+
+    Files that were read twice are "active". Shared memory, which stays, is on neither list.
+    """
 
 
 _HIERARCHIES = (
-    _Hierarchy("", ("memory.max", "memory.high"), "memory.current", "inactive_file"),
     _Hierarchy(
-        "memory", ("memory.limit_in_bytes",), "memory.usage_in_bytes", "total_inactive_file"
+        controller="",
+        limits=("memory.max", "memory.high"),
+        usage="memory.current",
+        reclaimable=("active_file", "inactive_file", "slab_reclaimable"),
+    ),
+    _Hierarchy(
+        controller="memory",
+        limits=("memory.limit_in_bytes",),
+        usage="memory.usage_in_bytes",
+        reclaimable=("total_active_file", "total_inactive_file"),
     ),
 )
 
@@ -48,8 +59,9 @@ def _own_cgroups(controller: str) -> list[Path]:
 
 def _room_in(folder: Path, limit: int, hierarchy: _Hierarchy) -> int:
     usage = int((folder / hierarchy.usage).read_text())
-    stats = (folder / "memory.stat").read_text().split()
-    return limit - usage + int(stats[stats.index(hierarchy.file_cache) + 1])
+    stats = (line.split() for line in (folder / "memory.stat").read_text().splitlines())
+    cached = sum(int(size) for name, size in stats if name in hierarchy.reclaimable)
+    return limit - max(0, usage - cached)
 
 
 def free_memory() -> int:

@@ -37,6 +37,8 @@ class _Shared:
         self.blas_limit = ExitStack()
 
 
+# Read once, as OpenMP does: Dask's LocalCluster sets it to 1 in the process that starts it.
+_OPENMP_CAP = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
 _shared = _Shared()
 _is_nested = ContextVar("is_nested", default=False)
 if hasattr(os, "register_at_fork"):
@@ -66,10 +68,10 @@ def _limited_per_thread() -> list[Any]:
 
 
 def count_threads(n_jobs: int | None) -> int:
-    """Resolve ``n_jobs``. The default follows the cap that joblib sets in its workers."""
+    """Resolve ``n_jobs``. The default follows the caps that a scheduler or joblib sets."""
     if n_jobs is None:
-        cap = os.environ.get("NUMBA_NUM_THREADS", "")
-        return max(1, min(_cores(), int(cap))) if cap.isdecimal() else _cores()
+        caps = (_OPENMP_CAP, os.environ.get("NUMBA_NUM_THREADS", ""))
+        return max(1, min([_cores(), *(int(cap) for cap in caps if cap.isdecimal())]))
     wanted = n_jobs if n_jobs > 0 else _cores() + 1 + n_jobs
     return max(1, min(_cores(), wanted))
 
