@@ -172,3 +172,23 @@ def test_a_linear_kernel_on_raw_columns_exports_its_exact_weights(tmp_path):
     model = KernelRidge(1e-6).fit(X := X * 1e5, y)
     mercer.export(model, tmp_path / "m.libsvm")
     assert_allclose(mercer.load(tmp_path / "m.libsvm").predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        (LinearSVC(fit_intercept=False), "m.liblinear"),
+        (LinearSVC(fit_intercept=False, multi_class="crammer_singer"), "m.liblinear"),
+        (mercer.LogisticRegression(fit_intercept=False), "m.liblinear"),
+        (LSSVC(kernel="linear", fit_intercept=False), "m.libsvm"),
+    ],
+)
+def test_an_export_keeps_the_label_at_a_score_of_zero(model, name, tmp_path):
+    X, y = class_data(40, 2)
+    rows = np.vstack([np.zeros_like(X[0]), X])
+    model.fit(X, np.where(y, 7, 3))
+    assert model.decision_function(rows)[0] == 0
+    mercer.export(model, tmp_path / name)
+    # The programs give the first label to a positive score, and else the second.
+    assert f"label 7 {model.predict(rows)[0]}\n" in (tmp_path / name).read_text()
+    assert_array_equal(mercer.load(tmp_path / name).predict(rows), model.predict(rows))

@@ -40,6 +40,16 @@ class ForeignModel:
         """Whether its score is its prediction."""
         return "svr" in self.kind.lower()
 
+    @property
+    def file_order(self) -> Indices:
+        """The classes in the order of the file's labels.
+
+        Of two, the programs give a score of 0 to the later one, which is therefore Mercer's first.
+        """
+        assert self.link is not None
+        n_classes = len(self.link.is_present)
+        return np.array(self.link.file_order or ([1, 0] if n_classes == 2 else range(n_classes)))
+
     def predictions(self, scores: Floats) -> Floats:
         """Return the label or the number that the programs give for each row of scores."""
         if self.link is not None and self.labels is not None:

@@ -77,7 +77,7 @@ def write_liblinear_model(foreign: ForeignModel, path: FilePath) -> None:
     if bias >= 0:
         weights = np.column_stack([weights, model.intercept / (bias or 1)])
     if labels is not None and foreign.link is not None:
-        order = np.array(foreign.link.file_order or range(len(labels)))
+        order = foreign.file_order
         if len(order) > 2:
             weights = weights[order]
         elif order[0] == 0:

@@ -139,7 +139,7 @@ def write_libsvm_model(foreign: ForeignModel, path: FilePath) -> None:
     }
     tail = dict(foreign.extras)
     if link is not None and foreign.labels is not None:
-        order = np.array(link.file_order or range(len(foreign.labels)))
+        order = foreign.file_order
         model, sigmoids = _regrouped(model, link.sigmoids, order)
         tail["label"] = foreign.labels[order]
         if sigmoids is not None:
