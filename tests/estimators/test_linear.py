@@ -5,6 +5,7 @@ from scipy import sparse
 from sklearn import linear_model, svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.multiclass import OneVsRestClassifier
 
 from benchmarks import primal_referee, random_problems
 from benchmarks.referee import judge_pairs, judge_svr, primal_objective
@@ -287,3 +288,13 @@ def test_an_outlying_target_does_not_certify_an_intercept_that_is_far_off():
     errors = y - model.predict(X)
     gradients = weights * (errors - errors.clip(-10, 10))
     assert abs(gradients.sum()) < 0.02 * np.abs(gradients).sum()
+
+
+def test_the_solver_liblinear_fits_each_class_against_the_rest():
+    X, y = class_data(150, 3)
+    options = {"solver": "liblinear", "intercept_scaling": 1, "tol": 1e-10}
+    reference = OneVsRestClassifier(linear_model.LogisticRegression(**options)).fit(X, y)
+    model = LogisticRegression(**options).fit(X, y)
+    assert_allclose(model.predict_proba(X), reference.predict_proba(X), atol=1e-4)
+    joint = LogisticRegression(solver="liblinear", multi_class="multinomial").fit(X, y)
+    assert_array_equal(joint.coef_, LogisticRegression().fit(X, y).coef_)

@@ -40,7 +40,8 @@ class LogisticRegression(LinearClassifier):
     l1_ratio : float in [0, 1], default=0.0
         The penalty is l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
     multi_class : "auto", "multinomial" or "ovr", default="auto"
-        "ovr" fits each of three classes or more against the rest.
+        "ovr" fits each of three classes or more against the rest. So does "auto" with
+        ``solver="liblinear"``.
     tol, fit_intercept, intercept_scaling, warm_start, max_iter, max_time, cache_size, n_jobs
         As in ``LinearSVR``, like ``verbose``.
     class_weight
@@ -109,11 +110,9 @@ class LogisticRegression(LinearClassifier):
     def _formulation(self) -> Logistic:
         is_penalised = self._parameter("penalty") is not None and self.alpha > 0
         C = self._parameter("C") / self.alpha if is_penalised else math.inf
-        return Logistic(
-            C,
-            is_one_vs_rest=self._parameter("multi_class") == "ovr",
-            l1_ratio=self.l1_share,
-        )
+        scheme = self._parameter("multi_class")
+        is_one_vs_rest = scheme == "ovr" or (scheme == "auto" and self.solver == "liblinear")
+        return Logistic(C, is_one_vs_rest, self.l1_share)
 
     def _plain_link(self, n_classes: int) -> Link:
         return self._formulation().link(np.ones(n_classes, bool))
