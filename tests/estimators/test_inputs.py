@@ -9,8 +9,9 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 
-from mercer import LSSVR, SVR, KernelRidge
-from tests.conftest import regression_data
+from mercer import LSSVR, SVC, SVR, KernelRidge, NuSVC, NuSVR, OneClassSVM
+from mercer.kernels.grams.operators import dense_if_small
+from tests.conftest import class_data, regression_data
 
 
 @pytest.fixture(params=[SVR, KernelRidge, LSSVR])
@@ -175,3 +176,25 @@ def test_bad_parameters_are_named(model):
     name = repr(model).split("(")[1].split("=")[0]
     with pytest.raises(ValueError, match=name):
         model.fit([[0], [1]], [0, 1])
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid"])
+@pytest.mark.parametrize("estimator", [SVC, NuSVC, OneClassSVM, SVR, NuSVR])
+def test_small_sparse_rows_give_the_dense_coefficients_at_any_tol(estimator, kernel):
+    X, y = class_data(90, 3)
+    X = (X - X.mean()) * (np.random.default_rng(0).random(X.shape) < 0.7)
+    weights = np.arange(90) % 9
+    expected = estimator(kernel=kernel).fit(X, y, weights)
+    found = estimator(kernel=kernel).fit(sparse.csr_array(X), y, weights)
+    assert_array_equal(found.support_vectors_.toarray(), expected.support_vectors_)
+    assert_array_equal(found.dual_coef_.toarray(), expected.dual_coef_)
+    assert_array_equal(found.intercept_, expected.intercept_)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "laplacian"])
+def test_rows_that_stay_sparse_give_the_dense_fit(kernel):
+    X = sparse.random_array((150, 600), density=0.02, format="csr", rng=0)
+    assert sparse.issparse(dense_if_small(X))
+    y, model = np.sin(np.arange(150)), SVR(kernel=kernel, tol=1e-9)
+    expected = model.fit(X.toarray(), y).predict(X.toarray())
+    assert_allclose(model.fit(X, y).predict(X), expected, atol=1e-7)

@@ -7,7 +7,7 @@ import numpy as np
 from mercer.formulations.primal_fitter import PrimalFitter
 from mercer.formulations.training import TrainingSet
 from mercer.kernels.grams.gram import Gram, SubsetGram
-from mercer.kernels.grams.operators import canonical
+from mercer.kernels.grams.operators import canonical, dense_if_small
 from mercer.kernels.grams.stored_gram import stored
 from mercer.kernels.kernel import Kernel
 from mercer.model.kernel_model import KernelModel
@@ -68,6 +68,8 @@ class KernelSetup:
         X = training.X if is_matrix else canonical(training.X)
         kept = training.weights.nonzero()[0]
         rows = X if is_matrix or len(kept) == X.shape[0] else X[kept]
+        if not (is_matrix or kernel.is_function):
+            rows = dense_if_small(rows)
         gram = kernel.gram(rows, training.resources)
         if len(kept) < gram.shape[0]:
             gram = SubsetGram(gram, kept)
@@ -85,7 +87,7 @@ class KernelSetup:
         """Return a fitter on the data's own columns, if that is the same problem made smaller."""
         if not self.kernel.is_linear or len(self.kept) <= self.X.shape[1]:
             return None
-        return PrimalFitter.linear(replace(training, X=self.X), tol, has_intercept)
+        return PrimalFitter.linear(replace(training, X=dense_if_small(self.X)), tol, has_intercept)
 
     def model(
         self, solution: Solution, is_sparse: bool, normal: Floats | None = None

@@ -35,7 +35,7 @@ from mercer.estimators.common.search_space import GAMMA, SearchSpace
 from mercer.formulations.formulation import Fit, Formulation, Settings
 from mercer.formulations.regularisation_paths import has_c_path
 from mercer.formulations.training import Structure, TrainingSet
-from mercer.kernels.grams.operators import canonical
+from mercer.kernels.grams.operators import canonical, dense_if_small
 from mercer.kernels.kernel import Kernel
 from mercer.kernels.objects import ObjectFunction, positions
 from mercer.model.linear_model import LinearModel
@@ -157,6 +157,7 @@ class Estimator(BaseEstimator, ABC):
             X = canonical(X)
             if not weights.all():
                 X, weights = X[weights > 0], weights[weights > 0]
+            X = dense_if_small(X)
         elif sparse.issparse(X):
             X = canonical(X)
         return resolve_kernel(self, X, weights, self._function_takes_two_rows)
