@@ -8,7 +8,7 @@ from sklearn import svm
 from sklearn.base import clone
 
 import mercer
-from mercer import SVC, LinearSVC
+from mercer import SVC, SVR, LinearSVC, Tuned
 from tests.conftest import class_data
 
 
@@ -67,3 +67,35 @@ def test_a_hard_margin_needs_a_separating_plane(model, scale):
     y[np.argmax(margins)] ^= 1
     with pytest.raises(ValueError, match="no plane separates class"):
         model.fit(X * scale, y)
+
+
+def wave(scale=1.0):
+    X = np.random.default_rng(0).uniform(-2, 2, size=(50, 2))
+    return X, scale * (np.sin(2 * X[:, 0]) + X[:, 1] ** 2)
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+def test_the_hard_tube_holds_every_row_that_has_weight(scale, tmp_path):
+    X, y = wave(scale)
+    options = {"C": np.inf, "gamma": 0.3, "epsilon": 0.02 * scale, "tol": 1e-7 * scale}
+    reference = svm.SVR(**options).fit(X, y)
+    model = SVR(**options).fit(np.vstack([X[0], X]), np.append(9 * scale, y), np.arange(51.0))
+    assert np.abs(model.predict(X) - y).max() <= 0.02001 * scale
+    assert_allclose(model.predict(X + 0.1), reference.predict(X + 0.1), atol=2e-3 * scale)
+    mercer.save(model, tmp_path / "m")
+    assert np.inf == mercer.load(tmp_path / "m").C
+
+
+def test_a_search_may_try_the_hard_tube():
+    search = Tuned(SVR(epsilon=0.01, gamma=0.5), {"C": [0.01, 0.1, np.inf]}, cv=3).fit(*wave())
+    assert search.best_params_["C"] == np.inf
+
+
+def test_a_tube_that_cannot_hold_the_rows_is_refused():
+    X, y = wave()
+    with pytest.raises(ValueError, match="holds every row"):
+        SVR(C=np.inf, kernel="linear").fit(X, y)
+    with pytest.raises(ValueError, match="holds every row"):
+        SVR(C=np.inf).fit(np.vstack([X, X[0]]), np.append(y, y[0] + 1))
+    with pytest.raises(ValueError, match="exact model"):
+        SVR(C=np.inf, n_centers=5).fit(X, y)

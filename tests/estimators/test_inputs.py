@@ -155,7 +155,7 @@ def test_bad_data_is_named_and_leaves_no_model(model, X, y, cause):
     "model",
     [
         SVR(C=0),
-        SVR(C=np.inf),
+        NuSVR(C=np.inf),
         SVR(epsilon=-1),
         SVR(degree=2.5),
         SVR(gamma="big"),

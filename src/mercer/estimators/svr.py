@@ -1,12 +1,15 @@
 """Support vector regression: the tube loss, with a kernel."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
+from mercer.estimators.common.parameters import POSITIVE_OR_INFINITE
 from mercer.estimators.common.regressor import Regressor
 from mercer.estimators.common.search_space import COST, EPSILON, REGRESSION_NU, SearchSpace
 from mercer.estimators.common.support_vector_machine import SupportVectorMachine
 from mercer.formulations.formulation import Formulation
+from mercer.formulations.hard_margin import HardTube
 from mercer.formulations.support_vectors import NuTube, SupportVectors
 from mercer.solvers.piecewise_losses import tube
 
@@ -37,7 +40,8 @@ class SVR(_TubeRegressor):
     tol : float, default=1e-3
         The fit ends when its gap is within ``tol * min(1, sd(y))``, of the winsorised y.
     C : float, default=1.0
-        The cost of each unit of error outside the tube.
+        The cost of each unit of error outside the tube. ``inf`` keeps every row inside, and is an
+        error if no model can.
     epsilon : float, default=0.1
         The tube's half-width, in units of y.
     shrinking : bool, default=True
@@ -73,6 +77,8 @@ class SVR(_TubeRegressor):
         row for each target.
     """
 
+    _rules: ClassVar = _TubeRegressor._rules | {"C": POSITIVE_OR_INFINITE}
+
     def __init__(
         self,
         *,
@@ -97,6 +103,8 @@ class SVR(_TubeRegressor):
         self._store(locals())
 
     def _formulation(self) -> Formulation:
+        if math.isinf(self.C):
+            return HardTube(self.epsilon)
         return SupportVectors(tube(self.epsilon), self.C)
 
     def _search_space(self) -> SearchSpace:

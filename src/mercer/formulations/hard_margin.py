@@ -2,7 +2,7 @@
 
 That is the plane midway between the nearest points of the two classes' convex hulls. Finding them
 is nu-SVC with so small a nu that no coefficient meets its bound, and it stays bounded when the
-hulls overlap.
+hulls overlap. In regression, C = inf is the flattest function whose tube holds every row.
 """
 
 from dataclasses import dataclass, replace
@@ -15,6 +15,7 @@ from mercer.formulations.kernel_setup import KernelSetup
 from mercer.formulations.multiclass.class_pairs import class_pairs
 from mercer.formulations.multiclass.paired_hinge import PairedHinge
 from mercer.formulations.primal_fitter import PrimalFitter
+from mercer.formulations.support_vectors import SupportVectors
 from mercer.formulations.training import TrainingSet
 from mercer.kernels import Linear
 from mercer.kernels.grams.gram import Gram
@@ -24,10 +25,14 @@ from mercer.model.kernel_model import KernelModel
 from mercer.runtime.arrays import Floats, Rows
 from mercer.solvers.box.nu import solve_nu_pair
 from mercer.solvers.box.smo import BlockSMO
+from mercer.solvers.piecewise_losses import tube
 from mercer.solvers.report import NOTHING_TO_SOLVE, Obstacle, Solution
 
 # nu-SVC's tol bounds a tenth of the margins' error, and the relative gap is about twice that.
 _NU_TOL_SHARE = 0.02
+# Multiples of the C at which one row could move its own prediction across the targets' range.
+_TUBE_COSTS = (1e2, 1e4, 1e6, 1e8, 1e10, 1e12)
+_NEEDS_EXACT = "C=inf needs an exact model. Use a finite C, or n_centers=None."
 
 
 def _unit_weight(gram: Gram) -> float:
@@ -51,7 +56,7 @@ class PairedHardMargin(Formulation):
     products_per_fit = 3
 
     def fit_on_centres(self, training: TrainingSet, kernel: Kernel, settings: Settings) -> Fit:
-        raise ValueError("C=inf needs an exact model. Use a finite C, or n_centers=None.")
+        raise ValueError(_NEEDS_EXACT)
 
     def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
         counted = replace(training, weights=np.sign(training.weights) * _unit_weight(setup.gram))
@@ -71,6 +76,41 @@ class PairedHardMargin(Formulation):
         C = 2 * (totals.max() or 1.0) / training.weights[setup.kept].min()
         soft = PairedHinge(C, has_probabilities=self.has_probabilities)
         return soft.fit_exact(training, setup, replace(settings, earlier=nearest.model))
+
+
+@dataclass(frozen=True)
+class HardTube(Formulation):
+    """Minimise |w|^2 / 2 with |f(x) - y| <= epsilon on every row. Exact only.
+
+    C is raised until no coefficient meets its bound, and then an infinite one changes nothing.
+    """
+
+    epsilon: float
+
+    products_per_fit = 3
+
+    def fit_on_centres(self, training: TrainingSet, kernel: Kernel, settings: Settings) -> Fit:
+        raise ValueError(_NEEDS_EXACT)
+
+    def fit_exact(self, training: TrainingSet, setup: KernelSetup, settings: Settings) -> Fit:
+        unit = (np.ptp(training.y[:, setup.kept], axis=1).max() or 1.0) * _unit_weight(setup.gram)
+        for C in unit * np.array(_TUBE_COSTS):
+            counted = replace(training, weights=np.sign(training.weights), advice=[])
+            with training.resources.borrowed():
+                fit = SupportVectors(tube(self.epsilon), C).fit_exact(counted, setup, settings)
+            if np.abs(fit.model.coef).max(initial=0) < C:
+                break
+            if fit.report.obstacle or unit * _TUBE_COSTS[-1] == C:
+                raise ValueError(
+                    f"C=inf asks for a tube that holds every row, but at epsilon={self.epsilon:g} "
+                    "none was found within float64's precision. Use a finite C, a larger epsilon, "
+                    "or a richer kernel."
+                )
+            if not fit.report.converged:  # At a limit on time or rounds.
+                break
+            settings = replace(settings, earlier=fit.model)
+        training.advice += counted.advice
+        return fit
 
 
 class HardMargin(TargetFormulation):
