@@ -298,3 +298,22 @@ def test_the_solver_liblinear_fits_each_class_against_the_rest():
     assert_allclose(model.predict_proba(X), reference.predict_proba(X), atol=1e-4)
     joint = LogisticRegression(solver="liblinear", multi_class="multinomial").fit(X, y)
     assert_array_equal(joint.coef_, LogisticRegression().fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "model",
+    [
+        Ridge(),
+        Ridge(positive=True),
+        RidgeClassifier(),
+        LogisticRegression(),
+        LogisticRegression(l1_ratio=1),
+    ],
+    ids=repr,
+)
+def test_a_tol_of_zero_fits_as_closely_as_float64_allows(model, shape):
+    X, y, _ = problem(shape, 3)
+    report = clone(model).set_params(tol=0).fit(X, y).report_
+    assert report.converged
+    assert report.gap < 1e-9

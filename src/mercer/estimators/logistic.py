@@ -64,6 +64,7 @@ class LogisticRegression(LinearClassifier):
         "C": POSITIVE_OR_INFINITE,
         "multi_class": one_of("auto", "multinomial", "ovr"),
         "penalty": either(RULES["penalty"], one_of("auto", None)),
+        "tol": NON_NEGATIVE,
     }
 
     solver_ = attributes.solver

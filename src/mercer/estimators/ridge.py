@@ -17,6 +17,8 @@ class _RidgeBase(LinearWeights):
     """What Ridge and RidgeClassifier share."""
 
     positive: bool
+    _rules: ClassVar = {**RULES, "tol": NON_NEGATIVE}
+
     solver_ = attributes.solver
 
     @property
@@ -87,7 +89,7 @@ class RidgeClassifier(_RidgeBase, LinearClassifier):
     report_, classes_, coef_, intercept_, n_iter_, solver_
     """
 
-    _rules: ClassVar = {**RULES, "alpha": NON_NEGATIVE}
+    _rules: ClassVar = _RidgeBase._rules | {"alpha": NON_NEGATIVE}
 
     def __init__(
         self,

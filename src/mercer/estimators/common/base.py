@@ -51,6 +51,9 @@ from mercer.solvers.report import Report
 if TYPE_CHECKING:
     from mercer.kernel_learning.learnt_kernel import LearntKernel
 
+# What tol=0 stands for: about the smallest relative gap that float64 can show.
+_SMALLEST_TOL = 1e-13
+
 
 class UselessFitWarning(UserWarning):
     """The fit is optimal, but its parameters do not suit the scale of the data."""
@@ -320,7 +323,12 @@ class Estimator(BaseEstimator, ABC):
         return has_c_path(formulation) and not has_limit
 
     def _solve(self, training: TrainingSet) -> Fit:
-        return self._formulation().fit(training, self._settings(training))
+        fit = self._formulation().fit(training, self._settings(training))
+        if self._parameter("tol") == 0 and fit.report.is_ill_conditioned:
+            # To go as far as float64 allows is what was asked, if that is as far as by default.
+            usual = inspect.signature(type(self)).parameters["tol"].default
+            return replace(fit, report=fit.report.at_tolerance(usual))
+        return fit
 
     def _objects_in(self, X: Any) -> Any:
         """Return X if it holds strings or other objects for a kernel function, and else None."""
@@ -336,7 +344,7 @@ class Estimator(BaseEstimator, ABC):
         seed = self._parameter("random_state")
         starts_warm = self.warm_start and "fitted_" in vars(self)
         return Settings(
-            tol=self._parameter("tol", 0.0),
+            tol=self._parameter("tol", 0.0) or _SMALLEST_TOL,
             kernel=self.resolve_kernel(training),
             n_centers=self._parameter("n_centers"),
             has_intercept=self._parameter("fit_intercept", True),
