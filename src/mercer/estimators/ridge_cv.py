@@ -1,6 +1,5 @@
 """Ridge and kernel ridge regression that choose their own alpha, or one for each target."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
@@ -15,6 +14,7 @@ from mercer.estimators.common import attributes
 from mercer.estimators.common.linear_weights import RidgeWeights
 from mercer.estimators.common.parameters import BOOLEAN, NON_NEGATIVE, NONE, RULES, either, one_of
 from mercer.estimators.common.regressor import Regressor
+from mercer.estimators.common.scorers import takes_weights
 from mercer.estimators.common.search_space import SearchSpace
 from mercer.formulations.chosen_alpha import ChosenAlpha
 from mercer.formulations.formulation import AlphaChoice, Fit
@@ -90,7 +90,7 @@ class _RidgeCVBase(Regressor):
     def _score(self, targets: Floats, predictions: Floats, weights: Floats) -> float:
         scorer = get_scorer(self.scoring)
         options = {}
-        if (weights != 1).any() and "sample_weight" in inspect.signature(scorer).parameters:
+        if (weights != 1).any() and takes_weights(scorer):
             options["sample_weight"] = weights
         return scorer(_Echo(), _as_given(predictions), _as_given(targets), **options)
 

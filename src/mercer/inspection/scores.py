@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
+from mercer.estimators.common.scorers import takes_weights
 from mercer.inspection.class_scores import ClassScores, held_out_scores
 from mercer.inspection.sections import Section, number
 from mercer.runtime.arrays import Floats
@@ -47,6 +48,8 @@ def baseline_score(
     guess = DummyClassifier() if is_classifier(model) else DummyRegressor()
     guess.fit(np.zeros(len(y_train)), y_train, weights)
     given = {} if weights is None or not np.ptp(weights) else {"sample_weight": weights}
+    if given and not takes_weights(scorer):
+        y_test, given = y_test[weights > 0], {}
     with warnings.catch_warnings(action="ignore"):
         return float(scorer(guess, np.zeros(len(y_test)), y_test, **given))
 
@@ -55,7 +58,7 @@ def held_out_summary(model: Any, actual: Any, weights: Floats) -> dict[str, Any]
     """Return the further scores of a table model's ``out_of_fold_``, and the baselines'."""
     found: dict[str, Any] = {}
     if not callable(model.scoring):  # A user's scorer may need the features, or the model.
-        with suppress(ValueError, TypeError):  # Some are undefined for a constant, or weights.
+        with suppress(ValueError, TypeError):  # Some are undefined for a constant.
             scorer = model.resolve_scorer()
             found["baseline_score"] = baseline_score(model, scorer, actual, actual, weights)
     if is_classifier(model):

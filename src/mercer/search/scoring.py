@@ -1,6 +1,5 @@
 """Scores a fitted candidate on a fold, with any scorer, and computes what it is ranked by."""
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,9 +9,12 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
 
+from mercer.estimators.common.inputs import check_weights
+from mercer.estimators.common.scorers import takes_weights
 from mercer.runtime.arrays import Floats
+from mercer.runtime.cluster import is_distributed
 from mercer.tables.dataset import Dataset
-from mercer.tables.wrapped import Wrapper, last_step
+from mercer.tables.wrapped import Wrapper, last_step, take_rows
 
 _ACCURACY, _R_SQUARED = get_scorer("accuracy"), get_scorer("r2")
 _METHODS = ("predict", "decision_function", "predict_proba", "predict_log_proba")
@@ -50,6 +52,23 @@ class CachedPredictions(Wrapper):
         if name not in known:
             return getattr(self.__dict__.get("estimator"), name)
         return _method(name, lambda: known[name]) if name in _METHODS else known[name]
+
+
+def weighted_score(scorer: Any, model: Any, X: Any, actual: Any, weights: Any) -> float:
+    """Call a scorer. One that takes no weights is shown only the rows that have some."""
+    if weights is None:
+        return scorer(model, X, actual)
+    if takes_weights(scorer):
+        return scorer(model, X, actual, sample_weight=weights)
+    rows = np.flatnonzero(check_weights(weights, len(actual)))
+    if len(rows) == len(actual):
+        return scorer(model, X, actual)
+    if isinstance(model, CachedPredictions):
+        outputs = {name: each[rows] for name, each in model.known.items() if name in _METHODS}
+        model = CachedPredictions(model.estimator, model.known | outputs)
+    if X is not None and not is_distributed(X):
+        X = take_rows(X, rows)
+    return scorer(model, X, take_rows(actual, rows))
 
 
 class _MethodCalled(Exception):
@@ -92,7 +111,6 @@ class Scoring:
     """A scorer, and how to call it."""
 
     scorer: Callable[..., float]
-    takes_weights: bool
     method: str | None
     """The one method that the scorer calls. None if it may do anything with a model."""
     auc_weight: float = 0.0
@@ -113,7 +131,6 @@ class Scoring:
                 auc_weight = 1.0 if scorer is _ACCURACY else _TIE_BREAK
         return cls(
             scorer,
-            takes_weights="sample_weight" in inspect.signature(scorer).parameters,
             method=method_read_by(scorer, model),
             auc_weight=auc_weight,
         )
@@ -124,10 +141,10 @@ class Scoring:
         return self.scorer is _ACCURACY
 
     def score_model(self, model: Any, X: Any, actual: Any, weights: Floats) -> float:
-        """Call the scorer, with the weights if they matter and it takes them."""
-        if self.takes_weights and (weights != 1).any():
-            return self.scorer(model, X, actual, sample_weight=weights)
-        return self.scorer(model, X, actual)
+        """Call the scorer, with the weights if they matter."""
+        return weighted_score(
+            self.scorer, model, X, actual, weights if (weights != 1).any() else None
+        )
 
     def score_cached(
         self, outputs: CachedPredictions, X: Any, actual: Any, weights: Floats
@@ -139,7 +156,7 @@ class Scoring:
                 return float(np.mean(predicted == actual))
             if self.scorer is _R_SQUARED and np.ptp(actual) and actual.var():
                 return float(1 - np.mean((predicted - actual) ** 2) / actual.var())
-        if self.method == "predict_proba" and self.takes_weights:
+        if self.method == "predict_proba" and takes_weights(self.scorer):
             return self._score_probabilities(outputs, X, actual, weights)
         return self.score_model(outputs, X, actual, weights)
 

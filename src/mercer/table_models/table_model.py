@@ -23,7 +23,13 @@ from mercer.runtime.monitor import Monitor
 from mercer.runtime.pairing import check_pairing, gather_predictions
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
-from mercer.search.scoring import CachedPredictions, Scoring, method_read_by, scorer_for
+from mercer.search.scoring import (
+    CachedPredictions,
+    Scoring,
+    method_read_by,
+    scorer_for,
+    weighted_score,
+)
 from mercer.table_models.calibrated import Calibrated
 from mercer.table_models.calibration import intervals_of, neighbourhood_of, subsample
 from mercer.table_models.explainable import Explainable
@@ -69,6 +75,7 @@ class TableModel(Calibrated, Explainable):
         "shuffle": BOOLEAN,
         "threshold": THRESHOLD,
     }
+    _auto_request_sample_weight = True  # As in ``Estimator``.
     _sample_factor = 1
     """Multiplies the size of the sample that is taken of Dask's rows."""
 
@@ -335,5 +342,5 @@ class TableModel(Calibrated, Explainable):
             model = CachedPredictions(model, {"predict": predictions})
         else:
             check_pairing(X, y=y, sample_weight=sample_weight)
-        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return self.resolve_scorer()(model, X, read_y(self.target_columns_, y), **weights)
+        y = read_y(self.target_columns_, y)
+        return weighted_score(self.resolve_scorer(), model, X, y, sample_weight)

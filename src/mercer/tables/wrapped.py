@@ -53,6 +53,7 @@ class Wrapper(MetaEstimatorMixin, BaseEstimator):
     """Has the type of the estimator that it wraps, and takes raw tables."""
 
     estimator: Any
+    _auto_request_sample_weight = True  # As in ``Estimator``.
 
     def __sklearn_tags__(self) -> Tags:
         return table_tags(self.estimator)

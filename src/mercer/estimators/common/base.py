@@ -83,6 +83,8 @@ class Estimator(BaseEstimator, ABC):
     """
 
     _rules: ClassVar[dict[str, Rule]] = RULES
+    _auto_request_sample_weight = True
+    """Under metadata routing, ask for weights as scikit-learn's own estimators do from 1.10."""
     _retiring: ClassVar[tuple[str, ...]] = ()
     """Parameters that scikit-learn's class gives as "deprecated", which here means the default."""
     _function_takes_two_rows = False
