@@ -2,8 +2,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import kernel_ridge, linear_model
-from sklearn.model_selection import GridSearchCV, LeaveOneOut, ShuffleSplit, cross_val_predict
+from sklearn import config_context, kernel_ridge, linear_model
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    LeaveOneOut,
+    ShuffleSplit,
+    cross_val_predict,
+    cross_validate,
+)
 
 import mercer
 from mercer import LSSVR, KernelRidgeCV, Ridge, RidgeCV
@@ -140,3 +147,21 @@ def test_the_choice_is_saved(estimator, tmp_path):
 def test_refusals(settings, words):
     with pytest.raises(ValueError, match=words):
         RidgeCV(**settings).fit(*noisy_targets(12, 3))
+
+
+@pytest.mark.parametrize("model", [RidgeCV(ALPHAS), KernelRidgeCV(ALPHAS, fit_intercept=True)])
+def test_groups_go_to_the_splitter(model):
+    X, y, _ = noisy_targets(60, 20, 1)
+    groups = np.arange(60) % 7
+    with pytest.raises(ValueError, match="groups need a splitter"):
+        model.fit(X, y, groups=groups)
+    with config_context(enable_metadata_routing=True):
+        outer = {"cv": GroupKFold(2), "params": {"groups": groups}, "return_estimator": True}
+        cross_validate(model, X, y, error_score="raise", **outer)
+        model.set_params(cv=GroupKFold(3))
+        found = cross_validate(model, X, y, **outer)["estimator"]
+    for fitted, (rows, _) in zip(found, GroupKFold(2).split(X, y, groups), strict=True):
+        splits = list(GroupKFold(3).split(rows, groups=groups[rows]))
+        reference = linear_model.RidgeCV(ALPHAS, cv=splits).fit(X[rows], y[rows])
+        assert fitted.alpha_ == reference.alpha_
+        assert fitted.best_score_ == pytest.approx(reference.best_score_)

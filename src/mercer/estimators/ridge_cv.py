@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping
 
 from mercer.estimators.common import attributes
 from mercer.estimators.common.linear_weights import RidgeWeights
@@ -55,6 +56,28 @@ class _RidgeCVBase(Regressor):
         "store_cv_results": BOOLEAN,
     }
 
+    # The splitter asks for the groups, if it needs them.
+    __metadata_request__fit: ClassVar = {"groups": UNUSED}
+    _groups: Any = None
+    """Each row's group, during a fit."""
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose alpha, and fit to all rows. ``groups`` go to the splitter in ``cv``."""
+        if groups is not None and not hasattr(self.cv, "split"):
+            raise ValueError("groups need a splitter that uses them, such as cv=GroupKFold().")
+        self._groups = groups
+        try:
+            return self._fit_and_warn(X, y, sample_weight)
+        finally:
+            del self._groups
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Return what ``fit`` asks for under scikit-learn's routing, the splitter's needs too."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        return router.add(
+            splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split")
+        )
+
     def _formulation(self) -> ChosenAlpha:
         alphas = np.atleast_1d(np.array(self.alphas, float))
         if self.cv is None and not alphas.all():
@@ -81,7 +104,7 @@ class _RidgeCVBase(Regressor):
 
     def _split(self, training: TrainingSet) -> list[tuple[Indices, Indices]]:
         rows = np.arange(len(training.weights))
-        folds = check_cv(self.cv).split(training.X, _as_given(training.y))
+        folds = check_cv(self.cv).split(training.X, _as_given(training.y), self._groups)
         splits = [(rows[train], rows[test]) for train, test in folds]
         if not splits:
             raise ValueError("cv gave no folds. A generator of them can be used only once.")
