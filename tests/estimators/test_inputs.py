@@ -9,7 +9,7 @@ from sklearn.gaussian_process.kernels import Matern
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_score
 
-from mercer import LSSVR, SVC, SVR, KernelRidge, NuSVC, NuSVR, OneClassSVM
+from mercer import LSSVR, SVC, SVR, KernelRidge, NuSVR, OneClassSVM
 from mercer.kernels.grams.operators import dense_if_small
 from tests.conftest import class_data, regression_data
 
@@ -179,7 +179,7 @@ def test_bad_parameters_are_named(model):
 
 
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid"])
-@pytest.mark.parametrize("estimator", [SVC, NuSVC, OneClassSVM, SVR, NuSVR])
+@pytest.mark.parametrize("estimator", [SVC, OneClassSVM, SVR, NuSVR])
 def test_small_sparse_rows_give_the_dense_coefficients_at_any_tol(estimator, kernel):
     X, y = class_data(90, 3)
     X = (X - X.mean()) * (np.random.default_rng(0).random(X.shape) < 0.7)

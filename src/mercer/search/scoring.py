@@ -142,9 +142,8 @@ class Scoring:
 
     def score_model(self, model: Any, X: Any, actual: Any, weights: Floats) -> float:
         """Call the scorer, with the weights if they matter."""
-        return weighted_score(
-            self.scorer, model, X, actual, weights if (weights != 1).any() else None
-        )
+        given = weights if (weights != 1).any() else None
+        return weighted_score(self.scorer, model, X, actual, given)
 
     def score_cached(
         self, outputs: CachedPredictions, X: Any, actual: Any, weights: Floats

@@ -343,10 +343,10 @@ class Estimator(BaseEstimator, ABC):
         return training
 
     def _settings(self, training: TrainingSet) -> Settings:
-        seed = self._parameter("random_state")
+        seed, tol = self._parameter("random_state"), self._parameter("tol")
         starts_warm = self.warm_start and "fitted_" in vars(self)
         return Settings(
-            tol=self._parameter("tol", 0.0) or _SMALLEST_TOL,
+            tol=0.0 if tol is None else tol or _SMALLEST_TOL,
             kernel=self.resolve_kernel(training),
             n_centers=self._parameter("n_centers"),
             has_intercept=self._parameter("fit_intercept", True),
