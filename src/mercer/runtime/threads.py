@@ -18,6 +18,8 @@ import numpy as np
 import scipy.linalg  # noqa: F401  Loads SciPy's BLAS, so that threadpoolctl finds it.
 from threadpoolctl import ThreadpoolController
 
+from mercer.runtime.thread_caps import within_thread_caps
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -37,8 +39,6 @@ class _Shared:
         self.blas_limit = ExitStack()
 
 
-# Read once, as OpenMP does: Dask's LocalCluster sets it to 1 in the process that starts it.
-_OPENMP_CAP = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
 _shared = _Shared()
 _is_nested = ContextVar("is_nested", default=False)
 if hasattr(os, "register_at_fork"):
@@ -70,8 +70,7 @@ def _limited_per_thread() -> list[Any]:
 def count_threads(n_jobs: int | None) -> int:
     """Resolve ``n_jobs``. The default follows the caps that a scheduler or joblib sets."""
     if n_jobs is None:
-        caps = (_OPENMP_CAP, os.environ.get("NUMBA_NUM_THREADS", ""))
-        return max(1, min([_cores(), *(int(cap) for cap in caps if cap.isdecimal())]))
+        return within_thread_caps(_cores())
     wanted = n_jobs if n_jobs > 0 else _cores() + 1 + n_jobs
     return max(1, min(_cores(), wanted))
 

@@ -15,6 +15,7 @@ from scipy import sparse
 from mercer.io.files import FilePath, read_line, reading
 from mercer.runtime.arrays import Array, Floats, Indices, Rows, spans, with_width
 from mercer.runtime.memory import check_room
+from mercer.runtime.thread_caps import within_thread_caps
 from mercer.tables.schema.number_marks import PLAIN_NUMBER
 
 LARGEST_INDEX = 100_000_000
@@ -174,7 +175,7 @@ def parse_chunks(
             _explain(text, n_leading, path, first_line)
 
     waiting: deque[Future[Lines]] = deque()
-    with ThreadPoolExecutor(_PARSING_THREADS) as pool:
+    with ThreadPoolExecutor(within_thread_caps(_PARSING_THREADS)) as pool:
         while len(text := stream.read(_CHUNK_CHARACTERS)) == _CHUNK_CHARACTERS:
             text += read_line(stream, path)
             waiting.append(pool.submit(parsed, text, first_line))
