@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from mercer.kernels import costs, tiles
+from mercer.kernels import tiles
 from mercer.kernels.grams.compiled_gram import CompiledGram, LinearGram
 from mercer.kernels.grams.gram import Gram
 from mercer.kernels.points import PointSet
@@ -15,9 +15,9 @@ _SPARSE_MAX_EXPONENT = 1e7
 _SPARSE_MAX_WIDTH = 2**20
 # With fewer rows on either side, looking for a sparse form costs more than it saves.
 _MIN_ROWS_TO_SPARSIFY = 700
+# Sparse rows are no quicker if they are this few and narrow, or if they are half full.
+_TINY_ROWS, _TINY_ENTRIES = 500, 2**15
 _MAX_SMALL_ENTRIES = 2**20
-# A kernel matrix of this many terms takes a fraction of a millisecond.
-_NEGLIGIBLE_TERMS = 1e7
 
 
 def canonical(X: Rows) -> Rows:
@@ -41,7 +41,7 @@ def densified(X: Rows, resources: Resources, purpose: str) -> Rows:
 
 
 def dense_if_small(X: Rows) -> Rows:
-    """Return small ``canonical`` rows as an array, unless sparse ones are noticeably quicker.
+    """Return small ``canonical`` rows as an array, unless sparse ones are quicker.
 
     Dense and sparse tiles round differently, and so lead SMO to different points within ``tol``.
     With one form for both, small data give the same model however they are stored.
@@ -49,8 +49,8 @@ def dense_if_small(X: Rows) -> Rows:
     n_rows, width = X.shape
     if not sparse.issparse(X) or n_rows * width > _MAX_SMALL_ENTRIES:
         return X
-    is_negligible = n_rows**2 * width <= _NEGLIGIBLE_TERMS
-    return X.toarray() if is_negligible or not costs.is_sparse_quicker(X.nnz / n_rows, width) else X
+    is_tiny = n_rows <= _TINY_ROWS and n_rows * width <= _TINY_ENTRIES
+    return X.toarray() if is_tiny or 2 * X.nnz >= n_rows * width else X
 
 
 def _without_empty_columns(sides: list[Rows]) -> list[Rows]:
