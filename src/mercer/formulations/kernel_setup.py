@@ -87,7 +87,7 @@ class KernelSetup:
         """Return a fitter on the data's own columns, if that is the same problem made smaller."""
         if not self.kernel.is_linear or len(self.kept) <= self.X.shape[1]:
             return None
-        return PrimalFitter.linear(replace(training, X=dense_if_small(self.X)), tol, has_intercept)
+        return PrimalFitter.linear(replace(training, X=self.X), tol, has_intercept)
 
     def model(
         self, solution: Solution, is_sparse: bool, normal: Floats | None = None
