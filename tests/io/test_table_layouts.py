@@ -121,6 +121,26 @@ def test_a_row_without_numbers_or_with_a_hash_is_data(row, place, read):
     assert (len(table), notes) == (61, [])
 
 
+def test_words_just_below_the_last_numbers_are_rows(read):
+    table, (note,) = read(HEADER + BODY + "peat,lost,gone\nsilt,wet,dry\n\nSource: the farm\n")
+    assert table.loc[62:].to_numpy().tolist() == [["peat", "lost", "gone"], ["silt", "wet", "dry"]]
+    assert "(line 65)" in note
+
+
+def test_words_just_below_the_header_are_named(read):
+    table, (note,) = read(HEADER + "peat,lost,gone\n" + BODY)
+    assert_same(table)
+    assert "(line 2)" in note
+
+
+def test_a_first_row_of_numbers_and_a_word_is_not_taken_for_names(read):
+    body = pd.DataFrame(RANDOM.normal(size=(30, 4))).to_csv(index=False, header=False)
+    with pytest.raises(ValueError, match=r"'lost' among numbers.*--no-header"):
+        read("0.5,lost,-1.2,0.1\n" + body)
+    assert len(read("0.5,lost,-1.2,0.1\n" + body, header=False)[0]) == 31
+    assert list(read("850,852.5,857,fat\n" + body)[0]) == ["850", "852.5", "857", "fat"]
+
+
 def test_lines_of_a_header_are_joined_where_names_repeat(read):
     numbers = RANDOM.normal(size=(20, 6)).round(3)
     top, names = (
@@ -176,6 +196,13 @@ def test_a_stray_quote_is_an_error_with_its_line(marks, read):
     rows[40] = rows[40].replace("sand", marks[1] + "sand" * (marks[1] != 'x"'))
     with pytest.raises(ValueError, match=r"line 7 opens a quote|a quote in line 7"):
         read(HEADER + "".join(rows))
+
+
+def test_a_stray_quote_in_free_text_is_an_error_with_its_line(read):
+    rows = [f'"It was\nso, {k}",{k}\n' for k in range(40)]
+    rows[9] = '"It was not closed,9\n'
+    with pytest.raises(ValueError, match="line 20 opens a quote"):
+        read("review,stars\n" + "".join(rows))
 
 
 def test_free_text_survives_across_chunks_and_rows_know_their_lines(read, monkeypatch):

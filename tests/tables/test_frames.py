@@ -179,6 +179,18 @@ def test_a_vector_is_one_column_of_a_model(tmp_path):
         export(model, tmp_path / "model.onnx")
 
 
+def test_a_list_of_lists_may_hold_vectors(model):
+    rows = [[size, vector] for size, vector in zip(CELLS["size"], VECTORS.tolist(), strict=True)]
+    y = VECTORS.sum(axis=1) + CELLS["size"]
+    fitted = ridge().fit(rows, y)
+    assert_allclose(fitted.predict(rows), y, atol=1e-4)
+    assert fitted.explain(rows[:3]).values.shape == (3, 2)
+    with pytest.raises(ValueError, match="rows of X have different lengths"):
+        model.predict([[1, 2], [3]])
+    with pytest.raises(ValueError, match="a vector in a cell, but Tuned takes numbers"):
+        ridge().fit(VECTORS[:, :2], y).predict(rows)
+
+
 def test_vectors_in_a_parquet_file(mercer_command):
     pd.DataFrame({"v": list(VECTORS), "y": VECTORS.sum(axis=1)}).to_parquet("d.parquet")
     mercer_command("fit", "d.parquet", "-t", "y", "-m", "ridge", "-o", "m")

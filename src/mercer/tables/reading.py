@@ -27,7 +27,7 @@ from mercer.tables.notes import code_notes, leak_notes
 from mercer.tables.preprocessor import ReadingConfig
 from mercer.tables.schema.cells import numbers_among
 from mercer.tables.schema.columns import Column
-from mercer.tables.schema.frames import check_index, is_frame, named_rows, pandas_frame
+from mercer.tables.schema.frames import as_array, check_index, is_frame, named_rows, pandas_frame
 from mercer.tables.schema.schema import Schema
 from mercer.tables.targets import read_y, targets_to_read
 from mercer.tables.text import TextTargets, has_text, text_codes, with_text_features
@@ -221,8 +221,8 @@ def read_dataset(
         all_rows = all_rows and replace(all_rows, y=read_y(target_columns, all_rows.y))
     if sparse.issparse(X):
         X = X.tocsr()
-    elif not hasattr(X, "shape") and not isinstance(X, list):
-        X = np.asarray(X)
+    elif not hasattr(X, "shape") and (first_steps(estimator) is None or not isinstance(X, list)):
+        X = as_array(X)
     if selects and all_rows is None and (values := np.asarray(y)).ndim in (1, 2) and values.size:
         check_consistent_length(X, values, groups, time)
         is_used = cleaning.select_rows(X, y, config.missing_values, notes)

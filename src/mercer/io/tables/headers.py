@@ -1,7 +1,7 @@
 """Finds a table among a file's first rows: the longest run of data, and the header above it."""
 
 from collections import Counter
-from itertools import pairwise, zip_longest
+from itertools import compress, pairwise, zip_longest
 
 from mercer.io.tables.names import key_of, n_expected
 from mercer.io.tables.records import (
@@ -25,23 +25,31 @@ def _is_scale(cells: list[str]) -> bool:
     return is_positions or (is_long and len(steps) == 1 and steps.pop() > 0)
 
 
+def _first_row_error(reason: str) -> ValueError:
+    advice = "Say which, with --header or --no-header"
+    return ValueError(f"its first row could be names or data, since {reason}. {advice}")
+
+
 def _starts_with_names(rows: list[list[str]], shape: RowShape) -> bool:
     """Say whether the first row is a header: words above numbers, or words that never recur."""
     cells, expected = rows[0], shape.expected
     pairs = zip(cells, shape.counts, strict=False)
     recurring = known(cell for cell, counts in pairs if counts[cell] > 1)
-    if shape.words(cells) or (len(rows) > 1 and _is_scale(cells) and not _is_scale(rows[1])):
+    if len(rows) > 1 and _is_scale(cells) and not _is_scale(rows[1]):
         return True
+    if words := shape.words(cells):
+        numbers = numbers_among(list(compress(cells, shape.are_numbers)))
+        is_sorted = sorted(numbers) in (numbers, numbers[::-1])  # As years or wavelengths are.
+        if len(numbers) <= len(words) or is_sorted or n_expected(words, expected):
+            return True
+        raise _first_row_error(f"it has {words[0]!r} among numbers")
     if 2 * n_expected(cells, expected - set(map(key_of, recurring))) > len(expected):
         return True
     is_usual = 2 * len(recurring) > len(known(cells))
     if is_usual or any(shape.are_numbers) or any(map(BARE_NUMBER.fullmatch, cells)):
         return False
     if recurring and not n_expected(cells, expected):
-        raise ValueError(
-            f"its first row could be names or data, since {recurring[0]!r} recurs below it. "
-            "Say which, with --header or --no-header"
-        )
+        raise _first_row_error(f"{recurring[0]!r} recurs below it")
     return True
 
 

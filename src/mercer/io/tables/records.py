@@ -5,10 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
+
+import numpy as np
 
 from mercer.io.files import LONGEST_LINE
 from mercer.io.tables.names import n_expected
+from mercer.runtime.arrays import Indices
 from mercer.tables.schema.cells import NO_NUMBER
 from mercer.tables.schema.quantities import CURRENCY
 
@@ -17,6 +20,7 @@ COMMENT_MARKS = ("#", "%")
 NUMBER_START = re.compile(f"(?i)^[-+\N{MINUS SIGN}( ]*(?:{CURRENCY})?[- ]*[.,]?\\d")
 BARE_NUMBER = re.compile(r"[-+]?[\d.,]*\d\.?([eE][-+]?\d+)?")
 _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
+_MAX_EXTRA_LINES = 1000
 
 
 class Record(NamedTuple):
@@ -43,6 +47,26 @@ def split_records(
     for cells in reader:
         yield Record(start, stop := first_line + reader.line_num, list(map(str.strip, cells)))
         start = stop
+
+
+def read_block(stream: IO[str], n_characters: int, quote: str) -> str:
+    """Return whole lines of over ``n_characters``, and a few more if they close a quoted cell."""
+    parts = [stream.read(n_characters) + stream.readline()]
+    n_quotes = parts[0].count(quote) if quote in parts[0] else 0
+    while n_quotes % 2 and len(parts) < _MAX_EXTRA_LINES:
+        parts.append(stream.readline())
+        n_quotes += parts[-1].count(quote)
+    return "".join(parts)
+
+
+def row_bounds(content: bytes, separator: str, quote: str) -> Indices:
+    """Return the lines at which rows start and end, or none unless quotes enclose whole cells."""
+    codes = np.frombuffer(b"\n" + content.removesuffix(b"\n") + b"\n", np.uint8)
+    quotes, breaks = (np.flatnonzero(codes == ord(mark)) for mark in (quote, "\n"))
+    outside = np.concatenate([codes[quotes[::2] - 1], codes[quotes[1::2] + 1]])
+    if len(quotes) % 2 or outside.tobytes().translate(None, f"{separator}{quote}\n".encode()):
+        return breaks[:0]
+    return np.flatnonzero(quotes.searchsorted(breaks) % 2 == 0)
 
 
 def known(cells: Iterable[str]) -> list[str]:

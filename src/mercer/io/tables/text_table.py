@@ -4,7 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, compress, islice, tee
+from itertools import chain, compress, islice, takewhile, tee
 from typing import IO, Any, TypeAlias
 
 import numpy as np
@@ -16,7 +16,14 @@ import pyarrow.csv as arrow
 from mercer.io.tables.headers import second_table_error
 from mercer.io.tables.layout import ReadOptions, TextLayout
 from mercer.io.tables.names import column_names
-from mercer.io.tables.records import NUMBER_START, WHITESPACE, single_spaced, split_records
+from mercer.io.tables.records import (
+    NUMBER_START,
+    WHITESPACE,
+    read_block,
+    row_bounds,
+    single_spaced,
+    split_records,
+)
 from mercer.io.tables.shape import LineKind
 from mercer.tables.schema.messages import places
 
@@ -57,14 +64,20 @@ class TextTable:
             stream = io.StringIO("".join(islice(stream, self._options.last_line)))
         for _ in range(self._n_read):
             stream.readline()
-        while text := stream.read(n_characters) + stream.readline():
+        while text := read_block(stream, n_characters, self._layout.quote):
             n_lines = text.count("\n") + (text[-1] != "\n")
             split = self._split_quickly(text, n_lines)
             table, bounds, misfits = split or self._split(chain(io.StringIO(text), stream), n_lines)
             self._n_read = bounds[-1]
+            self._check_quotes(table, bounds, misfits)
             frame = table.to_pandas(use_threads=False).set_axis(bounds[:-1])
             frame = frame.reindex(self._data_lines(table, bounds, misfits))
             yield frame.set_axis(self._index(frame.index))
+        # A heading has a table below it, so words just below the last numbers are a row too.
+        if last := {line: cells for line, _, cells in takewhile(self._may_be_row, self._gap)}:
+            frame = pd.DataFrame(last.values(), self._index(list(last)), self._names)
+            yield frame.mask(frame == "")
+            self._gap = self._gap[len(last) :]
         if self._short:
             where = places(self._index(self._short))
             note(f"Short rows are taken to lack their last cells ({where}).")
@@ -72,24 +85,25 @@ class TextTable:
             where = places(self._index(others))
             note(f"Titles, remarks and other lines that are not rows are passed over ({where}).")
 
+    def _may_be_row(self, entry: tuple[int, LineKind, list[str]]) -> bool:
+        return entry[1] == "heading" and len(entry[2]) == len(self._names)
+
     def _index(self, lines: Any) -> Any:
         numbers = [self._sheet_rows[k] for k in lines] if self._sheet_rows else np.add(lines, 1)
         return pd.Index(numbers, name="row" if self._sheet_rows else "line")
 
     def _split_quickly(self, text: str, n_lines: int) -> _Split | None:
-        """Split the lines with Arrow, if each is one row of the right length."""
+        """Split the lines with Arrow, if its rows have the right length and plain quotes."""
         separator, quote = self._layout.separator, self._layout.quote
         if separator == WHITESPACE and any(gap in text for gap in ("  ", "\t", " \n", "\n ")):
             text = "".join(map(single_spaced, io.StringIO(text)))
-        if quote in text and " " + quote in text:  # Arrow would keep a quote that follows a space.
-            return None
         with suppress(ValueError):
             table = arrow.read_csv(
                 pa.py_buffer(content := text.encode()),
                 arrow.ReadOptions(
                     use_threads=False, column_names=self._names, block_size=len(content) + 1
                 ),
-                arrow.ParseOptions(delimiter=separator, quote_char=quote),
+                arrow.ParseOptions(delimiter=separator, quote_char=quote, newlines_in_values=True),
                 arrow.ConvertOptions(
                     column_types=dict.fromkeys(self._names, pa.large_string()),
                     null_values=[""],
@@ -97,23 +111,30 @@ class TextTable:
                     check_utf8=False,
                 ),
             )
-            if len(table) == n_lines and "\n" not in str(table.columns[-1][-1]):
-                return table, self._n_read + np.arange(n_lines + 1), {}
+            bounds = np.arange(n_lines + 1)
+            has_breaks = len(table) < n_lines or "\n" in str(table.columns[-1][-1])
+            # Arrow forgives a stray quote, and keeps one that follows a space.
+            if quote in text and (has_breaks or " " + quote in text):
+                bounds = row_bounds(content, separator, quote)
+            if len(bounds) == len(table) + 1:
+                return table, self._n_read + bounds, {}
         return None
 
     def _split(self, lines: Iterator[str], n_lines: int) -> _Split:
         """Split ``n_lines`` of any form, and as many more as finish the last row."""
         layout, first, width = self._layout, self._n_read, len(self._names)
         lines, copy = tee(lines)
-        records, are_rows = [], {}
+        records = []
         for record in split_records(lines, layout.separator, first, quotechar=layout.quote):
             records.append(record)
             if len(own := list(islice(copy, record.stop - record.start))) > 1:
-                are_rows[record.start + 1] = self._swallows_rows(own, record.start + 1)
+                try:
+                    next(split_records(own, layout.separator, quotechar=layout.quote, strict=True))
+                except csv.Error:
+                    number = record.start + 1
+                    raise ValueError(f"line {number} opens a quote that is never closed") from None
             if record.stop >= first + n_lines:
                 break
-        if are_rows and all(are_rows.values()):  # Free text may look so by chance, but not all.
-            raise ValueError(f"a quote in line {min(are_rows)} makes one cell of several rows")
         rows = [record.cells for record in records]
         misfits = {k: cells for k, cells in enumerate(rows) if len(cells) != width}
         for k, cells in misfits.items():
@@ -123,15 +144,18 @@ class TextTable:
         bounds = np.array([first, *(record.stop for record in records)])
         return pa.table(columns, self._names), bounds, misfits
 
-    def _swallows_rows(self, lines: list[str], number: int) -> bool:
-        """Say whether each of a record's lines would be a row. Refuse a quote that is left open."""
+    def _check_quotes(self, table: Any, bounds: Any, misfits: dict[int, list[str]]) -> None:
+        """Refuse cells of several lines if each line would be a row, as free text is not always."""
         separator, shape = self._layout.separator, self._shape
-        try:
-            next(split_records(lines, separator, quotechar=self._layout.quote, strict=True))
-        except csv.Error:
-            raise ValueError(f"line {number} opens a quote that is never closed") from None
-        rows = (line.split(None if separator == WHITESPACE else separator) for line in lines)
-        return all(len(cells) == shape.width and shape.has_number(cells) for cells in rows)
+        long = np.flatnonzero(np.diff(bounds) > 1).tolist()
+        for row in long:
+            cells = misfits.get(row) or [column[row].as_py() or "" for column in table.columns]
+            lines = (line.split(separator) for line in separator.join(cells).split("\n"))
+            if not all(len(each) == shape.width and shape.has_number(each) for each in lines):
+                return
+        if long:
+            number = bounds[long[0]] + 1
+            raise ValueError(f"a quote in line {number} makes one cell of several rows")
 
     def _odd_rows(self, table: Any) -> list[int]:
         """Return the rows that may not be data: a quick test that clears nearly all others."""

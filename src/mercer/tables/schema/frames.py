@@ -1,12 +1,14 @@
 """Converts frames, arrays and dicts to pandas, which is imported only when used."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mercer.runtime.arrays import Floats, Rows
+from mercer.tables.schema.cells import is_sequence
 
 
 def is_frame(X: Any) -> bool:
@@ -23,11 +25,22 @@ def named_rows(X: Any) -> list[Any]:
     return list(X) if has_labels else []
 
 
+def as_array(X: Any) -> Any:
+    """Return dense rows as an array: of numbers if all cells are, and otherwise of objects."""
+    with suppress(ValueError):  # A cell may hold a vector.
+        if (cells := np.asarray(X)).dtype.kind in "biufc":
+            return cells
+    cells = np.asarray(X, object)
+    if cells.ndim == 1 and any(map(is_sequence, cells)):
+        raise ValueError("The rows of X have different lengths.")
+    return cells
+
+
 def is_numeric(X: Any) -> bool:
     """Say whether X is a matrix of numbers, without names."""
     if is_frame(X) or named_rows(X):
         return False
-    return sparse.issparse(X) or np.asarray(X).dtype.kind in "biufc"
+    return sparse.issparse(X) or as_array(X).dtype != object
 
 
 def _from_arrow(data: Any) -> Any:
@@ -46,8 +59,7 @@ def pandas_frame(X: Any) -> Any:
     if rows := named_rows(X):
         return pd.DataFrame(list(map(dict, rows)), dtype=object).convert_dtypes()
     if not is_frame(X):
-        cells = np.asarray(X, None if is_numeric(X) else object)
-        return pd.DataFrame(checked_shape(cells)).infer_objects()
+        return pd.DataFrame(checked_shape(as_array(X))).infer_objects()
     if type(X).__module__.startswith(("polars", "pyarrow")):
         return _from_arrow(X)
     if not isinstance(X, pd.DataFrame):

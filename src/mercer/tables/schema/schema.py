@@ -16,6 +16,7 @@ from mercer.tables.schema.ambiguities import Ambiguity, ColumnError, collecting
 from mercer.tables.schema.cells import Cells, is_sequence, text_of
 from mercer.tables.schema.columns import Column, Role
 from mercer.tables.schema.frames import (
+    as_array,
     checked_shape,
     column_labels,
     holds_numbers,
@@ -178,7 +179,9 @@ class Schema:
         if not self.columns:
             if rows and isinstance(rows[0], Mapping):
                 raise ValueError(f"This {self.model_name} has no column names to match a dict by.")
-            X = X.tocsr() if sparse.issparse(X) else np.asarray(X)
+            X = X.tocsr() if sparse.issparse(X) else as_array(X)
+            if X.dtype == object and any(map(is_sequence, X.flat)):
+                raise ValueError(f"X has a vector in a cell, but {self.model_name} takes numbers.")
             matrix = self._checked_width(checked_shape(X)).astype(np.float64, copy=False)
             if np.isinf(matrix.data if sparse.issparse(X) else matrix).any():
                 raise ValueError("X contains infinity.")
