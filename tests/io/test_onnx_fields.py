@@ -22,8 +22,7 @@ KNOWN_FIELDS = {
     "DateColumn": "name missing marks_missing rest date_format cycles last_year has_zone "
     "blanks_far_dates is_coded",
     "DurationColumn": "name missing marks_missing rest unit",
-    "NumberColumn": "name missing marks_missing rest unit has_thousands has_limits "
-    "has_decimal_commas has_multiples",
+    "NumberColumn": "name missing marks_missing rest unit decimal_mark has_limits has_multiples",
     "TimeColumn": "name missing marks_missing rest cycles",
     "UnusedColumn": "name missing reason input_kind constant",
     "ColumnMaps": "columns starts lows highs increments",

@@ -31,8 +31,7 @@ FIELDS = {
     "UnitRows": "",
     "ColumnMaps": "columns starts lows highs rises",
     "Mixing": "matrix",
-    "NumberColumn": "name missing marks_missing rest unit has_thousands has_limits "
-    "has_decimal_commas has_multiples",
+    "NumberColumn": "name missing marks_missing rest unit decimal_mark has_limits has_multiples",
     "DurationColumn": "name missing marks_missing rest unit",
     "TimeColumn": "name missing marks_missing rest cycles",
     "DateColumn": "name missing marks_missing rest date_format cycles last_year has_zone "
@@ -45,7 +44,7 @@ FIELDS = {
     "Marginal": "start quantiles ranks is_one_hot is_complete is_predictor",
     "Table": "n_inputs columns notes is_sparse model_name",
     "Scaling": "fill centre factor knee",
-    "Origin": "columns targets first_index has_decimal_commas marks pads_rows keeps_totals",
+    "Origin": "columns targets first_index marks pads_rows keeps_totals",
     "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef "
     "classes class_weights link pair_rounds support_sizes choice posterior evidence",
     "SplitTree": "space directions thresholds",

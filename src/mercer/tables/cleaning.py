@@ -32,7 +32,7 @@ from mercer.tables.outliers import NO_BOUNDS, is_outlier, outlier_bounds
 from mercer.tables.schema.cells import NO_VALUE, Cells, folded, numbers_among
 from mercer.tables.schema.frames import holds_numbers, pandas_frame
 from mercer.tables.schema.identifiers import count_distinct, is_identifier
-from mercer.tables.schema.messages import Note, listed, places
+from mercer.tables.schema.messages import listed, places
 from mercer.tables.schema.missing_codes import find_missing_codes
 from mercer.tables.schema.vector_column import holds_vectors
 from mercer.tables.targets import target_frame
@@ -80,9 +80,7 @@ def _has_no_code(targets: Any, missing: Sequence[str], notes: list[str]) -> Floa
     """Return a mask of the rows in which no target is a code such as -999."""
     columns = targets.select_dtypes("number", exclude=["complex64", "complex128", "timedelta"])
     numbers = columns.to_numpy(float, na_value=np.nan)
-    remarks: list[Note] = []
-    codes = find_missing_codes(columns.columns.tolist(), numbers, missing, remarks)
-    notes += map(str, remarks)
+    codes = find_missing_codes(columns.columns.tolist(), numbers, missing, notes)
     is_code = np.zeros(len(targets), bool)
     for name, values in zip(columns, numbers.T, strict=True):
         is_code |= np.isin(values, numbers_among(codes.get(name, ())))

@@ -17,7 +17,7 @@ from mercer.tables.schema.columns import Column
 from mercer.tables.schema.dates import FIRST_COMPACT, compact_format
 from mercer.tables.schema.frames import holds_numbers, is_frame, pandas_frame
 from mercer.tables.schema.inference import infer_columns
-from mercer.tables.schema.messages import Note, listed
+from mercer.tables.schema.messages import FeatureNote, listed
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
 from mercer.tables.schema.scalar_column import ScalarColumn
 
@@ -25,13 +25,13 @@ _TIME_TYPES = {"duration": ("m8[us]", 1e6), "date": ("M8[us]", 86400e6)}
 """NumPy's type for each kind of column, and how many of its ticks make one of the column's."""
 
 
-def _labels(values: Any, missing: tuple[str, ...], notes: list[Note]) -> Column:
+def _labels(values: Any, missing: tuple[str, ...], notes: list[str]) -> Column:
     counts = Cells.from_series(values).blanked(missing).counts()
     labels, is_folded = find_levels(values.name, counts, values.dtype.name == "category", notes)
     return CategoryColumn(values.name, tuple(sorted(labels)), is_folded, missing=missing)
 
 
-def _quantity(column: Column, values: Any, notes: list[Note]) -> Column:
+def _quantity(column: Column, values: Any, notes: list[str]) -> Column:
     """Return a column as a regression's target, which has no use for categories or cycles."""
     if not isinstance(column, ScalarColumn):  # Padded digits are numbers, and reading tells.
         return NumberColumn(column.name, missing=column.missing)
@@ -46,11 +46,10 @@ def _quantity(column: Column, values: Any, notes: list[Note]) -> Column:
         cell, place = Cells.from_series(values).first(is_flagged)
         problem = f"The target {column.name!r} may have several units: {place} has {cell!r}."
         raise ColumnError(Ambiguity(column.name, problem, "cell", cell))
-    text = (
+    notes.append(
         f"The target {column.name!r} has {listed(rests.counts(), 3)} among its {column.kind}s. "
         f"Only the {column.kind} is used, and a row without one has no target."
     )
-    notes.append(Note("mixed", text))
     return column
 
 
@@ -63,16 +62,13 @@ def infer_targets(
     notes: list[str],
 ) -> tuple[Column, ...]:
     """Return how each column of a pandas frame is read: as labels, or as a regression's target."""
-    remarks: list[Note] = []
     if has_classes:
-        targets = tuple(_labels(values, missing, remarks) for _, values in frame.items())
-    else:
-        with fixed_columns():
-            columns = infer_columns(frame, remarks, missing, day_first, finds_codes=finds_codes)
-            remarks = [note for note in remarks if note.topic in ("missing_codes", "dates")]
-            targets = tuple(_quantity(each, frame[each.name], remarks) for each in columns)
-    notes += map(str, remarks)
-    return targets
+        return tuple(_labels(values, missing, notes) for _, values in frame.items())
+    remarks: list[str] = []
+    with fixed_columns():
+        columns = infer_columns(frame, remarks, missing, day_first, finds_codes=finds_codes)
+        notes += [note for note in remarks if not isinstance(note, FeatureNote)]
+        return tuple(_quantity(each, frame[each.name], notes) for each in columns)
 
 
 def target_values(targets: tuple[Column, ...], frame: Any) -> Any:

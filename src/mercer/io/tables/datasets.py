@@ -149,15 +149,8 @@ def select_columns(
         with collecting(ambiguities):
             infer_columns(X, [], choices.missing, choices.day_first)
         raise ColumnError(*ambiguities)
-    marks = frame.attrs.get("marks", ())
-    origin = Origin(
-        tuple(name for name in columns if name in filled),
-        targets,
-        has_decimal_commas=marks[1:] == (",",),
-        marks=marks,
-        pads_rows=False,
-        keeps_totals=not choices.clean,
-    )
+    present, marks = tuple(filled), frame.attrs.get("marks", ())
+    origin = Origin(present, targets, marks=marks, pads_rows=False, keeps_totals=not choices.clean)
     groups, time = (
         None if name is None else frame.loc[has_target, find_column(name, columns)]
         for name in (choices.groups, choices.time)

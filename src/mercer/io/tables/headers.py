@@ -9,8 +9,8 @@ from mercer.io.tables.records import (
     COMMENT_MARKS,
     WHITESPACE,
     Record,
-    holds_numbers,
     known,
+    look_like_numbers,
 )
 from mercer.io.tables.shape import DASHES, LineKind, RowShape
 from mercer.tables.schema.cells import numbers_among
@@ -78,7 +78,7 @@ def _may_be_first(cells: list[str], below: list[str], shape: RowShape, separator
 
 def _is_row(cells: list[str], shape: RowShape) -> bool:
     """Say whether a line above the table has numbers, as a row of this or another would."""
-    has_numbers = shape.has_number(cells) if len(cells) == shape.width else holds_numbers(cells)
+    has_numbers = shape.has_number(cells) if len(cells) == shape.width else look_like_numbers(cells)
     return has_numbers and not cells[0].startswith(COMMENT_MARKS)
 
 

@@ -62,12 +62,8 @@ class Inputs:
             return
         names = [column.name for column in self._columns if isinstance(column.name, str)]
         as_text = as_text + [str(c.name) for c in self._columns if c.is_text]
-        options = replace(
-            options,
-            pad_rows=options.pad_rows or self.origin.pads_rows,
-            expects_commas=self.origin.has_decimal_commas,
-            known_marks=self.origin.marks,
-        )
+        pad_rows = options.pad_rows or self.origin.pads_rows
+        options = replace(options, pad_rows=pad_rows, known_marks=self.origin.marks)
         expected = [name for name in names if not name.startswith("column_")]
         expected = expected or [name for name in self._choices.targets if not name.isdecimal()]
         if is_labelled and expected and not self._choices.targets:

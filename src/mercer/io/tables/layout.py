@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from mercer.io.tables.headers import find_table, header_names
 from mercer.io.tables.names import key_of
-from mercer.io.tables.records import find_separator, holds_numbers, split_records, usual_width
+from mercer.io.tables.records import find_separator, look_like_numbers, split_records, usual_width
 from mercer.io.tables.shape import RowShape
 
 CHUNK_CELLS = 2**20
@@ -27,8 +27,6 @@ class ReadOptions:
     last_line: int | None = None
     header: bool | None = None
     pad_rows: bool = False
-    expects_commas: bool = False
-    """Whether decimal commas are likely, as after training on a file that had them."""
     known_marks: tuple[str, ...] = ()
     """The separator and the decimal mark of the training file, which go together."""
 
@@ -68,7 +66,7 @@ def _has_row_names(names: list[str], body: list[list[str]], width: int) -> bool:
     is_counter = all(map(str.isdecimal, firsts)) and all(
         int(b) - int(a) == 1 for a, b in pairwise(firsts)
     )
-    return all(cells[-1] for cells in body) and (is_counter or not holds_numbers(firsts))
+    return all(cells[-1] for cells in body) and (is_counter or not look_like_numbers(firsts))
 
 
 def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str]) -> TextLayout:

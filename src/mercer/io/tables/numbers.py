@@ -10,12 +10,11 @@ import pyarrow.compute as pc
 
 from mercer.io.tables.layout import ReadOptions
 from mercer.io.tables.names import key_of
-from mercer.io.tables.records import holds_numbers, known
+from mercer.io.tables.records import known, look_like_numbers
 from mercer.io.tables.text_table import Notify, mask
+from mercer.tables.schema.cells import NO_VALUE
 from mercer.tables.schema.number_marks import either_way, looks_grouped, plain_number, proved_marks
 
-_NO_NUMBER = ["", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "?"]
-"""The commonest, which would otherwise make slow text of a column of numbers."""
 _EITHER_WAY = r"^[^\d.,]*[1-9]\d?\d?[.,]\d{3}([^\d.,]|$)"
 _SAMPLE_CELLS = 30
 
@@ -26,9 +25,9 @@ def _sample(cells: Any, size: int = _SAMPLE_CELLS) -> list[str]:
     return [text.strip() for text in cells[:: 1 + len(cells) // size].to_pylist()]
 
 
-def _trimmed(cells: Any, missing: list[str]) -> Any:
+def _trimmed(cells: Any, missing: Collection[str] = ("",)) -> Any:
     cells = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(cells, pa.array(missing, cells.type)), None, cells)
+    return pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(missing, cells.type)), None, cells)
 
 
 def _evidence(cells: Any, sample: list[str]) -> list[str]:
@@ -53,7 +52,7 @@ def _decimal(
     mark = min(proved) if len(proved) == 1 else None
     if options.known_marks[:1] == (separator,) and mark in (None, options.known_marks[1]):
         return options.known_marks[1]
-    expects_commas = separator == ";" or options.expects_commas
+    expects_commas = separator == ";" or options.known_marks[1:] == (",",)
     for name, cells in columns.items():
         is_grouped = looks_grouped(cells, mark or ".")
         if mark and is_grouped:  # A table may be joined from two sources.
@@ -93,7 +92,7 @@ def _as_numbers(cells: Any, decimal: str | None) -> Any:
         plain = pc.replace_substring(cells, ",", ".") if decimal == "," else cells
         if (numbers := _cast(plain)) is not None:
             return numbers
-    cells = _trimmed(cells, _NO_NUMBER)
+    cells = _trimmed(cells, NO_VALUE)
     if decimal != "," and (numbers := _cast(cells)) is not None:
         return numbers
     marked = pc.unique(cells)
@@ -117,14 +116,12 @@ def with_numbers(frame: Any, as_text: Collection[str], options: ReadOptions, not
     numeric = {
         name: _evidence(texts[name], sample)
         for name, sample in samples.items()
-        if holds_numbers(sample) or not known(sample)
+        if look_like_numbers(sample) or not known(sample)
     }
     separator = frame.attrs["separator"]
     decimal = options.decimal or _decimal(numeric, separator, options, note)
     columns = {
-        name: _as_numbers(cells, decimal)
-        if name in numeric
-        else _trimmed(cells, [""]).to_pandas().array
+        name: _as_numbers(cells, decimal) if name in numeric else _trimmed(cells).to_pandas().array
         for name, cells in texts.items()
     }
     converted = pd.DataFrame(columns, frame.index, copy=False)

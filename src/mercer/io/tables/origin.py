@@ -20,7 +20,6 @@ class Origin:
     """How each is read. A target of categories has its labels there, as they were spelled."""
     first_index: int = 1
     """In LIBSVM text."""
-    has_decimal_commas: bool = False
     marks: tuple[str, ...] = ()
     """Its separator and decimal mark, if it was text that showed one."""
     pads_rows: bool = True

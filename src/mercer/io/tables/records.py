@@ -74,7 +74,7 @@ def known(cells: Iterable[str]) -> list[str]:
     return [cell for cell in cells if cell.casefold() not in NO_NUMBER]
 
 
-def holds_numbers(cells: Iterable[str]) -> bool:
+def look_like_numbers(cells: Iterable[str]) -> bool:
     """Say whether most of the known cells start as a number does."""
     cells = known(cells)
     return 2 * sum(bool(NUMBER_START.match(cell)) for cell in cells) > len(cells)

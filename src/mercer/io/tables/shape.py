@@ -7,7 +7,13 @@ from itertools import compress
 from typing import Literal, TypeAlias
 
 from mercer.io.tables.names import n_expected
-from mercer.io.tables.records import BARE_NUMBER, COMMENT_MARKS, NUMBER_START, holds_numbers, known
+from mercer.io.tables.records import (
+    BARE_NUMBER,
+    COMMENT_MARKS,
+    NUMBER_START,
+    known,
+    look_like_numbers,
+)
 
 LineKind: TypeAlias = Literal["empty", "remark", "heading", "data"]
 DASHES = re.compile(r"[+:| ]*[-=\N{EN DASH}\N{EM DASH}][-=\N{EN DASH}\N{EM DASH}+:| ]*")
@@ -22,7 +28,7 @@ class RowShape:
         self.width, self.expected = width, expected
         distinct = list(dict.fromkeys(tuple(cells) for cells in rows if len(cells) == width))
         lower = distinct[min(3, len(distinct) // 2) :: 1 + len(distinct) // 200]
-        self.are_numbers = list(map(holds_numbers, zip(*lower, strict=True)))
+        self.are_numbers = list(map(look_like_numbers, zip(*lower, strict=True)))
         self.counts = list(map(Counter, zip(*distinct, strict=True)))
         self.most_filled = max(sum(map(bool, cells)) for cells in distinct)
         numeric = filter(self.has_number, distinct)

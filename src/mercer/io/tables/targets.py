@@ -15,18 +15,15 @@ from mercer.tables.schema.scalar_column import ScalarColumn
 from mercer.tables.targets import infer_targets
 
 
-def _constant_target_error(name: str, value: str) -> ValueError:
-    return ValueError(
-        f"{name} is {value} in every row, so there is nothing to learn. Fit to a file whose "
-        "target varies, and give this one to mercer predict."
-    )
-
-
 def why_numbers_are_classes(y: Any, wants_classes: bool | None, name: str) -> str:
     """Return why a numeric target is of classes, or an empty string."""
     values = np.unique(y)
     if len(values) < 2:
-        raise _constant_target_error(name, f"{values[0]:g}" if len(values) else "missing")
+        value = f"{values[0]:g}" if len(values) else "missing"
+        raise ValueError(
+            f"{name} is {value} in every row, so there is nothing to learn. Fit to a file whose "
+            "target varies, and give this one to mercer predict."
+        )
     if wants_classes is None:
         return "the target has two values" if len(values) == 2 and y.ndim == 1 else ""
     return "as asked" if wants_classes else ""

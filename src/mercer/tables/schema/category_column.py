@@ -14,7 +14,7 @@ import numpy as np
 from mercer.runtime.arrays import Floats, Indices
 from mercer.tables.schema.cells import NO_NUMBER, NO_VALUE, SAMPLE_SIZE, Cells, folded, text_of
 from mercer.tables.schema.columns import Column, FeatureSpec
-from mercer.tables.schema.messages import Note, abridged, listed
+from mercer.tables.schema.messages import FeatureNote, abridged, listed
 from mercer.tables.schema.number_marks import plain_number
 from mercer.tables.schema.quantities import number_in
 
@@ -53,7 +53,7 @@ def _mean_the_same(groups: dict[str, Counter[str]]) -> bool:
 
 
 def find_levels(
-    name: object, counts: dict[str, int], is_declared: bool, notes: list[Note]
+    name: object, counts: dict[str, int], is_declared: bool, notes: list[str]
 ) -> tuple[Counter[str], bool]:
     """Return each level's count, under its commonest spelling, and whether they are folded."""
     groups: dict[str, Counter[str]] = defaultdict(Counter)
@@ -63,13 +63,8 @@ def find_levels(
     if is_declared or not _mean_the_same(groups):
         return Counter({text: n for each in groups.values() for text, n in each.items()}), False
     if mixed := [listed(each) for each in groups.values() if len(each) > 1]:
-        notes.append(
-            Note(
-                "categories",
-                f"In column {name!r}, spellings such as {mixed[0]} are read as one. "
-                "To keep them apart, declare the column categorical.",
-            )
-        )
+        advice = "To keep them apart, declare the column categorical."
+        notes.append(f"In column {name!r}, spellings such as {mixed[0]} are read as one. {advice}")
     return Counter({each.most_common(1)[0][0]: each.total() for each in groups.values()}), True
 
 
@@ -95,10 +90,10 @@ class CategoryColumn(Column):
         counts: dict[str, int],
         is_declared: bool,
         is_coded: bool,
-        notes: list[Note],
+        notes: list[str],
     ) -> Self:
         """Return the column for texts with these counts. Unique texts get no categories."""
-        remarks: list[Note] = []
+        remarks: list[str] = []
         levels = Counter(counts)
         is_folded = True
         if is_declared or len(counts) <= max(SAMPLE_SIZE, _SURELY_FREE_TEXT * levels.total()):
@@ -113,11 +108,11 @@ class CategoryColumn(Column):
                 f"Column {name!r} is left out: it is an identifier, "
                 f"with {len(levels):,} different values in {levels.total():,} rows."
             )
-            remarks = [Note("categories", text)]
+            remarks = [text]
         elif n_rare > FEW_LEVELS and rare_share > 1 - NEARLY_ALL:
             text = f"In column {name!r}, {n_rare:,} values occur only once, and count as missing."
-            remarks.append(Note("categories", text))
-        notes += remarks
+            remarks.append(text)
+        notes += map(FeatureNote, remarks)
         if is_folded:
             common = [folded(level) for level in common]
         categories = tuple(common if is_coded else sorted(common))

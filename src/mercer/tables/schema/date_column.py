@@ -10,7 +10,6 @@ from mercer.tables.schema import dates
 from mercer.tables.schema.ambiguities import Ambiguity, ColumnError
 from mercer.tables.schema.cells import Cells, is_no_number, sample_of
 from mercer.tables.schema.columns import FeatureSpec, waves
-from mercer.tables.schema.messages import Note
 from mercer.tables.schema.scalar_column import ScalarColumn
 
 N_GRID_DATES = 80
@@ -49,13 +48,12 @@ class DateColumn(ScalarColumn):
         cycles = dict.fromkeys(("year", "week", *self.cycles) if self.is_coded else self.cycles)
         return f"date, with its place in the {' and '.join(cycles)}" if cycles else "date"
 
-    def fit(self, values: Any, is_coded: bool, notes: list[Note]) -> Self:
+    def fit(self, values: Any, is_coded: bool, notes: list[str]) -> Self:
         column = self._with_century_and_zone(values, notes)
         column = super(DateColumn, column).fit(values, is_coded, notes)
         days = column.read(values)
         if dates.is_far(days).any():
-            text = f"In column {self.name!r}, dates such as 9999-12-31 are read as missing."
-            notes.append(Note("dates", text))
+            notes.append(f"In column {self.name!r}, dates such as 9999-12-31 are read as missing.")
             days[dates.is_far(days)] = np.nan
         return replace(
             column,
@@ -65,7 +63,7 @@ class DateColumn(ScalarColumn):
             is_coded=is_coded,
         )
 
-    def _with_century_and_zone(self, values: Any, notes: list[Note]) -> Self:
+    def _with_century_and_zone(self, values: Any, notes: list[str]) -> Self:
         if not isinstance(values, Cells) and values.dtype.kind == "M":
             return replace(self, has_zone=values.dt.tz is not None)
         texts = Cells.from_series(values).texts
@@ -76,11 +74,10 @@ class DateColumn(ScalarColumn):
             column = replace(column, last_year=dates.last_year_for(days))
             years = dates.years_of(column.parse(texts))
             if not np.array_equal(years, dates.years_of(days)):
-                text = (
+                notes.append(
                     f"The two-digit years of column {self.name!r} are read as {years[0]} to "
                     f"{years[-1]}. If they are others, write them with four digits."
                 )
-                notes.append(Note("dates", text))
         return column
 
     def parse(self, texts: list[str]) -> Floats:

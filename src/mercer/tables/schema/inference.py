@@ -19,7 +19,6 @@ from mercer.tables.schema.cells import Cells, is_no_number, numbers_among, sampl
 from mercer.tables.schema.columns import Column, UnusedColumn
 from mercer.tables.schema.date_column import DateColumn
 from mercer.tables.schema.frames import holds_numbers, numbers_at
-from mercer.tables.schema.messages import Note
 from mercer.tables.schema.missing_codes import find_missing_codes
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
 from mercer.tables.schema.number_marks import decimal_mark, either_way
@@ -46,10 +45,8 @@ def _best_parser(name: Hashable, texts: list[str], day_first: bool | None) -> Sc
     if formats:
         return DateColumn(name, formats[0])
     unit, has_multiples = quantities.common_unit(sample)
-    mark = decimal_mark([texts]) or "." if any("," in text for text in texts) else None
-    number = NumberColumn(
-        name, unit, mark == ".", has_decimal_commas=mark == ",", has_multiples=has_multiples
-    )
+    mark = decimal_mark([texts]) or "." if any("," in text for text in texts) else ""
+    number = NumberColumn(name, unit, mark, has_multiples=has_multiples)
     numbers = number.parse(sample)
     if np.isfinite(numbers).all():
         compact = dates.compact_format(numbers)
@@ -101,7 +98,7 @@ def _scalar_column(name: Hashable, cells: Cells, day_first: bool | None) -> Scal
 def infer_column(
     name: Hashable,
     values: Any,
-    notes: list[Note],
+    notes: list[str],
     missing: tuple[str, ...] = (),
     day_first: bool | None = None,
     is_coded: bool = False,
@@ -163,16 +160,14 @@ def _plain_columns(frame: Any) -> dict[int, Column]:
 
 
 def _add_missing_codes(
-    columns: dict[int, Column], frame: Any, declared: tuple[str, ...], notes: list[Note]
+    columns: dict[int, Column], frame: Any, declared: tuple[str, ...], notes: list[str]
 ) -> None:
-    are_typed = list(map(holds_numbers, frame.dtypes))
-    numeric = [k for k in sorted(columns) if isinstance(columns[k], NumberColumn)]
-    native = [k for k in numeric if are_typed[k]]
-    texts = {k: frame.iloc[:, k] for k in numeric if not are_typed[k]}
-    numbers = numbers_at(frame, native)
-    if texts:
-        numbers = np.column_stack([numbers, *(columns[k].read(texts[k]) for k in texts)])
-    positions = [*native, *texts]
+    positions = [k for k in sorted(columns) if isinstance(columns[k], NumberColumn)]
+    parsed, dtypes = frame.copy(deep=False), frame.dtypes.tolist()
+    for k in positions:
+        if not holds_numbers(dtypes[k]):
+            parsed.isetitem(k, columns[k].read(frame.iloc[:, k]))
+    numbers = numbers_at(parsed, positions)
     codes = find_missing_codes([columns[k].name for k in positions], numbers, declared, notes)
     for k, own in zip(positions, numbers.T, strict=True):
         if found := codes.get(columns[k].name):
@@ -184,7 +179,7 @@ def _add_missing_codes(
 
 def infer_columns(
     frame: Any,
-    notes: list[Note],
+    notes: list[str],
     missing: tuple[str, ...] = (),
     day_first: bool | None = None,
     as_codes: bool = False,

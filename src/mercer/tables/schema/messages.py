@@ -1,19 +1,11 @@
 """Notes on how a table was read, and the wording of lists of values and rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 
-@dataclass(frozen=True)
-class Note:
-    """A message about how a column was read. Code selects notes by ``topic``, never by ``text``."""
-
-    topic: Literal["categories", "dates", "mixed", "missing_codes", "vectors"]
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
+class FeatureNote(str):
+    """A note on the features that a column gives, which does not hold of a target."""
 
 
 def listed(words: Iterable[object], most: int = 5) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from mercer.runtime.arrays import Floats
 from mercer.tables.schema.cells import numbers_among
-from mercer.tables.schema.messages import Note, listed
+from mercer.tables.schema.messages import listed
 
 _CODE = re.compile(r"-200|(-99|999)9*(\.9+)?")
 """Nines, whatever the decimals. A large positive number may well be a value."""
@@ -30,7 +30,7 @@ def _lies_apart(code: float, numbers: Floats, codes: list[float]) -> bool:
 
 
 def find_missing_codes(
-    names: Sequence[Hashable], numbers: Floats, declared: Sequence[str], notes: list[Note]
+    names: Sequence[Hashable], numbers: Floats, declared: Sequence[str], notes: list[str]
 ) -> dict[Hashable, tuple[str, ...]]:
     """Return each column's codes, unless the user has named codes of their own."""
     codes: dict[Hashable, tuple[str, ...]] = {}
@@ -46,14 +46,10 @@ def find_missing_codes(
             continue
         fact = f"{code:.8g} lies far from the other values of {listed(names[k] for k in found)}"
         if code > 0:
-            text = f"{fact}. If it marks a missing cell, declare it missing."
-            notes.append(Note("missing_codes", text))
+            notes.append(f"{fact}. If it marks a missing cell, declare it missing.")
             continue
-        text = (
-            f"{fact}, so it is read as missing there. "
-            "If it is a value, use clean=False (--no-clean)."
-        )
-        notes.append(Note("missing_codes", text))
+        advice = "If it is a value, use clean=False (--no-clean)."
+        notes.append(f"{fact}, so it is read as missing there. {advice}")
         # New data may have missing values in columns that have none here.
         for k, name in enumerate(names):
             if _lies_apart(code, numbers[:, k], candidates):

@@ -31,11 +31,10 @@ class NumberColumn(ScalarColumn):
     kind = "number"
 
     unit: str = ""
-    has_thousands: bool = False
-    """Whether a comma is a thousands separator."""
+    decimal_mark: str = ""
+    """The decimal mark, if numbers have decimal commas or thousands marks."""
     has_limits: bool = False
     """Whether 90+ or <0.1 is read as its number alone, as in format 2."""
-    has_decimal_commas: bool = False
     has_multiples: bool = False
     """Whether an ending such as K or M multiplies the number."""
 
@@ -57,8 +56,7 @@ class NumberColumn(ScalarColumn):
         return text == _NO_UNIT or super().is_ambiguous(text)
 
     def _with_point(self, text: str) -> str:
-        mark = "," if self.has_decimal_commas else "." if self.has_thousands else ""
-        return plain_number(text, mark) if mark else text
+        return plain_number(text, self.decimal_mark) if self.decimal_mark else text
 
     def _read_typed(self, values: Any) -> Floats | None:
         if values.dtype.kind not in "biuf" or quantities.is_scaled(self.unit):

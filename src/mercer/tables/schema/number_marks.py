@@ -1,7 +1,7 @@
 """How numbers are written: plainly, or with decimal commas and thousands marks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 
 PLAIN_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
@@ -44,10 +44,10 @@ def proved_marks(cells: Sequence[str]) -> set[str]:
     return set(map(_marks_that_fit, cells)) & {".", ","}
 
 
-def decimal_mark(columns: Sequence[Sequence[str]]) -> str | None:
+def decimal_mark(columns: Collection[Sequence[str]]) -> str | None:
     """Return the mark that some cells prove and none contradicts, if there is one."""
-    cells = [cell for column in columns for cell in column]
-    proved = proved_marks(cells[:: 1 + len(cells) // 20_000])
+    samples = (column[:: 1 + len(column) // 20_000] for column in columns)
+    proved = set().union(*map(proved_marks, samples))
     if not proved and any(looks_grouped(column, ",") for column in columns):
         return "."
     return proved.pop() if len(proved) == 1 else None

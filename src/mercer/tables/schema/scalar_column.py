@@ -15,7 +15,7 @@ from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.cells import Cells, folded, is_no_number, numbers_among
 from mercer.tables.schema.columns import Column, FeatureSpec, Role
 from mercer.tables.schema.dates import DAYS_PER_CYCLE
-from mercer.tables.schema.messages import Note, abridged, listed
+from mercer.tables.schema.messages import FeatureNote, abridged, listed
 
 _N_GRID_POINTS = 12
 _GRID_TAIL = 0.01
@@ -82,7 +82,7 @@ class ScalarColumn(Column):
         named = (spec._replace(suffix=spec.suffix or " (category)") for spec in rests)
         return (own, *self.derived_specs, *named)
 
-    def fit(self, values: Any, is_coded: bool, notes: list[Note]) -> Self:
+    def fit(self, values: Any, is_coded: bool, notes: list[str]) -> Self:
         """Return the column with the fields that depend on all its training values."""
         numbers, rests = self.numbers_and_rests(values)
         column = replace(self, marks_missing=bool(np.isnan(numbers).any()))
@@ -93,7 +93,7 @@ class ScalarColumn(Column):
             f"Column {self.name!r} has {listed(counts, 3)} among its {self.kind}s. It gives the "
             f"{self.kind} where there is one, and the rest as a category."
         )
-        notes.append(Note("mixed", text))
+        notes.append(FeatureNote(text))
         # Even a flag or unit that occurs once is kept, since its number would be lost with it.
         flags = {rests.texts[code] for code in np.unique(rests.codes[~np.isnan(numbers)])}
         kept = tuple(

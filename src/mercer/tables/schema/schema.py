@@ -1,7 +1,8 @@
 """Encodes a whole table as a matrix."""
 
 import warnings
-from collections.abc import Container, Hashable, Mapping
+from collections import Counter
+from collections.abc import Container, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -27,7 +28,7 @@ from mercer.tables.schema.frames import (
     pandas_frame,
 )
 from mercer.tables.schema.inference import infer_columns, unused_column
-from mercer.tables.schema.messages import Note, listed
+from mercer.tables.schema.messages import listed
 from mercer.tables.schema.scalar_column import ScalarColumn
 
 _FEW_ROWS = 20
@@ -43,6 +44,11 @@ def _objects(frame: Any) -> Any:
 
     cells = frame.to_numpy(object)
     return np.where(pd.isna(cells), None, cells)
+
+
+def _check_distinct(names: list[Hashable], used: Iterable[Hashable]) -> None:
+    if len(counts := Counter(names)) < len(names) and (twice := {n for n in used if counts[n] > 1}):
+        raise ValueError(f"Column names repeat: {listed(twice)}.")
 
 
 class Feature(NamedTuple):
@@ -86,12 +92,9 @@ class Schema:
         if is_numeric(X) and (not missing or sparse.issparse(X)):
             return cls(checked_shape(X if sparse.issparse(X) else np.asarray(X)).shape[1])
         frame = pandas_frame(X)
-        if frame.columns.has_duplicates:
-            raise ValueError(
-                f"Column names repeat: {set(frame.columns[frame.columns.duplicated()])}."
-            )
+        _check_distinct(frame.columns.tolist(), frame.columns)
         checked_shape(np.broadcast_to(0.0, frame.shape))
-        notes: list[Note] = []
+        notes: list[str] = []
         left_out = left_out or {}
         used = frame.drop(columns=list(left_out)) if left_out else frame
         inferred = iter(infer_columns(used, notes, missing, day_first, as_codes, finds_codes))
@@ -217,10 +220,7 @@ class Schema:
         """Return the stored values, of shape (n_slots, n_rows), with categories as codes."""
         used, slots, names = self._used, self._slots, frame.columns.tolist()
         positions = {name: position for position, name in enumerate(names)}
-        if len(positions) < len(names) and (
-            twice := [column.name for column in used if names.count(column.name) > 1]
-        ):
-            raise ValueError(f"Column names repeat: {twice}.")
+        _check_distinct(names, (column.name for column in used))
         typed = dict(zip(names, map(holds_numbers, frame.dtypes.tolist()), strict=True))
         plain = [k for k, column in enumerate(used) if column.is_plain and typed[column.name]]
         taken = [positions[used[k].name] for k in plain]

@@ -13,7 +13,7 @@ from mercer.runtime.arrays import Floats
 from mercer.tables.schema.category_column import FEW_LEVELS
 from mercer.tables.schema.cells import Cells, is_no_number, is_sequence, text_of
 from mercer.tables.schema.columns import Column, FeatureSpec
-from mercer.tables.schema.messages import Note, places
+from mercer.tables.schema.messages import FeatureNote, places
 
 _LENGTH_QUANTILE = 0.99
 """Among vectors of different lengths, a few long ones must not decide the width."""
@@ -56,7 +56,7 @@ class VectorColumn(Column):
     marks_missing: bool = False
 
     @classmethod
-    def fit(cls, name: Hashable, values: Any, notes: list[Note]) -> "VectorColumn | None":
+    def fit(cls, name: Hashable, values: Any, notes: list[str]) -> "VectorColumn | None":
         """Return the column, or None unless most of the known cells are vectors of numbers."""
         if not holds_vectors(values):
             return None
@@ -68,14 +68,14 @@ class VectorColumn(Column):
             return None
         if n_strays:
             text = f"In column {name!r}, {n_strays:,} cell(s) hold no vector, and count as missing."
-            notes.append(Note("vectors", text))
+            notes.append(FeatureNote(text))
         size = int(np.quantile(known, _LENGTH_QUANTILE, method="higher"))
         if is_ragged := bool(np.ptp(known)):
             text = (
                 f"The vectors of column {name!r} have {known.min():,} to {known.max():,} numbers. "
                 f"Their length and their first {size:,} are used."
             )
-            notes.append(Note("vectors", text))
+            notes.append(FeatureNote(text))
         return cls(name, size, is_ragged, marks_missing=len(known) < len(lengths))
 
     @cached_property

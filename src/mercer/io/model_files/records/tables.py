@@ -92,11 +92,19 @@ def _column_from_format_2(old: Stored) -> Stored:
     """Return the record of the column's kind. Format 2 had one, with the fields of all kinds."""
     need(old.fields["kind"] in _COLUMNS, "kind")
     record = _COLUMNS[old.fields["kind"]]
-    fields = old.fields | {"rest": None, "has_decimal_commas": False, "has_multiples": False}
+    mark = "." if old.fields.get("has_thousands") else ""
+    fields = old.fields | {"rest": None, "decimal_mark": mark, "has_multiples": False}
     return Stored(record.name, {name: fields[name] for name in record.arguments})
+
+
+def _origin_from_format_2(old: Stored) -> Stored:
+    """Return the record with decimal commas among its marks. Format 1 kept no separator."""
+    commas = ("", ",") if old.fields["has_decimal_commas"] else ()
+    return changed({"marks": old.fields["marks"] or commas}, ["has_decimal_commas"])(old)
 
 
 FROM_FORMAT_2: dict[str, Upgrade] = {
     "Column": _column_from_format_2,
+    "Origin": _origin_from_format_2,
     "Table": changed(added={"model_name": "Mercer"}),
 }
