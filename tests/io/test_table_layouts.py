@@ -67,7 +67,7 @@ AROUND = {
     "units": (HEADER + ",m,t/ha\n", "", 2),
     "dashes": (HEADER + "-,-,-\n", "", 2),
     "a survey": (HEADER + 'Which soil?,"How deep,\nin m?",How much?\n{a},{b},{c}\n', "", 2),
-    "groups": ("Plot,Measured,\n" + HEADER, "", 2),
+    "groups": ("Plot,Measured,\n" + HEADER, "", 1),
     "footnotes": (HEADER, "\nNotes,,\nAll were sown in 2020,,\nSource: the farm, 2021\n", 63),
     "a legend": (HEADER, "\nclay,heavy soil\nsand,light soil\n", 63),
     "a fence": ("```csv\n" + HEADER, "```\n", 1),
@@ -130,7 +130,9 @@ def test_words_just_below_the_last_numbers_are_rows(read):
 def test_words_just_below_the_header_are_named(read):
     table, (note,) = read(HEADER + "peat,lost,gone\n" + BODY)
     assert_same(table)
-    assert "(line 2)" in note
+    assert re.search(r"\(line 2\).*--missing", note)
+    table, notes = read(HEADER + "peat,lost,gone\n" + BODY, missing=["lost", "gone"])
+    assert (len(table), notes) == (61, [])
 
 
 def test_a_first_row_of_numbers_and_a_word_is_not_taken_for_names(read):
@@ -203,6 +205,30 @@ def test_a_stray_quote_in_free_text_is_an_error_with_its_line(read):
     rows[9] = '"It was not closed,9\n'
     with pytest.raises(ValueError, match="line 20 opens a quote"):
         read("review,stars\n" + "".join(rows))
+
+
+@pytest.mark.parametrize("last", [4, 30])
+def test_stray_quotes_in_a_table_without_numbers_are_an_error(last, read):
+    texts = [f"word {k} of many" for k in range(40)]
+    texts[3], texts[last] = '"' + texts[3], texts[last] + '"'
+    rows = [f"{text},{'good' if k % 3 else 'bad'}\n" for k, text in enumerate(texts)]
+    with pytest.raises(ValueError, match="a quote in line 5"):
+        read("review,label\n" + "".join(rows))
+
+
+@pytest.mark.parametrize("beside", [FRAME["depth"], FRAME["soil"]])
+def test_a_letter_with_commas_is_one_cell(beside, read):
+    texts = ["Hello, it came\nThanks, Ann", *(f"word {k} of many" for k in range(59))]
+    frame = pd.DataFrame({"a": beside, "letter": texts, "b": beside})
+    assert_same(read(frame.to_csv(index=False))[0], frame)
+
+
+def test_a_banner_across_a_sheet_is_a_remark(read):
+    rows = FRAME.to_numpy()
+    book = workbook(FRAME.columns, *rows[:30], ["South"], *rows[30:], merged=["A32:C32"])
+    table, (note,) = read(book)
+    assert_same(table)
+    assert "(row 32)" in note
 
 
 def test_free_text_survives_across_chunks_and_rows_know_their_lines(read, monkeypatch):

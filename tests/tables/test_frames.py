@@ -1,5 +1,8 @@
 """Frames of pandas, Polars and Arrow, dicts as rows, and vectors in cells."""
 
+import io
+import json
+import warnings
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -9,7 +12,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mercer import MercerRegressor, Ridge, Tuned, export, load, save
+from mercer import MercerRegressor, Ridge, TableWarning, Tuned, export, load, save
 from mercer.reports import effect_curves
 from mercer.tables.schema.schema import Schema
 
@@ -99,6 +102,10 @@ def test_a_dict_needs_every_key_and_is_one_row(model):
         model.predict(FRAME[:0])
     with pytest.raises(ValueError, match="one row, but its 'size'"):
         model.predict(CELLS)
+    with pytest.raises(ValueError, match="one row, but its 'town'"):
+        Schema.fit(FRAME[["town"]]).encode({"town": ["Ely", "Rye"]})
+    with pytest.raises(ValueError, match="A dict is one row"):
+        ridge().fit(CELLS, Y)
 
 
 def test_one_index_in_two_orders_is_refused(model):
@@ -119,6 +126,15 @@ def test_errors_name_the_users_class():
         MercerRegressor().fit(X, None)
 
 
+@pytest.mark.parametrize("name", ["hash", "id"])
+@pytest.mark.parametrize("n_distinct", [2, N_ROWS])
+def test_bytes_need_not_be_text(name, n_distinct):
+    cells = [b"\xff\xfe" + bytes([65 + k % n_distinct]) for k in range(N_ROWS)]
+    X = FRAME[["size"]].assign(**{name: cells})
+    with warnings.catch_warnings(action="ignore", category=TableWarning):
+        assert ridge().fit(X, X["size"] + Y).score(X, X["size"] + Y) > 0.9
+
+
 def test_a_column_that_was_empty_is_ignored():
     X = FRAME[["size"]].assign(remark=np.nan)
     schema = Schema.fit(X)
@@ -133,12 +149,13 @@ VECTORS = RANDOM.normal(size=(N_ROWS, 4))
     [
         pd.DataFrame({"v": list(VECTORS)}),
         pd.DataFrame({"v": map(str, VECTORS.tolist())}),
+        pd.DataFrame({"v": map(str, map(tuple, VECTORS.tolist()))}),
         pd.DataFrame({"v": list(VECTORS.reshape(-1, 2, 2))}),
         pl.DataFrame({"v": VECTORS}),
         pa.table({"v": VECTORS.tolist()}).to_pandas(types_mapper=pd.ArrowDtype),
         pa.table({"v": VECTORS.reshape(-1, 2, 2).tolist()}),
     ],
-    ids=["arrays", "text", "matrices", "polars", "arrow", "nested"],
+    ids=["arrays", "text", "tuples", "matrices", "polars", "arrow", "nested"],
 )
 def test_a_vector_has_a_feature_for_each_position(frame):
     assert_array_equal(Schema.fit(frame).encode(frame), VECTORS)
@@ -196,3 +213,5 @@ def test_vectors_in_a_parquet_file(mercer_command):
     mercer_command("fit", "d.parquet", "-t", "y", "-m", "ridge", "-o", "m")
     lines = mercer_command("predict", "m", "d.parquet").out.split()[1:]
     assert_allclose(list(map(float, lines)), VECTORS.sum(axis=1), atol=0.01)
+    output = mercer_command("predict", "m", "d.parquet", "--copy", "v").out
+    assert pd.read_csv(io.StringIO(output))["v"].map(json.loads).tolist() == VECTORS.tolist()

@@ -47,6 +47,29 @@ def test_units_may_be_equally_common():
     assert_array_equal(matrix, [[float(text), k] for text in NUMBERS for k in range(3)])
 
 
+@pytest.mark.parametrize("units", [("mW", "MW"), ("Mb", "MB")])
+def test_units_that_differ_in_case_stay_apart(units):
+    frame = column([f"{text} {unit}" for text in NUMBERS for unit in units])
+    matrix = Schema.fit(frame, as_codes=True).encode(frame)
+    assert_array_equal(matrix, [[float(text), k] for text in NUMBERS for k in range(2)])
+
+
+@pytest.mark.parametrize("form", ["{}.7.0", "{}'11\""])
+def test_cells_that_give_no_number_are_categories(form):
+    assert Schema.fit(column([form.format(k) for k in range(30)] * 2)).columns[0].kind == "category"
+
+
+def test_thousands_marks_need_not_be_commas():
+    frame = column(["CHF 5'770.00", "CHF 950.50", "CHF 1'200'000.00"])
+    assert Schema.fit(frame).encode(frame).tolist() == [[5770], [950.5], [1.2e6]]
+
+
+def test_prose_is_no_identifier_whatever_its_name():
+    texts = [f"the {k}th parcel was {'late' if k % 2 else 'early'}" for k in range(60)]
+    X = pd.DataFrame({"id_comment": texts})
+    assert Tuned(Ridge()).read(X, np.arange(60) % 2).schema.columns[0].kind == "text"
+
+
 @pytest.mark.parametrize(
     ("cells", "kind"),
     [([f"2024-03-{k:02}" for k in range(1, 4)], "date"), (["31:10:00", "2:05:00"], "duration")],

@@ -76,12 +76,30 @@ def test_a_target_in_two_units_or_of_text_is_refused():
         ridge().fit(X, ["cat", "dog"] * 30)
 
 
+@pytest.mark.parametrize("cell", ["57.7%", "57700 g", "0.02 thousand"])
+def test_a_unit_among_a_targets_bare_numbers_is_no_flag(cell):
+    with pytest.raises(ValueError, match=f"several units: row 0 has '{cell}'"):
+        ridge().fit(X, [cell, *X["x"][1:].astype(str)])
+
+
+def test_the_reading_of_a_clock_with_two_parts_is_noted():
+    notes = ridge().read(X, [f"{3 + k % 17}:{k:02}" for k in range(N_ROWS)]).notes
+    assert "3:00 is read as hours and minutes" in notes[0]
+
+
+def test_rows_without_a_target_are_not_scored():
+    y = X["x"].map("${}".format).mask(X.index < 3)
+    with pytest.warns(UserWarning, match=r"3 row\(s\) have no target") as caught:
+        assert ridge().fit(X, y).calibrate(X, y).score(X, y, sample_weight=X["x"]) > 0.999
+    assert len(caught) == 3
+
+
 @pytest.mark.parametrize("dtype", [object, "string", "category"])
 @pytest.mark.parametrize("labels", [("low", "high"), (True, False)])
 def test_a_missing_label_is_left_out_or_named(labels, dtype):
     y = pd.Series([pd.NA, *np.where(X["x"][1:] > 30, *labels).tolist()], dtype=dtype)
-    with pytest.warns(TableWarning, match="no target"):
-        assert classifier().fit(X, y).score(X[1:], y[1:].tolist()) > 0.95
+    with pytest.warns(UserWarning, match="no target"):
+        assert classifier().fit(X, y).score(X, y) > 0.95
     with pytest.raises(ValueError, match=r"missing values|NaN"):
         classifier(clean=False).fit(X, y)
 

@@ -34,6 +34,7 @@ from mercer.table_models.calibrated import Calibrated
 from mercer.table_models.calibration import intervals_of, neighbourhood_of, subsample
 from mercer.table_models.explainable import Explainable
 from mercer.table_models.pipeline import TablePipeline
+from mercer.tables.cleaning import labelled_rows
 from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.preprocessor import Preprocessor, ReadingConfig
 from mercer.tables.reading import read_dataset
@@ -321,8 +322,12 @@ class TableModel(Calibrated, Explainable):
         return self._fitted.predict_proba(X)
 
     def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return super().calibrate(*self._labelled_rows(X, y, sample_weight))
+
+    def _labelled_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
         check_index(X, y=y, sample_weight=sample_weight)
-        return super().calibrate(X, read_y(self.target_columns_, y), sample_weight)
+        rows = X, read_y(self.target_columns_, y), sample_weight
+        return labelled_rows(*rows) if self._config.clean else rows
 
     def resolve_scorer(self) -> Any:
         """Return the scorer that ``scoring`` stands for."""
@@ -336,11 +341,10 @@ class TableModel(Calibrated, Explainable):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the score of ``scoring``, which by default is R squared or accuracy."""
         model: Any = self._fitted
-        check_index(X, y=y, sample_weight=sample_weight)
         if is_distributed(X):
             predictions, y, sample_weight = gather_predictions(model.predict, X, y, sample_weight)
             model = CachedPredictions(model, {"predict": predictions})
         else:
             check_pairing(X, y=y, sample_weight=sample_weight)
-        y = read_y(self.target_columns_, y)
+        X, y, sample_weight = self._labelled_rows(X, y, sample_weight)
         return weighted_score(self.resolve_scorer(), model, X, y, sample_weight)

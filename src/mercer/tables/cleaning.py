@@ -9,6 +9,7 @@
 Each of the first four steps notes what it changes.
 """
 
+import warnings
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,8 +18,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.utils import check_consistent_length
 
-from mercer.runtime.arrays import Floats, Rows, dense
+from mercer.runtime.arrays import Floats, Indices, Rows, dense
+from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import (
     count_weighted,
     lazily,
@@ -37,6 +40,7 @@ from mercer.tables.schema.missing_codes import find_missing_codes
 from mercer.tables.schema.vector_column import holds_vectors
 from mercer.tables.targets import target_frame
 from mercer.tables.totals import find_totals
+from mercer.tables.wrapped import take_rows
 
 _FIRST_ROWS = 100
 """Few columns are constant in this many rows, and only those need to be read to the end."""
@@ -106,6 +110,26 @@ def select_rows(X: Any, y: Any, missing: Sequence[str], notes: list[str]) -> Flo
     if len(lacking := index[is_data & ~is_used]):
         notes.insert(0, missing_target_note(len(lacking), lacking, True, targets.shape[1] > 1))
     return is_used
+
+
+def labelled_rows(X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+    """Return the local rows to score or calibrate on, and warn of those whose y is missing."""
+    if is_distributed(X) or is_distributed(y) or (values := np.asarray(y)).ndim not in (1, 2):
+        return X, y, sample_weight
+    is_lacking = pd.DataFrame(values).isna().to_numpy().any(axis=1)
+    if is_lacking.all() or not is_lacking.any():
+        return X, y, sample_weight
+    check_consistent_length(X, values, sample_weight)
+    warnings.warn(missing_target_note(int(is_lacking.sum())), stacklevel=3)
+    rows = np.flatnonzero(~is_lacking)
+    weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
+    return take_rows(X, rows), targets_at(values, rows), weights
+
+
+def targets_at(y: Any, rows: Indices) -> Any:
+    """Return some rows of an array. A missing value may have made objects of its numbers."""
+    y = y[rows]
+    return pd.DataFrame(y).infer_objects().to_numpy().reshape(y.shape) if y.dtype == object else y
 
 
 def _filled(missing: Sequence[str], placeholder: Any, y: Any) -> Any:

@@ -192,6 +192,8 @@ def read_dataset(
     final = last_step(estimator)
     if hasattr(type(X), "collect"):
         raise ValueError("X is a lazy frame. Call its collect() first.")
+    if isinstance(X, dict) and not sparse.issparse(X):
+        raise ValueError("A dict is one row. To fit to its columns, give pandas.DataFrame(X).")
     check_index(X, y=y, sample_weight=sample_weight, groups=groups, time=time)
     if first_steps(estimator) is None and not is_distributed(X) and (is_frame(X) or named_rows(X)):
         X = pandas_frame(X)
@@ -230,9 +232,7 @@ def read_dataset(
             positions = np.flatnonzero(is_used)
             sample_weight = check_weights(sample_weight, len(values))[positions]
             X, groups, time = (_subset(each, positions) for each in (X, groups, time))
-            y = values[positions]
-            if y.dtype == object:  # A missing value may have made objects of numbers or booleans.
-                y = pd.DataFrame(y).infer_objects().to_numpy().reshape(y.shape)
+            y = cleaning.targets_at(values, positions)
     y = checked_targets(final, y, config, model_name)
     check_consistent_length(X, y, groups, time)
     weights = check_weights(sample_weight, len(y))

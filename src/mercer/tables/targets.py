@@ -1,5 +1,6 @@
 """Reads a target as any column is read, for Python and files alike, and predicts in its kind."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,7 @@ from mercer.tables.schema.messages import FeatureNote, listed
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
 from mercer.tables.schema.scalar_column import ScalarColumn
 
+_TWO_PARTS = re.compile(r"\d+:\d\d")
 _TIME_TYPES = {"duration": ("m8[us]", 1e6), "date": ("M8[us]", 86400e6)}
 """NumPy's type for each kind of column, and how many of its ticks make one of the column's."""
 
@@ -31,19 +33,40 @@ def _labels(values: Any, missing: tuple[str, ...], notes: list[str]) -> Column:
     return CategoryColumn(values.name, tuple(sorted(labels)), is_folded, missing=missing)
 
 
+def _in_other_units(numbers: Floats, rests: Cells, has_unit: bool) -> Floats:
+    """Return a mask of the numbers whose rest may be a unit, and is not a flag such as p or <."""
+    is_known = ~np.isnan(numbers)
+    is_flagged = is_known & rests.map(lambda rest: not set(rest) <= set("<>≤≥=+~* "))
+    if has_unit or is_flagged.mean() > 0.5:
+        return is_flagged
+    sizes = np.abs(numbers[is_known & ~is_flagged & (numbers != 0)])
+    is_unit = rests.map(lambda rest: "%" in rest)
+    spellings = np.array(rests.texts, object)[rests.codes]
+    for rest, own in pd.Series(np.abs(numbers))[is_flagged].groupby(spellings[is_flagged]):
+        # A flag leaves numbers on the scale of the others.
+        if len(sizes) and (size := own.median()) and not sizes.min() <= size <= sizes.max():
+            is_unit |= (spellings == rest) & (not 0.1 < size / np.median(sizes) < 10)
+    return is_flagged & is_unit
+
+
 def _quantity(column: Column, values: Any, notes: list[str]) -> Column:
     """Return a column as a regression's target, which has no use for categories or cycles."""
     if not isinstance(column, ScalarColumn):  # Padded digits are numbers, and reading tells.
         return NumberColumn(column.name, missing=column.missing)
     if isinstance(column, TimeColumn):
         column = DurationColumn(column.name, missing=column.missing, rest=column.rest)
+    if isinstance(column, DurationColumn) and values.dtype.kind == "O":
+        clocks = filter(_TWO_PARTS.fullmatch, Cells.from_series(values).texts)
+        if cell := next(clocks, None):
+            parts = "minutes and seconds" if column.unit == "m" else "hours and minutes"
+            advice = "If it is not, write hours, minutes and seconds."
+            notes.append(f"In the target {column.name!r}, {cell} is read as {parts}. {advice}")
     numbers, rests = column.numbers_and_rests(values)
     if rests is None:
         return column
-    is_flagged = ~np.isnan(numbers) & rests.map(lambda rest: not set(rest) <= set("<>≤≥=+~* "))
     has_unit = isinstance(column, NumberColumn) and bool(column.unit)
-    if is_flagged.mean() > (0 if has_unit else 0.5):
-        cell, place = Cells.from_series(values).first(is_flagged)
+    if (is_odd := _in_other_units(numbers, rests, has_unit)).any():
+        cell, place = Cells.from_series(values).first(is_odd)
         problem = f"The target {column.name!r} may have several units: {place} has {cell!r}."
         raise ColumnError(Ambiguity(column.name, problem, "cell", cell))
     notes.append(

@@ -52,7 +52,7 @@ def has_text(schema: Schema) -> bool:
 def text_codes(schema: Schema, X: Any) -> list[Floats]:
     """Return codes of shape (n_rows,) for each column of text, which only equal texts share."""
     texts = (k for k, column in enumerate(schema.columns) if isinstance(column, TextColumn))
-    return [codes_of(pandas_frame(X).iloc[:, k].astype(str)) for k in texts]
+    return [codes_of(pandas_frame(X).iloc[:, k].map(str)) for k in texts]
 
 
 def _components(X: Rows) -> Floats:

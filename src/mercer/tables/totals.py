@@ -24,8 +24,9 @@ _MAX_CHANCE = {True: 0.05, False: 0.001}
 
 
 def _holds_words(values: Any) -> bool:
-    """Say whether a column is of text, and not of arrays."""
-    return values.dtype.kind == "O" and all(map(np.isscalar, values.iloc[:100].dropna()))
+    """Say whether a column is of text, and not of arrays or bytes."""
+    cells = values.dropna().iloc[:100] if values.dtype == object else ()
+    return values.dtype.kind == "O" and all(np.isscalar(c) and type(c) is not bytes for c in cells)
 
 
 def _numbers(frame: Any) -> Floats:

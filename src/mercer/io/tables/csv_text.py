@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mercer.tables.schema.cells import is_sequence, text_of
 from mercer.tables.schema.number_marks import PLAIN_NUMBER
 
 
@@ -25,9 +26,15 @@ def header(names: Iterable[object]) -> bytes:
     return (",".join(map(cell, names)) + "\n").encode()
 
 
+def _whole_text(value: object) -> str:
+    return f"[{text_of(value)}]" if is_sequence(value) else str(value)
+
+
 def _cells(values: Any) -> Any:
     if values.dtype.kind in "iuf":
         return pa.array(values, from_pandas=True).cast(pa.string()).fill_null("")
+    if values.dtype == object and pd.api.types.infer_dtype(values) != "string":
+        values = pd.Series(values).map(_whole_text, na_action="ignore")
     codes, distinct = pd.factorize(values)
     return pa.array([*map(cell, distinct), ""]).take(codes % (len(distinct) + 1))
 

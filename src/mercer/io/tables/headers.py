@@ -82,7 +82,7 @@ def _is_row(cells: list[str], shape: RowShape) -> bool:
     return has_numbers and not cells[0].startswith(COMMENT_MARKS)
 
 
-def _rank(cells: list[str], shape: RowShape) -> tuple[int, bool, int]:
+def rank_as_names(cells: list[str], shape: RowShape) -> tuple[int, bool, int]:
     """Rank a line as the one that names the columns."""
     fits = len(cells) == shape.width and not cells[0].startswith("# ")
     return n_expected(cells, shape.expected), fits, list(Counter(known(cells)).values()).count(1)
@@ -90,7 +90,7 @@ def _rank(cells: list[str], shape: RowShape) -> tuple[int, bool, int]:
 
 def _has_names(header: list[Record], shape: RowShape) -> bool:
     """Say whether some line gives most columns a name of their own."""
-    return any(2 * _rank(each.cells, shape)[2] > shape.most_filled for each in header)
+    return any(2 * rank_as_names(each.cells, shape)[2] > shape.most_filled for each in header)
 
 
 def find_table(
@@ -118,7 +118,8 @@ def find_table(
         if kind == "data":
             data.append(record)
         elif kind == "heading":
-            is_units = not data and _rank(record.cells, shape) < _rank(header[0].cells, shape)
+            ranks = [rank_as_names(each.cells, shape) for each in (record, *header[:1])]
+            is_units = not data and ranks[0] < ranks[1]
             if above == "heading" or is_units:
                 header.append(record)
             else:
@@ -137,7 +138,7 @@ def header_names(header: list[list[str]], shape: RowShape) -> list[str]:
     A column that the user or the model calls by either keeps that name.
     """
     lines = [cells for cells in header if not DASHES.fullmatch("".join(cells))] or header
-    main = max(range(len(lines)), key=lambda k: _rank(lines[k], shape))
+    main = max(range(len(lines)), key=lambda k: rank_as_names(lines[k], shape))
     columns = [list(column) for column in zip_longest(*lines, fillvalue="")]
     for left, column in pairwise(columns):  # A group's heading stands for the cells to its right.
         if column[-1]:

@@ -63,7 +63,10 @@ class Inputs:
         names = [column.name for column in self._columns if isinstance(column.name, str)]
         as_text = as_text + [str(c.name) for c in self._columns if c.is_text]
         pad_rows = options.pad_rows or self.origin.pads_rows
-        options = replace(options, pad_rows=pad_rows, known_marks=self.origin.marks)
+        missing = [*options.missing, *{word for each in self._columns for word in each.missing}]
+        options = replace(
+            options, pad_rows=pad_rows, missing=missing, known_marks=self.origin.marks
+        )
         expected = [name for name in names if not name.startswith("column_")]
         expected = expected or [name for name in self._choices.targets if not name.isdecimal()]
         if is_labelled and expected and not self._choices.targets:

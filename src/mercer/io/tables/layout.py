@@ -1,11 +1,11 @@
 """Where a text table's cells are: its separator, its header and its first row."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from mercer.io.tables.headers import find_table, header_names
+from mercer.io.tables.headers import find_table, header_names, rank_as_names
 from mercer.io.tables.names import key_of
 from mercer.io.tables.records import find_separator, look_like_numbers, split_records, usual_width
 from mercer.io.tables.shape import RowShape
@@ -27,6 +27,8 @@ class ReadOptions:
     last_line: int | None = None
     header: bool | None = None
     pad_rows: bool = False
+    missing: Sequence[str] = ()
+    """Words that stand for missing cells, and so make no heading."""
     known_marks: tuple[str, ...] = ()
     """The separator and the decimal mark of the training file, which go together."""
 
@@ -42,7 +44,7 @@ class TextLayout:
     header: tuple[list[str], ...] = ()
     """Its rows of cells, which files that were joined repeat."""
     remarks: tuple[int, ...] = ()
-    """The lines above the table that are neither empty nor the header's first, from 0."""
+    """The lines above the table that are neither empty nor the one of names, from 0."""
     quote: str = '"'
     categorical: tuple[str, ...] = ()
 
@@ -80,7 +82,7 @@ def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str
     rows = [record.cells for record in records if any(record.cells)]
     if not rows:
         raise ValueError("it has no rows")
-    shape = RowShape(rows, usual_width(rows)[0], keys)
+    shape = RowShape(rows, usual_width(rows)[0], keys, options.missing)
     is_placed = options.skip_rows is not None
     header, data = find_table(records, shape, separator, options.header, is_placed)
     start = header[-1].stop if header else data[0].start
@@ -90,6 +92,7 @@ def find_layout(lines: list[str], options: ReadOptions, expected: Collection[str
         names = ["", *names]
     elif names and not any(any(row[len(names) :]) for row in body):
         names = names + [""] * (shape.width - len(names))  # A separator may end each row.
-    above = (each for each in records if each.start < start and each not in header[:1])
+    main = max(header, key=lambda each: rank_as_names(each.cells, shape), default=None)
+    above = (each for each in records if each.start < start and each is not main)
     remarks = tuple(each.start for each in above if any(each.cells))
     return TextLayout(separator, start, shape, names, tuple(cells), remarks)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import Literal, TypeAlias
 
-from mercer.io.tables.names import n_expected
+from mercer.io.tables.names import key_of, n_expected
 from mercer.io.tables.records import (
     BARE_NUMBER,
     COMMENT_MARKS,
@@ -24,8 +24,11 @@ _FOOTNOTE = re.compile(r"[^\d:]+: |[-=+`*_]{3}")
 class RowShape:
     """The width of a sample's usual rows, their columns of numbers, and their words."""
 
-    def __init__(self, rows: list[list[str]], width: int, expected: set[str]) -> None:
+    def __init__(
+        self, rows: list[list[str]], width: int, expected: set[str], missing: Sequence[str] = ()
+    ) -> None:
         self.width, self.expected = width, expected
+        self._missing = set(map(key_of, missing))
         distinct = list(dict.fromkeys(tuple(cells) for cells in rows if len(cells) == width))
         lower = distinct[min(3, len(distinct) // 2) :: 1 + len(distinct) // 200]
         self.are_numbers = list(map(look_like_numbers, zip(*lower, strict=True)))
@@ -41,7 +44,16 @@ class RowShape:
     def words(self, cells: list[str]) -> list[str]:
         """Return the words that a row has where the table has numbers."""
         over_numbers = known(compress(cells, self.are_numbers))
-        return [cell for cell in over_numbers if not NUMBER_START.match(cell)]
+        words = (cell for cell in over_numbers if not NUMBER_START.match(cell))
+        return [word for word in words if key_of(word) not in self._missing]
+
+    def is_like_row(self, cells: list[str]) -> bool:
+        """Say whether cells have the width, and the numbers or else the labels, of a row."""
+        if len(cells) != self.width or self.words(cells):
+            return False
+        pairs = zip(cells, self.counts, strict=True)
+        labels = [cell in counts for cell, counts in pairs if 2 * len(counts) < counts.total()]
+        return self.has_number(cells) or (bool(labels) and all(labels))
 
     def kind_of(self, cells: list[str], above: LineKind) -> LineKind:
         """Return what a row is. One of the wrong length is data, unless it is plainly a remark."""

@@ -83,7 +83,9 @@ class TextTable:
             note(f"Short rows are taken to lack their last cells ({where}).")
         if others := self._remarks + [line for line, kind, _ in self._gap if kind != "empty"]:
             where = places(self._index(others))
-            note(f"Titles, remarks and other lines that are not rows are passed over ({where}).")
+            text = f"Titles, remarks and other lines that are not rows are passed over ({where})."
+            advice = " If the header took a row of words, name them with --missing."
+            note(text + advice * (len(self._layout.header) > 1))
 
     def _may_be_row(self, entry: tuple[int, LineKind, list[str]]) -> bool:
         return entry[1] == "heading" and len(entry[2]) == len(self._names)
@@ -145,13 +147,13 @@ class TextTable:
         return pa.table(columns, self._names), bounds, misfits
 
     def _check_quotes(self, table: Any, bounds: Any, misfits: dict[int, list[str]]) -> None:
-        """Refuse cells of several lines if each line would be a row, as free text is not always."""
+        """Refuse cells of several lines if, in all of them, nearly every line would be a row."""
         separator, shape = self._layout.separator, self._shape
         long = np.flatnonzero(np.diff(bounds) > 1).tolist()
         for row in long:
             cells = misfits.get(row) or [column[row].as_py() or "" for column in table.columns]
             lines = (line.split(separator) for line in separator.join(cells).split("\n"))
-            if not all(len(each) == shape.width and shape.has_number(each) for each in lines):
+            if np.mean([shape.is_like_row(list(map(str.strip, each))) for each in lines]) < 0.8:
                 return
         if long:
             number = bounds[long[0]] + 1

@@ -67,13 +67,20 @@ def _has_names(sheet: Any, expected: Collection[str]) -> bool:
 
 
 def _filled_rows(sheet: Any, has_merges: bool) -> list[list[Any]]:
-    """Return the rows, with each merged value in all its range. A title's row stays as it is."""
+    """Return the rows, with each merged value in all its range, unless it is alone in its row.
+
+    That is a title, and one that spans the table becomes a comment.
+    """
     rows = sheet.to_python(skip_empty_area=False)
     for (top, left), (bottom, right) in sheet.merged_cell_ranges if has_merges else ():
         block = rows[top : bottom + 1]
-        if block and left < len(block[0]) and sum(cell != "" for cell in block[0]) > 1:
+        if not block or left >= len(block[0]) or (value := block[0][left]) == "":
+            continue
+        if sum(cell != "" for cell in block[0]) > 1:
             for row in block:
-                row[left : right + 1] = [block[0][left]] * len(row[left : right + 1])
+                row[left : right + 1] = [value] * len(row[left : right + 1])
+        elif right - left + 1 >= sheet.width > 1:
+            rows[top] = [f"# {value}"]
     return rows
 
 

@@ -132,7 +132,8 @@ class CategoryColumn(Column):
     def describe(self) -> str:
         if not self.categories:
             return "left out: its values do not repeat"
-        return f"{len(self.categories)} categories: {abridged(self.categories)}"
+        noun = "categories" if len(self.categories) > 1 else "category"
+        return f"{len(self.categories)} {noun}: {abridged(self.categories)}"
 
     def read(self, values: Any) -> Floats:
         return self.codes(values, checks=False)

@@ -99,7 +99,8 @@ def checked_shape(X: Rows) -> Rows:
     """Return X if it is a real, non-empty matrix. The errors are worded as scikit-learn's."""
     if X.ndim != 2:
         raise ValueError(
-            f"Expected 2D data, got shape {X.shape}. Reshape your data to rows and columns."
+            f"Expected 2D data, got shape {X.shape}. Reshape your data to rows and columns: "
+            "for one column, give pandas.DataFrame(X)."
         )
     if not X.shape[0] or not X.shape[1]:
         raise ValueError(

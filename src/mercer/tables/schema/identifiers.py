@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mercer.tables.schema.cells import text_of
 from mercer.tables.schema.inference import infer_column
 
 _IDENTIFIER = re.compile(
@@ -28,10 +29,14 @@ def _are_dates(name: str, known: Any) -> bool:
     return infer_column(name, known[:100], [], day_first=True).kind == "date"
 
 
+def _is_prose(known: Any) -> bool:
+    return bool(np.median([text_of(cell).count(" ") for cell in known.iloc[:100]]) > 2)
+
+
 def count_distinct(values: Any) -> int:
     """Return the number of distinct values in a Series, whose cells need not be hashable."""
     known = values.dropna()
-    return (known.astype(str) if known.dtype == object else known).nunique()
+    return (known.map(text_of) if known.dtype == object else known).nunique()
 
 
 def is_identifier(name: str, values: Any, is_unnamed_first: bool) -> bool:
@@ -41,7 +46,8 @@ def is_identifier(name: str, values: Any, is_unnamed_first: bool) -> bool:
     known, n_distinct = values.dropna(), count_distinct(values)
     is_named = bool(_IDENTIFIER.search(name)) and 3 * n_distinct > len(known)
     if values.dtype.kind not in "iuf":
-        return is_named and values.dtype.kind == "O" and not _are_dates(name, known)
+        is_code = is_named and values.dtype.kind == "O" and not _is_prose(known)
+        return is_code and not _are_dates(name, known)
     if n_distinct < 2 or (known % 1).any() or _are_dates(name, known):
         return False
     is_index = is_unnamed_first and n_distinct == len(known) and known.max() < 1e7

@@ -21,7 +21,7 @@ from mercer.tables.schema.date_column import DateColumn
 from mercer.tables.schema.frames import holds_numbers, numbers_at
 from mercer.tables.schema.missing_codes import find_missing_codes
 from mercer.tables.schema.number_columns import DurationColumn, NumberColumn, TimeColumn
-from mercer.tables.schema.number_marks import decimal_mark, either_way
+from mercer.tables.schema.number_marks import decimal_mark, either_way, plain_number
 from mercer.tables.schema.scalar_column import ScalarColumn
 from mercer.tables.schema.text_column import TextColumn, is_free_text
 from mercer.tables.schema.vector_column import VectorColumn
@@ -45,8 +45,13 @@ def _best_parser(name: Hashable, texts: list[str], day_first: bool | None) -> Sc
     if formats:
         return DateColumn(name, formats[0])
     unit, has_multiples = quantities.common_unit(sample)
-    mark = decimal_mark([texts]) or "." if any("," in text for text in texts) else ""
+    has_marks = any("," in text for text in texts) or any(
+        plain_number(t, None) != t for t in sample
+    )
+    mark = decimal_mark([texts]) or "." if has_marks else ""
     number = NumberColumn(name, unit, mark, has_multiples=has_multiples)
+    if quantities.has_cased_units(sample):
+        number = replace(number, unit="", rest=CategoryColumn(name, is_folded=False))
     numbers = number.parse(sample)
     if np.isfinite(numbers).all():
         compact = dates.compact_format(numbers)
@@ -81,7 +86,8 @@ def _scalar_column(name: Hashable, cells: Cells, day_first: bool | None) -> Scal
     n_values = np.isfinite(column.parse(sample)).sum()
     if isinstance(column, NumberColumn) and len(texts) > FEW_LEVELS and n_values < len(sample):
         # Many numbers may share a few flags or units, of which none is the usual one.
-        units = Counter(unit for unit in map(quantities.unit_in, sample) if unit is not None)
+        with_numbers = (text for text in sample if np.isfinite(column.split(text)[0]))
+        units = Counter(unit for unit in map(quantities.unit_in, with_numbers) if unit is not None)
         n_values = max(n_values, sum(count for _, count in units.most_common(_MAX_UNITS)))
     if 2 * n_values <= len(sample):
         return None

@@ -49,7 +49,8 @@ class NumberColumn(ScalarColumn):
         return np.array([read(self._with_point(text), self.unit) for text in texts])
 
     def split(self, text: str) -> tuple[float, str]:
-        number, rest = quantities.split_number(self._with_point(text))
+        keeps_case = self.rest is not None and not self.rest.is_folded
+        number, rest = quantities.split_number(self._with_point(text), keeps_case)
         return number, rest or _NO_UNIT
 
     def is_ambiguous(self, text: str) -> bool:
@@ -80,7 +81,8 @@ class NumberColumn(ScalarColumn):
 
     @property
     def _unit_words(self) -> str:
-        return f" in {self.unit}" if self.unit else ""
+        unit = f" in {self.unit}" if self.unit else ""
+        return unit + " (K is a thousand, M a million, B a billion)" * self.has_multiples
 
 
 @dataclass(frozen=True)

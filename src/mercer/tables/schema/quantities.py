@@ -19,9 +19,10 @@ _WITH_UNIT = re.compile(
     r"\s*([^\d\s.,:/)+-][^\d)]{0,11}[23]?)?[-)]?"
 )
 _FLAGGED = re.compile(
-    rf"(\D*?(?<![^\W\d])(?<![^\W\d][-.])|{CURRENCY})({PLAIN_NUMBER.pattern})(\D*|\D+[^\W\d][23])"
+    rf"(?i)(\D*?(?<![^\W\d])(?<![^\W\d][-.])|{CURRENCY})({PLAIN_NUMBER.pattern})(\D*|\D+[^\W\d][23])"
 )
 """A number amid words or signs. A letter just before the digits makes a code, such as V54."""
+_SHORT_UNIT = re.compile(r"(?<=[\d ])([mM][A-ZΩ\N{OHM SIGN}][a-z]?|[kKMGT][bB])(ps|/s)?$")
 _CLOCK = re.compile(
     r"(?:(-?\d+) days?,? \+?)?(\d+)(?::([0-5]\d)(?::(\d\d))?(\.\d+)?|\.([0-5]\d)\.(\d\d)"
     r"|(?= ?[ap]\.?m)) ?(?:([ap])\.?m\.?)?"
@@ -79,9 +80,16 @@ def unit_in(text: str) -> str | None:
     return (found[1] + (found[2] or "")).strip() if found else None
 
 
-def split_number(text: str) -> tuple[float, str]:
+def has_cased_units(texts: Sequence[str]) -> bool:
+    """Say whether units differ only in a case that matters: mW and MW, or Mb and MB."""
+    units = {found[0] for text in texts if (found := _SHORT_UNIT.search(text))}
+    forms = {(unit.lower(), unit.startswith("M"), unit.endswith("B")) for unit in units}
+    return len(forms) > len({unit.lower() for unit in units})
+
+
+def split_number(text: str, keeps_case: bool = False) -> tuple[float, str]:
     """Return the number and the rest of a cell such as 53.5 p or <0.1, or else NaN and the cell."""
-    word = folded(text).replace("\N{MINUS SIGN}", "-")
+    word = (text if keeps_case else folded(text)).replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(rf"{PLAIN_NUMBER.pattern}|[-+]?inf(inity)?", word):
         return float(word), ""
     found = _FLAGGED.fullmatch(word)

@@ -101,8 +101,8 @@ class ScalarColumn(Column):
             for rest, count in counts.most_common()
             if count > 1 or rest in flags or self.is_ambiguous(rest)
         )
-        rest = CategoryColumn(self.name, kept, is_coded=is_coded, spellings=())
-        return replace(column, rest=rest)
+        rest = self.rest or CategoryColumn(self.name)
+        return replace(column, rest=replace(rest, categories=kept, is_coded=is_coded, spellings=()))
 
     def numbers_and_rests(self, values: Any) -> tuple[Floats, Cells | None]:
         """Return each row's number, and its rest, unless no row has one."""

@@ -210,9 +210,14 @@ class Schema:
     def _read_row(self, row: Any, checks: bool) -> Floats:
         """Return the stored values of one dict, of shape (n_slots, 1)."""
         stored: list[float] = []
+        are_lists = all(is_sequence(row[column.name]) for column in self._used)
         for column in self._used:
-            if is_sequence(cell := row[column.name]) and isinstance(column, ScalarColumn):
-                raise ValueError(f"A dict is one row, but its {column.name!r} has several values.")
+            takes_one = isinstance(column, ScalarColumn) or (are_lists and column.is_text)
+            if is_sequence(cell := row[column.name]) and takes_one:
+                raise ValueError(
+                    f"A dict is one row, but its {column.name!r} has several values. Give "
+                    "pandas.DataFrame(X) if they are columns, or DataFrame([X]) if they are cells."
+                )
             stored += column.encode_cell(cell, checks)
         return np.array(stored, float)[:, None]
 

@@ -1,5 +1,6 @@
 """A column whose cells are vectors, such as embeddings or spectra."""
 
+import re
 import warnings
 from collections.abc import Hashable
 from contextlib import suppress
@@ -15,6 +16,8 @@ from mercer.tables.schema.cells import Cells, is_no_number, is_sequence, text_of
 from mercer.tables.schema.columns import Column, FeatureSpec
 from mercer.tables.schema.messages import FeatureNote, places
 
+_VECTOR_TEXT = re.compile(r"(?s)\[.*\]|\([^,]*, .*\)")
+"""A list or a tuple. Without a space, (1,250) is a negative number."""
 _LENGTH_QUANTILE = 0.99
 """Among vectors of different lengths, a few long ones must not decide the width."""
 
@@ -25,7 +28,7 @@ def _vector(cell: Any) -> Floats | None:
         text = text_of(cell)
         if is_no_number(text) or text == "<NA>":
             return np.empty(0)
-        if text[0] + text[-1] != "[]":
+        if not _VECTOR_TEXT.fullmatch(text):
             return None
         cell = text[1:-1].replace(",", " ").split()
     elif isinstance(next(iter(cell), None), str):  # Tags or codes, even if they are digits.
@@ -38,10 +41,11 @@ def _vector(cell: Any) -> Floats | None:
 
 
 def holds_vectors(values: Any) -> bool:
-    """Say whether a Series has a list, an array or text in square brackets near its start."""
+    """Say whether a Series has a list, an array or text in brackets near its start."""
     if values.dtype.kind != "O" or values.dtype.name == "category":
         return False
-    return any(is_sequence(cell) or text_of(cell)[:1] == "[" for cell in values.dropna().iloc[:20])
+    cells = values.dropna().iloc[:20]
+    return any(is_sequence(cell) or _VECTOR_TEXT.match(text_of(cell)) for cell in cells)
 
 
 @dataclass(frozen=True)
