@@ -73,6 +73,8 @@ GROUPS = (
     | dict.fromkeys(REFERENCE_TABLES, "quality")
 )
 """Each suite's group, which is the subfolder of --output that gets its table."""
+METHOD_PAGE = "../../../docs/benchmarks/README.md"
+"""The page that describes the method, relative to a table in benchmarks/results."""
 
 
 def _options():
@@ -98,7 +100,7 @@ def _options():
 
 
 def _lines(name, options, peers):
-    yield f"# Benchmark: {name}\n\n[Method and data](../README.md). BLAS: {blas_in_use()}.\n"
+    yield f"# Benchmark: {name}\n\n[Method and data]({METHOD_PAGE}). BLAS: {blas_in_use()}.\n"
     if name in SUITES:
         yield from fits.suite_table(SUITES[name](), options.data, options.only, peers)
     elif name in REFERENCE_TABLES:

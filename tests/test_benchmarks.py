@@ -64,9 +64,9 @@ def test_each_ablation_patches_a_name_that_exists():
             pass
 
 
-def test_each_suite_writes_its_table_where_the_docs_have_it():
+def test_each_suite_writes_its_table_where_the_results_have_it():
     pytest.importorskip("distributed")
     from benchmarks.runner import GROUPS
 
-    tables = Path(__file__).parents[1].glob("docs/benchmarks/*/*.md")
+    tables = Path(__file__).parents[1].glob("benchmarks/results/*/*.md")
     assert {table.stem: table.parent.name for table in tables} == GROUPS

@@ -21,6 +21,8 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
     for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
         assert (page.parent / target).exists(), target
+    for table in re.findall(r"`(benchmarks/results/\S*)`", text):
+        assert (ROOT / table).exists(), table
 
 
 @pytest.mark.parametrize("name", ["README.md", "docs/command-line.md", "docs/libsvm-programs.md"])
