@@ -21,13 +21,13 @@ nav:
   - index.md
   - learnt-kernels.md
   - guide.md
-  - kernels.md
-  - gaussian-processes.md
+  - estimators/kernels.md
+  - estimators/gaussian-processes.md
   - tuning.md
   - uncertainty.md
   - explaining.md
   - reports.md
-  - choosing.md
+  - estimators/choosing.md
   - from-scikit-learn.md
   - command-line.md
   - reading-tables.md
@@ -37,6 +37,6 @@ nav:
   - libsvm-programs.md
   - cluster.md
   - reference.md
-  - mathematics.md
+  - estimators/mathematics.md
   - architecture.md
   - Benchmarks: benchmarks/README.md
