@@ -224,7 +224,8 @@ def test_a_shuffled_perceptron_separates_separable_classes():
 
 def test_a_tiny_c_on_a_few_large_targets_finds_their_median():
     X = sparse.csr_array(regression_data(3, 30)[0])
-    model = LinearSVR(C=1e-3).fit(X, [551, 168, -1718])
+    with pytest.warns(UselessFitWarning, match="nearly a constant"):
+        model = LinearSVR(C=1e-3).fit(X, [551, 168, -1718])
     assert_allclose(model.predict(X), 168, atol=0.5)
 
 

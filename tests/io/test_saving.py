@@ -47,7 +47,8 @@ def test_every_estimator_comes_back_whole(name, container, tmp_path):
 def test_files_of_released_formats_open_whole(path):
     model, known = mercer.load(path), json.loads(path.with_suffix(".json").read_text())
     fresh, X = make.fitted(path.stem)
-    assert vars(model).keys() >= vars(fresh).keys()
+    # Only compact() reads those losses, and it refuses the models of earlier releases.
+    assert vars(model).keys() >= vars(fresh).keys() - {"_held_out_losses"}
     for method, answer in make.answers(model, X).items():
         compare = assert_array_equal if isinstance(answer[0], str) else assert_allclose
         compare(answer, known[method])

@@ -14,7 +14,8 @@ _SAMPLED_ROWS = 200
 
 
 def _spreads(columns: Floats) -> Floats:
-    return np.abs(columns - np.median(columns, axis=0)).mean(axis=0)
+    """Return the median absolute deviations. These models are meant not to follow outliers."""
+    return np.median(np.abs(columns - np.median(columns, axis=0)), axis=0)
 
 
 def penalty_advice(training: TrainingSet, model: Model, C: float) -> list[str]:
