@@ -17,6 +17,10 @@ _LEARNT_ROW_WEIGHT = 0.2
 _SERIES_WEIGHT = 0.3
 """One later period says little of the next, so the weights stay nearer their prior."""
 _MAX_ENTRIES = 5_000_000
+_MAX_FITTED_ENTRIES, _MIN_FITTED_ROWS = 300_000, 300
+"""A few weights need no more rows times scores than this."""
+_TOL = 1e-2
+"""About in standard errors of the parameters."""
 _N_LEVEL_STEPS = 10
 
 
@@ -54,16 +58,24 @@ def link_weights(
     member stays so.
     """
     n_features = len(features)
-    means = np.average(features, axis=2, weights=weights)
-    features = features - means[:, :, None]
+    means = features @ weights / weights.sum()
     baseline = likelihood.baseline(y, weights).clip(-15, 15)
+    if y.size > _MAX_FITTED_ENTRIES:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))
+        rows = np.sort(rows[: max(_MAX_FITTED_ENTRIES // len(y), _MIN_FITTED_ROWS)])
+        features, y, weights = features[:, :, rows], y[:, rows], weights[rows]
+    features = features - means[:, :, None]
+    start = np.tensordot(prior, features, 1) + baseline[:, None]
     if likelihood.has_dispersion:
-        start = np.tensordot(prior, features, 1) + baseline[:, None]
         weights = weights / (2 * np.average(likelihood.loss(start, y), weights=weights) + 1e-12)
     unit, shrinkage = prior / np.linalg.norm(prior), _LINK_SHRINKAGE * n_features / 2
+    # In units of their curvatures, the parameters take a fraction of the iterations.
+    curvatures = likelihood.derivatives(start, y)[1] * weights
+    of_coef = np.tensordot(features**2, curvatures, 2)
+    scales = np.sqrt(np.append(of_coef, curvatures.sum(axis=1)) + 1)
 
-    def objective(parameters: Floats) -> tuple[float, Floats]:
-        coef, shifts = parameters[:n_features], parameters[n_features:]
+    def objective(scaled: Floats) -> tuple[float, Floats]:
+        coef, shifts = np.split(scaled / scales, [n_features])
         scores = np.tensordot(coef, features, 1) + (baseline + shifts)[:, None]
         errors = -likelihood.derivatives(scores, y)[0] * weights
         # A little of the penalty is on the multiple, which separable rows would make infinite.
@@ -72,13 +84,16 @@ def link_weights(
         penalty = (by_penalty @ excess + _INTERCEPT_SHRINKAGE * shifts @ shifts) / 2
         by_coef = np.tensordot(features, errors, 2) + by_penalty
         by_shifts = errors.sum(axis=1) + _INTERCEPT_SHRINKAGE * shifts
-        return weights @ likelihood.loss(scores, y) + penalty, np.append(by_coef, by_shifts)
+        loss = weights @ likelihood.loss(scores, y) + penalty
+        return loss, np.append(by_coef, by_shifts) / scales
 
     bounds = [(0.0, None)] * n_features + [(None, None)] * len(y)
-    first = np.append(prior, np.zeros(len(y)))
-    found = minimize(objective, first, jac=True, method="L-BFGS-B", bounds=bounds).x
-    coef = found[:n_features]
-    return coef, baseline + found[n_features:] - coef @ means
+    first = np.append(prior, np.zeros(len(y))) * scales
+    found = minimize(
+        objective, first, jac=True, method="L-BFGS-B", bounds=bounds, options={"gtol": _TOL}
+    )
+    coef, shifts = np.split(found.x / scales, [n_features])
+    return coef, baseline + shifts - coef @ means
 
 
 @dataclass(frozen=True)
