@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
 from mercer import MercerClassifier, MercerRegressor
+from mercer.runtime import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore::mercer.TableWarning")
 
@@ -31,6 +32,13 @@ def test_rare_claims_keep_their_mean(seed):
     model = MercerRegressor().fit(X, y)
     assert model.predict(random.normal(size=(4000, 6))).mean() == pytest.approx(y.mean(), rel=0.05)
     assert model.score(X, y) < 0.05
+
+
+def test_scores_that_would_not_fit_in_memory_are_refused_at_once(monkeypatch):
+    monkeypatch.setattr(memory, "_free_memory_at", lambda moment: 2**30)
+    X, y = np.random.default_rng(0).random((20_000, 2)), np.arange(20_000) % 1000
+    with pytest.raises(MemoryError, match="20,000 rows and 1,000 classes needs over 1,907 MB"):
+        MercerClassifier().fit(X, y)
 
 
 def test_very_many_classes_are_left_to_the_kernels(monkeypatch):

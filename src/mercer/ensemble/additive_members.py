@@ -13,7 +13,7 @@ from mercer.kernel_learning.descent import seconds_for_each
 from mercer.kernel_learning.segments import MAX_LEVELS
 from mercer.model.additive import AdditiveModel, LookupTable
 from mercer.model.ensemble import AdditiveMember, InverseLink
-from mercer.runtime.arrays import Floats
+from mercer.runtime.arrays import Floats, Indices
 
 _FEW_SCORES, _MAX_SCORE_ENTRIES = 30, 3_000_000
 _NS_PER_ENTRY = 40
@@ -28,10 +28,9 @@ class CrossFitted:
     scores: Floats
     """Of shape (n_scores, n_rows). A row that no fold holds out has its training score."""
 
-    @property
-    def feature(self) -> Floats:
-        """What is stacked, in the shape of ``scores``."""
-        return self.member.features(self.scores)[0]
+    def feature(self, rows: Indices | slice = slice(None)) -> Floats:
+        """Return what is stacked for these rows, of shape (n_scores, n_rows)."""
+        return self.member.features(self.scores[:, rows])[0]
 
 
 def mean_model(models: Sequence[AdditiveModel]) -> AdditiveModel:

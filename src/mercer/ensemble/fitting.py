@@ -21,6 +21,7 @@ from mercer.kernel_learning.training_set import distinct_rows, time_features
 from mercer.model.ensemble import AdditiveMember, Ensemble, Member
 from mercer.model.link import Link
 from mercer.runtime.arrays import Floats, Indices, dense
+from mercer.runtime.memory import check_room
 from mercer.solvers.folds import stratified_folds
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report
 
@@ -33,6 +34,8 @@ _MAX_TREND_LOSS = 0.5
 _OFFSET_PRIOR = 0.05
 """The offset alone is a member, which lets the stack shrink the others."""
 _KEPT_ROWS = 500
+_BYTES_PER_SCORE = 100
+"""Measured, for one row: the targets, each member's scores and coefficients, and their copies."""
 _MAX_SOFTMAX_CLASSES = 50
 """With more, the softmax's iterations would cost several times the rest of the fit."""
 
@@ -79,6 +82,16 @@ def _folds(
     return folds
 
 
+def _check_memory(training: TrainingSet) -> None:
+    """Refuse a fit whose scores of all rows would not fit in memory."""
+    n_scores = len(training.classes.scored) if training.classes else len(training.y)
+    what = "classes" if training.classes else "targets"
+    check_room(
+        _BYTES_PER_SCORE * n_scores * training.n_rows,
+        f"A model of {training.n_rows:,} rows" + (f" and {n_scores:,} {what}" * (n_scores > 1)),
+    )
+
+
 def _for_all_duplicates(rows: Indices, scores: Floats, positions: Indices) -> HeldOutScores:
     """Return the scores of some distinct rows as those of every row that they stand for."""
     places = np.full(len(positions) + 1, -1)
@@ -102,6 +115,7 @@ class Stacking(Formulation):
     def fit(self, training: TrainingSet, settings: Settings) -> Fit:
         """Fit any targets, or classes. The scores of classes are logits."""
         likelihood, given = self.likelihood_for(training), training
+        _check_memory(training)
         if self.exposure is not None:
             training = likelihood.per_exposure(
                 training, dense(training.X[:, [self.exposure]])[:, 0]
@@ -184,7 +198,7 @@ class _EnsembleFit:
     def _stacked(self) -> Stack:
         """Return the weights of the offset, then the additive members, then the kernel members."""
         rows, bags = self.stacker.rows, self._kernels.bags
-        features = [[fit.feature[:, rows]] for fit in self._additive_fits]
+        features = [[fit.feature(rows)] for fit in self._additive_fits]
         # The additive members together count as one.
         of_additive = [1 / len(self._additive) for _ in self._additive]
         prior = np.array([_OFFSET_PRIOR, *of_additive, *[1.0] * len(bags)])
@@ -203,7 +217,7 @@ class _EnsembleFit:
     def _select_members(self) -> None:
         """Drop the members that have found nothing, and then those with too little weight."""
         bags = self._kernels.bags
-        offset, *additive = (fit.feature[:, self.stacker.rows] for fit in self._additive_fits)
+        offset, *additive = (fit.feature(self.stacker.rows) for fit in self._additive_fits)
         # One that does not help even at half its size could only add the noise that it holds.
         limit = self._loss_alone([offset])
         is_kept = np.array(
@@ -249,7 +263,9 @@ class _EnsembleFit:
     def run(self) -> tuple[Ensemble, Report]:
         """Return the model of all rows, and the certificate of its kernels' solves."""
         kernels, training, configs = self._kernels, self._training, self._kernel_configs()
-        kernels.start(configs, self._additive[0].feature, self._seed)
+        has_terms = self._additive[0] is not self._offset
+        configs = kernels.affordable(configs, at_least=0 if has_terms else 1)
+        kernels.start(configs, self._additive[0].feature(), self._seed)
         first = kernels.bags[0].learners[0] if kernels.bags else None
         leaf_size = self._fit_kernels()
         finished, reports = kernels.finish(leaf_size)

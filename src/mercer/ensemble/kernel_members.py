@@ -79,18 +79,23 @@ class KernelMembers:
 
     def _seconds_to_solve(self, leaf_size: int) -> float:
         """Return the time that one member's validation and final solve take."""
-        n_solves = len(self._folds) * (1 if self._training.structure.leaves_one_out else 2)
-        total_ns = n_solves * leaves_ns(self._training.n_rows, leaf_size, self._training.X.shape[1])
-        return total_ns / 1e9 / self._resources.n_threads
+        training = self._training
+        n_solves = len(self._folds) * (1 if training.structure.leaves_one_out else 2)
+        solve_ns = leaves_ns(training.n_rows, leaf_size, training.X.shape[1], len(training.y))
+        return n_solves * solve_ns / 1e9 / self._resources.n_threads
+
+    def affordable(self, configs: list[MemberConfig], at_least: int) -> list[MemberConfig]:
+        """Return the first members, as many as there is time for."""
+        seconds = _SECONDS_PER_LEARNER * len(self._folds) / self._resources.n_threads
+        seconds += self._seconds_to_solve(MIN_LEAF_SIZE) / _SOLVING_SHARE
+        if self._monitor.seconds_left >= seconds * len(configs):
+            return configs
+        self.stopped_early = True
+        return configs[: max(int(self._monitor.seconds_left / seconds), at_least)]
 
     def start(self, configs: list[MemberConfig], scores: Floats, seed: int) -> None:
-        """Make the ``bags`` of the members that there is time for, from the best scores so far."""
+        """Make the members' ``bags``, from the best scores so far."""
         training, folds = self._training, self._folds
-        seconds = _SECONDS_PER_LEARNER * len(folds) / self._resources.n_threads
-        seconds += self._seconds_to_solve(MIN_LEAF_SIZE) / _SOLVING_SHARE
-        if self._monitor.seconds_left < seconds * len(configs):
-            configs = configs[: int(self._monitor.seconds_left / seconds)]
-            self.stopped_early = True
         for config in configs:
             segments = Segments.fit(training.X, training.column_types, config.kernel)
             working = config.response.working_set(training, self._likelihood, scores)

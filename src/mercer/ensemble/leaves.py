@@ -27,14 +27,16 @@ _NOISE_INFLATIONS = (1.0, 1e2, 1e4, 1e6)
 """An exact target drives the learnt noise so low that rounding can swamp a noisy one beside it."""
 
 
-def leaves_ns(n_rows: int, leaf_size: int, width: int) -> float:
+def leaves_ns(n_rows: int, leaf_size: int, width: int, n_scores: int) -> float:
     """Return the nanoseconds that a learnt kernel's ridge problem takes in leaves of this size.
 
     Beside the factorisation, each entry of three terms is computed about four times.
+    Each score costs about four products with the matrix.
     """
     copies = 1.0 if n_rows <= leaf_size else 1.5
     size = min(n_rows, leaf_size)
-    return copies * n_rows * size * (size * FLOP_NS / 4 + 5 + 0.1 * width)
+    of_matrix = size * (size * FLOP_NS / 4 + 5 + 0.1 * width)
+    return copies * n_rows * (of_matrix + n_scores * (size * FLOP_NS * 8 + 20))
 
 
 def _depth_and_overlap(n_rows: int, leaf_size: int, has_overlap: bool) -> tuple[int, float]:
