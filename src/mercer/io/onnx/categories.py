@@ -3,8 +3,10 @@
 The spellings of training are looked up. Others are matched by a pattern for each category.
 """
 
+import math
 import re
 import unicodedata
+from collections.abc import Callable
 
 from mercer.io.onnx.graph import DOUBLE, Graph
 from mercer.tables.schema.category_column import CategoryColumn, spelled
@@ -92,17 +94,34 @@ def _matched_code(graph: Graph, patterns: dict[int, str], texts: str, otherwise:
     return graph("Max", graph("Gather", [-1, *patterns], place), otherwise)
 
 
-def is_blank(graph: Graph, column: CategoryColumn, texts: str) -> str:
-    """Return True for each text that is empty, or a word for a missing value."""
+def _replaced(
+    graph: Graph, values: str, is_marked: str, texts: str, read: Callable[[str], str]
+) -> str:
+    """Return the values with ``read`` of the marked texts. Matching all of them would be slow."""
+    rows = graph("Squeeze", graph("NonZero", is_marked), [0])
+    return graph("ScatterElements", values, rows, read(graph("Gather", texts, rows)))
+
+
+def blanks_as_nan(graph: Graph, column: CategoryColumn, texts: str, codes: str) -> str:
+    """Return the codes, with NaN for an unknown text that is empty or means a missing value."""
     words = "|".join(map(_literal, sorted(NO_VALUE.union(column.missing))))
-    return graph("RegexFullMatch", texts, pattern=f"{_SPACE}*(?i:{words}){_SPACE}*")
+
+    def read(unknown: str) -> str:
+        is_blank = graph("RegexFullMatch", unknown, pattern=f"{_SPACE}*(?i:{words}){_SPACE}*")
+        return graph("Where", is_blank, math.nan, -1.0)
+
+    return _replaced(graph, codes, graph("Less", codes, 0.0), texts, read)
 
 
 def category_codes(graph: Graph, column: CategoryColumn, texts: str) -> str:
     """Return the category of each text as a float, or -1."""
-    matched = graph.constant(-1)
-    for patterns in _groups(column):
-        matched = _matched_code(graph, patterns, texts, matched)
+
+    def matched(new_spellings: str) -> str:
+        codes = graph("Expand", -1, graph.n_rows(new_spellings))
+        for patterns in _groups(column):
+            codes = _matched_code(graph, patterns, new_spellings, codes)
+        return codes
+
     known = {"": -1} | _known_spellings(column)
     codes = graph(
         "LabelEncoder",
@@ -112,4 +131,5 @@ def category_codes(graph: Graph, column: CategoryColumn, texts: str) -> str:
         values_int64s=list(known.values()),
         default_int64=-2,
     )
-    return graph("Cast", graph("Where", graph("Equal", codes, -2), matched, codes), to=DOUBLE)
+    codes = _replaced(graph, codes, graph("Equal", codes, -2), texts, matched)
+    return graph("Cast", codes, to=DOUBLE)

@@ -7,7 +7,7 @@ import numpy as np
 from mercer.io.onnx.additive import additive_scores
 from mercer.io.onnx.graph import INT64, Graph, check_size, refuse
 from mercer.io.onnx.kernels import kernel_sums
-from mercer.io.onnx.row_maps import mapped_rows
+from mercer.io.onnx.row_maps import mapped_rows, squared_norms
 from mercer.model.ensemble import (
     MAX_LOG,
     MIN_SHARE,
@@ -25,6 +25,9 @@ from mercer.runtime.arrays import Floats, dense
 
 _ENSEMBLE_BATCH_ROWS = 2**14
 """Many, so that each visit to a leaf serves several rows."""
+_CENTRES_BATCH_ROWS = 512
+_MIN_EXPONENT = -200.0
+"""Denormal kernel values would be slow."""
 
 
 def scores_of(graph: Graph, model: Model, X: str) -> str:
@@ -125,10 +128,20 @@ def _member_scores(graph: Graph, member: Member, X: str, vectors: Floats, stored
 
 
 def _centres_scores(graph: Graph, member: CentresMember, X: str) -> str:
-    mapped = mapped_rows(member.maps, graph, X)
-    mixed, coef = graph("MatMul", mapped, member.mixing), graph.constant(member.coef.T)
-    sums = kernel_sums(graph, member.kernel, mixed, member.centres, coef)
-    return graph("Sum", sums, graph("MatMul", mapped, member.slopes.T), member.intercept)
+    """One product gives -|z - c|^2 = [z, |z|^2, 1] . [2 c, -1, -|c|^2], as in Mercer by norms."""
+    middle = member.centres.mean(axis=0)
+    centres = member.centres - middle
+    factors = np.column_stack([2 * centres, -np.ones(len(centres)), -(centres**2).sum(axis=1)])
+
+    def scores(body: Graph, X: str) -> list[str]:
+        mapped = mapped_rows(member.maps, body, X)
+        Z = body("Sub", body("MatMul", mapped, member.mixing), middle)
+        Z = body("Concat", Z, squared_norms(body, Z), body.filled(1.0, body.n_rows(Z), [1]), axis=1)
+        K = body("Exp", body("Clip", body("MatMul", Z, factors.T), _MIN_EXPONENT, 0.0))
+        sums = body("MatMul", K, member.coef.T), body("MatMul", mapped, member.slopes.T)
+        return [body("Sum", *sums, member.intercept)]
+
+    return graph.in_batches(scores, X, _CENTRES_BATCH_ROWS)[0]
 
 
 def _features(graph: Graph, inverse_link: InverseLink, scores: str) -> list[str]:

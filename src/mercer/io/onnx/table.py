@@ -6,7 +6,7 @@ from functools import singledispatch
 
 import numpy as np
 
-from mercer.io.onnx.categories import category_codes, is_blank
+from mercer.io.onnx.categories import blanks_as_nan, category_codes
 from mercer.io.onnx.graph import DOUBLE, STRING, Graph, Kind, refuse
 from mercer.tables.preprocessor import Preprocessor
 from mercer.tables.schema import dates
@@ -103,8 +103,7 @@ def read_columns(graph: Graph, preprocessor: Preprocessor, inputs: Collection[st
         numbers = _read(column, graph, name)
         if not isinstance(column, CategoryColumn) or column.name not in imputed:
             return numbers
-        is_missing = graph("And", graph("Less", numbers, 0.0), is_blank(graph, column, name))
-        return graph("Where", is_missing, np.nan, numbers)
+        return blanks_as_nan(graph, column, name, numbers)
 
     pairs = zip(columns, inputs, strict=True)
     numbers = [read(column, name) for column, name in pairs if column.width]
