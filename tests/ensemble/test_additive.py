@@ -91,3 +91,19 @@ def test_a_monotone_effect_is_monotone_where_the_data_are_not():
     scores = learnt(X, y, Gaussian()).made_monotone({0: 1}).model().scores(X)[0]
     assert np.diff(scores).min() >= 0
     assert np.corrcoef(scores, y)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("directions", [{0: 1}, {0: 1, 1: -1}])
+def test_a_monotone_column_interacts_and_is_monotone_in_every_row(directions):
+    random = np.random.default_rng(0)
+    X = random.uniform(0, 1, (4000, 3))
+    truth = 3 * X[:, 0] * (1 - X[:, 1]) + 2 * X[:, 0] * X[:, 2] ** 2
+    fit = learnt(X[:3000], random.normal(truth, 0.3)[:3000], Gaussian()).made_monotone(directions)
+    model = fit.model()
+    assert_allclose(model.scores(X[:3000]), fit.scores, atol=1e-9)
+    # Without the interactions, the error would be 0.3.
+    assert np.std(model.scores(X[3000:]) - truth[3000:]) < 0.1
+    rows = random.uniform(-0.5, 1.5, (5000, 3))
+    for column, direction in directions.items():
+        moved = rows + random.exponential(0.05, (5000, 1)) * (np.arange(3) == column)
+        assert (direction * (model.scores(moved) - model.scores(rows))).min() >= 0

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 
 from mercer.ensemble.additive_terms import INTERCEPT, BinnedTerm, BinnedTerms, TermName
 from mercer.ensemble.histograms import evidence_gain, newton_step
 from mercer.ensemble.likelihoods import Likelihood
+from mercer.ensemble.monotone import monotone_model
 from mercer.formulations.training import TrainingSet
 from mercer.model.additive import AdditiveModel, LookupTable
 from mercer.runtime.arrays import Floats
@@ -51,6 +51,19 @@ class _FittedTerm:
     def values(self) -> Floats:
         """Of shape (n_bins,)."""
         return (self.coef @ self.term.basis.T).ravel()
+
+
+def _tables(effects: Sequence[Mapping[TermName, _FittedTerm]]) -> tuple[LookupTable, ...]:
+    """Return each score's terms as lookup tables, but for the intercept."""
+    tables: dict[tuple[int, ...], LookupTable] = {}
+    for index, of_score in enumerate(effects):
+        for effect in (each for each in of_score.values() if each.term.binnings):
+            term = effect.term
+            if term.binnings not in tables:
+                values = np.zeros((len(effects), term.n_bins))
+                tables[term.binnings] = LookupTable(term.binnings, values, term.keys)
+            tables[term.binnings].values[index] += effect.values
+    return tuple(tables.values())
 
 
 class _OneScore:
@@ -136,7 +149,7 @@ class AdditiveFit:
             {INTERCEPT: _FittedTerm.zero(terms[INTERCEPT], _MAX_VARIANCE, is_variance_learnt=False)}
             for _ in self.y
         ]
-        self._monotone_tables: list[LookupTable] = []
+        self._monotone_tables: tuple[LookupTable, ...] = ()
 
     def _each_score(self) -> Iterator[_OneScore]:
         for index, (likelihood, offset) in enumerate(self._likelihood.conditionals(self.scores)):
@@ -220,47 +233,29 @@ class AdditiveFit:
         return other
 
     def made_monotone(self, directions: Mapping[int, int]) -> "AdditiveFit":
-        """Return the model with these columns' effects projected on monotone ones, and fixed."""
+        """Return the model with these columns' terms projected on monotone ones, and fixed."""
         if not directions:
             return self
         other = self._copy()
-        tables = {
-            column: np.zeros((len(self.y), self.terms.binnings[2 * column].n_bins))
-            for column in directions
-        }
-        for index, score in enumerate(other._each_score()):
-            for column, direction in directions.items():
-                bins, values = self.terms.bins_of(2 * column), tables[column][index]
-                for name in score.effects.keys() & set(self.terms.of_column(column)):
-                    values += score.effects.pop(name).values
-                totals = np.bincount(bins, score.derivatives[:, 1], len(values)) + 1e-9
-                score.scores -= values[bins]
-                values[:] = isotonic_regression(values, weights=totals, increasing=direction > 0).x
-                score.scores += values[bins]
-        other._monotone_tables = [LookupTable((2 * k,), values) for k, values in tables.items()]
+        constrained = [
+            {name: effects.pop(name) for name in list(effects) if directions.keys() & name.columns}
+            for effects in other.effects
+        ]
+        X, zeros = self.terms.X, np.zeros(len(self.y))
+        free = AdditiveModel(tuple(self.terms.binnings), _tables(constrained), zeros)
+        curvatures = self._likelihood.derivatives(self.scores, self.y)[1]
+        monotone = monotone_model(free, directions, X, curvatures * self.weights)
+        other.scores += monotone.scores(X) - free.scores(X)
+        other._monotone_tables = monotone.tables
         other._sweep(_N_SWEEPS)
         return other
 
     def offset(self) -> AdditiveModel:
         """Return the part of the model that other members build on: the monotone columns'."""
-        return AdditiveModel(
-            tuple(self.terms.binnings), tuple(self._monotone_tables), self._baseline
-        )
+        return AdditiveModel(tuple(self.terms.binnings), self._monotone_tables, self._baseline)
 
     def model(self) -> AdditiveModel:
         """Return the model as it is now."""
-        tables, intercept = list(self._monotone_tables), self._baseline.copy()
-        by_binnings: dict[tuple[int, ...], LookupTable] = {}
-        for index, effects in enumerate(self.effects):
-            for effect in effects.values():
-                term = effect.term
-                if not term.binnings:
-                    intercept[index] += effect.values[0]
-                    continue
-                if term.binnings not in by_binnings:
-                    values = np.zeros((len(self.y), term.n_bins))
-                    by_binnings[term.binnings] = LookupTable(term.binnings, values, term.keys)
-                by_binnings[term.binnings].values[index] += effect.values
-        return AdditiveModel(
-            tuple(self.terms.binnings), (*tables, *by_binnings.values()), intercept
-        )
+        intercept = self._baseline + [effects[INTERCEPT].values[0] for effects in self.effects]
+        tables = self._monotone_tables + _tables(self.effects)
+        return AdditiveModel(tuple(self.terms.binnings), tables, intercept)

@@ -104,14 +104,13 @@ class AdditiveMembers:
 
     def _learn(self, likelihood: Likelihood) -> list[AdditiveFit]:
         training = self._training
-        paired = [column for column in self._columns if column not in self._monotone]
         seconds = seconds_for_each(len(self._folds), training.resources.n_threads, training.monitor)
 
         def learn(fold: Fold) -> AdditiveFit:
             weights = np.zeros(training.n_rows)
             weights[fold.train] = training.weights[fold.train]
             fit = AdditiveFit(training, likelihood, self._terms, weights)
-            if not fit.learn(self._columns, paired, seconds):
+            if not fit.learn(self._columns, self._columns, seconds):
                 self.stopped_early = True
             return fit
 

@@ -73,7 +73,7 @@ class BinnedTerms:
     """Makes terms from their names. Column j has binning 2 j, and the coarser 2 j + 1 in pairs."""
 
     def __init__(self, training: TrainingSet) -> None:
-        self._X = training.X
+        self.X = training.X
         self.n_levels = training.column_types.n_levels
         self.binnings: list[Binning] = []
         sample = training.X[:: 1 + training.n_rows // _SAMPLED_ROWS]
@@ -95,7 +95,7 @@ class BinnedTerms:
     def bins_of(self, binning: int) -> Indices:
         """Return each training row's bin, of shape (n_rows,)."""
         if binning not in self._bins:
-            self._bins[binning] = self.binnings[binning](self._X).astype(np.int32)
+            self._bins[binning] = self.binnings[binning](self.X).astype(np.int32)
         return self._bins[binning]
 
     def __getitem__(self, name: TermName) -> BinnedTerm:
@@ -104,7 +104,7 @@ class BinnedTerms:
         term = self._of_column(name) if len(name.columns) == 1 else self._of_columns(name)
         # One column's terms share their bins, and finding keys takes a sort.
         is_worth_keeping = len(name.columns) == 1 or term.keys is not None
-        if is_worth_keeping or len(self._terms) * len(self._X) < _MAX_CACHED_ENTRIES:
+        if is_worth_keeping or len(self._terms) * len(self.X) < _MAX_CACHED_ENTRIES:
             self._terms[name] = term
         return term
 
@@ -122,7 +122,7 @@ class BinnedTerms:
         columns = sorted(name.columns, key=lambda column: not self.n_levels[column])
         binnings = tuple(2 * column + 1 for column in columns)
         sizes = [self.binnings[binning].n_bins for binning in binnings]
-        bins = combined_keys(list(map(self.bins_of, binnings)), sizes, len(self._X))
+        bins = combined_keys(list(map(self.bins_of, binnings)), sizes, len(self.X))
         of_numbers = sizes[np.count_nonzero(self.n_levels[columns]) :]
         n_bins, keys = int(np.prod(sizes)), None
         if n_bins > _MAX_DENSE_KEYS and not of_numbers:
