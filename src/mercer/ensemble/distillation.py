@@ -22,21 +22,23 @@ from mercer.runtime.resources import Resources
 _MIN_ROWS_OF_KEY = 3
 """A table lists a combination of levels only if so many training rows have it."""
 _MAX_TABLE_VALUES, _TABLE_OVERHEAD = 26_000, 60
-"""With the bins' edges, and what a file spends on each table besides."""
+"""The most numbers in all tables and their bins' edges, and a table's further cost in a file."""
 _MAX_SEGMENTS = 2000
 _MIN_CENTRES, _MAX_CENTRES = 32, 384
 _ROUND_STEPS = (1000, 6000)
+"""Adam's steps in each round."""
 _TOLERANCE = 0.005
 """No further round is taken once the loss is estimated to rise by less than this share."""
+_MAX_STEPS_PER_ROW = 5
+"""In a round, for each training row. Few of those leave little to learn."""
 _BATCH_ROWS, _NEW_ROWS_PER_STEP, _MAX_NEW_ENTRIES = 256, 12, 10**7
-_STEPS_PER_ROW = 5
-"""Few training rows leave little to learn."""
 _TEMPERATURE = 2.0
 """Divides logits, so that a student also learns how sure the teacher is of its sure answers."""
 _N_TEST_ROWS, _N_SAMPLED_ROWS, _N_TREND_ROWS = 8000, 2000, 200
 
 
 def _size(table: LookupTable) -> int:
+    """Return the room that a table takes in a file, in numbers."""
     return table.values.size + (0 if table.keys is None else table.keys.size) + _TABLE_OVERHEAD
 
 
@@ -51,29 +53,31 @@ def _with_common_keys(model: AdditiveModel, table: LookupTable, X: Floats) -> Lo
     return replace(table, values=table.values[:, is_kept], keys=table.keys[is_kept])
 
 
-def _ranked_tables(
+def _rated_tables(
     member: AdditiveMember, coef: Floats, X: Floats, rows: Floats
 ) -> list[tuple[float, LookupTable]]:
-    """Return a member's tables, each after the variance that it adds on X for each value.
+    """Return a member's tables, each with its worth: the variance that it adds on X, over its size.
 
-    ``rows`` are the training rows. Of equal binnings, the tables use the first.
+    ``coef`` are the member's stacking weights, and ``rows`` the training rows.
     """
-    model, ranked = member.model, []
+    model, rated = member.model, []
     names = [(each.column, each.edges.tobytes()) for each in model.binnings]
     scores = model.scores(X)
     for table in model.tables:
+        # Tables share the first of equal binnings, so that it is stored once.
         table = replace(table, binnings=tuple(names.index(names[k]) for k in table.binnings))
         table = _with_common_keys(model, table, rows)
         if table.values.size:
             part = model.with_tables([table]).scores(X)
             without = scores - part + part.mean(axis=1, keepdims=True)
             changes = member.features(scores)[0] - member.features(without)[0]
-            ranked.append((coef**2 @ changes.var(axis=1) / _size(table), table))
-    return ranked
+            rated.append((coef**2 @ changes.var(axis=1) / _size(table), table))
+    return rated
 
 
 def _additive_part(teacher: Ensemble, X: Floats) -> Ensemble:
     """Return the additive members, with as many of their best tables as there is room for."""
+    # Each member's first column among the stacking weights.
     positions = np.cumsum([0, *(1 + each.inverse_link.has_logarithms for each in teacher.members)])
     members = {
         position: member
@@ -83,7 +87,7 @@ def _additive_part(teacher: Ensemble, X: Floats) -> Ensemble:
     candidates = [
         (worth, position, table)
         for position, member in members.items()
-        for worth, table in _ranked_tables(member, teacher.coef[:, position], X, teacher.vectors)
+        for worth, table in _rated_tables(member, teacher.coef[:, position], X, teacher.vectors)
     ]
     kept: dict[int, list[LookupTable]] = {position: [] for position in members}
     room = _MAX_TABLE_VALUES
@@ -95,6 +99,7 @@ def _additive_part(teacher: Ensemble, X: Floats) -> Ensemble:
             room -= size
     for position, member in members.items():
         model = member.model.with_tables(kept[position])
+        # The intercept takes the mean of the dropped tables.
         shifts = (member.model.scores(X) - model.scores(X)).mean(axis=1)
         model = replace(model, intercept=model.intercept + shifts)
         members[position] = replace(member, model=model)
@@ -107,6 +112,7 @@ def _additive_part(teacher: Ensemble, X: Floats) -> Ensemble:
 
 
 def _with_member(ensemble: Ensemble, member: CentresMember) -> Ensemble:
+    """Return the ensemble with the network added, at a weight of 1."""
     coef = np.pad(ensemble.coef, ((0, 0), (0, 1)), constant_values=1)
     return replace(ensemble, coef=coef, members=(*ensemble.members, member))
 
@@ -143,6 +149,27 @@ def _refined(maps: ColumnMaps, others: Sequence[ColumnMaps]) -> ColumnMaps:
     return ColumnMaps(maps.columns, starts, lows, highs, np.hstack(increments))
 
 
+def _with_ramp(
+    member: CentresMember, column: int, end: float, far: float, slopes: Floats
+) -> CentresMember:
+    """Return the network plus a term that is 0 up to a column's ``end``, then linear to ``far``."""
+    maps, (low, high) = member.maps, sorted((end, far))
+    maps = ColumnMaps(
+        np.append(maps.columns, column),
+        np.append(maps.starts, maps.starts[-1] + 1),
+        np.append(maps.lows, low),
+        np.append(maps.highs, high),
+        np.append(maps.increments, high - low),
+    )
+    return replace(
+        member,
+        maps=maps,
+        mixing=np.pad(member.mixing, ((0, 1), (0, 0))),  # The kernel does not see the new output.
+        slopes=np.column_stack([member.slopes, slopes]),
+        intercept=member.intercept - slopes * (end - low),
+    )
+
+
 @dataclass(frozen=True)
 class Distillation:
     """Fits a student to the ``teacher``. Scores have shape (n_scores, n_rows)."""
@@ -158,9 +185,11 @@ class Distillation:
 
     @property
     def _spaces(self) -> list[ColumnMaps]:
+        """The maps of the teacher's kernels."""
         return [member.tree.space for member in self.teacher.kernel_members]
 
     def _scores(self, ensemble: Ensemble, X: Floats) -> Floats:
+        """Return the scores as the likelihood takes them: before a log link, with any exposure."""
         scores = replace(ensemble, has_log_link=False).predict(X, self.resources).T
         if ensemble.exposure is None:
             return scores
@@ -189,7 +218,10 @@ class Distillation:
         n_steps: int,
         random: np.random.Generator,
     ) -> None:
-        """Take one round of steps. Rows with large errors are drawn more often, and weigh less."""
+        """Take one round of steps, to bring ``offsets`` plus the network's scores to ``wanted``.
+
+        Rows are drawn by importance sampling: those with large errors more often, with less weight.
+        """
         temperature = 1.0 if self.likelihood.has_dispersion else _TEMPERATURE
         means = self.likelihood.mean(wanted / temperature)
         X, weights = self.teacher.extended(X), self._precisions(means)
@@ -206,8 +238,11 @@ class Distillation:
         fit.learn(X, batches, lambda rows, scores: gradients(rows, scores) / sizes[rows])
 
     def _with_trends(self, member: CentresMember, X: Floats) -> CentresMember:
-        """Return the network, carried on straight wherever a kernel's maps reach past its own."""
-        maps, slopes = member.maps, member.slopes
+        """Return the network, carried on straight wherever a kernel's maps reach past its own.
+
+        The slope is the teacher's mean one on the rows X.
+        """
+        maps = member.maps
         for column in np.unique(maps.columns[maps.columns < X.shape[1]]):
             ends = _knots([maps], column)[[0, -1]]
             for end, far in zip(ends, _knots([maps, *self._spaces], column)[[0, -1]], strict=True):
@@ -218,20 +253,8 @@ class Distillation:
                 first, second = (
                     self._scores(self.teacher, np.where(is_own, at, X)) for at in (end, end + step)
                 )
-                slopes = np.column_stack([slopes, (second - first).mean(axis=1) / step])
-                low, high = sorted((end, far))
-                maps = ColumnMaps(
-                    np.append(maps.columns, column),
-                    np.append(maps.starts, maps.starts[-1] + 1),
-                    np.append(maps.lows, low),
-                    np.append(maps.highs, high),
-                    np.append(maps.increments, high - low),
-                )
-                if far < end:  # The new output is at its top within the range.
-                    intercept = member.intercept - slopes[:, -1] * (high - low)
-                    member = replace(member, intercept=intercept)
-        mixing = np.pad(member.mixing, ((0, len(maps.columns) - len(member.mixing)), (0, 0)))
-        return replace(member, maps=maps, mixing=mixing, slopes=slopes)
+                member = _with_ramp(member, column, end, far, (second - first).mean(axis=1) / step)
+        return member
 
     def run(self, random: np.random.Generator) -> tuple[Ensemble, Floats]:
         """Return the student, and the share by which each of its losses is estimated to be larger.
@@ -240,33 +263,37 @@ class Distillation:
         """
         teacher, mixer = self.teacher, RowMixer(self.teacher, self.types, random)
         test = mixer.draw(_N_TEST_ROWS)
-        wanted, sample = self._scores(teacher, test), mixer.draw(_N_SAMPLED_ROWS)
+        test_scores, sample = self._scores(teacher, test), mixer.draw(_N_SAMPLED_ROWS)
+
+        def increases_of(student: Ensemble) -> Floats:
+            return self._increases(self._scores(student, test), test_scores)
+
         additive = _additive_part(teacher, teacher.extended(sample))
-        rest = self._scores(teacher, sample) - self._scores(additive, sample)
-        student = additive = replace(additive, intercept=additive.intercept + rest.mean(axis=1))
-        increases = self._increases(self._scores(student, test), wanted)
+        residuals = self._scores(teacher, sample) - self._scores(additive, sample)
+        additive = replace(additive, intercept=additive.intercept + residuals.mean(axis=1))
+        increases = increases_of(additive)
         outputs = np.flatnonzero(~np.isin(teacher.space.columns, list(self.ignored)))
         if not len(outputs) or (increases.max() < _TOLERANCE and not teacher.kernel_members):
-            return self._with_totals(student, mixer.X), increases
+            return self._with_totals(additive, mixer.X), increases
 
         maps = _refined(teacher.space.subset(outputs), self._spaces)
         n_centres = min(max(len(mixer.X) // 2, _MIN_CENTRES), _MAX_CENTRES)
-        fit = CentresFit(maps, teacher.extended(sample), n_centres, rest.std(axis=1), random)
-        X, offsets, answers = sample[:0], rest[:, :0], rest[:, :0]
-        for n_steps in np.minimum(_ROUND_STEPS, _STEPS_PER_ROW * len(mixer.X)).tolist():
+        fit = CentresFit(maps, teacher.extended(sample), n_centres, residuals.std(axis=1), random)
+        # Each round adds made-up rows, with the additive part's scores and the teacher's.
+        X, offsets, wanted = sample[:0], residuals[:, :0], residuals[:, :0]
+        for n_steps in np.minimum(_ROUND_STEPS, _MAX_STEPS_PER_ROW * len(mixer.X)).tolist():
             new = mixer.draw(min(_NEW_ROWS_PER_STEP * n_steps, _MAX_NEW_ENTRIES // teacher.width))
             X, offsets = np.vstack([X, new]), np.hstack([offsets, self._scores(additive, new)])
-            answers = np.hstack([answers, self._scores(teacher, new)])
-            self._learn(fit, X, offsets, answers, n_steps, random)
-            student = _with_member(additive, fit.member())
-            increases = self._increases(self._scores(student, test), wanted)
+            wanted = np.hstack([wanted, self._scores(teacher, new)])
+            self._learn(fit, X, offsets, wanted, n_steps, random)
+            increases = increases_of(_with_member(additive, fit.member()))
             if increases.max() < _TOLERANCE:
                 break
         member = self._with_trends(fit.member(), sample[:_N_TREND_ROWS])
-        if len(member.maps.columns) == len(outputs):  # Without a trend, the teacher is bounded.
-            member = replace(member, inverse_link=_bounds_of(answers - offsets))
-        student = _with_member(additive, member)
-        return self._with_totals(student, mixer.X), increases
+        has_trends = len(member.maps.columns) > len(outputs)
+        if not has_trends:  # Then the teacher is bounded too.
+            member = replace(member, inverse_link=_bounds_of(wanted - offsets))
+        return self._with_totals(_with_member(additive, member), mixer.X), increases
 
     def _with_totals(self, student: Ensemble, X: Floats) -> Ensemble:
         """Return the student, under a log link with the teacher's totals on the rows X."""

@@ -11,17 +11,20 @@ from mercer.runtime.arrays import Floats, Indices
 _MAX_ROWS, _MAX_ENTRIES = 100_000, 10**7
 _N_NEIGHBOURS, _LEAF_SIZE = 5, 2500
 _NEAR_SHARE = 0.4
-"""Of a row's cells, which come from one of its neighbours."""
+"""The share of a row's cells that come from one of its neighbours."""
 _STRAY_SHARE, _MAX_FAR_SHARE = 0.6, 0.5
 """This share of the rows also takes up to that share of its cells from any other row."""
 _SPLIT_SHARE = 0.25
-"""In so many rows a cell's features are mixed too, or a text or vector would never be a new one."""
+"""The share of rows in which one cell's features are mixed too, to make new texts or vectors."""
 _NEW_CELLS = 0.15
 """So many of a row's cells, on average, are values that no row has."""
 
 
 class RowMixer:
-    """Draws the rows. The features of one source, such as a date, mostly stay together."""
+    """Draws the rows. The features of one source, such as a date, mostly stay together.
+
+    ``X`` is the sample of the training rows that they are made from.
+    """
 
     def __init__(self, ensemble: Ensemble, types: ColumnTypes, random: np.random.Generator) -> None:
         count = min(_MAX_ROWS, _MAX_ENTRIES // ensemble.width)
@@ -40,6 +43,7 @@ class RowMixer:
             self._neighbours[rows] = rows[distances.argpartition(n_nearest - 1)[:, :n_nearest]]
 
     def _mixed(self, rows: Floats, donors: Indices, shares: Floats | float) -> Floats:
+        """Return the rows, each with about its share of cells from the training row ``donors``."""
         sources = self._types.sources
         draws, chances = self._random.random(rows.shape), self._random.random((len(rows), 1))
         draws = np.where(chances < _SPLIT_SHARE, draws, draws[:, sources.searchsorted(sources)])

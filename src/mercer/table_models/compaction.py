@@ -72,6 +72,7 @@ class Compaction:
 
 
 def _likelihood(estimator: Any) -> Likelihood:
+    """Return the likelihood that an ensemble was fitted by."""
     if is_classifier(estimator):
         return Bernoulli() if len(estimator.classes_) == 2 else Multinomial()
     power = power_of(estimator.loss, estimator.power)
@@ -145,6 +146,7 @@ class Compactable(TableModel):
 
     compaction_: Compaction
     _held_out_losses: Floats
+    """The whole model's ``_mean_losses``, which the estimated increase is relative to."""
 
     def _calibrate(self, dataset: Dataset, fit: ValidatedFit) -> None:
         super()._calibrate(dataset, fit)
@@ -158,6 +160,7 @@ class Compactable(TableModel):
             self._held_out_losses = _mean_losses(fit.estimator, outputs, y, dataset.weights[rows])
 
     def _losses(self, X: Any, y: Floats, weights: Floats) -> Floats:
+        """Return ``_mean_losses`` on raw rows. They are above 0, so that they can divide."""
         fitted = self._fitted
         outputs = fitted.predict_proba(X) if is_classifier(self) else fitted.predict(X)
         return _mean_losses(fitted.estimator_, outputs, y, weights) + np.finfo(float).tiny
