@@ -74,7 +74,7 @@ FIELDS = {
     "BitPatterns": "columns coef limit",
     "KnownCategories": "columns owners lows slopes",
     "WholeNumbers": "columns zeros steps fills knees slopes",
-    "Neighbourhood": "centres limit spread ranges bits categories wholes distance_map",
+    "Neighbourhood": "centres limit spread ranges bits categories wholes distance_map groups",
 }
 
 

@@ -105,6 +105,20 @@ def test_neither_its_pickle_nor_its_file_holds_a_training_row(whole, small, tmp_
     assert cdist(member.centres, images).min() > np.sort(cdist(images, images))[:, 1].min()
 
 
+@pytest.mark.parametrize("has_groups", [False, True])
+def test_a_person_with_many_rows_is_in_neither_the_novelty_centres_nor_the_background(has_groups):
+    random = np.random.default_rng(0)
+    people, groups = random.normal(size=(30, 6)), np.arange(30).repeat(8)
+    X = people[groups] + has_groups * random.normal(0, 0.01, (240, 6))
+    y = X.sum(axis=1) + random.normal(0, 0.3, 240)
+    model = quick(MercerRegressor()).fit(X, y, groups=groups if has_groups else None)
+    small = model.compact()
+    points = model._pipeline.estimator_.model_.embedding(people)
+    for made_up, real in ((small._background, people), (small.neighbourhood_.centres, points)):
+        to_next_person = np.median(np.sort(cdist(real, real))[:, 1])
+        assert np.quantile(cdist(made_up, real).min(axis=1), 0.1) > 0.25 * to_next_person
+
+
 def test_a_loaded_model_gives_the_same_compact_one_which_is_saved_whole(whole, small, tmp_path):
     X, _ = plots(50, seed=3)
     mercer.save(whole, path := tmp_path / "m.mercer")
@@ -184,6 +198,15 @@ def test_only_texts_that_are_categories_keep_their_fingerprints():
     before, after = pickle.dumps(model), pickle.dumps(model.compact())
     assert all(each in before for each in hashes)
     assert [each in after for each in hashes] == [True] + [False] * 120
+
+
+def test_cells_that_the_notes_quote_are_left_out(tmp_path):
+    X, y = plots(100)
+    X["depth"] = ["ask Quincy", "see Quincy", *(f"{k / 7:.2f}" for k in range(98))]
+    with pytest.warns(mercer.TableWarning, match="quincy"):
+        model = quick(MercerRegressor()).fit(X, y)
+    mercer.save(small := model.compact(), path := tmp_path / "m.mercer")
+    assert b"quincy" not in (path.read_bytes() + pickle.dumps(small)).lower()
 
 
 def test_combinations_of_levels_that_few_rows_have_are_dropped(whole):

@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import rankdata
 
 from mercer.runtime.arrays import Floats, Indices, Rows, dense
+from mercer.tables.dependence import individuals_of, nearest_of_individuals
 from mercer.tables.schema.frames import is_frame, named_rows, pandas_frame
 from mercer.tables.schema.schema import Schema
 
@@ -77,25 +78,32 @@ def _sort_keys(block: Rows, group: FeatureGroup) -> Floats:
     return rankdata(np.unique(dense(block), axis=0, return_inverse=True)[1].ravel())
 
 
-def _arrangement(keys: Floats, weights: Floats, count: int) -> Indices:
+def _arrangement(keys: Floats, weights: Floats, count: int, row_groups: Indices | None) -> Indices:
     """Return each made-up row's stratum in each column of ``keys``."""
     random = np.random.default_rng(0)
     pool = random.permutation(len(keys))[:_MAX_POOL]
     ranks, n_neighbours = rankdata(keys[pool], axis=0), min(_N_NEIGHBOURS, len(pool))
     anchors = random.choice(len(pool), count, p=weights[pool] / weights[pool].sum())
-    neighbours = cdist(ranks[anchors], ranks, "cityblock").argpartition(n_neighbours - 1)
-    near = ranks[neighbours[:, :n_neighbours]]
+    owners = individuals_of(ranks, None if row_groups is None else row_groups[pool])
+    distances = cdist(ranks[anchors], ranks, "cityblock")
+    near = ranks[nearest_of_individuals(distances, owners, n_neighbours)]
     means, factors = near.mean(axis=1), random.normal(size=(count, n_neighbours, 1))
     draws = means + (factors * (near - means[:, None])).sum(axis=1) / np.sqrt(n_neighbours)
     return (draws + random.uniform(0, 0.25, draws.shape)).argsort(axis=0).argsort(axis=0)
 
 
-def made_up_rows(X: Rows, weights: Floats, groups: list[FeatureGroup], count: int) -> Rows:
+def made_up_rows(
+    X: Rows,
+    weights: Floats,
+    groups: list[FeatureGroup],
+    count: int,
+    row_groups: Indices | None = None,
+) -> Rows:
     """Return ``count`` rows, a power of two, that summarise X. Averaging keeps a feature's mean."""
     columns = X.tocsc() if sparse.issparse(X) else X
     blocks = [columns[:, group.features] for group in groups]
     keys = list(map(_sort_keys, blocks, groups))
-    arrangement = _arrangement(np.column_stack(keys), weights, count)
+    arrangement = _arrangement(np.column_stack(keys), weights, count, row_groups)
     parts = []
     for block, key, group, ranks in zip(blocks, keys, groups, arrangement.T, strict=True):
         order = key.argsort(kind="stable")
@@ -119,10 +127,13 @@ def _size(n_columns: int) -> int:
     return floor_power(min(max(_MAX_CELLS / n_columns, _MIN_ROWS), _MAX_ROWS))
 
 
-def background_of(X: Rows, weights: Floats, schema: Schema) -> Rows:
+def background_of(
+    X: Rows, weights: Floats, schema: Schema, row_groups: Indices | None = None
+) -> Rows:
     """Return the background of preprocessed rows. With very many columns, it is one row.
 
-    That is the mean, or for sparse rows such as documents an empty row.
+    That is the mean, or for sparse rows such as documents an empty row. ``row_groups`` are the
+    user's: no row is made from one of them alone.
     """
     if schema.n_inputs > _WIDEST_TABLE:
         if sparse.issparse(X):
@@ -131,7 +142,7 @@ def background_of(X: Rows, weights: Floats, schema: Schema) -> Rows:
     if not schema.columns:
         X = dense(X)
     groups = feature_groups(schema)
-    return made_up_rows(X, weights, groups, _size(len(groups)))
+    return made_up_rows(X, weights, groups, _size(len(groups)), row_groups)
 
 
 def raw_background_of(X: Any, weights: Floats) -> Any:

@@ -57,8 +57,8 @@ class Explainable(ABC):
         )
         X, weights = take_rows(dataset.encoded, rows), dataset.weights[rows]
         if preprocessor.steps is None:
-            X = preprocessor.for_training(X)
-            self._background = background_of(X, weights, preprocessor.schema)
+            X, groups = preprocessor.for_training(X), dataset.dependence.subset(rows).given_groups
+            self._background = background_of(X, weights, preprocessor.schema, groups)
         else:
             self._background = raw_background_of(X, weights)
 

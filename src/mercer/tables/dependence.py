@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from mercer.kernel_learning.duplicates import codes_of
-from mercer.runtime.arrays import Indices
+from mercer.runtime.arrays import Floats, Indices
 from mercer.solvers.folds import N_FOLDS, group_folds
 
 ValidationKind: TypeAlias = Literal[
@@ -19,6 +19,28 @@ VALIDATION_WORDS: dict[ValidationKind, str] = {
     "given": "the folds that were given",
     "unknown": "",
 }
+_MIN_INDIVIDUALS = 20
+"""Fewer groups, or fewer distinct rows, are taken to be kinds of individual, such as sites."""
+
+
+def individuals_of(X: Floats, groups: Indices | None) -> Indices:
+    """Return a number that the rows of one individual share: those of a group, or equal ones."""
+    for labels in (groups, np.unique(X, axis=0, return_inverse=True)[1].ravel()):
+        if labels is not None and len(np.unique(labels)) >= _MIN_INDIVIDUALS:
+            return labels
+    return np.arange(len(X))
+
+
+def nearest_of_individuals(distances: Floats, individuals: Indices, count: int) -> Indices:
+    """Return each row's ``count`` nearest columns, of which no two are one individual's.
+
+    A made-up row that summarises such neighbours is not a copy of any of them.
+    """
+    nearest = []
+    for _ in range(min(count, len(individuals))):
+        nearest.append(distances.argmin(axis=1))
+        distances = np.where(individuals[nearest[-1], None] == individuals, np.inf, distances)
+    return np.column_stack(nearest)
 
 
 @dataclass(frozen=True)

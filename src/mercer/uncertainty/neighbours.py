@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from mercer.kernels.points import squared_norms
 from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
-from mercer.tables.dependence import Dependence
+from mercer.tables.dependence import Dependence, individuals_of, nearest_of_individuals
 from mercer.tables.scaling import total_variance
 from mercer.uncertainty.bounds import BitPatterns, Ranges, upper_bound
 from mercer.uncertainty.new_values import KnownCategories, WholeNumbers
@@ -21,7 +22,8 @@ _BLOCK_ENTRIES = 2**16
 _SHARE_TOO_FAR = 0.004
 """The false alarm rate on ordinary rows."""
 _N_TIME_BLOCKS = 6
-_MIN_GROUP_SIZE = 5
+_ROWS_PER_MEAN, _NEIGHBOURS_PER_MEAN = 5, 20
+"""A made-up centre averages some of a row's neighbours. The very nearest may be nearly the same."""
 
 
 def _mean_distances(
@@ -44,18 +46,6 @@ def _mean_distances(
         nearest = squares[:, :count] + squared_norms(points[part])[:, None]
         distances[part] = np.sqrt(np.maximum(nearest, (MIN_DISTANCE * spread) ** 2)).mean(axis=1)
     return distances
-
-
-def _small_groups(points: Floats, rows: Indices) -> list[Indices]:
-    """Return groups of close rows, by halving them along the line between two far ones."""
-    if len(rows) < 2 * _MIN_GROUP_SIZE:
-        return [rows]
-    own = points[rows]
-    first = own[squared_norms(own - own.mean(axis=0)).argmax()]
-    second = own[squared_norms(own - first).argmax()]
-    rows = rows[np.argsort(own @ (second - first), kind="stable")]
-    half = len(rows) // (2 * _MIN_GROUP_SIZE) * _MIN_GROUP_SIZE
-    return _small_groups(points, rows[:half]) + _small_groups(points, rows[half:])
 
 
 class Novelty(NamedTuple):
@@ -85,6 +75,8 @@ class Neighbourhood:
     wholes: WholeNumbers | None = None
     distance_map: tuple[float, float] = (1.0, 0.0)
     """A slope and an intercept, which turn distances to made-up centres into those to rows."""
+    groups: Indices | None = None
+    """The user's group of each centre, while those are training rows."""
 
     @classmethod
     def fit(
@@ -113,23 +105,28 @@ class Neighbourhood:
         spread = float(np.sqrt(total_variance(points)))
         distances = _mean_distances(points[held_out], points[chosen], spread, skipped)
         limit = upper_bound(distances, _SHARE_TOO_FAR) + MIN_DISTANCE * spread
-        return cls(points[chosen], limit, spread, ranges, bits), distances
+        given = groups[chosen] if dependence.has_groups else None
+        return cls(points[chosen], limit, spread, ranges, bits, groups=given), distances
 
     def without_rows(self) -> "Neighbourhood":
-        """Return it with made-up centres, each the mean of several training rows."""
+        """Return it with made-up centres, each the mean of rows of several individuals."""
         points = dense(self.centres)
-        groups = _small_groups(points, np.arange(len(points)))
-        centres = np.array([points[rows].mean(axis=0) for rows in groups])
-        owners = np.repeat(np.arange(len(groups)), list(map(len, groups)))
-        points, own = points[np.concatenate(groups)], np.arange(len(points))
-        old = _mean_distances(points, points, self.spread, lambda part: own[part, None] == own)
-        new = _mean_distances(
-            points, centres, self.spread, lambda part: owners[part, None] == own[: len(groups)]
-        )
+        owners = individuals_of(points, self.groups)
+        anchors = np.random.default_rng(0).permutation(points)[::_ROWS_PER_MEAN]
+        near = nearest_of_individuals(cdist(anchors, points), owners, _NEIGHBOURS_PER_MEAN)
+        stride = max(near.shape[1] // _ROWS_PER_MEAN, 1)
+        members = np.unique(np.sort(near[:, ::stride]), axis=0)
+        centres = points[members].mean(axis=1)
+        # Both distances are those that a row of a new individual would have.
+        is_own = owners[:, None] == owners
+        old = _mean_distances(points, points, self.spread, lambda part: is_own[part])
+        is_member = is_own[:, members].any(axis=2)
+        new = _mean_distances(points, centres, self.spread, lambda part: is_member[part])
         slope = float(old.std() / new.std()) if new.std() else 1.0
         intercept = float(old.mean() - slope * new.mean())
         limit = max(self.limit, upper_bound(slope * new + intercept, _SHARE_TOO_FAR))
-        return replace(self, centres=centres, limit=limit, distance_map=(slope, intercept))
+        line = slope, intercept
+        return replace(self, centres=centres, limit=limit, distance_map=line, groups=None)
 
     def novelty_scores(self, X: Rows, distances: Floats) -> Floats:
         """Return the novelty scores of preprocessed rows, of shape (n_rows,)."""

@@ -84,6 +84,7 @@ def _check_wholes(whole: WholeNumbers) -> None:
 def _check_neighbourhood(neighbourhood: Neighbourhood) -> None:
     shape: tuple[int, ...] = getattr(neighbourhood.centres, "shape", ())
     need(len(shape) == 2 and shape[0] and neighbourhood.spread > 0, "centres")
+    need(neighbourhood.groups is None or neighbourhood.groups.shape == shape[:1], "centres")
 
 
 def _intervals_from_format_1(old: Stored) -> Stored:
@@ -135,5 +136,5 @@ def _intervals_from_format_2(old: Stored) -> Stored:
 FROM_FORMAT_2: dict[str, Upgrade] = {
     "Intervals": _intervals_from_format_2,
     "PredictionSets": _with_one_weighting,
-    "Neighbourhood": changed(added={"distance_map": (1.0, 0.0)}),
+    "Neighbourhood": changed(added={"distance_map": (1.0, 0.0), "groups": None}),
 }
