@@ -18,25 +18,39 @@ plugins:
             show_source: false
             heading_level: 3
 nav:
-  - index.md
-  - learnt-kernels.md
-  - guide.md
-  - estimators/kernels.md
-  - estimators/gaussian-processes.md
-  - tuning.md
-  - uncertainty.md
-  - explaining.md
-  - reports.md
-  - estimators/choosing.md
-  - from-scikit-learn.md
-  - command-line.md
-  - reading-tables.md
-  - cleaning.md
-  - model-files.md
-  - serving.md
-  - libsvm-programs.md
-  - cluster.md
-  - reference.md
-  - estimators/mathematics.md
-  - architecture.md
-  - Benchmarks: benchmarks/README.md
+  - Home: index.md
+  - Getting started:
+      - Tutorial: tutorial.md
+      - guide.md
+      - from-lightgbm.md
+      - from-scikit-learn.md
+  - Recipes:
+      - recipes/counts.md
+      - recipes/imbalanced-classes.md
+      - recipes/text.md
+      - recipes/forecasting.md
+  - Working with tables:
+      - reading-tables.md
+      - cleaning.md
+      - validation.md
+      - uncertainty.md
+      - explaining.md
+      - reports.md
+      - command-line.md
+  - Deploying and scaling:
+      - serving.md
+      - model-files.md
+      - cluster.md
+  - Single estimators:
+      - estimators/choosing.md
+      - tuning.md
+      - estimators/kernels.md
+      - estimators/gaussian-processes.md
+      - libsvm-programs.md
+  - Reference:
+      - reference.md
+      - learnt-kernels.md
+      - estimators/mathematics.md
+      - architecture.md
+      - benchmarks/summary.md
+      - benchmarks/README.md

@@ -1,3 +1,4 @@
+import json
 import re
 import subprocess
 import sys
@@ -6,10 +7,19 @@ from pathlib import Path
 import pytest
 from sklearn.datasets import dump_svmlight_file
 
+from mercer.cli.arguments import build_parser
 from tests.conftest import class_data, houses
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
+
+
+def run_examples(text):
+    """Run a page's Python examples in order, and return their variables."""
+    variables = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), variables)
+    return variables
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -18,7 +28,8 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     text = page.read_text(encoding="utf-8")
     if "import onnxruntime" in text:
         pytest.importorskip("onnxruntime")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    if page != TUTORIAL:  # It has a test of its own.
+        run_examples(text)
     for target in re.findall(r"\]\(([^)#:]+)[)#]", text):
         assert (page.parent / target).exists(), target
     for table in re.findall(r"`(benchmarks/results/\S*)`", text):
@@ -38,6 +49,19 @@ def test_command_lines_run(name, mercer_command):
     assert lines
     for words, output in lines:
         Path(output or "printed").write_text(mercer_command(*words.split()).out)
+
+
+def test_the_tutorial_leads_to_a_served_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = TUTORIAL.read_text(encoding="utf-8")
+    answer = run_examples(text)["answer"]
+    patient = json.loads(re.search(r"curl \S+ -d '(.*?)'", text, re.DOTALL)[1])
+    reply = json.loads(json.dumps(answer(patient)))
+    assert reply["interval"][0] < reply["prediction"] < reply["interval"][1]
+    assert not reply["unfamiliar"]
+    assert answer(patient | {"bmi": 321})["unfamiliar"]
+    for line in re.findall(r"^mercer ((?:fit|predict) .*)", text, re.MULTILINE):
+        build_parser().parse_args(line.split())
 
 
 def test_the_demo_beats_the_baseline(mercer_command):
