@@ -86,6 +86,33 @@ def test_predict_follows_the_threshold_after_loading(labels, threshold, tmp_path
     assert model.set_params(threshold=None).fit(X, y).decision_ is None
 
 
+@pytest.mark.parametrize("labels", [("ok", "fraud"), ("no", "yes"), (4, 2)])
+@pytest.mark.parametrize("scoring", ["f1", "average_precision"])
+def test_a_score_of_the_positive_class_takes_the_rarer_label(labels, scoring, tmp_path):
+    X, is_rare, _ = rare_rows(600)
+    y = np.array(labels)[is_rare.astype(int)]
+    model = Tuned(LogisticRegression(), {"C": [1]}, scoring=scoring, threshold=0.2).fit(X, y)
+    mercer.save(model, tmp_path / "m")
+    probabilities = model.predict_proba(X)[:, model.classes_.tolist().index(labels[1])]
+    expected = {
+        "f1": metrics.f1_score(is_rare, probabilities > 0.2),
+        "average_precision": metrics.average_precision_score(is_rare, probabilities),
+    }
+    assert_allclose(mercer.load(tmp_path / "m").score(X, y), expected[scoring])
+
+
+def test_the_command_line_scores_the_rarer_of_two_words(mercer_command):
+    X, is_rare, _ = rare_rows(200)
+    for name, y in {"words": np.where(is_rare, "fraud", "ok"), "bits": is_rare.astype(int)}.items():
+        pd.DataFrame(X).add_prefix("x").assign(y=y).to_csv(f"{name}.csv", index=False)
+    options = "-t", "y", "--scoring", "average_precision", "-m", "logistic", "--json"
+    words, bits = (
+        json.loads(mercer_command("compare", name, *options).out)
+        for name in ("words.csv", "bits.csv")
+    )
+    assert_allclose(words["models"][0]["score"], bits["models"][0]["score"], atol=0.02)
+
+
 @pytest.mark.parametrize(
     ("model", "n_classes", "cause"),
     [

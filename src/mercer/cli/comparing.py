@@ -61,9 +61,7 @@ def _candidates(names: list[str], options: Namespace) -> dict[str, TableModel]:
     return models
 
 
-def _result(
-    model: TableModel, scorer: Any, data: FileData, train: Indices, test: Indices
-) -> dict[str, Any]:
+def _result(model: TableModel, data: FileData, train: Indices, test: Indices) -> dict[str, Any]:
     """Fit to the ``train`` rows of the dataset, and score on the ``test`` rows of the data."""
     started = time.perf_counter()
     model.fit_quietly(**data.fit_arguments, rows=train)
@@ -76,7 +74,7 @@ def _result(
         timings.append(time.perf_counter() - started)
     support = getattr(parts_of(model)[0].model_, "support", None)
     return {
-        "score": scorer(model, X_test, data.y[test]),
+        "score": model.resolve_scorer()(model, X_test, data.y[test]),
         "support_vectors": None if support is None else len(support),
         "fit_seconds": model.report_.seconds,
         "predict_seconds": min(timings),
@@ -105,7 +103,6 @@ def compare(options: Namespace) -> None:
         options.model or (_CLASSIFIERS if data.why_classes else _REGRESSORS), options
     )
     first = next(iter(models.values()))
-    scorer = scorer_for(options.scoring, first)
     dataset = first.read(**data.fit_arguments)
     train, held_out = last_fifth(dataset)
     test = dataset.positions[held_out]
@@ -114,11 +111,11 @@ def compare(options: Namespace) -> None:
     for name, model in models.items():
         if not options.quiet:
             say(f"Fitting {name}...")
-        results.append({"model": name} | _result(model, scorer, data, train, test))
+        results.append({"model": name} | _result(model, data, train, test))
         notes += [f"{name}: {note}" for note in model.notes_ if note not in dataset.notes]
     results.sort(key=lambda result: -result["score"])
     scoring = options.scoring or ("accuracy" if data.why_classes else "r2")
-    baseline = baseline_score(first, scorer, dataset.y[train], data.y[test])
+    baseline = baseline_score(first, first.resolve_scorer(), dataset.y[train], data.y[test])
     rows = [
         ["model", scoring, "support vectors", "fit s", "predict s", "tuning s"],
         *map(_row, results),

@@ -19,17 +19,21 @@ from mercer.tables.wrapped import Wrapper, last_step, take_rows
 _ACCURACY, _R_SQUARED = get_scorer("accuracy"), get_scorer("r2")
 _METHODS = ("predict", "decision_function", "predict_proba", "predict_log_proba")
 _TIE_BREAK = 1e-9
+POSITIVE_CLASS_SCORES = ("f1", "precision", "recall", "jaccard", "average_precision")
 
 
-def scorer_for(scoring: Any, model: Any) -> Any:
-    """Return the scorer that ``scoring`` stands for."""
+def scorer_for(scoring: Any, model: Any, positive_label: Any = None) -> Any:
+    """Return the scorer that ``scoring`` stands for. "f1" and the like score ``positive_label``."""
     if scoring is None:
         inner = getattr(model, "estimator", None)
         own = None if inner is None else last_step(inner).search_space().scorer
         return own or (_ACCURACY if is_classifier(model) else _R_SQUARED)
     if not isinstance(scoring, str) and not callable(scoring):
         raise ValueError(f"scoring must be one scorer, or its name. Got {scoring!r}.")
-    return _ACCURACY if scoring == "accuracy" else get_scorer(scoring)
+    scorer = _ACCURACY if scoring == "accuracy" else get_scorer(scoring)
+    if positive_label is not None and scoring in POSITIVE_CLASS_SCORES:
+        scorer._kwargs["pos_label"] = positive_label  # get_scorer has made a copy.
+    return scorer
 
 
 def _method(name: str, output: Callable[[], Any]) -> Callable[[Any], Any]:

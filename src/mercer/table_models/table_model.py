@@ -24,6 +24,7 @@ from mercer.runtime.pairing import check_pairing, gather_predictions
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import computing
 from mercer.search.scoring import (
+    POSITIVE_CLASS_SCORES,
     CachedPredictions,
     Scoring,
     method_read_by,
@@ -43,7 +44,7 @@ from mercer.tables.schema.frames import check_index
 from mercer.tables.targets import in_kind, read_y
 from mercer.tables.wrapped import last_step, table_tags, take_rows
 from mercer.uncertainty.prediction_sets import PredictionSets, nonconformity_scores
-from mercer.uncertainty.threshold import THRESHOLD, Decision, apply_threshold
+from mercer.uncertainty.threshold import THRESHOLD, Decision, apply_threshold, positive_class
 
 LIST: Rule = "a list", lambda value: isinstance(value, list | tuple)
 
@@ -54,6 +55,14 @@ class TableWarning(UserWarning):
 
 def _as_model(config: ReadingConfig, estimator: Any, preprocessor: Preprocessor) -> Any:
     return TablePipeline.around(estimator, config, preprocessor).outermost
+
+
+def _positive_label(scoring: Any, dataset: Dataset) -> Any:
+    """Return the rarer of two labels, if neither is the 1 that scorers such as "f1" look for."""
+    labels = dataset.labels.tolist() if scoring in POSITIVE_CLASS_SCORES else []
+    if len(labels) != 2 or 1 in labels:
+        return None
+    return labels[positive_class(dataset.labels, dataset.y)]
 
 
 def _offers(method: str) -> Callable[["TableModel"], bool]:
@@ -93,6 +102,7 @@ class TableModel(Calibrated, Explainable):
     threshold: str | float | None = None
     target_columns_: tuple[Column, ...] = ()
     """How y was read, unless it was taken as it came."""
+    _positive_label: Any = None
 
     @property
     @abstractmethod
@@ -184,6 +194,7 @@ class TableModel(Calibrated, Explainable):
             dataset = self.read(X, y, sample_weight, groups, time, is_selected, rows)
             if self.threshold is not None and (n_classes := len(dataset.labels)) != 2:
                 raise ValueError(f"A threshold needs two classes, and the target has {n_classes}.")
+            self._positive_label = _positive_label(self.scoring, dataset)
             fit = self._fit(dataset, monitor)
             preprocessor = fit.preprocessor.with_imputer(
                 fit.estimator, dataset.encoded, dataset.targets[:, 0], dataset.weights
@@ -331,7 +342,7 @@ class TableModel(Calibrated, Explainable):
 
     def resolve_scorer(self) -> Any:
         """Return the scorer that ``scoring`` stands for."""
-        return scorer_for(self.scoring, self)
+        return scorer_for(self.scoring, self, self._positive_label)
 
     @property
     def scoring_name(self) -> str:

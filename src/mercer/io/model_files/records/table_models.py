@@ -126,6 +126,7 @@ _OF_TABLE_MODELS = (
     Attribute("out_of_fold_probabilities", "out_of_fold_proba_", np.ndarray | None),
     Attribute("out_of_fold_scores", "out_of_fold_scores_", np.ndarray | None),
     Attribute("decision", "decision_", Decision | None),
+    Attribute("positive_label", "_positive_label", Any, is_optional=True),
     Attribute("validation_score", "validation_score_", float),
     Attribute("neighbourhood", "neighbourhood_", Neighbourhood | None),
     Attribute("summary", "_fit_summary", dict),
