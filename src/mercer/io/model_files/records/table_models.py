@@ -251,7 +251,12 @@ def _with_validation_scheme(old: Stored) -> Stored:
 def _table_model_from_format_2(old: Stored) -> Stored:
     """Format 2 had no ``clean``: ``scale=False`` turned the cleaning off too."""
     upgrade = with_parameters(lambda given: given | {"clean": given.get("scale", True)})
-    added: dict[str, object] = {"background": None, "summary": {}, "target_columns": ()}
+    added: dict[str, object] = {
+        "background": None,
+        "summary": {},
+        "target_columns": (),
+        "positive_label": None,
+    }
     return changed(added if "winner" in old.fields else {})(_with_validation_scheme(upgrade(old)))
 
 
