@@ -63,3 +63,12 @@ def test_the_estimator_fits_plain_arrays(kind):
     assert model.report_.converged
     assert len(model.model_.kernel_members[0].leaves) > 1
     assert model.score(new, actual) > 0.85
+
+
+def test_a_few_useful_columns_are_found_among_many():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(1210, 400))
+    y = 2 * X[:, 0] + X[:, 1] * (1 + X[:, 0]) - np.abs(X[:, 2]) + random.normal(0, 0.3, 1210)
+    model = MercerRegressor().fit(X[:210], y[:210])
+    assert model.score(X[210:], y[210:]) > 0.93
+    assert set(np.argsort(-model.feature_importances_)[:3]) == {0, 1, 2}

@@ -75,7 +75,7 @@ class _OneScore:
         self.effects = fit.effects[index]
         self.scores, self._y = fit.scores[index], fit.y[index]
         self._likelihood, self._offset = likelihood, offset
-        self._terms, self._weights = fit.terms, fit.weights
+        self._terms, self._weights, self._column_gains = fit.terms, fit.weights, fit.column_gains
         if likelihood.has_dispersion:  # Pearson's estimate.
             gradients, curvatures = likelihood.derivatives(self.scores, self._y)
             n_rows = np.count_nonzero(fit.weights)
@@ -118,6 +118,9 @@ class _OneScore:
         """Add up to ``limit`` terms, best first, if they still gain. Return how many stay."""
         names = [name for name in candidates if name not in self.effects]
         gains = np.array([self._gain(self._terms[name])[0] for name in names])
+        for name, gain in zip(names, gains, strict=True):
+            if len(name.columns) == 1:
+                self._column_gains[name.columns] = max(self._column_gains[name.columns], gain)
         n_before = len(self.effects)
         for index in np.argsort(-gains)[: np.count_nonzero(gains > min_gain)]:
             term = self._terms[names[index]]
@@ -150,6 +153,8 @@ class AdditiveFit:
             for _ in self.y
         ]
         self._monotone_tables: tuple[LookupTable, ...] = ()
+        self.column_gains = np.zeros(len(terms.n_levels))
+        """The most that a term of each column alone has offered to the log evidence."""
 
     def _each_score(self) -> Iterator[_OneScore]:
         for index, (likelihood, offset) in enumerate(self._likelihood.conditionals(self.scores)):

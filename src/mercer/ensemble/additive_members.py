@@ -71,11 +71,14 @@ class AdditiveMembers:
         self._columns, self._monotone = columns, monotone
         self._terms = BinnedTerms(training)
         self.stopped_early = False
+        self.column_gains: list[Floats] = []
+        """Each fold's ``AdditiveFit.column_gains``, if any terms are fitted."""
         if not monotone and not self._is_affordable():
             self.offset = _constant(training, likelihood)
             self.members = [self.offset]
             return
         fits = self._learn(likelihood)
+        self.column_gains = [fit.column_gains for fit in fits]
         link = likelihood.inverse_link(training.y)
         member, self.offset = self._cross_fitted(fits, link)
         self.members = [member]

@@ -169,7 +169,7 @@ class _EnsembleFit:
         columns = [column for column in range(training.X.shape[1]) if column not in unseen]
         additive = AdditiveMembers(training, likelihood, folds, columns, config.monotone)
         self._additive, self._offset = additive.members, additive.offset
-        self.stopped_early = additive.stopped_early
+        self.stopped_early, self._column_gains = additive.stopped_early, additive.column_gains
         if not training.structure.has_given_folds:
             folds = folds[: config.n_folds or self._effort.n_folds]
         training, self._encodings = with_target_encodings(training, folds[0].train, seed)
@@ -265,7 +265,7 @@ class _EnsembleFit:
         kernels, training, configs = self._kernels, self._training, self._kernel_configs()
         has_terms = self._additive[0] is not self._offset
         configs = kernels.affordable(configs, at_least=0 if has_terms else 1)
-        kernels.start(configs, self._additive[0].feature(), self._seed)
+        kernels.start(configs, self._additive[0].feature(), self._column_gains, self._seed)
         first = kernels.bags[0].learners[0] if kernels.bags else None
         leaf_size = self._fit_kernels()
         finished, reports = kernels.finish(leaf_size)

@@ -21,6 +21,7 @@ from mercer.solvers.report import Report
 Result = TypeVar("Result")
 
 _MANY_ROWS = 30_000
+_MAX_UNSCREENED_COLUMNS, _MIN_SCREENED_COLUMNS = 250, 16
 _SOLVING_SHARE = 0.5
 """Of the time that is left under a limit."""
 _SECONDS_PER_LEARNER = 0.15
@@ -93,14 +94,30 @@ class KernelMembers:
         self.stopped_early = True
         return configs[: max(int(self._monitor.seconds_left / seconds), at_least)]
 
-    def start(self, configs: list[MemberConfig], scores: Floats, seed: int) -> None:
-        """Make the members' ``bags``, from the best scores so far."""
-        training, folds = self._training, self._folds
+    def _segments(self, config: MemberConfig, column_gains: list[Floats]) -> list[Segments]:
+        """Return each fold's maps. Those of a wide table leave out the fold's weakest columns."""
+        X, types, kernel = self._training.X, self._training.column_types, config.kernel
+        limit = max(config.wide_share * len(X), _MIN_SCREENED_COLUMNS)
+        if not column_gains or X.shape[1] <= max(len(X), limit, _MAX_UNSCREENED_COLUMNS):
+            return [Segments.fit(X, types, kernel)] * len(self._folds)
+        orders = [np.argsort(-gains, kind="stable") for gains in column_gains[: len(self._folds)]]
+        return [
+            Segments.fit(X, types, replace(kernel, ignored=(*kernel.ignored, *order[int(limit) :])))
+            for order in orders
+        ]
+
+    def start(
+        self, configs: list[MemberConfig], scores: Floats, column_gains: list[Floats], seed: int
+    ) -> None:
+        """Make the members' ``bags``, from the additive member's scores and each fold's gains."""
         for config in configs:
-            segments = Segments.fit(training.X, training.column_types, config.kernel)
-            working = config.response.working_set(training, self._likelihood, scores)
-            seeded = enumerate(folds, start=seed + len(self.bags) * len(folds))
-            learners = [BaseLearner(config, working, segments, fold, k) for k, fold in seeded]
+            working = config.response.working_set(self._training, self._likelihood, scores)
+            first = seed + len(self.bags) * len(self._folds)
+            parts = zip(self._segments(config, column_gains), self._folds, strict=True)
+            learners = [
+                BaseLearner(config, working, segments, fold, own_seed)
+                for own_seed, (segments, fold) in enumerate(parts, start=first)
+            ]
             self.bags.append(Bag(config, learners))
 
     def learn(self, effort: float = 1.0) -> None:

@@ -1,5 +1,6 @@
 """The kernel members of the default ensemble. They differ so that their errors do."""
 
+import math
 from dataclasses import dataclass, replace
 
 from mercer.ensemble.likelihoods import Bernoulli, Gaussian, Likelihood, Multinomial, Tweedie
@@ -31,6 +32,8 @@ class MemberConfig:
     response: Response
     ignores_time: bool = False
     """Whether it does not see the time features of a series, which may return to its mean."""
+    wide_share: float = math.inf
+    """With more columns than rows, it sees only the strongest: this many for each row."""
 
     @property
     def carries_trend(self) -> bool:
@@ -73,14 +76,14 @@ _UNMIXED = KernelConfig(
 # Each list starts with its best single member.
 _MEMBERS: dict[type[Likelihood], list[MemberConfig]] = {
     Gaussian: [
-        MemberConfig(_RICH, Robust(log_strength=0.4)),
-        MemberConfig(_WHITENED, Direct(), ignores_time=True),
+        MemberConfig(_RICH, Robust(log_strength=0.4), wide_share=0.7),
+        MemberConfig(_WHITENED, Direct(), ignores_time=True, wide_share=0.05),
         MemberConfig(_STRAIGHT, Direct()),
         MemberConfig(_STIFF, Direct(log_strength=0.8)),
     ],
     Tweedie: [
-        MemberConfig(_RICH, NewtonStep()),
-        MemberConfig(_WHITENED, NewtonStep(), ignores_time=True),
+        MemberConfig(_RICH, NewtonStep(), wide_share=0.7),
+        MemberConfig(_WHITENED, NewtonStep(), ignores_time=True, wide_share=0.05),
         MemberConfig(_STRAIGHT, NewtonStep()),
     ],
     Bernoulli: [MemberConfig(GENERAL_FOR_CLASSES, Softmax())],

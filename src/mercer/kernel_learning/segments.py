@@ -100,11 +100,12 @@ def _level_outputs(column: int, codes: Floats, n_levels: int, limit: int) -> lis
 
 
 def _outputs(X: Floats, types: ColumnTypes, config: KernelConfig) -> list[_Output]:
-    n_knots = max(2, min(config.n_knots, _MAX_SEGMENTS // X.shape[1]))
+    ignored = set(config.ignored)
+    n_knots = max(2, min(config.n_knots, _MAX_SEGMENTS // max(X.shape[1] - len(ignored), 1)))
     max_levels = max(4, _MAX_INDICATORS // max(1, int((types.n_levels > 10).sum())))
     outputs = []
     for column, values in enumerate(np.ascontiguousarray(X.T)):
-        if column in config.ignored:
+        if column in ignored:
             continue
         if n_levels := types.n_levels[column]:
             outputs += _level_outputs(column, values, n_levels, max_levels)
