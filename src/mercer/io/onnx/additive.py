@@ -26,7 +26,7 @@ def _count_below(graph: Graph, lists: Sequence[Array], values: str) -> str:
     for depth in np.unique(depths):
         group = np.flatnonzero(depths == depth)
         padded = np.full((len(group), 2**depth), largest)
-        for row, index in zip(padded, group, strict=True):
+        for row, index in zip(padded, group.tolist(), strict=True):
             row[: len(lists[index])] = lists[index]
         own, counts = graph("Gather", values, group), ""
         for step in 2 ** np.arange(depth)[::-1]:  # Each gives one more binary digit of the count.
