@@ -92,6 +92,19 @@ def test_the_gradient_is_that_of_refitting_without_each_row(share, n_blocks):
         assert gradient @ direction == pytest.approx((ends[1] - ends[0]) / 2e-6, rel=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("amplitudes", "n_kept"),
+    [((1, 1), 2), ((1, 1e-3), 1), ((1e4, 1), 2), ((1e-3, 1e-3), 2)],
+)
+def test_a_term_is_dropped_only_if_weak_beside_both_the_noise_and_the_rest(amplitudes, n_kept):
+    X, config = small_training_set().X, replace(CONFIG, terms=TERMS[:2])
+    kernel = LearnableKernel(config, Segments.fit(X, TYPES, config))
+    kernel.parameters[[term.amplitude for term in kernel._terms]] = np.log(amplitudes)
+    kept, whole = kernel.kernel(), kernel.kernel(negligible=0)
+    assert len(kept.terms()) == n_kept
+    assert np.std(whole(X) - kept(X)) < 0.05 * np.std(whole(X))
+
+
 def test_column_maps_interpolate_dense_and_sparse_rows():
     knots, heights = np.array([-1.0, 0, 0.5, 2]), np.array([0, 1, -2, 4.0])
     maps = ColumnMaps(np.array([1]), np.array([0, 3]), knots[:-1], knots[1:], np.diff(heights))

@@ -12,6 +12,7 @@ from mercer.kernel_learning.objectives import SquaredErrors
 from mercer.kernel_learning.segments import Segments
 from mercer.kernels import Kernel, Mapped
 from mercer.kernels.column_maps import ColumnMaps, Mixing
+from mercer.kernels.grams.operators import canonical
 from mercer.kernels.row_gradients import row_gradient
 from mercer.runtime.arrays import Floats, Indices, aligned_array
 from mercer.runtime.lapack import invert_in_place
@@ -28,6 +29,9 @@ _WHITENED_SLOWING = 0.3
 """Whitening magnifies small differences between columns, which long steps would swamp."""
 _NEGLIGIBLE_SHARE = 0.01
 """Of a term's length scale, or its typical distance. Outputs that add up to less are dropped."""
+_WEAK_SHARE = 0.05
+"""A term is dropped if its variance is under this share of the noise's, and of the kernel's."""
+_N_PROBES = 32
 
 
 @dataclass(frozen=True)
@@ -136,13 +140,25 @@ class LearnableKernel:
         kept = _significant(mixed.std(axis=0), kernel.distance_power, negligible)
         return Mapped(Mapped(kernel, Mixing(np.ascontiguousarray(mixing[:, kept]))), maps)
 
+    def _variance(self, term: _LearnableTerm, kernel: Kernel) -> float:
+        """Return an estimate of the variance among the rows of a decaying term's functions."""
+        sample = canonical(self._segments.sample)
+        probes = canonical(sample[:: 1 + len(sample) // _N_PROBES])
+        gram = kernel.basis(probes, keeps_tiny_values=False).gram(sample, Resources(1))
+        mean = gram.block(gram.everything, np.arange(len(probes))).mean()
+        return self._amplitude(term) * max(1 - mean, 0.0)
+
     def kernel(self, factor: float = 1.0, negligible: float = _NEGLIGIBLE_SHARE) -> Kernel:
-        """Return the kernel as it is now, times a factor."""
-        kernels = [
-            factor * self._amplitude(term) * self._mapped_kernel(term, negligible)
-            for term in self._terms
-        ]
-        return reduce(operator.add, kernels)
+        """Return the kernel as it is now, times a factor. With ``negligible=0`` nothing is dropped.
+
+        A term that has learnt to be almost constant would cost as much time as any other.
+        """
+        pairs = [(term, self._mapped_kernel(term, negligible)) for term in self._terms]
+        if negligible and all(term.config.kernel.decays for term in self._terms):
+            variances = [self._variance(*pair) for pair in pairs]
+            least = _WEAK_SHARE * min(self.noise, sum(variances))
+            pairs = [pair for pair, each in zip(pairs, variances, strict=True) if each >= least]
+        return reduce(operator.add, (factor * self._amplitude(term) * k for term, k in pairs))
 
     def space(self) -> ColumnMaps:
         """Return one map, in which rows are about as far apart as they are for the kernel."""
