@@ -79,6 +79,18 @@ def test_an_upgrade_under_a_running_process_leaves_no_stale_code(start, tmp_path
     assert start() == (13, True)
 
 
+@pytest.mark.parametrize("is_wanted", [True, False])
+def test_a_process_says_once_that_it_compiles(start, tmp_path, monkeypatch, capsys, is_wanted):
+    monkeypatch.setattr(code_cache.compiling_notice, "is_wanted", is_wanted)
+    start()
+    edit(tmp_path / "example_constants.py", "10", "20")
+    assert start() == (22, True)
+    assert capsys.readouterr().err.count("compiling") == is_wanted
+    code_cache.compiling_notice.is_wanted = True
+    assert start() == (22, False)
+    assert not capsys.readouterr().err
+
+
 def test_a_damaged_file_is_replaced(start, tmp_path):
     start()
     (path,) = tmp_path.rglob("*.nbc")

@@ -286,6 +286,8 @@ def build_parser() -> argparse.ArgumentParser:
 
     for add in (_add_fit, _add_predict, _add_evaluate, _add_inspect_and_export, _add_compare):
         add(command)
+    warm = command("warm", "warming.warm", "compile ahead of time, as for a container image")
+    warm.add_argument("-q", "--quiet", action="store_true", help="show no progress")
     for name, tool in TOOLS.items():
         commands.add_parser(name, help=tool.help)
     return root

@@ -11,6 +11,7 @@ from typing import Any
 
 from mercer.cli.arguments import TOOLS, UsageError, build_parser
 from mercer.cli.printing import explain, say
+from mercer.runtime.monitor import compiling_notice
 
 Loading = Callable[[], AbstractContextManager[None]]
 """Surrounds the import of a command."""
@@ -69,6 +70,7 @@ def _uncollected() -> Iterator[None]:
 def main() -> int:
     """The ``mercer`` command."""
     gc.set_threshold(100_000)  # Numba and matplotlib load more of themselves later.
+    compiling_notice.is_wanted = {"-q", "--quiet"}.isdisjoint(sys.argv)
     code = run(sys.argv[1:], _uncollected)
     gc.freeze()
     return code

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from mercer.runtime.monitor import compiling_notice
 from mercer.runtime.numba_internals import (
     COMPILER_VERSIONS,
     cache_locators,
@@ -120,6 +121,7 @@ class CodeCache(caching.NullCache):
                 content = data[_CHECKSUM_BYTES:]
                 if data[:_CHECKSUM_BYTES] == self._checksum(content):
                     return load_code(content, target_context)
+        compiling_notice.give()
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:

@@ -1,11 +1,32 @@
-"""Limits on a fit's time and rounds, and its progress bar."""
+"""Limits on a fit's time and rounds, and what is shown of its progress."""
 
 import copy
 import math
+import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+
+class CompilingNotice:
+    """One line on standard error, when a process first has to compile."""
+
+    def __init__(self) -> None:
+        self.is_wanted: bool | None = None
+        """By default it is only for someone who waits at a terminal or in a notebook."""
+
+    def give(self) -> None:
+        """Print it, if it is wanted and has not been printed."""
+        if self.is_wanted is None:
+            self.is_wanted = "ipykernel" in sys.modules or os.isatty(2)
+        if self.is_wanted:
+            print("Mercer is compiling code for this machine. It does so once.", file=sys.stderr)
+        self.is_wanted = False
+
+
+compiling_notice = CompilingNotice()
 
 
 class Monitor:
