@@ -49,7 +49,8 @@ class Calibrated(BaseEstimator, ABC):
 
     @property
     def _fitted(self) -> TablePipeline:
-        check_is_fitted(self, "_pipeline")
+        if not hasattr(self, "_pipeline"):  # The check's tags would double one row's time.
+            check_is_fitted(self, "_pipeline")
         return self._pipeline
 
     @property
