@@ -41,7 +41,7 @@ FIELDS = {
     "UnusedColumn": "name missing reason input_kind constant",
     "Preparation": "steps table features targets floor exposure imputer",
     "Imputer": "marginals means scales loadings noise",
-    "Marginal": "start quantiles ranks is_one_hot is_complete is_predictor",
+    "Marginal": "start quantiles ranks is_one_hot is_imputed is_predictor length",
     "Table": "n_inputs columns notes is_sparse model_name",
     "Scaling": "fill centre factor knee",
     "Origin": "columns targets first_index marks pads_rows keeps_totals",

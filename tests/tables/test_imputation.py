@@ -1,4 +1,4 @@
-"""Answers for rows with a blank in a column that had none in training."""
+"""Answers for rows with a blank in a column that had few or none in training."""
 
 import io
 
@@ -131,6 +131,77 @@ def test_a_column_with_gaps_in_training_is_left_to_the_model():
     X.loc[::5, "c"] = np.nan
     model = Tuned(Ridge(), {"alpha": [0.01]}).fit(X, y)
     assert model.is_unfamiliar(X[::5]).mean() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        ("b", [1e6]),
+        ("b", [np.nan]),
+        ("b", [np.nan] * 5),
+        ("day", [pd.NaT]),
+        ("zone", [None]),
+        ("zone", [f"once{k}" for k in range(25)]),
+    ],
+    ids=["outlier", "blank", "five", "date", "category", "rare levels"],
+)
+@pytest.mark.filterwarnings("ignore::mercer.TableWarning")
+def test_a_few_blanks_in_training_do_not_decide_the_answer(name, cells):
+    X, y = table(600, 0)
+    X.loc[: len(cells) - 1, name] = cells
+    model = Tuned(Ridge(), {"alpha": [0.01]}).fit(X, y)
+    X, y = table(600, 1)
+    X = blanked(X, name)
+    lower, upper = model.predict_interval(X).T
+    assert 0.86 < np.mean((lower <= y) & (y <= upper)) < 0.96
+    assert model.predict(X).mean() == pytest.approx(y.mean(), abs=0.5)
+    assert model.is_unfamiliar(X).all()
+
+
+def test_a_few_blanks_that_tell_of_the_target_are_learnt_from():
+    X, y = table(600, 0)
+    X.loc[:5, "c"], y[:6] = np.nan, y[:6] + 30
+    model = Tuned(Ridge(), {"alpha": [0.01]}).fit(X, y)
+    X, y = table(300, 1)
+    assert np.mean(model.predict(blanked(X, "c")) - y) == pytest.approx(30, abs=2)
+
+
+def test_blanks_that_are_few_in_each_column_but_in_many_rows_are_ordinary():
+    X = np.random.default_rng(0).normal(size=(200, 10))
+    y = X.sum(axis=1)
+    X[range(90), np.arange(90) % 9] = X[90, 9] = np.nan
+    pipeline = Tuned(Ridge(), {"alpha": [0.01]}).fit(X, y).best_estimator_
+    assert np.flatnonzero(pipeline.preprocessor_.has_blanks(X)).tolist() == [90]
+
+
+def test_a_blank_vector_is_averaged_over_despite_one_in_training():
+    vectors = np.random.default_rng(0).normal(size=(400, 3))
+    y = vectors.sum(axis=1)
+    X = pd.DataFrame({"v": list(vectors)})
+    X.loc[y.argmax(), "v"] = None
+    model = Tuned(Ridge(), {"alpha": [0.01]}).fit(X, y)
+    assert model.predict({"v": None}) == pytest.approx(y.mean(), abs=0.2)
+    lower, upper = model.predict_interval({"v": None})[0]
+    assert 0.86 < np.mean((lower <= y) & (y <= upper)) < 0.98
+
+
+@pytest.mark.parametrize("model", [Tuned(Ridge()), Tuned(LogisticRegression())], ids=repr)
+def test_a_blank_text_gets_the_answer_of_an_average_one(model):
+    random = np.random.default_rng(0)
+    is_good = random.random(400) < 0.7
+    words = random.choice(["item", "parcel", "came", "today", "the", "shop", "box"], (400, 5))
+    texts = [
+        f"{'great' if k else 'awful'} {' '.join(w)}" for k, w in zip(is_good, words, strict=True)
+    ]
+    X, blanks = pd.DataFrame({"note": texts}), pd.DataFrame({"note": [None, "", "n/a"]})
+    if hasattr(model, "predict_proba"):
+        answers = model.fit(X, is_good).predict_proba(blanks)[:, 1]
+        assert model.predict_set(blanks).all()
+    else:
+        answers = model.fit(X, is_good + random.normal(0, 0.05, 400)).predict(blanks)
+        assert_allclose(model.predict_interval(blanks), [[0, 1]] * 3, atol=0.3)
+    assert_allclose(answers, is_good.mean(), atol=0.07)
+    assert model.is_unfamiliar(blanks).all()
 
 
 def test_monotone_columns_stay_so(ensemble):

@@ -171,8 +171,8 @@ class Calibrated(BaseEstimator, ABC):
     def is_unfamiliar(self, X: Any) -> Any:
         """Return True for each row that is far from the training rows, or out of their range.
 
-        So is a row with a blank in a column that had none in training. Held-out rows say little
-        of the errors there. Of ordinary rows, 1% or so are flagged.
+        So is a row with a blank in a column that had few or none in training. Held-out rows
+        say little of the errors there. Of ordinary rows, 1% or so are flagged.
         """
         estimator, neighbourhood = self._fitted.estimator_, self.neighbourhood_
         if get_tags(estimator).input_tags.pairwise:
@@ -194,7 +194,7 @@ class Calibrated(BaseEstimator, ABC):
         rows = fitted.preprocessor_.transform(X)
         is_whole = ~fitted.preprocessor_.has_blanks(X)
         if not is_whole.any():
-            raise ValueError("Every row has a blank in a column that had none in training.")
+            raise ValueError("Every row has a blank in a column that had few or none in training.")
         rows, y, weights = rows[is_whole], y[is_whole], weights[is_whole]
         if is_classifier(self):
             self.sets_ = PredictionSets.fit(self._nonconformity(rows), y, weights)

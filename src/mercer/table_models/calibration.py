@@ -58,7 +58,7 @@ def unfamiliar_rows(
     X: Any,
     checks: bool = True,
 ) -> Floats:
-    """Return True for each raw row that is novel, or has a blank where training had none."""
+    """Return True for each raw row that is novel, or has a blank that is imputed."""
     rows = preprocessor.transform(X, checks)
     with computing():
         is_novel = novelty_of(estimator, neighbourhood, rows).scores > 0

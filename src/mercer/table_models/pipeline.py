@@ -51,8 +51,6 @@ class TablePipeline(Wrapper):
         # A Gaussian process takes no weights.
         given = () if sample_weight is None else (weights,)
         self.estimator_ = clone(last_step(self.estimator)).fit(rows, y, *given)
-        if preprocessor.steps is None:
-            X = preprocessor.schema.encode(X, checks=False)
         target = y.reshape(len(y), -1)[:, 0] if is_regressor(self) else codes_of(y).astype(float)
         self.preprocessor_ = preprocessor.with_imputer(self.estimator_, X, target, weights)
         return self

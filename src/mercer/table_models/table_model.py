@@ -197,7 +197,7 @@ class TableModel(Calibrated, Explainable):
             self._positive_label = _positive_label(self.scoring, dataset)
             fit = self._fit(dataset, monitor)
             preprocessor = fit.preprocessor.with_imputer(
-                fit.estimator, dataset.encoded, dataset.targets[:, 0], dataset.weights
+                fit.estimator, dataset.X, dataset.targets[:, 0], dataset.weights, dataset.encoded
             )
             self._pipeline = TablePipeline.around(
                 fit.estimator, dataset.config, preprocessor, fit.template

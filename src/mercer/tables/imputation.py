@@ -1,10 +1,10 @@
-"""Multiple imputation, for blank cells in columns that had none in training.
+"""Multiple imputation, for blank cells in columns that had too few in training to learn from.
 
-The model has learnt nothing of such a cell. A Gaussian copula gives its likely values given the
-rest of the row, and the answer is an average over those.
+The model knows nothing of such a cell, or only a few rows' targets. A Gaussian copula gives its
+likely values given the rest of the row, and the answer is an average over those.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import groupby
@@ -20,10 +20,14 @@ from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.cells import NO_VALUE, Cells, folded
 from mercer.tables.schema.columns import UnusedColumn
 from mercer.tables.schema.schema import Schema
+from mercer.tables.schema.text_column import TextColumn
+from mercer.tables.schema.vector_column import VectorColumn
 
 N_DRAWS = 32
 NORMAL_SCORES = np.linspace(-3.2, 3.2, 65)
 """A column's quantiles are kept at these."""
+_FEW_BLANKS, _MAX_IMPUTED_SHARE, _MIN_IMPUTED_ROWS = 20, 0.01, 3
+_MIN_TELLING_BLANKS, _MIN_DEVIATIONS = 5, 3.0
 _MAX_ROWS, _MAX_LOADINGS, _MIN_FACTORS = 5000, 5000, 4
 _MAX_CORRELATED_ENTRIES, _MAX_BATCH_ENTRIES = 10**6, 2**21
 _TINY = 1e-300
@@ -38,32 +42,29 @@ class Marginal:
     quantiles: Floats
     """Its features, or a category's code, at each of ``NORMAL_SCORES``."""
     ranks: Floats
-    """Each level's place in the order. Empty unless it is a category."""
+    """Each level's place in the order, and last that of none. Empty unless it is a category."""
     is_one_hot: bool
-    is_complete: bool
-    """Whether it had a value in every training row."""
+    is_imputed: bool
     is_predictor: bool
     """Whether the draws of other columns depend on it."""
+    length: int | None = None
+    """For a part of a text, the feature of that text's length, which is 0 if it is blank."""
 
     @property
     def features(self) -> Indices:
         """Its positions in the encoded rows."""
         return self.start + np.arange(
-            len(self.ranks) if self.is_one_hot else self.quantiles.shape[1]
+            len(self.ranks) - 1 if self.is_one_hot else self.quantiles.shape[1]
         )
 
     def cells(self, X: Rows) -> Floats:
         """Return its part of encoded rows, in the form of ``quantiles``."""
         block = dense(X[:, self.start : self.features[-1] + 1])
-        return (
-            block @ np.arange(1.0, len(self.ranks) + 1)[:, None] - 1 if self.is_one_hot else block
-        )
+        return block @ np.arange(1.0, len(self.ranks))[:, None] - 1 if self.is_one_hot else block
 
     def keys(self, cells: Floats) -> Floats:
         """Return the number by which each cell is ordered, or NaN if it is unknown."""
-        if not len(self.ranks):
-            return cells[:, 0]
-        return np.append(self.ranks, np.nan)[cells[:, 0].astype(np.int64)]
+        return self.ranks[cells[:, 0].astype(np.int64)] if len(self.ranks) else cells[:, 0]
 
     def normal_scores(self, X: Rows) -> Floats:
         """Return each row's normal score: that of the middle rank among ties, and 0 if unknown."""
@@ -78,39 +79,49 @@ class Marginal:
     def encoded(self, scores: Floats) -> Floats:
         """Return the features that normal scores stand for, along a new last axis."""
         cells = self.quantiles[((NORMAL_SCORES[1:] + NORMAL_SCORES[:-1]) / 2).searchsorted(scores)]
-        return cells == np.arange(len(self.ranks)) if self.is_one_hot else cells
+        return cells == np.arange(len(self.ranks) - 1) if self.is_one_hot else cells
 
-    def fitted(self, X: Rows, target: Floats) -> "Marginal":
-        """Return it with the order and the quantiles of these rows, of which some have a value."""
-        cells, ranks = self.cells(X), self.ranks
+    def fitted(self, cells: Floats, target: Floats) -> "Marginal":
+        """Return it with the order and the quantiles of some ``cells``, none of which is blank."""
+        ranks = self.ranks
         if len(ranks):
-            codes = cells[:, 0].astype(np.int64) + 1
-            sums, counts = (np.bincount(codes, each, len(ranks) + 1) for each in (target, None))
-            ranks = rankdata(((sums + target.mean()) / (counts + 1))[1:], "ordinal").astype(float)
-        keys = replace(self, ranks=ranks).keys(cells)
-        order = np.argsort(keys)[: np.count_nonzero(~np.isnan(keys))]
+            codes = cells[:, 0].astype(np.int64) % len(ranks)
+            sums, counts = (np.bincount(codes, each, len(ranks)) for each in (target, None))
+            ranks = rankdata((sums + target.mean()) / (counts + 1), "ordinal").astype(float)
+            ranks[-1] = ranks[-1] if counts[-1] else np.nan
+        order = np.argsort(replace(self, ranks=ranks).keys(cells))
         places = (ndtr(NORMAL_SCORES) * len(order)).astype(np.int64)
         return replace(self, ranks=ranks, quantiles=cells[order[places]])
 
 
 def _marginals(schema: Schema, X: Rows, fixed: Collection[int | None]) -> Iterator[Marginal]:
-    """Yield the unfitted marginal of each column but text, or of each position in a vector."""
+    """Yield the unfitted marginal of each column, or of each feature of a text or a vector."""
+
+    def numbers(start: int, width: int = 1) -> Marginal:
+        return Marginal(start, np.zeros((0, width)), np.zeros(0), False, True, start not in fixed)
+
+    def levels(start: int, column: CategoryColumn) -> list[Marginal]:
+        if not column.width or (sparse.issparse(X) and not column.is_coded):
+            return []
+        ranks = np.zeros(len(column.categories) + 1)
+        return [replace(numbers(start), ranks=ranks, is_one_hot=not column.is_coded)]
+
     for source, group in groupby(range(schema.width), lambda k: schema.features[k].source):
         own = list(group)
         column = schema.columns[source] if schema.columns else None
-        roles = {schema.features[k].role for k in own}
         if isinstance(column, CategoryColumn):
-            if column.is_coded or not sparse.issparse(X):
-                ranks = np.zeros(len(column.categories))
-                yield Marginal(own[0], np.zeros((0, 1)), ranks, not column.is_coded, True, True)
-        elif column is None or column.kind != "text":
-            is_complete = roles.isdisjoint({"missing", "length"})
-            is_whole = is_complete and roles != {"number"}
-            for start in own if roles == {"number"} else own[:1]:
-                quantiles = np.zeros((0, len(own) if is_whole else 1))
-                yield Marginal(
-                    start, quantiles, np.zeros(0), False, is_complete, start not in fixed
-                )
+            yield from levels(own[0], column)
+        elif isinstance(column, TextColumn):
+            others = own[column.levels.width :]
+            for each in *levels(own[0], column.levels), *map(numbers, others):
+                yield replace(each, length=others[0])
+        elif isinstance(column, VectorColumn) and column.is_ragged:
+            yield replace(numbers(own[0]), is_imputed=False)
+        else:
+            # A missing indicator goes with the number before it, so that a draw clears it.
+            last = column.size - 1 if isinstance(column, VectorColumn) else 0
+            yield from map(numbers, own[:last])
+            yield numbers(own[last], len(own) - last)
 
 
 @cache
@@ -150,6 +161,63 @@ class _BlankFlag(CategoryColumn):
         return [cells.map(lambda text: folded(text) in NO_VALUE)]
 
 
+class _BlankTest:
+    """Finds the blank cells of some marginals. A rare or unseen category is not one."""
+
+    def __init__(self, marginals: Sequence[Marginal]) -> None:
+        parts, lows = zip(*map(self._features_and_least_sum, marginals), strict=True)
+        self.features, self.lows = np.concatenate(parts), np.array(lows)
+        self.starts = np.cumsum([0, *map(len, parts[:-1])])
+        self.is_category = np.array([len(m.ranks) > 0 and m.length is None for m in marginals])
+
+    @staticmethod
+    def _features_and_least_sum(marginal: Marginal) -> tuple[Any, float]:
+        if marginal.length is not None:
+            return [marginal.length], _TINY
+        if marginal.is_one_hot:
+            return marginal.features, 1.0
+        return [marginal.start], 0.0 if len(marginal.ranks) else -np.inf
+
+    def __call__(self, schema: Schema, raw: Any, X: Rows) -> Floats:
+        """Return a mask of shape (n_rows, n_marginals). X is ``raw`` encoded."""
+        sums = dense(X[:, self.features])
+        if len(self.starts) < len(self.features):
+            sums = np.add.reduceat(sums, self.starts, axis=1)
+        is_blank = ~(sums >= self.lows)
+        if is_blank.any() and len(doubtful := np.flatnonzero(is_blank.any(0) & self.is_category)):
+            sources = {schema.features[k].source for k in self.features[self.starts[doubtful]]}
+            columns = (
+                _BlankFlag(each.name, ("blank",), is_coded=True, missing=each.missing)
+                if source in sources
+                else UnusedColumn(each.name, "")
+                for source, each in enumerate(schema.columns)
+            )
+            is_blank[:, doubtful] &= Schema(schema.n_inputs, tuple(columns)).encode(raw, False) > 0
+        return is_blank
+
+
+def _are_telling(is_blank: Floats, target: Floats) -> bool:
+    """Say whether the targets of a column's blank rows differ from the others' beyond chance."""
+    if len(own := target[is_blank]) < _MIN_TELLING_BLANKS:
+        return False
+    chance = max(own.std(), target.std()) / np.sqrt(len(own))
+    return abs(own.mean() - target.mean()) > _MIN_DEVIATIONS * chance
+
+
+def _has_few(is_blank: Floats, target: Floats) -> Floats:
+    """Return True for each column with too few blanks to learn from, of shape (n_columns,).
+
+    The limit is lower if those columns' blanks together would be ordinary among the rows.
+    """
+    counts = is_blank.sum(axis=0)
+    is_few = counts < _FEW_BLANKS
+    is_few[is_few] = [not _are_telling(is_blank[:, k], target) for k in np.flatnonzero(is_few)]
+    max_rows = max(_MAX_IMPUTED_SHARE * len(target), _MIN_IMPUTED_ROWS)
+    while is_blank[:, is_few].any(axis=1).sum() > max_rows:
+        is_few &= counts < counts[is_few].max()
+    return is_few
+
+
 @dataclass(frozen=True)
 class Imputer:
     """A Gaussian copula: the normal scores' covariance is loadings loadings' + diag(noise)."""
@@ -164,22 +232,32 @@ class Imputer:
 
     @classmethod
     def fit(
-        cls, schema: Schema, X: Rows, target: Floats, rows: Indices, fixed: Collection[int | None]
+        cls,
+        schema: Schema,
+        raw: Any,
+        X: Rows,
+        target: Floats,
+        rows: Indices,
+        fixed: Collection[int | None],
     ) -> "Imputer | None":
-        """Fit to some encoded ``rows``. Return None if no column is complete.
+        """Fit to some ``rows`` of X, which is ``raw`` encoded. None if no column is to be imputed.
 
         No draw depends on the ``fixed`` features, so an answer that is monotone in them stays so.
         """
         if sparse.issparse(X) and not schema.columns:
             return None
-        rows = np.random.default_rng(0).permutation(rows)[:_MAX_ROWS]
-        sample, marginals = X[rows], []
-        for each in _marginals(schema, X, fixed):
-            is_unknown = np.isnan(each.keys(each.cells(X)))
-            if not is_unknown[rows].all():
-                each = replace(each, is_complete=each.is_complete and not is_unknown.any())
-                marginals.append(each.fitted(sample, target[rows]))
-        if not any(each.is_complete for each in marginals):
+        if not (unfitted := list(_marginals(schema, X, fixed))):
+            return None
+        rows = np.random.default_rng(0).permutation(rows)
+        is_blank = _BlankTest(unfitted)(schema, raw, X)[rows]
+        is_imputed = _has_few(is_blank, target[rows]) & [each.is_imputed for each in unfitted]
+        sample, target = X[rows[:_MAX_ROWS]], target[rows[:_MAX_ROWS]]
+        marginals = []
+        for k, each in enumerate(unfitted):
+            if (is_known := ~is_blank[:_MAX_ROWS, k]).any():
+                fitted = each.fitted(each.cells(sample)[is_known], target[is_known])
+                marginals.append(replace(fitted, is_imputed=bool(is_imputed[k])))
+        if not any(each.is_imputed for each in marginals):
             return None
         sample = sample[: max(2, _MAX_CORRELATED_ENTRIES // len(marginals))]
         scores = np.column_stack([each.normal_scores(sample) for each in marginals])
@@ -192,44 +270,21 @@ class Imputer:
         return cls(tuple(marginals), means, scales, loadings, 1 - (loadings**2).sum(axis=1))
 
     @cached_property
-    def complete(self) -> Indices:
+    def imputed(self) -> Indices:
         """The positions of the marginals whose blanks are imputed."""
-        return np.flatnonzero([each.is_complete for each in self.marginals])
+        return np.flatnonzero([each.is_imputed for each in self.marginals])
 
     @cached_property
-    def _tests(self) -> tuple[Indices, Indices, Floats]:
-        """Features, where each complete column's start among them, and its least known sum."""
-        marginals = [self.marginals[k] for k in self.complete]
-        parts = [each.features if each.is_one_hot else [each.start] for each in marginals]
-        lows = [float(each.is_one_hot) if len(each.ranks) else -np.inf for each in marginals]
-        return np.concatenate(parts), np.cumsum([0, *map(len, parts[:-1])]), np.array(lows)
+    def _blank_test(self) -> _BlankTest:
+        return _BlankTest([self.marginals[k] for k in self.imputed])
 
     def sources(self, schema: Schema) -> Indices:
-        """Return the position among the user's columns of each of ``complete``."""
-        return np.array([schema.features[self.marginals[k].start].source for k in self.complete])
+        """Return the position among the user's columns of each of ``imputed``."""
+        return np.array([schema.features[self.marginals[k].start].source for k in self.imputed])
 
     def blanks(self, schema: Schema, raw: Any, X: Rows) -> Floats | None:
-        """Return a mask of shape (n_rows, len(complete)), or None if no such cell is blank.
-
-        X is ``raw`` encoded. Only the raw cells tell a blank from an unseen category.
-        """
-        features, starts, lows = self._tests
-        sums = dense(X[:, features])
-        if len(starts) < len(features):
-            sums = np.add.reduceat(sums, starts, axis=1)
-        is_known = sums >= lows
-        if is_known.all():
-            return None
-        is_blank = ~is_known
-        if len(doubtful := np.flatnonzero(is_blank.any(axis=0) & np.isfinite(lows))):
-            sources = self.sources(schema)[doubtful]
-            columns = (
-                _BlankFlag(each.name, ("blank",), is_coded=True, missing=each.missing)
-                if source in sources
-                else UnusedColumn(each.name, "")
-                for source, each in enumerate(schema.columns)
-            )
-            is_blank[:, doubtful] &= Schema(schema.n_inputs, tuple(columns)).encode(raw, False) > 0
+        """Return a mask of shape (n_rows, len(imputed)), or None if no such cell is blank."""
+        is_blank = self._blank_test(schema, raw, X)
         return is_blank if is_blank.any() else None
 
     def _conditional(self, blank: Indices) -> tuple[Indices, Floats, Floats]:
@@ -249,7 +304,7 @@ class Imputer:
         scores = (scores - self.means) / self.scales
         patterns, numbers = np.unique(is_blank[rows], axis=0, return_inverse=True)
         for number, pattern in enumerate(patterns):
-            blank, own = self.complete[pattern], np.flatnonzero(numbers.ravel() == number)
+            blank, own = self.imputed[pattern], np.flatnonzero(numbers.ravel() == number)
             known, coef, root = self._conditional(blank)
             draws, weights = _draws(len(blank))
             for part in spans(len(own), _MAX_BATCH_ENTRIES // (N_DRAWS * max(X.shape[1], 64))):

@@ -201,15 +201,20 @@ class Preprocessor:
         preprocessor = cls(steps, schema, features, targets, lower_bounds, exposure)
         return preprocessor, X, preprocessor.scaled_targets(y)
 
-    def with_imputer(self, estimator: Any, X: Any, target: Floats, weights: Floats) -> Self:
-        """Return it with an imputer. X is as in ``for_training``, and ``target`` has one axis."""
+    def with_imputer(
+        self, estimator: Any, X: Any, target: Floats, weights: Floats, encoded: Any = None
+    ) -> Self:
+        """Return it with an imputer of raw rows, which need not be read if they come ``encoded``.
+
+        ``target`` has one axis.
+        """
         if self.features is None:
             return self
+        if encoded is None or self.steps is not None:
+            X, encoded = self._read(X, checks=False)
         fixed = {*(getattr(estimator, "monotonic_cst", None) or ()), self.exposure}
-        rows = np.flatnonzero(weights)
-        return replace(
-            self, imputer=Imputer.fit(self.schema, self._encoded(X), target, rows, fixed)
-        )
+        imputer = Imputer.fit(self.schema, X, encoded, target, np.flatnonzero(weights), fixed)
+        return replace(self, imputer=imputer)
 
     def _read(self, X: Any, checks: bool = True) -> tuple[Any, Rows]:
         """Return the rows as the schema takes them, and as it encodes them."""
@@ -234,7 +239,7 @@ class Preprocessor:
         of_rows: Callable[[Rows], Any],
         of_draws: Callable[[Floats, Floats], Any] | None = None,
     ) -> Any:
-        """Return ``of_rows(transform(X))``, but for rows with a blank where training had none.
+        """Return ``of_rows(transform(X))``, but for rows with a blank that is to be imputed.
 
         Each of those becomes ``N_DRAWS`` transformed rows with weights, from which ``of_draws``
         makes one answer. By default that is the mean of ``of_rows``.
@@ -253,7 +258,7 @@ class Preprocessor:
         return answers
 
     def blank_cells(self, X: Any) -> Floats:
-        """Return a mask of the blanks where training had none, of shape (n_rows, n_inputs).
+        """Return a mask of the blanks that are imputed, of shape (n_rows, n_inputs).
 
         Without an imputer, it has no columns.
         """
@@ -265,15 +270,12 @@ class Preprocessor:
         return cells
 
     def has_blanks(self, X: Any) -> Floats:
-        """Return True for each raw row with a blank where training had none."""
+        """Return True for each raw row with a blank that is imputed."""
         return self.blank_cells(X).sum(axis=1) > 0
-
-    def _encoded(self, X: Any) -> Rows:
-        return X if self.steps is None else self.schema.encode(self.steps.transform(X), False)
 
     def for_training(self, X: Any) -> Rows:
         """Return that matrix from rows that are encoded already, unless there are ``steps``."""
-        X = self._encoded(X)
+        X = X if self.steps is None else self.schema.encode(self.steps.transform(X), False)
         return X if self.features is None else self.features.for_training(X)
 
     def scaled_targets(self, y: Any) -> Any:

@@ -123,9 +123,9 @@ def _without_missing_codes(graph: Graph, columns: list[Column], X: str) -> str:
 def has_blanks(graph: Graph, preprocessor: Preprocessor, X: str) -> str:
     """Return ``preprocessor.has_blanks`` as a column, from one number for each entry."""
     sources, schema = _imputed_sources(preprocessor), preprocessor.schema
-    if used := [k for k, column in enumerate(schema.columns) if column.width]:
-        X = _without_missing_codes(graph, [schema.columns[k] for k in used], X)
-        sources = [used.index(source) for source in sources]
+    if columns := [column for column in input_columns(preprocessor) if column.width]:
+        X, names = _without_missing_codes(graph, columns, X), [each.name for each in columns]
+        sources = [names.index(schema.columns[source].name) for source in sources]
     return graph("IsNaN", graph("ReduceSum", graph.columns(X, sources), [1]))
 
 

@@ -32,13 +32,13 @@ def _check_marginal(marginal: Marginal) -> None:
     quantiles, n_levels = marginal.quantiles, marginal.ranks.size
     need(quantiles.ndim == 2 and len(quantiles) == len(NORMAL_SCORES), "quantiles")
     need(marginal.ranks.ndim == 1 and marginal.start >= 0 and marginal.features.size, "quantiles")
-    need(not n_levels or np.isin(quantiles, range(n_levels)).all(), "quantiles")
+    need(not n_levels or np.isin(quantiles, range(-1, n_levels - 1)).all(), "quantiles")
 
 
 def _check_imputer(imputer: Imputer) -> None:
     shapes = {each.shape for each in (imputer.means, imputer.scales, imputer.noise)}
     need(shapes == {(len(imputer.marginals),), imputer.loadings.shape[:-1]}, "correlations")
-    need(len(shapes) == 1 and len(imputer.complete) and (imputer.noise > 0).all(), "correlations")
+    need(len(shapes) == 1 and len(imputer.imputed) and (imputer.noise > 0).all(), "correlations")
 
 
 def _check_preprocessor(preprocessor: Preprocessor) -> None:
@@ -48,6 +48,7 @@ def _check_preprocessor(preprocessor: Preprocessor) -> None:
     need(features is None or len(features.fill) == preprocessor.schema.width, "scaling")
     for marginal in preprocessor.imputer.marginals if preprocessor.imputer else ():
         need(marginal.features[-1] < preprocessor.schema.width, "columns")
+        need(0 <= (marginal.length or 0) < preprocessor.schema.width, "columns")
     if preprocessor.lower_bounds is not None:
         targets = preprocessor.targets
         need(
