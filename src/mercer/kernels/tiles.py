@@ -38,6 +38,8 @@ STORE, ADD, SCALE, MULTIPLY, MULTIPLY_SYMMETRIC = range(5)
 TILE_ROWS = 64
 _CHUNK_FEATURES = 1024
 _PACKED_FEATURES = 64
+_MIN_FEW_FEATURES = 128
+"""Up to this width, a row is summed in the same order alone as in a batch, on any CPU."""
 _LOG2_E = 1 / math.log(2)
 # Both series are in x^2, with the highest power first: atanh(x) / x, and sin(pi x) / x.
 _ATANH_SERIES = tuple(1 / (2 * k + 1) for k in range(10, -1, -1))
@@ -433,7 +435,8 @@ def sweep(
     spare = (2 if is_sparse else width) * lanes
     for at in range(start, stop, lanes):
         n_lanes = min(lanes, stop - at)
-        is_few = not is_sparse and 4 * n_lanes < lanes and width > 4 * n_lanes * lanes
+        is_wide = width > max(4 * n_lanes * lanes, _MIN_FEW_FEATURES)
+        is_few = not is_sparse and 4 * n_lanes < lanes and is_wide
         if is_sparse:
             _pack_sparse(metric, across, across_rows, at, n_lanes, panel, slots)
         elif not is_few:
