@@ -39,7 +39,7 @@ KNOWN_FIELDS = {
     "Link": "scheme is_present sigmoids file_order threshold",
     "Member": "kernel tree leaves inverse_link additive",
     "Mixing": "matrix",
-    "Neighbourhood": "centres limit spread ranges bits categories wholes distance_map",
+    "Neighbourhood": "centres limit spread ranges bits categories wholes distance_map groups",
     "Noise": "features model least power",
     "NoiseFeatures": "centre factor knots ranks distance_scale",
     "NoiseScale": "power least variance additive",
