@@ -68,6 +68,14 @@ def test_the_reasons_for_many_classes_are_for_the_predicted_one(command):
     totals = output["base_value"] + output.filter(like="_effect").sum(axis=1)
     frame = pd.read_csv("d.csv")
     assert_allclose(totals, mercer.load("m").decision_function(frame).max(axis=1))
+    assert_array_equal(output["explained_class"], output["prediction"])
+
+
+def test_the_reasons_for_two_classes_name_the_one_that_they_speak_for(command):
+    command("fit", "d.csv", "-t", "is_cheap", "-m", "logistic", "--set", "C=1", "-o", "m")
+    output = explained(command, 99)
+    totals = output["base_value"] + output.filter(like="_effect").sum(axis=1)
+    assert_array_equal(totals > 0, output["prediction"] == output["explained_class"])
 
 
 def test_each_target_has_reasons_of_its_own(command):

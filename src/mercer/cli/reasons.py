@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import numpy as np
+from sklearn.base import is_classifier
+
 from mercer.inspection.reasons import strongest_reasons
 
 
@@ -11,6 +14,12 @@ def reason_columns(model: Any, X: Any, predictions: dict[str, Any], count: int) 
         name.removeprefix("prediction") for name in predictions if name.startswith("prediction")
     ]
     columns = {}
+    if is_classifier(model):
+        labels = predictions["prediction"]
+        is_binary = len(model.classes_) == 2
+        columns["explained_class"] = (
+            np.full(len(labels), model.classes_[1]) if is_binary else labels
+        )
     for end, reasons in zip(endings, strongest_reasons(model, X, count), strict=True):
         columns[f"base_value{end}"] = reasons.base_values
         parts = {"": reasons.names, "_cell": reasons.cells, "_effect": reasons.values}
