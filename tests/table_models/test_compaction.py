@@ -77,6 +77,16 @@ def test_it_keeps_intervals_novelty_flags_and_explanations(whole, small):
     assert_allclose(small.feature_importances_, whole.feature_importances_, atol=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:This compact model")
+def test_its_intervals_cover_where_it_errs_far_more_than_the_whole_model():
+    X = np.random.default_rng(0).uniform(-2, 2, (2400, 2))
+    y = np.sin(2 * X[:, 0]) * np.cos(X[:, 1])
+    small = MercerRegressor().fit(X[:400], y[:400]).compact(X[400:], y[400:])
+    assert small.compaction_.measured_increase > 100
+    lower, upper = small.predict_interval(X[400:]).T
+    assert 0.84 < np.mean((lower <= y[400:]) & (y[400:] <= upper)) < 0.96
+
+
 def test_it_follows_the_whole_model_to_values_that_training_lacks(whole, small):
     X, _ = plots(500, seed=2)
     for new in (X.assign(soil="peat"), X.assign(a=1.3), X.assign(c=-50.0)):

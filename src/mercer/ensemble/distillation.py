@@ -256,10 +256,10 @@ class Distillation:
                 member = _with_ramp(member, column, end, far, (second - first).mean(axis=1) / step)
         return member
 
-    def run(self, random: np.random.Generator) -> tuple[Ensemble, Floats]:
-        """Return the student, and the share by which each of its losses is estimated to be larger.
+    def run(self, random: np.random.Generator) -> tuple[Ensemble, Floats, Floats]:
+        """Return the student, the share by which each of its losses is larger, and test rows.
 
-        The estimate is from made-up rows that the student was not fitted to.
+        Those are made up, and the student was not fitted to them. The shares are measured there.
         """
         teacher, mixer = self.teacher, RowMixer(self.teacher, self.types, random)
         test = mixer.draw(_N_TEST_ROWS)
@@ -274,7 +274,7 @@ class Distillation:
         increases = increases_of(additive)
         outputs = np.flatnonzero(~np.isin(teacher.space.columns, list(self.ignored)))
         if not len(outputs) or (increases.max() < _TOLERANCE and not teacher.kernel_members):
-            return self._with_totals(additive, mixer.X), increases
+            return self._with_totals(additive, mixer.X), increases, test
 
         maps = _refined(teacher.space.subset(outputs), self._spaces)
         n_centres = min(max(len(mixer.X) // 2, _MIN_CENTRES), _MAX_CENTRES)
@@ -293,7 +293,7 @@ class Distillation:
         has_trends = len(member.maps.columns) > len(outputs)
         if not has_trends:  # Then the teacher is bounded too.
             member = replace(member, inverse_link=_bounds_of(wanted - offsets))
-        return self._with_totals(_with_member(additive, member), mixer.X), increases
+        return self._with_totals(_with_member(additive, member), mixer.X), increases, test
 
     def _with_totals(self, student: Ensemble, X: Floats) -> Ensemble:
         """Return the student, under a log link with the teacher's totals on the rows X."""

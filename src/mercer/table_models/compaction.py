@@ -111,8 +111,8 @@ def _without_texts(column: Column) -> Column:
     return replace(column, features=features)
 
 
-def _distilled(pipeline: TablePipeline, losses: Floats) -> tuple[TablePipeline, Floats]:
-    """Return the pipeline of an ensemble's student, and the estimated rise of each loss."""
+def _distilled(pipeline: TablePipeline, losses: Floats) -> tuple[TablePipeline, Floats, Floats]:
+    """Return ``Distillation.run`` of a pipeline's ensemble, with the student in a pipeline."""
     estimator, preprocessor = copy.copy(pipeline.estimator_), pipeline.preprocessor_
     schema = preprocessor.schema
     sources, n_levels = np.transpose([(each.source, each.n_levels) for each in schema.features])
@@ -126,19 +126,11 @@ def _distilled(pipeline: TablePipeline, losses: Floats) -> tuple[TablePipeline, 
     )
     seed = check_random_state(estimator.random_state or 0).randint(2**31)
     with computing():
-        student, increases = distillation.run(np.random.default_rng(seed))
+        student, increases, test_rows = distillation.run(np.random.default_rng(seed))
     estimator.fitted_ = replace(estimator.fitted_, model=student, held_out=None, stacked=None)
     schema = replace(schema, columns=tuple(map(_without_texts, schema.columns)), notes=())
     preprocessor = replace(preprocessor, schema=schema)
-    return TablePipeline.around(estimator, pipeline.config, preprocessor), increases
-
-
-def _widened(intervals: Intervals, increase: float) -> Intervals:
-    """Return intervals without rows, for errors whose squares are larger by this share."""
-    intervals, factor = intervals.without_rows(), float(np.sqrt(1 + increase))
-    return replace(
-        intervals, errors=factor * intervals.errors, far_scale=intervals.far_scale / factor
-    )
+    return TablePipeline.around(estimator, pipeline.config, preprocessor), increases, test_rows
 
 
 class Compactable(TableModel):
@@ -179,6 +171,15 @@ class Compactable(TableModel):
                 "need training rows. Fit it again."
             )
 
+    def _intervals_for(self, small: Self, rows: Floats) -> list[Intervals]:
+        """Return the intervals of a compact model, from how it differs on preprocessed rows."""
+        predictions, novelty = small._predict_with_novelty(rows)
+        deviations = self._fitted.predict_rows(rows).reshape(predictions.shape) - predictions
+        parts = zip(self.intervals_, predictions.T, deviations.T, strict=True)
+        resources = Resources(self._n_jobs)
+        with computing():
+            return [each.for_student(novelty, own, gaps, resources) for each, own, gaps in parts]
+
     def compact(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> Self:
         """Return a smaller and quicker model that holds no training rows. This one is unchanged.
 
@@ -201,7 +202,7 @@ class Compactable(TableModel):
             losses = self._losses(*rows)
 
         small = copy.copy(self)
-        small._pipeline, increases = _distilled(self._fitted, self._held_out_losses)
+        small._pipeline, increases, test_rows = _distilled(self._fitted, self._held_out_losses)
         for name in _BY_ROW:
             if (values := getattr(self, name)) is not None:
                 setattr(small, name, values[:0].copy())
@@ -210,7 +211,7 @@ class Compactable(TableModel):
             small.neighbourhood_ = self.neighbourhood_ and self.neighbourhood_.without_rows()
         small.sets_ = self.sets_ and self.sets_.without_rows()
         if not is_classifier(self):
-            small.intervals_ = list(map(_widened, self.intervals_, increases))
+            small.intervals_ = self._intervals_for(small, test_rows)
 
         measured = None if X is None else float(np.mean(small._losses(*rows) / losses) - 1)
         name = _loss_name(self._fitted.estimator_)

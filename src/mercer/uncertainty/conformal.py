@@ -56,6 +56,10 @@ def quantile_table(ascending: Floats, weightings: Floats, size: int) -> tuple[Fl
     return ascending[edges[1:] - 1], np.add.reduceat(weightings, edges[:-1], axis=1)
 
 
+def _even_levels(count: int) -> Floats:
+    return (np.arange(count) + 0.5) / count
+
+
 def drift(errors: Floats, periods: Indices) -> float:
     """Return how much larger the errors were in the worst period, as they may be in the next."""
 
@@ -140,6 +144,30 @@ class Intervals:
         if noise is not None:
             noise = replace(noise, variance=None)
         return replace(self, errors=errors, weights=weights, noise=noise)
+
+    def for_student(
+        self, novelty: Novelty, predictions: Floats, deviations: Floats, resources: Resources
+    ) -> "Intervals":
+        """Return ``without_rows``, widened for a model that imitates this one.
+
+        On some rows, its ``predictions`` fall short of this one's by ``deviations``. Its errors are
+        simulated there, as the sums of those and of this model's.
+        """
+        plain = self.without_rows()
+        errors, random = plain.errors, np.random.default_rng(0)
+        drawn = random.permutation(np.quantile(errors, _even_levels(len(predictions))))
+        if self.shape is not None:
+            drawn = self.shape.errors(predictions, drawn[:, None])[:, 0]
+        if isinstance(self.noise, NoiseScale) and self.noise.variance is not None:
+            drawn *= random.choice(self.noise.variance.left_out_sizes, len(drawn))
+        drawn += deviations / plain.scales(novelty, predictions, resources)
+        if self.shape is not None:
+            drawn = self.shape.standardised(predictions, drawn)
+        levels = _even_levels(len(errors))
+        ends = np.quantile(drawn, levels)
+        wider = np.where(levels < 0.5, np.minimum(errors, ends), np.maximum(errors, ends))
+        growth = np.abs(wider).mean() / np.abs(errors).mean() if errors.any() else 1.0
+        return replace(plain, errors=wider, far_scale=self.far_scale / growth)
 
     def scales(self, novelty: Novelty, predictions: Floats, resources: Resources) -> Floats:
         """Return each row's multiplier of the errors, of shape (n_rows,)."""

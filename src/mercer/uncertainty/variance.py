@@ -89,6 +89,11 @@ class KernelVariance:
         factor = (1 - floor) / float(variances.mean())
         return replace(self, floor=floor, factor=factor), sizes[losses.argmin()]
 
+    @property
+    def left_out_sizes(self) -> Floats:
+        """What ``sizes`` would be at each of ``points``, had it been left out."""
+        return np.sqrt(self.floor + self.factor / squared_norms(self.whitening))
+
     @cached_property
     def constant(self) -> float:
         """The prior variance of the intercept, which is added to the kernel."""
