@@ -8,7 +8,7 @@ from mercer.io.tables.records import (
     BARE_NUMBER,
     COMMENT_MARKS,
     WHITESPACE,
-    Record,
+    TextRecord,
     known,
     look_like_numbers,
 )
@@ -88,14 +88,18 @@ def rank_as_names(cells: list[str], shape: RowShape) -> tuple[int, bool, int]:
     return n_expected(cells, shape.expected), fits, list(Counter(known(cells)).values()).count(1)
 
 
-def _has_names(header: list[Record], shape: RowShape) -> bool:
+def _has_names(header: list[TextRecord], shape: RowShape) -> bool:
     """Say whether some line gives most columns a name of their own."""
     return any(2 * rank_as_names(each.cells, shape)[2] > shape.most_filled for each in header)
 
 
 def find_table(
-    records: list[Record], shape: RowShape, separator: str, has_header: bool | None, is_placed: bool
-) -> tuple[list[Record], list[Record]]:
+    records: list[TextRecord],
+    shape: RowShape,
+    separator: str,
+    has_header: bool | None,
+    is_placed: bool,
+) -> tuple[list[TextRecord], list[TextRecord]]:
     """Return the header and the data of the longest run, or of the first if ``is_placed``."""
     rows = [record.cells for record in records]
     starts = (

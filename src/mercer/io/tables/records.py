@@ -23,7 +23,7 @@ _SEPARATORS = ("\t", ";", "|", ",", WHITESPACE)
 _MAX_EXTRA_LINES = 1000
 
 
-class Record(NamedTuple):
+class TextRecord(NamedTuple):
     """The cells of ``lines[start:stop]``, which is one line unless a quoted cell has breaks."""
 
     start: int
@@ -38,14 +38,14 @@ def single_spaced(line: str) -> str:
 
 def split_records(
     lines: Iterable[str], separator: str, first_line: int = 0, **dialect: Any
-) -> Iterator[Record]:
+) -> Iterator[TextRecord]:
     """Yield the records, and take no more lines than each needs."""
     csv.field_size_limit(LONGEST_LINE)
     lines = map(single_spaced, lines) if separator == WHITESPACE else lines
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, **dialect)
     start = first_line
     for cells in reader:
-        yield Record(start, stop := first_line + reader.line_num, list(map(str.strip, cells)))
+        yield TextRecord(start, stop := first_line + reader.line_num, list(map(str.strip, cells)))
         start = stop
 
 
