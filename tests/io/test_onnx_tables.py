@@ -145,7 +145,9 @@ def test_additive_members_with_a_log_link_an_exposure_and_matching_levels(loss, 
     with_ensemble(model, some_members(0, 1, n_steps=2), min_weight=0).fit(X[:600], y[:600])
     tables = [table for fit in parts_of(model)[0].model_.members[:3] for table in fit.model.tables]
     assert loss != "poisson" or any(table.keys is not None for table in tables)
-    check(exported(model, coverage=0.8), model, X[600:].replace("town 1", "elsewhere"))
+    check(session := exported(model, coverage=0.8), model, X[600:].replace("town 1", "elsewhere"))
+    if exposure:
+        assert np.isnan(session.run(None, feed(session, X[:2].assign(years=[-1, np.nan])))).all()
 
 
 def test_a_learnt_kernel_keeps_the_input_x(exported):

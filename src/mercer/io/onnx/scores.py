@@ -38,7 +38,9 @@ def scores_of(graph: Graph, model: Model, X: str) -> str:
     means = graph("Exp", graph("Min", scores, MAX_LOG))
     if model.exposure is None:
         return means
-    return graph("Mul", means, graph.columns(X, [model.exposure]))
+    exposures = graph.columns(X, [model.exposure])
+    # A graph cannot refuse a negative exposure, so its prediction is NaN.
+    return graph("Where", graph("Less", exposures, 0.0), np.nan, graph("Mul", means, exposures))
 
 
 @singledispatch
