@@ -47,7 +47,7 @@ def ablations():
         for index, member in enumerate(default_members(likelihood)):
             title = f"{task}: kernel member {index + 1} ({type(member.response).__name__})"
             yield Ablation(title, _without_member(likelihood, index), names)
-    yield Ablation("additive members: pairs", patch.object(additive, "_N_PAIR_ROUNDS", 0))
+    yield Ablation("additive members: pairs", patch.object(additive, "N_PAIR_ROUNDS", 0))
     yield Ablation(
         "additive members: the log link",
         patch.object(Gaussian, "alternative", return_value=None),

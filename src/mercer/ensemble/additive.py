@@ -20,20 +20,20 @@ from mercer.formulations.training import TrainingSet
 from mercer.model.additive import AdditiveModel, LookupTable
 from mercer.runtime.arrays import Floats
 
-_MIN_GAIN, _MIN_PAIR_GAIN = 0.1, 1.0
+MIN_GAIN, MIN_PAIR_GAIN = 0.1, 1.0
 """In the logarithm of the marginal likelihood."""
-_N_PAIRED_COLUMNS, _N_PAIRS_PER_ROUND, _N_PAIR_ROUNDS = 24, 20, 5
+_N_PAIRED_COLUMNS, N_PAIRS_PER_ROUND, N_PAIR_ROUNDS = 24, 20, 5
 _N_SWEEPS = 3
 _MATCHING_VARIANCE = 0.7
 """Of the whole matching kernel, as a share of the noise's."""
 _MAX_VARIANCE, _MAX_VARIANCE_CHANGE = 100.0, 4.0
 _MIN_FREEDOM = 0.05
-_MAX_SCORES_WITH_PAIRS = 30
+MAX_SCORES_WITH_PAIRS = 30
 _MAX_MATCHED_COLUMNS, _MAX_ENTRIES_WITH_TRIPLES = 9, 100_000
 
 
 @dataclass
-class _FittedTerm:
+class FittedTerm:
     """One term's part in one score."""
 
     term: BinnedTerm
@@ -43,7 +43,7 @@ class _FittedTerm:
     freedom: float = 0.0
 
     @classmethod
-    def zero(cls, term: BinnedTerm, variance: float, is_variance_learnt: bool) -> "_FittedTerm":
+    def zero(cls, term: BinnedTerm, variance: float, is_variance_learnt: bool) -> "FittedTerm":
         size, width = term.basis.shape
         return cls(term, np.zeros((term.n_bins // size, width)), variance, is_variance_learnt)
 
@@ -52,8 +52,20 @@ class _FittedTerm:
         """Of shape (n_bins,)."""
         return (self.coef @ self.term.basis.T).ravel()
 
+    def update_variance(self, squares: float) -> None:
+        """Take MacKay's step, if the variance is learnt. ``squares`` is the coefficients' sum."""
+        if self.is_variance_learnt:
+            wanted, change = squares / max(self.freedom, 1e-12), _MAX_VARIANCE_CHANGE
+            lowest, highest = self.variance / change, self.variance * change
+            self.variance = min(max(wanted, lowest), highest, _MAX_VARIANCE)
 
-def _tables(effects: Sequence[Mapping[TermName, _FittedTerm]]) -> tuple[LookupTable, ...]:
+    @property
+    def is_negligible(self) -> bool:
+        """Whether so little is left of it that it is to be dropped."""
+        return self.is_variance_learnt and self.freedom < _MIN_FREEDOM
+
+
+def _tables(effects: Sequence[Mapping[TermName, FittedTerm]]) -> tuple[LookupTable, ...]:
     """Return each score's terms as lookup tables, but for the intercept."""
     tables: dict[tuple[int, ...], LookupTable] = {}
     for index, of_score in enumerate(effects):
@@ -102,12 +114,8 @@ class _OneScore:
         self._moved += moved
         if self._moved > max_step:  # The quadratic model no longer holds.
             self._differentiate()
-        if not effect.is_variance_learnt:
-            return
-        lowest, highest = variance / _MAX_VARIANCE_CHANGE, variance * _MAX_VARIANCE_CHANGE
-        wanted = squares / max(effect.freedom, 1e-12)
-        effect.variance = min(max(wanted, lowest), highest, _MAX_VARIANCE)
-        if effect.freedom < _MIN_FREEDOM:
+        effect.update_variance(squares)
+        if effect.is_negligible:
             self.scores -= effect.values[term.bins]
             del self.effects[name]
 
@@ -126,7 +134,7 @@ class _OneScore:
             term = self._terms[names[index]]
             gain, variance = self._gain(term)
             if gain > min_gain and len(self.effects) < n_before + limit:
-                self.effects[names[index]] = _FittedTerm.zero(
+                self.effects[names[index]] = FittedTerm.zero(
                     term, variance, is_variance_learnt=True
                 )
                 self.step(names[index])
@@ -149,7 +157,7 @@ class AdditiveFit:
         self._baseline = likelihood.baseline(self.y, weights + 0.5 / len(weights))
         self.scores = np.repeat(self._baseline[:, None], training.n_rows, axis=1)
         self.effects = [
-            {INTERCEPT: _FittedTerm.zero(terms[INTERCEPT], _MAX_VARIANCE, is_variance_learnt=False)}
+            {INTERCEPT: FittedTerm.zero(terms[INTERCEPT], _MAX_VARIANCE, is_variance_learnt=False)}
             for _ in self.y
         ]
         self._monotone_tables: tuple[LookupTable, ...] = ()
@@ -179,7 +187,7 @@ class AdditiveFit:
         """Choose terms of ``columns``, then pairs of ``paired``. Say whether the time sufficed."""
         started = time.perf_counter()
         singles = [name for column in columns for name in self.terms.of_column(column)]
-        n_rounds = 2 + (_N_PAIR_ROUNDS if len(self.y) <= _MAX_SCORES_WITH_PAIRS else 0)
+        n_rounds = 2 + (N_PAIR_ROUNDS if len(self.y) <= MAX_SCORES_WITH_PAIRS else 0)
         for turn in range(n_rounds):
             if turn and time.perf_counter() - started > seconds * turn / (turn + 1):
                 return False
@@ -187,8 +195,8 @@ class AdditiveFit:
             names = [TermName(pair, "pair") for pair in pairs]
             n_added = 0
             for score in self._each_score():
-                score.add_best(singles if turn <= 2 else [], _MIN_GAIN, len(singles))
-                n_added += score.add_best(names, _MIN_PAIR_GAIN, _N_PAIRS_PER_ROUND)
+                score.add_best(singles if turn <= 2 else [], MIN_GAIN, len(singles))
+                n_added += score.add_best(names, MIN_PAIR_GAIN, N_PAIRS_PER_ROUND)
             self._sweep(_N_SWEEPS)
             if names and not n_added:
                 break
@@ -232,7 +240,7 @@ class AdditiveFit:
                 names = [TermName(each, "free") for each in combinations(columns, order)]
                 variance = total / max_order / len(names)
                 for name in names:
-                    effect = _FittedTerm.zero(self.terms[name], 0.0, is_variance_learnt=False)
+                    effect = FittedTerm.zero(self.terms[name], 0.0, is_variance_learnt=False)
                     score.effects.setdefault(name, effect).variance += variance
         other._sweep(2 * _N_SWEEPS)
         return other

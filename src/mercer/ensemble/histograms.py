@@ -29,11 +29,17 @@ def evidence_gain(bins: Indices, n_bins: int, basis: Floats, rows: Floats) -> tu
     ``rows`` has shape (n_rows, 2): each row's gradient and curvature. The basis is taken as
     orthogonal under those curvatures.
     """
-    size, width = basis.shape
     sums, squares = np.empty((n_bins, 2)), np.zeros(n_bins)
     _sum_by_bin(bins, rows, sums)
     for row in range(len(bins)):
         squares[bins[row]] += rows[row, 0] ** 2
+    return gain_of_sums(sums, squares, basis)
+
+
+@compiled
+def gain_of_sums(sums: Floats, squares: Floats, basis: Floats) -> tuple[float, float]:
+    """Return ``evidence_gain``, given each bin's sum of the rows and of their squared gradients."""
+    n_bins, (size, width) = len(sums), basis.shape
     gradients, curvatures = np.zeros(n_bins // size * width), np.zeros(n_bins // size * width)
     spreads, count = np.zeros(len(gradients)), 0
     for first in range(0, n_bins, size):

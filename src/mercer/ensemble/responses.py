@@ -70,6 +70,14 @@ class Response(ABC):
         return np.zeros(len(scores))
 
 
+def logit_scale(kernel: LearnableKernel, X: Floats) -> float:
+    """Return the factor that makes a kernel of classes' indicators a prior of their logits."""
+    sample = _kernel_matrix(kernel.kernel(), X[:: 1 + len(X) // 200], float)
+    variance = sample.diagonal().mean() - sample.mean()
+    # The logits' variance follows the signal-to-noise ratio, and once that is large its root.
+    return _LOGIT_VARIANCE / np.sqrt((variance + kernel.noise) * kernel.noise)
+
+
 def _kernel_matrix(kernel: Kernel, X: Floats, dtype: DTypeLike) -> Floats:
     gram = kernel.gram(X, Resources(1))
     matrix: Floats = np.empty((len(X), len(X)), dtype)
@@ -182,11 +190,7 @@ class Softmax(Response):
         y, offsets, function = training.y, training.offsets, kernel.kernel()
         if is_binary := len(y) == 1:
             y, offsets = np.vstack([1 - y, y]), np.vstack([0 * offsets, offsets])
-        sample = _kernel_matrix(function, training.X[:: 1 + training.n_rows // 200], float)
-        variance = sample.diagonal().mean() - sample.mean()
-        # The logits' variance follows the signal-to-noise ratio, and once that is large its root.
-        scale = _LOGIT_VARIANCE / np.sqrt((variance + kernel.noise) * kernel.noise)
-        logits = offsets.copy()
+        scale, logits = logit_scale(kernel, training.X), offsets.copy()
         for rows in split_rows(kernel.space(), training.X, _SOFTMAX_ROWS, has_overlap=False)[1]:
             K = _kernel_matrix(function, training.X[rows], np.float32)
             # Its mean would slow the descent. A constant stands for the intercept.
