@@ -10,6 +10,14 @@ from typing import Any
 
 from mercer.runtime.threads import serially
 
+FAN_IN = 8
+"""Sums go up a fixed tree, so the result does not depend on which worker did what."""
+
+
+def add_up(*shares: Any) -> Any:
+    """Return the sum of some of a tree's shares."""
+    return sum(shares)
+
 
 def is_distributed(data: Any) -> bool:
     """Say whether this is Dask's own array or frame. xarray's only share part of the protocol."""

@@ -14,13 +14,11 @@ from typing import Any
 
 from mercer.kernels.designs.design import Design
 from mercer.runtime.arrays import Floats, Rows, spans
-from mercer.runtime.cluster import active_client, shared
+from mercer.runtime.cluster import FAN_IN, active_client, add_up, shared
 from mercer.runtime.partitions import count_weighted
 from mercer.runtime.resources import Resources
 from mercer.runtime.threads import serially
 from mercer.solvers.primal.row_blocks import Block, RowBlocks, cut_into_blocks
-
-_FAN_IN = 8
 
 
 @dataclass
@@ -59,10 +57,6 @@ def _total(partition: _Partition) -> Any:
 
 def _read(*arguments: Any) -> Any:
     return _advance(*arguments).total
-
-
-def _add(*shares: Any) -> Any:
-    return sum(shares)
 
 
 def _futures(array: Any, partitions: list[int]) -> list[Any]:
@@ -112,15 +106,14 @@ class ClusterBlocks(RowBlocks):
         if not is_pure:
             shares = [(f"total-{token}", k) for k in range(count)]
             graph |= {share: (_total, state) for share, state in zip(shares, states, strict=True)}
-        # Sums go up a fixed tree, so the result does not depend on which worker did what.
-        while len(shares) > _FAN_IN:
-            groups = [shares[part] for part in spans(len(shares), _FAN_IN)]
+        while len(shares) > FAN_IN:
+            groups = [shares[part] for part in spans(len(shares), FAN_IN)]
             shares = [(f"sum-{token}", len(graph) + k) for k in range(len(groups))]
-            graph |= {share: (_add, *group) for share, group in zip(shares, groups, strict=True)}
+            graph |= {share: (add_up, *group) for share, group in zip(shares, groups, strict=True)}
         futures = self._client.get(graph, shares + states, sync=False)
         if not is_pure:
             self._partitions = futures[len(shares) :]
-        return _add(*self._client.gather(futures[: len(shares)]))
+        return add_up(*self._client.gather(futures[: len(shares)]))
 
     def has_room(self, bytes_per_row: float) -> bool:
         """Return True: workers spill what they cannot hold."""
