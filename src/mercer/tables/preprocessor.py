@@ -112,7 +112,8 @@ def _check_picked_columns(schema: Schema, positions: frozenset[int]) -> None:
         )
 
 
-def _check_exposure(X: Rows, feature: int | None) -> None:
+def check_exposure(X: Rows, feature: int | None) -> None:
+    """Refuse encoded rows unless this feature is 0 or more in each."""
     if feature is None:
         raise ValueError("The exposure must be a column of numbers.")
     is_valid = dense(X[:, [feature]])[:, 0] >= 0
@@ -185,7 +186,7 @@ class Preprocessor:
         exposure = None
         if config.exposure is not None:
             exposure = schema.number_feature(config.exposure, "exposure")
-            _check_exposure(X, exposure)
+            check_exposure(X, exposure)
         if not traits.is_kernel_matrix:
             features = _feature_scaling(X, columns, weights, schema, config, traits)
             X = features.for_training(X)
@@ -221,7 +222,7 @@ class Preprocessor:
         raw = X if self.steps is None else self.steps.transform(X)
         encoded = self.schema.encode(raw, checks)
         if self.exposure is not None:
-            _check_exposure(encoded, self.exposure)
+            check_exposure(encoded, self.exposure)
         return raw, encoded
 
     def _scaled(self, encoded: Rows) -> Rows:

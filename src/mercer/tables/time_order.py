@@ -9,6 +9,7 @@ from scipy import sparse
 
 from mercer.runtime.arrays import Floats, Indices, Rows
 from mercer.tables.preprocessor import ReadingConfig
+from mercer.tables.schema.columns import Column
 from mercer.tables.schema.inference import infer_column
 
 _MIN_TIMED_ROWS, _MIN_DATES = 30, 12
@@ -26,18 +27,30 @@ def _ranks(moments: Floats) -> Indices:
     return np.unique(np.where(np.isnan(moments), -np.inf, moments), return_inverse=True)[1]
 
 
-def given_times(time: Any, config: ReadingConfig) -> Indices:
-    """Return the ranks of the user's dates or numbers."""
+def time_values(time: Any) -> Any:
+    """Return the user's times as a pandas Series, which a column can read."""
     values = pd.Series(time if isinstance(time, pd.Series | pd.Index) else np.asarray(time))
-    if isinstance(values.dtype, pd.PeriodDtype):
-        values = values.dt.to_timestamp()
+    return values.dt.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else values
+
+
+def time_column(time: Any, config: ReadingConfig) -> Column:
+    """Return the column that reads the user's dates or numbers."""
+    values = time_values(time)
     name = "time" if values.name is None else values.name
     column = infer_column(name, values, [], config.missing_values, config.day_first)
     if column.is_text or getattr(column, "rest", None):
         raise ValueError(f"The time must be dates or numbers, but {name!r} holds other text.")
-    times = _ranks(column.read(values))
+    return column
+
+
+def given_times(time: Any, config: ReadingConfig) -> Indices:
+    """Return the ranks of the user's dates or numbers."""
+    column = time_column(time, config)
+    times = _ranks(column.read(time_values(time)))
     if not times.any():
-        raise ValueError(f"{name!r} is the same in every row, so no period is later than another.")
+        raise ValueError(
+            f"{column.name!r} is the same in every row, so no period is later than another."
+        )
     return times
 
 
