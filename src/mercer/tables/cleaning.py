@@ -25,13 +25,14 @@ from mercer.runtime.cluster import is_distributed
 from mercer.runtime.partitions import (
     count_weighted,
     lazily,
+    per_block,
     persisted_if_ordered,
     sample_rows,
     take,
 )
 from mercer.tables.cluster_sample import ClusterRows
 from mercer.tables.dataset import Dataset
-from mercer.tables.outliers import NO_BOUNDS, is_outlier, outlier_bounds
+from mercer.tables.outliers import NO_BOUNDS, furthest, is_outlier, outlier_bounds
 from mercer.tables.schema.cells import NO_VALUE, Cells, folded, numbers_among
 from mercer.tables.schema.frames import holds_numbers, pandas_frame
 from mercer.tables.schema.identifiers import count_distinct, is_identifier
@@ -228,20 +229,39 @@ def _is_inlier(bounds: Floats, y: Any) -> Floats:
     return np.count_nonzero(is_outlier(bounds, y.reshape(len(y), -1).astype(float)), axis=1) == 0
 
 
+def _furthest_targets(centres: Floats, y: Any, weights: Floats) -> Floats:
+    return furthest(centres, y.reshape(len(y), -1)[weights > 0].astype(float))
+
+
+def _with_all_extremes(targets: Floats, rows: ClusterRows) -> Floats:
+    """Return a sample's targets, with the most extreme of all rows in place of their own."""
+    centres = np.median(targets, axis=0)
+    parts = per_block(partial(_furthest_targets, centres), rows.y, rows.weights)
+    extremes = furthest(centres, np.vstack(parts))
+    is_among_them = np.abs(targets - centres) > np.abs(extremes[-1] - centres)
+    return np.vstack([np.where(is_among_them, np.nan, targets), extremes])
+
+
 def without_outlying_targets(dataset: Dataset) -> Dataset:
     """Return a regression's dataset with no weight on the rows whose target is an outlier."""
-    has_weight = dataset.weights > 0
-    bounds = outlier_bounds(dataset.targets[has_weight])
+    has_weight, all_rows = dataset.weights > 0, dataset.all_rows
+    targets = dataset.targets[has_weight]
+    if all_rows is not None and all_rows.is_partial:
+        targets = _with_all_extremes(targets, all_rows)
+    bounds = outlier_bounds(targets)
     if np.isinf(bounds).all():
         return dataset
     outliers = ~_is_inlier(bounds, dataset.y) & has_weight
-    note = (
-        f"The target is far beyond its other values in {dataset.places(outliers)}, "
-        "which the fit and the score leave out. To overrule it, use clean=False (--no-clean)."
-    )
-    all_rows = dataset.all_rows
     if all_rows is not None:
         is_inlier = lazily(partial(_is_inlier, bounds), all_rows.y, np.empty(0, bool))
         all_rows = replace(all_rows, weights=all_rows.weights * is_inlier)
+    if all_rows is not None and all_rows.is_partial:
+        where = f"{np.count_nonzero(~_is_inlier(bounds, targets))} row(s)"
+    else:
+        where = dataset.places(outliers)
+    note = (
+        f"The target is far beyond its other values in {where}, "
+        "which the fit and the score leave out. To overrule it, use clean=False (--no-clean)."
+    )
     weights = np.where(outliers, 0.0, dataset.weights)
     return replace(dataset, weights=weights, all_rows=all_rows, notes=[*dataset.notes, note])

@@ -1,6 +1,6 @@
 """A bounded sample of Dask's rows, for the search and for the default models."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -11,12 +11,24 @@ from mercer.estimators.common.cluster_input import check_targets
 from mercer.estimators.common.inputs import check_weights
 from mercer.runtime.arrays import Floats, Indices
 from mercer.runtime.cluster import is_distributed
+from mercer.runtime.memory import free_memory
 from mercer.runtime.pairing import check_pairing, joined, retried, without_data_loss
-from mercer.runtime.partitions import aligned, block_lengths, lazily, per_block, sample_rows, take
+from mercer.runtime.partitions import (
+    aligned,
+    block_lengths,
+    count_weighted,
+    lazily,
+    per_block,
+    sample_rows,
+    take,
+)
 from mercer.runtime.row_order import unordered_sources
 
 MAX_ROWS, _MIN_ROWS, _MAX_CELLS = 50_000, 5000, 10**7
 _ROWS_PER_CLASS, _MAX_CLASSES = 10, 10_000
+_MIN_SHARE = 0.3
+_BYTES_PER_CELL = 200
+"""Measured, at the peak of a default model's fit, and with a quarter to spare."""
 
 
 @dataclass(frozen=True)
@@ -29,15 +41,31 @@ class ClusterRows:
     lengths: tuple[int, ...]
     """The rows in each partition."""
     sampled: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+    is_partial: bool = False
+    """Whether the sample lacks some of the rows that have weight."""
+    others: dict[str, Any] = field(default_factory=dict)
+    """Further columns, such as the groups, as Dask arrays or None."""
 
     def with_sample(self, has_classes: bool, random: Any, factor: int) -> "ClusterRows":
         """Check y, and draw a sample with every class, of ``factor`` times the usual size."""
         per_block(check_targets, self.y)
         size = factor * min(MAX_ROWS, max(_MIN_ROWS, _MAX_CELLS // self.X.shape[1]))
-        rows = sample_rows(self.weights, size, random)
-        if has_classes and len(rows) == size:
+        n_rows = count_weighted(self.weights)
+        if factor > 1:
+            size = _default_models_size(size, n_rows, self.X.shape[1])
+        rows, is_partial = sample_rows(self.weights, size, random), n_rows > size
+        if has_classes and is_partial:
             rows = np.union1d(rows, _rows_of_rare_classes(self.y, self.weights, rows))
-        return replace(self, sampled=rows)
+        return replace(self, sampled=rows, is_partial=is_partial)
+
+
+def _default_models_size(size: int, n_rows: int, width: int) -> int:
+    """Return the size of a sample that a default model is fitted to, at most ``size``.
+
+    The more rows there are besides, the less that model counts beside the members of all rows.
+    """
+    share = min(max(2 * size / max(n_rows, 1), _MIN_SHARE), 1)
+    return min(int(share * size), max(free_memory() // (_BYTES_PER_CELL * width), _MIN_ROWS))
 
 
 def sample_cluster_rows(
@@ -48,8 +76,8 @@ def sample_cluster_rows(
     ``draw`` returns the rows with a sample. It is called again if shuffled rows are lost.
     """
 
-    def sample(rows: ClusterRows, columns: Iterable[Any]) -> tuple[ClusterRows, list[Any]]:
-        rows = draw(rows)
+    def sample(rows: ClusterRows, columns: list[Any]) -> tuple[ClusterRows, list[Any]]:
+        rows = replace(draw(rows), others=dict(zip(others, columns, strict=True)))
         return rows, [
             None if each is None else take(each, rows.sampled, rows.lengths)
             for each in (rows.X, rows.y, rows.weights, *columns)

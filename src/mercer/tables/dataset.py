@@ -43,6 +43,8 @@ class Dataset:
     dependence: Dependence
     groups: Any = None
     """As the user gave them, for a splitter."""
+    time: Any = None
+    """As the user gave it."""
     all_rows: ClusterRows | None = None
     """All of Dask's rows, encoded as ``encoded`` is."""
     n_left_out: int = 0
@@ -78,6 +80,8 @@ class Dataset:
             ranks=self.ranks[rows],
             dependence=self.dependence.subset(rows),
             groups=None if self.groups is None else take_rows(self.groups, rows),
+            time=None,
+            all_rows=self.all_rows and replace(self.all_rows, is_partial=False),
         )
 
     def places(self, mask: Floats) -> str:

@@ -47,6 +47,12 @@ def outlier_bounds(X: Floats) -> Floats:
     return bounds
 
 
+def furthest(centres: Floats, X: Floats) -> Floats:
+    """Return each column's values that decide its bounds: the furthest from its centre, first."""
+    order = np.argsort(-np.abs(X - centres), axis=0)[: _MAX_OUTLIERS + _TAIL_ROWS + 1]
+    return np.take_along_axis(X, order, axis=0)
+
+
 def is_outlier(bounds: Floats, X: Floats) -> Floats:
     """Return a mask of the cells outside the bounds, in the shape of X."""
     return np.less(X, bounds[0]) | np.greater(X, bounds[1])

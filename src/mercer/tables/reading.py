@@ -20,6 +20,7 @@ from mercer.runtime.pairing import check_pairing
 from mercer.runtime.partitions import lazily
 from mercer.runtime.resources import Resources
 from mercer.tables import cleaning
+from mercer.tables.cluster_levels import with_all_levels
 from mercer.tables.cluster_sample import ClusterRows, sample_cluster_rows
 from mercer.tables.dataset import Dataset
 from mercer.tables.dependence import Dependence
@@ -248,6 +249,7 @@ def read_dataset(
         ranks=random.random_sample(len(y)),
         dependence=Dependence(np.arange(len(y))),
         groups=groups,
+        time=time,
         all_rows=all_rows,
         n_left_out=n_left_out,
         notes=notes,
@@ -258,6 +260,8 @@ def read_dataset(
         left_out = _left_out_columns(estimator, X, config.exposure, notes) if selects else None
         schema = replace(config.schema_of(X, left_out), model_name=model_name)
         notes += schema.notes
+        if all_rows is not None and all_rows.is_partial and config.as_codes:
+            schema = with_all_levels(schema, all_rows)
         dataset = _encoded(raw, schema, cleans_cells)
     if config.clean and not dataset.has_classes and not config.keeps_large_targets:
         dataset = cleaning.without_outlying_targets(dataset)
