@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from mercer.ensemble.additive_members import AdditiveMembers, CrossFitted
+from mercer.ensemble.cluster.fitting import ClusterFit
+from mercer.ensemble.cluster.rows import RowScaling, totals
 from mercer.ensemble.kernel_members import KernelMembers
 from mercer.ensemble.likelihoods import Likelihood
 from mercer.ensemble.members import MemberConfig, default_members
@@ -121,16 +123,17 @@ class Stacking(Formulation):
                 training, dense(training.X[:, [self.exposure]])[:, 0]
             )
         training, positions = distinct_rows(training)
-        scales = likelihood.scales(training)
+        scales, mean_weight = likelihood.scales(training), training.weights.mean()
         training = replace(
-            training,
-            y=training.y / scales[:, None],
-            weights=training.weights / training.weights.mean(),
+            training, y=training.y / scales[:, None], weights=training.weights / mean_weight
         )
         seed = settings.random().randint(2**31)
         folds = _folds(training, positions, given.structure.folds, seed)
         fit = _EnsembleFit(self, training, likelihood, folds, seed)
         model, report = fit.run()
+        if given.structure.partitions is not None:
+            scaling = RowScaling(likelihood, given.classes, self.exposure, scales, mean_weight)
+            model, report = fit.run_on_cluster(model, report, scaling)
         model, scores = likelihood.in_units(model, fit.stack.scores, scales, training)
         stacked = _for_all_duplicates(fit.stacker.rows, scores, positions)
         if self.exposure is not None:
@@ -140,8 +143,8 @@ class Stacking(Formulation):
         is_held_out = np.isin(positions[stacked.rows], fit.stacker.held_out)
         held_out = HeldOutScores(stacked.rows[is_held_out], stacked.scores[is_held_out])
         if model.has_log_link:  # The totals are to be those of the training rows.
-            predicted = given.weights @ model.predict(given.X, given.resources)
-            ratios = (given.y @ given.weights + 1e-300) / (predicted + 1e-300)
+            actual, predicted = totals(model, given) + 1e-300
+            ratios = actual / predicted
             model = replace(model, intercept=model.intercept + np.log(ratios))
         link = Link("softmax", given.classes.is_present) if given.classes else None
         return Fit(
@@ -170,6 +173,7 @@ class _EnsembleFit:
         additive = AdditiveMembers(training, likelihood, folds, columns, config.monotone)
         self._additive, self._offset = additive.members, additive.offset
         self.stopped_early, self._column_gains = additive.stopped_early, additive.column_gains
+        self._columns, self._fold = columns, folds[0]
         if not training.structure.has_given_folds:
             folds = folds[: config.n_folds or self._effort.n_folds]
         training, self._encodings = with_target_encodings(training, folds[0].train, seed)
@@ -292,3 +296,34 @@ class _EnsembleFit:
             self._encodings,
         )
         return model, Report.combined(reports or [NOTHING_TO_SOLVE])
+
+    def run_on_cluster(
+        self, model: Ensemble, report: Report, scaling: RowScaling
+    ) -> tuple[Ensemble, Report]:
+        """Return what ``run`` did, stacked with members of all the rows that these were drawn from.
+
+        ``stacker`` and ``stack`` are then those of the first fold's held-out rows.
+        """
+        config, training, self._kernels.bags = self._config, self._training, []
+        partitions = training.structure.partitions
+        assert partitions is not None
+        if training.monitor.limit_reached:
+            self.stopped_early = True
+            return model, report
+        fit = ClusterFit(
+            partitions,
+            training,
+            self._fold,
+            scaling,
+            model,
+            self._columns,
+            config.monotone,
+            next(iter(self._kernel_configs()), None),
+            config.leaf_size,
+            self._effort.further_learning,
+            self._seed,
+        )
+        scores = self.stack.scores[:, self.stacker.rows.searchsorted(fit.stacker.rows)]
+        model, report, self.stack = fit.run(scores, report, config.min_weight)
+        self.stacker, self.stopped_early = fit.stacker, self.stopped_early or fit.stopped_early
+        return model, report

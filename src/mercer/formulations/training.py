@@ -59,6 +59,20 @@ class ColumnTypes:
 
 
 @dataclass(frozen=True)
+class Partitions:
+    """All the rows on a cluster, of which a training set is a sample."""
+
+    blocks: list[Any]
+    """Delayed arrays of the rows that have weight: X, y with a column for each target or one of
+    classes' codes, the weights, and whether each row is withheld from the first fold's training."""
+    n_rows: int
+    are_independent: bool
+    """Whether only that fold's own held-out rows are withheld, and none that are related."""
+    has_fixed_order: bool
+    """Whether the partitions of a lost worker are rebuilt with their rows in the same order."""
+
+
+@dataclass(frozen=True)
 class Structure:
     """What a table says of its rows and columns beyond their values. Learnt kernels use it."""
 
@@ -73,6 +87,7 @@ class Structure:
     """The folds to validate on. Without any, they are drawn at random."""
     has_given_folds: bool = False
     """Whether the folds are the user's. All then count, and their rows may be related."""
+    partitions: Partitions | None = None
 
     @property
     def leaves_one_out(self) -> bool:

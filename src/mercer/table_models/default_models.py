@@ -22,6 +22,7 @@ from mercer.search.parameter_search import ParameterSearch
 from mercer.search.splitting import given_folds, own_folds
 from mercer.table_models.compaction import Compactable
 from mercer.table_models.table_model import TableModel, TableWarning
+from mercer.tables.cluster_partitions import partitions_of
 from mercer.tables.dataset import Dataset, ValidatedFit
 from mercer.tables.dependence import ValidationScheme
 from mercer.tables.folds import default_folds
@@ -187,9 +188,14 @@ class _DefaultModel(Compactable):
             estimator.set_params(monotonic_cst=_monotone_features(self.monotonic_cst, schema))
         if preprocessor.exposure is not None:
             estimator.set_params(exposure=preprocessor.exposure)
+        partitions = partitions_of(dataset, preprocessor, estimator, folds[0], self._has_splitter)
+        structure = replace(structure, partitions=partitions)
         found = estimator.fit_within(monitor, X, y, dataset.weights, structure, type(self).__name__)
-        if dataset.all_rows is not None and len(y) < (n_rows := sum(dataset.all_rows.lengths)):
-            note = f"The model is of a random sample: {len(y):,} of the {n_rows:,} rows."
+        if partitions is not None and estimator.fitted_.stopped_early:
+            note = (
+                f"Within max_time, the model may be of a random sample alone: {len(y):,} of the "
+                f"{partitions.n_rows:,} rows."
+            )
             found.insert(0, TableWarning(note))
         rows, scores = estimator.fitted_.held_out.rows, estimator.fitted_.held_out.scores
         class_scores = None
