@@ -219,6 +219,15 @@ def test_cells_that_the_notes_quote_are_left_out(tmp_path):
     assert b"quincy" not in (path.read_bytes() + pickle.dumps(small)).lower()
 
 
+def test_a_category_keeps_its_effects_however_many_levels_it_has():
+    random = np.random.default_rng(0)
+    shops, effects = random.permutation(np.arange(60_000) % 15_000), random.normal(size=15_000)
+    X = pd.DataFrame({"shop": [f"s{each}" for each in shops]})
+    model = quick(MercerRegressor(), 0).fit(X, effects[shops] + random.normal(0, 0.5, len(X)))
+    assert mean_squared_error(effects[shops], model.predict(X)) < 0.1
+    assert mean_squared_error(effects[shops], model.compact().predict(X)) < 0.1
+
+
 def test_combinations_of_levels_that_few_rows_have_are_dropped(whole):
     rows = np.array([[0.0, 0]] * 3 + [[1, 0]] * 2 + [[1, 1]])
     binnings = Binning(0, np.array([0.5])), Binning(1, np.array([0.5]))

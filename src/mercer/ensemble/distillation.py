@@ -23,6 +23,8 @@ _MIN_ROWS_OF_KEY = 3
 """A table lists a combination of levels only if so many training rows have it."""
 _MAX_TABLE_VALUES, _TABLE_OVERHEAD = 26_000, 60
 """The most numbers in all tables and their bins' edges, and a table's further cost in a file."""
+_MAX_LEVELS_COST = _MAX_TABLE_VALUES // 8
+"""The most that a category's own table counts for. The file lists all its levels in any case."""
 _MAX_SEGMENTS = 2000
 _MIN_CENTRES, _MAX_CENTRES = 32, 384
 _ROUND_STEPS = (1000, 6000)
@@ -37,9 +39,13 @@ _TEMPERATURE = 2.0
 _N_TEST_ROWS, _N_SAMPLED_ROWS, _N_TREND_ROWS = 8000, 2000, 200
 
 
-def _size(table: LookupTable) -> int:
-    """Return the room that a table takes in a file, in numbers."""
-    return table.values.size + (0 if table.keys is None else table.keys.size) + _TABLE_OVERHEAD
+def _size(model: AdditiveModel, table: LookupTable, new: Collection[int] = ()) -> int:
+    """Return the room that a table and its ``new`` binnings count for in a file, in numbers."""
+    size = table.values.size + (0 if table.keys is None else table.keys.size) + _TABLE_OVERHEAD
+    size += sum(model.binnings[index].n_bins for index in new)
+    # Only a category has so many bins.
+    has_many_levels = model.binnings[table.binnings[0]].n_bins > _MAX_LEVELS_COST / 2
+    return min(size, _MAX_LEVELS_COST) if len(table.binnings) == 1 and has_many_levels else size
 
 
 def _with_common_keys(model: AdditiveModel, table: LookupTable, X: Floats) -> LookupTable:
@@ -71,7 +77,7 @@ def _rated_tables(
             part = model.with_tables([table]).scores(X)
             without = scores - part + part.mean(axis=1, keepdims=True)
             changes = member.features(scores)[0] - member.features(without)[0]
-            rated.append((coef**2 @ changes.var(axis=1) / _size(table), table))
+            rated.append((coef**2 @ changes.var(axis=1) / _size(model, table), table))
     return rated
 
 
@@ -93,7 +99,7 @@ def _additive_part(teacher: Ensemble, X: Floats) -> Ensemble:
     room = _MAX_TABLE_VALUES
     for _, position, table in sorted(candidates, key=lambda each: -each[0]):
         new = set(table.binnings).difference(*(each.binnings for each in kept[position]))
-        size = _size(table) + sum(members[position].model.binnings[k].n_bins for k in new)
+        size = _size(members[position].model, table, new)
         if size <= room:
             kept[position].append(table)
             room -= size
