@@ -232,14 +232,18 @@ def test_an_interrupt_leaves_no_task_to_run(in_shuffle, client, cluster, monkeyp
     assert caught.traceback  # As at a prompt, the fit's frames are still alive.
 
 
-def test_a_time_limit_that_ends_a_pass_leaves_a_model_and_a_note(monkeypatch):
-    def until_the_shuffle(tasks, seconds):
-        if len(tasks) > 1:
+@pytest.mark.parametrize("ends_in_shuffle", [False, True])
+def test_a_time_limit_that_ends_a_pass_leaves_a_model_and_a_note(monkeypatch, ends_in_shuffle):
+    def until_the_limit(tasks, seconds):
+        # Only the fit's own passes have a limit, and a sum is one task.
+        is_late = len(tasks) > 1 if ends_in_shuffle else seconds < 1000
+        if is_late:
             monkeypatch.setattr(Monitor, "seconds", 1e6)
-        return plain(tasks, 0 if len(tasks) > 1 else seconds)
+        return plain(tasks, 0 if is_late else seconds)
 
     (X, y), plain = shops(), passes._results
-    monkeypatch.setattr(passes, "_results", until_the_shuffle)
+    monkeypatch.setattr(passes, "_results", until_the_limit)
     model = fitted(MercerRegressor(max_time=1000), X, y)
-    assert "1,333 of the 6,000 rows" in model.notes_[0]
-    assert model.score(X, y) > 0.65
+    assert "max_time" in model.notes_[0]
+    assert ("1,333 of the 6,000 rows" in model.notes_[0]) != ends_in_shuffle
+    assert model.score(X, y) > (0.65 if ends_in_shuffle else 0.4)

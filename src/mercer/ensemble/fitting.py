@@ -148,7 +148,13 @@ class Stacking(Formulation):
             model = replace(model, intercept=model.intercept + np.log(ratios))
         link = Link("softmax", given.classes.is_present) if given.classes else None
         return Fit(
-            model, report, link, held_out=held_out, stacked=stacked, stopped_early=fit.stopped_early
+            model,
+            report,
+            link,
+            held_out=held_out,
+            stacked=stacked,
+            stopped_early=fit.stopped_early,
+            is_of_sample=fit.is_of_sample,
         )
 
 
@@ -173,7 +179,7 @@ class _EnsembleFit:
         additive = AdditiveMembers(training, likelihood, folds, columns, config.monotone)
         self._additive, self._offset = additive.members, additive.offset
         self.stopped_early, self._column_gains = additive.stopped_early, additive.column_gains
-        self._columns, self._fold = columns, folds[0]
+        self._columns, self._fold, self.is_of_sample = columns, folds[0], False
         if not training.structure.has_given_folds:
             folds = folds[: config.n_folds or self._effort.n_folds]
         training, self._encodings = with_target_encodings(training, folds[0].train, seed)
@@ -308,7 +314,7 @@ class _EnsembleFit:
         partitions = training.structure.partitions
         assert partitions is not None
         if training.monitor.limit_reached:
-            self.stopped_early = True
+            self.stopped_early = self.is_of_sample = True
             return model, report
         fit = ClusterFit(
             partitions,
@@ -326,4 +332,5 @@ class _EnsembleFit:
         scores = self.stack.scores[:, self.stacker.rows.searchsorted(fit.stacker.rows)]
         model, report, self.stack = fit.run(scores, report, config.min_weight)
         self.stacker, self.stopped_early = fit.stacker, self.stopped_early or fit.stopped_early
+        self.is_of_sample = fit.is_of_sample
         return model, report

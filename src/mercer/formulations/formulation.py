@@ -101,11 +101,13 @@ class Fit:
     choice: AlphaChoice | None = None
     """The alpha of an estimator that chooses its own."""
     held_out: HeldOutScores | None = None
-    """The scores of a fit that validates itself. Files do not hold it, nor ``stopped_early``."""
+    """The scores of a fit that validates itself. Files do not hold it, nor the next three."""
     stacked: HeldOutScores | None = None
     """``held_out``, and any rows that taught an ensemble's kernels but were left out of a solve."""
     stopped_early: bool = False
     """Whether ``max_time`` shortened the learning of a kernel."""
+    is_of_sample: bool = False
+    """Whether ``max_time`` ran out before an ensemble had learnt from all of a cluster's rows."""
 
     feature_names: Array | None = None
     """The names of the training columns, if they had any."""

@@ -191,10 +191,11 @@ class _DefaultModel(Compactable):
         partitions = partitions_of(dataset, preprocessor, estimator, folds[0], self._has_splitter)
         structure = replace(structure, partitions=partitions)
         found = estimator.fit_within(monitor, X, y, dataset.weights, structure, type(self).__name__)
-        if partitions is not None and estimator.fitted_.stopped_early:
+        if partitions is not None and estimator.fitted_.is_of_sample:
             note = (
-                f"Within max_time, the model may be of a random sample alone: {len(y):,} of the "
-                f"{partitions.n_rows:,} rows."
+                "max_time ran out before the model had learnt from all the rows, so it rests on a "
+                f"random sample: {len(y):,} of the {partitions.n_rows:,} rows. Raise max_time to "
+                "use them all."
             )
             found.insert(0, TableWarning(note))
         rows, scores = estimator.fitted_.held_out.rows, estimator.fitted_.held_out.scores

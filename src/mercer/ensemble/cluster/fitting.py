@@ -93,6 +93,8 @@ class ClusterFit:
     further_learning: float
     seed: int
     stopped_early: bool = False
+    is_of_sample: bool = False
+    """Whether the time ran out before even the additive member was fitted to all rows."""
 
     def __post_init__(self) -> None:
         self._likelihood, self._monitor = self.scaling.likelihood, self.training.monitor
@@ -228,6 +230,7 @@ class ClusterFit:
 
     def _run(self, sampled: _Part, min_weight: float) -> tuple[Ensemble, Report, Stack]:
         validated, final = self._additive_members()
+        self.is_of_sample = bool(self._monitor.limit_reached)
         parts = {"sample": sampled, "additive": self._part(self._as_ensemble(validated[0]))}
         solver = None
         with suppress(TimeoutError):

@@ -57,7 +57,12 @@ def _estimator(name: str, cls: type | None = None) -> EstimatorRecord:
 
 
 RECORDS: list[Record] = [
-    ValueRecord("Fit", Fit, left_out=("held_out", "stacked", "stopped_early"), check=_check_fit),
+    ValueRecord(
+        "Fit",
+        Fit,
+        left_out=("held_out", "stacked", "stopped_early", "is_of_sample"),
+        check=_check_fit,
+    ),
     ValueRecord("AlphaChoice", AlphaChoice, check=_check_choice),
     *map(_estimator, _IN_FORMAT_1),
     *map(_estimator, ("KernelQuantileRegressor", "KernelRidgeCV", "RidgeCV")),
