@@ -130,6 +130,15 @@ def test_an_export_takes_the_number_and_the_rest_as_two_inputs(tmp_path):
     assert_allclose(predictions, model.predict(X))
 
 
+@pytest.mark.parametrize("model", [Tuned(Ridge(), {"alpha": [1e-3]}), MercerRegressor()])
+def test_a_rare_word_in_place_of_a_number_is_not_imputed(model):
+    numbers = np.random.default_rng(0).uniform(0, 10, 500).round(2)
+    X, y = column([*map(str, numbers), *["V54"] * 4]), np.append(numbers, [12] * 4)
+    with pytest.warns(TableWarning, match="among its numbers"):
+        model.fit(X, y)
+    assert model.predict(X[-1:]) == pytest.approx(12, abs=2)
+
+
 def test_the_default_model_tells_two_units_apart():
     random = np.random.default_rng(0)
     numbers, is_imperial = random.uniform(10, 50, 400).round(1), random.random(400) < 0.3

@@ -19,6 +19,7 @@ from mercer.runtime.arrays import Floats, Indices, Rows, dense, spans
 from mercer.tables.schema.category_column import CategoryColumn
 from mercer.tables.schema.cells import NO_VALUE, Cells, folded
 from mercer.tables.schema.columns import UnusedColumn
+from mercer.tables.schema.scalar_column import ScalarColumn
 from mercer.tables.schema.schema import Schema
 from mercer.tables.schema.text_column import TextColumn
 from mercer.tables.schema.vector_column import VectorColumn
@@ -94,6 +95,15 @@ class Marginal:
         return replace(self, ranks=ranks, quantiles=cells[order[places]])
 
 
+def _has_words_for_numbers(column: Any, X: Rows, features: list[int]) -> bool:
+    """Say whether a column has a category in place of its number in some of the rows X."""
+    if not isinstance(column, ScalarColumn) or not column.rest or not column.rest.width:
+        return False
+    lacks_number = np.isnan(dense(X[:, features[:1]])[:, 0])
+    rests = dense(X[lacks_number][:, features[-column.rest.width :]])
+    return bool((rests >= (0 if column.rest.is_coded else 1)).any())
+
+
 def _marginals(schema: Schema, X: Rows, fixed: Collection[int | None]) -> Iterator[Marginal]:
     """Yield the unfitted marginal of each column, or of each feature of a text or a vector."""
 
@@ -115,7 +125,8 @@ def _marginals(schema: Schema, X: Rows, fixed: Collection[int | None]) -> Iterat
             others = own[column.levels.width :]
             for each in *levels(own[0], column.levels), *map(numbers, others):
                 yield replace(each, length=others[0])
-        elif isinstance(column, VectorColumn) and column.is_ragged:
+        elif getattr(column, "is_ragged", False) or _has_words_for_numbers(column, X, own):
+            # A short vector, or a word in place of a number, lacks a number but is no blank.
             yield replace(numbers(own[0]), is_imputed=False)
         else:
             # A missing indicator goes with the number before it, so that a draw clears it.
