@@ -35,7 +35,7 @@ from benchmarks.speed import (
     sweep,
 )
 from benchmarks.speed.suites import SUITES
-from benchmarks.system import cluster, commands, products, serving, startup
+from benchmarks.system import cluster, cluster_default, commands, products, serving, startup
 
 TABLES = {
     "speed": {
@@ -53,6 +53,7 @@ TABLES = {
     "system": {
         "commands": commands.table,
         "cluster": cluster.table,
+        "cluster_default": cluster_default.table,
         "products": products.table,
         "startup": startup.table,
         "serving": serving.table,

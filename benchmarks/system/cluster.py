@@ -23,7 +23,7 @@ MODELS = {
 }
 
 
-def _cluster(n_workers, **options):
+def loopback_cluster(n_workers, **options):
     here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     return LocalCluster(n_workers=n_workers, threads_per_worker=1, **here, **options)
 
@@ -47,7 +47,7 @@ def _timed_fit(name, n_workers, pipe):
         clone(model).fit(X[:4000], y[:4000])
         pipe.send((model.fit(X, y).report_, model.predict(X[:1000]), []))
         return
-    with _cluster(n_workers) as cluster, Client(cluster) as client:
+    with loopback_cluster(n_workers) as cluster, Client(cluster) as client:
         rows = [client.scatter(np.split(each, ROWS // PARTITION_ROWS)) for each in (X, y)]
         X_all, y_all = (
             da.concatenate(
@@ -68,7 +68,7 @@ def _write_part(folder, part):
 
 
 def _scheduler(pipe):
-    with _cluster(2, memory_limit=f"{WORKER_MB}MB") as cluster:
+    with loopback_cluster(2, memory_limit=f"{WORKER_MB}MB") as cluster:
         pipe.send(cluster.scheduler_address)
         pipe.recv()
 
