@@ -29,7 +29,7 @@ KNOWN_FIELDS = {
     "Columns": "columns",
     "Fit": "model report feature_names is_imported has_flat_target has_sparse_coef classes "
     "class_weights link pair_rounds support_sizes choice posterior evidence held_out stacked "
-    "stopped_early",
+    "stopped_early is_of_sample",
     "Intervals": "errors weights is_symmetric noise far_scale far_power bounds shape is_count",
     "KernelModel": "coef intercept kernel vectors support n_training_rows class_sizes normal",
     "KnownCategories": "columns owners lows slopes",
