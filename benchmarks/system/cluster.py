@@ -23,7 +23,7 @@ MODELS = {
 }
 
 
-def loopback_cluster(n_workers, **options):
+def _cluster(n_workers, **options):
     here = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     return LocalCluster(n_workers=n_workers, threads_per_worker=1, **here, **options)
 
@@ -47,7 +47,7 @@ def _timed_fit(name, n_workers, pipe):
         clone(model).fit(X[:4000], y[:4000])
         pipe.send((model.fit(X, y).report_, model.predict(X[:1000]), []))
         return
-    with loopback_cluster(n_workers) as cluster, Client(cluster) as client:
+    with _cluster(n_workers) as cluster, Client(cluster) as client:
         rows = [client.scatter(np.split(each, ROWS // PARTITION_ROWS)) for each in (X, y)]
         X_all, y_all = (
             da.concatenate(
@@ -67,8 +67,9 @@ def _write_part(folder, part):
     frame.to_parquet(f"{folder}/{part}.parquet", compression=None, use_dictionary=False)
 
 
-def _scheduler(pipe):
-    with loopback_cluster(2, memory_limit=f"{WORKER_MB}MB") as cluster:
+def serve_cluster(worker_mb, pipe):
+    """Send the address of a cluster of two workers, and keep it until the pipe closes."""
+    with _cluster(2, memory_limit=f"{worker_mb}MB") as cluster:
         pipe.send(cluster.scheduler_address)
         pipe.recv()
 
@@ -91,7 +92,7 @@ def _spilling_fit(address, folder, model, pipe):
 def _larger_than_memory():
     yield f"\nTwo workers with {WORKER_MB} MB each, on Parquet files:\n"
     yield "|model|rows|data MB|seconds|converged|client's peak MB|\n|-|-|-|-|-|-|"
-    with tempfile.TemporaryDirectory() as folder, isolated(_scheduler) as scheduler:
+    with tempfile.TemporaryDirectory() as folder, isolated(serve_cluster, WORKER_MB) as scheduler:
         address, written = scheduler.recv(), 0
         for n_parts in (10, 50):
             for part in range(written, n_parts):

@@ -1,6 +1,5 @@
 """Measures the default model on a Dask cluster, from Parquet files of generated rows."""
 
-import resource
 import tempfile
 import time
 from collections import Counter
@@ -10,8 +9,9 @@ import numpy as np
 import pandas as pd
 from distributed import Client
 
+from benchmarks.measure import peak_bytes
 from benchmarks.processes import isolated, logging_failure
-from benchmarks.system.cluster import loopback_cluster
+from benchmarks.system.cluster import serve_cluster
 from mercer import MercerRegressor
 from mercer.ensemble.cluster.fitting import ClusterFit
 
@@ -36,10 +36,6 @@ def generated(part):
     return frame.assign(y=y)
 
 
-def _peak_mb():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
 def _timed_steps():
     """Patch ``ClusterFit``, and return a counter that gets the seconds of its steps."""
     seconds = Counter()
@@ -61,7 +57,7 @@ def _timed_steps():
 def _measured_fit(frame):
     steps, started = _timed_steps(), time.perf_counter()
     model = MercerRegressor().fit(frame.drop(columns="y"), frame["y"])
-    seconds, peak = time.perf_counter() - started, _peak_mb()
+    seconds, peak = time.perf_counter() - started, peak_bytes() / 2**20
     test = generated(10**6)
     errors = model.predict(test.drop(columns="y")) - test["y"]
     scores = f"{np.sqrt(np.mean(errors**2)):.4f}|{1 - np.mean(errors**2) / test['y'].var():.3f}"
@@ -77,16 +73,10 @@ def _local_fit(files, pipe):
 def _cluster_fit(address, files, pipe):
     with Client(address) as client:
         workers = set(client.nthreads())
-        cells, peaks = _measured_fit(dd.read_parquet(files)), client.run(_peak_mb)
+        cells, peaks = _measured_fit(dd.read_parquet(files)), client.run(peak_bytes)
         if set(peaks) != workers:
             raise RuntimeError("A worker was restarted.")
-    pipe.send(f"{cells}|{max(peaks.values()):,.0f}")
-
-
-def _scheduler(pipe):
-    with loopback_cluster(2, memory_limit=f"{WORKER_MB}MB") as cluster:
-        pipe.send(cluster.scheduler_address)
-        pipe.recv()
+    pipe.send(f"{cells}|{max(peaks.values()) / 2**20:,.0f}")
 
 
 def table(folder, only):
@@ -108,7 +98,7 @@ def table(folder, only):
                         cells = pipe.recv()
                 else:
                     with (
-                        isolated(_scheduler) as scheduler,
+                        isolated(serve_cluster, WORKER_MB) as scheduler,
                         isolated(_cluster_fit, scheduler.recv(), files[:n_parts]) as pipe,
                     ):
                         cells = pipe.recv()
