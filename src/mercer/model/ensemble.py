@@ -184,6 +184,10 @@ class AdditiveMember:
         """Return what is stacked."""
         return [self.inverse_link.features(scores)[0] + self.inverse_link.strengths]
 
+    def feature_at(self, X: Floats) -> Floats:
+        """Return the one feature of some rows, of shape (n_scores, n_rows), on this thread."""
+        return self.features(self.model.scores(X))[0]
+
     def column_variances(self, X: Floats) -> Floats:
         """Return the variance of each column's tables, of shape (n_features,)."""
         return self.model.column_variances(X)

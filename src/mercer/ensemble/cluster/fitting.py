@@ -153,7 +153,7 @@ class ClusterFit:
         offset: AdditiveMember,
     ) -> CentresSolver:
         """Learn a kernel of what an offset leaves. ``scores`` are the additive member's."""
-        training = replace(train, offsets=offset.features(offset.model.scores(train.X))[0])
+        training = replace(train, offsets=offset.feature_at(train.X))
         response: Response = Softmax() if self.scaling.classes else config.response
         response = Direct() if isinstance(response, Direct) else response
         working = response.working_set(training, self._likelihood, scores)
@@ -187,7 +187,7 @@ class ClusterFit:
         result is None if neither improves on the additive member there.
         """
         train, held_out = self.training.subset(self.fold.train), self._held_out
-        scores = offsets[0].features(offsets[0].model.scores(train.X))[0]
+        scores = offsets[0].feature_at(train.X)
         seconds = seconds_for_each(len(offsets), train.resources.n_threads, self._monitor) / 2
         solvers = train.resources.map(
             partial(self._solver, config, train, scores, seconds), offsets
@@ -204,7 +204,7 @@ class ClusterFit:
             for own, new in pilots:
                 if self._monitor.limit_reached:
                     raise TimeoutError
-                scores = solver.offsets(new.X)
+                scores = solver.offset.feature_at(new.X)
                 if has_kernel:
                     scores = solver.scores(solver.solve(own.X, own.targets, own.weights), new.X)
                 total += new.weights @ self._likelihood.loss(scores, new.y)

@@ -69,10 +69,6 @@ class CentresSolver:
     inverse_link: InverseLink
     n_centres: int
 
-    def offsets(self, X: Floats) -> Floats:
-        """Return the part of the scores that is given, of shape (n_scores, n_rows)."""
-        return self.offset.features(self.offset.model.scores(X))[0]
-
     def _hessian(self, features: Floats, scores: Floats, y: Floats, weights: Floats) -> Floats:
         """Return the loss's Hessian, with the mean curvature of the scores, which then share it."""
         curvatures = self.scaling.likelihood.derivatives(scores, y)[1].mean(axis=0)
@@ -119,7 +115,7 @@ class CentresSolver:
         chunks = np.array_split(order, math.ceil(len(X) * size / _CHUNK_ENTRIES))
         for rows in chunks:
             features, targets = _features(basis, X[rows], size), self.scaling.targets(y[rows])
-            scores = self.offsets(X[rows]) + coef @ features.T
+            scores = self.offset.feature_at(X[rows]) + coef @ features.T
             H = prior + self._hessian(features, scores, targets, weights[rows])
             jitter = _JITTER * H.trace() * np.eye(size)
             H, prior = H + jitter, prior + jitter
@@ -146,7 +142,10 @@ class CentresSolver:
     def scores(self, leaf: SolvedLeaf, X: Floats) -> Floats:
         """Return one leaf's scores with the offset's, of shape (n_scores, n_rows)."""
         centres, coef, _ = leaf
-        return self.offsets(X) + coef @ _features(self.kernel.basis(centres), X, len(centres)).T
+        return (
+            self.offset.feature_at(X)
+            + coef @ _features(self.kernel.basis(centres), X, len(centres)).T
+        )
 
 
 def _in_overlapping_leaves(tree: SplitTree, X: Floats, copies: float) -> tuple[Indices, Indices]:

@@ -47,7 +47,7 @@ def _block_totals(model: Ensemble, resources: Resources, block: Block) -> Floats
 
 
 def totals(model: Ensemble, training: TrainingSet) -> Floats:
-    """Return the targets' totals over their predictions', of shape (2, n_targets).
+    """Return the totals of the targets and of their predictions, of shape (2, n_targets).
 
     They are of all the rows on a cluster, if the training set is a sample and time allows.
     """
