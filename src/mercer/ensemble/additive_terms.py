@@ -9,7 +9,7 @@ import numpy as np
 from mercer.formulations.training import TrainingSet
 from mercer.kernel_learning.segments import knots_among
 from mercer.model.additive import Binning, combined_keys
-from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.arrays import Floats, Indices, midpoints
 
 _N_BINS, _N_SMOOTH_COSINES, _N_ROUGH_COSINES = 200, 8, 48
 _N_BINS_IN_PAIRS, _N_COSINES_IN_PAIRS = 24, 8
@@ -46,7 +46,7 @@ class BinnedTerm:
 def _cosines(n_bins: int, count: int, decay: int) -> Floats:
     """Return cosines of the bin's place, of shape (n_bins, count), with amplitudes 1 / k^decay."""
     orders = np.arange(1, min(count + 1, n_bins))
-    places = (np.arange(n_bins) + 0.5) / n_bins
+    places = midpoints(n_bins)
     return np.cos(np.pi * np.outer(places, orders)) / orders**decay
 
 

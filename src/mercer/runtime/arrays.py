@@ -77,3 +77,8 @@ def scatter(values: Floats, columns: Indices, width: int) -> Floats:
     spread = np.zeros((len(values), width))
     spread[:, columns] = values
     return spread
+
+
+def midpoints(count: int) -> Floats:
+    """Return the centres of so many equal parts of the interval from 0 to 1."""
+    return (np.arange(count) + 0.5) / count

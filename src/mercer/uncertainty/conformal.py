@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from mercer.ensemble.log_transform import ends_and_bounds
-from mercer.runtime.arrays import Floats, Indices
+from mercer.runtime.arrays import Floats, Indices, midpoints
 from mercer.runtime.resources import Resources
 from mercer.uncertainty.kernel_noise import KernelNoise
 from mercer.uncertainty.neighbours import Novelty
@@ -54,10 +54,6 @@ def quantile_table(ascending: Floats, weightings: Floats, size: int) -> tuple[Fl
         return ascending, weightings
     edges = np.linspace(0, len(ascending), size + 1).astype(np.int64)
     return ascending[edges[1:] - 1], np.add.reduceat(weightings, edges[:-1], axis=1)
-
-
-def _even_levels(count: int) -> Floats:
-    return (np.arange(count) + 0.5) / count
 
 
 def drift(errors: Floats, periods: Indices) -> float:
@@ -155,7 +151,7 @@ class Intervals:
         """
         plain = self.without_rows()
         errors, random = plain.errors, np.random.default_rng(0)
-        drawn = random.permutation(np.quantile(errors, _even_levels(len(predictions))))
+        drawn = random.permutation(np.quantile(errors, midpoints(len(predictions))))
         if self.shape is not None:
             drawn = self.shape.errors(predictions, drawn[:, None])[:, 0]
         if isinstance(self.noise, NoiseScale) and self.noise.variance is not None:
@@ -163,7 +159,7 @@ class Intervals:
         drawn += deviations / plain.scales(novelty, predictions, resources)
         if self.shape is not None:
             drawn = self.shape.standardised(predictions, drawn)
-        levels = _even_levels(len(errors))
+        levels = midpoints(len(errors))
         ends = np.quantile(drawn, levels)
         wider = np.where(levels < 0.5, np.minimum(errors, ends), np.maximum(errors, ends))
         growth = np.abs(wider).mean() / np.abs(errors).mean() if errors.any() else 1.0

@@ -10,7 +10,7 @@ from mercer.ensemble.additive_terms import BinnedTerms
 from mercer.ensemble.likelihoods import Tweedie
 from mercer.formulations.training import ColumnTypes, Structure, TrainingSet
 from mercer.model.additive import AdditiveModel
-from mercer.runtime.arrays import Floats, Indices, Rows, dense
+from mercer.runtime.arrays import Floats, Indices, Rows, dense, midpoints
 from mercer.runtime.resources import Resources
 from mercer.uncertainty.neighbours import Novelty
 from mercer.uncertainty.variance import KernelVariance
@@ -131,9 +131,7 @@ class NoiseShape:
     def fit(cls, predictions: Floats, errors: Floats, is_zero: Floats) -> "NoiseShape | None":
         """Fit local quantiles of the errors. Return None if there is nothing to follow."""
         count = int(np.clip(len(errors) // _ROWS_PER_KNOT, 1, _MAX_KNOTS))
-        knots = np.unique(
-            np.quantile(predictions, (np.arange(count) + 0.5) / count, method="inverted_cdf")
-        )
+        knots = np.unique(np.quantile(predictions, midpoints(count), method="inverted_cdf"))
         hats = np.array([np.interp(predictions, knots, unit) for unit in np.eye(len(knots))])
         low, middle, high = np.transpose(
             [np.quantile(errors, _ANCHORS, weights=hat, method="inverted_cdf") for hat in hats]
