@@ -88,7 +88,8 @@ def _targets_vary(features: Indices, firsts: Indices, targets: Floats) -> bool:
     sizes, counts = np.unique(np.bincount(features), return_counts=True)
     chances = 1 - (shares ** sizes[:, None]).sum(axis=1)
     n_varied = np.count_nonzero(np.bincount(features[firsts]) > 1)
-    return bool(n_varied >= max(_MIN_DRAWS, counts @ (chances * (sizes > 1)) / 2))
+    n_expected = float(counts @ (chances * (sizes > 1)))
+    return bool(n_varied >= max(_MIN_DRAWS, n_expected / 2))
 
 
 def find_duplicates(X: Rows, targets: Floats) -> Indices:

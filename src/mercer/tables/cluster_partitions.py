@@ -113,7 +113,7 @@ def partitions_of(
         dataset.labels if dataset.has_classes else None,
         dataset.positions[held_out],
         _hashes(preprocessor.for_training(dataset.encoded[held_out]), y[held_out]),
-        has_duplicates=dependence.duplicates.max() + 1 < len(y),
+        has_duplicates=int(dependence.duplicates.max()) + 1 < len(y),
         groups=None if dataset.groups is None else pd.unique(dataset.groups[held_out].ravel()),
         period=period,
         untrained=untrained,

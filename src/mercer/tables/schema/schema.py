@@ -42,8 +42,9 @@ def _objects(frame: Any) -> Any:
     """Return a frame's cells, with None for the missing ones."""
     import pandas as pd
 
-    cells = frame.to_numpy(object)
-    return np.where(pd.isna(cells), None, cells)
+    cells = frame.to_numpy(object, copy=True)
+    cells[pd.isna(cells)] = None
+    return cells
 
 
 def _check_distinct(names: list[Hashable], used: Iterable[Hashable]) -> None:
