@@ -32,6 +32,17 @@ def test_regression(n_rows, ratio):
     assert ours < ratio * theirs
 
 
+def test_many_rows_with_sharp_effects_and_a_smooth_interaction():
+    random = np.random.default_rng(0)
+    X = random.integers(60, size=(31_000 + N_NEW, 6))
+    steps = random.normal(size=(6, 60))[np.arange(6), X].sum(axis=1)
+    y = steps + 2 * np.sin(X[:, :3].sum(axis=1) / 10) + random.normal(0, 0.2, len(X))
+    model = MercerRegressor().fit(X[N_NEW:], y[N_NEW:])
+    predictions = model.predict(X[:N_NEW])
+    assert root_mean_squared_error(y[:N_NEW], predictions) < 0.25
+    assert model.validation_score_ == pytest.approx(model.score(X[:N_NEW], y[:N_NEW]), abs=0.003)
+
+
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize(("n_rows", "ratio"), [(600, 0.7), (6000, 0.92)])
 def test_classification(n_classes, n_rows, ratio):

@@ -1,15 +1,15 @@
 """Fits the ensemble: additive models of all rows, then learnt kernels, then their weights."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import compress
 
 import numpy as np
 
 from mercer.ensemble.additive_members import AdditiveMembers, CrossFitted
 from mercer.ensemble.cluster.fitting import ClusterFit
 from mercer.ensemble.cluster.rows import RowScaling, totals
-from mercer.ensemble.kernel_members import KernelMembers
+from mercer.ensemble.kernel_members import MANY_ROWS, KernelMembers
 from mercer.ensemble.likelihoods import Likelihood
 from mercer.ensemble.members import MemberConfig, default_members
 from mercer.ensemble.responses import Indicators, Softmax
@@ -22,7 +22,7 @@ from mercer.kernel_learning.segments import Segments
 from mercer.kernel_learning.training_set import distinct_rows, time_features
 from mercer.model.ensemble import AdditiveMember, Ensemble, Member
 from mercer.model.link import Link
-from mercer.runtime.arrays import Floats, Indices, dense
+from mercer.runtime.arrays import Array, Floats, Indices, dense
 from mercer.runtime.memory import check_room
 from mercer.solvers.folds import stratified_folds
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report
@@ -52,6 +52,8 @@ class Effort:
     further_learning: float
     """Kernels that help go on learning, for this many times their first steps."""
     leaf_size: int
+    fits_residuals: bool
+    """Whether a kernel may build on the additive member. That helps only with many leaves."""
 
     @classmethod
     def for_rows(cls, n_rows: int) -> "Effort":
@@ -60,7 +62,8 @@ class Effort:
             n_members=4 if n_rows <= _FEWEST_ROWS else 3,
             n_folds=5 if n_rows <= _FEWEST_ROWS else 3 if n_rows <= FEW_ROWS else 1,
             further_learning=min(np.log2(n_rows / _USUAL_ROWS), _MAX_EFFORT),
-            leaf_size=3200 if n_rows <= 30_000 else 2200,
+            leaf_size=3200 if n_rows <= MANY_ROWS else 2200,
+            fits_residuals=n_rows > MANY_ROWS,
         )
 
 
@@ -189,6 +192,8 @@ class _EnsembleFit:
         self.stack = self._stacked()
 
     def _kernel_configs(self) -> list[MemberConfig]:
+        # What the additive member has learnt of groups and periods says little of new ones.
+        may_fit_residuals = self._effort.fits_residuals and self._training.structure.leaves_one_out
         configs = []
         for config in (self._config.members or default_members)(self._likelihood):
             ignored = [*self._exposure, *self._config.monotone]
@@ -198,7 +203,8 @@ class _EnsembleFit:
                 config.response, Softmax
             ):
                 config = replace(config, response=Indicators())
-            configs.append(replace(config, kernel=kernel))
+            fits_residuals = config.fits_residuals and may_fit_residuals
+            configs.append(replace(config, kernel=kernel, fits_residuals=fits_residuals))
         return configs[: self._effort.n_members]
 
     @property
@@ -217,11 +223,16 @@ class _EnsembleFit:
     def _loss_alone(self, features: list[Floats]) -> float:
         return self.stacker.fit([features], np.ones(1)).loss
 
-    def _keep(self, is_kept: Iterable[Any]) -> None:
-        """Keep some of the additive and then the kernel members, and stack those."""
-        flags = iter(is_kept)
-        self._additive = [fit for fit in self._additive if next(flags)]
-        self._kernels.bags = [bag for bag in self._kernels.bags if next(flags)]
+    def _keep(self, is_kept: Array) -> None:
+        """Keep some of the additive and then the kernel members, and stack those.
+
+        The first additive member stays while a kernel member fits its residuals.
+        """
+        n_additive = len(self._additive)
+        self._kernels.bags = list(compress(self._kernels.bags, is_kept[n_additive:]))
+        if any(bag.config.fits_residuals for bag in self._kernels.bags):
+            is_kept[0] = True
+        self._additive = list(compress(self._additive, is_kept[:n_additive]))
         self.stack = self._stacked()
 
     def _select_members(self) -> None:
@@ -287,7 +298,8 @@ class _EnsembleFit:
             members += models
             columns += [coef / len(models)] * len(models)
             if bag.config.response.adds_to_offset:
-                columns[0] = columns[0] + coef
+                base = 1 if bag.config.fits_residuals else 0
+                columns[base] = columns[base] + coef
         if first is not None:
             space = first.learner.kernel.space()
         else:

@@ -20,7 +20,7 @@ from mercer.solvers.report import Report
 
 Result = TypeVar("Result")
 
-_MANY_ROWS = 30_000
+MANY_ROWS = 30_000
 _MAX_UNSCREENED_COLUMNS, _MIN_SCREENED_COLUMNS = 250, 16
 _SOLVING_SHARE = 0.5
 """Of the time that is left under a limit."""
@@ -33,6 +33,8 @@ class Bag:
 
     config: MemberConfig
     learners: list[BaseLearner]
+    offsets: Floats
+    """The scores that it adds to, of shape (n_scores, n_rows)."""
     features: list[Floats] = field(default_factory=list)
     """Out of fold and with any offset, each of shape (n_scores, n_stacked_rows)."""
     bias: Floats = field(default_factory=lambda: np.zeros(1))
@@ -72,7 +74,7 @@ class KernelMembers:
         # Those that would leave threads idle come last, and each then has all the threads. So do
         # members of many leaves, which also bounds the memory.
         n_together = len(learners) - len(learners) % self._resources.n_threads
-        if self._training.n_rows > _MANY_ROWS:
+        if self._training.n_rows > MANY_ROWS:
             n_together = 0
         together = self._resources.map(work, learners[:n_together])
         results = iter([*together, *map(work, learners[n_together:])])
@@ -111,14 +113,16 @@ class KernelMembers:
     ) -> None:
         """Make the members' ``bags``, from the additive member's scores and each fold's gains."""
         for config in configs:
-            working = config.response.working_set(self._training, self._likelihood, scores)
+            offsets = scores if config.fits_residuals else self._training.offsets
+            training = replace(self._training, offsets=offsets)
+            working = config.response.working_set(training, self._likelihood, scores)
             first = seed + len(self.bags) * len(self._folds)
             parts = zip(self._segments(config, column_gains), self._folds, strict=True)
             learners = [
                 BaseLearner(config, working, segments, fold, own_seed)
                 for own_seed, (segments, fold) in enumerate(parts, start=first)
             ]
-            self.bags.append(Bag(config, learners))
+            self.bags.append(Bag(config, learners, offsets))
 
     def learn(self, effort: float = 1.0) -> None:
         """Improve every kernel."""
@@ -141,7 +145,6 @@ class KernelMembers:
 
     def validate(self, leaf_size: int) -> None:
         """Solve every member, and set its ``features``."""
-        stacked = self._training.subset(self._rows)
 
         def validate(learner: BaseLearner) -> tuple[Floats, Floats]:
             index = next(k for k, fold in enumerate(self._folds) if fold is learner.fold)
@@ -149,6 +152,7 @@ class KernelMembers:
             return is_own, learner.validate(self._rows[is_own], leaf_size)
 
         for bag, parts in zip(self.bags, self._solve(validate), strict=True):
+            stacked = replace(self._training, offsets=bag.offsets).subset(self._rows)
             scores, response = np.empty(stacked.y.shape), bag.config.response
             for is_own, part in parts:
                 scores[:, is_own] = part

@@ -34,6 +34,8 @@ class MemberConfig:
     """Whether it does not see the time features of a series, which may return to its mean."""
     wide_share: float = math.inf
     """With more columns than rows, it sees only the strongest: this many for each row."""
+    fits_residuals: bool = False
+    """Whether it fits what the additive member leaves, which each leaf would have to learn anew."""
 
     @property
     def carries_trend(self) -> bool:
@@ -77,7 +79,7 @@ _UNMIXED = KernelConfig(
 _MEMBERS: dict[type[Likelihood], list[MemberConfig]] = {
     Gaussian: [
         MemberConfig(_RICH, Robust(log_strength=0.4), wide_share=0.7),
-        MemberConfig(_WHITENED, Direct(), ignores_time=True, wide_share=0.05),
+        MemberConfig(_WHITENED, Direct(), ignores_time=True, wide_share=0.05, fits_residuals=True),
         MemberConfig(_STRAIGHT, Direct()),
         MemberConfig(_STIFF, Direct(log_strength=0.8)),
     ],
