@@ -38,7 +38,7 @@ def ridge():
 
 
 def with_type(name, kind):
-    return TABLE.set_column(TABLE.column_names.index(name), name, TABLE[name].cast(kind))
+    return TABLE.set_column(TABLE.column_names.index(name), name, pa.array(CELLS[name], kind))
 
 
 @pytest.fixture(scope="module")

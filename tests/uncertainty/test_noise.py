@@ -77,7 +77,7 @@ def test_amounts_are_covered_at_every_exposure(loss):
     model = quick_fit(MercerRegressor(loss=loss, exposure="years"), *policies(1500, loss))
     X, y = policies(5000, loss)
     is_covered = covered(model, X, y)
-    for rows in np.array_split(X["years"].argsort(), 5):
+    for rows in np.array_split(X["years"].to_numpy().argsort(), 5):
         assert 0.85 < is_covered[rows].mean() < 0.97
     lower = model.predict_interval(X[(X["years"] < 0.5) & ~model.is_unfamiliar(X)])[:, 0]
     assert (lower > 0).all() if loss == "gamma" else not lower.any()

@@ -90,7 +90,7 @@ class _Probe(Wrapper):
             raise _MethodCalled(name)
 
         if name == "classes_":
-            return np.arange(3)  # With two, the scorer would look for its positive label.
+            return np.array([0.5])  # Among real labels, the scorer would look for its positive one.
         getattr(self.__dict__.get("estimator"), name)
         return _method(name, stop)
 
