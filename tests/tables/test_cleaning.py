@@ -131,7 +131,8 @@ def test_without_cleaning_every_row_and_cell_counts(mercer_command):
     with pytest.raises(ValueError, match="contains NaN"):
         Tuned(Ridge(), clean=False).fit(*features_and_target(table))
     table.drop(5).to_csv("t.csv", index=False)
-    X, y = features_and_target(pd.read_csv("t.csv"))
+    # By default pandas 2 misreads the totals' last digit, which changes their ranks.
+    X, y = features_and_target(pd.read_csv("t.csv", float_precision="round_trip"))
     model = Tuned(Ridge(), clean=False).fit(X, y)
     assert (model.notes_, len(model.held_out_rows_)) == ([], N_ROWS)
     assert {-999, 5e5, 100} <= set(model.read(X, y).encoded.ravel())
