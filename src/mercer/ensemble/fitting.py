@@ -46,9 +46,8 @@ _MAX_SOFTMAX_CLASSES = 50
 class Effort:
     """How the work follows the number of rows."""
 
-    n_members: int
     n_folds: int
-    """How many kernels each member learns. Few rows need more of both, and can afford them."""
+    """How many kernels each member learns. Few rows need more, and can afford them."""
     further_learning: float
     """Kernels that help go on learning, for this many times their first steps."""
     leaf_size: int
@@ -59,7 +58,6 @@ class Effort:
     def for_rows(cls, n_rows: int) -> "Effort":
         """Return the effort for so many distinct rows."""
         return cls(
-            n_members=4 if n_rows <= _FEWEST_ROWS else 3,
             n_folds=5 if n_rows <= _FEWEST_ROWS else 3 if n_rows <= FEW_ROWS else 1,
             further_learning=min(np.log2(n_rows / _USUAL_ROWS), _MAX_EFFORT),
             leaf_size=3200 if n_rows <= MANY_ROWS else 2200,
@@ -205,7 +203,7 @@ class _EnsembleFit:
                 config = replace(config, response=Indicators())
             fits_residuals = config.fits_residuals and may_fit_residuals
             configs.append(replace(config, kernel=kernel, fits_residuals=fits_residuals))
-        return configs[: self._effort.n_members]
+        return [config for config in configs if self._training.n_rows <= config.max_rows]
 
     @property
     def _additive_fits(self) -> list[CrossFitted]:

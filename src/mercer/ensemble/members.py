@@ -36,6 +36,8 @@ class MemberConfig:
     """With more columns than rows, it sees only the strongest: this many for each row."""
     fits_residuals: bool = False
     """Whether it fits what the additive member leaves, which each leaf would have to learn anew."""
+    max_rows: float = math.inf
+    """With more distinct rows it adds nothing to the other members, and is left out."""
 
     @property
     def carries_trend(self) -> bool:
@@ -81,14 +83,17 @@ _MEMBERS: dict[type[Likelihood], list[MemberConfig]] = {
         MemberConfig(_RICH, Robust(log_strength=0.4), wide_share=0.7),
         MemberConfig(_WHITENED, Direct(), ignores_time=True, wide_share=0.05, fits_residuals=True),
         MemberConfig(_STRAIGHT, Direct()),
-        MemberConfig(_STIFF, Direct(log_strength=0.8)),
+        MemberConfig(_STIFF, Direct(log_strength=0.8), max_rows=200),
     ],
     Tweedie: [
         MemberConfig(_RICH, NewtonStep(), wide_share=0.7),
         MemberConfig(_WHITENED, NewtonStep(), ignores_time=True, wide_share=0.05),
         MemberConfig(_STRAIGHT, NewtonStep()),
     ],
-    Bernoulli: [MemberConfig(GENERAL_FOR_CLASSES, Softmax())],
+    Bernoulli: [
+        MemberConfig(GENERAL_FOR_CLASSES, Softmax()),
+        MemberConfig(_UNMIXED, Softmax(), ignores_time=True, max_rows=10_000),
+    ],
     Multinomial: [
         MemberConfig(GENERAL_FOR_CLASSES, Softmax()),
         MemberConfig(_UNMIXED, Indicators(), ignores_time=True),
