@@ -28,7 +28,8 @@ from mercer.solvers.folds import stratified_folds
 from mercer.solvers.report import NOTHING_TO_SOLVE, Report
 
 _ROUGH_LEAF_SIZE = 1000
-_FEWEST_ROWS, _USUAL_ROWS, _MAX_EFFORT = 200, 5000, 2.5
+_FEWEST_ROWS, _USUAL_ROWS = 200, 10_000
+_MIN_EFFORT, _MAX_EFFORT = 1.2, 2.5
 _MIN_GAIN = 0.002
 """Kernels that lower the additive members' loss by a smaller share get no more effort."""
 _MAX_TREND_LOSS = 0.5
@@ -50,6 +51,8 @@ class Effort:
     """How many kernels each member learns. Few rows need more, and can afford them."""
     further_learning: float
     """Kernels that help go on learning, for this many times their first steps."""
+    averages_trend: bool
+    """Whether a straight member is kept for variety, and not only where it is the best."""
     leaf_size: int
     fits_residuals: bool
     """Whether a kernel may build on the additive member. That helps only with many leaves."""
@@ -57,9 +60,12 @@ class Effort:
     @classmethod
     def for_rows(cls, n_rows: int) -> "Effort":
         """Return the effort for so many distinct rows."""
+        is_large = n_rows > _USUAL_ROWS
+        further_learning = np.clip(np.log10(n_rows / 3000), _MIN_EFFORT, _MAX_EFFORT)
         return cls(
             n_folds=5 if n_rows <= _FEWEST_ROWS else 3 if n_rows <= FEW_ROWS else 1,
-            further_learning=min(np.log2(n_rows / _USUAL_ROWS), _MAX_EFFORT),
+            further_learning=further_learning if is_large else 0.0,
+            averages_trend=not is_large,
             leaf_size=3200 if n_rows <= MANY_ROWS else 2200,
             fits_residuals=n_rows > MANY_ROWS,
         )
@@ -246,13 +252,12 @@ class _EnsembleFit:
             ],
             bool,
         )
-        if self._training.structure.is_series:
+        is_series = self._training.structure.is_series
+        if is_series or not self._effort.averages_trend:
             losses = np.array([self._loss_alone(bag.features) for bag in bags])
             is_trend = np.array([bag.config.carries_trend for bag in bags], bool)
-            is_doubtful = is_trend & (
-                losses > _MAX_TREND_LOSS * losses[~is_trend].min(initial=limit)
-            )
-            is_kept[len(additive) :] &= ~is_doubtful
+            to_beat = losses[~is_trend].min(initial=limit) * (_MAX_TREND_LOSS if is_series else 1)
+            is_kept[len(additive) :] &= ~is_trend | (losses <= to_beat)
         self._keep(is_kept)
         self._keep(self.stack.shares[1:] >= self._config.min_weight)
 
@@ -272,7 +277,7 @@ class _EnsembleFit:
             return leaf_size
         if kernels.affordable_leaf_size(wanted) <= leaf_size:
             return leaf_size
-        if self._effort.further_learning > 0.5:
+        if self._effort.further_learning:
             kernels.learn(self._effort.further_learning)
         leaf_size = kernels.affordable_leaf_size(wanted)
         kernels.validate(leaf_size)

@@ -159,7 +159,7 @@ class ClusterFit:
         working = response.working_set(training, self._likelihood, scores)
         segments = Segments.fit(training.X, training.column_types, config.kernel)
         learner = Learner(config.kernel, response.objective, segments, self.seed)
-        for effort in (1.0, self.further_learning)[: 1 + (self.further_learning > 0.5)]:
+        for effort in (1.0, self.further_learning) if self.further_learning else (1.0,):
             learner.learn(working.to_learn_from or working.training, seconds / 2, effort)
         self.stopped_early |= learner.stopped_early
         kernel, curvatures = learner.kernel, self._likelihood.derivatives(scores, training.y)[1]
