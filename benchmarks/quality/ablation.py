@@ -2,6 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from statistics import geometric_mean
 from typing import NamedTuple
 from unittest.mock import patch
@@ -16,10 +17,14 @@ from mercer.ensemble.likelihoods import Bernoulli, Gaussian, Multinomial
 from mercer.ensemble.members import default_members
 from mercer.estimators.ensemble import EnsembleClassifier, EnsembleRegressor
 
+_REGRESSIONS = data.SUITE_REGRESSIONS + data.REGRESSIONS
+_BINARY = data.SUITE_BINARY + tuple(name for name in data.CLASSIFICATIONS if name != "letter")
+_MULTICLASS = (*data.SUITE_MULTICLASS, "letter")
+_LARGE = (*data.LARGE_SUITE, "flights")
 _TASKS = {
-    "regression": (Gaussian(), data.SUITE_REGRESSIONS),
-    "two classes": (Bernoulli(), data.SUITE_BINARY),
-    "more classes": (Multinomial(), data.SUITE_MULTICLASS),
+    "regression": (Gaussian(), _REGRESSIONS),
+    "two classes": (Bernoulli(), _BINARY),
+    "more classes": (Multinomial(), _MULTICLASS),
 }
 
 
@@ -28,7 +33,7 @@ class Ablation(NamedTuple):
 
     title: str
     patch: AbstractContextManager
-    names: tuple[str, ...] = data.SUITE
+    names: tuple[str, ...] = _REGRESSIONS + _BINARY + _MULTICLASS
     n_rows: int = data.MAX_ROWS
 
 
@@ -41,17 +46,23 @@ def _without_member(likelihood, index):
     return patch.object(MercerClassifier, "_ensemble", EnsembleClassifier(members))
 
 
+def _with_effort(**changes):
+    for_rows = fitting.Effort.for_rows
+    return patch.object(fitting.Effort, "for_rows", lambda n: replace(for_rows(n), **changes))
+
+
 def ablations():
     """Yield an ``Ablation`` for each kernel member of each task, and for each other part."""
     for task, (likelihood, names) in _TASKS.items():
         for index, member in enumerate(default_members(likelihood)):
             title = f"{task}: kernel member {index + 1} ({type(member.response).__name__})"
-            yield Ablation(title, _without_member(likelihood, index), names)
+            n_rows = min(member.max_rows, data.MAX_ROWS)
+            yield Ablation(title, _without_member(likelihood, index), names, n_rows)
     yield Ablation("additive members: pairs", patch.object(additive, "N_PAIR_ROUNDS", 0))
     yield Ablation(
         "additive members: the log link",
         patch.object(Gaussian, "alternative", return_value=None),
-        data.SUITE_REGRESSIONS,
+        _REGRESSIONS,
     )
     yield Ablation(
         "additive members: the matching kernel",
@@ -61,11 +72,13 @@ def ablations():
         "target encodings",
         patch.object(fitting, "with_target_encodings", lambda training, *_: (training, ())),
     )
-    # The small tables have too few rows for any further learning.
     yield Ablation(
-        f"further learning, on up to {data.MAX_LARGE_ROWS:,} rows",
-        patch.object(fitting, "_MAX_EFFORT", 0),
-        data.LARGE_SUITE,
+        "further learning", _with_effort(further_learning=0.0), _LARGE, data.MAX_LARGE_ROWS
+    )
+    yield Ablation(
+        "a kernel of the additive member's residuals",
+        _with_effort(fits_residuals=False),
+        ("mine_injuries", "taxi_tips_nyc", "motor_claim_count_be", "flights"),
         data.MAX_LARGE_ROWS,
     )
 
@@ -82,14 +95,15 @@ def _row(ablation, folder, names):
     n_changed = sum(not math.isclose(ratio, 1, rel_tol=1e-6) for ratio in losses.values())
     worst = max(losses, key=losses.get)
     return (
-        f"|{ablation.title}|{len(names)}|{n_changed}|{geometric_mean(losses.values()):.4f}"
-        f"|{losses[worst]:.3f}|{worst}|{geometric_mean(times):.2f}|"
+        f"|{ablation.title}|{ablation.n_rows:,}|{len(names)}|{n_changed}"
+        f"|{geometric_mean(losses.values()):.4f}|{losses[worst]:.3f}|{worst}"
+        f"|{geometric_mean(times):.2f}|"
     )
 
 
 def table(folder, only, peers):
-    yield "|left out|tables|tables changed|geometric mean|worst|worst table|fit time|"
-    yield "|-" * 7 + "|"
+    yield "|left out|most rows|tables|tables changed|geometric mean|worst|worst table|fit time|"
+    yield "|-" * 8 + "|"
     for ablation in ablations():
         if names := [name for name in ablation.names if only in name]:
             with logging_failure(ablation.title):
