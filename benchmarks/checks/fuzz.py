@@ -93,6 +93,7 @@ def _write_rows_for(path):
         return
     numbers = pd.DataFrame(random.random((6, 8)).round(3), columns=[*"abcde", "id", "area", "age"])
     words = {"zone": "north", "grade": "mid", "sold": "14/05/2023", "time": "3:15", "price": 200}
+    words |= {"street": "street 3", "advert": "a quiet garden", "photo": "[0.1, 0.2, 0.3]"}
     numbers.assign(**words).to_csv("rows.csv", index=False)
 
 

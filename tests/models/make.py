@@ -93,6 +93,29 @@ def blended_classes():
     return _ensemble(mercer.MercerClassifier(threshold=0.3), lambda frame: frame["grade"] == "high")
 
 
+def counts():
+    model = mercer.MercerRegressor(loss="poisson", exposure="area", monotonic_cst={"age": -1})
+    return _ensemble(model, lambda frame: frame["price"] // 50)
+
+
+def compacted():
+    model, X = blended_price()
+    with warnings.catch_warnings(action="ignore"):  # On so few rows it may lose accuracy.
+        return model.compact(), X
+
+
+def text_and_vectors():
+    frame, random = houses(72), np.random.default_rng(0)
+    words = ["large", "small", "garden", "garage", "quiet", "bright", "new", "roof"]
+    X = pd.DataFrame(
+        {
+            "advert": [" ".join([grade, *random.choice(words, 6)]) for grade in frame["grade"]],
+            "photo": list(random.normal(size=(72, 3))),
+        }
+    )
+    return mercer.Tuned(mercer.Ridge(), {"alpha": [1]}).fit(X, frame["price"]), X[:8]
+
+
 def _regression(model):
     X, y = regression_data(24)
     return model.fit(X, y), X[:8]
@@ -125,7 +148,7 @@ VARIANTS = {
     for make in (
         *(precomputed, many_targets, imported, many_grids, prepared, blended_price),
         *(blended_classes, kernel_objects, learnt_kernel, gaussian_process, quantiles),
-        chosen_alpha,
+        *(chosen_alpha, counts, compacted, text_and_vectors),
     )
 }
 
