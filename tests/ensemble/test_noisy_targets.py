@@ -34,6 +34,17 @@ def test_rare_claims_keep_their_mean(seed):
     assert model.score(X, y) < 0.05
 
 
+def test_sparse_claims_with_exposure_are_not_memorised():
+    random = np.random.default_rng(1)
+    X = pd.DataFrame(random.normal(size=(8000, 6)), columns=list("abcdef"))
+    X["years"] = random.uniform(0.01, 2, 8000)
+    X["zone"] = [f"z{code}" for code in random.integers(0, 300, 8000)]
+    y = random.poisson(0.05 * X["years"]) * random.gamma(1, 1000, 8000)
+    X, y = X[:2000], y[:2000]
+    rates = MercerRegressor(loss="tweedie", exposure="years").fit(X, y).predict(X) / X["years"]
+    assert rates[y > 0].mean() == pytest.approx(y.sum() / X["years"].sum(), rel=0.25)
+
+
 def test_scores_that_would_not_fit_in_memory_are_refused_at_once(monkeypatch):
     monkeypatch.setattr(memory, "_free_memory_at", lambda moment: 2**30)
     X, y = np.random.default_rng(0).random((20_000, 2)), np.arange(20_000) % 1000

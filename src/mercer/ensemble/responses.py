@@ -141,6 +141,9 @@ class Robust(Direct):
 class NewtonStep(Response):
     """One step of iteratively reweighted least squares from the scores so far, for a log link."""
 
+    # A robust loss would take rare events for outliers, and let the kernel memorise them.
+    objective = SquaredErrors
+
     def working_set(
         self, training: TrainingSet, likelihood: Likelihood, scores: Floats
     ) -> WorkingSet:
