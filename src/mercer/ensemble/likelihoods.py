@@ -147,8 +147,8 @@ class Tweedie(Likelihood):
 
     def per_exposure(self, training: TrainingSet, exposures: Floats) -> TrainingSet:
         is_exposed = exposures > 0
-        if training.y[:, ~is_exposed & (training.weights > 0)].any():
-            raise ValueError("Some rows have an exposure of 0, but a target above 0.")
+        if count := np.sum(training.y.any(axis=0) & ~is_exposed & (training.weights > 0)):
+            raise ValueError(f"{count:,} row(s) have an exposure of 0, but a target above 0.")
         divisors = np.where(is_exposed, exposures, 1.0)
         weights = training.weights * is_exposed * divisors ** (2 - self.power)
         return replace(training, y=training.y / divisors, weights=weights)

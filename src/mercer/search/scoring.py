@@ -107,7 +107,10 @@ def method_read_by(scorer: Any, model: Any) -> str | None:
             scorer(_Probe(last_step(model)), None, None)
     except _MethodCalled as called:
         return str(called)
-    raise ValueError("This scoring needs a classifier with probability=True.")
+    raise ValueError(
+        "This scoring needs a classifier that gives probabilities. For SVC and the like, set "
+        "probability=True."
+    )
 
 
 @dataclass(frozen=True)
