@@ -70,10 +70,13 @@ class _Reader:
     def __call__(
         self, start: int, X: Floats, y: Any, weights: Floats, groups: Any, time: Any
     ) -> tuple[Floats, ...]:
-        if self.preprocessor.exposure is not None:
-            check_exposure(X, self.preprocessor.exposure)
-        if self.labels is None:
-            clone(self.estimator).check_training_data(np.zeros((len(y), 1)), y)
+        try:
+            if self.preprocessor.exposure is not None:
+                check_exposure(X, self.preprocessor.exposure)
+            if self.labels is None:
+                clone(self.estimator).check_training_data(np.zeros((len(y), 1)), y)
+        except ValueError as error:
+            raise ValueError(f"In the partition that starts at row {start:,}: {error}") from None
         X, y = self.preprocessor.for_training(X), self.targets(y)
         block = X, y, weights, self._withheld(start, X, y, groups, time)
         return block if weights.all() else tuple(each[weights > 0] for each in block)
