@@ -92,6 +92,15 @@ def test_the_model_is_as_good_as_a_local_one_and_as_ordinary(tmp_path):
     assert_allclose(session.run(None, feed(session, new))[0], predictions, atol=1e-8)
 
 
+@pytest.mark.parametrize("count", [12, 25, 60])
+def test_a_rare_class_keeps_its_share(count):
+    random = np.random.default_rng(count)
+    X, new = (pd.DataFrame(random.normal(size=(N_ROWS, 3)), columns=list("abc")) for _ in range(2))
+    y = (X["a"] + random.normal(size=N_ROWS)).rank(ascending=False) <= count
+    model = fitted(MercerClassifier(), X, y)
+    assert model.predict_proba(new)[:, 1].sum() == pytest.approx(count, rel=0.35)
+
+
 @pytest.mark.parametrize("edges", [[0], [-0.6, 0.6]])
 def test_classes_gain_from_the_rows_beyond_the_sample(edges):
     (X, signal), (new, truth) = shops(), shops(3000, seed=2)

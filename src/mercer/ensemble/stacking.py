@@ -133,8 +133,13 @@ class Stacker:
         self._weights *= effective_size(training) * shares.mean() / self._weights.sum()
         self._weights *= _SERIES_WEIGHT if training.structure.is_series else 1
 
-    def fit(self, features: list[list[Floats]], prior: Floats) -> Stack:
-        """Return the stack of some members, given their features on ``rows`` and prior shares."""
+    def fit(
+        self, features: list[list[Floats]], prior: Floats, means: Floats | None = None
+    ) -> Stack:
+        """Return the stack of some members, given their features on ``rows`` and prior shares.
+
+        Its mean prediction is the mean of ``means``, or else of y if every row is stacked.
+        """
         likelihood, y = self._likelihood, self._training.y
         stacked: Floats = np.concatenate(features)
         # A score and its logarithm together make about a logit at these weights.
@@ -148,9 +153,9 @@ class Stacker:
             coef, intercept = link_weights(likelihood, stacked, y, self._weights, prior)
             coef = np.tile(coef, (len(y), 1))
         scores = np.einsum("tf,ftr->tr", coef, stacked) + intercept[:, None]
-        # The mean prediction is to be the mean target, which every row tells equally well.
-        wanted = likelihood.baseline(y, self._training.weights)
-        for _ in range(_N_LEVEL_STEPS if self._has_all_rows else 0):
+        # Every row tells the mean equally well, whether or not a kernel was learnt from it.
+        wanted = likelihood.baseline(y if means is None else means, self._training.weights)
+        for _ in range(_N_LEVEL_STEPS if self._has_all_rows or means is not None else 0):
             shifts = wanted - likelihood.baseline(likelihood.mean(scores), self._training.weights)
             intercept, scores = intercept + shifts, scores + shifts[:, None]
         by_member = np.split(coef, np.cumsum(list(map(len, features)))[:-1], axis=1)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mercer.estimators.common.cluster_input import check_targets
 from mercer.estimators.common.inputs import check_weights
@@ -41,6 +42,8 @@ class ClusterRows:
     lengths: tuple[int, ...]
     """The rows in each partition."""
     sampled: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+    factors: Floats | float = 1.0
+    """Of the sample's weights. They undo the excess of the rare classes' rows."""
     is_partial: bool = False
     """Whether the sample lacks some of the rows that have weight."""
     others: dict[str, Any] = field(default_factory=dict)
@@ -54,9 +57,10 @@ class ClusterRows:
         if factor > 1:
             size = _default_models_size(size, n_rows, self.X.shape[1])
         rows, is_partial = sample_rows(self.weights, size, random), n_rows > size
-        if has_classes and is_partial:
-            rows = np.union1d(rows, _rows_of_rare_classes(self.y, self.weights, rows))
-        return replace(self, sampled=rows, is_partial=is_partial)
+        if not (has_classes and is_partial):
+            return replace(self, sampled=rows, is_partial=is_partial)
+        rows, factors = _with_rare_classes(self.y, self.weights, rows)
+        return replace(self, sampled=rows, factors=factors, is_partial=True)
 
 
 def _default_models_size(size: int, n_rows: int, width: int) -> int:
@@ -78,10 +82,11 @@ def sample_cluster_rows(
 
     def sample(rows: ClusterRows, columns: list[Any]) -> tuple[ClusterRows, list[Any]]:
         rows = replace(draw(rows), others=dict(zip(others, columns, strict=True)))
-        return rows, [
+        features, targets, weights, *columns = (
             None if each is None else take(each, rows.sampled, rows.lengths)
             for each in (rows.X, rows.y, rows.weights, *columns)
-        ]
+        )
+        return rows, [features, targets, weights * np.asarray(rows.factors), *columns]
 
     def sample_shuffled() -> tuple[ClusterRows, list[Any]]:
         with without_data_loss():
@@ -110,20 +115,36 @@ def _constant(weight: float, block: Any) -> Floats:
     return np.full(len(block), weight, float)
 
 
-def _class_examples(y: Any, weights: Floats) -> tuple[Indices, int]:
-    """Return a block's first few rows of each class, and its length."""
+def _class_totals(labels: Any, weights: Floats) -> Any:
+    """Return a Series of each class's weight, by label."""
+    return pd.Series(weights).groupby(labels).sum()
+
+
+def _class_examples(y: Any, weights: Floats) -> tuple[Indices, int, Any]:
+    """Return a block's first few rows of each class, its length, and its classes' weights."""
     rows = weights.nonzero()[0]
     labels = y[rows].ravel().astype(str)
     order = np.argsort(labels, kind="stable")
     ranks = np.arange(len(order)) - labels[order].searchsorted(labels[order])
-    return rows[order[ranks < _ROWS_PER_CLASS]][: _MAX_CLASSES * _ROWS_PER_CLASS], len(y)
+    examples = rows[order[ranks < _ROWS_PER_CLASS]][: _MAX_CLASSES * _ROWS_PER_CLASS]
+    return examples, len(y), _class_totals(labels, weights[rows])
 
 
-def _rows_of_rare_classes(y: Any, weights: Any, rows: Indices) -> Indices:
-    """Return a few rows of each class that has too few among ``rows``."""
-    examples, counts = zip(*per_block(_class_examples, y, weights), strict=True)
+def _with_rare_classes(y: Any, weights: Any, rows: Indices) -> tuple[Indices, Floats]:
+    """Return ``rows`` and a few more of each class that has too few, and their weights' factors.
+
+    With those factors, such a class has the share of the weight that it has among all rows.
+    """
+    examples, counts, totals = zip(*per_block(_class_examples, y, weights), strict=True)
     starts = np.cumsum([0, *counts[:-1]])
     extra = np.concatenate([each + start for each, start in zip(examples, starts, strict=True)])
     labels, seen = np.unique(take(y, rows).astype(str), return_counts=True)
-    is_common = np.isin(take(y, extra).ravel().astype(str), labels[seen >= _ROWS_PER_CLASS])
-    return extra[~is_common]
+    common = labels[seen >= _ROWS_PER_CLASS]
+    rows = np.union1d(rows, extra[~np.isin(take(y, extra).ravel().astype(str), common)])
+    labels = take(y, rows).ravel().astype(str)
+    sampled = _class_totals(labels, take(weights, rows))
+    ratios = pd.concat(totals).groupby(level=0).sum()[sampled.index] / sampled
+    usual = ratios.max()
+    if len(common):  # Their rows are a random sample, and keep their weights.
+        ratios[common] = usual = np.average(ratios[common], weights=sampled[common])
+    return rows, ratios[labels].to_numpy() / usual

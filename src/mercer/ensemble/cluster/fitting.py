@@ -225,23 +225,28 @@ class ClusterFit:
         )
         return self._part(self._as_ensemble(solver.offset, member, vectors=vectors), report)
 
-    def _stacked(self, parts: dict[str, _Part]) -> Stack:
-        return self.stacker.fit([[part.feature] for part in parts.values()], np.ones(len(parts)))
+    def _stacked(self, parts: dict[str, _Part], additive: _Part) -> Stack:
+        # A model of all rows knows a rare class's share better than the held-out rows' labels do.
+        sets_level = self.scaling.classes and self.partitions.are_independent
+        means = self._likelihood.mean(additive.feature) if sets_level else None
+        features = [[part.feature] for part in parts.values()]
+        return self.stacker.fit(features, np.ones(len(parts)), means)
 
     def _run(self, sampled: _Part, min_weight: float) -> tuple[Ensemble, Report, Stack]:
         validated, final = self._additive_members()
         self.is_of_sample = bool(self._monitor.limit_reached)
-        parts = {"sample": sampled, "additive": self._part(self._as_ensemble(validated[0]))}
+        additive = self._part(self._as_ensemble(validated[0]))
+        parts = {"sample": sampled, "additive": additive}
         solver = None
         with suppress(TimeoutError):
             if self.kernel is not None and not self._monitor.limit_reached:
                 solver = self._best_solver(self.kernel, validated)
             if solver is not None:
                 parts["kernel"] = self._kernel_part(solver, withholds=True)
-        shares = self._stacked(parts).shares
+        shares = self._stacked(parts, additive).shares
         is_kept = shares >= min(min_weight, shares.max())
         parts = {name: parts[name] for name, keeps in zip(parts, is_kept, strict=True) if keeps}
-        stack = self._stacked(parts)
+        stack = self._stacked(parts, additive)
         with suppress(TimeoutError):
             if "additive" in parts and final is not validated:
                 parts["additive"] = self._part(self._as_ensemble(final[0]))
