@@ -130,9 +130,9 @@ def test_without_cleaning_every_row_and_cell_counts(mercer_command):
     assert "no target (line 7)" in mercer_command(*fit, "--no-clean", code=1).err
     with pytest.raises(ValueError, match="contains NaN"):
         Tuned(Ridge(), clean=False).fit(*features_and_target(table))
-    table.drop(5).to_csv("t.csv", index=False)
-    # By default pandas 2 misreads the totals' last digit, which changes their ranks.
-    X, y = features_and_target(pd.read_csv("t.csv", float_precision="round_trip"))
+    # pandas 2 would misread the totals' 17th digit, and so change their ranks.
+    table.drop(5).round(2).to_csv("t.csv", index=False)
+    X, y = features_and_target(pd.read_csv("t.csv"))
     model = Tuned(Ridge(), clean=False).fit(X, y)
     assert (model.notes_, len(model.held_out_rows_)) == ([], N_ROWS)
     assert {-999, 5e5, 100} <= set(model.read(X, y).encoded.ravel())
