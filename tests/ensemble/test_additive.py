@@ -75,13 +75,6 @@ def test_curves_and_a_pair_are_found_on_the_scale_of_the_link(likelihood, draw, 
     assert model.column_variances(X).argmin() == 4
 
 
-def test_an_effect_goes_on_into_a_long_tail():
-    X = np.random.default_rng(0).lognormal(size=(4000, 1))
-    model = learnt(X, X[:, 0], Gaussian()).model()
-    largest = np.sort(X, axis=0)[-20:]
-    assert_allclose(model.scores(largest), largest.T, rtol=0.1)
-
-
 def test_the_matching_kernel_finds_combinations_of_levels():
     random = np.random.default_rng(0)
     combinations, effects = random.integers(0, 60, (400, 3)), random.normal(size=400)

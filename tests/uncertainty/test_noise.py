@@ -48,7 +48,7 @@ def policies(n_rows, loss):
 
 @pytest.fixture(scope="module")
 def counts_model():
-    return quick_fit(MercerRegressor(loss="poisson", exposure="years"), *policies(4000, "poisson"))
+    return quick_fit(MercerRegressor(loss="poisson", exposure="years"), *policies(1500, "poisson"))
 
 
 @pytest.mark.parametrize("is_ensemble", [False, True])

@@ -13,8 +13,6 @@ from mercer.runtime.arrays import Floats, Indices, midpoints
 
 _N_BINS, _N_SMOOTH_COSINES, _N_ROUGH_COSINES = 200, 8, 48
 _N_BINS_IN_PAIRS, _N_COSINES_IN_PAIRS = 24, 8
-_N_EVEN_EDGES = 64
-"""Evenly spaced edges split the wide bins of a column's tails."""
 _SAMPLED_ROWS = 100_000
 _MAX_DENSE_KEYS = 2048
 _MAX_CACHED_ENTRIES = 30_000_000
@@ -61,14 +59,12 @@ def _cosine_products(*sizes: int) -> Floats:
     return basis
 
 
-def _edges(values: Floats, counts: Indices, n_bins: int, n_even: int) -> Floats:
+def _edges(values: Floats, counts: Indices, n_bins: int) -> Floats:
     """Return edges between ascending values. A value that fills a bin, such as 0, has its own."""
     common = np.flatnonzero(counts * n_bins > counts.sum())
     firsts = knots_among(counts, n_bins + 1)
     firsts = firsts[:-1] if len(values) > n_bins + 1 else firsts
-    shares = np.arange(1, n_even + 1) / (n_even + 1)
-    even = values.searchsorted(values[0] * (1 - shares) + values[-1] * shares)
-    firsts = np.unique(np.concatenate([firsts, even, common, common + 1]))
+    firsts = np.unique(np.concatenate([firsts, common, common + 1]))
     firsts = firsts[(firsts > 0) & (firsts < len(values))]
     return values[firsts - 1] / 2 + values[firsts] / 2
 
@@ -83,8 +79,8 @@ class BinnedTerms:
         sample = training.X[:: 1 + training.n_rows // _SAMPLED_ROWS]
         for column, n_levels in enumerate(self.n_levels):
             values, counts = np.unique(sample[:, column], return_counts=True)
-            for sizes in ((_N_BINS, _N_EVEN_EDGES), (_N_BINS_IN_PAIRS, 0)):
-                edges = np.arange(n_levels) - 0.5 if n_levels else _edges(values, counts, *sizes)
+            for n_bins in (_N_BINS, _N_BINS_IN_PAIRS):
+                edges = np.arange(n_levels) - 0.5 if n_levels else _edges(values, counts, n_bins)
                 self.binnings.append(Binning(column, edges))
         self._bins: dict[int, Indices] = {}
         self._terms: dict[TermName, BinnedTerm] = {}
